@@ -1,0 +1,48 @@
+"""Our errors and warnings, and the limit on how large a call may grow."""
+
+import os
+import sys
+import warnings
+from types import FrameType
+
+MAX_CELLS = 1_000_000_000
+
+
+class SnnTsaError(Exception):
+    """Base of every error that snn_tsa raises."""
+
+
+class InputError(SnnTsaError, ValueError):
+    """An argument or a file is not what was expected."""
+
+
+class UnsupportedModelError(SnnTsaError):
+    """The model does something that cannot be described exactly."""
+
+
+class SnnTsaWarning(UserWarning):
+    """The result stands, but needs care in reading."""
+
+
+def warn(message: str) -> None:
+    """Issue an `SnnTsaWarning` that points at the user's own line."""
+    level = 1
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__name__", "").startswith(("snn_tsa", "contextlib")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, SnnTsaWarning, stacklevel=level)
+
+
+def check_cells(cells: float, what: str, advice: str = "") -> None:
+    """Refuse, before allocating, a result of more cells than `SNN_TSA_MAX_CELLS` allows."""
+    setting = os.environ.get("SNN_TSA_MAX_CELLS", MAX_CELLS)
+    try:
+        limit = float(setting)
+    except ValueError:
+        raise InputError(f"SNN_TSA_MAX_CELLS must be a number, not {setting!r}.") from None
+    if cells > limit:
+        raise InputError(
+            f"{what} would take {cells:,.0f} cells, over the limit of {limit:,.0f}. "
+            f"{advice + ' ' if advice else ''}"
+            "To raise the limit, set the environment variable SNN_TSA_MAX_CELLS."
+        )

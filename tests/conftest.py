@@ -1,0 +1,15 @@
+import os
+from pathlib import Path
+
+import matplotlib
+import pytest
+
+matplotlib.use("Agg")
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    """The folder of real data and published networks, which the project does not ship."""
+    if not os.environ.get("SNN_TSA_DATA"):
+        pytest.skip("needs real data: set SNN_TSA_DATA to its folder")
+    return Path(os.environ["SNN_TSA_DATA"]).resolve()
