@@ -1,0 +1,8 @@
+"""Files that users bring, and the paper's two tasks, as spikes. Imports without torch."""
+
+from snn_tsa.data.cameras import nmnist
+from snn_tsa.data.events import Events
+from snn_tsa.data.reading import read_events
+from snn_tsa.data.tasks import Task, adl, synthetic
+
+__all__ = ["Events", "Task", "adl", "nmnist", "read_events", "synthetic"]

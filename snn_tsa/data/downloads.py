@@ -1,0 +1,36 @@
+"""Hash-checked downloads into a cache."""
+
+import sys
+from pathlib import Path
+
+from snn_tsa.errors import SnnTsaError
+
+
+def fetch(url: str, sha256: str, *, notice: str = "", option: str = "folder=") -> Path:
+    """Return the cached copy of `url`, downloading it first if it is missing or damaged.
+
+    The cache is the user's cache folder, or the one that `SNN_TSA_CACHE` names. `notice` goes to standard
+    error before a download. `option` is how the caller takes a local copy, for the message on failure.
+    """
+    import pooch
+
+    name = f"{sha256[:16]}{Path(url).suffix}"
+    cache = pooch.create(
+        pooch.os_cache("snn_tsa"), base_url="", env="SNN_TSA_CACHE", registry={name: sha256}, urls={name: url}
+    )
+
+    def download(source: str, target: str, owner: pooch.Pooch) -> None:
+        print(f"{notice}\nDownloading {source}".strip(), file=sys.stderr)
+        pooch.HTTPDownloader(timeout=30)(source, target, owner)
+
+    level = pooch.get_logger().level
+    pooch.get_logger().setLevel("WARNING")
+    advice = f"Get it another way, and pass the folder that holds it with {option}"
+    try:
+        return Path(cache.fetch(name, downloader=download))
+    except OSError as error:
+        raise SnnTsaError(f"Could not download {url} ({type(error).__name__}). {advice}") from error
+    except ValueError as error:
+        raise SnnTsaError(f"{url} is not the expected file: its SHA-256 differs. {advice}") from error
+    finally:
+        pooch.get_logger().setLevel(level)
