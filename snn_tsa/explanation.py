@@ -1,0 +1,198 @@
+"""The Explanation: a signed map over time and input, with what is needed to read it."""
+
+from dataclasses import dataclass, field, replace
+from html import escape
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from snn_tsa.errors import InputError
+from snn_tsa.network.connections import shape_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+SAMPLE_AXES = {
+    "values": 1,
+    "inputs": 1,
+    "prediction": 0,
+    "target": 0,
+    "at": 0,
+    "scores": 0,
+    "probabilities": 0,
+    "margin": 0,
+    "bias_share": 0,
+    "residual": 0,
+}
+"""Where each array of an Explanation has its batch axis, when it is about one target."""
+
+PER_TARGET = ("values", "target", "margin", "bias_share", "residual")
+"""The arrays that get a class axis in front with `target="all"`."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation:
+    """Which input spikes, and which silences, drove a decision. Positive values support the target.
+
+    With `target="all"`, `values`, `target`, `margin`, `bias_share` and `residual` get a class axis in front.
+
+    Attributes:
+        values: The attribution, [time, batch, ...].
+        inputs: What is attributed to, [time, batch, ...]: the input, or the spikes of `layer`.
+        prediction: The class that the network chose, [batch].
+        target: The class that is explained, [batch].
+        at: The step whose decision is explained, [batch].
+        scores: The class scores at that step, [batch, classes].
+        probabilities: Their softmax.
+        method: The method's name.
+        readout: The readout's name, or "function".
+        channels: Names along the first axis of one step's input, or None.
+        classes: Names of the classes, or None.
+        margin: For path methods, the target's lead over the other classes, [batch].
+        bias_share: The part of `margin` that comes from biases and the initial state.
+        residual: The part of `margin` that comes from rounding.
+        layer: The hidden layer that is attributed to, or None for the input.
+        time_axis: Where time lay in the input as it was given; None for a static input.
+        options: The method's options.
+    """
+
+    values: np.ndarray
+    inputs: np.ndarray
+    prediction: np.ndarray
+    target: np.ndarray
+    at: np.ndarray
+    scores: np.ndarray
+    probabilities: np.ndarray
+    method: str
+    readout: str
+    channels: tuple[str, ...] | None = None
+    classes: tuple[str, ...] | None = None
+    margin: np.ndarray | None = None
+    bias_share: np.ndarray | None = None
+    residual: np.ndarray | None = None
+    layer: str | None = None
+    time_axis: int | None = 0
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.prediction)
+
+    def __getitem__(self, samples: Any) -> "Explanation":
+        """Select samples by an index, a slice, a list or a mask. The batch axis stays."""
+        chosen = np.atleast_1d(np.arange(len(self))[samples])
+        return replace(self, **{name: array.take(chosen, axis) for name, array, axis in _arrays(self)})
+
+    def like_input(self) -> np.ndarray:
+        """`values` in the layout of `x`. For a static input they are summed over time."""
+        time = self.target.ndim - 1
+        if self.time_axis is None:
+            return self.values.sum(time)
+        return np.moveaxis(self.values, time, time + self.time_axis)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each nonzero cell: sample, target, step, channel, input, value."""
+        from snn_tsa.tables import cells
+
+        return cells(self)
+
+    def top(self, k: int = 10) -> "pd.DataFrame":
+        """The `k` rows of `to_frame()` with the largest values, for each sample."""
+        from snn_tsa.tables import top
+
+        return top(self, k)
+
+    def summary(self, by: str = "channel") -> "pd.DataFrame":
+        """The attribution averaged over samples, by "channel", "step" or "class"."""
+        from snn_tsa.tables import summary
+
+        return summary(self, by)
+
+    def plot(self, **options: Any) -> "Figure":
+        """Draw the map under the input. See `snn_tsa.plots.plot_explanation` for the options."""
+        from snn_tsa.plots import plot_explanation
+
+        return plot_explanation(self, **options)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write an HDF5 file that `snn_tsa.load` opens."""
+        from snn_tsa.storage import save
+
+        save(self, path)
+
+    def __repr__(self) -> str:
+        return "\n  ".join(_describe(self))
+
+    def _repr_html_(self) -> str:
+        title, *lines = map(escape, _describe(self))
+        return f"<b>{title}</b><ul>{''.join(f'<li>{line}</li>' for line in lines)}</ul>"
+
+
+def class_name(explanation: Explanation, index: int) -> str:
+    return explanation.classes[index] if explanation.classes else f"class {index}"
+
+
+def by_target(explanation: Explanation) -> tuple[np.ndarray, np.ndarray]:
+    """`values` and `target`, each with a class axis in front, whether or not `target` was "all"."""
+    if explanation.target.ndim == 2:
+        return explanation.values, explanation.target
+    return explanation.values[None], explanation.target[None]
+
+
+def join(parts: list[Explanation]) -> Explanation:
+    """One explanation from those of several batches."""
+    if len(parts) == 1:
+        return parts[0]
+    if len({part.inputs.shape[0] for part in parts}) > 1:
+        raise InputError("The model ran for a different number of steps on different batches.")
+    arrays: dict[str, Any] = {
+        name: np.concatenate([getattr(part, name) for part in parts], axis)
+        for name, _, axis in _arrays(parts[0])
+    }
+    return replace(parts[0], **arrays)
+
+
+def _arrays(explanation: Explanation) -> list[tuple[str, Any, int]]:
+    """Each array that is present, with its name and its batch axis."""
+    front = explanation.target.ndim - 1
+    return [
+        (name, getattr(explanation, name), axis + front * (name in PER_TARGET))
+        for name, axis in SAMPLE_AXES.items()
+        if getattr(explanation, name) is not None
+    ]
+
+
+def _describe(e: Explanation, most: int = 5) -> list[str]:
+    steps, batch, *shape = e.inputs.shape
+    source = "input" if e.layer is None else f"layer {e.layer!r}"
+    lines = [
+        f"Explanation by {e.method}, readout {e.readout!r}: "
+        f"{steps} steps, batch of {batch}, {source} {shape_text(tuple(shape))}"
+    ]
+    for sample, predicted in enumerate(e.prediction[:most]):
+        line = (
+            f"sample {sample}, step {e.at[sample]}: predicted {class_name(e, predicted)} "
+            f"(p = {e.probabilities[sample, predicted]:.2f})"
+        )
+        if e.target.ndim == 2:
+            line += "; a map for every class"
+        else:
+            if e.target[sample] != predicted:
+                line += f", explains {class_name(e, e.target[sample])}"
+            line += f"; {_strongest(e, sample)}"
+        lines.append(line)
+    return [*lines, f"and {batch - most} more"] if batch > most else lines
+
+
+def _strongest(e: Explanation, sample: int) -> str:
+    if not e.values[:, sample].any():
+        return "the map is empty"
+    totals = np.atleast_1d(e.values[:, sample].sum(0))
+    totals = totals.reshape(len(totals), -1).sum(1)
+    parts = []
+    for word, index, sign in (("for", totals.argmax(), 1), ("against", totals.argmin(), -1)):
+        if sign * totals[index] > 0:
+            name = e.channels[index] if e.channels else f"channel {index}"
+            parts.append(f"most {word}: {name} ({totals[index]:+.3g})")
+    return ", ".join(parts) or "each channel sums to zero"
