@@ -1,0 +1,111 @@
+"""What every file shares: safe writing, the header, and errors that say what is wrong with a file."""
+
+import json
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import h5py
+import numpy as np
+
+from snn_tsa import __version__
+from snn_tsa.errors import InputError, SnnTsaError
+
+FORMAT = "snn_tsa"
+FORMAT_VERSION = 1
+LIBRARIES = ("numpy", "h5py", "torch", "snntorch")
+HDF5_VERSIONS = ("v110", "v110")
+"""From this version on, HDF5 keeps checksums of its own structures."""
+
+
+def as_path(path: str | os.PathLike[str]) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"path must be a file name, not {type(path).__name__}.")
+    return Path(path).expanduser()
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """A temporary name to write to. It replaces `path` if the block succeeds, and is removed if not."""
+    target = Path(os.path.realpath(path))
+    temporary = target.parent / f".snn_tsa-{uuid4().hex}.tmp"
+    try:
+        if target.exists() and not target.is_file():
+            raise InputError(f"Cannot write {path}: it is a folder or a device. Give a file name.")
+        if not target.parent.is_dir():
+            raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+        try:
+            yield temporary
+            temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {_reason(error)}.") from error
+
+
+@contextmanager
+def writing(path: Path, kind: str, options: dict[str, Any]) -> Iterator[h5py.File]:
+    """A new file with its header. It appears at `path` only once it is whole."""
+    with atomic(path) as temporary, h5py.File(temporary, "w", libver=HDF5_VERSIONS) as file:
+        write_header(file, kind, options)
+        yield file
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[h5py.File]:
+    """An open file whose header has been checked. Damage that the block runs into becomes an InputError."""
+    try:
+        with path.open("rb") as stream:
+            start = stream.read(8)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {_reason(error)}.") from None
+    if not b"\x89HDF\r\n\x1a\n".startswith(start):
+        raise InputError(f"{path} is not a file that snn_tsa saved: it is not HDF5.")
+    if len(start) < 8:
+        raise InputError(f"{path} is empty or cut off. Copy or save it again.")
+    try:
+        with h5py.File(path, "r") as file:
+            check_header(file, path)
+            yield file
+    except SnnTsaError:
+        raise
+    except BlockingIOError:
+        raise InputError(f"Cannot read {path}: another program has it open for writing.") from None
+    except (OSError, RuntimeError, LookupError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{path} is cut off or damaged. Copy or save it again. ({error})") from error
+
+
+def write_header(file: h5py.File, kind: str, options: dict[str, Any]) -> None:
+    versions = {"snn_tsa": __version__, "python": platform.python_version()}
+    versions |= {name: found.version for name in LIBRARIES for found in metadata.distributions(name=name)}
+    # Text of a fixed length lies inside the checksummed header; a Python str would not.
+    file.attrs["format"] = np.bytes_(FORMAT)
+    file.attrs["format_version"] = FORMAT_VERSION
+    file.attrs["kind"] = np.bytes_(kind)
+    file.attrs["versions"] = np.bytes_(json.dumps(versions))
+    file.attrs["options"] = np.bytes_(json.dumps(options, default=str))
+
+
+def check_header(file: h5py.File, path: Path) -> None:
+    if "format" not in file.attrs or header_text(file, "format") != FORMAT:
+        raise InputError(f"{path} is an HDF5 file, but not one that snn_tsa saved.")
+    if (version := int(file.attrs["format_version"])) > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, from a newer snn_tsa. This one ({__version__}) reads "
+            f"up to version {FORMAT_VERSION}. Upgrade snn_tsa to open it."
+        )
+
+
+def header_text(file: h5py.File, name: str) -> str:
+    """One of "format", "kind", "versions" and "options". The last two are JSON."""
+    value = file.attrs[name]
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def _reason(error: OSError) -> str:
+    return os.strerror(error.errno).lower() if error.errno else str(error)

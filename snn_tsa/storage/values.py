@@ -1,0 +1,102 @@
+"""A value in an HDF5 group: its arrays as datasets, and everything else as JSON in `structure`.
+
+The names of the types below, and of their fields, are part of the file format. A field may be added if
+it has a default; none may be renamed or removed.
+"""
+
+import json
+import re
+from dataclasses import fields
+from typing import Any
+
+import h5py
+import numpy as np
+
+from snn_tsa.errors import InputError, check_cells
+from snn_tsa.explanation import Explanation
+from snn_tsa.network import Connection, Layer, Network, Neuron, State
+from snn_tsa.network.connections import AvgPool, Bias, Conv, Gather, Linear, MaxPool, Reshape, Scale
+from snn_tsa.recording import Recording
+
+TYPES: dict[str, type] = {
+    kind.__name__: kind
+    for kind in (
+        *(Network, Recording, Explanation, Layer, Neuron, State, Connection),
+        *(Linear, Conv, AvgPool, MaxPool, Scale, Bias, Reshape, Gather),
+    )
+}
+"""The only classes that a file can name."""
+
+STRUCTURE = "structure"
+
+
+def write_value(group: h5py.Group, value: Any) -> None:
+    """Fill an empty group with one of `TYPES`, or a dict, list or tuple of those, arrays and plain data."""
+    structure = json.dumps(_write(group, value, ""))
+    write_array(group, STRUCTURE, np.frombuffer(structure.encode(), np.uint8))
+
+
+def read_value(group: h5py.Group) -> Any:
+    """What `write_value` wrote."""
+    sizes: list[int] = []
+    group.visititems(lambda _, item: sizes.append(item.size) if isinstance(item, h5py.Dataset) else None)
+    check_cells(sum(sizes), f"Loading {group.file.filename}")
+    return _read(group, json.loads(group[STRUCTURE][()].tobytes()))
+
+
+def write_array(group: h5py.Group, name: str, array: np.ndarray) -> None:
+    """Compress an array and give it a checksum. HDF5 has neither for a scalar, so it gets one axis."""
+    group.create_dataset(name, data=np.atleast_1d(array), compression=1, shuffle=True, fletcher32=True)
+
+
+def _write(group: h5py.Group, value: Any, place: str) -> Any:
+    def inner(name: Any, item: Any) -> Any:
+        return _write(group, item, f"{place}/{name}".lstrip("/"))
+
+    match value:
+        case np.ndarray() if value.dtype.kind in "biuf":
+            write_array(group, place, value)
+            return {"type": "array", "dataset": place, "shape": value.shape}
+        case np.generic() if value.dtype.kind in "biuf":
+            return value.item()
+        case None | bool() | int() | float() | str():
+            return value
+        case list() | tuple():
+            items = [inner(position, item) for position, item in enumerate(value)]
+            return items if isinstance(value, list) else {"type": "tuple", "items": items}
+        case dict() if all(isinstance(key, str) for key in value):
+            entries = {key: inner(_dataset_name(key, n), item) for n, (key, item) in enumerate(value.items())}
+            return {"type": "dict", "items": entries}
+        case _ if type(value) in TYPES.values():
+            entries = {field.name: inner(field.name, getattr(value, field.name)) for field in fields(value)}
+            return {"type": type(value).__name__, "fields": entries}
+    raise InputError(
+        f"Cannot save {place} ({type(value).__name__}): a file holds only numeric arrays, numbers, text, "
+        "and lists and text-keyed dicts of those."
+    )
+
+
+def _dataset_name(key: str, position: int) -> str:
+    """The key itself where HDF5 allows it, so that the file reads well in other programs."""
+    plain = re.fullmatch(r"\w[\w.-]*", key, re.ASCII) and key != STRUCTURE
+    return key if plain else f"#{position}"
+
+
+def _read(group: h5py.Group, node: Any) -> Any:
+    match node:
+        case list():
+            return [_read(group, item) for item in node]
+        case {"type": "array"}:
+            return group[node["dataset"]][()].reshape(node["shape"])
+        case {"type": "tuple"}:
+            return tuple(_read(group, node["items"]))
+        case {"type": "dict"}:
+            return {key: _read(group, item) for key, item in node["items"].items()}
+        case {"type": name} if name in TYPES:
+            return TYPES[name](**{key: _read(group, item) for key, item in node["fields"].items()})
+        case dict():
+            raise InputError(
+                f"{group.file.filename} holds a {node['type']!r}, which this snn_tsa does not know. "
+                "If a newer snn_tsa saved it, upgrade to open it."
+            )
+    return node
