@@ -1,0 +1,159 @@
+"""One pass from the output back to the input, through a Recording's own spikes."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from snn_tsa.network import INPUT, Connection
+from snn_tsa.network.graph import incoming, stages
+from snn_tsa.recording import Recording
+from snn_tsa.simulation import kernels, plain
+from snn_tsa.simulation.cells import cells_of, flat
+from snn_tsa.simulation.chain import Chain
+from snn_tsa.simulation.forward import Signals
+from snn_tsa.simulation.replay import crossings_and_errors, currents_from
+from snn_tsa.simulation.tensors import advanced, array, tensor
+
+Key = tuple[str, str]
+"""A source's name, and "spikes" or "membranes"."""
+
+
+@dataclass(frozen=True)
+class Gradients:
+    """The gradient by each signal [time, batch, ...], and the shares [batch] that belong to no input."""
+
+    by_signal: dict[Key, Tensor]
+    bias_share: Tensor
+    residual: Tensor
+
+
+def backpropagate(
+    recording: Recording,
+    signals: Signals,
+    seeds: dict[Key, Tensor],
+    *,
+    surrogate: bool,
+    stop_at: str | None = None,
+) -> Gradients:
+    """Carry `seeds`, a quantity's gradients by the output layer, back along paths or by the surrogate.
+
+    `signals` holds the recording's steps from 0 on. The spikes of layer `stop_at` count as inputs.
+    """
+    network = recording.network
+    shares = torch.zeros(2, signals.inputs.shape[1], dtype=torch.float64, device=signals.inputs.device)
+    gradients = Gradients(dict(seeds), *shares)
+    for stage in reversed(stages(network.layers, network.connections)):
+        layers = [
+            _Returning(recording, name, stage, signals, gradients, surrogate, name == stop_at)
+            for name in reversed(stage)
+        ]
+        total = len(signals.inputs)
+        stride = 1 if any(layer.loops for layer in layers) else total
+        for t in reversed(range(0, total, stride)):
+            for layer in layers:
+                layer.retreat(slice(t, t + stride))
+        for layer in layers:
+            layer.finish()
+    return gradients
+
+
+class _Returning:
+    """One layer during the pass."""
+
+    def __init__(
+        self,
+        recording: Recording,
+        name: str,
+        stage: list[str],
+        signals: Signals,
+        gradients: Gradients,
+        surrogate: bool,
+        stops: bool,
+    ) -> None:
+        network, device = recording.network, signals.inputs.device
+        self.name, self.signals, self.gradients = name, signals, gradients
+        self.surrogate, self.stops, self.dtype = surrogate, stops, network.dtype
+        self.state = recording.initial_state.get(name)
+        chains = [Chain(network, connection, device) for connection in incoming(network, name)]
+        self.contests = {chain: chain.contests(signals.sent(chain.connection)) for chain in chains}
+        self.loops = [chain for chain in chains if chain.connection.source in stage]
+        for chain in self.loops:
+            key, sent = self._key(chain.connection), signals.sent(chain.connection)
+            gradients.by_signal[key] = gradients.by_signal.get(key, 0) + torch.zeros_like(sent)
+        self.d_currents = torch.empty_like(signals.membranes[name])
+        self.cells = None
+        if network.layers[name].neuron is None:
+            return
+        cells = self.cells = cells_of(network, name, signals.inputs.shape[1], self.state, device)
+        self.adjoint = cells.start.new_zeros(4, cells.start.shape[1])
+        spikes, membranes = flat(signals.spikes[name]), flat(signals.membranes[name])
+        crossings, self.errors = membranes, None
+        rounded = not surrogate and (recording.rounded or cells.levels is not None)
+        if rounded or any(cells.terms[3:]):
+            currents = flat(currents_from(network, name, signals, self.state))
+            crossings, errors = crossings_and_errors(cells, currents, spikes, membranes)
+            self.errors = errors if rounded else None
+        self.history = spikes, membranes, crossings
+
+    def retreat(self, steps: slice) -> None:
+        """Take the gradient back through the neurons over `steps`, and from there around the loops."""
+        d_membranes = self._gradient("membranes", steps)
+        if self.cells is None:
+            flat(self.d_currents[steps])[:] = d_membranes if len(d_membranes) else 0
+        else:
+            self._through_neurons(steps, d_membranes)
+        for chain in self.loops:
+            contests = {i: contest[steps] for i, contest in self.contests[chain].items()}
+            gradient = self._through(chain, self.d_currents[steps], contests)
+            if (t := steps.start - chain.connection.delay) >= 0:
+                self.gradients.by_signal[self._key(chain.connection)][t] += gradient[0]
+
+    def finish(self) -> None:
+        """Pass the gradient to the earlier stages, and book the shares of the state and of constants."""
+        by_signal = self.gradients.by_signal
+        for chain, contests in self.contests.items():
+            if chain not in self.loops:
+                gradient, key = self._through(chain, self.d_currents, contests), self._key(chain.connection)
+                gradient = advanced(gradient) if chain.connection.delay else gradient
+                by_signal[key] = by_signal[key] + gradient if key in by_signal else gradient
+        batch = self.d_currents.shape[1]
+        if self.state:
+            drive = tensor(self.state.drive, self.dtype, self.d_currents.device)
+            self.gradients.bias_share.add_((self.d_currents[0] * drive).reshape(batch, -1).sum(1))
+        if self.cells:
+            constants = (self.adjoint[:2] * self.cells.start).sum(0) + self.adjoint[2]
+            self.gradients.bias_share.add_(constants.view(batch, -1).sum(1))
+            self.gradients.residual.add_(self.adjoint[3].view(batch, -1).sum(1))
+
+    def _through_neurons(self, steps: slice, d_membranes: Tensor) -> None:
+        cells, t = self.cells, steps.start
+        assert cells is not None
+        spikes, membranes, crossings = self.history
+        start = cells.start[0]
+        before = torch.stack([spikes[t - 1], membranes[t - 1]] if t else [start > cells.threshold, start])
+        history = spikes[steps], membranes[steps], crossings[steps]
+        d_spikes = self._gradient("spikes", slice(0) if self.stops else steps)
+        given = before, d_spikes, d_membranes, cells.parameters
+        filled = self.adjoint, flat(self.d_currents[steps])
+        if cells.has_kernel and self.errors is None:
+            kernels.backward(
+                tuple(map(array, history)), *map(array, given), cells.kernel_terms, self.surrogate,
+                *map(array, filled),
+            )  # fmt: skip
+        else:
+            errors = self.errors and (self.errors[0][steps], self.errors[1][steps])
+            plain.backward(history, *given, cells.terms, self.surrogate, *filled, errors)
+
+    def _through(self, chain: Chain, gradient: Tensor, contests: dict[int, Tensor]) -> Tensor:
+        bias_share = None if self.surrogate else self.gradients.bias_share
+        return chain.backward(gradient, contests, share_ties=not self.surrogate, bias_share=bias_share)
+
+    def _gradient(self, signal: str, steps: slice) -> Tensor:
+        """The gradient by one of this layer's signals as [time, cells], with no steps if there is none."""
+        gradient = self.gradients.by_signal.get((self.name, signal))
+        return flat(self.d_currents[:0] if gradient is None else gradient[steps])
+
+    def _key(self, connection: Connection) -> Key:
+        spiking = connection.source == INPUT or connection.source in self.signals.spikes
+        return connection.source, connection.signal if spiking else "membranes"

@@ -1,0 +1,56 @@
+"""A layer's neurons for a whole batch, flattened to cells, as the loops over time take them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from snn_tsa.network import Network, State
+from snn_tsa.simulation.tensors import Device, tensor
+
+
+@dataclass(frozen=True)
+class Cells:
+    """`parameters` holds rows of alpha, beta, gain, threshold and spike size; `start` rows of `U` and `I`."""
+
+    parameters: Tensor
+    terms: tuple[float, ...]
+    levels: Tensor | None
+    start: Tensor
+
+    @property
+    def threshold(self) -> Tensor:
+        return self.parameters[3]
+
+    @property
+    def has_kernel(self) -> bool:
+        return self.parameters.is_cpu and self.levels is None
+
+    @property
+    def kernel_terms(self) -> tuple[np.float32, ...]:
+        return tuple(np.float32(term) for term in self.terms)
+
+
+def cells_of(network: Network, name: str, batch: int, state: State | None, device: Device) -> Cells:
+    layer = network.layers[name]
+    neuron = layer.neuron
+    assert neuron is not None
+
+    def rows(*values: np.ndarray | float) -> Tensor:
+        stacked = np.empty((len(values), batch, *layer.shape), network.dtype)
+        for index, value in enumerate(values):
+            stacked[index] = value
+        return torch.from_numpy(stacked.reshape(len(values), -1)).to(device)
+
+    return Cells(
+        parameters=rows(neuron.alpha, neuron.beta, neuron.gain, neuron.threshold, neuron.spike_size),
+        terms=tuple(neuron.terms),
+        levels=None if neuron.levels is None else tensor(np.sort(neuron.levels), network.dtype, device),
+        start=rows(state.membrane, state.current) if state else rows(0.0, 0.0),
+    )
+
+
+def flat(values: Tensor) -> Tensor:
+    """[time, batch, ...] as [time, cells]."""
+    return values.flatten(1).contiguous()

@@ -1,0 +1,126 @@
+"""Run a Network: connections over all steps at once, and a loop over time for the neurons."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from snn_tsa.network import INPUT, Connection, Network, State
+from snn_tsa.network.graph import incoming, stages
+from snn_tsa.recording import Recording
+from snn_tsa.simulation import kernels, plain
+from snn_tsa.simulation.cells import cells_of, flat
+from snn_tsa.simulation.chain import Chain
+from snn_tsa.simulation.tensors import Device, array, tensor
+
+
+@dataclass(frozen=True)
+class Signals:
+    """The input, and the spikes and membranes of the layers so far, as [time, batch, ...] tensors."""
+
+    inputs: Tensor
+    spikes: dict[str, Tensor]
+    membranes: dict[str, Tensor]
+
+    def sent(self, connection: Connection) -> Tensor:
+        if connection.source == INPUT:
+            return self.inputs
+        if connection.signal == "spikes" and connection.source in self.spikes:
+            return self.spikes[connection.source]
+        return self.membranes[connection.source]
+
+
+def signals_of(recording: Recording, device: Device, steps: slice = slice(None)) -> Signals:
+    def load(values: np.ndarray) -> Tensor:
+        return tensor(values[steps], recording.network.dtype, device)
+
+    return Signals(
+        load(recording.inputs),
+        {name: load(values) for name, values in recording.spikes.items()},
+        {name: load(values) for name, values in recording.membranes.items()},
+    )
+
+
+def simulate(network: Network, inputs: np.ndarray, *, device: Device = "cpu") -> Recording:
+    """Run `inputs` [time, batch, ...] from the Network's own initial state."""
+    return resume(network, inputs, network.initial_state, device=device)[0]
+
+
+def resume(
+    network: Network, inputs: np.ndarray, state: dict[str, State], *, device: Device = "cpu"
+) -> tuple[Recording, dict[str, State]]:
+    """Run `inputs` from `state`. Gives the recording, and the state to go on from."""
+    signals = Signals(tensor(inputs, network.dtype, device), {}, {})
+    final: dict[str, State] = {}
+    for stage in stages(network.layers, network.connections):
+        final |= _run_stage(network, stage, signals, state)
+    spikes = {name: array(signals.spikes[name]) for name in network.layers if name in signals.spikes}
+    membranes = {name: array(signals.membranes[name]) for name in network.layers}
+    return Recording(network, array(signals.inputs), spikes, membranes, state), final
+
+
+def input_current(
+    network: Network, name: str, chains: list[Chain], signals: Signals, state: State | None
+) -> Tensor:
+    """What `chains` and the initial drive bring to a layer. It may be a source's own tensor."""
+    shape = (*signals.inputs.shape[:2], *network.layers[name].shape)
+    currents = [chain.current(signals.sent(chain.connection)) for chain in chains]
+    total = sum(currents[1:], currents[0]) if currents else signals.inputs.new_zeros(shape)
+    if state and state.drive.any():
+        total = total.clone()
+        total[0] += tensor(state.drive, network.dtype, total.device)
+    return total
+
+
+class _Running:
+    """One layer during a run. It enters its outputs in `signals` at once, and fills them as it advances."""
+
+    def __init__(
+        self, network: Network, name: str, stage: list[str], signals: Signals, state: State | None
+    ) -> None:
+        device, batch = signals.inputs.device, signals.inputs.shape[1]
+        self.chains = [Chain(network, connection, device) for connection in incoming(network, name)]
+        self.loops = [chain for chain in self.chains if chain.connection.source in stage]
+        outside = [chain for chain in self.chains if chain not in self.loops]
+        self.currents = input_current(network, name, outside, signals, state)
+        self.membranes = signals.membranes[name] = self.currents.new_empty(self.currents.shape)
+        self.cells = None
+        if network.layers[name].neuron:
+            self.cells = cells_of(network, name, batch, state, device)
+            self.state = self.cells.start.clone()
+            self.spikes = signals.spikes[name] = torch.empty_like(self.membranes)
+
+    def advance(self, steps: slice, signals: Signals) -> None:
+        currents = self.currents[steps]
+        for chain in self.loops:
+            sent, t = signals.sent(chain.connection), steps.start - chain.connection.delay
+            currents = currents + chain.forward(sent[t : t + 1] if t >= 0 else torch.zeros_like(sent[:1]))
+        if self.cells is None:
+            self.membranes[steps] = currents
+            return
+        cells, x = self.cells, flat(currents)
+        outputs = self.state, flat(self.spikes[steps]), flat(self.membranes[steps])
+        if cells.has_kernel:
+            kernels.forward(x.numpy(), cells.parameters.numpy(), cells.kernel_terms, *map(array, outputs))
+        else:
+            plain.forward(x, cells.parameters, cells.terms, *outputs, cells.levels)
+
+    def final_state(self, signals: Signals) -> State:
+        drive = torch.zeros_like(self.membranes[0])
+        membrane, current = self.state.view(2, *drive.shape) if self.cells else (drive, drive)
+        for chain in self.chains:
+            if chain.connection.delay:
+                last = signals.sent(chain.connection)[-1:]
+                drive = drive + (chain.forward(last) - chain.forward(torch.zeros_like(last)))[0]
+        return State(array(membrane), array(current), array(drive))
+
+
+def _run_stage(network: Network, stage: list[str], signals: Signals, state: dict[str, State]) -> dict[str, State]:
+    layers = {name: _Running(network, name, stage, signals, state.get(name)) for name in stage}
+    total = len(signals.inputs)
+    stride = 1 if any(layer.loops for layer in layers.values()) else total
+    for t in range(0, total, stride):
+        for layer in layers.values():
+            layer.advance(slice(t, t + stride), signals)
+    return {name: layer.final_state(signals) for name, layer in layers.items()}

@@ -1,0 +1,109 @@
+"""The loops over time, compiled for the CPU. `plain.py` has their twins.
+
+Sequences are [time, cells], with the batch and the neurons flattened to cells. `parameters` holds rows of
+alpha, beta, gain, threshold and spike size. Cells go through all steps in blocks that stay in the cache.
+"""
+
+import numba
+import numpy as np
+from numba.extending import register_jitable
+
+from snn_tsa.simulation import rule
+from snn_tsa.simulation.rule import ONE, crossing, settled
+
+for _function in (crossing, settled, rule.path_gain, rule.surrogate_gain, rule.backward):
+    register_jitable(error_model="numpy", forceinline=True)(_function)
+
+compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
+Terms = tuple[float, ...]
+
+BLOCK = 1024
+ZERO = np.float32(0)
+TINY = np.float32(1e-30)  # Values that decay any further soon become denormal floats, which are slow.
+
+
+@register_jitable(forceinline=True)
+def _flushed(value: float, tiny: np.float32 = TINY) -> float:
+    return ZERO if abs(value) < tiny else value  # type: ignore[return-value]
+
+
+@compiled
+def forward(
+    currents: np.ndarray,
+    parameters: np.ndarray,
+    terms: Terms,
+    state: np.ndarray,
+    spikes: np.ndarray,
+    membranes: np.ndarray,
+) -> None:
+    """Fill `spikes` and `membranes`, and move `state` (rows of `U` and `I`) past the last step."""
+    for start in range(0, currents.shape[1], BLOCK):
+        block = slice(start, start + BLOCK)
+        alpha, beta, gain, threshold, size = _rows(parameters, block)
+        membrane, current = state[0, block], state[1, block]
+        for t in range(len(currents)):
+            x, sent, reported = currents[t, block], spikes[t, block], membranes[t, block]
+            for i in range(len(x)):
+                current[i] = _flushed(alpha[i] * current[i] + gain[i] * x[i])
+            for i in range(len(x)):
+                r = ONE if membrane[i] > threshold[i] else ZERO
+                u = crossing(membrane[i], current[i], r, beta[i], threshold[i], terms)
+                s = ONE if u > threshold[i] else ZERO
+                new = _flushed(settled(u, s, r, threshold[i], terms), min(TINY, abs(threshold[i])))
+                sent[i], reported[i] = s * size[i], new
+            for i in range(len(x)):
+                membrane[i] = reported[i]
+
+
+@compiled
+def backward(
+    history: tuple[np.ndarray, np.ndarray, np.ndarray],
+    before: np.ndarray,
+    d_spikes: np.ndarray,
+    d_membranes: np.ndarray,
+    parameters: np.ndarray,
+    terms: Terms,
+    surrogate: bool,
+    adjoint: np.ndarray,
+    d_currents: np.ndarray,
+) -> None:
+    """Fill `d_currents`, and move `adjoint` (rows of dU, dI and the share of constants) before step 0.
+
+    `history` is the spikes, membranes and crossings; `before` holds rows of the spike and the membrane
+    before step 0. A gradient with no steps stands for zeros.
+    """
+    spikes, membranes, crossings = history
+    instant = terms[3] + terms[4] > 0
+    work = np.zeros((5, BLOCK), d_currents.dtype)
+    silence, reset, d_new, d_step, share = work[0], work[1], work[2], work[3], work[4]
+    for start in range(0, d_currents.shape[1], BLOCK):
+        block = slice(start, start + BLOCK)
+        alpha, beta, gain, threshold, size = _rows(parameters, block)
+        d_old, d_current, constants = adjoint[0, block], adjoint[1, block], adjoint[2, block]
+        for t in range(len(d_currents) - 1, -1, -1):
+            sent, u, out = spikes[t, block], crossings[t, block], d_currents[t, block]
+            fired = spikes[t - 1, block] if t else before[0, block]
+            old = membranes[t - 1, block] if t else before[1, block]
+            d_sent = d_spikes[t, block] if len(d_spikes) else silence
+            d_reported = d_membranes[t, block] if len(d_membranes) else silence
+            for i in range(len(out)):
+                reset[i] = ONE if (old[i] > threshold[i] if instant else fired[i] != 0) else ZERO
+                d_new[i] = d_old[i] + d_reported[i]
+            for i in range(len(out)):
+                s = ONE if sent[i] != 0 else ZERO
+                _, d_step[i], d_before, share[i] = rule.backward(
+                    d_sent[i] * size[i], d_new[i], old[i], u[i], s, reset[i], beta[i], threshold[i], terms,
+                    surrogate,
+                )  # fmt: skip
+                d_old[i] = _flushed(d_before)
+            for i in range(len(out)):
+                total = _flushed(d_current[i] + d_step[i])
+                out[i], d_current[i] = gain[i] * total, alpha[i] * total
+            for i in range(len(out)):
+                constants[i] += share[i]
+
+
+@register_jitable(forceinline=True)
+def _rows(parameters: np.ndarray, block: slice) -> tuple[np.ndarray, ...]:
+    p = parameters
+    return p[0, block], p[1, block], p[2, block], p[3, block], p[4, block]

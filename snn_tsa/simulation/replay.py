@@ -1,0 +1,79 @@
+"""What a Network's rule gives when it is fed recorded spikes in place of its own."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from snn_tsa.network import Network, State
+from snn_tsa.network.graph import incoming
+from snn_tsa.recording import Recording
+from snn_tsa.simulation import plain, rule
+from snn_tsa.simulation.cells import Cells, cells_of, flat
+from snn_tsa.simulation.chain import Chain
+from snn_tsa.simulation.forward import Signals, input_current
+from snn_tsa.simulation.tensors import Device, array, delayed, tensor
+
+
+class Expected(NamedTuple):
+    """Each step's `u` and `r` by the rule, from the recorded step before it, as [time, cells]."""
+
+    crossings: Tensor
+    resets: Tensor
+
+
+def currents_from(network: Network, name: str, signals: Signals, state: State | None) -> Tensor:
+    """A layer's whole input current, [time, batch, ...]."""
+    chains = [Chain(network, connection, signals.inputs.device) for connection in incoming(network, name)]
+    return input_current(network, name, chains, signals, state)
+
+
+def expected(cells: Cells, currents: Tensor, spikes: Tensor, membranes: Tensor) -> Expected:
+    """Apply the rule to every step at once. The arguments are [time, cells]."""
+    alpha, beta, gain, threshold, _ = cells.parameters
+    membrane, current = cells.start
+    synaptic = gain * currents
+    if alpha.any():
+        for row in synaptic:
+            current = plain.nearest(row.add_(alpha * current), cells.levels)
+    old = delayed(membranes, membrane)
+    r = plain.resets(delayed(spikes, membrane > threshold), old, threshold, cells.terms)
+    return Expected(rule.crossing(old, synaptic, r, beta, threshold, cells.terms), r)
+
+
+def crossings_and_errors(
+    cells: Cells, currents: Tensor, spikes: Tensor, membranes: Tensor
+) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    """The membranes `u` that met the threshold, and how far `u` and `V` lie from the rule without rounding."""
+    exact, r = expected(replace(cells, levels=None), currents, spikes, membranes)
+    u = membranes
+    if any(cells.terms[3:]):  # An instant reset has hidden what crossed.
+        u = exact if cells.levels is None else expected(cells, currents, spikes, membranes).crossings
+        u = plain.nearest(u, cells.levels)
+    s = (spikes != 0).to(u.dtype)
+    return u, (u - exact, membranes - rule.settled(u, s, r, cells.threshold, cells.terms))
+
+
+def infer_membranes(
+    network: Network, inputs: np.ndarray, spikes: dict[str, np.ndarray], *, device: Device = "cpu"
+) -> Recording:
+    """A Recording of `spikes` for every layer of neurons, with the membranes that they imply."""
+    given = {name: tensor(values, network.dtype, device) for name, values in spikes.items()}
+    signals = Signals(tensor(inputs, network.dtype, device), given, {})
+    for name, layer in network.layers.items():
+        state = network.initial_state.get(name)
+        currents = signals.membranes[name] = currents_from(network, name, signals, state)
+        if layer.neuron:
+            cells = cells_of(network, name, inputs.shape[1], state, device)
+            membranes = signals.membranes[name] = torch.empty(currents.shape, dtype=currents.dtype, device=device)
+            outputs = cells.start, flat(given[name]), flat(membranes)
+            plain.forward(flat(currents), cells.parameters, cells.terms, *outputs, cells.levels, given_spikes=True)
+    return Recording(
+        network,
+        array(signals.inputs),
+        {name: array(given[name]) for name in network.layers if name in given},
+        {name: array(values) for name, values in signals.membranes.items()},
+        network.initial_state,
+    )
