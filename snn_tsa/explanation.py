@@ -82,7 +82,10 @@ class Explanation:
     def __getitem__(self, samples: Any) -> "Explanation":
         """Select samples by an index, a slice, a list or a mask. The batch axis stays."""
         chosen = np.atleast_1d(np.arange(len(self))[samples])
-        return replace(self, **{name: array.take(chosen, axis) for name, array, axis in _arrays(self)})
+        changes = {name: array.take(chosen, axis) for name, array, axis in _arrays(self)}
+        if (against := self.options.get("against")) is not None:
+            changes["options"] = {**self.options, "against": [against[sample] for sample in chosen]}
+        return replace(self, **changes)
 
     def like_input(self) -> np.ndarray:
         """`values` in the layout of `x`. For a static input they are summed over time."""
@@ -110,16 +113,22 @@ class Explanation:
         return summary(self, by)
 
     def plot(self, **options: Any) -> "Figure":
-        """Draw the map under the input. See `snn_tsa.plots.plot_explanation` for the options."""
-        from snn_tsa.plots import plot_explanation
+        """Draw the map under the input, or with `by=` the `summary` of all samples.
 
-        return plot_explanation(self, **options)
+        See `plot_explanation` and `plot_summary` in `snn_tsa.plots` for the options.
+        """
+        from snn_tsa.plots import plot_explanation, plot_summary
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write an HDF5 file that `snn_tsa.load` opens."""
+        return plot_summary(self, **options) if "by" in options else plot_explanation(self, **options)
+
+    def save(self, path: str | PathLike[str], **options: Any) -> None:
+        """Write an HDF5 file that `snn_tsa.load` opens, or under a `.html` name a page to share.
+
+        See `snn_tsa.plots.explanation_page` for the page's options.
+        """
         from snn_tsa.storage import save
 
-        save(self, path)
+        save(self, path, **options)
 
     def __repr__(self) -> str:
         return "\n  ".join(_describe(self))
@@ -150,6 +159,9 @@ def join(parts: list[Explanation]) -> Explanation:
         name: np.concatenate([getattr(part, name) for part in parts], axis)
         for name, _, axis in _arrays(parts[0])
     }
+    if parts[0].options.get("against") is not None:
+        against = [index for part in parts for index in part.options["against"]]
+        arrays["options"] = {**parts[0].options, "against": against}
     return replace(parts[0], **arrays)
 
 

@@ -7,7 +7,7 @@ from snn_tsa.errors import InputError
 from snn_tsa.explanation import Explanation
 from snn_tsa.network import Network
 from snn_tsa.recording import Recording
-from snn_tsa.storage.files import as_path, header_text, reading, writing
+from snn_tsa.storage.files import as_path, atomic, header_text, reading, writing
 from snn_tsa.storage.values import read_value, write_value
 
 KINDS = ("Network", "Recording", "Explanation")
@@ -22,11 +22,20 @@ NOT_HDF5 = {
 
 
 def save(value: Network | Recording | Explanation, path: str | PathLike[str], **options: Any) -> None:
-    """Write a value to an HDF5 file that `load` opens. An older file stays until the new one is whole."""
+    """Write a value to an HDF5 file that `load` opens. An older file stays until the new one is whole.
+
+    An Explanation under a `.html` name becomes a page, with the `options` of `plots.explanation_page`.
+    """
     path, kind = as_path(path), type(value).__name__
     if not isinstance(value, Network | Recording | Explanation):
         raise InputError(f"save takes a Network, a Recording or an Explanation, not {kind}.")
     suffix = path.suffix.lower()
+    if suffix in (".html", ".htm") and isinstance(value, Explanation):
+        from snn_tsa.plots import explanation_page
+
+        with atomic(path) as temporary:
+            temporary.write_text(explanation_page(value, **options).html, "utf-8")
+        return
     if suffix in NOT_HDF5:
         raise InputError(f"Cannot save this {kind} as {suffix}: name the file .h5. {NOT_HDF5[suffix]}")
     if options:

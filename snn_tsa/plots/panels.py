@@ -1,0 +1,121 @@
+"""Which maps of an Explanation are drawn, and the words that go with them."""
+
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from snn_tsa.arrays import indices, whole_number
+from snn_tsa.errors import InputError
+from snn_tsa.explanation import Explanation, by_target, class_name
+from snn_tsa.plots.style import short
+from snn_tsa.plots.timing import Clock
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """One map of one sample, with its input: both [time, channels] or [time, channels, height, width].
+
+    Panels of the same `group` share a colour scale.
+    """
+
+    values: np.ndarray
+    inputs: np.ndarray
+    title: str
+    source: Explanation
+    at: int
+    group: int = 0
+
+
+def drawn_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """One step's shape as (channels,), or as (channels, height, width) if it is like an image."""
+    if sum(size > 1 for size in shape) <= 1:
+        return (prod(shape),)
+    return (prod(shape[:-2]), *shape[-2:])
+
+
+def channel_names(e: Explanation) -> tuple[str, ...] | None:
+    """The names, if they belong to the channels of `drawn_shape`."""
+    return e.channels if e.channels and len(e.channels) == drawn_shape(e.inputs.shape[2:])[0] else None
+
+
+def row_unit(e: Explanation) -> str:
+    return "Channel" if e.layer is None else f"Neuron of {e.layer or 'the layer'}"
+
+
+def checked_explanation(e: Any, shape: Any = None) -> Explanation:
+    """`e`, with each step of it laid out in `shape` if that is given."""
+    if not isinstance(e, Explanation):
+        raise InputError(f"Expected an Explanation, not {type(e).__name__}.")
+    if not len(e):
+        raise InputError("This Explanation holds no samples.")
+    if shape is None:
+        return e
+    cells = prod(e.inputs.shape[2:])
+    if (
+        not isinstance(shape, tuple | list)
+        or prod(whole_number(n, "Each size in shape") for n in shape) != cells
+    ):
+        raise InputError(
+            f"shape must be sizes that multiply to {cells}, the cells of one step, not {shape!r}."
+        )
+    values = e.values.reshape(*e.values.shape[: e.target.ndim + 1], *shape)
+    return replace(e, values=values, inputs=e.inputs.reshape(*e.inputs.shape[:2], *shape), channels=None)
+
+
+def checked_sample(sample: Any, batch: int) -> int:
+    if isinstance(sample, bool) or not isinstance(sample, int | np.integer) or not -batch <= sample < batch:
+        raise InputError(f"sample must be a whole number from 0 to {batch - 1}, not {sample!r}.")
+    return int(sample) % batch
+
+
+def chosen_maps(e: Explanation, sample: int, classes: Any, most: int) -> list[int]:
+    """Places along the class axis: those of `classes`, or else of the `most` classes that score highest."""
+    targets = by_target(e)[1][:, sample].tolist()
+    if classes is None:
+        ranked = sorted(targets, key=lambda c: (c != e.prediction[sample], -e.scores[sample, c]))
+        return sorted(targets.index(target) for target in ranked[:most])
+    listed = list(classes) if isinstance(classes, list | tuple | range | np.ndarray) else [classes]
+    if not listed:
+        raise InputError("classes must name at least one class.")
+    wanted = [int(indices(name, "classes", 1, e.scores.shape[1], e.classes)[0]) for name in listed]
+    if missing := [target for target in wanted if target not in targets]:
+        raise InputError(
+            f"This Explanation has no map of {class_name(e, missing[0])} for sample {sample}. "
+            'Explain with target="all" to get every class.'
+        )
+    return [targets.index(target) for target in wanted]
+
+
+def panel_of(e: Explanation, sample: int, place: int, title: str, group: int = 0) -> Panel:
+    shape = (len(e.inputs), *drawn_shape(e.inputs.shape[2:]))
+    values, inputs = by_target(e)[0][place, :, sample], e.inputs[:, sample]
+    return Panel(values.reshape(shape), inputs.reshape(shape), title, e, int(e.at[sample]), group)
+
+
+def method_text(e: Explanation) -> str:
+    return f"{e.method} at layer {e.layer}" if e.layer else e.method
+
+
+def target_text(e: Explanation, sample: int, place: int) -> str:
+    text = short(class_name(e, by_target(e)[1][place, sample]))
+    if (against := e.options.get("against")) is not None:
+        text += f", not {short(class_name(e, against[sample]))}"
+    return text
+
+
+def decision_text(e: Explanation, sample: int, clock: Clock) -> str:
+    predicted = e.prediction[sample]
+    return (
+        f"{f'Sample {sample}: predicted' if len(e) > 1 else 'Predicted'} {short(class_name(e, predicted))} "
+        f"(p = {e.probabilities[sample, predicted]:.2f}) at {clock.text(int(e.at[sample]))}"
+    )
+
+
+def colour_limits(panels: list[Panel], maps: list[np.ndarray]) -> list[float]:
+    """For each panel, the largest size among the `maps` of its group."""
+    largest: dict[int, float] = {}
+    for panel, values in zip(panels, maps, strict=True):
+        largest[panel.group] = max(largest.get(panel.group, 0), float(np.abs(values).max()))
+    return [largest[panel.group] for panel in panels]

@@ -1,0 +1,233 @@
+import io
+from dataclasses import replace
+from datetime import datetime
+
+import matplotlib.pyplot as plt
+import nbformat
+import numpy as np
+import pytest
+from matplotlib.colors import to_rgb
+from matplotlib.text import Text
+from nbclient import NotebookClient
+
+from snn_tsa.errors import InputError
+from snn_tsa.network import Layer, Network, Neuron
+from snn_tsa.plots import plot_explanations
+from snn_tsa.plots.style import BLUE, RED
+from snn_tsa.recording import Recording
+
+CHANNELS, CLASSES = ("$x", r"$\nope$", "<b>", "=1+1"), ("_tea", r"$\lunch$", "bed")
+
+
+@pytest.fixture
+def e(explanation_of):
+    values = np.zeros((200, 2, 4))
+    values[150, 0, 1], values[155, 0, 2], values[10, 1, 3] = 2, -1, 4
+    return explanation_of(values, channels=CHANNELS, classes=CLASSES)
+
+
+@pytest.fixture
+def every_class(e, explanation_of):
+    values = np.stack([e.values, 2 * e.values, -3 * e.values])
+    return explanation_of(values, e.inputs, channels=CHANNELS, classes=CLASSES)
+
+
+@pytest.fixture
+def recording():
+    neuron = Neuron("Leaky", np.array(0.9), np.array(1.0))
+    layers = {"$lif^$": Layer((2, 2), neuron), "head": Layer((3,))}
+    network = Network((4,), layers, (), "mean", CHANNELS, CLASSES)
+    spikes, head = np.zeros((10, 2, 2, 2)), np.arange(60.0).reshape(10, 2, 3)
+    spikes[:5, 1, 1, 0] = 1
+    return Recording(network, np.ones((10, 2, 4), bool), {"$lif^$": spikes}, {"$lif^$": spikes, "head": head})
+
+
+def words(figure):
+    return "\n".join(text.get_text() for text in figure.findobj(Text))
+
+
+def maps(figure):
+    """The red and blue images, without the pictures of the input."""
+    return [image for ax in figure.axes for image in ax.images if image.get_array().ndim == 2]
+
+
+def pixels(figure):
+    figure.canvas.draw()
+    return np.asarray(figure.canvas.buffer_rgba())[::-1, :, :3] / 255
+
+
+def test_red_supports_blue_opposes_and_zero_is_white(e):
+    figure = replace(e, values=np.sign(e.values)).plot()
+    drawn, ax = pixels(figure), figure.axes[0]
+    for place, colour in (((150.3, 1), RED), ((155.3, 2), BLUE), ((152, 0), "white")):
+        x, y = ax.transData.transform(place).astype(int)
+        np.testing.assert_allclose(drawn[y, x], to_rgb(colour), atol=0.005)
+    assert [segment.mean(0).tolist() for segment in ax.collections[0].get_segments()] == [[150, 1], [155, 2]]
+
+
+def test_the_default_zoom_holds_the_attribution_and_little_else(e):
+    low, high = e.plot().axes[0].get_xlim()
+    assert 125 < low < 150 and 155 < high < 180
+    assert e.plot(sample=-1).axes[0].get_xlim() == (-0.5, 19.5)
+    assert e.plot(steps=(-60, None)).axes[0].get_xlim() == (139.5, 199.5)
+    assert e.plot(steps="all").axes[0].get_xlim() == (-0.5, 199.5)
+
+
+@pytest.mark.parametrize("place", [(0, 0), (2999, 700), (1501, 333)])
+def test_one_cell_in_two_million_stays_visible(place, explanation_of):
+    values = np.full((3000, 1, 701), 0.01, "float32")
+    values[place[0], 0, place[1]] = -1
+    drawn = pixels(explanation_of(values).plot(steps="all", colorbar=False))
+    assert (np.abs(drawn - to_rgb(BLUE)).max(-1) < 0.05).any()
+
+
+@pytest.mark.parametrize(
+    ("options", "label", "step"),
+    [
+        ({"start": datetime(2011, 12, 9, 23, 58)}, "00:00:30", 150),
+        ({"start": np.datetime64("2011-12-09T10:00"), "step": 60}, "12:30", 150),
+        ({"start": datetime(2011, 12, 9), "step": 0.01}, "00:00:01.5", 150),
+        ({"step": 0.001}, "0.15", 150),
+    ],
+)
+def test_clock_times_lie_at_their_steps(options, label, step, e):
+    ticks = {tick.get_text(): tick.get_position()[0] for tick in e.plot(**options).axes[0].get_xticklabels()}
+    assert ticks[label] == pytest.approx(step)
+
+
+def test_names_stay_text_in_every_figure(e, every_class, recording):
+    figures = [e.plot(), every_class.plot(by="class"), every_class.plot(by="step"), recording.plot()]
+    for figure in [*figures, plot_explanations([e, e], ["$a^$", "b"])]:
+        figure.savefig(io.BytesIO(), format="svg")  # As mathematics, these names would not parse.
+        assert r"$\lunch$" in words(figure)
+    assert tuple(label.get_text() for label in figures[0].axes[0].get_yticklabels()) == CHANNELS
+    assert "_tea" in words(figures[2])
+
+
+def test_the_title_says_what_is_explained(e):
+    contrast = replace(e, target=np.array([2, 2]), layer="lif1", channels=None, options={"against": [1, 0]})
+    ax = contrast.plot(sample=1).axes[0]
+    assert ax.get_title().splitlines() == [
+        "tsa-s at layer lif1: why bed, not _tea",
+        r"Sample 1: predicted $\lunch$ (p = 0.70) at step 199",
+    ]
+    assert ax.get_ylabel() == "Neuron of lif1"
+    assert "why bed, not _tea" in contrast[1].plot().axes[0].get_title()
+
+
+def test_an_empty_map_says_so(e):
+    assert "The map is empty" in words(replace(e, values=0 * e.values).plot())
+    assert "No attribution" in words(e.plot(steps=(0, 50)))
+
+
+def test_classes_share_a_scale_unless_asked(every_class):
+    assert [image.get_clim() for image in maps(every_class.plot())] == [(-6, 6)] * 3
+    chosen = maps(every_class.plot(classes=["bed", 0], shared_scale=False))
+    assert [(image.axes.get_title(), image.get_clim()) for image in chosen] == [
+        ("bed", (-6, 6)),
+        ("_tea", (-2, 2)),
+    ]
+
+
+def test_methods_share_their_steps_but_not_their_scale(e, every_class):
+    late = replace(e, values=np.roll(e.values, 30, 0) / 4, method="sam")
+    figure, axes = plt.subplots(1, 3)
+    assert plot_explanations([e, late, every_class], axes=axes) is figure
+    assert [image.get_clim()[1] for image in maps(figure)] == [2, 0.5, 4]
+    ((low, high),) = {ax.get_xlim() for ax in axes}
+    assert low < 150 and high > 185
+    assert plt.get_fignums() == [figure.number]
+
+
+def test_analog_input_is_a_trace_and_counts_are_longer_ticks(explanation_of):
+    wave = np.sin(np.arange(30.0))[:, None, None]
+    (line,) = explanation_of(wave, wave).plot().axes[0].lines
+    assert np.corrcoef(line.get_ydata(), wave.ravel())[0, 1] == pytest.approx(-1)  # The y axis points down.
+    counts = np.array([1, 0, 4])[:, None, None]
+    one, four = explanation_of(counts * 1.0, counts).plot().axes[0].collections[0].get_segments()
+    assert np.ptp(four[:, 1]) > 2 * np.ptp(one[:, 1])
+
+
+@pytest.mark.parametrize("shape", [(5, 6), (1, 5, 6), (2, 5, 6), (3, 5, 6), (16, 5, 6)])
+def test_frames_add_up_to_the_summed_map(shape, explanation_of):
+    values = np.random.default_rng(0).normal(size=(7, 1, *shape))
+    total, *frames = (image.get_array() for image in maps(explanation_of(values, values).plot(frames=2)))
+    np.testing.assert_allclose(total, values.reshape(-1, 5, 6).sum(0))
+    np.testing.assert_allclose(frames[0] + frames[1], total)
+
+
+def test_a_static_or_flattened_image_is_one_map(explanation_of):
+    values = np.arange(72.0).reshape(3, 1, 24)
+    e = explanation_of(values, time_axis=None)
+    (image,) = maps(e.plot(shape=(2, 3, 4), channel=1))
+    np.testing.assert_array_equal(image.get_array(), values.sum(0)[0, 12:].reshape(3, 4))
+    (image,) = maps(e.plot(by="channel", shape=(4, 6)))
+    np.testing.assert_array_equal(image.get_array(), values.sum(0).reshape(4, 6))
+
+
+def test_summaries_show_the_mean_over_samples(e, every_class):
+    assert [bar.get_width() for bar in e.plot(by="channel").axes[0].patches] == [0, 1, -0.5, 2]
+    line = e.plot(by="step", steps="all").axes[0].lines[-1].get_ydata()
+    assert {step: line[step] for step in np.flatnonzero(line)} == {10: 2, 150: 1, 155: -0.5}
+    (image,) = maps(every_class.plot(by="class"))
+    np.testing.assert_array_equal(image.get_array(), np.outer([0, 1, -0.5, 2], [1, 2, -3]))
+
+
+def test_a_recording_shows_spikes_rates_and_the_head(recording):
+    _, _, raster, rates, head, _ = recording.plot(sample=1).axes
+    assert raster.get_title("left") == "$lif^$: 5 spikes, firing rate 0.125"
+    assert [bar.get_width() for bar in rates.patches] == [0, 0, 0.5, 0]
+    np.testing.assert_array_equal(head.lines[2].get_ydata(), recording.membranes["head"][:, 1, 2])
+    assert "No spikes" in words(recording.plot(layers=["$lif^$"]))
+    with pytest.raises(InputError, match="'head'"):
+        recording.plot(layers=["tail"])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"sample": 2}, "from 0 to 1"),
+        ({"steps": (50, 20)}, "in order"),
+        ({"steps": (0, 201)}, "within 0 to 200"),
+        ({"steps": 40}, "first, stop"),
+        ({"start": 100}, "pass steps="),
+        ({"step": 0}, "above 0"),
+        ({"classes": "bed"}, 'target="all"'),
+        ({"classes": "nap"}, "one of"),
+        ({"frames": 3}, "image-like"),
+        ({"shape": (3, 3)}, "multiply to 4"),
+        ({"shape": (2, 2), "channel": 1}, "channel must lie"),
+        ({"ax": "left"}, "Axes"),
+        ({"colour": "red"}, "no option 'colour'"),
+        ({"by": "neuron"}, "by must be"),
+        ({"by": "class", "step": 2}, "only for"),
+    ],
+)
+def test_a_bad_option_is_named_and_leaves_no_figure(options, message, e):
+    with pytest.raises(InputError, match=message):
+        e.plot(**options)
+    assert not plt.get_fignums()
+
+
+def test_panels_that_do_not_fit_together_are_refused(e, every_class, explanation_of):
+    with pytest.raises(InputError, match="3 panels, but got 1"):
+        every_class.plot(ax=plt.gca())
+    with pytest.raises(InputError, match="same number of steps"):
+        plot_explanations([e, explanation_of(np.ones((3, 1, 4)))])
+    with pytest.raises(InputError, match="2 names"):
+        plot_explanations([e, e], ["one"])
+
+
+def test_jupyter_shows_each_figure_once(e, tmp_path, monkeypatch):
+    e.save(tmp_path / "e.h5")
+    monkeypatch.delenv("MPLBACKEND", raising=False)
+    cells = {
+        "from snn_tsa.storage import load; e = load('e.h5'); e.plot()": 1,
+        "figure = e.plot()": 1,
+        "for sample in range(2): e.plot(sample=sample)": 2,
+        "import matplotlib.pyplot as plt; e.plot(ax=plt.gca())": 1,
+    }
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code) for code in cells])
+    NotebookClient(notebook, timeout=120).execute(cwd=tmp_path)
+    shown = [["image/png" in output.get("data", {}) for output in cell.outputs] for cell in notebook.cells]
+    assert [sum(outputs) for outputs in shown] == list(cells.values())
