@@ -1,1 +1,13 @@
-"""Run a Network on Lava."""
+"""Run a Network on Lava, in float or in Loihi's fixed point, and get back a Recording to explain.
+
+Importing this package is enough to make `import lava` work, once `snn-tsa lava setup` has run.
+"""
+
+from snn_tsa_lava.comparison import Comparison, compare
+from snn_tsa_lava.installing import make_importable
+from snn_tsa_lava.processes import Processes, to_processes
+from snn_tsa_lava.running import run
+
+__all__ = ["Comparison", "Processes", "compare", "run", "to_processes"]
+
+make_importable()

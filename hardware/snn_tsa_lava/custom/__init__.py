@@ -1,0 +1,1 @@
+"""Our own Lava processes. They lie apart, since Lava executes every file beside a process."""

@@ -1,0 +1,52 @@
+"""What has no exact counterpart in Lava is refused here, by name, before Lava starts."""
+
+from typing import Any, NoReturn
+
+import numpy as np
+
+from snn_tsa.errors import InputError, UnsupportedModelError
+from snn_tsa.network import INPUT, Connection, Network
+from snn_tsa.network.connections import MaxPool
+from snn_tsa.network.graph import is_recurrent, upstream
+
+
+def check_mappable(network: Any, precision: Any) -> None:
+    if not isinstance(network, Network):
+        raise InputError(
+            f"network must be a Network, not {type(network).__name__}. snn_tsa.trace(model, x) makes one."
+        )
+    if precision not in ("float", "fixed"):
+        raise InputError(f"precision must be 'float' or 'fixed', not {precision!r}.")
+    if not any(layer.neuron for layer in network.layers.values()):
+        refuse(network.output, "the network has no layer of neurons")
+    for connection in network.connections:
+        _check_connection(network, connection)
+    for name, layer in network.layers.items():
+        if name in network.initial_state and not network.initial_state[name].at_rest:
+            refuse(name, "it has an initial state, and only a start from rest is mapped")
+        if INPUT not in upstream(network.connections, name):
+            refuse(name, "the input never reaches it")
+        if layer.neuron is None:
+            continue
+        if np.any(layer.neuron.threshold <= 0):
+            refuse(name, "it has a threshold of zero or below")
+        decays = np.append(layer.neuron.alpha, layer.neuron.beta)
+        if precision == "fixed" and (decays.min() < 0 or decays.max() > 1):
+            refuse(name, "it has a decay outside 0 to 1, which fixed point cannot hold")
+
+
+def _check_connection(network: Network, connection: Connection) -> None:
+    source, target = connection.source, connection.target
+    if any(isinstance(operation, MaxPool) for operation in connection.operations):
+        refuse(target, "Lava has no process for its max pooling (MaxPool). Average pooling can be mapped")
+    if network.layers[target].neuron is None:
+        if is_recurrent(network, connection):
+            refuse(target, "it has no neurons and lies in a loop")
+    elif source != INPUT and network.layers[source].neuron is None:
+        refuse(target, f"it is fed by {source!r}, which has no neurons")
+    elif source != INPUT and connection.signal == "membranes":
+        refuse(target, f"it is fed by the membranes of {source!r}, and Lava's neurons send only spikes")
+
+
+def refuse(layer: str, reason: str) -> NoReturn:
+    raise UnsupportedModelError(f"Layer {layer!r} cannot run on Lava: {reason}.")

@@ -1,0 +1,45 @@
+"""A chain of operations and its sparse matrix do the same, and so does the chain made from a matrix."""
+
+import numpy as np
+import pytest
+import torch
+from snn_tsa_lava.matrices import as_operations, lower, side_by_side
+
+from snn_tsa.network.connections import AvgPool, Conv, shape_after
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_convolution_matches_torch(seed):
+    rng = np.random.default_rng(seed)
+    axes, groups = seed % 3 + 1, seed % 2 + 1
+    kernel, stride, padding, dilation = (
+        tuple(rng.integers(low, low + 3, axes).tolist()) for low in (1, 1, 0, 1)
+    )
+    x, weight = rng.normal(size=(4, *rng.integers(7, 10, axes))), rng.normal(size=(6, 4 // groups, *kernel))
+    convolve = getattr(torch.nn.functional, f"conv{axes}d")
+    expected = convolve(torch.tensor(x), torch.tensor(weight), None, stride, padding, dilation, groups)
+    matrix, _ = lower([Conv(weight, stride, padding, dilation, groups)], x.shape)
+    np.testing.assert_allclose(matrix @ x.ravel(), expected.ravel(), atol=1e-12)
+
+
+def test_overlapping_padded_pooling_matches_torch_for_each_sample_of_a_batch():
+    x = torch.randn(3, 2, 7, 6, dtype=torch.float64)
+    matrix, _ = lower([AvgPool((3, 2), (2, 1), (1, 1))], (2, 7, 6))
+    expected = torch.nn.functional.avg_pool2d(x, (3, 2), (2, 1), (1, 1))
+    np.testing.assert_allclose(side_by_side(matrix, 3) @ x.numpy().ravel(), expected.ravel(), atol=1e-12)
+
+
+def test_a_rounded_matrix_becomes_a_chain_again(maze):
+    network, _ = maze
+    for connection in network.connections:
+        shape = network.layers[connection.source].shape if connection.source in network.layers else (2, 6, 6)
+        target = network.layers[connection.target].shape
+        matrix, _ = lower(connection.operations, shape)
+        matrix.data = matrix.data.round(1)
+        matrix.eliminate_zeros()
+        chain = as_operations(matrix, connection.operations, shape, target)
+        again, bias = lower(chain, shape)
+        assert abs(again - matrix).max() < 1e-12 and not bias.any()
+        for operation in chain:
+            shape = shape_after(operation, shape)
+        assert shape == target
