@@ -104,6 +104,6 @@ def _bands(ax: Axes, inputs: np.ndarray, first: int) -> None:
     steps = block_of(ax, inputs.shape)[1]
     level = means(np.abs(inputs), (1, steps))
     row, column = np.nonzero(level)
-    colours = [(0.0, 0.0, 0.0, 0.3 + 0.5 * share) for share in level[row, column] / (level.max() or 1)]
-    left, thickness = first - 0.5 + column * steps, min(4, 0.3 * cell_points(ax, inputs.shape)[0])
+    colours = [(0.0, 0.0, 0.0, 0.25 + 0.4 * share) for share in level[row, column] / (level.max() or 1)]
+    left, thickness = first - 0.5 + column * steps, min(3, 0.3 * cell_points(ax, inputs.shape)[0])
     ax.hlines(row, left, left + steps, colors=colours, linewidth=thickness, antialiased=False)

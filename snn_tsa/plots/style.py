@@ -118,6 +118,12 @@ def short(name: str, most: int = 40) -> str:
     return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
 
 
+def rows_size(count: int, names: Sequence[str] | None) -> tuple[float, float]:
+    """The inches that the names of `count` rows take across, and that the rows take down."""
+    across = 0.075 * max(len(short(name)) for name in names) if names else 0.6
+    return across, 0.17 * count if names and 24 < count <= 80 else min(max(0.22 * count, 1.6), 4.5)
+
+
 def name_rows(ax: Axes, count: int, names: Sequence[str] | None, unit: str) -> None:
     """Label rows 0 to `count`, from the top: all names if they fit, else evenly spaced ones."""
     ax.set_ylim(count - 0.5, -0.5)

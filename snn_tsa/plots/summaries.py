@@ -49,8 +49,10 @@ def plot_summary(
         if len(shape := drawn_shape(e.inputs.shape[2:])) > 1:
             axes = _images(maps.reshape(-1, *shape).sum(1), names, ax)
         else:
-            height = np.clip(0.22 * shape[0], 1.6, 7 if e.channels else 4.5)
-            axes = [_one(ax, np.clip(3 + 0.45 * len(maps), 6.5, 14), height + (1.7 if names else 1))]
+            across, height = style.rows_size(shape[0], channel_names(e))
+            axes = [
+                _one(ax, across + np.clip(2.3 + 0.45 * len(maps), 5.8, 13), height + (1.7 if names else 1))
+            ]
             style.frame(axes[0])
             if names:
                 _heat_map(axes[0], maps, names)

@@ -14,10 +14,9 @@ from snn_tsa.plots.timing import Clock, label_time
 
 def timeline_axes(panels: list[Panel], columns: int) -> list[Axes]:
     """A new figure with one Axes for each panel, as tall as its channels need."""
-    rows, channels = -(-len(panels) // columns), max(panel.values.shape[1] for panel in panels)
-    named = any(channel_names(panel.source) for panel in panels)
-    height = np.clip(0.22 * channels if rows == 1 else 0.17 * channels, 1.6, 7 if named else 4.5)
-    width = 8.5 if columns == 1 else 1.8 + 3.7 * columns
+    sizes = [style.rows_size(panel.values.shape[1], channel_names(panel.source)) for panel in panels]
+    names, height = np.max(sizes, 0)
+    width = names + (7.8 if columns == 1 else 1.1 + 3.7 * columns)
     return style.new_grid(len(panels), columns, width, height + 0.4)
 
 

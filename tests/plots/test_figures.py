@@ -104,6 +104,12 @@ def test_names_stay_text_in_every_figure(e, every_class, recording):
     assert "_tea" in words(figures[2])
 
 
+def test_sixty_channels_are_all_named(explanation_of):
+    names = tuple(f"sensor {number}" for number in range(60))
+    ax = explanation_of(np.ones((5, 1, 60)), channels=names).plot().axes[0]
+    assert tuple(label.get_text() for label in ax.get_yticklabels()) == names
+
+
 def test_the_title_says_what_is_explained(e):
     contrast = replace(e, target=np.array([2, 2]), layer="lif1", channels=None, options={"against": [1, 0]})
     ax = contrast.plot(sample=1).axes[0]

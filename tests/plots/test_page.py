@@ -94,11 +94,13 @@ def test_picking_zooming_and_hovering(tab, tmp_path, explanation_of):
     )
 
 
-def test_frames_play_inside_a_notebook(tab, explanation_of):
+def test_frames_play_inside_a_notebook(tab, tmp_path, explanation_of):
     values = np.zeros((6, 1, 2, 4, 5))
     values[1, 0, 0, 1, 3], values[4, 0, 1, 1, 3] = 2, -0.5
-    tab.set_content(explanation_page(explanation_of(values, channels=("off", '"on"')))._repr_html_())
-    page = tab.frame_locator("iframe")
+    output = explanation_page(explanation_of(values, channels=("off", '"on"')))._repr_html_()
+    (tmp_path / "page.html").write_text(output, "utf-8-sig")
+    tab.goto((tmp_path / "page.html").as_uri())
+    page = tab.frames[-1]
     expect(page.locator("h1")).to_have_text("tsa-s: why class 1")
 
     pixel = point(page, "images", 3, 1, "x2y2")
@@ -109,7 +111,7 @@ def test_frames_play_inside_a_notebook(tab, explanation_of):
     expect_tip(tab, pixel, '"on", y 1, x 3', "step 4", "Input: 1", "Attribution: -0.5")
 
     page.locator("#play").click()
-    tab.frames[-1].wait_for_function("() => document.getElementById('showing').textContent === 'step 1'")
+    page.wait_for_function("() => document.getElementById('showing').textContent === 'step 1'")
     page.locator("#sum").click()
     expect(page.locator("#play")).to_have_text("Play")
     drag(tab, point(page, "time", 1.5, -0.2), point(page, "time", 4.5, -0.2))
