@@ -1,21 +1,83 @@
-"""One recording or log, cut into steps."""
+"""One recording or log, cut into steps, and how it meets a network's inputs."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 import numpy as np
 
+from snn_tsa.data.cells import listing, tidy
+from snn_tsa.errors import InputError, check_cells, warn
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Events:
     """What `read_events` returns.
 
     `spikes` is [time, channels], or [time, 2, y, x] for a camera. `channels` names the second axis, or is
     None if the file gives no names. Step `t` covers `step` seconds from `start + t * step`, where `start`
-    is a datetime if the file has dates, else seconds.
+    is a datetime if the file has dates, else seconds. `label` is the recording's class, if the file has one.
     """
 
     spikes: np.ndarray
     channels: tuple[str, ...] | None
     start: datetime | float
     step: float
+    label: int | None = None
+
+    def __repr__(self) -> str:
+        names = f", channels {listing(self.channels)}" if self.channels else ""
+        shape = f"{self.spikes.dtype} {list(self.spikes.shape)}"
+        return f"Events({shape} in steps of {self.step:g} s from {self.start}{names})"
+
+
+def match_channels(events: Events, names: Sequence[str], *, always_on: Sequence[str] = ()) -> Events:
+    """Put the channels of `events` in the order of a network's input `names`, whatever their case.
+
+    A channel that the network lacks is left out and an input that the file lacks stays silent, each with a
+    warning. The inputs in `always_on`, such as the paper's "Bias", spike at every step. Channels without names
+    are taken in order.
+    """
+    if isinstance(names, str) or isinstance(always_on, str):
+        raise InputError("names and always_on must be lists of names, not single texts.")
+    names, always_on = tuple(map(str, names)), tuple(map(str, always_on))
+    if len(set(names)) < len(names) or not set(always_on) <= set(names):
+        raise InputError("names must all differ, and must include those in always_on.")
+    inputs = [name for name in names if name not in always_on]
+    if events.channels is None:
+        if events.spikes.shape[1:] != (len(inputs),):
+            shape = list(events.spikes.shape)
+            raise InputError(f"Channels without names must have shape [time, {len(inputs)}], not {shape}.")
+        sources = {name: i for i, name in enumerate(inputs)}
+    else:
+        sources = _sources(events.channels, names)
+        if not sources:
+            raise InputError(
+                f"None of the channels {listing(events.channels)} is an input: {listing(names)}."
+            )
+        used = set(sources.values())
+        if extra := [name for i, name in enumerate(events.channels) if i not in used]:
+            warn(f"The network has no input for {listing(extra)}, so they are left out.")
+        if missing := [name for name in inputs if name not in sources]:
+            warn(f"The file has no channel for {listing(missing)}, so those inputs stay silent.")
+    check_cells(len(events.spikes) * len(names), "The matched spikes")
+    spikes = np.zeros((len(events.spikes), len(names)), events.spikes.dtype)
+    for i, name in enumerate(names):
+        if name in always_on or name in sources:
+            spikes[:, i] = 1 if name in always_on else events.spikes[:, sources[name]]
+    return replace(events, spikes=spikes, channels=names)
+
+
+def _sources(channels: tuple[str, ...], names: tuple[str, ...]) -> dict[str, int]:
+    """For each input that has one, its column. Case counts only among inputs that differ in nothing else."""
+    alike: dict[str, list[str]] = {}
+    for name in names:
+        alike.setdefault(tidy(name).casefold(), []).append(name)
+    sources: dict[str, int] = {}
+    for column, channel in enumerate(channels):
+        fits = alike.get(tidy(channel).casefold(), [])
+        for name in [channel] if channel in fits else fits:
+            if name in sources or (len(fits) > 1 and name != channel):
+                raise InputError(f"The channel {channel!r} and the input {name!r} do not pair up one to one.")
+            sources[name] = column
+    return sources

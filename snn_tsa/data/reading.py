@@ -1,59 +1,109 @@
-"""Read one recording or log."""
+"""Read one recording or log, whatever its kind."""
 
-from datetime import datetime
+from collections.abc import Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from snn_tsa.data import cameras
+from snn_tsa.data import arrays, cameras, files, headers, logs, roles, sheets, tables, values
 from snn_tsa.data.events import Events
-from snn_tsa.errors import check_cells, warn
+from snn_tsa.data.options import Moment, Options
+from snn_tsa.errors import InputError
 
-
-def read_intervals(path: Path) -> pd.DataFrame:
-    rows = [line.split() for line in path.read_text().splitlines()[2:]]
-    frame = pd.DataFrame(
-        [(" ".join(r[:2]), " ".join(r[2:4]), r[4], r[-1]) for r in rows],
-        columns=["start", "end", "name", "place"],
-    )
-    frame.index += 3
-    frame["start"], frame["end"] = pd.to_datetime(frame["start"]), pd.to_datetime(frame["end"])
-    backwards = frame["end"] < frame["start"]
-    if backwards.any():
-        warn(f"{path.name}: left out lines {list(frame.index[backwards])}, which end before they start.")
-    return frame[~backwards]
+_READERS = {
+    "intervals": logs.interval_log,
+    "states": logs.state_log,
+    "spikes": logs.spike_list,
+    "table": tables.table,
+}
 
 
 def read_events(
-    path: str | PathLike,
+    path: str | PathLike | np.ndarray,
     *,
-    step: float = 1.0,
-    start: datetime | float | None = None,
-    end: datetime | float | None = None,
+    step: float | None = None,
+    start: Moment = None,
+    end: Moment = None,
+    kind: str | None = None,
+    columns: Mapping[str, str | int] | None = None,
+    time_unit: str | None = None,
+    dayfirst: bool | None = None,
+    decimal: str | None = None,
+    encoding: str = "utf-8-sig",
+    shape: tuple[int, ...] | None = None,
+    item: str | int | None = None,
 ) -> Events:
-    """Read a UCI ADL interval log or an N-MNIST recording, in steps of `step` seconds."""
-    path, width = Path(path), round(step * 1e9)
-    if path.suffix == ".bin":
-        times, cells = cameras.decode(path.read_bytes(), path.name)
-        first = round(float(start or 0) * 1e9)  # type: ignore[arg-type]
-        at = (times - first) // width
-        steps = at.max() + 1 if end is None else -((first - round(float(end) * 1e9)) // width)  # type: ignore[arg-type]
-        check_cells(steps * 2312, path.name)
-        frames, keep = np.zeros((steps, 2312), np.int16), (at >= 0) & (at < steps)
-        np.add.at(frames, (at[keep], cells[keep]), 1)
-        return Events(frames.reshape(-1, *cameras.NMNIST_SHAPE), None, first / 1e9, step)
-    rows, delta = read_intervals(path), pd.Timedelta(width)
-    origin = pd.Timestamp(start or rows["start"].min())
-    steps = (
-        (rows["end"].max() - origin) // delta + 1 if end is None else -((origin - pd.Timestamp(end)) // delta)
+    """Read a sensor log, spike list, table or event recording as spikes [time, ...].
+
+    Args:
+        path: A text, .xlsx, .npy, .npz, N-MNIST .bin or SHD .h5 file; or an array, such as Tonic's events.
+        step: Seconds in a step: 1 by default, or the spacing of a table's own time column.
+        start, end: The span `[start, end)`, as datetimes or ISO text if the file has dates, else seconds.
+            By default it holds every event.
+
+    The rest settle what a file leaves open, and a message names the one that is needed:
+        kind: "intervals", "states" (ON/OFF), "spikes" or "table".
+        columns: A name or position from 0 for any of "time", "start", "end", "duration", "channel",
+            "state" and "count".
+        time_unit: Of times that are numbers: "ns", "us", "ms", "s", "min", "h", "step" or "excel".
+        dayfirst: Whether 01/02/2024 is in February.
+        decimal: "." or ",".
+        encoding: Of a text file.
+        shape: Of one frame, such as (2, height, width) or (channels,), where channels are numbered.
+        item: The sheet, array or recording, in a file that holds several.
+    """
+    if not isinstance(path, str | PathLike | np.ndarray):
+        raise InputError(f"path must be a file name or a NumPy array, not {type(path).__name__}.")
+    name = "The array" if isinstance(path, np.ndarray) else str(path)
+    item = int(item) if isinstance(item, np.integer) else item
+    options = Options(
+        name, step, start, end, kind, columns or {}, time_unit, dayfirst, decimal, encoding, shape, item
     )
-    names = tuple(sorted(set(rows["name"])))
-    check_cells(steps * len(names), path.name)
-    spikes = np.zeros((steps, len(names)), np.uint8)
-    for a, b, name in zip(
-        (rows["start"] - origin) // delta, (rows["end"] - origin) // delta, rows["name"], strict=True
-    ):
-        spikes[max(a, 0) : max(b + 1, 0), names.index(name)] = 1
-    return Events(spikes, names, origin.to_pydatetime(), step)
+    if isinstance(path, np.ndarray):
+        return _from_arrays({"": path}, options)
+    file = Path(path).expanduser()
+    match file.suffix.lower():
+        case ".bin":
+            with files.opening(options, "an N-MNIST file"):
+                raw = file.read_bytes()
+            return cameras.from_bytes(raw, options)
+        case ".h5" | ".hdf5":
+            return arrays.heidelberg(file, options)
+        case ".npy" | ".npz":
+            return _from_arrays(arrays.load(file, options), options)
+        case ".xlsx" | ".xlsm":
+            return _from_sheet(sheets.parse(files.workbook(file, options), options, ","), options)
+        case ".xls" | ".ods" | ".mat" | ".zip" | ".gz" | ".parquet" | ".pkl" | ".pt" | ".aedat" | ".aedat4":
+            raise options.error(
+                "expected a text, .xlsx, .npy, .npz, .bin or .h5 file. Save it as one of those."
+            )
+        case _:
+            return _from_sheet(sheets.parse(files.text(file, options), options), options)
+
+
+def _from_arrays(named: dict[str, np.ndarray], options: Options) -> Events:
+    result = arrays.read(named, options)
+    return result if isinstance(result, Events) else _from_sheet(sheets.parse(result, options, ","), options)
+
+
+def _from_sheet(sheet: sheets.Sheet, options: Options) -> Events:
+    if options.kind is None and (fields := _camera_columns(sheet)):
+        unit = options.time_unit or headers.unit_of(sheet.name(fields["t"]))
+        if unit is None:
+            raise options.error(
+                'these are camera events. Pass time_unit=, such as "us" or "s".', sheet.lines[0]
+            )
+        numbers = values.numbers(sheet, list(fields.values()), options, states=True).T
+        return cameras.from_fields(dict(zip(fields, numbers, strict=True)), replace(options, time_unit=unit))
+    kind, columns = roles.assign(sheet, options)
+    if options.shape and kind != "spikes":
+        raise options.error(f"shape= is for lists of events, and this file was read as kind={kind!r}.")
+    return _READERS[kind](sheet, columns, options)
+
+
+def _camera_columns(sheet: sheets.Sheet) -> dict[str, int] | None:
+    names = ["t" if "time" in headers.roles_of(name) else name.lower() for name in sheet.names or []]
+    names = ["p" if name in ("pol", "polarity") else name for name in names]
+    return {name: i for i, name in enumerate(names)} if sorted(names) == ["p", "t", "x", "y"] else None

@@ -1,16 +1,20 @@
 """The two tasks of Nguyen et al.: a synthetic one, and daily activities in two homes."""
 
+import math
 import zipfile
 from dataclasses import dataclass
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
 
+from snn_tsa.data import files, frames, logs, roles, sheets
+from snn_tsa.data.cells import listing
 from snn_tsa.data.downloads import fetch
-from snn_tsa.data.reading import read_intervals
+from snn_tsa.data.options import Options
 from snn_tsa.errors import InputError
 
 ADL_URL = (
@@ -71,41 +75,55 @@ def synthetic() -> Task:
 
 
 def adl(house: str = "A", folder: str | PathLike | None = None, *, split_doors: bool = False) -> Task:
-    """House "A" or "B" of the UCI ADL data, at one step a second, with the paper's channels and classes."""
+    """House "A" or "B" of the UCI ADL data, at one step a second, with the paper's channels and classes.
+
+    `folder` holds the dataset's text files, or the folder that its zip file unpacks to. Without it the data is
+    downloaded, once. The paper merges house B's three `Door` sensors; `split_doors` keeps them apart by place.
+    """
     if house not in ("A", "B"):
         raise InputError(f'house must be "A" or "B", not {house!r}.')
-    folder = _download() if folder is None else Path(folder)
-    sensors, activities = (
-        read_intervals(_find(folder, f"Ordonez{house}_{part}.txt")) for part in ("Sensors", "ADLs")
-    )
+    with TemporaryDirectory() as unpacked:
+        if folder is None:
+            with zipfile.ZipFile(fetch(ADL_URL, ADL_SHA256, notice=ADL_NOTICE)) as archive:
+                archive.extractall(unpacked)
+        home = Path(unpacked if folder is None else folder).expanduser()
+        sensors, places = _read(home, f"Ordonez{house}_Sensors.txt", "Location", ADL_CHANNELS)
+        activities, _ = _read(home, f"Ordonez{house}_ADLs.txt", "Activity", ADL_CLASSES)
+
     channels: tuple[str, ...] = ADL_CHANNELS
-    if split_doors:
-        doors = sensors["name"] == "Door"
-        sensors.loc[doors, "name"] = "Door " + sensors["place"]
-        channels = (*channels[:-1], *sorted(set(sensors["name"][doors])))
-    both = pd.concat([sensors, activities])
-    start, second = both["start"].min(), pd.Timedelta(seconds=1)
-    steps = (both["end"].max() - start) // second + 1
-    spikes, labels = np.zeros((steps, len(channels)), np.uint8), np.full(steps, 10, np.int64)
+    names = [sensors.names[channel] for channel in sensors.channels]
+    if split_doors and "Door" in names:
+        names = [
+            f"Door {place}" if name == "Door" else name for name, place in zip(names, places, strict=True)
+        ]
+        channels = (*channels[:-1], *sorted(set(names) - set(channels)))
+    grid = frames.cut(
+        np.hstack([sensors.times, activities.times]), sensors.axis, len(channels), Options(str(home))
+    )
+    columns = np.array([channels.index(name) for name in names])
+    spikes = frames.paint(grid, sensors.times[0], sensors.times[1], columns, len(channels))
     spikes[:, 0] = 1
-    for a, b, name, _ in sensors.itertuples(index=False):
-        spikes[(a - start) // second : (b - start) // second + 1, channels.index(name)] = 1
-    for a, b, name, _ in activities[::-1].itertuples(index=False):
-        labels[(a - start) // second : (b - start) // second + 1] = ADL_CLASSES.index(name)
-    validation, test = -(-3 * steps // 5), -(-4 * steps // 5)
-    splits = slice(0, validation), slice(validation, test), slice(test, steps)
-    return Task(spikes, labels, channels, ADL_CLASSES, start.to_pydatetime(), 1.0, *splits)
+
+    labels = np.full(grid.steps, ADL_CLASSES.index("Other"), np.int64)
+    for first, last, activity in reversed(
+        list(zip(*grid.index(activities.times), activities.channels, strict=True))
+    ):
+        labels[first : last + 1] = ADL_CLASSES.index(activities.names[activity])
+    validation, test = math.ceil(grid.steps * 3 / 5), math.ceil(grid.steps * 4 / 5)
+    splits = slice(0, validation), slice(validation, test), slice(test, grid.steps)
+    return Task(spikes, labels, channels, ADL_CLASSES, pd.Timestamp(grid.start).to_pydatetime(), 1.0, *splits)
 
 
-def _download() -> Path:
-    archive = fetch(ADL_URL, ADL_SHA256, notice=ADL_NOTICE)
-    with zipfile.ZipFile(archive) as files:
-        files.extractall(archive.with_suffix(""))
-    return archive.with_suffix("")
-
-
-def _find(folder: Path, name: str) -> Path:
-    for path in (folder / name, folder / ADL_FOLDER / name):
-        if path.is_file():
-            return path
-    raise InputError(f"{name} is not in {folder}, nor in a folder {ADL_FOLDER!r} inside it.")
+def _read(folder: Path, name: str, column: str, known: tuple[str, ...]) -> tuple[logs.Intervals, np.ndarray]:
+    """One file's intervals, and for each the cell in the last column."""
+    path = next((path for path in (folder / name, folder / ADL_FOLDER / name) if path.is_file()), None)
+    if path is None:
+        raise InputError(f"{name} is not in {folder}, nor in a folder {ADL_FOLDER!r} inside it.")
+    options = Options(name, kind="intervals", columns={"channel": column})
+    sheet = sheets.parse(files.text(path, options), options)
+    log = logs.intervals(sheet, roles.assign(sheet, options)[1], options)
+    if unknown := [name for name in log.names if name not in known]:
+        raise options.error(
+            f"{listing(unknown)} is not part of the UCI ADL data. Read other logs with read_events."
+        )
+    return log, sheet.columns[-1][log.rows]

@@ -1,0 +1,67 @@
+"""Split lines whose cells are set apart by any mix of tabs and spaces.
+
+A date and its time of day are one cell. Words one space apart are one name, unless the header needs more cells.
+"""
+
+import re
+from functools import cache
+
+from snn_tsa.data.cells import CLOCK, STAMP, STATES, TIMES, VALUES, ZEROED, kind_of
+
+_TITLE = (
+    r"(?:(?:start|end) )?date\s+(?:(?:start|end)(?: time)?|time)|(?:start|end|stop|spike) (?:time|date)"
+    r"|(?:sensor|neuron|channel|unit|entity) (?:id|name)|time"
+)
+_TOKEN = re.compile(rf'(?:{STAMP}|{CLOCK}|(?:{_TITLE})(?: [(\[]\w+[)\]])?|"[^"]*")(?!\S)|\S+', re.IGNORECASE)
+
+
+def split(lines: list[str], width: int | None, separator: str) -> list[str]:
+    """The lines with `separator` between their cells. `width` is the number of names in the header."""
+    cuts = cache(lambda shape: _cuts(shape, width))
+    shapes = "\n".join(lines).translate(ZEROED).split("\n")
+    return [
+        separator.join([line[cut] for cut in cuts(shape)]) for line, shape in zip(lines, shapes, strict=True)
+    ]
+
+
+def _cuts(line: str, width: int | None) -> list[slice]:
+    indent = len(line) - len(line.lstrip("# "))
+    words = [slice(*match.span()) for match in _TOKEN.finditer(line, indent)]
+    if indent and "#" in line[:indent] and any(kind_of(line[word]) in VALUES for word in words):
+        return [slice(None)]
+    phrases: list[slice] = []
+    for word in words:
+        if phrases and _continues(line, phrases[-1], word):
+            phrases[-1] = slice(phrases[-1].start, word.stop)
+        else:
+            phrases.append(word)
+    if len(phrases) == width or any(line[cut].lower() in STATES for cut in phrases[2:]):
+        cuts = phrases
+    elif len(words) == width:
+        cuts = words
+    elif state := _state_position([line[word] for word in words]):
+        cuts = [words[0], slice(words[1].start, words[state - 1].stop), *words[state:]]
+    elif width is None and any(kind_of(line[cut]) in VALUES for cut in phrases):
+        cuts = phrases
+    else:
+        cuts = phrases if len(phrases) >= (width or 3) else words
+    return [slice(c.start + 1, c.stop - 1) if line[c.start] == '"' == line[c.stop - 1] else c for c in cuts]
+
+
+def _continues(line: str, phrase: slice, word: slice) -> bool:
+    return (
+        line[phrase.stop : word.start] == " "
+        and kind_of(line[phrase]) == "text"
+        and kind_of(line[word]) not in TIMES
+        and '"' not in (line[phrase.start], line[word.start])
+    )
+
+
+def _state_position(words: list[str]) -> int | None:
+    """Where the state or reading is, in a line of the form: time, name, state, anything."""
+    if len(words) < 3 or kind_of(words[0]) not in VALUES or kind_of(words[1]) != "text":
+        return None
+    state = next((i for i in range(2, len(words)) if words[i].lower() in STATES), None)
+    if kind_of(words[2]) == "number" and state != 3:
+        return 2
+    return state

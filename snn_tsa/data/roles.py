@@ -1,0 +1,189 @@
+"""Work out what kind of file a sheet is, and which column plays which role."""
+
+import numpy as np
+import pandas as pd
+
+from snn_tsa.data import headers, values
+from snn_tsa.data.cells import STATES, TIMES, listing
+from snn_tsa.data.options import Options
+from snn_tsa.data.sheets import Sheet
+from snn_tsa.errors import warn
+
+Roles = dict[str, int]
+_NEEDS = {
+    "intervals": ("time", "end", "channel"),
+    "states": ("time", "channel", "state"),
+    "spikes": ("time", "channel"),
+    "table": (),
+}
+
+
+def assign(sheet: Sheet, options: Options) -> tuple[str, Roles]:
+    """The kind, and the column of each role. An interval's start has the role "time"."""
+    roles = {
+        "time" if role == "start" else role: _position(sheet, column, options)
+        for role, column in options.columns.items()
+    }
+    _find_times(sheet, roles, options)
+    if options.kind != "table":
+        _find_channel_and_state(sheet, roles, options)
+    kind = options.kind or _kind(sheet, roles, options)
+    if kind != "table" and "time" not in roles and not sheet.names:
+        _by_position(sheet, kind, roles)
+    if kind == "spikes" and "time" in roles and len(rest := _free(sheet, roles)) == 1:
+        roles.setdefault("channel", rest[0])
+    for role in _NEEDS[kind]:
+        if role not in roles and not (role == "end" and "duration" in roles):
+            raise options.error(
+                f"found no {role} column among {listing(sheet.names or range(len(sheet.columns)))}. "
+                f'Name it with columns={{"{role}": ...}}, or pass kind=.',
+                sheet.lines[0],
+            )
+    return kind, roles if kind != "table" else {role: roles[role] for role in roles.keys() & {"time"}}
+
+
+def _position(sheet: Sheet, column: str | int, options: Options) -> int:
+    names = [name.casefold() for name in sheet.names or []]
+    if isinstance(column, str) and column.strip().casefold() in names:
+        return names.index(column.strip().casefold())
+    if isinstance(column, int) and 0 <= column < len(sheet.columns):
+        return column
+    known = listing(sheet.names or range(len(sheet.columns)), 20)
+    raise options.error(f"columns= asks for {column!r}, but the columns are {known}.")
+
+
+def _free(sheet: Sheet, roles: Roles, kinds: tuple[str, ...] = ("text", "number")) -> list[int]:
+    return [i for i, kind in enumerate(sheet.kinds) if kind in kinds and i not in roles.values()]
+
+
+def _named(sheet: Sheet, role: str, among: list[int]) -> list[int]:
+    """The columns whose names fit a role, best first."""
+    ranks = {i: rank for i in among if (rank := headers.rank(sheet.name(i), role)) is not None}
+    return sorted(ranks, key=ranks.__getitem__)
+
+
+def _find_times(sheet: Sheet, roles: Roles, options: Options) -> None:
+    lengths = _named(sheet, "duration", _free(sheet, roles, ("number", "clock")))
+    clocks = [i for i in _free(sheet, roles, ("stamp", "clock")) if i not in lengths]
+    dated = clocks or _free(sheet, roles, ("date",))
+    candidates = dated or _free(sheet, roles, ("number", ""))
+    if options.kind == "table":
+        wanted = [("time", "time")]
+    else:
+        wanted = [("time", "start"), ("time", "time"), ("end", "end")]
+    for role, name in wanted:
+        if found := _named(sheet, name, [i for i in candidates if i not in roles.values()]):
+            roles.setdefault(role, found[0])
+    rest = [i for i in dated if i not in roles.values()]
+    if "time" not in roles and rest:
+        roles["time"] = rest.pop(0)
+    if "end" not in roles and rest and "time" in roles:
+        plain = headers.rank(sheet.name(rest[0]), "time") is not None
+        if not plain or sheet.name(rest[0]) == sheet.name(roles["time"]) or options.kind == "intervals":
+            roles["end"] = rest[0]
+    if "end" not in roles and lengths:
+        roles.setdefault("duration", lengths[0])
+    if "end" not in roles and (blank := _named(sheet, "end", _free(sheet, roles, ("", "text", "number")))):
+        roles["end"] = blank[0]
+
+
+def _share_of_states(cells: np.ndarray) -> float:
+    """The share of state words among the cells that are not numbers."""
+    counts = (
+        pd.Series(cells[:: max(1, len(cells) // 5000)], dtype=object).str.strip().str.lower().value_counts()
+    )
+    words = counts[[any(map(str.isalpha, text)) for text in counts.index]]
+    return float(words[words.index.isin(list(STATES))].sum() / max(1, words.sum()))
+
+
+def _find_channel_and_state(sheet: Sheet, roles: Roles, options: Options) -> None:
+    free = _free(sheet, roles)
+    if sheet.names is None and not set(sheet.kinds) & {*TIMES, "text"}:
+        return
+    switches = [i for i in free if _share_of_states(sheet.columns[i]) >= 0.5]
+    others = [i for i in free if i not in switches]
+    if "channel" not in roles:
+        named = _named(
+            sheet, "channel", [i for i in _free(sheet, roles, ("text", "number", "")) if i not in switches]
+        )
+        texts = [i for i in others if (sheet.kinds[i] == "text" and sheet.name(i)) or not sheet.names]
+        texts = [i for i in texts if sheet.kinds[i] == "text" and i not in _named(sheet, "state", texts)]
+        if named and (rank := headers.rank(sheet.name(named[0]), "channel")) is not None:
+            weak = rank >= headers.NAMES["channel"].index("id") and sheet.kinds[named[0]] == "number"
+            candidates = texts if weak and texts else named[: 1 if rank < 5 else None]
+        elif texts:
+            candidates = [i for i in texts if not switches or i < switches[0]] or texts
+        else:
+            candidates = others[:1] if "end" in roles or (switches and not sheet.names) else []
+        if len(candidates) > 1:
+            warn(
+                f"{options.name}: took the channels from column {sheet.label(candidates[0])}. "
+                f'For another, pass columns={{"channel": {sheet.label(candidates[1])}}}.'
+            )
+        if not candidates:
+            return
+        roles["channel"] = candidates[0]
+    if "time" not in roles and not sheet.names:
+        return
+    rest = _free(sheet, roles, ("text", "number", ""))
+    following = [i for i in rest if i == roles["channel"] + 1 and not sheet.names and "end" not in roles]
+    named = _named(sheet, "state", rest)
+    if (
+        states := [i for i in named if i in switches]
+        or [i for i in switches if i in rest]
+        or named
+        or following
+    ):
+        roles.setdefault("state", states[0])
+    if counts := _named(sheet, "count", rest):
+        roles.setdefault("count", counts[0])
+
+
+def _kind(sheet: Sheet, roles: Roles, options: Options) -> str:
+    if "channel" not in roles:
+        return _numbers_only(sheet, roles, options)
+    if roles.keys() & {"end", "duration"}:
+        return "intervals"
+    if "time" not in roles and not sheet.names:
+        rest = _free(sheet, roles, ("text", "number"))
+        return "spikes" if len(rest) < 2 else "intervals" if sheet.kinds[rest[1]] == "number" else "states"
+    if "state" in roles and {cell.strip() for cell in set(sheet.columns[roles["state"]])} != {"1"}:
+        return "states"
+    return "spikes"
+
+
+def _numbers_only(sheet: Sheet, roles: Roles, options: Options) -> str:
+    """A table, unless a column without a known name looks like time."""
+    if "end" in roles and "time" in roles:
+        return "intervals"
+    if "time" in roles or set(sheet.kinds) != {"number"} or len(sheet.columns) == 1:
+        return "table"
+    named = [i for i in range(len(sheet.columns)) if sheet.name(i) or not sheet.names]
+    numbers = values.numbers(sheet, named[:2], options)
+    pair = len(named) == 2 and not sheet.names and not np.isin(numbers, (0, 1)).all()
+    whole = ((numbers % 1 == 0) & (numbers >= 0)).all(axis=0)
+    if pair and whole.sum() == 1 and numbers[:, whole].max() > 1:
+        roles["time"], roles["channel"] = int(whole.argmin()), int(whole.argmax())
+        warn(
+            f'{options.name}: took it for a list of spike times and channels. If it is not, pass kind="table".'
+        )
+        return "spikes"
+    rising = len(numbers) > 2 and (np.diff(numbers[:, 0]) > 0).all()
+    if (pair and whole.any()) or (rising and not sheet.names):
+        raise options.error(
+            'without a header, the first column may be time or a channel. Pass kind="spikes" for times and '
+            'channels, or kind="table", with columns={"time": 0} if it is time.',
+            sheet.lines[0],
+        )
+    if rising:
+        warn(
+            f"{options.name}: took the rising column {sheet.label(named[0])} as a channel. "
+            f'Pass columns={{"time": {sheet.label(named[0])}}} if it is time, or kind="table" if not.'
+        )
+    return "table"
+
+
+def _by_position(sheet: Sheet, kind: str, roles: Roles) -> None:
+    """Without a header, the roles that are left go to the columns that are left, from the left."""
+    missing = [role for role in _NEEDS[kind] if role not in roles]
+    roles.update(zip(missing, _free(sheet, roles), strict=False))

@@ -1,0 +1,109 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from snn_tsa import InputError, SnnTsaWarning
+from snn_tsa.data import read_events
+
+ROWS = [f"2011-11-{day} 10:00:00,2011-11-{day} 10:05:00,S{day}" for day in range(10, 22)]
+LOG = "start,end,sensor\n" + "\n".join(ROWS) + "\n"
+
+
+@pytest.mark.parametrize("year", ["2012", "2010", "2021", "2101", "2911", "0211", "201", "20111"])
+@pytest.mark.parametrize(("row", "count"), [(0, 1), (5, 2), (11, -1)])
+def test_a_mistyped_year_is_refused_with_its_line_before_allocating(read, year, row, count):
+    typo = ROWS[row].replace("2011", year, count) if count > 0 else ROWS[row].replace(",2011", f",{year}")
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match=f"log.csv, line {row + 2}:"):
+            read(LOG.replace(ROWS[row], typo))
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_distant_row_is_accepted_with_start_and_end(read):
+    text = LOG + ROWS[0].replace("2011", "2012")
+    with pytest.warns(SnnTsaWarning, match="line 14"):
+        assert read(text, step=86_400, start="2011-11-10", end="2012-11-11").spikes[-1, 0] == 1
+
+
+def test_the_cell_limit_names_the_line_and_can_be_raised(read, monkeypatch):
+    text = "time,channel\n0,a\n1,a\n5000,a\n2,a\n"
+    monkeypatch.setenv("SNN_TSA_MAX_CELLS", "1000")
+    with pytest.raises(InputError, match=r"line 4.*SNN_TSA_MAX_CELLS"):
+        read(text)
+    monkeypatch.setenv("SNN_TSA_MAX_CELLS", "6000")
+    assert len(read(text).spikes) == 5001
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no rows of data"),
+        ("start,end,sensor\n", "no rows of data"),
+        (LOG + "2011-11-21 11:00:00,2011-1", "line 14"),
+        (LOG + "2011-11-21 11:00:00,2011-11-21 11:00:01", "line 14.*channel"),
+        (LOG.replace("11-15 10:05", "11-31 10:05"), "line 7.*not a valid time"),
+        (LOG.replace(ROWS[3], "oops"), "line 5"),
+        (LOG.replace("S13", "Door, front"), "line 5.*more cells"),
+        (LOG.replace("S13", '"S13'), "line 5.*quote"),
+        (LOG.replace("13 10:05:00", "13 10:05:00Z"), "line 5.*offset"),
+        ('time,channel,note\n0,a,"two\nlines"\n1x,a,\n2,a,\n', "line 4"),
+        ("time,channel\n13/01/2024 10:00,a\n01/14/2024 10:00,a\n", "line 3.*line 2"),
+        ("time,channel\n23:59:00,a\n00:01:00,a\n", "line 3.*midnight"),
+        ("time,sensor,value\n0,a,21.5\n1,a,22\n", "line 2.*ON and OFF"),
+        ("time,a\n0,1\n0.13,5\n0.2,3\n0.9,1\n", "not evenly spaced.*step="),
+        ("a,b\n1,0\n0,nan\n", "line 3.*finite.*'b'"),
+        ("a,b\n1,0\n,1\n1,1\n", "line 3.*empty"),
+        ("a,b\n1,0\n1,1\n,1\n", "line 4.*empty"),
+        ("a,b\n1,0\n1", "line 3.*empty"),
+        ("a,b,a\n1,0,1\n", "two columns are named 'a'"),
+    ],
+)
+def test_a_bad_file_names_its_fault(read, text, message):
+    with pytest.raises(InputError, match=message):
+        read(text)
+
+
+def test_a_name_that_may_be_cut_off_is_reported(read):
+    with pytest.warns(SnnTsaWarning, match="line 13.*cut off"):
+        read(LOG[:-3], step=3600)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"step": 0},
+        {"step": float("nan")},
+        {"step": "1"},
+        {"kind": "log"},
+        {"start": 5},
+        {"start": "soon"},
+        {"start": "2012-01-01"},
+        {"end": "2011-11-12 00:00Z"},
+        {"columns": {"channel": "room"}},
+        {"columns": ["start"]},
+        {"encoding": "klingon"},
+        {"shape": (0,)},
+    ],
+)
+def test_a_bad_option_is_named(read, options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        read(LOG, **options)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.bin", "a.npy", "a.npz", "a.xlsx", "a.h5"])
+def test_a_missing_file_is_named(tmp_path, name):
+    with pytest.raises(InputError, match=f"{name}.*No such file"):
+        read_events(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    "array", [np.array([[0, np.inf]]), np.zeros((0, 3)), np.array([{}]), np.array(["a"])]
+)
+def test_arrays_must_hold_finite_numbers_and_no_pickle(tmp_path, array):
+    np.save(tmp_path / "a.npy", array)
+    with pytest.raises(InputError, match="expected"):
+        read_events(tmp_path / "a.npy")

@@ -1,0 +1,83 @@
+import zipfile
+
+import h5py
+import numpy as np
+import pytest
+
+from snn_tsa import InputError, SnnTsaWarning
+from snn_tsa.data import nmnist, read_events
+
+# (x, y, polarity, microseconds): (3, 7, 1, 258), twice, and (33, 0, 0, 65,536).
+RECORDING = bytes([3, 7, 0x80, 1, 2] * 2 + [33, 0, 1, 0, 0])
+
+
+def test_nmnist_bytes_become_polarity_row_column(read):
+    spikes = read(RECORDING, "a.bin", step=0.01).spikes
+    assert (spikes.shape, spikes.dtype) == ((7, 2, 34, 34), np.int16)
+    assert (spikes[0, 1, 7, 3], spikes[6, 0, 0, 33], spikes.sum()) == (2, 1, 3)
+
+
+def test_a_folder_and_its_zip_give_the_same_batch(tmp_path):
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        for name, raw in {
+            "Test/7/1.bin": RECORDING,
+            "Test/2/2.bin": RECORDING[:5],
+            "Train/1/3.bin": b"",
+        }.items():
+            archive.writestr(name, raw)
+        archive.extractall(tmp_path / "all")
+    for source in ("all", "all.zip"):
+        frames, labels = nmnist(tmp_path / source, "test", steps=3)
+        assert (frames.shape, labels.tolist()) == ((3, 2, 2, 34, 34), [7, 2])
+        assert frames.sum(axis=(0, 2, 3, 4)).tolist() == [2, 1]
+        with pytest.raises(InputError, match=r"3\.bin"):
+            nmnist(tmp_path / source, "train")
+
+
+def test_real_nmnist_loses_no_event(data_dir):
+    path = data_dir / "nmnist/nmnist_small.zip"
+    frames, labels = nmnist(path, step=0.1, steps=4)
+    with zipfile.ZipFile(path) as archive:
+        assert (
+            frames.sum() == sum(f.file_size for f in archive.infolist() if f.filename.startswith("Test")) / 5
+        )
+    assert labels[:5].tolist() == [7, 2, 1, 0, 4]
+
+
+@pytest.mark.parametrize("order", ["xytp", "xypt", "tpyx"])
+def test_tonic_fields_are_read_by_name(order):
+    events = np.zeros(2, [(name, {"t": "i8", "p": "?"}.get(name, "u1")) for name in order])
+    events["x"], events["y"], events["t"], events["p"] = [200, 0], [1, 100], [5000, 6000], [1, 0]
+    spikes = read_events(events, step=1e-3, shape=(2, 180, 240)).spikes
+    assert np.argwhere(spikes).tolist() == [[0, 1, 1, 200], [1, 0, 100, 0]]
+    with pytest.warns(SnnTsaWarning, match="shape="):
+        assert read_events(events).spikes.shape == (1, 2, 101, 201)
+
+
+def test_tonic_audio_has_one_axis_of_channels():
+    events = np.array([(0, 2, 1), (1000, 0, 1)], [("t", int), ("x", int), ("p", int)])
+    assert read_events(events, step=1e-3, shape=(3,)).spikes.tolist() == [[0, 0, 1], [1, 0, 0]]
+
+
+def test_camera_events_in_text_need_their_unit(read):
+    text = "x,y,t,p\n1,0,0,-1\n0,1,1000,1\n"
+    with pytest.raises(InputError, match="time_unit="):
+        read(text)
+    spikes = read(text, step=1e-3, time_unit="us", shape=(2, 2, 2)).spikes
+    assert np.argwhere(spikes).tolist() == [[0, 0, 0, 1], [1, 1, 1, 0]]
+
+
+def test_counts_never_wrap_around():
+    assert read_events(np.zeros(40_000, [("t", int), ("x", int)]), shape=(1,)).spikes.tolist() == [[40_000]]
+
+
+def test_shd_times_are_widened_before_scaling(tmp_path):
+    with h5py.File(tmp_path / "shd.h5", "w") as file:
+        for name, dtype, rows in (("times", "f2", [[0.1], [0.25, 1.125]]), ("units", "u2", [[1], [0, 699]])):
+            ragged = file.create_dataset(f"spikes/{name}", (2,), h5py.vlen_dtype(np.dtype(dtype)))
+            ragged[0], ragged[1] = (np.array(row, dtype) for row in rows)
+        file["labels"] = [3, 19]
+    with pytest.raises(InputError, match="item="):
+        read_events(tmp_path / "shd.h5")
+    events = read_events(tmp_path / "shd.h5", step=1e-3, item=1)
+    assert (np.argwhere(events.spikes).tolist(), events.label) == ([[250, 0], [1125, 699]], 19)

@@ -1,0 +1,115 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from snn_tsa import InputError, SnnTsaWarning
+from snn_tsa.data import read_events
+
+
+def test_frames_cover_the_span_whole(read):
+    events = read("time,channel\n0.1,a\n0.9,a\n1.0,a\n", step=0.2, start=0, end=1)
+    assert events.spikes[:, 0].tolist() == [1, 0, 0, 0, 1]
+
+
+@pytest.mark.parametrize("step", [0.1, 0.001, 1 / 60, 1 / 3])
+def test_events_on_step_edges_do_not_slip(read, step):
+    text = "time,channel\n" + "".join(f"{i * step!r},a\n" for i in range(200))
+    assert read(text, step=step).spikes.tolist() == [[1]] * 200
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("time,neuron\n0,10\n0.5,2\n0.75,2\n1,10\n", {}),
+        ("Unit;Time\n10;0\n2;0,5\n2;0,75\n10;1\n", {}),
+        ("# t_ms neuron_id\n0 10\n500 2\n750 2\n1000 10\n", {}),
+        ("time (µs),channel,count\n0,10,1\n500000,2,2\n1000000,10,1\n", {}),
+        ("step,channel\n0,10\n1,2\n1,2\n2,10\n", {}),
+        ("0 10\n0,5 2\n0,75 2\n1 10\n", {"kind": "spikes"}),
+        ("0e0,1.0e+01\n500,2.0e+00\n750,2.0e+00\n1e3,1.0e+01\n", {"kind": "spikes", "time_unit": "ms"}),
+        ("10,0\n2,0.5\n2,0.75\n10,1\n", {"columns": {"time": 1, "channel": 0}}),
+    ],
+)
+def test_spike_lists_give_counts_with_numbered_channels_in_order(read, text, options):
+    events = read(text, step=0.5, **options)
+    assert (events.channels, events.spikes.tolist()) == (("2", "10"), [[0, 1], [2, 0], [0, 1]])
+
+
+def test_shape_keeps_a_column_for_silent_neurons(read):
+    assert read("time,neuron\n0,2\n", shape=(4,)).spikes.tolist() == [[0, 0, 1, 0]]
+
+
+def test_two_bare_columns_of_numbers_are_never_silently_guessed(read):
+    with pytest.warns(SnnTsaWarning, match="kind="):
+        assert read("0.1,3\n0.2,7\n").spikes.tolist() == [[1, 1]]
+    with pytest.raises(InputError, match="kind="):
+        read("1,3\n2,7\n")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b\n1,0\n0,2\n0,0\n",
+        "Trial 1\n\nb;a\n0;1\n2;0\n0;0\n",
+        ",a,b\n0,1,0\n1,0,2\n2,0,0\n",
+        "time,a,b\n0,1,0\n1,0,2\n2,0,0\n",
+        "b\tTime (s)\ta\n0\t0\t1\n2\t1\t0\n0\t2\t0\n",
+        "a  b\n1  0\n0  2\n0  0\n",
+        "a,b\nTRUE,0\nFALSE,2\nFALSE,0\n",
+        ",a,b\n2024-01-01 00:00:00,1,0\n2024-01-01 00:00:01,0,2\n2024-01-01 00:00:02,0,0\n",
+    ],
+)
+def test_tables_have_one_row_a_step_and_sorted_channels(read, text):
+    events = read(text)
+    assert (events.channels, events.spikes.tolist()) == (("a", "b"), [[1, 0], [0, 2], [0, 0]])
+
+
+def test_a_table_without_a_header_has_no_names(read):
+    events = read("0,1\n1,1\n0,0\n")
+    assert (events.channels, events.spikes.tolist()) == (None, [[0, 1], [1, 1], [0, 0]])
+
+
+def test_a_table_takes_its_step_from_its_rounded_times(read):
+    events = read("time;a\n5;0,5\n5,033;-1,25\n5,067;2\n5,1;0\n")
+    assert events.spikes[:, 0].tolist() == [0.5, -1.25, 2, 0]
+    assert (events.start, events.step) == (5, pytest.approx(1 / 30))
+
+
+def test_missing_and_merged_rows_are_reported(read):
+    text = "time,a\n0,1\n1,1\n3,1\n"
+    with pytest.warns(SnnTsaWarning, match="no row"):
+        assert read(text).spikes[:, 0].tolist() == [1, 1, 0, 1]
+    with pytest.warns(SnnTsaWarning, match="added up"):
+        assert read(text, step=2).spikes[:, 0].tolist() == [2, 1]
+    with pytest.warns(SnnTsaWarning, match="averaged"):
+        assert read("time,a\n0,0.5\n1,1\n", step=2).spikes.tolist() == [[0.75]]
+
+
+def test_a_row_of_totals_is_not_a_step(read):
+    with pytest.warns(SnnTsaWarning, match="line 4"):
+        assert read("time,a\n0,1\n1,1\nTotal,2\n").spikes.tolist() == [[1], [1]]
+
+
+def test_a_comma_that_may_mark_thousands_asks(read):
+    text = 'a,b\n"1,250",0\n'
+    with pytest.raises(InputError, match=r"line 2.*decimal="):
+        read(text)
+    assert [read(text, decimal=mark).spikes[0, 0] for mark in ",."] == [1.25, 1250]
+
+
+def test_numpy_files_and_workbooks(tmp_path):
+    rows = np.array([[0, 1], [2, 0], [0, 0]])
+    np.save(tmp_path / "a.npy", rows)
+    np.savez(tmp_path / "a.npz", spikes=rows[:, ::-1], channels=["b", "a"])
+    np.savez(tmp_path / "list.npz", times=[0.0, 1.0, 1.5], units=[1, 0, 0])
+    pd.DataFrame(rows, columns=["a", "b"]).to_excel(tmp_path / "a.xlsx")
+    for name in ("a.npy", "a.npz", "a.xlsx"):
+        assert read_events(tmp_path / name).spikes.tolist() == rows.tolist()
+    assert read_events(tmp_path / "list.npz", end=3).spikes.tolist() == rows.tolist()
+
+
+def test_one_of_several_arrays_must_be_picked(tmp_path):
+    np.savez(tmp_path / "a.npz", train=np.ones((2, 5)), test=np.ones((3, 5)))
+    with pytest.raises(InputError, match=r"item=.*'train', 'test'"):
+        read_events(tmp_path / "a.npz")
+    assert read_events(tmp_path / "a.npz", item="test").spikes.shape == (3, 5)
