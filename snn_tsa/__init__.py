@@ -7,24 +7,40 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from snn_tsa.errors import InputError, SnnTsaError, SnnTsaWarning, UnsupportedModelError
+    from snn_tsa.api import explain as explain
+    from snn_tsa.api import record as record
+    from snn_tsa.api import trace as trace
+    from snn_tsa.capture.recorder import Recorder as Recorder
+    from snn_tsa.data import read_events as read_events
+    from snn_tsa.errors import InputError as InputError
+    from snn_tsa.errors import SnnTsaError as SnnTsaError
+    from snn_tsa.errors import SnnTsaWarning as SnnTsaWarning
+    from snn_tsa.errors import UnsupportedModelError as UnsupportedModelError
+    from snn_tsa.explanation import Explanation as Explanation
+    from snn_tsa.network import Network as Network
+    from snn_tsa.recording import Recording as Recording
+    from snn_tsa.storage import load as load
 
 __version__ = "0.1.0"
 
 _HOMES = {
+    "Explanation": "explanation",
     "InputError": "errors",
+    "Network": "network",
+    "Recorder": "capture.recorder",
+    "Recording": "recording",
     "SnnTsaError": "errors",
     "SnnTsaWarning": "errors",
     "UnsupportedModelError": "errors",
+    "explain": "api",
+    "load": "storage",
+    "read_events": "data",
+    "record": "api",
+    "trace": "api",
 }
-_SUBPACKAGES = ("data", "paper")
+_SUBPACKAGES = ("data", "paper", "plots")
 
-__all__ = [
-    "InputError",
-    "SnnTsaError",
-    "SnnTsaWarning",
-    "UnsupportedModelError",
-]
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

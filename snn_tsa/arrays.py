@@ -98,7 +98,9 @@ def checked_names(names: Iterable[Any] | None, count: int, what: str) -> tuple[s
     return found
 
 
-def indices(value: Any, name: str, batch: int, count: int, names: tuple[str, ...] | None = None) -> np.ndarray:
+def indices(
+    value: Any, name: str, batch: int, count: int, names: tuple[str, ...] | None = None
+) -> np.ndarray:
     """One index below `count` for each sample, from one number or name, or from one for each sample."""
     array = np.asarray(value.cpu() if hasattr(value, "cpu") else value)
     if array.dtype.kind in "UO" and names and all(item in names for item in array.flat):

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from snn_tsa.errors import InputError
 from snn_tsa.network.connections import shape_text
 
 if TYPE_CHECKING:
@@ -25,6 +24,7 @@ SAMPLE_AXES = {
     "margin": 0,
     "bias_share": 0,
     "residual": 0,
+    "against": 0,
 }
 """Where each array of an Explanation has its batch axis, when it is about one target."""
 
@@ -53,6 +53,7 @@ class Explanation:
         margin: For path methods, the target's lead over the other classes, [batch].
         bias_share: The part of `margin` that comes from biases and the initial state.
         residual: The part of `margin` that comes from rounding.
+        against: The class that the target is contrasted with, [batch], or None for all the others.
         layer: The hidden layer that is attributed to, or None for the input.
         time_axis: Where time lay in the input as it was given; None for a static input.
         options: The method's options.
@@ -72,6 +73,7 @@ class Explanation:
     margin: np.ndarray | None = None
     bias_share: np.ndarray | None = None
     residual: np.ndarray | None = None
+    against: np.ndarray | None = None
     layer: str | None = None
     time_axis: int | None = 0
     options: dict[str, Any] = field(default_factory=dict)
@@ -82,10 +84,7 @@ class Explanation:
     def __getitem__(self, samples: Any) -> "Explanation":
         """Select samples by an index, a slice, a list or a mask. The batch axis stays."""
         chosen = np.atleast_1d(np.arange(len(self))[samples])
-        changes = {name: array.take(chosen, axis) for name, array, axis in _arrays(self)}
-        if (against := self.options.get("against")) is not None:
-            changes["options"] = {**self.options, "against": [against[sample] for sample in chosen]}
-        return replace(self, **changes)
+        return replace(self, **{name: array.take(chosen, axis) for name, array, axis in arrays_of(self)})
 
     def like_input(self) -> np.ndarray:
         """`values` in the layout of `x`. For a static input they are summed over time."""
@@ -149,23 +148,7 @@ def by_target(explanation: Explanation) -> tuple[np.ndarray, np.ndarray]:
     return explanation.values[None], explanation.target[None]
 
 
-def join(parts: list[Explanation]) -> Explanation:
-    """One explanation from those of several batches."""
-    if len(parts) == 1:
-        return parts[0]
-    if len({part.inputs.shape[0] for part in parts}) > 1:
-        raise InputError("The model ran for a different number of steps on different batches.")
-    arrays: dict[str, Any] = {
-        name: np.concatenate([getattr(part, name) for part in parts], axis)
-        for name, _, axis in _arrays(parts[0])
-    }
-    if parts[0].options.get("against") is not None:
-        against = [index for part in parts for index in part.options["against"]]
-        arrays["options"] = {**parts[0].options, "against": against}
-    return replace(parts[0], **arrays)
-
-
-def _arrays(explanation: Explanation) -> list[tuple[str, Any, int]]:
+def arrays_of(explanation: Explanation) -> list[tuple[str, Any, int]]:
     """Each array that is present, with its name and its batch axis."""
     front = explanation.target.ndim - 1
     return [
@@ -192,6 +175,8 @@ def _describe(e: Explanation, most: int = 5) -> list[str]:
         else:
             if e.target[sample] != predicted:
                 line += f", explains {class_name(e, e.target[sample])}"
+            if e.against is not None:
+                line += f", against {class_name(e, e.against[sample])}"
             line += f"; {_strongest(e, sample)}"
         lines.append(line)
     return [*lines, f"and {batch - most} more"] if batch > most else lines

@@ -88,7 +88,7 @@ def join(parts: list[Recording]) -> Recording:
     """One recording from those of several batches, each of which started from the Network's own state."""
     first = parts[0]
     if len(parts) == 1:
-        return first
+        return replace(first, inputs=first.inputs.copy())  # It may be the user's own array.
     return replace(
         first,
         inputs=np.concatenate([part.inputs for part in parts], 1),

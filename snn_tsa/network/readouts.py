@@ -1,10 +1,15 @@
 """The named readouts: how an output layer's [time, batch, n] activity gives class scores."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
+from snn_tsa.errors import InputError
 from snn_tsa.network.graph import Layer
 
 READOUTS = ("membrane", "count", "mean", "max", "first-spike")
+Readout = str | Callable[..., Any]
 
 
 def reads_spikes(readout: str, layer: Layer) -> bool:
@@ -52,3 +57,11 @@ def default_readout(layer: Layer) -> str:
 def softmax(scores: np.ndarray) -> np.ndarray:
     weights = np.exp(scores - scores.max(-1, keepdims=True))
     return weights / weights.sum(-1, keepdims=True)
+
+
+def check_readout(readout: object) -> None:
+    if not callable(readout) and not (isinstance(readout, str) and readout in ("auto", *READOUTS)):
+        raise InputError(
+            f"Unknown readout {readout!r}. Choose 'auto', {', '.join(map(repr, READOUTS))}, or a function of the "
+            "output layer's spikes and membranes."
+        )

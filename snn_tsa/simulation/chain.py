@@ -17,7 +17,9 @@ class Chain:
         self.connection = connection
         self._passes = [
             prepare(operation, shape, network.dtype, device)
-            for operation, shape in zip(connection.operations, shapes_along(network, connection), strict=False)
+            for operation, shape in zip(
+                connection.operations, shapes_along(network, connection), strict=False
+            )
         ]
 
     def forward(self, arriving: Tensor) -> Tensor:

@@ -116,7 +116,9 @@ class _Running:
         return State(array(membrane), array(current), array(drive))
 
 
-def _run_stage(network: Network, stage: list[str], signals: Signals, state: dict[str, State]) -> dict[str, State]:
+def _run_stage(
+    network: Network, stage: list[str], signals: Signals, state: dict[str, State]
+) -> dict[str, State]:
     layers = {name: _Running(network, name, stage, signals, state.get(name)) for name in stage}
     total = len(signals.inputs)
     stride = 1 if any(layer.loops for layer in layers.values()) else total

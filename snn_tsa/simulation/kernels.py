@@ -11,7 +11,7 @@ from numba.extending import register_jitable
 from snn_tsa.simulation import rule
 from snn_tsa.simulation.rule import ONE, crossing, settled
 
-for _function in (crossing, settled, rule.path_gain, rule.surrogate_gain, rule.backward):
+for _function in (crossing, settled, rule.departure, rule.path_gain, rule.surrogate_gain, rule.backward):
     register_jitable(error_model="numpy", forceinline=True)(_function)
 
 compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
@@ -101,6 +101,52 @@ def backward(
                 out[i], d_current[i] = gain[i] * total, alpha[i] * total
             for i in range(len(out)):
                 constants[i] += share[i]
+
+
+@compiled
+def misfit(
+    history: tuple[np.ndarray, np.ndarray, np.ndarray],
+    traced: np.ndarray,
+    parameters: np.ndarray,
+    terms: Terms,
+    state: np.ndarray,
+    worst: np.ndarray,
+) -> None:
+    """Raise `worst` to each cell's largest current, membrane, error of `traced`, and departure from the rule.
+
+    `history` is the recorded currents, spikes and membranes. `state` has rows of `U` and `I` before step 0.
+    """
+    currents, spikes, membranes = history
+    for start in range(0, currents.shape[1], BLOCK):
+        block = slice(start, start + BLOCK)
+        alpha, beta, gain, threshold, size = _rows(parameters, block)
+        top_current, top_membrane, miss, departure = (
+            worst[0, block],
+            worst[1, block],
+            worst[2, block],
+            worst[3, block],
+        )
+        current = state[1, block].copy()
+        for t in range(len(currents)):
+            x, ours, sent, new = currents[t, block], traced[t, block], spikes[t, block], membranes[t, block]
+            old = membranes[t - 1, block] if t else state[0, block]
+            for i in range(len(x)):
+                current[i] = _flushed(alpha[i] * current[i] + gain[i] * x[i])
+            for i in range(len(x)):
+                top_current[i] = _larger(top_current[i], abs(x[i]))
+                miss[i] = _larger(miss[i], abs(x[i] - ours[i]))
+            for i in range(len(x)):
+                top_membrane[i] = _larger(top_membrane[i], abs(new[i]))
+            for i in range(len(x)):
+                r = ONE if old[i] > threshold[i] else ZERO
+                u = crossing(old[i], current[i], r, beta[i], threshold[i], terms)
+                error = rule.departure(u, r, sent[i], new[i], threshold[i], size[i], terms)
+                departure[i] = _larger(departure[i], error)
+
+
+@register_jitable(forceinline=True)
+def _larger(best: float, value: float) -> float:
+    return best if value <= best else value
 
 
 @register_jitable(forceinline=True)

@@ -24,6 +24,13 @@ def settled(u: Any, s: Any, r: Any, threshold: Any, terms: Any) -> Any:
     return u - (s - r) * (subtract_now * threshold + clear_now * u)
 
 
+def departure(u: Any, r: Any, sent: Any, new: Any, threshold: Any, size: Any, terms: Any) -> Any:
+    """How far a recorded spike and membrane lie from what `u` implies. A wrong spike counts its distance."""
+    s = (sent != 0) * ONE
+    wrong = abs(s - (u > threshold) * ONE) * (size != 0)
+    return abs(new - settled(u, s, r, threshold, terms)) + wrong * abs(u - threshold) + abs(sent - s * size)
+
+
 def path_gain(membrane: Any, spike: Any, threshold: Any) -> tuple[Any, Any]:
     """Write a spike as `gain * membrane + constant`. Only a spike that no input need cause is a constant."""
     caused = spike * (membrane > 0) * (threshold > 0)

@@ -1,0 +1,133 @@
+"""The replay check: fed the recorded spikes, a traced Network must give the recorded currents and membranes."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from snn_tsa.capture.refusal import UntraceableError, label
+from snn_tsa.capture.watch import Seen, Watch
+from snn_tsa.errors import InputError
+from snn_tsa.network import Network, State
+from snn_tsa.network.graph import incoming
+from snn_tsa.recording import Recording
+from snn_tsa.simulation import kernels, plain, rule
+from snn_tsa.simulation.cells import Cells, cells_of, flat
+from snn_tsa.simulation.forward import Signals
+from snn_tsa.simulation.replay import currents_from, expected
+from snn_tsa.simulation.tensors import Device, array, tensor
+
+TOLERANCE = 2e-5
+"""The error allowed, as a share of a layer's largest value. It covers float32 sums taken in another order."""
+GPU_TOLERANCE = 2e-3
+"""A GPU may round the factors of a convolution to 10 bits."""
+
+
+def checked_recording(network: Network, watch: Watch, inputs: np.ndarray, device: Device) -> Recording:
+    """What the hooks saw, once it is shown to be what `network` does. It starts from the state that they saw."""
+    seen = {name: watch.seen[name] for name, layer in network.layers.items() if layer.neuron}
+    signals = Signals(
+        tensor(inputs, network.dtype, device),
+        {name: tensor(calls.spikes.values, network.dtype, device) for name, calls in seen.items()},
+        {name: tensor(calls.membranes.values, network.dtype, device) for name, calls in seen.items()},
+    )
+    for name in (name for name in network.layers if name not in seen):
+        signals.membranes[name] = currents_from(network, name, signals, None).contiguous()
+    states = {name: _check_layer(network, name, calls, signals) for name, calls in seen.items()}
+    return Recording(
+        network,
+        array(signals.inputs),
+        {name: calls.spikes.values for name, calls in seen.items()},
+        {name: array(signals.membranes[name]) for name in network.layers},
+        {name: state for name, state in states.items() if not state.at_rest},
+    )
+
+
+def _check_layer(network: Network, name: str, seen: Seen, signals: Signals) -> State:
+    device = signals.inputs.device
+    tolerance = TOLERANCE if device.type == "cpu" else GPU_TOLERANCE
+    recorded = tensor(seen.currents.values, network.dtype, device)
+    traced = currents_from(network, name, signals, None)
+    drive = torch.zeros_like(recorded[0])
+    if any(connection.delay for connection in incoming(network, name)):
+        # What was sent before step 0 shows only in the current of step 0.
+        difference = recorded[0] - traced[0]
+        if difference.abs().max() > tolerance * recorded[0].abs().max():
+            drive, traced = difference, torch.cat([recorded[:1], traced[1:]])
+    state = State(*(part.astype(network.dtype) for part in (*seen.start, array(drive))))
+
+    cells = cells_of(network, name, recorded.shape[1], state, device)
+    history = flat(recorded), flat(signals.spikes[name]), flat(signals.membranes[name])
+    top_current, top_membrane, miss, departure = _worst(cells, history, flat(traced))
+    where = label(name, seen.module)
+    if not np.isfinite([top_current, top_membrane]).all():
+        raise InputError(
+            f"The state of layer {where} reached NaN or infinity. Check the weights and the input."
+        )
+    if not miss <= tolerance * top_current:
+        step = _first(flat(recorded - traced).abs(), tolerance * top_current)
+        raise UntraceableError(
+            f"At step {step}, layer {where} got another current than the operations of its first steps give. "
+            "Its input may change with time (BNTT, a delay of several steps, a convolution over time), depend on "
+            "the data by a branch or by way of NumPy, or its sources were reset halfway."
+        )
+    allowed = tolerance * (top_membrane + top_current * float(cells.parameters[2].abs().max()))
+    if not departure <= allowed:
+        raise _diagnosis(where, cells, history, allowed, tolerance)
+    return state
+
+
+def _worst(cells: Cells, history: tuple[Tensor, Tensor, Tensor], traced: Tensor) -> list[float]:
+    """The largest current, membrane, error of the traced current, and departure from the rule."""
+    currents, _, membranes = history
+    if not cells.has_kernel:
+        parts = currents, membranes, currents - traced, _departures(cells, history)
+        return [float(part.abs().max()) for part in parts]
+    worst = np.zeros((4, currents.shape[1]), array(currents).dtype)
+    parameters = array(cells.parameters), cells.kernel_terms, array(cells.start)
+    kernels.misfit(tuple(map(array, history)), array(traced), *parameters, worst)
+    return worst.max(1).tolist()
+
+
+def _departures(cells: Cells, history: tuple[Tensor, Tensor, Tensor]) -> Tensor:
+    _, spikes, membranes = history
+    u, r = expected(cells, *history)
+    # A membrane halfway between two levels may go to either.
+    nudges = (
+        [0.0]
+        if cells.levels is None
+        else [sign * TOLERANCE * float(cells.levels.abs().max()) for sign in (-1, 1)]
+    )
+    errors = [
+        rule.departure(
+            plain.nearest(u + nudge, cells.levels), r, spikes, membranes, *cells.parameters[3:], cells.terms
+        )
+        for nudge in nudges
+    ]
+    return torch.stack(errors).amin(0)
+
+
+def _diagnosis(
+    where: str, cells: Cells, history: tuple[Tensor, Tensor, Tensor], allowed: float, tolerance: float
+) -> Exception:
+    spikes, size = history[1], cells.parameters[4]
+    if ((spikes != 0) & ((spikes - size).abs() > tolerance * size.abs())).any():
+        return UntraceableError(
+            f"Layer {where} sends spikes of varying size. Its spike_grad is not a step function."
+        )
+    step = _first(_departures(cells, history), allowed)
+    afresh = replace(cells, start=torch.zeros_like(cells.start))
+    currents, spikes, membranes = (part[step : step + 1] for part in history)
+    if step > 1 and _departures(afresh, (currents, spikes, membranes)).max() <= allowed:
+        return InputError(
+            f"The state of layer {where} was reset halfway, at step {step}. Record one run at a time."
+        )
+    return UntraceableError(
+        f"At step {step}, layer {where} did not follow the rule of its snnTorch class. A subclass may have changed "
+        "the rule, or its state was reset or changed between two steps."
+    )
+
+
+def _first(errors: Tensor, allowed: float) -> int:
+    return int((~(errors.amax(1) <= allowed)).int().argmax())

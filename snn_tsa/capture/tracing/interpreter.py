@@ -1,0 +1,131 @@
+"""Follow a tape, and label the cells of the tensors that were asked for.
+
+Labels are kept for each storage, so views and writes in place need no rules of their own.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from snn_tsa.capture.tracing.rules import RULES, WEIGHTED
+from snn_tsa.capture.tracing.symbols import Indescribable, Labelled, Opaque, Signal, Symbols
+from snn_tsa.capture.tracing.tape import Call, Log, Operand, Reading, Source, operands_of, storage
+from snn_tsa.network.connections import Conv, Linear
+
+
+def interpret(
+    log: Log,
+    readings: Collection[int],
+    symbols: Symbols,
+    label_source: Callable[[Source], np.ndarray],
+    describe_module: Callable[[str], str],
+) -> dict[int, list[Labelled]]:
+    """The labelled tensors of each of `readings`. Only the operations that lead to them are followed."""
+    memory = _Memory()
+    found = {}
+    for number in _leading_to(log, readings):
+        entry = log.entries[number]
+        if isinstance(entry, Reading):
+            found[number] = [memory.read(operand) for operand in entry.operands]
+        elif isinstance(entry, Source):
+            memory.write(entry.result, label_source(entry))
+        else:
+            _follow(entry, memory, symbols, describe_module(entry.module))
+    return found
+
+
+def _leading_to(log: Log, readings: Collection[int]) -> list[int]:
+    needed: set[int] = set()
+    chosen = []
+    for number in reversed(range(max(readings, default=-1) + 1)):
+        entry = log.entries[number]
+        if isinstance(entry, Source):
+            wanted = storage(entry.result) in needed
+        else:
+            wanted = (
+                any(storage(t) in needed for t in entry.results)
+                if isinstance(entry, Call)
+                else number in readings
+            )
+            if wanted:
+                needed.update(storage(operand.place) for operand in operands_of(entry))
+        if wanted:
+            chosen.append(number)
+    return chosen[::-1]
+
+
+class _Memory:
+    def __init__(self) -> None:
+        self._labels: dict[int, Tensor] = {}
+
+    def read(self, operand: Operand) -> Labelled:
+        values = operand.values.cpu().to_dense()
+        values = values.float() if values.dtype == torch.bfloat16 else values
+        if storage(operand.place) in self._labels:
+            return Labelled(self._view(operand.place).copy(), values.numpy())
+        return Labelled(np.broadcast_to(np.int64(0), values.shape), values.numpy())
+
+    def write(self, place: Tensor, labels: np.ndarray) -> None:
+        if storage(place) not in self._labels:
+            cells = place.untyped_storage().nbytes() // place.element_size()
+            self._labels[storage(place)] = torch.from_numpy(np.zeros(cells, np.int64))
+        self._view(place)[...] = np.reshape(labels, place.shape) if np.ndim(labels) else labels
+
+    def _view(self, place: Tensor) -> np.ndarray:
+        return (
+            self._labels[storage(place)]
+            .as_strided(place.shape, place.stride(), place.storage_offset())
+            .numpy()
+        )
+
+
+def _follow(call: Call, memory: _Memory, symbols: Symbols, where: str) -> None:
+    operands = {id(operand): memory.read(operand) for operand in operands_of(call)}
+    nodes = [node for x in operands.values() if x.labels.any() for node in symbols.nodes(x.labels)]
+    random = torch.Tag.nondeterministic_seeded in call.function.tags
+    if not call.results:
+        return
+    if not nodes and not random:
+        memory.write(call.results[0], np.zeros((), np.int64))
+        return
+
+    name = call.name.strip("_").removeprefix("native_")
+    reason = (
+        "draws random numbers (is the model in train mode?)"
+        if random
+        else "is not linear, or is unknown to us"
+    )
+    opaque = next((node for node in nodes if isinstance(node, Opaque)), None)
+    described = 0
+    if opaque is None and call.name in RULES and "out" not in call.kwargs:
+        args, kwargs = tree_map_only(Operand, lambda operand: operands[id(operand)], (call.args, call.kwargs))
+        symbols.module = call.module
+        try:
+            memory.write(call.results[0], RULES[call.name](symbols, call, *args, **kwargs))
+            described = 1
+        except Indescribable as error:
+            reason = str(error)
+    if call.results[described:]:
+        opaque = replace(
+            opaque or Opaque(f"the operation {name!r} in {where} {reason}"),
+            sources=frozenset().union(*map(sources_of, nodes)),
+            learned=call.name in WEIGHTED or any(map(is_learned, nodes)),
+        )
+        for result in call.results[described:]:
+            memory.write(result, np.asarray(symbols.labels(opaque)))
+
+
+def sources_of(node: Signal | Opaque) -> frozenset[str]:
+    return node.sources if isinstance(node, Opaque) else frozenset(term.source for term in node.terms)
+
+
+def is_learned(node: Signal | Opaque) -> bool:
+    """Whether weights were applied since the last layer of neurons."""
+    if isinstance(node, Opaque):
+        return node.learned
+    steps = [step for term in node.terms for step in term.operations]
+    return any(isinstance(step, Conv) or (isinstance(step, Linear) and step.learned) for step in steps)

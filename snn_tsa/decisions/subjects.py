@@ -1,0 +1,183 @@
+"""Whatever a user passes as `model` and `x`, checked and cut into batches that fit in memory."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from snn_tsa.arrays import as_array, checked_axis, indices, network_input, time_first, whole_number
+from snn_tsa.capture.driver import Calling, Driver
+from snn_tsa.capture.refusal import UntraceableError
+from snn_tsa.capture.tracer import Tracer
+from snn_tsa.decisions.autograd import Untraced, takes_steps
+from snn_tsa.decisions.decision import Decision, Recorded
+from snn_tsa.errors import InputError, check_cells, warn
+from snn_tsa.network import Network
+from snn_tsa.network.graph import cells_per_step, is_recurrent
+from snn_tsa.network.readouts import Readout, check_readout
+from snn_tsa.recording import Recording, take
+from snn_tsa.simulation import simulate
+from snn_tsa.simulation.tensors import Device
+
+LARGE_BATCH = 1 << 26
+"""Cells in a batch where Python takes a turn at every step, so that fewer batches are faster."""
+SMALL_BATCH = 1 << 22
+"""Cells in a batch where compiled code does all steps, so that staying in the cache is faster."""
+
+
+class Subject(ABC):
+    """A model with its input. `cells` is the memory that one sample needs, in values."""
+
+    batch: int
+    cells: int
+    time_axis: int | None
+    readout: Readout
+    batch_cells = LARGE_BATCH
+
+    def batches(self, batch_size: int | None) -> list[slice]:
+        size = (
+            max(1, self.batch_cells // self.cells)
+            if batch_size is None
+            else whole_number(batch_size, "batch_size")
+        )
+        check_cells(
+            min(size, self.batch) * self.cells, "One batch", "Use a smaller batch_size or fewer steps."
+        )
+        return [slice(start, min(start + size, self.batch)) for start in range(0, self.batch, size)]
+
+    def decisions(self, at: Any = -1, batch_size: int | None = None) -> Iterator[tuple[slice, Decision]]:
+        for samples in self.batches(batch_size):
+            yield samples, self.decide(samples, at)
+
+    @abstractmethod
+    def decide(self, samples: slice, at: Any) -> Decision:
+        """`at` is the user's, for the whole input."""
+
+
+class Traced(Subject):
+    """A subject that has a Network."""
+
+    device: Device = "cpu"
+
+    @abstractmethod
+    def record(self, samples: slice) -> Recording: ...
+
+    def decide(self, samples: slice, at: Any) -> Recorded:
+        recording = self.record(samples)
+        readout = recording.network.readout if self.readout == "auto" else self.readout
+        return Recorded(
+            recording, readout, indices(at, "at", self.batch, len(recording.inputs))[samples], self.device
+        )
+
+    def _size_for(self, network: Network, steps: int) -> None:
+        self.cells = steps * cells_per_step(network)
+        stepped = any(is_recurrent(network, connection) for connection in network.connections) or any(
+            layer.neuron and layer.neuron.levels is not None for layer in network.layers.values()
+        )
+        self.batch_cells = LARGE_BATCH // 4 if stepped else SMALL_BATCH
+
+
+class _OfRecording(Traced):
+    def __init__(self, recording: Recording) -> None:
+        self._recording, self.time_axis = recording, recording.time_axis
+        steps, self.batch = recording.inputs.shape[:2]
+        self._size_for(recording.network, steps)
+
+    def record(self, samples: slice) -> Recording:
+        return take(self._recording, samples)
+
+
+class _OfNetwork(Traced):
+    def __init__(self, network: Network, x: Any, calling: Calling) -> None:
+        self._network = network
+        self._inputs, self.time_axis = network_input(network, x, calling.time_axis, calling.steps)
+        steps, self.batch = self._inputs.shape[:2]
+        self._size_for(network, steps)
+
+    def record(self, samples: slice) -> Recording:
+        return replace(simulate(self._network, self._inputs[:, samples]), time_axis=self.time_axis)
+
+
+class _OfModule(Traced):
+    def __init__(self, driver: Driver, readout: Readout) -> None:
+        self._tracer = Tracer(driver, readout)
+        self.batch, self.time_axis, self.device = driver.batch, driver.calling.time_axis, driver.device
+        self.cells = self._tracer.cells_per_step * self._tracer.count_steps()
+
+    def batches(self, batch_size: int | None) -> list[slice]:
+        return super().batches(self.batch if self._tracer.fixed_batch else batch_size)
+
+    def record(self, samples: slice) -> Recording:
+        return self._tracer.record(samples)
+
+
+class _OfUntracedModule(Subject):
+    batch_cells = 1 << 20  # Of input. Autograd keeps many values for each.
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver, self.batch, self.time_axis = driver, driver.batch, driver.calling.time_axis
+        self._stepwise = takes_steps(driver, time_first(driver.x, self.time_axis, 1)[:, :2])
+        self._inputs = time_first(driver.x, self.time_axis, driver.steps if self._stepwise else 1)
+        self.cells = self._inputs[:, 0].size
+
+    def decide(self, samples: slice, at: Any) -> Untraced:
+        inputs = np.asarray(self._inputs[:, samples], self._driver.dtype)
+        steps = indices(at, "at", self.batch, len(inputs))[samples]
+        return Untraced(self._driver, self._stepwise, inputs, self.readout, steps)
+
+
+def traced(model: Any, x: Any, calling: Calling, readout: Readout = "auto") -> Traced:
+    """Check a call's arguments. A module is traced, and refused here or at its first batch if it cannot be."""
+    check_readout(readout)
+    subject: Traced
+    if isinstance(model, nn.Module):
+        subject = _OfModule(_driver(model, x, calling), readout)
+    elif not isinstance(model, Network | Recording):
+        raise InputError(
+            f"model must be a torch module, a Network or a Recording, not {type(model).__name__}."
+        )
+    elif calling.forward_kwargs:
+        raise InputError(
+            f"forward_kwargs are for a torch module, and a {type(model).__name__} has no forward."
+        )
+    elif isinstance(model, Network):
+        subject = _OfNetwork(model, _required(x), calling)
+    elif x is not None:
+        raise InputError(
+            "A Recording holds its own input, so pass no x. For other input, pass recording.network."
+        )
+    else:
+        subject = _OfRecording(model)
+    subject.readout = readout
+    return subject
+
+
+def untraced(
+    model: nn.Module, x: Any, calling: Calling, readout: Readout, refusal: UntraceableError
+) -> Subject:
+    """The subject for a module that `refusal` turned away."""
+    subject = _OfUntracedModule(_driver(model, x, calling))
+    subject.readout = readout
+    warn(f"{refusal.reason} So the gradient comes from autograd, with the model's own surrogate.")
+    return subject
+
+
+def _driver(model: nn.Module, x: Any, calling: Calling) -> Driver:
+    array = as_array(_required(x))
+    if not (calling.loop is None or isinstance(calling.loop, bool)):
+        raise InputError(f"loop must be True, False or None, not {calling.loop!r}.")
+    if not isinstance(calling.forward_kwargs or {}, dict):
+        raise InputError(f"forward_kwargs must be a dict, not {type(calling.forward_kwargs).__name__}.")
+    time_axis = checked_axis(array, calling.time_axis, calling.steps)
+    return Driver(
+        model, array, replace(calling, time_axis=time_axis, seed=whole_number(calling.seed, "seed", 0))
+    )
+
+
+def _required(x: Any) -> Any:
+    if x is None:
+        raise InputError("x is missing. Only a Recording holds its own input.")
+    return x
