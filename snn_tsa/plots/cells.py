@@ -56,7 +56,7 @@ def draw_shade(ax: Axes, activity: np.ndarray, first: int = 0, strength: float |
 def shade_under(ax: Axes, activity: np.ndarray, image: AxesImage, first: int = 0) -> None:
     """Show the input in light grey where the map is pale, and leave its colours alone elsewhere."""
     size = np.abs(np.asarray(image.get_array())) / image.get_clim()[1]
-    draw_shade(ax, activity, first, 0.2 * np.clip(1 - 6 * size, 0, 1))
+    draw_shade(ax, activity, first, 0.12 * np.clip(1 - 6 * size, 0, 1))
 
 
 def _show(ax: Axes, pooled: np.ndarray, shape: tuple[int, ...], first: int, **options: Any) -> AxesImage:

@@ -164,7 +164,7 @@ function inputShade(blocks, place, limit) {
   const most = largest(blocks.map((row) => largest(row.map((block) => block.activity))));
   const shade = ({ activity, value }) =>
     activity && (0.2 + (0.8 * activity) / most) * Math.max(0, 1 - (6 * Math.abs(value)) / (limit || 1));
-  const colorscale = [[0, "rgba(0,0,0,0)"], [1, "rgba(0,0,0,0.2)"]];
+  const colorscale = [[0, "rgba(0,0,0,0)"], [1, "rgba(0,0,0,0.12)"]];
   return { ...HEATMAP, ...place, z: blocks.map((row) => row.map(shade)), zmin: 0, zmax: 1, colorscale, hoverinfo: "skip" };
 }
 

@@ -100,8 +100,8 @@ def method_text(e: Explanation) -> str:
 
 def target_text(e: Explanation, sample: int, place: int) -> str:
     text = short(class_name(e, by_target(e)[1][place, sample]))
-    if (against := e.options.get("against")) is not None:
-        text += f", not {short(class_name(e, against[sample]))}"
+    if e.against is not None:
+        text += f", not {short(class_name(e, e.against[sample]))}"
     return text
 
 

@@ -39,7 +39,8 @@ def plot_recording(
         raise InputError(f"Expected a Recording, not {type(recording).__name__}.")
     count, batch = recording.inputs.shape[:2]
     sample, shown = checked_sample(sample, batch), checked_steps(steps, count)
-    clock, network, rows = checked_clock(start, step), recording.network, _rows(recording, layers)
+    clock, network = checked_clock(start, step), recording.network
+    rows = _rows(recording, layers, sample, shown)
     signals = [
         signal_of(recording, *row)[shown.start : shown.stop, sample].reshape(len(shown), -1) for row in rows
     ]
@@ -65,7 +66,7 @@ def plot_recording(
     return style.figure_of(grid[0, 0])
 
 
-def _rows(recording: Recording, layers: Any) -> list[tuple[str, str]]:
+def _rows(recording: Recording, layers: Any, sample: int, shown: range) -> list[tuple[str, str]]:
     """The layer and the signal of each row."""
     network, known = recording.network, list(recording.network.layers)
     chosen = known if layers is None else [layers] if isinstance(layers, str) else layers
@@ -74,7 +75,7 @@ def _rows(recording: Recording, layers: Any) -> list[tuple[str, str]]:
     rows = [(INPUT, "spikes")]
     for name in chosen:
         scored = name == network.output and not reads_spikes(network.readout, network.layers[name])
-        if name in recording.spikes and (not scored or recording.spikes[name].any()):
+        if name in recording.spikes and (not scored or recording.spikes[name][shown, sample].any()):
             rows.append((name, "spikes"))
         if scored or name not in recording.spikes:
             rows.append((name, "membranes"))

@@ -111,7 +111,7 @@ def test_sixty_channels_are_all_named(explanation_of):
 
 
 def test_the_title_says_what_is_explained(e):
-    contrast = replace(e, target=np.array([2, 2]), layer="lif1", channels=None, options={"against": [1, 0]})
+    contrast = replace(e, target=np.array([2, 2]), layer="lif1", channels=None, against=np.array([1, 0]))
     ax = contrast.plot(sample=1).axes[0]
     assert ax.get_title().splitlines() == [
         "tsa-s at layer lif1: why bed, not _tea",

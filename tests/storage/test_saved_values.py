@@ -74,9 +74,10 @@ def explanation():
         margin=ramp(2),
         bias_share=ramp(2) / 2,
         residual=ramp(2) / 4,
+        against=np.array([0, 0]),
         layer="net.lif",
         time_axis=1,
-        options={"against": [0, 0], "cumulative": False, "gamma": 0.1, "window": (1, 2)},
+        options={"seeds": [0, 7], "cumulative": False, "gamma": 0.1, "window": (1, 2)},
     )
 
 
