@@ -1,87 +1,54 @@
 """The six networks of Nguyen et al., "Feature Attribution Explanations for Spiking Neural Networks"."""
 
-from collections.abc import Sequence
-from itertools import pairwise
-from math import exp
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
-import snntorch
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from snn_tsa.data.downloads import fetch
 from snn_tsa.data.tasks import ADL_CHANNELS, ADL_CLASSES, SYNTHETIC_CHANNELS, SYNTHETIC_CLASSES
 from snn_tsa.errors import InputError
+from snn_tsa.training.models import PAPER_ARCHITECTURES, PaperNetwork
 
-WEIGHTS_URL = "https://raw.githubusercontent.com/ElisaNguyen/tsa-explanations/2c0ff430336387154dfbdc771d69523e12f65df6/models/"
-ALPHA = exp(-0.1)
+WEIGHTS_URL = (
+    "https://raw.githubusercontent.com/ElisaNguyen/tsa-explanations/2c0ff430336387154dfbdc771d69523e12f65df6/models/"
+)
 NAMES = {"adl": (ADL_CHANNELS, ADL_CLASSES), "synthetic": (SYNTHETIC_CHANNELS, SYNTHETIC_CLASSES)}
 
 
 class Published(NamedTuple):
-    sizes: tuple[int, ...]
-    beta: float
     file: str
     sha256: str
 
 
 PUBLISHED = {
     ("adl", 1): Published(
-        (14, 11), exp(-0.1), "adl/weights_1L_epoch4.pt",
+        "adl/weights_1L_epoch4.pt",
         "a6e47569024e0221e1a69552eaa4f9612c567311cf1d7655c58240b6d92bf041",
     ),
     ("adl", 2): Published(
-        (14, 100, 11), exp(-1), "adl/weights_2L_epoch63.pt",
+        "adl/weights_2L_epoch63.pt",
         "b90821c6fef995499d609413b8d75aa7bfed55a3a28cf35d911f84a4775c7696",
     ),
     ("adl", 3): Published(
-        (14, 50, 25, 11), exp(-0.1), "adl/weights_3L_epoch48.pt",
+        "adl/weights_3L_epoch48.pt",
         "99e3d48e063436f2ffbf59c9c14164c15ace2512b98d8bcaca273f95f5abf62d",
     ),
     ("synthetic", 1): Published(
-        (3, 4), exp(-1), "synthetic/weights_1L.pt",
+        "synthetic/weights_1L.pt",
         "70cc9505fa16300fde6581ab1eb91df3399a04ee9235125f1dfa23da351dd1d2",
     ),
     ("synthetic", 2): Published(
-        (3, 10, 4), exp(-1), "synthetic/weights_2L.pt",
+        "synthetic/weights_2L.pt",
         "8adae045cbdd5728120e256e89aeb69106a808db405b37a70ec23c2c315046ac",
     ),
     ("synthetic", 3): Published(
-        (3, 10, 10, 4), exp(-1), "synthetic/weights_3L.pt",
+        "synthetic/weights_3L.pt",
         "8cca43d7b7ad5cbe00a857a1ec478632f5f83c588711e1bf98c8615532283d09",
     ),
-}  # fmt: skip
-
-
-class PaperNetwork(nn.Module):
-    """Dense layers of Synaptic neurons with a zero reset and no biases. Spikes reach the next layer a step later.
-
-    It takes [time, batch, inputs], and returns the output layer's spikes and membranes as [time, batch, classes].
-    """
-
-    readout = "membrane"
-
-    def __init__(self, sizes: Sequence[int], beta: float) -> None:
-        super().__init__()
-        self.depth = len(sizes) - 1
-        for number, (inputs, outputs) in enumerate(pairwise(sizes), 1):
-            self.add_module(f"fc{number}", nn.Linear(inputs, outputs, bias=False))
-            self.add_module(f"lif{number}", snntorch.Synaptic(ALPHA, beta, reset_mechanism="zero"))
-
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        layers = [(getattr(self, f"fc{n}"), getattr(self, f"lif{n}")) for n in range(1, self.depth + 1)]
-        states = [[x.new_zeros(x.shape[1], fc.out_features) for _ in range(3)] for fc, _ in layers]
-        spikes, membranes = [], []
-        for frame in x:
-            arriving = [frame, *(state[0].to(x.dtype) for state in states[:-1])]
-            states = [
-                lif(fc(s), *state[1:]) for (fc, lif), s, state in zip(layers, arriving, states, strict=True)
-            ]
-            spikes.append(states[-1][0])
-            membranes.append(states[-1][2])
-        return torch.stack(spikes), torch.stack(membranes)
+}
 
 
 def published_model(folder: str | PathLike[str] | None, dataset: str, layers: int) -> nn.Module:
@@ -94,22 +61,17 @@ def published_model(folder: str | PathLike[str] | None, dataset: str, layers: in
         layers: 1, 2 or 3. One layer means no hidden layer.
     """
     if dataset not in ("adl", "synthetic") or layers not in (1, 2, 3):
-        raise InputError(
-            f"dataset must be 'adl' or 'synthetic' and layers 1, 2 or 3, not {dataset!r} and {layers!r}."
-        )
-    sizes, beta, file, sha256 = PUBLISHED[dataset, layers]
+        raise InputError(f"dataset must be 'adl' or 'synthetic' and layers 1, 2 or 3, not {dataset!r} and {layers!r}.")
+    sizes, beta = PAPER_ARCHITECTURES[dataset, layers]
+    file, sha256 = PUBLISHED[dataset, layers]
     path = fetch(WEIGHTS_URL + file, sha256) if folder is None else _find(Path(folder).expanduser(), file)
     with torch.random.fork_rng([]):
         model = PaperNetwork(sizes, beta)
     try:
         weights = torch.load(path, map_location="cpu", weights_only=True)
-        model.load_state_dict(
-            model.state_dict() | {f"fc{n}.weight": weights[n - 1].T for n in range(1, layers + 1)}
-        )
+        model.load_state_dict(model.state_dict() | {f"fc{n}.weight": weights[n - 1].T for n in range(1, layers + 1)})
     except Exception as error:
-        raise InputError(
-            f"{path} does not hold the weights of a {'-'.join(map(str, sizes))} network."
-        ) from error
+        raise InputError(f"{path} does not hold the weights of a {'-'.join(map(str, sizes))} network.") from error
     vars(model).update(zip(("channels", "classes"), NAMES[dataset], strict=True))
     return model.eval()
 
@@ -118,6 +80,4 @@ def _find(folder: Path, file: str) -> Path:
     for place in (folder, folder / "models", folder / "tsa-paper"):
         if (place / file).is_file():
             return place / file
-    raise InputError(
-        f"{folder} does not hold {file}. Pass the folder with the published adl/ and synthetic/ weights."
-    )
+    raise InputError(f"{folder} does not hold {file}. Pass the folder with the published adl/ and synthetic/ weights.")

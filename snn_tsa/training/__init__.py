@@ -1,0 +1,5 @@
+"""Leaky classifiers, the paper's networks, and their trainer."""
+
+from snn_tsa.training.models import LeakyClassifier
+
+__all__ = ["LeakyClassifier"]
