@@ -32,6 +32,7 @@ def write_logs(folder):
     states = pd.DataFrame({"time": times.sort_values(), "sensor": np.repeat(sensors[::2], 2)})
     states["state"] = ["ON", "OFF"] * (ROWS // 2)
     states.to_csv(folder / "states.csv", index=False)
+    states.to_csv(folder / "offsets.csv", index=False, date_format="%Y-%m-%dT%H:%M:%S.%f+01:00")
     (folder / "casas.txt").write_text(states.to_csv(index=False, header=False).replace(",", " "))
     log.loc[ROWS // 2, "end"] += pd.DateOffset(years=1)
     log.to_csv(folder / "typo.csv", index=False)
@@ -46,6 +47,7 @@ BASELINES = {
     "intervals.csv": lambda path: pd.read_csv(path, parse_dates=["start", "end"]),
     "day-first.csv": lambda path: pd.read_csv(path, sep=";", parse_dates=["start", "end"], dayfirst=True),
     "states.csv": lambda path: pd.read_csv(path, parse_dates=["time"]),
+    "offsets.csv": lambda path: pd.read_csv(path, parse_dates=["time"]),
     "casas.txt": pandas_casas,
 }
 

@@ -41,13 +41,9 @@ def read(arrays: dict[str, np.ndarray], options: Options) -> Events | str:
     if array.dtype.names and array.ndim == 1:
         return _fields({name: array[name] for name in array.dtype.names}, options)
     if array.dtype.kind not in "biuf" or not array.size or not array.ndim:
-        raise options.error(
-            f"expected numbers of shape [time, ...], found {array.dtype} of shape {array.shape}."
-        )
+        raise options.error(f"expected numbers of shape [time, ...], found {array.dtype} of shape {array.shape}.")
     for position in np.argwhere(~np.isfinite(array))[:1]:
-        raise options.error(
-            f"expected finite numbers, found {array[tuple(position)]} at {position.tolist()}."
-        )
+        raise options.error(f"expected finite numbers, found {array[tuple(position)]} at {position.tolist()}.")
     rows = array[:, None] if array.ndim == 1 else array
     rows = rows.view(np.uint8) if rows.dtype == bool else rows
     if rows.ndim == 2 and (options.columns or options.kind not in (None, "table")):
@@ -55,16 +51,12 @@ def read(arrays: dict[str, np.ndarray], options: Options) -> Events | str:
     if rows.shape[1:] in ((2,), (3,), (4,)) and len(rows) > 4 and options.kind is None:
         rises = np.diff(rows.astype(float), axis=0)
         if ((rises >= 0).all(axis=0) & ((rises > 0).sum(axis=0) > 3)).any():
-            warn(
-                f"{options.name}: took each row as a step, though a column rises like time. See kind=, columns=."
-            )
+            warn(f"{options.name}: took each row as a step, though a column rises like time. See kind=, columns=.")
     if names is None:
         return tables.untimed(rows, None, options)
     found = [tidy(name) for name in names.ravel().tolist()]
     if rows.shape[1:] != (len(set(found)),) or len(set(found)) < len(found):
-        raise options.error(
-            f"expected one name in 'channels' for each column of an array of shape {rows.shape}."
-        )
+        raise options.error(f"expected one name in 'channels' for each column of an array of shape {rows.shape}.")
     ordered = values.in_order(found)
     return tables.untimed(rows[:, [found.index(name) for name in ordered]], tuple(ordered), options)
 
@@ -73,9 +65,7 @@ def _fields(fields: dict[str, np.ndarray], options: Options) -> Events | str:
     if {"t", "x"} <= fields.keys() and options.kind is None:
         return cameras.from_fields(fields, options)
     with files.opening(options, "one value in each field"):
-        columns = {
-            name: field.astype(str) if field.dtype.kind == "S" else field for name, field in fields.items()
-        }
+        columns = {name: field.astype(str) if field.dtype.kind == "S" else field for name, field in fields.items()}
         return pd.DataFrame(columns).to_csv(index=False, lineterminator="\n")
 
 

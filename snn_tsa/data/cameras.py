@@ -23,14 +23,10 @@ NMNIST_SHAPE = (2, 34, 34)
 def from_bytes(raw: bytes, options: Options) -> Events:
     """Five bytes an event: x, y, then a polarity bit and 23 bits of microseconds."""
     if not raw or len(raw) % 5:
-        raise options.error(
-            f"expected N-MNIST events of five bytes, found {len(raw):,} bytes. Is it cut off?"
-        )
+        raise options.error(f"expected N-MNIST events of five bytes, found {len(raw):,} bytes. Is it cut off?")
     x, y, high, middle, low = np.frombuffer(raw, np.uint8).reshape(-1, 5).astype(np.int64).T
     fields = {"t": (high & 127) << 16 | middle << 8 | low, "p": high >> 7, "y": y, "x": x}
-    return from_fields(
-        fields, replace(options, shape=options.shape or NMNIST_SHAPE, time_unit="us"), origin=0
-    )
+    return from_fields(fields, replace(options, shape=options.shape or NMNIST_SHAPE, time_unit="us"), origin=0)
 
 
 def from_fields(fields: Mapping[str, np.ndarray], options: Options, origin: int | None = None) -> Events:
@@ -48,9 +44,7 @@ def from_fields(fields: Mapping[str, np.ndarray], options: Options, origin: int 
         where = {"p": np.zeros(len(moments))} | where
     if "p" in where:
         where["p"] = np.where(where["p"] == -1, 0, where["p"])
-        one_sided = (
-            len(options.shape) < len(where) if options.shape else "y" not in where and not np.ptp(where["p"])
-        )
+        one_sided = len(options.shape) < len(where) if options.shape else "y" not in where and not np.ptp(where["p"])
         if one_sided:
             del where["p"]
     shape = options.shape or tuple(2 if name == "p" else int(at.max()) + 1 for name, at in where.items())
@@ -60,9 +54,7 @@ def from_fields(fields: Mapping[str, np.ndarray], options: Options, origin: int 
         where["p"] = np.zeros(len(moments))
     for (name, at), size in zip(where.items(), shape, strict=True):
         for i in np.flatnonzero((at < 0) | (at >= size) | (at % 1 != 0))[:1]:
-            message = (
-                f"event {i} has {name} = {at[i]:g}, not a whole number from 0 to {size - 1}. See shape=."
-            )
+            message = f"event {i} has {name} = {at[i]:g}, not a whole number from 0 to {size - 1}. See shape=."
             raise options.error(message)
     times = nanoseconds(moments, unit)
     grid = frames.cut(times, Axis(origin=origin), math.prod(shape), options)
@@ -96,9 +88,7 @@ def nmnist(
     with ExitStack() as stack:
         with opening(options, "a folder or zip file"):
             archive = None if path.is_dir() else stack.enter_context(zipfile.ZipFile(path))
-        names = (
-            archive.namelist() if archive else [file.as_posix() for file in path.absolute().rglob("*.bin")]
-        )
+        names = archive.namelist() if archive else [file.as_posix() for file in path.absolute().rglob("*.bin")]
         files = sorted(
             (file for file in map(PurePosixPath, names) if _is_recording(file, split.lower())),
             key=lambda file: (file.name, file),
@@ -106,9 +96,7 @@ def nmnist(
         if not files:
             raise options.error(f"found no recordings like {split.title()}/7/00001.bin.")
         size = steps * len(files) * math.prod(NMNIST_SHAPE)
-        check_cells(
-            size, f"{len(files):,} recordings", "Pass fewer steps=, or read single files with read_events."
-        )
+        check_cells(size, f"{len(files):,} recordings", "Pass fewer steps=, or read single files with read_events.")
         counts = np.zeros((steps, len(files), *NMNIST_SHAPE), np.int16)
         for i, file in enumerate(files):
             one = replace(options, name=str(file), end=steps * options.seconds)

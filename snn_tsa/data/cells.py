@@ -14,7 +14,7 @@ DATE = (
 CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?:[ \u202f]?[ap]m)?"
 ZONE = r"(?:z| ?utc| ?gmt| ?[+-]\d\d:?\d\d|[+-]\d\d)"
 STAMP = rf"({DATE})(?:(?:t|,?\s+)({CLOCK})({ZONE})?)?"
-NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)*|[.,]\d+)(?:e[-+]?\d+)?"
+NUMBER = r"[-+\u2212]?(?:\d+(?:[.,]\d*)*|[.,]\d+)(?:e[-+]?\d+)?"
 
 _PATTERNS = {
     kind: re.compile(pattern, re.IGNORECASE)
@@ -49,7 +49,12 @@ def digits_in_values(cells: Iterable[str]) -> int:
 
 
 def tidy(name: str) -> str:
-    return unicodedata.normalize("NFC", name.strip())
+    return unicodedata.normalize("NFC", name.strip().replace("\xa0", " "))
+
+
+def folded(name: str) -> str:
+    """What two spellings of one name have in common."""
+    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 def listing(items: Sequence[object], most: int = 8) -> str:

@@ -58,8 +58,6 @@ def _scaled(values: np.ndarray, limits: tuple[Any, Any] | None) -> np.ndarray:
     if outside := np.count_nonzero((values < low) | (values > high)):
         if limits is None:
             span = f"{values.min():g} to {values.max():g}"
-            raise InputError(
-                f"Expected values from 0 to 1, found {span}. Pass limits=(low, high) to scale them."
-            )
+            raise InputError(f"Expected values from 0 to 1, found {span}. Pass limits=(low, high) to scale them.")
         warn(f"{outside:,} values lie outside the limits, and were clipped.")
     return np.clip((values - low) / (high - low), 0, 1).astype(np.float32)

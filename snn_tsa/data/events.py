@@ -6,7 +6,7 @@ from datetime import datetime
 
 import numpy as np
 
-from snn_tsa.data.cells import listing, tidy
+from snn_tsa.data.cells import folded, listing
 from snn_tsa.errors import InputError, check_cells, warn
 
 
@@ -52,9 +52,7 @@ def match_channels(events: Events, names: Sequence[str], *, always_on: Sequence[
     else:
         sources = _sources(events.channels, names)
         if not sources:
-            raise InputError(
-                f"None of the channels {listing(events.channels)} is an input: {listing(names)}."
-            )
+            raise InputError(f"None of the channels {listing(events.channels)} is an input: {listing(names)}.")
         used = set(sources.values())
         if extra := [name for i, name in enumerate(events.channels) if i not in used]:
             warn(f"The network has no input for {listing(extra)}, so they are left out.")
@@ -72,10 +70,10 @@ def _sources(channels: tuple[str, ...], names: tuple[str, ...]) -> dict[str, int
     """For each input that has one, its column. Case counts only among inputs that differ in nothing else."""
     alike: dict[str, list[str]] = {}
     for name in names:
-        alike.setdefault(tidy(name).casefold(), []).append(name)
+        alike.setdefault(folded(name), []).append(name)
     sources: dict[str, int] = {}
     for column, channel in enumerate(channels):
-        fits = alike.get(tidy(channel).casefold(), [])
+        fits = alike.get(folded(channel), [])
         for name in [channel] if channel in fits else fits:
             if name in sources or (len(fits) > 1 and name != channel):
                 raise InputError(f"The channel {channel!r} and the input {name!r} do not pair up one to one.")

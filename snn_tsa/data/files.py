@@ -2,13 +2,14 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from snn_tsa.data.cells import listing
+from snn_tsa.data.cells import VALUES, kind_of, listing
+from snn_tsa.data.columns import check_size
 from snn_tsa.data.options import Options
-from snn_tsa.errors import SnnTsaError, check_cells, warn
+from snn_tsa.errors import SnnTsaError, warn
 
 
 @contextmanager
@@ -62,10 +63,15 @@ def workbook(path: Path, options: Options) -> str:
             sheet.reset_dimensions()
         names = [sheet.title for sheet in book.worksheets if any(any(row) for row in sheet.values)]
         if options.item is None and len(names) > 1:
-            warn(f"{options.name}: read the first of the sheets {listing(names)}. item= picks another.")
-            names = names[:1]
+            first = next((name for name in names if _has_values(book[name].values)), names[0])
+            warn(f"{options.name}: read {first!r} of the sheets {listing(names)}. item= picks another.")
+            names = [first]
         for row in book[choose(names, "sheets", options)].values if names else ():
             cells += len(row) + 1
-            check_cells(8 * cells, f"{options.name}, as text,")
+            check_size(cells, options)
             writer.writerow("" if cell is None else " ".join(str(cell).splitlines()) for cell in row)
     return lines.getvalue()
+
+
+def _has_values(rows: Iterable[tuple]) -> bool:
+    return any(kind_of(str(cell)) in VALUES for row in rows for cell in row)

@@ -87,5 +87,7 @@ def paint(grid: Grid, starts: np.ndarray, ends: np.ndarray, channels: np.ndarray
     gaps = np.flatnonzero(first[1:] > stop[:-1])
     inner = np.stack([stop[gaps], first[gaps + 1]], axis=1).ravel()
     lengths = np.diff(np.concatenate([[0], first[:1], inner, stop[-1:], [grid.steps * width]]))
-    line = np.repeat((np.arange(len(lengths)) % 2).astype(np.uint8), lengths)
+    levels = np.zeros(len(lengths), np.uint8)
+    levels[1::2] = 1
+    line = np.repeat(levels, lengths)
     return np.ascontiguousarray(line.reshape(width, grid.steps).T)

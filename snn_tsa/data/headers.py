@@ -13,6 +13,7 @@ _NAMES = {
     "unit units cell cluster sender senders source address item input ch id i event",
     "state": "state status value val message action reading event",
     "count": "count counts spikecount",
+    "note": "note notes comment comments remark remarks description annotation",
 }
 NAMES = {role: names.split() for role, names in _NAMES.items()}
 _UNITS = {
@@ -60,6 +61,12 @@ def rank(name: str, role: str) -> int | None:
         if form in NAMES[role]:
             return NAMES[role].index(form)
     return None
+
+
+def is_sure_channel(name: str) -> bool:
+    """Whether the name rules out the other columns, as "sensor" does and "name" does not."""
+    found = rank(name, "channel")
+    return found is not None and found <= NAMES["channel"].index("neurons")
 
 
 def roles_of(name: str) -> set[str]:

@@ -35,6 +35,11 @@ def is_filler(row: Sequence[str]) -> bool:
     return bool(_RULE.fullmatch("".join(row)))
 
 
+def is_comment(row: Sequence[str]) -> bool:
+    """A row that starts with "#", other than a spreadsheet's error such as #VALUE!."""
+    return row[0].startswith("#") and not re.fullmatch(r"#[A-Z/0]+[!?]|#N/A", row[0])
+
+
 def is_footer(row: Sequence[str], layout: Layout) -> bool:
     """Whether a row at the end of a file is prose or a total. A damaged row of data is neither."""
     key = row[layout.key].strip()
@@ -54,24 +59,20 @@ def find(rows: list[list[str]]) -> Layout | None:
     below = range(0 if known is None else known + 1, len(rows))
     weights: Counter[tuple[int, bool]] = Counter()
     for i in below:
-        if key := _key(kinds[i]):
+        if (key := _key(kinds[i])) and not is_comment(rows[i]):
             weights[key] += digits_in_values(rows[i]) * filled[i]
     if not weights:
         return None
     column, dated = max(weights, key=lambda key: weights[key])
-    data = [i for i in below if _key(kinds[i]) == (column, dated)]
+    data = [i for i in below if _key(kinds[i]) == (column, dated) and not is_comment(rows[i])]
     width = Counter(filled[i] for i in reversed(data)).most_common(1)[0][0]
     if known is not None:
-        first = next(i for i in below if re.search(r"\d", "".join(rows[i])))
-        skipped = [i for i in range(known + 1, first) if not is_filler(rows[i])]
-        return Layout(
-            known, first, column, dated, [i for i in range(known) if kinds[i] == kinds[data[0]]] + skipped
-        )
+        first = _next_with_digits(rows, known)
+        skipped = [i for i in range(known + 1, first) if not is_filler(rows[i]) and not is_comment(rows[i])]
+        return Layout(known, first, column, dated, [i for i in range(known) if kinds[i] == kinds[data[0]]] + skipped)
 
     first = next(i for i in data if filled[i] >= min(width, 2))
-    while (
-        first and _DAMAGED_TIME.match("".join(rows[first - 1][column : column + 1])) and filled[first - 1] > 1
-    ):
+    while first and _DAMAGED_TIME.match("".join(rows[first - 1][column : column + 1])) and filled[first - 1] > 1:
         first -= 1
     above = [i for i in range(first) if not is_filler(rows[i])]
     if _is_numbering(rows[first]) and first + 1 < len(rows) and not above:
@@ -80,8 +81,17 @@ def find(rows: list[list[str]]) -> Layout | None:
     if not wide:
         return Layout(None, first, column, dated, above)
     header = wide[-1]
+    if "number" in kinds[header] and (worded := [i for i in wide if not set(kinds[i]) & set(VALUES)]):
+        header = worded[-1]
+        first = _next_with_digits(rows, header)
+        above = [i for i in above if i < first]
     odd = any(kind in VALUES for kind in kinds[header])
     return Layout(header, first, column, dated, [i for i in above if i > header or (odd and i == header)])
+
+
+def _next_with_digits(rows: list[list[str]], header: int) -> int:
+    later = range(header + 1, len(rows))
+    return next(i for i in later if re.search(r"\d", "".join(rows[i])) and not is_comment(rows[i]))
 
 
 def _key(kinds: list[str]) -> tuple[int, bool] | None:

@@ -11,6 +11,7 @@ from snn_tsa.data.events import Events
 from snn_tsa.data.options import Options
 from snn_tsa.data.roles import Roles
 from snn_tsa.data.sheets import Sheet
+from snn_tsa.data.times import Axis
 from snn_tsa.errors import warn
 
 _BINARY = {"1": True, "1.0": True, "1,0": True, "0": False, "0.0": False, "0,0": False}
@@ -24,7 +25,7 @@ class Intervals:
     channels: np.ndarray
     names: tuple[str, ...]
     rows: np.ndarray
-    axis: times.Axis
+    axis: Axis
 
 
 def intervals(sheet: Sheet, roles: Roles, options: Options) -> Intervals:
@@ -40,16 +41,12 @@ def intervals(sheet: Sheet, roles: Roles, options: Options) -> Intervals:
     if not keep.any():
         raise options.error('every row ends before it starts. Check columns={"start": ..., "end": ...}.')
     if not keep.all():
-        warn(
-            f"{options.name}: left out {lines_named(list(sheet.lines[~keep]))}, where the end precedes the start."
-        )
+        warn(f"{options.name}: left out {lines_named(list(sheet.lines[~keep]))}, where the end precedes the start.")
     if "state" in roles:
         codes, words = _words(sheet.columns[roles["state"]])
         off = np.array([(STATES | _BINARY).get(word) is False for word in words])[codes]
         if off.any():
-            warn(
-                f"{options.name}: the state is off on {lines_named(list(sheet.lines[off]))}, so no spikes there."
-            )
+            warn(f"{options.name}: the state is off on {lines_named(list(sheet.lines[off]))}, so no spikes there.")
         channels = np.where(off, -1, channels)
     rows = np.flatnonzero(keep)
     return Intervals(spans if keep.all() else spans[:, rows], channels[rows], names, rows, axis)
@@ -111,9 +108,7 @@ def _switches(
         warn(f"{options.name}: left out {readings.sum():,} numeric readings, of {listing(sensors)}.")
     if (unknown := ~number & ~known).any():
         found = listing([words[code] for code in np.unique(codes[unknown])])
-        warn(
-            f"{options.name}: left out {lines_named(list(sheet.lines[unknown]))}, with unknown states: {found}."
-        )
+        warn(f"{options.name}: left out {lines_named(list(sheet.lines[unknown]))}, with unknown states: {found}.")
     return known, on
 
 
@@ -140,14 +135,10 @@ def _in_sequence(
 def spike_list(sheet: Sheet, roles: Roles, options: Options) -> Events:
     (moments,), axis = times.read(sheet, [roles["time"]], options)
     channels, names = values.channels(sheet, roles["channel"], options)
-    unused = [
-        i for i, kind in enumerate(sheet.kinds) if kind in ("text", "number") and i not in roles.values()
-    ]
+    unused = [i for i, kind in enumerate(sheet.kinds) if kind in ("text", "number") and i not in roles.values()]
     if unused and options.kind is None:
         ignored = ", ".join(map(sheet.label, unused))
-        warn(
-            f'{options.name}: took each row as one spike, and ignored column {ignored}. kind="spikes" confirms it.'
-        )
+        warn(f'{options.name}: took each row as one spike, and ignored column {ignored}. kind="spikes" confirms it.')
     weights = None
     if "count" in roles:
         weights = values.numbers(sheet, [roles["count"]], options)[:, 0]
@@ -162,6 +153,4 @@ def spike_list(sheet: Sheet, roles: Roles, options: Options) -> Events:
             raise options.error(message, sheet.lines[row])
         channels = numbers[channels]
     grid = frames.cut(moments, axis, int(np.prod(shape)), options, sheet.lines)
-    return grid.events(
-        frames.count(grid, moments, channels, shape, weights), None if options.shape else names
-    )
+    return grid.events(frames.count(grid, moments, channels, shape, weights), None if options.shape else names)

@@ -1,6 +1,6 @@
 """Split lines whose cells are set apart by any mix of tabs and spaces.
 
-A date and its time of day are one cell. Words one space apart are one name, unless the header needs more cells.
+A date and its time of day are one cell. Words one space apart are one name, unless more cells are due.
 """
 
 import re
@@ -8,6 +8,7 @@ from functools import cache
 
 from snn_tsa.data.cells import CLOCK, STAMP, STATES, TIMES, VALUES, ZEROED, kind_of
 
+SEPARATOR = "\x1f"
 _TITLE = (
     r"(?:(?:start|end) )?date\s+(?:(?:start|end)(?: time)?|time)|(?:start|end|stop|spike) (?:time|date)"
     r"|(?:sensor|neuron|channel|unit|entity) (?:id|name)|time"
@@ -15,19 +16,22 @@ _TITLE = (
 _TOKEN = re.compile(rf'(?:{STAMP}|{CLOCK}|(?:{_TITLE})(?: [(\[]\w+[)\]])?|"[^"]*")(?!\S)|\S+', re.IGNORECASE)
 
 
-def split(lines: list[str], width: int | None, separator: str) -> list[str]:
-    """The lines with `separator` between their cells. `width` is the number of names in the header."""
-    cuts = cache(lambda shape: _cuts(shape, width))
+def split(lines: list[str], width: int | None, *, body: bool = False) -> list[str]:
+    """The lines with `SEPARATOR` between their cells.
+
+    `width` is the number of cells to expect, if known. `body` says that the lines lie below the header.
+    """
+    cuts = cache(lambda shape: _cuts(shape.replace("\xa0", " "), width, body))
     shapes = "\n".join(lines).translate(ZEROED).split("\n")
-    return [
-        separator.join([line[cut] for cut in cuts(shape)]) for line, shape in zip(lines, shapes, strict=True)
-    ]
+    pairs = zip(lines, shapes, strict=True)
+    return [SEPARATOR.join([line[cut] for cut in cuts(shape)]) for line, shape in pairs]
 
 
-def _cuts(line: str, width: int | None) -> list[slice]:
+def _cuts(line: str, width: int | None, whole_comments: bool) -> list[slice]:
     indent = len(line) - len(line.lstrip("# "))
     words = [slice(*match.span()) for match in _TOKEN.finditer(line, indent)]
-    if indent and "#" in line[:indent] and any(kind_of(line[word]) in VALUES for word in words):
+    # A header may start with "#". Any other such line is a comment, and stays whole.
+    if "#" in line[:indent] and (whole_comments or any(kind_of(line[word]) in VALUES for word in words)):
         return [slice(None)]
     phrases: list[slice] = []
     for word in words:
@@ -35,11 +39,13 @@ def _cuts(line: str, width: int | None) -> list[slice]:
             phrases[-1] = slice(phrases[-1].start, word.stop)
         else:
             phrases.append(word)
-    if len(phrases) == width or any(line[cut].lower() in STATES for cut in phrases[2:]):
+    state = _state_position([line[word] for word in words])
+    annotated = state and width == len(phrases) == 3 and kind_of(line[phrases[2]]) == "text"
+    if (len(phrases) == width and not annotated) or any(line[cut].lower() in STATES for cut in phrases[2:]):
         cuts = phrases
     elif len(words) == width:
         cuts = words
-    elif state := _state_position([line[word] for word in words]):
+    elif state:
         cuts = [words[0], slice(words[1].start, words[state - 1].stop), *words[state:]]
     elif width is None and any(kind_of(line[cut]) in VALUES for cut in phrases):
         cuts = phrases

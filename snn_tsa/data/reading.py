@@ -58,9 +58,7 @@ def read_events(
         raise InputError(f"path must be a file name or a NumPy array, not {type(path).__name__}.")
     name = "The array" if isinstance(path, np.ndarray) else str(path)
     item = int(item) if isinstance(item, np.integer) else item
-    options = Options(
-        name, step, start, end, kind, columns or {}, time_unit, dayfirst, decimal, encoding, shape, item
-    )
+    options = Options(name, step, start, end, kind, columns or {}, time_unit, dayfirst, decimal, encoding, shape, item)
     if isinstance(path, np.ndarray):
         return _from_arrays({"": path}, options)
     file = Path(path).expanduser()
@@ -76,9 +74,7 @@ def read_events(
         case ".xlsx" | ".xlsm":
             return _from_sheet(sheets.parse(files.workbook(file, options), options, ","), options)
         case ".xls" | ".ods" | ".mat" | ".zip" | ".gz" | ".parquet" | ".pkl" | ".pt" | ".aedat" | ".aedat4":
-            raise options.error(
-                "expected a text, .xlsx, .npy, .npz, .bin or .h5 file. Save it as one of those."
-            )
+            raise options.error("expected a text, .xlsx, .npy, .npz, .bin or .h5 file. Save it as one of those.")
         case _:
             return _from_sheet(sheets.parse(files.text(file, options), options), options)
 
@@ -92,9 +88,7 @@ def _from_sheet(sheet: sheets.Sheet, options: Options) -> Events:
     if options.kind is None and (fields := _camera_columns(sheet)):
         unit = options.time_unit or headers.unit_of(sheet.name(fields["t"]))
         if unit is None:
-            raise options.error(
-                'these are camera events. Pass time_unit=, such as "us" or "s".', sheet.lines[0]
-            )
+            raise options.error('these are camera events. Pass time_unit=, such as "us" or "s".', sheet.lines[0])
         numbers = values.numbers(sheet, list(fields.values()), options, states=True).T
         return cameras.from_fields(dict(zip(fields, numbers, strict=True)), replace(options, time_unit=unit))
     kind, columns = roles.assign(sheet, options)

@@ -1,7 +1,8 @@
 """Work out what kind of file a sheet is, and which column plays which role."""
 
+from collections import Counter
+
 import numpy as np
-import pandas as pd
 
 from snn_tsa.data import headers, values
 from snn_tsa.data.cells import STATES, TIMES, listing
@@ -67,11 +68,9 @@ def _find_times(sheet: Sheet, roles: Roles, options: Options) -> None:
     clocks = [i for i in _free(sheet, roles, ("stamp", "clock")) if i not in lengths]
     dated = clocks or _free(sheet, roles, ("date",))
     candidates = dated or _free(sheet, roles, ("number", ""))
-    if options.kind == "table":
-        wanted = [("time", "time")]
-    else:
-        wanted = [("time", "start"), ("time", "time"), ("end", "end")]
-    for role, name in wanted:
+    for role, name in (("time", "start"), ("time", "time"), ("end", "end")):
+        if options.kind == "table" and name != "time":
+            continue
         if found := _named(sheet, name, [i for i in candidates if i not in roles.values()]):
             roles.setdefault(role, found[0])
     rest = [i for i in dated if i not in roles.values()]
@@ -87,56 +86,57 @@ def _find_times(sheet: Sheet, roles: Roles, options: Options) -> None:
         roles["end"] = blank[0]
 
 
-def _share_of_states(cells: np.ndarray) -> float:
-    """The share of state words among the cells that are not numbers."""
-    counts = (
-        pd.Series(cells[:: max(1, len(cells) // 5000)], dtype=object).str.strip().str.lower().value_counts()
-    )
-    words = counts[[any(map(str.isalpha, text)) for text in counts.index]]
-    return float(words[words.index.isin(list(STATES))].sum() / max(1, words.sum()))
+def _holds_states(cells: np.ndarray) -> bool:
+    """Whether most of a column's words, leaving numbers aside, are states."""
+    counts = Counter(cells[:: len(cells) // 5000 | 1].tolist())
+    words = {text: count for text, count in counts.items() if any(map(str.isalpha, text))}
+    states = sum(count for text, count in words.items() if text.strip().lower() in STATES)
+    return 2 * states >= max(1, sum(words.values()))
 
 
 def _find_channel_and_state(sheet: Sheet, roles: Roles, options: Options) -> None:
-    free = _free(sheet, roles)
     if sheet.names is None and not set(sheet.kinds) & {*TIMES, "text"}:
         return
-    switches = [i for i in free if _share_of_states(sheet.columns[i]) >= 0.5]
-    others = [i for i in free if i not in switches]
+    switches = [i for i in _free(sheet, roles) if _holds_states(sheet.columns[i])]
     if "channel" not in roles:
-        named = _named(
-            sheet, "channel", [i for i in _free(sheet, roles, ("text", "number", "")) if i not in switches]
-        )
-        texts = [i for i in others if (sheet.kinds[i] == "text" and sheet.name(i)) or not sheet.names]
-        texts = [i for i in texts if sheet.kinds[i] == "text" and i not in _named(sheet, "state", texts)]
-        if named and (rank := headers.rank(sheet.name(named[0]), "channel")) is not None:
-            weak = rank >= headers.NAMES["channel"].index("id") and sheet.kinds[named[0]] == "number"
-            candidates = texts if weak and texts else named[: 1 if rank < 5 else None]
-        elif texts:
-            candidates = [i for i in texts if not switches or i < switches[0]] or texts
-        else:
-            candidates = others[:1] if "end" in roles or (switches and not sheet.names) else []
+        if not (candidates := _channel_columns(sheet, roles, switches, options)):
+            return
         if len(candidates) > 1:
             warn(
                 f"{options.name}: took the channels from column {sheet.label(candidates[0])}. "
                 f'For another, pass columns={{"channel": {sheet.label(candidates[1])}}}.'
             )
-        if not candidates:
-            return
         roles["channel"] = candidates[0]
-    if "time" not in roles and not sheet.names:
-        return
     rest = _free(sheet, roles, ("text", "number", ""))
-    following = [i for i in rest if i == roles["channel"] + 1 and not sheet.names and "end" not in roles]
-    named = _named(sheet, "state", rest)
-    if (
-        states := [i for i in named if i in switches]
-        or [i for i in switches if i in rest]
-        or named
-        or following
-    ):
+    switches, named = [i for i in switches if i in rest], _named(sheet, "state", rest)
+    third = [i for i in rest if i == roles["channel"] + 1 and not sheet.names and "end" not in roles]
+    if states := [i for i in named if i in switches] or switches or named or third:
         roles.setdefault("state", states[0])
     if counts := _named(sheet, "count", rest):
         roles.setdefault("count", counts[0])
+
+
+def _channel_columns(sheet: Sheet, roles: Roles, switches: list[int], options: Options) -> list[int]:
+    """The columns that may name the channels, likeliest first."""
+    free = _free(sheet, roles, ("text", "number", ""))
+    if sure := [i for i in _named(sheet, "channel", free) if headers.is_sure_channel(sheet.name(i))]:
+        return sure[:1]
+    aside = {*switches, *_named(sheet, "state", free), *_named(sheet, "note", free)}
+    others = [i for i in _free(sheet, roles) if i not in aside and (sheet.name(i) or not sheet.names)]
+    texts = [i for i in others if sheet.kinds[i] == "text"]
+    named = _named(sheet, "channel", [i for i in free if i not in switches])
+    if texts:  # Beside a column of names, one of numbers called "id" counts the rows.
+        named = [i for i in named if sheet.kinds[i] == "text" or sheet.name(i).lower() not in ("id", "i")]
+    candidates = named or [i for i in texts if not switches or i < switches[0]] or texts
+    is_log = options.kind or "end" in roles or "duration" in roles or switches
+    numbers = [i for i in others if sheet.kinds[i] == "number" and i not in candidates[:1]]
+    if candidates and sheet.names and not is_log and len(numbers) > 1:
+        label = sheet.label(candidates[0])
+        raise options.error(
+            f'column {label} may name the channels or not. Pass columns={{"channel": {label}}}, or kind="table".',
+            sheet.lines[0],
+        )
+    return candidates or (others[:1] if "end" in roles or (switches and not sheet.names) else [])
 
 
 def _kind(sheet: Sheet, roles: Roles, options: Options) -> str:
@@ -144,10 +144,9 @@ def _kind(sheet: Sheet, roles: Roles, options: Options) -> str:
         return _numbers_only(sheet, roles, options)
     if roles.keys() & {"end", "duration"}:
         return "intervals"
-    if "time" not in roles and not sheet.names:
-        rest = _free(sheet, roles, ("text", "number"))
-        return "spikes" if len(rest) < 2 else "intervals" if sheet.kinds[rest[1]] == "number" else "states"
-    if "state" in roles and {cell.strip() for cell in set(sheet.columns[roles["state"]])} != {"1"}:
+    if "time" not in roles and not sheet.names and len(_free(sheet, roles, ("number",))) > 1:
+        return "intervals"
+    if "state" in roles and any(cell.strip() != "1" for cell in sheet.columns[roles["state"]]):
         return "states"
     return "spikes"
 
@@ -164,11 +163,10 @@ def _numbers_only(sheet: Sheet, roles: Roles, options: Options) -> str:
     whole = ((numbers % 1 == 0) & (numbers >= 0)).all(axis=0)
     if pair and whole.sum() == 1 and numbers[:, whole].max() > 1:
         roles["time"], roles["channel"] = int(whole.argmin()), int(whole.argmax())
-        warn(
-            f'{options.name}: took it for a list of spike times and channels. If it is not, pass kind="table".'
-        )
+        warn(f'{options.name}: took it for a list of spike times and channels. If it is not, pass kind="table".')
         return "spikes"
-    rising = len(numbers) > 2 and (np.diff(numbers[:, 0]) > 0).all()
+    rises = np.diff(numbers[:, 0])
+    rising = (rises >= 0).all() and np.count_nonzero(rises) > 1
     if (pair and whole.any()) or (rising and not sheet.names):
         raise options.error(
             'without a header, the first column may be time or a channel. Pass kind="spikes" for times and '

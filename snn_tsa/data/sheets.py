@@ -1,22 +1,21 @@
 """Text as a sheet: columns of cells, with their names and the line that each row came from."""
 
 import csv
-import io
 import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from snn_tsa.data import layout, ragged
 from snn_tsa.data.cells import STATES, digits_in_values, kind_of, lines_named
+from snn_tsa.data.columns import split
 from snn_tsa.data.options import Options
-from snn_tsa.errors import check_cells, warn
+from snn_tsa.errors import warn
 
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 300, 1_000_000
-_RAGGED = "\x1f"
+_RAGGED = ragged.SEPARATOR
 
 
 @dataclass(frozen=True)
@@ -33,9 +32,7 @@ class Sheet:
     def kinds(self) -> list[str]:
         """What each column mostly holds in its first rows."""
         counts = [Counter(filter(None, map(kind_of, column[:50]))) for column in self.columns]
-        return [
-            "stamp" if c["stamp"] and c["date"] else max(c, key=c.__getitem__, default="") for c in counts
-        ]
+        return ["stamp" if c["stamp"] and c["date"] else max(c, key=c.__getitem__, default="") for c in counts]
 
     def name(self, column: int) -> str:
         return self.names[column] if self.names else ""
@@ -49,27 +46,22 @@ def parse(text: str, options: Options, separator: str | None = None) -> Sheet:
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise options.error("found a NUL. The file is damaged, or is not text, or needs encoding=.", line)
-    head = text[:_SAMPLE_CHARACTERS].split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
+    head = _head(text)
     separator = separator or _separator(head)
-    rows = _split(head, separator)
+    rows = _rows(head, separator)
     found = layout.find(rows)
     if separator == "\t" and not (found and _is_regular(text, found)):
-        separator, rows = _RAGGED, _split(head, _RAGGED)
+        separator, rows = _RAGGED, _rows(head, _RAGGED)
         found = layout.find(rows)
     if found is None:
-        raise options.error(
-            "found no rows of data. Expected times or numbers, such as '2024-01-31 08:00:00'."
-        )
+        raise options.error("found no rows of data. Expected times or numbers, such as '2024-01-31 08:00:00'.")
     names = None if found.header is None else _names(rows[found.header])
     body = text.split("\n", found.first)[-1]
     if separator == _RAGGED:
         expected = len(names) if names else _width_without_header(rows[found.first :], options)
-        body = "\n".join(ragged.split(body.split("\n"), expected, _RAGGED))
-        rows[found.first :] = [
-            line.split(_RAGGED) for line in body.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
-        ]
-    width = max(len(names or ()), *map(len, rows[found.first :]))
-    columns, lines = _columns(body, separator, width, found.first, options)
+        body = "\n".join(ragged.split(body.split("\n"), expected, body=True))
+    sample = _split(_head(body), separator)
+    columns, lines = split(body, separator, sample, len(names or ()), found.first, options)
     keep, footer = _data_rows(columns, found, names)
     if left_out := [row + 1 for row in found.doubtful] + list(lines[footer]):
         warn(f"{options.name}: did not read {lines_named(left_out)} as data.")
@@ -85,13 +77,19 @@ def parse(text: str, options: Options, separator: str | None = None) -> Sheet:
     return Sheet(names, columns, lines, separator, bool(keep[-1]) and not text.endswith("\n"))
 
 
+def _head(text: str) -> list[str]:
+    return text[:_SAMPLE_CHARACTERS].split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
+
+
+def _rows(lines: list[str], separator: str) -> list[list[str]]:
+    return _split(ragged.split(lines, None) if separator == _RAGGED else lines, separator)
+
+
 def _split(lines: list[str], separator: str) -> list[list[str]]:
-    if separator == _RAGGED:
-        return [line.split(_RAGGED) for line in ragged.split(lines, None, _RAGGED)]
     limit = csv.field_size_limit()
     return [
         next(csv.reader([line[:limit]], delimiter=separator, skipinitialspace=True), [])
-        if '"' in line
+        if '"' in line and separator != _RAGGED
         else line.split(separator)
         for line in lines
     ]
@@ -101,16 +99,14 @@ def _separator(lines: list[str]) -> str:
     """The separator that leaves most digits in cells that read as numbers or times."""
     lines = [line[:2000] for line in lines]
     candidates = [mark for mark in "\t;,|" if any(mark in line for line in lines)]
-    # A comma between digits may be a decimal comma, unless spaces leave the line in one piece.
-    scores = {mark: sum(map(digits_in_values, _split(lines, mark))) for mark in (*candidates, _RAGGED)}
+    scores = {mark: sum(map(digits_in_values, _rows(lines, mark))) for mark in (*candidates, _RAGGED)}
     data = [line for line in lines if re.search(r"\d", line)]
     for mark in sorted(candidates, key=lambda mark: -scores[mark]):
         marked = [line for line in data if mark in line]
-        decimal_commas = mark == "," and not any(re.search(r"\D,|,\D", line) for line in marked)
-        if (
-            marked
-            and scores[mark] * (1 if decimal_commas or 2 * len(marked) < len(data) else 2) >= scores[_RAGGED]
-        ):
+        # A mark on most lines is preferred to spaces, unless it is a comma found only between digits.
+        decimal = mark == "," and not any(re.search(r"\D,|,\D", line) for line in marked)
+        preferred = 2 * len(marked) >= len(data) and not decimal
+        if marked and scores[mark] * (2 if preferred else 1) >= scores[_RAGGED]:
             return mark
     return _RAGGED
 
@@ -133,42 +129,9 @@ def _width_without_header(rows: list[list[str]], options: Options) -> int | None
 def _names(row: list[str]) -> list[str]:
     names = [cell.strip() for cell in row]
     names[0] = names[0].removeprefix("# ")
-    while not names[-1]:
+    while names and not names[-1]:
         names.pop()
     return names
-
-
-def _columns(
-    body: str, separator: str, width: int, first: int, options: Options
-) -> tuple[list[np.ndarray], np.ndarray]:
-    count = body.count("\n") + (not body.endswith("\n"))
-
-    def read(width: int) -> pd.DataFrame:
-        check_cells(8 * count * width, f"{options.name}, as text,")
-        return pd.read_csv(
-            io.BytesIO(body.encode(errors="replace")),
-            sep=separator,
-            names=range(width),
-            dtype=object,
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            quoting=csv.QUOTE_NONE if separator == _RAGGED else csv.QUOTE_MINIMAL,
-        )
-
-    try:
-        try:
-            frame = read(width)
-        except pd.errors.ParserError:  # A later row is wider than the first ones.
-            frame = read(max(width, *(line.count(separator) + 1 for line in body.split("\n"))))
-    except pd.errors.ParserError:
-        odd = (i for i, line in enumerate(body.split("\n"), first + 1) if line.count('"') % 2)
-        raise options.error("a quote is never closed. Is the file cut off?", next(odd, None)) from None
-    columns = [frame[column].to_numpy() for column in frame]
-    lines = np.arange(len(frame)) + first + 1
-    if len(frame) < count:  # Quoted cells span lines.
-        lines[1:] += np.cumsum(sum(np.array([cell.count("\n") for cell in c]) for c in columns))[:-1]
-    return columns, lines
 
 
 def _data_rows(
@@ -177,11 +140,11 @@ def _data_rows(
     """A mask without empty rows, rules, comments, repeated headers and the footer; and the footer's rows."""
     key = columns[found.key]
     keep = np.ones(len(key), bool)
-    initials = (columns[0].astype("U1"), key.astype("U1"))
-    for i in np.flatnonzero((initials[0] == "#") | (initials[1] < "0") | (initials[1] > "9")):
+    initials = key.astype("U1").view(np.uint32)
+    for i in np.flatnonzero((initials < ord("0")) | (initials > ord("9"))):
         if not found.fits(key[i]):
             row = [column[i] for column in columns]
-            keep[i] = not (layout.is_filler(row) or row[0].startswith("#") or _names(row) == names)
+            keep[i] = not (layout.is_filler(row) or layout.is_comment(row) or _names(row) == names)
     footer: list[int] = []
     for i in np.flatnonzero(keep)[:-30:-1]:
         row = [column[i] for column in columns]
@@ -196,7 +159,7 @@ def _report_extra_cells(extra: list[np.ndarray], lines: np.ndarray, separator: s
     long = lines[np.any([column != "" for column in extra], axis=0)]
     if separator != _RAGGED or any(kind_of(cell) == "number" for cell in set(extra[0])):
         raise options.error(
-            "more cells than the header has names. Quote a cell that holds the separator, or name the column.",
+            "more cells than the header has names. Quote cells that hold the separator, or name the column.",
             long[0],
         )
     warn(f"{options.name}: ignored words beyond the header's columns on {lines_named(list(long))}.")

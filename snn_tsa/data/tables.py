@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from snn_tsa.data import frames, times, values
-from snn_tsa.data.cells import TIMES, tidy
+from snn_tsa.data.cells import STATES, TIMES, kind_of, tidy
 from snn_tsa.data.events import Events
 from snn_tsa.data.options import Options
 from snn_tsa.data.roles import Roles
@@ -15,13 +15,9 @@ from snn_tsa.errors import warn
 
 
 def table(sheet: Sheet, roles: Roles, options: Options) -> Events:
-    columns = [
-        i for i in range(len(sheet.columns)) if i != roles.get("time") and _is_channel(sheet, i, options)
-    ]
+    columns = [i for i in range(len(sheet.columns)) if i != roles.get("time") and _is_channel(sheet, i, options)]
     if not columns:
-        raise options.error(
-            "found no channels. Expected a column of names, or one of numbers for each channel."
-        )
+        raise options.error("found no channels. Expected a column of names, or one of numbers for each channel.")
     names = None
     if sheet.names:
         found = [tidy(sheet.names[i]) for i in columns]
@@ -40,16 +36,21 @@ def _is_channel(sheet: Sheet, column: int, options: Options) -> bool:
     cells = sheet.columns[column]
     if sheet.kinds[column] in TIMES:
         return False
+    if sheet.name(column) and _is_prose(sheet, column):
+        warn(f"{options.name}: left out column {sheet.label(column)}, which holds no numbers.")
+        return False
     if sheet.name(column):
         return True
     if not any(map(str.strip, cells)):
         return False
-    if sheet.names and not any(
-        list(cells) == [str(i + first) for i in range(len(cells))] for first in (0, 1)
-    ):
+    if sheet.names and not any(list(cells) == [str(i + first) for i in range(len(cells))] for first in (0, 1)):
         message = f'column {column} has no name. Give it one, or pass columns={{"time": {column}}}.'
         raise options.error(message, sheet.lines[0])
     return not sheet.names
+
+
+def _is_prose(sheet: Sheet, column: int) -> bool:
+    return not any(kind_of(cell) == "number" or cell.strip().lower() in STATES for cell in sheet.columns[column])
 
 
 def untimed(rows: np.ndarray, names: tuple[str, ...] | None, options: Options) -> Events:
@@ -107,13 +108,9 @@ def _place(
     if len(steps) < len(rows):
         rows = np.add.reduceat(rows, firsts, dtype=float) / (1 if counts else sizes[:, None])
         how = "added up" if counts else "averaged"
-        warn(
-            f"{options.name}: up to {sizes.max():,} rows fall in one step of {grid.step:g} s, and were {how}."
-        )
+        warn(f"{options.name}: up to {sizes.max():,} rows fall in one step of {grid.step:g} s, and were {how}.")
     if len(steps) < grid.steps:
-        warn(
-            f"{options.name}: {grid.steps - len(steps):,} steps of {grid.step:g} s have no row, and hold zeros."
-        )
+        warn(f"{options.name}: {grid.steps - len(steps):,} steps of {grid.step:g} s have no row, and hold zeros.")
     dtype = np.float32 if not counts else np.int16 if rows.max(initial=0) < 2**15 else np.int64
     spikes = np.zeros((grid.steps, *rows.shape[1:]), dtype)
     spikes[steps] = rows

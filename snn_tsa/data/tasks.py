@@ -17,9 +17,10 @@ from snn_tsa.data.downloads import fetch
 from snn_tsa.data.options import Options
 from snn_tsa.errors import InputError
 
+SYNTHETIC_CHANNELS = ("bias", "x1", "x2")
+SYNTHETIC_CLASSES = ("x1 only", "both", "x2 only", "neither")
 ADL_URL = (
-    "https://archive.ics.uci.edu/static/public/271/"
-    "activities+of+daily+living+adls+recognition+using+binary+sensors.zip"
+    "https://archive.ics.uci.edu/static/public/271/activities+of+daily+living+adls+recognition+using+binary+sensors.zip"
 )
 ADL_SHA256 = "a03060857f2e9f9de2d0c7489e63bfd89b83c7d092e56e414b31f00c209964f5"
 ADL_FOLDER = "UCI ADL Binary Dataset"
@@ -68,10 +69,8 @@ def synthetic() -> Task:
         spikes[filled : filled + duration, 1:] = random.randint(0, 2, (1, 2))
         filled += duration
     labels = np.array([[3, 2], [0, 1]], np.int64)[spikes[:, 1], spikes[:, 2]]
-    channels, classes = ("bias", "x1", "x2"), ("x1 only", "both", "x2 only", "neither")
-    return Task(
-        spikes, labels, channels, classes, None, 1.0, slice(0, test), slice(test, test), slice(test, steps)
-    )
+    channels, classes = SYNTHETIC_CHANNELS, SYNTHETIC_CLASSES
+    return Task(spikes, labels, channels, classes, None, 1.0, slice(0, test), slice(test, test), slice(test, steps))
 
 
 def adl(house: str = "A", folder: str | PathLike | None = None, *, split_doors: bool = False) -> Task:
@@ -93,21 +92,15 @@ def adl(house: str = "A", folder: str | PathLike | None = None, *, split_doors: 
     channels: tuple[str, ...] = ADL_CHANNELS
     names = [sensors.names[channel] for channel in sensors.channels]
     if split_doors and "Door" in names:
-        names = [
-            f"Door {place}" if name == "Door" else name for name, place in zip(names, places, strict=True)
-        ]
+        names = [f"Door {place}" if name == "Door" else name for name, place in zip(names, places, strict=True)]
         channels = (*channels[:-1], *sorted(set(names) - set(channels)))
-    grid = frames.cut(
-        np.hstack([sensors.times, activities.times]), sensors.axis, len(channels), Options(str(home))
-    )
+    grid = frames.cut(np.hstack([sensors.times, activities.times]), sensors.axis, len(channels), Options(str(home)))
     columns = np.array([channels.index(name) for name in names])
     spikes = frames.paint(grid, sensors.times[0], sensors.times[1], columns, len(channels))
     spikes[:, 0] = 1
 
     labels = np.full(grid.steps, ADL_CLASSES.index("Other"), np.int64)
-    for first, last, activity in reversed(
-        list(zip(*grid.index(activities.times), activities.channels, strict=True))
-    ):
+    for first, last, activity in reversed(list(zip(*grid.index(activities.times), activities.channels, strict=True))):
         labels[first : last + 1] = ADL_CLASSES.index(activities.names[activity])
     validation, test = math.ceil(grid.steps * 3 / 5), math.ceil(grid.steps * 4 / 5)
     splits = slice(0, validation), slice(validation, test), slice(test, grid.steps)
@@ -123,7 +116,5 @@ def _read(folder: Path, name: str, column: str, known: tuple[str, ...]) -> tuple
     sheet = sheets.parse(files.text(path, options), options)
     log = logs.intervals(sheet, roles.assign(sheet, options)[1], options)
     if unknown := [name for name in log.names if name not in known]:
-        raise options.error(
-            f"{listing(unknown)} is not part of the UCI ADL data. Read other logs with read_events."
-        )
+        raise options.error(f"{listing(unknown)} is not part of the UCI ADL data. Read other logs with read_events.")
     return log, sheet.columns[-1][log.rows]

@@ -41,7 +41,7 @@ class Axis:
             raise options.error(f"{option} must be {expected} for this file, not {moment!r}.")
         text = moment.isoformat() if isinstance(moment, date) else str(moment)
         try:
-            (time,), zone = dates.parse(np.array([text], object), np.zeros(1, int), options)
+            ((time,),), zone = dates.parse([np.array([text], object)], np.zeros(1, int), options)
         except InputError:
             raise options.error(f"{option} must be a time like '2024-01-31 08:00', not {moment!r}.") from None
         if zone and not self.zone:
@@ -64,14 +64,12 @@ def read(sheet: Sheet, columns: list[int], options: Options) -> tuple[np.ndarray
     if not any(sheet.kinds[column] in TIMES for column in columns):
         return _from_numbers(sheet, columns, options)
     cells = [_with_date(sheet, column, columns) for column in columns]
-    lines = np.tile(sheet.lines, len(columns))
     if all(kind_of(column[0]) == "clock" for column in cells):
         times = np.stack([_time_of_day(column, sheet, options) for column in cells])
         for row in np.flatnonzero(np.diff(times[0]) < -DAY * 0.75)[:1]:
-            raise options.error("the times seem to pass midnight. Add a column of dates.", lines[row + 1])
+            raise options.error("the times seem to pass midnight. Add a column of dates.", sheet.lines[row + 1])
         return times, Axis()
-    times, zone = dates.parse(np.concatenate(cells), lines, options)
-    times = times.reshape(len(columns), -1)
+    times, zone = dates.parse(cells, sheet.lines, options)
     _check_strays(times, sheet.lines, options)
     return times, Axis(True, zone)
 
@@ -91,25 +89,22 @@ def _with_date(sheet: Sheet, column: int, columns: list[int]) -> np.ndarray:
     days = [i for i, kind in enumerate(sheet.kinds) if kind == "date"]
     if sheet.kinds[column] != "clock" or not days:
         return sheet.columns[column]
-    return (
-        sheet.columns[days[min(sorted(columns).index(column), len(days) - 1)]] + " " + sheet.columns[column]
-    )
+    day = days[min(sorted(columns).index(column), len(days) - 1)]
+    return sheet.columns[day].astype(object) + " " + sheet.columns[column].astype(object)
 
 
 def _time_of_day(cells: np.ndarray, sheet: Sheet, options: Options) -> np.ndarray:
     for cell, line in zip(cells, sheet.lines, strict=True):
         if kind_of(cell) != "clock":
             raise options.error(f"expected a time such as '08:00:00', found {listing([cell])}.", line)
-    return dates.parse("1970-01-01 " + cells, sheet.lines, options)[0]
+    return dates.parse(["1970-01-01 " + cells.astype(object)], sheet.lines, options)[0][0]
 
 
 def _from_numbers(sheet: Sheet, columns: list[int], options: Options) -> tuple[np.ndarray, Axis]:
     numbers = values.numbers(sheet, columns, options).T
     unit = options.time_unit or headers.unit_of(sheet.name(columns[0])) or _unit(numbers, sheet, options)
     if unit == "step":
-        return _scaled(numbers, options.seconds, sheet, options), Axis(
-            origin=0 if numbers.min() >= 0 else None
-        )
+        return _scaled(numbers, options.seconds, sheet, options), Axis(origin=0 if numbers.min() >= 0 else None)
     if unit == "excel":
         times = _scaled(np.rint((numbers - _EXCEL_1970) * 86_400_000), 1e-3, sheet, options)
         axis = Axis(True)
@@ -138,9 +133,7 @@ def _unit(numbers: np.ndarray, sheet: Sheet, options: Options) -> str:
 
 def _scaled(numbers: np.ndarray, unit: float, sheet: Sheet, options: Options) -> np.ndarray:
     for row in np.flatnonzero((np.abs(numbers) > _LIMIT / 1e9 / unit).any(axis=0))[:1]:
-        raise options.error(
-            "this time is too large. Is it mistyped, or is time_unit= needed?", sheet.lines[row]
-        )
+        raise options.error("this time is too large. Is it mistyped, or is time_unit= needed?", sheet.lines[row])
     return nanoseconds(numbers, unit)
 
 
@@ -162,7 +155,5 @@ def _check_strays(times: np.ndarray, lines: np.ndarray, options: Options) -> Non
     span = " to ".join(f"{pd.Timestamp(time):%Y-%m-%d}" for time in core[[0, -1]])
     message = f"{lines_named(rows)}: {distance.max():,.0f} days away from the rest of the log ({span})."
     if far.any() and (options.start is None or options.end is None):
-        raise InputError(
-            f"{options.name}, {message} Is the year mistyped? If it is right, pass start= and end=."
-        )
+        raise InputError(f"{options.name}, {message} Is the year mistyped? If it is right, pass start= and end=.")
     warn(f"{options.name}, {message} Is the date mistyped?")

@@ -5,11 +5,12 @@ import re
 import numpy as np
 import pandas as pd
 
-from snn_tsa.data.cells import STATES, listing, tidy
+from snn_tsa.data.cells import STATES, folded, listing, tidy
 from snn_tsa.data.options import Options
 from snn_tsa.data.sheets import Sheet
 from snn_tsa.errors import warn
 
+_SPACED = re.compile(r"(?<=\d)\s(?=\d{3}\b)")
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+([^\d{mark}]\d*)?") for mark in ".,"}
 
 
@@ -22,7 +23,7 @@ def numbers(sheet: Sheet, columns: list[int], options: Options, *, states: bool 
         values = None
     if values is None:
         codes, texts = pd.factorize(cells.ravel())
-        texts = [text.strip() for text in texts]
+        texts = [_SPACED.sub("", text.strip()).replace("\u2212", "-") for text in texts]
         decimal = options.decimal or _decimal(texts, codes.reshape(cells.shape), sheet, options)
         words = STATES if states else {}
         values = np.array([words.get(text.lower(), _number(text, decimal)) for text in texts], float)
@@ -36,8 +37,10 @@ def numbers(sheet: Sheet, columns: list[int], options: Options, *, states: bool 
 
 def _decimal(texts: list[str], codes: np.ndarray, sheet: Sheet, options: Options) -> str:
     commas = [text for text in texts if "," in text and re.fullmatch(r"[-+\d.,eE]+", text)]
-    if not commas:
+    if not commas or any("." in text and _GROUPED[","].fullmatch(text) for text in commas):
         return "."
+    if any(_GROUPED["."].fullmatch(text) for text in commas):
+        return ","
     points = any(re.fullmatch(r"[-+]?\d*\.\d+", text) for text in texts)
     if points or (sheet.separator != ";" and all(_GROUPED[","].fullmatch(text) for text in commas)):
         raise options.error(
@@ -74,10 +77,13 @@ def channels(sheet: Sheet, column: int, options: Options) -> tuple[np.ndarray, t
             problem = "a line break. Is a quote misplaced?" if name else "nothing. Is the row cut off?"
             line = sheet.lines[np.argmax(codes == code)]
             raise options.error(f"expected a channel in column {sheet.label(column)}, found {problem}", line)
-    names = in_order(list(set(found)))
-    spellings = pd.Series(names, dtype=object)
-    if twins := list(spellings[spellings.str.casefold().duplicated(keep=False)]):
-        warn(f"{options.name}: the channels {listing(twins)} differ only in case, and are kept apart.")
+    spellings: dict[str, str] = {}
+    for usual in np.argsort(-np.bincount(codes), kind="stable"):
+        spellings.setdefault(folded(found[usual]), found[usual])
+    if merged := sorted(set(found) - set(spellings.values())):
+        warn(f"{options.name}: merged {listing(merged)} with channels of the same name in another case.")
+    found = [spellings[folded(name)] for name in found]
+    names = in_order(list(spellings.values()))
     last = found[codes[-1]]
     alone = sheet.unfinished and column == len(sheet.columns) - 1 and codes[-1] not in codes[:-1]
     if alone and not last.isdigit() and any(name != last and name.startswith(last) for name in names):

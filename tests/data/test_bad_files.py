@@ -100,9 +100,7 @@ def test_a_missing_file_is_named(tmp_path, name):
         read_events(tmp_path / name)
 
 
-@pytest.mark.parametrize(
-    "array", [np.array([[0, np.inf]]), np.zeros((0, 3)), np.array([{}]), np.array(["a"])]
-)
+@pytest.mark.parametrize("array", [np.array([[0, np.inf]]), np.zeros((0, 3)), np.array([{}]), np.array(["a"])])
 def test_arrays_must_hold_finite_numbers_and_no_pickle(tmp_path, array):
     np.save(tmp_path / "a.npy", array)
     with pytest.raises(InputError, match="expected"):

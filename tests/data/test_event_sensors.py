@@ -38,9 +38,7 @@ def test_real_nmnist_loses_no_event(data_dir):
     path = data_dir / "nmnist/nmnist_small.zip"
     frames, labels = nmnist(path, step=0.1, steps=4)
     with zipfile.ZipFile(path) as archive:
-        assert (
-            frames.sum() == sum(f.file_size for f in archive.infolist() if f.filename.startswith("Test")) / 5
-        )
+        assert frames.sum() == sum(f.file_size for f in archive.infolist() if f.filename.startswith("Test")) / 5
     assert labels[:5].tolist() == [7, 2, 1, 0, 4]
 
 

@@ -14,9 +14,7 @@ ISO = "%Y-%m-%d %H:%M:%S"
 
 def log(header="start,end,sensor", row="{a},{b},{name}", date=ISO, end="\n"):
     times = [START + timedelta(seconds=second) for second in range(6)]
-    rows = [
-        row.format(a=times[a].strftime(date), b=times[b].strftime(date), name=name) for a, b, name in ROWS
-    ]
+    rows = [row.format(a=times[a].strftime(date), b=times[b].strftime(date), name=name) for a, b, name in ROWS]
     return end.join([header, *rows] if header else rows) + end
 
 
@@ -32,9 +30,7 @@ FORMS = {
     "padded": log("start , end , sensor ", "{a} , {b} , {name} "),
     "tabs": log("start\tend\tsensor", "{a}\t{b}\t{name}"),
     "tabs with an empty cell": log("start\tend\tnote\tsensor", "{a}\t{b}\t\t{name}"),
-    "ragged": log(
-        "Start time  \tEnd time\tLocation\tType\t\n----\t----\t--", "{a}\t\t{b} \t{name}\t\t\tPIR\t"
-    ),
+    "ragged": log("Start time  \tEnd time\tLocation\tType\t\n----\t----\t--", "{a}\t\t{b} \t{name}\t\t\tPIR\t"),
     "spaces": log("Start time End time Activity", "{a} {b} {name}"),
     "no header": log(""),
     "no header, spaces": log("", "{a}  {b} {name}"),
@@ -119,9 +115,7 @@ def test_a_long_step_gives_one_frame_of_ones(read):
 
 
 def test_day_first_is_decided_for_the_whole_file(read):
-    events = read(
-        "start,end,sensor\n12/02/2024 00:00,12/02/2024 01:00,a\n12/02/2024 23:00,13/02/2024 00:00,a\n"
-    )
+    events = read("start,end,sensor\n12/02/2024 00:00,12/02/2024 01:00,a\n12/02/2024 23:00,13/02/2024 00:00,a\n")
     assert events.start == datetime(2024, 2, 12)
 
 

@@ -23,9 +23,7 @@ def as_text(random, header, rows):
     separator, end = random.choice([",", ";", "\t"]), random.choice(["\n", "\r\n"])
     order = random.permutation(len(header))
     frame = pd.DataFrame(rows, columns=header).iloc[:, order]
-    body = frame.to_csv(
-        index=False, sep=separator, lineterminator=end, decimal="," if separator == ";" else "."
-    )
+    body = frame.to_csv(index=False, sep=separator, lineterminator=end, decimal="," if separator == ";" else ".")
     return (random.choice(["", f"My data{end}{end}"]) + body).encode()
 
 
@@ -62,9 +60,7 @@ def interval_log(random):
 
 def state_log(random):
     (spikes, found), form = runs(random), random.choice(DATES)
-    rows = [
-        f"{stamp(t, form)} {name} {word}\n" for a, b, name in found for t, word in ((a, "ON"), (b, "OFF"))
-    ]
+    rows = [f"{stamp(t, form)} {name} {word}\n" for a, b, name in found for t, word in ((a, "ON"), (b, "OFF"))]
     return "a.txt", "".join(random.permutation(rows)).encode(), CLOCK, spikes
 
 

@@ -18,9 +18,7 @@ from snn_tsa.data.downloads import fetch
 
 
 def rows(header, *entries):
-    return header + "".join(
-        f"\r\n2012-01-01 00:00:0{a}\t\t2012-01-01 00:00:0{b}\t\t{c}" for a, b, c in entries
-    )
+    return header + "".join(f"\r\n2012-01-01 00:00:0{a}\t\t2012-01-01 00:00:0{b}\t\t{c}" for a, b, c in entries)
 
 
 HOUSE = {
@@ -57,9 +55,7 @@ def server(archive, tmp_path, monkeypatch):
 
 
 def test_the_package_imports_without_torch():
-    subprocess.run(
-        [sys.executable, "-c", "import sys, snn_tsa.data; assert 'torch' not in sys.modules"], check=True
-    )
+    subprocess.run([sys.executable, "-c", "import sys, snn_tsa.data; assert 'torch' not in sys.modules"], check=True)
 
 
 def test_synthetic_has_the_papers_sums_and_classes():
@@ -138,7 +134,4 @@ def test_the_real_tasks_hold_the_inputs_of_the_authors_program(data_dir):
     with h5py.File(data_dir / "tsa-paper/reference_maps.h5") as reference:
         for task, group, listed in ((house, "adl", "adl_A"), (synthetic(), "synthetic", "synthetic")):
             expected = reference[f"{group}/1L/long/input"][()]
-            assert (
-                sum(np.array_equal(task.spikes[task.test][t - 1000 : t], expected) for t in steps[listed])
-                == 1
-            )
+            assert sum(np.array_equal(task.spikes[task.test][t - 1000 : t], expected) for t in steps[listed]) == 1
