@@ -101,9 +101,7 @@ def compare(
         decision_agreement=float(np.mean(before.prediction == after.prediction)),
         spike_f1={name: _f1(model.spikes[name] != 0, lava.spikes[name] != 0) for name in lava.spikes},
         zeroed_weights={name: plan.zeroed.get(name, 0.0) for name in lava.spikes},
-        explanation_similarity=float(
-            np.mean([*map(_cosine, *(e.values.swapaxes(0, 1) for e in (before, after)))])
-        ),
+        explanation_similarity=float(np.mean([*map(_cosine, *(e.values.swapaxes(0, 1) for e in (before, after)))])),
         approximations=notes,
         cores=chip.cores(plan),
         chip_obstacles=chip.obstacles(plan, lava),

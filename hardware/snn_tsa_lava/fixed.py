@@ -58,9 +58,7 @@ def fixed_plan(model: Network) -> Plan:
     return Plan(rounded, populations, True, tuple(changes), zeroed)
 
 
-def _population(
-    network: Network, name: str, synapses: list[Synapses], bias: np.ndarray, lag: int
-) -> Population:
+def _population(network: Network, name: str, synapses: list[Synapses], bias: np.ndarray, lag: int) -> Population:
     """The connection with the most weights sets the scale. Each other one gets an exponent of its own."""
     neuron, shape = neuron_of(network, name), network.layers[name].shape
     threshold = flat(neuron.threshold, shape)
@@ -125,9 +123,7 @@ def _rounded_connections(network: Network, name: str, population: Population) ->
     for connection, synapses in zip(incoming(network, name), population.synapses, strict=False):
         sizes = spike_sizes(network, connection.source)
         matrix = diagonal(unit * 2.0**synapses.exponent) @ synapses.weights @ diagonal(_inverse(sizes))
-        chains.append(
-            as_operations(matrix, connection.operations, shape_of(network, connection.source), shape)
-        )
+        chains.append(as_operations(matrix, connection.operations, shape_of(network, connection.source), shape))
     for bias in (s for s in population.synapses if s.source == CLOCK):
         offset = unit * 2.0**bias.exponent * bias.weights.toarray()[:, 0]
         chains[0].append(Bias(offset.reshape(shape)))

@@ -80,9 +80,7 @@ def setup() -> Path:
             shutil.rmtree(folder, ignore_errors=True)
             fetched.rename(folder)
     except OSError as error:
-        raise SnnTsaError(
-            f"Could not put Lava in {folder}: {error}. SNN_TSA_CACHE names another place."
-        ) from None
+        raise SnnTsaError(f"Could not put Lava in {folder}: {error}. SNN_TSA_CACHE names another place.") from None
     return folder / "lava"
 
 

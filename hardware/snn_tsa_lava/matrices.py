@@ -112,9 +112,7 @@ def _convolution(conv: Conv, shape: Shape) -> Matrix:
     before, after = shape[1:], shape_after(conv, shape)[1:]
     check_cells(conv.weight.size * prod(after), "A convolution as separate synapses")
     # Each array below is [axes, output positions, kernel positions].
-    stride, padding, dilation, size = np.reshape(
-        [conv.stride, conv.padding, conv.dilation, before], (4, -1, 1, 1)
-    )
+    stride, padding, dilation, size = np.reshape([conv.stride, conv.padding, conv.dilation, before], (4, -1, 1, 1))
     corner = np.indices(after).reshape(len(after), -1, 1) * stride - padding
     read = corner + np.indices(kernel).reshape(len(kernel), 1, -1) * dilation
     position, tap = np.nonzero(((read >= 0) & (read < size)).all(0))
@@ -124,6 +122,4 @@ def _convolution(conv: Conv, shape: Shape) -> Matrix:
     channel = channel + output // (outputs // conv.groups) * inputs
     rows, columns = output * prod(after) + position, channel * prod(before) + cell
     values = conv.weight.reshape(outputs, inputs, -1)[:, :, tap].astype(np.float64)
-    return Matrix(
-        (values.ravel(), (rows.ravel(), columns.ravel())), shape=(outputs * prod(after), prod(shape))
-    )
+    return Matrix((values.ravel(), (rows.ravel(), columns.ravel())), shape=(outputs * prod(after), prod(shape)))

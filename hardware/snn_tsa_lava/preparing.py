@@ -32,9 +32,7 @@ def input_notes(plan: Plan, inputs: np.ndarray) -> list[str]:
         return []
     limit, largest = 2 ** (23 - INPUT_BITS), max(float(inputs.max()), -float(inputs.min()))
     if not largest < limit:
-        raise InputError(
-            f"In fixed point the input must lie within {limit} of zero, but it reaches {largest:g}."
-        )
+        raise InputError(f"In fixed point the input must lie within {limit} of zero, but it reaches {largest:g}.")
     if inputs.dtype.kind != "f" or all(
         np.array_equal(as_graded(row), row * np.float64(2**INPUT_BITS)) for row in inputs
     ):

@@ -69,19 +69,13 @@ class Processes:
 
         built = "_circuit" in vars(self)
         if self._folder or (built and self._circuit.inlet.runtime):
-            raise InputError(
-                "attach() can be called once, before the run. For another, call to_processes again."
-            )
+            raise InputError("attach() can be called once, before the run. For another, call to_processes again.")
         if x is not None:
             inputs, time_axis = network_input(self._plan.network, x, time_axis, steps)
             if built and self.input.in_connections:
-                raise InputError(
-                    "The input already has a source. To record its run, call attach() without x."
-                )
+                raise InputError("The input already has a source. To record its run, call attach() without x.")
             if built and inputs.shape[1] > 1:
-                raise InputError(
-                    "For a batch of several samples, call attach(x) before using input or layers."
-                )
+                raise InputError("For a batch of several samples, call attach(x) before using input or layers.")
             warn_of(input_notes(self._plan, inputs))
             self._inputs, self._batch, self._time_axis = inputs.copy(), inputs.shape[1], time_axis
             wiring.play(self._circuit, self._inputs)
@@ -95,9 +89,7 @@ class Processes:
             raise InputError("There is nothing to read yet: call attach(), and then run the processes.")
         plan, folder = self._plan, Path(self._folder.name)
         if select_tag(plan) not in self._circuit.inlet.model_class.tags:
-            raise InputError(
-                f"These processes ran in the wrong precision: use select_tag={select_tag(plan)!r}."
-            )
+            raise InputError(f"These processes ran in the wrong precision: use select_tag={select_tag(plan)!r}.")
         done = steps_done(plan, folder, self._batch)
         steps = max(1, done - plan.lag) if self._inputs is None else len(self._inputs)
         if done < steps + plan.lag:

@@ -50,15 +50,11 @@ def read(plan: Plan, folder: Path, inputs: np.ndarray) -> tuple[Recording, list[
         else:
             crossings = _crossings(plan, name, **rows[name])
             if plan.fixed:
-                _check_no_wrap(
-                    plan, name, rows[name]["u"], inputs, {key: row["s"] for key, row in rows.items()}
-                )
+                _check_no_wrap(plan, name, rows[name]["u"], inputs, {key: row["s"] for key, row in rows.items()})
                 saturated += [name] * bool(np.abs(crossings).max() >= STATE_LIMIT)
                 crossings = crossings.clip(1 - STATE_LIMIT, STATE_LIMIT - 1) / 2**STATE_SHIFT
             membranes = _membranes(plan, name, crossings, rows[name]["s"])
-            recording.spikes[name] = rows[name]["s"].reshape(shape) * layer.neuron.spike_size.astype(
-                network.dtype
-            )
+            recording.spikes[name] = rows[name]["s"].reshape(shape) * layer.neuron.spike_size.astype(network.dtype)
         recording.membranes[name] = membranes.astype(network.dtype, copy=False).reshape(shape)
     return recording, saturated
 
@@ -74,9 +70,7 @@ def currents(plan: Plan, name: str, inputs: np.ndarray, spikes: dict[str, np.nda
             continue
         sent = as_graded(inputs) if synapses.source == INPUT else spikes[synapses.source]
         late = lags[synapses.source] + 1 + synapses.delay - population.lag
-        total += np.floor(
-            _product(synapses.weights, _delayed(sent, late)) * 2.0 ** shift_of(synapses)
-        ).astype(int)
+        total += np.floor(_product(synapses.weights, _delayed(sent, late)) * 2.0 ** shift_of(synapses)).astype(int)
     return total
 
 
@@ -95,19 +89,13 @@ def _membranes(plan: Plan, name: str, crossings: np.ndarray, fired: np.ndarray) 
     membranes = (crossings / plan.populations[name].scale).astype(dtype)
     if neuron.instant_reset == "none":  # A membrane that fired stays above the threshold in float32, too.
         threshold = flat(neuron.threshold, plan.network.layers[name].shape).astype(dtype)
-        return np.where(
-            fired, np.maximum(membranes, np.nextafter(threshold, np.inf)), np.minimum(membranes, threshold)
-        )
+        return np.where(fired, np.maximum(membranes, np.nextafter(threshold, np.inf)), np.minimum(membranes, threshold))
     return membranes * ~fired if plan.populations[name].mapping == "in-v" else membranes
 
 
-def _check_no_wrap(
-    plan: Plan, name: str, u: np.ndarray, inputs: np.ndarray, spikes: dict[str, np.ndarray]
-) -> None:
+def _check_no_wrap(plan: Plan, name: str, u: np.ndarray, inputs: np.ndarray, spikes: dict[str, np.ndarray]) -> None:
     population = plan.populations[name]
-    unbounded = decayed(_delayed(u, 1), population.du + 1) + (
-        currents(plan, name, inputs, spikes) << STATE_SHIFT
-    )
+    unbounded = decayed(_delayed(u, 1), population.du + 1) + (currents(plan, name, inputs, spikes) << STATE_SHIFT)
     if (wrapped := unbounded != u).any():
         step, _, neuron = where = np.unravel_index(wrapped.argmax(), u.shape)
         unit = population.scale[neuron] * 2**STATE_SHIFT

@@ -12,9 +12,7 @@ from snn_tsa.network.graph import is_recurrent, upstream
 
 def check_mappable(network: Any, precision: Any) -> None:
     if not isinstance(network, Network):
-        raise InputError(
-            f"network must be a Network, not {type(network).__name__}. snn_tsa.trace(model, x) makes one."
-        )
+        raise InputError(f"network must be a Network, not {type(network).__name__}. snn_tsa.trace(model, x) makes one.")
     if precision not in ("float", "fixed"):
         raise InputError(f"precision must be 'float' or 'fixed', not {precision!r}.")
     if not any(layer.neuron for layer in network.layers.values()):

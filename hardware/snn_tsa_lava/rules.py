@@ -46,16 +46,12 @@ def with_stock_rules(network: Network) -> tuple[Network, list[str]]:
             changes.append(f"{name}: state_quant is left out; the state has Loihi's 24 bits")
         if neuron.instant_reset == "subtract" and not neuron.alpha.any():
             size = np.where(neuron.gain * neuron.spike_size == 0, np.inf, neuron.gain * neuron.spike_size)
-            connections.append(
-                Connection(name, name, (Scale(-neuron.beta * neuron.threshold / size),), delay=1)
-            )
+            connections.append(Connection(name, name, (Scale(-neuron.beta * neuron.threshold / size),), delay=1))
             neuron = replace(neuron, reset="none", instant_reset="none")
-            changes.append(
-                f"{name}: reset_delay=False becomes a self-loop of -beta * threshold, one step later"
-            )
+            changes.append(f"{name}: reset_delay=False becomes a self-loop of -beta * threshold, one step later")
         elif mapping_of(neuron) == "refractory":
             neuron = replace(neuron, reset="zero-old")
-            changes.append(f"{name}: the step after a zero reset takes input, where the model ignores it")
+            changes.append(f"{name}: the step after a zero reset takes input, so neurons fire up to twice as often")
         elif mapping_of(neuron) == "custom":
             if neuron.reset == neuron.instant_reset == "none" and not spikes_matter(network, name):
                 neuron = replace(neuron, threshold=np.array(NEVER))

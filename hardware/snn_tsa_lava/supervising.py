@@ -30,9 +30,7 @@ def finished_run(plan: Plan, inputs: np.ndarray, timeout: float) -> Iterator[Pat
         try:
             _watch(worker, plan, folder, inputs, timeout)
         except KeyboardInterrupt:
-            raise KeyboardInterrupt(
-                "The run on Lava was interrupted, and its processes have ended."
-            ) from None
+            raise KeyboardInterrupt("The run on Lava was interrupted, and its processes have ended.") from None
         finally:
             _end(worker)
         yield folder
@@ -52,9 +50,7 @@ def _start(folder: Path) -> subprocess.Popen[bytes]:
         )
 
 
-def _watch(
-    worker: subprocess.Popen[bytes], plan: Plan, folder: Path, inputs: np.ndarray, timeout: float
-) -> None:
+def _watch(worker: subprocess.Popen[bytes], plan: Plan, folder: Path, inputs: np.ndarray, timeout: float) -> None:
     done, since = 0, time.monotonic()
     while worker.poll() is None:
         if (now_done := steps_done(plan, folder, inputs.shape[1])) > done:
@@ -94,10 +90,7 @@ def _sigterm_as_exit() -> Iterator[None]:
         print("The run on Lava was stopped by SIGTERM.", file=sys.stderr)
         raise SystemExit(128 + signal.SIGTERM)
 
-    if (
-        threading.current_thread() is not threading.main_thread()
-        or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
-    ):
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
         yield
         return
     signal.signal(signal.SIGTERM, leave)

@@ -64,9 +64,7 @@ def _neurons(plan: Plan, name: str, batch: int) -> Any:
     common = {"shape": (batch * len(population.scale),), "du": each(population.du), "dv": each(population.dv)}
     if population.mapping == "custom":
         vth = each(flat(neuron.threshold, plan.network.layers[name].shape))
-        return RuleLIF(
-            **common, vth=vth, terms=neuron.terms, levels=neuron.levels, lag=population.lag, name=name
-        )
+        return RuleLIF(**common, vth=vth, terms=neuron.terms, levels=neuron.levels, lag=population.lag, name=name)
     kind = LIFRefractory if population.mapping == "refractory" else LIF
     return kind(**common, vth=population.vth, name=name)
 

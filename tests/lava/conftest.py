@@ -49,9 +49,7 @@ def maze():
     }
     picked = Gather(np.array([[0, 5, -1], [70, 9, 9]]))
     connections = (
-        Connection(
-            INPUT, "conv", (Conv(draw(4, 1, 3, 3), (1, 1), (2, 2), (1, 1), 2), pool, Bias(draw(4, 1, 1)))
-        ),
+        Connection(INPUT, "conv", (Conv(draw(4, 1, 3, 3), (1, 1), (2, 2), (1, 1), 2), pool, Bias(draw(4, 1, 1)))),
         Connection(
             "conv",
             "pooled",

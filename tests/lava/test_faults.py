@@ -78,9 +78,7 @@ def start_script(folder, network, x):
 def test_an_exception_inside_a_lava_process_is_raised(one_layer):
     plan = float_plan(one_layer([[1.0], [1.0]]))
     broken = replace(plan, populations={"lif": replace(plan.populations["lif"], du=np.arange(3.0))})
-    with pytest.raises(
-        SnnTsaError, match=r"Lava failed\. ValueError: operands could not be broadcast"
-    ) as error:
+    with pytest.raises(SnnTsaError, match=r"Lava failed\. ValueError: operands could not be broadcast") as error:
         run_plan(broken, ENDLESS[:5], timeout=60)
     assert "subthr_dynamics" in str(error.value.__cause__)
 

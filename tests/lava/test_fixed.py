@@ -49,8 +49,7 @@ def test_lava_agrees_bit_for_bit_with_an_integer_emulator(maze, maze_on_lava):
         for name, crossed in emulate(plan, x[:, sample]).items():
             population = plan.populations[name]
             membranes, spikes = (
-                values[name][:, sample].reshape(crossed.shape)
-                for values in (recording.membranes, recording.spikes)
+                values[name][:, sample].reshape(crossed.shape) for values in (recording.membranes, recording.spikes)
             )
             np.testing.assert_array_equal(np.rint(membranes * population.scale * 64), crossed)
             np.testing.assert_array_equal(spikes != 0, crossed > 64 * population.vth)
@@ -119,9 +118,7 @@ def test_the_self_loop_for_an_instant_reset_keeps_the_spikes_of_a_moderate_input
 
 
 def test_an_output_that_is_only_read_keeps_its_membrane_until_it_saturates(one_layer):
-    network = replace(
-        one_layer([[0.4, -0.2], [-0.4, -0.4]], alpha=0.9, beta=0.98, reset="none"), readout="membrane"
-    )
+    network = replace(one_layer([[0.4, -0.2], [-0.4, -0.4]], alpha=0.9, beta=0.98, reset="none"), readout="membrane")
     x = np.ones((200, 1, 2), np.float32)
     with pytest.warns(SnnTsaWarning, match="lif: never fires.*lif: its membrane saturated"):
         found = snn_tsa_lava.run(network, x, precision="fixed").membranes["lif"][:, 0]
@@ -130,9 +127,7 @@ def test_an_output_that_is_only_read_keeps_its_membrane_until_it_saturates(one_l
 
 
 def test_a_state_that_wraps_is_reported(one_layer):
-    with pytest.raises(
-        UnsupportedModelError, match=r"layer 'lif' wraps .* at step 51, neuron 1 reaches -5\d\d"
-    ):
+    with pytest.raises(UnsupportedModelError, match=r"layer 'lif' wraps .* at step 51, neuron 1 reaches -5\d\d"):
         snn_tsa_lava.run(one_layer([[0.1], [-1.0]], beta=1.0), np.full((60, 1, 1), 10), precision="fixed")
 
 

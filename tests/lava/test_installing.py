@@ -15,9 +15,7 @@ from snn_tsa import SnnTsaError
 @pytest.fixture
 def no_lava(tmp_path, monkeypatch):
     monkeypatch.setenv("SNN_TSA_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(
-        sys, "path", [entry for entry in sys.path if not Path(entry, "lava", "magma").is_dir()]
-    )
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if not Path(entry, "lava", "magma").is_dir()])
     monkeypatch.delitem(sys.modules, "lava", raising=False)
 
 

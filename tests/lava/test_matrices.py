@@ -12,9 +12,7 @@ from snn_tsa.network.connections import AvgPool, Conv, shape_after
 def test_a_convolution_matches_torch(seed):
     rng = np.random.default_rng(seed)
     axes, groups = seed % 3 + 1, seed % 2 + 1
-    kernel, stride, padding, dilation = (
-        tuple(rng.integers(low, low + 3, axes).tolist()) for low in (1, 1, 0, 1)
-    )
+    kernel, stride, padding, dilation = (tuple(rng.integers(low, low + 3, axes).tolist()) for low in (1, 1, 0, 1))
     x, weight = rng.normal(size=(4, *rng.integers(7, 10, axes))), rng.normal(size=(6, 4 // groups, *kernel))
     convolve = getattr(torch.nn.functional, f"conv{axes}d")
     expected = convolve(torch.tensor(x), torch.tensor(weight), None, stride, padding, dilation, groups)
