@@ -11,11 +11,14 @@ if TYPE_CHECKING:
     from snn_tsa.api import record as record
     from snn_tsa.api import trace as trace
     from snn_tsa.capture.recorder import Recorder as Recorder
+    from snn_tsa.counterfactuals import counterfactual as counterfactual
     from snn_tsa.data import read_events as read_events
     from snn_tsa.errors import InputError as InputError
     from snn_tsa.errors import SnnTsaError as SnnTsaError
     from snn_tsa.errors import SnnTsaWarning as SnnTsaWarning
     from snn_tsa.errors import UnsupportedModelError as UnsupportedModelError
+    from snn_tsa.evaluation import Report as Report
+    from snn_tsa.evaluation import evaluate as evaluate
     from snn_tsa.explanation import Explanation as Explanation
     from snn_tsa.network import Network as Network
     from snn_tsa.recording import Recording as Recording
@@ -29,9 +32,12 @@ _HOMES = {
     "Network": "network",
     "Recorder": "capture.recorder",
     "Recording": "recording",
+    "Report": "evaluation",
     "SnnTsaError": "errors",
     "SnnTsaWarning": "errors",
     "UnsupportedModelError": "errors",
+    "counterfactual": "counterfactuals",
+    "evaluate": "evaluation",
     "explain": "api",
     "load": "storage",
     "read_events": "data",

@@ -15,6 +15,8 @@ from snn_tsa.methods.attribution import Attribution
 from snn_tsa.network import Network
 from snn_tsa.network.readouts import softmax
 
+Names = tuple[str, ...] | None
+
 
 @dataclass(frozen=True)
 class Question:
@@ -54,19 +56,14 @@ def _layer_axis(subject: Subject) -> int | None:
 def explain_batch(decision: Decision, question: Question, samples: slice, batch: int) -> Explanation:
     """Explain `decision`, which holds `samples` of the `batch` that `question` speaks of."""
     method, scores = METHODS[question.method], decision.scores
-    network = decision.recording.network if isinstance(decision, Recorded) else None
-    layer = question.layer
-    if layer is not None and network is not None:
-        _check_layer(network, layer, hidden=not method.maps_input)
-    inputs, channels = decision.inputs, network and network.channels
-    if layer is not None and isinstance(decision, Recorded) and not method.maps_input:
-        inputs, channels = decision.source(layer), None
-    own_channels = (
-        question.channels if inputs is decision.inputs else _fitting(question.channels, inputs.shape[2])
-    )
-    channels = checked_names(own_channels, inputs.shape[2], "channels") or channels
-    classes = checked_names(question.classes, scores.shape[1], "classes")
-    classes = classes or _fitting(network and network.classes, scores.shape[1])
+    layer, inputs, hidden = question.layer, decision.inputs, question.layer is not None and not method.maps_input
+    channels, classes = names_for(decision, None if hidden else question.channels, question.classes)
+    if layer is not None:
+        assert isinstance(decision, Recorded)
+        _check_layer(decision.recording.network, layer, hidden=hidden)
+        if hidden:  # Names that do not fit the layer are those of the input.
+            inputs = decision.source(layer)
+            channels = checked_names(_fitting(question.channels, inputs.shape[2]), inputs.shape[2], "channels")
 
     def chosen(value: Any, name: str) -> np.ndarray:
         return indices(value, name, batch, scores.shape[1], classes)[samples]
@@ -76,14 +73,10 @@ def explain_batch(decision: Decision, question: Question, samples: slice, batch:
         given["against"] = chosen(question.against, "against")
     options = {name: value for name, value in given.items() if name in method.options} | question.options
     if isinstance(question.target, str) and question.target == "all":
-        check_cells(
-            scores.shape[1] * batch * inputs[:, 0].size, "A map for every class", "Choose one target."
-        )
+        check_cells(scores.shape[1] * batch * inputs[:, 0].size, "A map for every class", "Choose one target.")
         target = np.indices(scores.shape[::-1])[0]
         each = [method.attribute(decision, row, **options) for row in target]
-        found = Attribution(
-            *(None if parts[0] is None else np.stack(parts) for parts in zip(*each, strict=True))
-        )  # type: ignore[arg-type]
+        found = Attribution(*(None if parts[0] is None else np.stack(parts) for parts in zip(*each, strict=True)))  # type: ignore[arg-type]
     else:
         target = decision.prediction if question.target is None else chosen(question.target, "target")
         found = method.attribute(decision, target, **options)
@@ -105,8 +98,18 @@ def explain_batch(decision: Decision, question: Question, samples: slice, batch:
         bias_share=found.bias_share,
         residual=found.residual,
         against=options.get("against"),
-        layer=None if method.maps_input else layer,
+        layer=layer if hidden else None,
         options={name: np.asarray(value).tolist() for name, value in options.items() if name != "against"},
+    )
+
+
+def names_for(decision: Decision, channels: Any, classes: Any) -> tuple[Names, Names]:
+    """The user's names of the input channels and of the classes, or else the Network's."""
+    network = decision.recording.network if isinstance(decision, Recorded) else None
+    count = decision.scores.shape[1]
+    return (
+        checked_names(channels, decision.inputs.shape[2], "channels") or (network.channels if network else None),
+        checked_names(classes, count, "classes") or _fitting(network and network.classes, count),
     )
 
 
@@ -115,11 +118,7 @@ def _fitting(names: Any, count: int) -> Any:
 
 
 def _check_layer(network: Network, layer: str, *, hidden: bool) -> None:
-    names = [
-        name
-        for name, spec in network.layers.items()
-        if spec.neuron and not (hidden and name == network.output)
-    ]
+    names = [name for name, spec in network.layers.items() if spec.neuron and not (hidden and name == network.output)]
     if layer not in names:
         raise InputError(
             f"layer must name a {'hidden ' * hidden}layer of neurons, not {layer!r}. "

@@ -13,6 +13,7 @@ from snn_tsa.errors import InputError
 from snn_tsa.methods import tsa
 from snn_tsa.methods.attribution import Attribution
 from snn_tsa.methods.gradient import gradient, integrated_gradients
+from snn_tsa.methods.lookahead import lookahead
 from snn_tsa.methods.path import path
 from snn_tsa.methods.sam_layer import sam_layer
 from snn_tsa.network import Network
@@ -42,6 +43,7 @@ METHODS = {
     "path-ns": Method(partial(path, True)),
     "gradient": Method(gradient, needs_network=False),
     "integrated-gradients": Method(integrated_gradients, needs_network=False),
+    "lookahead": Method(lookahead, needs_network=False),
 }
 
 

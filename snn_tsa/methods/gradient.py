@@ -9,6 +9,7 @@ import numpy as np
 from snn_tsa.arrays import whole_number
 from snn_tsa.decisions.decision import Decision, Recorded
 from snn_tsa.methods.attribution import Attribution
+from snn_tsa.methods.flips import effect
 
 
 def gradient(
@@ -16,7 +17,7 @@ def gradient(
 ) -> Attribution:
     g = decision.gradient(decision.verdict.margin_weights(target, against), layer)
     x = decision.source(layer) if isinstance(decision, Recorded) else decision.inputs
-    return Attribution(g * np.where(x == 0, -1, x))
+    return Attribution(effect(g, x))
 
 
 def integrated_gradients(

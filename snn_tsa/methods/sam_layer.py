@@ -20,9 +20,7 @@ from snn_tsa.simulation.tensors import tensor
 MODES = {2: "linear", 3: "bilinear", 4: "trilinear"}
 
 
-def sam_layer(
-    decision: Recorded, target: np.ndarray, *, layer: str | None = None, gamma: float = 0.5
-) -> Attribution:
+def sam_layer(decision: Recorded, target: np.ndarray, *, layer: str | None = None, gamma: float = 0.5) -> Attribution:
     check_gamma(gamma)
     network = decision.recording.network
     shape = network.input_shape
@@ -33,16 +31,12 @@ def sam_layer(
     ]
     if layer not in suitable:
         choices = ", ".join(map(repr, suitable)) or "none"
-        raise InputError(
-            f"sam-layer needs layer=, a convolutional layer over the input. This network has: {choices}."
-        )
+        raise InputError(f"sam-layer needs layer=, a convolutional layer over the input. This network has: {choices}.")
     assert layer is not None
     s = decision.signals.spikes[layer]
     steps, batch, _, *size = s.shape
     activation = (s * running_sum(s, exp(-gamma))).sum(2).reshape(steps * batch, 1, *size)
     resized = F.interpolate(activation, shape[-len(size) :], mode=MODES[len(size) + 1])
-    kept = resized.view(steps, batch, -1) * tensor(
-        covered(steps, decision.at), network.dtype, decision.device
-    )
+    kept = resized.view(steps, batch, -1) * tensor(covered(steps, decision.at), network.dtype, decision.device)
     values = kept.view(steps, batch, *[1] * (len(shape) - len(size)), *shape[-len(size) :])
     return Attribution(decision.padded(values.expand(steps, batch, *shape).contiguous()))

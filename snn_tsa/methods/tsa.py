@@ -56,9 +56,7 @@ def tsa(
     age = np.maximum(read + 1 - np.arange(start, end)[:, None], 0)
 
     seed = _output_weights(verdict, target, cumulative) * covered(end, read)[start:]
-    relevance = {
-        network.output: tensor(seed, network.dtype, device).view_as(signals.membranes[network.output])
-    }
+    relevance = {network.output: tensor(seed, network.dtype, device).view_as(signals.membranes[network.output])}
     source = INPUT if layer is None else layer
     values = torch.zeros_like(signals.inputs if layer is None else signals.spikes[layer])
     for name in reversed(network.layers):
@@ -99,11 +97,7 @@ def caveat(network: Network, layer: str | None) -> str | None:
         notes.append("Recurrent connections lie outside the definition of TSA, so it leaves them out.")
     if any(spec.neuron and name not in (network.output, layer) for name, spec in network.layers.items()):
         notes.append("TSA links only spikes of the same step, so with hidden layers it is weak.")
-    return (
-        f"{' '.join(notes)} method='path-ns' and 'path-s' follow the real routes through time."
-        if notes
-        else None
-    )
+    return f"{' '.join(notes)} method='path-ns' and 'path-s' follow the real routes through time." if notes else None
 
 
 def check_gamma(gamma: float) -> None:
@@ -140,9 +134,7 @@ def _output_weights(verdict: Verdict, target: np.ndarray, cumulative: bool) -> n
         slopes = sum(seed.sum(0) for seed in verdict.seeds(chosen, surrogate=False)[:2] if seed is not None)
         spread = slopes / np.maximum(np.abs(slopes).max(1, keepdims=True), np.finfo(np.float32).tiny)
     steps = [np.minimum(verdict.at, t) for t in range(len(verdict.membranes))] if cumulative else [verdict.at]
-    scores = (
-        np.stack([replace(verdict, at=at).scores for at in steps]) if cumulative else verdict.scores[None]
-    )
+    scores = np.stack([replace(verdict, at=at).scores for at in steps]) if cumulative else verdict.scores[None]
     if verdict.readout not in AT_ONE_STEP:
         scores = scores / (np.stack(steps)[..., None] + 1)
     return spread * (softmax(scores) * chosen).sum(-1, keepdims=True)

@@ -80,7 +80,7 @@ def plot_explanation(
         panels = [replace(panel, group=group) for group, panel in enumerate(panels)]
     if frames is None and len(panels) == 1 and ax is None and panels[0].values.ndim > 2:
         frames = FRAMES if e.time_axis is not None and len(e.inputs) > 1 else 0
-    return _draw(panels, heading, None, steps, clock, frames, channel, colorbar, ax)
+    return draw_panels(panels, heading, None, steps, clock, frames, channel, colorbar, ax)
 
 
 @style.plot
@@ -123,10 +123,10 @@ def plot_explanations(
     heading = [f"Why {target}" for target in targets if len(targets) == 1]
     heading += [decision for decision in decisions if len(decisions) == 1]
     columns = len(chosen) if len(rows) > 1 else None
-    return _draw(panels, "\n".join(heading), columns, steps, clock, frames, channel, colorbar, axes)
+    return draw_panels(panels, "\n".join(heading), columns, steps, clock, frames, channel, colorbar, axes)
 
 
-def _draw(
+def draw_panels(
     panels: list[Panel],
     heading: str,
     columns: int | None,
