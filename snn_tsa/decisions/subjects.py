@@ -26,6 +26,16 @@ LARGE_BATCH = 1 << 26
 """Cells in a batch where Python takes a turn at every step, so that fewer batches are faster."""
 SMALL_BATCH = 1 << 22
 """Cells in a batch where compiled code does all steps, so that staying in the cache is faster."""
+UNTRACED_BATCH = 1 << 20
+"""Cells of input in a batch of an untraced model. Autograd keeps many values for each."""
+
+
+def batch_cells(network: Network) -> int:
+    """The cells in a batch that the engine runs."""
+    stepped = any(is_recurrent(network, connection) for connection in network.connections) or any(
+        layer.neuron and layer.neuron.levels is not None for layer in network.layers.values()
+    )
+    return LARGE_BATCH // 4 if stepped else SMALL_BATCH
 
 
 class Subject(ABC):
@@ -74,10 +84,7 @@ class Traced(Subject):
 
     def _size_for(self, network: Network, steps: int) -> None:
         self.cells = steps * cells_per_step(network)
-        stepped = any(is_recurrent(network, connection) for connection in network.connections) or any(
-            layer.neuron and layer.neuron.levels is not None for layer in network.layers.values()
-        )
-        self.batch_cells = LARGE_BATCH // 4 if stepped else SMALL_BATCH
+        self.batch_cells = batch_cells(network)
 
 
 class _OfRecording(Traced):
@@ -115,7 +122,7 @@ class _OfModule(Traced):
 
 
 class _OfUntracedModule(Subject):
-    batch_cells = 1 << 20  # Of input. Autograd keeps many values for each.
+    batch_cells = UNTRACED_BATCH
 
     def __init__(self, driver: Driver) -> None:
         self._driver, self.batch, self.time_axis = driver, driver.batch, driver.calling.time_axis

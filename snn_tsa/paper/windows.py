@@ -48,7 +48,8 @@ STEPS = {
 class Windows:
     """`inputs` is uint8 [1000, batch, channels]. Each window starts at step 0 and is explained at its step in `at`.
 
-    `labels` is the true class at that step. `sources` is "synthetic" or the house, and `ends` the step in `STEPS`.
+    `sources` is "synthetic" or the house, and `ends` the step in `STEPS`, which follows the window's last. `labels` is
+    the true class at that step, as the authors take it.
     """
 
     inputs: np.ndarray
@@ -89,5 +90,5 @@ def windows_in(tasks: dict[str, Task]) -> Windows:
         for end in STEPS[source]:
             window = spikes[max(0, end - LENGTH) : end]
             inputs.append(np.pad(window, ((0, LENGTH - len(window)), (0, 0))))
-            rows.append((len(window) - 1, labels[end - 1], source, end))
+            rows.append((len(window) - 1, labels[end], source, end))
     return Windows(np.stack(inputs, 1), *map(np.array, zip(*rows, strict=True)))

@@ -1,0 +1,72 @@
+"""Correctness (Nguyen et al., Algorithm 2): how soon the decisions change as ranked segments are inverted.
+
+Each channel's runs of one sign are cut into segments of at most 10 steps, from the run's end. They are inverted one
+after another, by signed mean, largest first. The measure is the balanced accuracy, averaged over ranks 1 to the
+largest number of segments. A shorter curve keeps its last prediction. Lower is better.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from snn_tsa.evaluation.explainers import Explainer
+from snn_tsa.evaluation.reruns import NEVER
+from snn_tsa.evaluation.scores import Score, class_weights, rate
+from snn_tsa.evaluation.trial import Study, Trial
+
+LONGEST = 10
+
+
+class Record(NamedTuple):
+    """Whether the prediction was `expected`, at each of the `ranks` that were run."""
+
+    expected: int
+    ranks: np.ndarray
+    hits: np.ndarray
+
+
+def objection(study: Study) -> str | None:
+    if study.static or not study.binary:
+        return "it inverts stretches of spikes, so it needs zeros and ones over time. 'flip-area' suits any input"
+    return None
+
+
+def observe(trial: Trial, values: np.ndarray, explainer: Explainer) -> list[Record]:
+    study, ranks, counts = trial.study, np.full(values.shape, NEVER, np.int32), []
+    for sample, end in enumerate(trial.ends):
+        ranks[:end, sample], segments = ranked_segments(values[:end, sample], trial.generator("ties", sample))
+        counts.append(_ranks_to_run(max(segments, 1), study.max_ranks))
+    expected = trial.target if study.labels is None else study.labels[trial.samples]
+    predictions = trial.reruns.predictions(ranks, counts)
+    return [Record(c, ranks, found == c) for c, ranks, found in zip(expected, counts, predictions, strict=True)]
+
+
+def score(records: list[Record], study: Study) -> Score:
+    ranks = np.arange(1, max(record.ranks[-1] for record in records) + 1)
+    weights = class_weights(np.array([record.expected for record in records]))
+    curve = np.zeros(len(ranks))
+    for weight, record in zip(weights, records, strict=True):
+        curve += weight * np.interp(ranks, record.ranks, record.hits)
+    curve = curve.round(12)  # The weights' sum is 1 only up to rounding.
+    return replace(rate(curve.mean(), len(records)), curve=(tuple(ranks.tolist()), tuple(curve.tolist())))
+
+
+def ranked_segments(values: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, int]:
+    """For a map [time, channels], the rank of each cell's segment, and the number of segments."""
+    backwards = values[::-1].T
+    signs, steps = np.sign(backwards.astype(np.float32)), np.arange(len(values))
+    run_start = np.maximum.accumulate(np.where(np.diff(signs, prepend=0) != 0, steps, 0), 1)
+    inside = signs != 0
+    segment = np.cumsum((steps - run_start)[inside] % LONGEST == 0) - 1
+    means = np.bincount(segment, backwards[inside]) / np.bincount(segment)
+    ranks = np.full(backwards.shape, NEVER, np.int32)
+    ranks[inside] = np.argsort(np.lexsort((random.random(len(means)), -means)))[segment]
+    return ranks.T[::-1], len(means)
+
+
+def _ranks_to_run(segments: int, most: int | None) -> np.ndarray:
+    """Every rank, or `most` of them at gaps that grow from 1, since a good curve falls early."""
+    if most is None or segments <= most:
+        return np.arange(1, segments + 1)
+    return np.arange(1, most + 1) + np.round((segments - most) * np.linspace(0, 1, most) ** 2).astype(int)
