@@ -14,7 +14,7 @@ DATE = (
 CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?:[ \u202f]?[ap]m)?"
 ZONE = r"(?:z| ?utc| ?gmt| ?[+-]\d\d:?\d\d|[+-]\d\d)"
 STAMP = rf"({DATE})(?:(?:t|,?\s+)({CLOCK})({ZONE})?)?"
-NUMBER = r"[-+\u2212]?(?:\d+(?:[.,]\d*)*|[.,]\d+)(?:e[-+]?\d+)?"
+NUMBER = r"[-+\u2212]?(?:\d+(?:[.,]\d{3})*(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?"
 
 _PATTERNS = {
     kind: re.compile(pattern, re.IGNORECASE)

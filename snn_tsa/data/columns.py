@@ -20,7 +20,7 @@ def split(
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """At least `width` columns, and each row's line. `body` lacks `first` lines; `sample` is its first rows."""
     raw = body.encode(errors="replace")
-    count = np.count_nonzero(np.frombuffer(raw, np.uint8) == ord("\n")) + (not body.endswith("\n"))
+    count = int(np.count_nonzero(np.frombuffer(raw, np.uint8) == ord("\n"))) + (not body.endswith("\n"))
 
     def read(width: int, sizes: Mapping[int, int]) -> list[np.ndarray]:
         check_size(count * width, options)
@@ -55,7 +55,7 @@ def split(
         raise options.error("a quote is never closed. Is the file cut off?", next(odd, None)) from None
     lines = np.arange(first + 1, first + 1 + len(columns[0]))
     if len(lines) < count:  # Quoted cells span lines.
-        lines[1:] += np.cumsum(sum(np.array([cell.count("\n") for cell in c]) for c in columns))[:-1]
+        lines[1:] += np.cumsum(sum(np.array([cell.count("\n") for cell in c], int) for c in columns))[:-1]
     return columns, lines
 
 

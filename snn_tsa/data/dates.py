@@ -7,17 +7,15 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
+from snn_tsa.data import iso
 from snn_tsa.data.cells import MONTHS, STAMP, ZEROED, listing
 from snn_tsa.data.options import Options
 
 # Within these years, the difference of two times in nanoseconds fits an int64.
-EARLIEST, LATEST = pd.Timestamp("1830-01-01", tz="UTC"), pd.Timestamp("2110-01-01", tz="UTC")
+_YEARS = range(1830, 2110)
 _STAMP = re.compile(rf"\s*{STAMP}\s*", re.IGNORECASE)
 _ISO = re.compile(r"0000-00-00(?:[T ]00:00(?::00(?:\.0+)?)?(Z|[+-]00:?00)?)?")
-_PLAIN = re.compile(rb"(0000-00-00[T ]00:00(?::00(?:\.0{1,6})?)?)(|Z|[+-]00:00)")
 _HAS_ZONE = r":.*[-+Z]"
-_CHUNK = 20_000
-_ZEROED_BYTES = bytes.maketrans(b"123456789", b"0" * 9)
 _NUMERIC = re.compile(r"(\d\d?)\D(\d\d?)\D\d+")
 
 
@@ -26,11 +24,11 @@ def parse(columns: list[np.ndarray], lines: np.ndarray, options: Options) -> tup
 
     With offsets, the times are in UTC and the zone is that of the first.
     """
-    try:
-        zoned = bool(re.search(_HAS_ZONE, columns[0][0]))
-        parts = [_plain(cells[i : i + _CHUNK], zoned) for cells in columns for i in range(0, len(cells), _CHUNK)]
-        times, first = np.concatenate(parts), str(columns[0][0])
-    except ValueError:
+    first = str(columns[0][0])
+    quick = [iso.nanoseconds(cells, bool(re.search(_HAS_ZONE, first)), _YEARS) for cells in columns]
+    if len(parts := [part for part in quick if part is not None]) == len(columns):
+        times = np.concatenate(parts)
+    else:
         times, first = _any_form(np.concatenate(columns, dtype=object), np.tile(lines, len(columns)), options)
     offset = pd.Timestamp(first).utcoffset()
     return times.reshape(len(columns), -1), None if offset is None else timezone(offset)
@@ -38,44 +36,19 @@ def parse(columns: list[np.ndarray], lines: np.ndarray, options: Options) -> tup
 
 def _any_form(cells: np.ndarray, lines: np.ndarray, options: Options) -> tuple[np.ndarray, str]:
     """The times, and the first in ISO form."""
-    iso, shapes = cells, _shapes(cells)
+    texts, shapes = cells, _shapes(cells)
     if not all(shapes):
-        iso = _rewrite(cells, lines, options)
-        shapes = _shapes(iso)
-    zoned = {bool(shape[1]) for shape in shapes if shape}
-    if len(zoned) > 1:
-        has_zone = np.array([bool(re.search(_HAS_ZONE, cell)) for cell in iso])
-        line = lines[np.argmax(has_zone != has_zone[0])]
+        texts = _rewrite(cells, lines, options)
+        shapes = _shapes(texts)
+    if len({bool(shape[1]) for shape in shapes if shape}) > 1:
+        zoned = np.array([bool(re.search(_HAS_ZONE, text)) for text in texts])
+        line = lines[np.argmax(zoned != zoned[0])]
         raise options.error("some times have a UTC offset and some have none. Write them all one way.", line)
-    times = pd.to_datetime(iso, format="ISO8601", utc=True, errors="coerce", cache=False)
-    for row in np.flatnonzero(~((times >= EARLIEST) & (times < LATEST)))[:1]:
-        message = f"{cells[row]!r} is not a valid time between {EARLIEST.year} and {LATEST.year}. Is it mistyped?"
+    times = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce", cache=False)
+    for row in np.flatnonzero(~((times >= f"{_YEARS.start}-01-01") & (times < f"{_YEARS.stop}-01-01")))[:1]:
+        message = f"{str(cells[row])!r} is not a valid time between {_YEARS[0]} and {_YEARS[-1]}. Is it mistyped?"
         raise options.error(message, lines[row])
-    return times.as_unit("ns").asi8, iso[0]
-
-
-def _plain(cells: np.ndarray, zoned: bool) -> np.ndarray:
-    """The quick way, for ISO times in a fixed-width array. ValueError says that a cell needs a closer look."""
-    if cells.dtype.kind != "U":
-        raise ValueError
-    letters = np.ascontiguousarray(cells).view(np.uint32).astype(np.uint8).reshape(len(cells), -1)
-    shapes = np.frombuffer(letters.tobytes().translate(_ZEROED_BYTES), f"S{letters.shape[1]}")
-    micros = np.empty(len(cells), np.int64)
-    for shape in {shapes[0], *shapes[shapes != shapes[0]].tolist()}:
-        match = _PLAIN.fullmatch(shape)
-        if not match or bool(match[2]) != zoned:
-            raise ValueError
-        rows, size = shapes == shape, match.end(1)
-        found = letters[rows, :size].view(f"S{size}")[:, 0].astype("M8[us]").view(np.int64)
-        if len(match[2]) > 1:
-            minutes = (letters[rows, size + 1 : size + 6] - ord("0")) @ np.array([600, 60, 0, 10, 1])
-            if minutes.max() >= 24 * 60:
-                raise ValueError
-            found -= minutes * (60_000_000 if match[2].startswith(b"+") else -60_000_000)
-        micros[rows] = found
-    if micros.min() < EARLIEST.value // 1000 or micros.max() >= LATEST.value // 1000:
-        raise ValueError
-    return micros * 1000
+    return times.as_unit("ns").asi8, str(texts[0])
 
 
 def _shapes(cells: np.ndarray) -> list[re.Match | None]:

@@ -36,8 +36,10 @@ def is_filler(row: Sequence[str]) -> bool:
 
 
 def is_comment(row: Sequence[str]) -> bool:
-    """A row that starts with "#", other than a spreadsheet's error such as #VALUE!."""
-    return row[0].startswith("#") and not re.fullmatch(r"#[A-Z/0]+[!?]|#N/A", row[0])
+    """A row that starts with "#", but not with a name such as #1 or a spreadsheet's error such as #VALUE!."""
+    if not row[0].startswith("#") or re.fullmatch(r"#[A-Z/0]+[!?]|#N/A", row[0]):
+        return False
+    return row[0][1:2] in ("", " ") or not any(kind_of(cell) in VALUES for cell in row)
 
 
 def is_footer(row: Sequence[str], layout: Layout) -> bool:
@@ -55,7 +57,8 @@ def find(rows: list[list[str]]) -> Layout | None:
     """The layout, from a file's first rows; None if they hold no data."""
     kinds = [[kind_of(cell) for cell in row] for row in rows]
     filled = [sum(map(bool, row)) for row in kinds]
-    known = next((i for i, row in enumerate(rows) if _is_known_header(row, kinds[i], kinds[i + 1 :])), None)
+    headers = [i for i, row in enumerate(rows) if _is_known_header(row, kinds[i], kinds[i + 1 : i + 20])]
+    known = next((i for i in headers if rows[i] == rows[headers[-1]]), None)
     below = range(0 if known is None else known + 1, len(rows))
     weights: Counter[tuple[int, bool]] = Counter()
     for i in below:
@@ -68,8 +71,9 @@ def find(rows: list[list[str]]) -> Layout | None:
     width = Counter(filled[i] for i in reversed(data)).most_common(1)[0][0]
     if known is not None:
         first = _next_with_digits(rows, known)
-        skipped = [i for i in range(known + 1, first) if not is_filler(rows[i]) and not is_comment(rows[i])]
-        return Layout(known, first, column, dated, [i for i in range(known) if kinds[i] == kinds[data[0]]] + skipped)
+        earlier = [i for i in range(known) if i > headers[0] or kinds[i] == kinds[data[0]]]
+        skipped = [i for i in (*earlier, *range(known + 1, first)) if not (is_filler(rows[i]) or is_comment(rows[i]))]
+        return Layout(known, first, column, dated, skipped)
 
     first = next(i for i in data if filled[i] >= min(width, 2))
     while first and _DAMAGED_TIME.match("".join(rows[first - 1][column : column + 1])) and filled[first - 1] > 1:
@@ -103,17 +107,20 @@ def _key(kinds: list[str]) -> tuple[int, bool] | None:
 
 
 def _is_known_header(row: list[str], kinds: list[str], later: list[list[str]]) -> bool:
-    """A row with a name for time, above a row of the same width with a time or number in that column."""
+    """A row with a name for time, soon followed by a time or number in that column."""
     if sum(map(bool, kinds)) < 2 or set(kinds) & set(TIMES):
         return False
     times = [i for i, cell in enumerate(row) if kinds[i] == "text" and roles_of(cell) & {"time", "start"}]
     if not times:
         return False
-    for after in [row for row in later[:20] if any(row)][:4]:
+    following = [after for after in later if any(after)]
+    if "number" in kinds:  # Numbers may name channels, but such a row may also be a setting above the table.
+        following = [after for after in following[:1] if len(after) == len(kinds)]
+    for after in following[:4]:
         if any(kind in VALUES for i in times for kind in after[i : i + 1]):
-            return "number" not in kinds or len(after) == len(kinds)
-        if any(after) and "text" in after and len(after) > len(kinds):
-            return False
+            return True
+        if "text" in after and len(after) > len(kinds):
+            break
     return False
 
 
@@ -126,4 +133,5 @@ def _is_numbering(row: list[str]) -> bool:
 
 def _is_units(row: list[str]) -> bool:
     cells = [cell.strip() for cell in row if cell.strip()]
-    return all(cell[0] in "([" or cell in UNITS for cell in cells) or len(set(cells)) == 1 < len(cells)
+    repeated = len(set(cells)) == 1 < len(cells) and kind_of(cells[0]) == "text"
+    return repeated or all(cell[0] in "([" or cell in UNITS for cell in cells)

@@ -39,19 +39,23 @@ def _cuts(line: str, width: int | None, whole_comments: bool) -> list[slice]:
             phrases[-1] = slice(phrases[-1].start, word.stop)
         else:
             phrases.append(word)
+    cuts = _choose(line, words, phrases, width)
+    return [slice(c.start + 1, c.stop - 1) if line[c.start] == '"' == line[c.stop - 1] else c for c in cuts]
+
+
+def _choose(line: str, words: list[slice], phrases: list[slice], width: int | None) -> list[slice]:
+    """Cut between phrases, between words, or around a state, whichever gives the cells that are due."""
     state = _state_position([line[word] for word in words])
     annotated = state and width == len(phrases) == 3 and kind_of(line[phrases[2]]) == "text"
     if (len(phrases) == width and not annotated) or any(line[cut].lower() in STATES for cut in phrases[2:]):
-        cuts = phrases
-    elif len(words) == width:
-        cuts = words
-    elif state:
-        cuts = [words[0], slice(words[1].start, words[state - 1].stop), *words[state:]]
-    elif width is None and any(kind_of(line[cut]) in VALUES for cut in phrases):
-        cuts = phrases
-    else:
-        cuts = phrases if len(phrases) >= (width or 3) else words
-    return [slice(c.start + 1, c.stop - 1) if line[c.start] == '"' == line[c.stop - 1] else c for c in cuts]
+        return phrases
+    if len(words) == width:
+        return words
+    if state:
+        return [words[0], slice(words[1].start, words[state - 1].stop), *words[state:]]
+    if width is None and ("\t" in line.strip() or any(kind_of(line[cut]) in VALUES for cut in phrases)):
+        return phrases
+    return phrases if len(phrases) >= (width or 3) else words
 
 
 def _continues(line: str, phrase: slice, word: slice) -> bool:

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from snn_tsa.data import headers, values
-from snn_tsa.data.cells import STATES, TIMES, listing
+from snn_tsa.data.cells import STATES, listing
 from snn_tsa.data.options import Options
 from snn_tsa.data.sheets import Sheet
 from snn_tsa.errors import warn
@@ -29,7 +29,7 @@ def assign(sheet: Sheet, options: Options) -> tuple[str, Roles]:
     if options.kind != "table":
         _find_channel_and_state(sheet, roles, options)
     kind = options.kind or _kind(sheet, roles, options)
-    if kind != "table" and "time" not in roles and not sheet.names:
+    if not sheet.names:
         _by_position(sheet, kind, roles)
     if kind == "spikes" and "time" in roles and len(rest := _free(sheet, roles)) == 1:
         roles.setdefault("channel", rest[0])
@@ -95,7 +95,7 @@ def _holds_states(cells: np.ndarray) -> bool:
 
 
 def _find_channel_and_state(sheet: Sheet, roles: Roles, options: Options) -> None:
-    if sheet.names is None and not set(sheet.kinds) & {*TIMES, "text"}:
+    if sheet.names is None and set(sheet.kinds) == {"number"}:
         return
     switches = [i for i in _free(sheet, roles) if _holds_states(sheet.columns[i])]
     if "channel" not in roles:
@@ -109,7 +109,7 @@ def _find_channel_and_state(sheet: Sheet, roles: Roles, options: Options) -> Non
         roles["channel"] = candidates[0]
     rest = _free(sheet, roles, ("text", "number", ""))
     switches, named = [i for i in switches if i in rest], _named(sheet, "state", rest)
-    third = [i for i in rest if i == roles["channel"] + 1 and not sheet.names and "end" not in roles]
+    third = [i for i in rest if i == roles["channel"] + 1 and not sheet.names and roles.keys() == {"time", "channel"}]
     if states := [i for i in named if i in switches] or switches or named or third:
         roles.setdefault("state", states[0])
     if counts := _named(sheet, "count", rest):
@@ -136,16 +136,22 @@ def _channel_columns(sheet: Sheet, roles: Roles, switches: list[int], options: O
             f'column {label} may name the channels or not. Pass columns={{"channel": {label}}}, or kind="table".',
             sheet.lines[0],
         )
-    return candidates or (others[:1] if "end" in roles or (switches and not sheet.names) else [])
+    return candidates or (others[:1] if ("end" in roles or switches) and not sheet.names else [])
 
 
 def _kind(sheet: Sheet, roles: Roles, options: Options) -> str:
     if "channel" not in roles:
         return _numbers_only(sheet, roles, options)
     if roles.keys() & {"end", "duration"}:
-        return "intervals"
-    if "time" not in roles and not sheet.names and len(_free(sheet, roles, ("number",))) > 1:
-        return "intervals"
+        # ON and OFF outweigh a second time that is not called an end, such as when a row was stored.
+        named = "end" in roles and headers.rank(sheet.name(roles["end"]), "end") is not None
+        switched = "state" in roles and _holds_states(sheet.columns[roles["state"]])
+        chosen = options.columns.keys() & {"end", "duration"}
+        return "states" if switched and sheet.names and not (named or chosen) else "intervals"
+    if "time" not in roles and not sheet.names and len(numbers := _free(sheet, roles, ("number",))) > 1:
+        if numbers[1] < roles["channel"]:
+            return "intervals"
+        raise options.error("without a header, this may be a log of several kinds. Pass kind=.", sheet.lines[0])
     if "state" in roles and any(cell.strip() != "1" for cell in sheet.columns[roles["state"]]):
         return "states"
     return "spikes"
@@ -155,6 +161,13 @@ def _numbers_only(sheet: Sheet, roles: Roles, options: Options) -> str:
     """A table, unless a column without a known name looks like time."""
     if "end" in roles and "time" in roles:
         return "intervals"
+    if "time" in roles and not sheet.names and not options.columns and len(rest := _free(sheet, roles)) in (1, 2):
+        cells = {cell.strip() for cell in sheet.columns[rest[0]]}
+        if all(map(str.isdigit, cells)) and not cells <= {"0", "1"}:
+            message = (
+                f'column {rest[0]} may number the channels. Pass columns={{"channel": {rest[0]}}}, or kind="table".'
+            )
+            raise options.error(message, sheet.lines[0])
     if "time" in roles or set(sheet.kinds) != {"number"} or len(sheet.columns) == 1:
         return "table"
     named = [i for i in range(len(sheet.columns)) if sheet.name(i) or not sheet.names]
@@ -183,5 +196,7 @@ def _numbers_only(sheet: Sheet, roles: Roles, options: Options) -> str:
 
 def _by_position(sheet: Sheet, kind: str, roles: Roles) -> None:
     """Without a header, the roles that are left go to the columns that are left, from the left."""
-    missing = [role for role in _NEEDS[kind] if role not in roles]
-    roles.update(zip(missing, _free(sheet, roles), strict=False))
+    for role in _NEEDS[kind]:
+        free = _free(sheet, roles, ("number",) if role in ("time", "end") else ("text", "number"))
+        if free:
+            roles.setdefault(role, free[0])

@@ -11,6 +11,7 @@ import numpy as np
 from snn_tsa.data import layout, ragged
 from snn_tsa.data.cells import STATES, digits_in_values, kind_of, lines_named
 from snn_tsa.data.columns import split
+from snn_tsa.data.headers import roles_of, unit_of
 from snn_tsa.data.options import Options
 from snn_tsa.errors import warn
 
@@ -47,7 +48,7 @@ def parse(text: str, options: Options, separator: str | None = None) -> Sheet:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise options.error("found a NUL. The file is damaged, or is not text, or needs encoding=.", line)
     head = _head(text)
-    separator = separator or _separator(head)
+    separator = separator or _separator(head, options)
     rows = _rows(head, separator)
     found = layout.find(rows)
     if separator == "\t" and not (found and _is_regular(text, found)):
@@ -74,6 +75,10 @@ def parse(text: str, options: Options, separator: str | None = None) -> Sheet:
     if names and len(columns) > len(names):
         _report_extra_cells(columns[len(names) :], lines, separator, options)
         del columns[len(names) :]
+    if names and separator == _RAGGED and 0 < 2 * len(short := lines[columns[-1] == ""]) <= len(lines):
+        warn(f"{options.name}: a cell is missing on {lines_named(list(short))}, and was taken to be the last.")
+    if names and found.header is not None:
+        names = _with_units(names, rows[found.header + 1 : found.first])
     return Sheet(names, columns, lines, separator, bool(keep[-1]) and not text.endswith("\n"))
 
 
@@ -95,18 +100,21 @@ def _split(lines: list[str], separator: str) -> list[list[str]]:
     ]
 
 
-def _separator(lines: list[str]) -> str:
+def _separator(lines: list[str], options: Options) -> str:
     """The separator that leaves most digits in cells that read as numbers or times."""
-    lines = [line[:2000] for line in lines]
-    candidates = [mark for mark in "\t;,|" if any(mark in line for line in lines)]
-    scores = {mark: sum(map(digits_in_values, _rows(lines, mark))) for mark in (*candidates, _RAGGED)}
-    data = [line for line in lines if re.search(r"\d", line)]
-    for mark in sorted(candidates, key=lambda mark: -scores[mark]):
+
+    def score(lines: list[str], mark: str) -> int:
+        return sum(map(digits_in_values, _rows(lines, mark)))
+
+    data = [line[:2000] for line in lines if re.search(r"\d", line)]
+    marks = "\t;|" if options.decimal == "," and '"' not in "".join(data) else "\t;,|"
+    for mark in sorted(marks, key=lambda mark: -score(data, mark)):
         marked = [line for line in data if mark in line]
+        usual = 2 * len(marked) >= len(data)
         # A mark on most lines is preferred to spaces, unless it is a comma found only between digits.
         decimal = mark == "," and not any(re.search(r"\D,|,\D", line) for line in marked)
-        preferred = 2 * len(marked) >= len(data) and not decimal
-        if marked and scores[mark] * (2 if preferred else 1) >= scores[_RAGGED]:
+        weight, judged = 2 if usual and not decimal else 1, marked if usual else data
+        if marked and weight * score(judged, mark) >= score(judged, _RAGGED):
             return mark
     return _RAGGED
 
@@ -131,6 +139,16 @@ def _names(row: list[str]) -> list[str]:
     names[0] = names[0].removeprefix("# ")
     while names and not names[-1]:
         names.pop()
+    return names
+
+
+def _with_units(names: list[str], below: list[list[str]]) -> list[str]:
+    """The names, where a row below the header gives the unit of a time."""
+    names = names.copy()
+    for row in below:
+        for i, cell in enumerate(row[: len(names)]):
+            if roles_of(names[i]) & {"time", "start", "end", "duration"} and (unit := unit_of(cell)):
+                names[i] += f" ({unit})"
     return names
 
 

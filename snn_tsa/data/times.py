@@ -14,6 +14,7 @@ from snn_tsa.data.sheets import Sheet
 from snn_tsa.errors import InputError, warn
 
 DAY = 86_400 * 10**9
+_MONTH, _YEAR = 27 * DAY, 330 * DAY  # A little short, to catch a slip of one in either.
 _LIMIT = 4.4e18
 _EXCEL_1970 = 25_569
 
@@ -138,22 +139,24 @@ def _scaled(numbers: np.ndarray, unit: float, sheet: Sheet, options: Options) ->
 
 
 def _check_strays(times: np.ndarray, lines: np.ndarray, options: Options) -> None:
-    """Refuse a few times that lie whole years from all the others, and warn of those months away."""
-    apart = 27 * DAY
-    if np.ptp(times) < apart:
+    """Refuse a few times that lie a year or more from where they belong, and warn of other lone dates."""
+    if np.ptp(times) < _MONTH:
         return
+    few = min(times.size / 2, max(6, times.size / 50))
     ordered = np.sort(times, axis=None)
-    core = max(np.split(ordered, np.flatnonzero(np.diff(ordered) > apart) + 1), key=len)
+    core = max(np.split(ordered, np.flatnonzero(np.diff(ordered) > _MONTH) + 1), key=len)
     stray = (times < core[0]) | (times > core[-1])
-    if not 0 < stray.sum() <= min(times.size / 2, max(6, times.size / 50)):
-        return
-    distance = np.maximum(core[0] - times[stray], times[stray] - core[-1]) / DAY
-    by_years = distance + (core[-1] - core[0]) / DAY > 330
-    far = stray.copy()
-    far[stray] = by_years
-    rows = list(lines[(far if far.any() else stray).any(axis=0)])
-    span = " to ".join(f"{pd.Timestamp(time):%Y-%m-%d}" for time in core[[0, -1]])
-    message = f"{lines_named(rows)}: {distance.max():,.0f} days away from the rest of the log ({span})."
-    if far.any() and (options.start is None or options.end is None):
-        raise InputError(f"{options.name}, {message} Is the year mistyped? If it is right, pass start= and end=.")
-    warn(f"{options.name}, {message} Is the date mistyped?")
+    if 0 < stray.sum() <= few:
+        far = stray & (np.maximum(times - core[0], core[-1] - times) > _YEAR)
+        if not far.any() and 4 * stray.sum() > times.size:
+            return
+        span = " to ".join(f"{pd.Timestamp(time):%Y-%m-%d}" for time in core[[0, -1]])
+        rows, problem = lines[(far if far.any() else stray).any(axis=0)], f"far from the rest of the log ({span})"
+        if far.any() and (options.start is None or options.end is None):
+            advice = "Is the year mistyped? If it is right, pass start= and end=."
+            raise InputError(f"{options.name}, {lines_named(list(rows))}: this date is {problem}. {advice}")
+    else:  # In a log of over a year, a wrong year may lie inside the log.
+        jumps = np.abs(np.diff(times)) > _YEAR
+        rows, problem = lines[1:-1][(jumps[:, 1:] & jumps[:, :-1]).any(axis=0)], "a year from the rows around it"
+    if 0 < len(rows) <= few:
+        warn(f"{options.name}, {lines_named(list(rows))}: this date is {problem}. Is it mistyped?")

@@ -59,6 +59,10 @@ def test_the_cell_limit_names_the_line_and_can_be_raised(read, monkeypatch):
         ("a,b\n1,0\n,1\n1,1\n", "line 3.*empty"),
         ("a,b\n1,0\n1,1\n,1\n", "line 4.*empty"),
         ("a,b\n1,0\n1", "line 3.*empty"),
+        ("time,channel\n0,a\n#VALUE!,a\n1,a\n", "line 3.*#VALUE!"),
+        ("a,b,c\n,1,1\n1,0,0\n0,1,0\n", "line 2.*empty"),
+        ("time,a,b,label\n0,1,0,cat\n", "line 2.*'label'.*kind="),
+        ("2024-03-14 10:00:00,3\n2024-03-14 10:00:01,7\n", "line 1.*columns="),
         ("a,b,a\n1,0,1\n", "two columns are named 'a'"),
     ],
 )
@@ -105,3 +109,16 @@ def test_arrays_must_hold_finite_numbers_and_no_pickle(tmp_path, array):
     np.save(tmp_path / "a.npy", array)
     with pytest.raises(InputError, match="expected"):
         read_events(tmp_path / "a.npy")
+
+
+@pytest.mark.parametrize("time", ["2023-02-29 10:00:00", "2023-13-01 10:00:00", "2023-02-01 10:61:00"])
+def test_an_impossible_time_deep_in_a_long_log_names_its_line(read, time):
+    with pytest.raises(InputError, match="line 3002"):
+        read("time,channel\n" + "2023-02-28 10:00:00,a\n" * 3000 + f"{time},a\n")
+
+
+def test_a_wrong_year_inside_a_long_log_is_reported(read):
+    days = [str(day) for day in np.arange("2020-01-01", "2022-01-01", dtype="M8[D]")]
+    days[10] = days[10].replace("2020", "2021")
+    with pytest.warns(SnnTsaWarning, match="line 12"):
+        read("time,channel\n" + ",a\n".join(days) + ",a\n", step=86_400)

@@ -148,3 +148,8 @@ def test_other_encodings_need_the_option(read):
     with pytest.raises(InputError, match=r"line 3.*encoding="):
         read(raw)
     assert read(raw, encoding="cp1252").channels[0] == "Bé"
+
+
+def test_a_short_row_in_a_ragged_log_is_reported(read):
+    with pytest.warns(SnnTsaWarning, match="missing on line 4"):
+        read(FORMS["ragged"].replace("Bed", ""))

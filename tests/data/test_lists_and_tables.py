@@ -54,6 +54,7 @@ def test_two_bare_columns_of_numbers_are_never_silently_guessed(read):
         ",a,b\n0,1,0\n1,0,2\n2,0,0\n",
         "time,a,b\n0,1,0\n1,0,2\n2,0,0\n",
         "b\tTime (s)\ta\n0\t0\t1\n2\t1\t0\n0\t2\t0\n",
+        "Recording 12\nstep,0.1\na,b\n1,0\n0,2\n0,0\n",
         "a  b\n1  0\n0  2\n0  0\n",
         "a,b\nTRUE,0\nFALSE,2\nFALSE,0\n",
         ",a,b\n2024-01-01 00:00:00,1,0\n2024-01-01 00:00:01,0,2\n2024-01-01 00:00:02,0,0\n",
@@ -113,3 +114,18 @@ def test_one_of_several_arrays_must_be_picked(tmp_path):
     with pytest.raises(InputError, match=r"item=.*'train', 'test'"):
         read_events(tmp_path / "a.npz")
     assert read_events(tmp_path / "a.npz", item="test").spikes.shape == (3, 5)
+
+
+def test_a_row_of_units_sets_the_unit_of_time(read):
+    with pytest.warns(SnnTsaWarning, match="line 2"):
+        assert read("time,channel\nms,\n0,a\n1500,a\n").spikes.tolist() == [[1], [1]]
+
+
+def test_a_column_of_notes_is_not_a_channel(read):
+    with pytest.warns(SnnTsaWarning, match="'note'"):
+        assert read("time,a,b,note\n0,1,0,fine\n1,0,1,\n").spikes.tolist() == [[1, 0], [0, 1]]
+
+
+@pytest.mark.parametrize("cell", ['"-1,200.5"', '"-1.200,5"', "\u22121 200.5", "-1.2005e3"])
+def test_numbers_may_be_formatted(read, cell):
+    assert read(f"a,b\n0,0\n{cell},0\n").spikes[1, 0] == -1200.5

@@ -25,6 +25,7 @@ FORMS = {
     "date apart, no header": log(form="2010-11-04,00:03:5{0},{1},{2}"),
     "Home Assistant": log(form="{1},{2},2010-11-04T00:03:5{0}.000Z", header="entity_id,state,last_changed\n"),
     "ones and zeros": "time,sensor,value\n0,M003,1\n1,D001,1\n2,M003,0\n4,D001,0\n",
+    "time of storing": log(form="2010-11-04 00:03:5{0},{1},{2},2010-11-05 08:00", header="time,sensor,state,saved\n"),
     "seconds": log(form="{0} {1} {2}"),
     "times of day": log(form="10:00:0{0};{1};{2}"),
 }
@@ -68,3 +69,8 @@ def test_names_may_hold_spaces(read):
         "Front door",
         "Room 3",
     )
+
+
+def test_a_name_in_another_case_is_the_same_channel(read):
+    with pytest.warns(SnnTsaWarning, match="merged 'm003'"):
+        assert read(log().replace("M003 OFF", "m003 OFF")).spikes.tolist() == SPIKES
