@@ -1,5 +1,6 @@
 """Small snnTorch models, one for each way that people write them."""
 
+import random
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,9 +52,7 @@ def headed(after, signal="spk"):
             kept.append(spk if signal == "spk" else m.lif2.mem)
         return after(m, torch.stack(kept))
 
-    return Written(
-        body, fc1=nn.Linear(6, 8), lif1=leaky(), fc2=nn.Linear(8, 6), lif2=leaky(), head=nn.Linear(6, 3)
-    )
+    return Written(body, fc1=nn.Linear(6, 8), lif1=leaky(), fc2=nn.Linear(8, 6), lif2=leaky(), head=nn.Linear(6, 3))
 
 
 class Tutorial(nn.Module):
@@ -94,7 +93,7 @@ class OwnState(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.fc1, self.back, self.fc2 = nn.Linear(6, 8), nn.Linear(8, 8), nn.Linear(8, 3)
+        self.fc1, self.back, self.fc2 = nn.Linear(6, 8), nn.Linear(8, 8, bias=False), nn.Linear(8, 3)
         self.lif1, self.lif2 = snn.Leaky(beta=0.8, threshold=0.5), snn.Leaky(beta=0.8, threshold=0.5)
         self.mem1, self.mem2, self.last = self.lif1.init_leaky(), self.lif2.init_leaky(), None
 
@@ -221,9 +220,7 @@ def weight(*shape):
 
 
 def with_layers(body, **parts):
-    return Written(
-        body, **{"fc1": nn.Linear(6, 8), "lif1": leaky(), "fc2": nn.Linear(8, 3), "lif2": leaky()} | parts
-    )
+    return Written(body, **{"fc1": nn.Linear(6, 8), "lif1": leaky(), "fc2": nn.Linear(8, 3), "lif2": leaky()} | parts)
 
 
 def on_frames(frames):
@@ -253,9 +250,7 @@ class Case:
                 if isinstance(module, nn.modules.batchnorm._BatchNorm):
                     module.running_mean.normal_(std=0.3), module.running_var.uniform_(2, 4)
         x = torch.rand(self.shape)
-        x = {"spikes": (x < 0.4).float(), "counts": (3 * x).floor(), "analog": 2 * x - 0.7, "rates": x}[
-            self.values
-        ]
+        x = {"spikes": (x < 0.4).float(), "counts": (3 * x).floor(), "analog": 2 * x - 0.7, "rates": x}[self.values]
         return model.eval(), x
 
     def run(self, model, x):
@@ -443,9 +438,7 @@ def spied(model, run):
         if isinstance(module, snn.SpikingNeuron):
 
             def keep(module, args, output, name=name):
-                spikes.setdefault(name, []).append(
-                    (output[0] if isinstance(output, tuple) else output).clone()
-                )
+                spikes.setdefault(name, []).append((output[0] if isinstance(output, tuple) else output).clone())
                 membranes.setdefault(name, []).append(module.mem.clone())
 
             handles.append(module.register_forward_hook(keep))
@@ -453,3 +446,31 @@ def spied(model, run):
     for handle in handles:
         handle.remove()
     return *({name: torch.stack(rows) for name, rows in part.items()} for part in (spikes, membranes)), result
+
+
+def random_model(seed, steps=25):
+    """Two layers with a random type, reset, decay and threshold each, and an input. It takes one step a call."""
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+
+    def value(low, high, size):
+        return rng.choice([rng.uniform(low, high), low + (high - low) * torch.rand(size)])
+
+    def neuron(size):
+        kind = rng.choice([snn.Leaky, snn.Synaptic, snn.Lapicque, snn.RLeaky, snn.RSynaptic])
+        options = {"threshold": value(-0.2, 1.5, size), "reset_mechanism": rng.choice(["subtract", "zero", "none"])}
+        if kind is snn.Lapicque:
+            return kind(R=rng.uniform(1, 3), C=rng.uniform(0.8, 3), init_hidden=True, **options)
+        if kind in (snn.Synaptic, snn.RSynaptic):
+            options["alpha"] = value(-0.1, 0.9, size)
+        if kind in (snn.RLeaky, snn.RSynaptic):
+            options |= rng.choice([{"linear_features": size}, {"all_to_all": False, "V": value(-0.5, 0.5, size)}])
+        if kind is not snn.RSynaptic:
+            options["reset_delay"] = rng.random() < 0.6
+        return kind(beta=value(-0.1, 1.1, size), init_hidden=True, **options)
+
+    model = nn.Sequential(nn.Linear(5, 9), neuron(9), nn.Linear(9, 4), neuron(4))
+    with torch.no_grad():
+        for layer in model[::2]:
+            layer.weight.mul_(2).add_(0.1)
+    return model, torch.poisson(torch.full((steps, 4, 5), 0.5))

@@ -62,9 +62,7 @@ def _check_layer(network: Network, name: str, seen: Seen, signals: Signals) -> S
     top_current, top_membrane, miss, departure = _worst(cells, history, flat(traced))
     where = label(name, seen.module)
     if not np.isfinite([top_current, top_membrane]).all():
-        raise InputError(
-            f"The state of layer {where} reached NaN or infinity. Check the weights and the input."
-        )
+        raise InputError(f"The state of layer {where} reached NaN or infinity. Check the weights and the input.")
     if not miss <= tolerance * top_current:
         step = _first(flat(recorded - traced).abs(), tolerance * top_current)
         raise UntraceableError(
@@ -94,15 +92,9 @@ def _departures(cells: Cells, history: tuple[Tensor, Tensor, Tensor]) -> Tensor:
     _, spikes, membranes = history
     u, r = expected(cells, *history)
     # A membrane halfway between two levels may go to either.
-    nudges = (
-        [0.0]
-        if cells.levels is None
-        else [sign * TOLERANCE * float(cells.levels.abs().max()) for sign in (-1, 1)]
-    )
+    nudges = [0.0] if cells.levels is None else [sign * TOLERANCE * float(cells.levels.abs().max()) for sign in (-1, 1)]
     errors = [
-        rule.departure(
-            plain.nearest(u + nudge, cells.levels), r, spikes, membranes, *cells.parameters[3:], cells.terms
-        )
+        rule.departure(plain.nearest(u + nudge, cells.levels), r, spikes, membranes, *cells.parameters[3:], cells.terms)
         for nudge in nudges
     ]
     return torch.stack(errors).amin(0)
@@ -113,16 +105,12 @@ def _diagnosis(
 ) -> Exception:
     spikes, size = history[1], cells.parameters[4]
     if ((spikes != 0) & ((spikes - size).abs() > tolerance * size.abs())).any():
-        return UntraceableError(
-            f"Layer {where} sends spikes of varying size. Its spike_grad is not a step function."
-        )
+        return UntraceableError(f"Layer {where} sends spikes of varying size. Its spike_grad is not a step function.")
     step = _first(_departures(cells, history), allowed)
     afresh = replace(cells, start=torch.zeros_like(cells.start))
     currents, spikes, membranes = (part[step : step + 1] for part in history)
     if step > 1 and _departures(afresh, (currents, spikes, membranes)).max() <= allowed:
-        return InputError(
-            f"The state of layer {where} was reset halfway, at step {step}. Record one run at a time."
-        )
+        return InputError(f"The state of layer {where} was reset halfway, at step {step}. Record one run at a time.")
     return UntraceableError(
         f"At step {step}, layer {where} did not follow the rule of its snnTorch class. A subclass may have changed "
         "the rule, or its state was reset or changed between two steps."

@@ -67,18 +67,12 @@ def by_tape(watch: Watch, wiring: Wiring, stepwise: bool) -> Ending:
 def network_with(wiring: Wiring, ending: Ending, readout: str | None, *, told: bool) -> Network:
     """The whole Network. `told` says that the user chose how to read it, by `readout` or by a function."""
     if ending.obstacle and (not told or ending.head):
-        advice = (
-            "" if ending.head else f" If the decision is a readout of layer {ending.layer!r}, pass readout=."
-        )
+        advice = "" if ending.head else f" If the decision is a readout of layer {ending.layer!r}, pass readout=."
         raise UntraceableError(
             f"The model's output after layer {ending.layer!r} cannot be described: {ending.obstacle}.{advice}"
         )
     network = wiring.network(ending.layer, ending.head)
-    chosen = (
-        readout
-        or (None if ending.obstacle else ending.readout)
-        or default_readout(network.layers[ending.layer])
-    )
+    chosen = readout or (None if ending.obstacle else ending.readout) or default_readout(network.layers[ending.layer])
     return replace(network, readout=chosen, score_offset=ending.offset)
 
 
@@ -104,9 +98,7 @@ def _matches(watch: Watch, wiring: Wiring, result: int, stepwise: bool) -> list[
         for readout in () if stepwise else READOUTS:
             signal = "spikes" if reads_spikes(readout, wiring.layers[name]) else "membranes"
             candidates.append(Ending(name, result, signal, readout))
-        found += [
-            c for c in candidates if _gives(c, signals[c.signal].values[: returned.steps], returned, stepwise)
-        ]
+        found += [c for c in candidates if _gives(c, signals[c.signal].values[: returned.steps], returned, stepwise)]
     return found
 
 
@@ -123,9 +115,7 @@ def _gives(ending: Ending, signal: np.ndarray, returned: Returned, stepwise: boo
     if ending.squash:
         expected = getattr(scipy.special, ending.squash)(expected, -1)
     actual = np.stack([array(tensor) for tensor in tensors]) if len(tensors) > 1 else array(tensors[0])
-    layouts = (
-        [actual] if single else [np.moveaxis(actual, a, 0) for a, n in enumerate(actual.shape) if n == steps]
-    )
+    layouts = [actual] if single else [np.moveaxis(actual, a, 0) for a, n in enumerate(actual.shape) if n == steps]
     tolerance = 1e-4 * np.abs(expected).max()
     return any(np.abs(layout.reshape(expected.shape) - expected).max() <= tolerance for layout in layouts)
 
@@ -153,9 +143,7 @@ def _spelled_out(wiring: Wiring, cells: Labelled, steps: int, stepwise: bool) ->
     """One result's ending, under the name of the last layer that it comes from. None if it is no output."""
     nodes = wiring.symbols.nodes(cells.labels)
     sources = frozenset().union(*map(sources_of, nodes))
-    sources |= {
-        t.source for signal, name in wiring.symbols.junctions.items() if name in sources for t in signal.terms
-    }
+    sources |= {t.source for signal, name in wiring.symbols.junctions.items() if name in sources for t in signal.terms}
     layer = next((name for name in reversed(wiring.order()) if name in sources), None)
     if layer is None:
         return None
@@ -189,11 +177,7 @@ def _described(wiring: Wiring, layer: str, cells: Labelled, steps: int, stepwise
     term = signal.terms[0]
     spans = {(t.span, t.pool) for t in signal.terms}
     pooled = term.span > 1
-    if (
-        len(spans) > 1
-        or (step != steps - 1).any()
-        or (pooled and (term.span != steps or count > symbols.batch))
-    ):
+    if len(spans) > 1 or (step != steps - 1).any() or (pooled and (term.span != steps or count > symbols.batch)):
         raise Indescribable("pools over only some of the steps")
     readout = None if (stepwise or count > symbols.batch) and not pooled else "membrane"
     if pooled:

@@ -17,21 +17,13 @@ def check_model(model: nn.Module) -> None:
             "snntorch.Leaky, as a submodule."
         )
     for name, values in chain(model.named_parameters(), model.named_buffers()):
-        if (
-            nn.parameter.is_lazy(values)
-            or not values.is_floating_point()
-            or not values.numel()
-            or values.is_sparse
-        ):
+        if nn.parameter.is_lazy(values) or not values.is_floating_point() or not values.numel() or values.is_sparse:
             continue
         if values.element_size() < 4:
             raise UnsupportedModelError(f"{name!r} is {values.dtype}. Convert the model with model.float().")
         kind, extremes = name.rpartition(".")[2], torch.stack(values.detach().aminmax())
         may_be_infinite = kind == "threshold" or not isinstance(values, nn.Parameter)
-        if (
-            kind not in ("mem", "syn", "spk")
-            and (extremes.isnan() if may_be_infinite else ~extremes.isfinite()).any()
-        ):
+        if kind not in ("mem", "syn", "spk") and (extremes.isnan() if may_be_infinite else ~extremes.isfinite()).any():
             raise InputError(f"The model's {name!r} holds NaN or infinity. Weights must be finite.")
 
 

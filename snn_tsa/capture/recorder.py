@@ -36,17 +36,13 @@ class Recorder:
         readout: As in `explain`. The recording's Network keeps a name that is given here.
     """
 
-    def __init__(
-        self, model: nn.Module, *, time_axis: int | str | None = "auto", readout: Readout = "auto"
-    ) -> None:
+    def __init__(self, model: nn.Module, *, time_axis: int | str | None = "auto", readout: Readout = "auto") -> None:
         if not isinstance(model, nn.Module):
             raise InputError(f"Recorder needs a torch module, not {type(model).__name__}.")
         check_model(model)
         check_readout(readout)
         self._model, self._time_axis, self._readout = model, time_axis, readout
-        self._outcome: Recording | SnnTsaError = InputError(
-            "Run the model inside `with Recorder(model)` first."
-        )
+        self._outcome: Recording | SnnTsaError = InputError("Run the model inside `with Recorder(model)` first.")
         self._hooks: ExitStack | None = None
 
     @property
@@ -68,9 +64,7 @@ class Recorder:
         with ExitStack() as hooks:
             hooks.enter_context(self._watch)
             for module in self._model.modules():
-                hooks.enter_context(
-                    module.register_forward_pre_hook(self._before, prepend=True, with_kwargs=True)
-                )
+                hooks.enter_context(module.register_forward_pre_hook(self._before, prepend=True, with_kwargs=True))
                 hooks.enter_context(module.register_forward_hook(self._after, always_call=True))
             self._hooks = hooks.pop_all()
         return self

@@ -43,9 +43,7 @@ class Tracer:
     @property
     def cells_per_step(self) -> int:
         """The values that the hooks keep for one sample at one step."""
-        return int(np.prod(self._wiring.input_shape)) + sum(
-            3 * layer.size for layer in self._wiring.layers.values()
-        )
+        return int(np.prod(self._wiring.input_shape)) + sum(3 * layer.size for layer in self._wiring.layers.values())
 
     def count_steps(self) -> int:
         if self.steps is None:
@@ -96,16 +94,12 @@ class Tracer:
         steps = WIRING_STEPS if stepwise else None if static else driver.steps
         watch = driver.watch(self._few, stepwise, steps=steps, taped=True, stop_when_wired=stop_when_wired)
         if not stepwise and watch.returned and not watch.problem and _ran_one_step(watch, driver):
-            raise _NoLoop(
-                f"The model called its neurons once for all of x. Pass loop=True{', steps=' * static}."
-            )
+            raise _NoLoop(f"The model called its neurons once for all of x. Pass loop=True{', steps=' * static}.")
         check_calls(watch, feed, (steps or watch.steps) if watch.returned else None)
         try:
             return watch, Wiring(watch, feed, steps or watch.steps, driver.dtype)
         except UntraceableError:
-            if (
-                watch.returned is None
-            ):  # A wrong number of calls is the likelier cause, and needs a whole run.
+            if watch.returned is None:  # A wrong number of calls is the likelier cause, and needs a whole run.
                 whole = driver.watch(self._few, stepwise, steps=steps, taped=False)
                 check_calls(whole, feed, steps or whole.steps)
             raise

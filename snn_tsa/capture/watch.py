@@ -39,9 +39,7 @@ class Rows:
     def append(self, row: np.ndarray) -> None:
         if self._count == len(self._rows):
             steps = max(self._capacity, 2 * self._count)
-            check_cells(
-                max(self._capacity, self._count) * row.size, "One layer's record", "Use smaller batches."
-            )
+            check_cells(max(self._capacity, self._count) * row.size, "One layer's record", "Use smaller batches.")
             filled, self._rows = self.values, np.empty((steps, *row.shape), np.result_type(row, np.float32))
             self._rows[: self._count] = filled if self._count else 0
         self._rows[self._count] = row
@@ -73,9 +71,7 @@ class Returned:
 class Watch:
     """Watches `model` while it is entered. Its hooks never raise: the first fault is kept in `problem`."""
 
-    def __init__(
-        self, model: nn.Module, steps: int | None, *, taped: bool, stop_when_wired: bool = False
-    ) -> None:
+    def __init__(self, model: nn.Module, steps: int | None, *, taped: bool, stop_when_wired: bool = False) -> None:
         self.model = model
         self.seen: dict[str, Seen] = {}
         self.returned: Returned | None = None
@@ -147,9 +143,7 @@ class Watch:
             if reason := objection(name, module):
                 self.problem = self.problem or UntraceableError(reason)
             elif isinstance(current, Tensor):
-                self.seen[name].start = tuple(
-                    _start(module, part, current, args, kwargs) for part in ("mem", "syn")
-                )
+                self.seen[name].start = tuple(_start(module, part, current, args, kwargs) for part in ("mem", "syn"))
         self.seen[name].arriving = [current]
 
     def _before_recurrent(self, *_: Any) -> None:
@@ -174,9 +168,7 @@ class Watch:
 
     @property
     def _wired(self) -> bool:
-        return all(
-            name in self.seen and len(self.seen[name].spikes) >= WIRING_STEPS for name in self._neurons
-        )
+        return all(name in self.seen and len(self.seen[name].spikes) >= WIRING_STEPS for name in self._neurons)
 
     def _keep(self, name: str, seen: Seen, spikes: Any) -> None:
         module, step = seen.module, len(seen.spikes)
@@ -208,9 +200,7 @@ class Watch:
 
 def _start(module: nn.Module, part: str, current: Tensor, args: Any, kwargs: Any) -> np.ndarray:
     state = state_passed(module, part, args, kwargs)
-    kept = (
-        isinstance(state, Tensor) and state.shape == current.shape
-    )  # snnTorch drops a state of another shape.
+    kept = isinstance(state, Tensor) and state.shape == current.shape  # snnTorch drops a state of another shape.
     return array(state if kept else torch.zeros(current.shape)).copy()
 
 
@@ -224,7 +214,5 @@ def results_in(output: Any, steps: int) -> list[list[Tensor]]:
             return [list(output)]
     if hasattr(output, "__dict__") and not isinstance(output, dict | tuple | nn.Module):
         output = vars(output)
-    items = (
-        output.values() if isinstance(output, dict) else output if isinstance(output, tuple | list) else ()
-    )
+    items = output.values() if isinstance(output, dict) else output if isinstance(output, tuple | list) else ()
     return [result for item in items for result in results_in(item, steps)]

@@ -124,9 +124,7 @@ class Wiring:
         if INPUT not in needed:
             raise UntraceableError(f"No signal from the input reaches layer {output!r}.")
         kept = tuple(connection for connection in connections if connection.target in needed)
-        order = [
-            name for stage in stages([name for name in layers if name in needed], kept) for name in stage
-        ]
+        order = [name for stage in stages([name for name in layers if name in needed], kept) for name in stage]
         order.sort(key=lambda name: name == output)
         return Network(self.input_shape, {name: layers[name] for name in order}, kept, dtype=self._dtype)
 

@@ -63,9 +63,7 @@ class Untraced(Decision):
             )
             assert isinstance(total, Tensor)
             found = (
-                torch.autograd.grad(total, x, retain_graph=True, allow_unused=True)[0]
-                if total.requires_grad
-                else None
+                torch.autograd.grad(total, x, retain_graph=True, allow_unused=True)[0] if total.requires_grad else None
             )
         if found is None or not found.any():
             raise UnsupportedModelError(
@@ -103,11 +101,7 @@ class Untraced(Decision):
                     "This model cannot be traced and returns its scores, so readout= and at= do not apply."
                 )
             head, default, at = extra, "membrane", np.zeros_like(at)
-        activity = (
-            (spikes[: at.max() + 1], membranes[: at.max() + 1])
-            if head is None
-            else (None, head[: at.max() + 1])
-        )
+        activity = (spikes[: at.max() + 1], membranes[: at.max() + 1]) if head is None else (None, head[: at.max() + 1])
         verdict = Verdict(
             readout or default, None if activity[0] is None else array(activity[0]), array(activity[1]), at
         )
@@ -124,9 +118,7 @@ def takes_steps(driver: Driver, given: np.ndarray) -> bool:
         if driver.steps is None:
             raise
         return True
-    fewest = min(
-        (len(c) for module, c in calls.items() if kind_of(module) not in WHOLE_SEQUENCE), default=None
-    )
+    fewest = min((len(c) for module, c in calls.items() if kind_of(module) not in WHOLE_SEQUENCE), default=None)
     return fewest is not None and driver.steps is not None and fewest <= 2 and fewest < driver.steps
 
 
@@ -150,9 +142,7 @@ def _run(driver: Driver, given: np.ndarray, stepwise: bool) -> _Run:
                 axis = driver.calling.time_axis
                 outputs = [
                     driver.call(
-                        (x[0] if axis is None else x.movedim(0, axis)).clone(
-                            memory_format=torch.contiguous_format
-                        )
+                        (x[0] if axis is None else x.movedim(0, axis)).clone(memory_format=torch.contiguous_format)
                     )
                 ]
         if not calls:
@@ -174,21 +164,15 @@ def _sequences(module: nn.Module, calls: list[tuple[Tensor, ...]], steps: int) -
     return [torch.stack(parts).flatten(2) for parts in zip(*calls[each - 1 :: each], strict=True)]
 
 
-def _results(
-    outputs: list[Any], stepwise: bool, steps: int, batch: int, time_axis: int | None
-) -> list[Tensor]:
+def _results(outputs: list[Any], stepwise: bool, steps: int, batch: int, time_axis: int | None) -> list[Tensor]:
     """What the model returned, each as [time, batch, n], with one step if it has no time axis."""
     if stepwise:
         each = [[result[0] for result in results_in(output, 0)] for output in outputs]
         found = [torch.stack(parts) for parts in zip(*each, strict=False)]
     else:
-        found = [
-            torch.stack(result) if len(result) > 1 else result[0] for result in results_in(outputs[0], steps)
-        ]
+        found = [torch.stack(result) if len(result) > 1 else result[0] for result in results_in(outputs[0], steps)]
         found = [r[None] if r.ndim == 2 else r for r in found if r.ndim > 1]
-        moves = [
-            (0, r) if r.shape[:2] in ((steps, batch), (1, batch)) else (time_axis or 1, r) for r in found
-        ]
+        moves = [(0, r) if r.shape[:2] in ((steps, batch), (1, batch)) else (time_axis or 1, r) for r in found]
         found = [r.movedim(min(axis, r.ndim - 1), 0) for axis, r in moves]
     return [r.flatten(2) for r in found if r.ndim > 2 and r.shape[1] == batch and r.is_floating_point()]
 

@@ -82,9 +82,7 @@ class Recorded(Decision):
         """What a map attributes to: the input, or the spikes of `layer`."""
         return self.inputs if layer is None else self.recording.spikes[layer]
 
-    def backward(
-        self, weights: np.ndarray, layer: str | None, *, surrogate: bool
-    ) -> tuple[Tensor, Gradients]:
+    def backward(self, weights: np.ndarray, layer: str | None, *, surrogate: bool) -> tuple[Tensor, Gradients]:
         """The gradient by `source(layer)` up to the last step explained, and all else that the pass finds."""
         output, dtype = self.recording.output, self.recording.network.dtype
         spikes, membranes, constant = self.verdict.seeds(weights, surrogate=surrogate)

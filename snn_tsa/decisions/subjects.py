@@ -48,14 +48,8 @@ class Subject(ABC):
     batch_cells = LARGE_BATCH
 
     def batches(self, batch_size: int | None) -> list[slice]:
-        size = (
-            max(1, self.batch_cells // self.cells)
-            if batch_size is None
-            else whole_number(batch_size, "batch_size")
-        )
-        check_cells(
-            min(size, self.batch) * self.cells, "One batch", "Use a smaller batch_size or fewer steps."
-        )
+        size = max(1, self.batch_cells // self.cells) if batch_size is None else whole_number(batch_size, "batch_size")
+        check_cells(min(size, self.batch) * self.cells, "One batch", "Use a smaller batch_size or fewer steps.")
         return [slice(start, min(start + size, self.batch)) for start in range(0, self.batch, size)]
 
     def decisions(self, at: Any = -1, batch_size: int | None = None) -> Iterator[tuple[slice, Decision]]:
@@ -78,9 +72,7 @@ class Traced(Subject):
     def decide(self, samples: slice, at: Any) -> Recorded:
         recording = self.record(samples)
         readout = recording.network.readout if self.readout == "auto" else self.readout
-        return Recorded(
-            recording, readout, indices(at, "at", self.batch, len(recording.inputs))[samples], self.device
-        )
+        return Recorded(recording, readout, indices(at, "at", self.batch, len(recording.inputs))[samples], self.device)
 
     def _size_for(self, network: Network, steps: int) -> None:
         self.cells = steps * cells_per_step(network)
@@ -143,28 +135,20 @@ def traced(model: Any, x: Any, calling: Calling, readout: Readout = "auto") -> T
     if isinstance(model, nn.Module):
         subject = _OfModule(_driver(model, x, calling), readout)
     elif not isinstance(model, Network | Recording):
-        raise InputError(
-            f"model must be a torch module, a Network or a Recording, not {type(model).__name__}."
-        )
+        raise InputError(f"model must be a torch module, a Network or a Recording, not {type(model).__name__}.")
     elif calling.forward_kwargs:
-        raise InputError(
-            f"forward_kwargs are for a torch module, and a {type(model).__name__} has no forward."
-        )
+        raise InputError(f"forward_kwargs are for a torch module, and a {type(model).__name__} has no forward.")
     elif isinstance(model, Network):
         subject = _OfNetwork(model, _required(x), calling)
     elif x is not None:
-        raise InputError(
-            "A Recording holds its own input, so pass no x. For other input, pass recording.network."
-        )
+        raise InputError("A Recording holds its own input, so pass no x. For other input, pass recording.network.")
     else:
         subject = _OfRecording(model)
     subject.readout = readout
     return subject
 
 
-def untraced(
-    model: nn.Module, x: Any, calling: Calling, readout: Readout, refusal: UntraceableError
-) -> Subject:
+def untraced(model: nn.Module, x: Any, calling: Calling, readout: Readout, refusal: UntraceableError) -> Subject:
     """The subject for a module that `refusal` turned away."""
     subject = _OfUntracedModule(_driver(model, x, calling))
     subject.readout = readout
@@ -179,9 +163,7 @@ def _driver(model: nn.Module, x: Any, calling: Calling) -> Driver:
     if not isinstance(calling.forward_kwargs or {}, dict):
         raise InputError(f"forward_kwargs must be a dict, not {type(calling.forward_kwargs).__name__}.")
     time_axis = checked_axis(array, calling.time_axis, calling.steps)
-    return Driver(
-        model, array, replace(calling, time_axis=time_axis, seed=whole_number(calling.seed, "seed", 0))
-    )
+    return Driver(model, array, replace(calling, time_axis=time_axis, seed=whole_number(calling.seed, "seed", 0)))
 
 
 def _required(x: Any) -> Any:

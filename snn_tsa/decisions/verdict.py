@@ -32,9 +32,7 @@ class Verdict:
 
     def __post_init__(self) -> None:
         if self.readout == "first-spike" and self.spikes is None:
-            raise InputError(
-                "The output is a Linear head, which has no spikes, so 'first-spike' cannot read it."
-            )
+            raise InputError("The output is a Linear head, which has no spikes, so 'first-spike' cannot read it.")
 
     @property
     def reads_spikes(self) -> bool:
@@ -72,9 +70,7 @@ class Verdict:
             return self._tangent(weights)
         signal, at = self.signal, self.at
         if self.readout in ("count", "mean"):
-            seed = covered(len(signal), at) * (
-                weights / (at[:, None] + 1) if self.readout == "mean" else weights
-            )
+            seed = covered(len(signal), at) * (weights / (at[:, None] + 1) if self.readout == "mean" else weights)
         elif self.readout == "first-spike":
             seed = weights * self._first_spike_slopes(surrogate)
         else:
@@ -105,14 +101,10 @@ class Verdict:
         constant = np.zeros(len(self.at))
         for samples, activity, scores in self._calls(differentiable=True):
             if not scores.requires_grad:
-                raise InputError(
-                    "The readout function must compute its scores by differentiable torch operations."
-                )
+                raise InputError("The readout function must compute its scores by differentiable torch operations.")
             slopes = torch.autograd.grad(scores, activity, torch.from_numpy(weights[samples]).to(scores))[0]
             seeds[:, : activity.shape[1], samples] = array(slopes)
-            constant[samples] = (array(scores) * weights[samples]).sum(1) - array(
-                (slopes * activity).sum((0, 1, 3))
-            )
+            constant[samples] = (array(scores) * weights[samples]).sum(1) - array((slopes * activity).sum((0, 1, 3)))
         return Seeds(None if self.spikes is None else seeds[0], seeds[1], constant)
 
     def _calls(self, *, differentiable: bool) -> list[tuple[np.ndarray, torch.Tensor, torch.Tensor]]:

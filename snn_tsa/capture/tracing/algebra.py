@@ -56,9 +56,7 @@ def _pairwise(
 ) -> Labelled:
     x, y = (v if isinstance(v, Labelled) else Labelled(np.zeros((), np.int64), constant(v)) for v in (a, b))
     values = np.asarray(compute(x.values, y.values))
-    pairs = Labelled(
-        *(np.stack(np.broadcast_arrays(*both), -1).reshape(-1, 2) for both in zip(x, y, strict=True))
-    )
+    pairs = Labelled(*(np.stack(np.broadcast_arrays(*both), -1).reshape(-1, 2) for both in zip(x, y, strict=True)))
 
     def build(frame: Labelled) -> Signal:
         first, second = moved(frame, lambda part: part[:, 0]), moved(frame, lambda part: part[:, 1])

@@ -16,9 +16,7 @@ from snn_tsa.network.connections import Bias, Gather, Reshape, Shape
 MOST_PATTERNS = 8
 
 
-def per_frame(
-    symbols: Symbols, rows: Labelled, build: Callable[[Labelled], Signal], width: int
-) -> np.ndarray:
+def per_frame(symbols: Symbols, rows: Labelled, build: Callable[[Labelled], Signal], width: int) -> np.ndarray:
     """The labels [rows, width] of an operation that turns each of `rows` [rows, cells] into `width` cells.
 
     `build` gets one frame's rows, whose labels hold a delay in place of the step, and gives the result.

@@ -46,11 +46,7 @@ def _leading_to(log: Log, readings: Collection[int]) -> list[int]:
         if isinstance(entry, Source):
             wanted = storage(entry.result) in needed
         else:
-            wanted = (
-                any(storage(t) in needed for t in entry.results)
-                if isinstance(entry, Call)
-                else number in readings
-            )
+            wanted = any(storage(t) in needed for t in entry.results) if isinstance(entry, Call) else number in readings
             if wanted:
                 needed.update(storage(operand.place) for operand in operands_of(entry))
         if wanted:
@@ -76,11 +72,7 @@ class _Memory:
         self._view(place)[...] = np.reshape(labels, place.shape) if np.ndim(labels) else labels
 
     def _view(self, place: Tensor) -> np.ndarray:
-        return (
-            self._labels[storage(place)]
-            .as_strided(place.shape, place.stride(), place.storage_offset())
-            .numpy()
-        )
+        return self._labels[storage(place)].as_strided(place.shape, place.stride(), place.storage_offset()).numpy()
 
 
 def _follow(call: Call, memory: _Memory, symbols: Symbols, where: str) -> None:
@@ -94,11 +86,7 @@ def _follow(call: Call, memory: _Memory, symbols: Symbols, where: str) -> None:
         return
 
     name = call.name.strip("_").removeprefix("native_")
-    reason = (
-        "draws random numbers (is the model in train mode?)"
-        if random
-        else "is not linear, or is unknown to us"
-    )
+    reason = "draws random numbers (is the model in train mode?)" if random else "is not linear, or is unknown to us"
     opaque = next((node for node in nodes if isinstance(node, Opaque)), None)
     described = 0
     if opaque is None and call.name in RULES and "out" not in call.kwargs:

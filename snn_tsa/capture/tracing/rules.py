@@ -69,9 +69,7 @@ def _rearrange(s: Symbols, call: Call, *args: Any, **kwargs: Any) -> np.ndarray:
                 return torch.from_numpy(x.values.copy())
             start = sum(map(len, pool))
             pool.append(x.labels.ravel())
-            return sign * torch.arange(start, start + x.labels.size, dtype=torch.float64).reshape(
-                x.labels.shape
-            )
+            return sign * torch.arange(start, start + x.labels.size, dtype=torch.float64).reshape(x.labels.shape)
 
         stand_ins = tree_map(numbered, (args, kwargs), is_leaf=lambda x: isinstance(x, Labelled))
         try:
@@ -95,9 +93,7 @@ def _multiply(s: Symbols, call: Call, a: Labelled, b: Labelled | float = -1) -> 
 
 
 @_rule("div")
-def _divide(
-    s: Symbols, call: Call, a: Labelled, b: Labelled | float, rounding_mode: Any = None
-) -> np.ndarray:
+def _divide(s: Symbols, call: Call, a: Labelled, b: Labelled | float, rounding_mode: Any = None) -> np.ndarray:
     if rounding_mode:
         raise Indescribable("rounds")
     factor = np.asarray(1 / constant(b).astype(np.float64))
@@ -105,9 +101,7 @@ def _divide(
 
 
 @_rule("addcmul")
-def _add_product(
-    s: Symbols, call: Call, x: Labelled, a: Labelled, b: Labelled, value: float = 1
-) -> np.ndarray:
+def _add_product(s: Symbols, call: Call, x: Labelled, a: Labelled, b: Labelled, value: float = 1) -> np.ndarray:
     return add(s, x, multiply(s, multiply(s, a, b), value)).labels
 
 
@@ -134,9 +128,7 @@ def _affine(
 
 
 @_rule("convolution")
-def _convolution(
-    s: Symbols, call: Call, x: Labelled, weight: Labelled, bias: Any, *options: Any
-) -> np.ndarray:
+def _convolution(s: Symbols, call: Call, x: Labelled, weight: Labelled, bias: Any, *options: Any) -> np.ndarray:
     kernel, axes = constant(weight), weight.values.ndim - 1
     stride, padding, dilation = (_each(option, axes - 1) for option in options[:3])
     transposed, _, groups = options[3:]
@@ -144,22 +136,16 @@ def _convolution(
 
     def operation(n: int) -> tuple[Shape, Operation]:
         channels, *size = x.labels.shape[1:]
-        return (n * channels, *size), Conv(
-            np.concatenate([kernel] * n), stride, padding, dilation, n * groups
-        )
+        return (n * channels, *size), Conv(np.concatenate([kernel] * n), stride, padding, dilation, n * groups)
 
     if transposed:
         weights = torch.from_numpy(kernel.astype(np.float64))
-        labels = by_matrix(
-            s, x, axes, lambda cells: call.function(cells, weights, None, *options), learned=True
-        )
+        labels = by_matrix(s, x, axes, lambda cells: call.function(cells, weights, None, *options), learned=True)
     else:
         labels = blockwise(s, x, axes, result.shape[1:], operation)
     if bias is None:
         return labels
-    return add(
-        s, Labelled(labels, np.zeros(labels.shape, kernel.dtype)), _per_channel(bias, labels.ndim)
-    ).labels
+    return add(s, Labelled(labels, np.zeros(labels.shape, kernel.dtype)), _per_channel(bias, labels.ndim)).labels
 
 
 @_rule("native_batch_norm cudnn_batch_norm _native_batch_norm_legit")
@@ -167,18 +153,14 @@ def _batch_norm(s: Symbols, call: Call, x: Labelled, weight: Any, bias: Any, *re
     if len(rest) != 5 or rest[2]:
         raise Indescribable("normalizes by the statistics of its own input (is the model in train mode?)")
     mean, variance, _, _, eps = rest
-    factor = (1 if weight is None else constant(weight)) / np.sqrt(
-        constant(variance).astype(np.float64) + eps
-    )
+    factor = (1 if weight is None else constant(weight)) / np.sqrt(constant(variance).astype(np.float64) + eps)
     offset = (0 if bias is None else constant(bias)) - constant(mean) * factor
     scale, shift = (_per_channel(Labelled(mean.labels, part), x.labels.ndim) for part in (factor, offset))
     return add(s, multiply(s, x, scale), shift).labels
 
 
 @_rule("avg_pool2d")
-def _average_pool(
-    s: Symbols, call: Call, x: Labelled, kernel: Any, stride: Any = (), *rest: Any
-) -> np.ndarray:
+def _average_pool(s: Symbols, call: Call, x: Labelled, kernel: Any, stride: Any = (), *rest: Any) -> np.ndarray:
     padding, ceil_mode, counts_padding, divisor = (*rest, *(0, False, True, None)[len(rest) :])
     padding = _each(padding, 2)
     if ceil_mode or divisor or (any(padding) and not counts_padding):

@@ -99,9 +99,7 @@ class Symbols:
         return self._nodes[label >> self._node_shift]
 
     def nodes(self, labels: np.ndarray) -> list[Signal | Opaque]:
-        return [
-            self._nodes[n] for n in np.flatnonzero(np.bincount((labels >> self._node_shift).ravel())) if n
-        ]
+        return [self._nodes[n] for n in np.flatnonzero(np.bincount((labels >> self._node_shift).ravel())) if n]
 
     def step(self, labels: Any) -> Any:
         return ((labels & ((1 << self._node_shift) - 1)) >> self._step_shift) - 1
@@ -126,9 +124,7 @@ class Symbols:
                 return replace(signal, terms=tuple(replace(term, pool="mean") for term in signal.terms))
         if isinstance(operation, MaxPool) and (len(signal.terms) > 1 or signal.terms[0].span > 1):
             name = self.junctions.setdefault(signal, f"<sum {len(self.junctions) + 1}>")
-            signal = Signal(
-                signal.shape, (Term(name, "membranes", static=all(t.static for t in signal.terms)),)
-            )
+            signal = Signal(signal.shape, (Term(name, "membranes", static=all(t.static for t in signal.terms)),))
         operation = self._intern(operation)
         terms = tuple(replace(term, operations=(*term.operations, operation)) for term in signal.terms)
         return Signal(shape_after(operation, signal.shape), terms, self._offset_after(signal, operation))
@@ -142,9 +138,7 @@ class Symbols:
             joins = [i for i, other in enumerate(terms) if _adjoin(term, other) or _adjoin(other, term)]
             if joins:
                 other = terms[joins[0]]
-                terms[joins[0]] = replace(
-                    term, delay=min(term.delay, other.delay), span=term.span + other.span
-                )
+                terms[joins[0]] = replace(term, delay=min(term.delay, other.delay), span=term.span + other.span)
             else:
                 terms.append(term)
         total = Signal(first.shape, tuple(terms), first.offset)
@@ -158,9 +152,7 @@ class Symbols:
             return signal
         first, *rest = signal.terms
         if signal.offset or (first.span > 1 and first.pool == "sum"):
-            total = np.broadcast_to(
-                bias.offset + (signal.offset.offset if signal.offset else 0), signal.shape
-            )
+            total = np.broadcast_to(bias.offset + (signal.offset.offset if signal.offset else 0), signal.shape)
             return replace(signal, offset=self._intern(Bias(total)))
         first = replace(first, operations=(*first.operations, self._intern(bias)))
         return replace(signal, terms=(first, *rest))
@@ -192,18 +184,14 @@ class Symbols:
             if isinstance(value := getattr(operation, field.name), np.ndarray)
         }
         contents = vars(operation) | {name: (a.shape, blake2b(a).digest()) for name, a in arrays.items()}
-        known = self._operations.setdefault(
-            (type(operation), *contents.values()), replace(operation, **arrays)
-        )
+        known = self._operations.setdefault((type(operation), *contents.values()), replace(operation, **arrays))
         self.homes.setdefault(known, self.module)
         return known
 
 
 def earlier(signal: Signal, steps: int) -> Signal:
     """`signal` as it was some steps ago."""
-    return replace(
-        signal, terms=tuple(t if t.static else replace(t, delay=t.delay + steps) for t in signal.terms)
-    )
+    return replace(signal, terms=tuple(t if t.static else replace(t, delay=t.delay + steps) for t in signal.terms))
 
 
 def refuse_if_finished(signal: Signal) -> None:

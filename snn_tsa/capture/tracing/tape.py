@@ -116,9 +116,7 @@ class Tape(TorchDispatchMode):
             return result
 
         name = name.rstrip("_")
-        drawn = (name in DRAWS and origins == {"input"}) or (
-            name in COMPARISONS and origins == {"input", "noise"}
-        )
+        drawn = (name in DRAWS and origins == {"input"}) or (name in COMPARISONS and origins == {"input", "noise"})
         if drawn and self.modules:
             self.log.entries.append(Source("", "drawn", len(self.log.draws), results[0]))
             self.log.draws.append(results[0].clone())

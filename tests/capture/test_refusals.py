@@ -1,0 +1,124 @@
+"""What cannot be described is refused by name, and never explained wrongly."""
+
+import pytest
+import snntorch as snn
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import snn_tsa
+from snn_tsa import UnsupportedModelError
+from tests.zoo import BATCH, STEPS, Tutorial, Written, dense, headed, leaky, looped, on_frames, with_layers
+
+
+class Doubling(snn.Leaky):
+    def _base_state_function(self, input_):
+        return super()._base_state_function(2 * input_)
+
+
+def shared(m, x):
+    first = second = torch.zeros(0)
+    out = []
+    for frame in x:
+        spk, first = m.lif(m.fc1(frame), first)
+        spk, second = m.lif(m.fc2(spk), second)
+        out.append(spk)
+    return torch.stack(out)
+
+
+def with_norms(m, x):
+    return torch.stack([m.lif2(m.fc2(m.lif1(norm(m.fc1(frame))))) for frame, norm in zip(x, m.norms, strict=True)])
+
+
+def bntt(same_until=0):
+    norms = snn.BatchNormTT1d(8, STEPS)
+    for norm in norms[same_until:]:
+        norm.weight.data.uniform_(1, 2)
+    return with_layers(with_norms, norms=norms)
+
+
+def over_time(m, x):
+    return torch.stack([m.lif(current) for current in m.conv(x.permute(1, 2, 0)).permute(2, 0, 1)])
+
+
+def damped(m, x):
+    mem, out = torch.zeros(0), []
+    for frame in x:
+        spk, mem = m.lif(m.fc(frame), 0.5 * mem)
+        out.append(spk)
+    return torch.stack(out)
+
+
+def started_by_the_input(m, x):
+    mem = m.fc(x.mean(0))
+    return torch.stack([(mem := m.lif(m.fc(frame), mem)[1]) for frame in x])
+
+
+def through_numpy(m, s):
+    return m.fc2(s) + torch.from_numpy(s.numpy()[:, :3] ** 2)
+
+
+REFUSED = {
+    r"'lif2'.*'layer_norm' in 'norm' \(LayerNorm\)": lambda: dense(
+        between=lambda m, s: m.norm(m.fc2(s)), norm=nn.LayerNorm(3)
+    ),
+    "'lif2'.*'relu'": lambda: dense(between=lambda m, s: m.fc2(s).relu()),
+    "'lif2'.*'mul'.*two signals": lambda: dense(between=lambda m, s: m.fc2(s) * s[:, :3]),
+    "'lif2'.*'softmax'": lambda: dense(between=lambda m, s: m.fc2(s).softmax(1)),
+    "'lif2'.*random": lambda: dense(between=lambda m, s: m.fc2(F.dropout(s, training=True))),
+    "'lif2'.*mixes the samples": lambda: dense(between=lambda m, s: m.fc2(s - s.mean(0))),
+    "'lif2'.*statistics": lambda: dense(
+        between=lambda m, s: m.norm(m.fc2(s)), norm=nn.BatchNorm1d(3, track_running_stats=False)
+    ),
+    "'lif2'": lambda: dense(between=through_numpy),
+    "'lif1'.*'norms.1'.*BNTT": bntt,
+    "At step 6, layer 'lif1'.*BNTT": lambda: bntt(same_until=6),
+    "'lif'.*convolution over time": lambda: Written(over_time, conv=nn.Conv1d(6, 3, 3, padding=1), lif=leaky()),
+    "'lif1'.*different steps": lambda: on_frames(lambda x: (x[t] + x[max(t - 2, 0)] for t in range(STEPS))),
+    "'lif'.*24 times.*two layers": lambda: Written(
+        shared, fc1=nn.Linear(6, 3), fc2=nn.Linear(3, 3), lif=snn.Leaky(0.9)
+    ),
+    "'lif'.*shapes.*two layers": lambda: Written(shared, fc1=nn.Linear(6, 8), fc2=nn.Linear(8, 3), lif=snn.Leaky(0.9)),
+    r"'lif1' \(Doubling\) did not follow": lambda: dense(first=lambda: Doubling(0.8, init_hidden=True)),
+    "'lif'.*changed between two steps": lambda: Written(damped, fc=nn.Linear(6, 3), lif=snn.Leaky(0.9)),
+    "'lif' starts from a different state": lambda: Written(
+        started_by_the_input, fc=nn.Linear(6, 3), lif=snn.Leaky(0.9)
+    ),
+    "'lif1'.*spike_grad": lambda: Tutorial(spike_grad=torch.sigmoid),
+    "'lif1'.*inhibition": lambda: Tutorial(inhibition=True),
+    "'lif1'.*state_quant": lambda: Tutorial(state_quant=torch.round),
+    "'lif1'.*Alpha": lambda: dense(first=lambda: snn.Alpha(0.9, 0.8, init_hidden=True)),
+    "'lif'.*SLSTM": lambda: looped(lambda m, x: m.lif(x), lif=snn.SLSTM(6, 3, init_hidden=True)),
+    "'lif'.*LeakyParallel": lambda: Written(lambda m, x: m.lif(x), lif=snn.LeakyParallel(6, 3)),
+    "after layer 'lif2'.*'relu'": lambda: headed(lambda m, s: (s, m.head(s.sum(0)).relu())),
+    "after layer 'lif2'.*only some of the steps.*readout=": lambda: headed(lambda m, s: s[4:].sum(0)),
+}
+if hasattr(snn, "DeltaLeaky"):
+    REFUSED["'lif'.*DeltaLeaky"] = lambda: looped(
+        lambda m, x: m.lif(x)[0], lif=snn.DeltaLeaky(beta=0.9, init_hidden=True)
+    )
+
+
+@pytest.fixture
+def x():
+    torch.manual_seed(0)
+    return 3 * torch.rand(STEPS, BATCH, 6)
+
+
+@pytest.mark.filterwarnings("ignore:Inhibition")
+@pytest.mark.parametrize("words", REFUSED)
+def test_the_layer_the_operation_and_the_remaining_methods_are_named(words, x):
+    with pytest.raises(UnsupportedModelError, match=f"{words}.*'gradient'"):
+        snn_tsa.explain(REFUSED[words](), x)
+
+
+def test_a_model_without_neurons_is_refused(x):
+    for method in ("tsa-ns", "gradient"):
+        with pytest.raises(UnsupportedModelError, match="no spiking layer"):
+            snn_tsa.explain(nn.Linear(6, 3), x, method=method)
+
+
+def test_a_given_readout_stands_in_for_an_ending_without_weights(x):
+    model = headed(lambda m, s: s[4:].sum(0))
+    e = snn_tsa.explain(model, x, readout=lambda spikes, _: spikes[4:].sum(0))
+    assert (e.scores == model(x).detach().numpy()).all()
