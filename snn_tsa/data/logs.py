@@ -89,6 +89,9 @@ def _switches(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Which rows switch a channel, and which switch it on. 0 and 1 do, in a channel with no other numbers."""
     codes, words = _words(sheet.columns[column])
+    last = words[codes[-1]]
+    if sheet.may_be_cut(column) and last not in STATES and any(state.startswith(last) for state in STATES):
+        raise options.error(f"the file is cut off in the state {last!r}.", sheet.lines[-1])
     if "" in words:
         line = sheet.lines[np.argmax(codes == words.index(""))]
         raise options.error("expected a state such as ON or OFF, found nothing. Is the row cut off?", line)

@@ -38,6 +38,10 @@ class Sheet:
     def name(self, column: int) -> str:
         return self.names[column] if self.names else ""
 
+    def may_be_cut(self, column: int) -> bool:
+        """Whether the file stops right at this column's last cell."""
+        return self.unfinished and column == len(self.columns) - 1
+
     def label(self, column: int) -> str:
         """What messages call a column, and what `columns=` takes for it."""
         return repr(self.name(column) or column)

@@ -64,6 +64,10 @@ def read(sheet: Sheet, columns: list[int], options: Options) -> tuple[np.ndarray
     """The times in `columns`, as [columns, rows], and their axis."""
     if not any(sheet.kinds[column] in TIMES for column in columns):
         return _from_numbers(sheet, columns, options)
+    for column in filter(sheet.may_be_cut, columns):
+        *before, last = map(len, sheet.columns[column][-100:])
+        if last < min(before, default=0):
+            warn(f"{options.name}, line {sheet.lines[-1]}: the file may be cut off in its last time.")
     cells = [_with_date(sheet, column, columns) for column in columns]
     if all(kind_of(column[0]) == "clock" for column in cells):
         times = np.stack([_time_of_day(column, sheet, options) for column in cells])

@@ -84,9 +84,19 @@ def channels(sheet: Sheet, column: int, options: Options) -> tuple[np.ndarray, t
         warn(f"{options.name}: merged {listing(merged)} with channels of the same name in another case.")
     found = [spellings[folded(name)] for name in found]
     names = in_order(list(spellings.values()))
+    _report_odd_names(names, options)
     last = found[codes[-1]]
-    alone = sheet.unfinished and column == len(sheet.columns) - 1 and codes[-1] not in codes[:-1]
+    alone = sheet.may_be_cut(column) and codes[-1] not in codes[:-1]
     if alone and not last.isdigit() and any(name != last and name.startswith(last) for name in names):
         warn(f"{options.name}, line {sheet.lines[-1]}: the file may be cut off in the name {last!r}.")
     position = {name: i for i, name in enumerate(names)}
     return np.array([position[name] for name in found])[codes], tuple(names)
+
+
+def _report_odd_names(names: list[str], options: Options) -> None:
+    """Warn of a stray full stop, and of a few words such as "NaN" among channel numbers."""
+    known = set(names)
+    words = [name for name in names if not name.lstrip("-").isdigit()]
+    dotted = [name for name in names if name.endswith(".") and name[:-1] in known]
+    if odd := dotted or (words if 2 * len(words) < len(names) else []):
+        warn(f"{options.name}: kept {listing(odd)} as channels of their own. Are they mistyped?")

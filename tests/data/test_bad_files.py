@@ -63,6 +63,7 @@ def test_the_cell_limit_names_the_line_and_can_be_raised(read, monkeypatch):
         ("a,b,c\n,1,1\n1,0,0\n0,1,0\n", "line 2.*empty"),
         ("time,a,b,label\n0,1,0,cat\n", "line 2.*'label'.*kind="),
         ("2024-03-14 10:00:00,3\n2024-03-14 10:00:01,7\n", "line 1.*columns="),
+        ("time,sensor,state\n0,a,ON\n1,a,OF", "line 3.*cut off"),
         ("a,b,a\n1,0,1\n", "two columns are named 'a'"),
     ],
 )
@@ -122,3 +123,16 @@ def test_a_wrong_year_inside_a_long_log_is_reported(read):
     days[10] = days[10].replace("2020", "2021")
     with pytest.warns(SnnTsaWarning, match="line 12"):
         read("time,channel\n" + ",a\n".join(days) + ",a\n", step=86_400)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sensor,time\na,2024-01-01 10:00:05\na,2024-01-01 10:01", "line 3.*cut off"),
+        ("time,neuron\n0,1\n0,2\n0,NaN\n", "'NaN'.*mistyped"),
+        ("time,sensor\n0,Door\n0,Door.\n", "'Door.'.*mistyped"),
+    ],
+)
+def test_a_doubtful_cell_is_reported(read, text, message):
+    with pytest.warns(SnnTsaWarning, match=message):
+        read(text)
