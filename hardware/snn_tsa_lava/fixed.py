@@ -65,9 +65,10 @@ def _population(network: Network, name: str, synapses: list[Synapses], bias: np.
     main = max(synapses, key=lambda s: s.weights.nnz).weights
     if not main.nnz:
         main = diagonal(np.minimum(threshold, 1))
-    read_only = threshold.min() >= 100 and not spikes_matter(network, name)
+    highest = TOP_THRESHOLD / WEIGHT * abs(main).max()
+    read_only = threshold.min() >= 100 and (threshold.min() > highest or not spikes_matter(network, name))
     if read_only:  # Its threshold is there not to be reached, so the weights get all the room.
-        threshold = np.minimum(threshold, TOP_THRESHOLD / WEIGHT * abs(main).max())
+        threshold = np.minimum(threshold, highest)
     ideal = WEIGHT / abs(diagonal(1 / threshold) @ main).max()
     shift = 0 if read_only else max(min(0, floor(log2(USUAL_THRESHOLD / ideal))), ceil(-log2(ideal)))
     ideal *= 2.0**shift

@@ -8,7 +8,7 @@ from snn_tsa.errors import UnsupportedModelError
 from snn_tsa.network import INPUT
 from snn_tsa.network.graph import incoming, shape_of
 from snn_tsa.recording import Recording, signal_of
-from snn_tsa_lava.fixed import STATE_LIMIT, STATE_SHIFT, as_graded, decayed, shift_of
+from snn_tsa_lava.fixed import STATE_LIMIT, STATE_SHIFT, TOP_THRESHOLD, as_graded, decayed, shift_of
 from snn_tsa_lava.matrices import Matrix, flat, lower
 from snn_tsa_lava.plan import CLOCK, Plan, neuron_of
 
@@ -42,7 +42,7 @@ def read(plan: Plan, folder: Path, inputs: np.ndarray) -> tuple[Recording, list[
         rows[name] = {key: np.asarray(table[key]).reshape(steps, batch, -1) for key in "uvs"}
 
     recording = Recording(network, inputs.astype(network.dtype), {}, {}, rounded=plan.fixed)
-    saturated = []
+    fired, saturated = {name: row["s"] for name, row in rows.items()}, []
     for name, layer in network.layers.items():
         shape = (steps, batch, *layer.shape)
         if layer.neuron is None:
@@ -50,11 +50,11 @@ def read(plan: Plan, folder: Path, inputs: np.ndarray) -> tuple[Recording, list[
         else:
             crossings = _crossings(plan, name, **rows[name])
             if plan.fixed:
-                _check_no_wrap(plan, name, rows[name]["u"], inputs, {key: row["s"] for key, row in rows.items()})
+                _check_range(plan, name, rows[name]["u"], inputs, fired)
                 saturated += [name] * bool(np.abs(crossings).max() >= STATE_LIMIT)
                 crossings = crossings.clip(1 - STATE_LIMIT, STATE_LIMIT - 1) / 2**STATE_SHIFT
-            membranes = _membranes(plan, name, crossings, rows[name]["s"])
-            recording.spikes[name] = rows[name]["s"].reshape(shape) * layer.neuron.spike_size.astype(network.dtype)
+            membranes = _membranes(plan, name, crossings, fired[name])
+            recording.spikes[name] = fired[name].reshape(shape) * layer.neuron.spike_size.astype(network.dtype)
         recording.membranes[name] = membranes.astype(network.dtype, copy=False).reshape(shape)
     return recording, saturated
 
@@ -93,16 +93,19 @@ def _membranes(plan: Plan, name: str, crossings: np.ndarray, fired: np.ndarray) 
     return membranes * ~fired if plan.populations[name].mapping == "in-v" else membranes
 
 
-def _check_no_wrap(plan: Plan, name: str, u: np.ndarray, inputs: np.ndarray, spikes: dict[str, np.ndarray]) -> None:
+def _check_range(plan: Plan, name: str, u: np.ndarray, inputs: np.ndarray, fired: dict[str, np.ndarray]) -> None:
+    """Lava says nothing when `u` wraps, or when a threshold that had to be lowered is reached."""
     population = plan.populations[name]
-    unbounded = decayed(_delayed(u, 1), population.du + 1) + (currents(plan, name, inputs, spikes) << STATE_SHIFT)
-    if (wrapped := unbounded != u).any():
-        step, _, neuron = where = np.unravel_index(wrapped.argmax(), u.shape)
-        unit = population.scale[neuron] * 2**STATE_SHIFT
+    added = currents(plan, name, inputs, fired) << STATE_SHIFT
+    wrapped = decayed(_delayed(u, 1), population.du + 1) + added != u
+    beyond = wrapped | fired[name] if population.vth == TOP_THRESHOLD else wrapped
+    if beyond.any():
+        step, _, neuron = where = np.unravel_index(beyond.argmax(), u.shape)
+        limit = STATE_LIMIT / 2**STATE_SHIFT / population.scale[neuron]
         raise UnsupportedModelError(
-            f"The state of layer {name!r} wraps around in fixed point: at step {step}, neuron {neuron} "
-            f"reaches {unbounded[where] / unit:.4g}, and 24 bits overflow at {STATE_LIMIT / unit:.4g} either "
-            "way. A stronger leak, less steady input or fewer steps avoids it, as does precision='float'."
+            f"The state of layer {name!r} overflows in fixed point, and {'wraps' if wrapped[where] else 'fires'}: "
+            f"at step {step}, neuron {neuron} needs more than the {limit:.3g} that 24 bits hold either way. "
+            "A stronger leak, less steady input or fewer steps avoids it, as does precision='float'."
         )
 
 

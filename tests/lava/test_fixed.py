@@ -9,6 +9,7 @@ from snn_tsa_lava.fixed import fixed_plan
 from snn_tsa_lava.plan import CLOCK
 from snn_tsa_lava.rules import with_stock_rules
 
+import snn_tsa
 from snn_tsa import InputError, SnnTsaWarning, UnsupportedModelError
 from snn_tsa.network import INPUT
 from snn_tsa.network.connections import Conv
@@ -126,9 +127,21 @@ def test_an_output_that_is_only_read_keeps_its_membrane_until_it_saturates(one_l
     assert found[-1, 1] == pytest.approx(-(2**17) * 0.4 / 254, rel=0.01)
 
 
-def test_a_state_that_wraps_is_reported(one_layer):
-    with pytest.raises(UnsupportedModelError, match=r"layer 'lif' wraps .* at step 51, neuron 1 reaches -5\d\d"):
-        snn_tsa_lava.run(one_layer([[0.1], [-1.0]], beta=1.0), np.full((60, 1, 1), 10), precision="fixed")
+@pytest.mark.parametrize(
+    ("weight", "rule", "words"),
+    [(-1.0, {}, "wraps"), (1.0, {"threshold": 1e9, "reset": "zero-old"}, "fires")],
+)
+def test_a_state_that_overflows_is_reported(one_layer, weight, rule, words):
+    # A weight of 1 is 254 units, so the state ends at 2**17 / 254 = 516, which 52 steps of 10 pass.
+    network = one_layer([[0.1], [weight]], beta=1.0, **rule)
+    with pytest.raises(UnsupportedModelError, match=f"'lif' overflows .* {words}: at step 51, neuron 1 .* 516"):
+        snn_tsa_lava.run(network, np.full((60, 1, 1), 10), precision="fixed")
+
+
+def test_many_small_weights_on_large_inputs_do_not_overflow_their_sum(one_layer):
+    network, x = one_layer(np.full((1, 500), 3e-6)), np.full((12, 1, 500), 255)
+    found = snn_tsa_lava.run(network, x, precision="fixed").membranes["lif"]
+    np.testing.assert_allclose(found, snn_tsa.record(network, x).membranes["lif"], atol=0.03)
 
 
 def test_an_input_too_large_for_a_graded_spike_is_refused(one_layer):

@@ -61,7 +61,7 @@ class FloatInletModel(_InletModel):
 @requires(CPU)
 @tag("fixed_pt", "bit_accurate_loihi")
 class FixedInletModel(_InletModel):
-    s_out: PyOutPort = LavaPyType(PyOutPort.VEC_DENSE, np.int32)
+    s_out: PyOutPort = LavaPyType(PyOutPort.VEC_DENSE, np.int64)  # In 32 bits, weighted sums could overflow.
 
     def run_spk(self) -> None:
         self.s_out.send(as_graded(self.receive()))
