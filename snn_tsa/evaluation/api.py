@@ -144,7 +144,7 @@ def _measure(
         for samples, decision in decisions:
             trial = Trial(study, samples, decision, decision.prediction)
             doubts.note(decision)
-            unsteady += np.count_nonzero(trial.on(trial.cells).decision.prediction != trial.target)
+            unsteady += int(np.sum(trial.on(trial.cells).decision.prediction != trial.target))
             for method, explainer in explainers.items():
                 values = explainer(trial)
                 for measure in measures:

@@ -74,7 +74,7 @@ def random_maps(trial: Trial, draw: int = 0) -> np.ndarray:
     """Standard normal values in every cell up to the explained step."""
     values = np.zeros(trial.cells.shape, np.float32)
     for sample, end in enumerate(trial.ends):
-        values[:end, sample] = trial.generator(f"random {draw}", sample).standard_normal((end, values.shape[2]))
+        values[:end, sample] = trial.generator(f"random {draw}", sample).standard_normal((end, trial.cells.shape[2]))
     return values
 
 

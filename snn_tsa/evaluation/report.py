@@ -83,7 +83,7 @@ class Report(Mapping[str, dict[str, Score]]):
 
 def with_details(scores: dict[str, Score]) -> dict[str, Score]:
     """Each score, followed by its details under names such as "compactness-scaled"."""
-    found = {}
+    found: dict[str, Score] = {}
     for name, score in scores.items():
         found |= {name: score} | {f"{name}-{part}": detail for part, detail in score.details.items()}
     return found

@@ -51,9 +51,10 @@ def class_weights(classes: np.ndarray) -> np.ndarray:
     return 1 / (counts[classes] * np.count_nonzero(counts))
 
 
-def balanced_accuracy(classes: np.ndarray, predictions: np.ndarray) -> float:
+def balanced(classes: np.ndarray, hits: np.ndarray) -> float:
+    """The balanced accuracy: the mean of `hits` in each class that occurs, averaged over those classes."""
     counts = np.bincount(classes)
-    return float(np.mean(np.bincount(classes, predictions == classes)[counts > 0] / counts[counts > 0]))
+    return float(np.mean(np.bincount(classes, hits)[counts > 0] / counts[counts > 0]))
 
 
 def for_some(flags: np.ndarray, text: str) -> str | None:

@@ -1,8 +1,8 @@
 """Output-completeness (Nguyen et al., Algorithm 3): whether the cells that a map marks are enough for the decision.
 
 In each channel, the cells whose attribution is at most `epsilon` in size are shuffled in time. The measure is the
-balanced accuracy against the original predictions. Higher is better. A map that marks every cell scores 1, so the
-share of such cells is given too.
+balanced accuracy against the original predictions, averaged over 8 shuffles. Higher is better. A map that marks every
+cell scores 1, so the share of shuffled cells is given too.
 """
 
 from dataclasses import replace
@@ -10,8 +10,11 @@ from dataclasses import replace
 import numpy as np
 
 from snn_tsa.evaluation.explainers import Explainer
-from snn_tsa.evaluation.scores import Score, balanced_accuracy, mean, rate
+from snn_tsa.evaluation.scores import Score, balanced, mean, rate
 from snn_tsa.evaluation.trial import Study, Trial
+from snn_tsa.network.readouts import covered
+
+SHUFFLES = 8
 
 
 def objection(study: Study) -> str | None:
@@ -20,24 +23,26 @@ def objection(study: Study) -> str | None:
     return None
 
 
-def observe(trial: Trial, values: np.ndarray, explainer: Explainer) -> list[tuple[int, int, float]]:
-    cells, shares = trial.cells.copy(), []
-    for sample, end in enumerate(trial.ends):
-        unmarked = np.abs(values[:end, sample].astype(np.float32)) <= trial.study.epsilon
-        cells[:end, sample] = shuffled(cells[:end, sample], unmarked, trial.generator("shuffle", sample))
-        shares.append(unmarked.mean())
-    return list(zip(trial.target, trial.on(cells).decision.prediction, shares, strict=True))
+def observe(trial: Trial, values: np.ndarray, explainer: Explainer) -> list[tuple[int, float, float]]:
+    unmarked = (np.abs(values.astype(np.float32)) <= trial.study.epsilon) & covered(len(values), trial.decision.at)
+    generators = [trial.generator("shuffle", sample) for sample in range(len(trial))]
+    predictions = []
+    for _ in range(SHUFFLES if unmarked.any() else 1):
+        cells = trial.cells.copy()
+        for sample, random in enumerate(generators):
+            shuffle(cells[:, sample], unmarked[:, sample], random)
+        predictions.append(trial.on(cells).decision.prediction)
+        trial.study.pulse()
+    shares = unmarked.sum((0, 2)) / (trial.ends * values.shape[2])
+    return list(zip(trial.target, np.mean(np.array(predictions) == trial.target, 0), shares, strict=True))
 
 
-def score(records: list[tuple[int, int, float]], study: Study) -> Score:
-    before, after, shares = map(np.array, zip(*records, strict=True))
-    return replace(rate(balanced_accuracy(before, after), len(records)), details={"shuffled": mean(shares, study.seed)})
+def score(records: list[tuple[int, float, float]], study: Study) -> Score:
+    classes, kept, shares = map(np.array, zip(*records, strict=True))
+    return replace(rate(balanced(classes, kept), len(records)), details={"shuffled": mean(shares, study.seed)})
 
 
-def shuffled(x: np.ndarray, where: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """`x` [time, channels] with each channel's cells in `where` in a random order."""
-    in_order = np.argsort(~where, 0, kind="stable")
-    at_random = np.argsort(np.where(where, random.random(x.shape), 1), 0, kind="stable")
-    result = np.empty_like(x)
-    np.put_along_axis(result, in_order, np.take_along_axis(x, at_random, 0), 0)
-    return result
+def shuffle(x: np.ndarray, where: np.ndarray, random: np.random.Generator) -> None:
+    """In each channel of `x` [time, channels], put the cells in `where` in a random order."""
+    channels, steps = np.nonzero(where.T)
+    x[steps, channels] = x[steps[np.argsort(channels + random.random(len(steps)) / 2)], channels]

@@ -1,8 +1,9 @@
 """Correctness (Nguyen et al., Algorithm 2): how soon the decisions change as ranked segments are inverted.
 
 Each channel's runs of one sign are cut into segments of at most 10 steps, from the run's end. They are inverted one
-after another, by signed mean, largest first. The measure is the balanced accuracy, averaged over ranks 1 to the
-largest number of segments. A shorter curve keeps its last prediction. Lower is better.
+after another, by signed mean, largest first. At a tie the later channel goes first, as in the authors' program. The
+curve is the balanced accuracy at each rank, and a sample that runs out of segments keeps its last prediction. The
+measure is the area under the curve, divided by the curve's length. Lower is better.
 """
 
 from dataclasses import replace
@@ -35,7 +36,7 @@ def objection(study: Study) -> str | None:
 def observe(trial: Trial, values: np.ndarray, explainer: Explainer) -> list[Record]:
     study, ranks, counts = trial.study, np.full(values.shape, NEVER, np.int32), []
     for sample, end in enumerate(trial.ends):
-        ranks[:end, sample], segments = ranked_segments(values[:end, sample], trial.generator("ties", sample))
+        ranks[:end, sample], segments = ranked_segments(values[:end, sample])
         counts.append(_ranks_to_run(max(segments, 1), study.max_ranks))
     expected = trial.target if study.labels is None else study.labels[trial.samples]
     predictions = trial.reruns.predictions(ranks, counts)
@@ -49,19 +50,21 @@ def score(records: list[Record], study: Study) -> Score:
     for weight, record in zip(weights, records, strict=True):
         curve += weight * np.interp(ranks, record.ranks, record.hits)
     curve = curve.round(12)  # The weights' sum is 1 only up to rounding.
-    return replace(rate(curve.mean(), len(records)), curve=(tuple(ranks.tolist()), tuple(curve.tolist())))
+    area = np.mean(curve[1:] + curve[:-1]) / 2 if len(curve) > 1 else curve[0]
+    return replace(rate(area, len(records)), curve=(tuple(ranks.tolist()), tuple(curve.tolist())))
 
 
-def ranked_segments(values: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, int]:
+def ranked_segments(values: np.ndarray) -> tuple[np.ndarray, int]:
     """For a map [time, channels], the rank of each cell's segment, and the number of segments."""
     backwards = values[::-1].T
     signs, steps = np.sign(backwards.astype(np.float32)), np.arange(len(values))
     run_start = np.maximum.accumulate(np.where(np.diff(signs, prepend=0) != 0, steps, 0), 1)
     inside = signs != 0
-    segment = np.cumsum((steps - run_start)[inside] % LONGEST == 0) - 1
+    begins = (steps - run_start)[inside] % LONGEST == 0
+    segment, channels = np.cumsum(begins) - 1, np.nonzero(inside)[0][begins]
     means = np.bincount(segment, backwards[inside]) / np.bincount(segment)
     ranks = np.full(backwards.shape, NEVER, np.int32)
-    ranks[inside] = np.argsort(np.lexsort((random.random(len(means)), -means)))[segment]
+    ranks[inside] = np.argsort(np.lexsort((-channels, -means)))[segment]
     return ranks.T[::-1], len(means)
 
 

@@ -13,14 +13,14 @@ def objection(study: Study) -> str | None:
     return "it needs truth=, a mask of the cells that matter" if study.truth is None else None
 
 
-def observe(trial: Trial, values: np.ndarray, explainer: Explainer) -> list[tuple[float, float, bool]]:
+def observe(trial: Trial, values: np.ndarray, explainer: Explainer) -> list[tuple[float, float, int]]:
     assert trial.study.truth is not None
     truth, positive = trial.fitted(trial.study.truth[:, trial.samples]), np.maximum(values, 0)
     inside, total = positive.sum((0, 2), float, where=truth), positive.sum((0, 2), float)
-    return list(zip(inside, total, truth.any((0, 2)), strict=True))
+    return list(zip(inside, total, truth.sum((0, 2)), strict=True))
 
 
-def score(records: list[tuple[float, float, bool]], study: Study) -> Score:
+def score(records: list[tuple[float, float, int]], study: Study) -> Score:
     inside, total, marked = np.transpose(records)
     shares = np.where(marked, np.minimum(inside / np.where(total > 0, total, 1), 1), np.nan)
     notes = (

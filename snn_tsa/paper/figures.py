@@ -1,0 +1,96 @@
+"""Figures 2 to 7 of the paper, drawn from the published networks."""
+
+import warnings
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from snn_tsa.api import explain
+from snn_tsa.data import Task
+from snn_tsa.errors import SnnTsaWarning
+from snn_tsa.explanation import Explanation
+from snn_tsa.network import Network
+from snn_tsa.paper.windows import LENGTH, STEPS
+from snn_tsa.plots import plot_explanation, plot_explanations, style
+from snn_tsa.plots.timing import checked_clock, label_time
+
+BREAKFAST = 177_081
+"""The end of the window of Figures 5 and 7 in house A's test split, from the names of the authors' image files."""
+MISTAKEN = 81_860
+"""The same for Figure 6, whose window is not published. As there, the cupboard closed 23 steps before this one."""
+LETTERS = "DBCA"
+"""The paper's names of the synthetic classes."""
+
+
+def synthetic_figures(task: Task, networks: dict[int, Network]) -> Iterator[tuple[str, Figure]]:
+    names = [f"{letter}: {name}" for letter, name in zip(LETTERS, task.classes, strict=True)]
+    yield "figure2", _stretch(task, range(4000), [1, 2], names, "Figure 2. The synthetic task")
+
+    ends = (end for end in STEPS["synthetic"] if LETTERS[task.labels[task.test][end]] == "C")
+    end = next(end for end in ends if _explained(networks[1], task, end).prediction[0] == LETTERS.index("C"))
+    maps = [_explained(networks[1], task, end, method=method, classes=names) for method in ("tsa-ns", "tsa-s", "sam")]
+    yield "figure4", _headed(plot_explanations(maps, steps=(-7, None)), "Figure 4. Synthetic 1L")
+
+
+def adl_figures(task: Task, networks: dict[int, Network]) -> Iterator[tuple[str, Figure]]:
+    """`task` is house A."""
+    basin, seat = (task.spikes[:, task.channels.index(name)] for name in ("Basin", "Seat"))
+    sits = np.flatnonzero(np.diff(seat.astype(int)) > 0)
+    middle = next(step for step in sits if basin[step - 30 : step].any())
+    heading = "Figure 3. House A of the ADL data"
+    yield "figure3", _stretch(task, range(middle - 60, middle + 60), range(len(task.channels)), task.classes, heading)
+
+    shown = _last_seconds(task, BREAKFAST)
+    maps = [_explained(networks[1], task, BREAKFAST, method=method) for method in ("tsa-s", "tsa-ns", "sam")]
+    yield "figure5", _headed(plot_explanations(maps, **shown), "Figure 5. ADL 1L")
+
+    every = _explained(networks[1], task, MISTAKEN, method="tsa-s", target="all")
+    figure = plot_explanation(every, classes=["Lunch", "Breakfast"], **_last_seconds(task, MISTAKEN))
+    yield "figure6", _headed(figure, f"Figure 6. ADL 1L during {task.classes[task.labels[task.test][MISTAKEN]]}")
+
+    maps = [_explained(networks[layers], task, BREAKFAST, target="Breakfast") for layers in (2, 3)]
+    yield "figure7", _headed(plot_explanations(maps, ["2L", "3L"], **shown), "Figure 7. ADL, tsa-ns")
+
+
+def _explained(network: Network, task: Task, end: int, **options: Any) -> Explanation:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SnnTsaWarning)  # That TSA is weak with hidden layers is what Figure 7 shows.
+        return explain(network, task.spikes[task.test][end - LENGTH : end, None], **options)
+
+
+def _last_seconds(task: Task, end: int) -> dict[str, Any]:
+    assert task.start is not None
+    return {"steps": (-40, None), "start": task.start + timedelta(seconds=task.test.start + end - LENGTH)}
+
+
+def _headed(figure: Figure, words: str) -> Figure:
+    style.set_heading(figure.axes[0], f"{words}: {figure.get_suptitle()}")
+    return figure
+
+
+def _stretch(task: Task, steps: range, channels: Any, classes: Any, heading: str) -> Figure:
+    """Some steps of a task: its inputs above, and below them the classes that occur."""
+    spikes, labels = task.spikes[steps][:, channels], task.labels[steps]
+    present = sorted(np.unique(labels), key=lambda label: classes[label])
+    counts = spikes.shape[1], len(present)
+    top, bottom = style.new_axes(2, 1, 8, 1.2 + 0.25 * sum(counts), sharex=True, height_ratios=counts)[:, 0]
+    _bands(top, spikes, steps, [task.channels[channel] for channel in channels], "Input", style.INK)
+    _bands(bottom, labels[:, None] == present, steps, [classes[label] for label in present], "Class", style.BLUE)
+    label_time(bottom, steps, len(task.labels), checked_clock(task.start, None))
+    bottom.set_xlim(steps.start - 0.5, steps.stop - 0.5)
+    style.set_heading(top, heading)
+    return style.figure_of(top)
+
+
+def _bands(ax: Axes, active: np.ndarray, steps: range, names: list[str], unit: str, colour: str) -> None:
+    style.frame(ax)
+    for row, column in enumerate(active.T):
+        edges = np.flatnonzero(np.diff(column != 0, prepend=False, append=False)).reshape(-1, 2)
+        spans = [(steps.start + first - 0.5, stop - first) for first, stop in edges]
+        ax.broken_barh(spans, (row - 0.3, 0.6), color=colour, linewidth=0)
+    style.name_rows(ax, len(names), names, unit)
+    ax.set_ylabel(unit, fontsize=style.SMALL)
