@@ -4,6 +4,7 @@ NumPy's own cast from text to datetime64 is not used, because an invalid date in
 """
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -20,15 +21,23 @@ def nanoseconds(cells: np.ndarray, zoned: bool, years: range) -> np.ndarray | No
     for i in range(0, len(cells), _CHUNK):
         chunk = np.ascontiguousarray(cells[i : i + _CHUNK])
         letters = chunk.view(np.uint32).astype(np.uint8).reshape(len(chunk), -1)
-        shapes = np.frombuffer(letters.tobytes().translate(_ZEROED), f"S{letters.shape[1]}")
-        for shape in {shapes[0], *shapes[shapes != shapes[0]].tolist()}:
-            match, rows = _SHAPE.fullmatch(shape), shapes == shape
+        for shape, rows in _rows_by_shape(letters):
+            match = _SHAPE.fullmatch(shape)
             if not match or bool(match[8] or match[9]) != zoned:
                 return None
             if (found := _of_one_shape(letters[rows].T, match, years)) is None:
                 return None
             times[i : i + _CHUNK][rows] = found
     return times
+
+
+def _rows_by_shape(letters: np.ndarray) -> Iterator[tuple[bytes, np.ndarray | slice]]:
+    zeroed = letters.tobytes().translate(_ZEROED)
+    shapes = np.frombuffer(zeroed, f"S{letters.shape[1]}")
+    if zeroed == zeroed[: shapes.itemsize] * len(shapes):
+        yield shapes[0], slice(None)
+    else:
+        yield from ((shape, shapes == shape) for shape in set(shapes.tolist()))
 
 
 def _of_one_shape(letters: np.ndarray, shape: re.Match, years: range) -> np.ndarray | None:

@@ -112,13 +112,13 @@ def _separator(lines: list[str], options: Options) -> str:
 
     data = [line[:2000] for line in lines if re.search(r"\d", line)]
     marks = "\t;|" if options.decimal == "," and '"' not in "".join(data) else "\t;,|"
-    for mark in sorted(marks, key=lambda mark: -score(data, mark)):
+    for mark in sorted(filter("".join(data).count, marks), key=lambda mark: -score(data, mark)):
         marked = [line for line in data if mark in line]
         usual = 2 * len(marked) >= len(data)
         # A mark on most lines is preferred to spaces, unless it is a comma found only between digits.
         decimal = mark == "," and not any(re.search(r"\D,|,\D", line) for line in marked)
         weight, judged = 2 if usual and not decimal else 1, marked if usual else data
-        if marked and weight * score(judged, mark) >= score(judged, _RAGGED):
+        if weight * score(judged, mark) >= score(judged, _RAGGED):
             return mark
     return _RAGGED
 
