@@ -1,5 +1,6 @@
 """Leaky classifiers, the paper's networks, and their trainer."""
 
+from snn_tsa.training.api import train
 from snn_tsa.training.models import LeakyClassifier
 
-__all__ = ["LeakyClassifier"]
+__all__ = ["LeakyClassifier", "train"]
