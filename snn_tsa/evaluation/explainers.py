@@ -43,7 +43,8 @@ class Function:
 
     def __call__(self, trial: Trial, draw: int = 0) -> np.ndarray:
         study, layout = trial.study, trial.study.layout
-        cells = layout.cells[:, trial.samples] if study.draws else trial.shaped(trial.cells)
+        # Only spikes are ever changed and explained again. Other input goes as given, not rounded for the model.
+        cells = trial.shaped(trial.cells) if study.binary and not study.draws else layout.cells[:, trial.samples]
 
         def call() -> Any:
             return self.function(layout.like_x(cells), layout.like_labels(trial.target))

@@ -94,10 +94,12 @@ def direction(measure: str) -> str:
 
 
 def number(value: float) -> str:
-    """Three decimals, or three digits for a value that these would not suit."""
+    """A score, with three decimals where these suit its size."""
     if isnan(value):
         return "n/a"
-    return f"{value:.3f}" if value == 0 or 0.01 <= value < 10 else f"{value:,.0f}" if value >= 999 else f"{value:.3g}"
+    if 0 < value < 0.01:
+        return f"{value:.2g}"
+    return f"{value:.3f}" if value < 10 else f"{value:.1f}" if value < 1e6 else f"{value:.2e}"
 
 
 def score_text(score: Score) -> str:

@@ -23,7 +23,7 @@ def accuracy_rows(
     for name, network in {**{f"{layers}L": each for layers, each in networks.items()}, "majority": None}.items():
         for split in (split for split in splits if split in ACCURACY[dataset, name]):
             labels = np.concatenate([task.labels[getattr(task, split)] for task in tasks])
-            predicted = majority
+            predicted = np.full_like(labels, majority)
             if network is not None:
                 predicted = np.concatenate([predictions(network, task.spikes[getattr(task, split)]) for task in tasks])
             score = rate(balanced(labels, predicted == labels), len(labels))

@@ -21,7 +21,7 @@ from snn_tsa.plots.timing import checked_clock, label_time
 BREAKFAST = 177_081
 """The end of the window of Figures 5 and 7 in house A's test split, from the names of the authors' image files."""
 MISTAKEN = 81_860
-"""The same for Figure 6, whose window is not published. As there, the cupboard closed 23 steps before this one."""
+"""The same for Figure 6, whose window is not published. The cupboard's last spike is 23 steps back, as there."""
 LETTERS = "DBCA"
 """The paper's names of the synthetic classes."""
 
@@ -50,6 +50,8 @@ def adl_figures(task: Task, networks: dict[int, Network]) -> Iterator[tuple[str,
 
     every = _explained(networks[1], task, MISTAKEN, method="tsa-s", target="all")
     figure = plot_explanation(every, classes=["Lunch", "Breakfast"], **_last_seconds(task, MISTAKEN))
+    for ax, name in zip(figure.axes, ("Lunch", "Breakfast"), strict=False):
+        _number_peaks(ax, every.values[task.classes.index(name), :, 0])
     yield "figure6", _headed(figure, f"Figure 6. ADL 1L during {task.classes[task.labels[task.test][MISTAKEN]]}")
 
     maps = [_explained(networks[layers], task, BREAKFAST, target="Breakfast") for layers in (2, 3)]
@@ -60,6 +62,13 @@ def _explained(network: Network, task: Task, end: int, **options: Any) -> Explan
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SnnTsaWarning)  # That TSA is weak with hidden layers is what Figure 7 shows.
         return explain(network, task.spikes[task.test][end - LENGTH : end, None], **options)
+
+
+def _number_peaks(ax: Axes, values: np.ndarray) -> None:
+    """Write the largest and the smallest value of a map [time, channels] under their cells."""
+    for place in (values.argmax(), values.argmin()):
+        step, channel = np.unravel_index(place, values.shape)
+        ax.text(step + 0.5, channel + 1.1, f"{values[step, channel]:+.4f}", ha="right", va="center", size=style.SMALL)
 
 
 def _last_seconds(task: Task, end: int) -> dict[str, Any]:

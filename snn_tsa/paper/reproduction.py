@@ -1,6 +1,7 @@
 """Regenerate the paper's Tables III and IV and its Figures 2 to 7, from the published networks."""
 
 import json
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from math import isnan
@@ -62,11 +63,11 @@ class Results:
 
     def __str__(self) -> str:
         parts = ["Table III. Balanced accuracy in %, as ours [95% interval] (the paper's)"]
-        parts.append(_laid_out(self.table3, ["dataset", "network"], "split", "{:.1f}".format))
+        parts.append(_laid_out(self.table3, ["dataset", "network"], "split", "{:.1f}".format, 1))
         parts.append("Table IV. Quality of the explanations, as ours [95% interval] (the paper's)")
         for measure, rows in self.table4.groupby("measure", sort=False):
             heading = f"{measure}, {direction(measure)} is better" if measure in MEASURES else measure
-            parts.append(f"{heading}\n{_laid_out(rows, ['dataset', 'method'], 'network', number)}")
+            parts.append(f"{heading}\n{_laid_out(rows, ['dataset', 'method'], 'network', number, 3)}")
         return "\n\n".join(parts + [QUICK_NOTE] * self.quick)
 
 
@@ -92,8 +93,10 @@ def reproduce(out: Path, folder: Path | None = None, *, quick: bool = False) -> 
             reports = {}
             for n, network in networks.items():
                 bar.set_description_str(f"Table IV, {dataset} {n}L")
-                options = {"methods": extent.methods, "measures": MEASURES, "max_ranks": extent.max_ranks}
-                reports[n] = evaluate(network, windows.inputs, at=windows.at, **options)  # type: ignore[arg-type]
+                reports[n] = evaluate(
+                    network, windows.inputs, methods=extent.methods, measures=MEASURES, at=windows.at,
+                    max_ranks=extent.max_ranks, progress=sys.stderr.isatty(),
+                )  # fmt: skip
                 quality.append(_quality_rows(dataset, n, reports[n]))
                 bar.update()
             _save([(f"curves-{dataset}", _curves(dataset, reports))], out)
@@ -127,10 +130,10 @@ def _save(figures: Iterable[tuple[str, Figure]], out: Path) -> None:
         plt.close(figure)
 
 
-def _laid_out(rows: pd.DataFrame, index: list[str], column: str, show: Any) -> str:
+def _laid_out(rows: pd.DataFrame, index: list[str], column: str, show: Any, decimals: int) -> str:
     cells: dict[tuple[str, ...], dict[str, str]] = {}
     for row in rows.to_dict("records"):
         interval = "" if isnan(row["low"]) else f" [{show(row['low'])}, {show(row['high'])}]"
-        paper = "" if isnan(row["paper"]) else f" ({row['paper']:g})"
+        paper = "" if isnan(row["paper"]) else f" ({row['paper']:.{decimals}f})"
         cells.setdefault(tuple(row[name] for name in index), {})[row[column]] = show(row["value"]) + interval + paper
     return pd.DataFrame(cells.values(), pd.MultiIndex.from_tuples(list(cells))).to_string(na_rep="")

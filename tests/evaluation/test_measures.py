@@ -92,7 +92,7 @@ def test_fewer_ranks_give_nearly_the_same_correctness(adder):
 
 
 def test_completeness_loses_the_decisions_that_rest_on_unmarked_cells(adder):
-    x = np.zeros((5000, 3, 2))
+    x = np.zeros((300, 3, 2))
     x[-1, :2, 1], x[-1, 2, 0] = 1, 1  # Only the last step counts, and silence is class 0.
     values = x * np.array([1, 0.1, 1])[:, None]
     model = adder(VOTES, beta=0.0)
@@ -100,7 +100,7 @@ def test_completeness_loses_the_decisions_that_rest_on_unmarked_cells(adder):
     assert score(model, x, values, "completeness").value == 1
     found = score(model, x, values, "completeness", epsilon=0.2)
     assert found.value == 0.75  # Class 1 keeps one of two, class 0 its only one.
-    assert found.details["shuffled"].value == pytest.approx(1 - 2 / 30_000)
+    assert found.details["shuffled"].value == pytest.approx(1 - 2 / 1800)
 
 
 def test_a_shuffle_stays_in_its_channel_and_in_the_unmarked_cells():

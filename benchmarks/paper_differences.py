@@ -1,0 +1,61 @@
+"""Table IV again, with the departures that the authors' published program makes from the paper's text.
+
+python benchmarks/paper_differences.py DATA
+
+- "first rank": correctness is taken against the prediction after the first segment is inverted, and the area is
+  divided by the number of ranks, one more than the curve's length.
+- "3,600 steps": the ADL windows are as long as the program's, not 1,000 steps.
+"""
+
+import sys
+import warnings
+
+import numpy as np
+
+from snn_tsa import evaluate, explain, trace
+from snn_tsa.evaluation.measures.correctness import ranked_segments
+from snn_tsa.paper import published_model
+from snn_tsa.paper.printed import METHODS, QUALITY
+from snn_tsa.paper.windows import tasks, windows_in
+
+
+def first_rank(network, x, at, method):
+    values = explain(network, x, at=at, method=method).values
+    first = np.stack([ranked_segments(values[:, sample])[0] == 0 for sample in range(len(at))], 1)
+    labels = explain(network, x ^ first, at=at, method="sam").prediction
+    report = evaluate(network, x, at=at, methods=[method], measures="correctness", labels=labels, max_ranks=48)
+    score = report[method]["correctness"]
+    return score.value * (1 - 1 / len(score.curve[0]))
+
+
+def longer(found, windows, steps=3600):
+    parts = [
+        found[source].spikes[found[source].test][max(0, end - steps) : end]
+        for source, end in zip(windows.sources, windows.ends, strict=True)
+    ]
+    x = np.stack([np.pad(part, ((0, steps - len(part)), (0, 0))) for part in parts], 1)
+    return x, [len(part) - 1 for part in parts]
+
+
+def show(label, values, paper):
+    print(
+        f"{label:44}", *(f"{ours:7.3f} ({theirs:.3f})" for ours, theirs in zip(values, paper, strict=True)), flush=True
+    )
+
+
+warnings.simplefilter("ignore")
+print("Ours (the paper's), for", ", ".join(METHODS))
+for dataset in ("synthetic", "adl"):
+    found = tasks(dataset, sys.argv[1])
+    windows = windows_in(found)
+    for layers in (1, 2, 3):
+        name = f"{dataset} {layers}L"
+        network = trace(published_model(sys.argv[1], dataset, layers), windows.inputs[:50, :4])
+        values = [first_rank(network, windows.inputs, windows.at, method) for method in METHODS]
+        show(f"{name}, first rank, correctness", values, QUALITY[dataset, "correctness"][layers - 1])
+        if dataset == "adl":
+            x, at = longer(found, windows)
+            report = evaluate(network, x, at=at, methods=METHODS, measures=["completeness", "compactness"])
+            for measure in report["sam"]:
+                values = [report[method][measure].value for method in METHODS]
+                show(f"{name}, 3,600 steps, {measure}", values, QUALITY[dataset, measure][layers - 1])
