@@ -17,7 +17,8 @@ def lava(capsys, tmp_path, monkeypatch, one_layer):
     monkeypatch.chdir(tmp_path)
     network = one_layer([[0.1, 0.6, 0.0], [0.1, 0.0, 0.3]])
     replace(network, channels=("Bias", "Fridge", "Door")).save("network.h5")
-    (tmp_path / "log.csv").write_text("door,fridge\n" + "0,1\n" * 4 + "1,0\n" * 4)
+    (tmp_path / "log.csv").write_text("door,fridge,bias\n" + "0,1,1\n" * 4 + "1,0,1\n" * 4)
+    (tmp_path / "short.csv").write_text("door,fridge,bias\n" + "0,1,1\n" * 3)
 
     def command(line):
         with pytest.raises(SystemExit) as ended:
@@ -63,7 +64,8 @@ def test_an_adl_window_runs_on_lava_and_is_explained_and_drawn(lava, data_dir, t
         ("run network.h5 network.h5 --out run.h5", "must hold a Recording"),
         ("run network.h5 log.csv --out run.h5 --precision half", "'float' or 'fixed'"),
         ("run missing.h5 log.csv --out run.h5", "missing.h5"),
-        ("compare network.h5 log.csv --out both.h5", "must name a picture"),
+        ("compare network.h5 log.csv --out both.h5", "must end in .png"),
+        ("compare network.h5 log.csv short.csv", "differ in length"),
     ],
 )
 def test_a_mistake_gives_one_line_and_status_2(lava, line, words):
