@@ -75,24 +75,16 @@ def explain(
     """
     used = [name for name, value in (("against", against), ("layer", layer)) if value is not None]
     needs_network = method_named(method, [*used, *options]).needs_network or layer is not None
-    question = Question(
-        method, target, against, at, layer, channels, classes, whole_number(seed, "seed", 0), options
-    )
+    question = Question(method, target, against, at, layer, channels, classes, whole_number(seed, "seed", 0), options)
     calling = Calling(time_axis, steps, loop, forward_kwargs, seed)
 
     def work(subject: Subject) -> Explanation:
         return explain_subject(subject, question, batch_size)
 
-    return (
-        work(traced(model, x, calling, readout))
-        if needs_network
-        else on_any(work, model, x, calling, readout)
-    )
+    return work(traced(model, x, calling, readout)) if needs_network else on_any(work, model, x, calling, readout)
 
 
-def on_any(
-    work: Callable[[Subject], Result], model: Model, x: Any, calling: Calling, readout: Readout
-) -> Result:
+def on_any(work: Callable[[Subject], Result], model: Model, x: Any, calling: Calling, readout: Readout) -> Result:
     """Do `work` on the traced model, or through autograd if it turns out that it cannot be traced."""
     try:
         return work(traced(model, x, calling, readout))
@@ -148,9 +140,7 @@ def trace(
     for samples in subject.batches(batch_size):
         recording = subject.record(samples)
     if len(recording.inputs) == 1:
-        warn(
-            "A run of one step may not show delayed or recurrent connections. Trace with three steps or more."
-        )
+        warn("A run of one step may not show delayed or recurrent connections. Trace with three steps or more.")
     return _named(recording.network, readout, channels, classes)
 
 

@@ -1,6 +1,7 @@
 """Apply a method to a subject, batch by batch, and gather one Explanation."""
 
 from dataclasses import dataclass, field, replace
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -34,15 +35,19 @@ class Question:
 
 
 def explain_subject(subject: Subject, question: Question, batch_size: int | None = None) -> Explanation:
-    whole, doubts = None, Doubts(question)
-    for samples, decision in subject.decisions(question.at, batch_size):
+    whole: Explanation | None = None
+    doubts, lock = Doubts(question), Lock()
+
+    def work(samples: slice, decision: Decision) -> None:
+        nonlocal whole
         part = explain_batch(decision, question, samples, subject.batch)
-        doubts.note(decision)
-        if whole is None:
-            whole = _room_for(part, subject.batch)
-            question = replace(question, channels=part.channels, classes=part.classes)
+        with lock:
+            doubts.note(decision)
+            whole = _room_for(part, subject.batch) if whole is None else whole
         for (_, room, axis), (_, values, _) in zip(arrays_of(whole), arrays_of(part), strict=True):
-            np.moveaxis(room, axis, 0)[samples] = np.moveaxis(values, axis, 0)
+            room[(*[slice(None)] * axis, samples)] = values
+
+    subject.each(work, question.at, batch_size)
     assert whole is not None
     doubts.report()
     return replace(whole, time_axis=subject.time_axis if whole.layer is None else _layer_axis(subject))
@@ -156,10 +161,18 @@ class Doubts:
         if isinstance(decision, Recorded):
             recording, caveat = decision.recording, METHODS[self._question.method].caveat
             self._caveat = caveat(recording.network, self._question.layer) if caveat else None
-            for name in (name for name in recording.spikes if name != recording.output):
+            sending = {c.source for c in recording.network.connections if c.signal == "spikes"}
+            for name in (name for name in recording.spikes if name != recording.output and name in sending):
                 self._fired[name] = self._fired.get(name) or any(
                     map(np.any, recording.spikes[name][: verdict.at.max() + 1])
                 )
+
+    def absorb(self, other: "Doubts") -> None:
+        """Take over what was noted elsewhere, about other samples."""
+        self._caveat = other._caveat
+        self._fired |= {name: fired or self._fired.get(name, False) for name, fired in other._fired.items()}
+        self._samples += other._samples
+        self._undecided += other._undecided
 
     def report(self) -> None:
         if self._caveat:

@@ -168,3 +168,15 @@ def test_names_stay_text_in_csv_and_in_jupyter(model, x, tmp_path):
 def test_the_values_and_the_command_load_without_torch():
     code = "import snn_tsa.cli, snn_tsa as s, sys; s.Network, s.Recording, s.Explanation, s.load; "
     subprocess.run([sys.executable, "-c", code + "sys.exit('torch' in sys.modules)"], check=True)
+
+
+def test_batches_on_several_threads_give_the_same_and_leave_the_thread_count(model, x):
+    network, before = snn_tsa.trace(model, x), torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        threaded = snn_tsa.explain(network, x, method="path-ns", batch_size=1, target=[0, 1, 2, 0, 1])
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(before)
+    whole = snn_tsa.explain(network, x, method="path-ns", target=[0, 1, 2, 0, 1])
+    np.testing.assert_allclose(threaded.values, whole.values, atol=1e-5)

@@ -61,7 +61,7 @@ def _check_layer(network: Network, name: str, seen: Seen, signals: Signals) -> S
     history = flat(recorded), flat(signals.spikes[name]), flat(signals.membranes[name])
     top_current, top_membrane, miss, departure = _worst(cells, history, flat(traced))
     where = label(name, seen.module)
-    if not np.isfinite([top_current, top_membrane]).all():
+    if not (np.isfinite([top_current, top_membrane]).all() and history[2][-1].isfinite().all()):  # A NaN stays.
         raise InputError(f"The state of layer {where} reached NaN or infinity. Check the weights and the input.")
     if not miss <= tolerance * top_current:
         step = _first(flat(recorded - traced).abs(), tolerance * top_current)

@@ -56,7 +56,7 @@ class Seen:
     membranes: Rows
     start: tuple[np.ndarray, ...] = ()
     readings: list[int] = field(default_factory=list)
-    arriving: list[Tensor] = field(default_factory=list)
+    arriving: list[Any] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ class Watch:
         self.tape.paused = True
         current = args[0] if args else next(iter(kwargs.values()), None)
         if name not in self.seen:
-            self.seen[name] = Seen(module, *(Rows(self._capacity) for _ in range(3)))
+            self.seen[name] = Seen(module, Rows(self._capacity), Rows(self._capacity), Rows(self._capacity))
             if reason := objection(name, module):
                 self.problem = self.problem or UntraceableError(reason)
             elif isinstance(current, Tensor):
@@ -171,7 +171,8 @@ class Watch:
         return all(name in self.seen and len(self.seen[name].spikes) >= WIRING_STEPS for name in self._neurons)
 
     def _keep(self, name: str, seen: Seen, spikes: Any) -> None:
-        module, step = seen.module, len(seen.spikes)
+        module: Any = seen.module
+        step = len(seen.spikes)
         parts = [*seen.arriving, spikes, module.mem]
         if not all(isinstance(part, Tensor) and part.shape == spikes.shape for part in parts):
             raise UntraceableError(f"Layer {label(name, module)} does not take a current and return spikes.")
@@ -195,7 +196,7 @@ class Watch:
             self.tape.source(name, "spikes", step, spikes)
             self.tape.source(name, "membranes", step, parts[-1])
             if "syn" in STATE_ARGUMENTS[str(kind_of(module))]:
-                self.tape.source(name, "synaptic current", step, module.syn)  # type: ignore[arg-type]
+                self.tape.source(name, "synaptic current", step, module.syn)
 
 
 def _start(module: nn.Module, part: str, current: Tensor, args: Any, kwargs: Any) -> np.ndarray:

@@ -195,7 +195,7 @@ class Wiring:
 
 
 def _connections(target: str, signal: Signal, where: str) -> list[Connection]:
-    connections = []
+    connections: list[Connection] = []
     for term in signal.terms:
         if term.pool != "sum" or term.delay < 0 or term.delay + term.span > 2:
             raise UntraceableError(

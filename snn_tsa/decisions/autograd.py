@@ -15,7 +15,7 @@ from snn_tsa.capture.neurons import kind_of, neurons_of
 from snn_tsa.capture.watch import results_in
 from snn_tsa.decisions.decision import Decision
 from snn_tsa.decisions.verdict import Verdict
-from snn_tsa.errors import InputError, UnsupportedModelError
+from snn_tsa.errors import InputError, UnsupportedModelError, warn
 from snn_tsa.network.readouts import Readout
 from snn_tsa.simulation.tensors import array
 
@@ -65,17 +65,19 @@ class Untraced(Decision):
             found = (
                 torch.autograd.grad(total, x, retain_graph=True, allow_unused=True)[0] if total.requires_grad else None
             )
-        if found is None or not found.any():
-            raise UnsupportedModelError(
-                "The model cannot be traced, and autograd finds no gradient by its input. Drawing spikes inside "
-                "forward, a hard threshold and surrogate_disable=True all cut the gradient."
-            )
+        causes = "Drawing spikes inside forward, a hard threshold and surrogate_disable=True all cut the gradient."
+        if found is None:
+            raise UnsupportedModelError(f"The model cannot be traced, and has no gradient by its input. {causes}")
+        if not found.any():
+            warn(f"The gradient is zero everywhere, so the map is empty. {causes}")
         return array(found)
 
     def on(self, inputs: np.ndarray, samples: np.ndarray | None = None) -> "Untraced":
         return replace(self, given=inputs, at=self.at if samples is None else self.at[samples])
 
     @cached_property
+    @torch.inference_mode(False)
+    @torch.enable_grad()
     def _outcome(self) -> tuple[Verdict, Tensor, tuple[Tensor | None, Tensor]]:
         run = _run(self.driver, self.given, self.stepwise)
         batch, static = self.given.shape[1], self.driver.calling.time_axis is None and not self.stepwise

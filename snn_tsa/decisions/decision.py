@@ -1,19 +1,19 @@
 """A batch of decisions, in the form that methods and measures work on."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from torch import Tensor
 
 from snn_tsa.decisions.verdict import Verdict
-from snn_tsa.network import INPUT
+from snn_tsa.network import INPUT, Connection
 from snn_tsa.network.readouts import Readout
 from snn_tsa.recording import Recording
-from snn_tsa.simulation import resume
 from snn_tsa.simulation.backward import Gradients, backpropagate
-from snn_tsa.simulation.forward import Signals, signals_of
+from snn_tsa.simulation.chain import Contests
+from snn_tsa.simulation.forward import Signals, run, signals_of
 from snn_tsa.simulation.tensors import Device, array, tensor
 
 
@@ -55,6 +55,8 @@ class Recorded(Decision):
     readout: Readout
     at: np.ndarray
     device: Device = "cpu"
+    contests: dict[Connection, Contests] = field(default_factory=dict)
+    """What the run that made the recording kept, so that a pass back need not compute it again."""
 
     @property
     def inputs(self) -> np.ndarray:
@@ -76,13 +78,15 @@ class Recorded(Decision):
     @cached_property
     def signals(self) -> Signals:
         """The steps that can have had an effect, on the device."""
-        return signals_of(self.recording, self.device, slice(self.at.max() + 1))
+        return replace(signals_of(self.recording, self.device, slice(self.at.max() + 1)), contests=dict(self.contests))
 
     def source(self, layer: str | None) -> np.ndarray:
         """What a map attributes to: the input, or the spikes of `layer`."""
         return self.inputs if layer is None else self.recording.spikes[layer]
 
-    def backward(self, weights: np.ndarray, layer: str | None, *, surrogate: bool) -> tuple[Tensor, Gradients]:
+    def backward(
+        self, weights: np.ndarray, layer: str | None, *, surrogate: bool, silences: bool = True
+    ) -> tuple[Tensor, Gradients]:
         """The gradient by `source(layer)` up to the last step explained, and all else that the pass finds."""
         output, dtype = self.recording.output, self.recording.network.dtype
         spikes, membranes, constant = self.verdict.seeds(weights, surrogate=surrogate)
@@ -92,7 +96,9 @@ class Recorded(Decision):
             if seed is not None
         }
         stop_at = None if surrogate else layer
-        gradients = backpropagate(self.recording, self.signals, seeds, surrogate=surrogate, stop_at=stop_at)
+        gradients = backpropagate(
+            self.recording, self.signals, seeds, surrogate=surrogate, stop_at=stop_at, silences=silences
+        )
         gradients.bias_share.add_(tensor(np.asarray(constant), "float64", self.device))
         found = gradients.by_signal.get((INPUT if layer is None else layer, "spikes"))
         sent = self.signals.inputs if layer is None else self.signals.spikes[layer]
@@ -112,5 +118,5 @@ class Recorded(Decision):
     def on(self, inputs: np.ndarray, samples: np.ndarray | None = None) -> "Recorded":
         chosen = slice(None) if samples is None else samples
         state = {name: state[chosen] for name, state in self.recording.initial_state.items()}
-        recording, _ = resume(self.recording.network, inputs, state, device=self.device)
-        return replace(self, recording=recording, at=self.at[chosen])
+        recording, _, signals = run(self.recording.network, inputs, state, self.device)
+        return replace(self, recording=recording, at=self.at[chosen], contests=signals.contests)

@@ -1,11 +1,13 @@
 """Whatever a user passes as `model` and `x`, checked and cut into batches that fit in memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
 from snn_tsa.arrays import as_array, checked_axis, indices, network_input, time_first, whole_number
@@ -19,7 +21,7 @@ from snn_tsa.network import Network
 from snn_tsa.network.graph import cells_per_step, is_recurrent
 from snn_tsa.network.readouts import Readout, check_readout
 from snn_tsa.recording import Recording, take
-from snn_tsa.simulation import simulate
+from snn_tsa.simulation.forward import run
 from snn_tsa.simulation.tensors import Device
 
 LARGE_BATCH = 1 << 26
@@ -28,6 +30,7 @@ SMALL_BATCH = 1 << 22
 """Cells in a batch where compiled code does all steps, so that staying in the cache is faster."""
 UNTRACED_BATCH = 1 << 20
 """Cells of input in a batch of an untraced model. Autograd keeps many values for each."""
+MOST_THREADS = 8
 
 
 def batch_cells(network: Network) -> int:
@@ -46,15 +49,40 @@ class Subject(ABC):
     time_axis: int | None
     readout: Readout
     batch_cells = LARGE_BATCH
+    threads = 1
+    """How many batches are best worked on at once."""
 
     def batches(self, batch_size: int | None) -> list[slice]:
-        size = max(1, self.batch_cells // self.cells) if batch_size is None else whole_number(batch_size, "batch_size")
+        if batch_size is None:
+            rounds = -(-self.batch * self.cells // (self.batch_cells * self.threads))
+            count = rounds * self.threads if self.batch * self.cells > self.batch_cells else 1
+            batch_size = -(-self.batch // count)
+        size = whole_number(batch_size, "batch_size")
         check_cells(min(size, self.batch) * self.cells, "One batch", "Use a smaller batch_size or fewer steps.")
         return [slice(start, min(start + size, self.batch)) for start in range(0, self.batch, size)]
 
     def decisions(self, at: Any = -1, batch_size: int | None = None) -> Iterator[tuple[slice, Decision]]:
         for samples in self.batches(batch_size):
             yield samples, self.decide(samples, at)
+
+    def each(self, work: Callable[[slice, Decision], None], at: Any, batch_size: int | None) -> None:
+        """Do `work` on every batch, on several at once where that is faster. A user's function is not shared so."""
+        batches = self.batches(batch_size)
+
+        def do(samples: slice) -> None:
+            work(samples, self.decide(samples, at))
+
+        if self.threads == 1 or len(batches) == 1 or callable(self.readout):
+            for samples in batches:
+                do(samples)
+            return
+        before = torch.get_num_threads()
+        pool = ThreadPoolExecutor(self.threads, initializer=torch.set_num_threads, initargs=(1,))
+        try:
+            list(pool.map(do, batches))
+        finally:
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(before)
 
     @abstractmethod
     def decide(self, samples: slice, at: Any) -> Decision:
@@ -70,13 +98,16 @@ class Traced(Subject):
     def record(self, samples: slice) -> Recording: ...
 
     def decide(self, samples: slice, at: Any) -> Recorded:
-        recording = self.record(samples)
+        return self._decision(self.record(samples), samples, at)
+
+    def _decision(self, recording: Recording, samples: slice, at: Any) -> Recorded:
         readout = recording.network.readout if self.readout == "auto" else self.readout
         return Recorded(recording, readout, indices(at, "at", self.batch, len(recording.inputs))[samples], self.device)
 
     def _size_for(self, network: Network, steps: int) -> None:
         self.cells = steps * cells_per_step(network)
         self.batch_cells = batch_cells(network)
+        self.threads = min(torch.get_num_threads(), MOST_THREADS) if self.batch_cells == SMALL_BATCH else 1
 
 
 class _OfRecording(Traced):
@@ -97,7 +128,12 @@ class _OfNetwork(Traced):
         self._size_for(network, steps)
 
     def record(self, samples: slice) -> Recording:
-        return replace(simulate(self._network, self._inputs[:, samples]), time_axis=self.time_axis)
+        return self.decide(samples, -1).recording
+
+    def decide(self, samples: slice, at: Any) -> Recorded:
+        recording, _, signals = run(self._network, self._inputs[:, samples], self._network.initial_state, self.device)
+        decision = self._decision(replace(recording, time_axis=self.time_axis), samples, at)
+        return replace(decision, contests=signals.contests)
 
 
 class _OfModule(Traced):

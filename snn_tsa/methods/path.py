@@ -26,7 +26,7 @@ def path(
     layer: str | None = None,
 ) -> Attribution:
     weights = decision.verdict.margin_weights(target, against)
-    m, gradients = decision.backward(weights, layer, surrogate=False)
+    m, gradients = decision.backward(weights, layer, surrogate=False, silences=silences)
     signals, bias_share = decision.signals, gradients.bias_share
     x = signals.inputs if layer is None else signals.spikes[layer]
     if layer is not None and (around := gradients.by_signal.get((INPUT, "spikes"))) is not None:

@@ -11,6 +11,7 @@ has no factor `beta ** (T - t)`, and takes `P` at step `t`. The product is evalu
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -59,29 +60,27 @@ def tsa(
     relevance = {network.output: tensor(seed, network.dtype, device).view_as(signals.membranes[network.output])}
     source = INPUT if layer is None else layer
     values = torch.zeros_like(signals.inputs if layer is None else signals.spikes[layer])
-    for name in reversed(network.layers):
-        if name not in relevance:
-            continue
+    for name in (name for name in reversed(network.layers) if name in relevance):
         received, beta = relevance.pop(name), betas[name]
         if not cumulative and (beta != 1).any():
             received = received * _powers(beta, age, received)
         for connection in (c for c in incoming(network, name) if not is_recurrent(network, c)):
-            chain, sent = Chain(network, connection, device), signals.sent(connection)
-            contests = chain.contests(sent)
-            if not weighted:
-                chain = Chain(network, _unweighted(connection), device)
+            sent = signals.sent(connection)
+            n = delayed(sent) if connection.delay else sent
+            contests = Chain(network, connection, device).contests(n)
+            chain = Chain(network, connection if weighted else _unweighted(connection), device)
+            back = partial(chain.backward, contests=contests)
             spiking = connection.source == INPUT or sent is signals.spikes.get(connection.source)
+            if silences:
+                n = torch.where(n == 0, -1 / n[0, 0].numel(), n)
             if not spiking:  # A membrane passes on what it got.
-                share = chain.backward(received, contests)
+                share = back(received)
             elif cumulative:
-                n = _arriving(sent, connection, silences)
-                share = sum(
-                    running_sum(n, rate)
-                    * chain.backward(received * tensor(beta == rate, network.dtype, device), contests)
-                    for rate in np.unique(beta).tolist()
-                ) + torch.zeros_like(n)
+                share = torch.zeros_like(n)
+                for rate in np.unique(beta).tolist():
+                    share += running_sum(n, rate) * back(received * tensor(beta == rate, network.dtype, device))
             else:
-                share = _arriving(sent, connection, silences) * chain.backward(received, contests)
+                share = n * back(received, events=None if silences else n)
             if connection.source == source and spiking:
                 values += advanced(share) if connection.delay else share
             elif connection.source != INPUT:
@@ -138,11 +137,6 @@ def _output_weights(verdict: Verdict, target: np.ndarray, cumulative: bool) -> n
     if verdict.readout not in AT_ONE_STEP:
         scores = scores / (np.stack(steps)[..., None] + 1)
     return spread * (softmax(scores) * chosen).sum(-1, keepdims=True)
-
-
-def _arriving(sent: Tensor, connection: Connection, silences: bool) -> Tensor:
-    n = delayed(sent) if connection.delay else sent
-    return torch.where(n == 0, -1 / n[0, 0].numel(), n) if silences else n
 
 
 def running_sum(n: Tensor, rate: float) -> Tensor:

@@ -21,6 +21,10 @@ class Linear:
     weight: np.ndarray
     learned: bool = True
 
+    def __post_init__(self) -> None:
+        # Each input's weights lie together in memory, which is how a spike reads them.
+        object.__setattr__(self, "weight", np.asfortranarray(self.weight))
+
 
 @dataclass(frozen=True, eq=False)
 class Conv:

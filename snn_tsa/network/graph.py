@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from math import prod
 from os import PathLike
+from typing import Any
 
 import numpy as np
 
@@ -59,11 +60,14 @@ class Network:
         """The last layer's name."""
         return list(self.layers)[-1]
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write an HDF5 file that `snn_tsa.load` opens."""
+    def save(self, path: str | PathLike[str], **options: Any) -> None:
+        """Write an HDF5 file that `snn_tsa.load` opens, or under a `.nir` name a NIR graph.
+
+        NIR takes `dt=1e-4`, the length of a step, and `approximate=True` to allow what it cannot say exactly.
+        """
         from snn_tsa.storage import save
 
-        save(self, path)
+        save(self, path, **options)
 
     def __repr__(self) -> str:
         lines = [f"Network: input {shape_text(self.input_shape)}, readout {self.readout!r}"]

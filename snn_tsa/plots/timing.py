@@ -49,15 +49,11 @@ def checked_steps(steps: Any, count: int) -> range:
     if (
         isinstance(steps, tuple | list)
         and len(steps) == 2
-        and all(
-            end is None or (isinstance(end, int | np.integer) and abs(int(end)) <= count) for end in steps
-        )
+        and all(end is None or (isinstance(end, int | np.integer) and abs(int(end)) <= count) for end in steps)
         and (chosen := range(count)[steps[0] : steps[1]])
     ):
         return chosen
-    raise InputError(
-        f'steps must be "all", or (first, stop) in order and within 0 to {count}, not {steps!r}.'
-    )
+    raise InputError(f'steps must be "all", or (first, stop) in order and within 0 to {count}, not {steps!r}.')
 
 
 def busy_steps(maps: Iterable[np.ndarray], count: int, least: int = 20) -> range:
@@ -115,7 +111,7 @@ def _clock_ticks(shown: range, clock: Clock, room: int) -> tuple[np.ndarray, lis
     if high - low < 2:
         ticks = (_round_values(low, high, max(2, room * 2 // 3)) - offset) / step
         return ticks, [clock.text(tick) for tick in ticks]
-    gap = next((s for s in ROUND_SECONDS if s * room >= high - low), np.ceil((high - low) / room / DAY) * DAY)
+    gap = next((s for s in ROUND_SECONDS if s * (room + 1) >= high - low), np.ceil((high - low) / room / DAY) * DAY)
     ticks = (np.arange(np.ceil(low / gap), high // gap + 1) * gap - offset) / step
     form = "%H:%M:%S" if gap < 60 else "%H:%M" if high - low < DAY else "%H:%M\n%d %b"
     return ticks, [f"{clock.time(tick):{form}}" for tick in ticks]

@@ -10,10 +10,10 @@ from snn_tsa.network.graph import incoming, stages
 from snn_tsa.recording import Recording
 from snn_tsa.simulation import kernels, plain
 from snn_tsa.simulation.cells import cells_of, flat
-from snn_tsa.simulation.chain import Chain
+from snn_tsa.simulation.chain import Chain, Contests
 from snn_tsa.simulation.forward import Signals
 from snn_tsa.simulation.replay import crossings_and_errors, currents_from
-from snn_tsa.simulation.tensors import advanced, array, tensor
+from snn_tsa.simulation.tensors import advanced, array, delayed, tensor
 
 Key = tuple[str, str]
 """A source's name, and "spikes" or "membranes"."""
@@ -35,14 +35,17 @@ def backpropagate(
     *,
     surrogate: bool,
     stop_at: str | None = None,
+    silences: bool = True,
 ) -> Gradients:
     """Carry `seeds`, a quantity's gradients by the output layer, back along paths or by the surrogate.
 
-    `signals` holds the recording's steps from 0 on. The spikes of layer `stop_at` count as inputs.
+    `signals` holds the recording's steps from 0 on. The spikes of layer `stop_at` count as inputs. Along
+    paths and without `silences`, the gradient by those inputs need only be right where they are nonzero.
     """
     network = recording.network
     shares = torch.zeros(2, signals.inputs.shape[1], dtype=torch.float64, device=signals.inputs.device)
     gradients = Gradients(dict(seeds), *shares)
+    wanted = {INPUT, *network.layers} if surrogate else {INPUT if stop_at is None else stop_at} if silences else set()
     for stage in reversed(stages(network.layers, network.connections)):
         layers = [
             _Returning(recording, name, stage, signals, gradients, surrogate, name == stop_at)
@@ -54,7 +57,7 @@ def backpropagate(
             for layer in layers:
                 layer.retreat(slice(t, t + stride))
         for layer in layers:
-            layer.finish()
+            layer.finish(wanted)
     return gradients
 
 
@@ -76,10 +79,11 @@ class _Returning:
         self.surrogate, self.stops, self.dtype = surrogate, stops, network.dtype
         self.state = recording.initial_state.get(name)
         chains = [Chain(network, connection, device) for connection in incoming(network, name)]
-        self.contests = {chain: chain.contests(signals.sent(chain.connection)) for chain in chains}
-        self.loops = [chain for chain in chains if chain.connection.source in stage]
-        for chain in self.loops:
+        self.outside = [chain for chain in chains if chain.connection.source not in stage]
+        self.loops: dict[Chain, Contests] = {}
+        for chain in (chain for chain in chains if chain not in self.outside):
             key, sent = self._key(chain.connection), signals.sent(chain.connection)
+            self.loops[chain] = chain.contests(delayed(sent) if chain.connection.delay else sent)
             gradients.by_signal[key] = gradients.by_signal.get(key, 0) + torch.zeros_like(sent)
         self.d_currents = torch.empty_like(signals.membranes[name])
         self.cells = None
@@ -104,19 +108,28 @@ class _Returning:
         else:
             self._through_neurons(steps, d_membranes)
         for chain in self.loops:
-            contests = {i: contest[steps] for i, contest in self.contests[chain].items()}
+            contests = {i: contest[steps] for i, contest in self.loops[chain].items()}
             gradient = self._through(chain, self.d_currents[steps], contests)
             if (t := steps.start - chain.connection.delay) >= 0:
                 self.gradients.by_signal[self._key(chain.connection)][t] += gradient[0]
 
-    def finish(self) -> None:
-        """Pass the gradient to the earlier stages, and book the shares of the state and of constants."""
+    def finish(self, wanted: set[str]) -> None:
+        """Pass the gradient to the earlier stages, and book the shares of the state and of constants.
+
+        Silent cells get a gradient only in the `wanted` sources: on paths, a silent neuron passes nothing on.
+        """
         by_signal = self.gradients.by_signal
-        for chain, contests in self.contests.items():
-            if chain not in self.loops:
-                gradient, key = self._through(chain, self.d_currents, contests), self._key(chain.connection)
-                gradient = advanced(gradient) if chain.connection.delay else gradient
-                by_signal[key] = by_signal[key] + gradient if key in by_signal else gradient
+        for chain in self.outside:
+            connection, d_currents = chain.connection, self.d_currents
+            key, sent = self._key(connection), self.signals.sent(connection)
+            if connection.delay:  # Step 0 gets only what the biases make of silence.
+                self._through(chain, d_currents[:1], chain.contests(torch.zeros_like(sent[:1])))
+                d_currents = advanced(d_currents)
+            known = self.signals.contests.get(connection)
+            contests = {i: contest[: len(sent)] for i, contest in known.items()} if known else chain.contests(sent)
+            events = sent if key[1] == "spikes" and connection.source not in wanted else None
+            gradient = self._through(chain, d_currents, contests, events)
+            by_signal[key] = by_signal[key] + gradient if key in by_signal else gradient
         batch = self.d_currents.shape[1]
         if self.state:
             drive = tensor(self.state.drive, self.dtype, self.d_currents.device)
@@ -145,9 +158,9 @@ class _Returning:
             errors = self.errors and (self.errors[0][steps], self.errors[1][steps])
             plain.backward(history, *given, cells.terms, self.surrogate, *filled, errors)
 
-    def _through(self, chain: Chain, gradient: Tensor, contests: dict[int, Tensor]) -> Tensor:
+    def _through(self, chain: Chain, gradient: Tensor, contests: Contests, events: Tensor | None = None) -> Tensor:
         bias_share = None if self.surrogate else self.gradients.bias_share
-        return chain.backward(gradient, contests, share_ties=not self.surrogate, bias_share=bias_share)
+        return chain.backward(gradient, contests, share_ties=not self.surrogate, bias_share=bias_share, events=events)
 
     def _gradient(self, signal: str, steps: slice) -> Tensor:
         """The gradient by one of this layer's signals as [time, cells], with no steps if there is none."""

@@ -1,6 +1,6 @@
 """Run a Network: connections over all steps at once, and a loop over time for the neurons."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from snn_tsa.network.graph import incoming, stages
 from snn_tsa.recording import Recording
 from snn_tsa.simulation import kernels, plain
 from snn_tsa.simulation.cells import cells_of, flat
-from snn_tsa.simulation.chain import Chain
+from snn_tsa.simulation.chain import Chain, Contests
 from snn_tsa.simulation.tensors import Device, array, tensor
 
 
@@ -22,6 +22,7 @@ class Signals:
     inputs: Tensor
     spikes: dict[str, Tensor]
     membranes: dict[str, Tensor]
+    contests: dict[Connection, Contests] = field(default_factory=dict)
 
     def sent(self, connection: Connection) -> Tensor:
         if connection.source == INPUT:
@@ -51,21 +52,29 @@ def resume(
     network: Network, inputs: np.ndarray, state: dict[str, State], *, device: Device = "cpu"
 ) -> tuple[Recording, dict[str, State]]:
     """Run `inputs` from `state`. Gives the recording, and the state to go on from."""
+    return run(network, inputs, state, device)[:2]
+
+
+def run(
+    network: Network, inputs: np.ndarray, state: dict[str, State], device: Device
+) -> tuple[Recording, dict[str, State], Signals]:
+    """As `resume`, and with the tensors that a pass back through the run needs."""
     signals = Signals(tensor(inputs, network.dtype, device), {}, {})
     final: dict[str, State] = {}
     for stage in stages(network.layers, network.connections):
         final |= _run_stage(network, stage, signals, state)
     spikes = {name: array(signals.spikes[name]) for name in network.layers if name in signals.spikes}
     membranes = {name: array(signals.membranes[name]) for name in network.layers}
-    return Recording(network, array(signals.inputs), spikes, membranes, state), final
+    return Recording(network, array(signals.inputs), spikes, membranes, state), final, signals
 
 
-def input_current(
-    network: Network, name: str, chains: list[Chain], signals: Signals, state: State | None
-) -> Tensor:
+def input_current(network: Network, name: str, chains: list[Chain], signals: Signals, state: State | None) -> Tensor:
     """What `chains` and the initial drive bring to a layer. It may be a source's own tensor."""
     shape = (*signals.inputs.shape[:2], *network.layers[name].shape)
-    currents = [chain.current(signals.sent(chain.connection)) for chain in chains]
+    currents = [
+        chain.current(signals.sent(chain.connection), signals.contests.setdefault(chain.connection, {}))
+        for chain in chains
+    ]
     total = sum(currents[1:], currents[0]) if currents else signals.inputs.new_zeros(shape)
     if state and state.drive.any():
         total = total.clone()
@@ -76,15 +85,15 @@ def input_current(
 class _Running:
     """One layer during a run. It enters its outputs in `signals` at once, and fills them as it advances."""
 
-    def __init__(
-        self, network: Network, name: str, stage: list[str], signals: Signals, state: State | None
-    ) -> None:
+    def __init__(self, network: Network, name: str, stage: list[str], signals: Signals, state: State | None) -> None:
         device, batch = signals.inputs.device, signals.inputs.shape[1]
         self.chains = [Chain(network, connection, device) for connection in incoming(network, name)]
         self.loops = [chain for chain in self.chains if chain.connection.source in stage]
         outside = [chain for chain in self.chains if chain not in self.loops]
-        self.currents = input_current(network, name, outside, signals, state)
-        self.membranes = signals.membranes[name] = self.currents.new_empty(self.currents.shape)
+        self.currents = input_current(network, name, outside, signals, state).contiguous()
+        # A step's current is read before its membrane is written, so one tensor can hold both, unless it is a source's.
+        borrowed = any(self.currents.data_ptr() == signals.sent(chain.connection).data_ptr() for chain in outside)
+        self.membranes = signals.membranes[name] = torch.empty_like(self.currents) if borrowed else self.currents
         self.cells = None
         if network.layers[name].neuron:
             self.cells = cells_of(network, name, batch, state, device)
@@ -116,9 +125,7 @@ class _Running:
         return State(array(membrane), array(current), array(drive))
 
 
-def _run_stage(
-    network: Network, stage: list[str], signals: Signals, state: dict[str, State]
-) -> dict[str, State]:
+def _run_stage(network: Network, stage: list[str], signals: Signals, state: dict[str, State]) -> dict[str, State]:
     layers = {name: _Running(network, name, stage, signals, state.get(name)) for name in stage}
     total = len(signals.inputs)
     stride = 1 if any(layer.loops for layer in layers.values()) else total

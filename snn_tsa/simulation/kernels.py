@@ -4,6 +4,9 @@ Sequences are [time, cells], with the batch and the neurons flattened to cells. 
 alpha, beta, gain, threshold and spike size. Cells go through all steps in blocks that stay in the cache.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numba
 import numpy as np
 from numba.extending import register_jitable
@@ -14,10 +17,10 @@ from snn_tsa.simulation.rule import ONE, crossing, settled
 for _function in (crossing, settled, rule.departure, rule.path_gain, rule.surrogate_gain, rule.backward):
     register_jitable(error_model="numpy", forceinline=True)(_function)
 
-compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
+compiled: Callable[[Any], Any] = numba.njit(cache=True, nogil=True, error_model="numpy")
 Terms = tuple[float, ...]
 
-BLOCK = 1024
+BLOCK = 4096
 ZERO = np.float32(0)
 TINY = np.float32(1e-30)  # Values that decay any further soon become denormal floats, which are slow.
 
@@ -133,20 +136,53 @@ def misfit(
             for i in range(len(x)):
                 current[i] = _flushed(alpha[i] * current[i] + gain[i] * x[i])
             for i in range(len(x)):
-                top_current[i] = _larger(top_current[i], abs(x[i]))
-                miss[i] = _larger(miss[i], abs(x[i] - ours[i]))
+                top_current[i] = max(top_current[i], abs(x[i]))
+                miss[i] = max(miss[i], abs(x[i] - ours[i]))
             for i in range(len(x)):
-                top_membrane[i] = _larger(top_membrane[i], abs(new[i]))
+                top_membrane[i] = max(top_membrane[i], abs(new[i]))
             for i in range(len(x)):
                 r = ONE if old[i] > threshold[i] else ZERO
                 u = crossing(old[i], current[i], r, beta[i], threshold[i], terms)
                 error = rule.departure(u, r, sent[i], new[i], threshold[i], size[i], terms)
-                departure[i] = _larger(departure[i], error)
+                departure[i] = max(departure[i], error)
 
 
-@register_jitable(forceinline=True)
-def _larger(best: float, value: float) -> float:
-    return best if value <= best else value
+@compiled
+def share_among_winners(x: np.ndarray, g: np.ndarray, out: np.ndarray, window: np.ndarray) -> None:
+    """Add `g` to `out`, in equal shares to the cells of `x` that are largest in its window.
+
+    The arrays are [rows, height, width, channels]. `window` has rows of kernel, stride, padding and dilation.
+    """
+    rows, (_, height, width, channels), places = len(x), x.shape, g.shape[1] * g.shape[2]
+    cells, gradients, spread = x.reshape(rows, -1), g.reshape(rows, -1), out.reshape(rows, -1)
+    members = np.empty((window[0, 0] * window[0, 1], places * channels), np.uint32)
+    inside = np.zeros(members.shape, x.dtype)
+    for k in range(len(members)):
+        for place in range(places):
+            top = place // g.shape[2] * window[1, 0] - window[2, 0] + k // window[0, 1] * window[3, 0]
+            left = place % g.shape[2] * window[1, 1] - window[2, 1] + k % window[0, 1] * window[3, 1]
+            within = 0 <= top < height and 0 <= left < width
+            for i in range(channels):
+                members[k, place * channels + i] = (top * width + left) * channels + i if within else 0
+                inside[k, place * channels + i] = within
+    values, best, ties = np.empty_like(inside), np.empty_like(inside[0]), np.empty_like(inside[0])
+    for row in range(rows):
+        best[:], ties[:] = -np.inf, 0
+        for k in range(len(members)):
+            for i in range(len(best)):
+                values[k, i] = cells[row, members[k, i]]
+            for i in range(len(best)):
+                values[k, i] = values[k, i] if inside[k, i] else -np.inf
+                best[i] = max(best[i], values[k, i])
+        for k in range(len(members)):
+            for i in range(len(best)):
+                values[k, i] = ONE if values[k, i] == best[i] else ZERO
+                ties[i] += values[k, i]
+        for i in range(len(best)):
+            best[i] = gradients[row, i] / ties[i]
+        for k in range(len(members)):
+            for i in range(len(best)):
+                spread[row, members[k, i]] += best[i] * values[k, i]
 
 
 @register_jitable(forceinline=True)

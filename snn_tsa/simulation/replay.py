@@ -67,13 +67,9 @@ def infer_membranes(
         currents = signals.membranes[name] = currents_from(network, name, signals, state)
         if layer.neuron:
             cells = cells_of(network, name, inputs.shape[1], state, device)
-            membranes = signals.membranes[name] = torch.empty(
-                currents.shape, dtype=currents.dtype, device=device
-            )
+            membranes = signals.membranes[name] = torch.empty(currents.shape, dtype=currents.dtype, device=device)
             outputs = cells.start, flat(given[name]), flat(membranes)
-            plain.forward(
-                flat(currents), cells.parameters, cells.terms, *outputs, cells.levels, given_spikes=True
-            )
+            plain.forward(flat(currents), cells.parameters, cells.terms, *outputs, cells.levels, given_spikes=True)
     return Recording(
         network,
         array(signals.inputs),

@@ -12,8 +12,10 @@ from tests.zoo import STEPS, dense, leaky, made
 def undecided():
     """A network in which no class wins by its bias."""
     torch.manual_seed(0)
-    model = dense(fc2=nn.Linear(8, 3, bias=False))
+    model = dense()
     model.fc1.weight.data *= 3
+    rates = snn_tsa.record(model, torch.rand(STEPS, 100, 6) < 0.4).spikes["lif1"].mean((0, 1))
+    model.fc2.bias.data = 0.1 - model.fc2.weight.data @ torch.from_numpy(rates)
     return model
 
 

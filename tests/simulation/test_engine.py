@@ -1,5 +1,9 @@
 """Random networks: the engine against snnTorch, and the kernels against the plain loops."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 import snntorch as snn
@@ -57,3 +61,16 @@ def test_membranes_follow_from_given_spikes():
     early = np.array([1, 0, 0], np.float32).reshape(x.shape)  # By itself the neuron would fire at step 1.
     recording = infer_membranes(snn_tsa.trace(model, x), x, {"0": early})
     assert recording.membranes["0"].ravel().tolist() == [0.75, 0.125, 0.8125]
+
+
+def test_a_second_process_does_not_compile_the_kernels_again():
+    snn_tsa.explain(*made("analog")[:2], method="path-s")
+    code = """
+import snn_tsa
+from snn_tsa.simulation import kernels
+from tests.zoo import made
+snn_tsa.explain(*made("analog")[:2], method="path-s")
+print([(len(k.stats.cache_hits), len(k.stats.cache_misses)) for k in (kernels.misfit, kernels.backward)])
+"""
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=Path(__file__).parents[2])
+    assert run.stdout.strip() == "[(1, 0), (1, 0)]", run.stderr

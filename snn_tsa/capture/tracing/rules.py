@@ -160,19 +160,36 @@ def _batch_norm(s: Symbols, call: Call, x: Labelled, weight: Any, bias: Any, *re
 
 
 @_rule("avg_pool2d")
-def _average_pool(s: Symbols, call: Call, x: Labelled, kernel: Any, stride: Any = (), *rest: Any) -> np.ndarray:
-    padding, ceil_mode, counts_padding, divisor = (*rest, *(0, False, True, None)[len(rest) :])
+def _average_pool(
+    s: Symbols,
+    call: Call,
+    x: Labelled,
+    kernel: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    counts_padding: bool = True,
+    divisor: int | None = None,
+) -> np.ndarray:
     padding = _each(padding, 2)
     if ceil_mode or divisor or (any(padding) and not counts_padding):
-        return _resample(s, call, x, kernel, stride, *rest)
+        return _resample(s, call, x, kernel, stride, padding, ceil_mode, counts_padding, divisor)
     return _planewise(s, call, x, AvgPool(_each(kernel, 2), _each(stride or kernel, 2), padding))
 
 
 @_rule("max_pool2d_with_indices")
-def _max_pool(s: Symbols, call: Call, x: Labelled, kernel: Any, stride: Any = (), *rest: Any) -> np.ndarray:
-    padding, dilation, ceil_mode = (*rest, *(0, 1, False)[len(rest) :])
-    sizes = (_each(option, 2) for option in (kernel, stride or kernel, padding, dilation))
-    return _planewise(s, call, x, MaxPool(*sizes, ceil_mode=ceil_mode))  # type: ignore[call-arg, misc]
+def _max_pool(
+    s: Symbols,
+    call: Call,
+    x: Labelled,
+    kernel: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil: Any = 0,
+) -> np.ndarray:
+    pool = MaxPool(_each(kernel, 2), _each(stride or kernel, 2), _each(padding, 2), _each(dilation, 2), bool(ceil))
+    return _planewise(s, call, x, pool)
 
 
 @_rule("_adaptive_avg_pool2d adaptive_max_pool2d")

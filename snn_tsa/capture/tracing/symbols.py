@@ -183,7 +183,7 @@ class Symbols:
             for field in fields(operation)
             if isinstance(value := getattr(operation, field.name), np.ndarray)
         }
-        contents = vars(operation) | {name: (a.shape, blake2b(a).digest()) for name, a in arrays.items()}
+        contents = vars(operation) | {name: (a.shape, blake2b(a.data).digest()) for name, a in arrays.items()}
         known = self._operations.setdefault((type(operation), *contents.values()), replace(operation, **arrays))
         self.homes.setdefault(known, self.module)
         return known

@@ -104,7 +104,7 @@ class Tape(TorchDispatchMode):
         if not (origins or random) or torch.Tag.inplace_view in func.tags:
             return func(*args, **kwargs)
 
-        written = args[0] if name.endswith("_") else None
+        written: Any = args[0] if name.endswith("_") else None
         logged = tree_map_only(
             Tensor,
             lambda t: Operand(t.detach(), t.detach().clone() if t is written else t.detach()),
@@ -122,7 +122,9 @@ class Tape(TorchDispatchMode):
             self.log.draws.append(results[0].clone())
             self._origins[storage(results[0])] = frozenset({"drawn"})
             return result
-        self.log.entries.append(Call(name, func, *logged, results, self.modules[-1] if self.modules else ""))
+        self.log.entries.append(
+            Call(name, func, logged[0], logged[1], results, self.modules[-1] if self.modules else "")
+        )
         for t in results:
             self._origins[storage(t)] = origins | {"noise"} if random else origins
         return result

@@ -1,0 +1,58 @@
+"""The snnTorch networks and the timer that the benchmarks share."""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+import snntorch as snn
+import torch
+from torch import nn
+
+
+def data_folder() -> Path:
+    if not os.environ.get("SNN_TSA_DATA"):
+        sys.exit("This benchmark needs real data: set SNN_TSA_DATA to its folder.")
+    return Path(os.environ["SNN_TSA_DATA"])
+
+
+class Looped(nn.Module):
+    """A step model with the loop over time around it. It returns the output spikes."""
+
+    def __init__(self, *layers):
+        super().__init__()
+        self.net = nn.Sequential(*layers)
+
+    def forward(self, x):
+        for layer in self.net:
+            if isinstance(layer, snn.Leaky):
+                layer.reset_mem()
+        return torch.stack([self.net(frame) for frame in x])
+
+
+def leaky():
+    return snn.Leaky(beta=0.9, init_hidden=True)
+
+
+def dense(*sizes):
+    layers = [layer for pair in zip(sizes, sizes[1:], strict=False) for layer in (nn.Linear(*pair), leaky())]
+    return Looped(nn.Flatten(), *layers)
+
+
+def convolutional():
+    """The N-MNIST network of snnTorch's tutorial on event data: 12C5-MP2-32C5-MP2-800FC10."""
+    return Looped(
+        nn.Conv2d(2, 12, 5), nn.MaxPool2d(2), leaky(), nn.Conv2d(12, 32, 5), nn.MaxPool2d(2), leaky(),
+        nn.Flatten(), nn.Linear(800, 10), leaky(),
+    )  # fmt: skip
+
+
+def best_times(*jobs, repeats=5):
+    """Each job's shortest time, after a warm-up. The jobs take turns, so that they meet the same conditions."""
+    times = [[] for _ in jobs]
+    for _ in range(repeats + 1):
+        for job, taken in zip(jobs, times, strict=True):
+            start = time.perf_counter()
+            job()
+            taken.append(time.perf_counter() - start)
+    return [min(taken[1:]) for taken in times]

@@ -1,0 +1,51 @@
+"""The `snn-tsa` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+import warnings
+from typing import Any
+
+import typer
+
+from snn_tsa.cli import demo, evaluate, explain, inspect, lava, reproduce, train
+from snn_tsa.errors import SnnTsaError
+
+app = typer.Typer(
+    help="Explain why a spiking neural network decided as it did.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(demo.demo)
+app.command()(train.train)
+app.command()(inspect.inspect)
+app.command()(explain.explain)
+app.command()(evaluate.evaluate)
+app.command()(reproduce.reproduce)
+app.add_typer(lava.app, name="lava")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. A user's mistake gives one line on standard error, and exit status 2."""
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            status = app(arguments, prog_name="snn-tsa", standalone_mode=False)
+        except typer.Abort:
+            status = 130
+        except (SnnTsaError, OSError) as error:
+            status = _refuse(str(error))
+        except Exception as error:
+            if not hasattr(error, "format_message"):  # Typer's usage errors have no public class.
+                raise
+            status = _refuse(error.format_message())
+    sys.exit(status if isinstance(status, int) else 0)
+
+
+def _refuse(message: str) -> int:
+    if message:
+        print("error:", *message.split(), file=sys.stderr)
+    return 2
+
+
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    print("warning:", *str(message).split(), file=sys.stderr)

@@ -1,0 +1,3 @@
+from snn_tsa.cli import main
+
+main()

@@ -1,0 +1,86 @@
+"""The two demonstrations: a decision of a network trained on the spot, and a real breakfast."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+from torch import nn
+
+from snn_tsa.api import explain, record
+from snn_tsa.data import adl, synthetic
+from snn_tsa.errors import SnnTsaError
+from snn_tsa.explanation import Explanation, class_name
+from snn_tsa.paper import published_model
+from snn_tsa.paper.windows import windows_in
+from snn_tsa.plots import plot_explanations
+from snn_tsa.training import train
+
+METHODS = {"tsa-s": "TSA-S", "tsa-ns": "TSA-NS", "sam": "SAM"}
+
+
+def synthetic_decision(out: Path) -> list[str]:
+    """Train a Leaky classifier, and explain a decision shortly after both inputs have changed."""
+    model, task = train("synthetic", hidden=[], epochs=8), synthetic()
+    labels, before, after = task.labels[task.test], 15, 4
+    change = np.flatnonzero(
+        (labels[:-1] == task.classes.index("x1 only")) & (labels[1:] == task.classes.index("x2 only"))
+    )
+    first = change[change >= before][0] + 1
+    x = task.spikes[task.test][first - before : first + after, None]
+    accuracy = vars(model)["report"]["test_balanced_accuracy"]
+    return [
+        f"Trained one layer of Leaky neurons to tell which of two inputs is on: {accuracy:.1%} balanced test accuracy.",
+        f"In this test window x1 is on for {before} steps, and then x2 for {after}.",
+        *_present(model, x, out, None),
+    ]
+
+
+def breakfast(out: Path, data: Path | None) -> list[str]:
+    """Explain the one of the paper's windows in house A that its 1L network rightly takes for a busy breakfast."""
+    model = published_model(data, "adl", 1)
+    task = adl("A", data / "uci-adl" if data and (data / "uci-adl").is_dir() else data)
+    windows, meal = windows_in({"A": task}), task.classes.index("Breakfast")
+    windows = windows[(windows.labels == meal) & (windows.at == len(windows.inputs) - 1)]
+    recording = record(model, windows.inputs)
+    right = recording.membranes[recording.output][-1].argmax(1) == meal
+    if not right.any():
+        raise SnnTsaError("The network takes none of house A's breakfasts for one. Are these the published weights?")
+    chosen = np.argmax(right * windows.inputs[-40:].any(0).sum(1))
+    assert task.start is not None
+    end = task.start + timedelta(seconds=int(task.test.start + windows.ends[chosen] - 1))
+    return [
+        f"House A, {end:%d %B %Y, %H:%M:%S}: the resident is having breakfast.",
+        *_present(model, windows.inputs[:, [chosen]], out, end - timedelta(seconds=len(windows.inputs) - 1)),
+    ]
+
+
+def _present(model: nn.Module, x: np.ndarray, out: Path, start: datetime | None) -> list[str]:
+    recording = record(model, x)
+    explanations = {method: explain(recording, method=method) for method in METHODS}
+    figure = plot_explanations(list(explanations.values()), list(METHODS.values()), start=start)
+    picture, file = out / "explanation.png", out / "explanation.h5"
+    figure.savefig(picture, dpi=150)
+    explanations["tsa-ns"].save(file)
+    return [*_in_words(explanations["tsa-ns"]), f"Wrote {picture} and {file}"]
+
+
+def _in_words(e: Explanation) -> list[str]:
+    assert e.channels is not None
+    values, fired = e.values[:, 0], e.inputs[:, 0] != 0
+    shares = {
+        f"{what} {name}": total
+        for what, cells in (("spikes of", fired), ("silence of", ~fired))
+        for name, total in zip(e.channels, (values * cells).sum(0), strict=True)
+    }
+    ranked = sorted(shares, key=lambda name: -abs(shares[name]))
+    ranked = [name for name in ranked if abs(shares[name]) > 0.01 * abs(shares[ranked[0]])]
+
+    def listed(names: Sequence[str]) -> str:
+        return ", ".join(f"{name} ({shares[name]:+.2g})" for name in names[:3]) or "nothing"
+
+    return [
+        f"The network says {class_name(e, e.prediction[0])!r} (p = {e.probabilities[0].max():.2f}). By TSA-NS:",
+        f"  for it:     {listed([name for name in ranked if shares[name] > 0])}",
+        f"  against it: {listed([name for name in ranked if shares[name] < 0])}",
+    ]
