@@ -1,0 +1,61 @@
+"""Captum's methods in the form that `evaluate` takes, and ours in the form that Quantus takes."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from snn_tsa.arrays import as_array
+from snn_tsa.decisions.decision import Recorded
+from snn_tsa.errors import InputError, UnsupportedModelError
+from snn_tsa.explaining import Question, explain_batch
+from snn_tsa.interop.batch_first import BatchFirst
+from snn_tsa.methods import method_named
+from snn_tsa.simulation.tensors import array
+
+
+def from_captum(attribution: Any, **options: Any) -> Callable[[Any, Any], np.ndarray]:
+    """A function `(x, target) -> values`, both in the model's own layout.
+
+    Args:
+        attribution: One of Captum's methods on a `BatchFirst`, such as `IntegratedGradients(BatchFirst(model, x))`.
+        **options: Passed to its `attribute`. Baselines, masks and windows are batch first.
+    """
+    module = _required(getattr(attribution, "forward_func", None), "Build the Captum method on")
+
+    def method(x: Any, target: Any) -> np.ndarray:
+        inputs = module.from_layout(_floats(x)).contiguous().requires_grad_()
+        values = attribution.attribute(inputs, target=torch.as_tensor(target, dtype=torch.int64), **options)
+        return array(module.from_layout(values))
+
+    return method
+
+
+def for_quantus(method: str, **options: Any) -> Callable[..., np.ndarray]:
+    """One of our methods as Quantus's `explain_func`. `options` are the method's own, as in `explain`."""
+    needs_network = method_named(method, options).needs_network
+    if {"layer", "against"} & options.keys():
+        raise InputError("Quantus scores a map of the input for one class, so layer= and against= do not apply.")
+
+    def explain_func(model: Any, inputs: Any, targets: Any, device: Any = None) -> np.ndarray:
+        module = _required(model, "Give Quantus")
+        decision = module.decide(module.time_first(_floats(inputs)))
+        if needs_network and not isinstance(decision, Recorded):
+            raise UnsupportedModelError(f"The method {method!r} needs a model that can be traced. Use 'gradient'.")
+        e = explain_batch(decision, Question(method, targets, options=options), slice(None), len(inputs))
+        return replace(e, time_axis=1 if module.time_axis == 0 else module.time_axis).like_input()
+
+    return explain_func
+
+
+def _floats(x: Any) -> torch.Tensor:
+    values = as_array(x)
+    return torch.tensor(values, dtype=torch.float64 if values.dtype == np.float64 else torch.float32)
+
+
+def _required(module: Any, advice: str) -> BatchFirst:
+    if not isinstance(module, BatchFirst):
+        raise InputError(f"{advice} snn_tsa.interop.BatchFirst(model, x), or it takes the steps for samples.")
+    return module

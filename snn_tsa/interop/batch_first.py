@@ -1,0 +1,126 @@
+"""A spiking model as the plain classifier that Captum and Quantus expect."""
+
+from dataclasses import replace
+from typing import Any, TypeGuard
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from snn_tsa.api import on_any
+from snn_tsa.arrays import as_array, indices, time_first
+from snn_tsa.capture.driver import Calling
+from snn_tsa.decisions.decision import Decision, Recorded
+from snn_tsa.decisions.subjects import Subject
+from snn_tsa.errors import InputError, UnsupportedModelError
+from snn_tsa.network import Network
+from snn_tsa.network.connections import Conv, Linear, Operation
+from snn_tsa.network.readouts import Readout
+from snn_tsa.simulation import simulate
+from snn_tsa.simulation.tensors import array
+
+
+class BatchFirst(nn.Module):
+    """A module that takes a batch-first input and gives class scores [batch, classes], from zero state each time.
+
+    Time-first input becomes [batch, time, ...]; any other layout stays as it is. The gradient is that of the method
+    "gradient". The weights are copies, so no tool can change `model`.
+
+    Args:
+        model: A torch module or a Network.
+        x: An input as `explain` takes it. The other arguments are also those of `explain`, with one `at` for all.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module | Network,
+        x: Any,
+        *,
+        readout: Readout = "auto",
+        at: int = -1,
+        time_axis: int | None = 0,
+        steps: int | None = None,
+        loop: bool | None = None,
+        forward_kwargs: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        if not isinstance(model, nn.Module | Network):
+            raise InputError(f"model must be a torch module or a Network, not {type(model).__name__}.")
+        if np.ndim(at):
+            raise InputError("at must be one step for all samples, because Captum and Quantus regroup them.")
+
+        def first(subject: Subject) -> tuple[Decision, int | None]:
+            return subject.decide(subject.batches(2)[0], at), subject.time_axis
+
+        calling = Calling(time_axis, steps, loop, forward_kwargs)
+        self._example, self.time_axis = on_any(first, model, x, calling, readout)
+        seen = self._example.inputs
+        given = time_first(as_array(x), self.time_axis, len(seen))[:, : seen.shape[1]]
+        if not np.array_equal(given.astype(seen.dtype), seen):
+            raise UnsupportedModelError(
+                "The model draws its spikes inside forward. Take r = snn_tsa.record(model, x), and pass r.network "
+                "and r.inputs."
+            )
+        self.at, self.steps = at, len(seen)
+        self._shape = self.from_layout(torch.empty(np.shape(x), device="meta")).shape[1:]
+        connections = self._example.recording.network.connections if isinstance(self._example, Recorded) else ()
+        self.weights = nn.ModuleList(
+            _Weight(step.weight) for c in connections for step in c.operations if _learned(step)
+        )
+        self.eval()
+
+    def from_layout(self, x: Tensor) -> Tensor:
+        """From the model's layout to this module's, or back."""
+        return x.transpose(0, 1) if self.time_axis == 0 else x
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _Scores.apply(self.time_first(x), self)
+
+    def time_first(self, x: Tensor) -> Tensor:
+        """A batch-first input as [time, batch, ...]."""
+        if x.shape[1:] != self._shape:
+            raise InputError(
+                f"This module takes the batch first, as in {(self._example.inputs.shape[1], *self._shape)}, but got "
+                f"{tuple(x.shape)}. For time-first input pass x.transpose(0, 1); in Quantus, channel_first=True too."
+            )
+        return x.expand(self.steps, *x.shape) if self.time_axis is None else x.movedim(self.time_axis or 1, 0)
+
+    def decide(self, inputs: Tensor) -> Decision:
+        """The decisions on `inputs` [time, batch, ...], with the weights as they are now."""
+        values, example = as_array(inputs).astype(self._example.inputs.dtype), self._example
+        if not isinstance(example, Recorded):
+            return example.on(values, np.zeros(values.shape[1], int))
+        weights, network = self.weights.parameters(), example.recording.network
+
+        def current(step: Operation) -> Operation:
+            return replace(step, weight=array(next(weights))) if _learned(step) else step
+
+        connections = tuple(replace(c, operations=tuple(map(current, c.operations))) for c in network.connections)
+        recording = simulate(replace(network, connections=connections), values, device=example.device)
+        return replace(example, recording=recording, at=indices(self.at, "at", values.shape[1], len(values)))
+
+
+class _Scores(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, module: BatchFirst) -> Tensor:
+        ctx.decision = module.decide(inputs)
+        return torch.tensor(ctx.decision.scores, device=inputs.device)
+
+    @staticmethod
+    def backward(ctx: Any, weights: Tensor) -> tuple[Tensor, None]:
+        return torch.tensor(ctx.decision.gradient(array(weights)), device=weights.device), None
+
+
+class _Weight(nn.Module):
+    """One learned weight, where Quantus's randomisation can find it and draw it anew, as torch would."""
+
+    def __init__(self, weight: np.ndarray) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.tensor(weight), requires_grad=False)
+
+    def reset_parameters(self) -> None:
+        nn.init.kaiming_uniform_(self.weight, a=5**0.5)
+
+
+def _learned(operation: Operation) -> TypeGuard[Conv | Linear]:
+    return isinstance(operation, Conv) or (isinstance(operation, Linear) and operation.learned)

@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import snn_tsa
+from snn_tsa import InputError, UnsupportedModelError
+from snn_tsa.interop import BatchFirst, for_quantus, from_captum
+from tests import zoo
+
+attr = pytest.importorskip("captum.attr")
+TARGET = np.array([0, 1, 2, 1, 0])
+
+
+def counts(model, x):
+    result = model(x)
+    return (result[0] if isinstance(result, tuple) else result).sum(0)
+
+
+@pytest.mark.parametrize("name", ["loop inside", "batch first", "time last", "static, own loop"])
+def test_saliency_is_snntorchs_own_gradient(name):
+    model, x, options = zoo.made(name)
+    found = from_captum(attr.Saliency(BatchFirst(model, x, **options)), abs=False)(x, TARGET)
+    expected = torch.autograd.grad(counts(model, x.requires_grad_())[range(5), TARGET].sum(), x)[0]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_integrated_gradients_keep_steps_and_samples_apart():
+    model, x, _ = zoo.made("loop inside")
+    found = from_captum(attr.IntegratedGradients(BatchFirst(model, x)), n_steps=4, method="riemann_middle")(x, TARGET)
+    scaled = [(x * (k + 0.5) / 4).requires_grad_() for k in range(4)]
+    slopes = [torch.autograd.grad(counts(model, y)[range(5), TARGET].sum(), y)[0] for y in scaled]
+    np.testing.assert_allclose(found, x * sum(slopes) / 4, atol=1e-5)
+
+
+def test_ablation_starts_each_run_from_zero_state():
+    model, x, _ = zoo.made("loop outside")
+    channels = torch.arange(6).expand(1, 12, 6)
+    found = from_captum(attr.FeatureAblation(BatchFirst(model, x)), feature_mask=channels)(x, TARGET)
+    whole, without = (snn_tsa.explain(model, y).scores[range(5), TARGET] for y in (x, x * (torch.arange(6) != 2)))
+    assert (whole != without).any()
+    np.testing.assert_array_equal(found[0, :, 2], whole - without)
+
+
+def test_a_model_that_cannot_be_traced_goes_through_autograd():
+    model, x = zoo.Case(lambda: zoo.dense(between=lambda m, s: m.fc2(s).tanh())).make()
+    module = BatchFirst(model, x)
+    found = from_captum(attr.Saliency(module), abs=False)(x, TARGET)
+    with pytest.raises(UnsupportedModelError, match="traced"):
+        for_quantus("path-s")(module, x.transpose(0, 1), TARGET)
+    expected = torch.autograd.grad(counts(model, x.requires_grad_())[range(5), TARGET].sum(), x)[0]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_captums_methods_take_part_in_evaluate():
+    model, x, _ = zoo.made("loop inside")
+    method = from_captum(attr.InputXGradient(BatchFirst(model, x)))
+    report = snn_tsa.evaluate(model, x, methods={"captum": method}, measures=["compactness", "flip-area"])
+    size = np.abs(method(x, counts(model, x).argmax(1))).sum((0, 2)).mean()
+    assert report["captum"]["compactness"].value == pytest.approx(size, rel=1e-4)
+
+
+def test_misuse_is_refused():
+    model, x, _ = zoo.made("loop inside")
+    with pytest.raises(InputError, match="BatchFirst"):
+        from_captum(attr.Saliency(model))
+    with pytest.raises(InputError, match="BatchFirst"):
+        for_quantus("path-s")(nn.Identity(), x, TARGET)
+    with pytest.raises(InputError, match="batch first"):
+        BatchFirst(model, x)(x)
+    drawing, rates, options = zoo.made("rate code in forward")
+    with pytest.raises(UnsupportedModelError, match="draws its spikes"):
+        BatchFirst(drawing, rates, **options)
+
+
+def test_quantus_scores_our_maps():
+    quantus = pytest.importorskip("quantus")
+    model, x, _ = zoo.made("loop inside")
+    e, weights = snn_tsa.explain(model, x, method="path-s", readout="mean"), model.fc1.weight.clone()
+    given = {
+        "model": BatchFirst(model, x, readout="mean"),
+        "x_batch": x.transpose(0, 1).numpy(),
+        "y_batch": e.prediction,
+    }
+    given |= {"channel_first": True, "explain_func": for_quantus("path-s"), "device": "cpu"}
+
+    sparseness = quantus.Sparseness(disable_warnings=True)
+    np.testing.assert_allclose(
+        sparseness(**given, a_batch=None), sparseness(**given, a_batch=e.values.swapaxes(0, 1)), atol=1e-4
+    )
+
+    curves = quantus.PixelFlipping(features_in_step=6, perturb_baseline=0.0, disable_warnings=True)(
+        **given, a_batch=None
+    )
+    silent = snn_tsa.explain(model, 0 * x, readout="mean").probabilities[range(5), e.prediction]
+    np.testing.assert_allclose(np.array(curves)[:, -1], silent, atol=1e-5)
+
+    similarity = quantus.MPRT(disable_warnings=True)(**given, a_batch=None)
+    assert np.mean(similarity["original"]) > 0.99 > np.mean(similarity["weights.0"])
+    assert torch.equal(model.fc1.weight, weights)

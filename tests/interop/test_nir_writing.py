@@ -1,0 +1,113 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import snntorch as snn
+import torch
+from torch import nn
+
+import snn_tsa
+from snn_tsa import InputError, SnnTsaWarning, UnsupportedModelError
+from tests import zoo
+
+nir = pytest.importorskip("nir")
+
+
+def traced(name):
+    model, x, options = zoo.made(name)
+    recording = snn_tsa.record(model, x, **options)
+    return recording.network, recording.inputs
+
+
+def within_nir(network):
+    """The network with zero resets, from rest."""
+    layers = {
+        name: replace(layer, neuron=replace(layer.neuron, reset="zero-old"))
+        if layer.neuron and any(layer.neuron.terms)
+        else layer
+        for name, layer in network.layers.items()
+    }
+    return replace(network, layers=layers, initial_state={})
+
+
+def check_round_trip(network, x, path, **options):
+    network.save(path, **options)
+    nir.read(path)  # With nir's own type check.
+    before, after = (snn_tsa.explain(n, x, method="path-s") for n in (network, snn_tsa.load(path)))
+    assert before.values.any()
+    np.testing.assert_allclose(after.scores, before.scores, atol=1e-4)
+    np.testing.assert_allclose(after.values, before.values, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "name",
+    [
+        "loop outside", "nested blocks with batch norm", "norm, dropout and gain", "skip connection",
+        "slicing, padding, joining", "regression", "head at each step", "output never fires", "population code",
+        "feedback through two layers", "recurrence by cat", "graded spikes", "Synaptic", "Lapicque",
+        "RLeaky convolution", "learned per-neuron parameters", "neuron as encoder", "einsum", "RLeaky one to one",
+    ],
+)  # fmt: skip
+def test_a_graph_reads_back_with_the_same_decisions_and_maps(name, tmp_path):
+    network, x = traced(name)
+    check_round_trip(within_nir(network), x, tmp_path / "n.nir")
+
+
+def test_time_constants_are_those_of_the_step(tmp_path):
+    model = nn.Sequential(nn.Linear(2, 3, bias=False), zoo.leaky(0.9, reset_mechanism="zero"))
+    network = snn_tsa.trace(
+        model, torch.ones(4, 2, 2), channels=["$x", "é"], classes=list("abc"), readout="first-spike"
+    )
+    network.save(tmp_path / "n.nir", dt=0.002)
+    nodes, back = nir.read(tmp_path / "n.nir").nodes, snn_tsa.load(tmp_path / "n.nir")
+    assert sorted(type(node).__name__ for node in nodes.values()) == ["Input", "LIF", "Linear", "Output"]
+    np.testing.assert_allclose([nodes["1"].tau, nodes["1"].r], [[0.02] * 3, [10] * 3], rtol=1e-5)
+    assert (back.channels, back.classes, back.readout) == (("$x", "é"), ("a", "b", "c"), "first-spike")
+
+
+def test_snntorchs_instant_zero_reset_is_exact(tmp_path):
+    options = {"reset_mechanism": "zero", "reset_delay": False, "threshold": 0.5, "init_hidden": True}
+    case = zoo.Case(lambda: zoo.dense(lambda: snn.Synaptic(0.6, 0.8, **options), lambda: snn.Leaky(1.0, **options)))
+    model, x = case.make()
+    snn_tsa.trace(model, x).save(tmp_path / "n.nir")
+    assert np.array_equal(snn_tsa.record(snn_tsa.load(tmp_path / "n.nir"), x).spikes["lif2"], model(x).detach())
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("loop inside", "'lif1' resets by subtraction"),
+        ("RLeaky", "'lif1' stays at zero for the step after"),
+        ("convolution modules", "max pooling"),
+        ("quantized state", "rounds its state"),
+        ("learned initial state", "initial state"),
+        ("head after a sum", "bias is added to the scores"),
+    ],
+)
+def test_what_nir_cannot_say_is_named_unless_allowed(name, words, tmp_path):
+    network, path = traced(name)[0], tmp_path / "n.nir"
+    with pytest.raises(UnsupportedModelError, match=words):
+        network.save(path)
+    assert not list(tmp_path.iterdir())
+    with pytest.warns(SnnTsaWarning, match=words):
+        network.save(path, approximate=True)
+    assert list(snn_tsa.load(path).layers) == list(network.layers)
+
+
+@pytest.mark.parametrize(("name", "words"), [("conv1d", "rearranged"), ("head on the last membrane", "its membranes")])
+def test_some_things_have_no_approximation(name, words, tmp_path):
+    with pytest.raises(UnsupportedModelError, match=words):
+        traced(name)[0].save(tmp_path / "n.nir", approximate=True)
+
+
+def test_unknown_options_are_refused(tmp_path):
+    with pytest.raises(InputError, match="dt and approximate"):
+        traced("loop outside")[0].save(tmp_path / "n.nir", step=1)
+
+
+@pytest.mark.parametrize(("name", "dt"), [("cnn_sinabs", 1), ("braille_noDelay_bias_zero", 1e-4)])
+def test_published_graphs_survive_a_round_trip(name, dt, data_dir, tmp_path):
+    network = snn_tsa.load(data_dir / f"nir/{name}.nir", dt=dt)
+    x = np.random.default_rng(0).random((40, 2, *network.input_shape)) < 0.1
+    check_round_trip(network, x, tmp_path / "n.nir", dt=dt)
