@@ -1,0 +1,86 @@
+"""What `explanation_vectors` returns."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from snn_tsa.tables import Table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Landscape(NamedTuple):
+    """For the plot, `quantity` over a grid of two features. `label` is the class that it speaks of, if any."""
+
+    x: np.ndarray
+    y: np.ndarray
+    heights: np.ndarray
+    quantity: str
+    label: Any = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ExplanationVectors:
+    """For each point, the direction in which `quantity` rises fastest.
+
+    Attributes:
+        vectors: The gradient, [n, p].
+        points: [n, p]. For a spiking network, each channel's firing rate in spikes a step.
+        prediction: The model's own label or value, [n].
+        quantity: What the vectors are the gradient of, in words.
+        features: The names of the p features, or None.
+        sigma: The width of the mimic's windows, or None without a mimic.
+        agreement: How often the mimic gives the model's label on held-out reference points, or None.
+        directions: Where the vector is zero, the Hessian's leading unit eigenvectors, [n, min(p, 3), p]. Else zero.
+        curvatures: Their eigenvalues, [n, min(p, 3)]. If positive, `quantity` rises both ways along that direction.
+    """
+
+    vectors: np.ndarray
+    points: np.ndarray
+    prediction: np.ndarray
+    quantity: str
+    features: tuple[Any, ...] | None
+    sigma: float | None
+    agreement: float | None
+    directions: np.ndarray
+    curvatures: np.ndarray
+    _index: pd.Index | None = None
+    _landscape: Landscape | None = None
+    _regression: bool = False
+
+    @property
+    def flat(self) -> np.ndarray:
+        """Where there is neither a vector nor a direction, [n]."""
+        return np.asarray(~(self.vectors.any(1) | self.curvatures.any(1)))
+
+    def to_frame(self) -> pd.DataFrame:
+        """The vectors, with the rows and columns of the points."""
+        return Table(self.vectors, index=self._index, columns=self.features, copy=True)
+
+    def plot(self, **options: Any) -> "Figure":
+        """Draw four panels for two features, and bars for any other number. See `snn_tsa.plots.plot_vectors`."""
+        from snn_tsa.plots import plot_vectors
+
+        return plot_vectors(self, **options)
+
+    def __repr__(self) -> str:
+        count, features = self.vectors.shape
+        lines = [f"Explanation vectors: the gradient of {self.quantity}, at {count:,} points of {features:,} features"]
+        if self.sigma is not None:
+            lines.append(f"through a mimic with sigma {self.sigma:.3g}, which agrees on {self.agreement:.0%}")
+        if self.vectors.any():
+            sizes = np.abs(self.vectors).mean(0)
+            largest = [f"{feature_name(self, i)} ({sizes[i]:.3g})" for i in np.argsort(-sizes, kind="stable")[:3]]
+            lines.append(f"largest on average: {', '.join(largest)}")
+        if curved := self.curvatures.any(1).sum():
+            lines.append(f"zero at {curved:,} points, where .directions gives the Hessian's eigenvectors")
+        if self.flat.any():
+            lines.append(f"the model is flat at {self.flat.sum():,} points")
+        return "\n  ".join(lines)
+
+
+def feature_name(result: ExplanationVectors, index: int) -> str:
+    return str(result.features[index]) if result.features else f"feature {index}"

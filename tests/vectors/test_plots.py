@@ -1,0 +1,48 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.quiver import Quiver
+
+from snn_tsa import InputError, explanation_vectors
+from snn_tsa.plots import style
+
+X = np.random.default_rng(0).normal(size=(20, 40))
+
+
+@pytest.fixture(autouse=True)
+def closed():
+    yield
+    plt.close("all")
+
+
+def test_two_features_give_four_panels_with_literal_names():
+    found = explanation_vectors(lambda x: x * [1, 3], pd.DataFrame(X[:, :2], columns=[r"$\bad$", "b"]))
+    figure = found.plot()
+    figure.canvas.draw()
+    lengths, directions = (next(c for c in ax.collections if isinstance(c, Quiver)) for ax in figure.axes[2:4])
+    np.testing.assert_allclose(lengths.V / lengths.U, -3)
+    np.testing.assert_allclose(np.hypot(directions.U, directions.V), 1)
+    assert [line.get_color() for line in figure.axes[0].lines[1:]] == [style.BLUE, style.RED]
+    assert figure.axes[0].get_xlabel() == r"$\bad$"
+
+
+def test_more_features_give_bars_of_the_largest():
+    found, (_, ax) = explanation_vectors(lambda x: x @ np.arange(40.0), X), plt.subplots()
+    assert found.plot(sample=3, ax=ax) is ax.figure
+    np.testing.assert_allclose([bar.get_width() for bar in ax.patches], np.arange(15, 40), atol=1e-6)
+
+
+def test_bars_show_each_predicted_classs_mean():
+    found = explanation_vectors(lambda x: x, X[:, :3])
+    for label, ax in enumerate(found.plot().axes):
+        np.testing.assert_allclose(
+            [bar.get_width() for bar in ax.patches], found.vectors[found.prediction == label].mean(0)
+        )
+    with pytest.raises(InputError, match="sample must be"):
+        found.plot(sample=20)
+
+
+def test_a_flat_model_says_so():
+    figure = explanation_vectors(lambda x: np.zeros(len(x)), X[:1, :2]).plot()
+    assert figure.axes[2].texts[0].get_text() == "Every vector is zero"
