@@ -1,0 +1,67 @@
+"""`snn-tsa evaluate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import snn_tsa
+from snn_tsa.cli import inputs as shared
+
+
+def evaluate(
+    network: shared.Saved,
+    inputs: shared.Inputs = None,
+    methods: Annotated[
+        list[str] | None,
+        typer.Option("--methods", "--method", help="By default all that take one pass.", metavar="A,B,..."),
+    ] = None,
+    measures: Annotated[
+        list[str] | None,
+        typer.Option("--measures", "--measure", help="By default all that suit the input.", metavar="A,B,..."),
+    ] = None,
+    readout: shared.Readout = "auto",
+    perturb: Annotated[str | None, typer.Option(help="For flip area: flip or remove.")] = None,
+    seed: Annotated[int, typer.Option(help="For the measures' random draws.")] = 0,
+    out: Annotated[Path | None, typer.Option(help="A .csv table, .json report or .png, .pdf, .svg plot.")] = None,
+    as_json: shared.AsJson = False,
+    dt: shared.Dt = None,
+    step: shared.Step = None,
+    start: shared.Start = None,
+    end: shared.End = None,
+    read: shared.Read = None,
+    channels: shared.Channels = None,
+    window: shared.Window = None,
+) -> None:
+    """Measure how well methods explain a network's decisions, beside a random map.
+
+    \b
+    Examples:
+      snn-tsa evaluate net.h5 log.csv --window 200 --out report.csv
+      snn-tsa evaluate net.h5 batch.npy --methods tsa-ns,path-ns --json
+      snn-tsa evaluate cnn.nir */*.bin --dt 1 --step 0.001 --measure flip-area
+    """
+    ending = shared.checked_out(out, ".csv", ".json", *shared.PICTURES)
+    reading = shared.reading_options(step, start, end, read)
+    job = shared.job_of(network, inputs, reading, dt=dt, channels=channels, window=window)
+    report = snn_tsa.evaluate(
+        job.model,
+        job.x,
+        methods=_listed(methods),
+        measures=_listed(measures),
+        readout=readout,
+        perturb=perturb,
+        at=job.at,
+        seed=seed,
+    )
+    print(str(report.to_json()).rstrip() if as_json else report)
+    if ending == ".csv":
+        report.to_csv(out)
+    elif ending == ".json":
+        report.to_json(out)
+    elif out:
+        report.plot().savefig(out.expanduser())
+
+
+def _listed(texts: list[str] | None) -> list[str] | None:
+    return [name.strip() for text in texts or () for name in text.split(",")] or None

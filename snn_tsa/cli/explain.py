@@ -1,0 +1,118 @@
+"""`snn-tsa explain`."""
+
+import json
+from inspect import signature
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import snn_tsa
+from snn_tsa.cli import inputs as shared
+from snn_tsa.errors import InputError, warn
+
+if TYPE_CHECKING:
+    from snn_tsa.explanation import Explanation
+
+MOST_PRINTED = 5
+
+
+def explain(
+    network: shared.Saved,
+    inputs: shared.Inputs = None,
+    method: Annotated[str, typer.Option(help="tsa-ns, tsa-s, sam, path-s, path-ns, gradient and others.")] = "tsa-ns",
+    target: Annotated[str | None, typer.Option(help="A class by name or number, or all. Else the predicted.")] = None,
+    against: Annotated[str | None, typer.Option(help="A class to contrast the target with.")] = None,
+    readout: shared.Readout = "auto",
+    at: Annotated[int, typer.Option(help="The step whose decision is explained.")] = -1,
+    layer: Annotated[str | None, typer.Option(help="Attribute to this hidden layer's spikes.")] = None,
+    option: Annotated[
+        list[str] | None, typer.Option(help="An option of the method, such as gamma=0.5.", metavar="NAME=VALUE")
+    ] = None,
+    top: Annotated[int, typer.Option(help="How many cells to list for each sample.", min=1)] = 5,
+    seed: Annotated[int, typer.Option(help="For methods that draw.")] = 0,
+    out: Annotated[
+        Path | None, typer.Option(help="A .h5 file, .html page, .csv table or .png, .pdf, .svg plot.")
+    ] = None,
+    as_json: shared.AsJson = False,
+    dt: shared.Dt = None,
+    step: shared.Step = None,
+    start: shared.Start = None,
+    end: shared.End = None,
+    read: shared.Read = None,
+    channels: shared.Channels = None,
+    window: shared.Window = None,
+) -> None:
+    """Show which input spikes, and which silences, drove a network's decisions.
+
+    \b
+    Examples:
+      snn-tsa explain net.h5 log.csv --end 2024-03-01T08:00 --out why.html
+      snn-tsa explain cnn.nir 7.bin --dt 1 --step 0.001 --method path-s
+      snn-tsa explain recording.h5 --target Lunch --out why.png --json
+    """
+    from snn_tsa.storage.files import as_path, atomic
+
+    ending = shared.checked_out(out, ".h5", ".html", ".csv", *shared.PICTURES)
+    options = shared.settings(option, "--option")
+    if taken := options.keys() & signature(snn_tsa.explain).parameters.keys():
+        raise InputError(f"--option is for a method's own options, and {min(taken)} is not one.")
+    reading = shared.reading_options(step, start, end, read)
+    job = shared.job_of(network, inputs, reading, dt=dt, channels=channels, window=window)
+    classes = job.network.classes or ()
+    e = snn_tsa.explain(
+        job.model,
+        job.x,
+        method=method,
+        target=_class(target, classes),
+        against=_class(against, classes),
+        readout=readout,
+        at=_step_of_each(at, job),
+        layer=layer,
+        seed=seed,
+        **options,
+    )
+    if out and ending in (".h5", ".html"):
+        e.save(out, **job.clock if ending == ".html" else {})
+    elif out and ending == ".csv":
+        with atomic(as_path(out)) as temporary:
+            e.to_frame().to_csv(temporary, index=False)
+    elif out:
+        if len(e) > 1:
+            warn(f"The plot shows the first of {len(e)} samples. A .html page holds them all.")
+        e.plot(**job.clock).savefig(as_path(out))
+    print(json.dumps(report_of(e, top), indent=2) if as_json else _text(e, top))
+
+
+def report_of(e: "Explanation", top: int) -> dict[str, Any]:
+    cells = {sample: rows.drop(columns="sample").to_dict("records") for sample, rows in e.top(top).groupby("sample")}
+    samples = [
+        {
+            "prediction": e.classes[predicted] if e.classes else predicted,
+            "at": int(e.at[sample]),
+            "scores": e.scores[sample].tolist(),
+            "probabilities": e.probabilities[sample].tolist(),
+            "top": cells.get(sample, []),
+        }
+        for sample, predicted in enumerate(e.prediction.tolist())
+    ]
+    return {"method": e.method, "readout": e.readout, "channels": e.channels, "classes": e.classes, "samples": samples}
+
+
+def _text(e: "Explanation", top: int) -> str:
+    cells = e[:MOST_PRINTED].top(top)
+    return f"{e}\n\n{cells.to_string(index=False, float_format='{:.4g}'.format)}" if len(cells) else str(e)
+
+
+def _class(text: str | None, classes: tuple[str, ...]) -> int | str | None:
+    return int(text) if text and text.isdecimal() and text not in classes else text
+
+
+def _step_of_each(at: int, job: shared.Job) -> Any:
+    """A step from the end counts from each sample's own end."""
+    if job.x is None:
+        return at
+    steps = job.at.min() + 1
+    if not -steps <= at < steps:
+        raise InputError(f"--at must lie between {-steps} and {steps - 1}, not {at}.")
+    return at % (job.at + 1)

@@ -1,0 +1,107 @@
+"""`snn-tsa inspect`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import snn_tsa
+from snn_tsa.cli import inputs as shared
+from snn_tsa.cli.explain import report_of
+from snn_tsa.errors import InputError, warn
+
+if TYPE_CHECKING:
+    from snn_tsa.data import Events
+    from snn_tsa.network import Network
+    from snn_tsa.recording import Recording
+
+
+def inspect(
+    file: Annotated[Path, typer.Argument(help="Anything that snn_tsa saved, a .nir graph, or an input file.")],
+    inputs: shared.Inputs = None,
+    out: Annotated[Path | None, typer.Option(help="Save as .h5, or plot a run as .png, .pdf or .svg.")] = None,
+    as_json: shared.AsJson = False,
+    dt: shared.Dt = None,
+    step: shared.Step = None,
+    start: shared.Start = None,
+    end: shared.End = None,
+    read: shared.Read = None,
+    channels: shared.Channels = None,
+    window: shared.Window = None,
+) -> None:
+    """Show what a file holds. Given a network and inputs, run it and show how each layer fires.
+
+    \b
+    Examples:
+      snn-tsa inspect cnn.nir --dt 1
+      snn-tsa inspect log.csv --step 60 --read dayfirst=true --json
+      snn-tsa inspect net.h5 log.csv --out rasters.png
+    """
+    ending, reading = shared.checked_out(out, ".h5", *shared.PICTURES), shared.reading_options(step, start, end, read)
+    saved, clock = shared.is_saved(file), {}
+    value: Any
+    if inputs:
+        job = shared.job_of(file, inputs, reading, dt=dt, channels=channels, window=window)
+        if job.at.min() != job.at.max():
+            warn("The inputs differ in length, so the shorter ones are filled up with silence.")
+        value, clock = snn_tsa.record(job.network, job.x), job.clock
+    elif channels or window or (reading if saved else dt is not None):
+        raise InputError(f"Not all of these options apply to {file} alone. See --help.")
+    else:
+        value = snn_tsa.load(file, dt=dt) if saved else shared.events_in(file, reading)
+    if out and not hasattr(value, "save" if ending == ".h5" else "plot"):
+        raise InputError(f"For --out {out}, give a network and an input to run it on.")
+    if out and ending == ".h5":
+        value.save(out)
+    elif out:
+        value.plot(**clock).savefig(out.expanduser())
+    facts: dict[str, Any] = {"kind": type(value).__name__, **_facts(value)}
+    if as_json:
+        print(json.dumps(facts, indent=2))
+        return
+    print(value)
+    if isinstance(value, snn_tsa.Network):
+        print(*(f"  {key}: {', '.join(facts[key])}\n" for key in ("channels", "classes") if facts[key]), sep="", end="")
+    for name, total in facts.get("totals", {}).items():
+        print(f"  {name}: {total:,.10g}")
+
+
+def _facts(value: Any) -> dict[str, Any]:
+    if isinstance(value, snn_tsa.Network):
+        return _of_network(value)
+    if isinstance(value, snn_tsa.Recording):
+        return _of_recording(value)
+    if isinstance(value, snn_tsa.Explanation):
+        return report_of(value, 5)
+    return _of_events(value) if hasattr(value, "spikes") else {"description": repr(value)}
+
+
+def _of_network(network: "Network") -> dict[str, Any]:
+    layers = {
+        name: {
+            "shape": layer.shape,
+            "neuron": layer.neuron and str(layer.neuron),
+            "from": [str(connection) for connection in network.connections if connection.target == name],
+        }
+        for name, layer in network.layers.items()
+    }
+    return {key: getattr(network, key) for key in ("input_shape", "readout", "channels", "classes")} | {
+        "layers": layers
+    }
+
+
+def _of_recording(recording: "Recording") -> dict[str, Any]:
+    facts, (steps, samples) = _of_network(recording.network), recording.inputs.shape[:2]
+    for name, spikes in recording.spikes.items():
+        count = int((spikes != 0).sum())
+        facts["layers"][name] |= {"spikes": count, "firing_rate": count / spikes.size}
+    return {"steps": steps, "samples": samples} | facts
+
+
+def _of_events(events: "Events") -> dict[str, Any]:
+    sums = events.spikes.sum(0, dtype="float64")
+    totals = dict(zip(events.channels, sums.tolist(), strict=True)) if events.channels else {"all channels": sums.sum()}
+    start = events.start.isoformat() if hasattr(events.start, "isoformat") else float(events.start)
+    known = {"shape": events.spikes.shape, "start": start, "step": events.step, "label": events.label}
+    return known | {"channels": events.channels, "totals": totals}

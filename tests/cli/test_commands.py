@@ -1,0 +1,148 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import snn_tsa
+from snn_tsa.cli import main
+from snn_tsa.network import INPUT, Connection, Layer, Network, Neuron
+from snn_tsa.network.connections import Linear
+
+NETWORK = Network(
+    (3,),
+    {"out": Layer((2,), Neuron("Leaky", np.array(0.8), np.array(1.0), reset="zero-old"))},
+    (Connection(INPUT, "out", (Linear(np.array([[1.5, 0, 0.1], [0, 1.2, 0.1]])),)),),
+    channels=("[red]", "=1+1", "Bias"),
+    classes=("<script>", "$x"),
+)
+LOG = """start,end,sensor
+2024-03-01 08:00:00,2024-03-01 08:00:01,[RED]
+2024-03-01 08:00:03,2024-03-01 08:00:07,=1+1
+"""
+X = np.array([[1, 0, 1]] * 2 + [[0, 0, 1]] + [[0, 1, 1]] * 5)[:, None]
+"""What LOG means to NETWORK."""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    NETWORK.save("net.h5")
+    (tmp_path / "log.csv").write_text(LOG)
+    np.save("batch.npy", np.random.default_rng(0).random((8, 6, 3)) < 0.4)
+
+    def command(line, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main(line.split())
+        output = capsys.readouterr()
+        assert stop.value.code == status, output.err
+        return json.loads(output.out) if "--json" in line else output
+
+    return command
+
+
+@pytest.mark.filterwarnings("always::snn_tsa.errors.SnnTsaWarning")
+def test_a_log_is_matched_by_name_and_explained_as_in_python(run):
+    output = run("explain net.h5 log.csv --method path-s --target <script> --against 1 --at -2 --out e.h5")
+    expected = snn_tsa.explain(NETWORK, X, method="path-s", target=0, against=1, at=-2)
+    np.testing.assert_array_equal(snn_tsa.load("e.h5").values, expected.values)
+    assert "most for: [red]" in output.out and "'Bias', so that input spikes at every step" in output.err
+
+
+def test_samples_of_different_lengths_are_each_explained_at_their_own_end(run):
+    np.save("short.npy", X[:3, 0])
+    samples = run("explain net.h5 log.csv short.npy --json --top 1 --option gamma=0.5")["samples"]
+    assert [(s["at"], s["prediction"], s["scores"]) for s in samples] == [(7, "$x", [2, 5]), (2, "<script>", [2, 0])]
+    assert samples[1]["top"][0]["value"] == pytest.approx(snn_tsa.explain(NETWORK, X[:3], gamma=0.5).values.max())
+
+
+def test_names_stay_text_in_what_is_written(run, tmp_path):
+    for name in ("e.csv", "e.html", "e.svg"):
+        run(f"explain net.h5 log.csv --method path-ns --out {name}")
+    assert set(pd.read_csv("e.csv")["channel"]) == {"[red]", "'=1+1", "Bias"}
+    assert (tmp_path / "e.html").read_text("utf-8").startswith("<!doctype html>")
+    assert all(text in (tmp_path / "e.svg").read_text("utf-8") for text in ("$x", "08:00"))
+
+
+def test_windows_are_samples_and_a_recording_brings_its_own_input(run):
+    facts = run("inspect net.h5 log.csv --window 4 --out run.h5 --json")
+    np.testing.assert_array_equal(snn_tsa.load("run.h5").inputs, np.hstack([X[:4], X[4:]]))
+    assert (facts["kind"], facts["samples"], facts["layers"]["out"]["spikes"]) == ("Recording", 2, 7)
+    assert run("explain run.h5 --json") == run("explain net.h5 run.h5 --json")
+
+
+@pytest.mark.filterwarnings("always::snn_tsa.errors.SnnTsaWarning")
+def test_a_network_without_names_takes_a_files_channels_only_with_a_warning(run, tmp_path):
+    replace(NETWORK, channels=None).save("bare.h5")
+    pd.DataFrame(X[:, 0], columns=list("cab")).to_csv("table.csv", index=False)
+    assert "Took them to be a, b, c" in run("explain bare.h5 table.csv").err
+    assert run("explain bare.h5 table.csv --channels c,a,b --json")["samples"][0]["scores"] == [2, 5]
+
+
+def test_numbered_channels_keep_their_places(run, tmp_path):
+    replace(NETWORK, channels=None).save("bare.h5")
+    (tmp_path / "spikes.csv").write_text("time,neuron\n0,1\n2,1\n")
+    assert run("explain bare.h5 spikes.csv --json")["samples"][0]["scores"] == [0, 2]
+
+
+def test_a_nir_graph_serves_as_the_network(run):
+    pytest.importorskip("nir")
+    NETWORK.save("net.nir")
+    assert run("explain net.nir log.csv --json")["samples"][0]["scores"] == [2, 5]
+    assert "beta=0.6" in run("inspect net.nir --dt 2e-4").out
+
+
+def test_inspect_describes_each_kind_of_file(run):
+    assert "channels: [red], =1+1, Bias" in run("inspect net.h5").out
+    facts = run("inspect log.csv --step 2 --start 2024-03-01T08:00:02 --json")
+    assert (facts["shape"], facts["start"], facts["totals"]["=1+1"]) == ([3, 2], "2024-03-01T08:00:02", 3)
+    run("explain net.h5 log.csv --out e.h5")
+    assert run("inspect e.h5 --json")["samples"][0]["prediction"] == "$x"
+
+
+def test_evaluate_reports_as_in_python(run):
+    found = run("evaluate net.h5 batch.npy --methods path-s,sam --measure flip-area --seed 3 --json --out r.csv")
+    expected = snn_tsa.evaluate(NETWORK, np.load("batch.npy"), methods=["path-s", "sam"], measures="flip-area", seed=3)
+    assert found == json.loads(expected.to_json())
+    assert set(pd.read_csv("r.csv")["method"]) == {"random", "path-s", "sam"}
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("explain net.h5", "an input file must follow"),
+        ("explain none.h5 log.csv", "none.h5"),
+        ("explain net.h5 none.csv", "none.csv"),
+        ("explain log.csv net.h5", "not a file that snn_tsa saved"),
+        ("explain net.h5 net.h5", "must hold a Recording"),
+        ("explain net.h5 log.csv --method best", "Unknown method"),
+        ("explain net.h5 log.csv --target cat", "'$x'"),
+        ("explain net.h5 log.csv --at 8", "between -8 and 7"),
+        ("explain net.h5 log.csv --out e.doc", "must end in"),
+        ("explain net.h5 log.csv --out none/e.png", "does not exist"),
+        ("explain net.h5 log.csv --option seed=1", "own options"),
+        ("explain net.h5 log.csv --read colour=red", "--read knows"),
+        ("explain net.h5 log.csv --read dayfirst", "NAME=VALUE"),
+        ("explain net.h5 wide.npy", "takes (3,) at each step"),
+        ("evaluate net.h5 log.csv --window 9", "fewer than"),
+        ("evaluate net.h5 log.csv --measure beauty", "measures must be"),
+        ("inspect dates.csv", "--read dayfirst="),
+        ("inspect net.h5 --step 2", "Not all of these options"),
+        ("inspect log.csv --out a.png", "give a network"),
+    ],
+)
+def test_a_mistake_gives_one_line_and_status_2(run, tmp_path, line, words):
+    np.save("wide.npy", np.ones((4, 5)))
+    (tmp_path / "dates.csv").write_text(LOG.replace("2024-03-01", "01/03/2024"))
+    output = run(line, status=2)
+    assert not output.out and words in output.err and output.err.count("\n") == 1
+
+
+def test_help_shows_examples_and_needs_no_torch(run):
+    for command in ("inspect", "explain", "evaluate"):
+        assert f"Examples: snn-tsa {command}" in " ".join(run(f"{command} --help").out.split())
+    code = "import sys, snn_tsa.cli; sys.exit('torch' in sys.modules or 'pandas' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
