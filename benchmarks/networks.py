@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import snntorch as snn
@@ -35,7 +36,7 @@ def leaky():
 
 
 def dense(*sizes):
-    layers = [layer for pair in zip(sizes, sizes[1:], strict=False) for layer in (nn.Linear(*pair), leaky())]
+    layers = [layer for pair in pairwise(sizes) for layer in (nn.Linear(*pair), leaky())]
     return Looped(nn.Flatten(), *layers)
 
 

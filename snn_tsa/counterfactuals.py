@@ -124,7 +124,5 @@ def counterfactual(
 
     result = on_any(work, model, x, Calling(time_axis, steps, loop, forward_kwargs, seed), readout)
     if not result.found.any():
-        warn(
-            f"No decision changed within {max_flips} changes. Raise max_flips, or for binary frames pass perturb='flip'."
-        )
+        warn(f"No decision changed within {max_flips} changes. Raise max_flips, or for frames try perturb='flip'.")
     return result

@@ -184,7 +184,7 @@ class Doubts:
             )
         if self._undecided:
             warn(
-                f"No output neuron fires for {self._undecided} of {self._samples} samples. Their scores tie at zero, so "
+                f"No output neuron fires for {self._undecided} of {self._samples} samples. Their scores all tie, so "
                 "the prediction is class 0 and the map may be empty. If the model decides by its membranes, pass "
                 "readout='membrane', 'mean' or 'max'."
             )

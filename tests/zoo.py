@@ -291,7 +291,7 @@ CASES = {
     "convolution modules": Case(convolutional, IMAGES, stepwise=True),
     "max pooling of spikes": Case(
         lambda: image_model(
-            lambda m, x: F.max_pool2d(m.lif(F.conv2d(x, m.w, stride=1, dilation=2, padding=2)), 3, 2, 1, ceil_mode=True),
+            lambda m, x: F.max_pool2d(m.lif(F.conv2d(x, m.w, dilation=2, padding=2)), 3, 2, 1, ceil_mode=True),
             75, w=weight(3, 2, 3, 3),
         ),
         IMAGES,
@@ -305,7 +305,8 @@ CASES = {
     ),
     "global pooling": Case(
         lambda: image_model(
-            lambda m, x: torch.cat([(s := m.lif(m.conv(x))).mean((2, 3)), s.amax((2, 3))], 1), 8, conv=nn.Conv2d(2, 4, 3)
+            lambda m, x: torch.cat([(s := m.lif(m.conv(x))).mean((2, 3)), s.amax((2, 3))], 1),
+            8, conv=nn.Conv2d(2, 4, 3)
         ),
         IMAGES,
     ),
@@ -391,7 +392,9 @@ CASES = {
     "neuron as encoder": Case(
         lambda: nn.Sequential(leaky(), nn.Linear(6, 3), leaky()), stepwise=True, values="analog"
     ),
-    "rate code in forward": Case(lambda: on_frames(lambda x: spikegen.rate(x, STEPS)), (BATCH, 6), STATIC, values="rates"),
+    "rate code in forward": Case(
+        lambda: on_frames(lambda x: spikegen.rate(x, STEPS)), (BATCH, 6), STATIC, values="rates"
+    ),
     "a draw at each step": Case(
         lambda: on_frames(lambda x: ((torch.rand_like(x) < x).float() for _ in range(STEPS))),
         (BATCH, 6), STATIC, values="rates",

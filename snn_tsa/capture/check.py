@@ -91,13 +91,17 @@ def _worst(cells: Cells, history: tuple[Tensor, Tensor, Tensor], traced: Tensor)
 def _departures(cells: Cells, history: tuple[Tensor, Tensor, Tensor]) -> Tensor:
     _, spikes, membranes = history
     u, r = expected(cells, *history)
-    # A membrane halfway between two levels may go to either.
-    nudges = [0.0] if cells.levels is None else [sign * TOLERANCE * float(cells.levels.abs().max()) for sign in (-1, 1)]
-    errors = [
-        rule.departure(plain.nearest(u + nudge, cells.levels), r, spikes, membranes, *cells.parameters[3:], cells.terms)
-        for nudge in nudges
-    ]
-    return torch.stack(errors).amin(0)
+    threshold, size = cells.parameters[3:]
+
+    def errors(nudge: float) -> Tensor:
+        return rule.departure(
+            plain.nearest(u + nudge, cells.levels), r, spikes, membranes, threshold, size, cells.terms
+        )
+
+    if cells.levels is None:
+        return errors(0)
+    nudge = TOLERANCE * float(cells.levels.abs().max())  # A membrane halfway between two levels may go to either.
+    return torch.minimum(errors(-nudge), errors(nudge))
 
 
 def _diagnosis(
