@@ -22,7 +22,11 @@ if TYPE_CHECKING:
     from snn_tsa.explanation import Explanation as Explanation
     from snn_tsa.network import Network as Network
     from snn_tsa.recording import Recording as Recording
+    from snn_tsa.scale import explain_dataset as explain_dataset
+    from snn_tsa.scale import explain_stream as explain_stream
     from snn_tsa.storage import load as load
+    from snn_tsa.training import train as train
+    from snn_tsa.vectors import explanation_vectors as explanation_vectors
 
 __version__ = "0.1.0"
 
@@ -39,12 +43,16 @@ _HOMES = {
     "counterfactual": "counterfactuals",
     "evaluate": "evaluation",
     "explain": "api",
+    "explain_dataset": "scale",
+    "explain_stream": "scale",
+    "explanation_vectors": "vectors",
     "load": "storage",
     "read_events": "data",
     "record": "api",
     "trace": "api",
+    "train": "training",
 }
-_SUBPACKAGES = ("data", "paper", "plots")
+_SUBPACKAGES = ("data", "interop", "paper", "plots")
 
 __all__ = list(_HOMES)
 

@@ -7,10 +7,12 @@ from snn_tsa.errors import InputError
 from snn_tsa.explanation import Explanation
 from snn_tsa.network import Network
 from snn_tsa.recording import Recording
+from snn_tsa.storage.datasets import KIND as DATASET
+from snn_tsa.storage.datasets import open_dataset, parts_folder
 from snn_tsa.storage.files import as_path, atomic, header_text, reading, writing
 from snn_tsa.storage.values import read_value, write_value
 
-KINDS = ("Network", "Recording", "Explanation")
+KINDS = ("Network", "Recording", "Explanation", DATASET)
 
 NOT_HDF5 = {
     **dict.fromkeys((".png", ".pdf", ".svg", ".jpg", ".jpeg"), "For a picture, use .plot().savefig(path)."),
@@ -36,6 +38,11 @@ def save(value: Network | Recording | Explanation, path: str | PathLike[str], **
         with atomic(path) as temporary:
             temporary.write_text(explanation_page(value, **options).html, "utf-8")
         return
+    if suffix == ".nir" and isinstance(value, Network):
+        from snn_tsa.interop.nir import write_nir
+
+        write_nir(value, path, **options)
+        return
     if suffix in NOT_HDF5:
         raise InputError(f"Cannot save this {kind} as {suffix}: name the file .h5. {NOT_HDF5[suffix]}")
     if options:
@@ -45,19 +52,25 @@ def save(value: Network | Recording | Explanation, path: str | PathLike[str], **
 
 
 def load(path: str | PathLike[str], *, dt: float | None = None) -> Any:
-    """Open any file that a `save` wrote. Nothing in it is unpickled or run.
+    """Open any file that a `save` or `explain_dataset` wrote. Nothing in it is unpickled or run.
 
     Args:
         path: The file.
         dt: For a `.nir` graph, the length of a step in the graph's unit of time.
     """
     path = as_path(path)
+    if path.suffix.lower() == ".nir":
+        from snn_tsa.interop.nir import read_nir
+
+        return read_nir(path, dt=dt)
     if dt is not None:
         raise InputError(f"dt= is only for a .nir graph, not for {path}.")
+    if not path.exists() and parts_folder(path).is_dir():
+        return open_dataset(path)
     with reading(path) as file:
         if (kind := header_text(file, "kind")) not in KINDS:
             raise InputError(f"{path} holds a {kind!r}, from a newer snn_tsa. Upgrade snn_tsa to open it.")
-        return read_value(file)
+        return open_dataset(path) if kind == DATASET else read_value(file)
 
 
 def _made_with(value: Network | Recording | Explanation) -> dict[str, Any]:
