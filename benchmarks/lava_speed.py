@@ -1,0 +1,86 @@
+"""128 ADL windows on Lava: `run` against one window at a time with stock sources and probes.
+
+Usage: python benchmarks/lava_speed.py DATA, where DATA holds uci-adl/ and tsa-paper/. Needs psutil.
+"""
+
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import snn_tsa_lava
+
+import snn_tsa
+from snn_tsa.paper.windows import windows
+
+# isort: split
+from lava.magma.core.run_conditions import RunSteps
+from lava.magma.core.run_configs import Loihi2SimCfg
+from lava.proc.dense.process import Dense
+from lava.proc.io import sink, source
+from lava.proc.lif.process import LIFRefractory
+
+WINDOWS, STEPS, SAMPLED = 128, 1000, 2
+
+
+def stock(network, window):
+    """The output spikes of one window. As in a Recording, every layer's spikes and membranes are fetched."""
+    sender = first = source.RingBuffer(data=window.T.astype(float))
+    probes = []
+    for connection in network.connections:
+        layer, (linear,) = network.layers[connection.target], connection.operations
+        dense = Dense(weights=linear.weight.astype(float))
+        alpha, beta = float(layer.neuron.alpha), float(layer.neuron.beta)
+        lif = LIFRefractory(shape=layer.shape, du=1 - alpha, dv=1 - beta, vth=1)
+        spikes, membranes = sink.RingBuffer(shape=layer.shape, buffer=STEPS + 1), sink.Read(buffer=STEPS + 1)
+        sender.s_out.connect(dense.s_in)
+        dense.a_out.connect(lif.a_in)
+        lif.s_out.connect(spikes.a_in)
+        membranes.connect_var(lif.v)
+        probes += [membranes, spikes]
+        sender = lif
+    first.run(RunSteps(STEPS + 1), Loihi2SimCfg(select_tag="floating_pt"))
+    values = [probe.data.get() for probe in probes]
+    first.stop()
+    return values[-1].T[1:]
+
+
+def peak_memory(job):
+    """The peak of this process and all its children together, with shared pages counted once."""
+    thread, peak = threading.Thread(target=job), 0
+    thread.start()
+    while thread.is_alive():
+        with suppress(psutil.Error):
+            family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+            peak = max(peak, sum(process.memory_full_info().pss for process in family))
+        time.sleep(0.02)
+    return peak
+
+
+data = Path(sys.argv[1])
+x = windows("adl", data).inputs[:, :WINDOWS]
+network = snn_tsa.trace(snn_tsa.paper.published_model(data / "tsa-paper", "adl", 3), x[:, :1])
+print(network)
+
+times = []
+for _ in range(2):
+    start = time.perf_counter()
+    recording = snn_tsa_lava.run(network, x)
+    times.append(time.perf_counter() - start)
+output = recording.spikes[recording.output]
+del recording
+memory = peak_memory(lambda: snn_tsa_lava.run(network, x))
+print(f"run: {min(times):.1f} s for {WINDOWS} windows, at a peak of {memory / 1e9:.2f} GB")
+
+singles = []
+for index in range(0, WINDOWS, WINDOWS // SAMPLED):
+    start = time.perf_counter()
+    spikes = stock(network, x[:, index])
+    singles.append(time.perf_counter() - start)
+    assert np.array_equal(spikes, output[:, index])
+
+print(f"stock: {min(singles):.1f} s for the best of {SAMPLED} windows, {WINDOWS * min(singles):.0f} s for all")
+print(f"ratio: {WINDOWS * min(singles) / min(times):.0f}")
