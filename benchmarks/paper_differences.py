@@ -1,4 +1,4 @@
-"""Table IV again, with the departures that the authors' published program makes from the paper's text.
+"""Table IV's 1L rows again, with the departures that the authors' published program makes from the paper's text.
 
 python benchmarks/paper_differences.py DATA
 
@@ -48,14 +48,13 @@ print("Ours (the paper's), for", ", ".join(METHODS))
 for dataset in ("synthetic", "adl"):
     found = tasks(dataset, sys.argv[1])
     windows = windows_in(found)
-    for layers in (1, 2, 3):
-        name = f"{dataset} {layers}L"
-        network = trace(published_model(sys.argv[1], dataset, layers), windows.inputs[:50, :4])
-        values = [first_rank(network, windows.inputs, windows.at, method) for method in METHODS]
-        show(f"{name}, first rank, correctness", values, QUALITY[dataset, "correctness"][layers - 1])
-        if dataset == "adl":
-            x, at = longer(found, windows)
-            report = evaluate(network, x, at=at, methods=METHODS, measures=["completeness", "compactness"])
-            for measure in report["sam"]:
-                values = [report[method][measure].value for method in METHODS]
-                show(f"{name}, 3,600 steps, {measure}", values, QUALITY[dataset, measure][layers - 1])
+    name = f"{dataset} 1L"
+    network = trace(published_model(sys.argv[1], dataset, 1), windows.inputs[:50, :4])
+    values = [first_rank(network, windows.inputs, windows.at, method) for method in METHODS]
+    show(f"{name}, first rank, correctness", values, QUALITY[dataset, "correctness"][0])
+    if dataset == "adl":
+        x, at = longer(found, windows)
+        report = evaluate(network, x, at=at, methods=METHODS, measures=["completeness", "compactness"])
+        for measure in report["sam"]:
+            values = [report[method][measure].value for method in METHODS]
+            show(f"{name}, 3,600 steps, {measure}", values, QUALITY[dataset, measure][0])

@@ -61,10 +61,11 @@ def plot_report(
 
 def _curves(ax: Axes, scores: dict[str, "Score"], colours: dict[str, Any]) -> None:
     lines, dashes = [], cycle(DASHES)
+    marked = any(len(score.curve[0]) == 1 for score in scores.values() if score.curve)  # One point makes no line.
     for method, score in scores.items():
         assert score.curve is not None
         look = {"color": colours[method], "linestyle": ":" if method == "random" else next(dashes), "linewidth": 1.4}
-        lines += ax.plot(*score.curve, marker="o" if len(score.curve[0]) < 10 else "", markersize=3, **look)
+        lines += ax.plot(*score.curve, marker="o" if marked else "", markersize=3, **look)
     names = [f"{style.short(method, 30)}  {score.value:.3f}" for method, score in scores.items()]
     style.add_legend(ax, lines, names, loc="center left", bbox_to_anchor=(1, 0.5))
     ax.set(xscale="log", ylim=(-0.03, 1.03))

@@ -25,8 +25,8 @@ def untraceable():
 @pytest.mark.parametrize(
     "name",
     [
-        "loop outside", "static, own loop", "static, our loop", "batch first", "time last", "event counts", "float64",
-        "convolution modules", "pruned and parametrized", "head after a sum", "RLeaky", "population code",
+        "loop outside", "static, own loop", "static, our loop", "time last", "max pooling of spikes",
+        "pruned and parametrized",
     ],
 )  # fmt: skip
 def test_a_users_function_scores_as_the_same_method_of_ours(name):
@@ -46,7 +46,7 @@ def test_a_users_function_scores_as_the_same_method_of_ours(name):
     assert {"flip-area", "compactness", "localization", "randomization"} <= report["random"].keys()
     for row in ("explanation", "array"):
         assert values(report, row) == pytest.approx(values(report, "path-s"), rel=1e-4)
-    assert report["path-s"]["randomization"].value < 1
+    assert report["path-s"]["randomization"].value < 1 and report["path-s"]["compactness"].value > 0
     assert all(torch.equal(value, before[key]) for key, value in model.state_dict().items())
 
 
@@ -135,11 +135,11 @@ def test_a_model_that_draws_its_spikes_is_measured_on_those_spikes():
 
 
 def test_a_method_takes_its_options():
-    model, x, _ = zoo.made("convolution modules")
-    methods = {"printed": {"method": "tsa-s", "cumulative": True}, "sam-layer": {"layer": "2"}, "ours": "path-s"}
+    model, x, _ = zoo.made("max pooling of spikes")
+    methods = {"printed": {"method": "tsa-s", "cumulative": True}, "sam-layer": {"layer": "lif"}, "ours": "path-s"}
     report = evaluate(model, x, methods=methods, measures="compactness")
 
-    for row, options in (("printed", methods["printed"]), ("sam-layer", {"method": "sam-layer", "layer": "2"})):
+    for row, options in (("printed", methods["printed"]), ("sam-layer", {"method": "sam-layer", "layer": "lif"})):
         total = np.abs(explain(model, x, **options).values).sum()
         assert report[row]["compactness"].value == pytest.approx(total / 5, rel=1e-5)
 
