@@ -20,7 +20,8 @@ TABLE_II = {  # Learning rate and batch size.
     **{("synthetic", layers): (0.001, 128) for layers in (1, 2, 3)},
 }
 LONGEST_TAU = 500
-LEAD, SCORED, WINDOWS = 600, 200, 32
+LEAD, SCORED = 600, 200  # Steps of a window.
+WINDOWS, BATCHES = 32, 100  # Of a batch, and of an epoch.
 CELLS_PER_NEURON = 5 * (LEAD + SCORED) * WINDOWS  # Currents, spikes, membranes and two gradients.
 
 
@@ -81,7 +82,7 @@ def leaky(sizes: Sequence[int], series: Sequence[Series], random: np.random.Gene
         parameters,
         torch.optim.AdamW(groups, 0.02),
         values=lambda parameters: _leaky_values(parameters, model.depth),
-        epoch=lambda random: (windows.draw(WINDOWS, random) for _ in range(100)),
+        epoch=lambda random: (windows.draw(WINDOWS, random) for _ in range(BATCHES)),
         merit=lambda score: score.balanced_accuracy,
         carries_state=False,
         averaging=0.98,
