@@ -47,12 +47,12 @@ def tsa(
     if gamma is not None:
         check_gamma(gamma)
     network, verdict, device = decision.recording.network, decision.verdict, decision.device
-    betas = {name: _beta(network, name, verdict, gamma) for name in network.layers}
+    betas = {name: decay_of(network, name, verdict, gamma) for name in network.layers}
     read = decision.at
     if verdict.readout in AT_ONE_STEP and not cumulative:
         read = step_read(str(verdict.readout), verdict.signal, decision.at)[np.arange(len(target)), target]
     end = read.max() + 1
-    start = 0 if cumulative else max(0, read.min() - _reach(betas[network.output], network.dtype))
+    start = 0 if cumulative else max(0, read.min() - reach(betas[network.output], network.dtype))
     signals = signals_of(decision.recording, device, slice(start, end))
     age = np.maximum(read + 1 - np.arange(start, end)[:, None], 0)
 
@@ -68,7 +68,7 @@ def tsa(
             sent = signals.sent(connection)
             n = delayed(sent) if connection.delay else sent
             contests = Chain(network, connection, device).contests(n)
-            chain = Chain(network, connection if weighted else _unweighted(connection), device)
+            chain = Chain(network, connection if weighted else unweighted(connection), device)
             back = partial(chain.backward, contests=contests)
             spiking = connection.source == INPUT or sent is signals.spikes.get(connection.source)
             if silences:
@@ -104,14 +104,14 @@ def check_gamma(gamma: float) -> None:
         raise InputError(f"gamma must be a number of 0 or more, not {gamma!r}.")
 
 
-def _beta(network: Network, name: str, verdict: Verdict, gamma: float | None) -> np.ndarray:
+def decay_of(network: Network, name: str, verdict: Verdict, gamma: float | None) -> np.ndarray:
     neuron = network.layers[name].neuron
     if neuron is None or (gamma is None and verdict.readout not in AT_ONE_STEP):
         return np.ones(())
     return np.asarray(neuron.beta if gamma is None else np.exp(-gamma), np.float64)
 
 
-def _reach(beta: np.ndarray, dtype: str) -> int:
+def reach(beta: np.ndarray, dtype: str) -> int:
     """The age at which the slowest decay has underflowed to zero."""
     slowest = float(np.abs(beta).max())
     if slowest >= 1:
@@ -146,7 +146,7 @@ def running_sum(n: Tensor, rate: float) -> Tensor:
     return total
 
 
-def _unweighted(connection: Connection) -> Connection:
+def unweighted(connection: Connection) -> Connection:
     def ones(operation: Operation) -> Operation:
         if isinstance(operation, Conv) or (isinstance(operation, Linear) and operation.learned):
             return replace(operation, weight=np.ones_like(operation.weight))

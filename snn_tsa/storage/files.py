@@ -5,6 +5,7 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -80,14 +81,18 @@ def reading(path: Path) -> Iterator[h5py.File]:
         raise InputError(f"{path} is cut off or damaged. Copy or save it again. ({error})") from error
 
 
-def write_header(file: h5py.File, kind: str, options: dict[str, Any]) -> None:
+@cache
+def _versions() -> dict[str, str]:
     versions = {"snn_tsa": __version__, "python": platform.python_version()}
-    versions |= {name: found.version for name in LIBRARIES for found in metadata.distributions(name=name)}
+    return versions | {name: found.version for name in LIBRARIES for found in metadata.distributions(name=name)}
+
+
+def write_header(file: h5py.File, kind: str, options: dict[str, Any]) -> None:
     # Text of a fixed length lies inside the checksummed header; a Python str would not.
     file.attrs["format"] = np.bytes_(FORMAT)
     file.attrs["format_version"] = FORMAT_VERSION
     file.attrs["kind"] = np.bytes_(kind)
-    file.attrs["versions"] = np.bytes_(json.dumps(versions))
+    file.attrs["versions"] = np.bytes_(json.dumps(_versions()))
     file.attrs["options"] = np.bytes_(json.dumps(options, default=str))
 
 

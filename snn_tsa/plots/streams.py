@@ -1,0 +1,112 @@
+"""The figure of a stream: its predictions, and its attribution by channel, along days."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+
+from snn_tsa.arrays import as_array
+from snn_tsa.errors import InputError
+from snn_tsa.explanation import Explanation, class_name
+from snn_tsa.plots import style
+from snn_tsa.plots.cells import block_of
+from snn_tsa.plots.panels import method_text, row_unit
+from snn_tsa.plots.timing import checked_clock, checked_steps, label_time
+
+LABEL_COLOUR = "#1b9e77"
+
+
+@dataclass(frozen=True, eq=False)
+class Course:
+    """`sums` [time, channels, ...] explain `target`, or else `prediction` [time]. `example` gives the names."""
+
+    sums: np.ndarray
+    prediction: np.ndarray
+    example: Explanation
+    target: int | None = None
+
+
+@style.plot
+def plot_stream(
+    course: Course,
+    *,
+    steps: Any = "all",
+    start: datetime | None = None,
+    step: float | None = None,
+    labels: Any = None,
+    ax: Sequence[Axes] | None = None,
+) -> Figure:
+    """Steps that share a column of pixels are averaged. An image is summed over its positions."""
+    e, total = course.example, len(course.prediction)
+    shown, clock, count = checked_steps(steps, total), checked_clock(start, step), e.scores.shape[1]
+    labels = None if labels is None else _checked_labels(labels, total, count)
+    part = slice(shown.start, shown.stop)
+    sums = course.sums[part].reshape(len(shown), course.sums.shape[1], -1)
+    top, bottom = _new_axes(e, sums.shape[1]) if ax is None else style.given_axes(ax, 2)
+    block = block_of(bottom, (1, len(shown)))[1]
+
+    _draw_classes(top, course.prediction[part], count, block, shown, style.INK, (0, 1) if labels is None else (0, 0))
+    if labels is not None:
+        _draw_classes(top, labels[part], count, block, shown, LABEL_COLOUR, (1, 1))
+    style.set_title(top, "Prediction" if labels is None else "Prediction (black) and label (green)")
+
+    edges = np.arange(0, len(shown), block)
+    means = np.stack([sums[edge : edge + block].mean(0, dtype=float).sum(1) for edge in edges], 1)
+    limit = np.abs(means).max()
+    image = _show(bottom, means, len(means), block, shown, cmap=style.COLOURS, vmin=-limit or -1, vmax=limit or 1)
+    explained = "the predicted class" if course.target is None else style.short(class_name(e, course.target))
+    averaged = f", mean of {block:,} steps a column" if block > 1 else ""
+    style.set_title(bottom, f"Attribution to {explained} by {method_text(e)}{averaged}")
+    if limit:
+        style.add_colourbar(image, [bottom])
+    else:
+        style.note(bottom, "No attribution\nin these steps")
+
+    for axes, rows, names, unit in ((top, count, e.classes, "Class"), (bottom, len(means), e.channels, row_unit(e))):
+        style.frame(axes)
+        style.name_rows(axes, rows, names, unit)
+        label_time(axes, shown, total, clock)
+        if rows <= 32:
+            between = np.arange(0.5, rows - 1)
+            axes.hlines(between, 0, 1, transform=axes.get_yaxis_transform(), color="black", alpha=0.08, linewidth=0.5)
+    top.set_xlabel("")
+    top.tick_params(labelbottom=False)
+    return style.figure_of(top)
+
+
+def _checked_labels(labels: Any, total: int, count: int) -> np.ndarray:
+    found = as_array(labels, "labels")
+    if found.shape != (total,) or found.dtype.kind not in "iu" or not 0 <= found.min() <= found.max() < count:
+        raise InputError(f"labels must hold a class from 0 to {count - 1} for each of the {total:,} steps.")
+    return found.astype(np.int64)
+
+
+def _new_axes(e: Explanation, channels: int) -> list[Axes]:
+    across, down = zip(
+        style.rows_size(e.scores.shape[1], e.classes), style.rows_size(channels, e.channels), strict=True
+    )
+    return list(style.new_axes(2, 1, max(across) + 10, sum(down) + 1.3, height_ratios=down).flat)
+
+
+def _draw_classes(
+    ax: Axes, classes: np.ndarray, count: int, block: int, shown: range, colour: str, halves: tuple[int, int]
+) -> None:
+    """A row for each class, as dark as the share of steps that it holds. It fills the `halves` of its row, 0 or 1."""
+    columns = -(-len(classes) // block)
+    counts = np.bincount(classes * columns + np.arange(len(classes)) // block, minlength=count * columns)
+    share = counts.reshape(count, 1, columns) / counts.reshape(count, columns).sum(0)
+    bands = np.zeros((count, 8, columns, 4))
+    bands[..., :3] = to_rgb(colour)
+    bands[:, 1 + 3 * halves[0] : 4 + 3 * halves[1], :, 3] = np.where(share > 0, 0.08 + 0.92 * share, 0)
+    _show(ax, bands.reshape(-1, columns, 4), count, block, shown)
+
+
+def _show(ax: Axes, image: np.ndarray, rows: int, block: int, shown: range, **options: Any) -> AxesImage:
+    extent = (shown.start - 0.5, shown.start + image.shape[1] * block - 0.5, rows - 0.5, -0.5)
+    return ax.imshow(image, extent=extent, origin="upper", aspect="auto", interpolation="none", **options)

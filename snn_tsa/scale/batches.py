@@ -1,0 +1,74 @@
+"""A dataset cut into batches, and the work on one batch. Both are plain data, which an executor can send."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import nn
+
+from snn_tsa.api import on_any
+from snn_tsa.capture.driver import Calling
+from snn_tsa.decisions.subjects import Subject
+from snn_tsa.explaining import Doubts, Question, explain_batch
+from snn_tsa.explanation import Explanation
+from snn_tsa.network import Network
+from snn_tsa.network.readouts import Readout
+from snn_tsa.scale.samples import Sample
+from snn_tsa.scale.tracing import batch_for
+from snn_tsa.storage.datasets import Roll
+
+SEED_STRIDE = 1_000_003
+PER_SAMPLE = ("target", "against", "at")
+
+
+@dataclass(frozen=True)
+class Job:
+    """`model` is a module only where no Network can stand in for it."""
+
+    model: Network | nn.Module
+    calling: Calling
+    readout: Readout
+    question: Question
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The samples from `start` on. `inputs` is [batch, time, ...] padded with zeros, or [batch, ...] if static."""
+
+    start: int
+    inputs: np.ndarray
+    roll: Roll
+    job: Job
+
+    @property
+    def name(self) -> str:
+        last = self.start + len(self.inputs) - 1
+        return f"sample {last}" if last == self.start else f"samples {self.start} to {last}"
+
+
+def batch_of(job: Job, start: int, samples: list[Sample]) -> Batch:
+    question, chosen = job.question, slice(start, start + len(samples))
+    each = {name: value[chosen] for name in PER_SAMPLE if np.ndim(value := getattr(question, name))}
+    lengths = [len(sample.inputs) for sample in samples]
+    dtype = np.result_type(*{sample.inputs.dtype for sample in samples})
+    inputs = np.zeros((len(samples), max(lengths), *samples[0].inputs.shape[1:]), dtype)
+    for row, sample in zip(inputs, samples, strict=True):
+        row[: len(sample.inputs)] = sample.inputs
+    if job.calling.time_axis is not None:
+        each["at"] = each.get("at", question.at) % np.array(lengths)
+    seed = question.seed + start * SEED_STRIDE  # Draws must not repeat from batch to batch.
+    job = replace(job, question=replace(question, **each), calling=replace(job.calling, seed=seed))
+    return Batch(start, inputs, Roll(lengths, [s.label for s in samples], [s.checksum for s in samples]), job)
+
+
+def explain_one(batch: Batch) -> tuple[Explanation, Doubts]:
+    job, count = batch.job, len(batch.inputs)
+
+    def work(subject: Subject) -> tuple[Explanation, Doubts]:
+        ((samples, decision),) = subject.decisions(job.question.at, count)
+        doubts = Doubts(job.question)
+        doubts.note(decision)
+        return explain_batch(decision, job.question, samples, count), doubts
+
+    x = batch_for(batch.inputs, job.calling.time_axis)
+    e, doubts = on_any(work, job.model, x, job.calling, job.readout)
+    return replace(e, time_axis=None if job.calling.time_axis is None else 0), doubts

@@ -1,0 +1,160 @@
+"""How a model meets a dataset: what runs the samples, which of them it can take, and how many at once."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from snn_tsa.arrays import indices
+from snn_tsa.capture.driver import Calling
+from snn_tsa.capture.refusal import UntraceableError
+from snn_tsa.decisions.subjects import UNTRACED_BATCH, batch_cells, traced
+from snn_tsa.errors import InputError
+from snn_tsa.methods import METHODS
+from snn_tsa.network import Network
+from snn_tsa.network.graph import cells_per_step
+from snn_tsa.scale.batches import PER_SAMPLE, Batch, Job, batch_of
+from snn_tsa.scale.recipes import alike, checksum, entry
+from snn_tsa.scale.samples import Sample, read_sample
+from snn_tsa.scale.tracing import network_of
+from snn_tsa.storage.datasets import Recipe
+
+FEWEST_STEPS = 3
+"""A shorter run may not show delayed or recurrent connections."""
+USUAL_STEPS = 100
+"""Sizes the batches of a static input where only the module knows its steps."""
+CANDIDATES = 8
+"""A module is traced on the busiest of this many samples, because a silent one would put the check to no test."""
+
+
+class Plan:
+    """`asked` holds the user's arguments, and `job` what is run for them."""
+
+    def __init__(self, asked: Job, dataset: Any, count: int, batch_size: int | None) -> None:
+        self._asked, self._dataset, self._count, self._batch_size = asked, dataset, count, batch_size
+        self._static = asked.calling.time_axis is None
+        model, calling = asked.model, asked.calling
+        probe = self._busiest().inputs if isinstance(model, nn.Module) else None
+        self._checked_lengths = set() if probe is None else {len(probe)}
+        if isinstance(model, nn.Module):
+            assert probe is not None
+            model = self._network(model, probe) or model
+        if isinstance(model, Network):
+            steps = calling.steps
+            if self._static and probe is not None and steps is None:  # Only the model's own loop knows.
+                steps = len(traced(asked.model, probe[None], calling).record(slice(0, 1)).inputs)
+            calling, self._shape = Calling(None if self._static else 0, steps), model.input_shape
+        else:
+            assert probe is not None
+            self._shape = probe.shape[not self._static :]
+        self.job = replace(asked, model=model, calling=calling)
+
+    @property
+    def recipe(self) -> Recipe:
+        model, question, readout = self.job.model, self.job.question, self.job.readout
+        channels, classes = question.channels, question.classes
+        if isinstance(model, Network):
+            readout = model.readout if readout == "auto" else readout
+            channels, classes = channels or model.channels, classes or model.classes
+            model = replace(model, readout="", channels=None, classes=None)
+        options = {
+            "method": question.method,
+            "readout": readout if isinstance(readout, str) else "function",
+            "layer": question.layer,
+            "steps": self.job.calling.steps,
+            "channels": channels,
+            "classes": classes,
+            "seed": question.seed,
+            **{name: getattr(question, name) for name in PER_SAMPLE},
+            **question.options,
+        }
+        entries = {name: entry(value) for name, value in options.items()}
+        return {"samples": self._count, "model": checksum(model), **entries}
+
+    def sample(self, index: int) -> Sample:
+        with _about(index):
+            return read_sample(self._dataset, index, self._static)
+
+    def batches(self, start: int) -> Iterator[Batch]:
+        """The samples from `start` on, in order. Those before a bad one still come."""
+        gathered: list[Sample] = []
+        longest = 0
+        for index in range(start, self._count):
+            try:
+                sample = self.sample(index)
+                with _about(index):
+                    self._check(sample.inputs, index)
+            except InputError:
+                if gathered:
+                    yield batch_of(self.job, index - len(gathered), gathered)
+                raise
+            if gathered and not self._has_room(len(gathered), longest, sample.inputs):
+                yield batch_of(self.job, index - len(gathered), gathered)
+                gathered, longest = [], 0
+            gathered.append(sample)
+            longest = max(longest, len(sample.inputs))
+        if gathered:
+            yield batch_of(self.job, self._count - len(gathered), gathered)
+
+    def _has_room(self, count: int, longest: int, inputs: np.ndarray) -> bool:
+        """A Network is causal, so its samples can be padded. A module's cannot."""
+        model, steps = self.job.model, self.job.calling.steps
+        if isinstance(model, nn.Module) and len(inputs) != longest:
+            return False
+        if self._batch_size is not None:
+            return count < self._batch_size
+        if isinstance(model, nn.Module):
+            return (count + 1) * inputs.size * ((steps or USUAL_STEPS) if self._static else 1) <= UNTRACED_BATCH
+        steps = (steps or 1) if self._static else max(longest, len(inputs))
+        return (count + 1) * steps * cells_per_step(model) <= batch_cells(model)
+
+    def _check(self, inputs: np.ndarray, index: int) -> None:
+        if inputs.shape[not self._static :] != self._shape:
+            raise InputError(f"Its input has the shape {inputs.shape}, but the model takes {self._shape} at each step.")
+        if self._static:
+            return
+        at = self.job.question.at
+        indices(at[index] if np.ndim(at) else at, "at", 1, len(inputs))
+        model, lengths = self._asked.model, self._checked_lengths
+        if isinstance(model, nn.Module) and model is not self.job.model and len(lengths) == 1:
+            self._check_length(model, inputs)
+
+    def _check_length(self, model: nn.Module, inputs: np.ndarray) -> None:
+        """A model that is the same Network at two lengths is taken to be so at all."""
+        if len(inputs) in self._checked_lengths or len(inputs) < FEWEST_STEPS:
+            return
+        if not alike(self._network(model, inputs), self.job.model):
+            raise InputError(
+                f"The model computes something else on its {len(inputs)} steps than on {min(self._checked_lengths)}. "
+                "Give all samples one length, or pass the Network from snn_tsa.trace to run them all alike."
+            )
+        self._checked_lengths.add(len(inputs))
+
+    def _busiest(self) -> Sample:
+        samples = [self.sample(0)]
+        for index in range(1, min(CANDIDATES, self._count)):
+            with suppress(InputError):  # It is reported in its turn.
+                samples.append(self.sample(index))
+        shape = samples[0].inputs.shape[not self._static :]
+        fitting = (sample for sample in samples if sample.inputs.shape[not self._static :] == shape)
+        return max(fitting, key=lambda sample: np.count_nonzero(sample.inputs))
+
+    def _network(self, model: nn.Module, inputs: np.ndarray) -> Network | None:
+        question = self._asked.question
+        try:
+            return network_of(model, inputs, self._asked.calling, self._asked.readout)
+        except UntraceableError:
+            if METHODS[question.method].needs_network or question.layer is not None:
+                raise
+            return None
+
+
+@contextmanager
+def _about(index: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Cannot explain sample {index}. {error}") from error.__cause__

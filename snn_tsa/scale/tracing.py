@@ -1,0 +1,40 @@
+"""The Network of a module, from one sample, so that the rest of the work needs no hooks."""
+
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from snn_tsa.arrays import time_first
+from snn_tsa.capture.driver import Calling
+from snn_tsa.decisions.subjects import traced
+from snn_tsa.errors import InputError
+from snn_tsa.network import Network
+from snn_tsa.network.readouts import Readout, check_readout
+
+
+def check_call(model: Any, calling: Calling, readout: Readout) -> None:
+    check_readout(readout)
+    if not isinstance(model, nn.Module | Network):
+        raise InputError(f"model must be a torch module or a Network, not {type(model).__name__}.")
+    if isinstance(model, Network) and calling.forward_kwargs:
+        raise InputError("forward_kwargs are for a torch module, and a Network has no forward.")
+    if not (calling.time_axis is None or isinstance(calling.time_axis, int | np.integer)):
+        raise InputError(f"time_axis must be a whole number or None, not {calling.time_axis!r}.")
+
+
+def batch_for(samples: np.ndarray, time_axis: int | None) -> np.ndarray:
+    """`samples` [batch, time, ...], or static ones [batch, ...], in the layout that the model takes."""
+    if time_axis is None:
+        return samples
+    if not -samples.ndim <= time_axis < samples.ndim:
+        raise InputError(f"time_axis={time_axis} is not an axis of the model's input, which has {samples.ndim}.")
+    return np.moveaxis(samples, 1, time_axis)
+
+
+def network_of(model: nn.Module, sample: np.ndarray, calling: Calling, readout: Readout) -> Network | None:
+    """The Network, checked against the model's run on `sample`. None if the model draws its own input spikes."""
+    x = batch_for(sample[None], calling.time_axis)
+    recording = traced(model, x, calling, readout).record(slice(0, 1))
+    given = time_first(x, calling.time_axis, len(recording.inputs)).astype(recording.network.dtype)
+    return recording.network if np.array_equal(recording.inputs, given) else None
