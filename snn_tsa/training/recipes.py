@@ -95,7 +95,7 @@ def _leaky_values(parameters: Values, depth: int) -> Values:
 
     A hidden neuron without input settles at its threshold, and an output neuron averages its input.
     """
-    values = {}
+    values: dict[str, Tensor] = {}
     for number in range(1, depth + 1):
         weight, bias, log_tau = (parameters[f"{name}{number}"] for name in ("weight", "bias", "log_tau"))
         beta = torch.exp(-torch.exp(-log_tau.clamp(max=log(LONGEST_TAU))))
