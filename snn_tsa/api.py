@@ -15,7 +15,7 @@ from snn_tsa.explaining import Question, explain_subject
 from snn_tsa.explanation import Explanation
 from snn_tsa.methods import method_named
 from snn_tsa.network import Network
-from snn_tsa.network.readouts import Readout
+from snn_tsa.network.readouts import FUNCTION, Readout
 from snn_tsa.recording import Recording, join
 
 Model = nn.Module | Network | Recording
@@ -110,7 +110,8 @@ def record(
 ) -> Recording:
     """Run a module or a Network on `x`, and keep every layer's spikes and membranes.
 
-    The arguments are those of `explain`. The recording's Network keeps the names, and a readout given by name.
+    The arguments are those of `explain`. The Network keeps the names and the readout, but a readout function must
+    be passed to `explain` again.
     """
     subject = traced(model, x, Calling(time_axis, steps, loop, forward_kwargs, seed), readout)
     check_cells(subject.batch * subject.cells, "The recording", "Record fewer samples at once.")
@@ -134,7 +135,8 @@ def trace(
 ) -> Network:
     """Describe a module as a Network, and check the description against its run on all of `x`.
 
-    The arguments are those of `explain`. The Network keeps the names, and the readout unless that is a function.
+    The arguments are those of `explain`. The Network keeps the names and the readout, but a readout function must
+    be passed to `explain` again.
     """
     subject = traced(model, x, Calling(time_axis, steps, loop, forward_kwargs, seed), readout)
     for samples in subject.batches(batch_size):
@@ -150,7 +152,7 @@ def _named(network: Network, readout: Readout, channels: Any, classes: Any) -> N
         outputs = len(classes)
     return replace(
         network,
-        readout=readout if isinstance(readout, str) and readout != "auto" else network.readout,
+        readout=FUNCTION if callable(readout) else network.readout if readout == "auto" else readout,
         channels=checked_names(channels, network.input_shape[0], "channels") or network.channels,
         classes=checked_names(classes, outputs, "classes") or network.classes,
     )

@@ -14,7 +14,7 @@ from snn_tsa.explanation import Explanation, arrays_of
 from snn_tsa.methods import METHODS
 from snn_tsa.methods.attribution import Attribution
 from snn_tsa.network import Network
-from snn_tsa.network.readouts import softmax
+from snn_tsa.network.readouts import FUNCTION, softmax
 
 Names = tuple[str, ...] | None
 
@@ -66,9 +66,10 @@ def explain_batch(decision: Decision, question: Question, samples: slice, batch:
     if layer is not None:
         assert isinstance(decision, Recorded)
         _check_layer(decision.recording.network, layer, hidden=hidden)
-        if hidden:  # Names that do not fit the layer are those of the input.
+        if hidden:  # Names that fit the input are those of the input.
             inputs = decision.source(layer)
-            channels = checked_names(_fitting(question.channels, inputs.shape[2]), inputs.shape[2], "channels")
+            own = question.channels if _fitting(question.channels, decision.inputs.shape[2]) is None else None
+            channels = checked_names(own, inputs.shape[2], "channels")
 
     def chosen(value: Any, name: str) -> np.ndarray:
         return indices(value, name, batch, scores.shape[1], classes)[samples]
@@ -96,7 +97,7 @@ def explain_batch(decision: Decision, question: Question, samples: slice, batch:
         scores=scores,
         probabilities=softmax(scores),
         method=question.method,
-        readout=readout if isinstance(readout, str) else "function",
+        readout=readout if isinstance(readout, str) else FUNCTION,
         channels=channels,
         classes=classes,
         margin=found.margin,

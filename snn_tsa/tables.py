@@ -48,6 +48,8 @@ def top(e: "Explanation", k: int) -> Table:
 
 def summary(e: "Explanation", by: str) -> Table:
     """Each map is summed over what `by` leaves out, and the sums are averaged over samples."""
+    if not len(e):
+        raise InputError("This explanation has no samples to average over.")
     values, targets = _flat(e), np.atleast_2d(e.target).T
     channels = pd.Index(_channels(e, np.arange(values.shape[3])), name="channel")
     if by == "class":

@@ -389,6 +389,9 @@ CASES = {
     "softmax of rates": scoring(lambda m, s: s.mean(0).softmax(1), "count"),
     "log-softmax of a head": scoring(lambda m, s: F.log_softmax(m.head(s).mean(0), -1), "mean"),
     "summed membranes": scoring(lambda m, u: u.sum(0), "mean", "mem"),
+    "sigmoid of one score": scoring(lambda m, s: m.head(s.mean(0))[:, 0].sigmoid(), "mean"),
+    "scores as a NumPy array": Case(lambda: headed(lambda m, s: m.head(s.mean(0)).detach().numpy()), readout="mean"),
+    "list of tuples": Case(lambda: dense(ending=lambda out: [(spk, spk.sum(1)) for spk in out])),
     "neuron as encoder": Case(
         lambda: nn.Sequential(leaky(), nn.Linear(6, 3), leaky()), stepwise=True, values="analog"
     ),

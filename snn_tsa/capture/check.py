@@ -8,6 +8,7 @@ from torch import Tensor
 
 from snn_tsa.capture.refusal import UntraceableError, label
 from snn_tsa.capture.watch import Seen, Watch
+from snn_tsa.capture.wiring import STATE_HINT
 from snn_tsa.errors import InputError
 from snn_tsa.network import Network, State
 from snn_tsa.network.graph import incoming
@@ -113,8 +114,10 @@ def _diagnosis(
     step = _first(_departures(cells, history), allowed)
     afresh = replace(cells, start=torch.zeros_like(cells.start))
     currents, spikes, membranes = (part[step : step + 1] for part in history)
-    if step > 1 and _departures(afresh, (currents, spikes, membranes)).max() <= allowed:
-        return InputError(f"The state of layer {where} was reset halfway, at step {step}. Record one run at a time.")
+    if step > 0 and _departures(afresh, (currents, spikes, membranes)).max() <= allowed:
+        return InputError(
+            f"The state of layer {where} was reset halfway, at step {step}. Record one run at a time. {STATE_HINT}"
+        )
     return UntraceableError(
         f"At step {step}, layer {where} did not follow the rule of its snnTorch class. A subclass may have changed "
         "the rule, or its state was reset or changed between two steps."

@@ -14,7 +14,7 @@ from snn_tsa.arrays import time_first
 from snn_tsa.capture.loan import Loan
 from snn_tsa.capture.model import check_model, placement
 from snn_tsa.capture.watch import Watch, Wired
-from snn_tsa.capture.wiring import AXIS_HINT, Feed
+from snn_tsa.capture.wiring import AXIS_HINT, STATE_HINT, Feed
 from snn_tsa.errors import InputError, SnnTsaError
 
 
@@ -84,5 +84,5 @@ class Driver:
             how = "one step at a time" if stepwise else "all at once"
             raise ModelFailed(
                 f"The model failed on x of shape {self.x.shape}, given {how}: {type(error).__name__}: {error}. "
-                f"{AXIS_HINT}"
+                f"{STATE_HINT if isinstance(error, TypeError) else AXIS_HINT}"
             ) from error

@@ -2,10 +2,11 @@
 
 import copy
 import random
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import is_dataclass
+from enum import Enum
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,6 +19,8 @@ from snn_tsa.capture.neurons import neurons_of
 from snn_tsa.network.connections import Shape
 
 Path = tuple[Any, ...]
+DEEPEST = 3
+"""How far below a module plain objects are followed. They may refer to each other in a circle."""
 
 
 class Loan:
@@ -33,11 +36,50 @@ class Loan:
 
     def run(self, work: Callable[[], Any], batch: int, seed: int) -> Any:
         """The result of `work()` on the borrowed model, with every random generator seeded."""
+        try:
+            return self._run(work, batch, seed)
+        except Exception as failure:
+            # State from a batch of another size breaks the run before it can be seen to change. Guess which it is.
+            guesses = self._leftovers()
+            if not guesses:
+                raise
+            known, self._carried = self._carried, self._carried | guesses
+
+            def confirmed() -> Any:
+                before, result = self._tensors(), work()
+                after = self._tensors()
+                if any(after.get(path) is before[path] and not before[path].any() for path in guesses):
+                    raise LookupError("A constant was taken for state.")
+                return result
+
+            try:
+                return self._run(confirmed, batch, seed)
+            except Exception:
+                self._carried = known
+                raise failure from failure.__cause__
+
+    def _run(self, work: Callable[[], Any], batch: int, seed: int) -> Any:
         while True:
             with self._borrowed(batch, seed) as before:
                 result = work()
                 if not self._learn(before, batch):
                     return result
+
+    def _tensors(self) -> dict[Path, Tensor]:
+        found: dict[Path, Tensor] = {}
+        for name, module in self.model.named_modules():
+            _mapped(vars(module), (name,), found.setdefault)
+        return found
+
+    def _leftovers(self) -> dict[Path, Shape]:
+        """The attributes that have the shape of some neuron's last membrane."""
+        neurons = neurons_of(self.model)
+        shapes = {getattr(getattr(neuron, "mem", None), "shape", None) for neuron in neurons.values()}
+        return {
+            path: tuple(value.shape[1:])
+            for path, value in self._tensors().items()
+            if value.ndim > 1 and value.shape in shapes and path[0] not in neurons and path not in self._carried
+        }
 
     @contextmanager
     def _borrowed(self, batch: int, seed: int) -> Iterator[dict[Path, Tensor]]:
@@ -74,18 +116,12 @@ class Loan:
     def _learn(self, originals: dict[Path, Tensor], batch: int) -> bool:
         """Note the attributes that carry state, and tell whether the run began from some that was left over."""
         stale = False
-
-        def look(path: Path, value: Tensor) -> Tensor:
-            nonlocal stale
+        for path, value in self._tensors().items():
             old = originals.get(path)
             per_sample = value.ndim > 1 and len(value) == batch and not isinstance(value, nn.Parameter)
             if old is not None and per_sample and not old.is_sparse and not torch.equal(old, value.to(old)):
                 self._carried[path] = tuple(value.shape[1:])
                 stale |= bool(old.any())
-            return value
-
-        for name, module in self.model.named_modules():
-            _mapped(vars(module), (name,), look)
         return stale
 
 
@@ -102,12 +138,19 @@ def _mapped(value: Any, path: Path, change: Callable[[Path, Tensor], Tensor]) ->
         return result
     if type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_make")):
         return getattr(value, "_make", tuple)(_mapped(list(value), path, change))
-    is_record = isinstance(value, SimpleNamespace) or is_dataclass(value)
-    if is_record and hasattr(value, "__dict__") and not isinstance(value, type | nn.Module):
+    if len(path) <= DEEPEST and _may_hold_state(value):
         result = copy.copy(value)
         vars(result).update(_mapped(vars(value), path, change))
         return result
     return value
+
+
+def _may_hold_state(value: Any) -> bool:
+    """Whether `value` is a plain object of the user's own."""
+    if callable(value) or isinstance(value, Enum) or not hasattr(value, "__dict__") or hasattr(value, "__del__"):
+        return False
+    library = type(value).__module__.partition(".")[0] in {*sys.stdlib_module_names, "torch", "snntorch"}
+    return isinstance(value, SimpleNamespace) or not library
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from torch import nn
 
 from snn_tsa.capture.neurons import neurons_of
 from snn_tsa.errors import InputError, UnsupportedModelError
-from snn_tsa.network.readouts import READOUTS
+from snn_tsa.network.readouts import READOUTS, Readout
 
 
 def check_model(model: nn.Module) -> None:
@@ -33,9 +33,10 @@ def placement(model: nn.Module) -> tuple[torch.device, str]:
     return values.device, "float64" if values.dtype == torch.float64 else "float32"
 
 
-def own_readout(model: nn.Module) -> str | None:
-    readout = getattr(model, "readout", None)
-    return readout if isinstance(readout, str) and readout in READOUTS else None
+def readout_for(model: nn.Module, readout: Readout) -> Readout:
+    """The user's readout, or for "auto" the one that the model's own `readout` attribute names."""
+    own = getattr(model, "readout", None)
+    return own if readout == "auto" and isinstance(own, str) and own in READOUTS else readout
 
 
 def own_names(model: nn.Module, attribute: str, count: int) -> tuple[str, ...] | None:

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from snn_tsa.arrays import as_array, checked_axis, time_first
 from snn_tsa.capture.ending import by_tape
-from snn_tsa.capture.model import check_model, placement
+from snn_tsa.capture.model import check_model, placement, readout_for
 from snn_tsa.capture.tracer import described, finished
-from snn_tsa.capture.watch import WIRING_STEPS, Watch
+from snn_tsa.capture.watch import WIRING_STEPS, Watch, hookable
 from snn_tsa.capture.wiring import AXIS_HINT, Feed, Wiring, check_calls
 from snn_tsa.errors import InputError, SnnTsaError
 from snn_tsa.network.readouts import Readout, check_readout
@@ -41,7 +41,7 @@ class Recorder:
             raise InputError(f"Recorder needs a torch module, not {type(model).__name__}.")
         check_model(model)
         check_readout(readout)
-        self._model, self._time_axis, self._readout = model, time_axis, readout
+        self._model, self._time_axis, self._readout = model, time_axis, readout_for(model, readout)
         self._outcome: Recording | SnnTsaError = InputError("Run the model inside `with Recorder(model)` first.")
         self._hooks: ExitStack | None = None
 
@@ -63,7 +63,7 @@ class Recorder:
         self._depth = 0
         with ExitStack() as hooks:
             hooks.enter_context(self._watch)
-            for module in self._model.modules():
+            for module in hookable(self._model).values():
                 hooks.enter_context(module.register_forward_pre_hook(self._before, prepend=True, with_kwargs=True))
                 hooks.enter_context(module.register_forward_hook(self._after, always_call=True))
             self._hooks = hooks.pop_all()
@@ -83,7 +83,8 @@ class Recorder:
         if self._depth > 1 or module is not (self._entry or module):
             return
         self._entry, watch = module, self._watch
-        if watch.steps >= WIRING_STEPS and not watch.tape.log.draws:
+        # Where only the model's parts are called, a head may still follow the loop.
+        if module is self._model and watch.steps >= WIRING_STEPS and not watch.tape.log.draws:
             watch.stop_taping()
         x = next((item for item in (*args, *kwargs.values()) if isinstance(item, Tensor)), None)
         if x is not None:
@@ -92,8 +93,11 @@ class Recorder:
 
     def _after(self, module: nn.Module, args: Any, output: Any) -> None:
         self._depth -= 1
-        if not self._depth and self._watch.taping:
-            self._watch.returning(output)
+        watch = self._watch
+        # Of a sequence that comes in pieces, only the first piece's output starts at step 0.
+        later_piece = module is self._model and watch.returned is not None and watch.steps > len(self._inputs)
+        if not self._depth and watch.taping and not later_piece:
+            watch.returning(output)
 
     def _conclude(self) -> None:
         """Describe the run now, before the weights can change."""
@@ -112,16 +116,19 @@ class Recorder:
             raise watch.problem
         if not self._inputs or not watch.seen:
             raise InputError("Nothing was recorded: call the model on a tensor inside the `with` block.")
+        if self._watch.returned is None:
+            raise InputError("Read the recording after the model's call has returned.")
         calls = [as_array(x, "The model's input") for x in self._inputs]
         fewest = min(len(seen.spikes) for seen in watch.seen.values())
-        if len(calls) >= fewest or (len(calls) > 2 and calls[0].ndim < 3 and fewest == 2 * len(calls)):
-            return self._describe(calls, True, 0)
-        if self._time_axis != "auto":
-            return self._describe(calls, False, checked_axis(calls[0], self._time_axis, None))  # type: ignore[arg-type]
-        shape = calls[0].shape
-        axes = [a for a in range(len(shape)) if len(shape) > 2 and sum(x.shape[a] for x in calls) == fewest]
+        shape, stepwise = calls[0].shape, len(calls) >= fewest or (calls[0].ndim < 3 and fewest == 2 * len(calls) > 4)
+        axes: list[Any] = [a for a in range(len(shape)) if len(shape) > 2 and sum(x.shape[a] for x in calls) == fewest]
+        if self._time_axis == "auto":
+            axes += [None] * (not stepwise)
+        elif not stepwise:
+            axes = [checked_axis(calls[0], self._time_axis, None)]  # type: ignore[arg-type]
+        attempts = [partial(self._describe, calls, False, axis) for axis in axes]
         errors = []
-        for attempt in [partial(self._describe, calls, False, axis) for axis in (*axes, None)]:
+        for attempt in [partial(self._describe, calls, True, 0)] * stepwise + attempts:
             try:
                 return attempt()
             except SnnTsaError as error:
@@ -139,5 +146,5 @@ class Recorder:
         check_calls(watch, feed, watch.steps if static else len(given))
         assert watch.returned is not None
         wiring = Wiring(watch, feed, watch.returned.steps, dtype)
-        ending = by_tape(watch, wiring, stepwise)
+        ending = by_tape(watch, wiring, stepwise, self._readout)
         return finished(described(watch, wiring, ending, self._readout), ending, watch, feed, given, device)

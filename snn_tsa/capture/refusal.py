@@ -15,7 +15,7 @@ class UntraceableError(UnsupportedModelError):
     def __str__(self) -> str:
         return (
             f"{self.reason} explain(model, x) still works with method='gradient' or 'integrated-gradients', "
-            "through autograd."
+            "through autograd, if the model has a gradient by its input."
         )
 
 

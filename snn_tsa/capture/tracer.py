@@ -10,9 +10,10 @@ import numpy as np
 from snn_tsa.arrays import time_first
 from snn_tsa.capture.check import checked_recording
 from snn_tsa.capture.driver import Driver, ModelFailed
-from snn_tsa.capture.ending import Ending, by_tape, by_value, network_with, verify
-from snn_tsa.capture.model import own_names, own_readout
+from snn_tsa.capture.ending import by_tape, by_value, network_with, verify
+from snn_tsa.capture.model import own_names, readout_for
 from snn_tsa.capture.refusal import UntraceableError
+from snn_tsa.capture.results import Ending
 from snn_tsa.capture.watch import WIRING_STEPS, Watch
 from snn_tsa.capture.wiring import Feed, Wiring, check_calls, drawn_spikes
 from snn_tsa.errors import InputError, SnnTsaError
@@ -25,7 +26,7 @@ class Tracer:
     """Records batches of one input. `fixed_batch` says that the model takes only the whole batch at once."""
 
     def __init__(self, driver: Driver, readout: Readout) -> None:
-        self.driver, self._readout = driver, readout
+        self.driver, self._readout = driver, readout_for(driver.model, readout)
         self._settled: tuple[Network, Ending] | None = None
         self._few = slice(0, 2)
         try:
@@ -70,7 +71,7 @@ class Tracer:
         wiring, ending = self._wiring, None if self.stepwise else by_value(watch, self._wiring, False)
         if ending is None:
             watch, wiring = self._taped(self.stepwise, stop_when_wired=False)
-            ending = by_tape(watch, wiring, self.stepwise)
+            ending = by_tape(watch, wiring, self.stepwise, self._readout)
         return described(watch, wiring, ending, self._readout), ending
 
     def _probe(self) -> tuple[bool, Wiring]:
@@ -127,8 +128,7 @@ def _both_failed(errors: list[SnnTsaError]) -> InputError:
 
 def described(watch: Watch, wiring: Wiring, ending: Ending, readout: Readout) -> Network:
     """The Network, with the readout and the names that the user or the model itself gives."""
-    name = readout if isinstance(readout, str) and readout != "auto" else own_readout(watch.model)
-    network = network_with(wiring, ending, name, told=name is not None or callable(readout))
+    network = network_with(wiring, ending, readout)
     return replace(
         network,
         channels=own_names(watch.model, "channels", (*network.input_shape, 1)[0]),

@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from snn_tsa.capture.neurons import STATE_ARGUMENTS, kind_of, neurons_of, objection, state_passed
+from snn_tsa.capture.model import placement
+from snn_tsa.capture.neurons import STATE_ARGUMENTS, kind_of, neurons_of, objection, rule_of, state_passed
 from snn_tsa.capture.refusal import UntraceableError, label
 from snn_tsa.capture.tracing.tape import Tape
-from snn_tsa.errors import InputError, SnnTsaError, check_cells
+from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError, check_cells
+from snn_tsa.network import Neuron
 from snn_tsa.simulation.tensors import array
 
 WIRING_STEPS = 3
@@ -55,6 +57,7 @@ class Seen:
     spikes: Rows
     membranes: Rows
     start: tuple[np.ndarray, ...] = ()
+    rule: Neuron | None = None
     readings: list[int] = field(default_factory=list)
     arriving: list[Any] = field(default_factory=list)
 
@@ -80,13 +83,12 @@ class Watch:
         self.taping = taped
         self._neurons = neurons_of(model)
         self._capacity, self._stops = steps or 1, stop_when_wired
-        self._calls = 0
         self._hooks, self._tape_hooks = ExitStack(), ExitStack()
 
     def __enter__(self) -> "Watch":
         with ExitStack() as hooks:
             hooks.push(self._tape_hooks)
-            for name, module in self.model.named_modules() if self.taping else ():
+            for name, module in hookable(self.model).items() if self.taping else ():
                 enter, leave = partial(self._enter_module, name), self._leave_module
                 self._tape_hooks.enter_context(module.register_forward_pre_hook(enter, prepend=True))
                 self._tape_hooks.enter_context(module.register_forward_hook(leave, always_call=True))
@@ -117,8 +119,7 @@ class Watch:
     def passing(self, x: Tensor) -> None:
         """Note the input of the next call of the model."""
         if self.taping:
-            self.tape.source("", "input", self._calls, x)
-        self._calls += 1
+            self.tape.source("", "input", self.steps, x)
 
     def returning(self, output: Any) -> None:
         """Note what a call of the model gave back."""
@@ -142,6 +143,10 @@ class Watch:
             self.seen[name] = Seen(module, Rows(self._capacity), Rows(self._capacity), Rows(self._capacity))
             if reason := objection(name, module):
                 self.problem = self.problem or UntraceableError(reason)
+            elif isinstance(current, Tensor) and current.element_size() < 4:
+                self.problem = self.problem or UnsupportedModelError(
+                    f"Layer {label(name, module)} got {current.dtype}. Run the model in float32, without autocast."
+                )
             elif isinstance(current, Tensor):
                 self.seen[name].start = tuple(_start(module, part, current, args, kwargs) for part in ("mem", "syn"))
         self.seen[name].arriving = [current]
@@ -191,12 +196,19 @@ class Watch:
         seen.spikes.append(sent)
         seen.membranes.append(membrane)
         if self.taping:
+            if step == 0:  # An optimizer may change the parameters before the run is described.
+                seen.rule = rule_of(name, module, sent.shape[1:], placement(self.model)[1])
             if step < WIRING_STEPS:
                 seen.readings.append(self.tape.reading(seen.arriving))
             self.tape.source(name, "spikes", step, spikes)
             self.tape.source(name, "membranes", step, parts[-1])
             if "syn" in STATE_ARGUMENTS[str(kind_of(module))]:
                 self.tape.source(name, "synaptic current", step, module.syn)
+
+
+def hookable(model: nn.Module) -> dict[str, nn.Module]:
+    """The modules that take hooks. The tape still sees the operations inside a scripted one."""
+    return {name: module for name, module in model.named_modules() if not isinstance(module, torch.jit.ScriptModule)}
 
 
 def _start(module: nn.Module, part: str, current: Tensor, args: Any, kwargs: Any) -> np.ndarray:
@@ -207,12 +219,16 @@ def _start(module: nn.Module, part: str, current: Tensor, args: Any, kwargs: Any
 
 def results_in(output: Any, steps: int) -> list[list[Tensor]]:
     """The tensors with a batch axis and more, anywhere in `output`. A list with one for each step is one result."""
+    if isinstance(output, np.ndarray) and output.dtype.kind in "fi":
+        output = torch.from_numpy(output)
     if isinstance(output, Tensor):
         return [[output]] if output.ndim and output.numel() else []
-    if isinstance(output, list) and len(output) == steps > 1:
-        shapes = {item.shape if isinstance(item, Tensor) else None for item in output}
-        if len(shapes) == 1 and None not in shapes:
-            return [list(output)]
+    if isinstance(output, list | tuple) and len(output) == steps > (1 if isinstance(output, list) else 3):
+        each = [[result[0] for result in results_in(item, 0)] for item in output]
+        shapes = {tuple(part.shape for part in parts) for parts in each}
+        sequences = steps <= 3 and all(part.ndim > 2 and len(part) == steps for part in each[0])  # As in [spk, mem].
+        if len(shapes) == 1 and not sequences:
+            return [list(parts) for parts in zip(*each, strict=True)]
     if hasattr(output, "__dict__") and not isinstance(output, dict | tuple | nn.Module):
         output = vars(output)
     items = output.values() if isinstance(output, dict) else output if isinstance(output, tuple | list) else ()

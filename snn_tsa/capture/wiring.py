@@ -5,7 +5,6 @@ from math import prod
 
 import numpy as np
 
-from snn_tsa.capture.neurons import rule_of
 from snn_tsa.capture.refusal import UntraceableError, label
 from snn_tsa.capture.tracing import algebra
 from snn_tsa.capture.tracing.frames import one_signal
@@ -22,13 +21,14 @@ from snn_tsa.capture.tracing.symbols import (
 )
 from snn_tsa.capture.tracing.tape import Source
 from snn_tsa.capture.watch import Watch
-from snn_tsa.errors import InputError, UnsupportedModelError
+from snn_tsa.errors import InputError, UnsupportedModelError, warn
 from snn_tsa.network import INPUT, Connection, Layer, Network
 from snn_tsa.network.connections import Bias, Shape
 from snn_tsa.network.graph import stages, upstream
 from snn_tsa.simulation.tensors import array
 
 AXIS_HINT = "Check time_axis: 0 for [time, batch, ...], another axis if the batch comes first, None for a static input."
+STATE_HINT = "If forward takes its state as an argument, run your own loop inside `with snn_tsa.Recorder(model)`."
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def drawn_spikes(watch: Watch, feed: Feed) -> np.ndarray | None:
     if len({draw.shape for draw in draws}) > 1:
         raise UntraceableError("The model draws random spikes in more than one place.")
     spikes = np.stack(draws) if axis is None else np.moveaxis(draws[0], axis, 0)
-    flattened = spikes.ndim == 3 and spikes.shape[2] == prod(feed.shape)
+    flattened = spikes.ndim == 3 and spikes.shape[2] == prod(feed.shape) and not watch.tape.log.rearranged
     return spikes.reshape(*spikes.shape[:2], *feed.shape) if flattened else spikes
 
 
@@ -97,6 +97,10 @@ class Wiring:
     def __init__(self, watch: Watch, feed: Feed, steps: int, dtype: str) -> None:
         drawn = drawn_spikes(watch, feed)
         self.draws = drawn is not None
+        if self.draws and watch.tape.log.rearranged:
+            warn(
+                "The model rearranges or transforms x before it draws spikes. The map is over those spikes, not over x."
+            )
         self.input_shape = feed.shape if drawn is None else drawn.shape[2:]
         self.symbols = Symbols(steps if drawn is None else max(steps, len(drawn)), feed.batch, dtype)
         self._watch, self._feed, self._dtype = watch, feed, dtype
@@ -106,7 +110,7 @@ class Wiring:
         self._read = self.read([number for seen in watch.seen.values() for number in seen.readings[-2:]])
         for name, seen in watch.seen.items():
             shape = seen.spikes.values.shape[2:]
-            self.layers[name] = Layer(shape, rule_of(name, seen.module, shape, dtype))
+            self.layers[name] = Layer(shape, seen.rule)
             self.connections += self._inputs_of(name)
 
     def read(self, readings: list[int]) -> dict[int, list[Labelled]]:
@@ -157,7 +161,8 @@ class Wiring:
         refusal = f"The input of layer {self._describe(name)} cannot be described:"
         for node in (node for part in parts for node in symbols.nodes(part.labels)):
             if isinstance(node, Opaque):
-                raise UntraceableError(f"{refusal} {node.reason}.")
+                advice = " If this only encodes the input, do it before the model." * (node.sources == {INPUT})
+                raise UntraceableError(f"{refusal} {node.reason}.{advice}")
             if node.squash:
                 raise UntraceableError(f"{refusal} the operation {node.squash!r} is not linear.")
         try:
@@ -190,7 +195,7 @@ class Wiring:
         samples, index = np.arange(feed.batch)[:, None], np.arange(prod(node.shape))
         if axis is None:
             return symbols.labels(node, step, samples, index)
-        labels = symbols.labels(node, np.arange(shape[axis])[:, None, None], samples, index)
+        labels = symbols.labels(node, source.step + np.arange(shape[axis])[:, None, None], samples, index)
         return np.moveaxis(labels.reshape(shape[axis], *shape[:axis], *shape[axis + 1 :]), 0, axis)
 
 

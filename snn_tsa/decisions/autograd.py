@@ -1,35 +1,20 @@
 """The decisions of a model that cannot be traced, with gradients from autograd and the model's own surrogate."""
 
-from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from snn_tsa.capture.driver import Driver, ModelFailed
-from snn_tsa.capture.model import own_readout
-from snn_tsa.capture.neurons import kind_of, neurons_of
-from snn_tsa.capture.watch import results_in
+from snn_tsa.capture.driver import Driver
+from snn_tsa.capture.model import readout_for
 from snn_tsa.decisions.decision import Decision
+from snn_tsa.decisions.free_run import run_freely
 from snn_tsa.decisions.verdict import Verdict
 from snn_tsa.errors import InputError, UnsupportedModelError, warn
 from snn_tsa.network.readouts import Readout
 from snn_tsa.simulation.tensors import array
-
-WHOLE_SEQUENCE = {"LeakyParallel", "StateLeaky", "LinearLeaky", "AssociativeLeaky"}
-"""snnTorch's neurons that take all steps in one call."""
-
-
-@dataclass(frozen=True)
-class _Run:
-    """One run with gradients. `calls` holds each neuron's outputs call by call, in the order of last calls."""
-
-    x: Tensor
-    outputs: list[Any]
-    calls: dict[nn.Module, list[tuple[Tensor, ...]]]
 
 
 @dataclass(frozen=True)
@@ -79,106 +64,34 @@ class Untraced(Decision):
     @torch.inference_mode(False)
     @torch.enable_grad()
     def _outcome(self) -> tuple[Verdict, Tensor, tuple[Tensor | None, Tensor]]:
-        run = _run(self.driver, self.given, self.stepwise)
-        batch, static = self.given.shape[1], self.driver.calling.time_axis is None and not self.stepwise
-        neuron, last = list(run.calls.items())[-1]
+        driver, batch = self.driver, self.given.shape[1]
+        run, time_axis = run_freely(driver, self.given, self.stepwise), driver.calling.time_axis
+        static = time_axis is None and not self.stepwise
         steps = min(map(len, run.calls.values())) if static else len(self.given)
-        sequences = [s for module, calls in run.calls.items() for s in _sequences(module, calls, steps)]
-        own = _sequences(neuron, last, steps)
-        spikes, membranes = own[0], own[-1]
-        readout = self.readout if self.readout != "auto" else own_readout(self.driver.model)
-        resets = int(getattr(neuron, "reset_mechanism_val", 0)) != 2
-        fires = resets and bool(torch.as_tensor(getattr(neuron, "threshold", 1.0)).min() < 100)
-        default, at = "count" if fires else "membrane", np.full(batch, steps - 1) if static else self.at
+        own, head = run.activity(steps), run.head(steps, time_axis)
+        readout, at = readout_for(driver.model, self.readout), np.full(batch, steps - 1) if static else self.at
 
-        # A result that is no neuron's own activity is a head, or the scores themselves.
-        results = _results(run.outputs, self.stepwise, steps, batch, self.driver.calling.time_axis)
-        extra = next((r for r in results if not _is_state(r, sequences, first=r is results[0])), None)
-        head: Tensor | None = None
-        if extra is not None and len(extra) == steps:
-            head, default = extra, "mean"
-        elif extra is not None and (readout is None or extra.shape[2] != membranes.shape[2]):
-            if readout is not None or (at != steps - 1).any():
+        spikes: Tensor | None = own[0]
+        membranes, default = own[-1], _default_readout(list(run.calls)[-1])
+        if head is not None and len(head) == steps:
+            spikes, membranes, default = None, head, "mean"
+        elif head is not None and (readout == "auto" or head.shape[2] != membranes.shape[2]):
+            if len(head) > 1:
+                raise UnsupportedModelError(f"The model returns {len(head)} of its {steps} steps. Pass readout=.")
+            if readout != "auto" or (at != steps - 1).any():
                 raise InputError(
                     "This model cannot be traced and returns its scores, so readout= and at= do not apply."
                 )
-            head, default, at = extra, "membrane", np.zeros_like(at)
-        activity = (spikes[: at.max() + 1], membranes[: at.max() + 1]) if head is None else (None, head[: at.max() + 1])
-        verdict = Verdict(
-            readout or default, None if activity[0] is None else array(activity[0]), array(activity[1]), at
+            spikes, membranes, default, at = None, head, "membrane", np.zeros_like(at)
+        spikes, membranes = None if spikes is None else spikes[: at.max() + 1], membranes[: at.max() + 1]
+        sent = None if spikes is None else array(spikes)
+        return (
+            Verdict(default if readout == "auto" else readout, sent, array(membranes), at),
+            run.x,
+            (spikes, membranes),
         )
-        return verdict, run.x, activity
 
 
-def takes_steps(driver: Driver, given: np.ndarray) -> bool:
-    """Whether the model wants one step a call."""
-    if driver.calling.loop is not None:
-        return driver.calling.loop
-    try:
-        calls = _run(driver, given, False).calls
-    except ModelFailed:
-        if driver.steps is None:
-            raise
-        return True
-    fewest = min((len(c) for module, c in calls.items() if kind_of(module) not in WHOLE_SEQUENCE), default=None)
-    return fewest is not None and driver.steps is not None and fewest <= 2 and fewest < driver.steps
-
-
-def _run(driver: Driver, given: np.ndarray, stepwise: bool) -> _Run:
-    def work() -> _Run:
-        calls: dict[nn.Module, list[tuple[Tensor, ...]]] = defaultdict(list)
-
-        def keep(module: nn.Module, args: Any, output: Any) -> None:
-            parts = [result[0] for result in results_in(output, 0)]
-            if len(parts) == 1 and isinstance(getattr(module, "mem", None), Tensor):
-                parts.append(module.mem)  # type: ignore[arg-type]
-            calls[module] = [*calls.pop(module, []), tuple(part.clone() for part in parts)]
-
-        for neuron in neurons_of(driver.model).values():
-            neuron.register_forward_hook(keep)  # The loan takes the hook away.
-        with torch.inference_mode(False), torch.enable_grad():
-            x = driver.tensor(given).requires_grad_()
-            if stepwise:
-                outputs = [driver.call(frame.clone()) for frame in x]
-            else:
-                axis = driver.calling.time_axis
-                outputs = [
-                    driver.call(
-                        (x[0] if axis is None else x.movedim(0, axis)).clone(memory_format=torch.contiguous_format)
-                    )
-                ]
-        if not calls:
-            raise UnsupportedModelError("The model has no spiking layer: no snnTorch neuron was called.")
-        return _Run(x, outputs, dict(calls))
-
-    return driver.run(work, given.shape[1], stepwise)
-
-
-def _sequences(module: nn.Module, calls: list[tuple[Tensor, ...]], steps: int) -> list[Tensor]:
-    """A neuron's outputs as [time, batch, n]. Of a module that serves several layers, the last layer's."""
-    if kind_of(module) in WHOLE_SEQUENCE:
-        return [part.flatten(2) for part in calls[-1]]
-    if len(calls) % steps:
-        raise UnsupportedModelError(
-            f"A {type(module).__name__} neuron was called {len(calls)} times for {steps} steps."
-        )
-    each = len(calls) // steps
-    return [torch.stack(parts).flatten(2) for parts in zip(*calls[each - 1 :: each], strict=True)]
-
-
-def _results(outputs: list[Any], stepwise: bool, steps: int, batch: int, time_axis: int | None) -> list[Tensor]:
-    """What the model returned, each as [time, batch, n], with one step if it has no time axis."""
-    if stepwise:
-        each = [[result[0] for result in results_in(output, 0)] for output in outputs]
-        found = [torch.stack(parts) for parts in zip(*each, strict=False)]
-    else:
-        found = [torch.stack(result) if len(result) > 1 else result[0] for result in results_in(outputs[0], steps)]
-        found = [r[None] if r.ndim == 2 else r for r in found if r.ndim > 1]
-        moves = [(0, r) if r.shape[:2] in ((steps, batch), (1, batch)) else (time_axis or 1, r) for r in found]
-        found = [r.movedim(min(axis, r.ndim - 1), 0) for axis, r in moves]
-    return [r.flatten(2) for r in found if r.ndim > 2 and r.shape[1] == batch and r.is_floating_point()]
-
-
-def _is_state(result: Tensor, sequences: list[Tensor], *, first: bool) -> bool:
-    """Whether a result is a neuron's activity, or its last state handed back after the output proper."""
-    return any(torch.equal(result, s) or (not first and torch.equal(result, s[-1:])) for s in sequences)
+def _default_readout(neuron: nn.Module) -> str:
+    resets = int(getattr(neuron, "reset_mechanism_val", 0)) != 2
+    return "count" if resets and torch.as_tensor(getattr(neuron, "threshold", 1.0)).min() < 100 else "membrane"

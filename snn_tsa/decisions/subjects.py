@@ -14,8 +14,9 @@ from snn_tsa.arrays import as_array, checked_axis, indices, network_input, time_
 from snn_tsa.capture.driver import Calling, Driver
 from snn_tsa.capture.refusal import UntraceableError
 from snn_tsa.capture.tracer import Tracer
-from snn_tsa.decisions.autograd import Untraced, takes_steps
+from snn_tsa.decisions.autograd import Untraced
 from snn_tsa.decisions.decision import Decision, Recorded
+from snn_tsa.decisions.free_run import takes_steps
 from snn_tsa.errors import InputError, check_cells, warn
 from snn_tsa.network import Network
 from snn_tsa.network.graph import cells_per_step, is_recurrent

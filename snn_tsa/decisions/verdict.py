@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from snn_tsa.errors import InputError
-from snn_tsa.network.readouts import Readout, covered, read, softmax, step_read
+from snn_tsa.network.readouts import FUNCTION, Readout, covered, read, softmax, step_read
 from snn_tsa.simulation.tensors import array
 
 
@@ -31,6 +31,8 @@ class Verdict:
     offset: np.ndarray | None = None
 
     def __post_init__(self) -> None:
+        if self.readout == FUNCTION:
+            raise InputError("This network was traced with a readout function, which it cannot keep. Pass readout=.")
         if self.readout == "first-spike" and self.spikes is None:
             raise InputError("The output is a Linear head, which has no spikes, so 'first-spike' cannot read it.")
 
@@ -104,13 +106,13 @@ class Verdict:
                 raise InputError("The readout function must compute its scores by differentiable torch operations.")
             slopes = torch.autograd.grad(scores, activity, torch.from_numpy(weights[samples]).to(scores))[0]
             seeds[:, : activity.shape[1], samples] = array(slopes)
-            constant[samples] = (array(scores) * weights[samples]).sum(1) - array((slopes * activity).sum((0, 1, 3)))
+            constant[samples] = (array(scores) * weights[samples]).sum(1) - array((slopes * activity).nansum((0, 1, 3)))
         return Seeds(None if self.spikes is None else seeds[0], seeds[1], constant)
 
     def _calls(self, *, differentiable: bool) -> list[tuple[np.ndarray, torch.Tensor, torch.Tensor]]:
         """Call the readout function on steps 0 to `at`, once for each group of samples that share their `at`."""
         assert callable(self.readout)
-        spikes = np.zeros_like(self.membranes) if self.spikes is None else self.spikes
+        spikes = np.full_like(self.membranes, np.nan) if self.spikes is None else self.spikes
         calls = []
         for at in np.unique(self.at):
             samples = np.flatnonzero(self.at == at)
@@ -124,6 +126,10 @@ class Verdict:
                         f"The readout function failed on torch tensors of spikes and membranes, each of shape "
                         f"{both.shape[1:]}: {type(error).__name__}: {error}"
                     ) from error
+            if self.spikes is None and scores.isnan().any():
+                raise InputError(
+                    "The output is a head, which has no spikes. The readout function must read its membranes."
+                )
             if scores.ndim != 2 or len(scores) != len(samples) or not scores.isfinite().all():
                 raise InputError(
                     f"The readout function must return finite scores of shape [batch, classes]. For a batch of "

@@ -9,6 +9,8 @@ from snn_tsa.errors import InputError
 from snn_tsa.network.graph import Layer
 
 READOUTS = ("membrane", "count", "mean", "max", "first-spike")
+FUNCTION = "function"
+"""Stands for a readout function where only a name can be kept."""
 Readout = str | Callable[..., Any]
 
 

@@ -114,3 +114,23 @@ def test_a_model_with_a_fixed_batch_size_is_run_whole():
     x = made("analog")[1]
     e = snn_tsa.explain(model, x, forward_kwargs={"gain": 2}, batch_size=2)
     assert (e.scores == model(x, gain=2).sum(0).detach().numpy()).all()
+
+
+class Memory:
+    last = None
+
+
+def test_state_in_a_plain_object_and_from_a_batch_of_another_size_is_set_aside():
+    def body(m, frame):
+        memory = m.memory
+        memory.last = m.lif(m.fc(frame) + (0 if memory.last is None else memory.last / 2))
+        return memory.last
+
+    model, x = Written(body, fc=nn.Linear(6, 3), lif=leaky(), memory=Memory()), made("analog")[1]
+    fresh = snn_tsa.explain(model, x)
+    assert model.memory.last is None
+    for frame in torch.ones(3, 16, 6) * model.fc.weight[0].sign():
+        left = model(frame)
+    assert left.any()
+    np.testing.assert_allclose(snn_tsa.explain(model, x).values, fresh.values, atol=1e-6)
+    assert model.memory.last is left

@@ -7,7 +7,7 @@ from snntorch.functional import probe
 from torch import nn
 
 import snn_tsa
-from tests.zoo import BATCH, made, spied
+from tests.zoo import BATCH, Written, made, spied
 
 
 class Step(nn.Module):
@@ -42,12 +42,42 @@ def test_a_step_function_is_recorded_from_the_state_it_is_given(entry):
     np.testing.assert_array_equal(recording.initial_state["lif1"].membrane, start)
 
 
-def test_a_sequence_may_come_in_pieces():
+@pytest.mark.parametrize("length", [2, 7])
+def test_a_sequence_may_come_in_pieces(length):
     model, x, _ = made("analog")
     whole = snn_tsa.record(model, x)
     with snn_tsa.Recorder(model) as recorder:
-        model(x[:5]), model(x[5:])
+        [model(piece) for piece in x.split(length)]
     np.testing.assert_array_equal(recorder.recording.spikes["lif2"], whole.spikes["lif2"])
+
+
+def test_a_head_is_found_when_forward_is_called_directly():
+    model, x, _ = made("head after a sum")
+    with snn_tsa.Recorder(model) as recorder:
+        scores = model.forward(x)
+    np.testing.assert_allclose(snn_tsa.explain(recorder.recording).scores, scores.detach(), rtol=1e-5)
+
+
+def test_a_training_step_is_explained_with_the_weights_that_it_ran_with():
+    model, x, _ = made("learned per-neuron parameters")
+    expected = snn_tsa.explain(model, x)
+    with snn_tsa.Recorder(model) as recorder:
+        model(x).sum().backward()
+        torch.optim.SGD(model.parameters(), 0.1).step()
+    np.testing.assert_allclose(snn_tsa.explain(recorder.recording).values, expected.values, atol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["tsa-ns", "gradient"])
+@pytest.mark.parametrize("squash", [lambda x: x, torch.tanh])
+def test_explain_sends_a_step_function_to_the_recorder(method, squash):
+    def forgetful(m, x, mem=None):
+        return m.lif(squash(m.fc(x)), m.lif.reset_mem() if mem is None else mem)
+
+    model, x = Written(forgetful, fc=nn.Linear(6, 3), lif=snn.Leaky(0.9)), made("analog")[1]
+    with pytest.raises(
+        snn_tsa.SnnTsaError, match="Recorder" if squash is not torch.tanh or method == "gradient" else "tanh"
+    ):
+        snn_tsa.explain(model, x, method=method)
 
 
 def test_a_reset_halfway_is_an_error_and_the_users_run_goes_on():

@@ -91,12 +91,20 @@ REFUSED = {
     "'lif'.*SLSTM": lambda: looped(lambda m, x: m.lif(x), lif=snn.SLSTM(6, 3, init_hidden=True)),
     "'lif'.*LeakyParallel": lambda: Written(lambda m, x: m.lif(x), lif=snn.LeakyParallel(6, 3)),
     "after layer 'lif2'.*'relu'": lambda: headed(lambda m, s: (s, m.head(s.sum(0)).relu())),
+    "after layer 'lif2'.*'argmax'": lambda: headed(lambda m, s: m.head(s.sum(0)).argmax(1)),
+    "after layer 'lif2'.*no tensor": lambda: headed(lambda m, s: m.head(s.sum(0)).tolist()),
     "after layer 'lif2'.*only some of the steps.*readout=": lambda: headed(lambda m, s: s[4:].sum(0)),
 }
 if hasattr(snn, "DeltaLeaky"):
     REFUSED["'lif'.*DeltaLeaky"] = lambda: looped(
         lambda m, x: m.lif(x)[0], lif=snn.DeltaLeaky(beta=0.9, init_hidden=True)
     )
+
+
+@pytest.fixture(autouse=True)
+def forget_the_neurons(monkeypatch):
+    """A DeltaLeaky on snnTorch's global list would break `utils.reset` in later tests."""
+    monkeypatch.setattr(snn.SpikingNeuron, "instances", [])
 
 
 @pytest.fixture

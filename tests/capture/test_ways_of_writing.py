@@ -54,8 +54,8 @@ def test_auto_explains_the_models_own_decision(name):
     assert np.isfinite(e.values).all() and e.values.any()
     if CASES[name].returns_scores:
         returned = users_run(name)[2].numpy()
-        np.testing.assert_array_equal(e.prediction, returned.argmax(1))
-        if not name.startswith(("softmax", "log-softmax", "summed")):
+        np.testing.assert_array_equal(e.prediction, returned.reshape(len(returned), -1).argmax(1))
+        if not name.startswith(("softmax", "log-softmax", "summed", "sigmoid")):
             np.testing.assert_allclose(e.scores, returned, rtol=1e-4, atol=1e-5)
 
 

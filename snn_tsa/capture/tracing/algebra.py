@@ -165,21 +165,21 @@ def _over_time(symbols: Symbols, last: Labelled, count: int, how: str) -> np.nda
     return per_frame(symbols, rows, build, 1).reshape(last.labels.shape)
 
 
-def squash(symbols: Symbols, x: Labelled, axis: int, name: str) -> np.ndarray:
-    """A softmax over all of a frame. It keeps the order of scores, so it may end a model, and nothing else."""
+def squash(symbols: Symbols, x: Labelled, axis: int | None, name: str) -> np.ndarray:
+    """A softmax along `axis`, or a sigmoid. It keeps the order of scores, so it may end a model, and nothing else."""
 
     def build(frame: Labelled) -> Signal:
-        if len(frame.labels) > 1:
+        if axis is not None and len(frame.labels) > 1:
             raise Indescribable("is not linear")
         signal = assemble(symbols, frame, (frame.labels.size,))
         if signal.squash:
             refuse_if_finished(signal)
         return replace(signal, squash=name)
 
-    x = moved(x, lambda part: np.moveaxis(part, axis, -1))
-    width = x.labels.shape[-1]
-    labels = per_frame(symbols, moved(x, lambda part: part.reshape(-1, width)), build, width)
-    return np.moveaxis(labels.reshape(x.labels.shape), -1, axis)
+    rows = moved(x, lambda part: part[..., None] if axis is None else np.moveaxis(part, axis, -1))
+    width = rows.labels.shape[-1]
+    labels = per_frame(symbols, moved(rows, lambda part: part.reshape(-1, width)), build, width)
+    return labels if axis is None else np.moveaxis(labels.reshape(rows.labels.shape), -1, axis)
 
 
 def _check_size(cells: int) -> None:

@@ -101,7 +101,7 @@ def _follow(call: Call, memory: _Memory, symbols: Symbols, where: str) -> None:
         opaque = replace(
             opaque or Opaque(f"the operation {name!r} in {where} {reason}"),
             sources=frozenset().union(*map(sources_of, nodes)),
-            learned=call.name in WEIGHTED or any(map(is_learned, nodes)),
+            weights=(call.name in WEIGHTED) + max(map(weights_in, nodes), default=0),
         )
         for result in call.results[described:]:
             memory.write(result, np.asarray(symbols.labels(opaque)))
@@ -111,9 +111,11 @@ def sources_of(node: Signal | Opaque) -> frozenset[str]:
     return node.sources if isinstance(node, Opaque) else frozenset(term.source for term in node.terms)
 
 
-def is_learned(node: Signal | Opaque) -> bool:
-    """Whether weights were applied since the last layer of neurons."""
+def weights_in(node: Signal | Opaque) -> int:
+    """How many sets of weights were applied since the last layer of neurons."""
     if isinstance(node, Opaque):
-        return node.learned
-    steps = [step for term in node.terms for step in term.operations]
-    return any(isinstance(step, Conv) or (isinstance(step, Linear) and step.learned) for step in steps)
+        return node.weights
+    return max(
+        sum(isinstance(step, Conv) or (isinstance(step, Linear) and step.learned) for step in term.operations)
+        for term in node.terms
+    )

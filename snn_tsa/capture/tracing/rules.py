@@ -221,8 +221,8 @@ def _reduce(s: Symbols, call: Call, x: Labelled, axes: Any = None, *_: Any, **__
     return algebra.reduce(s, x, list(chosen), call.name.removeprefix("a"))
 
 
-@_rule("_softmax _log_softmax")
-def _softmax(s: Symbols, call: Call, x: Labelled, axis: int, _: bool) -> np.ndarray:
+@_rule("_softmax _log_softmax sigmoid")
+def _softmax(s: Symbols, call: Call, x: Labelled, axis: int | None = None, _: bool = False) -> np.ndarray:
     return algebra.squash(s, x, axis, call.name.lstrip("_"))
 
 

@@ -41,7 +41,7 @@ class Term:
 class Signal:
     """The sum of `terms`. `offset` is a bias that was added after a sum over steps.
 
-    `squash` names a softmax that was applied last.
+    `squash` names a softmax or a sigmoid that was applied last.
     """
 
     shape: Shape
@@ -52,11 +52,11 @@ class Signal:
 
 @dataclass(frozen=True)
 class Opaque:
-    """A value that depends on `sources` in a way that we cannot describe. `learned`: weights took part."""
+    """A value that depends on `sources` in a way that we cannot describe. `weights` counts those applied."""
 
     reason: str
     sources: frozenset[str] = frozenset()
-    learned: bool = False
+    weights: int = 0
 
 
 class Labelled(NamedTuple):
@@ -80,7 +80,7 @@ class Symbols:
         self._operations: dict[tuple[Any, ...], Any] = {}
         self._sample_shift = 25
         self._step_shift = self._sample_shift + batch.bit_length()
-        self._node_shift = self._step_shift + (steps + 1).bit_length()
+        self._node_shift = self._step_shift + (2 * steps + 1).bit_length()  # The tape may hold a second call.
 
     def labels(self, node: Signal | Opaque, step: Any = STATIC, sample: Any = 0, index: Any = 0) -> Any:
         if node not in self._numbers:

@@ -57,10 +57,14 @@ class Reading:
 
 @dataclass(eq=False)
 class Log:
-    """`draws` holds the spikes that the model drew from its input. They are the input that we explain."""
+    """`draws` holds the spikes that the model drew from its input. They are the input that we explain.
+
+    `rearranged` says that something other than cell-by-cell arithmetic was done to the input before the first draw.
+    """
 
     entries: list[Call | Source | Reading] = field(default_factory=list)
     draws: list[Tensor] = field(default_factory=list)
+    rearranged: bool = False
 
 
 class Tape(TorchDispatchMode):
@@ -71,6 +75,7 @@ class Tape(TorchDispatchMode):
         self.log = Log()
         self.paused = False
         self.modules: list[str] = []
+        self._constants: dict[tuple[Any, ...], Tensor] = {}
         self._origins: dict[int, frozenset[str]] = {}
 
     @classmethod
@@ -87,6 +92,15 @@ class Tape(TorchDispatchMode):
         self.log.entries.append(Reading([Operand(t.detach(), t.detach().clone()) for t in tensors]))
         self.paused = paused
         return len(self.log.entries) - 1
+
+    def _operand(self, place: Tensor, written: bool) -> Operand:
+        """Values that may change before the log is read are copied: a weight once, and a tensor that is written to."""
+        if written or storage(place) in self._origins or not storage(place):
+            return Operand(place, place.clone() if written else place)
+        key = storage(place), place.storage_offset(), place.shape, place.stride()
+        if key not in self._constants:
+            self._constants[key] = place.clone()
+        return Operand(place, self._constants[key])
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -105,11 +119,9 @@ class Tape(TorchDispatchMode):
             return func(*args, **kwargs)
 
         written: Any = args[0] if name.endswith("_") else None
-        logged = tree_map_only(
-            Tensor,
-            lambda t: Operand(t.detach(), t.detach().clone() if t is written else t.detach()),
-            (args, kwargs),
-        )
+        if func.is_view:
+            return func(*args, **kwargs)
+        logged = tree_map_only(Tensor, lambda t: self._operand(t.detach(), t is written), (args, kwargs))
         result = func(*args, **kwargs)
         results = [t.detach() for t in tree_leaves(result) if isinstance(t, Tensor) and storage(t)]
         if not func._schema.is_mutable and all(storage(t) in read for t in results):
@@ -117,6 +129,12 @@ class Tape(TorchDispatchMode):
 
         name = name.rstrip("_")
         drawn = (name in DRAWS and origins == {"input"}) or (name in COMPARISONS and origins == {"input", "noise"})
+        if "input" in origins and not self.log.draws and self.modules:
+            in_order = all(
+                _in_order(t) for t in tree_leaves(args) if isinstance(t, Tensor) and storage(t) in self._origins
+            )
+            cellwise = drawn or torch.Tag.pointwise in func.tags or name in ("repeat", "clone", "_to_copy")
+            self.log.rearranged |= not (in_order and cellwise)
         if drawn and self.modules:
             self.log.entries.append(Source("", "drawn", len(self.log.draws), results[0]))
             self.log.draws.append(results[0].clone())
@@ -128,6 +146,11 @@ class Tape(TorchDispatchMode):
         for t in results:
             self._origins[storage(t)] = origins | {"noise"} if random else origins
         return result
+
+
+def _in_order(tensor: Tensor) -> bool:
+    strides = [stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1 and stride]
+    return strides == sorted(strides, reverse=True)
 
 
 def storage(tensor: Tensor) -> int:
