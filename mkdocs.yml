@@ -5,6 +5,7 @@ use_directory_urls: false  # So that site/index.html works without a server.
 theme:
   name: readthedocs
   navigation_depth: 3
+extra_css: [style.css]
 
 nav:
   - Getting started: index.md
@@ -49,6 +50,5 @@ plugins:
             show_source: false
             show_bases: false
             separate_signature: true
-            merge_init_into_class: true
             members_order: source
             docstring_section_style: list

@@ -86,7 +86,7 @@ def test_the_sdist_holds_the_project_and_no_stray_files(dist):
     }
     kinds = {
         "benchmarks": {".py"},
-        "docs": {".md", ".png", ".py"},
+        "docs": {".css", ".md", ".png", ".py"},
         "hardware": {".py", ".typed"},
         "notebooks": {".ipynb"},
         "snn_tsa": {".html", ".js", ".py", ".typed"},
