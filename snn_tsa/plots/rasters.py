@@ -41,9 +41,7 @@ def plot_recording(
     sample, shown = checked_sample(sample, batch), checked_steps(steps, count)
     clock, network = checked_clock(start, step), recording.network
     rows = _rows(recording, layers, sample, shown)
-    signals = [
-        signal_of(recording, *row)[shown.start : shown.stop, sample].reshape(len(shown), -1) for row in rows
-    ]
+    signals = [signal_of(recording, *row)[shown.start : shown.stop, sample].reshape(len(shown), -1) for row in rows]
     heights = [np.clip(0.17 * values.shape[1], 0.9, 2.4) for values in signals]
     heights = [max(h, 1.6) if kind == "membranes" else h for h, (_, kind) in zip(heights, rows, strict=True)]
     grid = style.new_axes(
@@ -55,10 +53,10 @@ def plot_recording(
         style.frame(ax)
         if kind == "membranes":
             _membranes(ax, side, values, names, shown)
-            title = f"{name or 'Output'}: membranes"
+            title = f"{_row_name(name)}: membranes"
         else:
             _raster(ax, side, values, names, shown, "Channel" if name == INPUT else "Neuron")
-            title = f"{'Input' if name == INPUT else name or 'Output'}: {_activity_text(values)}"
+            title = f"{_row_name(name)}: {_activity_text(values)}"
         ax.set_title(title, loc="left", fontsize=style.SMALL + 1, **style.LITERAL)
         label_time(ax, shown, count, clock)
     for ax in grid[:-1, 0]:
@@ -80,6 +78,13 @@ def _rows(recording: Recording, layers: Any, sample: int, shown: range) -> list[
         if scored or name not in recording.spikes:
             rows.append((name, "membranes"))
     return rows
+
+
+def _row_name(name: str) -> str:
+    """The layers of a Sequential are named by numbers, which alone would read as counts."""
+    if name == INPUT:
+        return "Input"
+    return f"Layer {name}" if name.isdigit() else name or "Output"
 
 
 def _is_spikes(values: np.ndarray) -> bool:
@@ -119,6 +124,4 @@ def _membranes(ax: Axes, side: Axes, values: np.ndarray, names: Any, shown: rang
     ax.set_ylabel("Membrane", fontsize=style.SMALL)
     side.set_axis_off()
     labels = [names[neuron] if names else f"neuron {neuron}" for neuron in chosen]
-    style.add_legend(
-        side, lines, labels, loc="center left", borderaxespad=0, labelspacing=0.2, handlelength=1
-    )
+    style.add_legend(side, lines, labels, loc="center left", borderaxespad=0, labelspacing=0.2, handlelength=1)
