@@ -1,0 +1,115 @@
+"""Each notebook runs from top to bottom, and its results still bear out its text."""
+
+import re
+from pathlib import Path
+
+import nbformat
+import pytest
+from jupyter_client import AsyncKernelManager
+from jupyter_client.kernelspec import KernelSpecManager
+from nbclient import NotebookClient
+
+NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Run a notebook in this interpreter, and then `claims` as one more cell."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+    def execute(name, claims):
+        notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4)
+        notebook.cells.append(nbformat.v4.new_code_cell(claims))
+        # With no folder of kernels to search, the only one is ipykernel's own, on sys.executable.
+        kernel = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+        NotebookClient(notebook, km=kernel, timeout=300).execute(cwd=str(tmp_path), cleanup_kc=True)
+
+    return execute
+
+
+def test_the_maps_of_a_trained_model_find_the_tone(run):
+    run(
+        "1-explain-your-model",
+        """
+        assert accuracy > 0.9
+        assert (path.prediction == e.prediction).all()
+        assert abs(path.values.sum((0, 2)) + path.bias_share - path.margin).max() < 1e-3
+        tsa, exact, baseline = (report[name]["localization"].value for name in ("tsa-ns", "path-s", "every_spike"))
+        assert exact > tsa > baseline + 0.15
+        assert 0.4 < baseline < 0.6
+        """,
+    )
+
+
+def test_the_cooktop_made_the_house_say_lunch(run, data_dir, monkeypatch):
+    monkeypatch.setenv("SNN_TSA_DATA", str(data_dir))
+    run(
+        "2-why-lunch",
+        """
+        assert task.validation.start + 240 < step < task.validation.stop
+        assert (activity[step], task.classes[tsa.prediction[0]]) == ("Breakfast", "Lunch")
+        assert abs(tsa.values[-1]).sum() > 0.5 * abs(tsa.values).sum()
+        assert tsa.top(1).channel.item() == "Cooktop"
+
+        assert (shares.idxmax(), shares.idxmin()) == ("Cooktop", "Toaster") and shares["Microwave"] < 0
+        assert abs(shares.sum() - path.margin[0]) < 1e-3
+        assert abs(path.values[-30:]).sum() > 0.5 * abs(path.values).sum()
+
+        assert task.classes[change.new_prediction[0]] == "Breakfast"
+        assert [task.channels[c] for c in (change.inputs != x).nonzero()[2]] == ["Cooktop"] * 4
+        assert seconds.Cooktop["Lunch"] > 0.95 * seconds.Cooktop.sum() and seconds.Toaster["Lunch"] == 0
+
+        vector = vectors.to_frame().iloc[0]
+        assert vectors.prediction[0] == "Lunch" and vectors.agreement > 0.9
+        assert vector["Toaster"] > 0 > max(vector["Cooktop"], vector["Microwave"])
+        assert leads["Cooktop"] < 0 < leads["Microwave"] < path.margin[0] < leads["Toaster"]
+
+        area = {name: report[name]["flip-area"].value for name in [*methods, "random"]}
+        assert abs(area["tsa-ns"] - area["random"]) < 0.05
+        assert area["path-ns"] + 0.1 < area["path-s"] < area["tsa-ns"]
+        """,
+    )
+
+
+def test_the_planted_shortcut_is_found_and_accuracy_recovers(run):
+    run(
+        "3-find-a-shortcut",
+        """
+        assert before[0] > 0.95 and before[1] < 0.8
+        assert suspect == (0, 7) and share > 0.5
+        assert only_blanked < 0.8 and min(after) > 0.9
+        means = e_repaired.summary("class").to_numpy()
+        assert (means[shapes.flatten(1) & ~shapes.flip(0).flatten(1)] > 0).all()
+        """,
+    )
+
+
+def test_lava_keeps_the_decisions_and_their_reasons(run):
+    run(
+        "4-from-snntorch-to-lava",
+        """
+        assert accuracy > 0.9
+        assert all((floating.spikes[name] == spikes).all() for name, spikes in original.spikes.items())
+        assert 0.9 < min(comparison.spike_f1.values()) < 1
+        assert comparison.decision_agreement == 1 and comparison.explanation_similarity > 0.99
+        assert not comparison.approximations
+        for e in explanations:
+            assert e.classes[e.prediction[0]] == "rising"
+            assert e.values[:, 0, :6].sum() > 0 > e.values[:, 0, 10:].sum()
+            first, last = (abs(e.values[part]).sum() / e.inputs[part].sum() for part in (slice(3), slice(-3, None)))
+            assert first > 1.5 * last and e.values[:, 0].sum() > 0
+        """,
+    )
+
+
+@pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_is_stored_small_with_its_pictures_and_no_local_path(path):
+    cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    outputs = [output for cell in cells for output in cell.outputs]
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+    assert path.stat().st_size < 400_000
+    for output in outputs:
+        assert output.output_type != "error"
+        text = output.get("text") or output.data["text/plain"]
+        assert not re.search(r"(^|\s)(/[\w.-]+){2,}|\w:\\", text)
