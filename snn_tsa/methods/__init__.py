@@ -7,7 +7,7 @@ supports, `against`, `layer` and `seed` among them.
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from snn_tsa.errors import InputError
 from snn_tsa.methods import tsa
@@ -28,7 +28,7 @@ class Method:
     maps_input: bool = False
     caveat: Callable[[Network, str | None], str | None] | None = None
 
-    @property
+    @cached_property
     def options(self) -> list[str]:
         parameters = inspect.signature(self.attribute).parameters.values()
         return [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]

@@ -18,6 +18,8 @@ for _function in (crossing, settled, rule.departure, rule.path_gain, rule.surrog
     register_jitable(error_model="numpy", forceinline=True)(_function)
 
 compiled: Callable[[Any], Any] = numba.njit(cache=True, nogil=True, error_model="numpy")
+# Without reference counts, a slice at each step costs nothing. Such a function cannot allocate.
+lean: Callable[[Any], Any] = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
 Terms = tuple[float, ...]
 
 BLOCK = 4096
@@ -30,7 +32,7 @@ def _flushed(value: float, tiny: np.float32 = TINY) -> float:
     return ZERO if abs(value) < tiny else value  # type: ignore[return-value]
 
 
-@compiled
+@lean
 def forward(
     currents: np.ndarray,
     parameters: np.ndarray,
@@ -75,9 +77,25 @@ def backward(
     `history` is the spikes, membranes and crossings; `before` holds rows of the spike and the membrane
     before step 0. A gradient with no steps stands for zeros.
     """
+    work = np.zeros((5, BLOCK), d_currents.dtype)
+    _backward(history, before, d_spikes, d_membranes, parameters, terms, surrogate, adjoint, d_currents, work)
+
+
+@lean
+def _backward(
+    history: tuple[np.ndarray, np.ndarray, np.ndarray],
+    before: np.ndarray,
+    d_spikes: np.ndarray,
+    d_membranes: np.ndarray,
+    parameters: np.ndarray,
+    terms: Terms,
+    surrogate: bool,
+    adjoint: np.ndarray,
+    d_currents: np.ndarray,
+    work: np.ndarray,
+) -> None:
     spikes, membranes, crossings = history
     instant = terms[3] + terms[4] > 0
-    work = np.zeros((5, BLOCK), d_currents.dtype)
     silence, reset, d_new, d_step, share = work[0], work[1], work[2], work[3], work[4]
     for start in range(0, d_currents.shape[1], BLOCK):
         block = slice(start, start + BLOCK)
