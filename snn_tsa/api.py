@@ -6,14 +6,13 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from snn_tsa.arrays import checked_names, whole_number
+from snn_tsa.arrays import checked_names
 from snn_tsa.capture.driver import Calling
 from snn_tsa.capture.refusal import UntraceableError
 from snn_tsa.decisions.subjects import Subject, traced, untraced
 from snn_tsa.errors import check_cells, warn
 from snn_tsa.explaining import Question, explain_subject
 from snn_tsa.explanation import Explanation
-from snn_tsa.methods import method_named
 from snn_tsa.network import Network
 from snn_tsa.network.readouts import FUNCTION, Readout
 from snn_tsa.recording import Recording, join
@@ -73,15 +72,15 @@ def explain(
         InputError: An argument is not what was expected.
         UnsupportedModelError: The model cannot be described exactly.
     """
-    used = [name for name, value in (("against", against), ("layer", layer)) if value is not None]
-    needs_network = method_named(method, [*used, *options]).needs_network or layer is not None
-    question = Question(method, target, against, at, layer, channels, classes, whole_number(seed, "seed", 0), options)
+    question = Question(method, target, against, at, layer, channels, classes, seed, options)
     calling = Calling(time_axis, steps, loop, forward_kwargs, seed)
 
     def work(subject: Subject) -> Explanation:
         return explain_subject(subject, question, batch_size)
 
-    return work(traced(model, x, calling, readout)) if needs_network else on_any(work, model, x, calling, readout)
+    if question.needs_network:
+        return work(traced(model, x, calling, readout))
+    return on_any(work, model, x, calling, readout)
 
 
 def on_any(work: Callable[[Subject], Result], model: Model, x: Any, calling: Calling, readout: Readout) -> Result:

@@ -39,7 +39,7 @@ def synthetic_decision(out: Path) -> list[str]:
 def breakfast(out: Path, data: Path | None) -> list[str]:
     """Explain the one of the paper's windows in house A that its 1L network rightly takes for a busy breakfast."""
     model = published_model(data, "adl", 1)
-    task = adl("A", data / "uci-adl" if data and (data / "uci-adl").is_dir() else data)
+    task = adl("A", data)
     windows, meal = windows_in({"A": task}), task.classes.index("Breakfast")
     windows = windows[(windows.labels == meal) & (windows.at == len(windows.inputs) - 1)]
     recording = record(model, windows.inputs)

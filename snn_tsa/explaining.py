@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from snn_tsa.arrays import checked_names, indices
+from snn_tsa.arrays import checked_names, indices, whole_number
 from snn_tsa.decisions.decision import Decision, Recorded
 from snn_tsa.decisions.subjects import Subject
 from snn_tsa.errors import InputError, check_cells, warn
 from snn_tsa.explanation import Explanation, arrays_of
-from snn_tsa.methods import METHODS
+from snn_tsa.methods import METHODS, method_named
 from snn_tsa.methods.attribution import Attribution
 from snn_tsa.network import Network
 from snn_tsa.network.readouts import FUNCTION, softmax
@@ -32,6 +32,15 @@ class Question:
     classes: Any = None
     seed: int = 0
     options: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        used = [name for name in ("against", "layer") if getattr(self, name) is not None]
+        method_named(self.method, [*used, *self.options])
+        whole_number(self.seed, "seed", 0)
+
+    @property
+    def needs_network(self) -> bool:
+        return METHODS[self.method].needs_network or self.layer is not None
 
 
 def explain_subject(subject: Subject, question: Question, batch_size: int | None = None) -> Explanation:

@@ -109,9 +109,10 @@ def adl(house: str = "A", folder: str | PathLike | None = None, *, split_doors: 
 
 def _read(folder: Path, name: str, column: str, known: tuple[str, ...]) -> tuple[logs.Intervals, np.ndarray]:
     """One file's intervals, and for each the cell in the last column."""
-    path = next((path for path in (folder / name, folder / ADL_FOLDER / name) if path.is_file()), None)
+    places = (folder / inner / name for inner in ("", ADL_FOLDER, "uci-adl"))
+    path = next((path for path in places if path.is_file()), None)
     if path is None:
-        raise InputError(f"{name} is not in {folder}, nor in a folder {ADL_FOLDER!r} inside it.")
+        raise InputError(f"{name} is not in {folder}, nor in a folder {ADL_FOLDER!r} or 'uci-adl' inside it.")
     options = Options(name, kind="intervals", columns={"channel": column})
     sheet = sheets.parse(files.text(path, options), options)
     log = logs.intervals(sheet, roles.assign(sheet, options)[1], options)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 
 import numpy as np
 
@@ -69,8 +68,6 @@ def tasks(dataset: str, folder: str | PathLike[str] | None = None) -> dict[str, 
         return {"synthetic": synthetic()}
     if dataset != "adl":
         raise InputError(f"dataset must be 'adl' or 'synthetic', not {dataset!r}.")
-    if folder is not None and (inside := Path(folder).expanduser() / "uci-adl").is_dir():
-        folder = inside
     return {house: adl(house, folder) for house in "AB"}
 
 

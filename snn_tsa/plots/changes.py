@@ -40,6 +40,9 @@ def plot_counterfactual(
     panel = panel_of(checked_explanation(as_map, shape), sample, 0, "Changes" if shape or changes.ndim > 3 else "")
     heading = c._outcome(sample)
     heading = f"Sample {sample}: {heading}" if len(c.found) > 1 else heading[0].upper() + heading[1:]
+    if steps is None and panel.values.ndim == 2:  # From a little before the first change to the decision.
+        first = np.flatnonzero(panel.values.any(1)).min(initial=panel.at)
+        steps = (max(0, min(int(first) - 5, panel.at - 19)), panel.at + 1)
     figure = draw_panels([panel], heading, None, steps, checked_clock(start, step), None, None, False, ax)
     drawn = ax or figure.axes[-1]
     for note in list(drawn.texts):  # "The map is empty" says less than the heading does.

@@ -12,7 +12,6 @@ from snn_tsa.arrays import checked_names, whole_number
 from snn_tsa.capture.driver import Calling
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
 from snn_tsa.explaining import Doubts, Question
-from snn_tsa.methods import method_named
 from snn_tsa.network import Network
 from snn_tsa.network.readouts import Readout
 from snn_tsa.scale.batches import Job
@@ -69,8 +68,6 @@ def explain_dataset(
     Raises:
         InputError: A sample is bad, or `path` holds work with another model, dataset or options.
     """
-    used = [name for name, value in (("against", against), ("layer", layer)) if value is not None]
-    method_named(method, [*used, *options])
     calling, count, path = Calling(time_axis, steps, loop, forward_kwargs, seed), checked_length(dataset), as_path(path)
     check_call(model, calling, readout)
     check_executor(executor)
@@ -82,7 +79,7 @@ def explain_dataset(
         layer,
         _listed(channels, "channels"),
         _listed(classes, "classes"),
-        whole_number(seed, "seed", 0),
+        seed,
         options,
     )
     size = None if batch_size is None else whole_number(batch_size, "batch_size")

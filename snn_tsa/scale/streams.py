@@ -13,7 +13,6 @@ from snn_tsa.decisions.decision import Recorded
 from snn_tsa.errors import InputError, UnsupportedModelError, check_cells, warn
 from snn_tsa.explaining import Doubts, Question
 from snn_tsa.explanation import Explanation
-from snn_tsa.methods import method_named
 from snn_tsa.methods.tsa import check_gamma
 from snn_tsa.network import Network
 from snn_tsa.network.readouts import Readout
@@ -61,11 +60,9 @@ def explain_stream(
 
     The other arguments are those of `explain`.
     """
-    used = [name for name, value in (("against", against), ("layer", layer)) if value is not None]
-    method_named(method, [*used, *options])
     if options.get("gamma") is not None:
         check_gamma(options["gamma"])
-    question = Question(method, target, against, -1, layer, channels, classes, whole_number(seed, "seed", 0), options)
+    question = Question(method, target, against, -1, layer, channels, classes, seed, options)
     calling, window = Calling(time_axis, None, loop, forward_kwargs, seed), whole_number(window, "window")
     check_call(model, calling, readout)
     inputs = as_array(spikes, "spikes")

@@ -6,7 +6,6 @@ from os import PathLike
 from typing import NamedTuple
 
 from snn_tsa.data.tasks import adl, synthetic
-from snn_tsa.storage.files import as_path
 from snn_tsa.training.batches import Series
 
 SYNTHETIC_VALIDATION = 54_000
@@ -32,8 +31,6 @@ class Splits(NamedTuple):
 
 def splits_of(name: str, folder: str | PathLike[str] | None) -> Splits:
     if name == "adl":
-        if folder is not None and (inner := as_path(folder) / "uci-adl").is_dir():
-            folder = inner
         tasks = [adl(house, folder) for house in "AB"]
     else:
         task = synthetic()

@@ -68,7 +68,7 @@ class ExplanationVectors:
 
     def __repr__(self) -> str:
         count, features = self.vectors.shape
-        lines = [f"Explanation vectors: the gradient of {self.quantity}, at {count:,} points of {features:,} features"]
+        lines = [f"Explanation vectors: the gradient of {self.quantity}, at {_points(count)} of {features:,} features"]
         if self.sigma is not None:
             lines.append(f"through a mimic with sigma {self.sigma:.3g}, which agrees on {self.agreement:.0%}")
         if self.vectors.any():
@@ -76,10 +76,14 @@ class ExplanationVectors:
             largest = [f"{feature_name(self, i)} ({sizes[i]:.3g})" for i in np.argsort(-sizes, kind="stable")[:3]]
             lines.append(f"largest on average: {', '.join(largest)}")
         if curved := self.curvatures.any(1).sum():
-            lines.append(f"zero at {curved:,} points, where .directions gives the Hessian's eigenvectors")
+            lines.append(f"zero at {_points(curved)}, where .directions gives the Hessian's eigenvectors")
         if self.flat.any():
-            lines.append(f"the model is flat at {self.flat.sum():,} points")
+            lines.append(f"the model is flat at {_points(self.flat.sum())}")
         return "\n  ".join(lines)
+
+
+def _points(count: int) -> str:
+    return f"{count:,} point{'' if count == 1 else 's'}"
 
 
 def feature_name(result: ExplanationVectors, index: int) -> str:
