@@ -138,7 +138,16 @@ class Explanation:
 
 
 def class_name(explanation: Explanation, index: int) -> str:
-    return explanation.classes[index] if explanation.classes else f"class {index}"
+    if explanation.classes:
+        return explanation.classes[index]
+    return "the output" if explanation.scores.shape[1] == 1 else f"class {index}"
+
+
+def strength(explanation: Explanation, sample: int) -> str:
+    """The probability of a sample's prediction. A single output is a regression, so there it is the value."""
+    if explanation.scores.shape[1] == 1:
+        return f"as {explanation.scores[sample, 0]:.3g}"
+    return f"(p = {explanation.probabilities[sample, explanation.prediction[sample]]:.2f})"
 
 
 def by_target(explanation: Explanation) -> tuple[np.ndarray, np.ndarray]:
@@ -166,10 +175,8 @@ def _describe(e: Explanation, most: int = 5) -> list[str]:
         f"{steps} steps, batch of {batch}, {source} {shape_text(tuple(shape))}"
     ]
     for sample, predicted in enumerate(e.prediction[:most]):
-        line = (
-            f"sample {sample}, step {e.at[sample]}: predicted {class_name(e, predicted)} "
-            f"(p = {e.probabilities[sample, predicted]:.2f})"
-        )
+        decided = f"{class_name(e, predicted)} {strength(e, sample)}"
+        line = f"sample {sample}, step {e.at[sample]}: predicted {decided}"
         if e.target.ndim == 2:
             line += "; a map for every class"
         else:

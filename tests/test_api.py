@@ -180,3 +180,9 @@ def test_batches_on_several_threads_give_the_same_and_leave_the_thread_count(mod
         torch.set_num_threads(before)
     whole = snn_tsa.explain(network, x, method="path-ns", target=[0, 1, 2, 0, 1])
     np.testing.assert_allclose(threaded.values, whole.values, atol=1e-5)
+
+
+def test_a_regression_is_described_by_its_value():
+    e = snn_tsa.explain(*made("regression")[:2], method="path-s")
+    words = f"the output as {e.scores[0, 0]:.3g}"
+    assert words in repr(e) and words in e.plot().axes[0].get_title()

@@ -95,8 +95,8 @@ class Tracer:
         steps = WIRING_STEPS if stepwise else None if static else driver.steps
         watch = driver.watch(self._few, stepwise, steps=steps, taped=True, stop_when_wired=stop_when_wired)
         if not stepwise and watch.returned and not watch.problem and _ran_one_step(watch, driver):
-            need = "a static x needs steps=, and" if static else "it needs"
-            raise _NoLoop(f"The model has no loop over time of its own, so {need} loop=None or loop=True.")
+            need = "a static x needs steps=" if driver.steps is None else "loop=False does not suit it"
+            raise _NoLoop(f"The model has no loop over time of its own, so {need}.")
         check_calls(watch, feed, (steps or watch.steps) if watch.returned else None)
         try:
             return watch, Wiring(watch, feed, steps or watch.steps, driver.dtype)

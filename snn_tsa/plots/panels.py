@@ -8,7 +8,7 @@ import numpy as np
 
 from snn_tsa.arrays import indices, whole_number
 from snn_tsa.errors import InputError
-from snn_tsa.explanation import Explanation, by_target, class_name
+from snn_tsa.explanation import Explanation, by_target, class_name, strength
 from snn_tsa.plots.style import short
 from snn_tsa.plots.timing import Clock
 
@@ -109,7 +109,7 @@ def decision_text(e: Explanation, sample: int, clock: Clock) -> str:
     predicted = e.prediction[sample]
     return (
         f"{f'Sample {sample}: predicted' if len(e) > 1 else 'Predicted'} {short(class_name(e, predicted))} "
-        f"(p = {e.probabilities[sample, predicted]:.2f}) at {clock.text(int(e.at[sample]))}"
+        f"{strength(e, sample)} at {clock.text(int(e.at[sample]))}"
     )
 
 
