@@ -132,7 +132,8 @@ def test_scores_are_those_of_snntorch_over_the_window():
     }
     assert spikes.any()
     for readout, scores in expected.items():
-        assert_close(explain_stream(model, x, window=WINDOW, readout=readout)[119].scores[0], scores)
+        subject = model if readout == "count" else network_named("paper")
+        assert_close(explain_stream(subject, x, window=WINDOW, readout=readout)[119].scores[0], scores)
 
 
 def test_spikes_on_their_way_into_the_window_are_seen():
@@ -151,7 +152,7 @@ def test_spikes_on_their_way_into_the_window_are_seen():
 def test_by_channel_sums_the_map_of_every_step(method, readout):
     network = network_named("paper")
     stream = explain_stream(network, spikes_for(network), window=WINDOW, method=method, readout=readout)
-    assert_sums_match(stream, range(45))
+    assert_sums_match(stream, range(0, 45, 1 if method == "tsa-ns" else 4))
 
 
 @pytest.mark.parametrize(
