@@ -1,5 +1,6 @@
 """What a user installs: the sdist, the wheel made from it, and that wheel at work outside the checkout."""
 
+import ast
 import os
 import site
 import subprocess
@@ -7,9 +8,11 @@ import sys
 import tarfile
 import venv
 import zipfile
+from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.test_manual import README, ROOT, examples
 
@@ -93,6 +96,17 @@ def test_the_sdist_holds_the_project_and_no_stray_files(dist):
         "tests": {".h5", ".py"},
     }
     assert not [file for file in files if len(file.parts) > 1 and file.suffix not in kinds.get(file.parts[0], ())]
+
+
+def test_the_wheel_requires_every_library_that_it_imports(dist):
+    """A borrowed library would hide one that is missing. Lava and NIR are extras."""
+    nodes = [node for file in SOURCES.values() for node in ast.walk(ast.parse(file.read_bytes()))]
+    modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
+    modules += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    libraries = {module.split(".")[0] for module in modules} - sys.stdlib_module_names
+    (wheel,) = distributions(path=[str(next(dist.glob("*.whl")))])
+    required = {each.name for each in map(Requirement, wheel.requires) if not each.marker}
+    assert libraries - required == {"snn_tsa", "snn_tsa_lava", "lava", "nir"}
 
 
 def test_the_installed_demo_explains_a_decision(scripts, tmp_path):
