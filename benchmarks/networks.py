@@ -49,11 +49,12 @@ def convolutional():
 
 
 def best_times(*jobs, repeats=5):
-    """Each job's shortest time, after a warm-up. The jobs take turns, so that they meet the same conditions."""
+    """Each job's shortest time. The jobs take turns, so that they meet the same conditions, and each turn warms up."""
     times = [[] for _ in jobs]
-    for _ in range(repeats + 1):
+    for _ in range(repeats):
         for job, taken in zip(jobs, times, strict=True):
+            job()
             start = time.perf_counter()
             job()
             taken.append(time.perf_counter() - start)
-    return [min(taken[1:]) for taken in times]
+    return [min(taken) for taken in times]

@@ -36,7 +36,7 @@ def nmnist():
     return networks.convolutional(), torch.tensor(frames > 0, dtype=torch.float32)
 
 
-def measure(build, method, hooks=False, repeats=7):
+def measure(build, method, hooks=False, repeats=5):
     """Seconds for snnTorch and for `explain`, and the process's peak in MB."""
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
@@ -49,6 +49,7 @@ def measure(build, method, hooks=False, repeats=7):
 def against_captum():
     from captum.attr import IntegratedGradients
 
+    warnings.simplefilter("ignore")
     model, x = adl(16)
     network = snn_tsa.trace(model, x)
     captum = IntegratedGradients(lambda inputs: model(inputs.transpose(0, 1))[1][-1])
@@ -81,7 +82,7 @@ if __name__ == "__main__":
 
     _, base, base_peak = apart(measure, wide, "path-s")
     for size, value in (("steps", 300), ("batch", 1000), ("width", 5120)):
-        _, ours, peak = apart(measure, partial(wide, **{size: value}), "path-s", False, 3)
+        _, ours, peak = apart(measure, partial(wide, **{size: value}), "path-s", False, 2)
         print(f"Ten times the {size}: {ours / base:.1f} times the time, {peak / base_peak:.1f} times the memory")
     print(flush=True)
-    subprocess.run([sys.executable, Path(__file__).with_name("stream.py")], check=True)
+    subprocess.run([sys.executable, Path(__file__).with_name("stream.py"), networks.data_folder()], check=True)

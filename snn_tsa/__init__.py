@@ -52,7 +52,7 @@ _HOMES = {
     "trace": "api",
     "train": "training",
 }
-_SUBPACKAGES = ("data", "interop", "paper", "plots")
+_SUBPACKAGES = ("data", "interop", "paper", "plots", "training")
 
 __all__ = list(_HOMES)
 

@@ -24,9 +24,7 @@ def as_array(x: Any, name: str = "x") -> np.ndarray:
     if array.size == 0:
         raise InputError(f"{name} is empty: its shape is {array.shape}.")
     check_cells(array.size, name, "Pass fewer samples at once.")
-    with np.errstate(over="ignore", invalid="ignore"):
-        suspect = array.dtype.kind == "f" and not np.isfinite([array.min(), array.max()]).all()
-    if suspect:
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
         where = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
         raise InputError(f"{name} holds NaN or infinity, first at index {where}. Values must be finite.")
     return array
@@ -98,9 +96,7 @@ def checked_names(names: Iterable[Any] | None, count: int, what: str) -> tuple[s
     return found
 
 
-def indices(
-    value: Any, name: str, batch: int, count: int, names: tuple[str, ...] | None = None
-) -> np.ndarray:
+def indices(value: Any, name: str, batch: int, count: int, names: tuple[str, ...] | None = None) -> np.ndarray:
     """One index below `count` for each sample, from one number or name, or from one for each sample."""
     array = np.asarray(value.cpu() if hasattr(value, "cpu") else value)
     if array.dtype.kind in "UO" and names and all(item in names for item in array.flat):

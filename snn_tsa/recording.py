@@ -93,7 +93,5 @@ def join(parts: list[Recording]) -> Recording:
         first,
         inputs=np.concatenate([part.inputs for part in parts], 1),
         spikes={name: np.concatenate([part.spikes[name] for part in parts], 1) for name in first.spikes},
-        membranes={
-            name: np.concatenate([part.membranes[name] for part in parts], 1) for name in first.membranes
-        },
+        membranes={name: np.concatenate([part.membranes[name] for part in parts], 1) for name in first.membranes},
     )

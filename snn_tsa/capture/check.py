@@ -1,6 +1,9 @@
 """The replay check: fed the recorded spikes, a traced Network must give the recorded currents and membranes."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -23,6 +26,8 @@ TOLERANCE = 2e-5
 """The error allowed, as a share of a layer's largest value. It covers float32 sums taken in another order."""
 GPU_TOLERANCE = 2e-3
 """A GPU may round the factors of a convolution to 10 bits."""
+PIECE = 1 << 21
+"""The cells that are checked at once, so that their traced currents need no fresh memory."""
 
 
 def checked_recording(network: Network, watch: Watch, inputs: np.ndarray, device: Device) -> Recording:
@@ -49,23 +54,27 @@ def _check_layer(network: Network, name: str, seen: Seen, signals: Signals) -> S
     device = signals.inputs.device
     tolerance = TOLERANCE if device.type == "cpu" else GPU_TOLERANCE
     recorded = tensor(seen.currents.values, network.dtype, device)
-    traced = currents_from(network, name, signals, None)
     drive = torch.zeros_like(recorded[0])
     if any(connection.delay for connection in incoming(network, name)):
         # What was sent before step 0 shows only in the current of step 0.
-        difference = recorded[0] - traced[0]
+        difference = recorded[0] - currents_from(network, name, signals.during(slice(1)), None)[0]
         if difference.abs().max() > tolerance * recorded[0].abs().max():
-            drive, traced = difference, torch.cat([recorded[:1], traced[1:]])
+            drive = difference
     state = State(*(part.astype(network.dtype) for part in (*seen.start, array(drive))))
+
+    def traced(start: int, stop: int | None) -> Tensor:
+        lead = min(start, 1)
+        during = signals.during(slice(start - lead, stop))
+        return flat(currents_from(network, name, during, None if start else state)[lead:])
 
     cells = cells_of(network, name, recorded.shape[1], state, device)
     history = flat(recorded), flat(signals.spikes[name]), flat(signals.membranes[name])
-    top_current, top_membrane, miss, departure = _worst(cells, history, flat(traced))
+    top_current, top_membrane, miss, departure = _worst(cells, history, traced)
     where = label(name, seen.module)
     if not (np.isfinite([top_current, top_membrane]).all() and history[2][-1].isfinite().all()):  # A NaN stays.
         raise InputError(f"The state of layer {where} reached NaN or infinity. Check the weights and the input.")
     if not miss <= tolerance * top_current:
-        step = _first(flat(recorded - traced).abs(), tolerance * top_current)
+        step = _first((history[0] - traced(0, None)).abs(), tolerance * top_current)
         raise UntraceableError(
             f"At step {step}, layer {where} got another current than the operations of its first steps give. "
             "Its input may change with time (BNTT, a delay of several steps, a convolution over time), depend on "
@@ -77,15 +86,22 @@ def _check_layer(network: Network, name: str, seen: Seen, signals: Signals) -> S
     return state
 
 
-def _worst(cells: Cells, history: tuple[Tensor, Tensor, Tensor], traced: Tensor) -> list[float]:
-    """The largest current, membrane, error of the traced current, and departure from the rule."""
+def _worst(
+    cells: Cells, history: tuple[Tensor, Tensor, Tensor], traced: Callable[[int, int | None], Tensor]
+) -> list[float]:
+    """The largest current, membrane, error of the `traced(start, stop)` current, and departure from the rule."""
     currents, _, membranes = history
     if not cells.has_kernel:
-        parts = currents, membranes, currents - traced, _departures(cells, history)
+        parts = currents, membranes, currents - traced(0, None), _departures(cells, history)
         return [float(part.abs().max()) for part in parts]
-    worst = np.zeros((4, currents.shape[1]), array(currents).dtype)
-    parameters = array(cells.parameters), cells.kernel_terms, array(cells.start)
-    kernels.misfit(tuple(map(array, history)), array(traced), *parameters, worst)
+    steps, count = currents.shape
+    worst, state = np.zeros((4, count), array(currents).dtype), array(cells.start).copy()
+    stride = max(8, PIECE // count)
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        for t in range(0, steps, stride):
+            piece = tuple(array(part[t : t + stride]) for part in history)
+            arguments = piece, array(traced(t, t + stride)), array(cells.parameters), cells.kernel_terms, state, worst
+            list(pool.map(partial(kernels.misfit, *arguments), range(0, count, kernels.BLOCK)))
     return worst.max(1).tolist()
 
 

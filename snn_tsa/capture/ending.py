@@ -107,13 +107,20 @@ def _gives(ending: Ending, signal: np.ndarray, returned: Returned, stepwise: boo
         return False
     if single:
         expected = read(ending.readout or "membrane", expected, np.full(batch, steps - 1))
-    expected = expected * ending.scale + (0 if ending.offset is None else ending.offset)
+    if ending.scale != 1 or ending.offset is not None:
+        expected = expected * ending.scale + (0 if ending.offset is None else ending.offset)
     if ending.squash:
         expected = SQUASHES[ending.squash](expected)
     actual = np.stack([array(tensor) for tensor in tensors]) if len(tensors) > 1 else array(tensors[0])
     layouts = [actual] if single else [np.moveaxis(actual, a, 0) for a, n in enumerate(actual.shape) if n == steps]
-    tolerance = 1e-4 * np.abs(expected).max()
-    return any(np.abs(layout.reshape(expected.shape) - expected).max() <= tolerance for layout in layouts)
+    return any(_close(layout.reshape(expected.shape), expected) for layout in layouts)
+
+
+def _close(actual: np.ndarray, expected: np.ndarray) -> bool:
+    if np.array_equal(actual, expected):
+        return True
+    tolerance = 1e-4 * max(expected.max(), -expected.min())
+    return all(np.abs(actual[rows] - expected[rows]).max() <= tolerance for rows in (-1, slice(None)))
 
 
 def _choose(wiring: Wiring, endings: list[Ending]) -> Ending:

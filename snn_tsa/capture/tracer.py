@@ -3,6 +3,7 @@
 A short run on two samples under the tape shows the wiring. The real runs then need only the hooks.
 """
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +21,10 @@ from snn_tsa.errors import InputError, SnnTsaError
 from snn_tsa.network import Network, State
 from snn_tsa.network.readouts import Readout
 from snn_tsa.recording import Recording
+from snn_tsa.simulation.tensors import one_thread
+
+LIGHT_STEP = 1 << 20
+"""The arithmetic in one step below which torch's threads spend more time waiting for each other than they save."""
 
 
 class Tracer:
@@ -53,7 +58,10 @@ class Tracer:
 
     def record(self, samples: slice) -> Recording:
         driver, feed = self.driver, self.driver.feed(samples, self.stepwise)
-        watch = driver.watch(samples, self.stepwise, steps=self.steps, taped=self._wiring.draws)
+        weights = sum(parameter.numel() for parameter in driver.model.parameters())
+        light = feed.batch * (weights + 8 * self.cells_per_step) < LIGHT_STEP
+        with one_thread() if light else nullcontext():
+            watch = driver.watch(samples, self.stepwise, steps=self.steps, taped=self._wiring.draws)
         self.steps = self.steps or watch.steps
         check_calls(watch, feed, self.steps)
         first = self._settled is None

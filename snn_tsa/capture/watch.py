@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from snn_tsa.capture.model import placement
 from snn_tsa.capture.neurons import STATE_ARGUMENTS, kind_of, neurons_of, objection, rule_of, state_passed
 from snn_tsa.capture.refusal import UntraceableError, label
+from snn_tsa.capture.rows import Rows
 from snn_tsa.capture.tracing.tape import Tape
-from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError, check_cells
+from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
 from snn_tsa.network import Neuron
 from snn_tsa.simulation.tensors import array
 
@@ -23,29 +24,6 @@ WIRING_STEPS = 3
 
 class Wired(BaseException):
     """Ends a run that was only meant to show the wiring. A model's own `except Exception` lets it pass."""
-
-
-class Rows:
-    """A [time, ...] array that grows by a copy of one tensor at a time, safe from later writes in place."""
-
-    def __init__(self, capacity: int) -> None:
-        self._capacity, self._count, self._rows = capacity, 0, np.empty(0)
-
-    def __len__(self) -> int:
-        return self._count
-
-    @property
-    def values(self) -> np.ndarray:
-        return self._rows[: self._count]
-
-    def append(self, row: np.ndarray) -> None:
-        if self._count == len(self._rows):
-            steps = max(self._capacity, 2 * self._count)
-            check_cells(max(self._capacity, self._count) * row.size, "One layer's record", "Use smaller batches.")
-            filled, self._rows = self.values, np.empty((steps, *row.shape), np.result_type(row, np.float32))
-            self._rows[: self._count] = filled if self._count else 0
-        self._rows[self._count] = row
-        self._count += 1
 
 
 @dataclass
@@ -82,7 +60,8 @@ class Watch:
         self.tape = Tape()
         self.taping = taped
         self._neurons = neurons_of(model)
-        self._capacity, self._stops = steps or 1, stop_when_wired
+        self._stops = stop_when_wired
+        self._new_rows = partial(Rows, steps or 1)
         self._hooks, self._tape_hooks = ExitStack(), ExitStack()
 
     def __enter__(self) -> "Watch":
@@ -140,7 +119,7 @@ class Watch:
         self.tape.paused = True
         current = args[0] if args else next(iter(kwargs.values()), None)
         if name not in self.seen:
-            self.seen[name] = Seen(module, Rows(self._capacity), Rows(self._capacity), Rows(self._capacity))
+            self.seen[name] = Seen(module, self._new_rows(), self._new_rows(), self._new_rows())
             if reason := objection(name, module):
                 self.problem = self.problem or UntraceableError(reason)
             elif isinstance(current, Tensor) and current.element_size() < 4:
@@ -181,7 +160,7 @@ class Watch:
         parts = [*seen.arriving, spikes, module.mem]
         if not all(isinstance(part, Tensor) and part.shape == spikes.shape for part in parts):
             raise UntraceableError(f"Layer {label(name, module)} does not take a current and return spikes.")
-        if step and spikes.shape != (shape := seen.spikes.values.shape[1:]):
+        if step and spikes.shape != (shape := seen.spikes.shape):
             if spikes.shape[1:] == shape[1:]:
                 raise InputError(
                     f"The batch of layer {name!r} changed from {shape[0]} to {len(spikes)} at step {step}, "

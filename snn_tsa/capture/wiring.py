@@ -48,7 +48,7 @@ def check_calls(watch: Watch, feed: Feed, steps: int | None) -> None:
     if not watch.seen:
         raise UnsupportedModelError("The model has no spiking layer: no snnTorch neuron was called.")
     for name, seen in watch.seen.items():
-        if (shape := seen.spikes.values.shape[1:])[:1] != (feed.batch,):
+        if (shape := seen.spikes.shape)[:1] != (feed.batch,):
             raise InputError(
                 f"Layer {name!r} got a tensor of shape {shape}, but x has a batch of {feed.batch}. {AXIS_HINT}"
             )
@@ -109,7 +109,7 @@ class Wiring:
         self.connections: list[Connection] = []
         self._read = self.read([number for seen in watch.seen.values() for number in seen.readings[-2:]])
         for name, seen in watch.seen.items():
-            shape = seen.spikes.values.shape[2:]
+            shape = seen.spikes.shape[1:]
             self.layers[name] = Layer(shape, seen.rule)
             self.connections += self._inputs_of(name)
 

@@ -37,13 +37,13 @@ def read_events(
 ) -> Events:
     """Read a sensor log, spike list, table or event recording as spikes [time, ...].
 
+    The options from `kind` on settle what a file leaves open, and a message names the one that is needed.
+
     Args:
         path: A text, .xlsx, .npy, .npz, N-MNIST .bin or SHD .h5 file; or an array, such as Tonic's events.
         step: Seconds in a step: 1 by default, or the spacing of a table's own time column.
-        start, end: The span `[start, end)`, as datetimes or ISO text if the file has dates, else seconds.
-            By default it holds every event.
-
-    The rest settle what a file leaves open, and a message names the one that is needed:
+        start: Where the span `[start, end)` begins, as a datetime or ISO text if the file has dates, else in seconds.
+        end: Where it ends. By default the span holds every event.
         kind: "intervals", "states" (ON/OFF), "spikes" or "table".
         columns: A name or position from 0 for any of "time", "start", "end", "duration", "channel",
             "state" and "count".

@@ -23,7 +23,7 @@ from snn_tsa.network.graph import cells_per_step, is_recurrent
 from snn_tsa.network.readouts import Readout, check_readout
 from snn_tsa.recording import Recording, take
 from snn_tsa.simulation.forward import run
-from snn_tsa.simulation.tensors import Device
+from snn_tsa.simulation.tensors import Device, one_thread
 
 LARGE_BATCH = 1 << 26
 """Cells in a batch where Python takes a turn at every step, so that fewer batches are faster."""
@@ -77,13 +77,8 @@ class Subject(ABC):
             for samples in batches:
                 do(samples)
             return
-        before = torch.get_num_threads()
-        pool = ThreadPoolExecutor(self.threads, initializer=torch.set_num_threads, initargs=(1,))
-        try:
+        with one_thread(), ThreadPoolExecutor(self.threads) as pool:
             list(pool.map(do, batches))
-        finally:
-            pool.shutdown(cancel_futures=True)
-            torch.set_num_threads(before)
 
     @abstractmethod
     def decide(self, samples: slice, at: Any) -> Decision:

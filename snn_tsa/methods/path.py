@@ -31,7 +31,7 @@ def path(
     x = signals.inputs if layer is None else signals.spikes[layer]
     if layer is not None and (around := gradients.by_signal.get((INPUT, "spikes"))) is not None:
         bias_share = bias_share + (around * signals.inputs).flatten(2).sum((0, 2))  # Routes that skip the layer.
-    values = m * torch.where(x == 0, -1, x) if silences else m * x
+    values = m * torch.where(x == 0, -1, x) if silences else m.mul_(x)
     margin = (weights * decision.scores).sum(1)
     shares = (array(share).astype(margin.dtype) for share in (bias_share, gradients.residual))
     return Attribution(decision.padded(values), margin, *shares)

@@ -20,9 +20,7 @@ def image_axes(count: int, columns: int, shape: tuple[int, ...], bars: int = 1) 
     """A new figure with `count` Axes for images of `shape`, and room for `bars` scales in a row."""
     side = (2.6 if columns <= 3 else 1.9) / max(1, _box_aspect(shape))
     width = 0.3 + columns * side + 0.75 * bars
-    axes = style.new_grid(
-        count, columns, max(width, 4.5 if count == 1 else 6), side * _box_aspect(shape) + 0.3
-    )
+    axes = style.new_grid(count, columns, max(width, 4.5 if count == 1 else 6), side * _box_aspect(shape) + 0.3)
     style.figure_of(axes[0]).set_layout_engine("compressed", h_pad=0.06, w_pad=0.06)
     return axes
 
@@ -67,9 +65,7 @@ def film(panels: list[Panel], whole: range, shown: range, frames: int, clock: Cl
     top[0].set_ylabel(_input_text(panels[0]), fontsize=style.SMALL, **style.LITERAL)
     sums = draw_sums([row[0] for row in rows], panels, whole, shaded=False)
     parts = [np.stack([_total(panel.values, span).sum(0) for span in spans]) for panel in panels]
-    for row, panel, total, maps, limit in zip(
-        rows, panels, sums, parts, colour_limits(panels, parts), strict=True
-    ):
+    for row, panel, total, maps, limit in zip(rows, panels, sums, parts, colour_limits(panels, parts), strict=True):
         images = [draw_image(ax, values, limit, "") for ax, values in zip(row[1:], maps, strict=True)]
         style.set_title(row[0], "")
         row[0].set_ylabel(panel.title or "Attribution", fontsize=style.SMALL, **style.LITERAL)

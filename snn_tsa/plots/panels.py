@@ -53,13 +53,8 @@ def checked_explanation(e: Any, shape: Any = None) -> Explanation:
     if shape is None:
         return e
     cells = prod(e.inputs.shape[2:])
-    if (
-        not isinstance(shape, tuple | list)
-        or prod(whole_number(n, "Each size in shape") for n in shape) != cells
-    ):
-        raise InputError(
-            f"shape must be sizes that multiply to {cells}, the cells of one step, not {shape!r}."
-        )
+    if not isinstance(shape, tuple | list) or prod(whole_number(n, "Each size in shape") for n in shape) != cells:
+        raise InputError(f"shape must be sizes that multiply to {cells}, the cells of one step, not {shape!r}.")
     values = e.values.reshape(*e.values.shape[: e.target.ndim + 1], *shape)
     return replace(e, values=values, inputs=e.inputs.reshape(*e.inputs.shape[:2], *shape), channels=None)
 

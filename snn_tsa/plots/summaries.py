@@ -50,9 +50,7 @@ def plot_summary(
             axes = _images(maps.reshape(-1, *shape).sum(1), names, ax)
         else:
             across, height = style.rows_size(shape[0], channel_names(e))
-            axes = [
-                _one(ax, across + np.clip(2.3 + 0.45 * len(maps), 5.8, 13), height + (1.7 if names else 1))
-            ]
+            axes = [_one(ax, across + np.clip(2.3 + 0.45 * len(maps), 5.8, 13), height + (1.7 if names else 1))]
             style.frame(axes[0])
             if names:
                 _heat_map(axes[0], maps, names)

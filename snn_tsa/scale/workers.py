@@ -4,18 +4,19 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
-import torch
 
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
 from snn_tsa.explaining import Doubts
 from snn_tsa.explanation import Explanation
 from snn_tsa.scale.batches import Batch, explain_one
+from snn_tsa.simulation.tensors import one_thread
 
 Done = tuple[Batch, Explanation, Doubts]
 
@@ -86,10 +87,5 @@ def _compact(batch: Batch) -> Batch:
 
 def _remotely(batch: Batch, caller: int) -> tuple[Explanation, Doubts]:
     """Another process works on one thread: the workers share the cores, and torch's threads hang after a fork."""
-    if os.getpid() == caller or (threads := torch.get_num_threads()) == 1:
+    with nullcontext() if os.getpid() == caller else one_thread():
         return explain_one(batch)
-    torch.set_num_threads(1)
-    try:
-        return explain_one(batch)
-    finally:
-        torch.set_num_threads(threads)

@@ -13,7 +13,7 @@ from snn_tsa.simulation.cells import cells_of, flat
 from snn_tsa.simulation.chain import Chain, Contests
 from snn_tsa.simulation.forward import Signals
 from snn_tsa.simulation.replay import crossings_and_errors, currents_from
-from snn_tsa.simulation.tensors import advanced, array, delayed, tensor
+from snn_tsa.simulation.tensors import advanced, array, delayed, empty, tensor
 
 Key = tuple[str, str]
 """A source's name, and "spikes" or "membranes"."""
@@ -85,7 +85,7 @@ class _Returning:
             key, sent = self._key(chain.connection), signals.sent(chain.connection)
             self.loops[chain] = chain.contests(delayed(sent) if chain.connection.delay else sent)
             gradients.by_signal[key] = gradients.by_signal.get(key, 0) + torch.zeros_like(sent)
-        self.d_currents = torch.empty_like(signals.membranes[name])
+        self.d_currents = empty(signals.inputs, *signals.membranes[name].shape)
         self.cells = None
         if network.layers[name].neuron is None:
             return
@@ -122,8 +122,9 @@ class _Returning:
         for chain in self.outside:
             connection, d_currents = chain.connection, self.d_currents
             key, sent = self._key(connection), self.signals.sent(connection)
-            if connection.delay:  # Step 0 gets only what the biases make of silence.
-                self._through(chain, d_currents[:1], chain.contests(torch.zeros_like(sent[:1])))
+            if connection.delay:
+                if chain.has_bias:  # Step 0 gets only what the biases make of silence.
+                    self._through(chain, d_currents[:1], chain.contests(torch.zeros_like(sent[:1])))
                 d_currents = advanced(d_currents)
             known = self.signals.contests.get(connection)
             contests = {i: contest[: len(sent)] for i, contest in known.items()} if known else chain.contests(sent)

@@ -18,6 +18,7 @@ class Chain:
 
     def __init__(self, network: Network, connection: Connection, device: Device) -> None:
         self.connection = connection
+        self.has_bias = any(isinstance(operation, Bias) for operation in connection.operations)
         self._shapes = shapes_along(network, connection)
         self._passes = [
             prepare(operation, shape, network.dtype, device)
@@ -38,7 +39,8 @@ class Chain:
         """The current that the source's signal gives, after the connection's delay."""
         if not self.connection.delay:
             return self.forward(sent, contests)
-        return delayed(self.forward(sent, contests), self.forward(torch.zeros_like(sent[:1, :1]))[0])
+        first = self.forward(torch.zeros_like(sent[:1, :1]))[0] if self.has_bias else 0.0
+        return delayed(self.forward(sent, contests), first)
 
     def contests(self, arriving: Tensor) -> Contests:
         found: Contests = {}

@@ -12,6 +12,8 @@ compiled = numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
 
 CROWDED = 0.25
 """The share of nonzero inputs above which a dense product is faster."""
+WIDE = 32
+"""The length from which a row keeps the vector units busy."""
 
 
 @register_jitable(forceinline=True)
@@ -26,11 +28,11 @@ def _events(row: np.ndarray, places: np.ndarray) -> int:
 
 @compiled
 def linear(x: np.ndarray, weights: np.ndarray, out: np.ndarray, dense: np.ndarray) -> None:
-    """`out = x @ weights`."""
+    """`out = x @ weights`. A short row is never too crowded."""
     places = np.empty(x.shape[1] + 1, np.uint32)
     for row in range(len(x)):
         count = _events(x[row], places)
-        dense[row] = count > CROWDED * x.shape[1]
+        dense[row] = count > max(CROWDED * x.shape[1], WIDE)
         if dense[row]:
             continue
         out[row] = 0
@@ -47,18 +49,36 @@ def linear(x: np.ndarray, weights: np.ndarray, out: np.ndarray, dense: np.ndarra
 
 
 @compiled
+def narrow(x: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+    """`out = x @ weights.T` for few outputs, where BLAS is slow. Four sums at a time share each load of `x`."""
+    last = len(weights) - 1
+    for row in range(len(x)):
+        for a in range(0, last + 1, 4):
+            b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+            p = q = r = s = x.dtype.type(0)
+            for i in range(x.shape[1]):
+                value = x[row, i]
+                p, q = p + value * weights[a, i], q + value * weights[b, i]
+                r, s = r + value * weights[c, i], s + value * weights[d, i]
+            out[row, d], out[row, c], out[row, b], out[row, a] = s, r, q, p
+
+
+@compiled
 def linear_backward(x: np.ndarray, g: np.ndarray, weights: np.ndarray, out: np.ndarray, dense: np.ndarray) -> None:
     """`out = g @ weights.T` where `x` is nonzero. `out` starts as zeros."""
     places = np.empty(x.shape[1] + 1, np.uint32)
     for row in range(len(x)):
         count = _events(x[row], places)
         dense[row] = count > CROWDED * x.shape[1]
-        for k in range(0 if dense[row] else count):
-            i = places[k]
-            total = out[row, i]
+        for k in range(0, 0 if dense[row] else count, 4):
+            last = count - 1
+            a, b, c, d = places[k], places[min(k + 1, last)], places[min(k + 2, last)], places[min(k + 3, last)]
+            p = q = r = s = g.dtype.type(0)
             for j in range(g.shape[1]):
-                total += g[row, j] * weights[i, j]
-            out[row, i] = total
+                value = g[row, j]
+                p, q = p + value * weights[a, j], q + value * weights[b, j]
+                r, s = r + value * weights[c, j], s + value * weights[d, j]
+            out[row, d], out[row, c], out[row, b], out[row, a] = s, r, q, p
 
 
 @compiled

@@ -12,7 +12,7 @@ from snn_tsa.recording import Recording
 from snn_tsa.simulation import kernels, plain
 from snn_tsa.simulation.cells import cells_of, flat
 from snn_tsa.simulation.chain import Chain, Contests
-from snn_tsa.simulation.tensors import Device, array, tensor
+from snn_tsa.simulation.tensors import Device, array, empty, tensor
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,12 @@ class Signals:
     spikes: dict[str, Tensor]
     membranes: dict[str, Tensor]
     contests: dict[Connection, Contests] = field(default_factory=dict)
+
+    def during(self, steps: slice) -> "Signals":
+        spikes, membranes = (
+            {name: values[steps] for name, values in part.items()} for part in (self.spikes, self.membranes)
+        )
+        return Signals(self.inputs[steps], spikes, membranes)
 
     def sent(self, connection: Connection) -> Tensor:
         if connection.source == INPUT:
@@ -98,7 +104,7 @@ class _Running:
         if network.layers[name].neuron:
             self.cells = cells_of(network, name, batch, state, device)
             self.state = self.cells.start.clone()
-            self.spikes = signals.spikes[name] = torch.empty_like(self.membranes)
+            self.spikes = signals.spikes[name] = empty(self.membranes, *self.membranes.shape)
 
     def advance(self, steps: slice, signals: Signals) -> None:
         currents = self.currents[steps]
@@ -121,7 +127,8 @@ class _Running:
         for chain in self.chains:
             if chain.connection.delay:
                 last = signals.sent(chain.connection)[-1:]
-                drive = drive + (chain.forward(last) - chain.forward(torch.zeros_like(last)))[0]
+                with_spikes, without = chain.forward(torch.cat([last, torch.zeros_like(last)]))
+                drive += with_spikes - without
         return State(array(membrane), array(current), array(drive))
 
 

@@ -20,6 +20,8 @@ for _function in (crossing, settled, rule.departure, rule.path_gain, rule.surrog
 compiled: Callable[[Any], Any] = numba.njit(cache=True, nogil=True, error_model="numpy")
 # Without reference counts, a slice at each step costs nothing. Such a function cannot allocate.
 lean: Callable[[Any], Any] = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+# Ignoring NaN makes a maximum one instruction. The caller must look for NaN itself.
+lean_without_nan: Callable[[Any], Any] = numba.njit(cache=True, nogil=True, _nrt=False, fastmath={"nnan", "nsz"})
 Terms = tuple[float, ...]
 
 BLOCK = 4096
@@ -124,7 +126,7 @@ def _backward(
                 constants[i] += share[i]
 
 
-@compiled
+@lean_without_nan
 def misfit(
     history: tuple[np.ndarray, np.ndarray, np.ndarray],
     traced: np.ndarray,
@@ -132,37 +134,40 @@ def misfit(
     terms: Terms,
     state: np.ndarray,
     worst: np.ndarray,
+    start: int,
 ) -> None:
     """Raise `worst` to each cell's largest current, membrane, error of `traced`, and departure from the rule.
 
-    `history` is the recorded currents, spikes and membranes. `state` has rows of `U` and `I` before step 0.
+    `history` is the recorded currents, spikes and membranes. `state` (rows of `U` and `I`) moves past them.
+    Only the block of cells at `start` is looked at, so that threads can share the work.
     """
     currents, spikes, membranes = history
-    for start in range(0, currents.shape[1], BLOCK):
-        block = slice(start, start + BLOCK)
-        alpha, beta, gain, threshold, size = _rows(parameters, block)
-        top_current, top_membrane, miss, departure = (
-            worst[0, block],
-            worst[1, block],
-            worst[2, block],
-            worst[3, block],
-        )
-        current = state[1, block].copy()
-        for t in range(len(currents)):
-            x, ours, sent, new = currents[t, block], traced[t, block], spikes[t, block], membranes[t, block]
-            old = membranes[t - 1, block] if t else state[0, block]
-            for i in range(len(x)):
-                current[i] = _flushed(alpha[i] * current[i] + gain[i] * x[i])
-            for i in range(len(x)):
-                top_current[i] = max(top_current[i], abs(x[i]))
-                miss[i] = max(miss[i], abs(x[i] - ours[i]))
-            for i in range(len(x)):
-                top_membrane[i] = max(top_membrane[i], abs(new[i]))
-            for i in range(len(x)):
-                r = ONE if old[i] > threshold[i] else ZERO
-                u = crossing(old[i], current[i], r, beta[i], threshold[i], terms)
-                error = rule.departure(u, r, sent[i], new[i], threshold[i], size[i], terms)
-                departure[i] = max(departure[i], error)
+    block = slice(start, start + BLOCK)
+    alpha, beta, gain, threshold, size = _rows(parameters, block)
+    top_current, top_membrane, miss, departure = (
+        worst[0, block],
+        worst[1, block],
+        worst[2, block],
+        worst[3, block],
+    )
+    current = state[1, block]
+    for t in range(len(currents)):
+        x, ours, sent, new = currents[t, block], traced[t, block], spikes[t, block], membranes[t, block]
+        old = membranes[t - 1, block] if t else state[0, block]
+        for i in range(len(x)):
+            current[i] = _flushed(alpha[i] * current[i] + gain[i] * x[i])
+        for i in range(len(x)):
+            top_current[i] = max(top_current[i], abs(x[i]))
+            miss[i] = max(miss[i], abs(x[i] - ours[i]))
+        for i in range(len(x)):
+            top_membrane[i] = max(top_membrane[i], abs(new[i]))
+        for i in range(len(x)):
+            r = ONE if old[i] > threshold[i] else ZERO
+            u = crossing(old[i], current[i], r, beta[i], threshold[i], terms)
+            error = rule.departure(u, r, sent[i], new[i], threshold[i], size[i], terms)
+            departure[i] = max(departure[i], error)
+    for i in range(len(current)):
+        state[0, start + i] = membranes[-1, start + i]
 
 
 @compiled

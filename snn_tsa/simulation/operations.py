@@ -24,10 +24,7 @@ from snn_tsa.network.connections import (
     Shape,
 )
 from snn_tsa.simulation import events, kernels
-from snn_tsa.simulation.tensors import Device, array, tensor
-
-WIDE = 32
-"""The outputs from which a product is faster event by event."""
+from snn_tsa.simulation.tensors import Device, array, empty, tensor
 
 
 class Pass(NamedTuple):
@@ -73,21 +70,31 @@ def prepare(operation: Operation, shape: Shape, dtype: str, device: Device) -> P
 def _linear(weights: Tensor) -> Pass:
     """`weights` is [inputs, outputs]."""
     inputs, outputs = weights.shape
-    dense = Pass(lambda x: x @ weights, lambda g: g @ weights.T)
-    if outputs < WIDE or not weights.is_cpu:
-        return dense
 
-    def forward(x: Tensor) -> Tensor:
-        rows = x.reshape(-1, inputs).contiguous()
-        result = _by_events(events.linear, (rows, weights), rows.new_empty(len(rows), outputs), rows, dense.forward)
-        return result.view(*x.shape[:-1], outputs)
+    def backward(g: Tensor) -> Tensor:
+        return _product(g, weights.T) if min(inputs, outputs) < events.WIDE else g @ weights.T
 
     def at_events(g: Tensor, x: Tensor) -> Tensor:
         rows, g = x.reshape(-1, inputs).contiguous(), g.reshape(-1, outputs).contiguous()
-        result = _by_events(events.linear_backward, (rows, g, weights), torch.zeros_like(rows), g, dense.backward)
+        result = _by_events(events.linear_backward, (rows, g, weights), empty(g, *rows.shape).zero_(), g, backward)
         return result.view(x.shape)
 
-    return Pass(forward, dense.backward, at_events)
+    sparse = weights.is_cpu and outputs >= events.WIDE
+    return Pass(partial(_product, weights=weights), backward, at_events if sparse else None)
+
+
+def _product(x: Tensor, weights: Tensor) -> Tensor:
+    """`x @ weights`."""
+    inputs, outputs = weights.shape
+    if not x.is_cpu or max(inputs, outputs) < events.WIDE:
+        return x @ weights
+    rows = x.reshape(-1, inputs).contiguous()
+    result = empty(rows, len(rows), outputs)
+    if outputs < events.WIDE:
+        events.narrow(array(rows), array(weights.T.contiguous()), array(result))
+    else:
+        result = _by_events(events.linear, (rows, weights.contiguous()), result, rows, lambda dense: dense @ weights)
+    return result.view(*x.shape[:-1], outputs)
 
 
 def _conv(conv: Conv, weight: Tensor, shape: Shape) -> Pass:
@@ -111,12 +118,13 @@ def _conv(conv: Conv, weight: Tensor, shape: Shape) -> Pass:
 
 def _by_events(kernel: Any, arguments: tuple[Any, ...], result: Tensor, rows: Tensor, otherwise: Any) -> Tensor:
     """Fill `result` by `kernel`, and with `otherwise(rows)` in the rows that the kernel finds crowded."""
-    crowded = torch.empty(len(rows), dtype=torch.bool)
-    kernel(*(array(part) if isinstance(part, Tensor) else part for part in (*arguments, result, crowded)))
+    crowded = np.empty(len(rows), bool)
+    kernel(*(array(part) if isinstance(part, Tensor) else part for part in (*arguments, result)), crowded)
     if crowded.all():
         return otherwise(rows).contiguous()
     if crowded.any():
-        result[crowded] = otherwise(rows[crowded])
+        chosen = torch.from_numpy(crowded)
+        result[chosen] = otherwise(rows[chosen])
     return result
 
 

@@ -1,5 +1,8 @@
 """Between the NumPy data of our values and the tensors that the engine works on."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 
@@ -12,7 +15,25 @@ def tensor(array: np.ndarray, dtype: str, device: Device = "cpu") -> torch.Tenso
 
 
 def array(values: torch.Tensor) -> np.ndarray:
-    return values.detach().cpu().numpy()
+    return values.numpy(force=True)
+
+
+def empty(like: torch.Tensor, *shape: int) -> torch.Tensor:
+    """A new tensor. On the CPU it comes from NumPy, which asks for huge pages: they fill several times faster."""
+    if not like.is_cpu:
+        return like.new_empty(shape)
+    return torch.from_numpy(np.empty(shape, np.float32 if like.element_size() == 4 else np.float64))
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep each torch operation on one thread, in this thread and in those that start meanwhile."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def delayed(values: torch.Tensor, first: torch.Tensor | float = 0.0) -> torch.Tensor:

@@ -8,7 +8,7 @@ from torch import nn
 
 import snn_tsa
 from snn_tsa import UnsupportedModelError
-from tests.zoo import BATCH, STEPS, Tutorial, Written, dense, headed, leaky, looped, on_frames, with_layers
+from tests.zoo import BATCH, STEPS, Tutorial, Written, dense, headed, leaky, looped, made, on_frames, with_layers
 
 
 class Doubling(snn.Leaky):
@@ -130,3 +130,12 @@ def test_a_given_readout_stands_in_for_an_ending_without_weights(x):
     model = headed(lambda m, s: s[4:].sum(0))
     e = snn_tsa.explain(model, x, readout=lambda spikes, _: spikes[4:].sum(0))
     assert (e.scores == model(x).detach().numpy()).all()
+
+
+def test_a_long_run_is_checked_in_pieces(x, monkeypatch):
+    monkeypatch.setattr("snn_tsa.capture.check.PIECE", 1)
+    model = made("RSynaptic")[0]
+    recorded = snn_tsa.record(model, x).spikes["lif2"]
+    assert (recorded == model(x).detach().numpy()).all()
+    with pytest.raises(UnsupportedModelError, match="At step 10"):
+        snn_tsa.explain(bntt(same_until=10), x)

@@ -16,11 +16,7 @@ def test_hooks_give_the_authors_maps(data_dir, dataset, layers, length):
     recording = snn_tsa.record(model, reference["input"][:, None])
 
     for number in range(1, layers + 1):  # The authors report each spike one step later.
-        np.testing.assert_array_equal(
-            recording.spikes[f"lif{number}"][:-1, 0], reference[f"spikes_{number}"][1:]
-        )
+        np.testing.assert_array_equal(recording.spikes[f"lif{number}"][:-1, 0], reference[f"spikes_{number}"][1:])
     for method in ("tsa-s", "tsa-ns", "sam"):
         values = snn_tsa.explain(recording, method=method, target="all").values[:, :, 0]
-        np.testing.assert_allclose(
-            values, reference[method], rtol=0, atol=1e-5 * np.abs(reference[method]).max()
-        )
+        np.testing.assert_allclose(values, reference[method], rtol=0, atol=1e-5 * np.abs(reference[method]).max())

@@ -89,9 +89,7 @@ def test_picking_zooming_and_hovering(tab, tmp_path, explanation_of):
     expect(tab.locator("#note")).to_contain_text("The map is empty")
     tab.select_option("#sample", index=1)
     expect(tab.locator("#decision")).to_contain_text("Sample 1")
-    expect_tip(
-        tab, point(tab, "time", 10, 4), CHANNELS[4], "10:20:20 (step 10)", "Input: 1", "Attribution: 3"
-    )
+    expect_tip(tab, point(tab, "time", 10, 4), CHANNELS[4], "10:20:20 (step 10)", "Input: 1", "Attribution: 3")
 
 
 def test_frames_play_inside_a_notebook(tab, tmp_path, explanation_of):
