@@ -83,7 +83,7 @@ def explain_batch(decision: Decision, question: Question, samples: slice, batch:
     def chosen(value: Any, name: str) -> np.ndarray:
         return indices(value, name, batch, scores.shape[1], classes)[samples]
 
-    given = {"layer": layer, "seed": question.seed, "against": None}
+    given: dict[str, Any] = {"layer": layer, "seed": question.seed, "against": None}
     if question.against is not None:
         given["against"] = chosen(question.against, "against")
     options = {name: value for name, value in given.items() if name in method.options} | question.options

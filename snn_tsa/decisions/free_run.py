@@ -47,7 +47,8 @@ class FreeRun:
         """
         each = [results_in(output, 0 if self.stepwise else steps) for output in self.outputs]
         results = [[part for result in parts for part in result] for parts in zip(*each, strict=False)]
-        own, plain, others = self.activity(steps), False, []
+        own, plain = self.activity(steps), False
+        others: list[tuple[Tensor, list[Tensor]]] = []
         for parts in results:
             whole = torch.stack(parts) if self.stepwise or len(parts) > 1 else parts[0]
             result = self._laid_out(whole, steps, time_axis) if _made_from(whole, self.origins) else None

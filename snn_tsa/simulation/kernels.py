@@ -5,6 +5,7 @@ alpha, beta, gain, threshold and spike size. Cells go through all steps in block
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numba
@@ -17,11 +18,9 @@ from snn_tsa.simulation.rule import ONE, crossing, settled
 for _function in (crossing, settled, rule.departure, rule.path_gain, rule.surrogate_gain, rule.backward):
     register_jitable(error_model="numpy", forceinline=True)(_function)
 
-compiled: Callable[[Any], Any] = numba.njit(cache=True, nogil=True, error_model="numpy")
+compiled: Callable[..., Any] = partial(numba.njit, cache=True, nogil=True, error_model="numpy")
 # Without reference counts, a slice at each step costs nothing. Such a function cannot allocate.
-lean: Callable[[Any], Any] = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
-# Ignoring NaN makes a maximum one instruction. The caller must look for NaN itself.
-lean_without_nan: Callable[[Any], Any] = numba.njit(cache=True, nogil=True, _nrt=False, fastmath={"nnan", "nsz"})
+lean = compiled(_nrt=False)
 Terms = tuple[float, ...]
 
 BLOCK = 4096
@@ -126,7 +125,7 @@ def _backward(
                 constants[i] += share[i]
 
 
-@lean_without_nan
+@compiled(_nrt=False, fastmath={"nnan", "nsz"})  # A maximum is then one instruction. The caller looks for NaN.
 def misfit(
     history: tuple[np.ndarray, np.ndarray, np.ndarray],
     traced: np.ndarray,
