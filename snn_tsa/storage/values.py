@@ -38,10 +38,21 @@ def write_value(group: h5py.Group, value: Any) -> None:
 
 def read_value(group: h5py.Group) -> Any:
     """What `write_value` wrote."""
-    sizes: list[int] = []
-    group.visititems(lambda _, item: sizes.append(item.size) if isinstance(item, h5py.Dataset) else None)
-    check_cells(sum(sizes), f"Loading {group.file.filename}")
-    return _read(group, json.loads(group[STRUCTURE][()].tobytes()))
+    what = f"Loading {group.file.filename}"
+    check_cells(group[STRUCTURE].size, what)
+    structure = json.loads(group[STRUCTURE][()].tobytes())
+    check_cells(_cells(group, structure), what)
+    return _read(group, structure)
+
+
+def _cells(group: h5py.Group, node: Any) -> int:
+    """The arrays are found by the structure, since listing a damaged group can crash HDF5 before version 2."""
+    match node:
+        case {"type": "array", "dataset": str(name)}:
+            return group[name].size
+        case dict() | list():
+            return sum(_cells(group, item) for item in (node.values() if isinstance(node, dict) else node))
+    return 0
 
 
 def write_array(group: h5py.Group, name: str, array: np.ndarray) -> None:
