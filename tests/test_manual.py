@@ -30,7 +30,7 @@ def workplace(tmp_path, monkeypatch):
     if folder := os.environ.get("SNN_TSA_DATA"):
         monkeypatch.setenv("SNN_TSA_DATA", str(Path(folder).resolve()))
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("pooch.create", lambda *_, **__: pytest.fail("An example must not download."))
+    monkeypatch.setattr("pooch.Pooch.fetch", lambda *_, **__: pytest.fail("An example must not download."))
     with torch.random.fork_rng([]):
         yield
     plt.close("all")
