@@ -10,13 +10,11 @@ import numpy as np
 
 from snn_tsa.network import Connection, Network, Neuron
 from snn_tsa.network.connections import Scale
+from snn_tsa.network.neurons import NEVER
 from snn_tsa.network.readouts import reads_spikes
 
 Mapping = Literal["in-u", "in-v", "refractory", "custom"]
 """`in-u` keeps the membrane in `u`, which no spike clears, and subtracts by a self-loop. `in-v` is plain."""
-
-NEVER = 1e30
-"""A threshold that is never reached."""
 
 
 def mapping_of(neuron: Neuron) -> Mapping:

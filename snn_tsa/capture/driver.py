@@ -17,6 +17,9 @@ from snn_tsa.capture.watch import Watch, Wired
 from snn_tsa.capture.wiring import AXIS_HINT, STATE_HINT, Feed
 from snn_tsa.errors import InputError, SnnTsaError
 
+SEED_STRIDE = 1_000_003
+"""How far apart the seeds of two neighbouring samples lie."""
+
 
 @dataclass(frozen=True)
 class Calling:
@@ -77,7 +80,7 @@ class Driver:
     def run(self, work: Callable[[], Any], batch: int, stepwise: bool, first_sample: int = 0) -> Any:
         """`work()` on the borrowed model. Each batch has a seed of its own, so that draws do not repeat."""
         try:
-            return self.loan.run(work, batch, self.calling.seed + first_sample * 1_000_003)
+            return self.loan.run(work, batch, self.calling.seed + first_sample * SEED_STRIDE)
         except (SnnTsaError, MemoryError):
             raise
         except Exception as error:

@@ -10,6 +10,7 @@ from torch import nn
 from snn_tsa.capture.refusal import UntraceableError, label
 from snn_tsa.network import Neuron
 from snn_tsa.network.connections import Shape
+from snn_tsa.network.neurons import NEVER
 
 STATE_ARGUMENTS = {
     "Leaky": ("mem",),
@@ -19,9 +20,6 @@ STATE_ARGUMENTS = {
     "RSynaptic": ("spk", "syn", "mem"),
 }
 """The neurons that `Neuron` describes, with the states that follow the input in a call."""
-
-NEVER = 1e30
-"""Stands for an infinite threshold, which would give `0 * inf` in the rule."""
 
 
 def kind_of(module: nn.Module) -> str | None:

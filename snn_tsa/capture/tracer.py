@@ -61,8 +61,7 @@ class Tracer:
         weights = sum(parameter.numel() for parameter in driver.model.parameters())
         light = feed.batch * (weights + 8 * self.cells_per_step) < LIGHT_STEP
         with one_thread() if light else nullcontext():
-            watch = driver.watch(samples, self.stepwise, steps=self.steps, taped=self._wiring.draws)
-        self.steps = self.steps or watch.steps
+            watch = driver.watch(samples, self.stepwise, steps=self.count_steps(), taped=self._wiring.draws)
         check_calls(watch, feed, self.steps)
         first = self._settled is None
         network, ending = self._settled or self._settle(watch)
@@ -89,7 +88,7 @@ class Tracer:
         for stepwise in [loop] if loop is not None else [True, False] if driver.steps == 1 else [False, True]:
             try:
                 return stepwise, self._taped(stepwise, stop_when_wired=not stepwise)[1]
-            except (InputError, _NoLoop) as error:
+            except InputError as error:
                 errors.append(error)
         if all(isinstance(error, ModelFailed) for error in errors):
             raise errors[0] if len(errors) == 1 else _both_failed(errors)

@@ -99,10 +99,6 @@ def is_recurrent(network: Network, connection: Connection) -> bool:
     return order.index(connection.source) >= order.index(connection.target)
 
 
-def state_at_rest(network: Network, layer: str) -> State:
-    return State(*np.zeros((3, 1, *network.layers[layer].shape), network.dtype))
-
-
 def cells_per_step(network: Network) -> int:
     """The values that a Recording holds for one sample at one step."""
     return prod(network.input_shape) + sum(2 * layer.size for layer in network.layers.values())

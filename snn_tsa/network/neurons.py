@@ -5,6 +5,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+NEVER = 1e30
+"""A threshold that is never reached. An infinite one would give `0 * inf` in the rule."""
+
 
 class Reset(NamedTuple):
     """Which terms of the rule in `Neuron` are switched on. Each is 0 or 1."""

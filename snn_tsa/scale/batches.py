@@ -6,7 +6,7 @@ import numpy as np
 from torch import nn
 
 from snn_tsa.api import on_any
-from snn_tsa.capture.driver import Calling
+from snn_tsa.capture.driver import SEED_STRIDE, Calling
 from snn_tsa.decisions.subjects import Subject
 from snn_tsa.explaining import Doubts, Question, explain_batch
 from snn_tsa.explanation import Explanation
@@ -16,7 +16,6 @@ from snn_tsa.scale.samples import Sample
 from snn_tsa.scale.tracing import batch_for
 from snn_tsa.storage.datasets import Roll
 
-SEED_STRIDE = 1_000_003
 PER_SAMPLE = ("target", "against", "at")
 
 

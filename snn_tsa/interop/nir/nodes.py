@@ -17,12 +17,11 @@ import numpy as np
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.network import Neuron, State
 from snn_tsa.network.connections import AvgPool, Bias, Conv, Linear, Operation, Reshape, Scale, Shape
+from snn_tsa.network.neurons import NEVER
 
 SPIKING = ("LIF", "CubaLIF", "IF")
 NEURONS = (*SPIKING, "LI", "CubaLI", "I")
 SUPPORTED = (*NEURONS, "Linear", "Affine", "Scale", "Conv1d", "Conv2d", "SumPool2d", "AvgPool2d", "Flatten", "Delay")
-NEVER = 1e30
-"""The threshold of a neuron that cannot fire."""
 LONGEST_DELAY = 32
 
 
