@@ -118,5 +118,5 @@ class Recorded(Decision):
     def on(self, inputs: np.ndarray, samples: np.ndarray | None = None) -> "Recorded":
         chosen = slice(None) if samples is None else samples
         state = {name: state[chosen] for name, state in self.recording.initial_state.items()}
-        recording, _, signals = run(self.recording.network, inputs, state, self.device)
+        recording, signals = run(self.recording.network, inputs, state, self.device)
         return replace(self, recording=recording, at=self.at[chosen], contests=signals.contests)

@@ -19,10 +19,11 @@ from snn_tsa.decisions.decision import Decision, Recorded
 from snn_tsa.decisions.free_run import takes_steps
 from snn_tsa.errors import InputError, check_cells, warn
 from snn_tsa.network import Network
-from snn_tsa.network.graph import cells_per_step, is_recurrent
+from snn_tsa.network.graph import cells_per_step, is_recurrent, stages
 from snn_tsa.network.readouts import Readout, check_readout
 from snn_tsa.recording import Recording, take
 from snn_tsa.simulation.forward import run
+from snn_tsa.simulation.recurrence import feeds_only_itself
 from snn_tsa.simulation.tensors import Device, one_thread
 
 LARGE_BATCH = 1 << 26
@@ -36,8 +37,10 @@ MOST_THREADS = 8
 
 def batch_cells(network: Network) -> int:
     """The cells in a batch that the engine runs."""
-    stepped = any(is_recurrent(network, connection) for connection in network.connections) or any(
-        layer.neuron and layer.neuron.levels is not None for layer in network.layers.values()
+    looped = {connection.target for connection in network.connections if is_recurrent(network, connection)}
+    stepped = any(layer.neuron and layer.neuron.levels is not None for layer in network.layers.values()) or any(
+        looped.intersection(stage) and not feeds_only_itself(network, stage)
+        for stage in stages(network.layers, network.connections)
     )
     return LARGE_BATCH // 4 if stepped else SMALL_BATCH
 
@@ -127,7 +130,7 @@ class _OfNetwork(Traced):
         return self.decide(samples, -1).recording
 
     def decide(self, samples: slice, at: Any) -> Recorded:
-        recording, _, signals = run(self._network, self._inputs[:, samples], self._network.initial_state, self.device)
+        recording, signals = run(self._network, self._inputs[:, samples], self._network.initial_state, self.device)
         decision = self._decision(replace(recording, time_axis=self.time_axis), samples, at)
         return replace(decision, contests=signals.contests)
 

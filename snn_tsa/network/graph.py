@@ -124,13 +124,15 @@ def stages(names: Iterable[str], connections: Sequence[Connection]) -> list[list
 
 def _within_a_step(loop: list[str], connections: Sequence[Connection]) -> list[str]:
     """Order a loop's layers from where the signal enters, but each after those that feed it undelayed."""
+    undelayed = [c for c in connections if c.source in loop and c.target in loop and not c.delay]
+    if len(loop) == 1 and not undelayed:
+        return loop
     reached = {c.target for c in connections if c.source not in loop}
     order: list[str] = []
     while front := [name for name in loop if name in reached and name not in order]:
         order += front
         reached |= {c.target for c in connections if c.source in front}
     order += [name for name in loop if name not in order]
-    undelayed = [c for c in connections if c.source in loop and c.target in loop and not c.delay]
     sorter = TopologicalSorter({name: [c.source for c in undelayed if c.target == name] for name in order})
     try:
         return list(sorter.static_order())

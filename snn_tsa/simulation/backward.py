@@ -1,6 +1,8 @@
 """One pass from the output back to the input, through a Recording's own spikes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -8,7 +10,7 @@ from torch import Tensor
 from snn_tsa.network import INPUT, Connection
 from snn_tsa.network.graph import incoming, stages
 from snn_tsa.recording import Recording
-from snn_tsa.simulation import kernels, plain
+from snn_tsa.simulation import kernels, plain, recurrence
 from snn_tsa.simulation.cells import cells_of, flat
 from snn_tsa.simulation.chain import Chain, Contests
 from snn_tsa.simulation.forward import Signals
@@ -84,9 +86,11 @@ class _Returning:
         for chain in (chain for chain in chains if chain not in self.outside):
             key, sent = self._key(chain.connection), signals.sent(chain.connection)
             self.loops[chain] = chain.contests(delayed(sent) if chain.connection.delay else sent)
-            gradients.by_signal[key] = gradients.by_signal.get(key, 0) + torch.zeros_like(sent)
+            gradients.by_signal[key] = (gradients.by_signal.get(key, 0) + torch.zeros_like(sent)).contiguous()
         self.d_currents = empty(signals.inputs, *signals.membranes[name].shape)
         self.cells = None
+        self.kernel: Callable[..., None] = kernels.backward
+        self.compiled_loop: Chain | None = None
         if network.layers[name].neuron is None:
             return
         cells = self.cells = cells_of(network, name, signals.inputs.shape[1], self.state, device)
@@ -99,6 +103,9 @@ class _Returning:
             crossings, errors = crossings_and_errors(cells, currents, spikes, membranes)
             self.errors = errors if rounded else None
         self.history = spikes, membranes, crossings
+        if cells.has_kernel and not (rounded or stops) and recurrence.feeds_only_itself(network, stage):
+            self.compiled_loop, _ = self.loops.popitem()
+            self.kernel = partial(recurrence.backward, recurrence.feedback(self.compiled_loop, signals.spikes[name])[0])
 
     def retreat(self, steps: slice) -> None:
         """Take the gradient back through the neurons over `steps`, and from there around the loops."""
@@ -119,6 +126,8 @@ class _Returning:
         Silent cells get a gradient only in the `wanted` sources: on paths, a silent neuron passes nothing on.
         """
         by_signal = self.gradients.by_signal
+        if self.compiled_loop and self.compiled_loop.has_bias:
+            self._through(self.compiled_loop, self.d_currents.sum(0, keepdim=True), {})
         for chain in self.outside:
             connection, d_currents = chain.connection, self.d_currents
             key, sent = self._key(connection), self.signals.sent(connection)
@@ -151,7 +160,7 @@ class _Returning:
         given = before, d_spikes, d_membranes, cells.parameters
         filled = self.adjoint, flat(self.d_currents[steps])
         if cells.has_kernel and self.errors is None:
-            kernels.backward(
+            self.kernel(
                 tuple(map(array, history)), *map(array, given), cells.kernel_terms, self.surrogate,
                 *map(array, filled),
             )  # fmt: skip

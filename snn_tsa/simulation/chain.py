@@ -6,7 +6,8 @@ from torch import Tensor
 from snn_tsa.network import Connection, Network
 from snn_tsa.network.connections import Bias, MaxPool, Reshape
 from snn_tsa.network.graph import shapes_along
-from snn_tsa.simulation.operations import prepare, to_winners
+from snn_tsa.simulation.operations import prepare
+from snn_tsa.simulation.pooling import to_winners
 from snn_tsa.simulation.tensors import Device, delayed
 
 Contests = dict[int, Tensor]

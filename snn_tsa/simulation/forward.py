@@ -1,6 +1,7 @@
 """Run a Network: connections over all steps at once, and a loop over time for the neurons."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 from snn_tsa.network import INPUT, Connection, Network, State
 from snn_tsa.network.graph import incoming, stages
 from snn_tsa.recording import Recording
-from snn_tsa.simulation import kernels, plain
+from snn_tsa.simulation import kernels, plain, recurrence
 from snn_tsa.simulation.cells import cells_of, flat
 from snn_tsa.simulation.chain import Chain, Contests
 from snn_tsa.simulation.tensors import Device, array, empty, tensor
@@ -51,27 +52,23 @@ def signals_of(recording: Recording, device: Device, steps: slice = slice(None))
 
 def simulate(network: Network, inputs: np.ndarray, *, device: Device = "cpu") -> Recording:
     """Run `inputs` [time, batch, ...] from the Network's own initial state."""
-    return resume(network, inputs, network.initial_state, device=device)[0]
+    return run(network, inputs, network.initial_state, device)[0]
 
 
 def resume(
     network: Network, inputs: np.ndarray, state: dict[str, State], *, device: Device = "cpu"
 ) -> tuple[Recording, dict[str, State]]:
     """Run `inputs` from `state`. Gives the recording, and the state to go on from."""
-    return run(network, inputs, state, device)[:2]
-
-
-def run(
-    network: Network, inputs: np.ndarray, state: dict[str, State], device: Device
-) -> tuple[Recording, dict[str, State], Signals]:
-    """As `resume`, and with the tensors that a pass back through the run needs."""
     signals = Signals(tensor(inputs, network.dtype, device), {}, {})
-    final: dict[str, State] = {}
-    for stage in stages(network.layers, network.connections):
-        final |= _run_stage(network, stage, signals, state)
-    spikes = {name: array(signals.spikes[name]) for name in network.layers if name in signals.spikes}
-    membranes = {name: array(signals.membranes[name]) for name in network.layers}
-    return Recording(network, array(signals.inputs), spikes, membranes, state), final, signals
+    final = {name: layer.final_state(signals) for name, layer in _fill(network, signals, state).items()}
+    return _recording(network, signals, state), final
+
+
+def run(network: Network, inputs: np.ndarray, state: dict[str, State], device: Device) -> tuple[Recording, Signals]:
+    """Run `inputs` from `state`. Gives the recording, and the tensors that a pass back through it needs."""
+    signals = Signals(tensor(inputs, network.dtype, device), {}, {})
+    _fill(network, signals, state)
+    return _recording(network, signals, state), signals
 
 
 def input_current(network: Network, name: str, chains: list[Chain], signals: Signals, state: State | None) -> Tensor:
@@ -105,6 +102,9 @@ class _Running:
             self.cells = cells_of(network, name, batch, state, device)
             self.state = self.cells.start.clone()
             self.spikes = signals.spikes[name] = empty(self.membranes, *self.membranes.shape)
+        self.feedback = None
+        if self.cells and self.cells.has_kernel and recurrence.feeds_only_itself(network, stage):
+            self.feedback = recurrence.feedback(self.loops.pop(), self.spikes)
 
     def advance(self, steps: slice, signals: Signals) -> None:
         currents = self.currents[steps]
@@ -117,7 +117,8 @@ class _Running:
         cells, x = self.cells, flat(currents)
         outputs = self.state, flat(self.spikes[steps]), flat(self.membranes[steps])
         if cells.has_kernel:
-            kernels.forward(x.numpy(), cells.parameters.numpy(), cells.kernel_terms, *map(array, outputs))
+            kernel = partial(recurrence.forward, *self.feedback) if self.feedback else kernels.forward
+            kernel(x.numpy(), cells.parameters.numpy(), cells.kernel_terms, *map(array, outputs))
         else:
             plain.forward(x, cells.parameters, cells.terms, *outputs, cells.levels)
 
@@ -132,11 +133,20 @@ class _Running:
         return State(array(membrane), array(current), array(drive))
 
 
-def _run_stage(network: Network, stage: list[str], signals: Signals, state: dict[str, State]) -> dict[str, State]:
-    layers = {name: _Running(network, name, stage, signals, state.get(name)) for name in stage}
-    total = len(signals.inputs)
-    stride = 1 if any(layer.loops for layer in layers.values()) else total
-    for t in range(0, total, stride):
-        for layer in layers.values():
-            layer.advance(slice(t, t + stride), signals)
-    return {name: layer.final_state(signals) for name, layer in layers.items()}
+def _fill(network: Network, signals: Signals, state: dict[str, State]) -> dict[str, _Running]:
+    """Enter every layer's activity in `signals`."""
+    finished, total = {}, len(signals.inputs)
+    for stage in stages(network.layers, network.connections):
+        layers = {name: _Running(network, name, stage, signals, state.get(name)) for name in stage}
+        stride = 1 if any(layer.loops for layer in layers.values()) else total
+        for t in range(0, total, stride):
+            for layer in layers.values():
+                layer.advance(slice(t, t + stride), signals)
+        finished |= layers
+    return finished
+
+
+def _recording(network: Network, signals: Signals, state: dict[str, State]) -> Recording:
+    spikes = {name: array(signals.spikes[name]) for name in network.layers if name in signals.spikes}
+    membranes = {name: array(signals.membranes[name]) for name in network.layers}
+    return Recording(network, array(signals.inputs), spikes, membranes, state)

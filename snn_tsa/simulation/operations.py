@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
@@ -22,8 +21,10 @@ from snn_tsa.network.connections import (
     Reshape,
     Scale,
     Shape,
+    shape_after,
 )
-from snn_tsa.simulation import events, kernels
+from snn_tsa.simulation import products
+from snn_tsa.simulation.pooling import pooled
 from snn_tsa.simulation.tensors import Device, array, empty, tensor
 
 
@@ -53,8 +54,8 @@ def prepare(operation: Operation, shape: Shape, dtype: str, device: Device) -> P
                     g, g.new_empty(len(g), *shape), kernel, stride, padding, False, True, None
                 ),
             )
-        case MaxPool(kernel, stride, padding, dilation, ceil_mode):
-            return Pass(lambda x: F.max_pool2d(_channels_last(x), kernel, stride, padding, dilation, ceil_mode), None)
+        case MaxPool():
+            return Pass(partial(pooled, operation), None)
         case Scale():
             factor = load(operation.factor)
             return Pass(lambda x: x * factor, lambda g: g * factor)
@@ -70,55 +71,64 @@ def prepare(operation: Operation, shape: Shape, dtype: str, device: Device) -> P
 def _linear(weights: Tensor) -> Pass:
     """`weights` is [inputs, outputs]."""
     inputs, outputs = weights.shape
+    if not weights.is_cpu:
+        return Pass(lambda x: x @ weights, lambda g: g @ weights.T)
+    if min(inputs, outputs) < products.WIDE:
+        return Pass(lambda x: _narrow(x, weights), lambda g: _narrow(g, weights.T.contiguous()))
+
+    def forward(x: Tensor) -> Tensor:
+        rows = x.reshape(-1, inputs).contiguous()
+        result = _by_events(products.linear, (rows, weights), (outputs,), rows, lambda dense: dense @ weights)
+        return result.view(*x.shape[:-1], outputs)
 
     def backward(g: Tensor) -> Tensor:
-        return _product(g, weights.T) if min(inputs, outputs) < events.WIDE else g @ weights.T
+        return g @ weights.T
 
     def at_events(g: Tensor, x: Tensor) -> Tensor:
         rows, g = x.reshape(-1, inputs).contiguous(), g.reshape(-1, outputs).contiguous()
-        result = _by_events(events.linear_backward, (rows, g, weights), empty(g, *rows.shape).zero_(), g, backward)
-        return result.view(x.shape)
+        return _by_events(products.linear_backward, (rows, g, weights), (inputs,), g, backward).view(x.shape)
 
-    sparse = weights.is_cpu and outputs >= events.WIDE
-    return Pass(partial(_product, weights=weights), backward, at_events if sparse else None)
+    return Pass(forward, backward, at_events)
 
 
-def _product(x: Tensor, weights: Tensor) -> Tensor:
-    """`x @ weights`."""
-    inputs, outputs = weights.shape
-    if not x.is_cpu or max(inputs, outputs) < events.WIDE:
-        return x @ weights
-    rows = x.reshape(-1, inputs).contiguous()
-    result = empty(rows, len(rows), outputs)
-    if outputs < events.WIDE:
-        events.narrow(array(rows), array(weights.T.contiguous()), array(result))
-    else:
-        result = _by_events(events.linear, (rows, weights.contiguous()), result, rows, lambda dense: dense @ weights)
-    return result.view(*x.shape[:-1], outputs)
+def _narrow(x: Tensor, weights: Tensor) -> Tensor:
+    rows, outputs = array(x.reshape(-1, len(weights)).contiguous()), weights.shape[1]
+    result = np.empty((len(rows), outputs), rows.dtype)
+    products.narrow(rows, array(weights), result)
+    return torch.from_numpy(result.reshape(*x.shape[:-1], outputs))
 
 
 def _conv(conv: Conv, weight: Tensor, shape: Shape) -> Pass:
     options = (conv.stride, conv.padding, conv.dilation, False, [0] * len(conv.stride), conv.groups)
 
     def forward(x: Tensor) -> Tensor:
-        return torch.convolution(_channels_last(x), weight, None, *options)
+        layout = torch.channels_last if x.ndim == 4 else torch.contiguous_format  # As pooling takes it.
+        return torch.convolution(x.contiguous(memory_format=layout), weight, None, *options)
 
     def backward(g: Tensor) -> Tensor:
         x = g.new_empty(1).expand(len(g), *shape)
         return torch.ops.aten.convolution_backward(g, x, weight, None, *options, (True, False, False))[0]
 
+    if not (weight.is_cpu and tuple(conv.stride) == tuple(conv.dilation) == (1, 1) and conv.groups == 1):
+        return Pass(forward, backward)
+    kernel = weight.flip(3).permute(1, 2, 3, 0).contiguous(), tuple(map(int, conv.padding))
+    outputs, *image = shape_after(conv, shape)
+
+    def from_events(x: Tensor) -> Tensor:
+        arguments, pixels = (x.contiguous(), *kernel), (*image, outputs)
+        maps = _by_events(products.conv, arguments, pixels, x, lambda dense: forward(dense).permute(0, 2, 3, 1))
+        return maps.permute(0, 3, 1, 2)
+
     def at_events(g: Tensor, x: Tensor) -> Tensor:
-        x, lines = x.contiguous(), g.permute(0, 2, 3, 1).flatten(2).contiguous()
-        arguments = x, lines, weight.flip(3).permute(1, 2, 3, 0).contiguous(), tuple(map(int, conv.padding))
-        return _by_events(events.conv_backward, arguments, torch.zeros_like(x), g, backward)
+        arguments = x.contiguous(), g.permute(0, 2, 3, 1).contiguous(), *kernel
+        return _by_events(products.conv_backward, arguments, shape, g, backward)
 
-    simple = weight.is_cpu and tuple(conv.stride) == tuple(conv.dilation) == (1, 1) and conv.groups == 1
-    return Pass(forward, backward, at_events if simple else None)
+    return Pass(from_events, backward, at_events)
 
 
-def _by_events(kernel: Any, arguments: tuple[Any, ...], result: Tensor, rows: Tensor, otherwise: Any) -> Tensor:
-    """Fill `result` by `kernel`, and with `otherwise(rows)` in the rows that the kernel finds crowded."""
-    crowded = np.empty(len(rows), bool)
+def _by_events(kernel: Any, arguments: tuple[Any, ...], shape: Shape, rows: Tensor, otherwise: Any) -> Tensor:
+    """Rows of `shape` from `kernel`, and from `otherwise(rows)` where the kernel finds a row crowded."""
+    result, crowded = empty(rows, len(rows), *shape), np.empty(len(rows), bool)
     kernel(*(array(part) if isinstance(part, Tensor) else part for part in (*arguments, result)), crowded)
     if crowded.all():
         return otherwise(rows).contiguous()
@@ -126,11 +136,6 @@ def _by_events(kernel: Any, arguments: tuple[Any, ...], result: Tensor, rows: Te
         chosen = torch.from_numpy(crowded)
         result[chosen] = otherwise(rows[chosen])
     return result
-
-
-def _channels_last(x: Tensor) -> Tensor:
-    """Images in the layout in which torch pools several times faster."""
-    return x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x
 
 
 def _gather(index: np.ndarray, shape: Shape, device: Device) -> Pass:
@@ -144,37 +149,3 @@ def _gather(index: np.ndarray, shape: Shape, device: Device) -> Pass:
         return spread[:, 1:].reshape(len(g), *shape)
 
     return Pass(forward, backward)
-
-
-def to_winners(pool: MaxPool, x: Tensor, g: Tensor, *, share_ties: bool) -> Tensor:
-    """Pass `g` to the cell of `x` that won each window: in equal shares at a tie, or to the first as torch does."""
-    options = (pool.kernel, pool.stride, pool.padding, pool.dilation, pool.ceil_mode)
-    x, g = _channels_last(x), _channels_last(g)
-    if not share_ties:
-        winners = F.max_pool2d(x, *options, return_indices=True)[1]
-        return torch.ops.aten.max_pool2d_with_indices_backward(g, x, *options, winners)
-    if not x.is_cpu:
-        return shared_plainly(pool, x, g)
-    x, g = (part.permute(0, 2, 3, 1).contiguous() for part in (x, g))
-    result = torch.zeros_like(x)
-    kernels.share_among_winners(array(x), array(g), array(result), np.array(options[:4]))
-    return result.permute(0, 3, 1, 2)
-
-
-def shared_plainly(pool: MaxPool, x: Tensor, g: Tensor) -> Tensor:
-    """The plain twin of `kernels.share_among_winners`."""
-    best = F.max_pool2d(x, pool.kernel, pool.stride, pool.padding, pool.dilation, pool.ceil_mode)
-    (top, left), (height, width) = pool.padding, x.shape[2:]
-    margins = (left, left + pool.stride[1], top, top + pool.stride[0])
-    padded = F.pad(x, margins, value=-torch.inf)
-    offsets = [
-        [slice(k * dilation, k * dilation + (count - 1) * stride + 1, stride) for k in range(kernel)]
-        for kernel, stride, dilation, count in zip(pool.kernel, pool.stride, pool.dilation, g.shape[2:], strict=True)
-    ]
-    places = [(..., rows, columns) for rows, columns in product(*offsets)]
-    won = [padded[place] == best for place in places]
-    share = g / torch.stack(won).sum(0, dtype=g.dtype)
-    spread = torch.zeros_like(padded)
-    for place, mask in zip(places, won, strict=True):
-        spread[place] += share * mask
-    return spread[..., top : top + height, left : left + width]

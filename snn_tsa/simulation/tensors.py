@@ -11,7 +11,8 @@ Device = torch.device | str
 
 def tensor(array: np.ndarray, dtype: str, device: Device = "cpu") -> torch.Tensor:
     """`array` as a contiguous tensor. It may share the array's memory, so it is never written to."""
-    return torch.from_numpy(np.require(array, dtype, ["C", "W"])).to(device)
+    values = np.asarray(array, dtype, order="C")
+    return torch.from_numpy(values if values.flags.writeable else values.copy()).to(device)
 
 
 def array(values: torch.Tensor) -> np.ndarray:
