@@ -62,8 +62,9 @@ def read(arrays: dict[str, np.ndarray], options: Options) -> Events | str:
 
 
 def _fields(fields: dict[str, np.ndarray], options: Options) -> Events | str:
-    if {"t", "x"} <= fields.keys() and options.kind is None:
-        return cameras.from_fields(fields, options)
+    camera = {cameras.field_of(name): field for name, field in fields.items()}
+    if {"t", "x"} <= camera.keys() and len(camera) == len(fields) and options.kind is None:
+        return cameras.from_fields(camera, options)
     with files.opening(options, "one value in each field"):
         columns = {name: field.astype(str) if field.dtype.kind == "S" else field for name, field in fields.items()}
         return pd.DataFrame(columns).to_csv(index=False, lineterminator="\n")

@@ -10,7 +10,9 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from snn_tsa.arrays import whole_number
 from snn_tsa.data import frames
+from snn_tsa.data.cells import listing
 from snn_tsa.data.events import Events
 from snn_tsa.data.files import opening
 from snn_tsa.data.options import SECONDS, Options
@@ -29,9 +31,18 @@ def from_bytes(raw: bytes, options: Options) -> Events:
     return from_fields(fields, replace(options, shape=options.shape or NMNIST_SHAPE, time_unit="us"), origin=0)
 
 
+def field_of(name: str) -> str:
+    """What `from_fields` calls the field or column of this name."""
+    return "p" if name.lower() in ("pol", "polarity") else name.lower()
+
+
 def from_fields(fields: Mapping[str, np.ndarray], options: Options, origin: int | None = None) -> Events:
     """Count events with a time `t`, a position `x`, and maybe `y` and a polarity `p`."""
-    unit = options.seconds if options.time_unit == "step" else SECONDS.get(options.time_unit or "us", 1.0)
+    if options.time_unit == "excel":
+        raise options.error('time_unit="excel" is for logs and tables, and these are the events of a sensor.')
+    if others := [name for name in fields if name not in ("t", "x", "y", "p")]:
+        warn(f"{options.name}: ignored {listing(others)}. Only the fields t, x, y and p are read.")
+    unit = options.seconds if options.time_unit == "step" else SECONDS[options.time_unit or "us"]
     if not len(fields["t"]) and (options.shape is None or options.end is None):
         raise options.error("found no events.")
     moments = _numbers(fields, "t", options)
@@ -68,6 +79,8 @@ def _numbers(fields: Mapping[str, np.ndarray], name: str, options: Options) -> n
     field = fields[name]
     if field.dtype.kind not in "biuf" or field.shape != (len(fields["t"]),) or not np.isfinite(field).all():
         raise options.error(f"expected one finite number for each event in {name!r}.")
+    if field.dtype == np.float32 and (field % 1).any():  # Widened as it is, 0.7 would fall just short of its step.
+        field = field.astype("S16")
     return field.astype(float)
 
 
@@ -79,8 +92,7 @@ def nmnist(
     `source` is a folder or zip file that holds `Train/<digit>/*.bin` or `Test/<digit>/*.bin`, and `split` is
     "train" or "test". Each recording gives its first `steps` steps of `step` seconds.
     """
-    if not isinstance(steps, int | np.integer) or steps < 1:
-        raise InputError(f"steps must be a positive whole number, not {steps!r}.")
+    steps = whole_number(steps, "steps")
     if str(split).lower() not in ("train", "test"):
         raise InputError(f'split must be "train" or "test", not {split!r}.')
     path = Path(source).expanduser()

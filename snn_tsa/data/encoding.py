@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from snn_tsa.arrays import whole_number
 from snn_tsa.data.events import Events
 from snn_tsa.errors import InputError, check_cells, warn
 
@@ -27,9 +28,7 @@ def encode(
         raise InputError("encode takes what read_events returns. For an array, pass read_events(array).")
     if method not in ("rate", "latency"):
         raise InputError(f'method must be "rate" or "latency", not {method!r}.')
-    fewest = 1 if method == "rate" else 2
-    if not isinstance(steps, int | np.integer) or steps < fewest:
-        raise InputError(f"steps must be a whole number of at least {fewest}, not {steps!r}.")
+    steps, seed = whole_number(steps, "steps", 1 if method == "rate" else 2), whole_number(seed, "seed", 0)
     check_cells(events.spikes.size * steps, "The encoded spikes", "Pass fewer steps=.")
 
     import torch
@@ -39,9 +38,9 @@ def encode(
     if method == "rate":
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            spikes = spikegen.rate(values, num_steps=int(steps))
+            spikes = spikegen.rate(values, num_steps=steps)
     else:
-        spikes = spikegen.latency(values, num_steps=int(steps), normalize=True, linear=True, clip=True)
+        spikes = spikegen.latency(values, num_steps=steps, normalize=True, linear=True, clip=True)
     in_time = spikes.to(torch.uint8).transpose(0, 1).reshape(-1, *values.shape[1:])
     return replace(events, spikes=in_time.contiguous().numpy(), step=events.step / steps)
 
@@ -49,8 +48,9 @@ def encode(
 def _scaled(values: np.ndarray, limits: tuple[Any, Any] | None) -> np.ndarray:
     if not values.size or not np.isfinite(values).all():
         raise InputError("Expected finite values to encode.")
+    pair = (0, 1) if limits is None else limits
     try:
-        low, high = (np.broadcast_to(np.float32(limit), values.shape[1:]) for limit in limits or (0, 1))
+        low, high = (np.broadcast_to(np.float32(limit), values.shape[1:]) for limit in pair)
     except (TypeError, ValueError):
         raise InputError("limits must be (low, high), each a number or one for each channel.") from None
     if not (np.isfinite(high - low) & (low < high)).all():

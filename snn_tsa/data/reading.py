@@ -98,6 +98,5 @@ def _from_sheet(sheet: sheets.Sheet, options: Options) -> Events:
 
 
 def _camera_columns(sheet: sheets.Sheet) -> dict[str, int] | None:
-    names = ["t" if "time" in headers.roles_of(name) else name.lower() for name in sheet.names or []]
-    names = ["p" if name in ("pol", "polarity") else name for name in names]
+    names = ["t" if "time" in headers.roles_of(name) else cameras.field_of(name) for name in sheet.names or []]
     return {name: i for i, name in enumerate(names)} if sorted(names) == ["p", "t", "x", "y"] else None

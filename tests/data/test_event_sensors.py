@@ -79,3 +79,19 @@ def test_shd_times_are_widened_before_scaling(tmp_path):
         read_events(tmp_path / "shd.h5")
     events = read_events(tmp_path / "shd.h5", step=1e-3, item=1)
     assert (np.argwhere(events.spikes).tolist(), events.label) == ([[250, 0], [1125, 699]], 19)
+
+
+@pytest.mark.parametrize("names", [("t", "x", "y", "polarity"), ("T", "X", "Y", "P"), ("t", "x", "Y", "pol")])
+def test_fields_may_be_spelled_in_other_ways(names):
+    events = np.array([(0, 2, 1, 1)], [(name, int) for name in names])
+    assert np.argwhere(read_events(events, shape=(2, 2, 3)).spikes).tolist() == [[0, 1, 1, 2]]
+
+
+def test_a_field_that_is_not_read_is_reported():
+    with pytest.warns(SnnTsaWarning, match="ignored 'on'"):
+        read_events(np.zeros(1, [(name, int) for name in ("t", "x", "y", "on")]), shape=(2, 1, 1))
+
+
+def test_float32_times_on_step_edges_do_not_slip():
+    events = np.array([(i / 10, 0) for i in range(10)], [("t", "f4"), ("x", int)])
+    assert read_events(events, step=0.1, time_unit="s", shape=(1,)).spikes.tolist() == [[1]] * 10

@@ -52,3 +52,7 @@ def test_values_out_of_range_are_never_clipped_silently():
         encode(events([[21.5]]))
     with pytest.warns(SnnTsaWarning, match="clipped"):
         assert encode(events([[21.5]]), limits=(0, 20)).spikes.all()
+
+
+def test_limits_and_seed_may_come_from_numpy():
+    assert encode(events([[0, 2]]), steps=1, limits=np.array([0, 2]), seed=np.int64(1)).spikes.tolist() == [[0, 1]]
