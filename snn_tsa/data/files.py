@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from datetime import datetime, time
 from pathlib import Path
 
 from snn_tsa.data.cells import VALUES, kind_of, listing
@@ -69,8 +70,14 @@ def workbook(path: Path, options: Options) -> str:
         for row in book[choose(names, "sheets", options)].values if names else ():
             cells += len(row) + 1
             check_size(cells, options)
-            writer.writerow("" if cell is None else " ".join(str(cell).splitlines()) for cell in row)
+            writer.writerow(_texts(row))
     return lines.getvalue()
+
+
+def _texts(row: Sequence[object]) -> list[str]:
+    if any(isinstance(cell, time) for cell in row):  # A workbook keeps the date beside it as that day's midnight.
+        row = [cell.date() if isinstance(cell, datetime) and cell.time() == time.min else cell for cell in row]
+    return ["" if cell is None else " ".join(str(cell).splitlines()) for cell in row]
 
 
 def _has_values(rows: Iterable[tuple]) -> bool:

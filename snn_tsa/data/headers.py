@@ -17,46 +17,40 @@ _NAMES = {
 }
 NAMES = {role: names.split() for role, names in _NAMES.items()}
 _UNITS = {
-    "ns": "ns nanoseconds",
-    "us": "us μs usec microseconds",
-    "ms": "ms msec millis milliseconds",
+    "ns": "ns nsec nsecs nanos nanosecond nanoseconds",
+    "us": "us μs usec usecs μsec micros microsecond microseconds",
+    "ms": "ms msec msecs millis millisecond milliseconds",
     "s": "s sec secs second seconds",
-    "min": "min mins minutes",
-    "h": "h hours",
-    "step": "step steps timestep frame",
+    "min": "min mins minute minutes",
+    "h": "h hr hrs hour hours",
+    "step": "step steps timestep timesteps frame",
 }
 UNITS = {word: unit for unit, words in _UNITS.items() for word in words.split()}
-_TIME_FILLERS = {
-    "time",
-    "date",
-    "datetime",
-    "timestamp",
-    "stamp",
-    "t",
-    "at",
-    "in",
-    "utc",
-    "local",
-    "unix",
-    "epoch",
-}
+_OTHER_UNITS = {"days", "weeks", "years", "samples", "ticks", "bins", "frames"}
+_TIME_FILLERS = {"time", "date", "datetime", "timestamp", "stamp", "t", "at", "in", "utc", "local", "unix", "epoch"}
 _FILLERS = {
     "channel": {"id", "ids", "name", "index", "idx", "number", "no", "nr"},
     "state": {"sensor", "new"},
 }
+_REMARK = re.compile(r"[(\[](?!\d+[)\]]).*")  # As in `time (ms)`. The number in `neuron[0]` is part of the name.
 
 
 def _words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
+def plain(name: str) -> str:
+    """The name in lower-case words, without a remark in brackets."""
+    return " ".join(_words(_REMARK.sub("", name)))
+
+
 def rank(name: str, role: str) -> int | None:
     """How well `name` fits `role`: 0 is best, and None is not at all."""
-    words = _words(re.sub(r"[(\[].*", "", name))
+    words = plain(name).split()
     fillers = _FILLERS.get(role, _TIME_FILLERS | set(UNITS))
     core = "".join(word for word in words if word not in fillers)
     if role == "time" and words and not core and (len(words) > 1 or len(words[0]) > 3):
-        core = "step" if unit_of(name) == "step" else "time"
+        core = "step" if unit_of(name) == "step" else "elapsed" if set(words) <= set(UNITS) else "time"
     for form in ("".join(words), core, re.sub(r"(time|date|id|name)$", "", core)):
         if form in NAMES[role]:
             return NAMES[role].index(form)
@@ -76,3 +70,9 @@ def roles_of(name: str) -> set[str]:
 def unit_of(name: str) -> str | None:
     """The unit in a name such as `time (ms)` or `t_us`."""
     return next((UNITS[word] for word in reversed(_words(name)) if word in UNITS), None)
+
+
+def has_unknown_unit(name: str) -> bool:
+    """Whether a name for which `unit_of` finds nothing still seems to give a unit, as `time (samples)` does."""
+    remark = set(_words("".join(_REMARK.findall(name))))
+    return bool(remark - _TIME_FILLERS or _OTHER_UNITS.intersection(_words(name)))

@@ -69,19 +69,21 @@ def _find_times(sheet: Sheet, roles: Roles, options: Options) -> None:
     dated = clocks or _free(sheet, roles, ("date",))
     candidates = dated or _free(sheet, roles, ("number", ""))
     for role, name in (("time", "start"), ("time", "time"), ("end", "end")):
-        if options.kind == "table" and name != "time":
+        if (options.kind == "table" and name != "time") or (name == "end" and "duration" in roles):
             continue
         if found := _named(sheet, name, [i for i in candidates if i not in roles.values()]):
             roles.setdefault(role, found[0])
     rest = [i for i in dated if i not in roles.values()]
     if "time" not in roles and rest:
         roles["time"] = rest.pop(0)
-    if "end" not in roles and rest and "time" in roles:
+    if roles.keys() & {"end", "duration"}:
+        return
+    if rest:
         plain = headers.rank(sheet.name(rest[0]), "time") is not None
         if not plain or sheet.name(rest[0]) == sheet.name(roles["time"]) or options.kind == "intervals":
             roles["end"] = rest[0]
     if "end" not in roles and lengths:
-        roles.setdefault("duration", lengths[0])
+        roles["duration"] = lengths[0]
     if "end" not in roles and (blank := _named(sheet, "end", _free(sheet, roles, ("", "text", "number")))):
         roles["end"] = blank[0]
 
@@ -142,6 +144,8 @@ def _channel_columns(sheet: Sheet, roles: Roles, switches: list[int], options: O
 def _kind(sheet: Sheet, roles: Roles, options: Options) -> str:
     if "channel" not in roles:
         return _numbers_only(sheet, roles, options)
+    if "count" in options.columns:
+        return "spikes"
     if roles.keys() & {"end", "duration"}:
         # ON and OFF outweigh a second time that is not called an end, such as when a row was stored.
         named = "end" in roles and headers.rank(sheet.name(roles["end"]), "end") is not None

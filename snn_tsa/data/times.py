@@ -1,5 +1,6 @@
 """A file's time columns on one axis, in whole nanoseconds so that no event slips across a step's edge."""
 
+import re
 from dataclasses import dataclass
 from datetime import date, datetime, timezone, tzinfo
 from numbers import Real
@@ -7,7 +8,7 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from snn_tsa.data import dates, headers, values
+from snn_tsa.data import dates, headers, parts, values
 from snn_tsa.data.cells import TIMES, kind_of, lines_named, listing
 from snn_tsa.data.options import SECONDS, Moment, Options
 from snn_tsa.data.sheets import Sheet
@@ -17,6 +18,7 @@ DAY = 86_400 * 10**9
 _MONTH, _YEAR = 27 * DAY, 330 * DAY  # A little short, to catch a slip of one in either.
 _LIMIT = 4.4e18
 _EXCEL_1970 = 25_569
+_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])\s*")
 
 
 @dataclass(frozen=True)
@@ -64,11 +66,12 @@ def read(sheet: Sheet, columns: list[int], options: Options) -> tuple[np.ndarray
     """The times in `columns`, as [columns, rows], and their axis."""
     if not any(sheet.kinds[column] in TIMES for column in columns):
         return _from_numbers(sheet, columns, options)
+    parts.check_whole(sheet, columns, options)
     for column in filter(sheet.may_be_cut, columns):
         *before, last = map(len, sheet.columns[column][-100:])
         if last < min(before, default=0):
             warn(f"{options.name}, line {sheet.lines[-1]}: the file may be cut off in its last time.")
-    cells = [_with_date(sheet, column, columns) for column in columns]
+    cells = parts.joined(sheet, columns, options)
     if all(kind_of(column[0]) == "clock" for column in cells):
         times = np.stack([_time_of_day(column, sheet, options) for column in cells])
         for row in np.flatnonzero(np.diff(times[0]) < -DAY * 0.75)[:1]:
@@ -81,21 +84,14 @@ def read(sheet: Sheet, columns: list[int], options: Options) -> tuple[np.ndarray
 
 def durations(sheet: Sheet, column: int, options: Options) -> np.ndarray:
     if sheet.kinds[column] == "clock":
+        if sheet.columns[column][0].count(":") == 1:
+            warn(f"{options.name}: took column {sheet.label(column)} as hours:minutes, not minutes:seconds.")
         return _time_of_day(sheet.columns[column], sheet, options)
     unit = headers.unit_of(sheet.name(column)) or options.time_unit
     if unit is None:
         warn(f"{options.name}: took column {sheet.label(column)} as seconds. time_unit= sets its unit.")
     scale = options.seconds if unit == "step" else SECONDS.get(unit or "s", 86_400)
     return _scaled(values.numbers(sheet, [column], options).T, scale, sheet, options)[0]
-
-
-def _with_date(sheet: Sheet, column: int, columns: list[int]) -> np.ndarray:
-    """A column of times of day, joined to its column of dates."""
-    days = [i for i, kind in enumerate(sheet.kinds) if kind == "date"]
-    if sheet.kinds[column] != "clock" or not days:
-        return sheet.columns[column]
-    day = days[min(sorted(columns).index(column), len(days) - 1)]
-    return sheet.columns[day].astype(object) + " " + sheet.columns[column].astype(object)
 
 
 def _time_of_day(cells: np.ndarray, sheet: Sheet, options: Options) -> np.ndarray:
@@ -107,10 +103,11 @@ def _time_of_day(cells: np.ndarray, sheet: Sheet, options: Options) -> np.ndarra
 
 def _from_numbers(sheet: Sheet, columns: list[int], options: Options) -> tuple[np.ndarray, Axis]:
     numbers = values.numbers(sheet, columns, options).T
-    unit = options.time_unit or headers.unit_of(sheet.name(columns[0])) or _unit(numbers, sheet, options)
+    unit = options.time_unit or _unit(numbers, sheet, columns, options)
     if unit == "step":
-        return _scaled(numbers, options.seconds, sheet, options), Axis(origin=0 if numbers.min() >= 0 else None)
-    if unit == "excel":
+        times = _scaled(numbers, options.seconds, sheet, options)
+        axis = Axis(origin=0 if numbers.min() >= 0 else None)
+    elif unit == "excel":
         times = _scaled(np.rint((numbers - _EXCEL_1970) * 86_400_000), 1e-3, sheet, options)
         axis = Axis(True)
     else:
@@ -118,6 +115,8 @@ def _from_numbers(sheet: Sheet, columns: list[int], options: Options) -> tuple[n
         axis = Axis(True, timezone.utc) if _is_epoch(numbers, unit) else Axis()
     if axis.dated:
         _check_strays(times, sheet.lines, options)
+    else:
+        parts.check_whole(sheet, columns, options)
     return times, axis
 
 
@@ -125,7 +124,13 @@ def _is_epoch(numbers: np.ndarray, unit: str) -> bool:
     return bool(6e8 < np.median(numbers[0, :1001]) * SECONDS[unit] < 4e9)
 
 
-def _unit(numbers: np.ndarray, sheet: Sheet, options: Options) -> str:
+def _unit(numbers: np.ndarray, sheet: Sheet, columns: list[int], options: Options) -> str:
+    """The unit that the header gives, else the one that the numbers suggest."""
+    names = [sheet.name(column) for column in columns]
+    if units := set(filter(None, map(headers.unit_of, names))):
+        if len(units) > 1:
+            raise options.error(f"the columns {listing(names)} differ in their unit. Write both in one.")
+        return units.pop()
     if numbers.min() > 32_000 and numbers.max() < 55_000 and (numbers % 1).any():
         message = 'these times may be seconds or spreadsheet dates. Pass time_unit="s" or time_unit="excel".'
         raise options.error(message, sheet.lines[0])
@@ -133,6 +138,12 @@ def _unit(numbers: np.ndarray, sheet: Sheet, options: Options) -> str:
         if _is_epoch(numbers, unit):
             warn(f"{options.name}: took the times as {unit} since 1970. time_unit= sets their unit.")
             return unit
+    if any(map(headers.has_unknown_unit, names)) and not _is_epoch(numbers, "s"):
+        message = f'the unit of {listing(names)} is not known. Pass time_unit=, such as "ms" or "step".'
+        raise options.error(message, sheet.lines[0])
+    if all(_COMPACT_DATE.fullmatch(cell) for column in columns for cell in sheet.columns[column]):
+        message = 'these times may be dates. Write them like 2024-01-31, or pass time_unit="s".'
+        raise options.error(message, sheet.lines[0])
     return "s"
 
 

@@ -94,7 +94,10 @@ def channels(sheet: Sheet, column: int, options: Options) -> tuple[np.ndarray, t
 
 
 def _report_odd_names(names: list[str], options: Options) -> None:
-    """Warn of a stray full stop, and of a few words such as "NaN" among channel numbers."""
+    """Warn of readings taken for names, a stray full stop, and a few words such as "NaN" among channel numbers."""
+    fractions = [name for name in names if re.fullmatch(r"-?\d*[.,]\d+", name)]
+    if 2 * len(fractions) > len(names) and options.kind is None and "channel" not in options.columns:
+        warn(f'{options.name}: took {listing(fractions)} as channels. If they are readings, pass kind="table".')
     known = set(names)
     words = [name for name in names if not name.lstrip("-").isdigit()]
     dotted = [name for name in names if name.endswith(".") and name[:-1] in known]

@@ -129,3 +129,13 @@ def test_a_column_of_notes_is_not_a_channel(read):
 @pytest.mark.parametrize("cell", ['"-1,200.5"', '"-1.200,5"', "\u22121 200.5", "-1.2005e3"])
 def test_numbers_may_be_formatted(read, cell):
     assert read(f"a,b\n0,0\n{cell},0\n").spikes[1, 0] == -1200.5
+
+
+def test_columns_numbered_in_brackets_are_a_table(read):
+    events = read("time,neuron[0],neuron[1]\n0,0,1\n1,1,1\n")
+    assert (events.channels, events.spikes.tolist()) == (("neuron[0]", "neuron[1]"), [[0, 1], [1, 1]])
+
+
+def test_readings_are_not_silently_taken_for_channels(read):
+    with pytest.warns(SnnTsaWarning, match='kind="table"'):
+        read("time,sensor\n0,0.53\n1,0.61\n")
