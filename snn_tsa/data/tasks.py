@@ -1,6 +1,7 @@
 """The two tasks of Nguyen et al.: a synthetic one, and daily activities in two homes."""
 
 import math
+import warnings
 import zipfile
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,7 +16,7 @@ from snn_tsa.data import files, frames, logs, roles, sheets
 from snn_tsa.data.cells import listing
 from snn_tsa.data.downloads import fetch
 from snn_tsa.data.options import Options
-from snn_tsa.errors import InputError
+from snn_tsa.errors import InputError, SnnTsaWarning
 
 SYNTHETIC_CHANNELS = ("bias", "x1", "x2")
 SYNTHETIC_CLASSES = ("x1 only", "both", "x2 only", "neither")
@@ -36,6 +37,7 @@ ADL_CLASSES = (
     "Sleeping", "Toileting", "Showering", "Breakfast", "Grooming", "Spare_Time/TV",
     "Leaving", "Lunch", "Snack", "Dinner", "Other",
 )  # fmt: skip
+_KNOWN_FLAW = r"OrdonezA_ADLs\.txt: left out lines 72, 81, 83, where"  # Any other reversed row still warns.
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +80,7 @@ def adl(house: str = "A", folder: str | PathLike | None = None, *, split_doors: 
 
     `folder` holds the dataset's text files, or the folder that its zip file unpacks to. Without it the data is
     downloaded, once. The paper merges house B's three `Door` sensors; `split_doors` keeps them apart by place.
+    Three of house A's published activities end before they start, and are left out.
     """
     if house not in ("A", "B"):
         raise InputError(f'house must be "A" or "B", not {house!r}.')
@@ -115,7 +118,9 @@ def _read(folder: Path, name: str, column: str, known: tuple[str, ...]) -> tuple
         raise InputError(f"{name} is not in {folder}, nor in a folder {ADL_FOLDER!r} or 'uci-adl' inside it.")
     options = Options(name, kind="intervals", columns={"channel": column})
     sheet = sheets.parse(files.text(path, options), options)
-    log = logs.intervals(sheet, roles.assign(sheet, options)[1], options)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", _KNOWN_FLAW, SnnTsaWarning)
+        log = logs.intervals(sheet, roles.assign(sheet, options)[1], options)
     if unknown := [name for name in log.names if name not in known]:
         raise options.error(f"{listing(unknown)} is not part of the UCI ADL data. Read other logs with read_events.")
     return log, sheet.columns[-1][log.rows]

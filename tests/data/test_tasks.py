@@ -94,6 +94,13 @@ def test_doors_can_be_kept_apart(archive):
     assert task.spikes[:, -2:].T.tolist() == [[0, 1, 1, 0, 0], [0, 0, 0, 0, 1]]
 
 
+def test_a_reversed_activity_that_is_not_in_the_published_data_is_reported(tmp_path):
+    for name, text in HOUSE.items():
+        (tmp_path / name.replace("OrdonezB", "OrdonezA")).write_text(text.replace("00:00:00", "00:00:09"))
+    with pytest.warns(SnnTsaWarning, match="ADLs.txt: left out line 3"):
+        adl("A", tmp_path)
+
+
 def test_a_folder_without_the_files_is_named(tmp_path):
     with pytest.raises(InputError, match=r"OrdonezA_Sensors\.txt is not in"):
         adl("A", tmp_path)
@@ -127,8 +134,7 @@ def test_a_damaged_copy_is_downloaded_again(server, archive):
 
 
 def test_the_real_tasks_hold_the_inputs_of_the_authors_program(data_dir):
-    with pytest.warns(SnnTsaWarning, match="lines 72, 81, 83"):
-        house = adl("A", data_dir / "uci-adl")
+    house = adl("A", data_dir / "uci-adl")
     assert (len(house.spikes), len(adl("B", data_dir / "uci-adl").spikes)) == (1_227_263, 1_828_200)
     steps = json.loads((data_dir / "tsa-paper/evaluation_steps.json").read_text())
     with h5py.File(data_dir / "tsa-paper/reference_maps.h5") as reference:
