@@ -6,8 +6,6 @@ from typing import Annotated
 
 import typer
 
-from snn_tsa.errors import SnnTsaError
-
 
 def reproduce(
     out: Annotated[Path, typer.Option(help="The folder to write the tables and figures into.")],
@@ -20,9 +18,6 @@ def reproduce(
     """Regenerate the paper's Tables III and IV and Figures 2 to 7, with our methods as further rows."""
     from snn_tsa.paper import reproduction
 
-    try:
-        results = reproduction.reproduce(out.expanduser(), data and data.expanduser(), quick=quick)
-    except SnnTsaError as error:
-        raise SnnTsaError(str(error).replace("with folder=", "with --data")) from error
+    results = reproduction.reproduce(out.expanduser(), data and data.expanduser(), quick=quick)
     print(results.to_json() if as_json else results)
     print(f"The tables and figures are in {out}", file=sys.stderr)

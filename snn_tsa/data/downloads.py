@@ -6,11 +6,11 @@ from pathlib import Path
 from snn_tsa.errors import SnnTsaError
 
 
-def fetch(url: str, sha256: str, *, notice: str = "", option: str = "folder=") -> Path:
+def fetch(url: str, sha256: str, *, notice: str = "") -> Path:
     """Return the cached copy of `url`, downloading it first if it is missing or damaged.
 
     The cache is the user's cache folder, or the one that `SNN_TSA_CACHE` names. `notice` goes to standard
-    error before a download. `option` is how the caller takes a local copy, for the message on failure.
+    error before a download.
     """
     import pooch
 
@@ -25,7 +25,7 @@ def fetch(url: str, sha256: str, *, notice: str = "", option: str = "folder=") -
 
     level = pooch.get_logger().level
     pooch.get_logger().setLevel("WARNING")
-    advice = f"Get it another way, and pass the folder that holds it with {option}"
+    advice = "Get it another way, and pass the folder that holds it: as folder= or data=, or as --data to a command."
     try:
         return Path(cache.fetch(name, downloader=download))
     except OSError as error:
