@@ -14,7 +14,7 @@ from snn_tsa.explanation import Explanation, class_name
 from snn_tsa.paper import published_model
 from snn_tsa.paper.windows import windows_in
 from snn_tsa.plots import plot_explanations
-from snn_tsa.training import train
+from snn_tsa.training.api import train
 
 METHODS = {"tsa-s": "TSA-S", "tsa-ns": "TSA-NS", "sam": "SAM"}
 

@@ -14,11 +14,11 @@ def evaluate(
     inputs: shared.Inputs = None,
     methods: Annotated[
         list[str] | None,
-        typer.Option("--methods", "--method", help="By default all that take one pass.", metavar="A,B,..."),
+        typer.Option(help="By default all that take one pass.", metavar="A,B,..."),
     ] = None,
     measures: Annotated[
         list[str] | None,
-        typer.Option("--measures", "--measure", help="By default all that suit the input.", metavar="A,B,..."),
+        typer.Option(help="By default all that suit the input.", metavar="A,B,..."),
     ] = None,
     readout: shared.Readout = "auto",
     perturb: Annotated[str | None, typer.Option(help="For flip area: flip or remove.")] = None,
@@ -39,7 +39,7 @@ def evaluate(
     Examples:
       snn-tsa evaluate net.h5 log.csv --window 200 --out report.csv
       snn-tsa evaluate net.h5 batch.npy --methods tsa-ns,path-ns --json
-      snn-tsa evaluate cnn.nir */*.bin --dt 1 --step 0.001 --measure flip-area
+      snn-tsa evaluate cnn.nir */*.bin --dt 1 --step 0.001 --measures flip-area
     """
     ending = shared.checked_out(out, ".csv", ".json", *shared.PICTURES)
     reading = shared.reading_options(step, start, end, read)

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import snn_tsa
 from snn_tsa.errors import InputError
 
 
@@ -24,10 +25,7 @@ def train(
 ) -> None:
     """Train a Leaky classifier or one of the paper's networks. After an interruption, the same command resumes."""
     sizes = None if hidden is None else _sizes(hidden)
-
-    from snn_tsa import training
-
-    trained = training.train(
+    trained = snn_tsa.train(
         task, model=model, hidden=sizes, out=out, data=data, seed=seed, epochs=epochs, patience=patience
     )
     report = vars(trained)["report"]

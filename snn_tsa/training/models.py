@@ -36,22 +36,21 @@ class Layered(nn.Module):
 
 
 class LeakyClassifier(Layered):
-    """Dense layers of Leaky neurons. Hidden ones reset by subtraction; the output ones never reset.
+    """Dense layers of Leaky neurons that each learn their decay. Hidden ones reset by subtraction, output ones never.
 
     It takes [time, batch, inputs], and returns the output layer's spikes and membranes as [time, batch, classes].
 
     Args:
         sizes: The number of inputs, of neurons in each hidden layer, and of classes.
-        beta: The decay that every neuron starts with. Each neuron has its own, as a parameter.
     """
 
-    def __init__(self, sizes: Sequence[int], beta: float = 0.9) -> None:
+    def __init__(self, sizes: Sequence[int]) -> None:
         resets = ["subtract"] * (len(sizes) - 2) + ["none"]
         super().__init__(
             [
                 (
                     nn.Linear(inputs, outputs),
-                    snntorch.Leaky(torch.full((outputs,), beta), learn_beta=True, reset_mechanism=reset),
+                    snntorch.Leaky(torch.full((outputs,), 0.9), learn_beta=True, reset_mechanism=reset),
                 )
                 for (inputs, outputs), reset in zip(pairwise(sizes), resets, strict=True)
             ]

@@ -104,7 +104,7 @@ def test_inspect_describes_each_kind_of_file(run):
 
 
 def test_evaluate_reports_as_in_python(run):
-    found = run("evaluate net.h5 batch.npy --methods path-s,sam --measure flip-area --seed 3 --json --out r.csv")
+    found = run("evaluate net.h5 batch.npy --methods path-s,sam --measures flip-area --seed 3 --json --out r.csv")
     expected = snn_tsa.evaluate(NETWORK, np.load("batch.npy"), methods=["path-s", "sam"], measures="flip-area", seed=3)
     assert found == json.loads(expected.to_json())
     assert set(pd.read_csv("r.csv")["method"]) == {"random", "path-s", "sam"}
@@ -128,7 +128,7 @@ def test_evaluate_reports_as_in_python(run):
         ("explain net.h5 log.csv --read dayfirst", "NAME=VALUE"),
         ("explain net.h5 wide.npy", "takes (3,) at each step"),
         ("evaluate net.h5 log.csv --window 9", "fewer than"),
-        ("evaluate net.h5 log.csv --measure beauty", "measures must be"),
+        ("evaluate net.h5 log.csv --measures beauty", "measures must be"),
         ("inspect dates.csv", "--read dayfirst="),
         ("inspect net.h5 --step 2", "Not all of these options"),
         ("inspect log.csv --out a.png", "give a network"),

@@ -2,8 +2,7 @@ import warnings
 
 import pytest
 
-from snn_tsa import SnnTsaWarning
-from snn_tsa.data import read_events
+from snn_tsa import SnnTsaWarning, read_events
 
 
 @pytest.fixture(autouse=True)

@@ -3,8 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from snn_tsa import InputError, SnnTsaWarning
-from snn_tsa.data import read_events
+from snn_tsa import InputError, SnnTsaWarning, read_events
 
 ROWS = [f"2011-11-{day} 10:00:00,2011-11-{day} 10:05:00,S{day}" for day in range(10, 22)]
 LOG = "start,end,sensor\n" + "\n".join(ROWS) + "\n"

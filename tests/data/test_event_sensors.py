@@ -4,8 +4,8 @@ import h5py
 import numpy as np
 import pytest
 
-from snn_tsa import InputError, SnnTsaWarning
-from snn_tsa.data import nmnist, read_events
+from snn_tsa import InputError, SnnTsaWarning, read_events
+from snn_tsa.data import nmnist
 
 # (x, y, polarity, microseconds): (3, 7, 1, 258), twice, and (33, 0, 0, 65,536).
 RECORDING = bytes([3, 7, 0x80, 1, 2] * 2 + [33, 0, 1, 0, 0])

@@ -3,8 +3,7 @@ from datetime import datetime, timedelta, timezone
 import openpyxl
 import pytest
 
-from snn_tsa import InputError, SnnTsaWarning
-from snn_tsa.data import read_events
+from snn_tsa import InputError, SnnTsaWarning, read_events
 
 START = datetime(2024, 2, 13, 23, 59, 58)
 ROWS = [(0, 2, "Front door"), (1, 1, "Bed"), (4, 5, "Front door")]

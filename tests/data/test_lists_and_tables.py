@@ -2,8 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from snn_tsa import InputError, SnnTsaWarning
-from snn_tsa.data import read_events
+from snn_tsa import InputError, SnnTsaWarning, read_events
 
 
 def test_frames_cover_the_span_whole(read):

@@ -4,8 +4,9 @@ import torch
 from sklearn.metrics import balanced_accuracy_score
 
 from snn_tsa.data import synthetic
-from snn_tsa.training import LeakyClassifier, scoring
+from snn_tsa.training import scoring
 from snn_tsa.training.batches import Series, Windows, in_lanes
+from snn_tsa.training.models import LeakyClassifier
 from snn_tsa.training.splits import splits_of
 
 

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 import snn_tsa
-from snn_tsa import InputError
+from snn_tsa import InputError, train
 from snn_tsa.cli import main
 from snn_tsa.data import synthetic
-from snn_tsa.training import fitting, recipes, splits, train
+from snn_tsa.training import fitting, recipes, splits
 from snn_tsa.training.scoring import Score
 
 TASK = synthetic()
