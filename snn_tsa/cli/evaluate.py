@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 import snn_tsa
-from snn_tsa.cli import inputs as shared
+from snn_tsa.cli import jobs
+from snn_tsa.cli import options as shared
 
 
 def evaluate(
@@ -43,7 +44,7 @@ def evaluate(
     """
     ending = shared.checked_out(out, ".csv", ".json", *shared.PICTURES)
     reading = shared.reading_options(step, start, end, read)
-    job = shared.job_of(network, inputs, reading, dt=dt, channels=channels, window=window)
+    job = jobs.job_of(network, inputs, reading, dt=dt, channels=channels, window=window)
     report = snn_tsa.evaluate(
         job.model,
         job.x,

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import snn_tsa
-from snn_tsa.cli import inputs as shared
+from snn_tsa.cli import jobs
+from snn_tsa.cli import options as shared
 from snn_tsa.errors import InputError, warn
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ def explain(
     if taken := options.keys() & signature(snn_tsa.explain).parameters.keys():
         raise InputError(f"--option is for a method's own options, and {min(taken)} is not one.")
     reading = shared.reading_options(step, start, end, read)
-    job = shared.job_of(network, inputs, reading, dt=dt, channels=channels, window=window)
+    job = jobs.job_of(network, inputs, reading, dt=dt, channels=channels, window=window)
     classes = job.network.classes or ()
     e = snn_tsa.explain(
         job.model,
@@ -108,7 +109,7 @@ def _class(text: str | None, classes: tuple[str, ...]) -> int | str | None:
     return int(text) if text and text.isdecimal() and text not in classes else text
 
 
-def _step_of_each(at: int, job: shared.Job) -> Any:
+def _step_of_each(at: int, job: jobs.Job) -> Any:
     """A step from the end counts from each sample's own end."""
     if job.x is None:
         return at

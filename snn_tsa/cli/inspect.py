@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import snn_tsa
-from snn_tsa.cli import inputs as shared
+from snn_tsa.cli import jobs
+from snn_tsa.cli import options as shared
 from snn_tsa.cli.explain import report_of
 from snn_tsa.errors import InputError, warn
 
@@ -39,17 +40,17 @@ def inspect(
       snn-tsa inspect net.h5 log.csv --out rasters.png
     """
     ending, reading = shared.checked_out(out, ".h5", *shared.PICTURES), shared.reading_options(step, start, end, read)
-    saved, clock = shared.is_saved(file), {}
+    saved, clock = jobs.is_saved(file), {}
     value: Any
     if inputs:
-        job = shared.job_of(file, inputs, reading, dt=dt, channels=channels, window=window)
+        job = jobs.job_of(file, inputs, reading, dt=dt, channels=channels, window=window)
         if job.at.min() != job.at.max():
             warn("The inputs differ in length, so the shorter ones are filled up with silence.")
         value, clock = snn_tsa.record(job.network, job.x), job.clock
     elif channels or window or (reading if saved else dt is not None):
         raise InputError(f"Not all of these options apply to {file} alone. See --help.")
     else:
-        value = snn_tsa.load(file, dt=dt) if saved else shared.events_in(file, reading)
+        value = snn_tsa.load(file, dt=dt) if saved else jobs.events_in(file, reading)
     if out and not hasattr(value, "save" if ending == ".h5" else "plot"):
         raise InputError(f"For --out {out}, give a network and an input to run it on.")
     if out and ending == ".h5":

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import typer
 
 import snn_tsa
-from snn_tsa.cli import inputs as shared
+from snn_tsa.cli import jobs
+from snn_tsa.cli import options as shared
 from snn_tsa.errors import InputError
 
 app = typer.Typer(help="Run a network on Lava, the simulator for Loihi chips.", no_args_is_help=True)
@@ -45,7 +46,7 @@ def run(
 
     shared.checked_out(out, ".h5", ".hdf5")
     reading = shared.reading_options(step, start, end, read)
-    job = shared.job_of(network, inputs, reading, dt=dt, channels=channels, window=window)
+    job = jobs.job_of(network, inputs, reading, dt=dt, channels=channels, window=window)
     recording = snn_tsa_lava.run(
         *_batch(job),
         precision=precision,  # type: ignore[arg-type]
@@ -77,7 +78,7 @@ def compare(
 
     shared.checked_out(out, *shared.PICTURES)
     reading = shared.reading_options(step, start, end, read)
-    job = shared.job_of(network, inputs, reading, dt=dt, channels=channels, window=window)
+    job = jobs.job_of(network, inputs, reading, dt=dt, channels=channels, window=window)
     comparison = snn_tsa_lava.compare(
         *_batch(job),
         precision=precision,  # type: ignore[arg-type]
@@ -90,7 +91,7 @@ def compare(
         comparison.plot(**job.clock).savefig(out.expanduser())
 
 
-def _batch(job: shared.Job) -> tuple[Any, Any]:
+def _batch(job: jobs.Job) -> tuple[Any, Any]:
     """The Network, and its input [time, batch, ...]."""
     if isinstance(job.model, snn_tsa.Recording):
         return job.model.network, job.model.inputs

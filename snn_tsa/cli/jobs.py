@@ -1,14 +1,11 @@
-"""What the commands share: the options that say how to read a network and its inputs, and that reading."""
+"""Read a command's network and input files into one batch."""
 
-import json
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from inspect import signature
 from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Any
 
 import snn_tsa
 from snn_tsa.errors import InputError, check_cells, warn
@@ -19,28 +16,6 @@ if TYPE_CHECKING:
     from snn_tsa.data import Events
     from snn_tsa.network import Network
     from snn_tsa.recording import Recording
-
-PICTURES = (".png", ".pdf", ".svg")
-
-
-def _reading(text: str, **more: Any) -> Any:
-    return typer.Option(help=text, rich_help_panel="Reading the files", **more)
-
-
-Saved = Annotated[Path, typer.Argument(help="A saved Network, a .nir graph, or a saved Recording with its own input.")]
-Inputs = Annotated[list[Path] | None, typer.Argument(help="Logs, tables or event files, or saved Recordings.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
-Readout = Annotated[str, typer.Option(help="auto, membrane, count, mean, max or first-spike.")]
-Dt = Annotated[float | None, _reading("For a .nir graph, the length of a step in the graph's unit of time.")]
-Step = Annotated[float | None, _reading("Seconds in a step of the input files.")]
-Start = Annotated[str | None, _reading("Where to start in the input files: a date and time, or seconds.")]
-End = Annotated[str | None, _reading("Where to end.")]
-Read = Annotated[
-    list[str] | None,
-    _reading("Another option of read_events, such as dayfirst=true, time_unit=ms or item=3.", metavar="NAME=VALUE"),
-]
-Channels = Annotated[str | None, _reading("Names for the network's inputs, in its order.", metavar="A,B,...")]
-Window = Annotated[int | None, _reading("Cut each input into samples of this many steps.", min=1)]
 
 
 @dataclass(frozen=True)
@@ -55,43 +30,6 @@ class Job:
     @property
     def network(self) -> "Network":
         return self.model.network if isinstance(self.model, snn_tsa.Recording) else self.model
-
-
-def settings(pairs: list[str] | None, option: str) -> dict[str, Any]:
-    """NAME=VALUE texts as keywords. A value is JSON, or else text."""
-    found: dict[str, Any] = {}
-    for pair in pairs or ():
-        name, equals, text = pair.partition("=")
-        if not equals:
-            raise InputError(f"{option} takes NAME=VALUE, not {pair!r}.")
-        name = name.replace("-", "_")
-        found[name] = {"True": True, "False": False}.get(text, text)
-        with suppress(ValueError):
-            found[name] = json.loads(text)
-    return found
-
-
-def reading_options(step: float | None, start: str | None, end: str | None, read: list[str] | None) -> dict[str, Any]:
-    """The keywords of `read_events` that the user gave."""
-    options = settings(read, "--read")
-    for name, value in (("step", step), ("start", start), ("end", end)):
-        if value is not None:
-            options[name] = value
-            with suppress(ValueError):
-                options[name] = float(value)
-    known = list(signature(snn_tsa.read_events).parameters)[1:]
-    if unknown := [name for name in options if name not in known]:
-        raise InputError(f"--read knows {', '.join(known)}, but not {unknown[0]}.")
-    return options
-
-
-def checked_out(out: Path | None, *endings: str) -> str | None:
-    """The ending of `out`, once it is known that the work will not be lost for want of a place to put it."""
-    if out and out.suffix.lower() not in endings:
-        raise InputError(f"--out must end in {', '.join(endings)}, not {out.name!r}.")
-    if out and not out.expanduser().parent.is_dir():
-        raise InputError(f"Cannot write {out}: the folder {out.parent} does not exist.")
-    return out.suffix.lower() if out else None
 
 
 def is_saved(path: Path) -> bool:
