@@ -15,7 +15,7 @@ from snn_tsa.explaining import Doubts, Question
 from snn_tsa.network import Network
 from snn_tsa.network.readouts import Readout
 from snn_tsa.scale.batches import Job
-from snn_tsa.scale.journal import Journal
+from snn_tsa.scale.journal import Journal, claimed
 from snn_tsa.scale.plans import Plan
 from snn_tsa.scale.progress import progress_bar
 from snn_tsa.scale.samples import checked_length
@@ -66,7 +66,7 @@ def explain_dataset(
     The other arguments are those of `explain`.
 
     Raises:
-        InputError: A sample is bad, or `path` holds work with another model, dataset or options.
+        InputError: A sample is bad, or `path` is in use or holds work with another model, dataset or options.
     """
     calling, count, path = Calling(time_axis, steps, loop, forward_kwargs, seed), checked_length(dataset), as_path(path)
     check_call(model, calling, readout)
@@ -89,11 +89,12 @@ def explain_dataset(
             "An executor is sent the model's Network, but this model cannot be traced or draws its input spikes inside "
             "forward. Leave out executor=."
         )
-    journal = Journal(path, plan.recipe)
-    journal.check(plan, progress)
-    _fill(journal, plan, executor, progress)
-    journal.finish()
-    return open_dataset(path)
+    with claimed(path):
+        journal = Journal(path, plan.recipe)
+        journal.check(plan, progress)
+        _fill(journal, plan, executor, progress)
+        journal.finish()
+        return open_dataset(path)
 
 
 def _fill(journal: Journal, plan: Plan, executor: Any, progress: bool) -> None:

@@ -5,9 +5,11 @@ is put together from those, gets its name likewise, and only then are they delet
 """
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock, Timeout
 from torch import nn
 
 from snn_tsa.errors import InputError
@@ -22,14 +24,34 @@ from snn_tsa.storage.datasets import Parts, Recipe, find_parts, parts_folder, wr
 OURS = ("part-*.h5", "whole.h5", ".snn_tsa-*.tmp")
 
 
+@contextmanager
+def claimed(path: Path) -> Iterator[None]:
+    """Keep other calls away from `path`. The system frees the lock of a process that is killed."""
+    if path.suffix.lower() in NOT_HDF5:
+        raise InputError(f"Cannot save an explained dataset as {path.suffix}: name the file .h5.")
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"Cannot write {path}: give a file name in a folder that exists.")
+    lock = FileLock(f"{parts_folder(path)}.lock")
+    try:
+        held = lock.acquire(timeout=0)
+    except Timeout:
+        raise InputError(
+            f"Another call of explain_dataset is writing {path}. Wait for it, or choose another path."
+        ) from None
+    except OSError as error:
+        raise InputError(f"Cannot write {lock.lock_file}: {error.strerror}.") from None
+    with held:
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows deletes no open file. There, releasing the lock does it.
+                os.unlink(lock.lock_file)
+
+
 class Journal:
-    """Samples are finished in order, so `done`, their number, says which."""
+    """The work on a `claimed` path. Samples are finished in order, so `done`, their number, says which."""
 
     def __init__(self, path: Path, recipe: Recipe) -> None:
-        if path.suffix.lower() in NOT_HDF5:
-            raise InputError(f"Cannot save an explained dataset as {path.suffix}: name the file .h5.")
-        if path.is_dir() or not path.parent.is_dir():
-            raise InputError(f"Cannot write {path}: give a file name in a folder that exists.")
         if path.is_file() and not path.stat().st_size:  # A name that was only reserved, as tempfile does.
             Path(os.path.realpath(path)).unlink()
         self._path, self._folder, self.recipe = path, parts_folder(path), recipe

@@ -149,3 +149,15 @@ def test_a_lost_part_is_made_again(network, samples, whole, path):
     part.unlink()
     resumed = explain_dataset(network, samples, path, **OPTIONS | {"batch_size": 3})
     np.testing.assert_allclose(resumed[:].values, whole.values, atol=1e-6)
+
+
+def test_a_second_call_on_a_path_in_use_is_refused(network, samples, whole, path):
+    class Intruding(list):
+        def __getitem__(self, index):
+            if index in (0, 12):
+                with pytest.raises(InputError, match="Another call"):
+                    explain_dataset(network, samples[::-1], path, **OPTIONS)
+            return super().__getitem__(index)
+
+    np.testing.assert_array_equal(explain_dataset(network, Intruding(samples), path, **OPTIONS)[:].values, whole.values)
+    assert list(path.parent.iterdir()) == [path]
