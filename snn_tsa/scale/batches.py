@@ -70,4 +70,9 @@ def explain_one(batch: Batch) -> tuple[Explanation, Doubts]:
 
     x = batch_for(batch.inputs, job.calling.time_axis)
     e, doubts = on_any(work, job.model, x, job.calling, job.readout)
-    return replace(e, time_axis=None if job.calling.time_axis is None else 0), doubts
+    if job.calling.time_axis is None:
+        return replace(e, time_axis=None), doubts
+    if e.layer is not None:  # A hidden layer goes on firing in the padding.
+        for sample, length in enumerate(batch.roll.lengths):
+            e.inputs[length:, sample] = 0
+    return replace(e, time_axis=0), doubts

@@ -57,14 +57,15 @@ def test_a_module_gives_what_explain_gives(name, path):
     assert explained.labels.tolist() == explained.target.tolist() == target.tolist()
 
 
-def test_slices_are_padded_and_keep_their_order(network, samples, path):
-    explained = explain_dataset(network, [x for x, _ in samples], path, batch_size=4)
+@pytest.mark.parametrize("layer", [None, "lif1"])
+def test_slices_are_padded_and_keep_their_order(network, samples, path, layer):
+    explained = explain_dataset(network, [x for x, _ in samples], path, batch_size=4, layer=layer)
     assert explained.labels is None
     chosen = explained[[22, 3, 9, 3]]
     for place, sample in enumerate([22, 3, 9, 3]):
         steps = len(samples[sample][0])
         np.testing.assert_array_equal(chosen.values[:steps, place], explained[sample].values[:, 0])
-        assert not chosen.values[steps:, place].any()
+        assert not chosen.values[steps:, place].any() and not chosen.inputs[steps:, place].any()
     mask = explained.prediction == explained.prediction[0]
     np.testing.assert_array_equal(explained[mask].scores, explained.scores[mask])
     np.testing.assert_array_equal(explained[::-5].at, explained.lengths[::-5] - 1)
