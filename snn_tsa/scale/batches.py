@@ -16,8 +16,6 @@ from snn_tsa.scale.samples import Sample
 from snn_tsa.scale.tracing import batch_for
 from snn_tsa.storage.datasets import Roll
 
-PER_SAMPLE = ("target", "against", "at")
-
 
 @dataclass(frozen=True)
 class Job:
@@ -27,6 +25,12 @@ class Job:
     calling: Calling
     readout: Readout
     question: Question
+
+    @property
+    def per_sample(self) -> dict[str, np.ndarray]:
+        """The options that were given for each sample."""
+        given = {name: getattr(self.question, name) for name in ("target", "against", "at")}
+        return {name: value for name, value in given.items() if isinstance(value, np.ndarray)}
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class Batch:
 
 def batch_of(job: Job, start: int, samples: list[Sample]) -> Batch:
     question, chosen = job.question, slice(start, start + len(samples))
-    each = {name: value[chosen] for name in PER_SAMPLE if np.ndim(value := getattr(question, name))}
+    each = {name: value[chosen] for name, value in job.per_sample.items()}
     lengths = [len(sample.inputs) for sample in samples]
     dtype = np.result_type(*{sample.inputs.dtype for sample in samples})
     inputs = np.zeros((len(samples), max(lengths), *samples[0].inputs.shape[1:]), dtype)

@@ -65,8 +65,9 @@ class Journal:
         checksums = (checksum for roll in self._found.rolls() for checksum in roll.checksums)
         with progress_bar(self.done, "samples", progress, doing="Checking") as bar:
             for index, checksum in enumerate(checksums):
-                if plan.sample(index).checksum != checksum:
-                    raise self._refusal(f"another dataset, or one with random transforms (sample {index} differs)")
+                if (sample := plan.sample(index)).checksum != checksum:
+                    others = "".join(f", another {name}" for name in sample.asked)
+                    raise self._refusal(f"another dataset{others} or random transforms (sample {index} differs)")
                 bar.update()
         if self.done and (callable(plan.job.readout) or isinstance(plan.job.model, nn.Module)):
             saved = self._found.explanation(0)  # Code has no checksum, so it is known by what it gives.

@@ -16,7 +16,7 @@ from snn_tsa.errors import InputError
 from snn_tsa.methods import METHODS
 from snn_tsa.network import Network
 from snn_tsa.network.graph import cells_per_step
-from snn_tsa.scale.batches import PER_SAMPLE, Batch, Job, batch_of
+from snn_tsa.scale.batches import Batch, Job, batch_of
 from snn_tsa.scale.recipes import alike, checksum, entry
 from snn_tsa.scale.samples import Sample, read_sample
 from snn_tsa.scale.tracing import network_of
@@ -68,7 +68,11 @@ class Plan:
             "channels": channels,
             "classes": classes,
             "seed": question.seed,
-            **{name: getattr(question, name) for name in PER_SAMPLE},
+            "target": question.target,
+            "against": question.against,
+            "at": question.at,
+            # These are in each sample's checksum, so that a bad one can be repaired and the finished work kept.
+            **dict.fromkeys(self.job.per_sample, "one for each sample"),
             **question.options,
         }
         entries = {name: entry(value) for name, value in options.items()}
@@ -76,7 +80,8 @@ class Plan:
 
     def sample(self, index: int) -> Sample:
         with _about(index):
-            return read_sample(self._dataset, index, self._static)
+            sample = read_sample(self._dataset, index, self._static)
+        return replace(sample, asked={name: values[index] for name, values in self._asked.per_sample.items()})
 
     def batches(self, start: int) -> Iterator[Batch]:
         """The samples from `start` on, in order. Those before a bad one still come."""

@@ -50,7 +50,7 @@ def alike(first: Any, second: Any) -> bool:
 
 
 def entry(value: Any) -> Any:
-    """An option as JSON can hold it. A list stands as its checksum, since it may be as long as the dataset."""
+    """An option as JSON can hold it. A list stands as its checksum, since a header is small."""
     array = np.asarray(value.cpu() if isinstance(value, Tensor) else value)
     return checksum(array.tolist()) if array.ndim else array.item()
 

@@ -1,7 +1,7 @@
 """A user's dataset, read one checked sample at a time."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,18 @@ from snn_tsa.scale.recipes import checksum
 
 @dataclass(frozen=True)
 class Sample:
-    """`inputs` is [time, ...], or [...] if static. `label` is a number, a name or None."""
+    """`inputs` is [time, ...], or [...] if static. `label` is a number, a name or None.
+
+    `asked` holds this sample's entry of each option that was given for each sample.
+    """
 
     inputs: np.ndarray
     label: Any
+    asked: dict[str, Any] = field(default_factory=dict)
 
     @property
     def checksum(self) -> str:
-        return checksum([self.inputs, self.label])
+        return checksum([self.inputs, self.label, self.asked])
 
 
 def checked_length(dataset: Any) -> int:
