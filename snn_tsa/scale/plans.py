@@ -13,13 +13,12 @@ from snn_tsa.capture.driver import Calling
 from snn_tsa.capture.refusal import UntraceableError
 from snn_tsa.decisions.subjects import UNTRACED_BATCH, batch_cells, traced
 from snn_tsa.errors import InputError
-from snn_tsa.methods import METHODS
 from snn_tsa.network import Network
 from snn_tsa.network.graph import cells_per_step
 from snn_tsa.scale.batches import Batch, Job, batch_of
 from snn_tsa.scale.recipes import alike, checksum, entry
 from snn_tsa.scale.samples import Sample, read_sample
-from snn_tsa.scale.tracing import network_of
+from snn_tsa.scale.tracing import network_of, telling, variety
 from snn_tsa.storage.datasets import Recipe
 
 FEWEST_STEPS = 3
@@ -27,7 +26,7 @@ FEWEST_STEPS = 3
 USUAL_STEPS = 100
 """Sizes the batches of a static input where only the module knows its steps."""
 CANDIDATES = 8
-"""A module is traced on the busiest of this many samples, because a silent one would put the check to no test."""
+"""A module is traced on the most telling of this many samples."""
 
 
 class Plan:
@@ -37,19 +36,16 @@ class Plan:
         self._asked, self._dataset, self._count, self._batch_size = asked, dataset, count, batch_size
         self._static = asked.calling.time_axis is None
         model, calling = asked.model, asked.calling
-        probe = self._busiest().inputs if isinstance(model, nn.Module) else None
-        self._checked_lengths = set() if probe is None else {len(probe)}
+        steps = calling.steps
         if isinstance(model, nn.Module):
-            assert probe is not None
-            model = self._network(model, probe) or model
-        if isinstance(model, Network):
-            steps = calling.steps
-            if self._static and probe is not None and steps is None:  # Only the model's own loop knows.
-                steps = len(traced(asked.model, probe[None], calling).record(slice(0, 1)).inputs)
-            calling, self._shape = Calling(None if self._static else 0, steps), model.input_shape
-        else:
-            assert probe is not None
+            probe = self._probe()
             self._shape = probe.shape[not self._static :]
+            self._traced_lengths, self._traced_variety = {len(probe)}, variety(probe)
+            model = self._network(model, probe) or model
+            if isinstance(model, Network) and self._static and steps is None:  # Only the model's own loop knows.
+                steps = len(traced(asked.model, probe[None], calling).record(slice(0, 1)).inputs)
+        if isinstance(model, Network):
+            calling, self._shape = Calling(None if self._static else 0, steps), model.input_shape
         self.job = replace(asked, model=model, calling=calling)
 
     @property
@@ -119,40 +115,46 @@ class Plan:
     def _check(self, inputs: np.ndarray, index: int) -> None:
         if inputs.shape[not self._static :] != self._shape:
             raise InputError(f"Its input has the shape {inputs.shape}, but the model takes {self._shape} at each step.")
-        if self._static:
-            return
-        at = self.job.question.at
-        indices(at[index] if np.ndim(at) else at, "at", 1, len(inputs))
-        model, lengths = self._asked.model, self._checked_lengths
-        if isinstance(model, nn.Module) and model is not self.job.model and len(lengths) == 1:
-            self._check_length(model, inputs)
+        if not self._static:
+            at = self.job.question.at
+            indices(at[index] if np.ndim(at) else at, "at", 1, len(inputs))
+        if isinstance(self._asked.model, nn.Module) and isinstance(self.job.model, Network):
+            self._check_trace(self._asked.model, inputs)
 
-    def _check_length(self, model: nn.Module, inputs: np.ndarray) -> None:
-        """A model that is the same Network at two lengths is taken to be so at all."""
-        if len(inputs) in self._checked_lengths or len(inputs) < FEWEST_STEPS:
+    def _check_trace(self, model: nn.Module, inputs: np.ndarray) -> None:
+        """Trace again on new kinds of values, and at a second length. The same Network at two is taken for all."""
+        lengths, found = self._traced_lengths, variety(inputs)
+        if len(inputs) < min(FEWEST_STEPS, *lengths):
             return
-        if not alike(self._network(model, inputs), self.job.model):
+        if found <= self._traced_variety and (len(inputs) in lengths or len(lengths) > 1):
+            return
+        if alike(self._network(model, inputs), self.job.model):
+            lengths.add(len(inputs))
+            self._traced_variety = max(found, self._traced_variety)
+        elif found > self._traced_variety:
             raise InputError(
-                f"The model computes something else on its {len(inputs)} steps than on {min(self._checked_lengths)}. "
+                "The model computes something else on its values than on those of the first samples: it may draw "
+                "spikes from its input, or round it. Start afresh with this sample first."
+            )
+        else:
+            raise InputError(
+                f"The model computes something else on its {len(inputs)} steps than on {min(lengths)}. "
                 "Give all samples one length, or pass the Network from snn_tsa.trace to run them all alike."
             )
-        self._checked_lengths.add(len(inputs))
 
-    def _busiest(self) -> Sample:
-        samples = [self.sample(0)]
+    def _probe(self) -> np.ndarray:
+        candidates = [self.sample(0).inputs]
         for index in range(1, min(CANDIDATES, self._count)):
             with suppress(InputError):  # It is reported in its turn.
-                samples.append(self.sample(index))
-        shape = samples[0].inputs.shape[not self._static :]
-        fitting = (sample for sample in samples if sample.inputs.shape[not self._static :] == shape)
-        return max(fitting, key=lambda sample: np.count_nonzero(sample.inputs))
+                candidates.append(self.sample(index).inputs)
+        fitting = (x for x in candidates if x.shape[not self._static :] == candidates[0].shape[not self._static :])
+        return max(fitting, key=lambda x: (min(len(x), FEWEST_STEPS), telling(x)))
 
     def _network(self, model: nn.Module, inputs: np.ndarray) -> Network | None:
-        question = self._asked.question
         try:
             return network_of(model, inputs, self._asked.calling, self._asked.readout)
         except UntraceableError:
-            if METHODS[question.method].needs_network or question.layer is not None:
+            if self._asked.question.needs_network:
                 raise
             return None
 

@@ -20,14 +20,13 @@ from snn_tsa.scale.progress import progress_bar
 from snn_tsa.scale.runs import Run
 from snn_tsa.scale.shared_pass import SHARING, SharedPass
 from snn_tsa.scale.sliding import readings
-from snn_tsa.scale.tracing import check_call, network_of
+from snn_tsa.scale.tracing import check_call, network_of, telling
 from snn_tsa.scale.windows import decision_at, explain_window
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 TRACED_STEPS = 100
-CANDIDATES = 1000
 
 
 def explain_stream(
@@ -79,9 +78,7 @@ def explain_stream(
 
 
 def _traced(model: nn.Module, inputs: np.ndarray, calling: Calling, readout: Readout) -> Network:
-    """Trace on a busy piece, because a silent one would put the check to no test."""
-    starts = np.unique(np.linspace(0, max(0, len(inputs) - TRACED_STEPS), CANDIDATES, dtype=int))
-    piece = max((inputs[start : start + TRACED_STEPS] for start in starts), key=np.count_nonzero)
+    piece = _most_telling(_most_telling(inputs, 50 * TRACED_STEPS), TRACED_STEPS)  # Two rounds take fewer calls.
     try:
         network = network_of(model, piece, calling, readout)
     except UntraceableError as refusal:
@@ -96,6 +93,11 @@ def _traced(model: nn.Module, inputs: np.ndarray, calling: Calling, readout: Rea
             "The model draws its input spikes inside forward. Draw them first, and pass them with the model's Network."
         )
     return network
+
+
+def _most_telling(inputs: np.ndarray, steps: int) -> np.ndarray:
+    last = max(0, len(inputs) - steps)
+    return max((inputs[start : start + steps] for start in (*range(0, last, steps), last)), key=telling)
 
 
 class Stream:

@@ -107,6 +107,19 @@ def test_a_model_that_depends_on_the_length_is_not_run_as_another(samples, path)
         explain_dataset(model, samples, path)
 
 
+@pytest.mark.parametrize(("encode", "value"), [(torch.bernoulli, 0.5), (lambda frame: frame.bool().float(), 2)])
+def test_a_trace_on_spikes_does_not_vouch_for_other_values(samples, path, encode, value):
+    model, x = zoo.on_frames(lambda x: map(encode, x)), samples[0][0]
+    with pytest.raises(InputError, match=r"sample 8.*computes something else"):
+        explain_dataset(model, [x] * 8 + [x * value], path, method="gradient")
+
+
+def test_a_module_is_traced_on_enough_steps_to_show_its_loops(path):
+    model, sparse = zoo.made("RSynaptic")[0], np.eye(9, 6, 3, np.float32)
+    explained = explain_dataset(model, [np.ones((1, 6)), sparse], path, method="path-s")
+    assert_same(explained[1], explain(model, sparse[:, None], method="path-s"))
+
+
 def test_warnings_speak_of_the_whole_dataset(network, samples, path):
     silent = replace(network, layers=network.layers | {"lif2": _never_firing(network.layers["lif2"])})
     with pytest.warns(SnnTsaWarning) as caught:

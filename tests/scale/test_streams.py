@@ -258,8 +258,9 @@ def test_models_that_no_network_can_stand_in_for_are_refused(network):
         explain_stream(zoo.Tutorial(), x)
     with pytest.raises(UnsupportedModelError, match="can be traced"):
         explain_stream(zoo.dense(between=lambda m, s: m.fc2(s).tanh()), x, method="gradient")
+    one_rate = np.concatenate([np.ones((150, 6)), np.eye(60, 6, 5) / 2])  # The busiest steps leave nothing to draw.
     with pytest.raises(UnsupportedModelError, match="draws"):
-        explain_stream(zoo.on_frames(lambda x: (torch.bernoulli(frame) for frame in x)), x / 2)
+        explain_stream(zoo.on_frames(lambda x: (torch.bernoulli(frame) for frame in x)), one_rate)
 
 
 def test_a_silent_output_is_warned_of_once():
