@@ -63,7 +63,8 @@ class Run:
         return recording
 
     def _check_size(self, steps: int) -> None:
-        check_cells(steps * self._cells, f"Holding {steps:,} steps of the stream", "Use a shorter window.")
+        advice = "Use a shorter window, or a method that reads less of the past."
+        check_cells(steps * self._cells, f"Holding {steps:,} steps of the stream", advice)
 
 
 def cut(recording: Recording, steps: slice) -> Recording:

@@ -1,5 +1,6 @@
 """The explanation of one step of a stream, by the window that ends there."""
 
+import sys
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,6 +15,9 @@ from snn_tsa.network import Network
 from snn_tsa.network.readouts import Readout
 from snn_tsa.scale.runs import Run
 from snn_tsa.scale.shared_pass import SHARING
+
+RERUNNING = ("integrated-gradients", "lookahead")
+"""The methods that change the input and run it again. To give what `explain` gives, they need all of the past."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,8 @@ def _lead(network: Network, readout: Readout, question: Question) -> int:
     gamma = question.options.get("gamma")
     if question.method == "sam-layer":
         return tsa.reach(np.exp(-(0.5 if gamma is None else gamma)), network.dtype)
+    if question.method in RERUNNING and readout == "membrane":
+        return sys.maxsize
     if question.method not in SHARING:
         return 0
     if not question.options.get("cumulative"):

@@ -75,6 +75,7 @@ def assert_sums_match(stream, steps, may_be_empty=False):
     "options",
     [
         *({"method": method} for method in ("tsa-ns", "tsa-s", "sam", "path-s", "path-ns", "gradient")),
+        *({"method": method, "passes": 2} for method in ("integrated-gradients", "lookahead")),
         {"cumulative": True},
         {"target": "all", "gamma": 0.1},
     ],
@@ -101,9 +102,9 @@ def test_sam_layer_remembers_spikes_before_the_window():
 
 
 @pytest.mark.parametrize("method", ["integrated-gradients", "lookahead"])
-def test_methods_that_change_the_input_change_only_the_window(network, method):
+def test_under_other_readouts_only_the_window_is_changed(network, method):
     x = spikes_for(network)
-    stream = explain_stream(network, x, window=WINDOW, method=method, readout="membrane")
+    stream = explain_stream(network, x, window=WINDOW, method=method, readout=lambda s, m: m[-1])
     assert_close(stream[8].values, explain(network, x[:9, None], method=method, readout="membrane").values)
     assert stream[40].values.shape == (WINDOW, 1, 6)
     assert_close(stream[40].scores, explain(network, x[:41, None], readout="membrane").scores)
