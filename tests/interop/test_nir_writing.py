@@ -111,3 +111,17 @@ def test_published_graphs_survive_a_round_trip(name, dt, data_dir, tmp_path):
     network = snn_tsa.load(data_dir / f"nir/{name}.nir", dt=dt)
     x = np.random.default_rng(0).random((40, 2, *network.input_shape)) < 0.1
     check_round_trip(network, x, tmp_path / "n.nir", dt=dt)
+
+
+def test_a_readout_function_is_not_replaced_by_a_named_one(tmp_path):
+    model, x, _ = zoo.made("zero reset")
+    snn_tsa.trace(model, x, readout=lambda s, m: -m[-1]).save(tmp_path / "net.nir")
+    with pytest.raises(InputError, match="readout function"):
+        snn_tsa.explain(snn_tsa.load(tmp_path / "net.nir"), x)
+
+
+def test_spikes_that_a_readout_function_may_read_are_not_dropped(tmp_path):
+    model = zoo.dense(lambda: zoo.leaky(reset_mechanism="zero"), lambda: zoo.leaky(reset_mechanism="none"))
+    network = snn_tsa.trace(model, np.ones((5, 2, 6)), readout=lambda s, m: s.sum(0))
+    with pytest.raises(UnsupportedModelError, match="'lif2' fires without a reset"):
+        network.save(tmp_path / "net.nir")

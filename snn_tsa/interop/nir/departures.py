@@ -5,7 +5,7 @@ import numpy as np
 from snn_tsa.errors import UnsupportedModelError
 from snn_tsa.network import Network, Neuron
 from snn_tsa.network.connections import MaxPool
-from snn_tsa.network.readouts import reads_spikes
+from snn_tsa.network.readouts import FUNCTION, reads_spikes
 
 UNREACHABLE = 1e6
 """A threshold that is there to keep a layer from firing."""
@@ -15,9 +15,10 @@ def integrates(network: Network, name: str) -> bool:
     """Whether a layer serves as an integrator: only its membranes are used, and nothing resets them."""
     layer = network.layers[name]
     assert layer.neuron is not None
-    read = name == network.output and reads_spikes(network.readout, layer)
+    fires = layer.neuron.threshold.min() < UNREACHABLE
+    read = name == network.output and (reads_spikes(network.readout, layer) or (fires and network.readout == FUNCTION))
     sent = any(c.source == name and c.signal == "spikes" for c in network.connections)
-    return not (read or sent) and (not any(layer.neuron.terms) or layer.neuron.threshold.min() >= UNREACHABLE)
+    return not (read or sent) and not (fires and any(layer.neuron.terms))
 
 
 def departures(network: Network) -> list[tuple[str, str]]:

@@ -11,7 +11,7 @@ from snn_tsa.interop.nir.files import NOTES, USUAL_DT, checked_dt, library, open
 from snn_tsa.interop.nir.nodes import kind
 from snn_tsa.interop.nir.wiring import flattened, network_of
 from snn_tsa.network import Network
-from snn_tsa.network.readouts import READOUTS
+from snn_tsa.network.readouts import FUNCTION, READOUTS
 from snn_tsa.storage.files import as_path
 
 
@@ -27,7 +27,7 @@ def read_nir(path: str | PathLike[str], *, dt: float | None = None) -> Network:
         network = network_of(nodes, edges, dt or _step(graph, nodes), dtype)
         return replace(
             network,
-            readout=notes["readout"] if notes.get("readout") in READOUTS else network.readout,
+            readout=notes["readout"] if notes.get("readout") in (*READOUTS, FUNCTION) else network.readout,
             channels=checked_names(notes.get("channels"), network.input_shape[0], "channels"),
             classes=tuple(map(str, notes.get("classes") or ())) or None,
         )
