@@ -26,9 +26,9 @@ def from_captum(attribution: Any, **options: Any) -> Callable[[Any, Any], np.nda
     module = _required(getattr(attribution, "forward_func", None), "Build the Captum method on")
 
     def method(x: Any, target: Any) -> np.ndarray:
-        inputs = module.from_layout(_floats(x)).contiguous().requires_grad_()
+        inputs = module._from_layout(_floats(x)).contiguous().requires_grad_()
         values = attribution.attribute(inputs, target=torch.as_tensor(target, dtype=torch.int64), **options)
-        return array(module.from_layout(values))
+        return array(module._from_layout(values))
 
     return method
 
@@ -41,11 +41,11 @@ def for_quantus(method: str, **options: Any) -> Callable[..., np.ndarray]:
 
     def explain_func(model: Any, inputs: Any, targets: Any, device: Any = None) -> np.ndarray:
         module = _required(model, "Give Quantus")
-        decision = module.decide(module.time_first(_floats(inputs)))
+        decision = module._decide(module._time_first(_floats(inputs)))
         if needs_network and not isinstance(decision, Recorded):
             raise UnsupportedModelError(f"The method {method!r} needs a model that can be traced. Use 'gradient'.")
         e = explain_batch(decision, Question(method, targets, options=options), slice(None), len(inputs))
-        return replace(e, time_axis=1 if module.time_axis == 0 else module.time_axis).like_input()
+        return replace(e, time_axis=1 if module._time_axis == 0 else module._time_axis).like_input()
 
     return explain_func
 

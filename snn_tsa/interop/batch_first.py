@@ -53,39 +53,39 @@ class BatchFirst(nn.Module):
             return subject.decide(subject.batches(2)[0], at), subject.time_axis
 
         calling = Calling(time_axis, steps, loop, forward_kwargs)
-        self._example, self.time_axis = on_any(first, model, x, calling, readout)
+        self._example, self._time_axis = on_any(first, model, x, calling, readout)
         seen = self._example.inputs
-        given = time_first(as_array(x), self.time_axis, len(seen))[:, : seen.shape[1]]
+        given = time_first(as_array(x), self._time_axis, len(seen))[:, : seen.shape[1]]
         if not np.array_equal(given.astype(seen.dtype), seen):
             raise UnsupportedModelError(
                 "The model draws its spikes inside forward. Take r = snn_tsa.record(model, x), and pass r.network "
                 "and r.inputs."
             )
-        self.at, self.steps = at, len(seen)
-        self._shape = self.from_layout(torch.empty(np.shape(x), device="meta")).shape[1:]
+        self._at, self._steps = at, len(seen)
+        self._shape = self._from_layout(torch.empty(np.shape(x), device="meta")).shape[1:]
         connections = self._example.recording.network.connections if isinstance(self._example, Recorded) else ()
         self.weights = nn.ModuleList(
             _Weight(step.weight) for c in connections for step in c.operations if _learned(step)
         )
         self.eval()
 
-    def from_layout(self, x: Tensor) -> Tensor:
-        """From the model's layout to this module's, or back."""
-        return x.transpose(0, 1) if self.time_axis == 0 else x
-
     def forward(self, x: Tensor) -> Tensor:
-        return _Scores.apply(self.time_first(x), self)
+        return _Scores.apply(self._time_first(x), self)
 
-    def time_first(self, x: Tensor) -> Tensor:
+    def _from_layout(self, x: Tensor) -> Tensor:
+        """From the model's layout to this module's, or back."""
+        return x.transpose(0, 1) if self._time_axis == 0 else x
+
+    def _time_first(self, x: Tensor) -> Tensor:
         """A batch-first input as [time, batch, ...]."""
         if x.shape[1:] != self._shape:
             raise InputError(
                 f"This module takes the batch first, as in {(self._example.inputs.shape[1], *self._shape)}, but got "
                 f"{tuple(x.shape)}. For time-first input pass x.transpose(0, 1); in Quantus, channel_first=True too."
             )
-        return x.expand(self.steps, *x.shape) if self.time_axis is None else x.movedim(self.time_axis or 1, 0)
+        return x.expand(self._steps, *x.shape) if self._time_axis is None else x.movedim(self._time_axis or 1, 0)
 
-    def decide(self, inputs: Tensor) -> Decision:
+    def _decide(self, inputs: Tensor) -> Decision:
         """The decisions on `inputs` [time, batch, ...], with the weights as they are now."""
         values, example = as_array(inputs).astype(self._example.inputs.dtype), self._example
         if not isinstance(example, Recorded):
@@ -97,13 +97,15 @@ class BatchFirst(nn.Module):
 
         connections = tuple(replace(c, operations=tuple(map(current, c.operations))) for c in network.connections)
         recording = simulate(replace(network, connections=connections), values, device=example.device)
-        return replace(example, recording=recording, at=indices(self.at, "at", values.shape[1], len(values)))
+        return Recorded(
+            recording, example.readout, indices(self._at, "at", values.shape[1], len(values)), example.device
+        )
 
 
 class _Scores(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, module: BatchFirst) -> Tensor:
-        ctx.decision = module.decide(inputs)
+        ctx.decision = module._decide(inputs)
         return torch.tensor(ctx.decision.scores, device=inputs.device)
 
     @staticmethod
