@@ -1,5 +1,6 @@
 """Read a command's network and input files into one batch."""
 
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from inspect import signature
@@ -69,7 +70,8 @@ def job_of(
     if not isinstance(network, snn_tsa.Network):
         raise InputError(f"{path} must hold a Network or a Recording, not {type(saved).__name__}.")
     if channels is not None:
-        network = replace(network, channels=checked_names(channels.split(","), network.input_shape[0], "--channels"))
+        names = [name.strip() for name in channels.split(",")]
+        network = replace(network, channels=checked_names(names, network.input_shape[0], "--channels"))
     if not files:
         if not isinstance(saved, snn_tsa.Recording):
             raise InputError(f"{path} holds a Network, so an input file must follow it.")
@@ -100,11 +102,7 @@ def _samples(path: Path, network: "Network", options: dict[str, Any]) -> tuple["
             raise InputError(f"{path} was recorded with other channels than the network's.")
         x = saved.inputs
     else:
-        events = events_in(path, options)
-        numbered = all(name.isdecimal() and name not in (network.channels or ()) for name in events.channels or ())
-        if numbered and (events.channels or events.spikes.shape[1:] != shape):
-            with suppress(InputError):  # In a list of events a number is a position, and some may be silent.
-                events = snn_tsa.read_events(path, **{"shape": shape, **options})
+        events = _events_for(network, path, options)
         if events.channels and network.channels:
             absent = {"bias"} - {name.lower() for name in events.channels}
             if always_on := [name for name in network.channels if name.lower() in absent]:
@@ -118,6 +116,25 @@ def _samples(path: Path, network: "Network", options: dict[str, Any]) -> tuple["
     if shape not in (x.shape[2:], (prod(x.shape[2:]),)):
         raise InputError(f"The network takes {shape} at each step, but {path} gives {x.shape[2:]}.")
     return network, x.reshape(*x.shape[:2], *shape), clock
+
+
+def _events_for(network: "Network", path: Path, options: dict[str, Any]) -> "Events":
+    """In a list of events a number is a position among the network's inputs, of which some may be silent."""
+    with warnings.catch_warnings(record=True) as caught:
+        events = events_in(path, options)
+    shape, found = network.input_shape, events.spikes.shape[1:]
+    if events.channels:
+        positions = all(name.isdecimal() and name not in (network.channels or ()) for name in events.channels)
+    else:  # N-MNIST and SHD have a size of their own, which another must not replace.
+        positions = found[1:] == shape if path.suffix.lower() in (".bin", ".h5", ".hdf5") else found != shape
+    if positions and "shape" not in options:
+        with suppress(InputError):
+            events, caught = snn_tsa.read_events(path, shape=shape, **options), []
+    for warning in caught:
+        warn(str(warning.message))
+    if events.spikes.ndim - 1 < len(found):
+        warn(f"The network takes {shape} at each step, so the events of both polarities in {path} were added up.")
+    return events
 
 
 def _cut(x: "np.ndarray", window: int, path: Path) -> "np.ndarray":

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import pytest
 import snn_tsa
 from snn_tsa.cli import main
 from snn_tsa.network import INPUT, Connection, Layer, Network, Neuron
-from snn_tsa.network.connections import Linear
+from snn_tsa.network.connections import Linear, Reshape
 
 NETWORK = Network(
     (3,),
@@ -146,3 +147,17 @@ def test_help_shows_examples_and_needs_no_torch(run):
         assert f"Examples: snn-tsa {command}" in " ".join(run(f"{command} --help").out.split())
     code = "import sys, snn_tsa.cli; sys.exit('torch' in sys.modules or 'pandas' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.filterwarnings("always::snn_tsa.errors.SnnTsaWarning")
+def test_a_sensors_events_are_never_silently_fitted_to_another_shape(run, tmp_path):
+    for name, shape in {"large": (2, 40, 40), "plain": (34, 34)}.items():
+        steps = Reshape((prod(shape),)), Linear(np.ones((2, prod(shape))))
+        Network(shape, NETWORK.layers, (Connection(INPUT, "out", steps),)).save(f"{name}.h5")
+    (tmp_path / "7.bin").write_bytes(bytes([3, 7, 0x80, 1, 2]))
+    np.save("events.npy", np.array([(0, 3, 7, 1)], [(name, int) for name in "txyp"]))
+
+    assert "gives (2, 34, 34)" in run("inspect large.h5 7.bin", status=2).err
+    assert "both polarities" in run("inspect plain.h5 7.bin").err
+    assert run("inspect large.h5 events.npy --out run.h5").err == ""
+    assert np.argwhere(snn_tsa.load("run.h5").inputs).tolist() == [[0, 0, 1, 7, 3]]
