@@ -126,7 +126,8 @@ class Plan:
         lengths, found = self._traced_lengths, variety(inputs)
         if len(inputs) < min(FEWEST_STEPS, *lengths):
             return
-        if found <= self._traced_variety and (len(inputs) in lengths or len(lengths) > 1):
+        settled = sum(length >= FEWEST_STEPS for length in lengths) > 1
+        if found <= self._traced_variety and (settled or len(inputs) in lengths):
             return
         if alike(self._network(model, inputs), self.job.model):
             lengths.add(len(inputs))
