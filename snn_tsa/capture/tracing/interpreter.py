@@ -4,7 +4,6 @@ Labels are kept for each storage, so views and writes in place need no rules of 
 """
 
 from collections.abc import Callable, Collection
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -25,7 +24,7 @@ def interpret(
     describe_module: Callable[[str], str],
 ) -> dict[int, list[Labelled]]:
     """The labelled tensors of each of `readings`. Only the operations that lead to them are followed."""
-    memory = _Memory()
+    memory = _Memory(symbols)
     found = {}
     for number in _leading_to(log, readings):
         entry = log.entries[number]
@@ -55,7 +54,8 @@ def _leading_to(log: Log, readings: Collection[int]) -> list[int]:
 
 
 class _Memory:
-    def __init__(self) -> None:
+    def __init__(self, symbols: Symbols) -> None:
+        self._symbols = symbols
         self._labels: dict[int, Tensor] = {}
 
     def read(self, operand: Operand) -> Labelled:
@@ -66,13 +66,17 @@ class _Memory:
         return Labelled(np.broadcast_to(np.int64(0), values.shape), values.numpy())
 
     def write(self, place: Tensor, labels: np.ndarray) -> None:
-        if storage(place) not in self._labels:
-            cells = place.untyped_storage().nbytes() // place.element_size()
-            self._labels[storage(place)] = torch.from_numpy(np.zeros(cells, np.int64))
         self._view(place)[...] = np.reshape(labels, place.shape) if np.ndim(labels) else labels
 
     def _view(self, place: Tensor) -> np.ndarray:
-        return self._labels[storage(place)].as_strided(place.shape, place.stride(), place.storage_offset()).numpy()
+        key, cells = storage(place), place.untyped_storage().nbytes() // place.element_size()
+        if key not in self._labels:
+            self._labels[key] = torch.from_numpy(np.zeros(cells, np.int64))
+        elif len(self._labels[key]) != cells:  # A view of another type, whose cells are not those that we labelled.
+            nodes = self._symbols.nodes(self._labels[key].numpy())
+            label = self._symbols.labels(_opaque(nodes, "a tensor's bytes are read as another type")) if nodes else 0
+            self._labels[key] = torch.full((cells,), label)
+        return self._labels[key].as_strided(place.shape, place.stride(), place.storage_offset()).numpy()
 
 
 def _follow(call: Call, memory: _Memory, symbols: Symbols, where: str) -> None:
@@ -87,9 +91,10 @@ def _follow(call: Call, memory: _Memory, symbols: Symbols, where: str) -> None:
 
     name = call.name.strip("_").removeprefix("native_")
     reason = "draws random numbers (is the model in train mode?)" if random else "is not linear, or is unknown to us"
-    opaque = next((node for node in nodes if isinstance(node, Opaque)), None)
     described = 0
-    if opaque is None and call.name in RULES and "out" not in call.kwargs:
+    if call.results[0].is_complex():
+        reason = "gives complex numbers"
+    elif call.name in RULES and "out" not in call.kwargs and not any(isinstance(node, Opaque) for node in nodes):
         args, kwargs = tree_map_only(Operand, lambda operand: operands[id(operand)], (call.args, call.kwargs))
         symbols.module = call.module
         try:
@@ -98,13 +103,18 @@ def _follow(call: Call, memory: _Memory, symbols: Symbols, where: str) -> None:
         except Indescribable as error:
             reason = str(error)
     if call.results[described:]:
-        opaque = replace(
-            opaque or Opaque(f"the operation {name!r} in {where} {reason}"),
-            sources=frozenset().union(*map(sources_of, nodes)),
-            weights=(call.name in WEIGHTED) + max(map(weights_in, nodes), default=0),
-        )
+        opaque = _opaque(nodes, f"the operation {name!r} in {where} {reason}", call.name in WEIGHTED)
         for result in call.results[described:]:
             memory.write(result, np.asarray(symbols.labels(opaque)))
+
+
+def _opaque(nodes: list[Signal | Opaque], reason: str, weighted: bool = False) -> Opaque:
+    """What comes of `nodes` in a way that we cannot describe. An earlier reason goes before `reason`."""
+    return Opaque(
+        next((node.reason for node in nodes if isinstance(node, Opaque)), reason),
+        frozenset().union(*map(sources_of, nodes)),
+        weighted + max(map(weights_in, nodes), default=0),
+    )
 
 
 def sources_of(node: Signal | Opaque) -> frozenset[str]:
