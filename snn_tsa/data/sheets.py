@@ -105,7 +105,7 @@ def _split(lines: list[str], separator: str) -> list[list[str]]:
 
 
 def _separator(lines: list[str], options: Options) -> str:
-    """The separator that leaves most digits in cells that read as numbers or times."""
+    """The separator that leaves most digits in cells that read as numbers or times. A header outweighs spaces."""
 
     def score(lines: list[str], mark: str) -> int:
         return sum(map(digits_in_values, _rows(lines, mark)))
@@ -115,12 +115,21 @@ def _separator(lines: list[str], options: Options) -> str:
     for mark in sorted(filter("".join(data).count, marks), key=lambda mark: -score(data, mark)):
         marked = [line for line in data if mark in line]
         usual = 2 * len(marked) >= len(data)
+        if usual and _has_header(lines, marked, mark):
+            return mark
         # A mark on most lines is preferred to spaces, unless it is a comma found only between digits.
         decimal = mark == "," and not any(re.search(r"\D,|,\D", line) for line in marked)
         weight, judged = 2 if usual and not decimal else 1, marked if usual else data
         if weight * score(judged, mark) >= score(judged, _RAGGED):
             return mark
     return _RAGGED
+
+
+def _has_header(lines: list[str], rows: list[str], mark: str) -> bool:
+    """Whether `mark` splits a line without digits into as many cells as each of `rows`, and one names a time."""
+    counts = {row.count(mark) for row in rows}
+    headers = (line.split(mark) for line in lines if counts == {line.count(mark)} and not re.search(r"\d", line))
+    return any(roles_of(cell) & {"time", "start"} for cells in headers for cell in cells)
 
 
 def _is_regular(text: str, found: layout.Layout) -> bool:

@@ -63,6 +63,8 @@ def test_the_cell_limit_names_the_line_and_can_be_raised(read, monkeypatch):
         ("time,a,b,label\n0,1,0,cat\n", "line 2.*'label'.*kind="),
         ("2024-03-14 10:00:00,3\n2024-03-14 10:00:01,7\n", "line 1.*columns="),
         ("time,sensor,state\n0,a,ON\n1,a,OF", "line 3.*cut off"),
+        ("time,neuron\n0 ms,1\n500 ms,2\n", "line 2.*no time column"),
+        ("neuron,time\n1,0 ms\n2,500 ms\n", "line 2.*no time column"),
         ("a,b,a\n1,0,1\n", "two columns are named 'a'"),
     ],
 )
