@@ -1,6 +1,7 @@
 """A dataset cut into batches, and the work on one batch. Both are plain data, which an executor can send."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from torch import nn
@@ -27,8 +28,8 @@ class Job:
     question: Question
 
     @property
-    def per_sample(self) -> dict[str, np.ndarray]:
-        """The options that were given for each sample."""
+    def per_sample(self) -> dict[str, Any]:
+        """The options that were given as an array with an entry for each sample."""
         given = {name: getattr(self.question, name) for name in ("target", "against", "at")}
         return {name: value for name, value in given.items() if isinstance(value, np.ndarray)}
 
