@@ -1,5 +1,6 @@
 """The `snn-tsa` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import io
 import sys
 import warnings
 from typing import Any
@@ -26,6 +27,8 @@ app.add_typer(lava.app, name="lava")
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake gives one line on standard error, and exit status 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may hold letters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:

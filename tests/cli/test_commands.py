@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -161,3 +162,10 @@ def test_a_sensors_events_are_never_silently_fitted_to_another_shape(run, tmp_pa
     assert "both polarities" in run("inspect plain.h5 7.bin").err
     assert run("inspect large.h5 events.npy --out run.h5").err == ""
     assert np.argwhere(snn_tsa.load("run.h5").inputs).tolist() == [[0, 0, 1, 7, 3]]
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(run, tmp_path, monkeypatch):
+    (tmp_path / "doors.csv").write_text("time,sensor\n0,Tür\n", "utf-8")
+    monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    run("inspect doors.csv")
+    assert rb"T\xfcr: 1" in terminal.buffer.getvalue()
