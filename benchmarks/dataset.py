@@ -1,14 +1,13 @@
 """`explain_dataset` on 1,000 and 10,000 windows of ADL house B: time, peak memory, and a Dask cluster with a kill.
 
 Each size runs in a process of its own, so that its peak is its own.
-Run: python benchmarks/dataset.py FOLDER, where FOLDER holds uci-adl/ and tsa-paper/
+Run: SNN_TSA_DATA=folder python benchmarks/dataset.py
 """
 
 import multiprocessing
 import os
 import resource
 import signal
-import sys
 import tempfile
 import time
 import warnings
@@ -18,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from distributed import Client, LocalCluster
+from networks import data_folder
 
 import snn_tsa
 
@@ -98,4 +98,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(data_folder())

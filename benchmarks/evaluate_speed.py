@@ -1,17 +1,17 @@
 """Correctness on the ADL networks: what restarts, batches and `max_ranks` save, and what `max_ranks` costs.
 
-python benchmarks/evaluate_speed.py DATA
+SNN_TSA_DATA=folder python benchmarks/evaluate_speed.py
 
 The baseline reruns snnTorch from step 0 for every rank, with all ranks of a window in one batch. It runs on one window.
 """
 
-import sys
 import time
 import warnings
 from unittest import mock
 
 import numpy as np
 import torch
+from networks import data_folder
 
 from snn_tsa import evaluate, explain, trace
 from snn_tsa.evaluation.explainers import explainers_of
@@ -40,9 +40,9 @@ def ours(network, x, method, max_ranks):
 
 
 warnings.simplefilter("ignore")
-x = windows("adl", sys.argv[1]).inputs[:, ::9]
+x = windows("adl", data_folder()).inputs[:, ::9]
 for layers in (1, 2, 3):
-    model = published_model(sys.argv[1], "adl", layers)
+    model = published_model(data_folder(), "adl", layers)
     network = trace(model, x[:50])
     ours(network, x[:, :1], "tsa-ns", 2)
     baseline = timed(plain, model, x[:, :1], "tsa-ns")[1]

@@ -1,16 +1,15 @@
 """How closely Lava follows snnTorch: spikes and maps in float, and N-MNIST decisions in fixed point.
 
-Usage: python benchmarks/lava_fidelity.py DATA, where DATA holds uci-adl/, tsa-paper/ and nmnist/.
+Usage: SNN_TSA_DATA=folder python benchmarks/lava_fidelity.py. The folder holds uci-adl/, tsa-paper/ and nmnist/.
 """
 
-import sys
 import warnings
-from pathlib import Path
 
 import numpy as np
 import snn_tsa_lava
 import snntorch as snn
 import torch
+from networks import data_folder
 
 import snn_tsa
 from snn_tsa.paper.windows import windows
@@ -67,7 +66,7 @@ def in_fixed(name, model, x, labels):
     print(comparison)
 
 
-data = Path(sys.argv[1])
+data = data_folder()
 for dataset in ("adl", "synthetic"):
     x = windows(dataset, data).inputs
     for layers in (1, 2, 3):

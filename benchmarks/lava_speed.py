@@ -1,17 +1,16 @@
 """128 ADL windows on Lava: `run` against one window at a time with stock sources and probes.
 
-Usage: python benchmarks/lava_speed.py DATA, where DATA holds uci-adl/ and tsa-paper/. Needs psutil.
+Usage: SNN_TSA_DATA=folder python benchmarks/lava_speed.py. The folder holds uci-adl/ and tsa-paper/. Needs psutil.
 """
 
-import sys
 import threading
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import psutil
 import snn_tsa_lava
+from networks import data_folder
 
 import snn_tsa
 from snn_tsa.paper.windows import windows
@@ -60,7 +59,7 @@ def peak_memory(job):
     return peak
 
 
-data = Path(sys.argv[1])
+data = data_folder()
 x = windows("adl", data).inputs[:, :WINDOWS]
 network = snn_tsa.trace(snn_tsa.paper.published_model(data / "tsa-paper", "adl", 3), x[:, :1])
 print(network)

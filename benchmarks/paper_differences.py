@@ -1,16 +1,16 @@
 """Table IV's 1L rows again, with the departures that the authors' published program makes from the paper's text.
 
-python benchmarks/paper_differences.py DATA
+SNN_TSA_DATA=folder python benchmarks/paper_differences.py
 
 - "first rank": correctness is taken against the prediction after the first segment is inverted, and the area is
   divided by the number of ranks, one more than the curve's length.
 - "3,600 steps": the ADL windows are as long as the program's, not 1,000 steps.
 """
 
-import sys
 import warnings
 
 import numpy as np
+from networks import data_folder
 
 from snn_tsa import evaluate, explain, trace
 from snn_tsa.evaluation.measures.correctness import ranked_segments
@@ -46,10 +46,10 @@ def show(label, values, paper):
 warnings.simplefilter("ignore")
 print("Ours (the paper's), for", ", ".join(METHODS))
 for dataset in ("synthetic", "adl"):
-    found = tasks(dataset, sys.argv[1])
+    found = tasks(dataset, data_folder())
     windows = windows_in(found)
     name = f"{dataset} 1L"
-    network = trace(published_model(sys.argv[1], dataset, 1), windows.inputs[:50, :4])
+    network = trace(published_model(data_folder(), dataset, 1), windows.inputs[:50, :4])
     values = [first_rank(network, windows.inputs, windows.at, method) for method in METHODS]
     show(f"{name}, first rank, correctness", values, QUALITY[dataset, "correctness"][0])
     if dataset == "adl":

@@ -14,8 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from snn_tsa import InputError
-from snn_tsa.data import read_events
+from snn_tsa import InputError, read_events
 
 ROWS, SENSORS, REPEATS = 1_000_000, 30, 3
 

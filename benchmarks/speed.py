@@ -85,4 +85,4 @@ if __name__ == "__main__":
         _, ours, peak = apart(measure, partial(wide, **{size: value}), "path-s", False, 2)
         print(f"Ten times the {size}: {ours / base:.1f} times the time, {peak / base_peak:.1f} times the memory")
     print(flush=True)
-    subprocess.run([sys.executable, Path(__file__).with_name("stream.py"), networks.data_folder()], check=True)
+    subprocess.run([sys.executable, Path(__file__).with_name("stream.py")], check=True)

@@ -1,17 +1,16 @@
 """Time `by_channel` over all of ADL house B against one snnTorch forward pass, which is timed on a part and scaled up.
 
-Run: python benchmarks/stream.py FOLDER, where FOLDER holds uci-adl/ and tsa-paper/
+Run: SNN_TSA_DATA=folder python benchmarks/stream.py
 """
 
 import resource
-import sys
 import time
 import warnings
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
+from networks import data_folder
 
 import snn_tsa
 from snn_tsa.training.models import LeakyClassifier
@@ -74,4 +73,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(data_folder())

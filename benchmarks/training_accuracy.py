@@ -7,7 +7,7 @@ import argparse
 import time
 from pathlib import Path
 
-from snn_tsa.training import train
+from snn_tsa import train
 
 TABLE_III = {
     "synthetic": {"paper-1L": 98.3, "paper-2L": 95.6, "paper-3L": 93.3},

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from snn_tsa.api import trace as trace
     from snn_tsa.capture.recorder import Recorder as Recorder
     from snn_tsa.counterfactuals import counterfactual as counterfactual
-    from snn_tsa.data import read_events as read_events
+    from snn_tsa.data.reading import read_events as read_events
     from snn_tsa.errors import InputError as InputError
     from snn_tsa.errors import SnnTsaError as SnnTsaError
     from snn_tsa.errors import SnnTsaWarning as SnnTsaWarning
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from snn_tsa.scale import explain_dataset as explain_dataset
     from snn_tsa.scale import explain_stream as explain_stream
     from snn_tsa.storage import load as load
-    from snn_tsa.training import train as train
+    from snn_tsa.training.api import train as train
     from snn_tsa.vectors import explanation_vectors as explanation_vectors
 
 __version__ = "0.1.0"
@@ -47,12 +47,12 @@ _HOMES = {
     "explain_stream": "scale",
     "explanation_vectors": "vectors",
     "load": "storage",
-    "read_events": "data",
+    "read_events": "data.reading",
     "record": "api",
     "trace": "api",
-    "train": "training",
+    "train": "training.api",
 }
-_SUBPACKAGES = ("data", "interop", "paper", "plots", "training")
+_SUBPACKAGES = ("data", "interop", "paper", "plots")
 
 __all__ = list(_HOMES)
 

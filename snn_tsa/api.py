@@ -64,7 +64,7 @@ def explain(
         channels: Names of the input channels.
         classes: Names of the classes.
         batch_size: Samples run at once. The default bounds memory.
-        seed: For methods that draw, and for a model that draws its spikes inside forward.
+        seed: For a model that draws its spikes inside forward. `inputs` then holds the drawn spikes.
         **options: The method's own: `gamma` and `cumulative` for TSA and SAM, `passes` for
             "integrated-gradients", `passes` and `perturb` for "lookahead".
 

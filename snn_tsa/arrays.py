@@ -85,13 +85,14 @@ def network_input(
     return inputs, time_axis
 
 
-def checked_names(names: Iterable[Any] | None, count: int, what: str) -> tuple[str, ...] | None:
+def checked_names(names: Iterable[Any] | None, count: int | None, what: str) -> tuple[str, ...] | None:
+    """The names as text. There must be `count` of them, if that is known."""
     if names is None:
         return None
     if isinstance(names, str | dict | set) or not isinstance(names, Iterable):
-        raise InputError(f"{what} must be a list of {count} names, not {names!r}.")
+        raise InputError(f"{what} must be a list of names, not {names!r}.")
     found = tuple(str(name) for name in (names.tolist() if hasattr(names, "tolist") else names))
-    if len(found) != count:
+    if count is not None and len(found) != count:
         raise InputError(f"{what} must hold {count} names, but it holds {len(found)}.")
     return found
 

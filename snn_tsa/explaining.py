@@ -14,6 +14,7 @@ from snn_tsa.explanation import Explanation, arrays_of
 from snn_tsa.methods import METHODS, method_named
 from snn_tsa.methods.attribution import Attribution
 from snn_tsa.network import Network
+from snn_tsa.network.graph import sends_spikes
 from snn_tsa.network.readouts import FUNCTION, softmax
 
 Names = tuple[str, ...] | None
@@ -37,6 +38,8 @@ class Question:
         used = [name for name in ("against", "layer") if getattr(self, name) is not None]
         method_named(self.method, [*used, *self.options])
         whole_number(self.seed, "seed", 0)
+        for name in ("channels", "classes"):  # Every batch reads them, which a generator would not survive.
+            object.__setattr__(self, name, checked_names(getattr(self, name), None, name))
 
     @property
     def needs_network(self) -> bool:
@@ -83,7 +86,7 @@ def explain_batch(decision: Decision, question: Question, samples: slice, batch:
     def chosen(value: Any, name: str) -> np.ndarray:
         return indices(value, name, batch, scores.shape[1], classes)[samples]
 
-    given: dict[str, Any] = {"layer": layer, "seed": question.seed, "against": None}
+    given: dict[str, Any] = {"layer": layer, "against": None}
     if question.against is not None:
         given["against"] = chosen(question.against, "against")
     options = {name: value for name, value in given.items() if name in method.options} | question.options
@@ -171,8 +174,8 @@ class Doubts:
         if isinstance(decision, Recorded):
             recording, caveat = decision.recording, METHODS[self._question.method].caveat
             self._caveat = caveat(recording.network, self._question.layer) if caveat else None
-            sending = {c.source for c in recording.network.connections if c.signal == "spikes"}
-            for name in (name for name in recording.spikes if name != recording.output and name in sending):
+            hidden = (name for name in recording.spikes if name != recording.output)
+            for name in (name for name in hidden if sends_spikes(recording.network, name)):
                 self._fired[name] = self._fired.get(name) or any(
                     map(np.any, recording.spikes[name][: verdict.at.max() + 1])
                 )

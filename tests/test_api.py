@@ -50,7 +50,7 @@ def test_any_real_or_boolean_type_gives_the_same_map(model, x, dtype):
         ({"at": STEPS}, "between -12 and 11"),
         ({"layer": "fc1"}, "not 'fc1'.*'lif1'"),
         ({"channels": ["a"]}, "6 names"),
-        ({"classes": "abc"}, "list of 3 names"),
+        ({"classes": "abc"}, "list of names"),
         ({"batch_size": 0}, "batch_size must be"),
         ({"time_axis": 3}, "time_axis must be"),
         ({"time_axis": 1}, "time_axis"),
@@ -186,3 +186,14 @@ def test_a_regression_is_described_by_its_value():
     e = snn_tsa.explain(*made("regression")[:2], method="path-s")
     words = f"the output as {e.scores[0, 0]:.3g}"
     assert words in repr(e) and words in e.plot().axes[0].get_title()
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("size", [1e300, 3e38])
+def test_an_input_too_large_for_the_network_is_refused(model, x, size):
+    with pytest.raises(snn_tsa.InputError, match="beyond what float32 holds"):
+        snn_tsa.explain(snn_tsa.trace(model, x), np.full(x.shape, size))
+
+
+def test_names_may_come_from_a_generator(model, x):
+    assert snn_tsa.explain(model, x, classes=(name for name in "abc"), batch_size=2).classes == ("a", "b", "c")

@@ -13,7 +13,7 @@ import torch
 
 ROOT = Path(__file__).parents[1]
 README, FIRST_PAGE = ROOT / "README.md", ROOT / "docs/index.md"
-PUBLIC = ["snn_tsa", "snn_tsa_lava", *(f"snn_tsa.{name}" for name in ("data", "interop", "paper", "plots", "training"))]
+PUBLIC = ["snn_tsa", "snn_tsa_lava", *(f"snn_tsa.{name}" for name in ("data", "interop", "paper", "plots"))]
 
 
 def examples(page):

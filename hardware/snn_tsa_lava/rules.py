@@ -10,6 +10,7 @@ import numpy as np
 
 from snn_tsa.network import Connection, Network, Neuron
 from snn_tsa.network.connections import Scale
+from snn_tsa.network.graph import sends_spikes
 from snn_tsa.network.neurons import NEVER
 from snn_tsa.network.readouts import reads_spikes
 
@@ -29,8 +30,8 @@ def mapping_of(neuron: Neuron) -> Mapping:
 
 def spikes_matter(network: Network, name: str) -> bool:
     """Whether a layer's spikes reach another layer or the scores."""
-    sent = any(c.source == name and c.signal == "spikes" for c in network.connections)
-    return sent or (name == network.output and reads_spikes(network.readout, network.layers[name]))
+    read = name == network.output and reads_spikes(network.readout, network.layers[name])
+    return read or sends_spikes(network, name)
 
 
 def with_stock_rules(network: Network) -> tuple[Network, list[str]]:

@@ -3,7 +3,6 @@
 from snn_tsa.data.cameras import nmnist
 from snn_tsa.data.encoding import encode
 from snn_tsa.data.events import Events, match_channels
-from snn_tsa.data.reading import read_events as read_events
 from snn_tsa.data.tasks import Task, adl, synthetic
 
 __all__ = ["Events", "Task", "adl", "encode", "match_channels", "nmnist", "synthetic"]

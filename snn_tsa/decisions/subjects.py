@@ -163,16 +163,28 @@ class _OfUntracedModule(Subject):
         return Untraced(self._driver, self._stepwise, inputs, self.readout, steps)
 
 
+def check_call(model: Any, calling: Calling, readout: Readout, *, recordings: bool = False) -> None:
+    """Check the arguments that can be judged without an input."""
+    check_readout(readout)
+    if not (isinstance(model, nn.Module | Network) or (recordings and isinstance(model, Recording))):
+        kinds = "a torch module, a Network or a Recording" if recordings else "a torch module or a Network"
+        raise InputError(f"model must be {kinds}, not {type(model).__name__}.")
+    if not (calling.time_axis is None or isinstance(calling.time_axis, int | np.integer)):
+        raise InputError(f"time_axis must be a whole number or None, not {calling.time_axis!r}.")
+    if not (calling.loop is None or isinstance(calling.loop, bool)):
+        raise InputError(f"loop must be True, False or None, not {calling.loop!r}.")
+    if not isinstance(calling.forward_kwargs or {}, dict):
+        raise InputError(f"forward_kwargs must be a dict, not {type(calling.forward_kwargs).__name__}.")
+    if calling.forward_kwargs and not isinstance(model, nn.Module):
+        raise InputError(f"forward_kwargs are for a torch module, and a {type(model).__name__} has no forward.")
+
+
 def traced(model: Any, x: Any, calling: Calling, readout: Readout = "auto") -> Traced:
     """Check a call's arguments. A module is traced, and refused here or at its first batch if it cannot be."""
-    check_readout(readout)
+    check_call(model, calling, readout, recordings=True)
     subject: Traced
     if isinstance(model, nn.Module):
         subject = _OfModule(_driver(model, x, calling), readout)
-    elif not isinstance(model, Network | Recording):
-        raise InputError(f"model must be a torch module, a Network or a Recording, not {type(model).__name__}.")
-    elif calling.forward_kwargs:
-        raise InputError(f"forward_kwargs are for a torch module, and a {type(model).__name__} has no forward.")
     elif isinstance(model, Network):
         subject = _OfNetwork(model, _required(x), calling)
     elif x is not None:
@@ -193,10 +205,6 @@ def untraced(model: nn.Module, x: Any, calling: Calling, readout: Readout, refus
 
 def _driver(model: nn.Module, x: Any, calling: Calling) -> Driver:
     array = as_array(_required(x))
-    if not (calling.loop is None or isinstance(calling.loop, bool)):
-        raise InputError(f"loop must be True, False or None, not {calling.loop!r}.")
-    if not isinstance(calling.forward_kwargs or {}, dict):
-        raise InputError(f"forward_kwargs must be a dict, not {type(calling.forward_kwargs).__name__}.")
     time_axis = checked_axis(array, calling.time_axis, calling.steps)
     return Driver(model, array, replace(calling, time_axis=time_axis, seed=whole_number(calling.seed, "seed", 0)))
 

@@ -11,7 +11,7 @@ from snn_tsa.api import on_any
 from snn_tsa.arrays import as_array, indices, time_first
 from snn_tsa.capture.driver import Calling
 from snn_tsa.decisions.decision import Decision, Recorded
-from snn_tsa.decisions.subjects import Subject
+from snn_tsa.decisions.subjects import Subject, check_call
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.network import Network
 from snn_tsa.network.connections import Conv, Linear, Operation
@@ -44,15 +44,14 @@ class BatchFirst(nn.Module):
         forward_kwargs: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        if not isinstance(model, nn.Module | Network):
-            raise InputError(f"model must be a torch module or a Network, not {type(model).__name__}.")
+        calling = Calling(time_axis, steps, loop, forward_kwargs)
+        check_call(model, calling, readout)
         if np.ndim(at):
             raise InputError("at must be one step for all samples, because Captum and Quantus regroup them.")
 
         def first(subject: Subject) -> tuple[Decision, int | None]:
             return subject.decide(subject.batches(2)[0], at), subject.time_axis
 
-        calling = Calling(time_axis, steps, loop, forward_kwargs)
         self._example, self._time_axis = on_any(first, model, x, calling, readout)
         seen = self._example.inputs
         given = time_first(as_array(x), self._time_axis, len(seen))[:, : seen.shape[1]]

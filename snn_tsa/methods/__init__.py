@@ -1,7 +1,7 @@
 """The explanation methods, by name.
 
 A method is a function `(decision, target, *, options) -> Attribution`. Its keywords are the options that it
-supports, `against`, `layer` and `seed` among them.
+supports, `against` and `layer` among them.
 """
 
 import inspect

@@ -81,6 +81,10 @@ def incoming(network: Network, layer: str) -> list[Connection]:
     return [connection for connection in network.connections if connection.target == layer]
 
 
+def sends_spikes(network: Network, layer: str) -> bool:
+    return any(c.source == layer and c.signal == "spikes" for c in network.connections)
+
+
 def shape_of(network: Network, source: str) -> Shape:
     return network.input_shape if source == INPUT else network.layers[source].shape
 

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from snn_tsa.arrays import checked_names, whole_number
+from snn_tsa.arrays import whole_number
 from snn_tsa.capture.driver import Calling
+from snn_tsa.decisions.subjects import check_call
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
 from snn_tsa.explaining import Doubts, Question
 from snn_tsa.network import Network
 from snn_tsa.network.readouts import Readout
+from snn_tsa.progress import progress_bar
 from snn_tsa.scale.batches import Job
 from snn_tsa.scale.journal import Journal, claimed
 from snn_tsa.scale.plans import Plan
-from snn_tsa.scale.progress import progress_bar
 from snn_tsa.scale.samples import checked_length
-from snn_tsa.scale.tracing import check_call
 from snn_tsa.scale.workers import check_executor, explained
 from snn_tsa.storage.datasets import ExplainedDataset, open_dataset
 from snn_tsa.storage.files import as_path
@@ -71,17 +71,8 @@ def explain_dataset(
     calling, count, path = Calling(time_axis, steps, loop, forward_kwargs, seed), checked_length(dataset), as_path(path)
     check_call(model, calling, readout)
     check_executor(executor)
-    question = Question(
-        method,
-        _for_each(target, "target", count),
-        _for_each(against, "against", count),
-        _for_each(at, "at", count),
-        layer,
-        _listed(channels, "channels"),
-        _listed(classes, "classes"),
-        seed,
-        options,
-    )
+    target, against = _for_each(target, "target", count), _for_each(against, "against", count)
+    question = Question(method, target, against, _for_each(at, "at", count), layer, channels, classes, seed, options)
     size = None if batch_size is None else whole_number(batch_size, "batch_size")
     plan = Plan(Job(model, calling, readout, question), dataset, count, size)
     if executor is not None and isinstance(plan.job.model, nn.Module):
@@ -125,8 +116,3 @@ def _for_each(value: Any, name: str, count: int) -> Any:
     if name == "at" and array.dtype.kind not in "iu":
         raise InputError(f"at must be a whole number, or one for each sample, not {value!r}.")
     return array.item() if array.size == 1 else array
-
-
-def _listed(names: Any, what: str) -> tuple[str, ...] | None:
-    """The names as text. Their number is checked with the first batch."""
-    return checked_names(names, len(names) if hasattr(names, "__len__") else 0, what)

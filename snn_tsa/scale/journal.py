@@ -14,9 +14,9 @@ from torch import nn
 
 from snn_tsa.errors import InputError
 from snn_tsa.explanation import Explanation
+from snn_tsa.progress import progress_bar
 from snn_tsa.scale.batches import Batch, batch_of, explain_one
 from snn_tsa.scale.plans import Plan
-from snn_tsa.scale.progress import progress_bar
 from snn_tsa.scale.recipes import alike, difference
 from snn_tsa.storage.api import NOT_HDF5
 from snn_tsa.storage.datasets import Parts, Recipe, find_parts, parts_folder, write_part, write_whole

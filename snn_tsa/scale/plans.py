@@ -15,6 +15,7 @@ from snn_tsa.decisions.subjects import UNTRACED_BATCH, batch_cells, traced
 from snn_tsa.errors import InputError
 from snn_tsa.network import Network
 from snn_tsa.network.graph import cells_per_step
+from snn_tsa.network.readouts import FUNCTION
 from snn_tsa.scale.batches import Batch, Job, batch_of
 from snn_tsa.scale.recipes import alike, checksum, entry
 from snn_tsa.scale.samples import Sample, read_sample
@@ -58,7 +59,7 @@ class Plan:
             model = replace(model, readout="", channels=None, classes=None)
         options = {
             "method": question.method,
-            "readout": readout if isinstance(readout, str) else "function",
+            "readout": readout if isinstance(readout, str) else FUNCTION,
             "layer": question.layer,
             "steps": self.job.calling.steps,
             "channels": channels,

@@ -29,8 +29,8 @@ from snn_tsa.recording import Recording
 from snn_tsa.scale.sliding import Readings
 from snn_tsa.simulation.cells import flat
 from snn_tsa.simulation.chain import Chain
+from snn_tsa.simulation.compiling import compiled
 from snn_tsa.simulation.forward import Signals, signals_of
-from snn_tsa.simulation.kernels import compiled
 from snn_tsa.simulation.tensors import array, delayed, tensor
 
 SHARING = ("tsa-ns", "tsa-s", "sam")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from snn_tsa.decisions.verdict import Verdict
-from snn_tsa.simulation.kernels import compiled
+from snn_tsa.simulation.compiling import compiled
 
 
 class Readings(NamedTuple):

@@ -10,17 +10,18 @@ from snn_tsa.arrays import as_array, whole_number
 from snn_tsa.capture.driver import Calling
 from snn_tsa.capture.refusal import UntraceableError
 from snn_tsa.decisions.decision import Recorded
+from snn_tsa.decisions.subjects import check_call
 from snn_tsa.errors import InputError, UnsupportedModelError, check_cells, warn
 from snn_tsa.explaining import Doubts, Question
 from snn_tsa.explanation import Explanation
 from snn_tsa.methods.tsa import check_gamma
 from snn_tsa.network import Network
 from snn_tsa.network.readouts import Readout
-from snn_tsa.scale.progress import progress_bar
+from snn_tsa.progress import progress_bar
 from snn_tsa.scale.runs import Run
 from snn_tsa.scale.shared_pass import SHARING, SharedPass
 from snn_tsa.scale.sliding import readings
-from snn_tsa.scale.tracing import check_call, network_of, telling
+from snn_tsa.scale.tracing import network_of, telling
 from snn_tsa.scale.windows import decision_at, explain_window
 
 if TYPE_CHECKING:

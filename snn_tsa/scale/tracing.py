@@ -1,7 +1,5 @@
 """The Network of a module, from one sample, so that the rest of the work needs no hooks."""
 
-from typing import Any
-
 import numpy as np
 from torch import nn
 
@@ -10,17 +8,7 @@ from snn_tsa.capture.driver import Calling
 from snn_tsa.decisions.subjects import traced
 from snn_tsa.errors import InputError
 from snn_tsa.network import Network
-from snn_tsa.network.readouts import Readout, check_readout
-
-
-def check_call(model: Any, calling: Calling, readout: Readout) -> None:
-    check_readout(readout)
-    if not isinstance(model, nn.Module | Network):
-        raise InputError(f"model must be a torch module or a Network, not {type(model).__name__}.")
-    if isinstance(model, Network) and calling.forward_kwargs:
-        raise InputError("forward_kwargs are for a torch module, and a Network has no forward.")
-    if not (calling.time_axis is None or isinstance(calling.time_axis, int | np.integer)):
-        raise InputError(f"time_axis must be a whole number or None, not {calling.time_axis!r}.")
+from snn_tsa.network.readouts import Readout
 
 
 def batch_for(samples: np.ndarray, time_axis: int | None) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from snn_tsa.errors import InputError
 from snn_tsa.network import INPUT, Connection, Network, State
 from snn_tsa.network.graph import incoming, stages
 from snn_tsa.recording import Recording
@@ -135,13 +136,20 @@ class _Running:
 
 def _fill(network: Network, signals: Signals, state: dict[str, State]) -> dict[str, _Running]:
     """Enter every layer's activity in `signals`."""
-    finished, total = {}, len(signals.inputs)
+    finished: dict[str, _Running] = {}
+    total = len(signals.inputs)
     for stage in stages(network.layers, network.connections):
         layers = {name: _Running(network, name, stage, signals, state.get(name)) for name in stage}
         stride = 1 if any(layer.loops for layer in layers.values()) else total
         for t in range(0, total, stride):
             for layer in layers.values():
                 layer.advance(slice(t, t + stride), signals)
+        for name, layer in layers.items():
+            if layer.cells and not layer.state.isfinite().all():  # A NaN stays to the last step.
+                raise InputError(
+                    f"The state of layer {name!r} went beyond what {network.dtype} holds. Check the scale of the "
+                    "input and of the weights."
+                )
         finished |= layers
     return finished
 

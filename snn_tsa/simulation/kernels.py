@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from snn_tsa.simulation import rule
-from snn_tsa.simulation.lanes import WIDTH, filled, flushed, inlined, lean, load, store
+from snn_tsa.simulation.compiling import inlined, lean
+from snn_tsa.simulation.lanes import WIDTH, filled, flushed, load, store
 from snn_tsa.simulation.rule import crossing, settled
 
 for _function in (crossing, settled, rule.departure, rule.path_gain, rule.surrogate_gain, rule.backward):

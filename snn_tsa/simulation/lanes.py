@@ -3,8 +3,6 @@
 Numba vectorizes a loop by itself only if it touches a few arrays, and never keeps a row of sums in registers.
 Lanes have the arithmetic of a number, rounded alike, and a comparison gives ones and zeros. So `rule.py` serves
 them as it serves tensors. These functions exist only inside compiled code.
-
-Numba keys its cache on the date of a kernel's own file: touch `simulation/*.py` after a change here or in `rule.py`.
 """
 
 import operator
@@ -12,17 +10,13 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import extending, types
 from numba.core.cgutils import get_or_insert_function
-from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 WIDTH = 16
 
-compiled = njit(cache=True, nogil=True, error_model="numpy")
-# Without reference counts, passing an array on costs nothing. Such a function cannot allocate.
-lean = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
-inlined = register_jitable(error_model="numpy", forceinline=True, _nrt=False)
-
+intrinsic: Callable[[Any], Any] = extending.intrinsic  # Callers leave out the first argument.
 _INDEX = ir.IntType(32)
 _INDICES = ir.VectorType(_INDEX, WIDTH)
 
@@ -163,7 +157,7 @@ def _ones_where(builder: Any, condition: Any, like: Any) -> Any:
     return builder.select(condition, like.type([1.0] * WIDTH), like.type(None))
 
 
-_BINARY = {
+_BINARY: dict[Any, Callable[..., Any]] = {
     operator.add: ir.IRBuilder.fadd,
     operator.sub: ir.IRBuilder.fsub,
     operator.mul: ir.IRBuilder.fmul,

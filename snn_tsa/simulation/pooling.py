@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from snn_tsa.network.connections import MaxPool, shape_after
-from snn_tsa.simulation.lanes import WIDTH, compiled, filled, load, store
+from snn_tsa.simulation.compiling import compiled
+from snn_tsa.simulation.lanes import WIDTH, filled, load, store
 from snn_tsa.simulation.tensors import array, empty
 
 

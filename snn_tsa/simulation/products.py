@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from snn_tsa.simulation.lanes import WIDTH, compiled, filled, inlined, lean, load, multiply_add, store, total
+from snn_tsa.simulation.compiling import compiled, inlined, lean
+from snn_tsa.simulation.lanes import WIDTH, filled, load, multiply_add, store, total
 
 CROWDED = 0.25
 """The share of nonzero inputs above which a dense product is faster."""

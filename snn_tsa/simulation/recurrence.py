@@ -10,7 +10,7 @@ from snn_tsa.network import Network
 from snn_tsa.network.connections import Bias, Linear, Reshape, Scale
 from snn_tsa.simulation import kernels
 from snn_tsa.simulation.chain import Chain
-from snn_tsa.simulation.lanes import compiled
+from snn_tsa.simulation.compiling import compiled
 from snn_tsa.simulation.products import narrow
 from snn_tsa.simulation.tensors import array
 
@@ -103,5 +103,5 @@ def _around(cells: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
         narrow(x, weights, out)
         return
     for sample in range(len(x)):
-        for i in range(x.shape[1]):
+        for i in range(weights.shape[1]):
             out[sample, i] = x[sample, i] * weights[0, i]

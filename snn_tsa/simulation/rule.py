@@ -1,7 +1,7 @@
 """One step of the rule in `Neuron`, forward and backward.
 
 The functions use arithmetic alone, so they serve tensors in the plain engine and Lanes in the kernels.
-Numba keys its cache on the date of `kernels.py`: touch that file after a change here.
+After a change here, clear the kernels' cache as `compiling.py` says.
 """
 
 from typing import Any

@@ -1,12 +1,10 @@
 """Show how far training has come, on standard error."""
 
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from tqdm import tqdm
 
 from snn_tsa.training.fitting import Checkpoint
 
@@ -15,18 +13,14 @@ SECONDS_BETWEEN_LINES = 10
 
 @contextmanager
 def progress_bar(epochs: int, patience: int, *, shown: bool) -> Iterator[Callable[[Checkpoint], None]]:
-    """A function to call after each epoch. A log or a notebook, which cannot redraw, gets a line now and then."""
-    console = Console(file=sys.stderr, force_jupyter=False, quiet=not shown)
-    columns = TextColumn("{task.description}"), BarColumn(16), TimeElapsedColumn()
-    with Progress(*columns, console=console, redirect_stdout=False, redirect_stderr=shown) as bar:
-        task, printed = bar.add_task("training", total=None), time.monotonic()
+    """A function to call after each epoch. A log or a notebook is written to only now and then."""
+    interval = 0.1 if sys.stderr.isatty() else SECONDS_BETWEEN_LINES
+    with tqdm(desc="Training", bar_format="{desc} {bar:16} {elapsed}", mininterval=interval, disable=not shown) as bar:
 
         def show(now: Checkpoint) -> None:
-            nonlocal printed
             text = f"epoch {now.epoch}, best {now.best_epoch} ({now.best_score.balanced_accuracy:.1%} on validation)"
-            bar.update(task, description=text, completed=now.epoch, total=now.last_epoch(epochs, patience))
-            if not console.is_terminal and time.monotonic() - printed > SECONDS_BETWEEN_LINES:
-                console.print(text)
-                printed = time.monotonic()
+            bar.set_description_str(text, refresh=False)
+            bar.total = now.last_epoch(epochs, patience)
+            bar.update(now.epoch - bar.n)
 
         yield show

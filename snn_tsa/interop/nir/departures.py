@@ -5,6 +5,7 @@ import numpy as np
 from snn_tsa.errors import UnsupportedModelError
 from snn_tsa.network import Network, Neuron
 from snn_tsa.network.connections import MaxPool
+from snn_tsa.network.graph import sends_spikes
 from snn_tsa.network.readouts import FUNCTION, reads_spikes
 
 UNREACHABLE = 1e6
@@ -17,8 +18,7 @@ def integrates(network: Network, name: str) -> bool:
     assert layer.neuron is not None
     fires = layer.neuron.threshold.min() < UNREACHABLE
     read = name == network.output and (reads_spikes(network.readout, layer) or (fires and network.readout == FUNCTION))
-    sent = any(c.source == name and c.signal == "spikes" for c in network.connections)
-    return not (read or sent) and not (fires and any(layer.neuron.terms))
+    return not (read or sends_spikes(network, name)) and not (fires and any(layer.neuron.terms))
 
 
 def departures(network: Network) -> list[tuple[str, str]]:
