@@ -10,9 +10,9 @@ import numpy as np
 from tqdm import tqdm
 
 from snn_tsa.api import Model, on_any
-from snn_tsa.arrays import checked_names, indices, whole_number
+from snn_tsa.arrays import indices, whole_number
 from snn_tsa.capture.driver import Calling
-from snn_tsa.decisions.decision import Decision, Recorded
+from snn_tsa.decisions.decision import Decision
 from snn_tsa.decisions.subjects import Subject, Traced, traced
 from snn_tsa.errors import InputError, warn
 from snn_tsa.evaluation.explainers import Explainer, explainers_of, needs_network
@@ -21,10 +21,10 @@ from snn_tsa.evaluation.measures import MEASURES
 from snn_tsa.evaluation.redrawing import redrawn_layers
 from snn_tsa.evaluation.report import Report
 from snn_tsa.evaluation.trial import Study, Trial
-from snn_tsa.explaining import Doubts, Question
+from snn_tsa.explaining import Doubts, Question, names_for
 from snn_tsa.methods.flips import perturbation
 from snn_tsa.network import Network
-from snn_tsa.network.readouts import Readout
+from snn_tsa.network.readouts import FUNCTION, Readout
 
 TRACED_METHODS = ("tsa-s", "tsa-ns", "sam", "path-s", "path-ns", "gradient")
 UNTRACED_METHODS = ("gradient", "integrated-gradients")
@@ -96,13 +96,15 @@ def evaluate(
         draws = _draws(first, layout.cells[:, samples])
         cells = first.inputs if draws else layout.cells
         static = layout.time_axis is None and not draws
+        count, (_, class_names) = first.scores.shape[1], names_for(first, None, classes)
         study = Study(
             model,
             layout,
             cells,
             draws,
+            count,
             perturbation("remove" if static and perturb is None else perturb, cells),
-            None if labels is None else _checked_labels(labels, classes, first, subject.batch),
+            None if labels is None else indices(labels, "labels", subject.batch, count, class_names),
             None if truth is None else _checked_truth(truth, layout),
             float(epsilon),
             ranks,
@@ -170,7 +172,7 @@ def _measure(
     notes += [f"{measure} of {', '.join(methods)}: {note}" for (measure, note), methods in methods_with.items()]
     readout = decision.verdict.readout
     settings = {name: getattr(study, name) for name in ("seed", "perturb", "epsilon", "max_ranks")}
-    settings |= {"readout": readout if isinstance(readout, str) else "function", "labels": study.labels is not None}
+    settings |= {"readout": readout if isinstance(readout, str) else FUNCTION, "labels": study.labels is not None}
     return Report(scores, count, settings, tuple(notes))
 
 
@@ -194,12 +196,6 @@ def _draws(decision: Decision, given: np.ndarray) -> bool:
     """Whether the network ran on spikes that the model drew from `given`, and not on `given` itself."""
     inputs = decision.inputs
     return inputs.shape[1:] != given.shape[1:] or not (inputs == given.astype(inputs.dtype, copy=False)).all()
-
-
-def _checked_labels(labels: Any, classes: Any, decision: Decision, batch: int) -> np.ndarray:
-    count = decision.scores.shape[1]
-    own = decision.recording.network.classes if isinstance(decision, Recorded) else None
-    return indices(labels, "labels", batch, count, checked_names(classes, count, "classes") or own)
 
 
 def _checked_truth(truth: Any, layout: Layout) -> np.ndarray:

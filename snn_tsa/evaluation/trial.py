@@ -28,6 +28,7 @@ class Study:
     layout: Layout
     cells: np.ndarray
     draws: bool
+    class_count: int
     perturb: str
     labels: np.ndarray | None
     truth: np.ndarray | None
@@ -44,6 +45,13 @@ class Study:
     @cached_property
     def binary(self) -> bool:
         return bool(((self.cells == 0) | (self.cells == 1)).all())
+
+
+def one_output(study: Study) -> str | None:
+    """The objection of every measure that counts changed decisions."""
+    if study.class_count == 1:
+        return "it counts changed decisions, and a single output gives no classes. A readout= function can make two"
+    return None
 
 
 @dataclass(frozen=True, eq=False)

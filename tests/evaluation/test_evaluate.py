@@ -213,3 +213,21 @@ def test_only_a_long_run_shows_progress(capsys, monkeypatch):
     evaluate(*arguments, **options)
     shown = capsys.readouterr()
     assert "Evaluating" in shown.err and not shown.out
+
+
+def test_a_single_output_has_no_decisions_to_change(adder):
+    model, x = adder([[1, -1]]), torch.eye(2)[:, None]
+    assert list(evaluate(model, x, methods="path-s")["path-s"]) == ["compactness", "randomization"]
+    with pytest.raises(InputError, match="single output"):
+        evaluate(model, x, methods="path-s", measures="flip-area")
+
+    def two_scores(spikes, membranes):
+        return torch.cat([membranes[-1], 0.5 + 0 * membranes[-1]], 1)
+
+    report = evaluate(model, x, methods="path-ns", measures="flip-area", readout=two_scores)
+    assert report["path-ns"]["flip-area"].curve[1][:3] == (0, 0, 1)  # With all four cells flipped, the sum is 0 again.
+
+
+def test_names_of_classes_are_checked_without_labels(adder):
+    with pytest.raises(InputError, match="2 names"):
+        evaluate(adder([[1, 0], [0, 1]]), torch.eye(2)[:, None], classes=["one"])

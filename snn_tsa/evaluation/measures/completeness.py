@@ -11,7 +11,7 @@ import numpy as np
 
 from snn_tsa.evaluation.explainers import Explainer
 from snn_tsa.evaluation.scores import Score, balanced, mean, rate
-from snn_tsa.evaluation.trial import Study, Trial
+from snn_tsa.evaluation.trial import Study, Trial, one_output
 from snn_tsa.network.readouts import covered
 
 SHUFFLES = 8
@@ -20,7 +20,7 @@ SHUFFLES = 8
 def objection(study: Study) -> str | None:
     if (study.cells == study.cells[0]).all():
         return "it shuffles cells in time, and this input is the same at every step"
-    return None
+    return one_output(study)
 
 
 def observe(trial: Trial, values: np.ndarray, explainer: Explainer) -> list[tuple[int, float, float]]:

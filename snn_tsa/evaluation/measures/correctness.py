@@ -14,7 +14,7 @@ import numpy as np
 from snn_tsa.evaluation.explainers import Explainer
 from snn_tsa.evaluation.reruns import NEVER
 from snn_tsa.evaluation.scores import Score, class_weights, rate
-from snn_tsa.evaluation.trial import Study, Trial
+from snn_tsa.evaluation.trial import Study, Trial, one_output
 
 LONGEST = 10
 
@@ -30,7 +30,7 @@ class Record(NamedTuple):
 def objection(study: Study) -> str | None:
     if study.static or not study.binary:
         return "it inverts stretches of spikes, so it needs zeros and ones over time. 'flip-area' suits any input"
-    return None
+    return one_output(study)
 
 
 def observe(trial: Trial, values: np.ndarray, explainer: Explainer) -> list[Record]:

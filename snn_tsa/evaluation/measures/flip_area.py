@@ -11,13 +11,13 @@ import numpy as np
 from snn_tsa.evaluation.explainers import Explainer
 from snn_tsa.evaluation.reruns import NEVER
 from snn_tsa.evaluation.scores import Score, mean
-from snn_tsa.evaluation.trial import Study, Trial
+from snn_tsa.evaluation.trial import Study, Trial, one_output
 
 AMOUNTS = {"flip": (1, 2, 4, 8, 16, 32, 64), "remove": (1, 2, 5, 10, 20, 40)}
 
 
-def objection(study: Study) -> None:
-    return None
+def objection(study: Study) -> str | None:
+    return one_output(study)
 
 
 def observe(trial: Trial, values: np.ndarray, explainer: Explainer) -> list[np.ndarray]:
