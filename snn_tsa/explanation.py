@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from snn_tsa.errors import InputError
 from snn_tsa.network.connections import shape_text
 
 if TYPE_CHECKING:
@@ -83,7 +84,7 @@ class Explanation:
 
     def __getitem__(self, samples: Any) -> "Explanation":
         """Select samples by an index, a slice, a list or a mask. The batch axis stays."""
-        chosen = np.atleast_1d(np.arange(len(self))[samples])
+        chosen = chosen_samples(samples, len(self))
         return replace(self, **{name: array.take(chosen, axis) for name, array, axis in arrays_of(self)})
 
     def like_input(self) -> np.ndarray:
@@ -135,6 +136,16 @@ class Explanation:
     def _repr_html_(self) -> str:
         title, *lines = map(escape, _describe(self))
         return f"<b>{title}</b><ul>{''.join(f'<li>{line}</li>' for line in lines)}</ul>"
+
+
+def chosen_samples(samples: Any, count: int) -> np.ndarray:
+    """The indices that an index, a slice, a list or a mask selects."""
+    if hasattr(samples, "cpu"):  # NumPy would read a tensor mask of one sample as the index 0 or 1.
+        samples = samples.cpu().numpy()
+    chosen = np.atleast_1d(np.arange(count)[samples])
+    if chosen.ndim != 1:
+        raise InputError("Choose samples by an index, a slice, a list or a mask of one axis.")
+    return chosen
 
 
 def class_name(explanation: Explanation, index: int) -> str:

@@ -17,7 +17,7 @@ import h5py
 import numpy as np
 
 from snn_tsa.errors import InputError, check_cells, warn
-from snn_tsa.explanation import Explanation, arrays_of
+from snn_tsa.explanation import Explanation, arrays_of, chosen_samples
 from snn_tsa.storage.files import header_text, reading, writing
 from snn_tsa.storage.values import read_value, write_value
 
@@ -182,8 +182,8 @@ class ExplainedDataset:
         return None if all(label is None for label in labels) else np.array(labels)
 
     def __getitem__(self, samples: Any) -> Explanation:
-        chosen = np.atleast_1d(np.arange(len(self))[np.asarray(samples) if hasattr(samples, "numpy") else samples])
-        if chosen.ndim != 1 or not chosen.size:
+        chosen = chosen_samples(samples, len(self))
+        if not chosen.size:
             raise InputError("Choose at least one sample, by an index, a slice, a list or a mask.")
         numbers, steps = np.searchsorted(self._starts, chosen, "right") - 1, int(self.lengths[chosen].max())
         whole = _room_for(self._last[1], len(chosen), steps)
