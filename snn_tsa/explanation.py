@@ -95,7 +95,10 @@ class Explanation:
         return np.moveaxis(self.values, time, time + self.time_axis)
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row for each nonzero cell: sample, target, step, channel, input, value."""
+        """One row for each nonzero cell: sample, target, step, channel, input, value.
+
+        For image-like input, `channel` holds the tuple (channel, y, x).
+        """
         from snn_tsa.tables import cells
 
         return cells(self)
@@ -107,7 +110,10 @@ class Explanation:
         return top(self, k)
 
     def summary(self, by: str = "channel") -> "pd.DataFrame":
-        """The attribution averaged over samples, by "channel", "step" or "class"."""
+        """The attribution averaged over samples, by "channel", "step" or "class".
+
+        Image-like input has a MultiIndex of channel, y and x in place of the channels.
+        """
         from snn_tsa.tables import summary
 
         return summary(self, by)
@@ -204,10 +210,16 @@ def _strongest(e: Explanation, sample: int) -> str:
     if not e.values[:, sample].any():
         return "the map is empty"
     totals = np.atleast_1d(e.values[:, sample].sum(0))
-    totals = totals.reshape(len(totals), -1).sum(1)
     parts = []
-    for word, index, sign in (("for", totals.argmax(), 1), ("against", totals.argmin(), -1)):
-        if sign * totals[index] > 0:
-            name = e.channels[index] if e.channels else f"channel {index}"
-            parts.append(f"most {word}: {name} ({totals[index]:+.3g})")
+    for word, cell, sign in (("for", totals.argmax(), 1), ("against", totals.argmin(), -1)):
+        if sign * totals.flat[cell] > 0:
+            parts.append(f"most {word}: {_cell_name(e, np.unravel_index(cell, totals.shape))} ({totals.flat[cell]:+.3g})")
     return ", ".join(parts) or "each channel sums to zero"
+
+
+def _cell_name(e: Explanation, place: tuple[Any, ...]) -> str:
+    """A channel, or for an image the coordinates that the tables give."""
+    channel, *pixel = place
+    if pixel:
+        return f"cell ({', '.join(map(str, [e.channels[channel] if e.channels else channel, *pixel]))})"
+    return e.channels[channel] if e.channels else f"channel {channel}"

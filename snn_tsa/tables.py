@@ -51,7 +51,7 @@ def summary(e: "Explanation", by: str) -> Table:
     if not len(e):
         raise InputError("This explanation has no samples to average over.")
     values, targets = _flat(e), np.atleast_2d(e.target).T
-    channels = pd.Index(_channels(e, np.arange(values.shape[3])), name="channel")
+    channels = _cell_index(e)
     if by == "class":
         frame = pd.DataFrame(values.sum(2).reshape(targets.size, -1), columns=channels)
         means = frame.groupby(targets.ravel()).mean()
@@ -77,7 +77,7 @@ def _rows(e: "Explanation", values: np.ndarray, *index: np.ndarray) -> Table:
             "sample": sample,
             "target": _classes(e, np.atleast_2d(e.target)[target, sample]),
             "step": step,
-            "channel": _channels(e, cell),
+            "channel": _cell_index(e).to_flat_index().to_numpy()[cell],
             "input": e.inputs.reshape(*e.inputs.shape[:2], values.shape[3])[step, sample, cell],
             "value": values[index],
         }
@@ -88,11 +88,13 @@ def _classes(e: "Explanation", index: np.ndarray) -> np.ndarray:
     return np.array(e.classes, object)[index] if e.classes else index
 
 
-def _channels(e: "Explanation", cell: np.ndarray) -> np.ndarray:
-    """A name or a number for each cell of a flat input, and a (channel, y, x) tuple for an image's."""
-    shape = e.inputs.shape[2:] or (1,)
-    names = np.array(e.channels, object) if e.channels else np.arange(shape[0])
-    if len(shape) == 1:
-        return names[cell]
-    first = names.tolist()
-    return np.fromiter(((first[channel], *rest) for channel, *rest in np.ndindex(shape)), object)[cell]
+def _cell_index(e: "Explanation") -> pd.Index:
+    """A name or a number for each cell of one step. An image's cells have the levels channel, y and x."""
+    count, *rest = e.inputs.shape[2:] or (1,)
+    channels = pd.Index(e.channels or range(count), name="channel")
+    if not rest:
+        return channels
+    levels = ["channel", *(f"axis {axis}" for axis in range(1, len(rest))), "x"]
+    if len(rest) > 1 or not e.channels:
+        levels[-2] = "y"
+    return pd.MultiIndex.from_product([channels, *map(range, rest)], names=levels)
