@@ -5,6 +5,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from snn_tsa.arrays import whole_number
 from snn_tsa.errors import InputError, warn
@@ -58,7 +59,7 @@ def explanation_vectors(
             spiking network they default to `points`.
         sigma: The width of the mimic's windows. By default, the one that agrees most with the model.
         positive_class: Take the gradient of this class's probability, at every point.
-        output: What a module or function gives, if that does not show: "probabilities", "logits", "values" or "labels".
+        output: What the model gives, if that does not show: "probabilities", "logits", "values" or "labels".
         seed: For the choice of held-out points, and for a model that draws its spikes.
         **running: For a spiking network, as in `explain`: `readout`, `at`, `time_axis`, `steps`, `loop`,
             `forward_kwargs`, `channels`, `classes` and `batch_size`.
@@ -103,7 +104,8 @@ def _of_rates(model: Any, x: Any, reference: Any, sigma: float | None, seed: int
     if own.labels.dtype.kind != known.labels.dtype.kind:
         raise InputError("Only one of points and reference has names for its classes. Pass classes=.")
     points = Points(own.values, ())
-    seen = aligned(Points(known.values, ()), None, own.values.shape[1], "reference", "points")
+    columns = None if known.features is None else pd.Index(known.features)
+    seen = aligned(Points(known.values, (), columns), own.features, own.values.shape[1], "reference", "points")
     advice = "The network may decide by timing, which rates hide: try explain(method='path-ns'), or shorter inputs."
     return replace(_mimicked(points, own.labels, seen, known.labels, sigma, seed, advice), features=own.features)
 
@@ -123,9 +125,9 @@ def _of_features(
     elif f.output == "values":
         problem = _Problem(points, f.outputs(x)[:, 0], None, f.surface(x))
     else:
-        surface, probabilities = f.surface(x), f.outputs(x)
-        classes = np.arange(probabilities.shape[1]) if f.classes is None else np.asarray(f.classes)
-        problem = _Problem(points, classes[probabilities.argmax(1)], classes, surface)
+        surface = f.surface(x)
+        classes = np.arange(f.outputs(x[:2]).shape[1]) if f.classes is None else np.asarray(f.classes)
+        problem = _Problem(points, f.labels(x), classes, surface)
     return replace(problem, features=None if names is None else tuple(names))
 
 

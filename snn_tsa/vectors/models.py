@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, softmax
+from scipy.special import expit, logsumexp, softmax
 
-from snn_tsa.errors import InputError
+from snn_tsa.errors import InputError, warn
 from snn_tsa.vectors.points import Points, aligned
 from snn_tsa.vectors.slopes import Differences, Surface
 
@@ -17,12 +17,16 @@ OUTPUTS = ("probabilities", "logits", "values", "labels")
 
 @dataclass(frozen=True)
 class Model:
-    """`call` gives the model's own result, which `output` names. `differentiable` is the same call in torch."""
+    """`call` gives the model's own result, which `output` names. `differentiable` is the same call in torch.
+
+    An estimator has `classes`, and decides by `predict`, which need not pick the likeliest of them.
+    """
 
     call: Callable[[np.ndarray], np.ndarray]
     output: str
     classes: np.ndarray | None = None
     differentiable: Any = None
+    predict: Callable[[np.ndarray], np.ndarray] | None = None
 
     def outputs(self, x: np.ndarray) -> np.ndarray:
         """Class probabilities [n, k], or the value [n, 1]."""
@@ -37,9 +41,9 @@ class Model:
                 "reference= selects the mimic of a classifier, but the model gives values. Leave it out, or say "
                 "with output= that they are 'probabilities', 'logits' or 'labels'."
             )
-        if self.output != "labels":
+        if self.output != "labels" and self.predict is None:
             return finite(self.outputs(x)).argmax(1)
-        labels = finite(self.call(x))
+        labels = finite((self.predict or self.call)(x))
         if labels.size != len(x):
             raise InputError(f"The model must give one label for each point, but gave the shape {labels.shape}.")
         return labels.ravel()
@@ -66,7 +70,7 @@ def model_of(model: Any, points: Points, tensor: Any, output: str | None, *, har
     if output is not None and output not in OUTPUTS:
         raise InputError(f"output must be one of {', '.join(map(repr, OUTPUTS))}, not {output!r}.")
     if hasattr(model, "predict") and not hasattr(model, "named_modules"):
-        found = _estimator(model, points, output, hard)
+        found = _estimator(model, points, output, hard, binary)
     elif not callable(model):
         raise InputError(f"model must be an estimator, a torch module or a function, not {type(model).__name__}.")
     elif hasattr(model, "named_modules") or tensor is not None:
@@ -90,7 +94,7 @@ def finite(found: np.ndarray) -> np.ndarray:
     return found
 
 
-def _estimator(model: Any, points: Points, output: str | None, hard: bool) -> Model:
+def _estimator(model: Any, points: Points, output: str | None, hard: bool, binary: bool) -> Model:
     names, classes = getattr(model, "feature_names_in_", None), getattr(model, "classes_", None)
     count: Any = getattr(model, "n_features_in_", points.values.shape[1])
 
@@ -102,13 +106,18 @@ def _estimator(model: Any, points: Points, output: str | None, hard: bool) -> Mo
         return pd.DataFrame(aligned(Points(x, (), points.columns), names, count, "points", "the model"), columns=names)
 
     aligned(points, names, count, "points", "the model")
-    if hasattr(model, "predict_proba") and not hard:
-        return Model(_guarded(lambda x: model.predict_proba(prepared(x))), "probabilities", classes)
-    call = _guarded(lambda x: model.predict(prepared(x)))
-    if classes is not None or hasattr(model, "predict_proba"):
-        return Model(call, "labels")
-    output = output or _output_of(call(points.values), hard, False)
-    return Model(call, "values" if output == "logits" and hasattr(model, "n_features_in_") else output)
+    predict = _guarded(lambda x: model.predict(prepared(x)))
+    if classes is None and not hasattr(model, "predict_proba"):
+        regressor = hasattr(model, "n_features_in_")  # A scikit-learn estimator without classes.
+        if output is None and regressor and predict(points.values[:2]).shape[1:] > (1,):
+            output = "values"
+        return Model(predict, output or _output_of(predict(points.values), hard, binary and not regressor))
+    if output in ("logits", "values"):
+        raise InputError(f"The estimator is a classifier, which gives probabilities or labels, not output={output!r}.")
+    if hard or output == "labels" or not hasattr(model, "predict_proba"):
+        return Model(predict, "labels")
+    probabilities = _guarded(lambda x: model.predict_proba(prepared(x)))
+    return Model(probabilities, "probabilities", classes, predict=None if classes is None else predict)
 
 
 def _as_given(x: np.ndarray, points: Points) -> Any:
@@ -139,7 +148,7 @@ def _guarded(call: Callable[[np.ndarray], Any]) -> Callable[[np.ndarray], np.nda
 
 
 def _output_of(found: np.ndarray, hard: bool, binary: bool) -> str:
-    """What a result appears to be."""
+    """What a result appears to be. Logits look like several values, so only the user can settle that."""
     columns = found.size // len(found)
     if found.dtype.kind != "f" and columns == 1:
         return "labels"
@@ -147,7 +156,14 @@ def _output_of(found: np.ndarray, hard: bool, binary: bool) -> str:
         raise InputError(f"The model must give numbers, or one label for each point, not {columns} of {found.dtype}.")
     shares = ((finite(found) >= 0) & (found <= 1)).all()
     if columns > 1:
-        return "probabilities" if shares and np.allclose(found.sum(1), 1, atol=1e-4) else "logits"
+        if shares and np.allclose(found.sum(1), 1, atol=1e-4):
+            return "probabilities"
+        if not (hard or binary or np.allclose(logsumexp(found, axis=1), 0, atol=1e-4)):
+            warn(
+                f"The model's {columns} outputs are read as the logits of {columns} classes. Pass output='logits' to "
+                "confirm that. For a regression, or for independent labels, pass a function that picks one output."
+            )
+        return "logits"
     if hard and (found == found.round()).all():
         return "labels"
     return "probabilities" if shares and (hard or binary) else "values"

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from snn_tsa.api import on_any
-from snn_tsa.arrays import checked_names
 from snn_tsa.capture.driver import Calling
-from snn_tsa.decisions.decision import Recorded
 from snn_tsa.decisions.subjects import Subject
 from snn_tsa.errors import InputError, warn
+from snn_tsa.explaining import names_for
 from snn_tsa.network.readouts import Readout, covered
 from snn_tsa.recording import Recording
 
@@ -42,7 +41,7 @@ def rates_of(
     """A Recording as `x` gives its own decisions. Other input runs on `model`, or on its Network."""
     if unknown:
         raise InputError(
-            f"Unknown option {', '.join(unknown)}. A spiking network takes the arguments of record, and at."
+            f"Unknown option {', '.join(unknown)}. A spiking network takes the arguments of record, and at=."
         )
     if isinstance(x, Recording):
         model, x, forward_kwargs = x, None, None
@@ -58,11 +57,9 @@ def rates_of(
             undecided += int((~decision.scores.any(1)).sum()) * decision.verdict.reads_spikes
         if undecided:
             warn(f"No output neuron fires for {undecided} of {subject.batch} samples. They count as class 0.")
-        network = decision.recording.network if isinstance(decision, Recorded) else None
         shape, count = decision.inputs.shape[2:], decision.scores.shape[1]
-        features = checked_names(channels, shape[0], "channels") or (network.channels if network else None)
-        names = checked_names(classes, count, "classes") or (network.classes if network else None)
-        known = np.array(names) if names and len(set(names)) == len(names) == count else np.arange(count)
+        features, names = names_for(decision, channels, classes)
+        known = np.array(names) if names and len(set(names)) == count else np.arange(count)
         return Rates(np.concatenate(values), known[np.concatenate(labels)], features if len(shape) == 1 else None)
 
     with warnings.catch_warnings():

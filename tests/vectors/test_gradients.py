@@ -11,6 +11,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.gaussian_process import GaussianProcessClassifier
 from sklearn.gaussian_process.kernels import RBF
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
@@ -97,6 +98,28 @@ def test_one_column_is_a_value_unless_it_is_said_to_be_more(as_points):
     np.testing.assert_allclose(found.vectors, -p * (1 - p) * W[0], atol=1e-8)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("model", [nn.Linear(3, 2), nn.Sigmoid(), lambda x: x @ W.T])
+def test_several_outputs_are_not_silently_read_as_logits(model):
+    with pytest.warns(SnnTsaWarning, match="read as the logits.*regression"):
+        guessed = explanation_vectors(model, X)
+    np.testing.assert_array_equal(explanation_vectors(model, X, output="logits").vectors, guessed.vectors)
+    assert explanation_vectors(model, X, positive_class=1).quantity == "P(1)"
+    assert explanation_vectors(nn.LogSoftmax(1), X).quantity == "P(another class)"
+
+
+def test_an_estimator_is_what_output_says():
+    found = explanation_vectors(LinearRegression().fit(X, X @ W.T), X, output="logits")
+    np.testing.assert_allclose(found.vectors, away_from_predicted(X @ W.T, W), atol=1e-8)
+
+
+def test_the_vector_leads_away_from_the_decision_of_a_tuned_threshold():
+    model = FixedThresholdClassifier(LogisticRegression(), threshold=0.9).fit(X, Y)
+    found, decided = explanation_vectors(model, X), model.predict(X)
+    assert (found.prediction == decided).all() and (decided != model.predict_proba(X).argmax(1)).any()
+    assert ((found.vectors @ W[0] < 0) == decided).all()
+
+
 def test_the_triangle_has_one_component_along_its_edges_and_two_along_its_hypotenuse():
     grid = np.stack(np.meshgrid(*[np.linspace(-0.46, 1.38, 24)] * 2), -1).reshape(-1, 2)
     inside = (grid > 0).all(1) & (grid.sum(1) < 1)
@@ -148,6 +171,8 @@ def test_a_jump_is_not_taken_for_a_slope():
         (lambda x: x, X, {"output": "probabilities"}, "add up to 1"),
         (lambda x: x, X, {"output": "scores"}, "output must be"),
         (LinearRegression().fit(X, X), X, {}, "picks one"),
+        (nn.Linear(3, 2), X, {"output": "values"}, "picks one"),
+        (LogisticRegression().fit(X, Y), X, {"output": "values"}, "is a classifier"),
         (LinearRegression().fit(X, Y), X, {"positive_class": 1}, "for classifiers"),
         ("model", X, {}, "model must be"),
     ],

@@ -81,6 +81,12 @@ def test_a_module_its_network_and_its_recording_agree(trained):
     np.testing.assert_allclose(explanation_vectors(recording, at=9).points, x[:10].mean(0))
 
 
+def test_a_reference_recording_must_have_the_same_channels(trained):
+    x = drawn(np.random.default_rng(1).random((20, 2)))
+    with pytest.raises(InputError, match="reference has the columns"):
+        explanation_vectors(trained, x, reference=snn_tsa.record(trained, x, channels=["a", "b", "c"]))
+
+
 def test_a_decision_by_timing_gets_a_warning():
     model = nn.Sequential(zoo.leaky(0.1, reset_mechanism="none"))
     with pytest.warns(SnnTsaWarning, match="agrees with the model on only.*timing"):
