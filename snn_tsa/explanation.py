@@ -213,7 +213,9 @@ def _strongest(e: Explanation, sample: int) -> str:
     parts = []
     for word, cell, sign in (("for", totals.argmax(), 1), ("against", totals.argmin(), -1)):
         if sign * totals.flat[cell] > 0:
-            parts.append(f"most {word}: {_cell_name(e, np.unravel_index(cell, totals.shape))} ({totals.flat[cell]:+.3g})")
+            parts.append(
+                f"most {word}: {_cell_name(e, np.unravel_index(cell, totals.shape))} ({totals.flat[cell]:+.3g})"
+            )
     return ", ".join(parts) or "each channel sums to zero"
 
 

@@ -19,8 +19,6 @@ from snn_tsa.plots.cells import block_of
 from snn_tsa.plots.panels import method_text, row_unit
 from snn_tsa.plots.timing import checked_clock, checked_steps, label_time
 
-LABEL_COLOUR = "#1b9e77"
-
 
 @dataclass(frozen=True, eq=False)
 class Course:
@@ -53,7 +51,7 @@ def plot_stream(
 
     _draw_classes(top, course.prediction[part], count, block, shown, style.INK, (0, 1) if labels is None else (0, 0))
     if labels is not None:
-        _draw_classes(top, labels[part], count, block, shown, LABEL_COLOUR, (1, 1))
+        _draw_classes(top, labels[part], count, block, shown, style.GREEN, (1, 1))
     style.set_title(top, "Prediction" if labels is None else "Prediction (black) and label (green)")
 
     edges = np.arange(0, len(shown), block)
@@ -72,9 +70,7 @@ def plot_stream(
         style.frame(axes)
         style.name_rows(axes, rows, names, unit)
         label_time(axes, shown, total, clock)
-        if rows <= 32:
-            between = np.arange(0.5, rows - 1)
-            axes.hlines(between, 0, 1, transform=axes.get_yaxis_transform(), color="black", alpha=0.08, linewidth=0.5)
+        style.rule_rows(axes, rows)
     top.set_xlabel("")
     top.tick_params(labelbottom=False)
     return style.figure_of(top)

@@ -19,6 +19,8 @@ from matplotlib.ticker import MaxNLocator
 from snn_tsa.errors import InputError
 
 RED, BLUE, INK, GREY, FAINT = "#c81e2d", "#2368b4", "#1c1c1c", "#666666", "#d4d4d4"
+GREEN = "#1b9e77"
+"""For marks that neither support nor oppose."""
 SCALE = (BLUE, "#5ba0d0", "#b3d5e9", "#ffffff", "#f9c3ab", "#ea7862", RED)
 COLOURS = LinearSegmentedColormap.from_list("snn_tsa", SCALE, N=255)
 """Blue opposes and red supports. The odd number of levels makes zero pure white."""
@@ -134,6 +136,17 @@ def name_rows(ax: Axes, count: int, names: Sequence[str] | None, unit: str) -> N
     else:
         every = 1 if count <= room else -(-2 * count // room)
         ax.set_yticks(range(0, count, every), [short(name) for name in names[::every]], **LITERAL)
+
+
+def rule_rows(ax: Axes, count: int) -> None:
+    """Faint lines between the rows, if they are few."""
+    if count <= 32:
+        between = np.arange(0.5, count - 1)
+        ax.hlines(between, 0, 1, transform=ax.get_yaxis_transform(), color="black", alpha=0.08, linewidth=0.5)
+
+
+def colours_of(support: np.ndarray) -> list[str]:
+    return np.where(support > 0, RED, BLUE).tolist()
 
 
 def add_colourbar(image: ScalarMappable, axes: Sequence[Axes], *, words: bool = True) -> None:

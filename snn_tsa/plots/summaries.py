@@ -71,7 +71,7 @@ def _one(ax: Any, width: float, height: float) -> Axes:
 
 
 def _bars(ax: Axes, values: np.ndarray) -> None:
-    rows, colours = np.arange(len(values)), np.where(values > 0, style.RED, style.BLUE).tolist()
+    rows, colours = np.arange(len(values)), style.colours_of(values)
     if len(values) <= 100:
         ax.barh(rows, values, 0.7, color=colours)
     else:

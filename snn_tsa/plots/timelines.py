@@ -47,9 +47,7 @@ def _draw(ax: Axes, panel: Panel, limit: float, shown: range, clock: Clock) -> A
         draw_marks(ax, inputs, shown.start)
     else:
         shade_under(ax, inputs, image, shown.start)
-    if len(values) <= 32:
-        between = np.arange(0.5, len(values) - 1)
-        ax.hlines(between, 0, 1, transform=ax.get_yaxis_transform(), color="black", alpha=0.08, linewidth=0.5)
+    style.rule_rows(ax, len(values))
     if panel.at in shown[:-1]:
         ax.axvline(panel.at + 0.5, color=style.GREY, linewidth=0.8, linestyle="--")
     if not values.any():

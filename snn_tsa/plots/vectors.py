@@ -39,45 +39,54 @@ def plot_vectors(
     return style.figure_of(axes[0])
 
 
-def _groups(result: "ExplanationVectors") -> dict[str, np.ndarray]:
-    """The points of each of the commonest predicted classes."""
+def _class_text(label: Any) -> str:
+    return style.short(label, 24) if isinstance(label, str) else f"class {label}"
+
+
+def _groups(result: "ExplanationVectors") -> list[tuple[str, np.ndarray]]:
+    """The name and the points of each of the commonest predicted classes."""
     if result._regression:
-        return {"all points": np.ones(len(result.points), bool)}
+        return [("all points", np.ones(len(result.points), bool))]
     labels, counts = np.unique(result.prediction, return_counts=True)
     shown = labels[np.sort(np.argsort(-counts, kind="stable")[:MOST_CLASSES])]
-    return {label if isinstance(label, str) else f"class {label}": result.prediction == label for label in shown}
+    return [(_class_text(label), result.prediction == label) for label in shown]
+
+
+def _reading(result: "ExplanationVectors", predicted: Any) -> tuple[int, str]:
+    """The sign of a component that supports, and so is red, and the words under its bar."""
+    if result._regression:
+        return 1, "← lowers    raises →\nthe output, as a feature rises"
+    if result._positive_class is None:
+        return -1, f"← supports    opposes →\n{_class_text(predicted)}, as a feature rises"
+    return 1, f"← opposes    supports →\n{_class_text(result._positive_class)}, as a feature rises"
 
 
 def _bars(result: "ExplanationVectors", names: list[str], sample: int | None, given: Any) -> list[Axes]:
     if sample is None:
-        means = {
-            f"{style.short(name, 24)}: mean of {rows.sum():,}": result.vectors[rows].mean(0)
-            for name, rows in _groups(result).items()
-        }
+        groups = [(f"{name}: mean of {rows.sum():,}", rows) for name, rows in _groups(result)]
     else:
         sample = checked_sample(sample, len(result.points))
-        decided = (
-            f"{result.prediction[sample]:.4g}" if result._regression else style.short(str(result.prediction[sample]))
-        )
-        means = {f"Point {sample}, predicted {decided}": result.vectors[sample]}
-    sizes = np.abs(list(means.values())).max(0)
+        decided = result.prediction[sample]
+        text = f"{decided:.4g}" if result._regression else _class_text(decided)
+        groups = [(f"Point {sample}, predicted {text}", np.arange(len(result.points)) == sample)]
+    means = [result.vectors[rows].mean(0) for _, rows in groups]
+    sizes = np.abs(means).max(0)
     shown = np.sort(np.argsort(-sizes, kind="stable")[:MOST_BARS])
     labels, columns = [names[i] for i in shown], min(len(means), 4)
     across, height = style.rows_size(len(shown), labels)
     if given is None:
-        axes = style.new_grid(len(means), columns, max(6, across + 0.5 + 2.4 * columns), height + 0.7)
+        axes = style.new_grid(len(means), columns, max(6, across + 0.5 + 2.4 * columns), height + 1)
     else:
         axes = style.given_axes(given, len(means), "Pass sample= for one panel.")
-    which = f", the {len(shown)} largest of {len(names):,}" if len(shown) < len(names) else ""
-    for place, (ax, (title, values)) in enumerate(zip(axes, means.items(), strict=True)):
+    which = f"\n(the {len(shown)} largest of {len(names):,})" if len(shown) < len(names) else ""
+    for place, (ax, (title, rows), values) in enumerate(zip(axes, groups, means, strict=True)):
+        sign, meaning = _reading(result, result.prediction[rows][0])
         style.frame(ax)
-        ax.barh(
-            range(len(shown)), values[shown], 0.7, color=np.where(values[shown] > 0, style.RED, style.BLUE).tolist()
-        )
+        ax.barh(range(len(shown)), values[shown], 0.7, color=style.colours_of(sign * values[shown]))
         ax.axvline(0, color=style.GREY, linewidth=0.8)
         ax.set_xlim(np.array([-1.08, 1.08]) * (sizes.max() or 1))
         ax.locator_params("x", nbins=4)
-        ax.set_xlabel(f"\N{LEFTWARDS ARROW} less    more \N{RIGHTWARDS ARROW}{which}", fontsize=style.SMALL)
+        ax.set_xlabel(meaning + which, fontsize=style.SMALL, **style.LITERAL)
         style.name_rows(ax, len(shown), labels, "")
         ax.tick_params(labelleft=given is not None or place % columns == 0)
         style.set_title(ax, title)
@@ -92,7 +101,7 @@ def _four_panels(result: "ExplanationVectors", names: list[str], given: Any) -> 
     titles = (
         "(a) Points, as the model labels them",
         f"(b) {style.short(land.quantity) if land else 'The model'}",
-        "(c) Vectors",
+        f"(c) Vectors, towards {_uphill(result)}",
         "(d) Their directions",
     )
     for ax, title in zip(axes, titles, strict=True):
@@ -121,24 +130,30 @@ def _four_panels(result: "ExplanationVectors", names: list[str], given: Any) -> 
     return axes
 
 
+def _uphill(result: "ExplanationVectors") -> str:
+    if result._regression:
+        return "a higher output"
+    return "another class" if result._positive_class is None else _class_text(result._positive_class)
+
+
 def _points(ax: Axes, result: "ExplanationVectors") -> None:
     if result._regression:
         ax.scatter(result.points[:, 0], result.points[:, 1], s=14, c=result.prediction, cmap="viridis", linewidths=0)
         return
     groups = _groups(result)
     colours: Any = matplotlib.colormaps["tab20"]([*range(0, 20, 2), 1, 3])
-    if len(groups) <= 2 and (land := result._landscape) and land.label is not None:
-        shown = result.prediction == land.label
-        colours = [style.RED if shown[rows].any() else style.BLUE for rows in groups.values()]
+    if (land := result._landscape) and land.label is not None:
+        as_in_landscape = [style.RED if result.prediction[rows][0] == land.label else style.BLUE for _, rows in groups]
+        colours = as_in_landscape if len(set(as_in_landscape)) == len(groups) else colours
     ax.plot(*result.points.T, ".", color=style.FAINT, markersize=3)
     dots = [
         ax.plot(*result.points[rows].T, "o", color=colour, markersize=3.5)[0]
-        for rows, colour in zip(groups.values(), colours, strict=False)
+        for (_, rows), colour in zip(groups, colours, strict=False)
     ]
     style.add_legend(
         ax,
         dots,
-        list(groups),
+        [name for name, _ in groups],
         loc="upper center",
         bbox_to_anchor=(0.5, -0.14),
         ncols=4,
@@ -160,4 +175,4 @@ def _arrows(to_scale: Axes, alike: Axes, result: "ExplanationVectors") -> None:
     else:
         style.note(to_scale, "Every vector is zero")
     for side in (1, -1) if curved.any() else ():
-        alike.quiver(*points[curved].T, *(side * turning[curved]).T, scale=22, color=style.RED, **options)
+        alike.quiver(*points[curved].T, *(side * turning[curved]).T, scale=22, color=style.GREEN, **options)

@@ -79,11 +79,22 @@ def explanation_vectors(
     x, (chosen, quantity) = problem.points.values, _chosen(problem, positive_class)
     slopes = problem.surface.gradient(x, chosen)
     rough, vectors = np.isnan(slopes).any(1), np.nan_to_num(slopes)
+    directions, curvatures = curving(problem.surface, x, chosen, ~vectors.any(1) & ~rough)
     result = ExplanationVectors(
-        vectors, x, problem.prediction, quantity, problem.features, problem.sigma, problem.agreement,
-        *curving(problem.surface, x, chosen, ~vectors.any(1) & ~rough),
-        problem.points.index, _landscape(problem, positive_class), problem.classes is None,
-    )  # fmt: skip
+        vectors=vectors,
+        points=x,
+        prediction=problem.prediction,
+        quantity=quantity,
+        features=problem.features,
+        sigma=problem.sigma,
+        agreement=problem.agreement,
+        directions=directions,
+        curvatures=curvatures,
+        _index=problem.points.index,
+        _landscape=_landscape(problem, positive_class),
+        _regression=problem.classes is None,
+        _positive_class=positive_class,
+    )
     _warn_of_gaps(result, rough)
     return result
 
@@ -185,7 +196,7 @@ def _landscape(problem: _Problem, positive_class: Any) -> Landscape | None:
     if classes is None:
         return Landscape(across, up, heights[0], "the output")
     if positive_class is None and len(classes) != 2:
-        return Landscape(across, up, 1 - heights.max(0), "P(another class)")
+        return Landscape(across, up, heights.max(0), "P(likeliest class)")
     shown = 1 if positive_class is None else classes.tolist().index(positive_class)
     return Landscape(across, up, heights[shown], f"P({classes[shown]})", classes[shown])
 

@@ -50,6 +50,7 @@ class ExplanationVectors:
     _index: pd.Index | None = None
     _landscape: Landscape | None = None
     _regression: bool = False
+    _positive_class: Any = None
 
     @property
     def flat(self) -> np.ndarray:

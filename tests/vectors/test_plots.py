@@ -2,6 +2,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.colors import to_hex
 from matplotlib.quiver import Quiver
 
 from snn_tsa import InputError, explanation_vectors
@@ -41,6 +42,25 @@ def test_bars_show_each_predicted_classs_mean():
         )
     with pytest.raises(InputError, match="sample must be"):
         found.plot(sample=20)
+
+
+@pytest.mark.parametrize(
+    ("options", "colours", "words"),
+    [
+        ({}, [style.BLUE, style.RED], "← supports    opposes →\nclass 1"),
+        ({"positive_class": 1}, [style.BLUE, style.RED], "← opposes    supports →\nclass 1"),
+        ({"positive_class": 0}, [style.RED, style.BLUE], "← opposes    supports →\nclass 0"),
+    ],
+)
+def test_a_red_bar_supports_the_class_that_is_named_under_it(options, colours, words):
+    (ax,) = explanation_vectors(lambda x: x, [[0, 2]], **options).plot(sample=0).axes
+    assert [to_hex(bar.get_facecolor()) for bar in ax.patches] == colours
+    assert ax.get_xlabel().startswith(words)
+
+
+def test_among_three_classes_red_is_where_the_model_is_sure():
+    ax = explanation_vectors(lambda x: x @ [[9, 0, 0], [0, 9, 0]], [[-1, -1], [1, 1]]).plot().axes[1]
+    assert ax.get_title() == "(b) P(likeliest class)" and ax.collections[0].get_array()[0, 0] > 0.99
 
 
 def test_a_flat_model_says_so():
