@@ -48,22 +48,26 @@ class Counterfactual:
     classes: tuple[str, ...] | None = None
 
     def plot(self, **options: Any) -> "Figure":
-        """Draw the changes on the input. See `snn_tsa.plots.plot_counterfactual` for the options."""
-        from snn_tsa.plots import plot_counterfactual
+        """Draw one sample's input, with the added spikes in red and the removed ones in blue.
+
+        It takes `sample`, `steps`, `start`, `step`, `shape` and `ax`, as in `Explanation.plot`.
+        """
+        from snn_tsa.plots.changes import plot_counterfactual
 
         return plot_counterfactual(self, **options)
 
     def __repr__(self) -> str:
         lines = [f"Counterfactual: found for {self.found.sum()} of {len(self.found)} samples"]
-        lines += [f"sample {sample}: {self._outcome(sample)}" for sample in range(min(5, len(self.found)))]
+        lines += [f"sample {sample}: {outcome(self, sample)}" for sample in range(min(5, len(self.found)))]
         return "\n  ".join(lines + [f"and {len(self.found) - 5} more"] * (len(self.found) > 5))
 
-    def _outcome(self, sample: int) -> str:
-        both = self.prediction[sample], self.new_prediction[sample]
-        old, new = (self.classes[k] if self.classes else f"class {k}" for k in both)
-        if not self.found[sample]:
-            return f"no change was found that overturns {old}"
-        return f"{self.flips[sample]} {'change turns' if self.flips[sample] == 1 else 'changes turn'} {old} into {new}"
+
+def outcome(c: Counterfactual, sample: int) -> str:
+    """One sample's result in words."""
+    old, new = (c.classes[k] if c.classes else f"class {k}" for k in (c.prediction[sample], c.new_prediction[sample]))
+    if not c.found[sample]:  # With against=, other changes may well overturn the decision.
+        return f"nothing was found, so the decision stays {old}"
+    return f"{c.flips[sample]} {'change turns' if c.flips[sample] == 1 else 'changes turn'} {old} into {new}"
 
 
 def counterfactual(
@@ -124,5 +128,8 @@ def counterfactual(
 
     result = on_any(work, model, x, Calling(time_axis, steps, loop, forward_kwargs, seed), readout)
     if not result.found.any():
-        warn(f"No decision changed within {max_flips} changes. Raise max_flips, or for frames try perturb='flip'.")
+        goal = "" if against is None else " to the class in against="
+        warn(
+            f"No decision changed{goal} within {max_flips} changes. Raise max_flips, or for frames try perturb='flip'."
+        )
     return result

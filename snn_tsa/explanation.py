@@ -119,11 +119,28 @@ class Explanation:
         return summary(self, by)
 
     def plot(self, **options: Any) -> "Figure":
-        """Draw the map under the input, or with `by=` the `summary` of all samples.
+        """Draw one sample's map with its input. Red supports the class and blue opposes it.
 
-        See `plot_explanation` and `plot_summary` in `snn_tsa.plots` for the options.
+        Keyword Args:
+            sample (int): Which sample; by default 0.
+            classes (int | str | list): With `target="all"`, the classes to show, by name or number. By default all,
+                or the 12 that score highest.
+            steps (tuple | str): `(first, stop)`, read like a slice, so `(-40, None)` is the last 40; or "all". By
+                default, where the attribution is.
+            start (datetime): The time of step 0, for clock times. The x coordinates stay steps.
+            step (float): The seconds in one step; 1 if only `start` is given.
+            shape (tuple): The image that a flattened input stands for, such as `(28, 28)`.
+            frames (int): For image-like input, into how many frames time is cut, beside the sum over all steps.
+            channel (int | str): For image-like input, the one channel to show. By default channels are summed.
+            shared_scale (bool): Whether all classes use one colour scale, as they do by default. Turn it off to see
+                the maps of unlikely classes, which TSA makes faint.
+            colorbar (bool): Whether to draw the colour scale; by default True.
+            ax (Axes | list): Where to draw: one Axes for each class shown.
+            by (str): Draw `summary(by)` of all samples instead. That takes `shape` and `ax`, and by "step" also
+                `steps`, `start` and `step`.
         """
-        from snn_tsa.plots import plot_explanation, plot_summary
+        from snn_tsa.plots.maps import plot_explanation
+        from snn_tsa.plots.summaries import plot_summary
 
         return plot_summary(self, **options) if "by" in options else plot_explanation(self, **options)
 

@@ -41,8 +41,15 @@ class Recording:
         return self.network.output
 
     def plot(self, **options: Any) -> "Figure":
-        """Draw rasters and firing rates. See `snn_tsa.plots.plot_recording` for the options."""
-        from snn_tsa.plots import plot_recording
+        """Draw one sample's input and each layer as a raster, with each neuron's firing rate beside it.
+
+        Keyword Args:
+            layers (list): The names of the layers to draw; by default all.
+            steps (tuple): `(first, stop)`, read like a slice; by default all.
+
+        `sample`, `start` and `step` are as in `Explanation.plot`.
+        """
+        from snn_tsa.plots.rasters import plot_recording
 
         return plot_recording(self, **options)
 

@@ -64,8 +64,15 @@ class Report(Mapping[str, dict[str, Score]]):
         return _written(json.dumps(whole, allow_nan=False) + "\n", path)
 
     def plot(self, measures: Any = None, **options: Any) -> "Figure":
-        """Draw a panel for each measure. See `snn_tsa.plots.plot_report` for the options."""
-        from snn_tsa.plots import plot_report
+        """Draw a panel for each measure: deletion curves for correctness and flip area, else values with intervals.
+
+        Args:
+            measures: A measure or a list of them, also such as "compactness-scaled". By default those of the report.
+
+        Keyword Args:
+            ax (Axes | list): Where to draw: one Axes for each measure.
+        """
+        from snn_tsa.plots.reports import plot_report
 
         return plot_report(self, measures, **options)
 

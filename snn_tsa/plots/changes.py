@@ -1,26 +1,24 @@
 """The figure of a counterfactual."""
 
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from snn_tsa.counterfactuals import Counterfactual, outcome
 from snn_tsa.explanation import Explanation
 from snn_tsa.plots import style
 from snn_tsa.plots.maps import draw_panels
 from snn_tsa.plots.panels import checked_explanation, checked_sample, panel_of
 from snn_tsa.plots.timing import checked_clock
 
-if TYPE_CHECKING:
-    from snn_tsa.counterfactuals import Counterfactual
-
 
 @style.plot
 def plot_counterfactual(
-    c: "Counterfactual",
+    c: Counterfactual,
     *,
     sample: int = 0,
     steps: Any = None,
@@ -29,16 +27,13 @@ def plot_counterfactual(
     shape: tuple[int, ...] | None = None,
     ax: Axes | None = None,
 ) -> Figure:
-    """Draw one sample's input, with the added spikes in red and the removed ones in blue.
-
-    The options are as in `plot_explanation`.
-    """
+    """Draw one sample's input, with the added spikes in red and the removed ones in blue."""
     sample = checked_sample(sample, len(c.found))
     changes = (c.inputs != c.original) * np.where(c.original == 0, 1, -1).astype(np.int8)
     none = np.zeros((len(c.found), 0))
     as_map = Explanation(changes, c.original, c.prediction, c.prediction, c.at, none, none, "", "", c.channels)
     panel = panel_of(checked_explanation(as_map, shape), sample, 0, "Changes" if shape or changes.ndim > 3 else "")
-    heading = c._outcome(sample)
+    heading = outcome(c, sample)
     heading = f"Sample {sample}: {heading}" if len(c.found) > 1 else heading[0].upper() + heading[1:]
     if steps is None and panel.values.ndim == 2:  # From a little before the first change to the decision.
         first = np.flatnonzero(panel.values.any(1)).min(initial=panel.at)

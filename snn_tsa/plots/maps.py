@@ -48,23 +48,7 @@ def plot_explanation(
     colorbar: bool = True,
     ax: Axes | Sequence[Axes] | None = None,
 ) -> Figure:
-    """Draw one sample's map with its input. Red supports the class and blue opposes it.
-
-    Args:
-        e: The Explanation.
-        sample: Which of its samples.
-        classes: With `target="all"`, a class or a list of them, by name or number. By default all, or
-            the 12 that score highest.
-        steps: `(first, stop)`, read like a slice, or "all". By default, where the attribution is.
-        start: The clock time of step 0.
-        step: The seconds in one step; 1 if only `start` is given.
-        shape: The image that a flattened input stands for, such as `(28, 28)`.
-        frames: For image-like input, into how many frames time is cut, beside the sum over all steps.
-        channel: For image-like input, the one channel to show. By default channels are summed.
-        shared_scale: Whether all classes use one colour scale, so that their strengths compare.
-        colorbar: Whether to draw the colour scale.
-        ax: Where to draw: one Axes for each class shown.
-    """
+    """Draw one sample's map with its input, for `Explanation.plot`."""
     e = checked_explanation(e, shape)
     sample, clock = checked_sample(sample, len(e)), checked_clock(start, step)
     places = chosen_maps(e, sample, classes, MOST_CLASSES)
@@ -97,12 +81,12 @@ def plot_explanations(
     frames: int | None = None,
     channel: int | str | None = None,
     colorbar: bool = True,
-    axes: Sequence[Axes] | None = None,
+    ax: Sequence[Axes] | None = None,
 ) -> Figure:
     """Draw explanations side by side, over the same steps, each on its own colour scale.
 
     `titles` replace the methods' names. With `target="all"` the predicted class is shown, or a row for each
-    of `classes`. `axes` holds one Axes for each panel, row by row. The rest is as in `plot_explanation`.
+    of `classes`. `ax` holds one Axes for each panel, row by row. The rest is as in `Explanation.plot`.
     """
     if not isinstance(explanations, list | tuple) or not explanations:
         raise InputError("explanations must be a list of one Explanation or more.")
@@ -117,13 +101,13 @@ def plot_explanations(
     panels = []
     for group, e, index, place in cells:
         title = names[group]
-        if len(targets) > 1 or (axes is not None and titles is None):
+        if len(targets) > 1 or (ax is not None and titles is None):
             title += f": why {target_text(e, index, place)}"
         panels.append(panel_of(e, index, place, title, group))
     heading = [f"Why {target}" for target in targets if len(targets) == 1]
     heading += [decision for decision in decisions if len(decisions) == 1]
     columns = len(chosen) if len(rows) > 1 else None
-    return draw_panels(panels, "\n".join(heading), columns, steps, clock, frames, channel, colorbar, axes)
+    return draw_panels(panels, "\n".join(heading), columns, steps, clock, frames, channel, colorbar, ax)
 
 
 def draw_panels(

@@ -50,7 +50,7 @@ def explanation_page(
     """A page on which to pick the sample and class, zoom, hover and play frames. It needs no network.
 
     `e.save("page.html")` writes it and takes the same options. `max_megabytes` limits the page's size.
-    The rest is as in `plot_explanation`.
+    The rest is as in `Explanation.plot`.
     """
     from plotly.offline import get_plotlyjs
 

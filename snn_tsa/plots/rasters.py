@@ -23,20 +23,14 @@ MOST_LINES = 12
 @style.plot
 def plot_recording(
     recording: Recording,
-    sample: int = 0,
     *,
+    sample: int = 0,
     layers: Sequence[str] | None = None,
     steps: Any = "all",
     start: datetime | None = None,
     step: float | None = None,
 ) -> Figure:
-    """Draw the input and each layer as a raster, with each neuron's firing rate beside it.
-
-    A Linear head, and an output layer whose membranes give the scores, show their membranes.
-    `layers` names the layers to draw. The rest is as in `plot_explanation`.
-    """
-    if not isinstance(recording, Recording):
-        raise InputError(f"Expected a Recording, not {type(recording).__name__}.")
+    """Draw the input and each layer as a raster with firing rates, or as membranes where those give the scores."""
     count, batch = recording.inputs.shape[:2]
     sample, shown = checked_sample(sample, batch), checked_steps(steps, count)
     clock, network = checked_clock(start, step), recording.network

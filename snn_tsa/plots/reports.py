@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from itertools import cycle
 from math import isnan
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from snn_tsa.errors import InputError
+from snn_tsa.evaluation.report import Report, direction, with_details
+from snn_tsa.evaluation.scores import Score
 from snn_tsa.plots import style
-
-if TYPE_CHECKING:
-    from snn_tsa.evaluation import Report, Score
 
 DASHES = ("-", (0, (5, 1.5)), (0, (4, 1.5, 1, 1.5)))
 """Methods often share a curve. Dashes let the one below show through."""
@@ -21,19 +20,9 @@ DASHES = ("-", (0, (5, 1.5)), (0, (4, 1.5, 1, 1.5)))
 
 @style.plot
 def plot_report(
-    report: "Report", measures: str | Sequence[str] | None = None, *, ax: Axes | Sequence[Axes] | None = None
+    report: Report, measures: str | Sequence[str] | None = None, *, ax: Axes | Sequence[Axes] | None = None
 ) -> Figure:
-    """Draw a panel for each measure: deletion curves for correctness and flip area, else values with intervals.
-
-    Args:
-        report: What `evaluate` returned.
-        measures: A measure or a list of them, also such as "compactness-scaled". By default those of the report.
-        ax: Where to draw: one Axes for each measure.
-    """
-    from snn_tsa.evaluation.report import Report, direction, with_details
-
-    if not isinstance(report, Report):
-        raise InputError(f"Expected a Report, not {type(report).__name__}.")
+    """Draw a panel for each measure: deletion curves for correctness and flip area, else values with intervals."""
     rows = {method: with_details(scores) for method, scores in report.items()}
     known = list(dict.fromkeys(name for row in rows.values() for name in row))
     names = list(report["random"]) if measures is None else measures
@@ -59,7 +48,7 @@ def plot_report(
     return style.figure_of(axes[0])
 
 
-def _curves(ax: Axes, scores: dict[str, "Score"], colours: dict[str, Any]) -> None:
+def _curves(ax: Axes, scores: dict[str, Score], colours: dict[str, Any]) -> None:
     lines, dashes = [], cycle(DASHES)
     marked = any(len(score.curve[0]) == 1 for score in scores.values() if score.curve)  # One point makes no line.
     for method, score in scores.items():
@@ -85,7 +74,7 @@ def _label_curves(ax: Axes, measure: str, amounts: Sequence[float], settings: di
     ax.set_ylabel(up, fontsize=style.SMALL)
 
 
-def _values(ax: Axes, scores: dict[str, "Score"], colours: dict[str, Any]) -> None:
+def _values(ax: Axes, scores: dict[str, Score], colours: dict[str, Any]) -> None:
     for row, (method, score) in enumerate(scores.items()):
         if isnan(score.value):
             ax.text(0.02, row, "n/a", transform=ax.get_yaxis_transform(), va="center", size=style.SMALL, c=style.GREY)

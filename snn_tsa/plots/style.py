@@ -49,7 +49,7 @@ def known_options(function: Callable[Options, Result]) -> Callable[Options, Resu
 
 
 def plot(draw: Callable[Options, Figure]) -> Callable[Options, Figure]:
-    """Make `draw` public: its options are checked, and Jupyter shows its figure once."""
+    """Make `draw` fit for users: its options are checked, and Jupyter shows its figure once."""
 
     @wraps(draw)
     def public(*args: Options.args, **kwargs: Options.kwargs) -> Figure:

@@ -20,19 +20,15 @@ from snn_tsa.plots.timing import Clock, busy_steps, checked_clock, checked_steps
 @style.plot
 def plot_summary(
     e: Explanation,
-    by: str = "channel",
     *,
+    by: str,
     steps: Any = None,
     start: datetime | None = None,
     step: float | None = None,
     shape: tuple[int, ...] | None = None,
     ax: Axes | Sequence[Axes] | None = None,
 ) -> Figure:
-    """Draw `e.summary(by)`: bars by "channel", a line by "step", or a heat map by "class".
-
-    Image-like input is drawn as images. The options mean what they do in `plot_explanation`; `steps`,
-    `start` and `step` are for `by="step"`.
-    """
+    """Draw `e.summary(by)`: bars by "channel", a line by "step", or a heat map by "class". Images stay images."""
     e = checked_explanation(e, shape)
     table, clock = e.summary(by).to_numpy(), checked_clock(start, step)
     title = f"{method_text(e)}: " + (f"mean of {len(e):,} samples" if len(e) > 1 else "one sample")

@@ -1,37 +1,26 @@
 """Figures of explanation vectors."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from snn_tsa.errors import InputError
 from snn_tsa.plots import style
 from snn_tsa.plots.panels import checked_sample
-
-if TYPE_CHECKING:
-    from snn_tsa.vectors import ExplanationVectors
+from snn_tsa.vectors.result import ExplanationVectors, feature_name
 
 MOST_ARROWS, MOST_BARS, MOST_CLASSES = 400, 25, 12
 
 
 @style.plot
 def plot_vectors(
-    result: "ExplanationVectors", *, sample: int | None = None, ax: Axes | Sequence[Axes] | None = None
+    result: ExplanationVectors, *, sample: int | None = None, ax: Axes | Sequence[Axes] | None = None
 ) -> Figure:
-    """Draw four panels for two features. For any other number, draw each predicted class's mean vector as bars.
-
-    Args:
-        result: What `explanation_vectors` returned.
-        sample: Draw this one point's vector as bars.
-        ax: Where to draw: one Axes for each panel.
-    """
-    if not hasattr(result, "curvatures"):
-        raise InputError(f"plot_vectors takes what explanation_vectors returns, not {type(result).__name__}.")
-    names = [str(name) for name in result.features or (f"feature {i}" for i in range(result.vectors.shape[1]))]
+    """Draw four panels for two features. For any other number, or for one `sample`, draw bars."""
+    names = [feature_name(result, index) for index in range(result.vectors.shape[1])]
     axes = _four_panels(result, names, ax) if sample is None and len(names) == 2 else _bars(result, names, sample, ax)
     if ax is None:
         mimic = f"\nThe mimic, with sigma {result.sigma:.3g}, agrees on {result.agreement:.0%}" if result.sigma else ""
@@ -43,7 +32,7 @@ def _class_text(label: Any) -> str:
     return style.short(label, 24) if isinstance(label, str) else f"class {label}"
 
 
-def _groups(result: "ExplanationVectors") -> list[tuple[str, np.ndarray]]:
+def _groups(result: ExplanationVectors) -> list[tuple[str, np.ndarray]]:
     """The name and the points of each of the commonest predicted classes."""
     if result._regression:
         return [("all points", np.ones(len(result.points), bool))]
@@ -52,7 +41,7 @@ def _groups(result: "ExplanationVectors") -> list[tuple[str, np.ndarray]]:
     return [(_class_text(label), result.prediction == label) for label in shown]
 
 
-def _reading(result: "ExplanationVectors", predicted: Any) -> tuple[int, str]:
+def _reading(result: ExplanationVectors, predicted: Any) -> tuple[int, str]:
     """The sign of a component that supports, and so is red, and the words under its bar."""
     if result._regression:
         return 1, "← lowers    raises →\nthe output, as a feature rises"
@@ -61,7 +50,7 @@ def _reading(result: "ExplanationVectors", predicted: Any) -> tuple[int, str]:
     return 1, f"← opposes    supports →\n{_class_text(result._positive_class)}, as a feature rises"
 
 
-def _bars(result: "ExplanationVectors", names: list[str], sample: int | None, given: Any) -> list[Axes]:
+def _bars(result: ExplanationVectors, names: list[str], sample: int | None, given: Any) -> list[Axes]:
     if sample is None:
         groups = [(f"{name}: mean of {rows.sum():,}", rows) for name, rows in _groups(result)]
     else:
@@ -95,7 +84,7 @@ def _bars(result: "ExplanationVectors", names: list[str], sample: int | None, gi
     return axes
 
 
-def _four_panels(result: "ExplanationVectors", names: list[str], given: Any) -> list[Axes]:
+def _four_panels(result: ExplanationVectors, names: list[str], given: Any) -> list[Axes]:
     axes = style.new_grid(4, 2, 8.6, 3.6) if given is None else style.given_axes(given, 4, "Pass sample= for one.")
     land, points = result._landscape, result.points
     titles = (
@@ -130,13 +119,13 @@ def _four_panels(result: "ExplanationVectors", names: list[str], given: Any) -> 
     return axes
 
 
-def _uphill(result: "ExplanationVectors") -> str:
+def _uphill(result: ExplanationVectors) -> str:
     if result._regression:
         return "a higher output"
     return "another class" if result._positive_class is None else _class_text(result._positive_class)
 
 
-def _points(ax: Axes, result: "ExplanationVectors") -> None:
+def _points(ax: Axes, result: ExplanationVectors) -> None:
     if result._regression:
         ax.scatter(result.points[:, 0], result.points[:, 1], s=14, c=result.prediction, cmap="viridis", linewidths=0)
         return
@@ -162,7 +151,7 @@ def _points(ax: Axes, result: "ExplanationVectors") -> None:
     )
 
 
-def _arrows(to_scale: Axes, alike: Axes, result: "ExplanationVectors") -> None:
+def _arrows(to_scale: Axes, alike: Axes, result: ExplanationVectors) -> None:
     """Arrows have their components in one ratio on both axes, however the features are scaled."""
     shown = np.random.default_rng(0).permutation(len(result.points))[:MOST_ARROWS]
     points, vectors, turning = result.points[shown], result.vectors[shown], result.directions[shown, 0]

@@ -53,7 +53,7 @@ def atomic(path: Path) -> Iterator[Path]:
 def writing(path: Path, kind: str, options: dict[str, Any]) -> Iterator[h5py.File]:
     """A new file with its header. It appears at `path` only once it is whole."""
     with atomic(path) as temporary, h5py.File(temporary, "w", libver=HDF5_VERSIONS) as file:
-        write_header(file, kind, options)
+        _write_header(file, kind, options)
         yield file
 
 
@@ -71,7 +71,7 @@ def reading(path: Path) -> Iterator[h5py.File]:
         raise InputError(f"{path} is empty or cut off. Copy or save it again.")
     try:
         with h5py.File(path, "r") as file:
-            check_header(file, path)
+            _check_header(file, path)
             yield file
     except SnnTsaError:
         raise
@@ -87,7 +87,7 @@ def _versions() -> dict[str, str]:
     return versions | {name: found.version for name in LIBRARIES for found in metadata.distributions(name=name)}
 
 
-def write_header(file: h5py.File, kind: str, options: dict[str, Any]) -> None:
+def _write_header(file: h5py.File, kind: str, options: dict[str, Any]) -> None:
     # Text of a fixed length lies inside the checksummed header; a Python str would not.
     file.attrs["format"] = np.bytes_(FORMAT)
     file.attrs["format_version"] = FORMAT_VERSION
@@ -96,7 +96,7 @@ def write_header(file: h5py.File, kind: str, options: dict[str, Any]) -> None:
     file.attrs["options"] = np.bytes_(json.dumps(options, default=str))
 
 
-def check_header(file: h5py.File, path: Path) -> None:
+def _check_header(file: h5py.File, path: Path) -> None:
     if "format" not in file.attrs or header_text(file, "format") != FORMAT:
         raise InputError(f"{path} is an HDF5 file, but not one that snn_tsa saved.")
     if (version := int(file.attrs["format_version"])) > FORMAT_VERSION:

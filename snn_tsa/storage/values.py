@@ -33,7 +33,7 @@ STRUCTURE = "structure"
 def write_value(group: h5py.Group, value: Any) -> None:
     """Fill an empty group with one of `TYPES`, or a dict, list or tuple of those, arrays and plain data."""
     structure = json.dumps(_write(group, value, ""))
-    write_array(group, STRUCTURE, np.frombuffer(structure.encode(), np.uint8))
+    _write_array(group, STRUCTURE, np.frombuffer(structure.encode(), np.uint8))
 
 
 def read_value(group: h5py.Group) -> Any:
@@ -55,7 +55,7 @@ def _cells(group: h5py.Group, node: Any) -> int:
     return 0
 
 
-def write_array(group: h5py.Group, name: str, array: np.ndarray) -> None:
+def _write_array(group: h5py.Group, name: str, array: np.ndarray) -> None:
     """Compress an array and give it a checksum. HDF5 has neither for a scalar, so it gets one axis."""
     group.create_dataset(name, data=np.atleast_1d(array), compression=1, shuffle=True, fletcher32=True)
 
@@ -66,7 +66,7 @@ def _write(group: h5py.Group, value: Any, place: str) -> Any:
 
     match value:
         case np.ndarray() if value.dtype.kind in "biuf":
-            write_array(group, place, value)
+            _write_array(group, place, value)
             return {"type": "array", "dataset": place, "shape": value.shape}
         case np.generic() if value.dtype.kind in "biuf":
             return value.item()

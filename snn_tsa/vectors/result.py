@@ -62,8 +62,13 @@ class ExplanationVectors:
         return Table(self.vectors, index=self._index, columns=self.features, copy=True)
 
     def plot(self, **options: Any) -> "Figure":
-        """Draw four panels for two features, and bars for any other number. See `snn_tsa.plots.plot_vectors`."""
-        from snn_tsa.plots import plot_vectors
+        """Draw four panels for two features. For any other number, draw each predicted class's mean vector as bars.
+
+        Keyword Args:
+            sample (int): Draw this one point's vector as bars.
+            ax (Axes | list): Where to draw: one Axes for each panel.
+        """
+        from snn_tsa.plots.vectors import plot_vectors
 
         return plot_vectors(self, **options)
 

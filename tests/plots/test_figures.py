@@ -138,7 +138,7 @@ def test_classes_share_a_scale_unless_asked(every_class):
 def test_methods_share_their_steps_but_not_their_scale(e, every_class):
     late = replace(e, values=np.roll(e.values, 30, 0) / 4, method="sam")
     figure, axes = plt.subplots(1, 3)
-    assert plot_explanations([e, late, every_class], axes=axes) is figure
+    assert plot_explanations([e, late, every_class], ax=axes) is figure
     assert [image.get_clim()[1] for image in maps(figure)] == [2, 0.5, 4]
     ((low, high),) = {ax.get_xlim() for ax in axes}
     assert low < 150 and high > 185
