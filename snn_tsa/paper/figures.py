@@ -15,7 +15,8 @@ from snn_tsa.errors import SnnTsaWarning
 from snn_tsa.explanation import Explanation
 from snn_tsa.network import Network
 from snn_tsa.paper.windows import LENGTH, STEPS
-from snn_tsa.plots import plot_explanation, plot_explanations, style
+from snn_tsa.plots import plot_explanations, style
+from snn_tsa.plots.maps import plot_explanation
 from snn_tsa.plots.timing import checked_clock, label_time
 
 BREAKFAST = 177_081
