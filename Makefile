@@ -2,6 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# The install compiles nothing, so each of the tests' many processes would otherwise compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint docs
 
 # `make demo DATA=folder` explains a real breakfast in place of the synthetic task.
