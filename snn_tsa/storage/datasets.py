@@ -41,6 +41,7 @@ class Roll(NamedTuple):
 
 class Place(NamedTuple):
     file: Path
+    stamp: tuple[int, int]
     start: int
     stop: int
 
@@ -85,9 +86,14 @@ def _parts_in(path: Path) -> tuple[Recipe, list[Place]]:
             raise InputError(f"{path} holds a saved {kind}, not an explained dataset. Choose another name.")
         starts = sorted(map(int, file["parts"]))
         stops = [*starts[1:], starts[-1] + len(file[f"parts/{starts[-1]}/explanation/at"])]
-        return json.loads(header_text(file, "options")), [
-            Place(path, *ends) for ends in zip(starts, stops, strict=True)
-        ]
+        places = [Place(path, _stamp(path), *ends) for ends in zip(starts, stops, strict=True)]
+        return json.loads(header_text(file, "options")), places
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    """What tells a file from another that has taken its name."""
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
 
 
 def open_dataset(path: Path) -> "ExplainedDataset":
@@ -110,9 +116,9 @@ class Parts:
     places: list[Place]
 
     def each(self, read: Callable[[h5py.Group], Any], places: list[Place] | None = None) -> Iterator[Any]:
-        for path, neighbours in groupby(self.places if places is None else places, lambda place: place.file):
+        for (path, stamp), neighbours in groupby(places or self.places, lambda place: (place.file, place.stamp)):
             with reading(path) as file:
-                if json.loads(header_text(file, "options")) != self.recipe:
+                if _stamp(path) != stamp:
                     raise InputError(f"{path} was replaced after it was loaded. Load it again.")
                 for place in neighbours:
                     yield read(file[f"parts/{place.start}"])

@@ -69,6 +69,15 @@ def test_the_limit_on_size_holds_for_each_selection(network, samples, tmp_path, 
         explained[:]
 
 
+def test_the_same_options_on_other_samples_count_as_a_replacement(tmp_path):
+    path = tmp_path / "explained.h5"
+    explained = write(path)
+    path.unlink()
+    explain_dataset(NETWORK, SAMPLES[::-1], path, method="path-s", batch_size=2)
+    with pytest.raises(InputError, match="replaced"):
+        explained[2]
+
+
 def test_a_file_that_was_replaced_is_not_read_as_the_old_one(tmp_path):
     explained = write(tmp_path / "maps.h5")
     (tmp_path / "maps.h5").unlink()
