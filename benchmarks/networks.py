@@ -6,6 +6,7 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import snntorch as snn
 import torch
 from torch import nn
@@ -26,7 +27,7 @@ class Looped(nn.Module):
 
     def forward(self, x):
         for layer in self.net:
-            if isinstance(layer, snn.Leaky):
+            if isinstance(layer, snn.Leaky | snn.RLeaky):
                 layer.reset_mem()
         return torch.stack([self.net(frame) for frame in x])
 
@@ -48,13 +49,19 @@ def convolutional():
     )  # fmt: skip
 
 
-def best_times(*jobs, repeats=5):
-    """Each job's shortest time. The jobs take turns, so that they meet the same conditions, and each turn warms up."""
-    times = [[] for _ in jobs]
-    for _ in range(repeats):
-        for job, taken in zip(jobs, times, strict=True):
+def recurrent():
+    """A network as is usual for the Spiking Heidelberg Digits: 700-R256-20."""
+    loop = snn.RLeaky(beta=0.9, linear_features=256, init_hidden=True)
+    return Looped(nn.Linear(700, 256), loop, nn.Linear(256, 20), leaky())
+
+
+def times_in_turns(*jobs, turns):
+    """Seconds as [job, turn]. The jobs take turns, so that they meet the same conditions, and each turn warms up."""
+    times = np.empty((len(jobs), turns))
+    for turn in range(turns):
+        for number, job in enumerate(jobs):
             job()
             start = time.perf_counter()
             job()
-            taken.append(time.perf_counter() - start)
-    return [min(taken) for taken in times]
+            times[number, turn] = time.perf_counter() - start
+    return times

@@ -2,7 +2,8 @@
 
     SNN_TSA_DATA=folder python benchmarks/speed.py
 
-Each row is measured in a process of its own, so that its peak memory is its own.
+A share is the median over turns in which both run. Each row is measured in a process of its own, so that its peak
+memory is its own.
 """
 
 import resource
@@ -15,10 +16,13 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import networks
+import numpy as np
 import torch
 
 import snn_tsa
 from snn_tsa.paper.windows import windows
+
+TURNS = 11
 
 
 def adl(count=177):
@@ -36,14 +40,39 @@ def nmnist():
     return networks.convolutional(), torch.tensor(frames > 0, dtype=torch.float32)
 
 
-def measure(build, method, hooks=False, repeats=5):
-    """Seconds for snnTorch and for `explain`, and the process's peak in MB."""
+def recurrent():
+    return networks.recurrent(), torch.empty(100, 100, 700).bernoulli_(0.05)
+
+
+def jobs(build, method, hooks=False):
+    """snnTorch's forward pass, and `explain`."""
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
     model, x = build()
     subject = model if hooks else snn_tsa.trace(model, x[:, :2])
-    jobs = torch.no_grad()(lambda: model(x)), lambda: snn_tsa.explain(subject, x, method=method)
-    return *networks.best_times(*jobs, repeats=repeats), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return torch.no_grad()(lambda: model(x)), lambda: snn_tsa.explain(subject, x, method=method)
+
+
+def peak():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def measure(*arguments):
+    return *networks.times_in_turns(*jobs(*arguments), turns=TURNS), peak()
+
+
+def growth(**size):
+    """The time at `size`, as a multiple of the time at the usual size."""
+    small, large = networks.times_in_turns(*(jobs(partial(wide, **s), "path-s")[1] for s in ({}, size)), turns=TURNS)
+    return np.median(large / small)
+
+
+def memory(**size):
+    """The MB that the model, the input and one call add to the process's peak."""
+    jobs(partial(wide, 3, 2), "path-s")[1]()
+    before = peak()
+    jobs(partial(wide, **size), "path-s")[1]()
+    return peak() - before
 
 
 def against_captum():
@@ -53,36 +82,39 @@ def against_captum():
     model, x = adl(16)
     network = snn_tsa.trace(model, x)
     captum = IntegratedGradients(lambda inputs: model(inputs.transpose(0, 1))[1][-1])
-    jobs = lambda: captum.attribute(x.transpose(0, 1), target=0), lambda: snn_tsa.explain(network, x, method="path-ns")
-    return networks.best_times(*jobs, repeats=1)
+    both = lambda: captum.attribute(x.transpose(0, 1), target=0), lambda: snn_tsa.explain(network, x, method="path-ns")
+    return networks.times_in_turns(*both, turns=1)[:, 0]
 
 
-def apart(function, *arguments):
+def apart(function, *arguments, **options):
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+        return pool.submit(function, *arguments, **options).result()
 
 
 ROWS = [
-    ("ADL 2L, 177 windows, tsa-ns through hooks", 1.3, adl, "tsa-ns", True),
-    ("the same from its Network", 0.10, adl, "tsa-ns"),
-    ("the same, path-ns", 0.17, adl, "path-ns"),
-    ("one window, path-ns", 0.005, partial(adl, 1), "path-ns"),
-    ("Leaky 2312-512-10, 100 samples, path-s", 0.8, wide, "path-s"),
-    ("convolutional N-MNIST, path-s", 1.5, nmnist, "path-s"),
+    ("ADL 2L, 177 windows, tsa-ns through hooks", adl, "tsa-ns", True),
+    ("the same from its Network", adl, "tsa-ns"),
+    ("the same, path-ns", adl, "path-ns"),
+    ("one window, path-ns", partial(adl, 1), "path-ns"),
+    ("Leaky 2312-512-10, 100 samples, path-s", wide, "path-s"),
+    ("convolutional N-MNIST, path-s", nmnist, "path-s"),
+    ("RLeaky 700-256-20, 100 samples, path-s", recurrent, "path-s"),
 ]
 
 if __name__ == "__main__":
-    print(f"{'':44} {'snnTorch':>9} {'explain':>9} {'share':>7} {'at most':>8} {'peak':>8}")
-    for name, bound, *arguments in ROWS:
-        forward, ours, peak = apart(measure, *arguments)
-        print(f"{name:44} {forward:8.3f}s {ours:8.4f}s {ours / forward:7.3g} {bound:8} {peak:5.0f} MB", flush=True)
+    print(f"{'':44} {'snnTorch':>9} {'explain':>9} {'share':>7} {'middle half':>17} {'peak':>8}")
+    for name, *arguments in ROWS:
+        forward, ours, most = apart(measure, *arguments)
+        low, share, high = np.percentile(ours / forward, [25, 50, 75])
+        times = f"{np.median(forward):8.3f}s {np.median(ours):8.4f}s"
+        print(f"{name:44} {times} {share:7.3g} {low:7.3g} to {high:<7.3g}{most:5.0f} MB", flush=True)
 
     captum, ours = apart(against_captum)
     print(f"\nOn 16 ADL windows, Captum's IntegratedGradients (50 passes) takes {captum / ours:.0f} times path-ns.\n")
 
-    _, base, base_peak = apart(measure, wide, "path-s")
+    usual = apart(memory)
     for size, value in (("steps", 300), ("batch", 1000), ("width", 5120)):
-        _, ours, peak = apart(measure, partial(wide, **{size: value}), "path-s", False, 2)
-        print(f"Ten times the {size}: {ours / base:.1f} times the time, {peak / base_peak:.1f} times the memory")
+        time, added = (apart(function, **{size: value}) for function in (growth, memory))
+        print(f"Ten times the {size}: {time:.1f} times the time, {added / usual:.1f} times the added memory")
     print(flush=True)
     subprocess.run([sys.executable, Path(__file__).with_name("stream.py")], check=True)

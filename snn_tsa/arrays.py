@@ -111,4 +111,4 @@ def indices(value: Any, name: str, batch: int, count: int, names: tuple[str, ...
     lowest = -count if name == "at" else 0
     if (outside := array[(array < lowest) | (array >= count)]).size:
         raise InputError(f"{name} must lie between {lowest} and {count - 1}, not {outside[0]}.")
-    return np.broadcast_to(array % count, (batch,)).copy()
+    return np.full(batch, array % count)

@@ -1,7 +1,7 @@
 """The replay check: fed the recorded spikes, a traced Network must give the recorded currents and membranes."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from functools import partial
 
@@ -96,12 +96,15 @@ def _worst(
         return [float(part.abs().max()) for part in parts]
     steps, count = currents.shape
     worst, state = np.zeros((4, count), array(currents).dtype), array(cells.start).copy()
-    stride = max(8, PIECE // count)
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+    misfit = partial(kernels.misfit, array(cells.parameters), cells.kernel_terms, state, worst)
+    stride, checks = max(8, PIECE // count), list[Future[None]]()
+    with ThreadPoolExecutor(1) as helper:  # It checks one piece while this thread traces the next.
         for t in range(0, steps, stride):
-            piece = tuple(array(part[t : t + stride]) for part in history)
-            arguments = piece, array(traced(t, t + stride)), array(cells.parameters), cells.kernel_terms, state, worst
-            list(pool.map(partial(kernels.misfit, *arguments), range(0, count, kernels.BLOCK)))
+            piece = tuple(array(part[t : t + stride]) for part in history), array(traced(t, t + stride))
+            wait(checks[-1:])
+            checks.append(helper.submit(misfit, *piece))
+    for check in checks:
+        check.result()
     return worst.max(1).tolist()
 
 

@@ -1,5 +1,6 @@
 """The hooks: what each neuron gets and gives during one run, and the tape of the operations between them."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -61,11 +62,13 @@ class Watch:
         self.taping = taped
         self._neurons = neurons_of(model)
         self._stops = stop_when_wired
-        self._new_rows = partial(Rows, steps or 1)
+        self._helper = ThreadPoolExecutor(1)
+        self._new_rows = partial(Rows, steps or 1, self._helper)
         self._hooks, self._tape_hooks = ExitStack(), ExitStack()
 
     def __enter__(self) -> "Watch":
         with ExitStack() as hooks:
+            hooks.enter_context(self._helper)
             hooks.push(self._tape_hooks)
             for name, module in hookable(self.model).items() if self.taping else ():
                 enter, leave = partial(self._enter_module, name), self._leave_module

@@ -99,7 +99,7 @@ class Recorded(Decision):
         gradients = backpropagate(
             self.recording, self.signals, seeds, surrogate=surrogate, stop_at=stop_at, silences=silences
         )
-        gradients.bias_share.add_(tensor(np.asarray(constant), "float64", self.device))
+        gradients.bias_share[:] += constant
         found = gradients.by_signal.get((INPUT if layer is None else layer, "spikes"))
         sent = self.signals.inputs if layer is None else self.signals.spikes[layer]
         return sent.new_zeros(sent.shape) if found is None else found, gradients

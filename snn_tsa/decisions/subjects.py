@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -28,10 +29,12 @@ from snn_tsa.simulation.tensors import Device, one_thread
 
 LARGE_BATCH = 1 << 26
 """Cells in a batch where Python takes a turn at every step, so that fewer batches are faster."""
-SMALL_BATCH = 1 << 22
+SMALL_BATCH = 1 << 23
 """Cells in a batch where compiled code does all steps, so that staying in the cache is faster."""
 UNTRACED_BATCH = 1 << 20
 """Cells of input in a batch of an untraced model. Autograd keeps many values for each."""
+WORTH_THREADS = 1 << 22
+"""Cells of work below which a second thread costs more than it saves."""
 MOST_THREADS = 8
 
 
@@ -59,7 +62,7 @@ class Subject(ABC):
     def batches(self, batch_size: int | None) -> list[slice]:
         if batch_size is None:
             rounds = -(-self.batch * self.cells // (self.batch_cells * self.threads))
-            count = rounds * self.threads if self.batch * self.cells > self.batch_cells else 1
+            count = rounds * self.threads if self.batch * self.cells > min(self.batch_cells, WORTH_THREADS) else 1
             batch_size = -(-self.batch // count)
         size = whole_number(batch_size, "batch_size")
         check_cells(min(size, self.batch) * self.cells, "One batch", "Use a smaller batch_size or fewer steps.")
@@ -77,8 +80,9 @@ class Subject(ABC):
             work(samples, self.decide(samples, at))
 
         if self.threads == 1 or len(batches) == 1 or callable(self.readout):
-            for samples in batches:
-                do(samples)
+            with one_thread() if self.threads > 1 and self.batch * self.cells <= WORTH_THREADS else nullcontext():
+                for samples in batches:
+                    do(samples)
             return
         with one_thread(), ThreadPoolExecutor(self.threads) as pool:
             list(pool.map(do, batches))

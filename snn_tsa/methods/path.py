@@ -9,12 +9,11 @@ the membrane. One backward pass through that system gives `m = d margin / d x`, 
 """
 
 import numpy as np
-import torch
 
 from snn_tsa.decisions.decision import Recorded
 from snn_tsa.methods.attribution import Attribution
 from snn_tsa.network import INPUT
-from snn_tsa.simulation.tensors import array
+from snn_tsa.simulation.tensors import array, or_silence
 
 
 def path(
@@ -30,8 +29,8 @@ def path(
     signals, bias_share = decision.signals, gradients.bias_share
     x = signals.inputs if layer is None else signals.spikes[layer]
     if layer is not None and (around := gradients.by_signal.get((INPUT, "spikes"))) is not None:
-        bias_share = bias_share + (around * signals.inputs).flatten(2).sum((0, 2))  # Routes that skip the layer.
-    values = m * torch.where(x == 0, -1, x) if silences else m.mul_(x)
+        bias_share += array((around * signals.inputs).flatten(2).sum((0, 2)))  # Routes that skip the layer.
+    values = m.mul_(or_silence(x, -1) if silences else x)
     margin = (weights * decision.scores).sum(1)
-    shares = (array(share).astype(margin.dtype) for share in (bias_share, gradients.residual))
+    shares = (share.astype(margin.dtype) for share in (bias_share, gradients.residual))
     return Attribution(decision.padded(values), margin, *shares)

@@ -27,7 +27,7 @@ from snn_tsa.network.graph import incoming, is_recurrent
 from snn_tsa.network.readouts import covered, softmax, step_read
 from snn_tsa.simulation.chain import Chain
 from snn_tsa.simulation.forward import signals_of
-from snn_tsa.simulation.tensors import advanced, delayed, tensor
+from snn_tsa.simulation.tensors import advanced, delayed, or_silence, tensor
 
 AT_ONE_STEP = ("membrane", "max", "first-spike")
 """The readouts that read one step. Under the others every step counts alike, so nothing decays."""
@@ -72,7 +72,7 @@ def tsa(
             back = partial(chain.backward, contests=contests)
             spiking = connection.source == INPUT or sent is signals.spikes.get(connection.source)
             if silences:
-                n = torch.where(n == 0, -1 / n[0, 0].numel(), n)
+                n = or_silence(n, -1 / n[0, 0].numel())
             if not spiking:  # A membrane passes on what it got.
                 share = back(received)
             elif cumulative:

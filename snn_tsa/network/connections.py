@@ -8,6 +8,8 @@ from typing import Literal
 
 import numpy as np
 
+from snn_tsa.network.memory import aligned
+
 Shape = tuple[int, ...]
 
 
@@ -23,7 +25,9 @@ class Linear:
 
     def __post_init__(self) -> None:
         # Each input's weights lie together in memory, which is how a spike reads them.
-        object.__setattr__(self, "weight", np.asfortranarray(self.weight))
+        weight = aligned(self.weight.shape[::-1], self.weight.dtype).T
+        weight[...] = self.weight
+        object.__setattr__(self, "weight", weight)
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,13 +35,10 @@ class Network:
 
     Attributes:
         input_shape: The shape of one sample at one step.
-        layers: The layers by name, in signal order. The last is the output.
-        connections: What feeds each layer.
+        layers: The layers by name, in signal order. The last is the output. Each has a `shape` and a `size`.
         readout: How the output layer gives class scores.
         channels: Names of the input channels, or None.
         classes: Names of the classes, or None.
-        initial_state: The state of each layer that does not start at rest.
-        score_offset: What a head after the time loop adds to the `count` scores once, or None.
         dtype: The precision that the model computes in.
     """
 
@@ -51,8 +48,8 @@ class Network:
     readout: str = "count"
     channels: tuple[str, ...] | None = None
     classes: tuple[str, ...] | None = None
-    initial_state: dict[str, State] = field(default_factory=dict)
-    score_offset: np.ndarray | None = None
+    initial_state: dict[str, State] = field(default_factory=dict)  # For each layer that does not start at rest.
+    score_offset: np.ndarray | None = None  # What a head after the time loop adds to the `count` scores once.
     dtype: str = "float32"
 
     @property

@@ -24,6 +24,8 @@ def read(readout: str, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
     if readout in ("count", "mean"):
         total = signal.sum(0, where=covered(len(signal), at), dtype=np.float64)
         return (total / (at[:, None] + 1) if readout == "mean" else total).astype(signal.dtype)
+    if readout == "membrane":
+        return signal[at, np.arange(len(at))]
     step = step_read(readout, signal, at)
     value = np.take_along_axis(signal, step[None], 0)[0]
     if readout == "first-spike":

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,8 +27,8 @@ class Gradients:
     """The gradient by each signal [time, batch, ...], and the shares [batch] that belong to no input."""
 
     by_signal: dict[Key, Tensor]
-    bias_share: Tensor
-    residual: Tensor
+    bias_share: np.ndarray
+    residual: np.ndarray
 
 
 def backpropagate(
@@ -45,8 +46,7 @@ def backpropagate(
     paths and without `silences`, the gradient by those inputs need only be right where they are nonzero.
     """
     network = recording.network
-    shares = torch.zeros(2, signals.inputs.shape[1], dtype=torch.float64, device=signals.inputs.device)
-    gradients = Gradients(dict(seeds), *shares)
+    gradients = Gradients(dict(seeds), *np.zeros((2, signals.inputs.shape[1])))
     wanted = {INPUT, *network.layers} if surrogate else {INPUT if stop_at is None else stop_at} if silences else set()
     for stage in reversed(stages(network.layers, network.connections)):
         layers = [
@@ -93,6 +93,8 @@ class _Returning:
         self.compiled_loop: Chain | None = None
         if network.layers[name].neuron is None:
             return
+        for key in {(name, "spikes"), (name, "membranes")} & gradients.by_signal.keys():
+            gradients.by_signal[key] = gradients.by_signal[key].contiguous()  # Or else each step would copy it.
         cells = self.cells = cells_of(network, name, signals.inputs.shape[1], self.state, device)
         self.adjoint = cells.start.new_zeros(4, cells.start.shape[1])
         spikes, membranes = flat(signals.spikes[name]), flat(signals.membranes[name])
@@ -109,11 +111,11 @@ class _Returning:
 
     def retreat(self, steps: slice) -> None:
         """Take the gradient back through the neurons over `steps`, and from there around the loops."""
-        d_membranes = self._gradient("membranes", steps)
-        if self.cells is None:
-            flat(self.d_currents[steps])[:] = d_membranes if len(d_membranes) else 0
+        if self.cells:
+            self._through_neurons(steps)
         else:
-            self._through_neurons(steps, d_membranes)
+            d_membranes = self.gradients.by_signal.get((self.name, "membranes"))
+            self.d_currents[steps] = 0 if d_membranes is None else d_membranes[steps]
         for chain in self.loops:
             contests = {i: contest[steps] for i, contest in self.loops[chain].items()}
             gradient = self._through(chain, self.d_currents[steps], contests)
@@ -140,42 +142,36 @@ class _Returning:
             events = sent if key[1] == "spikes" and connection.source not in wanted else None
             gradient = self._through(chain, d_currents, contests, events)
             by_signal[key] = by_signal[key] + gradient if key in by_signal else gradient
-        batch = self.d_currents.shape[1]
         if self.state:
             drive = tensor(self.state.drive, self.dtype, self.d_currents.device)
-            self.gradients.bias_share.add_((self.d_currents[0] * drive).reshape(batch, -1).sum(1))
+            self._book(self.gradients.bias_share, self.d_currents[0] * drive)
         if self.cells:
-            constants = (self.adjoint[:2] * self.cells.start).sum(0) + self.adjoint[2]
-            self.gradients.bias_share.add_(constants.view(batch, -1).sum(1))
-            self.gradients.residual.add_(self.adjoint[3].view(batch, -1).sum(1))
+            if self.state:
+                self._book(self.gradients.bias_share, (self.adjoint[:2] * self.cells.start).sum(0))
+            self._book(self.gradients.bias_share, self.adjoint[2])
+            if self.errors:
+                self._book(self.gradients.residual, self.adjoint[3])
 
-    def _through_neurons(self, steps: slice, d_membranes: Tensor) -> None:
-        cells, t = self.cells, steps.start
+    @staticmethod
+    def _book(share: np.ndarray, cells: Tensor) -> None:
+        share += array(cells).reshape(len(share), -1).sum(1)
+
+    def _through_neurons(self, steps: slice) -> None:
+        cells = self.cells
         assert cells is not None
-        spikes, membranes, crossings = self.history
-        start = cells.start[0]
-        before = torch.stack([spikes[t - 1], membranes[t - 1]] if t else [start > cells.threshold, start])
-        history = spikes[steps], membranes[steps], crossings[steps]
-        d_spikes = self._gradient("spikes", slice(0) if self.stops else steps)
-        given = before, d_spikes, d_membranes, cells.parameters
-        filled = self.adjoint, flat(self.d_currents[steps])
+        by_signal, none = self.gradients.by_signal, self.d_currents[:0]
+        d_spikes = none if self.stops else by_signal.get((self.name, "spikes"), none)
+        given = cells.start, flat(d_spikes), flat(by_signal.get((self.name, "membranes"), none)), cells.parameters
+        filled, span = (self.adjoint, flat(self.d_currents)), (steps.start, steps.stop)
         if cells.has_kernel and self.errors is None:
-            self.kernel(
-                tuple(map(array, history)), *map(array, given), cells.kernel_terms, self.surrogate,
-                *map(array, filled),
-            )  # fmt: skip
+            history = tuple(map(array, self.history))
+            self.kernel(history, *map(array, given), cells.kernel_terms, self.surrogate, *map(array, filled), *span)
         else:
-            errors = self.errors and (self.errors[0][steps], self.errors[1][steps])
-            plain.backward(history, *given, cells.terms, self.surrogate, *filled, errors)
+            plain.backward(self.history, *given, cells.terms, self.surrogate, *filled, *span, self.errors)
 
     def _through(self, chain: Chain, gradient: Tensor, contests: Contests, events: Tensor | None = None) -> Tensor:
         bias_share = None if self.surrogate else self.gradients.bias_share
         return chain.backward(gradient, contests, share_ties=not self.surrogate, bias_share=bias_share, events=events)
-
-    def _gradient(self, signal: str, steps: slice) -> Tensor:
-        """The gradient by one of this layer's signals as [time, cells], with no steps if there is none."""
-        gradient = self.gradients.by_signal.get((self.name, signal))
-        return flat(self.d_currents[:0] if gradient is None else gradient[steps])
 
     def _key(self, connection: Connection) -> Key:
         spiking = connection.source == INPUT or connection.source in self.signals.spikes

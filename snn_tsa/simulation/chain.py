@@ -1,5 +1,6 @@
 """A connection on a device: its operations over all steps at once, forward and backward."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -8,7 +9,7 @@ from snn_tsa.network.connections import Bias, MaxPool, Reshape
 from snn_tsa.network.graph import shapes_along
 from snn_tsa.simulation.operations import prepare
 from snn_tsa.simulation.pooling import to_winners
-from snn_tsa.simulation.tensors import Device, delayed
+from snn_tsa.simulation.tensors import Device, array, delayed
 
 Contests = dict[int, Tensor]
 """The input of each max pooling, by its place in the chain. The way back needs it to find the winners."""
@@ -55,7 +56,7 @@ class Chain:
         contests: Contests,
         *,
         share_ties: bool = True,
-        bias_share: Tensor | None = None,
+        bias_share: np.ndarray | None = None,
         events: Tensor | None = None,
     ) -> Tensor:
         """From the gradient by the current to the gradient by the arriving signal.
@@ -70,7 +71,7 @@ class Chain:
             forward, backward, at_events = self._passes[i]
             if isinstance(operation, Bias) and bias_share is not None:
                 total = g.unflatten(0, lead).sum(0)
-                bias_share += (total * forward(total.new_zeros(()))).reshape(lead[1], -1).sum(1)
+                bias_share += array((total * forward(total.new_zeros(()))).reshape(lead[1], -1).sum(1))
             if backward is None:
                 assert isinstance(operation, MaxPool)
                 g = to_winners(operation, contests[i].flatten(0, 1), g, share_ties=share_ties)

@@ -13,5 +13,5 @@ from numba.extending import register_jitable
 
 compiled: Callable[..., Any] = partial(njit, cache=True, nogil=True, error_model="numpy")
 # Without reference counts, passing an array on costs nothing. Such a function cannot allocate.
-lean = compiled(_nrt=False)
+lean: Callable[[Any], Any] = compiled(_nrt=False)
 inlined = register_jitable(error_model="numpy", forceinline=True, _nrt=False)

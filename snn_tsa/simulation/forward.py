@@ -145,7 +145,7 @@ def _fill(network: Network, signals: Signals, state: dict[str, State]) -> dict[s
             for layer in layers.values():
                 layer.advance(slice(t, t + stride), signals)
         for name, layer in layers.items():
-            if layer.cells and not layer.state.isfinite().all():  # A NaN stays to the last step.
+            if layer.cells and not np.isfinite(array(layer.state)).all():  # A NaN stays to the last step.
                 raise InputError(
                     f"The state of layer {name!r} went beyond what {network.dtype} holds. Check the scale of the "
                     "input and of the weights."

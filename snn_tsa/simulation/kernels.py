@@ -33,9 +33,9 @@ def forward(
 ) -> None:
     """Fill `spikes` and `membranes`, and move `state` (rows of `U` and `I`) past the last step."""
     steps, n = currents.shape
-    for start in range(0, n, BLOCK):
+    for block in range(0, n, BLOCK):
         for t in range(steps):
-            for i in range(start, min(start + BLOCK, n), WIDTH):
+            for i in range(block, min(block + BLOCK, n), WIDTH):
                 alpha, beta, gain, threshold, size = _parameters(parameters, i, n)
                 old = load(state, 0, i, n)
                 current = flushed(alpha * load(state, 1, i, n) + gain * load(currents, t, i, n), TINY)
@@ -52,7 +52,7 @@ def forward(
 @lean
 def backward(
     history: tuple[np.ndarray, np.ndarray, np.ndarray],
-    before: np.ndarray,
+    start: np.ndarray,
     d_spikes: np.ndarray,
     d_membranes: np.ndarray,
     parameters: np.ndarray,
@@ -60,24 +60,25 @@ def backward(
     surrogate: bool,
     adjoint: np.ndarray,
     d_currents: np.ndarray,
+    first: int,
+    stop: int,
 ) -> None:
-    """Fill `d_currents`, and move `adjoint` (rows of dU, dI and the share of constants) before step 0.
+    """Fill steps `first` to `stop - 1` of `d_currents`, and move `adjoint` before them.
 
-    `history` is the spikes, membranes and crossings; `before` holds rows of the spike and the membrane
-    before step 0. A gradient with no steps stands for zeros. `d_currents` may be the memory of either gradient.
+    `adjoint` has rows of dU, dI and the share of constants. `history` is the spikes, membranes and crossings of a run
+    from the state `start`. A gradient with no steps stands for zeros.
     """
     spikes, membranes, crossings = history
-    (steps, n), instant, zeros = d_currents.shape, terms[3] + terms[4] > 0, filled(d_currents, 0)
-    for start in range(0, n, BLOCK):
-        for t in range(steps - 1, -1, -1):
-            for i in range(start, min(start + BLOCK, n), WIDTH):
+    n, instant, zeros = d_currents.shape[1], terms[3] + terms[4] > 0, filled(d_currents, 0)
+    for block in range(0, n, BLOCK):
+        for t in range(stop - 1, first - 1, -1):
+            for i in range(block, min(block + BLOCK, n), WIDTH):
                 alpha, beta, gain, threshold, size = _parameters(parameters, i, n)
-                fired = load(spikes, t - 1, i, n) if t else load(before, 0, i, n)
-                old = load(membranes, t - 1, i, n) if t else load(before, 1, i, n)
+                old = load(membranes, t - 1, i, n) if t else load(start, 0, i, n)
                 d_spike = load(d_spikes, t, i, n) * size if len(d_spikes) else zeros
                 d_new = load(adjoint, 0, i, n) + (load(d_membranes, t, i, n) if len(d_membranes) else zeros)
                 u, s = load(crossings, t, i, n), load(spikes, t, i, n) != 0
-                r = old > threshold if instant else fired != 0
+                r = old > threshold if instant or not t else load(spikes, t - 1, i, n) != 0
                 _, d_step, d_old, share = rule.backward(d_spike, d_new, old, u, s, r, beta, threshold, terms, surrogate)
                 d_current = flushed(load(adjoint, 1, i, n) + d_step, TINY)
                 store(adjoint, 2, i, n, load(adjoint, 2, i, n) + share)
@@ -88,35 +89,35 @@ def backward(
 
 @lean
 def misfit(
-    history: tuple[np.ndarray, np.ndarray, np.ndarray],
-    traced: np.ndarray,
     parameters: np.ndarray,
     terms: Terms,
     state: np.ndarray,
     worst: np.ndarray,
-    start: int,
+    history: tuple[np.ndarray, ...],
+    traced: np.ndarray,
 ) -> None:
     """Raise `worst` to each cell's largest current, membrane, error of `traced`, and departure from the rule.
 
     `history` is the recorded currents, spikes and membranes. `state` (rows of `U` and `I`) moves past them.
-    Only the block of cells at `start` is looked at, so that threads can share the work. The caller looks for NaN.
+    The caller looks for NaN.
     """
     currents, spikes, membranes = history
     steps, n = currents.shape
-    for t in range(steps):
-        for i in range(start, min(start + BLOCK, n), WIDTH):
-            alpha, beta, gain, threshold, size = _parameters(parameters, i, n)
-            x, old, new = load(currents, t, i, n), load(state, 0, i, n), load(membranes, t, i, n)
-            current = flushed(alpha * load(state, 1, i, n) + gain * x, TINY)
-            r = old > threshold
-            u = crossing(old, current, r, beta, threshold, terms)
-            error = rule.departure(u, r, load(spikes, t, i, n), new, threshold, size, terms)
-            store(state, 0, i, n, new)
-            store(state, 1, i, n, current)
-            _raise(worst, 0, i, n, x)
-            _raise(worst, 1, i, n, new)
-            _raise(worst, 2, i, n, x - load(traced, t, i, n))
-            _raise(worst, 3, i, n, error)
+    for block in range(0, n, BLOCK):
+        for t in range(steps):
+            for i in range(block, min(block + BLOCK, n), WIDTH):
+                alpha, beta, gain, threshold, size = _parameters(parameters, i, n)
+                x, old, new = load(currents, t, i, n), load(state, 0, i, n), load(membranes, t, i, n)
+                current = flushed(alpha * load(state, 1, i, n) + gain * x, TINY)
+                r = old > threshold
+                u = crossing(old, current, r, beta, threshold, terms)
+                error = rule.departure(u, r, load(spikes, t, i, n), new, threshold, size, terms)
+                store(state, 0, i, n, new)
+                store(state, 1, i, n, current)
+                _raise(worst, 0, i, n, x)
+                _raise(worst, 1, i, n, new)
+                _raise(worst, 2, i, n, x - load(traced, t, i, n))
+                _raise(worst, 3, i, n, error)
 
 
 @inlined

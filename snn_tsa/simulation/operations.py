@@ -43,8 +43,10 @@ def prepare(operation: Operation, shape: Shape, dtype: str, device: Device) -> P
     """Ready `operation` for rows of `shape`."""
     load = partial(tensor, dtype=dtype, device=device)
     match operation:
-        case Linear():
-            return _linear(load(operation.weight.T))
+        case Linear(weight) if min(weight.shape) < products.WIDE and torch.device(device).type == "cpu":
+            return Pass(partial(_narrow, weight.T, dtype), partial(_narrow, weight, dtype))
+        case Linear(weight):
+            return _linear(load(weight.T))
         case Conv():
             return _conv(operation, load(operation.weight), shape)
         case AvgPool(kernel, stride, padding):
@@ -73,8 +75,6 @@ def _linear(weights: Tensor) -> Pass:
     inputs, outputs = weights.shape
     if not weights.is_cpu:
         return Pass(lambda x: x @ weights, lambda g: g @ weights.T)
-    if min(inputs, outputs) < products.WIDE:
-        return Pass(lambda x: _narrow(x, weights), lambda g: _narrow(g, weights.T.contiguous()))
 
     def forward(x: Tensor) -> Tensor:
         rows = x.reshape(-1, inputs).contiguous()
@@ -91,10 +91,12 @@ def _linear(weights: Tensor) -> Pass:
     return Pass(forward, backward, at_events)
 
 
-def _narrow(x: Tensor, weights: Tensor) -> Tensor:
-    rows, outputs = array(x.reshape(-1, len(weights)).contiguous()), weights.shape[1]
-    result = np.empty((len(rows), outputs), rows.dtype)
-    products.narrow(rows, array(weights), result)
+def _narrow(weights: np.ndarray, dtype: str, x: Tensor) -> Tensor:
+    """`x @ weights` on the CPU."""
+    inputs, outputs = weights.shape
+    rows = np.ascontiguousarray(array(x)).reshape(-1, inputs)
+    result = np.empty((len(rows), outputs), dtype)
+    products.narrow(rows, np.ascontiguousarray(weights, dtype), result)
     return torch.from_numpy(result.reshape(*x.shape[:-1], outputs))
 
 

@@ -51,7 +51,7 @@ def forward(
 
 def backward(
     history: tuple[Tensor, Tensor, Tensor],
-    before: Tensor,
+    start: Tensor,
     d_spikes: Tensor,
     d_membranes: Tensor,
     parameters: Tensor,
@@ -59,14 +59,16 @@ def backward(
     surrogate: bool,
     adjoint: Tensor,
     d_currents: Tensor,
+    first: int,
+    stop: int,
     errors: tuple[Tensor, Tensor] | None = None,
 ) -> None:
     """With `errors`, the rounding of `u` and of `V` at each step, their share goes to the last row of `adjoint`."""
     spikes, membranes, crossings = history
     alpha, beta, gain, threshold, size = parameters
     d_old, d_current, constants, residual = adjoint
-    for t in reversed(range(len(d_currents))):
-        fired, old = (spikes[t - 1], membranes[t - 1]) if t else before
+    for t in reversed(range(first, stop)):
+        fired, old = (spikes[t - 1], membranes[t - 1]) if t else (start[0] > threshold, start[0])
         d_spike = d_spikes[t] * size if len(d_spikes) else torch.zeros_like(size)
         d_new = d_old + d_membranes[t] if len(d_membranes) else d_old
         s, r = (spikes[t] != 0).to(old.dtype), resets(fired, old, threshold, terms)

@@ -62,17 +62,22 @@ def linear(x: np.ndarray, weights: np.ndarray, out: np.ndarray, crowded: np.ndar
 def linear_backward(x: np.ndarray, g: np.ndarray, weights: np.ndarray, out: np.ndarray, crowded: np.ndarray) -> None:
     """`out = g @ weights.T` where `x` is nonzero, and zero elsewhere."""
     places, found, bounds = _events(x, TILE_INPUTS, crowded)
-    found[: bounds[-1, -1]] = 0
-    for left in range(0, g.shape[1], TILE_OUTPUTS):
+    found[: bounds[-1, -1]], n = 0, g.shape[1]
+    for left in range(0, n, TILE_OUTPUTS):
         for tile in range(bounds.shape[1] - 1):
             for row in range(len(x)):
-                for k in range(bounds[row, tile], bounds[row, tile + 1]):
+                last = np.intp(bounds[row, tile + 1]) - 1
+                for a in range(np.intp(bounds[row, tile]), last + 1, 4):  # Four events share each load of `g`.
+                    b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
                     p = q = r = s = filled(g, 0)
-                    for j in range(left, min(left + TILE_OUTPUTS, g.shape[1]), 4 * WIDTH):
-                        (a, b, c, d), (ga, gb, gc, gd) = _four(weights, places[k], j), _four(g, row, j)
-                        p, q = multiply_add(a, ga, p), multiply_add(b, gb, q)
-                        r, s = multiply_add(c, gc, r), multiply_add(d, gd, s)
-                    found[k] += total((p + q) + (r + s))
+                    for j in range(left, min(left + TILE_OUTPUTS, n), WIDTH):
+                        slope = load(g, row, j, n)
+                        p = multiply_add(load(weights, places[a], j, n), slope, p)
+                        q = multiply_add(load(weights, places[b], j, n), slope, q)
+                        r = multiply_add(load(weights, places[c], j, n), slope, r)
+                        s = multiply_add(load(weights, places[d], j, n), slope, s)
+                    sums = found[a] + total(p), found[b] + total(q), found[c] + total(r), found[d] + total(s)
+                    found[a], found[b], found[c], found[d] = sums
     _scatter(places, found, bounds, out)
 
 

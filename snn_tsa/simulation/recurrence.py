@@ -69,7 +69,7 @@ def forward(
 def backward(
     weights: np.ndarray,
     history: tuple[np.ndarray, np.ndarray, np.ndarray],
-    before: np.ndarray,
+    start: np.ndarray,
     d_spikes: np.ndarray,
     d_membranes: np.ndarray,
     parameters: np.ndarray,
@@ -77,19 +77,16 @@ def backward(
     surrogate: bool,
     adjoint: np.ndarray,
     d_currents: np.ndarray,
+    first: int,
+    stop: int,
 ) -> None:
     """As `kernels.backward`, and what comes back around the loop is added to `d_spikes`."""
-    spikes, membranes, crossings = history
     transposed = weights.T.copy() if len(weights) > 1 else weights
-    returning, last = np.empty_like(d_currents[0]), np.empty_like(before)
-    for t in range(len(d_currents) - 1, -1, -1):
-        for i in range(len(returning) if t else 0):
-            last[0, i], last[1, i] = spikes[t - 1, i], membranes[t - 1, i]
-        now = spikes[t : t + 1], membranes[t : t + 1], crossings[t : t + 1]
+    returning = np.empty_like(d_currents[0])
+    for t in range(stop - 1, first - 1, -1):
         kernels.backward(
-            now, last if t else before, d_spikes[t : t + 1], d_membranes[t : t + 1], parameters, terms, surrogate,
-            adjoint, d_currents[t : t + 1],
-        )  # fmt: skip
+            history, start, d_spikes, d_membranes, parameters, terms, surrogate, adjoint, d_currents, t, t + 1
+        )
         if t:
             _around(d_currents[t], transposed, returning.reshape(-1, weights.shape[1]))
             for i in range(len(returning)):

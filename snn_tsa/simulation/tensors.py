@@ -6,6 +6,8 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
+from snn_tsa.network.memory import aligned
+
 Device = torch.device | str
 
 
@@ -23,7 +25,7 @@ def empty(like: torch.Tensor, *shape: int) -> torch.Tensor:
     """A new tensor. On the CPU it comes from NumPy, which asks for huge pages: they fill several times faster."""
     if not like.is_cpu:
         return like.new_empty(shape)
-    return torch.from_numpy(np.empty(shape, np.float32 if like.element_size() == 4 else np.float64))
+    return torch.from_numpy(aligned(shape, np.float32 if like.element_size() == 4 else np.float64))
 
 
 @contextmanager
@@ -35,6 +37,11 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def or_silence(values: torch.Tensor, silence: float) -> torch.Tensor:
+    """`values` with `silence` for each zero. It is several times faster than `torch.where`."""
+    return torch.add(values, values.clone().eq_(0), alpha=silence)
 
 
 def delayed(values: torch.Tensor, first: torch.Tensor | float = 0.0) -> torch.Tensor:

@@ -55,7 +55,7 @@ class _Neurons(torch.autograd.Function):
         rows = currents.new_ones(5, *currents.shape[1:])
         rows[0], rows[1], rows[3] = getattr(lif, "alpha", 0), beta, lif.threshold
         ctx.rule = _cells(rows), tuple(map(np.float32, TERMS[lif.reset_mechanism]))
-        ctx.before = torch.stack([(state[0] > lif.threshold).to(state.dtype), state[0]])
+        ctx.start = state.clone()
         ctx.threshold, ctx.slope = lif.threshold, slope
         spikes, membranes = currents.new_empty(currents.shape), currents.new_empty(currents.shape)
         kernels.forward(_cells(currents), *ctx.rule, _cells(state), _cells(spikes), _cells(membranes))
@@ -73,10 +73,12 @@ class _Neurons(torch.autograd.Function):
         given = [_cells(membranes[:0] if d is None else d) for d in (d_spikes, d_membranes)]
         history = _cells(spikes), _cells(membranes), _cells(membranes)
         adjoint = np.zeros((3, membranes[0].numel()), np.float32)
-        kernels.backward(history, _cells(ctx.before), *given, *ctx.rule, True, adjoint, _cells(d_currents))
+        kernels.backward(
+            history, _cells(ctx.start), *given, *ctx.rule, True, adjoint, _cells(d_currents), 0, len(spikes)
+        )
         if ctx.needs_input_grad[1]:  # For Leaky neurons, the gradient by the current is that by the membrane.
             later = np.einsum("tc,tc->c", _cells(d_currents)[1:], _cells(membranes)[:-1])
-            d_beta = (torch.from_numpy(later).view_as(d_currents[0]) + d_currents[0] * ctx.before[1]).sum(0)
+            d_beta = (torch.from_numpy(later).view_as(d_currents[0]) + d_currents[0] * ctx.start[0]).sum(0)
         return d_currents, d_beta, None, None, None
 
 
