@@ -72,7 +72,7 @@ def explain(
         InputError: An argument is not what was expected.
         UnsupportedModelError: The model cannot be described exactly.
     """
-    question = Question(method, target, against, at, layer, channels, classes, seed, options)
+    question = Question(method, target, against, at, layer, channels, classes, options)
     calling = Calling(time_axis, steps, loop, forward_kwargs, seed)
 
     def work(subject: Subject) -> Explanation:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from snn_tsa.arrays import checked_names, indices, whole_number
+from snn_tsa.arrays import checked_names, indices
 from snn_tsa.decisions.decision import Decision, Recorded
 from snn_tsa.decisions.subjects import Subject
 from snn_tsa.errors import InputError, check_cells, warn
@@ -31,13 +31,11 @@ class Question:
     layer: str | None = None
     channels: Any = None
     classes: Any = None
-    seed: int = 0
     options: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         used = [name for name in ("against", "layer") if getattr(self, name) is not None]
         method_named(self.method, [*used, *self.options])
-        whole_number(self.seed, "seed", 0)
         for name in ("channels", "classes"):  # Every batch reads them, which a generator would not survive.
             object.__setattr__(self, name, checked_names(getattr(self, name), None, name))
 

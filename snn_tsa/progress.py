@@ -5,7 +5,18 @@ from tqdm import tqdm
 QUIET_SECONDS = 2
 
 
-def progress_bar(total: int, unit: str, shown: bool, done: int = 0, doing: str = "Explaining") -> tqdm:
+def progress_bar(total: int, unit: str | None, shown: bool, done: int = 0, doing: str = "Explaining") -> tqdm:
+    """A bar that appears once the job has taken a while. Without a `unit`, it shows only the share and the time."""
     return tqdm(
-        desc=doing, total=total, initial=done, unit=f" {unit}", disable=not shown, delay=QUIET_SECONDS, leave=False
+        desc=doing,
+        total=total,
+        initial=done,
+        unit=f" {unit}",
+        bar_format=None if unit else "{l_bar}{bar}| {elapsed}<{remaining}",
+        disable=not shown,
+        delay=QUIET_SECONDS,
+        mininterval=0.5,
+        miniters=0,
+        smoothing=0,
+        leave=False,
     )

@@ -8,6 +8,7 @@ import numpy as np
 from snn_tsa.network import INPUT, Connection, Layer, Network
 from snn_tsa.network.connections import Bias, Operation
 from snn_tsa.network.graph import incoming, shape_of
+from snn_tsa.network.readouts import NOT_TO_BE_REACHED
 from snn_tsa_lava.matrices import Matrix, as_operations, diagonal, flat
 from snn_tsa_lava.plan import (
     CLOCK,
@@ -65,8 +66,8 @@ def _population(network: Network, name: str, synapses: list[Synapses], bias: np.
     main = max(synapses, key=lambda s: s.weights.nnz).weights
     if not main.nnz:
         main = diagonal(np.minimum(threshold, 1))
-    highest = TOP_THRESHOLD / WEIGHT * abs(main).max()
-    read_only = threshold.min() >= 100 and (threshold.min() > highest or not spikes_matter(network, name))
+    lowest, highest = threshold.min(), TOP_THRESHOLD / WEIGHT * abs(main).max()
+    read_only = lowest >= NOT_TO_BE_REACHED and (lowest > highest or not spikes_matter(network, name))
     if read_only:  # Its threshold is there not to be reached, so the weights get all the room.
         threshold = np.minimum(threshold, highest)
     ideal = WEIGHT / abs(diagonal(1 / threshold) @ main).max()

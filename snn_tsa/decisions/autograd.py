@@ -13,7 +13,7 @@ from snn_tsa.decisions.decision import Decision
 from snn_tsa.decisions.free_run import run_freely
 from snn_tsa.decisions.verdict import Verdict
 from snn_tsa.errors import InputError, UnsupportedModelError, warn
-from snn_tsa.network.readouts import Readout
+from snn_tsa.network.readouts import NOT_TO_BE_REACHED, Readout
 from snn_tsa.simulation.tensors import array
 
 
@@ -94,4 +94,5 @@ class Untraced(Decision):
 
 def _default_readout(neuron: nn.Module) -> str:
     resets = int(getattr(neuron, "reset_mechanism_val", 0)) != 2
-    return "count" if resets and torch.as_tensor(getattr(neuron, "threshold", 1.0)).min() < 100 else "membrane"
+    fires = torch.as_tensor(getattr(neuron, "threshold", 1.0)).min() < NOT_TO_BE_REACHED
+    return "count" if resets and fires else "membrane"

@@ -170,6 +170,7 @@ class _OfUntracedModule(Subject):
 def check_call(model: Any, calling: Calling, readout: Readout, *, recordings: bool = False) -> None:
     """Check the arguments that can be judged without an input."""
     check_readout(readout)
+    whole_number(calling.seed, "seed", 0)
     if not (isinstance(model, nn.Module | Network) or (recordings and isinstance(model, Recording))):
         kinds = "a torch module, a Network or a Recording" if recordings else "a torch module or a Network"
         raise InputError(f"model must be {kinds}, not {type(model).__name__}.")
@@ -210,7 +211,7 @@ def untraced(model: nn.Module, x: Any, calling: Calling, readout: Readout, refus
 def _driver(model: nn.Module, x: Any, calling: Calling) -> Driver:
     array = as_array(_required(x))
     time_axis = checked_axis(array, calling.time_axis, calling.steps)
-    return Driver(model, array, replace(calling, time_axis=time_axis, seed=whole_number(calling.seed, "seed", 0)))
+    return Driver(model, array, replace(calling, time_axis=time_axis, seed=int(calling.seed)))
 
 
 def _required(x: Any) -> Any:

@@ -7,7 +7,6 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from snn_tsa.api import Model, on_any
 from snn_tsa.arrays import indices, whole_number
@@ -25,11 +24,11 @@ from snn_tsa.explaining import Doubts, Question, names_for
 from snn_tsa.methods.flips import perturbation
 from snn_tsa.network import Network
 from snn_tsa.network.readouts import FUNCTION, Readout
+from snn_tsa.progress import progress_bar
 
 TRACED_METHODS = ("tsa-s", "tsa-ns", "sam", "path-s", "path-ns", "gradient")
 UNTRACED_METHODS = ("gradient", "integrated-gradients")
 FEW_SAMPLES = 20
-QUIET_SECONDS = 2
 
 
 def evaluate(
@@ -131,17 +130,7 @@ def _measure(
 ) -> Report:
     records: dict[tuple[str, str], list[Any]] = defaultdict(list)
     count, doubts, unsteady = study.layout.cells.shape[1], Doubts(Question("gradient")), 0
-    with tqdm(
-        desc="Evaluating",
-        total=count * len(explainers) * len(measures),
-        bar_format="{l_bar}{bar}| {elapsed}<{remaining}",
-        disable=not progress,
-        delay=QUIET_SECONDS,
-        mininterval=0.5,
-        miniters=0,
-        smoothing=0,
-        leave=False,
-    ) as bar:
+    with progress_bar(count * len(explainers) * len(measures), None, progress, doing="Evaluating") as bar:
         study = replace(study, pulse=lambda: bar.update(0))
         for samples, decision in decisions:
             trial = Trial(study, samples, decision, decision.prediction)

@@ -21,7 +21,7 @@ RANDOM = "random"
 
 @dataclass(frozen=True, eq=False)
 class Builtin:
-    """One of our methods. `draw` gives a method that draws other numbers, on the same samples."""
+    """One of our methods. None draws random numbers, so `draw` changes nothing."""
 
     question: Question
 
@@ -29,7 +29,7 @@ class Builtin:
         study, options = trial.study, self.question.options
         if "perturb" in METHODS[self.question.method].options:
             options = {"perturb": study.perturb} | options
-        question = replace(self.question, target=trial.target, seed=study.seed + draw, options=options)
+        question = replace(self.question, target=trial.target, options=options)
         return _flat(trial, explain_batch(trial.decision, question, slice(None), len(trial)).values)
 
 

@@ -11,6 +11,8 @@ from snn_tsa.network.graph import Layer
 READOUTS = ("membrane", "count", "mean", "max", "first-spike")
 FUNCTION = "function"
 """Stands for a readout function where only a name can be kept."""
+NOT_TO_BE_REACHED = 100
+"""A threshold from which a layer is taken for an integrator that is not meant to fire."""
 Readout = str | Callable[..., Any]
 
 
@@ -55,7 +57,7 @@ def default_readout(layer: Layer) -> str:
     if neuron is None:
         return "mean"
     never_resets = neuron.reset == "none" and neuron.instant_reset == "none"
-    return "membrane" if never_resets or np.all(neuron.threshold >= 100) else "count"
+    return "membrane" if never_resets or np.all(neuron.threshold >= NOT_TO_BE_REACHED) else "count"
 
 
 def softmax(scores: np.ndarray) -> np.ndarray:

@@ -59,7 +59,7 @@ def batch_of(job: Job, start: int, samples: list[Sample]) -> Batch:
         row[: len(sample.inputs)] = sample.inputs
     if job.calling.time_axis is not None:
         each["at"] = each.get("at", question.at) % np.array(lengths)
-    seed = question.seed + start * SEED_STRIDE  # Draws must not repeat from batch to batch.
+    seed = job.calling.seed + start * SEED_STRIDE  # Draws must not repeat from batch to batch.
     job = replace(job, question=replace(question, **each), calling=replace(job.calling, seed=seed))
     return Batch(start, inputs, Roll(lengths, [s.label for s in samples], [s.checksum for s in samples]), job)
 

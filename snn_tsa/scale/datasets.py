@@ -72,7 +72,7 @@ def explain_dataset(
     check_call(model, calling, readout)
     check_executor(executor)
     target, against = _for_each(target, "target", count), _for_each(against, "against", count)
-    question = Question(method, target, against, _for_each(at, "at", count), layer, channels, classes, seed, options)
+    question = Question(method, target, against, _for_each(at, "at", count), layer, channels, classes, options)
     size = None if batch_size is None else whole_number(batch_size, "batch_size")
     plan = Plan(Job(model, calling, readout, question), dataset, count, size)
     if executor is not None and isinstance(plan.job.model, nn.Module):

@@ -64,7 +64,7 @@ class Plan:
             "steps": self.job.calling.steps,
             "channels": channels,
             "classes": classes,
-            "seed": question.seed,
+            "seed": self._asked.calling.seed,
             "target": question.target,
             "against": question.against,
             "at": question.at,

@@ -62,7 +62,7 @@ def explain_stream(
     """
     if options.get("gamma") is not None:
         check_gamma(options["gamma"])
-    question = Question(method, target, against, -1, layer, channels, classes, seed, options)
+    question = Question(method, target, against, -1, layer, channels, classes, options)
     calling, window = Calling(time_axis, None, loop, forward_kwargs, seed), whole_number(window, "window")
     check_call(model, calling, readout)
     inputs = as_array(spikes, "spikes")

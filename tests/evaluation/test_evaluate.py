@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from snn_tsa import InputError, SnnTsaWarning, UnsupportedModelError, evaluate, explain, record, trace
-from snn_tsa.evaluation import api
 from tests import zoo
 
 
@@ -205,9 +204,9 @@ def test_bad_arguments_are_named(options, message):
 
 def test_only_a_long_run_shows_progress(capsys, monkeypatch):
     arguments, options = zoo.made("loop inside")[:2], {"methods": [], "measures": "compactness"}
-    monkeypatch.setattr(api, "QUIET_SECONDS", 1000)
+    monkeypatch.setattr("snn_tsa.progress.QUIET_SECONDS", 1000)
     evaluate(*arguments, **options)
-    monkeypatch.setattr(api, "QUIET_SECONDS", 0)
+    monkeypatch.setattr("snn_tsa.progress.QUIET_SECONDS", 0)
     evaluate(*arguments, **options, progress=False)
     assert capsys.readouterr() == ("", "")
     evaluate(*arguments, **options)
