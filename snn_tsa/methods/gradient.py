@@ -9,13 +9,14 @@ import numpy as np
 from snn_tsa.arrays import whole_number
 from snn_tsa.decisions.decision import Decision, Recorded
 from snn_tsa.methods.attribution import Attribution
+from snn_tsa.methods.explosions import checked_gradient
 from snn_tsa.methods.flips import effect
 
 
 def gradient(
     decision: Decision, target: np.ndarray, *, against: np.ndarray | None = None, layer: str | None = None
 ) -> Attribution:
-    g = decision.gradient(decision.verdict.margin_weights(target, against), layer)
+    g = checked_gradient(decision, decision.verdict.margin_weights(target, against), layer)
     x = decision.source(layer) if isinstance(decision, Recorded) else decision.inputs
     return Attribution(effect(g, x))
 
@@ -25,5 +26,5 @@ def integrated_gradients(
 ) -> Attribution:
     passes, x = whole_number(passes, "passes"), decision.inputs
     weights = decision.verdict.margin_weights(target, against)
-    total = sum(decision.on(x * ((k + 0.5) / passes)).gradient(weights) for k in range(passes))
+    total = sum(checked_gradient(decision.on(x * ((k + 0.5) / passes)), weights) for k in range(passes))
     return Attribution(x * total / passes)

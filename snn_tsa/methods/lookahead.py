@@ -15,6 +15,7 @@ import numpy as np
 from snn_tsa.arrays import whole_number
 from snn_tsa.decisions.decision import Decision
 from snn_tsa.methods.attribution import Attribution
+from snn_tsa.methods.explosions import guiding_gradient
 from snn_tsa.methods.flips import by_sample, by_step, changeable, changed, effect, largest
 
 MEMORY = 0.8
@@ -37,8 +38,8 @@ def lookahead(
     unit = np.where(silences, 1, np.maximum(allowed.sum(1) / 160, 1))
 
     def scaled_map(run: Decision) -> np.ndarray:
-        values = by_sample(effect(run.gradient(run.verdict.margin_weights(target, against)), x)) * allowed
-        return _unit_size(values)
+        gradient = guiding_gradient(run, run.verdict.margin_weights(target, against))
+        return _unit_size(by_sample(effect(gradient, x)) * allowed)
 
     def leads(run: Decision) -> np.ndarray:
         if against is None:

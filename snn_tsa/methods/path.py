@@ -12,7 +12,9 @@ import numpy as np
 
 from snn_tsa.decisions.decision import Recorded
 from snn_tsa.methods.attribution import Attribution
+from snn_tsa.methods.explosions import check_slopes
 from snn_tsa.network import INPUT
+from snn_tsa.network.graph import is_recurrent
 from snn_tsa.simulation.tensors import array, or_silence
 
 
@@ -30,6 +32,9 @@ def path(
     x = signals.inputs if layer is None else signals.spikes[layer]
     if layer is not None and (around := gradients.by_signal.get((INPUT, "spikes"))) is not None:
         bias_share += array((around * signals.inputs).flatten(2).sum((0, 2)))  # Routes that skip the layer.
+    network = decision.recording.network
+    if any(is_recurrent(network, connection) for connection in network.connections):
+        check_slopes(decision, array(m), array(x), surrogate=False)
     values = m.mul_(or_silence(x, -1) if silences else x)
     margin = (weights * decision.scores).sum(1)
     shares = (share.astype(margin.dtype) for share in (bias_share, gradients.residual))

@@ -8,6 +8,7 @@ without is taken back.
 import numpy as np
 
 from snn_tsa.decisions.decision import Decision
+from snn_tsa.methods.explosions import guiding_gradient
 from snn_tsa.methods.flips import by_sample, by_step, changeable, changed, effect, largest
 
 CANDIDATES = 6
@@ -42,7 +43,7 @@ def search(
         going = ~done & free[samples].any(1)
         if flips == max_flips or not going.any():
             break
-        gradient = current.gradient(weights)
+        gradient = guiding_gradient(current, weights)
         promise = by_sample(effect(gradient.sum(0, keepdims=True) if static else gradient, x[:, samples]))[going]
         samples = samples[going]
         places = largest(np.where(free[samples], promise, -np.inf), CANDIDATES)
