@@ -104,6 +104,8 @@ def indices(value: Any, name: str, batch: int, count: int, names: tuple[str, ...
         array = np.array([names.index(item) for item in array.flat]).reshape(array.shape)
     if array.dtype.kind not in "iu":
         known = f" or one of {', '.join(map(repr, names))}" if names else ""
+        if array.dtype.kind == "U" and not names and name != "at":
+            raise InputError(f"{name} is {value!r}, but the classes have no names. Give a number, or pass classes=.")
         raise InputError(f"{name} must be a whole number{known}, or one for each sample, not {value!r}.")
     if array.shape not in ((), (1,), (batch,)):
         raise InputError(f"{name} must be one value, or one for each of {batch} samples, not {array.shape}.")

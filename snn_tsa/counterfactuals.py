@@ -32,6 +32,7 @@ class Counterfactual:
         flips: The number of cells changed, [batch]. A cell of a static input counts once for all its steps.
         prediction: The class chosen for `original`, [batch].
         new_prediction: The class chosen for `inputs`, [batch].
+        tied: Whether that class wins only by the rule that a tie goes to the lowest class, [batch].
         at: The step of the decision, [batch].
         channels: Names of the input channels, or None.
         classes: Names of the classes, or None.
@@ -43,6 +44,7 @@ class Counterfactual:
     flips: np.ndarray
     prediction: np.ndarray
     new_prediction: np.ndarray
+    tied: np.ndarray
     at: np.ndarray
     channels: tuple[str, ...] | None = None
     classes: tuple[str, ...] | None = None
@@ -67,7 +69,8 @@ def outcome(c: Counterfactual, sample: int) -> str:
     old, new = (c.classes[k] if c.classes else f"class {k}" for k in (c.prediction[sample], c.new_prediction[sample]))
     if not c.found[sample]:  # With against=, other changes may well overturn the decision.
         return f"nothing was found, so the decision stays {old}"
-    return f"{c.flips[sample]} {'change turns' if c.flips[sample] == 1 else 'changes turn'} {old} into {new}"
+    changes = f"{c.flips[sample]} {'change turns' if c.flips[sample] == 1 else 'changes turn'}"
+    return f"{changes} {old} into {new}{', by a tie' if c.tied[sample] else ''}"
 
 
 def counterfactual(
@@ -109,12 +112,14 @@ def counterfactual(
         static = subject.time_axis is None and bool((original == original[0]).all())
         cells = search(decision, goal, max_flips, perturb, static=static)
         inputs = changed(original, by_step(cells, original[:1] if static else original))
-        new = decision.on(inputs).prediction
+        trial = decision.on(inputs)
+        new, tied = trial.prediction, (trial.scores == trial.scores.max(1, keepdims=True)).sum(1) > 1
         found = cells.any(1) & (new != decision.prediction if goal is None else new == goal)
         kept = np.where(found, new, decision.prediction)
         inputs[:, ~found] = original[:, ~found]
+        flips = found * cells.sum(1)
         return Counterfactual(
-            inputs, original, found, found * cells.sum(1), decision.prediction, kept, decision.at, *names
+            inputs, original, found, flips, decision.prediction, kept, found & tied, decision.at, *names
         )
 
     def work(subject: Subject) -> Counterfactual:
@@ -131,5 +136,10 @@ def counterfactual(
         goal = "" if against is None else " to the class in against="
         warn(
             f"No decision changed{goal} within {max_flips} changes. Raise max_flips, or for frames try perturb='flip'."
+        )
+    if result.tied.any():
+        warn(
+            f"{result.tied.sum()} of {result.found.sum()} counterfactuals only bring about a tie, or silence every "
+            "output neuron, and the lowest class then wins. `.tied` says which."
         )
     return result

@@ -45,6 +45,7 @@ def test_any_real_or_boolean_type_gives_the_same_map(model, x, dtype):
         ({"target": 3}, "between 0 and 2, not 3"),
         ({"target": -1}, "between 0 and 2"),
         ({"target": 0.5}, "whole number"),
+        ({"target": "cow"}, "classes have no names"),
         ({"target": [0, 1]}, "each of 5 samples"),
         ({"target": "cow", "classes": ["a", "b", "c"]}, "one of 'a', 'b', 'c'"),
         ({"at": STEPS}, "between -12 and 11"),

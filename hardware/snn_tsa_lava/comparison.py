@@ -23,7 +23,7 @@ class Comparison:
 
     Attributes:
         precision: "float" or "fixed".
-        decision_agreement: The share of samples whose predicted class stayed.
+        decision_agreement: The share of samples whose predicted class stayed. It is None for a single output.
         spike_f1: For each layer, the F1 score of Lava's spikes against the model's, at exact times.
         zeroed_weights: For each layer, the share of its nonzero weights that were rounded to zero.
         explanation_similarity: The cosine between a sample's two maps, averaged over samples.
@@ -34,7 +34,7 @@ class Comparison:
     """
 
     precision: str
-    decision_agreement: float
+    decision_agreement: float | None
     spike_f1: dict[str, float]
     zeroed_weights: dict[str, float]
     explanation_similarity: float
@@ -60,8 +60,7 @@ class Comparison:
         fits = "yes" if self.fits_chip else f"no: {'; '.join(self.chip_obstacles)}"
         lines = [
             f"Lava in {_words(self.precision)} against the model",
-            f"decisions kept: {round(self.decision_agreement * len(model))} of {len(model)} "
-            f"({self.decision_agreement:.1%})",
+            _outcome(*self.explanations),
             f"similarity of the {model.method} explanations: {self.explanation_similarity:.3f}",
             *(
                 f"{name}: spike F1 {f1:.3f}, weights rounded to zero {self.zeroed_weights[name]:.1%}"
@@ -96,9 +95,10 @@ def compare(
     after = snn_tsa.explain(replace(lava, time_axis=time_axis), method=method, target=before.prediction)
     notes = plan_notes(plan) + notes
     warn_of(notes)
+    classes = before.scores.shape[1]
     return Comparison(
         precision=precision,
-        decision_agreement=float(np.mean(before.prediction == after.prediction)),
+        decision_agreement=float(np.mean(before.prediction == after.prediction)) if classes > 1 else None,
         spike_f1={name: _f1(model.spikes[name] != 0, lava.spikes[name] != 0) for name in lava.spikes},
         zeroed_weights={name: plan.zeroed.get(name, 0.0) for name in lava.spikes},
         explanation_similarity=float(np.mean([*map(_cosine, *(e.values.swapaxes(0, 1) for e in (before, after)))])),
@@ -107,6 +107,14 @@ def compare(
         chip_obstacles=chip.obstacles(plan, lava),
         explanations=(before, after),
     )
+
+
+def _outcome(model: Explanation, lava: Explanation) -> str:
+    if model.scores.shape[1] > 1:
+        kept = model.prediction == lava.prediction
+        return f"decisions kept: {kept.sum()} of {len(kept)} ({kept.mean():.1%})"
+    moved, size = np.abs(lava.scores - model.scores), np.abs(model.scores).mean()
+    return f"the output, of mean size {size:.3g}, moves by {moved.mean():.3g} on average and {moved.max():.3g} at most"
 
 
 def _f1(expected: np.ndarray, found: np.ndarray) -> float:

@@ -17,7 +17,7 @@ from snn_tsa.capture.refusal import UntraceableError
 from snn_tsa.capture.results import Ending
 from snn_tsa.capture.watch import WIRING_STEPS, Watch
 from snn_tsa.capture.wiring import Feed, Wiring, check_calls, drawn_spikes
-from snn_tsa.errors import InputError, SnnTsaError
+from snn_tsa.errors import InputError, SnnTsaError, warn
 from snn_tsa.network import Network, State
 from snn_tsa.network.readouts import Readout
 from snn_tsa.recording import Recording
@@ -54,6 +54,8 @@ class Tracer:
     def count_steps(self) -> int:
         if self.steps is None:
             self.steps = self.driver.watch(self._few, False, steps=None, taped=False).steps
+            if self.driver.steps not in (None, self.steps):
+                warn(f"steps={self.driver.steps} has no effect: the model's own loop runs {self.steps} steps.")
         return self.steps
 
     def record(self, samples: slice) -> Recording:

@@ -27,7 +27,12 @@ from snn_tsa.network.connections import Bias, Shape
 from snn_tsa.network.graph import stages, upstream
 from snn_tsa.simulation.tensors import array
 
-AXIS_HINT = "Check time_axis: 0 for [time, batch, ...], another axis if the batch comes first, None for a static input."
+AXIS_HINT = (
+    "Check time_axis: 0 for [time, batch, ...], another axis if the batch comes first, None for a static input. "
+    "One sample needs a batch axis too: x[:, None]."
+)
+MOST_SHARED = 8
+"""A neuron module that is called more often in a step is taken to be in a loop, not shared between layers."""
 STATE_HINT = "If forward takes its state as an argument, run your own loop inside `with snn_tsa.Recorder(model)`."
 
 
@@ -59,6 +64,8 @@ def check_calls(watch: Watch, feed: Feed, steps: int | None) -> None:
         if count == steps:
             continue
         counted = f"Layer {label(name, watch.seen[name].module)} was called {count} times for {steps} steps."
+        if count % steps == 0 and count // steps > MOST_SHARED and len(set(calls.values())) == 1:
+            raise InputError(f"{counted} The model seems to loop over time by itself. {AXIS_HINT}")
         if count % steps == 0:
             raise UntraceableError(
                 f"{counted} If one neuron module serves two layers, give each layer a module of its own."

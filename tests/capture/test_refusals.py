@@ -139,3 +139,15 @@ def test_a_long_run_is_checked_in_pieces(x, monkeypatch):
     assert (recorded == model(x).detach().numpy()).all()
     with pytest.raises(UnsupportedModelError, match="At step 10"):
         snn_tsa.explain(bntt(same_until=10), x)
+
+
+def showing_it_25_times(m, x):
+    return torch.stack([m.lif(x.flatten(1)) for _ in range(25)])
+
+
+def test_a_static_input_to_a_model_with_its_own_loop_gets_the_right_advice():
+    model = Written(showing_it_25_times, lif=leaky())
+    with pytest.raises(snn_tsa.InputError, match=r"loop over time by itself.*None for a static input"):
+        snn_tsa.explain(model, torch.ones(6, 1, 1, 4), loop=True)
+    with pytest.warns(snn_tsa.SnnTsaWarning, match=r"steps=10 has no effect.*runs 25"):
+        snn_tsa.explain(model, torch.ones(6, 4), time_axis=None, steps=10)

@@ -37,6 +37,12 @@ def test_one_huge_weight_is_reported_with_what_it_costs(one_layer):
     assert "Model" in titles and "Lava, fixed point" in titles
 
 
+def test_a_single_output_is_compared_by_its_value(one_layer):
+    comparison = snn_tsa_lava.compare(one_layer([[2.0]]), np.ones((4, 1, 1)), precision="float")
+    assert comparison.decision_agreement is None
+    assert "of mean size 4, moves by 0 on average" in repr(comparison)
+
+
 def test_what_keeps_a_network_off_a_chip_is_named(one_layer):
     wide = one_layer(np.ones((128 * 8192 + 1, 1)))
     custom, strong = one_layer([[1.0]], alpha=0.5), one_layer([[1.0]])

@@ -83,3 +83,11 @@ def test_a_static_input_stays_static():
     c = snn_tsa.counterfactual(model, x, readout="mean", **options)
     assert c.found.any() and (c.inputs == c.inputs[0]).all()
     np.testing.assert_array_equal(c.flips, (c.inputs[0] != x.numpy()).sum(1))
+
+
+def test_a_counterfactual_that_only_ties_says_so():
+    model, x = nn.Sequential(leaky(beta=0.0, reset_mechanism="none")), np.zeros((3, 2, 2))
+    x[0, 0, 1] = x[0, 1, 0] = x[1, 1, 1] = 1.5  # Counts of 0 to 1, and of 1 to 1.
+    with pytest.warns(snn_tsa.SnnTsaWarning, match="1 of 2 counterfactuals only bring about a tie"):
+        c = snn_tsa.counterfactual(model, x, readout="count")
+    assert c.tied.tolist() == [True, False] and "into class 0, by a tie" in repr(c)
