@@ -14,6 +14,7 @@ Device = torch.device | str
 def tensor(array: np.ndarray, dtype: str, device: Device = "cpu") -> torch.Tensor:
     """`array` as a contiguous tensor. It may share the array's memory, so it is never written to."""
     values = np.asarray(array, dtype, order="C")
+    values = values.reshape(-1).reshape(values.shape)  # NumPy ignores the stride of an axis of one, but torch does not.
     return torch.from_numpy(values if values.flags.writeable else values.copy()).to(device)
 
 
