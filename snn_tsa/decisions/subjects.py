@@ -20,6 +20,7 @@ from snn_tsa.decisions.decision import Decision, Recorded
 from snn_tsa.decisions.free_run import takes_steps
 from snn_tsa.errors import InputError, check_cells, warn
 from snn_tsa.network import Network
+from snn_tsa.network.fit import check_network, check_recording
 from snn_tsa.network.graph import cells_per_step, is_recurrent, stages
 from snn_tsa.network.readouts import Readout, check_readout
 from snn_tsa.recording import Recording, take
@@ -174,6 +175,10 @@ def check_call(model: Any, calling: Calling, readout: Readout, *, recordings: bo
     if not (isinstance(model, nn.Module | Network) or (recordings and isinstance(model, Recording))):
         kinds = "a torch module, a Network or a Recording" if recordings else "a torch module or a Network"
         raise InputError(f"model must be {kinds}, not {type(model).__name__}.")
+    if isinstance(model, Network):
+        check_network(model)
+    elif isinstance(model, Recording):
+        check_recording(model)
     if not (calling.time_axis is None or isinstance(calling.time_axis, int | np.integer)):
         raise InputError(f"time_axis must be a whole number or None, not {calling.time_axis!r}.")
     if not (calling.loop is None or isinstance(calling.loop, bool)):

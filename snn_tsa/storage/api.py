@@ -1,11 +1,13 @@
 """`save` and `load`."""
 
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from snn_tsa.errors import InputError
 from snn_tsa.explanation import Explanation
 from snn_tsa.network import Network
+from snn_tsa.network.fit import check_network, check_recording
 from snn_tsa.recording import Recording
 from snn_tsa.storage.datasets import KIND as DATASET
 from snn_tsa.storage.datasets import open_dataset, parts_folder
@@ -70,7 +72,18 @@ def load(path: str | PathLike[str], *, dt: float | None = None) -> Any:
     with reading(path) as file:
         if (kind := header_text(file, "kind")) not in KINDS:
             raise InputError(f"{path} holds a {kind!r}, from a newer snn_tsa. Upgrade snn_tsa to open it.")
-        return open_dataset(path) if kind == DATASET else read_value(file)
+        return open_dataset(path) if kind == DATASET else _checked(read_value(file), path)
+
+
+def _checked(value: Any, path: Path) -> Any:
+    try:
+        if isinstance(value, Network):
+            check_network(value)
+        elif isinstance(value, Recording):
+            check_recording(value)
+    except InputError as error:
+        raise InputError(f"{path} is damaged or was edited. {error}") from None
+    return value
 
 
 def _made_with(value: Network | Recording | Explanation) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +54,24 @@ def test_a_run_goes_on_from_its_saved_state(name):
     rest, _ = resume(network, x[5:], state)
     for layer, values in whole.membranes.items():
         np.testing.assert_allclose(rest.membranes[layer], values[5:], atol=1e-5)
+
+
+def test_a_reversed_axis_of_one_is_taken():
+    model, x, _ = made("analog")
+    network, x = snn_tsa.trace(model, x), x[:, :1].contiguous().numpy()
+    found, expected = (snn_tsa.explain(network, given).values for given in (x[:, ::-1], x))
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_shapes_that_disagree_never_reach_a_kernel():
+    model, x, _ = made("analog")
+    recording = snn_tsa.record(model, x)
+    layers = recording.network.layers
+    with pytest.raises(snn_tsa.InputError, match=r"the layer has \(2,\)"):
+        snn_tsa.record(replace(recording.network, layers=layers | {"lif2": replace(layers["lif2"], shape=(2,))}), x)
+    recording.spikes["lif1"] = recording.spikes["lif1"][:2]
+    with pytest.raises(snn_tsa.InputError, match="spikes of 'lif1'"):
+        snn_tsa.explain(recording, method="gradient")
 
 
 def test_membranes_follow_from_given_spikes():

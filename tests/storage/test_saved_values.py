@@ -120,8 +120,9 @@ def test_every_operation_can_be_saved():
 
 def test_any_name_and_the_order_of_layers_survive(tmp_path):
     names = ("z", "a/b", "a", "", ".", "..", "/", "#1", "structure", "type", "a\0b", "\udc80", "🙂", "a\n")
-    value = replace(recording(), spikes={name: ramp(2, 1, n + 1) for n, name in enumerate(names)})
-    value = replace(value, network=replace(value.network, classes=names))
+    layers = {name: Layer((n + 1,)) for n, name in enumerate(names)}
+    membranes = {name: ramp(2, 1, layer.size) for name, layer in layers.items()}
+    value = Recording(Network((1,), layers, (), classes=names), ramp(2, 1, 1), {}, membranes)
     save(value, tmp_path / "名前.h5")
     assert_same(load(tmp_path / "名前.h5"), value)
 
@@ -196,6 +197,47 @@ def test_missing_and_foreign_files_say_so(path):
     path.write_text("time,sensor\n")
     with pytest.raises(InputError, match="not HDF5"):
         load(path)
+
+
+def with_layer(**changes):
+    layers = network().layers
+    return replace(network(), layers=layers | {"net.lif": replace(layers["net.lif"], **changes)})
+
+
+def with_operation(place, operation):
+    first, *others = network().connections
+    chain = (*first.operations[:place], operation, *first.operations[place + 1 :])
+    return replace(network(), connections=(replace(first, operations=chain), *others))
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        (replace(network(), dtype="float16"), "float16"),
+        (replace(network(), input_shape=(2, 4, 4)), "Conv .* cannot take"),
+        (replace(network(), layers={"": Layer((2,))}), "lacks a layer"),
+        (replace(network(), score_offset=ramp(3)), "score_offset"),
+        (replace(network(), initial_state={"net.lif": State(*ramp(3, 1, 5))}), "initial state"),
+        (replace(network(), connections=(Connection("", "", delay=2),)), "delay of 2"),
+        (with_layer(shape=(3,)), "beta"),
+        (with_layer(shape=(1,), neuron=None), r"gives the shape \(4,\)"),
+        (with_layer(neuron=Neuron("Leaky", ramp(4), ramp(4), reset="zero")), "unknown reset"),
+        (with_operation(0, ops.Conv(ramp(2, 1, 3, 3), (1, 1), (-1, 1), (1, 1))), "Conv"),
+        (with_operation(2, ops.MaxPool((2, 2), (0, 2), (0, 0), (1, 1))), "MaxPool"),
+        (with_operation(3, ops.Scale(ramp(3))), "Scale"),
+        (with_operation(4, ops.Reshape((3,))), "Reshape"),
+        (with_operation(5, ops.Gather(np.arange(4))), "Gather"),
+        (with_operation(5, ops.Linear(ramp(4, 1))), "Linear"),
+        (replace(recording(), spikes={}), "has spikes for"),
+        (replace(recording(), spikes={"net.lif": ramp(2, 2, 4)}), "spikes of 'net.lif'"),
+        (replace(recording(), inputs=ramp(3, 2, 16)), "inputs"),
+        (replace(recording(), network=with_layer(shape=(3,))), "beta"),
+    ],
+)
+def test_parts_that_do_not_fit_together_are_refused(value, message, tmp_path):
+    save(value, tmp_path / "value.h5")
+    with pytest.raises(InputError, match=f"value.h5 is damaged or was edited.*{message}"):
+        load(tmp_path / "value.h5")
 
 
 def test_a_cut_off_file_says_so(path):
