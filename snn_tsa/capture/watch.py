@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -88,6 +88,9 @@ class Watch:
 
     def __exit__(self, *_: object) -> None:
         self._hooks.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise InputError("A copy would take the Recorder's hooks along. Copy or pickle the model outside its block.")
 
     @property
     def steps(self) -> int:

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import snntorch as snn
@@ -7,7 +9,7 @@ from snntorch.functional import probe
 from torch import nn
 
 import snn_tsa
-from tests.zoo import BATCH, Written, made, spied
+from tests.zoo import BATCH, Written, made, spied, dense
 
 
 class Step(nn.Module):
@@ -128,3 +130,9 @@ def test_the_run_its_gradients_and_snntorchs_monitors_are_undisturbed():
     *_, plain_records, plain = gradients(lambda model: torch.enable_grad())
     assert torch.equal(watched, plain) and records == plain_records
     np.testing.assert_array_equal(recorder.recording.spikes["lif1"], spikes["lif1"].detach())
+
+
+def test_a_copy_inside_the_block_is_refused_by_name():
+    model = dense()
+    with snn_tsa.Recorder(model), pytest.raises(snn_tsa.InputError, match="outside its block"):
+        copy.deepcopy(model)
