@@ -3,10 +3,11 @@
 import io
 import sys
 import warnings
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
+from snn_tsa import __version__
 from snn_tsa.cli import demo, evaluate, explain, inspect, lava, reproduce, train
 from snn_tsa.errors import SnnTsaError
 
@@ -23,6 +24,19 @@ app.command()(explain.explain)
 app.command()(evaluate.evaluate)
 app.command()(reproduce.reproduce)
 app.add_typer(lava.app, name="lava")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"snn-tsa {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
+) -> None:
+    """The options that come before a command."""
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -33,6 +33,7 @@ def evaluate(
     read: shared.Read = None,
     channels: shared.Channels = None,
     window: shared.Window = None,
+    static: shared.Static = None,
 ) -> None:
     """Measure how well methods explain a network's decisions, beside a random map.
 
@@ -42,9 +43,9 @@ def evaluate(
       snn-tsa evaluate net.h5 batch.npy --methods tsa-ns,path-ns --json
       snn-tsa evaluate cnn.nir */*.bin --dt 1 --step 0.001 --measures flip-area
     """
-    ending = shared.checked_out(out, ".csv", ".json", *shared.PICTURES)
+    ending = shared.checked_out(out, [network, *(inputs or ())], ".csv", ".json", *shared.PICTURES)
     reading = shared.reading_options(step, start, end, read)
-    job = jobs.job_of(network, inputs, reading, dt=dt, channels=channels, window=window)
+    job = jobs.job_of(network, inputs, reading, dt=dt, channels=channels, window=window, static=static)
     report = snn_tsa.evaluate(
         job.model,
         job.x,
@@ -54,6 +55,7 @@ def evaluate(
         perturb=perturb,
         at=job.at,
         seed=seed,
+        **job.layout,
     )
     print(str(report.to_json()).rstrip() if as_json else report)
     if ending == ".csv":

@@ -43,6 +43,7 @@ def explain(
     read: shared.Read = None,
     channels: shared.Channels = None,
     window: shared.Window = None,
+    static: shared.Static = None,
 ) -> None:
     """Show which input spikes, and which silences, drove a network's decisions.
 
@@ -54,12 +55,12 @@ def explain(
     """
     from snn_tsa.storage.files import as_path, atomic
 
-    ending = shared.checked_out(out, ".h5", ".html", ".csv", *shared.PICTURES)
+    ending = shared.checked_out(out, [network, *(inputs or ())], ".h5", ".html", ".csv", *shared.PICTURES)
     options = shared.settings(option, "--option")
     if taken := options.keys() & signature(snn_tsa.explain).parameters.keys():
         raise InputError(f"--option is for a method's own options, and {min(taken)} is not one.")
     reading = shared.reading_options(step, start, end, read)
-    job = jobs.job_of(network, inputs, reading, dt=dt, channels=channels, window=window)
+    job = jobs.job_of(network, inputs, reading, dt=dt, channels=channels, window=window, static=static)
     classes = job.network.classes or ()
     e = snn_tsa.explain(
         job.model,
@@ -71,6 +72,7 @@ def explain(
         at=_step_of_each(at, job),
         layer=layer,
         seed=seed,
+        **job.layout,
         **options,
     )
     if out and ending in (".h5", ".html"):

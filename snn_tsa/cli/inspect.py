@@ -30,6 +30,7 @@ def inspect(
     read: shared.Read = None,
     channels: shared.Channels = None,
     window: shared.Window = None,
+    static: shared.Static = None,
 ) -> None:
     """Show what a file holds. Given a network and inputs, run it and show how each layer fires.
 
@@ -39,15 +40,16 @@ def inspect(
       snn-tsa inspect log.csv --step 60 --read dayfirst=true --json
       snn-tsa inspect net.h5 log.csv --out rasters.png
     """
-    ending, reading = shared.checked_out(out, ".h5", *shared.PICTURES), shared.reading_options(step, start, end, read)
+    ending = shared.checked_out(out, [file, *(inputs or ())], ".h5", *shared.PICTURES)
+    reading = shared.reading_options(step, start, end, read)
     saved, clock = jobs.is_saved(file), {}
     value: Any
     if inputs:
-        job = jobs.job_of(file, inputs, reading, dt=dt, channels=channels, window=window)
+        job = jobs.job_of(file, inputs, reading, dt=dt, channels=channels, window=window, static=static)
         if job.at.min() != job.at.max():
             warn("The inputs differ in length, so the shorter ones are filled up with silence.")
-        value, clock = snn_tsa.record(job.network, job.x), job.clock
-    elif channels or window or (reading if saved else dt is not None):
+        value, clock = snn_tsa.record(job.network, job.x, **job.layout), job.clock
+    elif channels or window or static or (reading if saved else dt is not None):
         raise InputError(f"Not all of these options apply to {file} alone. See --help.")
     else:
         value = snn_tsa.load(file, dt=dt) if saved else jobs.events_in(file, reading)

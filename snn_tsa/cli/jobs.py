@@ -21,12 +21,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Job:
-    """`x` is None for a Recording. `at` is each sample's last step, and `clock` tells plots the time of step 0."""
+    """`x` is None for a Recording. `at` is each sample's last step, and `clock` tells plots the time of step 0.
+
+    `layout` holds the keywords that say that `x` is static. Without them it is [time, batch, ...].
+    """
 
     model: "Network | Recording"
     x: "np.ndarray | None" = None
     at: Any = -1
     clock: dict[str, Any] = field(default_factory=dict)
+    layout: dict[str, Any] = field(default_factory=dict)
 
     @property
     def network(self) -> "Network":
@@ -59,6 +63,7 @@ def job_of(
     dt: float | None = None,
     channels: str | None = None,
     window: int | None = None,
+    static: int | None = None,
 ) -> Job:
     """The network in `path`, and `files` as one batch. Shorter samples are filled up with silence."""
     import numpy as np
@@ -75,25 +80,41 @@ def job_of(
     if not files:
         if not isinstance(saved, snn_tsa.Recording):
             raise InputError(f"{path} holds a Network, so an input file must follow it.")
-        if options or window:
+        if options or window or static:
             raise InputError(f"{path} holds its own input, so the options for reading input files do not apply.")
         return Job(replace(saved, network=network))
 
+    if static and (window or options.keys() - {"item"}):
+        raise InputError(
+            "A static input has no time, so --static goes with no --window, --step, --start or --end, "
+            "and with no --read but item=."
+        )
     batches = []
     for file in files:
-        network, x, clock = _samples(file, network, options)
+        network, x, clock = _samples(file, network, options, bool(static))
         batches.append(_cut(x, window, file) if window else x)
+    if static:
+        x = np.concatenate(batches, 1)[0]
+        check_cells(static * x.size, "The inputs", "Pass fewer samples or steps.")
+        return Job(network, x, np.full(len(x), static - 1), layout={"time_axis": None, "steps": static})
     lengths = np.array([len(x) for x in batches for _ in range(x.shape[1])])
     check_cells(lengths.max() * len(lengths) * prod(network.input_shape), "The inputs", "Pass fewer files.")
     padded = [np.pad(x, [(0, lengths.max() - len(x))] + [(0, 0)] * (x.ndim - 1)) for x in batches]
     return Job(network, np.concatenate(padded, 1), lengths - 1, clock if len(lengths) == 1 and not window else {})
 
 
-def _samples(path: Path, network: "Network", options: dict[str, Any]) -> tuple["Network", "np.ndarray", dict[str, Any]]:
-    """One file's input [time, batch, ...] and its clock. The network takes the file's names if it has none."""
+def _samples(
+    path: Path, network: "Network", options: dict[str, Any], static: bool
+) -> tuple["Network", "np.ndarray", dict[str, Any]]:
+    """One file's input [time, batch, ...], of one step if `static`, and its clock.
+
+    The network takes the file's names if it has none.
+    """
     from snn_tsa.data import match_channels
 
     shape, clock = network.input_shape, {}
+    if static and path.suffix.lower() not in (".npy", ".npz"):
+        raise InputError(f"--static is for an array [batch, ...] in a .npy or .npz file, not for {path}.")
     if is_saved(path):
         saved = snn_tsa.load(path)
         if not isinstance(saved, snn_tsa.Recording) or options:
@@ -102,7 +123,7 @@ def _samples(path: Path, network: "Network", options: dict[str, Any]) -> tuple["
             raise InputError(f"{path} was recorded with other channels than the network's.")
         x = saved.inputs
     else:
-        events = _events_for(network, path, options)
+        events = events_in(path, options | {"kind": "table"}) if static else _events_for(network, path, options)
         if events.channels and network.channels:
             absent = {"bias"} - {name.lower() for name in events.channels}
             if always_on := [name for name in network.channels if name.lower() in absent]:
@@ -111,10 +132,12 @@ def _samples(path: Path, network: "Network", options: dict[str, Any]) -> tuple["
         elif events.channels and (len(events.channels),) == shape:
             warn(f"The network's inputs have no names. Took them to be {', '.join(events.channels)}; see --channels.")
             network = replace(network, channels=events.channels)
-        x = events.spikes if events.spikes.shape[2:] == shape != events.spikes.shape[1:] else events.spikes[:, None]
+        batched = events.spikes.shape[2:] == shape != events.spikes.shape[1:]
+        x = events.spikes[None] if static else events.spikes if batched else events.spikes[:, None]
         clock = {"start": events.start, "step": events.step} if hasattr(events.start, "year") else {}
     if shape not in (x.shape[2:], (prod(x.shape[2:]),)):
-        raise InputError(f"The network takes {shape} at each step, but {path} gives {x.shape[2:]}.")
+        advice = " With --static, its first axis is the batch." * static
+        raise InputError(f"The network takes {shape} at each step, but {path} gives {x.shape[2:]}.{advice}")
     return network, x.reshape(*x.shape[:2], *shape), clock
 
 

@@ -40,17 +40,19 @@ def run(
     read: shared.Read = None,
     channels: shared.Channels = None,
     window: shared.Window = None,
+    static: shared.Static = None,
 ) -> None:
     """Run a network on Lava, and save the spikes and membranes that come back."""
     import snn_tsa_lava
 
-    shared.checked_out(out, ".h5", ".hdf5")
+    shared.checked_out(out, [network, *(inputs or ())], ".h5", ".hdf5")
     reading = shared.reading_options(step, start, end, read)
-    job = jobs.job_of(network, inputs, reading, dt=dt, channels=channels, window=window)
+    job = jobs.job_of(network, inputs, reading, dt=dt, channels=channels, window=window, static=static)
     recording = snn_tsa_lava.run(
         *_batch(job),
         precision=precision,  # type: ignore[arg-type]
         timeout=timeout,
+        **job.layout,
     )
     recording.save(out)
     print(recording)
@@ -72,18 +74,20 @@ def compare(
     read: shared.Read = None,
     channels: shared.Channels = None,
     window: shared.Window = None,
+    static: shared.Static = None,
 ) -> None:
     """Report what changes when a network moves to Lava: decisions, spikes, weights and explanations."""
     import snn_tsa_lava
 
-    shared.checked_out(out, *shared.PICTURES)
+    shared.checked_out(out, [network, *(inputs or ())], *shared.PICTURES)
     reading = shared.reading_options(step, start, end, read)
-    job = jobs.job_of(network, inputs, reading, dt=dt, channels=channels, window=window)
+    job = jobs.job_of(network, inputs, reading, dt=dt, channels=channels, window=window, static=static)
     comparison = snn_tsa_lava.compare(
         *_batch(job),
         precision=precision,  # type: ignore[arg-type]
         method=method,
         timeout=timeout,
+        **job.layout,
     )
     report = {key: value for key, value in vars(comparison).items() if key != "explanations"}
     print(json.dumps(report | {"fits_chip": comparison.fits_chip}, indent=2) if as_json else comparison)
@@ -92,7 +96,7 @@ def compare(
 
 
 def _batch(job: jobs.Job) -> tuple[Any, Any]:
-    """The Network, and its input [time, batch, ...]."""
+    """The Network, and its input."""
     if isinstance(job.model, snn_tsa.Recording):
         return job.model.network, job.model.inputs
     if len(set(job.at)) > 1:

@@ -32,6 +32,9 @@ Read = Annotated[
 ]
 Channels = Annotated[str | None, _reading("Names for the network's inputs, in its order.", metavar="A,B,...")]
 Window = Annotated[int | None, _reading("Cut each input into samples of this many steps.", min=1)]
+Static = Annotated[
+    int | None, _reading("Each input is a static array of samples, shown for N steps.", min=1, metavar="N")
+]
 
 
 def settings(pairs: list[str] | None, option: str) -> dict[str, Any]:
@@ -62,10 +65,14 @@ def reading_options(step: float | None, start: str | None, end: str | None, read
     return options
 
 
-def checked_out(out: Path | None, *endings: str) -> str | None:
-    """The ending of `out`, once it is known that the work will not be lost for want of a place to put it."""
+def checked_out(out: Path | None, sources: list[Path], *endings: str) -> str | None:
+    """The ending of `out`, once it is known that the work has a place, and that none of `sources` is lost to it."""
     if out and out.suffix.lower() not in endings:
         raise InputError(f"--out must end in {', '.join(endings)}, not {out.name!r}.")
     if out and not out.expanduser().parent.is_dir():
         raise InputError(f"Cannot write {out}: the folder {out.parent} does not exist.")
+    if out and out.expanduser().exists():
+        for source in sources:
+            if source.expanduser().exists() and out.expanduser().samefile(source.expanduser()):
+                raise InputError(f"--out {out} would overwrite the input {source}. Choose another name.")
     return out.suffix.lower() if out else None

@@ -129,6 +129,11 @@ def test_evaluate_reports_as_in_python(run):
         ("explain net.h5 log.csv --read colour=red", "--read knows"),
         ("explain net.h5 log.csv --read dayfirst", "NAME=VALUE"),
         ("explain net.h5 wide.npy", "takes (3,) at each step"),
+        ("explain net.h5 log.csv --static 4", "in a .npy or .npz file"),
+        ("explain net.h5 batch.npy --static 4", "first axis is the batch"),
+        ("explain net.h5 batch.npy --static 4 --window 2", "has no time"),
+        ("explain net.h5 batch.npy --static 4 --end 2", "has no time"),
+        ("inspect batch.npy --static 4", "Not all of these options"),
         ("evaluate net.h5 log.csv --window 9", "fewer than"),
         ("evaluate net.h5 log.csv --measures beauty", "measures must be"),
         ("inspect dates.csv", "--read dayfirst="),
@@ -169,3 +174,46 @@ def test_a_name_that_the_terminal_cannot_show_is_escaped(run, tmp_path, monkeypa
     monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
     run("inspect doors.csv")
     assert rb"T\xfcr: 1" in terminal.buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "explain net.h5 log.csv --out net.h5",
+        "explain net.h5 batch.npy log.csv --out ./log.csv",
+        "evaluate net.h5 log.csv --out soft.csv",
+        "evaluate net.h5 soft.csv --out log.csv",
+        "inspect net.h5 --out net.h5",
+        "lava run net.h5 log.csv --out net.h5",
+        "lava compare net.h5 log.csv --out hard.png",
+    ],
+)
+def test_an_input_is_never_overwritten(run, tmp_path, line):
+    (tmp_path / "soft.csv").symlink_to("log.csv")
+    (tmp_path / "hard.png").hardlink_to("net.h5")
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    assert "would overwrite the input" in run(line, status=2).err
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_static_batch_is_shown_for_the_given_steps(run):
+    x = np.random.default_rng(0).normal(size=(6, 3)).astype("float32")
+    np.save("a.npy", x[:5])
+    np.save("b.npy", x[5:])
+    run("explain net.h5 a.npy b.npy --static 7 --method path-s --at -2 --out e.h5")
+    e, expected = snn_tsa.load("e.h5"), snn_tsa.explain(NETWORK, x, time_axis=None, steps=7, method="path-s", at=-2)
+    assert e.time_axis is None and e.values.any()
+    np.testing.assert_array_equal(e.values, expected.values)
+
+    facts = run("inspect net.h5 a.npy --static 7 --json")
+    assert (facts["steps"], facts["samples"]) == (7, 5)
+    report = snn_tsa.evaluate(NETWORK, x[:5], time_axis=None, steps=7, methods="sam", measures="flip-area")
+    found = run("evaluate net.h5 a.npy --static 7 --methods sam --measures flip-area --json")
+    assert found == json.loads(report.to_json())
+
+
+def test_the_version_needs_no_torch():
+    command = [sys.executable, "-X", "importtime", "-m", "snn_tsa.cli", "--version"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stdout == f"snn-tsa {snn_tsa.__version__}\n"
+    assert "torch" not in done.stderr.split() and "typer" in done.stderr.split()
