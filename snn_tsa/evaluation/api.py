@@ -61,7 +61,7 @@ def evaluate(
         methods: A list of our methods' names, or a dict from a row's name to one of these: a method's name, a dict
             of `method` and its options, or a function `(x, target) -> values`. A function gets a batch in the layout
             and type of `x`, and returns values in that layout, or an Explanation. By default, our one-pass methods.
-        measures: Some of "correctness", "completeness", "continuity", "compactness", "flip-area", "localization"
+        measures: Some of "flip-area", "correctness", "completeness", "continuity", "compactness", "localization"
             and "randomization". By default, all that suit the input.
         labels: The true classes, for correctness to use in place of the original predictions.
         truth: For localization, a mask of the cells that matter, in the layout of `x`. An axis may have length 1.
@@ -174,7 +174,8 @@ def _checked_measures(measures: Any) -> list[str]:
 
 def _suited(asked: list[str] | None, study: Study) -> tuple[list[str], list[str]]:
     """The measures to take, and a note on each that is left out. One that was asked for is never left out."""
-    objections = {name: MEASURES[name].objection(study) for name in asked or MEASURES}
+    usual = [name for name in MEASURES if name != "localization" or study.truth is not None]
+    objections = {name: MEASURES[name].objection(study) for name in asked or usual}
     notes = [f"The measure {name!r} does not suit this input: {why}." for name, why in objections.items() if why]
     if asked and notes:
         raise InputError(" ".join(notes))

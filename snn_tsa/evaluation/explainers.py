@@ -109,7 +109,14 @@ def _entries(methods: Any) -> list[tuple[Any, Any]]:
         return [(methods, methods)]
     if callable(methods):
         return [(getattr(methods, "__name__", type(methods).__name__), methods)]
-    raise InputError(f"methods must be a list of names, or a dict from names to functions, not {methods!r}.")
+    advice = (
+        f" The measures explain changed inputs too, so pass its method, {methods.method!r}."
+        if isinstance(methods, Explanation)
+        else ""
+    )
+    raise InputError(
+        f"methods must be a list of names, or a dict from names to functions, not {type(methods).__name__}.{advice}"
+    )
 
 
 def _explainer(name: str, method: Any) -> Explainer:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from html import escape
 from math import isnan, nan
 from os import PathLike
+from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 HIGHER_IS_BETTER = ("completeness", "localization")
+WIDTH = 100
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,7 +79,10 @@ class Report(Mapping[str, dict[str, Score]]):
         return plot_report(self, measures, **options)
 
     def __repr__(self) -> str:
-        return "\n".join([self._title, _texts(self).to_string(line_width=120), *self.notes])
+        notes = [fill(note, WIDTH, subsequent_indent="  ", break_on_hyphens=False) for note in self.notes]
+        tables = _tables(self)
+        gap = [""] if notes and len(tables) > 1 else []
+        return "\n".join([self._title, "\n\n".join(tables), *gap, *notes])
 
     def _repr_html_(self) -> str:
         notes = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
@@ -113,11 +118,22 @@ def score_text(score: Score) -> str:
     return number(score.value) + (f" [{', '.join(map(number, score.interval))}]" if score.interval else "")
 
 
-def _texts(report: Report) -> pd.DataFrame:
+def _tables(report: Report) -> list[str]:
+    """The measures in as few tables as fit into `WIDTH`. Each stays beside its details."""
+    groups: list[list[str]] = []
+    for measure in next(iter(report.values())):
+        if groups and len(_texts(report, [*groups[-1], measure]).to_string().partition("\n")[0]) <= WIDTH:
+            groups[-1].append(measure)
+        else:
+            groups.append([measure])
+    return [_texts(report, group).to_string() for group in groups]
+
+
+def _texts(report: Report, measures: list[str] | None = None) -> pd.DataFrame:
     rows = {
         method: {
             f"{name} ({direction(name)} is better)" if name in scores else name: score_text(score)
-            for name, score in with_details(scores).items()
+            for name, score in with_details({measure: scores[measure] for measure in measures or scores}).items()
         }
         for method, scores in report.items()
     }

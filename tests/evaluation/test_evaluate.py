@@ -114,7 +114,7 @@ def test_an_untraceable_model_is_measured_through_its_own_forward():
     with pytest.warns(SnnTsaWarning, match="autograd"):
         report = evaluate(model, x, methods=["gradient", {"mine": lambda x, target: x}])
 
-    assert list(report["mine"]) == ["correctness", "completeness", "compactness", "flip-area", "randomization"]
+    assert list(report["mine"]) == ["flip-area", "correctness", "completeness", "compactness", "randomization"]
     assert report["gradient"]["flip-area"].value < report["random"]["flip-area"].value
     assert report["gradient"]["randomization"].value < report["mine"]["randomization"].value == 1
     assert list(evaluate(model, x, measures="compactness")) == ["gradient", "integrated-gradients", "random"]
@@ -167,7 +167,14 @@ def test_a_measure_that_does_not_suit_the_input_says_so(name, measure, cause):
     with pytest.raises(InputError, match=f"{measure}.*{cause}"):
         evaluate(model, x, measures=[measure], **options)
     report = evaluate(model, x, methods=[], **options)
-    assert measure not in report["random"] and any(measure in note and cause in note for note in report.notes)
+    assert measure not in report["random"]
+    assert any(measure in note and cause in note for note in report.notes) == (measure != "localization")
+
+
+def test_an_explanation_is_no_method_and_is_not_pasted_into_the_error():
+    model, x, _ = zoo.made("loop inside")
+    with pytest.raises(InputError, match=r"not Explanation\. .* pass its method, 'sam'\.$"):
+        evaluate(model, x, methods=[explain(model, x, method="sam")])
 
 
 @pytest.mark.parametrize(

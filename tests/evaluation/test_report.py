@@ -71,3 +71,10 @@ def test_one_measure_goes_on_the_users_axes(report):
         report.plot("continuity")
     with pytest.raises(InputError, match="5 panels"):
         report.plot(ax=ax)
+
+
+def test_the_text_fits_100_columns_and_starts_with_flip_area(report):
+    lines = repr(report).splitlines()
+    assert lines[1].split()[0] == "flip-area"
+    assert all(len(line) <= 100 and not line.endswith("\\") for line in lines)
+    assert all(f" {name}" in repr(report) for name in report.to_frame()["measure"])

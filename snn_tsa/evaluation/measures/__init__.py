@@ -18,11 +18,11 @@ from snn_tsa.evaluation.measures import (
 )
 
 MEASURES: dict[str, ModuleType] = {
+    "flip-area": flip_area,
     "correctness": correctness,
     "completeness": completeness,
     "continuity": continuity,
     "compactness": compactness,
-    "flip-area": flip_area,
     "localization": localization,
     "randomization": randomization,
 }
