@@ -190,7 +190,7 @@ class ExplainedDataset:
     def __getitem__(self, samples: Any) -> Explanation:
         chosen = chosen_samples(samples, len(self))
         if not chosen.size:
-            raise InputError("Choose at least one sample, by an index, a slice, a list or a mask.")
+            raise InputError(f"The selection is empty: it picks none of the {len(self):,} samples.")
         numbers, steps = np.searchsorted(self._starts, chosen, "right") - 1, int(self.lengths[chosen].max())
         whole = _room_for(self._last[1], len(chosen), steps)
         for number in np.unique(numbers):

@@ -51,6 +51,11 @@ def rates_of(
     def work(subject: Subject) -> Rates:
         values, labels, undecided = [], [], 0
         for _, decision in subject.decisions(at, batch_size):
+            if decision.scores.shape[1] == 1:
+                raise InputError(
+                    "For a spiking network, explanation_vectors needs a classifier, and this one has one output. Use "
+                    "explain(method='gradient'), or pass a readout= function that gives two scores."
+                )
             inputs = decision.inputs.reshape(*decision.inputs.shape[:2], -1)
             values.append(inputs.mean(0, np.float64, where=covered(len(inputs), decision.at)))
             labels.append(decision.prediction)

@@ -84,3 +84,10 @@ def test_a_file_that_was_replaced_is_not_read_as_the_old_one(tmp_path):
     explain_dataset(NETWORK, SAMPLES, tmp_path / "maps.h5", batch_size=2)
     with pytest.raises(InputError, match="replaced"):
         explained[2]
+
+
+def test_a_mask_without_true_is_called_empty(tmp_path):
+    write(tmp_path / "new.h5")
+    explained = load(tmp_path / "new.h5")
+    with pytest.raises(InputError, match="selection is empty"):
+        explained[np.zeros(len(explained), bool)]

@@ -102,3 +102,8 @@ def test_bad_input_is_named(trained):
     ]:
         with pytest.raises(InputError, match=words):
             explanation_vectors(trained, points, **options)
+
+
+def test_a_spiking_regression_is_told_to_be_no_classifier():
+    with pytest.raises(InputError, match="needs a classifier"):
+        explanation_vectors(*zoo.made("regression")[:2])
