@@ -32,6 +32,9 @@ SAMPLE_AXES = {
 PER_TARGET = ("values", "target", "margin", "bias_share", "residual")
 """The arrays that get a class axis in front with `target="all"`."""
 
+NOTABLE_BIAS = 0.25
+"""The size, beside the margin's, above which `bias_share` is pointed out."""
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
@@ -121,9 +124,11 @@ class Explanation:
     def plot(self, **options: Any) -> "Figure":
         """Draw one sample's map with its input. Red supports the class and blue opposes it.
 
+        For a single output, red raises it and blue lowers it.
+
         Keyword Args:
             sample (int): Which sample; by default 0.
-            classes (int | str | list): With `target="all"`, the classes to show, by name or number. By default all,
+            targets (int | str | list): With `target="all"`, the classes to show, by name or number. By default all,
                 or the 12 that score highest.
             steps (tuple | str): `(first, stop)`, read like a slice, so `(-40, None)` is the last 40; or "all". By
                 default, where the attribution is.
@@ -171,17 +176,33 @@ def chosen_samples(samples: Any, count: int) -> np.ndarray:
     return chosen
 
 
+def is_regression(explanation: Explanation) -> bool:
+    return explanation.scores.shape[1] == 1
+
+
 def class_name(explanation: Explanation, index: int) -> str:
     if explanation.classes:
         return explanation.classes[index]
-    return "the output" if explanation.scores.shape[1] == 1 else f"class {index}"
+    return "the output" if is_regression(explanation) else f"class {index}"
 
 
-def strength(explanation: Explanation, sample: int) -> str:
-    """The probability of a sample's prediction. A single output is a regression, so there it is the value."""
-    if explanation.scores.shape[1] == 1:
-        return f"as {explanation.scores[sample, 0]:.3g}"
-    return f"(p = {explanation.probabilities[sample, explanation.prediction[sample]]:.2f})"
+def predicted_text(e: Explanation, sample: int, name: str) -> str:
+    """A sample's prediction, which is called `name`, with its probability. For a regression it is the value."""
+    if is_regression(e):
+        return f"{name} is {e.scores[sample, 0]:.3g}"
+    return f"predicted {name} (p = {e.probabilities[sample, e.prediction[sample]]:.2f})"
+
+
+def bias_text(e: Explanation, sample: int, place: int = 0, *, brief: bool = False) -> str:
+    """What the map at `place` on the class axis leaves out of the margin, or "" if that is little."""
+    if e.margin is None or e.bias_share is None:
+        return ""
+    share, margin = (np.atleast_2d(array)[place, sample] for array in (e.bias_share, e.margin))
+    if abs(share) <= NOTABLE_BIAS * abs(margin):
+        return ""
+    if brief:
+        return f"bias share {share:.3g} of {margin:.3g}"
+    return f"not in the map: bias share {share:.3g} of the {'output' if is_regression(e) else 'margin'} {margin:.3g}"
 
 
 def by_target(explanation: Explanation) -> tuple[np.ndarray, np.ndarray]:
@@ -209,8 +230,7 @@ def _describe(e: Explanation, most: int = 5) -> list[str]:
         f"{steps} steps, batch of {batch}, {source} {shape_text(tuple(shape))}"
     ]
     for sample, predicted in enumerate(e.prediction[:most]):
-        decided = f"{class_name(e, predicted)} {strength(e, sample)}"
-        line = f"sample {sample}, step {e.at[sample]}: predicted {decided}"
+        line = f"sample {sample}, step {e.at[sample]}: {predicted_text(e, sample, class_name(e, predicted))}"
         if e.target.ndim == 2:
             line += "; a map for every class"
         else:
@@ -219,6 +239,8 @@ def _describe(e: Explanation, most: int = 5) -> list[str]:
             if e.against is not None:
                 line += f", against {class_name(e, e.against[sample])}"
             line += f"; {_strongest(e, sample)}"
+            if bias := bias_text(e, sample):
+                line += f"; {bias}"
         lines.append(line)
     return [*lines, f"and {batch - most} more"] if batch > most else lines
 
@@ -228,11 +250,10 @@ def _strongest(e: Explanation, sample: int) -> str:
         return "the map is empty"
     totals = np.atleast_1d(e.values[:, sample].sum(0))
     parts = []
-    for word, cell, sign in (("for", totals.argmax(), 1), ("against", totals.argmin(), -1)):
+    up, down = ("raised most by", "lowered most by") if is_regression(e) else ("most for", "most against")
+    for words, cell, sign in ((up, totals.argmax(), 1), (down, totals.argmin(), -1)):
         if sign * totals.flat[cell] > 0:
-            parts.append(
-                f"most {word}: {_cell_name(e, np.unravel_index(cell, totals.shape))} ({totals.flat[cell]:+.3g})"
-            )
+            parts.append(f"{words}: {_cell_name(e, np.unravel_index(cell, totals.shape))} ({totals.flat[cell]:+.3g})")
     return ", ".join(parts) or "each channel sums to zero"
 
 

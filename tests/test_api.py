@@ -185,7 +185,7 @@ def test_batches_on_several_threads_give_the_same_and_leave_the_thread_count(mod
 
 def test_a_regression_is_described_by_its_value():
     e = snn_tsa.explain(*made("regression")[:2], method="path-s")
-    words = f"the output as {e.scores[0, 0]:.3g}"
+    words = f"the output is {e.scores[0, 0]:.3g}"
     assert words in repr(e) and words in e.plot().axes[0].get_title()
 
 

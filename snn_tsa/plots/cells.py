@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
 from matplotlib.image import AxesImage
 
-from snn_tsa.plots.style import COLOURS, INK, figure_of
+from snn_tsa.plots.style import BLUE, COLOURS, INK, RED, figure_of
 
 LEAST_POINTS = 1.5
 """No cell is drawn smaller: about two pixels on a screen."""
@@ -43,6 +44,14 @@ def draw_map(ax: Axes, values: np.ndarray, limit: float, first: int = 0) -> Axes
     """Red and blue cells, from `-limit` to `limit`. Column 0 lies at x = `first`."""
     block, limit = block_of(ax, values.shape), limit or 1
     return _show(ax, peaks(values, block), values.shape, first, cmap=COLOURS, vmin=-limit, vmax=limit)
+
+
+def draw_changes(ax: Axes, added: np.ndarray, removed: np.ndarray) -> bool:
+    """Red where `added`, blue where `removed`, and black where both. Returns whether any cell is black."""
+    block = block_of(ax, added.shape)
+    kinds = (peaks(added, block) + 2 * peaks(removed, block)).astype(int)
+    _show(ax, to_rgba_array(["none", RED, BLUE, INK])[kinds], added.shape, 0)
+    return bool((kinds == 3).any())
 
 
 def draw_shade(ax: Axes, activity: np.ndarray, first: int = 0, strength: float | np.ndarray = 1) -> None:

@@ -11,9 +11,10 @@ from matplotlib.patches import Patch
 from snn_tsa.counterfactuals import Counterfactual, outcome
 from snn_tsa.explanation import Explanation
 from snn_tsa.plots import style
+from snn_tsa.plots.cells import draw_changes
 from snn_tsa.plots.maps import draw_panels
-from snn_tsa.plots.panels import checked_explanation, checked_sample, panel_of
-from snn_tsa.plots.timing import checked_clock
+from snn_tsa.plots.panels import capital, checked_explanation, checked_sample, panel_of
+from snn_tsa.plots.timing import checked_clock, checked_steps
 
 
 @style.plot
@@ -34,7 +35,7 @@ def plot_counterfactual(
     as_map = Explanation(changes, c.original, c.prediction, c.prediction, c.at, none, none, "", "", c.channels)
     panel = panel_of(checked_explanation(as_map, shape), sample, 0, "Changes" if shape or changes.ndim > 3 else "")
     heading = outcome(c, sample)
-    heading = f"Sample {sample}: {heading}" if len(c.found) > 1 else heading[0].upper() + heading[1:]
+    heading = f"Sample {sample}: {heading}" if len(c.found) > 1 else capital(heading)
     if steps is None and panel.values.ndim == 2:  # From a little before the first change to the decision.
         first = np.flatnonzero(panel.values.any(1)).min(initial=panel.at)
         steps = (max(0, min(int(first) - 5, panel.at - 19)), panel.at + 1)
@@ -43,5 +44,10 @@ def plot_counterfactual(
     for note in list(drawn.texts):  # "The map is empty" says less than the heading does.
         note.remove()
     keys = [Patch(color=style.RED, label="added"), Patch(color=style.BLUE, label="removed")]
+    if panel.values.ndim > 2:  # In a sum over steps and channels, an addition and a removal would cancel.
+        shown = panel.values[checked_steps("all" if steps is None else steps, len(panel.values))]
+        drawn.images[0].remove()
+        if draw_changes(drawn, shown.max((0, 1)) > 0, shown.min((0, 1)) < 0):
+            keys.append(Patch(color=style.INK, label="both"))
     drawn.legend(handles=keys, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=style.SMALL)
     return figure

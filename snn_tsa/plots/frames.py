@@ -9,7 +9,7 @@ from matplotlib.image import AxesImage
 
 from snn_tsa.plots import style
 from snn_tsa.plots.cells import draw_map, shade_under
-from snn_tsa.plots.panels import Panel, channel_names, colour_limits
+from snn_tsa.plots.panels import Panel, channel_names, colour_limits, scale_text
 from snn_tsa.plots.timing import Clock
 
 POLARITY_INKS = np.array([[0.5, 0.8, 0.3], [0.85, 0.35, 0.65]])
@@ -51,7 +51,10 @@ def draw_input(ax: Axes, panel: Panel, shown: range) -> None:
 
 
 def film(panels: list[Panel], whole: range, shown: range, frames: int, clock: Clock, bars: bool) -> Figure:
-    """A row for the input and for each map: the sum over `whole`, then `shown` cut into frames."""
+    """A row for the input and for each map: the sum over `whole`, then `shown` cut into frames.
+
+    Frames may differ by a step in length, so each shows its mean.
+    """
     cuts = np.linspace(shown.start, shown.stop, min(frames, len(shown)) + 1).round().astype(int)
     spans = list(map(range, cuts[:-1], cuts[1:]))
     columns = 1 + len(spans)
@@ -64,14 +67,14 @@ def film(panels: list[Panel], whole: range, shown: range, frames: int, clock: Cl
         style.set_title(top[0], "All steps")
     top[0].set_ylabel(_input_text(panels[0]), fontsize=style.SMALL, **style.LITERAL)
     sums = draw_sums([row[0] for row in rows], panels, whole, shaded=False)
-    parts = [np.stack([_total(panel.values, span).sum(0) for span in spans]) for panel in panels]
+    parts = [np.stack([_total(panel.values, span).sum(0) / len(span) for span in spans]) for panel in panels]
     for row, panel, total, maps, limit in zip(rows, panels, sums, parts, colour_limits(panels, parts), strict=True):
         images = [draw_image(ax, values, limit, "") for ax, values in zip(row[1:], maps, strict=True)]
         style.set_title(row[0], "")
         row[0].set_ylabel(panel.title or "Attribution", fontsize=style.SMALL, **style.LITERAL)
         if bars and limit:
-            style.add_colourbar(total, row[:1], words=False)
-            style.add_colourbar(images[0], row[-1:])
+            style.add_colourbar(total, row[:1])
+            style.add_colourbar(images[0], row[-1:], f"mean per step\n{scale_text(panel.source)}")
     return style.figure_of(axes[0])
 
 

@@ -11,18 +11,22 @@ from matplotlib.image import AxesImage
 
 from snn_tsa.arrays import checked_names, indices, whole_number
 from snn_tsa.errors import InputError
-from snn_tsa.explanation import Explanation
+from snn_tsa.explanation import Explanation, bias_text
 from snn_tsa.plots import style
 from snn_tsa.plots.frames import draw_input, draw_sums, film, image_axes
 from snn_tsa.plots.panels import (
     Panel,
+    capital,
     channel_names,
     checked_explanation,
     checked_sample,
     chosen_maps,
     decision_text,
+    lines,
     method_text,
     panel_of,
+    question_text,
+    scale_text,
     target_text,
 )
 from snn_tsa.plots.timelines import draw_timelines, drop_repeated_labels, timeline_axes
@@ -37,7 +41,7 @@ def plot_explanation(
     e: Explanation,
     *,
     sample: int = 0,
-    classes: Any = None,
+    targets: Any = None,
     steps: Any = None,
     start: datetime | None = None,
     step: float | None = None,
@@ -51,20 +55,22 @@ def plot_explanation(
     """Draw one sample's map with its input, for `Explanation.plot`."""
     e = checked_explanation(e, shape)
     sample, clock = checked_sample(sample, len(e)), checked_clock(start, step)
-    places = chosen_maps(e, sample, classes, MOST_CLASSES)
-    targets, method = [target_text(e, sample, place) for place in places], method_text(e)
+    places = chosen_maps(e, sample, targets, MOST_CLASSES)
+    method, decision = method_text(e), decision_text(e, sample, clock)
     if len(places) == 1:
-        heading, titles = f"{method}: why {targets[0]}\n{decision_text(e, sample, clock)}", [""]
+        heading, titles = lines(f"{method}: {question_text(e, sample, places[0])}", decision), [""]
     else:
-        if classes is None and len(places) < len(e.target):
+        if targets is None and len(places) < len(e.target):
             method += f", the {len(places)} highest of {len(e.target)} classes"
-        heading, titles = f"{method}\n{decision_text(e, sample, clock)}", targets
+        heading = lines(method, decision)
+        titles = [lines(target_text(e, sample, place), bias_text(e, sample, place, brief=True)) for place in places]
     panels = [panel_of(e, sample, place, title) for place, title in zip(places, titles, strict=True)]
     if not shared_scale:
         panels = [replace(panel, group=group) for group, panel in enumerate(panels)]
     if frames is None and len(panels) == 1 and ax is None and panels[0].values.ndim > 2:
         frames = FRAMES if e.time_axis is not None and len(e.inputs) > 1 else 0
-    return draw_panels(panels, heading, None, steps, clock, frames, channel, colorbar, ax)
+    remark = capital(bias_text(e, sample, places[0])) if len(places) == 1 else ""
+    return draw_panels(panels, heading, None, steps, clock, frames, channel, colorbar, ax, remark)
 
 
 @style.plot
@@ -73,7 +79,7 @@ def plot_explanations(
     titles: Sequence[str] | None = None,
     *,
     sample: int = 0,
-    classes: Any = None,
+    targets: Any = None,
     steps: Any = None,
     start: datetime | None = None,
     step: float | None = None,
@@ -86,7 +92,7 @@ def plot_explanations(
     """Draw explanations side by side, over the same steps, each on its own colour scale.
 
     `titles` replace the methods' names. With `target="all"` the predicted class is shown, or a row for each
-    of `classes`. `ax` holds one Axes for each panel, row by row. The rest is as in `Explanation.plot`.
+    of `targets`. `ax` holds one Axes for each panel, row by row. The rest is as in `Explanation.plot`.
     """
     if not isinstance(explanations, list | tuple) or not explanations:
         raise InputError("explanations must be a list of one Explanation or more.")
@@ -94,17 +100,17 @@ def plot_explanations(
     chosen = [(e, checked_sample(sample, len(e))) for e in explanations]
     names = checked_names(titles, len(chosen), "titles") or [method_text(e) for e in explanations]
     clock = checked_clock(start, step)
-    rows = list(zip(*(chosen_maps(e, index, classes, 1) for e, index in chosen), strict=True))
+    rows = list(zip(*(chosen_maps(e, index, targets, 1) for e, index in chosen), strict=True))
     cells = [(group, *chosen[group], place) for row in rows for group, place in enumerate(row)]
-    targets = {target_text(e, index, place) for _, e, index, place in cells}
+    questions = {question_text(e, index, place) for _, e, index, place in cells}
     decisions = {decision_text(e, index, clock) for e, index in chosen}
     panels = []
     for group, e, index, place in cells:
         title = names[group]
-        if len(targets) > 1 or (ax is not None and titles is None):
-            title += f": why {target_text(e, index, place)}"
-        panels.append(panel_of(e, index, place, title, group))
-    heading = [f"Why {target}" for target in targets if len(targets) == 1]
+        if len(questions) > 1 or (ax is not None and titles is None):
+            title += f": {question_text(e, index, place)}"
+        panels.append(panel_of(e, index, place, lines(title, bias_text(e, index, place, brief=True)), group))
+    heading = [capital(question) for question in questions if len(questions) == 1]
     heading += [decision for decision in decisions if len(decisions) == 1]
     columns = len(chosen) if len(rows) > 1 else None
     return draw_panels(panels, "\n".join(heading), columns, steps, clock, frames, channel, colorbar, ax)
@@ -120,6 +126,7 @@ def draw_panels(
     channel: int | str | None,
     colorbar: bool,
     given: Any,
+    remark: str = "",
 ) -> Figure:
     if len({(len(panel.values), panel.values.ndim) for panel in panels}) > 1:
         raise InputError("Explanations side by side need the same number of steps, and all images or none.")
@@ -137,12 +144,13 @@ def draw_panels(
         if not _same_input(panels):
             raise InputError("frames= needs explanations of the same input.")
         figure = film(panels, whole, shown, frames, clock, colorbar)
-        style.set_heading(figure.axes[0], heading)
+        style.set_heading(figure.axes[0], lines(heading, remark))
         return figure
     if images and len(whole) < count:
         heading += f"; steps {whole[0]} to {whole[-1]}"
+    heading = lines(heading, remark)
     if given is not None:
-        axes = style.given_axes(given, len(panels), "classes= chooses the classes to show.")
+        axes = style.given_axes(given, len(panels), "targets= chooses the classes to show.")
         drawn = draw_sums(axes, panels, whole, True) if images else draw_timelines(axes, panels, shown, clock)
     elif images:
         axes, drawn = _image_grid(panels, whole, columns, colorbar)
@@ -194,5 +202,5 @@ def _add_colourbars(axes: list[Axes], panels: list[Panel], drawn: list[AxesImage
     for group in range(panels[-1].group + 1):
         members = [place for place, panel in enumerate(panels) if panel.group == group]
         if any(drawn[place].get_array().any() for place in members):  # type: ignore[union-attr]
-            words = group == panels[-1].group
-            style.add_colourbar(drawn[members[0]], [axes[place] for place in members], words=words)
+            words = scale_text(panels[-1].source) if group == panels[-1].group else ""
+            style.add_colourbar(drawn[members[0]], [axes[place] for place in members], words)

@@ -5,6 +5,7 @@ const [channels, height, width] = data.shape;
 const isImage = data.shape.length > 1;
 const pixels = isImage ? height * width : 1;
 const cells = channels * pixels;
+const [blueDoes, redDoes] = data.signs;
 
 // What is on show. `steps` and `rows` are [first, stop). `frame` is a step, or null for the sum.
 const view = { sample: null, map: null, values: null, inputs: null, steps: null, rows: [0, channels], frame: null };
@@ -25,6 +26,7 @@ const HEATMAP = { type: "heatmap", hoverinfo: "none", showscale: false };
 
 const literal = (name) => name.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 const short = (name) => (name.length > 40 ? `${name.slice(0, 20)}…${name.slice(-19)}` : name);
+const capital = (text) => text[0].toUpperCase() + text.slice(1);
 const number = (value, digits = 4) => String(Number(value.toPrecision(digits)));
 const channelName = (index) => data.channels?.[index] ?? `${data.unit} ${index}`;
 const isoTime = (seconds) => new Date(Math.round(seconds * 1000)).toISOString();
@@ -109,7 +111,7 @@ function mapTrace(z, limit) {
       thickness: 12,
       outlinecolor: "#d4d4d4",
       exponentformat: "e",
-      title: { text: "← opposes    supports →", side: "right" },
+      title: { text: `← ${blueDoes}    ${redDoes} →`, side: "right" },
     },
   };
 }
@@ -266,8 +268,8 @@ function drawTotals() {
   const area = (y, color) => ({ x, y, mode: "lines", fill: "tozeroy", hoverinfo: "none", line: { color, width: 1, shape: "hvh" } });
   byId("time").describe = ({ pointIndex }) => [
     timeText(x[pointIndex]),
-    `Supports: ${number(view.totals.for[pointIndex])}`,
-    `Opposes: ${number(view.totals.against[pointIndex])}`,
+    `${capital(redDoes)}: ${number(view.totals.for[pointIndex])}`,
+    `${capital(blueDoes)}: ${number(view.totals.against[pointIndex])}`,
   ];
   const yaxis = { ...AXIS, fixedrange: true, exponentformat: "e", title: { text: "Total" } };
   const traces = [area(view.totals.for, data.colours.at(-1)), area(view.totals.against, data.colours[0])];
@@ -309,8 +311,8 @@ async function showMap() {
   const shown = sample === view.sample ? [view.steps, view.rows] : [isImage ? [0, data.steps] : map.busy];
   Object.assign(view, { sample, map, values, inputs });
   await zoom(...shown);
-  document.title = byId("title").textContent = `${data.method}: why ${map.target}`;
-  byId("decision").textContent = `${sample.decision}, with the ${data.readout} readout`;
+  document.title = byId("title").textContent = `${data.method}: ${map.question}`;
+  byId("decision").textContent = `${sample.decision}, with the ${data.readout} readout${map.bias && `; ${map.bias}`}`;
 }
 
 function showSample() {
@@ -362,6 +364,7 @@ function stopAt(frame) {
 }
 
 for (const element of document.querySelectorAll(".for-images")) element.hidden = !isImage;
+byId("colours").textContent = `Red ${redDoes} the target and blue ${blueDoes} it.`;
 fill("sample", data.samples.map((sample, n) => `${n}: ${sample.predicted}`));
 fill("channel", channels > 1 ? ["All channels", ...range(0, channels).map((n) => data.channels?.[n] ?? `Channel ${n}`)] : ["Channel 0"]);
 await showSample();

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from snn_tsa.errors import InputError
-from snn_tsa.explanation import Explanation, by_target, class_name
+from snn_tsa.explanation import Explanation, bias_text, by_target, class_name
 from snn_tsa.plots import panels, style
 from snn_tsa.plots.cells import is_analog
 from snn_tsa.plots.timing import ROUND_SECONDS, Clock, busy_steps, checked_clock
@@ -92,6 +92,7 @@ def _header(e: Explanation, clock: Clock) -> dict[str, Any]:
         "channels": panels.channel_names(e),
         "unit": panels.row_unit(e),
         "source": "Input" if e.layer is None else "Spikes",
+        "signs": panels.sign_words(e),
         "start": start,
         "zone": None if clock.start is None else clock.start.tzname(),
         "step": clock.step,
@@ -112,7 +113,13 @@ def _sample(e: Explanation, sample: int, clock: Clock) -> dict[str, Any]:
         "inputs": _packed(inputs),
         "first": first,
         "maps": [
-            {"target": panels.target_text(e, sample, n), "busy": [s.start, s.stop], "values": _packed(values)}
+            {
+                "target": panels.target_text(e, sample, n),
+                "question": panels.question_text(e, sample, n),
+                "bias": bias_text(e, sample, n),
+                "busy": [s.start, s.stop],
+                "values": _packed(values),
+            }
             for n, (values, s) in enumerate(zip(maps, busy, strict=True))
         ],
     }

@@ -8,7 +8,7 @@ import numpy as np
 
 from snn_tsa.arrays import indices, whole_number
 from snn_tsa.errors import InputError
-from snn_tsa.explanation import Explanation, by_target, class_name, strength
+from snn_tsa.explanation import Explanation, by_target, class_name, is_regression, predicted_text
 from snn_tsa.plots.style import short
 from snn_tsa.plots.timing import Clock
 
@@ -65,16 +65,16 @@ def checked_sample(sample: Any, batch: int) -> int:
     return int(sample) % batch
 
 
-def chosen_maps(e: Explanation, sample: int, classes: Any, most: int) -> list[int]:
-    """Places along the class axis: those of `classes`, or else of the `most` classes that score highest."""
+def chosen_maps(e: Explanation, sample: int, asked: Any, most: int) -> list[int]:
+    """Places along the class axis: those `asked` for, or else of the `most` classes that score highest."""
     targets = by_target(e)[1][:, sample].tolist()
-    if classes is None:
+    if asked is None:
         ranked = sorted(targets, key=lambda c: (c != e.prediction[sample], -e.scores[sample, c]))
         return sorted(targets.index(target) for target in ranked[:most])
-    listed = list(classes) if isinstance(classes, list | tuple | range | np.ndarray) else [classes]
+    listed = list(asked) if isinstance(asked, list | tuple | range | np.ndarray) else [asked]
     if not listed:
-        raise InputError("classes must name at least one class.")
-    wanted = [int(indices(name, "classes", 1, e.scores.shape[1], e.classes)[0]) for name in listed]
+        raise InputError("targets must name at least one class.")
+    wanted = [int(indices(name, "targets", 1, e.scores.shape[1], e.classes)[0]) for name in listed]
     if missing := [target for target in wanted if target not in targets]:
         raise InputError(
             f"This Explanation has no map of {class_name(e, missing[0])} for sample {sample}. "
@@ -100,12 +100,32 @@ def target_text(e: Explanation, sample: int, place: int) -> str:
     return text
 
 
+def question_text(e: Explanation, sample: int, place: int) -> str:
+    return f"{'what drives' if is_regression(e) else 'why'} {target_text(e, sample, place)}"
+
+
 def decision_text(e: Explanation, sample: int, clock: Clock) -> str:
-    predicted = e.prediction[sample]
-    return (
-        f"{f'Sample {sample}: predicted' if len(e) > 1 else 'Predicted'} {short(class_name(e, predicted))} "
-        f"{strength(e, sample)} at {clock.text(int(e.at[sample]))}"
-    )
+    text = f"{predicted_text(e, sample, short(class_name(e, e.prediction[sample])))} at {clock.text(int(e.at[sample]))}"
+    if len(e) > 1:
+        return f"Sample {sample}: {text}"
+    return text if is_regression(e) and e.classes else capital(text)  # A name keeps its case.
+
+
+def sign_words(e: Explanation) -> tuple[str, str]:
+    """What blue and red cells do."""
+    return ("lowers", "raises") if is_regression(e) else ("opposes", "supports")
+
+
+def scale_text(e: Explanation) -> str:
+    return "← {}    {} →".format(*sign_words(e))
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def lines(*texts: str) -> str:
+    return "\n".join(filter(None, texts))
 
 
 def colour_limits(panels: list[Panel], maps: list[np.ndarray]) -> list[float]:

@@ -13,10 +13,10 @@ from matplotlib.image import AxesImage
 
 from snn_tsa.arrays import as_array
 from snn_tsa.errors import InputError
-from snn_tsa.explanation import Explanation, class_name
+from snn_tsa.explanation import Explanation, class_name, is_regression
 from snn_tsa.plots import style
 from snn_tsa.plots.cells import block_of
-from snn_tsa.plots.panels import method_text, row_unit
+from snn_tsa.plots.panels import method_text, row_unit, scale_text
 from snn_tsa.plots.timing import checked_clock, checked_steps, label_time
 
 
@@ -38,41 +38,53 @@ def plot_stream(
     start: datetime | None = None,
     step: float | None = None,
     labels: Any = None,
-    ax: Sequence[Axes] | None = None,
+    ax: Axes | Sequence[Axes] | None = None,
 ) -> Figure:
-    """Steps that share a column of pixels are averaged. An image is summed over its positions."""
+    """Steps that share a column of pixels are averaged. An image is summed over its positions.
+
+    A regression has no classes to predict, so it gets the attribution alone.
+    """
     e, total = course.example, len(course.prediction)
     shown, clock, count = checked_steps(steps, total), checked_clock(start, step), e.scores.shape[1]
+    if is_regression(e) and labels is not None:
+        raise InputError("labels= holds classes, and this network has one output.")
     labels = None if labels is None else _checked_labels(labels, total, count)
     part = slice(shown.start, shown.stop)
     sums = course.sums[part].reshape(len(shown), course.sums.shape[1], -1)
-    top, bottom = _new_axes(e, sums.shape[1]) if ax is None else style.given_axes(ax, 2)
+    strips = [(count, e.classes, "Class")] * (not is_regression(e)) + [(sums.shape[1], e.channels, row_unit(e))]
+    axes = _new_axes(strips) if ax is None else style.given_axes(ax, len(strips))
+    top, bottom = axes[0], axes[-1]
     block = block_of(bottom, (1, len(shown)))[1]
 
-    _draw_classes(top, course.prediction[part], count, block, shown, style.INK, (0, 1) if labels is None else (0, 0))
     if labels is not None:
+        _draw_classes(top, course.prediction[part], count, block, shown, style.INK, (0, 0))
         _draw_classes(top, labels[part], count, block, shown, style.GREEN, (1, 1))
-    style.set_title(top, "Prediction" if labels is None else "Prediction (black) and label (green)")
+        style.set_title(top, "Prediction (black) and label (green)")
+    elif not is_regression(e):
+        _draw_classes(top, course.prediction[part], count, block, shown, style.INK, (0, 1))
+        style.set_title(top, "Prediction")
 
     edges = np.arange(0, len(shown), block)
     means = np.stack([sums[edge : edge + block].mean(0, dtype=float).sum(1) for edge in edges], 1)
     limit = np.abs(means).max()
     image = _show(bottom, means, len(means), block, shown, cmap=style.COLOURS, vmin=-limit or -1, vmax=limit or 1)
-    explained = "the predicted class" if course.target is None else style.short(class_name(e, course.target))
+    target = 0 if is_regression(e) else course.target
+    explained = "the predicted class" if target is None else style.short(class_name(e, target))
     averaged = f", mean of {block:,} steps a column" if block > 1 else ""
     style.set_title(bottom, f"Attribution to {explained} by {method_text(e)}{averaged}")
     if limit:
-        style.add_colourbar(image, [bottom])
+        style.add_colourbar(image, [bottom], scale_text(e))
     else:
         style.note(bottom, "No attribution\nin these steps")
 
-    for axes, rows, names, unit in ((top, count, e.classes, "Class"), (bottom, len(means), e.channels, row_unit(e))):
-        style.frame(axes)
-        style.name_rows(axes, rows, names, unit)
-        label_time(axes, shown, total, clock)
-        style.rule_rows(axes, rows)
-    top.set_xlabel("")
-    top.tick_params(labelbottom=False)
+    for panel, (rows, names, unit) in zip(axes, strips, strict=True):
+        style.frame(panel)
+        style.name_rows(panel, rows, names, unit)
+        label_time(panel, shown, total, clock)
+        style.rule_rows(panel, rows)
+        if panel is not bottom:
+            panel.set_xlabel("")
+            panel.tick_params(labelbottom=False)
     return style.figure_of(top)
 
 
@@ -83,11 +95,9 @@ def _checked_labels(labels: Any, total: int, count: int) -> np.ndarray:
     return found.astype(np.int64)
 
 
-def _new_axes(e: Explanation, channels: int) -> list[Axes]:
-    across, down = zip(
-        style.rows_size(e.scores.shape[1], e.classes), style.rows_size(channels, e.channels), strict=True
-    )
-    return list(style.new_axes(2, 1, max(across) + 10, sum(down) + 1.3, height_ratios=down).flat)
+def _new_axes(strips: list[tuple[int, tuple[str, ...] | None, str]]) -> list[Axes]:
+    across, down = zip(*(style.rows_size(rows, names) for rows, names, _ in strips), strict=True)
+    return list(style.new_axes(len(strips), 1, max(across) + 10, sum(down) + 1.3, height_ratios=down).flat)
 
 
 def _draw_classes(

@@ -149,7 +149,7 @@ def colours_of(support: np.ndarray) -> list[str]:
     return np.where(support > 0, RED, BLUE).tolist()
 
 
-def add_colourbar(image: ScalarMappable, axes: Sequence[Axes], *, words: bool = True) -> None:
+def add_colourbar(image: ScalarMappable, axes: Sequence[Axes], words: str = "") -> None:
     """A scale of even thickness to the right of `axes`."""
     dpi = figure_of(axes[0]).dpi
     height = (max(ax.bbox.y1 for ax in axes) - min(ax.bbox.y0 for ax in axes)) / dpi
@@ -168,7 +168,7 @@ def add_colourbar(image: ScalarMappable, axes: Sequence[Axes], *, words: bool = 
     bar.ax.spines["outline"].set_edgecolor(FAINT)
     bar.ax.tick_params(labelsize=SMALL - 1, color=GREY, length=2)
     if words:
-        bar.set_label("← opposes    supports →", fontsize=SMALL - 1, color=GREY)
+        bar.set_label(words, fontsize=SMALL - 1, color=GREY)
 
 
 def draw_lines(ax: Axes, steps: np.ndarray, values: np.ndarray) -> list[Line2D]:

@@ -13,7 +13,7 @@ from snn_tsa.explanation import Explanation, class_name
 from snn_tsa.plots import style
 from snn_tsa.plots.cells import draw_map
 from snn_tsa.plots.frames import draw_image, image_axes
-from snn_tsa.plots.panels import channel_names, checked_explanation, drawn_shape, method_text, row_unit
+from snn_tsa.plots.panels import channel_names, checked_explanation, drawn_shape, method_text, row_unit, scale_text
 from snn_tsa.plots.timing import Clock, busy_steps, checked_clock, checked_steps, label_time
 
 
@@ -43,13 +43,13 @@ def plot_summary(
         maps = table if by == "class" else table.T
         names = classes if by == "class" or e.target.ndim == 2 else None
         if len(shape := drawn_shape(e.inputs.shape[2:])) > 1:
-            axes = _images(maps.reshape(-1, *shape).sum(1), names, ax)
+            axes = _images(maps.reshape(-1, *shape).sum(1), names, ax, scale_text(e))
         else:
             across, height = style.rows_size(shape[0], channel_names(e))
             axes = [_one(ax, across + np.clip(2.3 + 0.45 * len(maps), 5.8, 13), height + (1.7 if names else 1))]
             style.frame(axes[0])
             if names:
-                _heat_map(axes[0], maps, names)
+                _heat_map(axes[0], maps, names, scale_text(e))
             else:
                 _bars(axes[0], maps[0])
             style.name_rows(axes[0], shape[0], channel_names(e), row_unit(e))
@@ -77,14 +77,14 @@ def _bars(ax: Axes, values: np.ndarray) -> None:
     ax.set_xlabel("Attribution, summed over steps", fontsize=style.SMALL)
 
 
-def _heat_map(ax: Axes, maps: np.ndarray, classes: list[str]) -> None:
+def _heat_map(ax: Axes, maps: np.ndarray, classes: list[str], words: str) -> None:
     image = draw_map(ax, maps.T, np.abs(maps).max())
     every = -(-len(classes) // 40)
     names = [style.short(name) for name in classes[::every]]
     slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(range(0, len(classes), every), names, **slant, **style.LITERAL)
     if maps.any():
-        style.add_colourbar(image, [ax])
+        style.add_colourbar(image, [ax], words)
 
 
 def _steps(ax: Axes, table: np.ndarray, classes: list[str], shown: range, clock: Clock) -> None:
@@ -102,7 +102,7 @@ def _steps(ax: Axes, table: np.ndarray, classes: list[str], shown: range, clock:
     label_time(ax, shown, len(table), clock)
 
 
-def _images(maps: np.ndarray, classes: list[str] | None, given: Any) -> list[Axes]:
+def _images(maps: np.ndarray, classes: list[str] | None, given: Any, words: str) -> list[Axes]:
     if given is None:
         axes = image_axes(len(maps), min(len(maps), max(5, int(len(maps) ** 0.5))), maps.shape)
     else:
@@ -110,5 +110,5 @@ def _images(maps: np.ndarray, classes: list[str] | None, given: Any) -> list[Axe
     for ax, values, name in zip(axes, maps, classes or [""], strict=True):
         image = draw_image(ax, values, np.abs(maps).max(), style.short(name, 24))
     if maps.any():
-        style.add_colourbar(image, axes)
+        style.add_colourbar(image, axes, words)
     return axes

@@ -6,14 +6,15 @@ import matplotlib.pyplot as plt
 import nbformat
 import numpy as np
 import pytest
-from matplotlib.colors import to_rgb
+from matplotlib.colors import to_rgb, to_rgba_array
 from matplotlib.text import Text
 from nbclient import NotebookClient
 
+from snn_tsa.counterfactuals import Counterfactual
 from snn_tsa.errors import InputError
 from snn_tsa.network import Layer, Network, Neuron
 from snn_tsa.plots import plot_explanations
-from snn_tsa.plots.style import BLUE, RED
+from snn_tsa.plots.style import BLUE, INK, RED
 from snn_tsa.recording import Recording
 
 CHANNELS, CLASSES = ("$x", r"$\nope$", "<b>", "=1+1"), ("_tea", r"$\lunch$", "bed")
@@ -128,7 +129,7 @@ def test_an_empty_map_says_so(e):
 
 def test_classes_share_a_scale_unless_asked(every_class):
     assert [image.get_clim() for image in maps(every_class.plot())] == [(-6, 6)] * 3
-    chosen = maps(every_class.plot(classes=["bed", 0], shared_scale=False))
+    chosen = maps(every_class.plot(targets=["bed", 0], shared_scale=False))
     assert [(image.axes.get_title(), image.get_clim()) for image in chosen] == [
         ("bed", (-6, 6)),
         ("_tea", (-2, 2)),
@@ -155,11 +156,11 @@ def test_analog_input_is_a_trace_and_counts_are_longer_ticks(explanation_of):
 
 
 @pytest.mark.parametrize("shape", [(5, 6), (1, 5, 6), (2, 5, 6), (3, 5, 6), (16, 5, 6)])
-def test_frames_add_up_to_the_summed_map(shape, explanation_of):
+def test_frames_times_their_steps_add_up_to_the_summed_map(shape, explanation_of):
     values = np.random.default_rng(0).normal(size=(7, 1, *shape))
     total, *frames = (image.get_array() for image in maps(explanation_of(values, values).plot(frames=2)))
     np.testing.assert_allclose(total, values.reshape(-1, 5, 6).sum(0))
-    np.testing.assert_allclose(frames[0] + frames[1], total)
+    np.testing.assert_allclose(4 * frames[0] + 3 * frames[1], total)
 
 
 def test_a_static_or_flattened_image_is_one_map(explanation_of):
@@ -198,8 +199,8 @@ def test_a_recording_shows_spikes_rates_and_the_head(recording):
         ({"steps": 40}, "first, stop"),
         ({"start": 100}, "pass steps="),
         ({"step": 0}, "above 0"),
-        ({"classes": "bed"}, 'target="all"'),
-        ({"classes": "nap"}, "one of"),
+        ({"targets": "bed"}, 'target="all"'),
+        ({"targets": "nap"}, "one of"),
         ({"frames": 3}, "image-like"),
         ({"shape": (3, 3)}, "multiply to 4"),
         ({"shape": (2, 2), "channel": 1}, "channel must lie"),
@@ -237,3 +238,38 @@ def test_jupyter_shows_each_figure_once(e, tmp_path, monkeypatch):
     NotebookClient(notebook, timeout=120).execute(cwd=tmp_path)
     shown = [["image/png" in output.get("data", {}) for output in cell.outputs] for cell in notebook.cells]
     assert [sum(outputs) for outputs in shown] == list(cells.values())
+
+
+def test_a_steady_map_gives_equal_frames(explanation_of):
+    _, *frames = maps(explanation_of(np.ones((12, 1, 3, 3))).plot())
+    assert [image.get_array().max() for image in frames] == [1] * 5
+
+
+def test_changes_at_one_pixel_neither_cancel_nor_add_up():
+    original, one = np.zeros((3, 1, 2, 2, 2)), np.ones(1, int)
+    original[:2, 0, 0, 0, 0] = original[0, 0, 0, 0, 1] = original[0, 0, 0, 1, 0] = 1
+    changed = np.zeros_like(original)
+    changed[2, 0, 1, 1] = 1
+    c = Counterfactual(changed, original, one > 0, 6 * one, 0 * one, one, 2 * one)
+    for steps, below, keys in ((None, [INK, RED], 3), ((0, 2), [BLUE, "none"], 2)):
+        ax = c.plot(steps=steps).axes[-1]
+        (image,) = ax.images
+        np.testing.assert_array_equal(image.get_array().reshape(4, 4), to_rgba_array([BLUE, BLUE, *below]))
+        assert [text.get_text() for text in ax.get_legend().get_texts()] == ["added", "removed", "both"][:keys]
+
+
+def test_a_notable_bias_share_is_pointed_out(e, every_class):
+    e = replace(e, margin=np.array([2.0, 2.0]), bias_share=np.array([-1.5, 0.1]))
+    assert "bias share -1.5 of the margin 2" in repr(e[0]) and "bias" not in repr(e[1])
+    assert "bias share -1.5 of the margin 2" in words(e.plot()) and "bias" not in words(e.plot(sample=1))
+    assert "bias share -1.5 of 2" in words(plot_explanations([e, e]))
+    every_class = replace(every_class, margin=np.ones((3, 2)), bias_share=np.array([[0, 0], [0, 0], [3.0, 0]]))
+    assert [ax.get_title() for ax in every_class.plot().axes[1:3]] == [CLASSES[1], "bed\nbias share 3 of 1"]
+
+
+def test_a_single_output_is_raised_and_lowered(e):
+    zeros = np.zeros(2, int)
+    e = replace(e, scores=np.full((2, 1), 0.5), prediction=zeros, target=zeros, classes=None)
+    assert "the output is 0.5; raised most by: $\\nope$ (+2), lowered most by: <b> (-1)" in repr(e)
+    for figure in (e.plot(), e.plot(by="class"), e.plot(shape=(2, 2)), plot_explanations([e, e])):
+        assert "← lowers    raises →" in words(figure) and "why" not in words(figure).lower()

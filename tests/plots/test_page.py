@@ -138,3 +138,13 @@ def test_a_page_over_the_limit_is_refused_and_not_written(tmp_path, explanation_
     with pytest.raises(InputError, match="100,000,000 cells"):
         explanation_of(huge, huge).save(tmp_path / "page.html")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_regression_and_its_bias_share_are_put_in_words(tab, tmp_path, explanation_of):
+    zero, half = np.zeros(1, int), np.full(1, 0.5)
+    fields = {"prediction": zero, "target": zero, "scores": half[None], "margin": half, "bias_share": half / 2}
+    explanation_of(np.ones((3, 1, 2)), **fields).save(tmp_path / "page.html")
+    tab.goto((tmp_path / "page.html").as_uri())
+    expect(tab.locator("h1")).to_have_text("tsa-s: what drives the output")
+    expect(tab.locator("#decision")).to_contain_text("bias share 0.25 of the output 0.5")
+    expect(tab.locator("#hint")).to_contain_text("Red raises the target and blue lowers it.")
