@@ -93,6 +93,13 @@ def _traced(model: nn.Module, inputs: np.ndarray, calling: Calling, readout: Rea
         raise UnsupportedModelError(
             "The model draws its input spikes inside forward. Draw them first, and pass them with the model's Network."
         )
+    output = network.layers[network.output].shape
+    if inputs.ndim > 2 and len(output) > 1 and output[0] == inputs.shape[1]:
+        raise InputError(
+            f"Axis 1 of spikes {inputs.shape} looks like a batch axis: the output layer keeps it, with the shape "
+            f"{output}. A stream has no batch axis, so pass one sample, such as spikes[:, 0]. If that axis does belong "
+            "to one sample, pass snn_tsa.trace(model, x) in place of the model."
+        )
     return network
 
 
@@ -149,28 +156,23 @@ class Stream:
     @property
     def by_channel(self) -> np.ndarray:
         """Each step's map summed over its window, [time, channels]. It needs "tsa-ns", "tsa-s" or "sam"."""
-        if self._by_channel is None:
-            shared, shape = self._shared_pass(), self._first.values.shape[2:]
-            check_cells(len(self) * self._first.values.size, "by_channel", "Pass a shorter stream.")
-            sums = np.zeros((len(self), self._first.values.size), self._run.network.dtype)
-            self._prediction = self._pass(shared, sums)
-            self._by_channel = sums.reshape(len(self), *shape)
-        return self._by_channel
+        return self._sums("by_channel", "stream[t].values.sum(0)")
 
     def plot(self, **options: Any) -> "Figure":
-        """Draw the predictions over `by_channel`.
+        """Draw the predictions over `by_channel`, or for a single output `by_channel` alone.
 
         Options:
             start: The time of step 0, a datetime.
             step: The seconds in one step.
             steps: `(first, stop)`, to zoom in.
             labels: The true class at each step, drawn beside the predictions.
-            ax: Two Axes to draw on.
+            ax: Two Axes to draw on, or one for a single output.
         """
         from snn_tsa.plots.streams import Course, plot_stream
 
         fixed = None if self._question.target is None else int(self._first.target.flat[0])
-        return plot_stream(Course(self.by_channel, self.prediction, self._first, fixed), **options)
+        sums = self._sums("A plot of the whole stream", "stream[t].plot()")
+        return plot_stream(Course(sums, self.prediction, self._first, fixed), **options)
 
     def __repr__(self) -> str:
         return f"Stream of {len(self):,} steps, by {self.method}, readout {self.readout!r}, window {self.window:,}"
@@ -181,16 +183,25 @@ class Stream:
                 f"{what} needs a named readout, not a function. Use {instead} for the steps that you need."
             )
 
-    def _shared_pass(self) -> SharedPass:
-        instead = "stream[t].values.sum(0)"
-        self._check_named_readout("by_channel", instead)
+    def _sums(self, what: str, instead: str) -> np.ndarray:
+        """`by_channel`. An error speaks of `what` the user asked for, and of what to use `instead`."""
+        if self._by_channel is None:
+            shared, shape = self._shared_pass(what, instead), self._first.values.shape[2:]
+            check_cells(len(self) * self._first.values.size, what, "Pass a shorter stream.")
+            sums = np.zeros((len(self), self._first.values.size), self._run.network.dtype)
+            self._prediction = self._pass(shared, sums)
+            self._by_channel = sums.reshape(len(self), *shape)
+        return self._by_channel
+
+    def _shared_pass(self, what: str, instead: str) -> SharedPass:
+        self._check_named_readout(what, instead)
         if self.method not in SHARING or self._question.options.get("cumulative"):
             raise InputError(
-                f"by_channel needs one of {', '.join(map(repr, SHARING))} without cumulative=True, whose maps share "
+                f"{what} needs one of {', '.join(map(repr, SHARING))} without cumulative=True, whose maps share "
                 f"one pass. Here each step needs its own: use {instead} for the steps that you need."
             )
         if self._first.target.ndim == 2:
-            raise InputError("by_channel is for one class at each step, so it does not support target='all'.")
+            raise InputError(f"{what} is for one class at each step, so it does not support target='all'.")
         return SharedPass(self._run.network, self._verdict, self._question, self.window)
 
     def _pass(self, shared: SharedPass | None, sums: np.ndarray | None) -> np.ndarray:

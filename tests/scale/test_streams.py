@@ -283,3 +283,23 @@ def test_the_plot_shows_predictions_and_sums_along_clock_time(network):
     assert len(stream.plot(labels=np.zeros(45, int)).axes[0].images) == 2
     with pytest.raises(InputError, match="each of the 45 steps"):
         stream.plot(labels=[0, 1])
+
+
+def test_a_regression_is_plotted_without_classes():
+    model, x, _ = zoo.made("regression")
+    stream = explain_stream(model, x[:, 0], window=WINDOW)
+    attribution, scale = stream.plot().axes
+    assert attribution.get_title() == "Attribution to the output by tsa-ns" and "raises" in scale.get_ylabel()
+    with pytest.raises(InputError, match="one output"):
+        stream.plot(labels=np.zeros(len(x), int))
+
+
+def test_a_batch_axis_is_not_taken_for_classes():
+    model, x, _ = zoo.made("regression")
+    with pytest.raises(InputError, match=r"Axis 1 .* looks like a batch axis"):
+        explain_stream(model, x)
+
+
+def test_a_plot_that_cannot_be_drawn_is_refused_in_its_own_words(network):
+    with pytest.raises(InputError, match=r"^A plot of the whole stream needs .* stream\[t\].plot\(\)"):
+        explain_stream(network, spikes_for(network), method="path-s").plot()
