@@ -50,7 +50,7 @@ def adl_figures(task: Task, networks: dict[int, Network]) -> Iterator[tuple[str,
     yield "figure5", _headed(plot_explanations(maps, **shown), "Figure 5. ADL 1L")
 
     every = _explained(networks[1], task, MISTAKEN, method="tsa-s", target="all")
-    figure = plot_explanation(every, classes=["Lunch", "Breakfast"], **_last_seconds(task, MISTAKEN))
+    figure = plot_explanation(every, targets=["Lunch", "Breakfast"], **_last_seconds(task, MISTAKEN))
     for ax, name in zip(figure.axes, ("Lunch", "Breakfast"), strict=False):
         _number_peaks(ax, every.values[task.classes.index(name), :, 0])
     yield "figure6", _headed(figure, f"Figure 6. ADL 1L during {task.classes[task.labels[task.test][MISTAKEN]]}")

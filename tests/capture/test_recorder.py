@@ -9,7 +9,7 @@ from snntorch.functional import probe
 from torch import nn
 
 import snn_tsa
-from tests.zoo import BATCH, Written, made, spied, dense
+from tests.zoo import BATCH, Written, dense, made, spied
 
 
 class Step(nn.Module):
