@@ -250,7 +250,7 @@ def test_changes_at_one_pixel_neither_cancel_nor_add_up():
     original[:2, 0, 0, 0, 0] = original[0, 0, 0, 0, 1] = original[0, 0, 0, 1, 0] = 1
     changed = np.zeros_like(original)
     changed[2, 0, 1, 1] = 1
-    c = Counterfactual(changed, original, one > 0, 6 * one, 0 * one, one, 2 * one)
+    c = Counterfactual(changed, original, one > 0, 6 * one, 0 * one, one, one < 0, 2 * one)
     for steps, below, keys in ((None, [INK, RED], 3), ((0, 2), [BLUE, "none"], 2)):
         ax = c.plot(steps=steps).axes[-1]
         (image,) = ax.images

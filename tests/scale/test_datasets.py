@@ -72,7 +72,7 @@ def test_slices_are_padded_and_keep_their_order(network, samples, path, layer):
     assert_same(explained[torch.tensor(-1)], explained[22])
     with pytest.raises(IndexError):
         explained[23]
-    with pytest.raises(InputError, match="at least one"):
+    with pytest.raises(InputError, match="selection is empty"):
         explained[5:5]
 
 
