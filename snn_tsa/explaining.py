@@ -174,9 +174,9 @@ class Doubts:
             self._caveat = caveat(recording.network, self._question.layer) if caveat else None
             hidden = (name for name in recording.spikes if name != recording.output)
             for name in (name for name in hidden if sends_spikes(recording.network, name)):
-                self._fired[name] = self._fired.get(name) or any(
-                    map(np.any, recording.spikes[name][: verdict.at.max() + 1])
-                )
+                spikes = recording.spikes[name][: verdict.at.max() + 1]
+                glance = spikes[::-32]  # It nearly always settles the matter.
+                self._fired[name] = self._fired.get(name) or bool(glance.any() or spikes.any())
 
     def absorb(self, other: "Doubts") -> None:
         """Take over what was noted elsewhere, about other samples."""

@@ -1,18 +1,17 @@
 """A batch of decisions, in the form that methods and measures work on."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from torch import Tensor
 
 from snn_tsa.decisions.verdict import Verdict
-from snn_tsa.network import INPUT, Connection
+from snn_tsa.network import INPUT
 from snn_tsa.network.readouts import Readout
 from snn_tsa.recording import Recording
 from snn_tsa.simulation.backward import Gradients, backpropagate
-from snn_tsa.simulation.chain import Contests
 from snn_tsa.simulation.forward import Signals, run, signals_of
 from snn_tsa.simulation.tensors import Device, array, tensor
 
@@ -55,8 +54,8 @@ class Recorded(Decision):
     readout: Readout
     at: np.ndarray
     device: Device = "cpu"
-    contests: dict[Connection, Contests] = field(default_factory=dict)
-    """What the run that made the recording kept, so that a pass back need not compute it again."""
+    ran: Signals | None = None
+    """What the run that made this very recording left, so that a pass back need not compute it again."""
 
     @property
     def inputs(self) -> np.ndarray:
@@ -78,7 +77,12 @@ class Recorded(Decision):
     @cached_property
     def signals(self) -> Signals:
         """The steps that can have had an effect, on the device."""
-        return replace(signals_of(self.recording, self.device, slice(self.at.max() + 1)), contests=dict(self.contests))
+        steps = slice(self.at.max() + 1)
+        if self.ran is None:
+            return signals_of(self.recording, self.device, steps)
+        if steps.stop == len(self.inputs):
+            return self.ran
+        return replace(self.ran.during(steps), contests=dict(self.ran.contests))
 
     def source(self, layer: str | None) -> np.ndarray:
         """What a map attributes to: the input, or the spikes of `layer`."""
@@ -119,4 +123,4 @@ class Recorded(Decision):
         chosen = slice(None) if samples is None else samples
         state = {name: state[chosen] for name, state in self.recording.initial_state.items()}
         recording, signals = run(self.recording.network, inputs, state, self.device)
-        return replace(self, recording=recording, at=self.at[chosen], contests=signals.contests)
+        return replace(self, recording=recording, at=self.at[chosen], ran=signals)

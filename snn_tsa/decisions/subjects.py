@@ -24,7 +24,7 @@ from snn_tsa.network.fit import check_network, check_recording
 from snn_tsa.network.graph import cells_per_step, is_recurrent, stages
 from snn_tsa.network.readouts import Readout, check_readout
 from snn_tsa.recording import Recording, take
-from snn_tsa.simulation.forward import run
+from snn_tsa.simulation.forward import Signals, run
 from snn_tsa.simulation.recurrence import feeds_only_itself
 from snn_tsa.simulation.tensors import Device, one_thread
 
@@ -44,7 +44,7 @@ def batch_cells(network: Network) -> int:
     looped = {connection.target for connection in network.connections if is_recurrent(network, connection)}
     stepped = any(layer.neuron and layer.neuron.levels is not None for layer in network.layers.values()) or any(
         looped.intersection(stage) and not feeds_only_itself(network, stage)
-        for stage in stages(network.layers, network.connections)
+        for stage in (stages(network.layers, network.connections) if looped else ())
     )
     return LARGE_BATCH // 4 if stepped else SMALL_BATCH
 
@@ -59,6 +59,8 @@ class Subject(ABC):
     batch_cells = LARGE_BATCH
     threads = 1
     """How many batches are best worked on at once."""
+    runs_model = False
+    """Inference mode makes each torch operation cheaper, but a model would be left with tensors that cannot train."""
 
     def batches(self, batch_size: int | None) -> list[slice]:
         if batch_size is None:
@@ -78,7 +80,8 @@ class Subject(ABC):
         batches = self.batches(batch_size)
 
         def do(samples: slice) -> None:
-            work(samples, self.decide(samples, at))
+            with nullcontext() if self.runs_model else torch.inference_mode():
+                work(samples, self.decide(samples, at))
 
         if self.threads == 1 or len(batches) == 1 or callable(self.readout):
             with one_thread() if self.threads > 1 and self.batch * self.cells <= WORTH_THREADS else nullcontext():
@@ -104,9 +107,10 @@ class Traced(Subject):
     def decide(self, samples: slice, at: Any) -> Recorded:
         return self._decision(self.record(samples), samples, at)
 
-    def _decision(self, recording: Recording, samples: slice, at: Any) -> Recorded:
+    def _decision(self, recording: Recording, samples: slice, at: Any, ran: Signals | None = None) -> Recorded:
         readout = recording.network.readout if self.readout == "auto" else self.readout
-        return Recorded(recording, readout, indices(at, "at", self.batch, len(recording.inputs))[samples], self.device)
+        steps = indices(at, "at", self.batch, len(recording.inputs))[samples]
+        return Recorded(recording, readout, steps, self.device, ran)
 
     def _size_for(self, network: Network, steps: int) -> None:
         self.cells = steps * cells_per_step(network)
@@ -136,11 +140,12 @@ class _OfNetwork(Traced):
 
     def decide(self, samples: slice, at: Any) -> Recorded:
         recording, signals = run(self._network, self._inputs[:, samples], self._network.initial_state, self.device)
-        decision = self._decision(replace(recording, time_axis=self.time_axis), samples, at)
-        return replace(decision, contests=signals.contests)
+        return self._decision(replace(recording, time_axis=self.time_axis), samples, at, signals)
 
 
 class _OfModule(Traced):
+    runs_model = True
+
     def __init__(self, driver: Driver, readout: Readout) -> None:
         self._tracer = Tracer(driver, readout)
         self.batch, self.time_axis, self.device = driver.batch, driver.calling.time_axis, driver.device
@@ -154,7 +159,7 @@ class _OfModule(Traced):
 
 
 class _OfUntracedModule(Subject):
-    batch_cells = UNTRACED_BATCH
+    batch_cells, runs_model = UNTRACED_BATCH, True
 
     def __init__(self, driver: Driver) -> None:
         self._driver, self.batch, self.time_axis = driver, driver.batch, driver.calling.time_axis

@@ -29,7 +29,7 @@ class Redrawn:
         """The decisions on the same inputs. Until the block ends, the user's module has the new weights too."""
         with _swapped(self.parameter, self.seed):
             if isinstance(decision, Recorded) and self.network is not None:
-                decision = replace(decision, recording=replace(decision.recording, network=self.network))
+                decision = replace(decision, recording=replace(decision.recording, network=self.network), ran=None)
             yield decision.on(decision.inputs)
 
 

@@ -131,7 +131,8 @@ def _are_sizes(sizes: Any, least: int = 1) -> bool:
 
 def _spreads(values: np.ndarray, shape: Shape) -> bool:
     """Whether `values` broadcast to `shape`."""
-    own = np.shape(values)
+    if (own := np.shape(values)) in ((), shape):
+        return True
     return len(own) <= len(shape) and all(a in (1, b) for a, b in zip(own[::-1], shape[::-1], strict=False))
 
 

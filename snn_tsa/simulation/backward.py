@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from snn_tsa.network import INPUT, Connection
-from snn_tsa.network.graph import incoming, stages
+from snn_tsa.network.graph import stages
 from snn_tsa.recording import Recording
 from snn_tsa.simulation import kernels, plain, recurrence
-from snn_tsa.simulation.cells import cells_of, flat
+from snn_tsa.simulation.cells import flat
 from snn_tsa.simulation.chain import Chain, Contests
-from snn_tsa.simulation.forward import Signals
+from snn_tsa.simulation.forward import Signals, parts_of
 from snn_tsa.simulation.replay import crossings_and_errors, currents_from
 from snn_tsa.simulation.tensors import advanced, array, delayed, empty, tensor
 
@@ -76,11 +76,11 @@ class _Returning:
         surrogate: bool,
         stops: bool,
     ) -> None:
-        network, device = recording.network, signals.inputs.device
+        network = recording.network
         self.name, self.signals, self.gradients = name, signals, gradients
         self.surrogate, self.stops, self.dtype = surrogate, stops, network.dtype
         self.state = recording.initial_state.get(name)
-        chains = [Chain(network, connection, device) for connection in incoming(network, name)]
+        chains, self.cells = parts_of(network, name, signals, self.state)
         self.outside = [chain for chain in chains if chain.connection.source not in stage]
         self.loops: dict[Chain, Contests] = {}
         for chain in (chain for chain in chains if chain not in self.outside):
@@ -88,14 +88,12 @@ class _Returning:
             self.loops[chain] = chain.contests(delayed(sent) if chain.connection.delay else sent)
             gradients.by_signal[key] = (gradients.by_signal.get(key, 0) + torch.zeros_like(sent)).contiguous()
         self.d_currents = empty(signals.inputs, *signals.membranes[name].shape)
-        self.cells = None
         self.kernel: Callable[..., None] = kernels.backward
         self.compiled_loop: Chain | None = None
-        if network.layers[name].neuron is None:
+        if (cells := self.cells) is None:
             return
         for key in {(name, "spikes"), (name, "membranes")} & gradients.by_signal.keys():
             gradients.by_signal[key] = gradients.by_signal[key].contiguous()  # Or else each step would copy it.
-        cells = self.cells = cells_of(network, name, signals.inputs.shape[1], self.state, device)
         self.adjoint = cells.start.new_zeros(4, cells.start.shape[1])
         spikes, membranes = flat(signals.spikes[name]), flat(signals.membranes[name])
         crossings, self.errors = membranes, None

@@ -29,7 +29,7 @@ class Cells:
 
     @property
     def kernel_terms(self) -> tuple[np.float32, ...]:
-        return tuple(np.float32(term) for term in self.terms)
+        return tuple(np.array(self.terms, np.float32))
 
 
 def cells_of(network: Network, name: str, batch: int, state: State | None, device: Device) -> Cells:

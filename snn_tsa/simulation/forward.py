@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,19 +13,30 @@ from snn_tsa.network import INPUT, Connection, Network, State
 from snn_tsa.network.graph import incoming, stages
 from snn_tsa.recording import Recording
 from snn_tsa.simulation import kernels, plain, recurrence
-from snn_tsa.simulation.cells import cells_of, flat
+from snn_tsa.simulation.cells import Cells, cells_of, flat
 from snn_tsa.simulation.chain import Chain, Contests
 from snn_tsa.simulation.tensors import Device, array, empty, tensor
 
 
+class Parts(NamedTuple):
+    """A layer, ready for a batch on a device: its incoming connections, and its neurons if it has any."""
+
+    chains: list[Chain]
+    cells: Cells | None
+
+
 @dataclass(frozen=True)
 class Signals:
-    """The input, and the spikes and membranes of the layers so far, as [time, batch, ...] tensors."""
+    """The input, and the spikes and membranes of the layers so far, as [time, batch, ...] tensors.
+
+    A run also leaves its `contests`, and each layer's chains and cells in `parts`, for a pass back to use again.
+    """
 
     inputs: Tensor
     spikes: dict[str, Tensor]
     membranes: dict[str, Tensor]
     contests: dict[Connection, Contests] = field(default_factory=dict)
+    parts: dict[str, Parts] = field(default_factory=dict)
 
     def during(self, steps: slice) -> "Signals":
         spikes, membranes = (
@@ -72,6 +84,15 @@ def run(network: Network, inputs: np.ndarray, state: dict[str, State], device: D
     return _recording(network, signals, state), signals
 
 
+def parts_of(network: Network, name: str, signals: Signals, state: State | None) -> Parts:
+    if name not in signals.parts:
+        device, batch = signals.inputs.device, signals.inputs.shape[1]
+        chains = [Chain(network, connection, device) for connection in incoming(network, name)]
+        cells = cells_of(network, name, batch, state, device) if network.layers[name].neuron else None
+        signals.parts[name] = Parts(chains, cells)
+    return signals.parts[name]
+
+
 def input_current(network: Network, name: str, chains: list[Chain], signals: Signals, state: State | None) -> Tensor:
     """What `chains` and the initial drive bring to a layer. It may be a source's own tensor."""
     shape = (*signals.inputs.shape[:2], *network.layers[name].shape)
@@ -90,17 +111,14 @@ class _Running:
     """One layer during a run. It enters its outputs in `signals` at once, and fills them as it advances."""
 
     def __init__(self, network: Network, name: str, stage: list[str], signals: Signals, state: State | None) -> None:
-        device, batch = signals.inputs.device, signals.inputs.shape[1]
-        self.chains = [Chain(network, connection, device) for connection in incoming(network, name)]
+        self.chains, self.cells = parts_of(network, name, signals, state)
         self.loops = [chain for chain in self.chains if chain.connection.source in stage]
         outside = [chain for chain in self.chains if chain not in self.loops]
         self.currents = input_current(network, name, outside, signals, state).contiguous()
         # A step's current is read before its membrane is written, so one tensor can hold both, unless it is a source's.
         borrowed = any(self.currents.data_ptr() == signals.sent(chain.connection).data_ptr() for chain in outside)
         self.membranes = signals.membranes[name] = torch.empty_like(self.currents) if borrowed else self.currents
-        self.cells = None
-        if network.layers[name].neuron:
-            self.cells = cells_of(network, name, batch, state, device)
+        if self.cells:
             self.state = self.cells.start.clone()
             self.spikes = signals.spikes[name] = empty(self.membranes, *self.membranes.shape)
         self.feedback = None

@@ -63,15 +63,16 @@ def backward(
     subtract, clear_old, clear_new, subtract_now, clear_now = terms
     taken = subtract_now * threshold
     if surrogate:
-        gain, old_gain = surrogate_gain(u, threshold), s - s
-        constant, old_constant = old_gain, old_gain
+        gain, constant = surrogate_gain(u, threshold), s - s
         taken_now = taken + clear_now * u
     else:
         gain, constant = path_gain(u, s, threshold)
-        old_gain, old_constant = path_gain(old, r, threshold)
         taken_now = taken
     d_u = d_new * (ONE - clear_now * (s - r) - taken_now * gain) + d_spike * gain
     d_current = d_u * (ONE - clear_new * r)
+    d_old, share = d_current * beta * (ONE - clear_old * r), (d_spike - d_new * taken) * constant
+    if surrogate or not (subtract or subtract_now):
+        return d_u, d_current, d_old, share
+    old_gain, old_constant = path_gain(old, r, threshold)
     d_reset = d_new * taken - d_current * subtract * threshold
-    d_old = d_current * beta * (ONE - clear_old * r) + d_reset * old_gain
-    return d_u, d_current, d_old, (d_spike - d_new * taken) * constant + d_reset * old_constant
+    return d_u, d_current, d_old + d_reset * old_gain, share + d_reset * old_constant
