@@ -34,16 +34,17 @@ def test_recording_and_replay_give_snntorchs_spikes(name, tmp_path):
         np.testing.assert_allclose(replay.membranes[layer], values, atol=2e-5)
 
 
-@pytest.mark.parametrize("context", [torch.enable_grad, torch.inference_mode])
-def test_a_recorder_sees_the_same(name, context):
+def test_a_recorder_sees_the_same(name):
     model, x, options = made(name)
     expected = snn_tsa.explain(model, x, method="path-s", **options)
-    torch.manual_seed(0)
-    with context(), snn_tsa.Recorder(model) as recorder:
-        CASES[name].run(model, x)
-    found = snn_tsa.explain(recorder.recording, method="path-s")
-    assert found.readout == expected.readout
-    np.testing.assert_allclose(found.values, expected.values, atol=1e-4)
+    for context in (torch.enable_grad, torch.inference_mode):
+        model, x, _ = made(name)
+        torch.manual_seed(0)
+        with context(), snn_tsa.Recorder(model) as recorder:
+            CASES[name].run(model, x)
+        found = snn_tsa.explain(recorder.recording, method="path-s")
+        assert found.readout == expected.readout
+        np.testing.assert_allclose(found.values, expected.values, atol=1e-4, err_msg=context.__name__)
 
 
 def test_auto_explains_the_models_own_decision(name):
