@@ -14,8 +14,8 @@ from snn_tsa.recording import Recording
 from snn_tsa.simulation import kernels, plain, recurrence
 from snn_tsa.simulation.cells import flat
 from snn_tsa.simulation.chain import Chain, Contests
-from snn_tsa.simulation.forward import Signals, parts_of
-from snn_tsa.simulation.replay import crossings_and_errors, currents_from
+from snn_tsa.simulation.forward import Signals, input_current, parts_of
+from snn_tsa.simulation.replay import crossings_and_errors
 from snn_tsa.simulation.tensors import advanced, array, delayed, empty, tensor
 
 Key = tuple[str, str]
@@ -99,7 +99,7 @@ class _Returning:
         crossings, self.errors = membranes, None
         rounded = not surrogate and (recording.rounded or cells.levels is not None)
         if rounded or any(cells.terms[3:]):
-            currents = flat(currents_from(network, name, signals, self.state))
+            currents = flat(input_current(network, name, chains, signals, self.state))
             crossings, errors = crossings_and_errors(cells, currents, spikes, membranes)
             self.errors = errors if rounded else None
         self.history = spikes, membranes, crossings

@@ -11,9 +11,9 @@ from snn_tsa.network import Network, State
 from snn_tsa.network.graph import incoming
 from snn_tsa.recording import Recording
 from snn_tsa.simulation import plain, rule
-from snn_tsa.simulation.cells import Cells, cells_of, flat
+from snn_tsa.simulation.cells import Cells, flat
 from snn_tsa.simulation.chain import Chain
-from snn_tsa.simulation.forward import Signals, input_current
+from snn_tsa.simulation.forward import Signals, input_current, parts_of
 from snn_tsa.simulation.tensors import Device, array, delayed, tensor
 
 
@@ -62,11 +62,11 @@ def infer_membranes(
     """A Recording of `spikes` for every layer of neurons, with the membranes that they imply."""
     given = {name: tensor(values, network.dtype, device) for name, values in spikes.items()}
     signals = Signals(tensor(inputs, network.dtype, device), given, {})
-    for name, layer in network.layers.items():
+    for name in network.layers:
         state = network.initial_state.get(name)
-        currents = signals.membranes[name] = currents_from(network, name, signals, state)
-        if layer.neuron:
-            cells = cells_of(network, name, inputs.shape[1], state, device)
+        chains, cells = parts_of(network, name, signals, state)
+        currents = signals.membranes[name] = input_current(network, name, chains, signals, state)
+        if cells:
             membranes = signals.membranes[name] = torch.empty(currents.shape, dtype=currents.dtype, device=device)
             outputs = cells.start, flat(given[name]), flat(membranes)
             plain.forward(flat(currents), cells.parameters, cells.terms, *outputs, cells.levels, given_spikes=True)
