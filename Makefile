@@ -25,12 +25,13 @@ docs: .venv/dev
 	$(BIN)/mkdocs build --strict
 
 # A current pip installs in two thirds of the time of the one that Python 3.11 bundles.
-.venv/core: pyproject.toml constraints.txt
-	test -x $(BIN)/pip || $(PYTHON) -m venv --upgrade-deps .venv
+$(BIN)/pip:
+	$(PYTHON) -m venv --upgrade-deps .venv
+
+.venv/core: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable .
 	touch $@
 
-.venv/dev: pyproject.toml constraints.txt
-	test -x $(BIN)/pip || $(PYTHON) -m venv --upgrade-deps .venv
+.venv/dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
 	touch $@ .venv/core
