@@ -6,50 +6,51 @@ Public names load on first use, so that importing the package needs no torch.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from snn_tsa.version import __version__ as __version__
+
 if TYPE_CHECKING:
-    from snn_tsa.api import explain as explain
-    from snn_tsa.api import record as record
-    from snn_tsa.api import trace as trace
+    from snn_tsa.analysis.counterfactual import counterfactual as counterfactual
+    from snn_tsa.analysis.explain import explain as explain
+    from snn_tsa.analysis.explain import record as record
+    from snn_tsa.analysis.explain import trace as trace
     from snn_tsa.capture.recorder import Recorder as Recorder
-    from snn_tsa.counterfactuals import counterfactual as counterfactual
     from snn_tsa.data.reading import read_events as read_events
+    from snn_tsa.datasets.api import explain_dataset as explain_dataset
     from snn_tsa.errors import InputError as InputError
     from snn_tsa.errors import SnnTsaError as SnnTsaError
     from snn_tsa.errors import SnnTsaWarning as SnnTsaWarning
     from snn_tsa.errors import UnsupportedModelError as UnsupportedModelError
     from snn_tsa.evaluation import Report as Report
     from snn_tsa.evaluation import evaluate as evaluate
-    from snn_tsa.explanation import Explanation as Explanation
-    from snn_tsa.network import Network as Network
-    from snn_tsa.recording import Recording as Recording
-    from snn_tsa.scale import explain_dataset as explain_dataset
-    from snn_tsa.scale import explain_stream as explain_stream
-    from snn_tsa.storage import load as load
+    from snn_tsa.formats.loading import load as load
+    from snn_tsa.streams.stream import explain_stream as explain_stream
     from snn_tsa.training.api import train as train
+    from snn_tsa.values.explanation import Explanation as Explanation
+    from snn_tsa.values.network import Network as Network
+    from snn_tsa.values.recording import Recording as Recording
     from snn_tsa.vectors import explanation_vectors as explanation_vectors
 
-__version__ = "0.1.0"
 
 _HOMES = {
-    "Explanation": "explanation",
+    "Explanation": "values.explanation",
     "InputError": "errors",
-    "Network": "network",
+    "Network": "values.network",
     "Recorder": "capture.recorder",
-    "Recording": "recording",
+    "Recording": "values.recording",
     "Report": "evaluation",
     "SnnTsaError": "errors",
     "SnnTsaWarning": "errors",
     "UnsupportedModelError": "errors",
-    "counterfactual": "counterfactuals",
+    "counterfactual": "analysis.counterfactual",
     "evaluate": "evaluation",
-    "explain": "api",
-    "explain_dataset": "scale",
-    "explain_stream": "scale",
+    "explain": "analysis.explain",
+    "explain_dataset": "datasets.api",
+    "explain_stream": "streams.stream",
     "explanation_vectors": "vectors",
-    "load": "storage",
+    "load": "formats.loading",
     "read_events": "data.reading",
-    "record": "api",
-    "trace": "api",
+    "record": "analysis.explain",
+    "trace": "analysis.explain",
     "train": "training.api",
 }
 _SUBPACKAGES = ("data", "interop", "paper", "plots")

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
-from snn_tsa.api import explain, record
+from snn_tsa.analysis.explain import explain, record
 from snn_tsa.data import adl, synthetic
 from snn_tsa.errors import SnnTsaError
-from snn_tsa.explanation import Explanation, class_name
 from snn_tsa.paper import published_model
 from snn_tsa.paper.windows import windows_in
 from snn_tsa.plots import plot_explanations
 from snn_tsa.training.api import train
+from snn_tsa.values.explanation import Explanation, class_name
 
 METHODS = {"tsa-s": "TSA-S", "tsa-ns": "TSA-NS", "sam": "SAM"}
 

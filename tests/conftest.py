@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import matplotlib
+import matplotlib.pyplot as plt
 import pytest
 
 matplotlib.use("Agg")
@@ -13,3 +14,9 @@ def data_dir():
     if not os.environ.get("SNN_TSA_DATA"):
         pytest.skip("needs real data: set SNN_TSA_DATA to its folder")
     return Path(os.environ["SNN_TSA_DATA"]).resolve()
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")

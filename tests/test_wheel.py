@@ -17,7 +17,7 @@ from packaging.requirements import Requirement
 from tests.test_manual import README, ROOT, examples
 
 PACKAGES = [ROOT / "snn_tsa", ROOT / "hardware/snn_tsa_lava"]
-DATA = {"snn_tsa/py.typed", "snn_tsa/plots/page.html", "snn_tsa/plots/page.js"}
+DATA = {"snn_tsa/py.typed", "snn_tsa/plots/page/page.html", "snn_tsa/plots/page/page.js"}
 SOURCES = {
     file.relative_to(package.parent).as_posix(): file
     for package in PACKAGES

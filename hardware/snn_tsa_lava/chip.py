@@ -8,7 +8,7 @@ from math import ceil, prod
 
 import numpy as np
 
-from snn_tsa.recording import Recording
+from snn_tsa.values.recording import Recording
 from snn_tsa_lava.plan import Plan, Population
 from snn_tsa_lava.readings import currents
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 import snn_tsa
-from snn_tsa.arrays import network_input
-from snn_tsa.explanation import Explanation
-from snn_tsa.network import Network
+from snn_tsa.values.arguments import network_input
+from snn_tsa.values.explanation import Explanation
+from snn_tsa.values.network import Network
 from snn_tsa_lava import chip
 from snn_tsa_lava.preparing import make_plan, plan_notes, warn_of
 from snn_tsa_lava.running import TIMEOUT, run_plan

@@ -5,10 +5,10 @@ from math import ceil, floor, log2
 
 import numpy as np
 
-from snn_tsa.network import INPUT, Connection, Layer, Network
-from snn_tsa.network.connections import Bias, Operation
-from snn_tsa.network.graph import incoming, shape_of
-from snn_tsa.network.readouts import NOT_TO_BE_REACHED
+from snn_tsa.values.network import INPUT, Connection, Layer, Network
+from snn_tsa.values.network.graph import incoming, shape_of
+from snn_tsa.values.network.operations import Bias, Operation
+from snn_tsa.values.readouts import NOT_TO_BE_REACHED
 from snn_tsa_lava.matrices import Matrix, as_operations, diagonal, flat
 from snn_tsa_lava.plan import (
     CLOCK,

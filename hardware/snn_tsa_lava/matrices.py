@@ -9,18 +9,8 @@ from scipy import sparse
 from scipy.sparse import csr_matrix as Matrix  # Lava takes no sparse arrays, only matrices.
 
 from snn_tsa.errors import check_cells
-from snn_tsa.network.connections import (
-    AvgPool,
-    Bias,
-    Conv,
-    Gather,
-    Linear,
-    Operation,
-    Reshape,
-    Scale,
-    Shape,
-    shape_after,
-)
+from snn_tsa.values.network.operations import AvgPool, Bias, Conv, Gather, Linear, Operation, Reshape, Scale
+from snn_tsa.values.network.shapes import Shape
 
 
 def flat(values: np.ndarray, shape: Shape) -> np.ndarray:
@@ -37,7 +27,7 @@ def lower(operations: Sequence[Operation], shape: Shape) -> tuple[Matrix, np.nda
         elif not isinstance(operation, Reshape):
             step = _matrix(operation, shape)
             matrix, bias = step @ matrix, step @ bias
-        shape = shape_after(operation, shape)
+        shape = operation.shape_after(shape)
     matrix.sort_indices()
     return matrix, bias
 
@@ -109,7 +99,7 @@ def _matrix(operation: Operation, shape: Shape) -> Matrix:
 
 def _convolution(conv: Conv, shape: Shape) -> Matrix:
     outputs, inputs, *kernel = conv.weight.shape
-    before, after = shape[1:], shape_after(conv, shape)[1:]
+    before, after = shape[1:], conv.shape_after(shape)[1:]
     check_cells(conv.weight.size * prod(after), "A convolution as separate synapses")
     # Each array below is [axes, output positions, kernel positions].
     stride, padding, dilation, size = np.reshape([conv.stride, conv.padding, conv.dilation, before], (4, -1, 1, 1))

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from snn_tsa.network import INPUT, Connection, Network, Neuron
-from snn_tsa.network.graph import incoming, shape_of, stages
+from snn_tsa.values.network import INPUT, Connection, Network, Neuron
+from snn_tsa.values.network.graph import incoming, shape_of, stages
 from snn_tsa_lava.matrices import Matrix, diagonal, flat, lower
 from snn_tsa_lava.refusals import refuse
 from snn_tsa_lava.rules import NEVER, Mapping, mapping_of

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from snn_tsa.errors import InputError, warn
-from snn_tsa.network import Network
+from snn_tsa.values.network import Network
 from snn_tsa_lava.fixed import INPUT_BITS, as_graded, fixed_plan
 from snn_tsa_lava.plan import Plan, float_plan
 from snn_tsa_lava.refusals import check_mappable

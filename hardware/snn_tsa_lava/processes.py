@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from snn_tsa.arrays import network_input
 from snn_tsa.errors import InputError
-from snn_tsa.network import Network
-from snn_tsa.recording import Recording
+from snn_tsa.values.arguments import network_input
+from snn_tsa.values.network import Network
+from snn_tsa.values.recording import Recording
 from snn_tsa_lava.installing import require_lava
 from snn_tsa_lava.plan import Plan
 from snn_tsa_lava.preparing import input_notes, make_plan, plan_notes, saturation_notes, warn_of

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from snn_tsa.errors import UnsupportedModelError
-from snn_tsa.network import INPUT
-from snn_tsa.network.graph import incoming, shape_of
-from snn_tsa.recording import Recording, signal_of
+from snn_tsa.values.network import INPUT
+from snn_tsa.values.network.graph import incoming, shape_of
+from snn_tsa.values.recording import Recording, signal_of
 from snn_tsa_lava.fixed import STATE_LIMIT, STATE_SHIFT, TOP_THRESHOLD, as_graded, decayed, shift_of
 from snn_tsa_lava.matrices import Matrix, flat, lower
 from snn_tsa_lava.plan import CLOCK, Plan, neuron_of

@@ -5,9 +5,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from snn_tsa.errors import InputError, UnsupportedModelError
-from snn_tsa.network import INPUT, Connection, Network
-from snn_tsa.network.connections import MaxPool
-from snn_tsa.network.graph import is_recurrent, upstream
+from snn_tsa.values.network import INPUT, Connection, Network
+from snn_tsa.values.network.graph import is_recurrent, upstream
+from snn_tsa.values.network.operations import AvgPool, Bias, Conv, Gather, Linear, Reshape, Scale
+
+MAPPED_OPERATIONS = (Linear, Conv, AvgPool, Scale, Bias, Reshape, Gather)
+MAPPED_FIELDS = ("kind", "alpha", "beta", "gain", "threshold", "spike_size", "reset", "instant_reset", "levels")
 
 
 def check_mappable(network: Any, precision: Any) -> None:
@@ -26,6 +29,8 @@ def check_mappable(network: Any, precision: Any) -> None:
             refuse(name, "the input never reaches it")
         if layer.neuron is None:
             continue
+        if unknown := layer.neuron.beyond(MAPPED_FIELDS):
+            refuse(name, f"Lava's neurons have nothing like its {unknown[0]}")
         if np.any(layer.neuron.threshold <= 0):
             refuse(name, "it has a threshold of zero or below")
         decays = np.append(layer.neuron.alpha, layer.neuron.beta)
@@ -35,8 +40,9 @@ def check_mappable(network: Any, precision: Any) -> None:
 
 def _check_connection(network: Network, connection: Connection) -> None:
     source, target = connection.source, connection.target
-    if any(isinstance(operation, MaxPool) for operation in connection.operations):
-        refuse(target, "Lava has no process for its max pooling (MaxPool). Average pooling can be mapped")
+    for operation in connection.operations:
+        if type(operation) not in MAPPED_OPERATIONS:
+            refuse(target, f"Lava has no process for its {type(operation).__name__}")
     if network.layers[target].neuron is None:
         if is_recurrent(network, connection):
             refuse(target, "it has no neurons and lies in a loop")

@@ -8,11 +8,11 @@ from typing import Literal
 
 import numpy as np
 
-from snn_tsa.network import Connection, Network, Neuron
-from snn_tsa.network.connections import Scale
-from snn_tsa.network.graph import sends_spikes
-from snn_tsa.network.neurons import NEVER
-from snn_tsa.network.readouts import reads_spikes
+from snn_tsa.values.network import Connection, Network, Neuron
+from snn_tsa.values.network.graph import sends_spikes
+from snn_tsa.values.network.neurons import NEVER
+from snn_tsa.values.network.operations import Scale
+from snn_tsa.values.readouts import reads_spikes
 
 Mapping = Literal["in-u", "in-v", "refractory", "custom"]
 """`in-u` keeps the membrane in `u`, which no spike clears, and subtracts by a self-loop. `in-v` is plain."""
@@ -30,7 +30,7 @@ def mapping_of(neuron: Neuron) -> Mapping:
 
 def spikes_matter(network: Network, name: str) -> bool:
     """Whether a layer's spikes reach another layer or the scores."""
-    read = name == network.output and reads_spikes(network.readout, network.layers[name])
+    read = reads_spikes(network, name)
     return read or sends_spikes(network, name)
 
 

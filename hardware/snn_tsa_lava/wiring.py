@@ -7,7 +7,7 @@ import numpy as np
 from lava.proc.lif.process import LIF, LIFRefractory
 from lava.proc.sparse.process import DelaySparse, Sparse
 
-from snn_tsa.network import INPUT
+from snn_tsa.values.network import INPUT
 from snn_tsa_lava.custom.host import Inlet, Probe
 from snn_tsa_lava.custom.neurons import RuleLIF
 from snn_tsa_lava.fixed import shift_of

@@ -9,18 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from snn_tsa.capture.hooks import Seen, Watch
 from snn_tsa.capture.refusal import UntraceableError, label
-from snn_tsa.capture.watch import Seen, Watch
 from snn_tsa.capture.wiring import STATE_HINT
+from snn_tsa.engine import plain
+from snn_tsa.engine.cells import Cells, cells_of, flat
+from snn_tsa.engine.forward import Signals
+from snn_tsa.engine.kernels import neurons as kernels
+from snn_tsa.engine.replay import currents_from, expected
+from snn_tsa.engine.tensors import Device, array, tensor
 from snn_tsa.errors import InputError
-from snn_tsa.network import Network, State
-from snn_tsa.network.graph import incoming
-from snn_tsa.recording import Recording
-from snn_tsa.simulation import kernels, plain, rule
-from snn_tsa.simulation.cells import Cells, cells_of, flat
-from snn_tsa.simulation.forward import Signals
-from snn_tsa.simulation.replay import currents_from, expected
-from snn_tsa.simulation.tensors import Device, array, tensor
+from snn_tsa.values.network import Network, State
+from snn_tsa.values.network import neurons as rule
+from snn_tsa.values.network.graph import incoming
+from snn_tsa.values.recording import Recording
 
 TOLERANCE = 2e-5
 """The error allowed, as a share of a layer's largest value. It covers float32 sums taken in another order."""
@@ -80,7 +82,7 @@ def _check_layer(network: Network, name: str, seen: Seen, signals: Signals) -> S
             "Its input may change with time (BNTT, a delay of several steps, a convolution over time), depend on "
             "the data by a branch or by way of NumPy, or its sources were reset halfway."
         )
-    allowed = tolerance * (top_membrane + top_current * float(cells.parameters[2].abs().max()))
+    allowed = tolerance * (top_membrane + top_current * float(cells.named.gain.abs().max()))
     if not departure <= allowed:
         raise _diagnosis(where, cells, history, allowed, tolerance)
     return state
@@ -111,12 +113,9 @@ def _worst(
 def _departures(cells: Cells, history: tuple[Tensor, Tensor, Tensor]) -> Tensor:
     _, spikes, membranes = history
     u, r = expected(cells, *history)
-    threshold, size = cells.parameters[3:]
 
     def errors(nudge: float) -> Tensor:
-        return rule.departure(
-            plain.nearest(u + nudge, cells.levels), r, spikes, membranes, threshold, size, cells.terms
-        )
+        return rule.departure(plain.nearest(u + nudge, cells.levels), r, spikes, membranes, cells.named, cells.terms)
 
     if cells.levels is None:
         return errors(0)
@@ -127,7 +126,7 @@ def _departures(cells: Cells, history: tuple[Tensor, Tensor, Tensor]) -> Tensor:
 def _diagnosis(
     where: str, cells: Cells, history: tuple[Tensor, Tensor, Tensor], allowed: float, tolerance: float
 ) -> Exception:
-    spikes, size = history[1], cells.parameters[4]
+    spikes, size = history[1], cells.named.spike_size
     if ((spikes != 0) & ((spikes - size).abs() > tolerance * size.abs())).any():
         return UntraceableError(f"Layer {where} sends spikes of varying size. Its spike_grad is not a step function.")
     step = _first(_departures(cells, history), allowed)

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from snn_tsa.arrays import time_first
-from snn_tsa.capture.loan import Loan
+from snn_tsa.capture.hooks import Watch, Wired
 from snn_tsa.capture.model import check_model, placement
-from snn_tsa.capture.watch import Watch, Wired
+from snn_tsa.capture.sandbox import Loan
 from snn_tsa.capture.wiring import AXIS_HINT, STATE_HINT, Feed
 from snn_tsa.errors import InputError, SnnTsaError
+from snn_tsa.values.arguments import time_first
 
 SEED_STRIDE = 1_000_003
 """How far apart the seeds of two neighbouring samples lie."""

@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 from snn_tsa.capture.neurons import neurons_of
+from snn_tsa.capture.readout_names import READOUTS, Readout
 from snn_tsa.errors import InputError, UnsupportedModelError
-from snn_tsa.network.readouts import READOUTS, Readout
 
 
 def check_model(model: nn.Module) -> None:

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from snn_tsa.capture.refusal import UntraceableError, label
-from snn_tsa.network import Neuron
-from snn_tsa.network.connections import Shape
-from snn_tsa.network.neurons import NEVER
+from snn_tsa.values.network import Neuron
+from snn_tsa.values.network.neurons import NEVER
+from snn_tsa.values.network.shapes import Shape
 
 STATE_ARGUMENTS = {
     "Leaky": ("mem",),

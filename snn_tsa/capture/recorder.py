@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from snn_tsa.arrays import as_array, checked_axis, time_first
-from snn_tsa.capture.ending import by_tape
+from snn_tsa.capture.hooks import WIRING_STEPS, Watch, hookable
 from snn_tsa.capture.model import check_model, placement, readout_for
+from snn_tsa.capture.outputs import by_tape
+from snn_tsa.capture.readout_names import Readout, check_readout
 from snn_tsa.capture.tracer import described, finished
-from snn_tsa.capture.watch import WIRING_STEPS, Watch, hookable
 from snn_tsa.capture.wiring import AXIS_HINT, Feed, Wiring, check_calls
 from snn_tsa.errors import InputError, SnnTsaError
-from snn_tsa.network.readouts import Readout, check_readout
-from snn_tsa.recording import Recording
+from snn_tsa.values.arguments import as_array, checked_axis, time_first
+from snn_tsa.values.recording import Recording
 
 
 class Recorder:

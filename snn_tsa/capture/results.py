@@ -8,7 +8,7 @@ from snn_tsa.capture.tracing.frames import natural_shape, one_signal
 from snn_tsa.capture.tracing.interpreter import sources_of, weights_in
 from snn_tsa.capture.tracing.symbols import Indescribable, Labelled, Opaque, Signal
 from snn_tsa.capture.wiring import Wiring
-from snn_tsa.network.connections import Reshape, Scale
+from snn_tsa.values.network.operations import Reshape, Scale
 
 
 @dataclass(frozen=True)

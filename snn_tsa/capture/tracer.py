@@ -8,20 +8,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from snn_tsa.arrays import time_first
 from snn_tsa.capture.check import checked_recording
 from snn_tsa.capture.driver import Driver, ModelFailed
-from snn_tsa.capture.ending import by_tape, by_value, network_with, verify
+from snn_tsa.capture.hooks import WIRING_STEPS, Watch
 from snn_tsa.capture.model import own_names, readout_for
+from snn_tsa.capture.outputs import by_tape, by_value, network_with, verify
+from snn_tsa.capture.readout_names import Readout
 from snn_tsa.capture.refusal import UntraceableError
 from snn_tsa.capture.results import Ending
-from snn_tsa.capture.watch import WIRING_STEPS, Watch
 from snn_tsa.capture.wiring import Feed, Wiring, check_calls, drawn_spikes
+from snn_tsa.engine.tensors import one_thread
 from snn_tsa.errors import InputError, SnnTsaError, warn
-from snn_tsa.network import Network, State
-from snn_tsa.network.readouts import Readout
-from snn_tsa.recording import Recording
-from snn_tsa.simulation.tensors import one_thread
+from snn_tsa.values.arguments import time_first
+from snn_tsa.values.network import Network, State
+from snn_tsa.values.recording import Recording
 
 LIGHT_STEP = 1 << 20
 """The arithmetic in one step below which torch's threads spend more time waiting for each other than they save."""

@@ -5,6 +5,7 @@ from math import prod
 
 import numpy as np
 
+from snn_tsa.capture.hooks import Watch
 from snn_tsa.capture.refusal import UntraceableError, label
 from snn_tsa.capture.tracing import algebra
 from snn_tsa.capture.tracing.frames import one_signal
@@ -20,12 +21,12 @@ from snn_tsa.capture.tracing.symbols import (
     earlier,
 )
 from snn_tsa.capture.tracing.tape import Source
-from snn_tsa.capture.watch import Watch
+from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, UnsupportedModelError, warn
-from snn_tsa.network import INPUT, Connection, Layer, Network
-from snn_tsa.network.connections import Bias, Shape
-from snn_tsa.network.graph import stages, upstream
-from snn_tsa.simulation.tensors import array
+from snn_tsa.values.network import INPUT, Connection, Layer, Network
+from snn_tsa.values.network.graph import stages, upstream
+from snn_tsa.values.network.operations import Bias
+from snn_tsa.values.network.shapes import Shape
 
 AXIS_HINT = (
     "Check time_axis: 0 for [time, batch, ...], another axis if the batch comes first, None for a static input. "

@@ -10,6 +10,7 @@ from snn_tsa.cli import jobs
 from snn_tsa.cli import options as shared
 
 
+@shared.reads_files
 def evaluate(
     network: shared.Saved,
     inputs: shared.Inputs = None,
@@ -26,14 +27,8 @@ def evaluate(
     seed: Annotated[int, typer.Option(help="For the measures' random draws.")] = 0,
     out: Annotated[Path | None, typer.Option(help="A .csv table, .json report or .png, .pdf, .svg plot.")] = None,
     as_json: shared.AsJson = False,
-    dt: shared.Dt = None,
-    step: shared.Step = None,
-    start: shared.Start = None,
-    end: shared.End = None,
-    read: shared.Read = None,
-    channels: shared.Channels = None,
-    window: shared.Window = None,
-    static: shared.Static = None,
+    *,
+    reading: shared.Reading,
 ) -> None:
     """Measure how well methods explain a network's decisions, beside a random map.
 
@@ -44,8 +39,7 @@ def evaluate(
       snn-tsa evaluate cnn.nir */*.bin --dt 1 --step 0.001 --measures flip-area
     """
     ending = shared.checked_out(out, [network, *(inputs or ())], ".csv", ".json", *shared.PICTURES)
-    reading = shared.reading_options(step, start, end, read)
-    job = jobs.job_of(network, inputs, reading, dt=dt, channels=channels, window=window, static=static)
+    job = jobs.job_of(network, inputs, reading)
     report = snn_tsa.evaluate(
         job.model,
         job.x,

@@ -13,11 +13,12 @@ from snn_tsa.cli import options as shared
 from snn_tsa.errors import InputError, warn
 
 if TYPE_CHECKING:
-    from snn_tsa.explanation import Explanation
+    from snn_tsa.values.explanation import Explanation
 
 MOST_PRINTED = 5
 
 
+@shared.reads_files
 def explain(
     network: shared.Saved,
     inputs: shared.Inputs = None,
@@ -36,14 +37,8 @@ def explain(
         Path | None, typer.Option(help="A .h5 file, .html page, .csv table or .png, .pdf, .svg plot.")
     ] = None,
     as_json: shared.AsJson = False,
-    dt: shared.Dt = None,
-    step: shared.Step = None,
-    start: shared.Start = None,
-    end: shared.End = None,
-    read: shared.Read = None,
-    channels: shared.Channels = None,
-    window: shared.Window = None,
-    static: shared.Static = None,
+    *,
+    reading: shared.Reading,
 ) -> None:
     """Show which input spikes, and which silences, drove a network's decisions.
 
@@ -53,14 +48,13 @@ def explain(
       snn-tsa explain cnn.nir 7.bin --dt 1 --step 0.001 --method path-s
       snn-tsa explain recording.h5 --target Lunch --out why.png --json
     """
-    from snn_tsa.storage.files import as_path, atomic
+    from snn_tsa.files import as_path, atomic
 
     ending = shared.checked_out(out, [network, *(inputs or ())], ".h5", ".html", ".csv", *shared.PICTURES)
     options = shared.settings(option, "--option")
     if taken := options.keys() & signature(snn_tsa.explain).parameters.keys():
         raise InputError(f"--option is for a method's own options, and {min(taken)} is not one.")
-    reading = shared.reading_options(step, start, end, read)
-    job = jobs.job_of(network, inputs, reading, dt=dt, channels=channels, window=window, static=static)
+    job = jobs.job_of(network, inputs, reading)
     classes = job.network.classes or ()
     e = snn_tsa.explain(
         job.model,

@@ -14,23 +14,18 @@ from snn_tsa.errors import InputError, warn
 
 if TYPE_CHECKING:
     from snn_tsa.data import Events
-    from snn_tsa.network import Network
-    from snn_tsa.recording import Recording
+    from snn_tsa.values.network import Network
+    from snn_tsa.values.recording import Recording
 
 
+@shared.reads_files
 def inspect(
     file: Annotated[Path, typer.Argument(help="Anything that snn_tsa saved, a .nir graph, or an input file.")],
     inputs: shared.Inputs = None,
     out: Annotated[Path | None, typer.Option(help="Save as .h5, or plot a run as .png, .pdf or .svg.")] = None,
     as_json: shared.AsJson = False,
-    dt: shared.Dt = None,
-    step: shared.Step = None,
-    start: shared.Start = None,
-    end: shared.End = None,
-    read: shared.Read = None,
-    channels: shared.Channels = None,
-    window: shared.Window = None,
-    static: shared.Static = None,
+    *,
+    reading: shared.Reading,
 ) -> None:
     """Show what a file holds. Given a network and inputs, run it and show how each layer fires.
 
@@ -41,18 +36,22 @@ def inspect(
       snn-tsa inspect net.h5 log.csv --out rasters.png
     """
     ending = shared.checked_out(out, [file, *(inputs or ())], ".h5", *shared.PICTURES)
-    reading = shared.reading_options(step, start, end, read)
     saved, clock = jobs.is_saved(file), {}
     value: Any
     if inputs:
-        job = jobs.job_of(file, inputs, reading, dt=dt, channels=channels, window=window, static=static)
+        job = jobs.job_of(file, inputs, reading)
         if job.at.min() != job.at.max():
             warn("The inputs differ in length, so the shorter ones are filled up with silence.")
         value, clock = snn_tsa.record(job.network, job.x, **job.layout), job.clock
-    elif channels or window or static or (reading if saved else dt is not None):
+    elif (
+        reading.channels
+        or reading.window
+        or reading.static
+        or (reading.for_events if saved else reading.dt is not None)
+    ):
         raise InputError(f"Not all of these options apply to {file} alone. See --help.")
     else:
-        value = snn_tsa.load(file, dt=dt) if saved else jobs.events_in(file, reading)
+        value = snn_tsa.load(file, dt=reading.dt) if saved else jobs.events_in(file, reading.for_events)
     if out and not hasattr(value, "save" if ending == ".h5" else "plot"):
         raise InputError(f"For --out {out}, give a network and an input to run it on.")
     if out and ending == ".h5":

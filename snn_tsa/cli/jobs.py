@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import snn_tsa
+from snn_tsa.cli.options import Reading
 from snn_tsa.errors import InputError, check_cells, warn
 
 if TYPE_CHECKING:
     import numpy as np
 
     from snn_tsa.data import Events
-    from snn_tsa.network import Network
-    from snn_tsa.recording import Recording
+    from snn_tsa.values.network import Network
+    from snn_tsa.values.recording import Recording
 
 
 @dataclass(frozen=True)
@@ -55,22 +56,14 @@ def events_in(path: Path, options: dict[str, Any]) -> "Events":
         raise InputError(f"{error} Here that is {' or '.join(flags)}" if flags else error) from None
 
 
-def job_of(
-    path: Path,
-    files: list[Path] | None,
-    options: dict[str, Any],
-    *,
-    dt: float | None = None,
-    channels: str | None = None,
-    window: int | None = None,
-    static: int | None = None,
-) -> Job:
+def job_of(path: Path, files: list[Path] | None, reading: Reading) -> Job:
     """The network in `path`, and `files` as one batch. Shorter samples are filled up with silence."""
     import numpy as np
 
-    from snn_tsa.arrays import checked_names
+    from snn_tsa.values.arguments import checked_names
 
-    saved = snn_tsa.load(path, dt=dt)
+    options, channels, window, static = reading.for_events, reading.channels, reading.window, reading.static
+    saved = snn_tsa.load(path, dt=reading.dt)
     network = saved.network if isinstance(saved, snn_tsa.Recording) else saved
     if not isinstance(network, snn_tsa.Network):
         raise InputError(f"{path} must hold a Network or a Recording, not {type(saved).__name__}.")

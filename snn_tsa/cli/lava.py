@@ -26,6 +26,7 @@ def setup() -> None:
 
 
 @app.command()
+@shared.reads_files
 def run(
     network: shared.Saved,
     inputs: shared.Inputs = None,
@@ -33,21 +34,13 @@ def run(
     out: Annotated[Path, typer.Option(help="Where to save the Recording.")],
     precision: Precision = "float",
     timeout: Timeout = 60,
-    dt: shared.Dt = None,
-    step: shared.Step = None,
-    start: shared.Start = None,
-    end: shared.End = None,
-    read: shared.Read = None,
-    channels: shared.Channels = None,
-    window: shared.Window = None,
-    static: shared.Static = None,
+    reading: shared.Reading,
 ) -> None:
     """Run a network on Lava, and save the spikes and membranes that come back."""
     import snn_tsa_lava
 
     shared.checked_out(out, [network, *(inputs or ())], ".h5", ".hdf5")
-    reading = shared.reading_options(step, start, end, read)
-    job = jobs.job_of(network, inputs, reading, dt=dt, channels=channels, window=window, static=static)
+    job = jobs.job_of(network, inputs, reading)
     recording = snn_tsa_lava.run(
         *_batch(job),
         precision=precision,  # type: ignore[arg-type]
@@ -59,6 +52,7 @@ def run(
 
 
 @app.command()
+@shared.reads_files
 def compare(
     network: shared.Saved,
     inputs: shared.Inputs = None,
@@ -67,21 +61,14 @@ def compare(
     precision: Precision = "fixed",
     method: Annotated[str, typer.Option(help="The method that explains both runs.")] = "path-s",
     timeout: Timeout = 60,
-    dt: shared.Dt = None,
-    step: shared.Step = None,
-    start: shared.Start = None,
-    end: shared.End = None,
-    read: shared.Read = None,
-    channels: shared.Channels = None,
-    window: shared.Window = None,
-    static: shared.Static = None,
+    *,
+    reading: shared.Reading,
 ) -> None:
     """Report what changes when a network moves to Lava: decisions, spikes, weights and explanations."""
     import snn_tsa_lava
 
     shared.checked_out(out, [network, *(inputs or ())], *shared.PICTURES)
-    reading = shared.reading_options(step, start, end, read)
-    job = jobs.job_of(network, inputs, reading, dt=dt, channels=channels, window=window, static=static)
+    job = jobs.job_of(network, inputs, reading)
     comparison = snn_tsa_lava.compare(
         *_batch(job),
         precision=precision,  # type: ignore[arg-type]

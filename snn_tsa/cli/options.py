@@ -1,8 +1,11 @@
 """The arguments and options that several commands share."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
-from inspect import signature
+from dataclasses import dataclass
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,19 +25,6 @@ Saved = Annotated[Path, typer.Argument(help="A saved Network, a .nir graph, or a
 Inputs = Annotated[list[Path] | None, typer.Argument(help="Logs, tables or event files, or saved Recordings.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
 Readout = Annotated[str, typer.Option(help="auto, membrane, count, mean, max or first-spike.")]
-Dt = Annotated[float | None, _reading("For a .nir graph, the length of a step in the graph's unit of time.")]
-Step = Annotated[float | None, _reading("Seconds in a step of the input files.")]
-Start = Annotated[str | None, _reading("Where to start in the input files: a date and time, or seconds.")]
-End = Annotated[str | None, _reading("Where to end.")]
-Read = Annotated[
-    list[str] | None,
-    _reading("Another option of read_events, such as dayfirst=true, time_unit=ms or item=3.", metavar="NAME=VALUE"),
-]
-Channels = Annotated[str | None, _reading("Names for the network's inputs, in its order.", metavar="A,B,...")]
-Window = Annotated[int | None, _reading("Cut each input into samples of this many steps.", min=1)]
-Static = Annotated[
-    int | None, _reading("Each input is a static array of samples, shown for N steps.", min=1, metavar="N")
-]
 
 
 def settings(pairs: list[str] | None, option: str) -> dict[str, Any]:
@@ -51,20 +41,6 @@ def settings(pairs: list[str] | None, option: str) -> dict[str, Any]:
     return found
 
 
-def reading_options(step: float | None, start: str | None, end: str | None, read: list[str] | None) -> dict[str, Any]:
-    """The keywords of `read_events` that the user gave."""
-    options = settings(read, "--read")
-    for name, value in (("step", step), ("start", start), ("end", end)):
-        if value is not None:
-            options[name] = value
-            with suppress(ValueError):
-                options[name] = float(value)
-    known = list(signature(snn_tsa.read_events).parameters)[1:]
-    if unknown := [name for name in options if name not in known]:
-        raise InputError(f"--read knows {', '.join(known)}, but not {unknown[0]}.")
-    return options
-
-
 def checked_out(out: Path | None, sources: list[Path], *endings: str) -> str | None:
     """The ending of `out`, once it is known that the work has a place, and that none of `sources` is lost to it."""
     if out and out.suffix.lower() not in endings:
@@ -76,3 +52,50 @@ def checked_out(out: Path | None, sources: list[Path], *endings: str) -> str | N
             if source.expanduser().exists() and out.expanduser().samefile(source.expanduser()):
                 raise InputError(f"--out {out} would overwrite the input {source}. Choose another name.")
     return out.suffix.lower() if out else None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options that say how a command reads its files."""
+
+    dt: Annotated[float | None, _reading("For a .nir graph, the length of a step in the graph's unit of time.")] = None
+    step: Annotated[float | None, _reading("Seconds in a step of the input files.")] = None
+    start: Annotated[str | None, _reading("Where to start in the input files: a date and time, or seconds.")] = None
+    end: Annotated[str | None, _reading("Where to end.")] = None
+    read: Annotated[
+        list[str] | None,
+        _reading("Another option of read_events, such as dayfirst=true, time_unit=ms or item=3.", metavar="NAME=VALUE"),
+    ] = None
+    channels: Annotated[str | None, _reading("Names for the network's inputs, in its order.", metavar="A,B,...")] = None
+    window: Annotated[int | None, _reading("Cut each input into samples of this many steps.", min=1)] = None
+    static: Annotated[
+        int | None, _reading("Each input is a static array of samples, shown for N steps.", min=1, metavar="N")
+    ] = None
+
+    @property
+    def for_events(self) -> dict[str, Any]:
+        """The keywords of `read_events` that the user gave."""
+        options = settings(self.read, "--read")
+        for name in ("step", "start", "end"):
+            if (value := getattr(self, name)) is not None:
+                options[name] = value
+                with suppress(ValueError):
+                    options[name] = float(value)
+        known = list(signature(snn_tsa.read_events).parameters)[1:]
+        if unknown := [name for name in options if name not in known]:
+            raise InputError(f"--read knows {', '.join(known)}, but not {unknown[0]}.")
+        return options
+
+
+def reads_files(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options of `Reading`. It gets them together, as its argument `reading`."""
+    shared = [option.replace(kind=option.KEYWORD_ONLY) for option in signature(Reading).parameters.values()]
+    own = [option for option in signature(command).parameters.values() if option.name != "reading"]
+
+    @wraps(command)
+    def with_options(**given: Any) -> None:
+        command(reading=Reading(**{option.name: given.pop(option.name) for option in shared}), **given)
+
+    vars(with_options)["__signature__"] = Signature([*own, *shared])
+    with_options.__annotations__ = {option.name: option.annotation for option in (*own, *shared)}
+    return with_options

@@ -10,7 +10,6 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from snn_tsa.arrays import whole_number
 from snn_tsa.data import frames
 from snn_tsa.data.cells import listing
 from snn_tsa.data.events import Events
@@ -18,6 +17,7 @@ from snn_tsa.data.files import opening
 from snn_tsa.data.options import SECONDS, Options
 from snn_tsa.data.times import Axis, nanoseconds
 from snn_tsa.errors import InputError, check_cells, warn
+from snn_tsa.values.arguments import whole_number
 
 NMNIST_SHAPE = (2, 34, 34)
 

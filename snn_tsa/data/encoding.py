@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from snn_tsa.arrays import whole_number
 from snn_tsa.data.events import Events
 from snn_tsa.errors import InputError, check_cells, warn
+from snn_tsa.values.arguments import whole_number
 
 
 def encode(

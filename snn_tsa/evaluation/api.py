@@ -8,23 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from snn_tsa.api import Model, on_any
-from snn_tsa.arrays import indices, whole_number
+from snn_tsa.analysis.explain import Model, on_any
+from snn_tsa.analysis.request import Doubts, Question, names_for
 from snn_tsa.capture.driver import Calling
-from snn_tsa.decisions.decision import Decision
-from snn_tsa.decisions.subjects import Subject, Traced, traced
+from snn_tsa.capture.readout_names import FUNCTION, Readout
 from snn_tsa.errors import InputError, warn
+from snn_tsa.evaluation.batch import Study, Trial
 from snn_tsa.evaluation.explainers import Explainer, explainers_of, needs_network
-from snn_tsa.evaluation.layout import Layout, layout_of
+from snn_tsa.evaluation.inputs import Layout, layout_of
 from snn_tsa.evaluation.measures import MEASURES
 from snn_tsa.evaluation.redrawing import redrawn_layers
 from snn_tsa.evaluation.report import Report
-from snn_tsa.evaluation.trial import Study, Trial
-from snn_tsa.explaining import Doubts, Question, names_for
 from snn_tsa.methods.flips import perturbation
-from snn_tsa.network import Network
-from snn_tsa.network.readouts import FUNCTION, Readout
 from snn_tsa.progress import progress_bar
+from snn_tsa.runs.decision import Decision
+from snn_tsa.runs.subjects import Subject, Traced, traced
+from snn_tsa.values.arguments import indices, whole_number
+from snn_tsa.values.network import Network
 
 TRACED_METHODS = ("tsa-s", "tsa-ns", "sam", "path-s", "path-ns", "gradient")
 UNTRACED_METHODS = ("gradient", "integrated-gradients")

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from snn_tsa.arrays import as_array
-from snn_tsa.capture.loan import Loan
+from snn_tsa.analysis.request import Question, explain_batch
+from snn_tsa.capture.sandbox import Loan
 from snn_tsa.errors import InputError
-from snn_tsa.evaluation.trial import Trial
-from snn_tsa.explaining import Question, explain_batch
-from snn_tsa.explanation import Explanation
+from snn_tsa.evaluation.batch import Trial
 from snn_tsa.methods import METHODS, method_named
+from snn_tsa.values.arguments import as_array
+from snn_tsa.values.explanation import Explanation
 
 RANDOM = "random"
 

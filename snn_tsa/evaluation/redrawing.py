@@ -10,10 +10,9 @@ import torch
 from torch import nn
 
 from snn_tsa.capture.neurons import neurons_of
-from snn_tsa.decisions.decision import Decision, Recorded
-from snn_tsa.network import Network
-from snn_tsa.network.connections import Conv, Linear
-from snn_tsa.simulation.tensors import array
+from snn_tsa.engine.tensors import array
+from snn_tsa.runs.decision import Decision, Recorded
+from snn_tsa.values.network import Network
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +49,7 @@ def redrawn_layers(model: Any, decision: Decision, trace: Callable[[], Network],
 def _networks(network: Network, seed: int) -> Iterator[Network]:
     for connection in network.connections:
         for old in connection.operations:
-            if isinstance(old, Conv) or (isinstance(old, Linear) and old.learned):
+            if old.learned:
                 new = replace(old, weight=_drawn_like(old.weight, seed))
                 altered = replace(connection, operations=tuple(new if o is old else o for o in connection.operations))
                 yield replace(

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from snn_tsa.evaluation.scores import Score
-from snn_tsa.tables import Table
+from snn_tsa.values.tables import Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -146,7 +146,7 @@ def _plain(score: Score) -> dict[str, Any]:
 
 
 def _written(text: str, path: str | PathLike[str] | None) -> str | None:
-    from snn_tsa.storage.files import as_path, atomic
+    from snn_tsa.files import as_path, atomic
 
     if path is None:
         return text

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from snn_tsa.decisions.decision import Decision, Recorded
-from snn_tsa.decisions.subjects import UNTRACED_BATCH, batch_cells
-from snn_tsa.decisions.verdict import Verdict
+from snn_tsa.engine import resume
 from snn_tsa.methods.flips import changed
-from snn_tsa.network import State
-from snn_tsa.network.graph import cells_per_step
-from snn_tsa.recording import Recording
-from snn_tsa.simulation import resume
+from snn_tsa.runs.decision import Decision, Recorded
+from snn_tsa.runs.subjects import UNTRACED_BATCH, batch_cells
+from snn_tsa.runs.verdict import Verdict
+from snn_tsa.values.network import State
+from snn_tsa.values.network.graph import cells_per_step
+from snn_tsa.values.recording import Recording
 
 NEVER = np.iinfo(np.int32).max
 """The rank of a cell that is never changed."""

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from snn_tsa.arrays import as_array
-from snn_tsa.decisions.decision import Recorded
+from snn_tsa.analysis.request import Question, explain_batch
+from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, UnsupportedModelError
-from snn_tsa.explaining import Question, explain_batch
 from snn_tsa.interop.batch_first import BatchFirst
 from snn_tsa.methods import method_named
-from snn_tsa.simulation.tensors import array
+from snn_tsa.runs.decision import Recorded
+from snn_tsa.values.arguments import as_array
 
 
 def from_captum(attribution: Any, **options: Any) -> Callable[[Any, Any], np.ndarray]:

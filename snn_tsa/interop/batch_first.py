@@ -7,17 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from snn_tsa.api import on_any
-from snn_tsa.arrays import as_array, indices, time_first
+from snn_tsa.analysis.explain import on_any
 from snn_tsa.capture.driver import Calling
-from snn_tsa.decisions.decision import Decision, Recorded
-from snn_tsa.decisions.subjects import Subject, check_call
+from snn_tsa.capture.readout_names import Readout
+from snn_tsa.engine import simulate
+from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, UnsupportedModelError
-from snn_tsa.network import Network
-from snn_tsa.network.connections import Conv, Linear, Operation
-from snn_tsa.network.readouts import Readout
-from snn_tsa.simulation import simulate
-from snn_tsa.simulation.tensors import array
+from snn_tsa.runs.decision import Decision, Recorded
+from snn_tsa.runs.subjects import Subject, check_call
+from snn_tsa.values.arguments import as_array, indices, time_first
+from snn_tsa.values.network import Network
+from snn_tsa.values.network.operations import Conv, Linear, Operation
 
 
 class BatchFirst(nn.Module):
@@ -124,4 +124,4 @@ class _Weight(nn.Module):
 
 
 def _learned(operation: Operation) -> TypeGuard[Conv | Linear]:
-    return isinstance(operation, Conv) or (isinstance(operation, Linear) and operation.learned)
+    return operation.learned

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from snn_tsa.arrays import network_input, whole_number
+from snn_tsa.engine import infer_membranes
+from snn_tsa.engine.cells import cells_of, flat
+from snn_tsa.engine.forward import signals_of
+from snn_tsa.engine.replay import crossings_and_errors, currents_from
 from snn_tsa.errors import InputError, check_cells, warn
-from snn_tsa.interop.nir.departures import integrates
-from snn_tsa.interop.nir.files import checked_dt
+from snn_tsa.formats.nir.departures import integrates
+from snn_tsa.formats.nir.files import checked_dt
 from snn_tsa.interop.spike_data import by_node, extent, grid_step, gridded
-from snn_tsa.network import Network
-from snn_tsa.network.graph import cells_per_step
-from snn_tsa.recording import Recording
-from snn_tsa.simulation import infer_membranes
-from snn_tsa.simulation.cells import cells_of, flat
-from snn_tsa.simulation.forward import signals_of
-from snn_tsa.simulation.replay import crossings_and_errors, currents_from
+from snn_tsa.values.arguments import network_input, whole_number
+from snn_tsa.values.network import Network
+from snn_tsa.values.network.graph import cells_per_step
+from snn_tsa.values.recording import Recording
 
 LEAST_FIT = 0.8
 
@@ -89,6 +89,6 @@ def _fit(recording: Recording, name: str) -> float:
     cells = cells_of(network, name, recording.inputs.shape[1], state, "cpu")
     currents = flat(currents_from(network, name, signals, state))
     crossings, _ = crossings_and_errors(cells, currents, spikes, flat(signals.membranes[name]))
-    due, fired = crossings > cells.threshold, spikes != 0
+    due, fired = crossings > cells.named.threshold, spikes != 0
     total = int(due.sum() + fired.sum())
     return 2 * int((due & fired).sum()) / total if total else 1.0

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from snn_tsa.arrays import as_array
 from snn_tsa.errors import InputError, check_cells
-from snn_tsa.interop.nir.files import library, opening
-from snn_tsa.network.connections import Shape
-from snn_tsa.storage.files import as_path
+from snn_tsa.files import as_path
+from snn_tsa.formats.nir.files import library, opening
+from snn_tsa.values.arguments import as_array
+from snn_tsa.values.network.shapes import Shape
 
 
 def by_node(spikes: Any, prefix: str = "") -> dict[str, Any]:

@@ -16,7 +16,7 @@ from snn_tsa.methods.gradient import gradient, integrated_gradients
 from snn_tsa.methods.lookahead import lookahead
 from snn_tsa.methods.path import path
 from snn_tsa.methods.sam_layer import sam_layer
-from snn_tsa.network import Network
+from snn_tsa.values.network import Network
 
 
 @dataclass(frozen=True)

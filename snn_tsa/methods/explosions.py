@@ -5,10 +5,10 @@ The surrogate gradient does so first. Slopes along paths withstand loops a few t
 
 import numpy as np
 
-from snn_tsa.decisions.decision import Decision, Recorded
+from snn_tsa.capture.readout_names import covered
 from snn_tsa.errors import UnsupportedModelError, warn
 from snn_tsa.methods.flips import per_sample
-from snn_tsa.network.readouts import covered
+from snn_tsa.runs.decision import Decision, Recorded
 
 LIMIT = 100
 """How many times the whole output one cell may claim. On the paper's networks, none claims more than six times."""

@@ -6,11 +6,11 @@ straight line from silence to `x` (Sundararajan, Taly and Yan, 2017), taken at t
 
 import numpy as np
 
-from snn_tsa.arrays import whole_number
-from snn_tsa.decisions.decision import Decision, Recorded
 from snn_tsa.methods.attribution import Attribution
 from snn_tsa.methods.explosions import checked_gradient
 from snn_tsa.methods.flips import effect
+from snn_tsa.runs.decision import Decision, Recorded
+from snn_tsa.values.arguments import whole_number
 
 
 def gradient(

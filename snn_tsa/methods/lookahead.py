@@ -12,11 +12,11 @@ it had a part in. The constants were chosen on windows of the validation splits.
 
 import numpy as np
 
-from snn_tsa.arrays import whole_number
-from snn_tsa.decisions.decision import Decision
 from snn_tsa.methods.attribution import Attribution
 from snn_tsa.methods.explosions import guiding_gradient
 from snn_tsa.methods.flips import by_sample, by_step, changeable, changed, effect, largest
+from snn_tsa.runs.decision import Decision
+from snn_tsa.values.arguments import whole_number
 
 MEMORY = 0.8
 BONUS = 2

@@ -10,12 +10,12 @@ the membrane. One backward pass through that system gives `m = d margin / d x`, 
 
 import numpy as np
 
-from snn_tsa.decisions.decision import Recorded
+from snn_tsa.engine.tensors import array, or_silence
 from snn_tsa.methods.attribution import Attribution
 from snn_tsa.methods.explosions import check_slopes
-from snn_tsa.network import INPUT
-from snn_tsa.network.graph import is_recurrent
-from snn_tsa.simulation.tensors import array, or_silence
+from snn_tsa.runs.decision import Recorded
+from snn_tsa.values.network import INPUT
+from snn_tsa.values.network.graph import is_recurrent
 
 
 def path(

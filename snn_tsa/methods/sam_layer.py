@@ -10,12 +10,12 @@ from math import exp
 import numpy as np
 import torch.nn.functional as F
 
-from snn_tsa.decisions.decision import Recorded
+from snn_tsa.capture.readout_names import covered
+from snn_tsa.engine.tensors import tensor
 from snn_tsa.errors import InputError
 from snn_tsa.methods.attribution import Attribution
 from snn_tsa.methods.tsa import check_gamma, running_sum
-from snn_tsa.network.readouts import covered
-from snn_tsa.simulation.tensors import tensor
+from snn_tsa.runs.decision import Recorded
 
 MODES = {2: "linear", 3: "bilinear", 4: "trilinear"}
 

@@ -7,9 +7,9 @@ without is taken back.
 
 import numpy as np
 
-from snn_tsa.decisions.decision import Decision
 from snn_tsa.methods.explosions import guiding_gradient
 from snn_tsa.methods.flips import by_sample, by_step, changeable, changed, effect, largest
+from snn_tsa.runs.decision import Decision
 
 CANDIDATES = 6
 

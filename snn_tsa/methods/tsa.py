@@ -17,17 +17,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.decisions.decision import Recorded
-from snn_tsa.decisions.verdict import Verdict
+from snn_tsa.capture.readout_names import covered, softmax, step_read
+from snn_tsa.engine.chain import Chain
+from snn_tsa.engine.forward import signals_of
+from snn_tsa.engine.tensors import advanced, delayed, or_silence, tensor
 from snn_tsa.errors import InputError
 from snn_tsa.methods.attribution import Attribution
-from snn_tsa.network import INPUT, Connection, Network
-from snn_tsa.network.connections import Conv, Linear, Operation, Scale
-from snn_tsa.network.graph import incoming, is_recurrent
-from snn_tsa.network.readouts import covered, softmax, step_read
-from snn_tsa.simulation.chain import Chain
-from snn_tsa.simulation.forward import signals_of
-from snn_tsa.simulation.tensors import advanced, delayed, or_silence, tensor
+from snn_tsa.runs.decision import Recorded
+from snn_tsa.runs.verdict import Verdict
+from snn_tsa.values.network import INPUT, Connection, Network
+from snn_tsa.values.network.graph import incoming, is_recurrent
+from snn_tsa.values.network.operations import Operation, Scale
 
 AT_ONE_STEP = ("membrane", "max", "first-spike")
 """The readouts that read one step. Under the others every step counts alike, so nothing decays."""
@@ -67,9 +67,9 @@ def tsa(
         for connection in (c for c in incoming(network, name) if not is_recurrent(network, c)):
             sent = signals.sent(connection)
             n = delayed(sent) if connection.delay else sent
-            contests = Chain(network, connection, device).contests(n)
+            operands = Chain(network, connection, device).operands(n)
             chain = Chain(network, connection if weighted else unweighted(connection), device)
-            back = partial(chain.backward, contests=contests)
+            back = partial(chain.backward, operands=operands)
             spiking = connection.source == INPUT or sent is signals.spikes.get(connection.source)
             if silences:
                 n = or_silence(n, -1 / n[0, 0].numel())
@@ -148,7 +148,7 @@ def running_sum(n: Tensor, rate: float) -> Tensor:
 
 def unweighted(connection: Connection) -> Connection:
     def ones(operation: Operation) -> Operation:
-        if isinstance(operation, Conv) or (isinstance(operation, Linear) and operation.learned):
+        if operation.learned:
             return replace(operation, weight=np.ones_like(operation.weight))
         return Scale(np.ones(())) if isinstance(operation, Scale) else operation
 

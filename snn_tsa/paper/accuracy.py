@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from snn_tsa.data import Task
+from snn_tsa.engine import resume
 from snn_tsa.evaluation.scores import balanced, rate
-from snn_tsa.network import Network
 from snn_tsa.paper.printed import ACCURACY
-from snn_tsa.simulation import resume
+from snn_tsa.values.network import Network
 
 STEPS_AT_ONCE = 8192
 

@@ -9,15 +9,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from snn_tsa.api import explain
+from snn_tsa.analysis.explain import explain
 from snn_tsa.data import Task
 from snn_tsa.errors import SnnTsaWarning
-from snn_tsa.explanation import Explanation
-from snn_tsa.network import Network
 from snn_tsa.paper.windows import LENGTH, STEPS
 from snn_tsa.plots import plot_explanations, style
 from snn_tsa.plots.maps import plot_explanation
 from snn_tsa.plots.timing import checked_clock, label_time
+from snn_tsa.values.explanation import Explanation
+from snn_tsa.values.network import Network
 
 BREAKFAST = 177_081
 """The end of the window of Figures 5 and 7 in house A's test split, from the names of the authors' image files."""

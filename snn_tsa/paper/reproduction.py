@@ -14,7 +14,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
-from snn_tsa.api import trace
+from snn_tsa.analysis.explain import trace
 from snn_tsa.errors import InputError
 from snn_tsa.evaluation import Report, evaluate
 from snn_tsa.evaluation.report import direction, number
@@ -24,7 +24,7 @@ from snn_tsa.paper.figures import adl_figures, synthetic_figures
 from snn_tsa.paper.models import published_model
 from snn_tsa.paper.windows import tasks, windows_in
 from snn_tsa.plots import style
-from snn_tsa.tables import Table
+from snn_tsa.values.tables import Table
 
 DATASETS, LAYERS = ("synthetic", "adl"), (1, 2, 3)
 MEASURES = ("correctness", "completeness", "continuity", "compactness", "flip-area")

@@ -8,13 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from snn_tsa.counterfactuals import Counterfactual, outcome
-from snn_tsa.explanation import Explanation
+from snn_tsa.analysis.counterfactual import Counterfactual, outcome
 from snn_tsa.plots import style
 from snn_tsa.plots.cells import draw_changes
 from snn_tsa.plots.maps import draw_panels
 from snn_tsa.plots.panels import capital, checked_explanation, checked_sample, panel_of
 from snn_tsa.plots.timing import checked_clock, checked_steps
+from snn_tsa.values.explanation import Explanation
 
 
 @style.plot

@@ -9,9 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
-from snn_tsa.arrays import checked_names, indices, whole_number
 from snn_tsa.errors import InputError
-from snn_tsa.explanation import Explanation, bias_text
 from snn_tsa.plots import style
 from snn_tsa.plots.frames import draw_input, draw_sums, film, image_axes
 from snn_tsa.plots.panels import (
@@ -31,6 +29,8 @@ from snn_tsa.plots.panels import (
 )
 from snn_tsa.plots.timelines import draw_timelines, drop_repeated_labels, timeline_axes
 from snn_tsa.plots.timing import Clock, busy_steps, checked_clock, checked_steps
+from snn_tsa.values.arguments import checked_names, indices, whole_number
+from snn_tsa.values.explanation import Explanation, bias_text
 
 MOST_CLASSES = 12
 FRAMES = 5

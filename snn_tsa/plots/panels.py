@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from snn_tsa.arrays import indices, whole_number
 from snn_tsa.errors import InputError
-from snn_tsa.explanation import Explanation, by_target, class_name, is_regression, predicted_text
 from snn_tsa.plots.style import short
 from snn_tsa.plots.timing import Clock
+from snn_tsa.values.arguments import indices, whole_number
+from snn_tsa.values.explanation import Explanation, by_target, class_name, is_regression, predicted_text
 
 
 @dataclass(frozen=True, eq=False)

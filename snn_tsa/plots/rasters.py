@@ -9,13 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from snn_tsa.errors import InputError
-from snn_tsa.network import INPUT
-from snn_tsa.network.readouts import reads_spikes
 from snn_tsa.plots import style
 from snn_tsa.plots.cells import draw_marks, draw_shade, has_room_for_marks
 from snn_tsa.plots.panels import checked_sample
 from snn_tsa.plots.timing import checked_clock, checked_steps, label_time
-from snn_tsa.recording import Recording, signal_of
+from snn_tsa.values.network import INPUT
+from snn_tsa.values.readouts import reads_spikes
+from snn_tsa.values.recording import Recording, signal_of
 
 MOST_LINES = 12
 
@@ -66,7 +66,7 @@ def _rows(recording: Recording, layers: Any, sample: int, shown: range) -> list[
         raise InputError(f"layers must be a list from {', '.join(map(repr, known))}, not {layers!r}.")
     rows = [(INPUT, "spikes")]
     for name in chosen:
-        scored = name == network.output and not reads_spikes(network.readout, network.layers[name])
+        scored = name == network.output and not reads_spikes(network, name)
         if name in recording.spikes and (not scored or recording.spikes[name][shown, sample].any()):
             rows.append((name, "spikes"))
         if scored or name not in recording.spikes:

@@ -11,13 +11,13 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
-from snn_tsa.arrays import as_array
 from snn_tsa.errors import InputError
-from snn_tsa.explanation import Explanation, class_name, is_regression
 from snn_tsa.plots import style
 from snn_tsa.plots.cells import block_of
 from snn_tsa.plots.panels import method_text, row_unit, scale_text
 from snn_tsa.plots.timing import checked_clock, checked_steps, label_time
+from snn_tsa.values.arguments import as_array
+from snn_tsa.values.explanation import Explanation, class_name, is_regression
 
 
 @dataclass(frozen=True, eq=False)

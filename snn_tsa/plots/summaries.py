@@ -9,12 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from snn_tsa.errors import InputError
-from snn_tsa.explanation import Explanation, class_name
 from snn_tsa.plots import style
 from snn_tsa.plots.cells import draw_map
 from snn_tsa.plots.frames import draw_image, image_axes
 from snn_tsa.plots.panels import channel_names, checked_explanation, drawn_shape, method_text, row_unit, scale_text
 from snn_tsa.plots.timing import Clock, busy_steps, checked_clock, checked_steps, label_time
+from snn_tsa.values.explanation import Explanation, class_name
 
 
 @style.plot

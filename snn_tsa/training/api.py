@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from torch import nn
 
-from snn_tsa import __version__
-from snn_tsa.api import trace
-from snn_tsa.arrays import whole_number
+from snn_tsa.analysis.explain import trace
 from snn_tsa.errors import InputError, check_cells
-from snn_tsa.storage.files import as_path
+from snn_tsa.files import as_path
 from snn_tsa.training import checkpoints, recipes
 from snn_tsa.training.fitting import beginning, fit
 from snn_tsa.training.progress import progress_bar
 from snn_tsa.training.scoring import score
 from snn_tsa.training.splits import splits_of
+from snn_tsa.values.arguments import whole_number
+from snn_tsa.version import __version__
 
 TASKS = ("synthetic", "adl")
 MODELS = ("leaky", "paper-1L", "paper-2L", "paper-3L")  # A paper's model has as many layers as its index.

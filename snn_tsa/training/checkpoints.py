@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from snn_tsa.errors import InputError
-from snn_tsa.storage.files import atomic
+from snn_tsa.files import atomic
 from snn_tsa.training.fitting import Checkpoint
 
 

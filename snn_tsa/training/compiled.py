@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from snn_tsa.network.neurons import Reset
-from snn_tsa.simulation import kernels
-from snn_tsa.simulation.tensors import array, delayed
+from snn_tsa.engine.kernels import neurons as kernels
+from snn_tsa.engine.tensors import array, delayed
 from snn_tsa.training.models import Layered, PaperNetwork
+from snn_tsa.values.network.neurons import Reset
 
 PAPER_SLOPE = 100
 TERMS = {  # A zero reset is that of Synaptic neurons.

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from snn_tsa.arrays import whole_number
 from snn_tsa.errors import InputError, warn
-from snn_tsa.network import Network
-from snn_tsa.recording import Recording
+from snn_tsa.values.arguments import whole_number
+from snn_tsa.values.network import Network
+from snn_tsa.values.recording import Recording
 from snn_tsa.vectors.mimic import Mimic, Windows, fitted
 from snn_tsa.vectors.models import model_of
 from snn_tsa.vectors.points import Points, aligned, checked_points

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from snn_tsa.arrays import as_array
 from snn_tsa.errors import InputError
+from snn_tsa.values.arguments import as_array
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from snn_tsa.api import on_any
+from snn_tsa.analysis.explain import on_any
+from snn_tsa.analysis.request import names_for
 from snn_tsa.capture.driver import Calling
-from snn_tsa.decisions.subjects import Subject
+from snn_tsa.capture.readout_names import Readout, covered
 from snn_tsa.errors import InputError, warn
-from snn_tsa.explaining import names_for
-from snn_tsa.network.readouts import Readout, covered
-from snn_tsa.recording import Recording
+from snn_tsa.runs.subjects import Subject
+from snn_tsa.values.recording import Recording
 
 
 class Rates(NamedTuple):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from snn_tsa.tables import Table
+from snn_tsa.values.tables import Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -11,8 +11,8 @@ import pytest
 
 import snn_tsa
 from snn_tsa.cli import main
-from snn_tsa.network import INPUT, Connection, Layer, Network, Neuron
-from snn_tsa.network.connections import Linear, Reshape
+from snn_tsa.values.network import INPUT, Connection, Layer, Network, Neuron
+from snn_tsa.values.network.operations import Linear, Reshape
 
 NETWORK = Network(
     (3,),

@@ -3,8 +3,8 @@ import pytest
 import snn_tsa_lava
 
 from snn_tsa import SnnTsaWarning
-from snn_tsa.network import INPUT, Connection, Layer, Network, Neuron
-from snn_tsa.network.connections import AvgPool, Bias, Conv, Gather, Linear, Reshape, Scale
+from snn_tsa.values.network import INPUT, Connection, Layer, Network, Neuron
+from snn_tsa.values.network.operations import AvgPool, Bias, Conv, Gather, Linear, Reshape, Scale
 
 
 def f32(values):

@@ -7,7 +7,7 @@ from snn_tsa_lava.fixed import fixed_plan
 from snn_tsa_lava.plan import float_plan
 
 from snn_tsa import SnnTsaWarning
-from snn_tsa.simulation import simulate
+from snn_tsa.engine import simulate
 
 
 def test_in_float_nothing_changes(maze):

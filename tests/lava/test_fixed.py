@@ -11,10 +11,10 @@ from snn_tsa_lava.rules import with_stock_rules
 
 import snn_tsa
 from snn_tsa import InputError, SnnTsaWarning, UnsupportedModelError
-from snn_tsa.network import INPUT
-from snn_tsa.network.connections import Conv
-from snn_tsa.network.graph import incoming
-from snn_tsa.simulation import infer_membranes, simulate
+from snn_tsa.engine import infer_membranes, simulate
+from snn_tsa.values.network import INPUT
+from snn_tsa.values.network.graph import incoming
+from snn_tsa.values.network.operations import Conv
 
 
 def emulate(plan, x):

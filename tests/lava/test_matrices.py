@@ -5,7 +5,7 @@ import pytest
 import torch
 from snn_tsa_lava.matrices import as_operations, lower, side_by_side
 
-from snn_tsa.network.connections import AvgPool, Conv, shape_after
+from snn_tsa.values.network.operations import AvgPool, Conv
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -39,5 +39,5 @@ def test_a_rounded_matrix_becomes_a_chain_again(maze):
         again, bias = lower(chain, shape)
         assert abs(again - matrix).max() < 1e-12 and not bias.any()
         for operation in chain:
-            shape = shape_after(operation, shape)
+            shape = operation.shape_after(shape)
         assert shape == target

@@ -8,8 +8,8 @@ import pytest
 import snn_tsa_lava
 
 from snn_tsa import InputError, UnsupportedModelError
-from snn_tsa.network import INPUT, Connection, Layer, Network, State
-from snn_tsa.network.connections import MaxPool
+from snn_tsa.values.network import INPUT, Connection, Layer, Network, State
+from snn_tsa.values.network.operations import MaxPool
 
 X = np.ones((3, 1, 1))
 
@@ -23,7 +23,7 @@ def no_worker(monkeypatch):
 @pytest.mark.parametrize(
     ("connections", "words"),
     [
-        ([Connection("a", "b", (MaxPool((1, 1), (1, 1), (0, 0), (1, 1)),))], "'b'.*max pooling"),
+        ([Connection("a", "b", (MaxPool((1, 1), (1, 1), (0, 0), (1, 1)),))], "'b'.*MaxPool"),
         ([Connection("a", "b", signal="membranes")], "'b'.*membranes of 'a'"),
         ([Connection("a", "b"), Connection("b", "a", delay=1)], "'a'.*loop through 'b'"),
         (

@@ -2,7 +2,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
-from snn_tsa.explanation import Explanation
+from snn_tsa.values.explanation import Explanation
 
 
 @pytest.fixture(autouse=True)

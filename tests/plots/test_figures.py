@@ -10,12 +10,12 @@ from matplotlib.colors import to_rgb, to_rgba_array
 from matplotlib.text import Text
 from nbclient import NotebookClient
 
-from snn_tsa.counterfactuals import Counterfactual
+from snn_tsa.analysis.counterfactual import Counterfactual
 from snn_tsa.errors import InputError
-from snn_tsa.network import Layer, Network, Neuron
 from snn_tsa.plots import plot_explanations
 from snn_tsa.plots.style import BLUE, INK, RED
-from snn_tsa.recording import Recording
+from snn_tsa.values.network import Layer, Network, Neuron
+from snn_tsa.values.recording import Recording
 
 CHANNELS, CLASSES = ("$x", r"$\nope$", "<b>", "=1+1"), ("_tea", r"$\lunch$", "bed")
 
@@ -229,7 +229,7 @@ def test_jupyter_shows_each_figure_once(e, tmp_path, monkeypatch):
     e.save(tmp_path / "e.h5")
     monkeypatch.delenv("MPLBACKEND", raising=False)
     cells = {
-        "from snn_tsa.storage import load; e = load('e.h5'); e.plot()": 1,
+        "from snn_tsa.formats import load; e = load('e.h5'); e.plot()": 1,
         "figure = e.plot()": 1,
         "for sample in range(2): e.plot(sample=sample)": 2,
         "import matplotlib.pyplot as plt; e.plot(ax=plt.gca())": 1,

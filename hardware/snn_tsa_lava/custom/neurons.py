@@ -1,4 +1,4 @@
-"""Neurons that follow any rule of `snn_tsa.network.Neuron`, in float, where no stock process does."""
+"""Neurons that follow any rule of `snn_tsa.values.network.Neuron`, in float, where no stock process does."""
 
 from typing import Any
 

@@ -10,7 +10,8 @@ import torch
 
 from snn_tsa.capture.tracing.frames import assemble, compact, natural_shape, per_frame
 from snn_tsa.capture.tracing.symbols import Indescribable, Labelled, Signal, Symbols, refuse_if_finished
-from snn_tsa.network.connections import Bias, Linear, MaxPool, Operation, Scale, Shape
+from snn_tsa.values.network.operations import Bias, Linear, MaxPool, Operation, Scale
+from snn_tsa.values.network.shapes import Shape
 
 LARGEST_MATRIX = 50_000_000
 

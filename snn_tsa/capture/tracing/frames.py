@@ -11,7 +11,8 @@ from math import prod
 import numpy as np
 
 from snn_tsa.capture.tracing.symbols import STATIC, Indescribable, Labelled, Signal, Symbols, earlier
-from snn_tsa.network.connections import Bias, Gather, Reshape, Shape
+from snn_tsa.values.network.operations import Bias, Gather, Reshape
+from snn_tsa.values.network.shapes import Shape
 
 MOST_PATTERNS = 8
 

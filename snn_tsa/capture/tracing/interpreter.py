@@ -13,7 +13,6 @@ from torch.utils._pytree import tree_map_only
 from snn_tsa.capture.tracing.rules import RULES, WEIGHTED
 from snn_tsa.capture.tracing.symbols import Indescribable, Labelled, Opaque, Signal, Symbols
 from snn_tsa.capture.tracing.tape import Call, Log, Operand, Reading, Source, operands_of, storage
-from snn_tsa.network.connections import Conv, Linear
 
 
 def interpret(
@@ -125,7 +124,4 @@ def weights_in(node: Signal | Opaque) -> int:
     """How many sets of weights were applied since the last layer of neurons."""
     if isinstance(node, Opaque):
         return node.weights
-    return max(
-        sum(isinstance(step, Conv) or (isinstance(step, Linear) and step.learned) for step in term.operations)
-        for term in node.terms
-    )
+    return max(sum(step.learned for step in term.operations) for term in node.terms)

@@ -14,7 +14,8 @@ from snn_tsa.capture.tracing import algebra
 from snn_tsa.capture.tracing.algebra import add, blockwise, by_matrix, constant, matmul, moved, multiply
 from snn_tsa.capture.tracing.symbols import Indescribable, Labelled, Symbols
 from snn_tsa.capture.tracing.tape import Call
-from snn_tsa.network.connections import AvgPool, Conv, MaxPool, Operation, Shape
+from snn_tsa.values.network.operations import AvgPool, Conv, MaxPool, Operation
+from snn_tsa.values.network.shapes import Shape
 
 Rule = Callable[..., np.ndarray]
 RULES: dict[str, Rule] = {}

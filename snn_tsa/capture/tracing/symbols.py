@@ -12,9 +12,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from snn_tsa.network.connections import Bias, MaxPool, Operation, Reshape, Scale, Shape, shape_after
-from snn_tsa.simulation.operations import prepare
-from snn_tsa.simulation.tensors import array, tensor
+from snn_tsa.engine.operations import prepare
+from snn_tsa.engine.tensors import array, tensor
+from snn_tsa.values.network.operations import Bias, MaxPool, Operation, Reshape, Scale
+from snn_tsa.values.network.shapes import Shape
 
 STATIC = -1
 """The step of a value that is the same at all steps."""
@@ -127,7 +128,7 @@ class Symbols:
             signal = Signal(signal.shape, (Term(name, "membranes", static=all(t.static for t in signal.terms)),))
         operation = self._intern(operation)
         terms = tuple(replace(term, operations=(*term.operations, operation)) for term in signal.terms)
-        return Signal(shape_after(operation, signal.shape), terms, self._offset_after(signal, operation))
+        return Signal(operation.shape_after(signal.shape), terms, self._offset_after(signal, operation))
 
     def plus(self, first: Signal, second: Signal) -> Signal:
         """The sum of two signals of one shape. Terms that differ only in adjoining steps become one."""

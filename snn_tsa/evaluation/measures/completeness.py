@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from snn_tsa.capture.readout_names import covered
+from snn_tsa.evaluation.batch import Study, Trial, one_output
 from snn_tsa.evaluation.explainers import Explainer
 from snn_tsa.evaluation.scores import Score, balanced, mean, rate
-from snn_tsa.evaluation.trial import Study, Trial, one_output
-from snn_tsa.network.readouts import covered
 
 SHUFFLES = 8
 

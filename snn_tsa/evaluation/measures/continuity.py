@@ -7,9 +7,9 @@ scores well, so the distance between maps scaled to a norm of 1 is given too.
 
 import numpy as np
 
+from snn_tsa.evaluation.batch import Study, Trial
 from snn_tsa.evaluation.explainers import Explainer
 from snn_tsa.evaluation.scores import Score
-from snn_tsa.evaluation.trial import Study, Trial
 
 STEPS_FOR_ONE = 10
 """An end may move one step for every so many steps of its run."""

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from snn_tsa.evaluation.batch import Study, Trial, one_output
 from snn_tsa.evaluation.explainers import Explainer
 from snn_tsa.evaluation.reruns import NEVER
 from snn_tsa.evaluation.scores import Score, class_weights, rate
-from snn_tsa.evaluation.trial import Study, Trial, one_output
 
 LONGEST = 10
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from snn_tsa.evaluation.batch import Study, Trial, one_output
 from snn_tsa.evaluation.explainers import Explainer
 from snn_tsa.evaluation.reruns import NEVER
 from snn_tsa.evaluation.scores import Score, mean
-from snn_tsa.evaluation.trial import Study, Trial, one_output
 
 AMOUNTS = {"flip": (1, 2, 4, 8, 16, 32, 64), "remove": (1, 2, 5, 10, 20, 40)}
 

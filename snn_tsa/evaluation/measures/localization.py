@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from snn_tsa.evaluation.batch import Study, Trial
 from snn_tsa.evaluation.explainers import Explainer
 from snn_tsa.evaluation.scores import Score, for_some, mean
-from snn_tsa.evaluation.trial import Study, Trial
 
 
 def objection(study: Study) -> str | None:

@@ -10,10 +10,10 @@ import numpy as np
 from scipy.stats import rankdata
 from torch import nn
 
-from snn_tsa.decisions.decision import Decision
+from snn_tsa.evaluation.batch import Study, Trial
 from snn_tsa.evaluation.explainers import Explainer, Function
 from snn_tsa.evaluation.scores import Score, for_some, mean
-from snn_tsa.evaluation.trial import Study, Trial
+from snn_tsa.runs.decision import Decision
 
 
 def objection(study: Study) -> None:

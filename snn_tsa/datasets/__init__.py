@@ -1,0 +1,1 @@
+"""A whole data set, explained into one file in bounded memory."""

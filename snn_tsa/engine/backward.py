@@ -1,0 +1,178 @@
+"""One pass from the output back to the input, through a Recording's own spikes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from snn_tsa.engine import plain
+from snn_tsa.engine.cells import flat
+from snn_tsa.engine.chain import Chain, Operands
+from snn_tsa.engine.forward import Signals, input_current, parts_of
+from snn_tsa.engine.kernels import neurons as kernels
+from snn_tsa.engine.kernels import recurrence
+from snn_tsa.engine.replay import crossings_and_errors
+from snn_tsa.engine.tensors import advanced, array, delayed, empty, tensor
+from snn_tsa.values.network import INPUT, Connection
+from snn_tsa.values.network.graph import stages
+from snn_tsa.values.recording import Recording
+
+Key = tuple[str, str]
+"""A source's name, and "spikes" or "membranes"."""
+
+
+@dataclass(frozen=True)
+class Gradients:
+    """The gradient by each signal [time, batch, ...], and the shares [batch] that belong to no input."""
+
+    by_signal: dict[Key, Tensor]
+    bias_share: np.ndarray
+    residual: np.ndarray
+
+
+def backpropagate(
+    recording: Recording,
+    signals: Signals,
+    seeds: dict[Key, Tensor],
+    *,
+    surrogate: bool,
+    stop_at: str | None = None,
+    silences: bool = True,
+) -> Gradients:
+    """Carry `seeds`, a quantity's gradients by the output layer, back along paths or by the surrogate.
+
+    `signals` holds the recording's steps from 0 on. The spikes of layer `stop_at` count as inputs. Along
+    paths and without `silences`, the gradient by those inputs need only be right where they are nonzero.
+    """
+    network = recording.network
+    gradients = Gradients(dict(seeds), *np.zeros((2, signals.inputs.shape[1])))
+    wanted = {INPUT, *network.layers} if surrogate else {INPUT if stop_at is None else stop_at} if silences else set()
+    for stage in reversed(stages(network.layers, network.connections)):
+        layers = [
+            _Returning(recording, name, stage, signals, gradients, surrogate, name == stop_at)
+            for name in reversed(stage)
+        ]
+        total = len(signals.inputs)
+        stride = 1 if any(layer.loops for layer in layers) else total
+        for t in reversed(range(0, total, stride)):
+            for layer in layers:
+                layer.retreat(slice(t, t + stride))
+        for layer in layers:
+            layer.finish(wanted)
+    return gradients
+
+
+class _Returning:
+    """One layer during the pass."""
+
+    def __init__(
+        self,
+        recording: Recording,
+        name: str,
+        stage: list[str],
+        signals: Signals,
+        gradients: Gradients,
+        surrogate: bool,
+        stops: bool,
+    ) -> None:
+        network = recording.network
+        self.name, self.signals, self.gradients = name, signals, gradients
+        self.surrogate, self.stops, self.dtype = surrogate, stops, network.dtype
+        self.state = recording.initial_state.get(name)
+        chains, self.cells = parts_of(network, name, signals, self.state)
+        self.outside = [chain for chain in chains if chain.connection.source not in stage]
+        self.loops: dict[Chain, Operands] = {}
+        for chain in (chain for chain in chains if chain not in self.outside):
+            key, sent = self._key(chain.connection), signals.sent(chain.connection)
+            self.loops[chain] = chain.operands(delayed(sent) if chain.connection.delay else sent)
+            gradients.by_signal[key] = (gradients.by_signal.get(key, 0) + torch.zeros_like(sent)).contiguous()
+        self.d_currents = empty(signals.inputs, *signals.membranes[name].shape)
+        self.kernel: Callable[..., None] = kernels.backward
+        self.compiled_loop: Chain | None = None
+        if (cells := self.cells) is None:
+            return
+        for key in {(name, "spikes"), (name, "membranes")} & gradients.by_signal.keys():
+            gradients.by_signal[key] = gradients.by_signal[key].contiguous()  # Or else each step would copy it.
+        self.adjoint = cells.start.new_zeros(4, cells.start.shape[1])
+        spikes, membranes = flat(signals.spikes[name]), flat(signals.membranes[name])
+        crossings, self.errors = membranes, None
+        rounded = not surrogate and (recording.rounded or cells.levels is not None)
+        if rounded or any(cells.terms[3:]):
+            currents = flat(input_current(network, name, chains, signals, self.state))
+            crossings, errors = crossings_and_errors(cells, currents, spikes, membranes)
+            self.errors = errors if rounded else None
+        self.history = spikes, membranes, crossings
+        if cells.has_kernel and not (rounded or stops) and recurrence.feeds_only_itself(network, stage):
+            self.compiled_loop, _ = self.loops.popitem()
+            self.kernel = partial(recurrence.backward, self.compiled_loop.as_feedback(signals.spikes[name])[0])
+
+    def retreat(self, steps: slice) -> None:
+        """Take the gradient back through the neurons over `steps`, and from there around the loops."""
+        if self.cells:
+            self._through_neurons(steps)
+        else:
+            d_membranes = self.gradients.by_signal.get((self.name, "membranes"))
+            self.d_currents[steps] = 0 if d_membranes is None else d_membranes[steps]
+        for chain in self.loops:
+            operands = {i: operand[steps] for i, operand in self.loops[chain].items()}
+            gradient = self._through(chain, self.d_currents[steps], operands)
+            if (t := steps.start - chain.connection.delay) >= 0:
+                self.gradients.by_signal[self._key(chain.connection)][t] += gradient[0]
+
+    def finish(self, wanted: set[str]) -> None:
+        """Pass the gradient to the earlier stages, and book the shares of the state and of constants.
+
+        Silent cells get a gradient only in the `wanted` sources: on paths, a silent neuron passes nothing on.
+        """
+        by_signal = self.gradients.by_signal
+        if self.compiled_loop and self.compiled_loop.has_bias:
+            self._through(self.compiled_loop, self.d_currents.sum(0, keepdim=True), {})
+        for chain in self.outside:
+            connection, d_currents = chain.connection, self.d_currents
+            key, sent = self._key(connection), self.signals.sent(connection)
+            if connection.delay:
+                if chain.has_bias:  # Step 0 gets only what the biases make of silence.
+                    self._through(chain, d_currents[:1], chain.operands(torch.zeros_like(sent[:1])))
+                d_currents = advanced(d_currents)
+            known = self.signals.operands.get(connection)
+            operands = {i: operand[: len(sent)] for i, operand in known.items()} if known else chain.operands(sent)
+            events = sent if key[1] == "spikes" and connection.source not in wanted else None
+            gradient = self._through(chain, d_currents, operands, events)
+            by_signal[key] = by_signal[key] + gradient if key in by_signal else gradient
+        if self.state:
+            drive = tensor(self.state.drive, self.dtype, self.d_currents.device)
+            self._book(self.gradients.bias_share, self.d_currents[0] * drive)
+        if self.cells:
+            if self.state:
+                self._book(self.gradients.bias_share, (self.adjoint[:2] * self.cells.start).sum(0))
+            self._book(self.gradients.bias_share, self.adjoint[2])
+            if self.errors:
+                self._book(self.gradients.residual, self.adjoint[3])
+
+    @staticmethod
+    def _book(share: np.ndarray, cells: Tensor) -> None:
+        share += array(cells).reshape(len(share), -1).sum(1)
+
+    def _through_neurons(self, steps: slice) -> None:
+        cells = self.cells
+        assert cells is not None
+        by_signal, none = self.gradients.by_signal, self.d_currents[:0]
+        d_spikes = none if self.stops else by_signal.get((self.name, "spikes"), none)
+        given = cells.start, flat(d_spikes), flat(by_signal.get((self.name, "membranes"), none)), cells.parameters
+        filled, span = (self.adjoint, flat(self.d_currents)), (steps.start, steps.stop)
+        if cells.has_kernel and self.errors is None:
+            history = tuple(map(array, self.history))
+            self.kernel(history, *map(array, given), cells.kernel_terms, self.surrogate, *map(array, filled), *span)
+        else:
+            plain.backward(self.history, *given, cells.terms, self.surrogate, *filled, *span, self.errors)
+
+    def _through(self, chain: Chain, gradient: Tensor, operands: Operands, events: Tensor | None = None) -> Tensor:
+        bias_share = None if self.surrogate else self.gradients.bias_share
+        return chain.backward(gradient, operands, on_paths=not self.surrogate, bias_share=bias_share, events=events)
+
+    def _key(self, connection: Connection) -> Key:
+        spiking = connection.source == INPUT or connection.source in self.signals.spikes
+        return connection.source, connection.signal if spiking else "membranes"

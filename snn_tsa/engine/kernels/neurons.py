@@ -1,0 +1,126 @@
+"""The loops over time, compiled for the CPU. `engine/plain.py` has their twins.
+
+Sequences are [time, cells], with the batch and the neurons flattened to cells. `parameters` holds a row for
+each of the rule's `Parameters`. Cells go through all steps in blocks that stay in the cache.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from snn_tsa.engine.kernels.compiling import inlined, lean
+from snn_tsa.engine.kernels.lanes import WIDTH, filled, flushed, load, load_rows, store
+from snn_tsa.values.network import neurons as rule
+from snn_tsa.values.network.neurons import crossing, settled
+
+for _function in (crossing, settled, rule.departure, rule.path_gain, rule.surrogate_gain, rule.backward):
+    inlined(_function)
+
+Terms = tuple[float, ...]
+
+PARAMETERS = tuple(range(len(rule.Parameters._fields)))
+BLOCK = 4096
+TINY = np.float32(1e-30)  # Values that decay any further soon become denormal floats, which are slow.
+
+
+@lean
+def forward(
+    currents: np.ndarray,
+    parameters: np.ndarray,
+    terms: Terms,
+    state: np.ndarray,
+    spikes: np.ndarray,
+    membranes: np.ndarray,
+) -> None:
+    """Fill `spikes` and `membranes`, and move `state` (rows of `U` and `I`) past the last step."""
+    steps, n = currents.shape
+    for block in range(0, n, BLOCK):
+        for t in range(steps):
+            for i in range(block, min(block + BLOCK, n), WIDTH):
+                p = rule.Parameters(*load_rows(parameters, PARAMETERS, i, n))
+                old = load(state, 0, i, n)
+                current = flushed(p.alpha * load(state, 1, i, n) + p.gain * load(currents, t, i, n), TINY)
+                r = old > p.threshold
+                u = crossing(old, current, r, p, terms)
+                s = u > p.threshold
+                new = flushed(settled(u, s, r, p, terms), min(abs(p.threshold), TINY))
+                store(state, 0, i, n, new)
+                store(state, 1, i, n, current)
+                store(spikes, t, i, n, s * p.spike_size)
+                store(membranes, t, i, n, new)
+
+
+@lean
+def backward(
+    history: tuple[np.ndarray, np.ndarray, np.ndarray],
+    start: np.ndarray,
+    d_spikes: np.ndarray,
+    d_membranes: np.ndarray,
+    parameters: np.ndarray,
+    terms: Terms,
+    surrogate: bool,
+    adjoint: np.ndarray,
+    d_currents: np.ndarray,
+    first: int,
+    stop: int,
+) -> None:
+    """Fill steps `first` to `stop - 1` of `d_currents`, and move `adjoint` before them.
+
+    `adjoint` has rows of dU, dI and the share of constants. `history` is the spikes, membranes and crossings of a run
+    from the state `start`. A gradient with no steps stands for zeros.
+    """
+    spikes, membranes, crossings = history
+    n, instant, zeros = d_currents.shape[1], terms[3] + terms[4] > 0, filled(d_currents, 0)
+    for block in range(0, n, BLOCK):
+        for t in range(stop - 1, first - 1, -1):
+            for i in range(block, min(block + BLOCK, n), WIDTH):
+                p = rule.Parameters(*load_rows(parameters, PARAMETERS, i, n))
+                old = load(membranes, t - 1, i, n) if t else load(start, 0, i, n)
+                d_spike = load(d_spikes, t, i, n) * p.spike_size if len(d_spikes) else zeros
+                d_new = load(adjoint, 0, i, n) + (load(d_membranes, t, i, n) if len(d_membranes) else zeros)
+                u, s = load(crossings, t, i, n), load(spikes, t, i, n) != 0
+                r = old > p.threshold if instant or not t else load(spikes, t - 1, i, n) != 0
+                _, d_step, d_old, share = rule.backward(d_spike, d_new, old, u, s, r, p, terms, surrogate)
+                d_current = flushed(load(adjoint, 1, i, n) + d_step, TINY)
+                store(adjoint, 2, i, n, load(adjoint, 2, i, n) + share)
+                store(adjoint, 1, i, n, p.alpha * d_current)
+                store(adjoint, 0, i, n, flushed(d_old, TINY))
+                store(d_currents, t, i, n, p.gain * d_current)
+
+
+@lean
+def misfit(
+    parameters: np.ndarray,
+    terms: Terms,
+    state: np.ndarray,
+    worst: np.ndarray,
+    history: tuple[np.ndarray, ...],
+    traced: np.ndarray,
+) -> None:
+    """Raise `worst` to each cell's largest current, membrane, error of `traced`, and departure from the rule.
+
+    `history` is the recorded currents, spikes and membranes. `state` (rows of `U` and `I`) moves past them.
+    The caller looks for NaN.
+    """
+    currents, spikes, membranes = history
+    steps, n = currents.shape
+    for block in range(0, n, BLOCK):
+        for t in range(steps):
+            for i in range(block, min(block + BLOCK, n), WIDTH):
+                p = rule.Parameters(*load_rows(parameters, PARAMETERS, i, n))
+                x, old, new = load(currents, t, i, n), load(state, 0, i, n), load(membranes, t, i, n)
+                current = flushed(p.alpha * load(state, 1, i, n) + p.gain * x, TINY)
+                r = old > p.threshold
+                u = crossing(old, current, r, p, terms)
+                error = rule.departure(u, r, load(spikes, t, i, n), new, p, terms)
+                store(state, 0, i, n, new)
+                store(state, 1, i, n, current)
+                _raise(worst, 0, i, n, x)
+                _raise(worst, 1, i, n, new)
+                _raise(worst, 2, i, n, x - load(traced, t, i, n))
+                _raise(worst, 3, i, n, error)
+
+
+@inlined
+def _raise(worst: np.ndarray, row: int, i: int, n: int, value: Any) -> None:
+    store(worst, row, i, n, max(abs(value), load(worst, row, i, n)))

@@ -1,0 +1,59 @@
+"""Between the NumPy data of our values and the tensors that the engine works on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from snn_tsa.values.network.memory import aligned
+
+Device = torch.device | str
+
+
+def tensor(array: np.ndarray, dtype: str, device: Device = "cpu") -> torch.Tensor:
+    """`array` as a contiguous tensor. It may share the array's memory, so it is never written to."""
+    values = np.asarray(array, dtype, order="C")
+    values = values.reshape(-1).reshape(values.shape)  # NumPy ignores the stride of an axis of one, but torch does not.
+    return torch.from_numpy(values if values.flags.writeable else values.copy()).to(device)
+
+
+def array(values: torch.Tensor) -> np.ndarray:
+    return values.numpy(force=True)
+
+
+def empty(like: torch.Tensor, *shape: int) -> torch.Tensor:
+    """A new tensor. On the CPU it comes from NumPy, which asks for huge pages: they fill several times faster."""
+    if not like.is_cpu:
+        return like.new_empty(shape)
+    return torch.from_numpy(aligned(shape, np.float32 if like.element_size() == 4 else np.float64))
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep each torch operation on one thread, in this thread and in those that start meanwhile."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def or_silence(values: torch.Tensor, silence: float) -> torch.Tensor:
+    """`values` with `silence` for each zero. It is several times faster than `torch.where`."""
+    return torch.add(values, values.clone().eq_(0), alpha=silence)
+
+
+def delayed(values: torch.Tensor, first: torch.Tensor | float = 0.0) -> torch.Tensor:
+    """`values` [time, ...] one step later, with `first` at step 0."""
+    result = torch.empty_like(values)
+    result[0], result[1:] = first, values[:-1]
+    return result
+
+
+def advanced(values: torch.Tensor) -> torch.Tensor:
+    """`values` [time, ...] one step earlier, with zeros at the last step."""
+    result = torch.empty_like(values)
+    result[:-1], result[-1] = values[1:], 0
+    return result

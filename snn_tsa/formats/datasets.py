@@ -1,0 +1,242 @@
+"""The file of an explained dataset, and the lazy view that `load` gives of it.
+
+The samples lie in parts, each a group `parts/<index of its first sample>`. Until the last is done, each part is a
+file of its own with the same layout, in a folder beside the final name. docs/files.md gives the details.
+"""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
+from os.path import realpath
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import h5py
+import numpy as np
+
+from snn_tsa.errors import InputError, check_cells, warn
+from snn_tsa.formats.hdf5 import header_text, reading, writing
+from snn_tsa.formats.values import read_value, write_value
+from snn_tsa.values.explanation import Explanation, arrays_of, chosen_samples
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+KIND = "ExplainedDataset"
+OVER_TIME = ("values", "inputs")
+
+Recipe = dict[str, Any]
+"""The header's options: all that decides the result. `samples` is the length of the whole dataset."""
+
+
+class Roll(NamedTuple):
+    """For each sample of a part: its steps, its label or None, and a checksum of it and its label."""
+
+    lengths: list[int]
+    labels: list[Any]
+    checksums: list[str]
+
+
+class Place(NamedTuple):
+    file: Path
+    stamp: tuple[int, int]
+    start: int
+    stop: int
+
+
+def parts_folder(path: Path) -> Path:
+    return Path(f"{realpath(path)}.parts")
+
+
+def write_part(folder: Path, recipe: Recipe, start: int, explanation: Explanation, roll: Roll) -> None:
+    """`explanation` holds the samples from `start` on, padded with zeros to the longest."""
+    with writing(folder / f"part-{start}.h5", KIND, recipe) as file:
+        group = file.create_group(f"parts/{start}")
+        write_value(group.create_group("explanation"), explanation)
+        write_value(group.create_group("roll"), roll._asdict())
+
+
+def write_whole(path: Path, recipe: Recipe, places: list[Place]) -> None:
+    """Gather parts in one file. Their compressed bytes are copied as they are."""
+    with writing(path, KIND, recipe) as whole:
+        for place in places:
+            with h5py.File(place.file, "r") as part:
+                whole.copy(part[f"parts/{place.start}"], f"parts/{place.start}")
+
+
+def find_parts(path: Path) -> tuple[Recipe | None, list[Place]]:
+    """The recipe and the parts in the file `path`, or else in its folder, as far as they leave no gap."""
+    if path.exists():
+        return _parts_in(path)
+    recipe, places = None, list[Place]()
+    while (file := parts_folder(path) / f"part-{places[-1].stop if places else 0}.h5").exists():
+        found, more = _parts_in(file)
+        if recipe not in (None, found):
+            raise InputError(f"{file.parent} holds parts of different runs. Delete it, and start again.")
+        recipe = found
+        places += more
+    return recipe, places
+
+
+def _parts_in(path: Path) -> tuple[Recipe, list[Place]]:
+    with reading(path) as file:
+        if (kind := header_text(file, "kind")) != KIND:
+            raise InputError(f"{path} holds a saved {kind}, not an explained dataset. Choose another name.")
+        starts = sorted(map(int, file["parts"]))
+        stops = [*starts[1:], starts[-1] + len(file[f"parts/{starts[-1]}/explanation/at"])]
+        places = [Place(path, _stamp(path), *ends) for ends in zip(starts, stops, strict=True)]
+        return json.loads(header_text(file, "options")), places
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    """What tells a file from another that has taken its name."""
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def open_dataset(path: Path) -> "ExplainedDataset":
+    recipe, places = find_parts(path.absolute())
+    if recipe is None:
+        raise InputError(f"Cannot read {path}: explain_dataset has not finished any sample of it.")
+    if places[-1].stop < recipe["samples"]:
+        warn(
+            f"{path} is unfinished: it holds {places[-1].stop:,} of {recipe['samples']:,} samples. "
+            "Call explain_dataset again to go on."
+        )
+    return ExplainedDataset(Parts(recipe, places))
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Reads parts. No file stays open between two reads."""
+
+    recipe: Recipe
+    places: list[Place]
+
+    def each(self, read: Callable[[h5py.Group], Any], places: list[Place] | None = None) -> Iterator[Any]:
+        for (path, stamp), neighbours in groupby(places or self.places, lambda place: (place.file, place.stamp)):
+            with reading(path) as file:
+                if _stamp(path) != stamp:
+                    raise InputError(f"{path} was replaced after it was loaded. Load it again.")
+                for place in neighbours:
+                    yield read(file[f"parts/{place.start}"])
+
+    def rolls(self) -> Iterator[Roll]:
+        return self.each(lambda group: Roll(**read_value(group["roll"])))
+
+    def explanation(self, number: int) -> Explanation:
+        (found,) = self.each(lambda group: read_value(group["explanation"]), [self.places[number]])
+        return found
+
+    def column(self, name: str, axis: int = 0) -> np.ndarray:
+        return np.concatenate(list(self.each(lambda group: group["explanation"][name][()])), axis)
+
+
+class ExplainedDataset:
+    """What `explain_dataset` wrote. Maps are read from the file only as they are asked for.
+
+    `explained[i]` is the Explanation of sample `i`. A slice, a list or a mask gives one of several samples, padded
+    with zeros to the longest. `prediction`, `target`, `at`, `scores` and `probabilities` are those of all samples.
+
+    Attributes:
+        method: The method's name.
+        readout: The readout's name, or "function".
+        channels: Names of the channels, or None.
+        classes: Names of the classes, or None.
+    """
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._starts = parts, np.array([place.start for place in parts.places])
+        e = parts.explanation(0)
+        self._last = 0, e
+        self.method, self.readout, self.channels, self.classes = e.method, e.readout, e.channels, e.classes
+
+    def __len__(self) -> int:
+        return self._parts.places[-1].stop
+
+    @cached_property
+    def prediction(self) -> np.ndarray:
+        return self._parts.column("prediction")
+
+    @cached_property
+    def target(self) -> np.ndarray:
+        return self._parts.column("target", -1)
+
+    @cached_property
+    def at(self) -> np.ndarray:
+        return self._parts.column("at")
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        return self._parts.column("scores")
+
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        return self._parts.column("probabilities")
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        """The steps of each sample."""
+        return np.concatenate([roll.lengths for roll in self._parts.rolls()])
+
+    @cached_property
+    def labels(self) -> np.ndarray | None:
+        """The dataset's label of each sample, or None if it has no labels that are single numbers or names."""
+        labels = [label for roll in self._parts.rolls() for label in roll.labels]
+        return None if all(label is None for label in labels) else np.array(labels)
+
+    def __getitem__(self, samples: Any) -> Explanation:
+        chosen = chosen_samples(samples, len(self))
+        if not chosen.size:
+            raise InputError(f"The selection is empty: it picks none of the {len(self):,} samples.")
+        numbers, steps = np.searchsorted(self._starts, chosen, "right") - 1, int(self.lengths[chosen].max())
+        whole = _room_for(self._last[1], len(chosen), steps)
+        for number in np.unique(numbers):
+            if self._last[0] != number:
+                self._last = number, self._parts.explanation(number)
+            here = numbers == number
+            part = self._last[1][chosen[here] - self._starts[number]]
+            for (name, room, axis), (_, values, _) in zip(arrays_of(whole), arrays_of(part), strict=True):
+                time = [slice(min(steps, len(part.inputs)))] if name in OVER_TIME else []
+                index = (*[slice(None)] * (axis - len(time)), *time)
+                room[(*index, here)] = values[index]
+        return whole
+
+    def __iter__(self) -> Iterator[Explanation]:
+        return (self[sample] for sample in range(len(self)))
+
+    def summary(self, by: str = "channel") -> "pd.DataFrame":
+        """What `explained[:].summary(by)` gives, with one part in memory at a time."""
+        from snn_tsa.values.tables import Table
+
+        sums = None
+        for number in range(len(self._starts)):
+            e = self._parts.explanation(number)
+            means = replace(e, classes=None).summary(by) if by == "class" else e.summary(by)
+            weights = np.unique(e.target, return_counts=True)[1] if by == "class" else len(e)
+            total = means.astype(float).mul(weights, axis=0)
+            sums = total if sums is None else sums.add(total, fill_value=0)
+        assert sums is not None
+        if by != "class":
+            return Table(sums / len(self))
+        classes, counts = np.unique(self.target, return_counts=True)
+        names = {index: self.classes[index] for index in classes} if self.classes else {}
+        return Table(sums.div(counts, axis=0).rename(index=names))
+
+    def __repr__(self) -> str:
+        total = self._parts.recipe["samples"]
+        count = f"{total:,}" if len(self) == total else f"{len(self):,} of {total:,}"
+        return f"ExplainedDataset of {count} samples, by {self.method}, readout {self.readout!r}"
+
+
+def _room_for(like: Explanation, batch: int, steps: int) -> Explanation:
+    """Zeros for `batch` samples of `steps` steps."""
+    cells = like.values.size // len(like) // len(like.inputs)
+    check_cells(cells * batch * steps, f"Reading {batch:,} samples", "Read fewer at once, or use summary().")
+    arrays: dict[str, Any] = {}
+    for name, values, axis in arrays_of(like):
+        front = (*values.shape[: axis - 1], steps) if name in OVER_TIME else values.shape[:axis]
+        arrays[name] = np.zeros((*front, batch, *values.shape[axis + 1 :]), values.dtype)
+    return replace(like, **arrays)

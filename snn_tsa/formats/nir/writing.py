@@ -1,0 +1,123 @@
+"""A Network as a NIR file."""
+
+import json
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from snn_tsa.errors import InputError, UnsupportedModelError, warn
+from snn_tsa.files import as_path, atomic
+from snn_tsa.formats.nir.chains import nodes_along
+from snn_tsa.formats.nir.departures import departures, integrates
+from snn_tsa.formats.nir.files import NOTES, USUAL_DT, checked_dt, library
+from snn_tsa.formats.nir.nodes import kind
+from snn_tsa.values.network import INPUT, Network
+from snn_tsa.values.network.graph import shape_of
+from snn_tsa.values.readouts import readout_of, reads_spikes
+
+KNOWN_FIELDS = ("kind", "alpha", "beta", "gain", "threshold", "spike_size", "reset", "instant_reset", "levels")
+"""The fields of a Neuron that are written here or accounted for in `departures`. Any other is refused."""
+
+LEAST_LEAK = 1e-15
+"""Stands for none, which would need an infinite time constant. The difference is lost in rounding."""
+
+
+def write_nir(
+    network: Network, path: str | PathLike[str], *, dt: float = USUAL_DT, approximate: bool = False, **unknown: Any
+) -> None:
+    """Write the graph whose steps of length `dt` are the Network's.
+
+    What NIR cannot say is refused by name. With `approximate`, its nearest equal is written, with a warning.
+    """
+    if unknown:
+        raise InputError(f"A .nir file takes the options dt and approximate, not {', '.join(unknown)}.")
+    path, dt, nir = as_path(path), checked_dt(dt), library()
+    graph, found = _graph(network, dt), departures(network)
+    if found and not approximate:
+        raise UnsupportedModelError(
+            f"NIR cannot say this exactly: {'; '.join(what for what, _ in found)}. Save as .h5, which keeps "
+            "everything, or pass approximate=True."
+        )
+    with atomic(path) as temporary:
+        nir.write(temporary, graph)
+    if found:
+        changes = "; ".join(f"{what} ({instead})" for what, instead in found)
+        warn(f"{path} only approximates the network, and may decide differently: {changes}.")
+    try:
+        nir.NIRGraph(graph.nodes, graph.edges)
+    except ValueError as error:
+        warn(f"nir's type check misjudges grouped and oblong kernels ({error}). Read with type_check=False there.")
+
+
+def _graph(network: Network, dt: float) -> Any:
+    nir = library()
+    nodes: dict[str, Any] = {}
+    edges: list[tuple[str, str]] = []
+
+    def add(name: str, node: Any, after: str | None = None) -> str:
+        name = name.replace("/", "_") or "layer"
+        while name in nodes or name == "metadata":
+            name += "_"
+        nodes[name] = node
+        edges.extend([(after, name)] if after else [])
+        return name
+
+    def scale(source: str, factor: Any = 1) -> Any:
+        return nir.Scale(np.full(shape_of(network, source), factor, network.dtype))
+
+    final, senders = network.layers[network.output], {connection.source for connection in network.connections}
+    head = network.output if final.neuron is None and network.output not in senders else None
+    output = nir.Output(np.array([final.size] if head else final.shape))
+    entries = {}
+    for name, layer in network.layers.items():
+        passing = output if name == head else scale(name)
+        entries[name] = add(name, _neurons(network, name, dt) if layer.neuron else passing)
+    exits = entries | {INPUT: add("input", nir.Input(np.array(network.input_shape)))}
+    for name, layer in network.layers.items():
+        graded = layer.neuron and np.any(layer.neuron.spike_size != 1) and not integrates(network, name)
+        if (
+            layer.neuron
+            and graded
+            and (name in senders or (reads_spikes(network, name) and not readout_of(network).one_step))
+        ):
+            exits[name] = add(f"{name}.size", scale(name, layer.neuron.spike_size), entries[name])
+    for connection in network.connections:
+        last, chain = exits[connection.source], nodes_along(network, connection, flat=connection.target == head)
+        if connection.delay and connection.source != connection.target:  # A loop takes a step by itself.
+            chain.insert(0, nir.Delay(np.full(shape_of(network, connection.source), dt)))
+        if not chain and (connection.source == connection.target or (last, entries[connection.target]) in edges):
+            chain = [scale(connection.source)]
+        for node in chain:
+            last = add(f"{connection.target}.{kind(node).lower()}", node, last)
+        edges.append((last, entries[connection.target]))
+    if head is None:
+        add("output", output, exits[network.output])
+    notes = {name: getattr(network, name) for name in ("readout", "channels", "classes", "dtype")}
+    return nir.NIRGraph(nodes, edges, {"dt": dt, NOTES: json.dumps(notes)}, type_check=False)
+
+
+def _neurons(network: Network, name: str, dt: float) -> Any:
+    """The inverse of `nodes.stepped`."""
+    nir, layer = library(), network.layers[name]
+    neuron = layer.neuron
+    assert neuron is not None
+    if unknown := neuron.beyond(KNOWN_FIELDS):
+        raise UnsupportedModelError(f"NIR has nothing like the {unknown[0]} of layer {name!r}. Save as .h5.")
+    alpha, beta, gain, threshold = (
+        np.full(layer.shape, values, np.float64)
+        for values in (neuron.alpha, neuron.beta, neuron.gain, neuron.threshold)
+    )
+    if min(alpha.min(), beta.min()) < 0 or max(alpha.max(), beta.max()) > 1:
+        raise UnsupportedModelError(f"Layer {name!r} has a decay outside 0 to 1, which no time constant gives.")
+    tau_syn, tau = (dt / np.maximum(1 - decay, LEAST_LEAK) for decay in (alpha, beta))
+    leaky = {"r": gain * tau / dt, "v_leak": np.zeros(layer.shape)}
+    if alpha.any():
+        stem, fields = "CubaLI", {"tau_syn": tau_syn, "tau_mem": tau, "w_in": tau_syn / dt, **leaky}
+    elif (beta == 1).all():
+        stem, fields = "I", {"r": gain / dt}
+    else:
+        stem, fields = "LI", {"tau": tau, **leaky}
+    if integrates(network, name):
+        return getattr(nir, stem)(**fields)
+    return getattr(nir, f"{stem}F")(**fields, v_threshold=threshold, v_reset=np.zeros(layer.shape))

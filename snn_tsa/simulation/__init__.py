@@ -1,6 +1,0 @@
-"""The engine: a Network and an input give a Recording, and a pass back through it gives gradients."""
-
-from snn_tsa.simulation.forward import resume, simulate
-from snn_tsa.simulation.replay import infer_membranes
-
-__all__ = ["infer_membranes", "resume", "simulate"]

@@ -1,0 +1,1 @@
+"""One long input, explained at any of its steps."""

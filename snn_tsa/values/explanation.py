@@ -1,0 +1,265 @@
+"""The Explanation: a signed map over time and input, with what is needed to read it."""
+
+from dataclasses import dataclass, field, replace
+from html import escape
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from snn_tsa.errors import InputError
+from snn_tsa.values.network.shapes import shape_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+SAMPLE_AXES = {
+    "values": 1,
+    "inputs": 1,
+    "prediction": 0,
+    "target": 0,
+    "at": 0,
+    "scores": 0,
+    "probabilities": 0,
+    "margin": 0,
+    "bias_share": 0,
+    "residual": 0,
+    "against": 0,
+}
+"""Where each array of an Explanation has its batch axis, when it is about one target."""
+
+PER_TARGET = ("values", "target", "margin", "bias_share", "residual")
+"""The arrays that get a class axis in front with `target="all"`."""
+
+NOTABLE_BIAS = 0.25
+"""The size, beside the margin's, above which `bias_share` is pointed out."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation:
+    """Which input spikes, and which silences, drove a decision. Positive values support the target.
+
+    With `target="all"`, `values`, `target`, `margin`, `bias_share` and `residual` get a class axis in front.
+
+    Attributes:
+        values: The attribution, [time, batch, ...].
+        inputs: What is attributed to, [time, batch, ...]: the input, or the spikes of `layer`.
+        prediction: The class that the network chose, [batch].
+        target: The class that is explained, [batch].
+        at: The step whose decision is explained, [batch].
+        scores: The class scores at that step, [batch, classes].
+        probabilities: Their softmax.
+        method: The method's name.
+        readout: The readout's name, or "function".
+        channels: Names along the first axis of one step's input, or None.
+        classes: Names of the classes, or None.
+        margin: For path methods, the target's lead over the other classes, [batch].
+        bias_share: The part of `margin` that comes from biases and the initial state.
+        residual: The part of `margin` that comes from rounding.
+        against: The class that the target is contrasted with, [batch], or None for all the others.
+        layer: The hidden layer that is attributed to, or None for the input.
+        time_axis: Where time lay in the input as it was given; None for a static input.
+        options: The method's options.
+    """
+
+    values: np.ndarray
+    inputs: np.ndarray
+    prediction: np.ndarray
+    target: np.ndarray
+    at: np.ndarray
+    scores: np.ndarray
+    probabilities: np.ndarray
+    method: str
+    readout: str
+    channels: tuple[str, ...] | None = None
+    classes: tuple[str, ...] | None = None
+    margin: np.ndarray | None = None
+    bias_share: np.ndarray | None = None
+    residual: np.ndarray | None = None
+    against: np.ndarray | None = None
+    layer: str | None = None
+    time_axis: int | None = 0
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.prediction)
+
+    def __getitem__(self, samples: Any) -> "Explanation":
+        """Select samples by an index, a slice, a list or a mask. The batch axis stays."""
+        chosen = chosen_samples(samples, len(self))
+        return replace(self, **{name: array.take(chosen, axis) for name, array, axis in arrays_of(self)})
+
+    def like_input(self) -> np.ndarray:
+        """`values` in the layout of `x`. For a static input they are summed over time."""
+        time = self.target.ndim - 1
+        if self.time_axis is None:
+            return self.values.sum(time)
+        return np.moveaxis(self.values, time, time + self.time_axis)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each nonzero cell: sample, target, step, channel, input, value.
+
+        For image-like input, `channel` holds the tuple (channel, y, x).
+        """
+        from snn_tsa.values.tables import cells
+
+        return cells(self)
+
+    def top(self, k: int = 10) -> "pd.DataFrame":
+        """The `k` rows of `to_frame()` with the largest values, for each sample."""
+        from snn_tsa.values.tables import top
+
+        return top(self, k)
+
+    def summary(self, by: str = "channel") -> "pd.DataFrame":
+        """The attribution averaged over samples, by "channel", "step" or "class".
+
+        Image-like input has a MultiIndex of channel, y and x in place of the channels.
+        """
+        from snn_tsa.values.tables import summary
+
+        return summary(self, by)
+
+    def plot(self, **options: Any) -> "Figure":
+        """Draw one sample's map with its input. Red supports the class and blue opposes it.
+
+        For a single output, red raises it and blue lowers it.
+
+        Keyword Args:
+            sample (int): Which sample; by default 0.
+            targets (int | str | list): With `target="all"`, the classes to show, by name or number. By default all,
+                or the 12 that score highest.
+            steps (tuple | str): `(first, stop)`, read like a slice, so `(-40, None)` is the last 40; or "all". By
+                default, where the attribution is.
+            start (datetime): The time of step 0, for clock times. The x coordinates stay steps.
+            step (float): The seconds in one step; 1 if only `start` is given.
+            shape (tuple): The image that a flattened input stands for, such as `(28, 28)`.
+            frames (int): For image-like input, into how many frames time is cut, beside the sum over all steps.
+            channel (int | str): For image-like input, the one channel to show. By default channels are summed.
+            shared_scale (bool): Whether all classes use one colour scale, as they do by default. Turn it off to see
+                the maps of unlikely classes, which TSA makes faint.
+            colorbar (bool): Whether to draw the colour scale; by default True.
+            ax (Axes | list): Where to draw: one Axes for each class shown.
+            by (str): Draw `summary(by)` of all samples instead. That takes `shape` and `ax`, and by "step" also
+                `steps`, `start` and `step`.
+        """
+        from snn_tsa.plots.maps import plot_explanation
+        from snn_tsa.plots.summaries import plot_summary
+
+        return plot_summary(self, **options) if "by" in options else plot_explanation(self, **options)
+
+    def save(self, path: str | PathLike[str], **options: Any) -> None:
+        """Write an HDF5 file that `snn_tsa.load` opens, or under a `.html` name a page to share.
+
+        See `snn_tsa.plots.explanation_page` for the page's options.
+        """
+        from snn_tsa.saving import save
+
+        save(self, path, **options)
+
+    def __repr__(self) -> str:
+        return "\n  ".join(_describe(self))
+
+    def _repr_html_(self) -> str:
+        title, *lines = map(escape, _describe(self))
+        return f"<b>{title}</b><ul>{''.join(f'<li>{line}</li>' for line in lines)}</ul>"
+
+
+def chosen_samples(samples: Any, count: int) -> np.ndarray:
+    """The indices that an index, a slice, a list or a mask selects."""
+    if hasattr(samples, "cpu"):  # NumPy would read a tensor mask of one sample as the index 0 or 1.
+        samples = samples.cpu().numpy()
+    chosen = np.atleast_1d(np.arange(count)[samples])
+    if chosen.ndim != 1:
+        raise InputError("Choose samples by an index, a slice, a list or a mask of one axis.")
+    return chosen
+
+
+def is_regression(explanation: Explanation) -> bool:
+    return explanation.scores.shape[1] == 1
+
+
+def class_name(explanation: Explanation, index: int) -> str:
+    if explanation.classes:
+        return explanation.classes[index]
+    return "the output" if is_regression(explanation) else f"class {index}"
+
+
+def predicted_text(e: Explanation, sample: int, name: str) -> str:
+    """A sample's prediction, which is called `name`, with its probability. For a regression it is the value."""
+    if is_regression(e):
+        return f"{name} is {e.scores[sample, 0]:.3g}"
+    return f"predicted {name} (p = {e.probabilities[sample, e.prediction[sample]]:.2f})"
+
+
+def bias_text(e: Explanation, sample: int, place: int = 0, *, brief: bool = False) -> str:
+    """What the map at `place` on the class axis leaves out of the margin, or "" if that is little."""
+    if e.margin is None or e.bias_share is None:
+        return ""
+    share, margin = (np.atleast_2d(array)[place, sample] for array in (e.bias_share, e.margin))
+    if abs(share) <= NOTABLE_BIAS * abs(margin):
+        return ""
+    if brief:
+        return f"bias share {share:.3g} of {margin:.3g}"
+    return f"not in the map: bias share {share:.3g} of the {'output' if is_regression(e) else 'margin'} {margin:.3g}"
+
+
+def by_target(explanation: Explanation) -> tuple[np.ndarray, np.ndarray]:
+    """`values` and `target`, each with a class axis in front, whether or not `target` was "all"."""
+    if explanation.target.ndim == 2:
+        return explanation.values, explanation.target
+    return explanation.values[None], explanation.target[None]
+
+
+def arrays_of(explanation: Explanation) -> list[tuple[str, Any, int]]:
+    """Each array that is present, with its name and its batch axis."""
+    front = explanation.target.ndim - 1
+    return [
+        (name, getattr(explanation, name), axis + front * (name in PER_TARGET))
+        for name, axis in SAMPLE_AXES.items()
+        if getattr(explanation, name) is not None
+    ]
+
+
+def _describe(e: Explanation, most: int = 5) -> list[str]:
+    steps, batch, *shape = e.inputs.shape
+    source = "input" if e.layer is None else f"layer {e.layer!r}"
+    lines = [
+        f"Explanation by {e.method}, readout {e.readout!r}: "
+        f"{steps} steps, batch of {batch}, {source} {shape_text(tuple(shape))}"
+    ]
+    for sample, predicted in enumerate(e.prediction[:most]):
+        line = f"sample {sample}, step {e.at[sample]}: {predicted_text(e, sample, class_name(e, predicted))}"
+        if e.target.ndim == 2:
+            line += "; a map for every class"
+        else:
+            if e.target[sample] != predicted:
+                line += f", explains {class_name(e, e.target[sample])}"
+            if e.against is not None:
+                line += f", against {class_name(e, e.against[sample])}"
+            line += f"; {_strongest(e, sample)}"
+            if bias := bias_text(e, sample):
+                line += f"; {bias}"
+        lines.append(line)
+    return [*lines, f"and {batch - most} more"] if batch > most else lines
+
+
+def _strongest(e: Explanation, sample: int) -> str:
+    if not e.values[:, sample].any():
+        return "the map is empty"
+    totals = np.atleast_1d(e.values[:, sample].sum(0))
+    parts = []
+    up, down = ("raised most by", "lowered most by") if is_regression(e) else ("most for", "most against")
+    for words, cell, sign in ((up, totals.argmax(), 1), (down, totals.argmin(), -1)):
+        if sign * totals.flat[cell] > 0:
+            parts.append(f"{words}: {_cell_name(e, np.unravel_index(cell, totals.shape))} ({totals.flat[cell]:+.3g})")
+    return ", ".join(parts) or "each channel sums to zero"
+
+
+def _cell_name(e: Explanation, place: tuple[Any, ...]) -> str:
+    """A channel, or for an image the coordinates that the tables give."""
+    channel, *pixel = place
+    if pixel:
+        return f"cell ({', '.join(map(str, [e.channels[channel] if e.channels else channel, *pixel]))})"
+    return e.channels[channel] if e.channels else f"channel {channel}"

@@ -1,0 +1,162 @@
+"""The Network: layers, and the connections between them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+from math import prod
+from os import PathLike
+from typing import Any, Literal
+
+import numpy as np
+
+from snn_tsa.errors import UnsupportedModelError
+from snn_tsa.values.network.neurons import Neuron, State
+from snn_tsa.values.network.operations import Operation, Reshape
+from snn_tsa.values.network.shapes import Shape, shape_text
+
+INPUT = "<input>"
+"""The source of connections that start at the input."""
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """Neurons that follow one rule. Without a `neuron` (a Linear head), the membrane is the input current."""
+
+    shape: Shape
+    neuron: Neuron | None = None
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Connection:
+    """Adds `operations(source[t - delay])` to the input current of `target` at step `t`.
+
+    `source` is a layer's name or `INPUT`. It is silent before step 0. `signal` says which of a layer's two
+    values is sent; the input and a layer without neurons have only one.
+    """
+
+    source: str
+    target: str
+    operations: tuple[Operation, ...] = ()
+    delay: int = 0
+    signal: Literal["spikes", "membranes"] = "spikes"
+
+    def __str__(self) -> str:
+        parts = [self.source + (".membranes" if self.signal == "membranes" else "")]
+        parts += [str(operation) for operation in self.operations if not isinstance(operation, Reshape)]
+        return " -> ".join([*parts, "delay"] if self.delay else parts)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Network:
+    """What a model is, as plain NumPy data. `snn_tsa.trace` makes one.
+
+    Attributes:
+        input_shape: The shape of one sample at one step.
+        layers: The layers by name, in signal order. The last is the output. Each has a `shape` and a `size`.
+        readout: How the output layer gives class scores.
+        channels: Names of the input channels, or None.
+        classes: Names of the classes, or None.
+        dtype: The precision that the model computes in.
+    """
+
+    input_shape: Shape
+    layers: dict[str, Layer]
+    connections: tuple[Connection, ...]
+    readout: str = "count"
+    channels: tuple[str, ...] | None = None
+    classes: tuple[str, ...] | None = None
+    initial_state: dict[str, State] = field(default_factory=dict)  # For each layer that does not start at rest.
+    score_offset: np.ndarray | None = None  # What a head after the time loop adds to the `count` scores once.
+    dtype: str = "float32"
+
+    @property
+    def output(self) -> str:
+        """The last layer's name."""
+        return list(self.layers)[-1]
+
+    def save(self, path: str | PathLike[str], **options: Any) -> None:
+        """Write an HDF5 file that `snn_tsa.load` opens, or under a `.nir` name a NIR graph.
+
+        NIR takes `dt=1e-4`, the length of a step, and `approximate=True` to allow what it cannot say exactly.
+        """
+        from snn_tsa.saving import save
+
+        save(self, path, **options)
+
+    def __repr__(self) -> str:
+        lines = [f"Network: input {shape_text(self.input_shape)}, readout {self.readout!r}"]
+        for name, layer in self.layers.items():
+            lines.append(f"  {name}: {shape_text(layer.shape)} {layer.neuron or 'without neurons'}")
+            lines += [f"    from {connection}" for connection in incoming(self, name)]
+        return "\n".join(lines)
+
+
+def incoming(network: Network, layer: str) -> list[Connection]:
+    return [connection for connection in network.connections if connection.target == layer]
+
+
+def sends_spikes(network: Network, layer: str) -> bool:
+    return any(c.source == layer and c.signal == "spikes" for c in network.connections)
+
+
+def shape_of(network: Network, source: str) -> Shape:
+    return network.input_shape if source == INPUT else network.layers[source].shape
+
+
+def shapes_along(network: Network, connection: Connection) -> list[Shape]:
+    """The shape before each of a connection's operations, and after the last."""
+    shapes = [shape_of(network, connection.source)]
+    for operation in connection.operations:
+        shapes.append(operation.shape_after(shapes[-1]))
+    return shapes
+
+
+def is_recurrent(network: Network, connection: Connection) -> bool:
+    """Whether a connection leads back to its own layer or to an earlier one."""
+    order = [INPUT, *network.layers]
+    return order.index(connection.source) >= order.index(connection.target)
+
+
+def cells_per_step(network: Network) -> int:
+    """The values that a Recording holds for one sample at one step."""
+    return prod(network.input_shape) + sum(2 * layer.size for layer in network.layers.values())
+
+
+def upstream(connections: Iterable[Connection], layer: str) -> set[str]:
+    """Every source from which a signal can reach `layer`."""
+    edges = [(connection.source, connection.target) for connection in connections]
+    found: set[str] = set()
+    while new := {source for source, target in edges if target in {layer, *found}} - found:
+        found |= new
+    return found
+
+
+def stages(names: Iterable[str], connections: Sequence[Connection]) -> list[list[str]]:
+    """Layers in signal order, with the layers of each loop together in one stage."""
+    before = {name: upstream(connections, name) | {name} for name in names}
+    loops: dict[frozenset[str], list[str]] = {}
+    for name in sorted(before, key=lambda name: len(before[name])):
+        loops.setdefault(frozenset(before[name]), []).append(name)
+    return [_within_a_step(loop, connections) for loop in loops.values()]
+
+
+def _within_a_step(loop: list[str], connections: Sequence[Connection]) -> list[str]:
+    """Order a loop's layers from where the signal enters, but each after those that feed it undelayed."""
+    undelayed = [c for c in connections if c.source in loop and c.target in loop and not c.delay]
+    if len(loop) == 1 and not undelayed:
+        return loop
+    reached = {c.target for c in connections if c.source not in loop}
+    order: list[str] = []
+    while front := [name for name in loop if name in reached and name not in order]:
+        order += front
+        reached |= {c.target for c in connections if c.source in front}
+    order += [name for name in loop if name not in order]
+    sorter = TopologicalSorter({name: [c.source for c in undelayed if c.target == name] for name in order})
+    try:
+        return list(sorter.static_order())
+    except CycleError:
+        raise UnsupportedModelError(f"The layers {', '.join(loop)} form a loop with no delay.") from None

@@ -1,0 +1,171 @@
+"""A neuron's update rule: as data, and as functions that take one step of it forward and back.
+
+The functions use arithmetic alone, so they serve torch's tensors and the Lanes of the compiled kernels alike. Their
+`p` is the `Parameters`, and `terms` the `Reset`.
+"""
+
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+NEVER = 1e30
+"""A threshold that is never reached. An infinite one would give `0 * inf` in the rule."""
+
+ONE = np.float32(1)  # A Python 1 would widen the kernels' arithmetic to float64.
+PI = np.float32(np.pi)
+
+
+class Parameters(NamedTuple):
+    """The fields of `Neuron` that the engine hands to the rule, with a value for each neuron."""
+
+    alpha: Any
+    beta: Any
+    gain: Any
+    threshold: Any
+    spike_size: Any
+
+
+class Reset(NamedTuple):
+    """Which terms of the rule in `Neuron` are switched on. Each is 0 or 1."""
+
+    subtract: float
+    clear_old: float
+    clear_new: float
+    subtract_now: float
+    clear_now: float
+
+
+@dataclass(frozen=True, eq=False)
+class Neuron:
+    """The rule that takes a layer from membrane `U` to membrane `V`, given the input current `x`.
+
+        r = U > threshold
+        I = alpha I + gain x
+        u = (beta (1 - clear_old r) U + I - subtract r threshold) (1 - clear_new r)
+        s = u > threshold
+        V = u - (s - r) (subtract_now threshold + clear_now u)
+
+    The layer sends `spike_size * s`. With `levels`, `u` and `I` are rounded to the nearest level.
+    Parameters broadcast against the layer's shape. `kind` is only a label.
+    """
+
+    kind: str
+    beta: np.ndarray
+    threshold: np.ndarray
+    alpha: np.ndarray = field(default_factory=lambda: np.zeros(()))
+    gain: np.ndarray = field(default_factory=lambda: np.ones(()))
+    spike_size: np.ndarray = field(default_factory=lambda: np.ones(()))
+    reset: Literal["none", "subtract", "zero-old", "zero-new"] = "none"
+    instant_reset: Literal["none", "subtract", "zero"] = "none"
+    levels: np.ndarray | None = None
+
+    @property
+    def terms(self) -> Reset:
+        return Reset(
+            subtract=float(self.reset == "subtract"),
+            clear_old=float(self.reset == "zero-old"),
+            clear_new=float(self.reset == "zero-new"),
+            subtract_now=float(self.instant_reset == "subtract"),
+            clear_now=float(self.instant_reset == "zero"),
+        )
+
+    def beyond(self, known: tuple[str, ...]) -> list[str]:
+        """The fields that are in use and not among the `known` ones. An exporter refuses a neuron that has any."""
+        defaults = {f.name: f.default if f.default_factory is MISSING else f.default_factory() for f in fields(self)}
+        return [name for name, usual in defaults.items() if name not in known and np.any(getattr(self, name) != usual)]
+
+    def __str__(self) -> str:
+        shown = {"alpha": self.alpha} if np.any(self.alpha) else {}
+        shown |= {"beta": self.beta, "threshold": self.threshold}
+        parts = [f"{name}={_span(value)}" for name, value in shown.items()]
+        parts.append(f"reset={self.reset.partition('-')[0]}")
+        if self.instant_reset != "none":
+            parts.append("reset_delay=False")
+        return f"{self.kind}({', '.join(parts)})"
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """A layer's state between two steps. Each part is [batch, ...]; a batch of 1 stands for every sample.
+
+    `membrane` and `current` are `U` and `I` of the rule. `drive` is input that is still under way on
+    delayed connections: it adds to the next step's input current, on top of what silent sources would give.
+    """
+
+    membrane: np.ndarray
+    current: np.ndarray
+    drive: np.ndarray
+
+    def __getitem__(self, samples: slice | np.ndarray) -> "State":
+        return State(*(part if len(part) == 1 else part[samples] for part in self.parts))
+
+    @property
+    def parts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.membrane, self.current, self.drive
+
+    @property
+    def at_rest(self) -> bool:
+        return not any(part.any() for part in self.parts)
+
+
+def _span(values: np.ndarray) -> str:
+    low, high = f"{np.min(values):.3g}", f"{np.max(values):.3g}"
+    return low if low == high else f"{low}..{high}"
+
+
+def crossing(old: Any, current: Any, r: Any, p: Any, terms: Any) -> Any:
+    """The membrane `u` that is held against the threshold, in snnTorch's order of operations."""
+    subtract, clear_old, clear_new, _, _ = terms
+    return (p.beta * ((ONE - clear_old * r) * old) + current - subtract * r * p.threshold) * (ONE - clear_new * r)
+
+
+def settled(u: Any, s: Any, r: Any, p: Any, terms: Any) -> Any:
+    """The membrane `V` after an instant reset, if there is one."""
+    _, _, _, subtract_now, clear_now = terms
+    return u - (s - r) * (subtract_now * p.threshold + clear_now * u)
+
+
+def departure(u: Any, r: Any, sent: Any, new: Any, p: Any, terms: Any) -> Any:
+    """How far a recorded spike and membrane lie from what `u` implies. A wrong spike counts its distance."""
+    s = (sent != 0) * ONE
+    wrong = abs(s - (u > p.threshold) * ONE) * (p.spike_size != 0)
+    return abs(new - settled(u, s, r, p, terms)) + wrong * abs(u - p.threshold) + abs(sent - s * p.spike_size)
+
+
+def path_gain(membrane: Any, spike: Any, threshold: Any) -> tuple[Any, Any]:
+    """Write a spike as `gain * membrane + constant`. Only a spike that no input need cause is a constant."""
+    caused = spike * (membrane > 0) * (threshold > 0)
+    return caused / (caused * membrane + (ONE - caused)), spike - caused
+
+
+def surrogate_gain(membrane: Any, threshold: Any) -> Any:
+    """The slope of the arctangent surrogate."""
+    distance = PI * (membrane - threshold)
+    return ONE / (ONE + distance * distance)
+
+
+def backward(
+    d_spike: Any, d_new: Any, old: Any, u: Any, s: Any, r: Any, p: Any, terms: Any, surrogate: bool
+) -> tuple[Any, Any, Any, Any]:
+    """From the gradients by the spike and by `V`, those by `u`, `I` and `U`, and the share of constants.
+
+    On paths, a spike is its membrane times a gain, and so is the threshold that a reset subtracts. With the
+    surrogate, the delayed reset is detached and the instant one is not, as in snnTorch.
+    """
+    subtract, clear_old, clear_new, subtract_now, clear_now = terms
+    threshold, taken = p.threshold, subtract_now * p.threshold
+    if surrogate:
+        gain, constant = surrogate_gain(u, threshold), s - s
+        taken_now = taken + clear_now * u
+    else:
+        gain, constant = path_gain(u, s, threshold)
+        taken_now = taken
+    d_u = d_new * (ONE - clear_now * (s - r) - taken_now * gain) + d_spike * gain
+    d_current = d_u * (ONE - clear_new * r)
+    d_old, share = d_current * p.beta * (ONE - clear_old * r), (d_spike - d_new * taken) * constant
+    if surrogate or not (subtract or subtract_now):
+        return d_u, d_current, d_old, share
+    old_gain, old_constant = path_gain(old, r, threshold)
+    d_reset = d_new * taken - d_current * subtract * threshold
+    return d_u, d_current, d_old + d_reset * old_gain, share + d_reset * old_constant

@@ -1,0 +1,302 @@
+"""The operations that a connection is made of. Each knows its own shape, its forward and its way back.
+
+An operation works on one sample at one step, so its shapes leave out the time and batch axes. It is plain NumPy
+data. To run it, the engine makes a copy whose arrays are torch tensors, and calls that on [rows, ...] tensors.
+
+The names of these classes and of their fields are part of the file format.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from snn_tsa.values.network.memory import aligned
+from snn_tsa.values.network.shapes import Shape, are_sizes, broadcasts, shape_text
+
+
+class Operation(ABC):
+    """One link of a connection. It is affine, unless it is `Nonlinear`."""
+
+    learned = False
+    """Whether it applies trained weights, which are then its field `weight`."""
+
+    @abstractmethod
+    def takes(self, shape: Shape) -> bool:
+        """Whether the operation is well formed and can be applied to `shape`."""
+
+    def shape_after(self, shape: Shape) -> Shape:
+        return shape
+
+    @abstractmethod
+    def forward(self, x: Any) -> Any: ...
+
+    @abstractmethod
+    def backward(self, g: Any, x: Any) -> Any:
+        """From the gradient `g` by the result to the gradient by `x`. An affine operation uses only the shape of x."""
+
+    def with_weight(self, weight: np.ndarray) -> "Operation":
+        """A `learned` operation with other weights."""
+        return replace(self, weight=weight)  # type: ignore[type-var]
+
+    def unweighted(self) -> "Operation":
+        """The same wiring with every weight and gain set to 1."""
+        return self.with_weight(np.ones_like(vars(self)["weight"])) if self.learned else self
+
+    def __str__(self) -> str:
+        return type(self).__name__
+
+
+class Nonlinear(Operation):
+    """An operation whose way back depends on the values that it was given."""
+
+    @abstractmethod
+    def backward_on_paths(self, g: Any, x: Any) -> Any:
+        """Slopes for which `(slopes * x).sum() == (g * forward(x)).sum()`, as path attribution needs them."""
+
+
+@dataclass(frozen=True, eq=False)
+class Linear(Operation):
+    """`y = x weight^T` along the last axis, with `weight` [outputs, inputs].
+
+    `learned` is false where the matrix only spells out a fixed operation, such as a sum or a resize.
+    """
+
+    weight: np.ndarray
+    learned: bool = True
+
+    def __post_init__(self) -> None:
+        # Each input's weights lie together in memory, which is how a spike reads them.
+        weight = aligned(self.weight.shape[::-1], self.weight.dtype).T
+        weight[...] = self.weight
+        object.__setattr__(self, "weight", weight)
+
+    def takes(self, shape: Shape) -> bool:
+        return self.weight.ndim == 2 and self.weight.shape[1:] == shape[-1:]
+
+    def shape_after(self, shape: Shape) -> Shape:
+        return (*shape[:-1], len(self.weight))
+
+    def forward(self, x: Any) -> Any:
+        return x @ self.weight.T
+
+    def backward(self, g: Any, x: Any) -> Any:
+        return g @ self.weight
+
+    def __str__(self) -> str:
+        return f"Linear({self.weight.shape[1]}, {self.weight.shape[0]})"
+
+
+@dataclass(frozen=True, eq=False)
+class Conv(Operation):
+    """torch's convolution of [channels, ...] in 1 to 3 dimensions, padded with zeros, without a bias."""
+
+    weight: np.ndarray
+    stride: Shape
+    padding: Shape
+    dilation: Shape
+    groups: int = 1
+    learned = True
+
+    def takes(self, shape: Shape) -> bool:
+        return (
+            3 <= self.weight.ndim == len(shape) + 1 <= 5
+            and _is_window(self.weight.ndim - 2, self.padding, self.weight.shape[2:], self.stride, self.dilation)
+            and self.weight.shape[1] * self.groups == shape[0]
+            and len(self.weight) % self.groups == 0
+        )
+
+    def shape_after(self, shape: Shape) -> Shape:
+        sizes = map(_windows, shape[1:], self.weight.shape[2:], self.stride, self.padding, self.dilation)
+        return (len(self.weight), *sizes)
+
+    def forward(self, x: Any) -> Any:
+        torch = _torch()
+        layout = torch.channels_last if x.ndim == 4 else torch.contiguous_format  # As pooling takes it.
+        return torch.convolution(x.contiguous(memory_format=layout), self.weight, None, *self._options)
+
+    def backward(self, g: Any, x: Any) -> Any:
+        return _torch().ops.aten.convolution_backward(g, x, self.weight, None, *self._options, (True, False, False))[0]
+
+    @property
+    def _options(self) -> tuple[Any, ...]:
+        return self.stride, self.padding, self.dilation, False, [0] * len(self.stride), self.groups
+
+    def __str__(self) -> str:
+        outputs, inputs, *kernel = self.weight.shape
+        return f"Conv({inputs * self.groups}, {outputs}, {shape_text(kernel)})"
+
+
+@dataclass(frozen=True, eq=False)
+class AvgPool(Operation):
+    """The mean of each window of [channels, height, width]. Padding counts as zeros."""
+
+    kernel: Shape
+    stride: Shape
+    padding: Shape
+
+    def takes(self, shape: Shape) -> bool:
+        return len(shape) == 3 and _is_window(2, self.padding, self.kernel, self.stride)
+
+    def shape_after(self, shape: Shape) -> Shape:
+        return (shape[0], *map(_windows, shape[1:], self.kernel, self.stride, self.padding))
+
+    def forward(self, x: Any) -> Any:
+        return _torch().nn.functional.avg_pool2d(x, self.kernel, self.stride, self.padding)
+
+    def backward(self, g: Any, x: Any) -> Any:
+        options = self.kernel, self.stride, self.padding, False, True, None
+        return _torch().ops.aten.avg_pool2d_backward(g, x.new_empty(x.shape), *options)
+
+    def __str__(self) -> str:
+        return f"AvgPool({shape_text(self.kernel)})"
+
+
+@dataclass(frozen=True, eq=False)
+class MaxPool(Nonlinear):
+    """The maximum of each window of [channels, height, width].
+
+    At a tie the gradient goes to the first cell, as in torch. On paths the tied cells share equally.
+    """
+
+    kernel: Shape
+    stride: Shape
+    padding: Shape
+    dilation: Shape
+    ceil_mode: bool = False
+
+    def takes(self, shape: Shape) -> bool:
+        return len(shape) == 3 and _is_window(2, self.padding, self.kernel, self.stride, self.dilation)
+
+    def shape_after(self, shape: Shape) -> Shape:
+        return (shape[0], *map(_windows, shape[1:], *self.options[:4], [self.ceil_mode] * 2))
+
+    def forward(self, x: Any) -> Any:
+        return _torch().nn.functional.max_pool2d(x, *self.options)
+
+    def backward(self, g: Any, x: Any) -> Any:
+        torch = _torch()
+        x, g = (part.contiguous(memory_format=torch.channels_last) for part in (x, g))
+        winners = torch.nn.functional.max_pool2d(x, *self.options, return_indices=True)[1]
+        return torch.ops.aten.max_pool2d_with_indices_backward(g, x, *self.options, winners)
+
+    def backward_on_paths(self, g: Any, x: Any) -> Any:
+        torch, best = _torch(), self.forward(x)
+        (top, left), (height, width) = self.padding, x.shape[2:]
+        margins = (left, left + self.stride[1], top, top + self.stride[0])
+        padded = torch.nn.functional.pad(x, margins, value=-np.inf)
+        offsets = [
+            [slice(k * gap, k * gap + (count - 1) * stride + 1, stride) for k in range(kernel)]
+            for kernel, stride, gap, count in zip(self.kernel, self.stride, self.dilation, g.shape[2:], strict=True)
+        ]
+        places = [(..., rows, columns) for rows, columns in product(*offsets)]
+        won = [padded[place] == best for place in places]
+        share = g / torch.stack(won).sum(0, dtype=g.dtype)
+        spread = torch.zeros_like(padded)
+        for place, mask in zip(places, won, strict=True):
+            spread[place] += share * mask
+        return spread[..., top : top + height, left : left + width]
+
+    @property
+    def options(self) -> tuple[Any, ...]:
+        return self.kernel, self.stride, self.padding, self.dilation, self.ceil_mode
+
+    def __str__(self) -> str:
+        return f"MaxPool({shape_text(self.kernel)})"
+
+
+@dataclass(frozen=True, eq=False)
+class Scale(Operation):
+    """`y = factor * x`, with `factor` broadcast to the shape of `x`."""
+
+    factor: np.ndarray
+
+    def takes(self, shape: Shape) -> bool:
+        return broadcasts(self.factor, shape)
+
+    def forward(self, x: Any) -> Any:
+        return x * self.factor
+
+    def backward(self, g: Any, x: Any) -> Any:
+        return g * self.factor
+
+    def unweighted(self) -> Operation:
+        return Scale(np.ones(()))
+
+
+@dataclass(frozen=True, eq=False)
+class Bias(Operation):
+    """`y = x + offset`, with `offset` broadcast to the shape of `x`."""
+
+    offset: np.ndarray
+
+    def takes(self, shape: Shape) -> bool:
+        return broadcasts(self.offset, shape)
+
+    def forward(self, x: Any) -> Any:
+        return x + self.offset
+
+    def backward(self, g: Any, x: Any) -> Any:
+        return g
+
+
+@dataclass(frozen=True, eq=False)
+class Reshape(Operation):
+    """The same cells in the same order, in another shape."""
+
+    shape: Shape
+
+    def takes(self, shape: Shape) -> bool:
+        return prod(self.shape) == prod(shape)
+
+    def shape_after(self, shape: Shape) -> Shape:
+        return self.shape
+
+    def forward(self, x: Any) -> Any:
+        return x.reshape(len(x), *self.shape)
+
+    def backward(self, g: Any, x: Any) -> Any:
+        return g.reshape(x.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Gather(Operation):
+    """`y = x.flat[index]`, and 0 where `index` is -1: any slicing, padding, joining or permuting."""
+
+    index: np.ndarray
+
+    def takes(self, shape: Shape) -> bool:
+        index = self.index
+        return index.dtype.kind == "i" and index.min(initial=0) >= -1 and index.max(initial=0) < prod(shape)
+
+    def shape_after(self, shape: Shape) -> Shape:
+        return self.index.shape
+
+    def forward(self, x: Any) -> Any:
+        return _torch().nn.functional.pad(x.reshape(len(x), -1), (0, 1))[:, self.index]
+
+    def backward(self, g: Any, x: Any) -> Any:
+        spread = g.new_zeros(len(g), prod(x.shape[1:]) + 1)  # Its first cell takes what the padding gets.
+        return spread.index_add_(1, self.index.flatten() + 1, g.reshape(len(g), -1))[:, 1:].reshape(x.shape)
+
+
+def _torch() -> Any:
+    """torch is imported only when an operation runs, so that a Network loads without it."""
+    import torch
+
+    return torch
+
+
+def _is_window(axes: int, padding: Shape, *sizes: Shape) -> bool:
+    return all(len(part) == axes for part in (padding, *sizes)) and are_sizes(padding, 0) and all(map(are_sizes, sizes))
+
+
+def _windows(size: int, kernel: int, stride: int, padding: int, dilation: int = 1, ceil: bool = False) -> int:
+    room = size + 2 * padding - dilation * (kernel - 1) - 1
+    if not ceil:
+        return room // stride + 1
+    count = -(-room // stride) + 1
+    return count - ((count - 1) * stride >= size + padding)  # No window starts in the padding.

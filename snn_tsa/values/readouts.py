@@ -1,0 +1,271 @@
+"""Readouts: how the output layer's activity over steps becomes scores.
+
+A named readout is a class here with an entry in `READOUTS`. It needs only a `name` and its `weights`.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from snn_tsa.errors import InputError
+from snn_tsa.values.network import Layer, Network
+
+FUNCTION = "function"
+"""Stands for the user's own function where only a name can be kept."""
+
+NOT_TO_BE_REACHED = 100
+"""A threshold from which a layer is taken for an integrator that is not meant to fire."""
+
+
+@dataclass(frozen=True)
+class Activity:
+    """What a readout reads: the output layer's [time, batch, n] activity, from step `first` to each sample's `at`.
+
+    A head has no `spikes`. `offset` is the Network's `score_offset`.
+    """
+
+    spikes: np.ndarray | None
+    membranes: np.ndarray
+    at: np.ndarray
+    offset: np.ndarray | None = None
+    first: int = 0
+
+
+class Slopes(NamedTuple):
+    """A weighted sum of scores, written as `<spikes, s> + <membranes, m> + constant`. None stands for zeros."""
+
+    spikes: np.ndarray | None
+    membranes: np.ndarray | None
+    constant: np.ndarray | float = 0.0
+
+
+class Readout(ABC):
+    """A rule that gives scores [batch, outputs] for an Activity."""
+
+    name: str
+    of_spikes = False
+    """Whether it reads spikes, in a layer that has them."""
+    one_step = False
+    """Whether each score comes from a single step, which `step_read` then gives."""
+    last_step_only = False
+    """Whether no step but `at` can matter."""
+
+    @abstractmethod
+    def scores(self, activity: Activity) -> np.ndarray: ...
+
+    @abstractmethod
+    def slopes(self, activity: Activity, weights: np.ndarray, *, surrogate: bool) -> Slopes:
+        """`(weights * scores).sum(1)` as a linear form: exact on paths, or with the slopes that a gradient takes."""
+
+    def step_read(self, activity: Activity) -> np.ndarray:
+        """The last step [batch, n] that has a part in each score."""
+        return np.broadcast_to(activity.at[:, None], activity.membranes.shape[1:])
+
+    def spread(self, activity: Activity, weights: np.ndarray) -> np.ndarray:
+        """How `weights` on the scores fall on the output neurons [batch, n], whatever the step."""
+        return weights
+
+    def reads_spikes(self, activity: Activity) -> bool:
+        return self.of_spikes and activity.spikes is not None
+
+
+class NamedReadout(Readout):
+    """A weighted sum over steps of the layer's spikes or of its membranes, with one score for each neuron."""
+
+    @abstractmethod
+    def weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
+        """The weight of each step of `signal` [time, batch, n], in a shape that broadcasts against it."""
+
+    def surrogate_weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
+        return self.weights(signal, at)
+
+    def read(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
+        """The scores [batch, n] that `signal` gives over steps 0 to `at`."""
+        return (self.weights(signal, at) * signal).sum(0, dtype=np.float64).astype(signal.dtype)
+
+    def sliding(self, signal: np.ndarray, window: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """The scores of the window that ends at each step of `signal` [time, n], and the step that gave each.
+
+        The first windows are cut off at step 0. The steps are None where they are the windows' last.
+        """
+        pieces = (signal[max(0, stop - window) : stop, None] for stop in range(1, len(signal) + 1))
+        return np.concatenate([self.read(piece, np.array([len(piece) - 1])) for piece in pieces]), None
+
+    def signal(self, activity: Activity) -> np.ndarray:
+        """The spikes or the membranes, from the first step that is read."""
+        return (activity.spikes if self.of_spikes and activity.spikes is not None else activity.membranes)[
+            activity.first :
+        ]
+
+    def offset(self, activity: Activity) -> np.ndarray | int:
+        """What is added to the scores once."""
+        return 0
+
+    def scores(self, activity: Activity) -> np.ndarray:
+        return self.read(self.signal(activity), activity.at - activity.first) + self.offset(activity)
+
+    def slopes(self, activity: Activity, weights: np.ndarray, *, surrogate: bool) -> Slopes:
+        by_step = self.surrogate_weights if surrogate else self.weights
+        slopes = weights * by_step(self.signal(activity), activity.at - activity.first)
+        slopes = np.pad(slopes, [(activity.first, 0), (0, 0), (0, 0)]) if activity.first else slopes
+        constant = (weights * self.offset(activity)).sum(1)
+        return Slopes(slopes, None, constant) if self.reads_spikes(activity) else Slopes(None, slopes, constant)
+
+
+class Count(NamedReadout):
+    """The number of spikes. For a head, the sum of its output."""
+
+    name, of_spikes = "count", True
+
+    def weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
+        return covered(len(signal), at)
+
+    def read(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
+        return signal.sum(0, where=covered(len(signal), at), dtype=np.float64).astype(signal.dtype)
+
+    def sliding(self, signal: np.ndarray, window: int) -> tuple[np.ndarray, None]:
+        return _window_sums(signal, window).astype(signal.dtype), None
+
+    def offset(self, activity: Activity) -> np.ndarray | int:
+        return 0 if activity.offset is None else activity.offset
+
+
+class Mean(NamedReadout):
+    """The mean of the membrane."""
+
+    name = "mean"
+
+    def weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
+        return covered(len(signal), at) / (at[:, None] + 1)
+
+    def read(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
+        total = signal.sum(0, where=covered(len(signal), at), dtype=np.float64)
+        return (total / (at[:, None] + 1)).astype(signal.dtype)
+
+    def sliding(self, signal: np.ndarray, window: int) -> tuple[np.ndarray, None]:
+        steps = np.minimum(np.arange(len(signal))[:, None] + 1, window)
+        return (_window_sums(signal, window) / steps).astype(signal.dtype), None
+
+
+class Membrane(NamedReadout):
+    """The membrane at step `at`."""
+
+    name, one_step, last_step_only = "membrane", True, True
+
+    def weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
+        return (np.arange(len(signal))[:, None] == at)[..., None]
+
+    def read(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
+        return signal[at, np.arange(len(at))]
+
+    def sliding(self, signal: np.ndarray, window: int) -> tuple[np.ndarray, None]:
+        return signal, None
+
+
+class Max(NamedReadout):
+    """The largest membrane. Of equal ones, the earliest counts."""
+
+    name, one_step = "max", True
+
+    def step_read(self, activity: Activity) -> np.ndarray:
+        return activity.first + self.weights(self.signal(activity), activity.at - activity.first).argmax(0)
+
+    def weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
+        return np.arange(len(signal))[:, None, None] == np.where(covered(len(signal), at), signal, -np.inf).argmax(0)
+
+    def sliding(self, signal: np.ndarray, window: int) -> tuple[np.ndarray, np.ndarray]:
+        from scipy.ndimage import minimum_filter1d
+
+        order = np.argsort(-signal, 0, kind="stable")
+        ranks = np.empty_like(order)
+        np.put_along_axis(ranks, order, np.arange(len(signal))[:, None], 0)
+        best = minimum_filter1d(ranks, window, 0, mode="nearest", origin=(window - 1) // 2)
+        steps = np.take_along_axis(order, best, 0)
+        return np.take_along_axis(signal, steps, 0), steps
+
+
+class FirstSpike(NamedReadout):
+    """`at + 1` minus the step of the first spike, or 0 without one."""
+
+    name, of_spikes, one_step = "first-spike", True, True
+
+    def signal(self, activity: Activity) -> np.ndarray:
+        if activity.spikes is None:
+            raise InputError("The output is a Linear head, which has no spikes, so 'first-spike' cannot read it.")
+        return super().signal(activity)
+
+    def step_read(self, activity: Activity) -> np.ndarray:
+        at = activity.at[:, None]
+        waited = self.read(self.signal(activity), activity.at - activity.first).astype(int)
+        return np.minimum(at + 1 - waited, at)
+
+    def read(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
+        fired = (signal != 0) & covered(len(signal), at)
+        return np.where(fired.any(0), at[:, None] + 1 - fired.argmax(0), 0).astype(signal.dtype)
+
+    def weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
+        """The first spike carries the whole score."""
+        first, _, size = self._spikes(signal, at)
+        return first * self.read(signal, at) / size
+
+    def surrogate_weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
+        """What one spike more or less would change."""
+        (first, so_far, size), steps = self._spikes(signal, at), covered(len(signal), at)
+        still_silent = ((so_far == 0) & steps)[::-1].cumsum(0)[::-1]
+        return (still_silent + first * ((so_far == 1) & steps).sum(0)) / size
+
+    def sliding(self, signal: np.ndarray, window: int) -> tuple[np.ndarray, np.ndarray]:
+        now = np.arange(len(signal))[:, None]
+        upcoming = np.minimum.accumulate(np.where(signal != 0, now, len(signal))[::-1])[::-1]
+        first = upcoming[np.maximum(now[:, 0] - window + 1, 0)]
+        return np.maximum(now + 1 - first, 0).astype(signal.dtype), np.minimum(first, now)
+
+    @staticmethod
+    def _spikes(signal: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Where the first spike is, how many there have been up to each step, and the size of the first."""
+        fired = (signal != 0) & covered(len(signal), at)
+        so_far = fired.cumsum(0)
+        first = fired & (so_far == 1)
+        return first, so_far, np.where(fired.any(0), (signal * first).sum(0), 1)
+
+
+MEMBRANE, COUNT, MEAN, MAX = Membrane(), Count(), Mean(), Max()
+READOUTS: dict[str, NamedReadout] = {readout.name: readout for readout in (MEMBRANE, COUNT, MEAN, MAX, FirstSpike())}
+
+
+def readout_of(network: Network) -> NamedReadout:
+    """The readout that a Network names."""
+    if network.readout not in READOUTS:
+        raise InputError("This network was traced with a readout function, which it cannot keep. Pass readout=.")
+    return READOUTS[network.readout]
+
+
+def reads_spikes(network: Network, layer: str) -> bool:
+    """Whether the Network's own readout is known to read the spikes of `layer`."""
+    spiking_output = layer == network.output and network.layers[layer].neuron is not None
+    return spiking_output and network.readout in READOUTS and READOUTS[network.readout].of_spikes
+
+
+def default_readout(layer: Layer) -> NamedReadout:
+    """The readout that an output layer suggests, when the model's own output does not tell."""
+    neuron = layer.neuron
+    if neuron is None:
+        return MEAN
+    never_resets = neuron.reset == "none" and neuron.instant_reset == "none"
+    return MEMBRANE if never_resets or np.all(neuron.threshold >= NOT_TO_BE_REACHED) else COUNT
+
+
+def covered(steps: int, at: np.ndarray) -> np.ndarray:
+    """Which steps [time, batch, 1] lie at or before `at`."""
+    return (np.arange(steps)[:, None] <= at)[..., None]
+
+
+def _window_sums(signal: np.ndarray, window: int) -> np.ndarray:
+    """A window is one block's end and the next one's start. Subtracting running sums would lose small values."""
+    window = min(window, len(signal))
+    blocks = np.pad(signal, [(0, -len(signal) % window), (0, 0)]).reshape(-1, window, signal.shape[1])
+    sums = blocks.cumsum(1, dtype=np.float64)
+    sums[1:, :-1] += blocks[:-1, :0:-1].cumsum(1, dtype=np.float64)[:, ::-1]
+    return sums.reshape(-1, signal.shape[1])[: len(signal)]

@@ -1,0 +1,128 @@
+"""The Recording: what happened when a Network ran."""
+
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from snn_tsa.errors import InputError
+from snn_tsa.values.network import INPUT, Network, State
+from snn_tsa.values.network.shapes import shape_text
+from snn_tsa.values.network.validation import check_network, check_states
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Recording:
+    """The input and every layer's activity, from hooks, the simulator or Lava alike.
+
+    Attributes:
+        network: The Network that ran.
+        inputs: [time, batch, ...].
+        spikes: [time, batch, ...] for each layer of neurons, in signal order.
+        membranes: The same for every layer, as snnTorch returns them. A Linear head is here only.
+        initial_state: The state before step 0 of each layer that did not start at rest.
+        time_axis: Where time lay in the input as it was given; None for a static input.
+        rounded: Whether the platform departed from the Network's rule, as fixed point does by rounding.
+    """
+
+    network: Network
+    inputs: np.ndarray
+    spikes: dict[str, np.ndarray]
+    membranes: dict[str, np.ndarray]
+    initial_state: dict[str, State] = field(default_factory=dict)
+    time_axis: int | None = 0
+    rounded: bool = False
+
+    @property
+    def output(self) -> str:
+        """The last layer's name."""
+        return self.network.output
+
+    def plot(self, **options: Any) -> "Figure":
+        """Draw one sample's input and each layer as a raster, with each neuron's firing rate beside it.
+
+        Keyword Args:
+            layers (list): The names of the layers to draw; by default all.
+            steps (tuple): `(first, stop)`, read like a slice; by default all.
+
+        `sample`, `start` and `step` are as in `Explanation.plot`.
+        """
+        from snn_tsa.plots.rasters import plot_recording
+
+        return plot_recording(self, **options)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write an HDF5 file that `snn_tsa.load` opens."""
+        from snn_tsa.saving import save
+
+        save(self, path)
+
+    def __repr__(self) -> str:
+        steps, batch, *shape = self.inputs.shape
+        lines = [f"Recording: {steps} steps, batch of {batch}, input {shape_text(tuple(shape))}"]
+        for name, layer in self.network.layers.items():
+            line = f"  {name}: {shape_text(layer.shape)}"
+            if name in self.spikes:
+                count = np.count_nonzero(self.spikes[name])
+                line += f", {count:,} spikes, firing rate {count / self.spikes[name].size:.3g}"
+            lines.append(line)
+        return "\n".join(lines)
+
+
+def signal_of(recording: Recording, source: str, signal: str = "spikes") -> np.ndarray:
+    """What `source` sends: the input, or a layer's spikes or membranes."""
+    if source == INPUT:
+        return recording.inputs
+    if signal == "spikes" and source in recording.spikes:
+        return recording.spikes[source]
+    return recording.membranes[source]
+
+
+def take(recording: Recording, samples: slice | np.ndarray) -> Recording:
+    """The part of a recording that belongs to some of its samples."""
+    return replace(
+        recording,
+        inputs=recording.inputs[:, samples],
+        spikes={name: values[:, samples] for name, values in recording.spikes.items()},
+        membranes={name: values[:, samples] for name, values in recording.membranes.items()},
+        initial_state={name: state[samples] for name, state in recording.initial_state.items()},
+    )
+
+
+def join(parts: list[Recording]) -> Recording:
+    """One recording from those of several batches, each of which started from the Network's own state."""
+    first = parts[0]
+    if len(parts) == 1:
+        return replace(first, inputs=first.inputs.copy())  # It may be the user's own array.
+    return replace(
+        first,
+        inputs=np.concatenate([part.inputs for part in parts], 1),
+        spikes={name: np.concatenate([part.spikes[name] for part in parts], 1) for name in first.spikes},
+        membranes={name: np.concatenate([part.membranes[name] for part in parts], 1) for name in first.membranes},
+    )
+
+
+def check_recording(recording: Recording) -> None:
+    """Refuse a Recording whose arrays do not have the shapes of one run of its Network."""
+    network, shape = recording.network, np.shape(recording.inputs)
+    check_network(network)
+    if len(shape) < 2 or 0 in shape or shape[2:] != network.input_shape:
+        raise InputError(
+            f"The Recording's inputs have the shape {shape}, but must be [time, batch, ...] for a Network that takes "
+            f"{network.input_shape}."
+        )
+    for signal, arrays in (("spikes", recording.spikes), ("membranes", recording.membranes)):
+        names = [name for name, layer in network.layers.items() if layer.neuron or signal == "membranes"]
+        if set(arrays) != set(names):
+            raise InputError(f"The Recording has {signal} for {list(arrays)}, but its Network calls for {names}.")
+        for name in names:
+            if (found := np.shape(arrays[name])) != (wanted := (*shape[:2], *network.layers[name].shape)):
+                raise InputError(
+                    f"The Recording's {signal} of {name!r} have the shape {found}, but its inputs and its Network "
+                    f"call for {wanted}."
+                )
+    check_states(network, recording.initial_state, shape[1])

@@ -1,0 +1,100 @@
+"""An Explanation as pandas tables."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from snn_tsa.errors import InputError
+
+if TYPE_CHECKING:
+    from snn_tsa.values.explanation import Explanation
+
+
+class Table(pd.DataFrame):
+    """A DataFrame whose text a spreadsheet does not take for formulas when it is written as CSV."""
+
+    @property
+    def _constructor(self) -> type["Table"]:
+        return Table
+
+    def to_csv(self, *args: Any, **kwargs: Any) -> Any:
+        guarded = pd.DataFrame(self).rename(index=_guard, columns=_guard)
+        text = guarded.select_dtypes(exclude="number").columns
+        guarded[text] = guarded[text].map(_guard)
+        return guarded.to_csv(*args, **kwargs)
+
+
+def _guard(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+
+
+def cells(e: "Explanation") -> Table:
+    values = _flat(e)
+    return _rows(e, values, *np.nonzero(values))
+
+
+def top(e: "Explanation", k: int) -> Table:
+    if not isinstance(k, int | np.integer) or k < 1:
+        raise InputError(f"k must be a whole number of 1 or more, not {k!r}.")
+    values = _flat(e)
+    chosen = [np.zeros(0, int)]
+    for sample, block in enumerate(values):
+        flat = block.ravel()
+        nonzero = np.flatnonzero(flat)
+        chosen.append(sample * flat.size + nonzero[np.argsort(-flat[nonzero], kind="stable")[:k]])
+    return _rows(e, values, *np.unravel_index(np.concatenate(chosen), values.shape))
+
+
+def summary(e: "Explanation", by: str) -> Table:
+    """Each map is summed over what `by` leaves out, and the sums are averaged over samples."""
+    if not len(e):
+        raise InputError("This explanation has no samples to average over.")
+    values, targets = _flat(e), np.atleast_2d(e.target).T
+    channels = _cell_index(e)
+    if by == "class":
+        frame = pd.DataFrame(values.sum(2).reshape(targets.size, -1), columns=channels)
+        means = frame.groupby(targets.ravel()).mean()
+        return Table(means.set_axis(pd.Index(_classes(e, means.index.to_numpy()), name="class")))
+    if by not in ("channel", "step"):
+        raise InputError(f"by must be 'channel', 'step' or 'class', not {by!r}.")
+    index = channels if by == "channel" else pd.RangeIndex(values.shape[2], name="step")
+    columns = _classes(e, targets[0]) if e.target.ndim == 2 else ["value"]
+    return Table(values.sum(2 if by == "channel" else 3).mean(0).T, index=index, columns=columns)
+
+
+def _flat(e: "Explanation") -> np.ndarray:
+    """The values as [batch, targets, time, cells]."""
+    steps, batch = e.inputs.shape[:2]
+    targets, size = len(np.atleast_2d(e.target)), int(np.prod(e.inputs.shape[2:]))
+    return e.values.reshape(targets, steps, batch, size).transpose(2, 0, 1, 3)
+
+
+def _rows(e: "Explanation", values: np.ndarray, *index: np.ndarray) -> Table:
+    sample, target, step, cell = index
+    return Table(
+        {
+            "sample": sample,
+            "target": _classes(e, np.atleast_2d(e.target)[target, sample]),
+            "step": step,
+            "channel": _cell_index(e).to_flat_index().to_numpy()[cell],
+            "input": e.inputs.reshape(*e.inputs.shape[:2], values.shape[3])[step, sample, cell],
+            "value": values[index],
+        }
+    )
+
+
+def _classes(e: "Explanation", index: np.ndarray) -> np.ndarray:
+    return np.array(e.classes, object)[index] if e.classes else index
+
+
+def _cell_index(e: "Explanation") -> pd.Index:
+    """A name or a number for each cell of one step. An image's cells have the levels channel, y and x."""
+    count, *rest = e.inputs.shape[2:] or (1,)
+    channels = pd.Index(e.channels or range(count), name="channel")
+    if not rest:
+        return channels
+    levels = ["channel", *(f"axis {axis}" for axis in range(1, len(rest))), "x"]
+    if len(rest) > 1 or not e.channels:
+        levels[-2] = "y"
+    return pd.MultiIndex.from_product([channels, *map(range, rest)], names=levels)

@@ -1,0 +1,3 @@
+from tests.datasets.conftest import network
+
+__all__ = ["network"]
