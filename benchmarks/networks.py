@@ -19,17 +19,17 @@ def data_folder() -> Path:
 
 
 class Looped(nn.Module):
-    """A step model with the loop over time around it. It returns the output spikes."""
+    """A step model with the loop over time around it. It stacks what `returned` picks of each step's output."""
 
-    def __init__(self, *layers):
+    def __init__(self, *layers, returned=lambda output: output):
         super().__init__()
-        self.net = nn.Sequential(*layers)
+        self.net, self.returned = nn.Sequential(*layers), returned
 
     def forward(self, x):
         for layer in self.net:
-            if isinstance(layer, snn.Leaky | snn.RLeaky):
+            if isinstance(layer, snn.SpikingNeuron):
                 layer.reset_mem()
-        return torch.stack([self.net(frame) for frame in x])
+        return torch.stack([self.returned(self.net(frame)) for frame in x])
 
 
 def leaky():

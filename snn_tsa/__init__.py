@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from snn_tsa.analysis.explain import explain as explain
     from snn_tsa.analysis.explain import record as record
     from snn_tsa.analysis.explain import trace as trace
+    from snn_tsa.analysis.neurons import rank_neurons as rank_neurons
+    from snn_tsa.analysis.timeline import timeline as timeline
     from snn_tsa.capture.recorder import Recorder as Recorder
     from snn_tsa.data.reading import read_events as read_events
     from snn_tsa.datasets.api import explain_dataset as explain_dataset
@@ -48,8 +50,10 @@ _HOMES = {
     "explain_stream": "streams.stream",
     "explanation_vectors": "vectors",
     "load": "formats.loading",
+    "rank_neurons": "analysis.neurons",
     "read_events": "data.reading",
     "record": "analysis.explain",
+    "timeline": "analysis.timeline",
     "trace": "analysis.explain",
     "train": "training.api",
 }

@@ -8,15 +8,16 @@ import numpy as np
 from torch import nn
 
 from snn_tsa.analysis.explain import explain, record
+from snn_tsa.analysis.timeline import timeline
 from snn_tsa.data import adl, synthetic
 from snn_tsa.errors import SnnTsaError
 from snn_tsa.paper import published_model
 from snn_tsa.paper.windows import windows_in
 from snn_tsa.plots import plot_explanations
 from snn_tsa.training.api import train
-from snn_tsa.values.explanation import Explanation, class_name
+from snn_tsa.values.explanation import Explanation, predicted_text
 
-METHODS = {"tsa-s": "TSA-S", "tsa-ns": "TSA-NS", "sam": "SAM"}
+COMPARED = {"tsa-s": "TSA-S", "tsa-ns": "TSA-NS"}
 
 
 def synthetic_decision(out: Path) -> list[str]:
@@ -43,7 +44,7 @@ def breakfast(out: Path, data: Path | None) -> list[str]:
     windows, meal = windows_in({"A": task}), task.classes.index("Breakfast")
     windows = windows[(windows.labels == meal) & (windows.at == len(windows.inputs) - 1)]
     recording = record(model, windows.inputs)
-    right = recording.membranes[recording.output][-1].argmax(1) == meal
+    right = timeline(recording).prediction[-1] == meal  # type: ignore[index]
     if not right.any():
         raise SnnTsaError("The network takes none of house A's breakfasts for one. Are these the published weights?")
     chosen = np.argmax(right * windows.inputs[-40:].any(0).sum(1))
@@ -57,12 +58,12 @@ def breakfast(out: Path, data: Path | None) -> list[str]:
 
 def _present(model: nn.Module, x: np.ndarray, out: Path, start: datetime | None) -> list[str]:
     recording = record(model, x)
-    explanations = {method: explain(recording, method=method) for method in METHODS}
-    figure = plot_explanations(list(explanations.values()), list(METHODS.values()), start=start)
+    e, others = explain(recording), [explain(recording, method=method) for method in COMPARED]
+    figure = plot_explanations([e, *others], [f"The default ({e.method})", *COMPARED.values()], start=start)
     picture, file = out / "explanation.png", out / "explanation.h5"
     figure.savefig(picture, dpi=150)
-    explanations["tsa-ns"].save(file)
-    return [*_in_words(explanations["tsa-ns"]), f"Wrote {picture} and {file}"]
+    e.save(file)
+    return [*_in_words(e), f"Wrote {picture} and {file}"]
 
 
 def _in_words(e: Explanation) -> list[str]:
@@ -80,7 +81,7 @@ def _in_words(e: Explanation) -> list[str]:
         return ", ".join(f"{name} ({shares[name]:+.2g})" for name in names[:3]) or "nothing"
 
     return [
-        f"The network says {class_name(e, e.prediction[0])!r} (p = {e.probabilities[0].max():.2f}). By TSA-NS:",
+        f"The network {predicted_text(e, 0, repr)}. By the default method, {e.method}:",
         f"  for it:     {listed([name for name in ranked if shares[name] > 0])}",
         f"  against it: {listed([name for name in ranked if shares[name] < 0])}",
     ]

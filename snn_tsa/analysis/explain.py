@@ -1,37 +1,39 @@
 """`explain`, `record` and `trace`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import nn
 
-from snn_tsa.analysis.request import Question, explain_subject
-from snn_tsa.capture.driver import Calling
-from snn_tsa.capture.readout_names import FUNCTION, Readout
-from snn_tsa.capture.refusal import UntraceableError
+from snn_tsa.analysis.explaining import explain_all
+from snn_tsa.analysis.request import Request
+from snn_tsa.capture.options import ReadoutOption, RunOptions
 from snn_tsa.errors import check_cells, warn
-from snn_tsa.runs.subjects import Subject, traced, untraced
-from snn_tsa.values.arguments import checked_names
+from snn_tsa.runs.run import Run
+from snn_tsa.runs.runner import Model, Runner, open_runner
+from snn_tsa.runs.tracing import require_network
+from snn_tsa.values.arguments import TimeAxis
 from snn_tsa.values.explanation import Explanation
 from snn_tsa.values.network import Network
 from snn_tsa.values.recording import Recording, join
-
-Model = nn.Module | Network | Recording
-Result = TypeVar("Result")
 
 
 def explain(
     model: Model,
     x: Any = None,
     *,
-    method: str = "tsa-ns",
+    method: str = "auto",
     target: Any = None,
     against: Any = None,
-    readout: Readout = "auto",
+    labels: Any = None,
     at: Any = -1,
     layer: str | None = None,
-    time_axis: int | None = 0,
+    readout: ReadoutOption = "auto",
+    scores: Callable[[Any], Any] | None = None,
+    task: str = "auto",
+    silence: Mapping[str, Any] | None = None,
+    time_axis: TimeAxis = "auto",
     steps: int | None = None,
     loop: bool | None = None,
     forward_kwargs: dict[str, Any] | None = None,
@@ -44,61 +46,58 @@ def explain(
     """Show which input spikes, and which silences, drove each sample's decision.
 
     Args:
-        model: A torch module, a Network, or a Recording (then no `x`). A module runs in eval mode from zero
-            state, and is left as it was found.
+        model: A torch module with spiking neurons, a Network, or a Recording (then no `x`). A module runs in eval mode
+            from rest, and is left as it was found.
         x: A tensor or array of any real or boolean type.
-        method: "tsa-ns", "tsa-s", "sam", "sam-layer", "path-s", "path-ns", "gradient", "integrated-gradients"
-            or "lookahead".
-        target: The class to explain: by default the predicted one; or a class, one for each sample, or "all".
-            A class is its number, or its name in `classes`.
-        against: A class to contrast the target with, for the methods that explain a margin.
-        readout: How the output layer gives class scores: "auto", "membrane", "count", "mean", "max",
-            "first-spike", or a torch function of its [time, batch, n] spikes and membranes.
-        at: The step whose decision is explained, or one for each sample. Later steps get zero.
+        method: "auto" picks the most faithful fast method for the model and the shape of `x`. The others are
+            "gradient", "path-s", "path-ns", "lookahead", "integrated-gradients", "tsa-ns", "tsa-s", "sam" and
+            "sam-layer".
+        target: What to explain: by default the predicted class. Or a class or output, by its number or its name in
+            `classes`; one for each sample; "label" for the true class; "all"; or a hidden neuron's spike count, as
+            `("lif1", 7)`.
+        against: A class to contrast the target with, one for each sample, or "label". TSA and SAM take none.
+        labels: The true classes or values. The result keeps them.
+        at: The step whose decision is explained, one for each sample, or "settled" for the first step from which each
+            sample's final decision holds. Later steps get zero.
         layer: Attribute to this hidden layer's spikes in place of the input. Names are as in `named_modules()`.
-        time_axis: 0 for [time, batch, ...]. With another axis, the batch comes first. None for a static
-            [batch, ...] input.
+        readout: How the output layer gives scores: "auto", "membrane", "count", "mean", "max", "first-spike", or a
+            torch function of its [time, batch, n] spikes and membranes.
+        scores: Your own decision rule: a torch function that gives [batch, outputs] from what the model returns. For
+            a model that takes one step a call, each returned tensor is first stacked over steps.
+        task: "classes", "multilabel" or "regression". "auto" means classes, but regression for fractional labels and
+            for a single output without a sigmoid.
+        silence: Neurons whose spikes are withheld from all that follows them, as `{"lif1": [3, 7]}`. Give flat
+            indices or a mask.
+        time_axis: "auto" finds the layout of `x` from the model. Otherwise 0 for [time, batch, ...], another axis if
+            the batch comes first, or None for a static [batch, ...] input.
         steps: How long a static input is shown, if the model has no loop of its own.
-        loop: Whether to call the model once a step. By default this is found from how often it calls its neurons.
-        forward_kwargs: Passed to the model's forward.
+        loop: Whether to call the model once a step. By default this is found from how often its neurons run.
+        forward_kwargs: Passed to the model's forward. A tensor with a row for each sample is cut into batches with `x`.
         channels: Names of the input channels.
-        classes: Names of the classes.
+        classes: Names of the classes or outputs.
         batch_size: Samples run at once. The default bounds memory.
         seed: For a model that draws its spikes inside forward. `inputs` then holds the drawn spikes.
         **options: The method's own: `gamma` and `cumulative` for TSA and SAM, `passes` for
             "integrated-gradients", `passes` and `perturb` for "lookahead".
 
     Raises:
-        InputError: An argument is not what was expected.
-        UnsupportedModelError: The model cannot be described exactly.
+        InputError: An argument is not what was expected, or one is needed to settle what only you can know.
+        UnsupportedModelError: The model has no spikes, or the method cannot follow one of its operations.
     """
-    question = Question(method, target, against, at, layer, channels, classes, options)
-    calling = Calling(time_axis, steps, loop, forward_kwargs, seed)
-
-    def work(subject: Subject) -> Explanation:
-        return explain_subject(subject, question, batch_size)
-
-    if question.needs_network:
-        return work(traced(model, x, calling, readout))
-    return on_any(work, model, x, calling, readout)
-
-
-def on_any(work: Callable[[Subject], Result], model: Model, x: Any, calling: Calling, readout: Readout) -> Result:
-    """Do `work` on the traced model, or through autograd if it turns out that it cannot be traced."""
-    try:
-        return work(traced(model, x, calling, readout))
-    except UntraceableError as refusal:
-        assert isinstance(model, nn.Module)
-        subject = untraced(model, x, calling, readout, refusal)
-    return work(subject)
+    request = Request(method, target, against, layer, labels, channels, classes, options)
+    running = RunOptions(time_axis, steps, loop, forward_kwargs, seed, readout, scores, request.task(task), silence)
+    return explain_all(open_runner(model, x, running, batch_size), request, at)
 
 
 def record(
     model: nn.Module | Network,
     x: Any,
     *,
-    readout: Readout = "auto",
-    time_axis: int | None = 0,
+    readout: ReadoutOption = "auto",
+    scores: Callable[[Any], Any] | None = None,
+    task: str = "auto",
+    silence: Mapping[str, Any] | None = None,
+    time_axis: TimeAxis = "auto",
     steps: int | None = None,
     loop: bool | None = None,
     forward_kwargs: dict[str, Any] | None = None,
@@ -109,21 +108,29 @@ def record(
 ) -> Recording:
     """Run a module or a Network on `x`, and keep every layer's spikes and membranes.
 
-    The arguments are those of `explain`. The Network keeps the names and the readout, but a readout function must
-    be passed to `explain` again.
+    The arguments are those of `explain`. The Network keeps the names, the task and the readout, but a readout function
+    must be passed to `explain` again. If no Network describes the module, the Recording's `network` is None.
     """
-    subject = traced(model, x, Calling(time_axis, steps, loop, forward_kwargs, seed), readout)
-    check_cells(subject.batch * subject.cells, "The recording", "Record fewer samples at once.")
-    recording = join([subject.record(samples) for samples in subject.batches(batch_size)])
-    return replace(recording, network=_named(recording.network, readout, channels, classes))
+    running = RunOptions(time_axis, steps, loop, forward_kwargs, seed, readout, scores, task, silence)
+    runner = open_runner(model, x, running, batch_size, network=True)
+    check_cells(runner.batch * runner.cells, "The recording", "Record fewer samples at once.")
+    parts = []
+    for _, run in runner.runs():
+        parts.append(run.recording())
+    if run.network is None:
+        return join(parts)
+    return replace(join(parts), network=_named(runner, run, channels, classes))
 
 
 def trace(
     model: nn.Module,
     x: Any,
     *,
-    readout: Readout = "auto",
-    time_axis: int | None = 0,
+    readout: ReadoutOption = "auto",
+    scores: Callable[[Any], Any] | None = None,
+    task: str = "auto",
+    silence: Mapping[str, Any] | None = None,
+    time_axis: TimeAxis = "auto",
     steps: int | None = None,
     loop: bool | None = None,
     forward_kwargs: dict[str, Any] | None = None,
@@ -134,24 +141,23 @@ def trace(
 ) -> Network:
     """Describe a module as a Network, and check the description against its run on all of `x`.
 
-    The arguments are those of `explain`. The Network keeps the names and the readout, but a readout function must
-    be passed to `explain` again.
+    The arguments are those of `explain`. The Network keeps the names, the task and the readout, but a readout function
+    must be passed to `explain` again.
+
+    Raises:
+        UnsupportedModelError: No Network describes the module. The message says why.
     """
-    subject = traced(model, x, Calling(time_axis, steps, loop, forward_kwargs, seed), readout)
-    for samples in subject.batches(batch_size):
-        recording = subject.record(samples)
-    if len(recording.inputs) == 1:
+    running = RunOptions(time_axis, steps, loop, forward_kwargs, seed, readout, scores, task, silence)
+    runner = require_network(open_runner(model, x, running, batch_size, network=True))
+    for samples in runner.batches:
+        run = runner.run(samples)
+    if run.steps == 1:
         warn("A run of one step may not show delayed or recurrent connections. Trace with three steps or more.")
-    return _named(recording.network, readout, channels, classes)
+    return _named(runner, run, channels, classes)
 
 
-def _named(network: Network, readout: Readout, channels: Any, classes: Any) -> Network:
-    outputs = network.layers[network.output].size
-    if callable(readout) and classes is not None:
-        outputs = len(classes)
-    return replace(
-        network,
-        readout=FUNCTION if callable(readout) else network.readout if readout == "auto" else readout,
-        channels=checked_names(channels, network.input_shape[0], "channels") or network.channels,
-        classes=checked_names(classes, outputs, "classes") or network.classes,
-    )
+def _named(runner: Runner, run: Run, channels: Any, classes: Any) -> Network:
+    assert run.network is not None
+    channels, classes = Request(channels=channels, classes=classes).names(runner, run)
+    settings = {"readout": run.readout.name, "scaling": run.scaling, "task": run.task}
+    return replace(run.network, channels=channels, classes=classes, **settings)  # type: ignore[arg-type]

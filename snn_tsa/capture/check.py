@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.capture.hooks import Seen, Watch
-from snn_tsa.capture.refusal import UntraceableError, label
-from snn_tsa.capture.wiring import STATE_HINT
+from snn_tsa.capture.driver import STATE_HINT
+from snn_tsa.capture.monitor import Monitor, NeuronCalls
+from snn_tsa.capture.refusal import MisfitError, StepsDifferError, UntraceableError, label
 from snn_tsa.engine import plain
 from snn_tsa.engine.cells import Cells, cells_of, flat
 from snn_tsa.engine.forward import Signals
@@ -32,9 +32,9 @@ PIECE = 1 << 21
 """The cells that are checked at once, so that their traced currents need no fresh memory."""
 
 
-def checked_recording(network: Network, watch: Watch, inputs: np.ndarray, device: Device) -> Recording:
+def checked_recording(network: Network, monitor: Monitor, inputs: np.ndarray, device: Device) -> Recording:
     """What the hooks saw, once it is shown to be what `network` does. It starts from the state that they saw."""
-    seen = {name: watch.seen[name] for name, layer in network.layers.items() if layer.neuron}
+    seen = {name: monitor.seen[name] for name, layer in network.layers.items() if layer.neuron}
     signals = Signals(
         tensor(inputs, network.dtype, device),
         {name: tensor(calls.spikes.values, network.dtype, device) for name, calls in seen.items()},
@@ -52,12 +52,12 @@ def checked_recording(network: Network, watch: Watch, inputs: np.ndarray, device
     )
 
 
-def _check_layer(network: Network, name: str, seen: Seen, signals: Signals) -> State:
+def _check_layer(network: Network, name: str, seen: NeuronCalls, signals: Signals) -> State:
     device = signals.inputs.device
     tolerance = TOLERANCE if device.type == "cpu" else GPU_TOLERANCE
     recorded = tensor(seen.currents.values, network.dtype, device)
     drive = torch.zeros_like(recorded[0])
-    if any(connection.delay for connection in incoming(network, name)):
+    if delay := max((connection.delay for connection in incoming(network, name)), default=0):
         # What was sent before step 0 shows only in the current of step 0.
         difference = recorded[0] - currents_from(network, name, signals.during(slice(1)), None)[0]
         if difference.abs().max() > tolerance * recorded[0].abs().max():
@@ -65,9 +65,9 @@ def _check_layer(network: Network, name: str, seen: Seen, signals: Signals) -> S
     state = State(*(part.astype(network.dtype) for part in (*seen.start, array(drive))))
 
     def traced(start: int, stop: int | None) -> Tensor:
-        lead = min(start, 1)
+        lead = min(start, max(delay, 1))
         during = signals.during(slice(start - lead, stop))
-        return flat(currents_from(network, name, during, None if start else state)[lead:])
+        return flat(currents_from(network, name, during, None if start > lead else state)[lead:])
 
     cells = cells_of(network, name, recorded.shape[1], state, device)
     history = flat(recorded), flat(signals.spikes[name]), flat(signals.membranes[name])
@@ -77,9 +77,9 @@ def _check_layer(network: Network, name: str, seen: Seen, signals: Signals) -> S
         raise InputError(f"The state of layer {where} reached NaN or infinity. Check the weights and the input.")
     if not miss <= tolerance * top_current:
         step = _first((history[0] - traced(0, None)).abs(), tolerance * top_current)
-        raise UntraceableError(
+        raise StepsDifferError(
             f"At step {step}, layer {where} got another current than the operations of its first steps give. "
-            "Its input may change with time (BNTT, a delay of several steps, a convolution over time), depend on "
+            "Its input may change with time (BNTT, a long delay, a convolution over time), depend on "
             "the data by a branch or by way of NumPy, or its sources were reset halfway."
         )
     allowed = tolerance * (top_membrane + top_current * float(cells.named.gain.abs().max()))
@@ -133,7 +133,7 @@ def _diagnosis(
     afresh = replace(cells, start=torch.zeros_like(cells.start))
     currents, spikes, membranes = (part[step : step + 1] for part in history)
     if step > 0 and _departures(afresh, (currents, spikes, membranes)).max() <= allowed:
-        return InputError(
+        return MisfitError(
             f"The state of layer {where} was reset halfway, at step {step}. Record one run at a time. {STATE_HINT}"
         )
     return UntraceableError(

@@ -5,17 +5,12 @@ from itertools import chain
 import torch
 from torch import nn
 
-from snn_tsa.capture.neurons import neurons_of
-from snn_tsa.capture.readout_names import READOUTS, Readout
+from snn_tsa.capture.options import ReadoutOption
 from snn_tsa.errors import InputError, UnsupportedModelError
+from snn_tsa.values.readouts import READOUTS
 
 
 def check_model(model: nn.Module) -> None:
-    if not neurons_of(model):
-        raise UnsupportedModelError(
-            f"The model ({type(model).__name__}) has no spiking layer. It must hold a snnTorch neuron, such as "
-            "snntorch.Leaky, as a submodule."
-        )
     for name, values in chain(model.named_parameters(), model.named_buffers()):
         if nn.parameter.is_lazy(values) or not values.is_floating_point() or not values.numel() or values.is_sparse:
             continue
@@ -29,11 +24,11 @@ def check_model(model: nn.Module) -> None:
 
 def placement(model: nn.Module) -> tuple[torch.device, str]:
     """The device that the model is on, and the name of the float type that it computes in."""
-    values = next(t for t in chain(model.parameters(), model.buffers()) if t.is_floating_point())
+    values = next((t for t in chain(model.parameters(), model.buffers()) if t.is_floating_point()), torch.zeros(()))
     return values.device, "float64" if values.dtype == torch.float64 else "float32"
 
 
-def readout_for(model: nn.Module, readout: Readout) -> Readout:
+def readout_for(model: nn.Module, readout: ReadoutOption) -> ReadoutOption:
     """The user's readout, or for "auto" the one that the model's own `readout` attribute names."""
     own = getattr(model, "readout", None)
     return own if readout == "auto" and isinstance(own, str) and own in READOUTS else readout

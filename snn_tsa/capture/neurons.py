@@ -20,6 +20,8 @@ STATE_ARGUMENTS = {
     "RSynaptic": ("spk", "syn", "mem"),
 }
 """The neurons that `Neuron` describes, with the states that follow the input in a call."""
+WHOLE_SEQUENCE = {"LeakyParallel", "StateLeaky", "LinearLeaky", "AssociativeLeaky"}
+"""snnTorch's neurons that take all steps in one call."""
 
 
 def kind_of(module: nn.Module) -> str | None:
@@ -34,13 +36,29 @@ def neurons_of(model: nn.Module) -> dict[str, nn.Module]:
     return {name: module for name, module in model.named_modules() if kind_of(module)}
 
 
+def clear_state(module: Any) -> bool:
+    """Bring a neuron of snnTorch, SpikingJelly or Sinabs to rest, and say if it was one. Norse's keep no state."""
+    libraries = {cls.__module__.partition(".")[0] for cls in type(module).__mro__}
+    if kind_of(module):
+        for part in ("mem", "syn", "spk", "syn_exc", "syn_inh", "mem_prev", "reset"):
+            if isinstance(state := getattr(module, part, None), torch.Tensor):
+                setattr(module, part, torch.zeros_like(state))
+    elif "spikingjelly" in libraries and hasattr(module, "_memories"):
+        module.reset()
+    elif "sinabs" in libraries and hasattr(module, "is_state_initialised"):
+        module.reset_states()
+    else:
+        return False
+    return True
+
+
 def objection(name: str, module: nn.Module) -> str | None:
     """Why a neuron module cannot be described, if its type and options already tell."""
     kind, where = kind_of(module), label(name, module)
     if kind not in STATE_ARGUMENTS:
-        return f"Layer {where} follows the rule of {kind}. Supported are {', '.join(STATE_ARGUMENTS)}."
+        return f"Layer {where} follows the rule of {kind}, and a Network holds {', '.join(STATE_ARGUMENTS)}."
     if module.inhibition:
-        return f"Layer {where} has inhibition=True, which lets only one neuron fire. That is not supported."
+        return f"Layer {where} has inhibition=True, which lets only one neuron fire."
     return None
 
 

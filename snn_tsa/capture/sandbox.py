@@ -1,4 +1,4 @@
-"""Borrow a user's model: run it on copies of all that it holds, and hand it back as it was."""
+"""The Sandbox, in which a user's model runs on copies of all that it holds, and which leaves it as it was."""
 
 import copy
 import random
@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from enum import Enum
+from threading import RLock
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,7 +16,7 @@ import snntorch
 import torch
 from torch import Tensor, nn
 
-from snn_tsa.capture.neurons import neurons_of
+from snn_tsa.capture.neurons import clear_state, neurons_of
 from snn_tsa.values.network.shapes import Shape
 
 Path = tuple[Any, ...]
@@ -23,19 +24,26 @@ DEEPEST = 3
 """How far below a module plain objects are followed. They may refer to each other in a circle."""
 
 
-class Loan:
-    """Lends out `model` in eval mode and at zero state, as often as needed.
+class Sandbox:
+    """Runs `model` in eval mode and from rest, as often as needed, with `weights` in place of those parameters.
 
     Neurons are known to hold state. Which of the model's own attributes carry state from call to call is
     learned by watching: those that a run leaves changed, with one row for each sample.
     """
 
-    def __init__(self, model: nn.Module) -> None:
-        self.model = model
+    lock = RLock()
+    """Lets one model in at a time, since the random generators and snnTorch's list of neurons are global."""
+
+    def __init__(self, model: nn.Module, weights: dict[str, Tensor] | None = None) -> None:
+        self.model, self._weights = model, weights or {}
         self._carried: dict[Path, Shape] = {}
 
     def run(self, work: Callable[[], Any], batch: int, seed: int) -> Any:
         """The result of `work()` on the borrowed model, with every random generator seeded."""
+        with self.lock:
+            return self._run_or_guess(work, batch, seed)
+
+    def _run_or_guess(self, work: Callable[[], Any], batch: int, seed: int) -> Any:
         try:
             return self._run(work, batch, seed)
         except Exception as failure:
@@ -84,7 +92,10 @@ class Loan:
     @contextmanager
     def _borrowed(self, batch: int, seed: int) -> Iterator[dict[Path, Tensor]]:
         originals: dict[Path, Tensor] = {}
-        copies: dict[int, Tensor] = {}
+        copies: dict[int, Tensor] = {
+            id(self.model.get_parameter(name)): nn.Parameter(values.clone(), False)
+            for name, values in self._weights.items()
+        }
 
         def stand_in(path: Path, value: Tensor) -> Tensor:
             if path in self._carried:
@@ -105,13 +116,13 @@ class Loan:
             stack.callback(setattr, snntorch.SpikingNeuron, "instances", snntorch.SpikingNeuron.instances)
             snntorch.SpikingNeuron.instances = neurons
             stack.enter_context(_seeded(seed))
-            self.model.eval()
-            for neuron in neurons:
-                for part in ("mem", "syn", "spk", "syn_exc", "syn_inh", "mem_prev", "reset"):
-                    if isinstance(state := getattr(neuron, part, None), Tensor):
-                        state.zero_()
-                        originals = {path: t for path, t in originals.items() if copies[id(t)] is not state}
-            yield originals
+            # The fused form of attention hides its operations.
+            stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+            torch.backends.mha.set_fastpath_enabled(False)
+            for module in self.model.modules():
+                module.training = False  # Not by `eval()`, since many models have a `train` of their own.
+            cleared = {name for name, module in self.model.named_modules() if clear_state(module)}
+            yield {path: value for path, value in originals.items() if path[0] not in cleared or len(path) < 3}
 
     def _learn(self, originals: dict[Path, Tensor], batch: int) -> bool:
         """Note the attributes that carry state, and tell whether the run began from some that was left over."""

@@ -1,25 +1,28 @@
-"""From a torch module and an input to checked Recordings.
+"""The Tracer, which turns a snnTorch model and an input into checked Recordings.
 
-A short run on two samples under the tape shows the wiring. The real runs then need only the hooks.
+A short run on two samples under the tape shows the wiring. The real runs then need only the hooks on the neurons.
 """
 
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import torch
 
 from snn_tsa.capture.check import checked_recording
-from snn_tsa.capture.driver import Driver, ModelFailed
-from snn_tsa.capture.hooks import WIRING_STEPS, Watch
+from snn_tsa.capture.driver import Driver, Layout
 from snn_tsa.capture.model import own_names, readout_for
-from snn_tsa.capture.outputs import by_tape, by_value, network_with, verify
-from snn_tsa.capture.readout_names import Readout
+from snn_tsa.capture.monitor import WIRING_STEPS, Monitor
+from snn_tsa.capture.options import ReadoutOption
+from snn_tsa.capture.outputs import Output
 from snn_tsa.capture.refusal import UntraceableError
-from snn_tsa.capture.results import Ending
-from snn_tsa.capture.wiring import Feed, Wiring, check_calls, drawn_spikes
+from snn_tsa.capture.tracing.outputs import by_tape, by_value, network_with, verify
+from snn_tsa.capture.wiring import Wiring, check_calls, drawn_spikes, warn_if_rearranged
 from snn_tsa.engine.tensors import one_thread
-from snn_tsa.errors import InputError, SnnTsaError, warn
-from snn_tsa.values.arguments import time_first
+from snn_tsa.errors import warn
+from snn_tsa.tape.exits import Exits, exit_that_matters
+from snn_tsa.tape.log import Stopped
 from snn_tsa.values.network import Network, State
 from snn_tsa.values.recording import Recording
 
@@ -28,136 +31,122 @@ LIGHT_STEP = 1 << 20
 
 
 class Tracer:
-    """Records batches of one input. `fixed_batch` says that the model takes only the whole batch at once."""
+    """Records batches of one input. It looks for the wiring in the first `wiring_steps`, which bounds the delays.
 
-    def __init__(self, driver: Driver, readout: Readout) -> None:
-        self.driver, self._readout = driver, readout_for(driver.model, readout)
-        self._settled: tuple[Network, Ending] | None = None
-        self._few = slice(0, 2)
-        try:
-            self.stepwise, self._wiring = self._probe()
-        except InputError:
-            if driver.batch <= 2:
-                raise
-            self._few = slice(0, driver.batch)
-            self.stepwise, self._wiring = self._probe()
-        self.fixed_batch = self._few.stop > 2
-        own_loop = driver.calling.time_axis is None and not self.stepwise
-        self.steps = None if own_loop else driver.steps
-        """The number of steps, unless only the model's own loop knows it and has not run yet."""
+    Attributes:
+        output: The result that is the model's decision, once a batch has been recorded.
+    """
+
+    def __init__(self, driver: Driver, layout: Layout, wiring_steps: int = WIRING_STEPS) -> None:
+        self._driver, self._layout, self._wiring_steps = driver, layout, wiring_steps
+        self._inputs, self._readout = driver.inputs(layout), readout_for(driver.model, driver.options.readout)
+        self._few = np.arange(self._inputs.shape[1])[: {"any": 2, "whole": None, "single": 1}[layout.batching]]
+        self._per_step = layout.stepwise and driver.options.scores is None
+        self._network: Network | None = None
+        self.output: Output | None = None
+        self._wiring = self._taped(to_the_end=self._per_step)[1]
+        self.draws = self._wiring.draws
+        self.steps = layout.steps or self._count_steps()
 
     @property
-    def cells_per_step(self) -> int:
-        """The values that the hooks keep for one sample at one step."""
-        return int(np.prod(self._wiring.input_shape)) + sum(3 * layer.size for layer in self._wiring.layers.values())
-
-    def count_steps(self) -> int:
-        if self.steps is None:
-            self.steps = self.driver.watch(self._few, False, steps=None, taped=False).steps
-            if self.driver.steps not in (None, self.steps):
-                warn(f"steps={self.driver.steps} has no effect: the model's own loop runs {self.steps} steps.")
-        return self.steps
+    def cells(self) -> int:
+        """The values that the hooks keep for one sample."""
+        layers = self._wiring.layers.values()
+        return self.steps * (int(np.prod(self._wiring.input_shape)) + sum(3 * layer.size for layer in layers))
 
     def record(self, samples: slice) -> Recording:
-        driver, feed = self.driver, self.driver.feed(samples, self.stepwise)
+        driver, chosen = self._driver, np.arange(self._inputs.shape[1])[samples]
         weights = sum(parameter.numel() for parameter in driver.model.parameters())
-        light = feed.batch * (weights + 8 * self.cells_per_step) < LIGHT_STEP
+        light = len(chosen) * (weights + 8 * self.cells // self.steps) < LIGHT_STEP
         with one_thread() if light else nullcontext():
-            watch = driver.watch(samples, self.stepwise, steps=self.count_steps(), taped=self._wiring.draws)
-        check_calls(watch, feed, self.steps)
-        first = self._settled is None
-        network, ending = self._settled or self._settle(watch)
-        given = time_first(driver.part(samples), feed.time_axis, self.steps)
-        recording = finished(network, ending, watch, feed, given, driver.device)
+            monitor, _ = self._watch(chosen, self.steps, taped=WIRING_STEPS * self.draws)
+        check_calls(monitor, len(chosen), self.steps)
+        network, first = self._network or self._settle(monitor), self._network is None
+        assert self.output is not None
+        given = self._inputs[:, samples]
+        given = np.broadcast_to(given, (self.steps, *given.shape[1:]))
+        recording = finished(network, self.output, monitor, self._layout, given, driver.device)
         if first:
             start = {name: state[:1] for name, state in recording.initial_state.items()}
-            network = replace(network, initial_state=start)
-            self._settled = network, ending
+            network = self._network = replace(network, initial_state=start)
         _require_common_start(recording.initial_state, network.initial_state)
         return replace(recording, network=network, initial_state=network.initial_state)
 
-    def _settle(self, watch: Watch) -> tuple[Network, Ending]:
-        wiring, ending = self._wiring, None if self.stepwise else by_value(watch, self._wiring, False)
-        if ending is None:
-            watch, wiring = self._taped(self.stepwise, stop_when_wired=False)
-            ending = by_tape(watch, wiring, self.stepwise, self._readout)
-        return described(watch, wiring, ending, self._readout), ending
+    def _count_steps(self) -> int:
+        steps, given = self._watch(self._few, None, taped=0)[0].steps, self._driver.options.steps
+        if given not in (None, steps):
+            warn(f"steps={given} has no effect: the model's own loop runs {steps} steps.")
+        return steps
 
-    def _probe(self) -> tuple[bool, Wiring]:
-        """Find out whether the model wants one step a call, from how often its neurons are called."""
-        driver, loop = self.driver, self.driver.calling.loop
-        errors: list[SnnTsaError] = []
-        for stepwise in [loop] if loop is not None else [True, False] if driver.steps == 1 else [False, True]:
-            try:
-                return stepwise, self._taped(stepwise, stop_when_wired=not stepwise)[1]
-            except InputError as error:
-                errors.append(error)
-        if all(isinstance(error, ModelFailed) for error in errors):
-            raise errors[0] if len(errors) == 1 else _both_failed(errors)
-        raise min(errors, key=lambda error: (isinstance(error, _NoLoop), isinstance(error, ModelFailed)))
+    def _settle(self, monitor: Monitor) -> Network:
+        """Find what the model returns. If that is no plain readout of a layer, the tape must run to the end."""
+        wiring, output = self._wiring, None if self._per_step else by_value(monitor, self._wiring, self._readout)
+        if output is None:
+            monitor, wiring = self._first if self._per_step else self._taped(to_the_end=True)
+            output = by_tape(monitor, wiring, self._readout)
+        self.output, options, axis = output, self._driver.options, self._layout.time_axis
+        found = (axis, self.steps) if options.time_axis == "auto" and axis != 0 else None
+        return replace(described(monitor, wiring, output, self._readout), traced_on=found)
 
-    def _taped(self, stepwise: bool, *, stop_when_wired: bool) -> tuple[Watch, Wiring]:
-        driver, feed = self.driver, self.driver.feed(self._few, stepwise)
-        static = feed.time_axis is None
-        if stepwise and driver.steps is None:
-            raise _NoLoop("The model has no loop over time of its own, so a static x needs steps=.")
-        steps = WIRING_STEPS if stepwise else None if static else driver.steps
-        watch = driver.watch(self._few, stepwise, steps=steps, taped=True, stop_when_wired=stop_when_wired)
-        if not stepwise and watch.returned and not watch.problem and _ran_one_step(watch, driver):
-            need = "a static x needs steps=" if driver.steps is None else "loop=False does not suit it"
-            raise _NoLoop(f"The model has no loop over time of its own, so {need}.")
-        check_calls(watch, feed, (steps or watch.steps) if watch.returned else None)
-        try:
-            return watch, Wiring(watch, feed, steps or watch.steps, driver.dtype)
-        except UntraceableError:
-            if watch.returned is None:  # A wrong number of calls is the likelier cause, and needs a whole run.
-                whole = driver.watch(self._few, stepwise, steps=steps, taped=False)
-                check_calls(whole, feed, steps or whole.steps)
-            raise
+    def _taped(self, *, to_the_end: bool) -> tuple[Monitor, Wiring]:
+        batch, steps = len(self._few), self._wiring_steps if self._per_step else self._layout.steps
 
+        def watch(falsified: Any = None) -> tuple[Monitor, Exits]:
+            return self._watch(self._few, steps, self._wiring_steps, not to_the_end, falsified)
 
-class _NoLoop(InputError):
-    """The model has no loop over time."""
+        monitor, exits = watch()
+        check_calls(monitor, batch, (steps or monitor.steps) if monitor.returned else None)
+        if name := exit_that_matters(exits, lambda place: watch(place)[0].tape):
+            raise UntraceableError(
+                f"A value leaves torch by {name}() inside forward, and what follows depends on it. It differs from "
+                "input to input."
+            )
+        shape = self._inputs.shape[2:]
+        self._first = monitor, Wiring(monitor, self._layout, batch, shape, steps or monitor.steps, self._driver.dtype)
+        return self._first
 
+    def _watch(
+        self, samples: np.ndarray, steps: int | None, taped: int, stop_when_wired: bool = False, falsified: Any = None
+    ) -> tuple[Monitor, Exits]:
+        """One run under the hooks. `steps` is how long it is expected to be, and how often a step model is called."""
+        driver, layout = self._driver, self._layout
+        inputs = self._inputs[:, samples[0] : samples[-1] + 1]
 
-def _ran_one_step(watch: Watch, driver: Driver) -> bool:
-    """A step model calls each neuron once, or twice if it shares one between layers."""
-    counts = {len(seen.spikes) for seen in watch.seen.values()}
-    if driver.calling.time_axis is None:
-        return 1 in counts and driver.steps != 1
-    return bool(counts) and min(counts) <= 2 and min(counts) != driver.steps
+        def work() -> tuple[Monitor, Exits]:
+            monitor = Monitor(driver.model, steps, taped=taped, stop_when_wired=stop_when_wired)
+            monitor.batch, exits = len(samples), Exits(monitor.tape, falsified)
+            with torch.no_grad(), monitor, suppress(Stopped), exits if taped else nullcontext():
+                outputs = driver.call_model(layout, inputs, samples, monitor.passing, steps or 1)
+                scores = driver.options.scores and driver.decided(layout, outputs, len(samples))
+                monitor.returning(outputs[-1] if scores is None else scores, self._per_step)
+            return monitor, exits
 
-
-def _both_failed(errors: list[SnnTsaError]) -> InputError:
-    first, second = errors
-    error = ModelFailed(f"{first} Called the other way, it failed too: {second.__cause__}")
-    error.__cause__ = first.__cause__
-    return error
+        return driver.run(work, layout, samples)
 
 
-def described(watch: Watch, wiring: Wiring, ending: Ending, readout: Readout) -> Network:
+def described(monitor: Monitor, wiring: Wiring, output: Output, readout: ReadoutOption) -> Network:
     """The Network, with the readout and the names that the user or the model itself gives."""
-    network = network_with(wiring, ending, readout)
+    network = network_with(wiring, output, readout)
+    warn_if_rearranged(monitor.tape)
     return replace(
         network,
-        channels=own_names(watch.model, "channels", (*network.input_shape, 1)[0]),
-        classes=own_names(watch.model, "classes", network.layers[network.output].size),
+        channels=own_names(monitor.model, "channels", (*network.input_shape, 1)[0]),
+        classes=own_names(monitor.model, "classes", network.layers[network.output].size),
     )
 
 
 def finished(
-    network: Network, ending: Ending, watch: Watch, feed: Feed, given: np.ndarray, device: object
+    network: Network, output: Output, monitor: Monitor, layout: Layout, given: np.ndarray, device: object
 ) -> Recording:
     """The checked Recording of a run that was given the input `given` [time, batch, ...]."""
-    drawn = drawn_spikes(watch, feed)
-    if drawn is not None and drawn.shape[:2] != given.shape[:2]:
-        raise UntraceableError(
-            f"The model drew spikes of shape {drawn.shape} for {len(given)} steps on a batch of {feed.batch}."
-        )
-    recording = checked_recording(network, watch, given if drawn is None else drawn, str(device))
-    if watch.returned:
-        verify(ending, watch.returned, recording, feed.stepwise)
-    return replace(recording, time_axis=feed.time_axis)
+    steps, batch, *shape = given.shape
+    drawn = drawn_spikes(monitor.tape, layout, batch, tuple(shape))
+    if drawn is not None and drawn.shape[:2] != (steps, batch):
+        raise UntraceableError(f"The model drew spikes of shape {drawn.shape} for {steps} steps on a batch of {batch}.")
+    recording = checked_recording(network, monitor, given if drawn is None else drawn, str(device))
+    if monitor.returned:
+        verify(output, monitor.returned, recording)
+    return replace(recording, time_axis=layout.time_axis)
 
 
 def _require_common_start(seen: dict[str, State], common: dict[str, State]) -> None:

@@ -1,27 +1,28 @@
 """`explain_dataset`: many samples into one file, in bounded memory, with nothing lost if it is stopped."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from torch import nn
 
-from snn_tsa.analysis.request import Doubts, Question
-from snn_tsa.capture.driver import Calling
-from snn_tsa.capture.readout_names import Readout
-from snn_tsa.datasets.batches import Job
+from snn_tsa.analysis.checks import Checks
+from snn_tsa.analysis.request import Request
+from snn_tsa.capture.options import ReadoutOption, RunOptions
 from snn_tsa.datasets.journal import Journal, claimed
-from snn_tsa.datasets.plans import Plan
+from snn_tsa.datasets.parts import Work
 from snn_tsa.datasets.samples import checked_length
+from snn_tsa.datasets.schedule import Schedule
 from snn_tsa.datasets.workers import check_executor, explained
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
 from snn_tsa.files import as_path
 from snn_tsa.formats.datasets import ExplainedDataset, open_dataset
 from snn_tsa.progress import progress_bar
-from snn_tsa.runs.subjects import check_call
-from snn_tsa.values.arguments import whole_number
+from snn_tsa.runs.runner import check_model
+from snn_tsa.values.arguments import TimeAxis, whole_number
 from snn_tsa.values.network import Network
 
 
@@ -31,13 +32,17 @@ def explain_dataset(
     path: str | os.PathLike[str],
     *,
     executor: Any = None,
-    method: str = "tsa-ns",
+    method: str = "auto",
     target: Any = None,
     against: Any = None,
-    readout: Readout = "auto",
+    labels: Any = None,
     at: Any = -1,
     layer: str | None = None,
-    time_axis: int | None = 0,
+    readout: ReadoutOption = "auto",
+    scores: Callable[[Any], Any] | None = None,
+    task: str = "auto",
+    silence: Mapping[str, Any] | None = None,
+    time_axis: TimeAxis = "auto",
     steps: int | None = None,
     loop: bool | None = None,
     forward_kwargs: dict[str, Any] | None = None,
@@ -53,14 +58,16 @@ def explain_dataset(
     If the call is stopped in any way, the same call again goes on from the finished work.
 
     Args:
-        model: A torch module or a Network. A module is traced on one sample, and its Network runs them all.
+        model: A torch module or a Network. A module is traced on one sample, and its Network runs them all. A module
+            that no Network describes runs them itself.
         dataset: A torch or Tonic Dataset, or a list. Each item is an input [time, ...], or an input and its label.
             Samples may differ in length.
         path: The file to write. Unfinished work lies in a folder beside it, whose name ends in `.parts`.
         executor: A `concurrent.futures` executor or a Dask client, to explain batches in parallel.
+        labels: The true classes or values, in place of those in the items.
         at: The step whose decision is explained, or one for each sample. A negative one counts from the sample's end.
         time_axis: Where a module takes time in its input, as in `explain`. Samples always have time first, unless
-            this is None for static ones.
+            they are static.
         progress: Whether a run of more than two seconds shows a bar on standard error.
 
     The other arguments are those of `explain`.
@@ -68,34 +75,44 @@ def explain_dataset(
     Raises:
         InputError: A sample is bad, or `path` is in use or holds work with another model, dataset or options.
     """
-    calling, count, path = Calling(time_axis, steps, loop, forward_kwargs, seed), checked_length(dataset), as_path(path)
-    check_call(model, calling, readout)
+    count, path = checked_length(dataset), as_path(path)
+    running = RunOptions(time_axis, steps, loop, forward_kwargs, seed, readout, scores, task, silence)
+    check_model(model, running)
     check_executor(executor)
-    target, against = _for_each(target, "target", count), _for_each(against, "against", count)
-    question = Question(method, target, against, _for_each(at, "at", count), layer, channels, classes, options)
+    request = Request(method, target, against, layer, labels, channels, classes, options)
+    if request.labels is not None and request.labels.shape[:1] != (count,):
+        raise InputError(
+            f"labels must have one entry for each of {count} samples, not the shape {request.labels.shape}."
+        )
+    if not request.target_layer:
+        request = replace(
+            request, target=_for_each(target, "target", count), against=_for_each(against, "against", count)
+        )
+    if against is not None and np.array_equal(request.target, request.against):
+        raise InputError("against= names the target itself for every sample, so there is nothing to contrast it with.")
     size = None if batch_size is None else whole_number(batch_size, "batch_size")
-    plan = Plan(Job(model, calling, readout, question), dataset, count, size)
-    if executor is not None and isinstance(plan.job.model, nn.Module):
+    schedule = Schedule(Work(model, running, request, _for_each(at, "at", count)), dataset, count, size)
+    if executor is not None and isinstance(schedule.work.model, nn.Module):
         raise UnsupportedModelError(
-            "An executor is sent the model's Network, but this model cannot be traced or draws its input spikes inside "
+            "An executor is sent the model's Network, but this model has none, or draws its input spikes inside "
             "forward. Leave out executor=."
         )
     with claimed(path):
-        journal = Journal(path, plan.recipe)
-        journal.check(plan, progress)
-        _fill(journal, plan, executor, progress)
+        journal = Journal(path, schedule.provenance)
+        journal.check(schedule, progress)
+        _fill(journal, schedule, executor, progress)
         journal.finish()
         return open_dataset(path)
 
 
-def _fill(journal: Journal, plan: Plan, executor: Any, progress: bool) -> None:
-    doubts, count = Doubts(plan.job.question), journal.recipe["samples"]
-    results = explained(plan.batches(journal.done), executor)
+def _fill(journal: Journal, schedule: Schedule, executor: Any, progress: bool) -> None:
+    checks, count = Checks(), journal.provenance["samples"]
+    results = explained(schedule.parts(journal.done), executor)
     try:
         with closing(results), progress_bar(count, "samples", progress, journal.done) as bar:
-            for batch, explanation, found in results:
-                journal.add(batch, explanation)
-                doubts.absorb(found)
+            for part, explanation, found in results:
+                journal.add(part, explanation)
+                checks.absorb(found)
                 bar.update(len(explanation))
     except SnnTsaError as error:
         if journal.done:
@@ -103,12 +120,12 @@ def _fill(journal: Journal, plan: Plan, executor: Any, progress: bool) -> None:
                 f"{error} The first {journal.done:,} samples are kept, and the same call goes on from there.",
             )
         raise
-    doubts.report()
+    checks.report()
 
 
 def _for_each(value: Any, name: str, count: int) -> Any:
     """One value for all samples, or an array of one for each."""
-    if value is None or isinstance(value, str):
+    if value is None or (isinstance(value, str) and (name != "at" or value == "settled")):
         return value
     array = np.asarray(value.cpu() if hasattr(value, "cpu") else value)
     if array.shape not in ((), (1,), (count,)):

@@ -12,11 +12,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from torch import nn
 
-from snn_tsa.datasets.batches import Batch, batch_of, explain_one
-from snn_tsa.datasets.plans import Plan
-from snn_tsa.datasets.recipes import alike, difference
+from snn_tsa.datasets.parts import Part, explain_part, part_of
+from snn_tsa.datasets.provenance import alike, difference
+from snn_tsa.datasets.schedule import Schedule
 from snn_tsa.errors import InputError
-from snn_tsa.formats.datasets import Parts, Recipe, find_parts, parts_folder, write_part, write_whole
+from snn_tsa.formats.datasets import Parts, Provenance, find_parts, parts_folder, write_part, write_whole
 from snn_tsa.formats.hdf5 import NOT_HDF5
 from snn_tsa.progress import progress_bar
 from snn_tsa.values.explanation import Explanation
@@ -51,52 +51,52 @@ def claimed(path: Path) -> Iterator[None]:
 class Journal:
     """The work on a `claimed` path. Samples are finished in order, so `done`, their number, says which."""
 
-    def __init__(self, path: Path, recipe: Recipe) -> None:
+    def __init__(self, path: Path, provenance: Provenance) -> None:
         if path.is_file() and not path.stat().st_size:  # A name that was only reserved, as tempfile does.
             Path(os.path.realpath(path)).unlink()
-        self._path, self._folder, self.recipe = path, parts_folder(path), recipe
+        self._path, self._folder, self.provenance = path, parts_folder(path), provenance
         saved, places = find_parts(path)
-        if saved is not None and (cause := difference(saved, recipe)):
+        if saved is not None and (cause := difference(saved, provenance)):
             raise self._refusal(cause)
-        self._found, self.done = Parts(saved or recipe, places), places[-1].stop if places else 0
+        self._found, self.done = Parts(saved or provenance, places), places[-1].stop if places else 0
 
-    def check(self, plan: Plan, progress: bool) -> None:
-        """Make sure that the finished work is that of `plan`, in all that the recipe cannot tell."""
-        checksums = (checksum for roll in self._found.rolls() for checksum in roll.checksums)
+    def check(self, schedule: Schedule, progress: bool) -> None:
+        """Make sure that the finished work is that of `schedule`, in all that the provenance cannot tell."""
+        checksums = (checksum for contents in self._found.contents() for checksum in contents.checksums)
         with progress_bar(self.done, "samples", progress, doing="Checking") as bar:
             for index, checksum in enumerate(checksums):
-                if (sample := plan.sample(index)).checksum != checksum:
+                if (sample := schedule.sample(index)).checksum != checksum:
                     others = "".join(f", another {name}" for name in sample.asked)
                     raise self._refusal(f"another dataset{others} or random transforms (sample {index} differs)")
                 bar.update()
-        if self.done and (callable(plan.job.readout) or isinstance(plan.job.model, nn.Module)):
+        if self.done and (callable(schedule.work.options.readout) or isinstance(schedule.work.model, nn.Module)):
             saved = self._found.explanation(0)  # Code has no checksum, so it is known by what it gives.
-            again, _ = explain_one(batch_of(plan.job, 0, [plan.sample(index) for index in range(len(saved))]))
+            again, _ = explain_part(part_of(schedule.work, 0, [schedule.sample(index) for index in range(len(saved))]))
             if not alike([saved.scores, saved.values], [again.scores, again.values]):
                 raise self._refusal("another model or readout function")
 
-    def add(self, batch: Batch, explanation: Explanation) -> None:
-        roll = batch.roll
-        if batch.job.calling.time_axis is None:
-            roll = roll._replace(lengths=[len(explanation.inputs)] * len(explanation))
+    def add(self, part: Part, explanation: Explanation) -> None:
+        contents = part.contents
+        if part.work.options.time_axis is None:
+            contents = contents._replace(lengths=[len(explanation.inputs)] * len(explanation))
         try:
             self._folder.mkdir(exist_ok=True)
         except OSError as error:
             raise InputError(f"Cannot write {self._folder}: {error.strerror}.") from None
-        write_part(self._folder, self.recipe, batch.start, explanation, roll)
+        write_part(self._folder, self.provenance, part.start, explanation, contents)
         self.done += len(explanation)
 
     def finish(self) -> None:
         if not self._path.exists():
             saved, places = find_parts(self._path)
-            if saved is None or difference(saved, self.recipe) or places[-1].stop != self.done:
+            if saved is None or difference(saved, self.provenance) or places[-1].stop != self.done:
                 raise InputError(f"Another program changed {self._folder} during the run. Call explain_dataset again.")
             whole = self._folder / "whole.h5"
-            write_whole(whole, self.recipe, places)
+            write_whole(whole, self.provenance, places)
             with whole.open("rb+") as file:  # It must be on the disk before its parts go.
                 os.fsync(file.fileno())
             whole.replace(os.path.realpath(self._path))
-        elif (saved := find_parts(self._path)[0]) and (cause := difference(saved, self.recipe)):
+        elif (saved := find_parts(self._path)[0]) and (cause := difference(saved, self.provenance)):
             raise self._refusal(cause)
         for pattern in OURS:
             for leftover in self._folder.glob(pattern):

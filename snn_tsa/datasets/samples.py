@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from snn_tsa.datasets.recipes import checksum
-from snn_tsa.errors import InputError
+from snn_tsa.datasets.provenance import checksum
+from snn_tsa.errors import InputError, check_cells
 from snn_tsa.values.arguments import as_array
 
 
 @dataclass(frozen=True)
 class Sample:
-    """`inputs` is [time, ...], or [...] if static. `label` is a number, a name or None.
+    """`inputs` is [time, ...], or [...] if static. `label` is a number, a list of numbers, a name or None.
 
     `asked` holds this sample's entry of each option that was given for each sample.
     """
@@ -25,6 +25,13 @@ class Sample:
     @property
     def checksum(self) -> str:
         return checksum([self.inputs, self.label, self.asked])
+
+
+def is_dataset(x: Any) -> bool:
+    """Whether `x` gives samples by index, and is not one array."""
+    if isinstance(x, list | tuple):
+        return bool(x) and hasattr(x[0][0] if isinstance(x[0], list | tuple) and x[0] else x[0], "shape")
+    return hasattr(x, "__getitem__") and not (hasattr(x, "shape") or isinstance(x, str | Mapping))
 
 
 def checked_length(dataset: Any) -> int:
@@ -44,7 +51,7 @@ def checked_length(dataset: Any) -> int:
     return len(dataset)
 
 
-def read_sample(dataset: Any, index: int, static: bool) -> Sample:
+def read_sample(dataset: Any, index: int, static: bool = True) -> Sample:
     """An item is the input, or a tuple or list of the input and its label. Anything after those is left out."""
     try:
         item = dataset[index]
@@ -65,4 +72,16 @@ def read_sample(dataset: Any, index: int, static: bool) -> Sample:
 def _plain(label: Any) -> Any:
     if hasattr(label, "item") and np.prod(label.shape) == 1:
         label = label.item()
+    elif hasattr(label, "tolist") and np.ndim(label) == 1:
+        return label.tolist()
     return label if isinstance(label, int | float | str) else None
+
+
+def side_by_side(samples: list[Sample]) -> np.ndarray:
+    """The inputs as [batch, time, ...], padded with zeros to the longest, or as [batch, ...] if they are static."""
+    shape = (len(samples), max(len(sample.inputs) for sample in samples), *samples[0].inputs.shape[1:])
+    check_cells(np.prod(shape, dtype=float), "These samples together", "Use fewer of them.")
+    inputs = np.zeros(shape, np.result_type(*{sample.inputs.dtype for sample in samples}))
+    for row, sample in zip(inputs, samples, strict=True):
+        row[: len(sample.inputs)] = sample.inputs
+    return inputs

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from snn_tsa.analysis.request import Doubts
-from snn_tsa.datasets.batches import Batch, explain_one
+from snn_tsa.analysis.checks import Checks
+from snn_tsa.datasets.parts import Part, explain_part
 from snn_tsa.engine.tensors import one_thread
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
 from snn_tsa.values.explanation import Explanation
 
-Done = tuple[Batch, Explanation, Doubts]
+Done = tuple[Part, Explanation, Checks]
 
 
 def check_executor(executor: Any) -> None:
@@ -28,11 +28,11 @@ def check_executor(executor: Any) -> None:
         )
 
 
-def explained(batches: Iterable[Batch], executor: Any) -> Generator[Done, None, None]:
+def explained(batches: Iterable[Part], executor: Any) -> Generator[Done, None, None]:
     """If reading a batch fails, the batches before it are still finished first."""
     if executor is None:
-        for batch in batches:
-            yield _finished(batch, partial(explain_one, batch))
+        for part in batches:
+            yield _finished(part, partial(explain_part, part))
         return
     if isinstance(executor, Executor):
         workers = getattr(executor, "_max_workers", 0)
@@ -40,7 +40,7 @@ def explained(batches: Iterable[Batch], executor: Any) -> Generator[Done, None, 
         workers, executor = sum(executor.nthreads().values()), executor.get_executor(pure=False)
     most = 2 * (workers or os.cpu_count() or 1)
     submitted, failure = _submitted(batches, executor), None
-    pending: deque[tuple[Batch, Future]] = deque()
+    pending: deque[tuple[Part, Future]] = deque()
     try:
         while True:
             try:
@@ -59,33 +59,33 @@ def explained(batches: Iterable[Batch], executor: Any) -> Generator[Done, None, 
         raise failure
 
 
-def _submitted(batches: Iterable[Batch], executor: Executor) -> Iterator[tuple[Batch, Future]]:
-    for batch in batches:
+def _submitted(batches: Iterable[Part], executor: Executor) -> Iterator[tuple[Part, Future]]:
+    for part in batches:
         try:
-            future = executor.submit(_remotely, _compact(batch), os.getpid())
+            future = executor.submit(_remotely, _compact(part), os.getpid())
         except Exception as error:
-            raise SnnTsaError(f"The executor did not take {batch.name}: {type(error).__name__}: {error}.") from error
-        yield batch, future
+            raise SnnTsaError(f"The executor did not take {part.name}: {type(error).__name__}: {error}.") from error
+        yield part, future
 
 
-def _finished(batch: Batch, result: Callable[[], tuple[Explanation, Doubts]]) -> Done:
+def _finished(part: Part, result: Callable[[], tuple[Explanation, Checks]]) -> Done:
     try:
-        return batch, *result()
+        return part, *result()
     except (InputError, UnsupportedModelError) as error:
         kind = InputError if isinstance(error, InputError) else UnsupportedModelError
-        raise kind(f"Explaining {batch.name} failed. {error}") from error
+        raise kind(f"Explaining {part.name} failed. {error}") from error
     except Exception as error:
-        raise SnnTsaError(f"Explaining {batch.name} failed with {type(error).__name__}: {error}.") from error
+        raise SnnTsaError(f"Explaining {part.name} failed with {type(error).__name__}: {error}.") from error
 
 
-def _compact(batch: Batch) -> Batch:
+def _compact(part: Part) -> Part:
     """Spikes and counts travel as bytes."""
     with np.errstate(invalid="ignore"):
-        small = batch.inputs.astype(np.uint8)
-    return replace(batch, inputs=small) if np.array_equal(small, batch.inputs) else batch
+        small = part.inputs.astype(np.uint8)
+    return replace(part, inputs=small) if np.array_equal(small, part.inputs) else batch
 
 
-def _remotely(batch: Batch, caller: int) -> tuple[Explanation, Doubts]:
+def _remotely(part: Part, caller: int) -> tuple[Explanation, Checks]:
     """Another process works on one thread: the workers share the cores, and torch's threads hang after a fork."""
     with nullcontext() if os.getpid() == caller else one_thread():
-        return explain_one(batch)
+        return explain_part(part)

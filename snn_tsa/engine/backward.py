@@ -17,7 +17,8 @@ from snn_tsa.engine.kernels import recurrence
 from snn_tsa.engine.replay import crossings_and_errors
 from snn_tsa.engine.tensors import advanced, array, delayed, empty, tensor
 from snn_tsa.values.network import INPUT, Connection
-from snn_tsa.values.network.graph import stages
+from snn_tsa.values.network.graph import is_recurrent, stages
+from snn_tsa.values.network.spikes import SpikeRule, loop_factor
 from snn_tsa.values.recording import Recording
 
 Key = tuple[str, str]
@@ -37,22 +38,24 @@ def backpropagate(
     recording: Recording,
     signals: Signals,
     seeds: dict[Key, Tensor],
+    rule: SpikeRule,
+    at: np.ndarray,
     *,
-    surrogate: bool,
     stop_at: str | None = None,
     silences: bool = True,
 ) -> Gradients:
-    """Carry `seeds`, a quantity's gradients by the output layer, back along paths or by the surrogate.
+    """Carry `seeds`, a quantity's gradients by the output layer, back under `rule`.
 
     `signals` holds the recording's steps from 0 on. The spikes of layer `stop_at` count as inputs. Along
     paths and without `silences`, the gradient by those inputs need only be right where they are nonzero.
     """
-    network = recording.network
+    network, surrogate = recording.network, rule.surrogate
     gradients = Gradients(dict(seeds), *np.zeros((2, signals.inputs.shape[1])))
     wanted = {INPUT, *network.layers} if surrogate else {INPUT if stop_at is None else stop_at} if silences else set()
     for stage in reversed(stages(network.layers, network.connections)):
+        looped: dict[str, Tensor] = {}
         layers = [
-            _Returning(recording, name, stage, signals, gradients, surrogate, name == stop_at)
+            _Returning(recording, name, stage, signals, gradients, looped, rule, at, name == stop_at)
             for name in reversed(stage)
         ]
         total = len(signals.inputs)
@@ -66,7 +69,7 @@ def backpropagate(
 
 
 class _Returning:
-    """One layer during the pass."""
+    """One layer during the pass. `looped` gathers what comes back to a stage's spikes, until it has been bounded."""
 
     def __init__(
         self,
@@ -75,20 +78,28 @@ class _Returning:
         stage: list[str],
         signals: Signals,
         gradients: Gradients,
-        surrogate: bool,
+        looped: dict[str, Tensor],
+        rule: SpikeRule,
+        at: np.ndarray,
         stops: bool,
     ) -> None:
-        network = recording.network
+        network, surrogate = recording.network, rule.surrogate
+        self.looped, self.loop_shares = looped, np.broadcast_to(rule.tamed, len(at)) * rule.loop_share
         self.name, self.signals, self.gradients = name, signals, gradients
         self.surrogate, self.stops, self.dtype = surrogate, stops, network.dtype
         self.state = recording.initial_state.get(name)
         chains, self.cells = parts_of(network, name, signals, self.state)
         self.outside = [chain for chain in chains if chain.connection.source not in stage]
         self.loops: dict[Chain, Operands] = {}
+        self.bounded: set[Chain] = set()
         for chain in (chain for chain in chains if chain not in self.outside):
             key, sent = self._key(chain.connection), signals.sent(chain.connection)
-            self.loops[chain] = chain.operands(delayed(sent) if chain.connection.delay else sent)
+            self.loops[chain] = chain.operands(
+                delayed(sent, steps=chain.connection.delay) if chain.connection.delay else sent
+            )
             gradients.by_signal[key] = (gradients.by_signal.get(key, 0) + torch.zeros_like(sent)).contiguous()
+            if key[1] == "spikes" and self.loop_shares.any() and is_recurrent(network, chain.connection):
+                self.bounded.add(chain)
         self.d_currents = empty(signals.inputs, *signals.membranes[name].shape)
         self.kernel: Callable[..., None] = kernels.backward
         self.compiled_loop: Chain | None = None
@@ -96,7 +107,7 @@ class _Returning:
             return
         for key in {(name, "spikes"), (name, "membranes")} & gradients.by_signal.keys():
             gradients.by_signal[key] = gradients.by_signal[key].contiguous()  # Or else each step would copy it.
-        self.adjoint = cells.start.new_zeros(4, cells.start.shape[1])
+        self.adjoint = cells.start.new_zeros(5, cells.start.shape[1])
         spikes, membranes = flat(signals.spikes[name]), flat(signals.membranes[name])
         crossings, self.errors = membranes, None
         rounded = not surrogate and (recording.rounded or cells.levels is not None)
@@ -104,14 +115,21 @@ class _Returning:
             currents = flat(input_current(network, name, chains, signals, self.state))
             crossings, errors = crossings_and_errors(cells, currents, spikes, membranes)
             self.errors = errors if rounded else None
-        self.history = spikes, membranes, crossings
-        if cells.has_kernel and not (rounded or stops) and recurrence.feeds_only_itself(network, stage):
+        if silenced := not cells.named.spike_size.all():  # Their spikes are not sent, but still reset them.
+            spikes = spikes + (cells.named.spike_size == 0) * (crossings > cells.named.threshold)
+        self.history, self.bound = (spikes, membranes, crossings), spikes.new_zeros(len(at))
+        self.adjoint[4].view(len(at), -1)[:] = rule.scale(crossings.view(len(crossings), len(at), -1), at)[:, None]
+        if cells.has_kernel and not (rounded or stops or silenced) and recurrence.feeds_only_itself(network, stage):
             self.compiled_loop, _ = self.loops.popitem()
-            self.kernel = partial(recurrence.backward, self.compiled_loop.as_feedback(signals.spikes[name])[0])
+            self.kernel = partial(
+                recurrence.backward, self.compiled_loop.as_feedback(signals.spikes[name])[0], self.loop_shares
+            )
 
     def retreat(self, steps: slice) -> None:
         """Take the gradient back through the neurons over `steps`, and from there around the loops."""
         if self.cells:
+            if self.name in self.looped:
+                self._bound_the_loop(steps.start)
             self._through_neurons(steps)
         else:
             d_membranes = self.gradients.by_signal.get((self.name, "membranes"))
@@ -119,8 +137,15 @@ class _Returning:
         for chain in self.loops:
             operands = {i: operand[steps] for i, operand in self.loops[chain].items()}
             gradient = self._through(chain, self.d_currents[steps], operands)
+            key, total = self._key(chain.connection), self.gradients.by_signal[self._key(chain.connection)]
+            if chain in self.bounded:
+                total = (
+                    self.looped[key[0]]
+                    if key[0] in self.looped
+                    else self.looped.setdefault(key[0], torch.zeros_like(total))
+                )
             if (t := steps.start - chain.connection.delay) >= 0:
-                self.gradients.by_signal[self._key(chain.connection)][t] += gradient[0]
+                total[t] += gradient[0]
 
     def finish(self, wanted: set[str]) -> None:
         """Pass the gradient to the earlier stages, and book the shares of the state and of constants.
@@ -134,27 +159,38 @@ class _Returning:
             connection, d_currents = chain.connection, self.d_currents
             key, sent = self._key(connection), self.signals.sent(connection)
             if connection.delay:
-                if chain.has_bias:  # Step 0 gets only what the biases make of silence.
-                    self._through(chain, d_currents[:1], chain.operands(torch.zeros_like(sent[:1])))
-                d_currents = advanced(d_currents)
+                if chain.has_bias:  # The first steps get only what the biases make of silence.
+                    first = slice(connection.delay)
+                    self._through(chain, d_currents[first], chain.operands(torch.zeros_like(sent[first])))
+                d_currents = advanced(d_currents, connection.delay)
             known = self.signals.operands.get(connection)
             operands = {i: operand[: len(sent)] for i, operand in known.items()} if known else chain.operands(sent)
             events = sent if key[1] == "spikes" and connection.source not in wanted else None
             gradient = self._through(chain, d_currents, operands, events)
             by_signal[key] = by_signal[key] + gradient if key in by_signal else gradient
-        if self.state:
-            drive = tensor(self.state.drive, self.dtype, self.d_currents.device)
-            self._book(self.gradients.bias_share, self.d_currents[0] * drive)
+        for row, drive in zip(self.d_currents, self.state.under_way if self.state else (), strict=False):
+            self._book(self.gradients.bias_share, row * tensor(drive, self.dtype, row.device))
         if self.cells:
             if self.state:
                 self._book(self.gradients.bias_share, (self.adjoint[:2] * self.cells.start).sum(0))
             self._book(self.gradients.bias_share, self.adjoint[2])
-            if self.errors:
-                self._book(self.gradients.residual, self.adjoint[3])
+            self._book(self.gradients.residual, self.adjoint[3])
 
     @staticmethod
     def _book(share: np.ndarray, cells: Tensor) -> None:
         share += array(cells).reshape(len(share), -1).sum(1)
+
+    def _bound_the_loop(self, t: int) -> None:
+        batch = len(self.bound)
+        direct, looped = (
+            part[t].view(batch, -1) for part in (self.gradients.by_signal[self.name, "spikes"], self.looped[self.name])
+        )
+        shares = direct.new_tensor(self.loop_shares)
+        factor, self.bound = loop_factor(direct.norm(dim=1), looped.norm(dim=1), self.bound, shares)
+        factor = torch.where((shares > 0) & (not self.stops), factor, 1)[:, None]
+        direct += factor * looped
+        if not self.surrogate:
+            self.adjoint[3] += ((1 - factor) * looped).flatten() * self.signals.spikes[self.name][t].flatten()
 
     def _through_neurons(self, steps: slice) -> None:
         cells = self.cells

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from snn_tsa.engine.operations import prepare
-from snn_tsa.engine.tensors import Device, array, delayed
+from snn_tsa.engine.tensors import Device, array, delayed, full_precision
 from snn_tsa.values.network import Connection, Network
 from snn_tsa.values.network.graph import shapes_along
 from snn_tsa.values.network.operations import Bias, Linear, Nonlinear, Reshape
@@ -33,7 +33,8 @@ class Chain:
         for i, (operation, step) in enumerate(zip(self.connection.operations, self._passes, strict=True)):
             if operands is not None and isinstance(operation, Nonlinear):
                 operands[i] = x.unflatten(0, arriving.shape[:2])
-            x = x.add_(step.forward(x.new_zeros(()))) if fresh and isinstance(operation, Bias) else step.forward(x)
+            with full_precision(x):
+                x = x.add_(step.forward(x.new_zeros(()))) if fresh and isinstance(operation, Bias) else step.forward(x)
             fresh = fresh or not isinstance(operation, Reshape)
         return x.unflatten(0, arriving.shape[:2])
 
@@ -42,7 +43,7 @@ class Chain:
         if not self.connection.delay:
             return self.forward(sent, operands)
         first = self.forward(torch.zeros_like(sent[:1, :1]))[0] if self.has_bias else 0.0
-        return delayed(self.forward(sent, operands), first)
+        return delayed(self.forward(sent, operands), first, self.connection.delay)
 
     def operands(self, arriving: Tensor) -> Operands:
         found: Operands = {}
@@ -71,13 +72,14 @@ class Chain:
             if isinstance(operations[i], Bias) and bias_share is not None:
                 total = g.unflatten(0, lead).sum(0)
                 bias_share += array((total * step.forward(total.new_zeros(()))).reshape(lead[1], -1).sum(1))
-            if step.on_paths:
-                g = (step.on_paths if on_paths else step.backward)(g, operands[i].flatten(0, 1))
-            elif step.at_events and events is not None and i == first:
-                g = step.at_events(g, events.reshape(len(g), *self._shapes[i]))
-            else:
-                shape = (len(g), *self._shapes[i])
-                g = step.backward(g, g.new_empty_strided(shape, [0] * len(shape)))
+            with full_precision(g):
+                if step.on_paths:
+                    g = (step.on_paths if on_paths else step.backward)(g, operands[i].flatten(0, 1))
+                elif step.at_events and events is not None and i == first:
+                    g = step.at_events(g, events.reshape(len(g), *self._shapes[i]))
+                else:
+                    shape = (len(g), *self._shapes[i])
+                    g = step.backward(g, g.new_empty_strided(shape, [0] * len(shape)))
         return g.unflatten(0, lead)
 
     def as_feedback(self, like: Tensor) -> tuple[np.ndarray, np.ndarray]:

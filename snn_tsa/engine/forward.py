@@ -86,6 +86,14 @@ def run(network: Network, inputs: np.ndarray, state: dict[str, State], device: D
     return _recording(network, signals, state), signals
 
 
+def run_with(recording: Recording, layer: str, device: Device) -> Recording:
+    """The run of a recording's input in which `layer` does just what the recording says, whatever it is given."""
+    network, given = recording.network, signals_of(recording, device, slice(len(recording.spikes[layer])))
+    signals = Signals(given.inputs, {layer: given.spikes[layer]}, {layer: given.membranes[layer]})
+    _fill(network, signals, recording.initial_state)
+    return _recording(network, signals, recording.initial_state)
+
+
 def parts_of(network: Network, name: str, signals: Signals, state: State | None) -> Parts:
     if name not in signals.parts:
         device, batch = signals.inputs.device, signals.inputs.shape[1]
@@ -103,9 +111,10 @@ def input_current(network: Network, name: str, chains: list[Chain], signals: Sig
         for chain in chains
     ]
     total = sum(currents[1:], currents[0]) if currents else signals.inputs.new_zeros(shape)
-    if state and state.drive.any():
+    if state and any(drive.any() for drive in state.under_way):
         total = total.clone()
-        total[0] += tensor(state.drive, network.dtype, total.device)
+        for row, drive in zip(total, state.under_way, strict=False):
+            row += tensor(drive, network.dtype, total.device)
     return total
 
 
@@ -114,6 +123,7 @@ class _Running:
 
     def __init__(self, network: Network, name: str, stage: list[str], signals: Signals, state: State | None) -> None:
         self.chains, self.cells = parts_of(network, name, signals, state)
+        self.unspent = state.under_way[len(signals.inputs) :] if state else []
         self.loops = [chain for chain in self.chains if chain.connection.source in stage]
         outside = [chain for chain in self.chains if chain not in self.loops]
         self.currents = input_current(network, name, outside, signals, state).contiguous()
@@ -144,21 +154,28 @@ class _Running:
             plain.forward(x, cells.parameters, cells.terms, *outputs, cells.levels)
 
     def final_state(self, signals: Signals) -> State:
-        drive = torch.zeros_like(self.membranes[0])
-        membrane, current = self.state.view(2, *drive.shape) if self.cells else (drive, drive)
-        for chain in self.chains:
-            if chain.connection.delay:
-                last = signals.sent(chain.connection)[-1:]
-                with_spikes, without = chain.forward(torch.cat([last, torch.zeros_like(last)]))
-                drive += with_spikes - without
-        return State(array(membrane), array(current), array(drive))
+        zeros, delays = torch.zeros_like(self.membranes[0]), [chain.connection.delay for chain in self.chains]
+        membrane, current = self.state.view(2, *zeros.shape) if self.cells else (zeros, zeros)
+        drives = zeros.repeat(max(1, len(self.unspent), *delays), *[1] * zeros.ndim)
+        for row, drive in zip(drives, self.unspent, strict=False):
+            row += torch.from_numpy(drive).to(row)
+        for chain, delay in zip(self.chains, delays, strict=True):
+            if delay:
+                last = signals.sent(chain.connection)[-delay:]
+                currents = chain.forward(torch.cat([last, torch.zeros_like(last[:1])]))
+                drives[delay - len(last) : delay] += currents[:-1] - currents[-1]
+        later = array(drives[1:]).swapaxes(0, 1) if len(drives) > 1 else None
+        return State(array(membrane), array(current), array(drives[0]), later)
 
 
 def _fill(network: Network, signals: Signals, state: dict[str, State]) -> dict[str, _Running]:
-    """Enter every layer's activity in `signals`."""
+    """Enter the activity of every layer that is not yet in `signals`."""
     finished: dict[str, _Running] = {}
-    total = len(signals.inputs)
-    for stage in stages(network.layers, network.connections):
+    total, given = len(signals.inputs), set(signals.spikes)
+    for stage in stages(
+        [name for name in network.layers if name not in given],
+        [c for c in network.connections if c.target not in given],
+    ):
         layers = {name: _Running(network, name, stage, signals, state.get(name)) for name in stage}
         stride = 1 if any(layer.loops for layer in layers.values()) else total
         for t in range(0, total, stride):

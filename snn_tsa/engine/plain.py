@@ -63,19 +63,22 @@ def backward(
     stop: int,
     errors: tuple[Tensor, Tensor] | None = None,
 ) -> None:
-    """With `errors`, the rounding of `u` and of `V` at each step, their share goes to the last row of `adjoint`."""
+    """With `errors`, the rounding of `u` and of `V` at each step, their share goes to the residual."""
     spikes, membranes, crossings = history
     p = rule.Parameters(*parameters)
-    d_old, d_current, constants, residual = adjoint
+    d_old, d_current, constants, residual, scale = adjoint
     for t in reversed(range(first, stop)):
         fired, old = (spikes[t - 1], membranes[t - 1]) if t else (start[0] > p.threshold, start[0])
         d_spike = d_spikes[t] * p.spike_size if len(d_spikes) else torch.zeros_like(old)
         d_new = d_old + d_membranes[t] if len(d_membranes) else d_old
         s, r = (spikes[t] != 0).to(old.dtype), resets(fired, old, p.threshold, terms)
-        d_u, d_step, d_old, share = rule.backward(d_spike, d_new, old, crossings[t], s, r, p, terms, surrogate)
+        d_u, d_step, d_old, share, withheld = rule.backward(
+            d_spike, d_new, old, crossings[t], s, r, p, terms, surrogate, scale
+        )
         total = d_current + d_step
         d_currents[t], d_current = p.gain * total, p.alpha * total
         constants += share
+        residual += withheld
         if errors:
             residual += d_u * errors[0][t] + d_new * errors[1][t]
     adjoint[0], adjoint[1] = d_old, d_current

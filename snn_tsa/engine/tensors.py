@@ -1,7 +1,7 @@
 """Between the NumPy data of our values and the tensors that the engine works on."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 import torch
@@ -45,15 +45,21 @@ def or_silence(values: torch.Tensor, silence: float) -> torch.Tensor:
     return torch.add(values, values.clone().eq_(0), alpha=silence)
 
 
-def delayed(values: torch.Tensor, first: torch.Tensor | float = 0.0) -> torch.Tensor:
-    """`values` [time, ...] one step later, with `first` at step 0."""
+def delayed(values: torch.Tensor, first: torch.Tensor | float = 0.0, steps: int = 1) -> torch.Tensor:
+    """`values` [time, ...] so many `steps` later, with `first` before them."""
     result = torch.empty_like(values)
-    result[0], result[1:] = first, values[:-1]
+    result[:steps], result[steps:] = first, values[:-steps]
     return result
 
 
-def advanced(values: torch.Tensor) -> torch.Tensor:
-    """`values` [time, ...] one step earlier, with zeros at the last step."""
+def advanced(values: torch.Tensor, steps: int = 1) -> torch.Tensor:
+    """`values` [time, ...] so many `steps` earlier, with zeros after them."""
     result = torch.empty_like(values)
-    result[:-1], result[-1] = values[1:], 0
+    result[:-steps], result[-steps:] = values[steps:], 0
     return result
+
+
+def full_precision(like: torch.Tensor) -> AbstractContextManager[object]:
+    """Turns the user's autocast off, since a Network computes in its own type."""
+    kind = like.device.type
+    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()

@@ -1,33 +1,31 @@
 """`evaluate`: check the arguments, then take each measure of each method, batch by batch."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from snn_tsa.analysis.explain import Model, on_any
-from snn_tsa.analysis.request import Doubts, Question, names_for
-from snn_tsa.capture.driver import Calling
-from snn_tsa.capture.readout_names import FUNCTION, Readout
+from snn_tsa.analysis.checks import Checks
+from snn_tsa.analysis.request import Request
+from snn_tsa.capture.options import ReadoutOption, RunOptions
+from snn_tsa.datasets.samples import is_dataset
+from snn_tsa.datasets.whole import as_one_input
 from snn_tsa.errors import InputError, warn
-from snn_tsa.evaluation.batch import Study, Trial
-from snn_tsa.evaluation.explainers import Explainer, explainers_of, needs_network
-from snn_tsa.evaluation.inputs import Layout, layout_of
+from snn_tsa.evaluation.batch import Batch, Settings
+from snn_tsa.evaluation.explainers import Explainer, explainers_of
+from snn_tsa.evaluation.inputs import InputFormat, layout_of
 from snn_tsa.evaluation.measures import MEASURES
 from snn_tsa.evaluation.redrawing import redrawn_layers
 from snn_tsa.evaluation.report import Report
 from snn_tsa.methods.flips import perturbation
 from snn_tsa.progress import progress_bar
-from snn_tsa.runs.decision import Decision
-from snn_tsa.runs.subjects import Subject, Traced, traced
-from snn_tsa.values.arguments import indices, whole_number
-from snn_tsa.values.network import Network
+from snn_tsa.runs.run import Run
+from snn_tsa.runs.runner import Model, open_runner
+from snn_tsa.values.arguments import TimeAxis, whole_number
 
-TRACED_METHODS = ("tsa-s", "tsa-ns", "sam", "path-s", "path-ns", "gradient")
-UNTRACED_METHODS = ("gradient", "integrated-gradients")
 FEW_SAMPLES = 20
 
 
@@ -42,9 +40,13 @@ def evaluate(
     perturb: str | None = None,
     epsilon: float = 0.0,
     max_ranks: int | None = 128,
-    readout: Readout = "auto",
     at: Any = -1,
-    time_axis: int | None = 0,
+    layer: str | None = None,
+    readout: ReadoutOption = "auto",
+    scores: Callable[[Any], Any] | None = None,
+    task: str = "auto",
+    silence: Mapping[str, Any] | None = None,
+    time_axis: TimeAxis = "auto",
     steps: int | None = None,
     loop: bool | None = None,
     forward_kwargs: dict[str, Any] | None = None,
@@ -57,7 +59,7 @@ def evaluate(
 
     Args:
         model: A torch module, a Network, or a Recording (then no `x`).
-        x: The input, as for `explain`.
+        x: The input, as for `explain`, or a data set, as for `explain_dataset`. That is held in memory whole.
         methods: A list of our methods' names, or a dict from a row's name to one of these: a method's name, a dict
             of `method` and its options, or a function `(x, target) -> values`. A function gets a batch in the layout
             and type of `x`, and returns values in that layout, or an Explanation. By default, our one-pass methods.
@@ -69,79 +71,85 @@ def evaluate(
         epsilon: For completeness, the size of attribution up to which a cell counts as unimportant.
         max_ranks: For correctness, the most ranks at which one sample is rerun. Its curve is interpolated between
             them. None runs every rank.
+        layer: Evaluate maps of this hidden layer, by changing the spikes that it sends.
         progress: Whether a run of more than two seconds shows a bar on standard error.
 
     The other arguments are those of `explain`.
 
     Raises:
         InputError: An argument is not what was expected, or a measure that was asked for does not suit the input.
-        UnsupportedModelError: A method needs a model that can be traced.
+        UnsupportedModelError: A method cannot follow one of the model's operations.
     """
     chosen = None if methods is None else explainers_of(methods)
     asked = None if measures is None else _checked_measures(measures)
     if not (isinstance(epsilon, int | float | np.number) and 0 <= epsilon < np.inf):
         raise InputError(f"epsilon must be a number of 0 or more, not {epsilon!r}.")
     ranks = None if max_ranks is None else whole_number(max_ranks, "max_ranks", 2)
-    calling = Calling(time_axis, steps, loop, forward_kwargs, whole_number(seed, "seed", 0))
+    options = RunOptions(time_axis, steps, loop, forward_kwargs, seed, readout, scores, task, silence)
+    if is_dataset(x):
+        x, options, at, own_labels = as_one_input(model, x, options, at)
+        labels = own_labels if labels is None else labels
+    request = Request(labels=labels, classes=classes)
+    runner = open_runner(model, x, replace(options, task=request.task(task)), batch_size)
+    runs = runner.runs(at)
+    samples, first = next(runs)
+    if layer is not None:
+        first.check_layer(layer, hidden=True)
+    layout = layout_of(model, x, runner.time_axis)
+    cells = first.source(layer) if runner.draws or layer is not None else layout.cells
+    only_removal = layer is not None or (layout.time_axis is None and not runner.draws)
+    settings = Settings(
+        runner,
+        layout,
+        cells,
+        first.objective,
+        layer,
+        perturbation("remove" if only_removal and perturb is None else perturb, cells),
+        request.true_labels(runner, first),
+        None if truth is None else _checked_truth(truth, layout),
+        float(epsilon),
+        ranks,
+        options.seed,
+    )
+    names, notes = _suited(asked, settings)
+    if "randomization" in names:
+        settings = replace(settings, redrawn=redrawn_layers(runner, first, settings.seed))
+    explainers = chosen or explainers_of(_usual_methods(first))
+    return _measure(settings, chain([(samples, first)], runs), explainers, names, notes, progress)
 
-    def retrace() -> Network:
-        subject = traced(model, x, calling, readout)
-        return subject.record(subject.batches(2)[0]).network
 
-    def work(subject: Subject) -> Report:
-        decisions = subject.decisions(at, batch_size)
-        samples, first = next(decisions)
-        layout = layout_of(model, x, subject.time_axis)
-        draws = _draws(first, layout.cells[:, samples])
-        cells = first.inputs if draws else layout.cells
-        static = layout.time_axis is None and not draws
-        count, (_, class_names) = first.scores.shape[1], names_for(first, None, classes)
-        study = Study(
-            model,
-            layout,
-            cells,
-            draws,
-            count,
-            perturbation("remove" if static and perturb is None else perturb, cells),
-            None if labels is None else indices(labels, "labels", subject.batch, count, class_names),
-            None if truth is None else _checked_truth(truth, layout),
-            float(epsilon),
-            ranks,
-            calling.seed,
-        )
-        names, notes = _suited(asked, study)
-        if "randomization" in names:
-            study = replace(study, redrawn=redrawn_layers(model, first, retrace, study.seed))
-        explainers = chosen or explainers_of(TRACED_METHODS if isinstance(subject, Traced) else UNTRACED_METHODS)
-        return _measure(study, chain([(samples, first)], decisions), explainers, names, notes, progress)
-
-    if chosen and any(map(needs_network, chosen.values())):
-        return work(traced(model, x, calling, readout))
-    return on_any(work, model, x, calling, readout)
+def _usual_methods(run: Run) -> list[str]:
+    """Our methods of one pass, as far as they suit the model."""
+    paths = ["path-s", "path-ns"] * (not run.without_paths)
+    return [*["tsa-s", "tsa-ns", "sam"] * (run.network is not None), *paths, "gradient"]
 
 
 def _measure(
-    study: Study,
-    decisions: Iterable[tuple[slice, Decision]],
+    settings: Settings,
+    runs: Iterable[tuple[slice, Run]],
     explainers: dict[str, Explainer],
     measures: list[str],
     notes: list[str],
     progress: bool,
 ) -> Report:
     records: dict[tuple[str, str], list[Any]] = defaultdict(list)
-    count, doubts, unsteady = study.layout.cells.shape[1], Doubts(Question("gradient")), 0
+    count, checks, unsteady = settings.runner.batch, Checks(), 0
     with progress_bar(count * len(explainers) * len(measures), None, progress, doing="Evaluating") as bar:
-        study = replace(study, pulse=lambda: bar.update(0))
-        for samples, decision in decisions:
-            trial = Trial(study, samples, decision, decision.prediction)
-            doubts.note(decision)
-            unsteady += int(np.sum(trial.on(trial.cells).decision.prediction != trial.target))
+        settings = replace(settings, pulse=lambda: bar.update(0))
+        for samples, run in runs:
+            target, objective = run.target, run.objective
+            decided, side = objective.decision(run.scores, target), objective.side(run.scores, target)
+            batch = Batch(settings, samples, run, target, decided, side if objective.decides else np.abs(side))
+            labels = None if settings.labels is None else settings.labels[samples]
+            checks.note(run, labels, settings.runner.rule_is_known)
+            if objective.decides:
+                unsteady += int(np.sum(batch.reruns.decisions(batch.cells, np.arange(len(batch))) != decided))
             for method, explainer in explainers.items():
-                values = explainer(trial)
+                values = explainer(batch)
                 for measure in measures:
-                    records[method, measure] += MEASURES[measure].observe(trial, values, explainer)
-                    bar.update(len(trial))
-    doubts.report()
+                    records[method, measure] += MEASURES[measure].observe(batch, values, explainer)
+                    bar.update(len(batch))
+    checks.report()
     if unsteady:
         notes.append(
             f"Rerun on the same input, {unsteady} of {count} decisions come out differently, as after rounding on "
@@ -151,7 +159,7 @@ def _measure(
     if count < FEW_SAMPLES:
         notes.append(f"With under {FEW_SAMPLES} samples the intervals are too narrow.")
     scores = {
-        method: {measure: MEASURES[measure].score(records[method, measure], study) for measure in measures}
+        method: {measure: MEASURES[measure].score(records[method, measure], settings) for measure in measures}
         for method in explainers
     }
     methods_with: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -159,10 +167,9 @@ def _measure(
         if note := scores[method][measure].note:
             methods_with[measure, note].append(method)
     notes += [f"{measure} of {', '.join(methods)}: {note}" for (measure, note), methods in methods_with.items()]
-    readout = decision.verdict.readout
-    settings = {name: getattr(study, name) for name in ("seed", "perturb", "epsilon", "max_ranks")}
-    settings |= {"readout": readout if isinstance(readout, str) else FUNCTION, "labels": study.labels is not None}
-    return Report(scores, count, settings, tuple(notes))
+    chosen = {name: getattr(settings, name) for name in ("seed", "perturb", "epsilon", "max_ranks")}
+    chosen |= {"readout": run.readout.name, "labels": settings.labels is not None}
+    return Report(scores, count, chosen | ({"layer": settings.layer} if settings.layer else {}), tuple(notes))
 
 
 def _checked_measures(measures: Any) -> list[str]:
@@ -172,23 +179,17 @@ def _checked_measures(measures: Any) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _suited(asked: list[str] | None, study: Study) -> tuple[list[str], list[str]]:
+def _suited(asked: list[str] | None, settings: Settings) -> tuple[list[str], list[str]]:
     """The measures to take, and a note on each that is left out. One that was asked for is never left out."""
-    usual = [name for name in MEASURES if name != "localization" or study.truth is not None]
-    objections = {name: MEASURES[name].objection(study) for name in asked or usual}
+    usual = [name for name in MEASURES if name != "localization" or settings.truth is not None]
+    objections = {name: MEASURES[name].objection(settings) for name in asked or usual}
     notes = [f"The measure {name!r} does not suit this input: {why}." for name, why in objections.items() if why]
     if asked and notes:
         raise InputError(" ".join(notes))
     return [name for name, why in objections.items() if not why], notes
 
 
-def _draws(decision: Decision, given: np.ndarray) -> bool:
-    """Whether the network ran on spikes that the model drew from `given`, and not on `given` itself."""
-    inputs = decision.inputs
-    return inputs.shape[1:] != given.shape[1:] or not (inputs == given.astype(inputs.dtype, copy=False)).all()
-
-
-def _checked_truth(truth: Any, layout: Layout) -> np.ndarray:
+def _checked_truth(truth: Any, layout: InputFormat) -> np.ndarray:
     mask = layout.as_cells(truth, "truth", broadcast=True)
     if not ((mask == 0) | (mask == 1)).all() or not mask.any():
         raise InputError("truth must be a mask of zeros and ones that marks at least one cell.")

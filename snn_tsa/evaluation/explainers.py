@@ -1,18 +1,18 @@
-"""Our methods, the user's functions and the random baseline, all as functions from a Trial to its maps."""
+"""Our methods, the user's functions and the random baseline, all as functions from a Batch to its maps."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
 import numpy as np
-from torch import nn
 
-from snn_tsa.analysis.request import Question, explain_batch
-from snn_tsa.capture.sandbox import Loan
+from snn_tsa.analysis.request import Request
+from snn_tsa.capture.sandbox import Sandbox
 from snn_tsa.errors import InputError
-from snn_tsa.evaluation.batch import Trial
-from snn_tsa.methods import METHODS, method_named
+from snn_tsa.evaluation.batch import Batch
+from snn_tsa.methods import chosen_for, method_named
+from snn_tsa.runs.runner import ModuleRunner
 from snn_tsa.values.arguments import as_array
 from snn_tsa.values.explanation import Explanation
 
@@ -23,64 +23,74 @@ RANDOM = "random"
 class Builtin:
     """One of our methods. None draws random numbers, so `draw` changes nothing."""
 
-    question: Question
+    request: Request
 
-    def __call__(self, trial: Trial, draw: int = 0) -> np.ndarray:
-        study, options = trial.study, self.question.options
-        if "perturb" in METHODS[self.question.method].options:
-            options = {"perturb": study.perturb} | options
-        question = replace(self.question, target=trial.target, options=options)
-        return _flat(trial, explain_batch(trial.decision, question, slice(None), len(trial)).values)
+    def __call__(self, batch: Batch, draw: int = 0, weights: Any = None) -> np.ndarray:
+        settings, request = batch.settings, self.request
+        layer = request.layer if settings.layer is None else settings.layer
+        name = chosen_for(request.method, batch.run, layer, settings.runner.is_static)
+        method = method_named(name, ["layer"] * (layer is not None))
+        if request.layer is not None:
+            batch.run.check_layer(request.layer, hidden=False)
+        given = {"perturb": settings.perturb, "layer": layer}
+        options = {option: value for option, value in given.items() if option in method.options} | request.options
+        return _flat(batch, method.attribute(batch.run, batch.target, **options).values)
 
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """The user's `(x, target) -> values`. While it runs, a torch model is on loan as it is to `explain`."""
+    """The user's `(x, target) -> values`. While it runs, a torch model is in its sandbox, as it is for `explain`."""
 
     name: str
     function: Callable[..., Any]
     calls: "count[int]" = field(default_factory=count)
 
-    def __call__(self, trial: Trial, draw: int = 0) -> np.ndarray:
-        study, layout = trial.study, trial.study.layout
+    def __call__(self, batch: Batch, draw: int = 0, weights: Any = None) -> np.ndarray:
+        settings, layout, runner = batch.settings, batch.settings.layout, batch.settings.runner
         # Only spikes are ever changed and explained again. Other input goes as given, not rounded for the model.
-        cells = trial.shaped(trial.cells) if study.binary and not study.draws else layout.cells[:, trial.samples]
+        changeable = settings.binary and not runner.draws and settings.layer is None
+        cells = batch.shaped(batch.cells) if changeable else layout.cells[:, batch.samples]
 
         def call() -> Any:
-            return self.function(layout.like_x(cells), layout.like_labels(trial.target))
+            return self.function(layout.like_x(cells), layout.like_labels(batch.target))
 
-        if isinstance(study.model, nn.Module):
-            result = Loan(study.model).run(call, len(trial), study.seed + 1 + next(self.calls))
+        if isinstance(runner, ModuleRunner):
+            result = Sandbox(runner.driver.model, weights).run(call, len(batch), settings.seed + 1 + next(self.calls))
         else:
             result = call()
         if isinstance(result, Explanation):
-            return self._explained(trial, result)
-        return trial.fitted(layout.as_cells(result, f"The result of {self.name!r}", trial.samples).astype(float))
+            return self._explained(batch, result)
+        if settings.layer is not None:
+            raise InputError(f"With layer=, {self.name!r} must return an Explanation of that layer.")
+        values = batch.fitted(layout.as_cells(result, f"The result of {self.name!r}", batch.samples).astype(float))
+        return values * batch.side[:, None]
 
-    def _explained(self, trial: Trial, e: Explanation) -> np.ndarray:
-        if not np.array_equal(e.target, trial.target):
+    def _explained(self, batch: Batch, e: Explanation) -> np.ndarray:
+        if not np.array_equal(e.target, batch.target):
             raise InputError(f"{self.name!r} must explain the classes that it is given. Pass target=target to explain.")
-        inputs = trial.decision.inputs
-        if e.layer is not None or e.values.shape != inputs.shape:
-            raise InputError(f"{self.name!r} must give a map of the input, {inputs.shape}, not {e.values.shape}.")
-        if trial.study.draws and not np.array_equal(e.inputs, inputs):
+        inputs = batch.source
+        if e.layer != batch.settings.layer or e.values.shape != inputs.shape:
+            raise InputError(
+                f"{self.name!r} must give a map of what is evaluated, {inputs.shape}, not {e.values.shape}."
+            )
+        if batch.settings.runner.draws and not np.array_equal(e.inputs, inputs):
             raise InputError(
                 f"The model draws its spikes, and {self.name!r} explained another draw. Draw them once with "
                 "recording = record(model, x), and evaluate and explain recording.network on recording.inputs."
             )
-        return _flat(trial, as_array(e.values, f"The result of {self.name!r}"))
+        return _flat(batch, as_array(e.values, f"The result of {self.name!r}"))
 
 
-def random_maps(trial: Trial, draw: int = 0) -> np.ndarray:
+def random_maps(batch: Batch, draw: int = 0, weights: Any = None) -> np.ndarray:
     """Standard normal values in every cell up to the explained step."""
-    values = np.zeros(trial.cells.shape, np.float32)
-    for sample, end in enumerate(trial.ends):
-        values[:end, sample] = trial.generator(f"random {draw}", sample).standard_normal((end, trial.cells.shape[2]))
+    values = np.zeros(batch.cells.shape, np.float32)
+    for sample, end in enumerate(batch.ends):
+        values[:end, sample] = batch.generator(f"random {draw}", sample).standard_normal((end, batch.cells.shape[2]))
     return values
 
 
 Explainer = Callable[..., np.ndarray]
-"""`(trial, draw=0) -> values`, in the shape of `trial.cells`."""
+"""`(batch, draw=0, weights=None) -> values`, in the shape of `batch.cells`. `weights` are those that were redrawn."""
 
 
 def explainers_of(methods: Any) -> dict[str, Explainer]:
@@ -94,10 +104,6 @@ def explainers_of(methods: Any) -> dict[str, Explainer]:
             )
         found[name] = _explainer(name, method)
     return found | {RANDOM: random_maps}
-
-
-def needs_network(explainer: Explainer) -> bool:
-    return isinstance(explainer, Builtin) and METHODS[explainer.question.method].needs_network
 
 
 def _entries(methods: Any) -> list[tuple[Any, Any]]:
@@ -135,8 +141,10 @@ def _explainer(name: str, method: Any) -> Explainer:
     if "against" in options or "seed" in options or ("layer" in options and not maps_input):
         raise InputError(f"The method {name!r} takes no against=, seed= or layer= here: the measures change the input.")
     layer = options.pop("layer", None)
-    return Builtin(Question(chosen, layer=layer, options=options))
+    return Builtin(Request(chosen, layer=layer, options=options))
 
 
-def _flat(trial: Trial, values: np.ndarray) -> np.ndarray:
-    return (values.sum(0) if trial.study.static else values).reshape(trial.cells.shape)
+def _flat(batch: Batch, values: np.ndarray) -> np.ndarray:
+    """`values` in the shape of the cells, and positive where they speak for the decision as it fell."""
+    values = (values.sum(0) if batch.settings.static else values).reshape(batch.cells.shape)
+    return values if (batch.side > 0).all() else values * batch.side[:, None]

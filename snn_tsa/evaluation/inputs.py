@@ -12,7 +12,7 @@ from snn_tsa.values.recording import Recording
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class InputFormat:
     """`original` is `x` as the user gave it, and `cells` the same as [time, batch, ...], with one step if static."""
 
     original: Any
@@ -43,11 +43,11 @@ class Layout:
         return cells[0] if self.time_axis is None else np.moveaxis(cells, 0, self.time_axis)
 
 
-def layout_of(model: Any, x: Any, time_axis: int | None) -> Layout:
+def layout_of(model: Any, x: Any, time_axis: int | None) -> InputFormat:
     """The layout of `x`, which has been checked, or of the input that a Recording holds."""
     if not isinstance(model, Recording):
-        return Layout(x, time_first(as_array(x), time_axis, 1), time_axis)
+        return InputFormat(x, time_first(as_array(x), time_axis, 1), time_axis)
     inputs = model.inputs
     if time_axis is None and (inputs == inputs[0]).all():
-        return Layout(inputs, inputs[:1], None)
-    return Layout(inputs, inputs, time_axis or 0)
+        return InputFormat(inputs, inputs[:1], None)
+    return InputFormat(inputs, inputs, time_axis or 0)

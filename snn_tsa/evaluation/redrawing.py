@@ -1,56 +1,49 @@
 """The model with the weights of one layer drawn anew, for each layer in turn."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from operator import methodcaller
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor
 
 from snn_tsa.capture.neurons import neurons_of
 from snn_tsa.engine.tensors import array
-from snn_tsa.runs.decision import Decision, Recorded
+from snn_tsa.runs.run import Run
+from snn_tsa.runs.runner import ModuleRunner, Runner
 from snn_tsa.values.network import Network
 
 
 @dataclass(frozen=True, eq=False)
 class Redrawn:
-    """`network` has the new weights, unless the model cannot be traced. A module gets them in `parameter`."""
+    """`repeat` gives a Run again with the new weights. For a module, `weights` holds them by the parameter's name."""
 
-    network: Network | None
-    parameter: nn.Parameter | None
-    seed: int
-
-    @contextmanager
-    def deciding(self, decision: Decision) -> Iterator[Decision]:
-        """The decisions on the same inputs. Until the block ends, the user's module has the new weights too."""
-        with _swapped(self.parameter, self.seed):
-            if isinstance(decision, Recorded) and self.network is not None:
-                decision = replace(decision, recording=replace(decision.recording, network=self.network), ran=None)
-            yield decision.on(decision.inputs)
+    repeat: Callable[[Run], Run]
+    weights: dict[str, Tensor] = field(default_factory=dict)
 
 
-def redrawn_layers(model: Any, decision: Decision, trace: Callable[[], Network], seed: int) -> list[Redrawn]:
-    """One entry for each weight matrix or kernel. `trace` describes a module as it is when called."""
-    if not isinstance(model, nn.Module):
-        assert isinstance(decision, Recorded)
-        return [Redrawn(network, None, seed) for network in _networks(decision.recording.network, seed)]
-    of_neurons = {id(p) for neuron in neurons_of(model).values() for p in neuron.parameters(recurse=False)}
-    found = []
-    for parameter in model.parameters():
-        if parameter.ndim > 1 and parameter.numel() > 1 and id(parameter) not in of_neurons:
-            with _swapped(parameter, seed):
-                found.append(Redrawn(trace() if isinstance(decision, Recorded) else None, parameter, seed))
-    return found
+def redrawn_layers(runner: Runner, run: Run, seed: int) -> list[Redrawn]:
+    """One entry for each weight matrix or kernel."""
+    if not isinstance(runner, ModuleRunner):
+        assert run.network is not None
+        return [Redrawn(methodcaller("on_network", network)) for network in _networks(run.network, seed)]
+    model = runner.driver.model
+    with runner.driver.sandbox.lock:
+        of_neurons = {id(p) for neuron in neurons_of(model).values() for p in neuron.parameters(recurse=False)}
+        changes = [
+            {name: torch.from_numpy(_drawn_like(array(p), seed)).to(p.device)}
+            for name, p in model.named_parameters()
+            if p.ndim > 1 and p.numel() > 1 and id(p) not in of_neurons
+        ]
+    return [Redrawn(runner.with_weights(weights), weights) for weights in changes]
 
 
 def _networks(network: Network, seed: int) -> Iterator[Network]:
     for connection in network.connections:
         for old in connection.operations:
             if old.learned:
-                new = replace(old, weight=_drawn_like(old.weight, seed))
+                new = old.with_weight(_drawn_like(vars(old)["weight"], seed))
                 altered = replace(connection, operations=tuple(new if o is old else o for o in connection.operations))
                 yield replace(
                     network, connections=tuple(altered if c is connection else c for c in network.connections)
@@ -64,21 +57,3 @@ def _drawn_like(weight: np.ndarray, seed: int) -> np.ndarray:
         .normal(weight.mean(), weight.std(), weight.shape)
         .astype(weight.dtype)
     )
-
-
-@contextmanager
-def _swapped(parameter: nn.Parameter | None, seed: int) -> Iterator[None]:
-    if parameter is None:
-        yield
-        return
-    original = array(parameter).copy()
-    try:
-        _write(parameter, _drawn_like(original, seed))
-        yield
-    finally:
-        _write(parameter, original)
-
-
-@torch.inference_mode()
-def _write(parameter: nn.Parameter, values: np.ndarray) -> None:
-    parameter.data.copy_(torch.from_numpy(values))  # Through `data`, so that a pending backward pass stays valid.

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from snn_tsa.evaluation.measures import MEASURES
 from snn_tsa.evaluation.scores import Score
 from snn_tsa.values.tables import Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-HIGHER_IS_BETTER = ("completeness", "localization")
 WIDTH = 100
 
 
@@ -102,7 +102,7 @@ def with_details(scores: dict[str, Score]) -> dict[str, Score]:
 
 
 def direction(measure: str) -> str:
-    return "higher" if measure in HIGHER_IS_BETTER else "lower"
+    return "higher" if getattr(MEASURES.get(measure), "HIGHER_IS_BETTER", False) else "lower"
 
 
 def number(value: float) -> str:

@@ -6,6 +6,7 @@ file of its own with the same layout, in a folder beside the final name. docs/fi
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
@@ -19,7 +20,8 @@ import numpy as np
 from snn_tsa.errors import InputError, check_cells, warn
 from snn_tsa.formats.hdf5 import header_text, reading, writing
 from snn_tsa.formats.values import read_value, write_value
-from snn_tsa.values.explanation import Explanation, arrays_of, chosen_samples
+from snn_tsa.values.arguments import checked_labels
+from snn_tsa.values.explanation import Explanation, arrays_of, chosen_samples, objective_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,11 +29,11 @@ if TYPE_CHECKING:
 KIND = "ExplainedDataset"
 OVER_TIME = ("values", "inputs")
 
-Recipe = dict[str, Any]
+Provenance = dict[str, Any]
 """The header's options: all that decides the result. `samples` is the length of the whole dataset."""
 
 
-class Roll(NamedTuple):
+class Contents(NamedTuple):
     """For each sample of a part: its steps, its label or None, and a checksum of it and its label."""
 
     lengths: list[int]
@@ -50,37 +52,37 @@ def parts_folder(path: Path) -> Path:
     return Path(f"{realpath(path)}.parts")
 
 
-def write_part(folder: Path, recipe: Recipe, start: int, explanation: Explanation, roll: Roll) -> None:
+def write_part(folder: Path, provenance: Provenance, start: int, explanation: Explanation, contents: Contents) -> None:
     """`explanation` holds the samples from `start` on, padded with zeros to the longest."""
-    with writing(folder / f"part-{start}.h5", KIND, recipe) as file:
+    with writing(folder / f"part-{start}.h5", KIND, provenance) as file:
         group = file.create_group(f"parts/{start}")
         write_value(group.create_group("explanation"), explanation)
-        write_value(group.create_group("roll"), roll._asdict())
+        write_value(group.create_group("roll"), contents._asdict())
 
 
-def write_whole(path: Path, recipe: Recipe, places: list[Place]) -> None:
+def write_whole(path: Path, provenance: Provenance, places: list[Place]) -> None:
     """Gather parts in one file. Their compressed bytes are copied as they are."""
-    with writing(path, KIND, recipe) as whole:
+    with writing(path, KIND, provenance) as whole:
         for place in places:
             with h5py.File(place.file, "r") as part:
                 whole.copy(part[f"parts/{place.start}"], f"parts/{place.start}")
 
 
-def find_parts(path: Path) -> tuple[Recipe | None, list[Place]]:
-    """The recipe and the parts in the file `path`, or else in its folder, as far as they leave no gap."""
+def find_parts(path: Path) -> tuple[Provenance | None, list[Place]]:
+    """The provenance and the parts in the file `path`, or else in its folder, as far as they leave no gap."""
     if path.exists():
         return _parts_in(path)
-    recipe, places = None, list[Place]()
+    provenance, places = None, list[Place]()
     while (file := parts_folder(path) / f"part-{places[-1].stop if places else 0}.h5").exists():
         found, more = _parts_in(file)
-        if recipe not in (None, found):
+        if provenance not in (None, found):
             raise InputError(f"{file.parent} holds parts of different runs. Delete it, and start again.")
-        recipe = found
+        provenance = found
         places += more
-    return recipe, places
+    return provenance, places
 
 
-def _parts_in(path: Path) -> tuple[Recipe, list[Place]]:
+def _parts_in(path: Path) -> tuple[Provenance, list[Place]]:
     with reading(path) as file:
         if (kind := header_text(file, "kind")) != KIND:
             raise InputError(f"{path} holds a saved {kind}, not an explained dataset. Choose another name.")
@@ -97,22 +99,22 @@ def _stamp(path: Path) -> tuple[int, int]:
 
 
 def open_dataset(path: Path) -> "ExplainedDataset":
-    recipe, places = find_parts(path.absolute())
-    if recipe is None:
+    provenance, places = find_parts(path.absolute())
+    if provenance is None:
         raise InputError(f"Cannot read {path}: explain_dataset has not finished any sample of it.")
-    if places[-1].stop < recipe["samples"]:
+    if places[-1].stop < provenance["samples"]:
         warn(
-            f"{path} is unfinished: it holds {places[-1].stop:,} of {recipe['samples']:,} samples. "
+            f"{path} is unfinished: it holds {places[-1].stop:,} of {provenance['samples']:,} samples. "
             "Call explain_dataset again to go on."
         )
-    return ExplainedDataset(Parts(recipe, places))
+    return ExplainedDataset(Parts(provenance, places))
 
 
 @dataclass(frozen=True)
 class Parts:
     """Reads parts. No file stays open between two reads."""
 
-    recipe: Recipe
+    provenance: Provenance
     places: list[Place]
 
     def each(self, read: Callable[[h5py.Group], Any], places: list[Place] | None = None) -> Iterator[Any]:
@@ -123,15 +125,17 @@ class Parts:
                 for place in neighbours:
                     yield read(file[f"parts/{place.start}"])
 
-    def rolls(self) -> Iterator[Roll]:
-        return self.each(lambda group: Roll(**read_value(group["roll"])))
+    def contents(self) -> Iterator[Contents]:
+        return self.each(lambda group: Contents(**read_value(group["roll"])))
 
     def explanation(self, number: int) -> Explanation:
         (found,) = self.each(lambda group: read_value(group["explanation"]), [self.places[number]])
         return found
 
-    def column(self, name: str, axis: int = 0) -> np.ndarray:
-        return np.concatenate(list(self.each(lambda group: group["explanation"][name][()])), axis)
+    def column(self, name: str, axis: int = 0) -> Any:
+        """One of the Explanation's arrays for all samples, or None if it has no such array."""
+        parts = list(self.each(lambda group: group["explanation"][name][()] if name in group["explanation"] else None))
+        return None if parts[0] is None else np.concatenate(parts, axis)
 
 
 class ExplainedDataset:
@@ -157,7 +161,7 @@ class ExplainedDataset:
         return self._parts.places[-1].stop
 
     @cached_property
-    def prediction(self) -> np.ndarray:
+    def prediction(self) -> np.ndarray | None:
         return self._parts.column("prediction")
 
     @cached_property
@@ -173,19 +177,30 @@ class ExplainedDataset:
         return self._parts.column("scores")
 
     @cached_property
-    def probabilities(self) -> np.ndarray:
+    def probabilities(self) -> np.ndarray | None:
         return self._parts.column("probabilities")
 
     @cached_property
     def lengths(self) -> np.ndarray:
         """The steps of each sample."""
-        return np.concatenate([roll.lengths for roll in self._parts.rolls()])
+        return np.concatenate([contents.lengths for contents in self._parts.contents()])
 
     @cached_property
     def labels(self) -> np.ndarray | None:
-        """The dataset's label of each sample, or None if it has no labels that are single numbers or names."""
-        labels = [label for roll in self._parts.rolls() for label in roll.labels]
-        return None if all(label is None for label in labels) else np.array(labels)
+        """The dataset's label of each sample, or None if it has no labels."""
+        labels = [label for contents in self._parts.contents() for label in contents.labels]
+        if all(label is None for label in labels):
+            return None
+        return np.array(labels) if len({np.shape(label) for label in labels}) == 1 else np.array(labels, object)
+
+    @cached_property
+    def _true_labels(self) -> np.ndarray | None:
+        """`labels` as an Explanation holds them, if they are the model's classes or outputs."""
+        e = self._last[1]
+        with suppress(InputError):
+            if self.labels is not None:
+                return checked_labels(self.labels, objective_of(e), len(self), e.scores.shape[1], self.classes)
+        return None
 
     def __getitem__(self, samples: Any) -> Explanation:
         chosen = chosen_samples(samples, len(self))
@@ -202,31 +217,36 @@ class ExplainedDataset:
                 time = [slice(min(steps, len(part.inputs)))] if name in OVER_TIME else []
                 index = (*[slice(None)] * (axis - len(time)), *time)
                 room[(*index, here)] = values[index]
-        return whole
+        return replace(whole, samples=chosen, labels=None if self._true_labels is None else self._true_labels[chosen])
 
     def __iter__(self) -> Iterator[Explanation]:
         return (self[sample] for sample in range(len(self)))
 
     def summary(self, by: str = "channel") -> "pd.DataFrame":
         """What `explained[:].summary(by)` gives, with one part in memory at a time."""
-        from snn_tsa.values.tables import Table
+        from snn_tsa.values.tables import Table, groups_of
 
-        sums = None
-        for number in range(len(self._starts)):
-            e = self._parts.explanation(number)
-            means = replace(e, classes=None).summary(by) if by == "class" else e.summary(by)
-            weights = np.unique(e.target, return_counts=True)[1] if by == "class" else len(e)
-            total = means.astype(float).mul(weights, axis=0)
+        sums, groups, grouped = None, [], by in ("class", "label")
+        for number, place in enumerate(self._parts.places):
+            labels = None if self._true_labels is None else self._true_labels[place.start : place.stop]
+            e = replace(self._parts.explanation(number), labels=labels)
+            means = replace(e, classes=None).summary(by) if grouped else e.summary(by)
+            groups += [groups_of(e, by)] if grouped else []
+            total = means.astype(float).mul(np.unique(groups[-1], return_counts=True)[1] if grouped else len(e), axis=0)
             sums = total if sums is None else sums.add(total, fill_value=0)
         assert sums is not None
-        if by != "class":
+        if not grouped:
             return Table(sums / len(self))
-        classes, counts = np.unique(self.target, return_counts=True)
-        names = {index: self.classes[index] for index in classes} if self.classes else {}
+        classes, counts = np.unique(np.concatenate(groups), return_counts=True)
+        names = (
+            {index: self.classes[index] for index in classes}
+            if self.classes and not (e.target_layer and by == "class")
+            else {}
+        )
         return Table(sums.div(counts, axis=0).rename(index=names))
 
     def __repr__(self) -> str:
-        total = self._parts.recipe["samples"]
+        total = self._parts.provenance["samples"]
         count = f"{total:,}" if len(self) == total else f"{len(self):,} of {total:,}"
         return f"ExplainedDataset of {count} samples, by {self.method}, readout {self.readout!r}"
 

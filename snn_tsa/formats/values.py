@@ -15,13 +15,12 @@ import numpy as np
 
 from snn_tsa.errors import InputError, check_cells
 from snn_tsa.values.explanation import Explanation
-from snn_tsa.values.network import Connection, Layer, Network, Neuron, State, operations
+from snn_tsa.values.network import Connection, Layer, Network, Neuron, Scaling, State, operations
 from snn_tsa.values.recording import Recording
 
 OPERATIONS = [kind for _, kind in getmembers(operations, is_dataclass)]
-TYPES: dict[str, Any] = {
-    kind.__name__: kind for kind in (Network, Recording, Explanation, Layer, Neuron, State, Connection, *OPERATIONS)
-}
+PARTS = (Layer, Neuron, State, Connection, Scaling, *OPERATIONS)
+TYPES: dict[str, Any] = {kind.__name__: kind for kind in (Network, Recording, Explanation, *PARTS)}
 """The only classes that a file can name."""
 
 STRUCTURE = "structure"

@@ -1,19 +1,16 @@
 """Captum's methods in the form that `evaluate` takes, and ours in the form that Quantus takes."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from snn_tsa.analysis.request import Question, explain_batch
 from snn_tsa.engine.tensors import array
-from snn_tsa.errors import InputError, UnsupportedModelError
+from snn_tsa.errors import InputError
 from snn_tsa.interop.batch_first import BatchFirst
-from snn_tsa.methods import method_named
-from snn_tsa.runs.decision import Recorded
-from snn_tsa.values.arguments import as_array
+from snn_tsa.methods import METHODS, chosen_for, method_named
+from snn_tsa.values.arguments import as_array, indices
 
 
 def from_captum(attribution: Any, **options: Any) -> Callable[[Any, Any], np.ndarray]:
@@ -35,17 +32,17 @@ def from_captum(attribution: Any, **options: Any) -> Callable[[Any, Any], np.nda
 
 def for_quantus(method: str, **options: Any) -> Callable[..., np.ndarray]:
     """One of our methods as Quantus's `explain_func`. `options` are the method's own, as in `explain`."""
-    needs_network = method_named(method, options).needs_network
+    method_named(method, options)
     if {"layer", "against"} & options.keys():
         raise InputError("Quantus scores a map of the input for one class, so layer= and against= do not apply.")
 
     def explain_func(model: Any, inputs: Any, targets: Any, device: Any = None) -> np.ndarray:
         module = _required(model, "Give Quantus")
-        decision = module._decide(module._time_first(_floats(inputs)))
-        if needs_network and not isinstance(decision, Recorded):
-            raise UnsupportedModelError(f"The method {method!r} needs a model that can be traced. Use 'gradient'.")
-        e = explain_batch(decision, Question(method, targets, options=options), slice(None), len(inputs))
-        return replace(e, time_axis=1 if module._time_axis == 0 else module._time_axis).like_input()
+        run = module._decide(module._time_first(_floats(inputs)))
+        name = chosen_for(method, run, None, module._runner.is_static)
+        target = indices(targets, "targets", len(inputs), run.scores.shape[1])
+        values = METHODS[name].attribute(run, target, **options).values
+        return values.sum(0) if module._time_axis is None else np.moveaxis(values, 0, module._time_axis or 1)
 
     return explain_func
 

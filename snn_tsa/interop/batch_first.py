@@ -1,23 +1,23 @@
 """A spiking model as the plain classifier that Captum and Quantus expect."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from snn_tsa.analysis.explain import on_any
-from snn_tsa.capture.driver import Calling
-from snn_tsa.capture.readout_names import Readout
-from snn_tsa.engine import simulate
+from snn_tsa.capture.options import ReadoutOption, RunOptions
 from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, UnsupportedModelError
-from snn_tsa.runs.decision import Decision, Recorded
-from snn_tsa.runs.subjects import Subject, check_call
-from snn_tsa.values.arguments import as_array, indices, time_first
+from snn_tsa.methods.gradient import surrogate_slopes
+from snn_tsa.runs.network_run import NetworkRun
+from snn_tsa.runs.run import Run
+from snn_tsa.runs.runner import check_model, open_runner
+from snn_tsa.values.arguments import TimeAxis, as_array
 from snn_tsa.values.network import Network
-from snn_tsa.values.network.operations import Conv, Linear, Operation
+from snn_tsa.values.network.operations import Operation
 
 
 class BatchFirst(nn.Module):
@@ -36,35 +36,32 @@ class BatchFirst(nn.Module):
         model: nn.Module | Network,
         x: Any,
         *,
-        readout: Readout = "auto",
         at: int = -1,
-        time_axis: int | None = 0,
+        readout: ReadoutOption = "auto",
+        scores: Callable[[Any], Any] | None = None,
+        task: str = "auto",
+        time_axis: TimeAxis = "auto",
         steps: int | None = None,
         loop: bool | None = None,
         forward_kwargs: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        calling = Calling(time_axis, steps, loop, forward_kwargs)
-        check_call(model, calling, readout)
-        if np.ndim(at):
+        options = RunOptions(time_axis, steps, loop, forward_kwargs, 0, readout, scores, task)
+        check_model(model, options)
+        if np.ndim(at) or isinstance(at, str):
             raise InputError("at must be one step for all samples, because Captum and Quantus regroup them.")
-
-        def first(subject: Subject) -> tuple[Decision, int | None]:
-            return subject.decide(subject.batches(2)[0], at), subject.time_axis
-
-        self._example, self._time_axis = on_any(first, model, x, calling, readout)
-        seen = self._example.inputs
-        given = time_first(as_array(x), self._time_axis, len(seen))[:, : seen.shape[1]]
-        if not np.array_equal(given.astype(seen.dtype), seen):
+        self._runner = open_runner(model, x, options, 3)
+        self._example, self._time_axis = self._runner.run(self._runner.batches[0], at), self._runner.time_axis
+        if self._runner.draws:
             raise UnsupportedModelError(
                 "The model draws its spikes inside forward. Take r = snn_tsa.record(model, x), and pass r.network "
                 "and r.inputs."
             )
-        self._at, self._steps = at, len(seen)
+        self._steps = len(self._example.inputs)
         self._shape = self._from_layout(torch.empty(np.shape(x), device="meta")).shape[1:]
-        connections = self._example.recording.network.connections if isinstance(self._example, Recorded) else ()
+        connections = self._example.network.connections if self._example.network else ()
         self.weights = nn.ModuleList(
-            _Weight(step.weight) for c in connections for step in c.operations if _learned(step)
+            _Weight(vars(step)["weight"]) for c in connections for step in c.operations if step.learned
         )
         self.eval()
 
@@ -84,32 +81,31 @@ class BatchFirst(nn.Module):
             )
         return x.expand(self._steps, *x.shape) if self._time_axis is None else x.movedim(self._time_axis or 1, 0)
 
-    def _decide(self, inputs: Tensor) -> Decision:
+    def _decide(self, inputs: Tensor) -> Run:
         """The decisions on `inputs` [time, batch, ...], with the weights as they are now."""
-        values, example = as_array(inputs).astype(self._example.inputs.dtype), self._example
-        if not isinstance(example, Recorded):
-            return example.on(values, np.zeros(values.shape[1], int))
-        weights, network = self.weights.parameters(), example.recording.network
+        example, weights = self._example, self.weights.parameters()
 
         def current(step: Operation) -> Operation:
-            return replace(step, weight=array(next(weights))) if _learned(step) else step
+            return step.with_weight(array(next(weights))) if step.learned else step
 
-        connections = tuple(replace(c, operations=tuple(map(current, c.operations))) for c in network.connections)
-        recording = simulate(replace(network, connections=connections), values, device=example.device)
-        return Recorded(
-            recording, example.readout, indices(self._at, "at", values.shape[1], len(values)), example.device
-        )
+        if isinstance(example, NetworkRun):
+            network = example.network
+            connections = tuple(replace(c, operations=tuple(map(current, c.operations))) for c in network.connections)
+            example = replace(
+                example, recorded=replace(example.recorded, network=replace(network, connections=connections))
+            )
+        return example.rerun(as_array(inputs).astype(example.inputs.dtype), np.zeros(inputs.shape[1], int))
 
 
 class _Scores(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, module: BatchFirst) -> Tensor:
-        ctx.decision = module._decide(inputs)
-        return torch.tensor(ctx.decision.scores, device=inputs.device)
+        ctx.run = module._decide(inputs)
+        return torch.tensor(ctx.run.scores, device=inputs.device)
 
     @staticmethod
     def backward(ctx: Any, weights: Tensor) -> tuple[Tensor, None]:
-        return torch.tensor(ctx.decision.gradient(array(weights)), device=weights.device), None
+        return torch.tensor(surrogate_slopes(ctx.run, array(weights)), device=weights.device), None
 
 
 class _Weight(nn.Module):
@@ -121,7 +117,3 @@ class _Weight(nn.Module):
 
     def reset_parameters(self) -> None:
         nn.init.kaiming_uniform_(self.weight, a=5**0.5)
-
-
-def _learned(operation: Operation) -> TypeGuard[Conv | Linear]:
-    return operation.learned

@@ -1,57 +1,43 @@
 """The explanation methods, by name.
 
-A method is a function `(decision, target, *, options) -> Attribution`. Its keywords are the options that it
-supports, `against` and `layer` among them.
+A method is a function `(run, target, *, options) -> Attribution`. Its keywords are the options that it supports,
+`against` and `layer` among them.
 """
 
-import inspect
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Iterable
 
 from snn_tsa.errors import InputError
-from snn_tsa.methods import tsa
-from snn_tsa.methods.attribution import Attribution
-from snn_tsa.methods.gradient import gradient, integrated_gradients
-from snn_tsa.methods.lookahead import lookahead
-from snn_tsa.methods.path import path
-from snn_tsa.methods.sam_layer import sam_layer
-from snn_tsa.values.network import Network
+from snn_tsa.methods import gradient, lookahead, path, sam_layer, tsa
+from snn_tsa.methods.method import Method
+from snn_tsa.runs.run import Run
 
-
-@dataclass(frozen=True)
-class Method:
-    """`caveat` says what limits the method on a network and a `layer=`. `maps_input` holds even with `layer=`."""
-
-    attribute: Callable[..., Attribution]
-    needs_network: bool = True
-    maps_input: bool = False
-    caveat: Callable[[Network, str | None], str | None] | None = None
-
-    @cached_property
-    def options(self) -> list[str]:
-        parameters = inspect.signature(self.attribute).parameters.values()
-        return [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
-
-
-METHODS = {
-    "tsa-ns": Method(partial(tsa.tsa, True, True), caveat=tsa.caveat),
-    "tsa-s": Method(partial(tsa.tsa, False, True), caveat=tsa.caveat),
-    "sam": Method(partial(tsa.tsa, False, False), caveat=tsa.caveat),
-    "sam-layer": Method(sam_layer, maps_input=True),
-    "path-s": Method(partial(path, False)),
-    "path-ns": Method(partial(path, True)),
-    "gradient": Method(gradient, needs_network=False),
-    "integrated-gradients": Method(integrated_gradients, needs_network=False),
-    "lookahead": Method(lookahead, needs_network=False),
+AUTO = "auto"
+METHODS: dict[str, Method] = {
+    **tsa.METHODS,
+    **sam_layer.METHODS,
+    **path.METHODS,
+    **gradient.METHODS,
+    **lookahead.METHODS,
 }
+
+
+def chosen_for(name: str, run: Run, layer: str | None, static: bool) -> str:
+    """The method that `name` stands for. "auto" goes by the model and the shape of the input, never by its values.
+
+    In a few channels over time, a silence says as much as a spike, and the gradient weighs both best. In frames, in a
+    static input and in a hidden layer, what is there counts, and paths rank that best.
+    """
+    if name != AUTO:
+        return name
+    frames = sum(size > 1 for size in run.inputs.shape[2:]) > 1
+    return "path-s" if (frames or static or layer is not None) and not run.without_paths else "gradient"
 
 
 def method_named(name: str, options: Iterable[str] = ()) -> Method:
     """The method `name`, which must support each of `options`."""
-    if not isinstance(name, str) or name not in METHODS:
-        raise InputError(f"Unknown method {name!r}. Choose from {_listed(METHODS)}.")
-    method = METHODS[name]
+    if not isinstance(name, str) or name not in (AUTO, *METHODS):
+        raise InputError(f"Unknown method {name!r}. Choose from {_listed([AUTO, *METHODS])}.")
+    method = METHODS["gradient" if name == AUTO else name]  # Both choices of "auto" have the same options.
     for option in options:
         if option in method.options:
             continue

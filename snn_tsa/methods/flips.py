@@ -30,7 +30,7 @@ def changeable(perturb: str | None, inputs: np.ndarray) -> np.ndarray:
 
 def effect(gradient: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     """How much a quantity owes to each cell, to first order: what changing the cell would take from it."""
-    return gradient * np.where(inputs == 0, -1, inputs)
+    return gradient * (inputs - (inputs == 0))
 
 
 def per_sample(values: np.ndarray, like: np.ndarray) -> np.ndarray:

@@ -6,25 +6,35 @@ straight line from silence to `x` (Sundararajan, Taly and Yan, 2017), taken at t
 
 import numpy as np
 
-from snn_tsa.methods.attribution import Attribution
-from snn_tsa.methods.explosions import checked_gradient
+from snn_tsa.errors import UnsupportedModelError
 from snn_tsa.methods.flips import effect
-from snn_tsa.runs.decision import Decision, Recorded
+from snn_tsa.methods.method import Attribution, Method, margin_of, whole_past
+from snn_tsa.runs.run import Run
 from snn_tsa.values.arguments import whole_number
+from snn_tsa.values.network.spikes import SURROGATE
 
 
 def gradient(
-    decision: Decision, target: np.ndarray, *, against: np.ndarray | None = None, layer: str | None = None
+    run: Run, target: np.ndarray, *, against: np.ndarray | None = None, layer: str | None = None
 ) -> Attribution:
-    g = checked_gradient(decision, decision.verdict.margin_weights(target, against), layer)
-    x = decision.source(layer) if isinstance(decision, Recorded) else decision.inputs
-    return Attribution(effect(g, x))
+    weights, margin = margin_of(run, target, against)
+    return Attribution(effect(surrogate_slopes(run, weights, layer), run.source(layer)), margin)
 
 
 def integrated_gradients(
-    decision: Decision, target: np.ndarray, *, against: np.ndarray | None = None, passes: int = 16
+    run: Run, target: np.ndarray, *, against: np.ndarray | None = None, passes: int = 16
 ) -> Attribution:
-    passes, x = whole_number(passes, "passes"), decision.inputs
-    weights = decision.verdict.margin_weights(target, against)
-    total = sum(checked_gradient(decision.on(x * ((k + 0.5) / passes)), weights) for k in range(passes))
-    return Attribution(x * total / passes)
+    passes, x, (weights, margin) = whole_number(passes, "passes"), run.inputs, margin_of(run, target, against)
+    total = sum(surrogate_slopes(run.rerun(x * ((k + 0.5) / passes)), weights) for k in range(passes))
+    return Attribution(x * total / passes, margin)
+
+
+def surrogate_slopes(run: Run, weights: np.ndarray, layer: str | None = None) -> np.ndarray:
+    """The gradient of `(weights * scores).sum(1)` by the input, or by the spikes of `layer`."""
+    slopes = run.back(run.slopes(weights, surrogate=True), SURROGATE, layer).slopes
+    if not np.isfinite([slopes.min(), slopes.max()]).all():
+        raise UnsupportedModelError(f"The gradient grows beyond what {slopes.dtype} holds. Explain fewer steps.")
+    return slopes
+
+
+METHODS = {"gradient": Method(gradient), "integrated-gradients": Method(integrated_gradients, lead=whole_past)}

@@ -12,10 +12,10 @@ it had a part in. The constants were chosen on windows of the validation splits.
 
 import numpy as np
 
-from snn_tsa.methods.attribution import Attribution
-from snn_tsa.methods.explosions import guiding_gradient
 from snn_tsa.methods.flips import by_sample, by_step, changeable, changed, effect, largest
-from snn_tsa.runs.decision import Decision
+from snn_tsa.methods.gradient import surrogate_slopes
+from snn_tsa.methods.method import Attribution, Method, margin_of, whole_past
+from snn_tsa.runs.run import Run
 from snn_tsa.values.arguments import whole_number
 
 MEMORY = 0.8
@@ -25,43 +25,47 @@ FIRST, LAST = 2, 64
 
 
 def lookahead(
-    decision: Decision,
+    run: Run,
     target: np.ndarray,
     *,
     against: np.ndarray | None = None,
     passes: int = 8,
     perturb: str | None = None,
 ) -> Attribution:
-    x, samples = decision.inputs, np.arange(len(target))
+    x = run.inputs
     allowed = by_sample(changeable(perturb, x))
     silences = (allowed & by_sample(x == 0)).any(1)
     unit = np.where(silences, 1, np.maximum(allowed.sum(1) / 160, 1))
 
-    def scaled_map(run: Decision) -> np.ndarray:
-        gradient = guiding_gradient(run, run.verdict.margin_weights(target, against))
-        return _unit_size(by_sample(effect(gradient, x)) * allowed)
+    def scaled_map(trial: Run) -> np.ndarray:
+        slopes = surrogate_slopes(trial, trial.objective.weights(trial.scores, target, against))
+        return _unit_size(by_sample(effect(slopes, x)) * allowed)
 
-    def leads(run: Decision) -> np.ndarray:
-        if against is None:
-            return run.prediction == target
-        return run.scores[samples, target] > run.scores[samples, against]
+    def leads(trial: Run) -> np.ndarray:
+        return trial.objective.holds(trial.scores, target, against)
 
-    total, wins = scaled_map(decision), np.zeros(allowed.shape, x.dtype)
+    total, wins = scaled_map(run), np.zeros(allowed.shape, x.dtype)
     k, fewest = np.full(len(target), FIRST), np.full(len(target), 2 * LAST)
     for _ in range(whole_number(passes, "passes") - 1):
         places = largest(total, int((k * unit).max()))
         chosen = np.zeros_like(allowed)
         np.put_along_axis(chosen, places, np.arange(places.shape[1]) < (k * unit).astype(int)[:, None], 1)
         chosen &= total > 0
-        trial = decision.on(changed(x, by_step(chosen, x)))
-        won = leads(decision) & ~leads(trial)
+        trial = run.rerun(changed(x, by_step(chosen, x)))
+        won = leads(run) & ~leads(trial)
         wins += chosen & won[:, None]
         total = MEMORY * total + scaled_map(trial)
         fewest = np.where(won, np.minimum(fewest, k), fewest)
         k = np.where(fewest <= LAST, np.maximum(fewest // 2, 1), np.minimum(2 * k, LAST))
-    return Attribution(by_step(_unit_size(total + BONUS * np.abs(total.max(1, keepdims=True)) * wins), x))
+    return Attribution(
+        by_step(_unit_size(total + BONUS * np.abs(total.max(1, keepdims=True)) * wins), x),
+        margin_of(run, target, against)[1],
+    )
 
 
 def _unit_size(rows: np.ndarray) -> np.ndarray:
     size = np.abs(rows).sum(1, keepdims=True)
     return rows / np.where(size > 0, size, 1)
+
+
+METHODS = {"lookahead": Method(lookahead, lead=whole_past)}

@@ -10,33 +10,25 @@ computes. The printed form (`cumulative`) sums `beta ** (t - k) * n_l[k]` over `
 has no factor `beta ** (T - t)`, and takes `P` at step `t`. The product is evaluated from the output backwards.
 """
 
-from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.capture.readout_names import covered, softmax, step_read
-from snn_tsa.engine.chain import Chain
-from snn_tsa.engine.forward import signals_of
-from snn_tsa.engine.tensors import advanced, delayed, or_silence, tensor
+from snn_tsa.engine.tensors import advanced, array, or_silence, tensor
 from snn_tsa.errors import InputError
-from snn_tsa.methods.attribution import Attribution
-from snn_tsa.runs.decision import Recorded
-from snn_tsa.runs.verdict import Verdict
-from snn_tsa.values.network import INPUT, Connection, Network
-from snn_tsa.values.network.graph import incoming, is_recurrent
-from snn_tsa.values.network.operations import Operation, Scale
-
-AT_ONE_STEP = ("membrane", "max", "first-spike")
-"""The readouts that read one step. Under the others every step counts alike, so nothing decays."""
+from snn_tsa.methods.method import Attribution, Method
+from snn_tsa.runs.run import Link, Run, padded
+from snn_tsa.values.network import INPUT
+from snn_tsa.values.readouts import covered
 
 
 def tsa(
     silences: bool,
     weighted: bool,
-    decision: Recorded,
+    run: Run,
     target: np.ndarray,
     *,
     layer: str | None = None,
@@ -44,59 +36,76 @@ def tsa(
     cumulative: bool = False,
 ) -> Attribution:
     """With `silences`, each zero of `n_l` is `-1 / units`. Without `weighted`, every weight is 1."""
-    if gamma is not None:
-        check_gamma(gamma)
-    network, verdict, device = decision.recording.network, decision.verdict, decision.device
-    betas = {name: decay_of(network, name, verdict, gamma) for name in network.layers}
-    read = decision.at
-    if verdict.readout in AT_ONE_STEP and not cumulative:
-        read = step_read(str(verdict.readout), verdict.signal, decision.at)[np.arange(len(target)), target]
+    betas, attributed, read = decays(run, gamma), run.source(layer), run.at
+    if run.readout.one_step and not cumulative:
+        direction = run.objective.direction(run.scores, target)
+        read = run.readout.step_read(run.activity)[np.arange(len(target)), np.abs(direction).argmax(1)]
     end = read.max() + 1
-    start = 0 if cumulative else max(0, read.min() - reach(betas[network.output], network.dtype))
-    signals = signals_of(decision.recording, device, slice(start, end))
+    start = 0 if cumulative else max(0, read.min() - reach(betas[run.output], attributed.dtype))
     age = np.maximum(read + 1 - np.arange(start, end)[:, None], 0)
 
-    seed = _output_weights(verdict, target, cumulative) * covered(end, read)[start:]
-    relevance = {network.output: tensor(seed, network.dtype, device).view_as(signals.membranes[network.output])}
-    source = INPUT if layer is None else layer
-    values = torch.zeros_like(signals.inputs if layer is None else signals.spikes[layer])
-    for name in (name for name in reversed(network.layers) if name in relevance):
+    seed = _output_weights(run, target, cumulative) * covered(end, read)[start:]
+    relevance = {run.output: tensor(seed, str(attributed.dtype), run.device).unflatten(2, run.shapes[run.output])}
+    shares = []
+    for name in (name for name in reversed(run.shapes) if name in relevance):
         received, beta = relevance.pop(name), betas[name]
         if not cumulative and (beta != 1).any():
             received = received * _powers(beta, age, received)
-        for connection in (c for c in incoming(network, name) if not is_recurrent(network, c)):
-            sent = signals.sent(connection)
-            n = delayed(sent) if connection.delay else sent
-            operands = Chain(network, connection, device).operands(n)
-            chain = Chain(network, connection if weighted else unweighted(connection), device)
-            back = partial(chain.backward, operands=operands)
-            spiking = connection.source == INPUT or sent is signals.spikes.get(connection.source)
-            if silences:
-                n = or_silence(n, -1 / n[0, 0].numel())
-            if not spiking:  # A membrane passes on what it got.
-                share = back(received)
-            elif cumulative:
-                share = torch.zeros_like(n)
-                for rate in np.unique(beta).tolist():
-                    share += running_sum(n, rate) * back(received * tensor(beta == rate, network.dtype, device))
-            else:
-                share = n * back(received, events=None if silences else n)
-            if connection.source == source and spiking:
-                values += advanced(share) if connection.delay else share
-            elif connection.source != INPUT:
-                earlier = relevance.get(connection.source)
-                relevance[connection.source] = share if earlier is None else earlier + share
-    return Attribution(decision.padded(values, start))
+        for link in run.links(name, slice(start, end), weighted=weighted):
+            share = _summed_share(link, received, beta, silences) if cumulative else share_of(link, received, silences)
+            if link.source == (INPUT if layer is None else layer) and link.arriving is not None:
+                shares.append(advanced(share, link.delay) if link.delay else share)
+            elif link.source != INPUT:
+                relevance[link.source] = share + relevance[link.source] if link.source in relevance else share
+    if not shares:
+        return Attribution(np.zeros_like(attributed))
+    return Attribution(padded(array(sum(shares[1:], shares[0])), len(attributed), start))
 
 
-def caveat(network: Network, layer: str | None) -> str | None:
-    """What limits TSA on this network."""
-    notes = []
-    if any(is_recurrent(network, connection) for connection in network.connections):
-        notes.append("Recurrent connections lie outside the definition of TSA, so it leaves them out.")
-    if any(spec.neuron and name not in (network.output, layer) for name, spec in network.layers.items()):
-        notes.append("TSA links only spikes of the same step, so with hidden layers it is weak.")
-    return f"{' '.join(notes)} method='path-ns' and 'path-s' follow the real routes through time." if notes else None
+def share_of(link: Link, received: Tensor, silences: bool) -> Tensor:
+    """`diag(n_l) . W_l . received`. A membrane passes on what it got."""
+    if link.arriving is None:
+        return link.back(received, None)
+    sparse = not silences and len(received) == len(link.arriving)
+    return _spikes(link.arriving, silences) * link.back(received, link.arriving if sparse else None)
+
+
+def _summed_share(link: Link, received: Tensor, beta: np.ndarray, silences: bool) -> Tensor:
+    """The printed form of `share_of`, for each group of receiving neurons with one decay in turn."""
+    if link.arriving is None:
+        return link.back(received, None)
+    n = _spikes(link.arriving, silences)
+    groups = ((rate, torch.from_numpy(np.asarray(beta == rate)).to(received)) for rate in np.unique(beta).tolist())
+    return sum((running_sum(n, rate) * link.back(received * mask, None) for rate, mask in groups), torch.zeros_like(n))
+
+
+def _spikes(n: Tensor, silences: bool) -> Tensor:
+    return or_silence(n, -1 / n[0, 0].numel()) if silences else n
+
+
+def probability(run: Run, scores: np.ndarray, steps: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """`P[c]` for `scores` [rows, outputs] over so many `steps`. A readout of all steps is taken for one step."""
+    probabilities = run.objective.probabilities(scores if run.readout.one_step else scores / steps[:, None])
+    return np.ones(len(target)) if probabilities is None else probabilities[np.arange(len(target)), target]
+
+
+def _output_weights(run: Run, target: np.ndarray, cumulative: bool) -> np.ndarray:
+    """`[:, c] * P[c]` on the output neurons: [1, batch, n], or [time, batch, n] for the printed form."""
+    spread = run.readout.spread(run.activity, run.objective.direction(run.scores, target))
+    runs = (run.until(np.minimum(run.at, t)) for t in range(run.first, run.at.max() + 1)) if cumulative else [run]
+    factors = np.stack([probability(r, r.scores, r.at - r.first + 1, target) for r in runs])
+    return spread * padded(factors, len(factors) + run.first * cumulative, run.first)[..., None]
+
+
+def decays(run: Run, gamma: float | None) -> dict[str, np.ndarray]:
+    """Each layer's `beta`. Under a readout of all steps, every step counts alike, so nothing decays."""
+    if gamma is not None:
+        check_gamma(gamma)
+    if gamma is None and run.readout.one_step:
+        found = {name: run.decay(name) for name in run.layers}
+    else:
+        found = dict.fromkeys(run.layers, np.exp(-(gamma or 0)))
+    return {name: np.asarray(found.get(name, 1), np.float64) for name in run.shapes}
 
 
 def check_gamma(gamma: float) -> None:
@@ -104,14 +113,7 @@ def check_gamma(gamma: float) -> None:
         raise InputError(f"gamma must be a number of 0 or more, not {gamma!r}.")
 
 
-def decay_of(network: Network, name: str, verdict: Verdict, gamma: float | None) -> np.ndarray:
-    neuron = network.layers[name].neuron
-    if neuron is None or (gamma is None and verdict.readout not in AT_ONE_STEP):
-        return np.ones(())
-    return np.asarray(neuron.beta if gamma is None else np.exp(-gamma), np.float64)
-
-
-def reach(beta: np.ndarray, dtype: str) -> int:
+def reach(beta: np.ndarray, dtype: np.dtype) -> int:
     """The age at which the slowest decay has underflowed to zero."""
     slowest = float(np.abs(beta).max())
     if slowest >= 1:
@@ -125,20 +127,6 @@ def _powers(beta: np.ndarray, age: np.ndarray, like: Tensor) -> Tensor:
     return torch.from_numpy(beta ** age.reshape(*age.shape, *[1] * (like.ndim - 2))).to(like)
 
 
-def _output_weights(verdict: Verdict, target: np.ndarray, cumulative: bool) -> np.ndarray:
-    """`[:, c] * P[c]` on the output neurons: [1, batch, n], or [time, batch, n] for the printed form."""
-    chosen = (np.arange(verdict.scores.shape[1]) == target[:, None]).astype(verdict.scores.dtype)
-    spread = chosen
-    if callable(verdict.readout):
-        slopes = sum(seed.sum(0) for seed in verdict.seeds(chosen, surrogate=False)[:2] if seed is not None)
-        spread = slopes / np.maximum(np.abs(slopes).max(1, keepdims=True), np.finfo(np.float32).tiny)
-    steps = [np.minimum(verdict.at, t) for t in range(len(verdict.membranes))] if cumulative else [verdict.at]
-    scores = np.stack([replace(verdict, at=at).scores for at in steps]) if cumulative else verdict.scores[None]
-    if verdict.readout not in AT_ONE_STEP:
-        scores = scores / (np.stack(steps)[..., None] + 1)
-    return spread * (softmax(scores) * chosen).sum(-1, keepdims=True)
-
-
 def running_sum(n: Tensor, rate: float) -> Tensor:
     total = n.clone()
     for t in range(1, len(n)):
@@ -146,10 +134,23 @@ def running_sum(n: Tensor, rate: float) -> Tensor:
     return total
 
 
-def unweighted(connection: Connection) -> Connection:
-    def ones(operation: Operation) -> Operation:
-        if operation.learned:
-            return replace(operation, weight=np.ones_like(operation.weight))
-        return Scale(np.ones(())) if isinstance(operation, Scale) else operation
+def _caveat(run: Run, layer: str | None) -> str | None:
+    notes = ["TSA leaves recurrent connections out."] * run.recurrent
+    if any(name not in (run.output, layer) for name in run.layers):
+        notes.append("TSA links only spikes of the same step, so with hidden layers it is weak.")
+    return f"{' '.join(notes)} The default method follows the routes through time." if notes else None
 
-    return replace(connection, operations=tuple(map(ones, connection.operations)))
+
+def _lead(run: Run, options: dict[str, Any]) -> int:
+    """What is still on its way into a window. The printed form also sums over the past."""
+    assert run.network is not None
+    if not options.get("cumulative"):
+        return max(1, *(connection.delay for connection in run.network.connections))
+    betas = decays(run, options.get("gamma")).values()
+    return max(reach(beta, run.inputs.dtype) for beta in betas) if run.readout.last_step_only else 0
+
+
+METHODS = {
+    name: Method(partial(tsa, silences, weighted), False, _caveat, _lead, {"silences": silences, "weighted": weighted})
+    for name, silences, weighted in (("tsa-ns", True, True), ("tsa-s", False, True), ("sam", False, False))
+}

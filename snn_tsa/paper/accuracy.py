@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from snn_tsa.data import Task
-from snn_tsa.engine import resume
 from snn_tsa.evaluation.scores import balanced, rate
 from snn_tsa.paper.printed import ACCURACY
+from snn_tsa.runs.chunks import LongRun
 from snn_tsa.values.network import Network
-
-STEPS_AT_ONCE = 8192
+from snn_tsa.values.objectives import Classes
 
 
 def accuracy_rows(
@@ -37,8 +36,7 @@ def accuracy_rows(
 
 def predictions(network: Network, spikes: np.ndarray) -> np.ndarray:
     """The class with the largest output membrane at each step of `spikes` [time, channels]."""
-    state, found = network.initial_state, []
-    for start in range(0, len(spikes), STEPS_AT_ONCE):
-        recording, state = resume(network, spikes[start : start + STEPS_AT_ONCE, None], state)
-        found.append(recording.membranes[recording.output][:, 0].argmax(1))
-    return np.concatenate(found)
+    outputs = (
+        recording.membranes[recording.output][:, 0] for _, _, recording in LongRun(network, spikes[:, None]).spans(0)
+    )
+    return np.concatenate([Classes().prediction(membranes) for membranes in outputs])

@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from snn_tsa.analysis.counterfactual import Counterfactual, outcome
 from snn_tsa.plots import style
 from snn_tsa.plots.cells import draw_changes
 from snn_tsa.plots.maps import draw_panels
 from snn_tsa.plots.panels import capital, checked_explanation, checked_sample, panel_of
 from snn_tsa.plots.timing import checked_clock, checked_steps
+from snn_tsa.values.counterfactual import Counterfactual, outcome
 from snn_tsa.values.explanation import Explanation
 
 
@@ -32,7 +32,7 @@ def plot_counterfactual(
     sample = checked_sample(sample, len(c.found))
     changes = (c.inputs != c.original) * np.where(c.original == 0, 1, -1).astype(np.int8)
     none = np.zeros((len(c.found), 0))
-    as_map = Explanation(changes, c.original, c.prediction, c.prediction, c.at, none, none, "", "", c.channels)
+    as_map = Explanation(changes, c.original, None, np.zeros_like(c.at), c.at, none, None, "", "", c.channels)
     panel = panel_of(checked_explanation(as_map, shape), sample, 0, "Changes" if shape or changes.ndim > 3 else "")
     heading = outcome(c, sample)
     heading = f"Sample {sample}: {heading}" if len(c.found) > 1 else capital(heading)

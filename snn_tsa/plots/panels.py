@@ -10,7 +10,7 @@ from snn_tsa.errors import InputError
 from snn_tsa.plots.style import short
 from snn_tsa.plots.timing import Clock
 from snn_tsa.values.arguments import indices, whole_number
-from snn_tsa.values.explanation import Explanation, by_target, class_name, is_regression, predicted_text
+from snn_tsa.values.explanation import Explanation, by_target, class_name, is_regression, predicted_text, target_name
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,7 @@ def chosen_maps(e: Explanation, sample: int, asked: Any, most: int) -> list[int]
     """Places along the class axis: those `asked` for, or else of the `most` classes that score highest."""
     targets = by_target(e)[1][:, sample].tolist()
     if asked is None:
-        ranked = sorted(targets, key=lambda c: (c != e.prediction[sample], -e.scores[sample, c]))
+        ranked = sorted(targets, key=lambda c: 0 if e.target_layer else -e.scores[sample, c])
         return sorted(targets.index(target) for target in ranked[:most])
     listed = list(asked) if isinstance(asked, list | tuple | range | np.ndarray) else [asked]
     if not listed:
@@ -94,7 +94,7 @@ def method_text(e: Explanation) -> str:
 
 
 def target_text(e: Explanation, sample: int, place: int) -> str:
-    text = short(class_name(e, by_target(e)[1][place, sample]))
+    text = short(target_name(e, by_target(e)[1][place, sample]))
     if e.against is not None:
         text += f", not {short(class_name(e, e.against[sample]))}"
     return text
@@ -105,9 +105,9 @@ def question_text(e: Explanation, sample: int, place: int) -> str:
 
 
 def decision_text(e: Explanation, sample: int, clock: Clock) -> str:
-    text = f"{predicted_text(e, sample, short(class_name(e, e.prediction[sample])))} at {clock.text(int(e.at[sample]))}"
-    if len(e) > 1:
-        return f"Sample {sample}: {text}"
+    text = f"{predicted_text(e, sample, short)} at {clock.text(int(e.at[sample]))}"
+    if len(e) > 1 or e.samples[0]:
+        return f"Sample {e.samples[sample]}: {text}"
     return text if is_regression(e) and e.classes else capital(text)  # A name keeps its case.
 
 

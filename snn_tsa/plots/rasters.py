@@ -42,7 +42,7 @@ def plot_recording(
         len(rows), 2, 9.5, 0.6 + sum(heights) + 0.5 * len(rows), width_ratios=[6, 1], height_ratios=heights
     )
     for (ax, side), (name, kind), values in zip(grid, rows, signals, strict=True):
-        names = {INPUT: network.channels, network.output: network.classes}.get(name)
+        names = network and {INPUT: network.channels, network.output: network.classes}.get(name)
         names = names if names and len(names) == values.shape[1] else None
         style.frame(ax)
         if kind == "membranes":
@@ -60,13 +60,13 @@ def plot_recording(
 
 def _rows(recording: Recording, layers: Any, sample: int, shown: range) -> list[tuple[str, str]]:
     """The layer and the signal of each row."""
-    network, known = recording.network, list(recording.network.layers)
+    network, known = recording.network, list(recording.membranes)
     chosen = known if layers is None else [layers] if isinstance(layers, str) else layers
     if not isinstance(chosen, list | tuple) or any(name not in known for name in chosen):
         raise InputError(f"layers must be a list from {', '.join(map(repr, known))}, not {layers!r}.")
     rows = [(INPUT, "spikes")]
     for name in chosen:
-        scored = name == network.output and not reads_spikes(network, name)
+        scored = network is not None and name == network.output and not reads_spikes(network, name)
         if name in recording.spikes and (not scored or recording.spikes[name][shown, sample].any()):
             rows.append((name, "spikes"))
         if scored or name not in recording.spikes:

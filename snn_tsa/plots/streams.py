@@ -47,7 +47,7 @@ def plot_stream(
     e, total = course.example, len(course.prediction)
     shown, clock, count = checked_steps(steps, total), checked_clock(start, step), e.scores.shape[1]
     if is_regression(e) and labels is not None:
-        raise InputError("labels= holds classes, and this network has one output.")
+        raise InputError("labels= holds classes, and this network is a regression.")
     labels = None if labels is None else _checked_labels(labels, total, count)
     part = slice(shown.start, shown.stop)
     sums = course.sums[part].reshape(len(shown), course.sums.shape[1], -1)
@@ -68,7 +68,7 @@ def plot_stream(
     means = np.stack([sums[edge : edge + block].mean(0, dtype=float).sum(1) for edge in edges], 1)
     limit = np.abs(means).max()
     image = _show(bottom, means, len(means), block, shown, cmap=style.COLOURS, vmin=-limit or -1, vmax=limit or 1)
-    target = 0 if is_regression(e) else course.target
+    target = course.target or 0 if is_regression(e) else course.target
     explained = "the predicted class" if target is None else style.short(class_name(e, target))
     averaged = f", mean of {block:,} steps a column" if block > 1 else ""
     style.set_title(bottom, f"Attribution to {explained} by {method_text(e)}{averaged}")

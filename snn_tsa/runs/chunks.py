@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from snn_tsa.engine import resume
+from snn_tsa.engine.tensors import Device
 from snn_tsa.errors import check_cells
-from snn_tsa.runs.subjects import SMALL_BATCH, batch_cells
-from snn_tsa.values.network import Network
+from snn_tsa.runs.batching import is_compiled
+from snn_tsa.values.network import Network, State
 from snn_tsa.values.network.graph import cells_per_step
 from snn_tsa.values.recording import Recording
 
@@ -17,27 +18,38 @@ SHORTEST_PIECE = 256
 SPAN_CELLS = 1 << 22
 
 
-class Run:
-    """`network` on `inputs` [time, ...]. It advances only as far as it is asked to.
+class LongRun:
+    """`network` on `inputs` [time, batch, ...], from `state`. It advances only as far as it is asked to.
 
     A piece is always run whole. Matrix products of another size may round differently, and one spike more or less
     would put two looks at the same step on different courses.
     """
 
-    def __init__(self, network: Network, inputs: np.ndarray) -> None:
-        self.network, self.inputs, self._cells = network, inputs, cells_per_step(network)
-        stepped = batch_cells(network) > SMALL_BATCH  # Python takes a turn at every step, so a rerun is dear.
-        self._piece = SHORTEST_PIECE if stepped else max(SHORTEST_PIECE, PIECE_CELLS // self._cells)
-        self._states = {0: network.initial_state}
+    def __init__(
+        self,
+        network: Network,
+        inputs: np.ndarray,
+        state: dict[str, State] | None = None,
+        piece: int | None = None,
+        device: Device = "cpu",
+    ) -> None:
+        self.network, self.inputs, self._cells, self._device = network, inputs, cells_per_step(network), device
+        # Where Python takes a turn at every step, a second look at a long piece is dear.
+        self._piece = piece or max(SHORTEST_PIECE, PIECE_CELLS // self._cells * is_compiled(network))
+        self._states = {0: network.initial_state if state is None else state}
+
+    def state_before(self, step: int) -> dict[str, State]:
+        """The state before the piece in which `step` lies."""
+        for number in range(len(self._states) - 1, step // self._piece):
+            self._run(number)
+        return self._states[step // self._piece]
 
     def stretch(self, start: int, stop: int) -> Recording:
         """The recording of steps `start` to `stop - 1`, with the state before them."""
         self._check_size(stop - start)
         first, offset = divmod(start, self._piece)
-        for number in range(len(self._states) - 1, first):
-            self._run(number)
+        state = self.state_before(start)
         pieces = [self._run(number) for number in range(first, -(-stop // self._piece))]
-        state = self._states[first]
         if offset:
             _, state = resume(self.network, pieces[0].inputs[:offset], state)
         return replace(cut(_in_a_row(pieces), slice(offset, offset + stop - start)), initial_state=state)
@@ -58,8 +70,8 @@ class Run:
             tail = [cut(span, slice(len(span.inputs) - context, None))]
 
     def _run(self, number: int) -> Recording:
-        inputs = self.inputs[number * self._piece : (number + 1) * self._piece, None]
-        recording, self._states[number + 1] = resume(self.network, inputs, self._states[number])
+        inputs = self.inputs[number * self._piece : (number + 1) * self._piece]
+        recording, self._states[number + 1] = resume(self.network, inputs, self._states[number], device=self._device)
         return recording
 
     def _check_size(self, steps: int) -> None:

@@ -1,14 +1,27 @@
-"""The Network of a module, from one sample, so that the rest of the work needs no hooks."""
+"""The Network of a module, for the calls that go on without the module."""
+
+from dataclasses import replace
 
 import numpy as np
 from torch import nn
 
-from snn_tsa.capture.driver import Calling
-from snn_tsa.capture.readout_names import Readout
+from snn_tsa.capture.options import RunOptions
+from snn_tsa.capture.refusal import UntraceableError
 from snn_tsa.errors import InputError
-from snn_tsa.runs.subjects import traced
-from snn_tsa.values.arguments import time_first
+from snn_tsa.runs.runner import ModuleRunner, Runner, open_runner
 from snn_tsa.values.network import Network
+
+
+def require_network(runner: Runner) -> Runner:
+    """Refuse a module for which no Network can stand in on other input."""
+    if isinstance(runner, ModuleRunner) and runner.refusal:
+        raise runner.refusal
+    if runner.draws:
+        raise UntraceableError(
+            "The model draws its input spikes inside forward, and a Network takes spikes that are already drawn. "
+            "r = record(model, x) gives both, as r.network and r.inputs."
+        )
+    return runner
 
 
 def batch_for(samples: np.ndarray, time_axis: int | None) -> np.ndarray:
@@ -18,6 +31,42 @@ def batch_for(samples: np.ndarray, time_axis: int | None) -> np.ndarray:
     if not -samples.ndim <= time_axis < samples.ndim:
         raise InputError(f"time_axis={time_axis} is not an axis of the model's input, which has {samples.ndim}.")
     return np.moveaxis(samples, 1, time_axis)
+
+
+def runner_on_sample(model: nn.Module, sample: np.ndarray, options: RunOptions, *, static: bool = True) -> Runner:
+    """The module on a batch of copies of one `sample`, which has time first, or may be `static`.
+
+    For `time_axis="auto"`, the batch is laid out in each way in turn, until the model's own reading agrees with one.
+    """
+    copies, failures = np.stack([sample] * 3), []
+    axes: list[int | None] = [0, 1, sample.ndim, None] if sample.ndim > 1 else [None]
+    if options.time_axis != "auto":
+        return open_runner(model, batch_for(copies, options.time_axis), options, network=True)
+    if options.steps is not None or len(sample) == 1:  # Images of one channel are no sequences of one step.
+        axes = [None, *axes]
+    for axis in dict.fromkeys(axis for axis in axes if static or axis is not None):
+        try:
+            runner = open_runner(model, batch_for(copies, axis), options, network=True)
+        except InputError as error:
+            if axis is None and "steps=" in str(error):
+                raise
+            failures.append(error)
+            continue
+        if runner.time_axis == axis:
+            return runner
+    raise failures[0] if failures else InputError(f"Samples must have time first, and one of {sample.shape} does not.")
+
+
+def time_axis_for(network: Network, sample: np.ndarray, options: RunOptions) -> int | None:
+    """0 if a Network takes `sample` as a sequence, and None if as a static input."""
+    static = sample.shape == network.input_shape if options.time_axis == "auto" else options.time_axis is None
+    return None if static else 0
+
+
+def for_network(options: RunOptions, static: bool, steps: int | None) -> RunOptions:
+    """The options that are left once a module's Network runs samples that have time first, or are static."""
+    axis, steps = (None, steps) if static else (0, None)
+    return replace(options, time_axis=axis, steps=steps, loop=None, forward_kwargs=None, scores=None)
 
 
 def variety(inputs: np.ndarray) -> int:
@@ -34,11 +83,3 @@ def variety(inputs: np.ndarray) -> int:
 def telling(inputs: np.ndarray) -> tuple[int, int]:
     """Ranks inputs by how hard they put a trace to the test."""
     return variety(inputs), int(np.count_nonzero(inputs))
-
-
-def network_of(model: nn.Module, sample: np.ndarray, calling: Calling, readout: Readout) -> Network | None:
-    """The Network, checked against the model's run on `sample`. None if the model draws its own input spikes."""
-    x = batch_for(sample[None], calling.time_axis)
-    recording = traced(model, x, calling, readout).record(slice(0, 1))
-    given = time_first(x, calling.time_axis, len(recording.inputs)).astype(recording.network.dtype)
-    return recording.network if np.array_equal(recording.inputs, given) else None

@@ -1,12 +1,15 @@
 """Checks of the arrays and names that users pass in. The inside works on [time, batch, ...] NumPy arrays."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from snn_tsa.errors import InputError, check_cells
 from snn_tsa.values.network import Network
+from snn_tsa.values.objectives import Objective
+
+TimeAxis = int | Literal["auto"] | None
 
 
 def as_array(x: Any, name: str = "x") -> np.ndarray:
@@ -36,7 +39,7 @@ def whole_number(value: Any, name: str, least: int = 1) -> int:
     return int(value)
 
 
-def checked_axis(x: np.ndarray, time_axis: int | None, steps: int | None) -> int | None:
+def checked_axis(x: np.ndarray, time_axis: Any, steps: int | None) -> int | None:
     """`time_axis` counted from the front, once it is known to suit `x` and `steps`."""
     if steps is not None:
         whole_number(steps, "steps")
@@ -71,10 +74,12 @@ def time_first(x: np.ndarray, time_axis: int | None, steps: int | None) -> np.nd
 
 
 def network_input(
-    network: Network, x: Any, time_axis: int | None = 0, steps: int | None = None
+    network: Network, x: Any, time_axis: TimeAxis = 0, steps: int | None = None
 ) -> tuple[np.ndarray, int | None]:
     """A user's `x` as [time, batch, *input_shape], and its time axis counted from the front."""
     array = as_array(x)
+    if time_axis == "auto":
+        time_axis, steps = _layout_for(network, array.shape, steps)
     time_axis = checked_axis(array, time_axis, steps)
     inputs = time_first(array, time_axis, steps)
     if inputs.shape[2:] != network.input_shape:
@@ -83,6 +88,23 @@ def network_input(
             f"{array.shape} with time_axis={time_axis} gives {inputs.shape[2:]}."
         )
     return inputs, time_axis
+
+
+def _layout_for(network: Network, shape: tuple[int, ...], steps: int | None) -> tuple[int | None, int | None]:
+    """The time axis and the steps of an input. Time is first, unless the shape or the traced model says otherwise."""
+    axis, traced_steps = network.traced_on or (0, None)
+    if shape[1:] == network.input_shape and (len(shape) > 2 or axis is None or steps is not None):
+        return None, steps or (traced_steps if axis is None else None)
+    if not axis or axis >= len(shape) or (*shape[1:axis], *shape[axis + 1 :]) != network.input_shape:
+        return 0, steps
+    if shape[2:] != network.input_shape or shape[axis] == traced_steps != shape[0]:
+        return axis, steps
+    if shape[0] == traced_steps != shape[axis]:
+        return 0, steps
+    raise InputError(
+        f"This Network comes from a model that takes time on axis {axis}, and x of shape {shape} can be read in two "
+        f"ways. Pass time_axis={axis} for the model's layout, or time_axis=0 for [time, batch, ...]."
+    )
 
 
 def checked_names(names: Iterable[Any] | None, count: int | None, what: str) -> tuple[str, ...] | None:
@@ -95,6 +117,46 @@ def checked_names(names: Iterable[Any] | None, count: int | None, what: str) -> 
     if count is not None and len(found) != count:
         raise InputError(f"{what} must hold {count} names, but it holds {len(found)}.")
     return found
+
+
+def label_array(labels: Any) -> np.ndarray | None:
+    """The user's `labels` as an array of numbers or of names."""
+    if labels is None:
+        return None
+    array = np.asarray(labels.detach().cpu() if hasattr(labels, "detach") else labels)
+    return array if array.dtype.kind in "UO" else as_array(array, "labels")
+
+
+def checked_labels(
+    labels: np.ndarray, objective: Objective, batch: int, outputs: int, classes: tuple[str, ...] | None
+) -> np.ndarray:
+    """A class [batch] for each sample, or for other tasks a value for each output."""
+    if labels.shape[:1] != (batch,) and (labels.ndim or batch > 1):
+        raise InputError(
+            f"labels must have one entry for each of {batch} samples, not the shape {labels.shape}. If x has its "
+            "samples on another axis, pass time_axis=."
+        )
+    rows = labels.reshape(batch, -1)
+    if objective.exclusive:
+        one_hot = rows.shape[1] == outputs and rows.dtype.kind in "biuf"
+        numbers = rows.argmax(1) if one_hot else rows[:, 0] if rows.shape[1] == 1 else labels
+        whole = numbers.dtype.kind == "b" or (numbers.dtype.kind == "f" and not (numbers % 1).any())
+        return indices(numbers.astype(np.int64) if whole else numbers, "labels", batch, outputs, classes)
+    if rows.shape[1] != outputs or rows.dtype.kind not in "biuf":
+        raise InputError(f"labels must be numbers of the shape {(batch, outputs)}, not {labels.shape}.")
+    return rows.astype(bool) if objective.decides else labels.reshape(labels.shape or 1).astype(np.float64)
+
+
+def neuron_mask(neurons: Any, layer: str, shape: tuple[int, ...]) -> np.ndarray:
+    """A mask in the `shape` of a layer, from a mask or from flat indices."""
+    array, size = np.asarray(neurons.cpu() if hasattr(neurons, "cpu") else neurons), int(np.prod(shape))
+    if array.dtype == bool and array.shape in (shape, (size,)):
+        return array.reshape(shape)
+    if array.size and (array.dtype.kind not in "iu" or array.ndim > 1 or array.min() < 0 or array.max() >= size):
+        raise InputError(
+            f"The neurons of {layer!r} must be flat indices from 0 to {size - 1}, or a boolean mask of the shape {shape}."
+        )
+    return np.isin(np.arange(size), array).reshape(shape)
 
 
 def indices(value: Any, name: str, batch: int, count: int, names: tuple[str, ...] | None = None) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The Explanation: a signed map over time and input, with what is needed to read it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from html import escape
 from os import PathLike
@@ -9,6 +10,8 @@ import numpy as np
 
 from snn_tsa.errors import InputError
 from snn_tsa.values.network.shapes import shape_text
+from snn_tsa.values.objectives import OBJECTIVES, Objective, objective_for
+from snn_tsa.values.readouts import READOUTS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,6 +29,9 @@ SAMPLE_AXES = {
     "bias_share": 0,
     "residual": 0,
     "against": 0,
+    "labels": 0,
+    "samples": 0,
+    "history": 0,
 }
 """Where each array of an Explanation has its batch axis, when it is about one target."""
 
@@ -33,7 +39,8 @@ PER_TARGET = ("values", "target", "margin", "bias_share", "residual")
 """The arrays that get a class axis in front with `target="all"`."""
 
 NOTABLE_BIAS = 0.25
-"""The size, beside the margin's, above which `bias_share` is pointed out."""
+"""The size, beside the margin's, above which `bias_share` and `residual` are pointed out."""
+HISTORY_POINTS = 40
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,31 +52,37 @@ class Explanation:
     Attributes:
         values: The attribution, [time, batch, ...].
         inputs: What is attributed to, [time, batch, ...]: the input, or the spikes of `layer`.
-        prediction: The class that the network chose, [batch].
-        target: The class that is explained, [batch].
+        prediction: The class that the network chose, [batch]. For several labels, which are on, [batch, labels].
+            None for a regression.
+        target: The class, label, output or hidden neuron that is explained, [batch].
         at: The step whose decision is explained, [batch].
-        scores: The class scores at that step, [batch, classes].
-        probabilities: Their softmax.
-        method: The method's name.
-        readout: The readout's name, or "function".
+        scores: The scores at that step, [batch, outputs].
+        probabilities: Their softmax, or for several labels their sigmoid. None for a regression.
+        method: The name of the method that ran.
+        readout: The readout's name, "function", or "returned" for scores that the model computes in its own way.
         channels: Names along the first axis of one step's input, or None.
         classes: Names of the classes, or None.
-        margin: For path methods, the target's lead over the other classes, [batch].
-        bias_share: The part of `margin` that comes from biases and the initial state.
-        residual: The part of `margin` that comes from rounding.
+        margin: The number that is explained, [batch]: the target's lead over the other classes, a label's logit or
+            an output's value. None for TSA and SAM on classes.
+        bias_share: For path methods, the part of `margin` that comes from biases and the initial state.
+        residual: For path methods, the part that comes from rounding, or from routes that had to be tamed.
         against: The class that the target is contrasted with, [batch], or None for all the others.
         layer: The hidden layer that is attributed to, or None for the input.
         time_axis: Where time lay in the input as it was given; None for a static input.
         options: The method's options.
+        task: "classes", "multilabel" or "regression".
+        labels: The true classes or values, if they were given.
+        samples: Each sample's index in the input or data set, [batch].
+        target_layer: The layer whose neuron is the target, or None if that is an output.
     """
 
     values: np.ndarray
     inputs: np.ndarray
-    prediction: np.ndarray
+    prediction: np.ndarray | None
     target: np.ndarray
     at: np.ndarray
     scores: np.ndarray
-    probabilities: np.ndarray
+    probabilities: np.ndarray | None
     method: str
     readout: str
     channels: tuple[str, ...] | None = None
@@ -82,8 +95,27 @@ class Explanation:
     time_axis: int | None = 0
     options: dict[str, Any] = field(default_factory=dict)
 
+    task: str = ""
+    labels: np.ndarray | None = None
+    samples: np.ndarray = None  # type: ignore[assignment]
+    target_layer: str | None = None
+    history: np.ndarray | None = None  # The scores [batch, points, outputs] at the steps that `history_steps` gives.
+    of_spikes: bool | None = None  # Whether the scores are raw spike counts or times, whose softmax is no confidence.
+    notes: tuple[str, ...] = ()  # What was assumed, and what limits the method.
+
+    def __post_init__(self) -> None:
+        """Fill in what a file of format version 1 does not hold."""
+        usual = {
+            "task": self.task or objective_for("auto", self.scores.shape[1]).task,
+            "samples": np.arange(len(self.at)) if self.samples is None else self.samples,
+            "of_spikes": self.readout in READOUTS and READOUTS[self.readout].of_spikes,
+        }
+        vars(self).update(
+            {name: value for name, value in usual.items() if name != "of_spikes" or self.of_spikes is None}
+        )
+
     def __len__(self) -> int:
-        return len(self.prediction)
+        return len(self.at)
 
     def __getitem__(self, samples: Any) -> "Explanation":
         """Select samples by an index, a slice, a list or a mask. The batch axis stays."""
@@ -113,7 +145,7 @@ class Explanation:
         return top(self, k)
 
     def summary(self, by: str = "channel") -> "pd.DataFrame":
-        """The attribution averaged over samples, by "channel", "step" or "class".
+        """The attribution averaged over samples, by "channel", "step", explained "class" or true "label".
 
         Image-like input has a MultiIndex of channel, y and x in place of the channels.
         """
@@ -176,33 +208,81 @@ def chosen_samples(samples: Any, count: int) -> np.ndarray:
     return chosen
 
 
+def objective_of(explanation: Explanation) -> Objective:
+    return OBJECTIVES[explanation.task]
+
+
 def is_regression(explanation: Explanation) -> bool:
-    return explanation.scores.shape[1] == 1
+    """Whether the map raises and lowers a number, and does not argue for a decision."""
+    return not objective_of(explanation).decides or explanation.target_layer is not None
 
 
-def class_name(explanation: Explanation, index: int) -> str:
-    if explanation.classes:
-        return explanation.classes[index]
-    return "the output" if is_regression(explanation) else f"class {index}"
+def history_steps(at: np.ndarray, first: int = 0) -> np.ndarray:
+    """The steps [points, batch] at which an Explanation keeps the scores: evenly spaced, and `at` the last."""
+    return np.linspace(first, at, HISTORY_POINTS).round().astype(np.int64)
 
 
-def predicted_text(e: Explanation, sample: int, name: str) -> str:
-    """A sample's prediction, which is called `name`, with its probability. For a regression it is the value."""
-    if is_regression(e):
-        return f"{name} is {e.scores[sample, 0]:.3g}"
-    return f"predicted {name} (p = {e.probabilities[sample, e.prediction[sample]]:.2f})"
+def class_name(e: Explanation, index: int) -> str:
+    """The name of a class, a label or an output."""
+    if e.classes:
+        return e.classes[index]
+    if not objective_of(e).decides:
+        return "the output" if e.scores.shape[1] == 1 else f"output {index}"
+    return f"{'class' if objective_of(e).exclusive else 'label'} {index}"
+
+
+def target_name(e: Explanation, index: int) -> str:
+    return class_name(e, index) if e.target_layer is None else f"neuron {index} of {e.target_layer}"
+
+
+def predicted_text(e: Explanation, sample: int, shorten: Callable[[str], str] = str) -> str:
+    """What the model decided for a sample, how clearly, and what would have been right."""
+    objective, scores = objective_of(e), e.scores[sample]
+
+    def names(indices: Any, most: int = 4) -> str:
+        listed = [shorten(class_name(e, index)) for index in indices]
+        return ", ".join(listed[:most] + ["..."] * (len(listed) > most)) or "no label"
+
+    if e.prediction is None or not objective.decides:
+        shown = 0 if e.target.ndim == 2 or e.target_layer else e.target[sample]
+        truth = "" if e.labels is None else f" (true value {np.atleast_1d(e.labels[sample])[shown]:.3g})"
+        return f"{names([shown])} is {scores[shown]:.3g}{truth}"
+    assert e.probabilities is not None
+    if not objective.exclusive:
+        truth = "" if e.labels is None else f" (true: {names(np.flatnonzero(e.labels[sample]))})"
+        return f"predicted {names(np.flatnonzero(e.prediction[sample]))}{truth}"
+    predicted, best = e.prediction[sample], np.flatnonzero(scores == scores.max())
+    if len(best) > 1:
+        clarity = f"a tie with {names(best[1:], 2)}" if len(best) < len(scores) or len(best) == 2 else "all classes tie"
+    elif e.of_spikes:
+        clarity = f"score {scores[predicted]:.3g} against {np.sort(scores)[-2]:.3g}"
+    else:
+        clarity = f"p = {e.probabilities[sample, predicted]:.2f}"
+    truth = (
+        ""
+        if e.labels is None
+        else ", rightly"
+        if e.labels[sample] == predicted
+        else f", but it is {names([e.labels[sample]])}"
+    )
+    return f"predicted {names([predicted])} ({clarity}){truth}"
 
 
 def bias_text(e: Explanation, sample: int, place: int = 0, *, brief: bool = False) -> str:
     """What the map at `place` on the class axis leaves out of the margin, or "" if that is little."""
-    if e.margin is None or e.bias_share is None:
+    if e.against is not None and e.against[sample] == by_target(e)[1][place, sample]:
+        return "no map, since the target is contrasted with itself"
+    if e.margin is None or e.bias_share is None or e.residual is None:
         return ""
-    share, margin = (np.atleast_2d(array)[place, sample] for array in (e.bias_share, e.margin))
-    if abs(share) <= NOTABLE_BIAS * abs(margin):
+    margin, *shares = (np.atleast_2d(array)[place, sample] for array in (e.margin, e.bias_share, e.residual))
+    named = zip(("bias share", "residual"), shares, strict=True)
+    if not (
+        left_out := " and ".join(f"{n} {share:.3g}" for n, share in named if abs(share) > NOTABLE_BIAS * abs(margin))
+    ):
         return ""
     if brief:
-        return f"bias share {share:.3g} of {margin:.3g}"
-    return f"not in the map: bias share {share:.3g} of the {'output' if is_regression(e) else 'margin'} {margin:.3g}"
+        return f"{left_out} of {margin:.3g}"
+    return f"not in the map: {left_out} of the {'output' if is_regression(e) else 'margin'} {margin:.3g}"
 
 
 def by_target(explanation: Explanation) -> tuple[np.ndarray, np.ndarray]:
@@ -229,20 +309,22 @@ def _describe(e: Explanation, most: int = 5) -> list[str]:
         f"Explanation by {e.method}, readout {e.readout!r}: "
         f"{steps} steps, batch of {batch}, {source} {shape_text(tuple(shape))}"
     ]
-    for sample, predicted in enumerate(e.prediction[:most]):
-        line = f"sample {sample}, step {e.at[sample]}: {predicted_text(e, sample, class_name(e, predicted))}"
+    for sample in range(min(most, batch)):
+        line = f"sample {e.samples[sample]}, step {e.at[sample]}: {predicted_text(e, sample)}"
         if e.target.ndim == 2:
-            line += "; a map for every class"
+            line += f"; a map for every {'class' if objective_of(e).exclusive else 'output'}"
         else:
-            if e.target[sample] != predicted:
-                line += f", explains {class_name(e, e.target[sample])}"
+            usual = objective_of(e).exclusive and e.target[sample] == objective_of(e).target(e.scores[[sample]])
+            if e.target_layer or (objective_of(e).decides and not usual):
+                line += f", explains {target_name(e, e.target[sample])}"
             if e.against is not None:
                 line += f", against {class_name(e, e.against[sample])}"
-            line += f"; {_strongest(e, sample)}"
-            if bias := bias_text(e, sample):
-                line += f"; {bias}"
+            contrasted = e.against is None or e.against[sample] != e.target[sample]
+            line += "".join(
+                f"; {part}" for part in (contrasted and _strongest(e, sample), bias_text(e, sample)) if part
+            )
         lines.append(line)
-    return [*lines, f"and {batch - most} more"] if batch > most else lines
+    return [*lines, *[f"and {batch - most} more"] * (batch > most), *e.notes]
 
 
 def _strongest(e: Explanation, sample: int) -> str:

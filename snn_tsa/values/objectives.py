@@ -4,62 +4,190 @@ All scores here are [batch, outputs]. `target` and `against` name an output for 
 """
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
+
+from snn_tsa.errors import InputError
 
 
 class Objective(ABC):
     """How the scores of one kind of task are read."""
 
+    task: str
     decides = True
     """Whether there is a decision that can change. The output of a regression only moves."""
+    exclusive = False
+    """Whether the outputs are rivals, of which one wins."""
+    by_order = False
+    """Whether only the order of the scores matters, so that counts may stand for rates."""
+
+    def scores(self, outputs: np.ndarray) -> np.ndarray:
+        """The scores, from what the readout gives."""
+        return outputs
+
+    def on_outputs(self, weights: np.ndarray, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
+        """`(weights * scores).sum(1)` as weights on the `outputs`, and a constant."""
+        return weights, 0.0
+
+    def direction(self, scores: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """The outputs that speak for `target`, as 1, and those that speak against it, as -1."""
+        return _chosen(scores, target).astype(scores.dtype)
+
+    def prediction(self, scores: np.ndarray) -> np.ndarray | None:
+        """What the model decided."""
+        return None
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray | None:
+        return None
+
+    @abstractmethod
+    def target(self, scores: np.ndarray) -> np.ndarray:
+        """The output that is explained unless the user names one."""
+
+    def weights(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
+        """The weights for which `(weights * scores).sum(1)` is the margin, the number that is explained."""
+        return _chosen(scores, target).astype(scores.dtype) - (0 if against is None else _chosen(scores, against))
+
+    def lead(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
+        """How far the decision for `target` is from changing. With `against`, how far it is ahead of that."""
+        return (self.weights(scores, target, against) * scores).sum(1)
+
+    def holds(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
+        """Whether the decision is for `target`, or with `against`, whether `target` is ahead of that."""
+        return (self.lead(scores, target, against) > 0) & self.decides
+
+    def decision(self, scores: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """The decision that concerns `target`, as a whole number: the class, or whether that label is on."""
+        return (self.lead(scores, target) > 0).astype(np.int64)
+
+    def side(self, scores: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """1 where raising the margin of the default `target` strengthens the decision, and -1 where it weakens it."""
+        return 2 * self.decision(scores, target) - 1
+
+    def ties(self, scores: np.ndarray) -> np.ndarray:
+        """Whether the decision rests on nothing but the rule for ties."""
+        return np.zeros(len(scores), bool)
+
+
+class Classes(Objective):
+    """The highest score wins. The margin is the target's lead over the other classes, weighted by their softmax."""
+
+    task, exclusive, by_order = "classes", True, True
 
     def prediction(self, scores: np.ndarray) -> np.ndarray:
-        """What the model decided. Tied scores go to the lowest class."""
+        """Tied scores go to the lowest class."""
         return scores.argmax(1)
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         return softmax(scores)
 
-    @abstractmethod
-    def weights(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
-        """The weights for which `(weights * scores).sum(1)` is the margin, the number that is explained."""
-
-    def holds(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
-        """Whether the decision is for `target`, or with `against`, whether `target` is ahead of it."""
-        return self.prediction(scores) == target if against is None else self.lead(scores, target, against) > 0
-
-    def lead(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
-        """How far `target` is ahead of `against`, or else of the best other output."""
-        rows, chosen = np.arange(len(scores)), _chosen(scores, target)
-        rival = np.where(chosen, -np.inf, scores).max(1) if against is None else scores[rows, against]
-        return scores[rows, target] - rival
-
-    def ties(self, scores: np.ndarray) -> np.ndarray:
-        """Whether the decision rests on nothing but the rule for ties."""
-        return self.lead(scores, self.prediction(scores)) == 0
-
-
-class Classes(Objective):
-    """The highest score wins. The margin is the target's lead over the other classes, weighted by their softmax."""
+    def target(self, scores: np.ndarray) -> np.ndarray:
+        return self.prediction(scores)
 
     def weights(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
         chosen = _chosen(scores, target)
         rivals = softmax(np.where(chosen, -np.inf, scores)) if against is None else _chosen(scores, against)
         return chosen - rivals.astype(scores.dtype)
 
+    def lead(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
+        rows, chosen = np.arange(len(scores)), _chosen(scores, target)
+        rival = np.where(chosen, -np.inf, scores).max(1) if against is None else scores[rows, against]
+        return scores[rows, target] - rival
+
+    def holds(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
+        return self.prediction(scores) == target if against is None else super().holds(scores, target, against)
+
+    def decision(self, scores: np.ndarray, target: np.ndarray) -> np.ndarray:
+        return self.prediction(scores)
+
+    def side(self, scores: np.ndarray, target: np.ndarray) -> np.ndarray:
+        return np.ones(len(scores), np.int64)
+
+    def ties(self, scores: np.ndarray) -> np.ndarray:
+        return self.lead(scores, self.prediction(scores)) == 0
+
+
+class TwoClasses(Classes):
+    """One logit decides between two classes. Class 0 has the score 0, so that the softmax is the logit's sigmoid."""
+
+    by_order = False
+
+    def scores(self, outputs: np.ndarray) -> np.ndarray:
+        return np.concatenate([np.zeros_like(outputs), outputs], -1)
+
+    def on_outputs(self, weights: np.ndarray, outputs: np.ndarray) -> tuple[np.ndarray, float]:
+        return weights[:, 1:], 0.0
+
+    def direction(self, scores: np.ndarray, target: np.ndarray) -> np.ndarray:
+        return (2 * target[:, None] - 1).astype(scores.dtype)
+
+
+class Multilabel(Objective):
+    """Each score is the logit of a label, which is on if that is positive. The margin is one label's logit."""
+
+    task = "multilabel"
+
+    def prediction(self, scores: np.ndarray) -> np.ndarray:
+        return scores > 0
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        return expit(scores)
+
+    def target(self, scores: np.ndarray) -> np.ndarray:
+        return scores.argmax(1)
+
 
 class Regression(Objective):
-    """The margin is the output itself."""
+    """The margin is one output's value."""
 
-    decides = False
+    task, decides = "regression", False
 
-    def weights(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
-        return _chosen(scores, target).astype(scores.dtype) - (0 if against is None else _chosen(scores, against))
+    def target(self, scores: np.ndarray) -> np.ndarray:
+        return np.zeros(len(scores), np.int64)
 
 
-def objective_for(outputs: int) -> Objective:
-    return Regression() if outputs == 1 else Classes()
+class BoundedRegression(Regression):
+    """A regression whose outputs pass a sigmoid. Its tangent stands for that, and the intercept counts as a bias."""
+
+    def scores(self, outputs: np.ndarray) -> np.ndarray:
+        return expit(outputs)
+
+    def on_outputs(self, weights: np.ndarray, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values = expit(outputs)
+        slopes = weights * values * (1 - values)
+        return slopes, (weights * values - slopes * outputs).sum(1)
+
+
+OBJECTIVES: dict[str, Objective] = {objective.task: objective for objective in (Classes(), Multilabel(), Regression())}
+
+
+def objective_for(task: str, outputs: int, squash: str | None = None) -> Objective:
+    """The objective of a readout with so many `outputs`, to which the model may have applied a `squash`."""
+    if task == "auto":
+        task = "classes" if outputs > 1 or squash == "sigmoid" else "regression"
+    if task == "classes":
+        return OBJECTIVES[task] if outputs > 1 else TwoClasses()
+    if squash not in (None, "sigmoid"):
+        raise InputError(f"The model ends in a {squash}, which chooses one class, so task={task!r} does not suit it.")
+    return BoundedRegression() if task == "regression" and squash else OBJECTIVES[task]
+
+
+def checked_task(task: Any, labels: np.ndarray | None = None) -> str:
+    """The user's `task`. For "auto", labels that are no classes settle it."""
+    if not isinstance(task, str) or task not in ("auto", *OBJECTIVES):
+        raise InputError(f"task must be 'auto', {', '.join(map(repr, OBJECTIVES))}, not {task!r}.")
+    if task != "auto" or labels is None or labels.dtype.kind not in "biuf":
+        return task
+    several = labels.ndim > 1 and labels.shape[1] > 1
+    if (labels % 1).any() or (several and not np.isin(labels, (0, 1)).all()):
+        return "regression"
+    return "multilabel" if several and (labels.sum(1) != 1).any() else task
+
+
+def expit(logits: np.ndarray) -> np.ndarray:
+    """The sigmoid."""
+    return np.exp(-np.logaddexp(0, -logits))
 
 
 def softmax(scores: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from snn_tsa.errors import InputError
-from snn_tsa.values.network import Layer, Network
+from snn_tsa.values.network import Layer, Network, Scaling
 
 FUNCTION = "function"
 """Stands for the user's own function where only a name can be kept."""
@@ -45,6 +45,8 @@ class Readout(ABC):
     """A rule that gives scores [batch, outputs] for an Activity."""
 
     name: str
+    words = ("the readout of", "the readout of")
+    """What it reads of a layer, and of a head."""
     of_spikes = False
     """Whether it reads spikes, in a layer that has them."""
     one_step = False
@@ -70,6 +72,10 @@ class Readout(ABC):
     def reads_spikes(self, activity: Activity) -> bool:
         return self.of_spikes and activity.spikes is not None
 
+    def describe(self, layer: str, activity: Activity) -> str:
+        """What is read, in words."""
+        return f"{self.words[activity.spikes is None]} {layer!r}".replace("'<output>'", "the model's head")
+
 
 class NamedReadout(Readout):
     """A weighted sum over steps of the layer's spikes or of its membranes, with one score for each neuron."""
@@ -92,6 +98,10 @@ class NamedReadout(Readout):
         """
         pieces = (signal[max(0, stop - window) : stop, None] for stop in range(1, len(signal) + 1))
         return np.concatenate([self.read(piece, np.array([len(piece) - 1])) for piece in pieces]), None
+
+    def running(self, signal: np.ndarray) -> np.ndarray:
+        """The scores [time, batch, n] over steps 0 to each step of `signal`."""
+        return self.sliding(signal.reshape(len(signal), -1), len(signal))[0].reshape(signal.shape)
 
     def signal(self, activity: Activity) -> np.ndarray:
         """The spikes or the membranes, from the first step that is read."""
@@ -118,6 +128,7 @@ class Count(NamedReadout):
     """The number of spikes. For a head, the sum of its output."""
 
     name, of_spikes = "count", True
+    words = ("the spike counts of", "the summed output of")
 
     def weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
         return covered(len(signal), at)
@@ -135,7 +146,7 @@ class Count(NamedReadout):
 class Mean(NamedReadout):
     """The mean of the membrane."""
 
-    name = "mean"
+    name, words = "mean", ("the mean membranes of", "the mean output of")
 
     def weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
         return covered(len(signal), at) / (at[:, None] + 1)
@@ -153,6 +164,7 @@ class Membrane(NamedReadout):
     """The membrane at step `at`."""
 
     name, one_step, last_step_only = "membrane", True, True
+    words = ("the last membranes of", "the last output of")
 
     def weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
         return (np.arange(len(signal))[:, None] == at)[..., None]
@@ -164,16 +176,27 @@ class Membrane(NamedReadout):
         return signal, None
 
 
+class Returned(Membrane):
+    """The scores that a model computes in a way of its own. They are all the activity that there is to read."""
+
+    name, one_step, last_step_only = "returned", False, False
+    words = ("the scores of", "the scores of")
+
+
 class Max(NamedReadout):
     """The largest membrane. Of equal ones, the earliest counts."""
 
     name, one_step = "max", True
+    words = ("the largest membranes of", "the largest output of")
 
     def step_read(self, activity: Activity) -> np.ndarray:
         return activity.first + self.weights(self.signal(activity), activity.at - activity.first).argmax(0)
 
     def weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
         return np.arange(len(signal))[:, None, None] == np.where(covered(len(signal), at), signal, -np.inf).argmax(0)
+
+    def running(self, signal: np.ndarray) -> np.ndarray:
+        return np.maximum.accumulate(signal)
 
     def sliding(self, signal: np.ndarray, window: int) -> tuple[np.ndarray, np.ndarray]:
         from scipy.ndimage import minimum_filter1d
@@ -190,6 +213,7 @@ class FirstSpike(NamedReadout):
     """`at + 1` minus the step of the first spike, or 0 without one."""
 
     name, of_spikes, one_step = "first-spike", True, True
+    words = ("the first spikes of", "the first spikes of")
 
     def signal(self, activity: Activity) -> np.ndarray:
         if activity.spikes is None:
@@ -231,8 +255,9 @@ class FirstSpike(NamedReadout):
         return first, so_far, np.where(fired.any(0), (signal * first).sum(0), 1)
 
 
-MEMBRANE, COUNT, MEAN, MAX = Membrane(), Count(), Mean(), Max()
-READOUTS: dict[str, NamedReadout] = {readout.name: readout for readout in (MEMBRANE, COUNT, MEAN, MAX, FirstSpike())}
+MEMBRANE, COUNT, MEAN, MAX, FIRST_SPIKE = Membrane(), Count(), Mean(), Max(), FirstSpike()
+RETURNED = Returned()
+READOUTS: dict[str, NamedReadout] = {readout.name: readout for readout in (MEMBRANE, COUNT, MEAN, MAX, FIRST_SPIKE)}
 
 
 def readout_of(network: Network) -> NamedReadout:
@@ -248,13 +273,31 @@ def reads_spikes(network: Network, layer: str) -> bool:
     return spiking_output and network.readout in READOUTS and READOUTS[network.readout].of_spikes
 
 
-def default_readout(layer: Layer) -> NamedReadout:
-    """The readout that an output layer suggests, when the model's own output does not tell."""
+def fires(layer: Layer) -> bool:
+    """Whether a layer is meant to fire. One that never resets, or has a threshold out of reach, only integrates."""
     neuron = layer.neuron
-    if neuron is None:
-        return MEAN
-    never_resets = neuron.reset == "none" and neuron.instant_reset == "none"
-    return MEMBRANE if never_resets or np.all(neuron.threshold >= NOT_TO_BE_REACHED) else COUNT
+    if neuron is None or np.all(neuron.threshold >= NOT_TO_BE_REACHED):
+        return False
+    return neuron.reset != "none" or neuron.instant_reset != "none" or not np.any(neuron.beta)
+
+
+def default_readout(layer: Layer) -> NamedReadout:
+    return suggested_readout(layer.neuron is not None, fires(layer))
+
+
+def suggested_readout(has_spikes: bool, decides_by_spikes: bool) -> NamedReadout:
+    """The readout that an output layer suggests, when the model's own output does not tell."""
+    return COUNT if decides_by_spikes else MEMBRANE if has_spikes else MEAN
+
+
+def rescaled(scaling: Scaling, old: str, new: object, has_spikes: bool) -> Scaling:
+    """What is left of the `scaling` of the readout named `old` when the same layer is read by `new`."""
+    if new in ("auto", old):
+        return scaling
+    alike = new in READOUTS and old in READOUTS and READOUTS[str(new)].of_spikes == READOUTS[old].of_spikes
+    return Scaling(
+        scaling.factor if alike or not has_spikes else 1.0, 0, scaling.squash if isinstance(new, str) else None
+    )
 
 
 def covered(steps: int, at: np.ndarray) -> np.ndarray:
@@ -264,7 +307,8 @@ def covered(steps: int, at: np.ndarray) -> np.ndarray:
 
 def _window_sums(signal: np.ndarray, window: int) -> np.ndarray:
     """A window is one block's end and the next one's start. Subtracting running sums would lose small values."""
-    window = min(window, len(signal))
+    if window >= len(signal):
+        return signal.cumsum(0, dtype=np.float64)
     blocks = np.pad(signal, [(0, -len(signal) % window), (0, 0)]).reshape(-1, window, signal.shape[1])
     sums = blocks.cumsum(1, dtype=np.float64)
     sums[1:, :-1] += blocks[:-1, :0:-1].cumsum(1, dtype=np.float64)[:, ::-1]

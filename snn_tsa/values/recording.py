@@ -20,7 +20,7 @@ class Recording:
     """The input and every layer's activity, from hooks, the simulator or Lava alike.
 
     Attributes:
-        network: The Network that ran.
+        network: The Network that ran, or None for a model that no Network describes.
         inputs: [time, batch, ...].
         spikes: [time, batch, ...] for each layer of neurons, in signal order.
         membranes: The same for every layer, as snnTorch returns them. A Linear head is here only.
@@ -29,7 +29,7 @@ class Recording:
         rounded: Whether the platform departed from the Network's rule, as fixed point does by rounding.
     """
 
-    network: Network
+    network: Network  # Typed so for all that need one. `check_model` turns a Recording without one away.
     inputs: np.ndarray
     spikes: dict[str, np.ndarray]
     membranes: dict[str, np.ndarray]
@@ -40,7 +40,7 @@ class Recording:
     @property
     def output(self) -> str:
         """The last layer's name."""
-        return self.network.output
+        return list(self.membranes)[-1] if self.network is None else self.network.output
 
     def plot(self, **options: Any) -> "Figure":
         """Draw one sample's input and each layer as a raster, with each neuron's firing rate beside it.
@@ -64,8 +64,8 @@ class Recording:
     def __repr__(self) -> str:
         steps, batch, *shape = self.inputs.shape
         lines = [f"Recording: {steps} steps, batch of {batch}, input {shape_text(tuple(shape))}"]
-        for name, layer in self.network.layers.items():
-            line = f"  {name}: {shape_text(layer.shape)}"
+        for name, membranes in self.membranes.items():
+            line = f"  {name}: {shape_text(membranes.shape[2:])}"
             if name in self.spikes:
                 count = np.count_nonzero(self.spikes[name])
                 line += f", {count:,} spikes, firing rate {count / self.spikes[name].size:.3g}"
@@ -109,6 +109,8 @@ def join(parts: list[Recording]) -> Recording:
 def check_recording(recording: Recording) -> None:
     """Refuse a Recording whose arrays do not have the shapes of one run of its Network."""
     network, shape = recording.network, np.shape(recording.inputs)
+    if network is None:
+        return
     check_network(network)
     if len(shape) < 2 or 0 in shape or shape[2:] != network.input_shape:
         raise InputError(

@@ -50,17 +50,28 @@ def summary(e: "Explanation", by: str) -> Table:
     """Each map is summed over what `by` leaves out, and the sums are averaged over samples."""
     if not len(e):
         raise InputError("This explanation has no samples to average over.")
-    values, targets = _flat(e), np.atleast_2d(e.target).T
-    channels = _cell_index(e)
-    if by == "class":
-        frame = pd.DataFrame(values.sum(2).reshape(targets.size, -1), columns=channels)
-        means = frame.groupby(targets.ravel()).mean()
-        return Table(means.set_axis(pd.Index(_classes(e, means.index.to_numpy()), name="class")))
+    values, targets, channels = _flat(e), np.atleast_2d(e.target).T, _cell_index(e)
+    if by in ("class", "label"):
+        groups, sums = groups_of(e, by), values.sum(2)
+        if by == "label" and e.target.ndim == 2:  # Each sample has a map of its own label.
+            sums = sums[np.arange(len(e)), groups]
+        means = pd.DataFrame(sums.reshape(len(groups), -1), columns=channels).groupby(groups).mean()
+        index = means.index.to_numpy()
+        return Table(means.set_axis(pd.Index(_classes(e, index, of_targets=by == "class"), name=by)))
     if by not in ("channel", "step"):
-        raise InputError(f"by must be 'channel', 'step' or 'class', not {by!r}.")
+        raise InputError(f"by must be 'channel', 'step', 'class' or 'label', not {by!r}.")
     index = channels if by == "channel" else pd.RangeIndex(values.shape[2], name="step")
     columns = _classes(e, targets[0]) if e.target.ndim == 2 else ["value"]
     return Table(values.sum(2 if by == "channel" else 3).mean(0).T, index=index, columns=columns)
+
+
+def groups_of(e: "Explanation", by: str) -> np.ndarray:
+    """The explained "class" of each map, or the true "label" of each sample."""
+    if by == "class":
+        return e.target.T.ravel()
+    if e.labels is None or e.task != "classes":
+        raise InputError("by='label' needs each sample's true class. Pass labels= to explain.")
+    return e.labels
 
 
 def _flat(e: "Explanation") -> np.ndarray:
@@ -74,7 +85,7 @@ def _rows(e: "Explanation", values: np.ndarray, *index: np.ndarray) -> Table:
     sample, target, step, cell = index
     return Table(
         {
-            "sample": sample,
+            "sample": e.samples[sample],
             "target": _classes(e, np.atleast_2d(e.target)[target, sample]),
             "step": step,
             "channel": _cell_index(e).to_flat_index().to_numpy()[cell],
@@ -84,8 +95,8 @@ def _rows(e: "Explanation", values: np.ndarray, *index: np.ndarray) -> Table:
     )
 
 
-def _classes(e: "Explanation", index: np.ndarray) -> np.ndarray:
-    return np.array(e.classes, object)[index] if e.classes else index
+def _classes(e: "Explanation", index: np.ndarray, *, of_targets: bool = True) -> np.ndarray:
+    return np.array(e.classes, object)[index] if e.classes and not (of_targets and e.target_layer) else index
 
 
 def _cell_index(e: "Explanation") -> pd.Index:

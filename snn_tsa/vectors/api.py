@@ -11,7 +11,7 @@ from snn_tsa.errors import InputError, warn
 from snn_tsa.values.arguments import whole_number
 from snn_tsa.values.network import Network
 from snn_tsa.values.recording import Recording
-from snn_tsa.vectors.mimic import Mimic, Windows, fitted
+from snn_tsa.vectors.mimic import Mimic, ParzenWindows, fitted
 from snn_tsa.vectors.models import model_of
 from snn_tsa.vectors.points import Points, aligned, checked_points
 from snn_tsa.vectors.result import ExplanationVectors, Landscape
@@ -61,8 +61,7 @@ def explanation_vectors(
         positive_class: Take the gradient of this class's probability, at every point.
         output: What the model gives, if that does not show: "probabilities", "logits", "values" or "labels".
         seed: For the choice of held-out points, and for a model that draws its spikes.
-        **running: For a spiking network, as in `explain`: `readout`, `at`, `time_axis`, `steps`, `loop`,
-            `forward_kwargs`, `channels`, `classes` and `batch_size`.
+        **running: For a spiking network, `at` and the arguments of `record`.
     """
     seed = whole_number(seed, "seed", 0)
     if sigma is not None and not (isinstance(sigma, Real) and 1e-150 < float(sigma) < 1e150):
@@ -117,7 +116,7 @@ def _of_rates(model: Any, x: Any, reference: Any, sigma: float | None, seed: int
     points = Points(own.values, ())
     columns = None if known.features is None else pd.Index(known.features)
     seen = aligned(Points(known.values, (), columns), own.features, own.values.shape[1], "reference", "points")
-    advice = "The network may decide by timing, which rates hide: try explain(method='path-ns'), or shorter inputs."
+    advice = "The network may decide by timing, which rates hide: try explain, or shorter inputs."
     return replace(_mimicked(points, own.labels, seen, known.labels, sigma, seed, advice), features=own.features)
 
 
@@ -153,7 +152,7 @@ def _mimicked(
         )
     if (seen == seen[0]).all():
         raise InputError(f"All reference points have the same features. {advice}")
-    windows = Windows(seen, codes)
+    windows = ParzenWindows(seen, codes)
     sigma, agreement, commonest = fitted(windows, sigma, seed)
     if agreement < LEAST_AGREEMENT or agreement <= commonest:
         warn(

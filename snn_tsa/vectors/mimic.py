@@ -20,7 +20,7 @@ FAINTEST = -300.0
 """The logarithm below which a window no longer counts beside the strongest of its class. It spares denormals."""
 
 
-class Windows:
+class ParzenWindows:
     """The reference points, centred and sorted by their `labels`, which run from 0 without a gap."""
 
     def __init__(self, reference: np.ndarray, labels: np.ndarray) -> None:
@@ -52,7 +52,7 @@ class Windows:
 
 
 class Mimic:
-    def __init__(self, windows: Windows, sigma: float) -> None:
+    def __init__(self, windows: ParzenWindows, sigma: float) -> None:
         self._windows, self._sigma = windows, sigma
 
     def outputs(self, x: np.ndarray) -> np.ndarray:
@@ -77,7 +77,7 @@ class Mimic:
         return np.full_like(x, 1e-3 * self._sigma)
 
 
-def fitted(windows: Windows, sigma: float | None, seed: int) -> tuple[float, float, float]:
+def fitted(windows: ParzenWindows, sigma: float | None, seed: int) -> tuple[float, float, float]:
     """The width that agrees most with the labels, or the one given; its agreement; and that of the commonest class.
 
     Each of up to `HELD_OUT` reference points is held out in turn. Of equally good widths the widest wins.
@@ -94,7 +94,7 @@ def fitted(windows: Windows, sigma: float | None, seed: int) -> tuple[float, flo
     return float(widths[best]), float(hits[best] / len(held)), np.bincount(windows.labels[held]).max() / len(held)
 
 
-def _candidates(windows: Windows, held: np.ndarray) -> np.ndarray:
+def _candidates(windows: ParzenWindows, held: np.ndarray) -> np.ndarray:
     """From the radius of the data down to a quarter of the usual gap between distinct neighbours."""
     z, radius = windows.points[held], np.sqrt((windows.points**2).sum(1).mean())
     gaps = []

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import torch
+from snn_tsa.runs.subjects import traced
 
 from snn_tsa.capture.driver import Calling
 from snn_tsa.evaluation import reruns
 from snn_tsa.methods.flips import changed
-from snn_tsa.runs.subjects import traced
 from tests import zoo
 
 

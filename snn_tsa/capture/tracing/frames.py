@@ -69,7 +69,7 @@ def _locate(symbols: Symbols, labels: np.ndarray) -> tuple[np.ndarray, np.ndarra
     if (traced & (samples != sample[:, None])).any():
         raise Indescribable("mixes the samples of a batch (is the batch axis where `time_axis` puts it?)")
     delays = np.where(steps == STATIC, 0, step[:, None] - steps)
-    if delays.max() > 1:
+    if delays.max() > symbols.longest_delay:
         raise Indescribable("mixes values of different steps, as a convolution over time does")
     return (
         step,

@@ -4,19 +4,19 @@ Labels are kept for each storage, so views and writes in place need no rules of 
 """
 
 from collections.abc import Callable, Collection
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
-from snn_tsa.capture.tracing.rules import RULES, WEIGHTED
+from snn_tsa.capture.tracing.rules import RULES
 from snn_tsa.capture.tracing.symbols import Indescribable, Labelled, Opaque, Signal, Symbols
-from snn_tsa.capture.tracing.tape import Call, Log, Operand, Reading, Source, operands_of, storage
+from snn_tsa.tape.log import WEIGHTED, Call, Entry, Operand, Reading, Source, operands_in, storage, substituted
 
 
 def interpret(
-    log: Log,
+    entries: list[Entry],
     readings: Collection[int],
     symbols: Symbols,
     label_source: Callable[[Source], np.ndarray],
@@ -25,31 +25,35 @@ def interpret(
     """The labelled tensors of each of `readings`. Only the operations that lead to them are followed."""
     memory = _Memory(symbols)
     found = {}
-    for number in _leading_to(log, readings):
-        entry = log.entries[number]
+    for number in _leading_to(entries, readings):
+        entry = entries[number]
         if isinstance(entry, Reading):
             found[number] = [memory.read(operand) for operand in entry.operands]
         elif isinstance(entry, Source):
-            memory.write(entry.result, label_source(entry))
-        else:
+            memory.write(entry.result.place, label_source(entry))
+        elif isinstance(entry, Call):
             _follow(entry, memory, symbols, describe_module(entry.module))
     return found
 
 
-def _leading_to(log: Log, readings: Collection[int]) -> list[int]:
+def _leading_to(entries: list[Entry], readings: Collection[int]) -> list[int]:
     needed: set[int] = set()
     chosen = []
     for number in reversed(range(max(readings, default=-1) + 1)):
-        entry = log.entries[number]
+        entry = entries[number]
         if isinstance(entry, Source):
-            wanted = storage(entry.result) in needed
+            wanted = entry.result.key in needed
         else:
-            wanted = any(storage(t) in needed for t in entry.results) if isinstance(entry, Call) else number in readings
+            wanted = any(r.key in needed for r in entry.results) if isinstance(entry, Call) else number in readings
             if wanted:
-                needed.update(storage(operand.place) for operand in operands_of(entry))
+                needed.update(operand.key for operand in _operands_of(entry))
         if wanted:
             chosen.append(number)
     return chosen[::-1]
+
+
+def _operands_of(entry: Any) -> list[Operand]:
+    return entry.operands if isinstance(entry, Reading) else operands_in([*entry.args, *entry.kwargs.values()])
 
 
 class _Memory:
@@ -58,7 +62,7 @@ class _Memory:
         self._labels: dict[int, Tensor] = {}
 
     def read(self, operand: Operand) -> Labelled:
-        values = operand.values.cpu().to_dense()
+        values = operand.values.detach().cpu().to_dense()
         values = values.float() if values.dtype == torch.bfloat16 else values
         if storage(operand.place) in self._labels:
             return Labelled(self._view(operand.place).copy(), values.numpy())
@@ -79,32 +83,32 @@ class _Memory:
 
 
 def _follow(call: Call, memory: _Memory, symbols: Symbols, where: str) -> None:
-    operands = {id(operand): memory.read(operand) for operand in operands_of(call)}
+    operands = {id(operand): memory.read(operand) for operand in _operands_of(call)}
     nodes = [node for x in operands.values() if x.labels.any() for node in symbols.nodes(x.labels)]
     random = torch.Tag.nondeterministic_seeded in call.function.tags
     if not call.results:
         return
     if not nodes and not random:
-        memory.write(call.results[0], np.zeros((), np.int64))
+        memory.write(call.results[0].place, np.zeros((), np.int64))
         return
 
     name = call.name.strip("_").removeprefix("native_")
     reason = "draws random numbers (is the model in train mode?)" if random else "is not linear, or is unknown to us"
     described = 0
-    if call.results[0].is_complex():
+    if call.results[0].place.is_complex():
         reason = "gives complex numbers"
     elif call.name in RULES and "out" not in call.kwargs and not any(isinstance(node, Opaque) for node in nodes):
-        args, kwargs = tree_map_only(Operand, lambda operand: operands[id(operand)], (call.args, call.kwargs))
+        args, kwargs = substituted(call, lambda operand: operands[id(operand)])
         symbols.module = call.module
         try:
-            memory.write(call.results[0], RULES[call.name](symbols, call, *args, **kwargs))
+            memory.write(call.results[0].place, RULES[call.name](symbols, call, *args, **kwargs))
             described = 1
         except Indescribable as error:
             reason = str(error)
     if call.results[described:]:
         opaque = _opaque(nodes, f"the operation {name!r} in {where} {reason}", call.name in WEIGHTED)
         for result in call.results[described:]:
-            memory.write(result, np.asarray(symbols.labels(opaque)))
+            memory.write(result.place, np.asarray(symbols.labels(opaque)))
 
 
 def _opaque(nodes: list[Signal | Opaque], reason: str, weighted: bool = False) -> Opaque:

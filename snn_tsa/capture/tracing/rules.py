@@ -13,14 +13,12 @@ from torch.utils._pytree import tree_map
 from snn_tsa.capture.tracing import algebra
 from snn_tsa.capture.tracing.algebra import add, blockwise, by_matrix, constant, matmul, moved, multiply
 from snn_tsa.capture.tracing.symbols import Indescribable, Labelled, Symbols
-from snn_tsa.capture.tracing.tape import Call
+from snn_tsa.tape.log import Call
 from snn_tsa.values.network.operations import AvgPool, Conv, MaxPool, Operation
 from snn_tsa.values.network.shapes import Shape
 
 Rule = Callable[..., np.ndarray]
 RULES: dict[str, Rule] = {}
-WEIGHTED = {"mm", "bmm", "mv", "addmm", "baddbmm", "convolution"}
-"""The operations that apply a model's weights."""
 
 
 def _rule(names: str) -> Callable[[Rule], Rule]:
@@ -38,8 +36,8 @@ def _same(s: Symbols, call: Call, x: Labelled, **_: Any) -> np.ndarray:
 
 @_rule("copy")
 def _copy(s: Symbols, call: Call, _: Labelled, x: Labelled, non_blocking: bool = False) -> np.ndarray:
-    result = call.results[0]
-    if not result.is_floating_point() and (result.cpu().numpy() != x.values).any():
+    result = call.results[0].place
+    if not result.is_floating_point() and (call.results[0].values.cpu().numpy() != x.values).any():
         raise Indescribable(f"rounds to {result.dtype}")
     return np.broadcast_to(x.labels, result.shape)
 
@@ -133,7 +131,7 @@ def _convolution(s: Symbols, call: Call, x: Labelled, weight: Labelled, bias: An
     kernel, axes = constant(weight), weight.values.ndim - 1
     stride, padding, dilation = (_each(option, axes - 1) for option in options[:3])
     transposed, _, groups = options[3:]
-    result = call.results[0]
+    result = call.results[0].place
 
     def operation(n: int) -> tuple[Shape, Operation]:
         channels, *size = x.labels.shape[1:]
@@ -228,7 +226,7 @@ def _softmax(s: Symbols, call: Call, x: Labelled, axis: int | None = None, _: bo
 
 
 def _planewise(s: Symbols, call: Call, x: Labelled, pool: Operation) -> np.ndarray:
-    return blockwise(s, x, 2, call.results[0].shape[-2:], lambda n: ((n, *x.labels.shape[-2:]), pool))
+    return blockwise(s, x, 2, call.results[0].place.shape[-2:], lambda n: ((n, *x.labels.shape[-2:]), pool))
 
 
 def _per_channel(x: Labelled, ndim: int) -> Labelled:

@@ -70,8 +70,8 @@ class Labelled(NamedTuple):
 class Symbols:
     """The nodes of one run of `steps` steps on `batch` samples, and the algebra of its signals."""
 
-    def __init__(self, steps: int, batch: int, dtype: str) -> None:
-        self.steps, self.batch, self.dtype = steps, batch, dtype
+    def __init__(self, steps: int, batch: int, dtype: str, longest_delay: int) -> None:
+        self.steps, self.batch, self.dtype, self.longest_delay = steps, batch, dtype, longest_delay
         self.junctions: dict[Signal, str] = {}
         self.homes: dict[Operation, str] = {}
         """The module in which each operation first ran."""

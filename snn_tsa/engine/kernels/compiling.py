@@ -11,9 +11,9 @@ from numba import njit
 from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
-from snn_tsa.values.network import neurons
+from snn_tsa.values.network import neurons, spikes
 
-_SHARED_SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(neurons.__file__)]
+_SHARED_SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(neurons.__file__), Path(spikes.__file__)]
 _DIGEST = sha256(b"".join(path.read_bytes() for path in _SHARED_SOURCES)).hexdigest()
 
 

@@ -12,8 +12,9 @@ from snn_tsa.engine.kernels.compiling import inlined, lean
 from snn_tsa.engine.kernels.lanes import WIDTH, filled, flushed, load, load_rows, store
 from snn_tsa.values.network import neurons as rule
 from snn_tsa.values.network.neurons import crossing, settled
+from snn_tsa.values.network.spikes import larger, path_gain, surrogate_gain
 
-for _function in (crossing, settled, rule.departure, rule.path_gain, rule.surrogate_gain, rule.backward):
+for _function in (crossing, settled, rule.departure, rule.backward, larger, path_gain, surrogate_gain):
     inlined(_function)
 
 Terms = tuple[float, ...]
@@ -66,7 +67,7 @@ def backward(
 ) -> None:
     """Fill steps `first` to `stop - 1` of `d_currents`, and move `adjoint` before them.
 
-    `adjoint` has rows of dU, dI and the share of constants. `history` is the spikes, membranes and crossings of a run
+    `adjoint` has rows of dU, dI, the share of constants, the residual, and each cell's `scale` for its gains. `history` is the spikes, membranes and crossings of a run
     from the state `start`. A gradient with no steps stands for zeros.
     """
     spikes, membranes, crossings = history
@@ -80,9 +81,14 @@ def backward(
                 d_new = load(adjoint, 0, i, n) + (load(d_membranes, t, i, n) if len(d_membranes) else zeros)
                 u, s = load(crossings, t, i, n), load(spikes, t, i, n) != 0
                 r = old > p.threshold if instant or not t else load(spikes, t - 1, i, n) != 0
-                _, d_step, d_old, share = rule.backward(d_spike, d_new, old, u, s, r, p, terms, surrogate)
+                scale = load(adjoint, 4, i, n)
+                _, d_step, d_old, share, withheld = rule.backward(
+                    d_spike, d_new, old, u, s, r, p, terms, surrogate, scale
+                )
                 d_current = flushed(load(adjoint, 1, i, n) + d_step, TINY)
-                store(adjoint, 2, i, n, load(adjoint, 2, i, n) + share)
+                if not surrogate:
+                    store(adjoint, 3, i, n, load(adjoint, 3, i, n) + withheld)
+                    store(adjoint, 2, i, n, load(adjoint, 2, i, n) + share)
                 store(adjoint, 1, i, n, p.alpha * d_current)
                 store(adjoint, 0, i, n, flushed(d_old, TINY))
                 store(d_currents, t, i, n, p.gain * d_current)

@@ -1,8 +1,9 @@
 """The measures, by name. Each is a module with these parts:
 
-- `objection(study)` says why the measure does not suit the input, or gives None.
-- `observe(trial, values, explainer)` gives one record for each sample of a batch, from the maps `values`.
-- `score(records, study)` makes a Score of all samples' records.
+- `objection(settings)` says why the measure does not suit the input, or gives None.
+- `observe(batch, values, explainer)` gives one record for each sample of a batch, from the maps `values`.
+- `score(records, settings)` makes a Score of all samples' records.
+- `HIGHER_IS_BETTER` is True, or is left out.
 """
 
 from types import ModuleType

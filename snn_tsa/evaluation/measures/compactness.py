@@ -8,21 +8,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from snn_tsa.evaluation.batch import Study, Trial
+from snn_tsa.evaluation.batch import Batch, Settings
 from snn_tsa.evaluation.explainers import Explainer
 from snn_tsa.evaluation.scores import Score, for_some, mean
 
 
-def objection(study: Study) -> None:
+def objection(settings: Settings) -> None:
     return None
 
 
-def observe(trial: Trial, values: np.ndarray, explainer: Explainer) -> list[tuple[float, float]]:
+def observe(batch: Batch, values: np.ndarray, explainer: Explainer) -> list[tuple[float, float]]:
     sums, norms = np.abs(values).sum((0, 2), dtype=float), np.sqrt(np.einsum("tbc,tbc->b", values, values, dtype=float))
     return list(zip(sums, sums / np.where(norms > 0, norms, np.nan), strict=True))
 
 
-def score(records: list[tuple[float, float]], study: Study) -> Score:
+def score(records: list[tuple[float, float]], settings: Settings) -> Score:
     sums, scaled = np.transpose(records)
     note = for_some(sums == 0, "the map is empty. They count as 0, and are left out when scaled.")
-    return replace(mean(sums, study.seed), details={"scaled": mean(scaled, study.seed)}, note=note)
+    return replace(mean(sums, settings.seed), details={"scaled": mean(scaled, settings.seed)}, note=note)

@@ -9,37 +9,38 @@ from dataclasses import replace
 
 import numpy as np
 
-from snn_tsa.capture.readout_names import covered
-from snn_tsa.evaluation.batch import Study, Trial, one_output
+from snn_tsa.evaluation.batch import Batch, Settings, no_decision
 from snn_tsa.evaluation.explainers import Explainer
 from snn_tsa.evaluation.scores import Score, balanced, mean, rate
+from snn_tsa.values.readouts import covered
 
+HIGHER_IS_BETTER = True
 SHUFFLES = 8
 
 
-def objection(study: Study) -> str | None:
-    if (study.cells == study.cells[0]).all():
+def objection(settings: Settings) -> str | None:
+    if (settings.cells == settings.cells[0]).all():
         return "it shuffles cells in time, and this input is the same at every step"
-    return one_output(study)
+    return no_decision(settings)
 
 
-def observe(trial: Trial, values: np.ndarray, explainer: Explainer) -> list[tuple[int, float, float]]:
-    unmarked = (np.abs(values.astype(np.float32)) <= trial.study.epsilon) & covered(len(values), trial.decision.at)
-    generators = [trial.generator("shuffle", sample) for sample in range(len(trial))]
+def observe(batch: Batch, values: np.ndarray, explainer: Explainer) -> list[tuple[int, float, float]]:
+    unmarked = (np.abs(values.astype(np.float32)) <= batch.settings.epsilon) & covered(len(values), batch.run.at)
+    generators = [batch.generator("shuffle", sample) for sample in range(len(batch))]
     predictions = []
     for _ in range(SHUFFLES if unmarked.any() else 1):
-        cells = trial.cells.copy()
+        cells = batch.cells.copy()
         for sample, random in enumerate(generators):
             shuffle(cells[:, sample], unmarked[:, sample], random)
-        predictions.append(trial.on(cells).decision.prediction)
-        trial.study.pulse()
-    shares = unmarked.sum((0, 2)) / (trial.ends * values.shape[2])
-    return list(zip(trial.target, np.mean(np.array(predictions) == trial.target, 0), shares, strict=True))
+        predictions.append(batch.reruns.decisions(cells, np.arange(len(batch))))
+        batch.settings.pulse()
+    shares = unmarked.sum((0, 2)) / (batch.ends * values.shape[2])
+    return list(zip(batch.decided, np.mean(np.array(predictions) == batch.decided, 0), shares, strict=True))
 
 
-def score(records: list[tuple[int, float, float]], study: Study) -> Score:
+def score(records: list[tuple[int, float, float]], settings: Settings) -> Score:
     classes, kept, shares = map(np.array, zip(*records, strict=True))
-    return replace(rate(balanced(classes, kept), len(records)), details={"shuffled": mean(shares, study.seed)})
+    return replace(rate(balanced(classes, kept), len(records)), details={"shuffled": mean(shares, settings.seed)})
 
 
 def shuffle(x: np.ndarray, where: np.ndarray, random: np.random.Generator) -> None:

@@ -7,7 +7,7 @@ scores well, so the distance between maps scaled to a norm of 1 is given too.
 
 import numpy as np
 
-from snn_tsa.evaluation.batch import Study, Trial
+from snn_tsa.evaluation.batch import Batch, Settings, on_a_layer
 from snn_tsa.evaluation.explainers import Explainer
 from snn_tsa.evaluation.scores import Score
 
@@ -15,25 +15,27 @@ STEPS_FOR_ONE = 10
 """An end may move one step for every so many steps of its run."""
 
 
-def objection(study: Study) -> str | None:
-    if study.draws:
+def objection(settings: Settings) -> str | None:
+    if objection := on_a_layer(settings):
+        return objection
+    if settings.runner.draws:
         return "it moves the ends of runs of spikes, and this model draws its spikes at random"
-    if study.static or not study.binary:
+    if settings.static or not settings.binary:
         return "it moves the ends of runs of spikes, so it needs zeros and ones over time"
-    if not any(_can_move(study.cells[:, sample]) for sample in range(study.cells.shape[1])):
+    if not any(_can_move(settings.cells[:, sample]) for sample in range(settings.cells.shape[1])):
         return f"it moves the ends of runs of spikes by up to 10%, and no run here lasts {STEPS_FOR_ONE} steps"
     return None
 
 
-def observe(trial: Trial, values: np.ndarray, explainer: Explainer) -> list[tuple[float, float, bool]]:
-    cells = trial.cells.copy()
-    for sample, end in enumerate(trial.ends):
-        cells[:end, sample] = retimed(cells[:end, sample], trial.generator("retime", sample))
-    moved, others = (cells != trial.cells).any((0, 2)), explainer(trial.on(cells), 1)
-    return [(*_distances(values[:, sample], others[:, sample]), moved[sample]) for sample in range(len(trial))]
+def observe(batch: Batch, values: np.ndarray, explainer: Explainer) -> list[tuple[float, float, bool]]:
+    cells = batch.cells.copy()
+    for sample, end in enumerate(batch.ends):
+        cells[:end, sample] = retimed(cells[:end, sample], batch.generator("retime", sample))
+    moved, others = (cells != batch.cells).any((0, 2)), explainer(batch.on(cells), 1)
+    return [(*_distances(values[:, sample], others[:, sample]), moved[sample]) for sample in range(len(batch))]
 
 
-def score(records: list[tuple[float, float, bool]], study: Study) -> Score:
+def score(records: list[tuple[float, float, bool]], settings: Settings) -> Score:
     plain, scaled, moved = np.max(records, 0).tolist()
     if not moved:
         return Score(np.nan, note="No run of spikes moved in this draw. Use more samples, or longer runs.")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snn_tsa.evaluation.batch import Study, Trial, one_output
+from snn_tsa.evaluation.batch import Batch, Settings, no_decision
 from snn_tsa.evaluation.explainers import Explainer
 from snn_tsa.evaluation.reruns import NEVER
 from snn_tsa.evaluation.scores import Score, class_weights, rate
@@ -27,23 +27,24 @@ class Record(NamedTuple):
     hits: np.ndarray
 
 
-def objection(study: Study) -> str | None:
-    if study.static or not study.binary:
+def objection(settings: Settings) -> str | None:
+    if settings.static or not settings.binary:
         return "it inverts stretches of spikes, so it needs zeros and ones over time. 'flip-area' suits any input"
-    return one_output(study)
+    return no_decision(settings)
 
 
-def observe(trial: Trial, values: np.ndarray, explainer: Explainer) -> list[Record]:
-    study, ranks, counts = trial.study, np.full(values.shape, NEVER, np.int32), []
-    for sample, end in enumerate(trial.ends):
+def observe(batch: Batch, values: np.ndarray, explainer: Explainer) -> list[Record]:
+    settings, ranks, counts = batch.settings, np.full(values.shape, NEVER, np.int32), []
+    for sample, end in enumerate(batch.ends):
         ranks[:end, sample], segments = ranked_segments(values[:end, sample])
-        counts.append(_ranks_to_run(max(segments, 1), study.max_ranks))
-    expected = trial.target if study.labels is None else study.labels[trial.samples]
-    predictions = trial.reruns.predictions(ranks, counts)
+        counts.append(_ranks_to_run(max(segments, 1), settings.max_ranks))
+    expected = batch.decided if settings.labels is None else settings.labels[batch.samples]
+    expected = expected if expected.ndim == 1 else expected[np.arange(len(batch)), batch.target].astype(np.int64)
+    predictions = batch.reruns.after(ranks, counts)
     return [Record(c, ranks, found == c) for c, ranks, found in zip(expected, counts, predictions, strict=True)]
 
 
-def score(records: list[Record], study: Study) -> Score:
+def score(records: list[Record], settings: Settings) -> Score:
     ranks = np.arange(1, max(record.ranks[-1] for record in records) + 1)
     weights = class_weights(np.array([record.expected for record in records]))
     curve = np.zeros(len(ranks))

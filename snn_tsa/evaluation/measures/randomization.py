@@ -8,47 +8,47 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.stats import rankdata
-from torch import nn
 
-from snn_tsa.evaluation.batch import Study, Trial
+from snn_tsa.evaluation.batch import Batch, Settings, on_a_layer
 from snn_tsa.evaluation.explainers import Explainer, Function
 from snn_tsa.evaluation.scores import Score, for_some, mean
-from snn_tsa.runs.decision import Decision
+from snn_tsa.runs.run import Run
+from snn_tsa.runs.runner import ModuleRunner
 
 
-def objection(study: Study) -> None:
-    return None
+def objection(settings: Settings) -> str | None:
+    return on_a_layer(settings)
 
 
-def observe(trial: Trial, values: np.ndarray, explainer: Explainer) -> list[float]:
+def observe(batch: Batch, values: np.ndarray, explainer: Explainer) -> list[float]:
     """One correlation for each sample, or none at all if the new weights cannot reach `explainer`."""
-    if isinstance(explainer, Function) and not isinstance(trial.study.model, nn.Module):
+    if isinstance(explainer, Function) and not isinstance(batch.settings.runner, ModuleRunner):
         return []
-    totals, layers = np.zeros((2, len(trial)))
-    for draw, redrawn in enumerate(trial.study.redrawn, 1):
-        with redrawn.deciding(trial.decision) as decision:
-            others, affected = explainer(replace(trial, decision=decision), draw), _differ(decision, trial)
+    totals, layers = np.zeros((2, len(batch)))
+    for draw, redrawn in enumerate(batch.settings.redrawn, 1):
+        run = redrawn.repeat(batch.run)
+        others, affected = explainer(replace(batch, run=run), draw, redrawn.weights), _differ(run, batch)
         for sample in np.flatnonzero(affected):
-            spikes = np.nonzero(trial.cells[: trial.ends[sample], sample])
+            spikes = np.nonzero(batch.cells[: batch.ends[sample], sample])
             if len(spikes[0]) > 1:
                 totals[sample] += _correlation(values[:, sample][spikes], others[:, sample][spikes])
                 layers[sample] += 1
-        trial.study.pulse()
+        batch.settings.pulse()
     return list(totals / np.where(layers, layers, np.nan))
 
 
-def score(records: list[float], study: Study) -> Score:
+def score(records: list[float], settings: Settings) -> Score:
     if not records:
         return Score(np.nan, note="A function sees redrawn weights only in a torch module. Pass the module it uses.")
     note = for_some(
         np.isnan(records), "there are under two nonzero inputs, or no weight has an effect. They are left out."
     )
-    return replace(mean(np.array(records), study.seed), note=note)
+    return replace(mean(np.array(records), settings.seed), note=note)
 
 
-def _differ(decision: Decision, trial: Trial) -> np.ndarray:
+def _differ(run: Run, batch: Batch) -> np.ndarray:
     """The samples whose output changed. For the others a map has no reason to."""
-    return (decision.verdict.membranes != trial.decision.verdict.membranes).any((0, 2))
+    return (run.activity.membranes != batch.run.activity.membranes).any((0, 2))
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:

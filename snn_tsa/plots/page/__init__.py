@@ -18,7 +18,7 @@ from snn_tsa.errors import InputError
 from snn_tsa.plots import panels, style
 from snn_tsa.plots.cells import is_analog
 from snn_tsa.plots.timing import ROUND_SECONDS, Clock, busy_steps, checked_clock
-from snn_tsa.values.explanation import Explanation, bias_text, by_target, class_name
+from snn_tsa.values.explanation import Explanation, bias_text, by_target, predicted_text
 
 MOST_CELLS = 50_000_000
 """The cells of one map. A browser holds the map on show, and its input, unpacked."""
@@ -107,7 +107,7 @@ def _sample(e: Explanation, sample: int, clock: Clock) -> dict[str, Any]:
     busy = [busy_steps([values], len(values)) for values in maps]
     return {
         "decision": panels.decision_text(e, sample, clock),
-        "predicted": class_name(e, e.prediction[sample]),
+        "predicted": predicted_text(e, sample),
         "at": int(e.at[sample]),
         "analog": is_analog(inputs.reshape(len(inputs), -1).T),
         "inputs": _packed(inputs),

@@ -47,7 +47,20 @@ class Connection:
     def __str__(self) -> str:
         parts = [self.source + (".membranes" if self.signal == "membranes" else "")]
         parts += [str(operation) for operation in self.operations if not isinstance(operation, Reshape)]
-        return " -> ".join([*parts, "delay"] if self.delay else parts)
+        delay = "delay" if self.delay == 1 else f"delay of {self.delay} steps"
+        return " -> ".join([*parts, delay] if self.delay else parts)
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """What a model does to its readout before it returns it: `squash(factor * steps ** power * readout)`.
+
+    A firing rate is a count with the `power` -1. `squash` is "softmax", "log_softmax", "sigmoid" or None.
+    """
+
+    factor: float = 1.0
+    power: int = 0
+    squash: str | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,6 +85,9 @@ class Network:
     initial_state: dict[str, State] = field(default_factory=dict)  # For each layer that does not start at rest.
     score_offset: np.ndarray | None = None  # What a head after the time loop adds to the `count` scores once.
     dtype: str = "float32"
+    scaling: Scaling = Scaling()
+    task: str = "auto"
+    traced_on: tuple[int | None, int] | None = None  # The time axis and steps of x, if time was found not to be first.
 
     @property
     def output(self) -> str:

@@ -9,11 +9,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from snn_tsa.values.network.spikes import ONE, path_gain, surrogate_gain
+
 NEVER = 1e30
 """A threshold that is never reached. An infinite one would give `0 * inf` in the rule."""
-
-ONE = np.float32(1)  # A Python 1 would widen the kernels' arithmetic to float64.
-PI = np.float32(np.pi)
 
 
 class Parameters(NamedTuple):
@@ -90,19 +89,26 @@ class State:
     """A layer's state between two steps. Each part is [batch, ...]; a batch of 1 stands for every sample.
 
     `membrane` and `current` are `U` and `I` of the rule. `drive` is input that is still under way on
-    delayed connections: it adds to the next step's input current, on top of what silent sources would give.
+    delayed connections: it adds to the next step's input current, on top of what silent sources would give. With
+    longer delays, `later` [batch, steps, ...] is the same for the steps after that.
     """
 
     membrane: np.ndarray
     current: np.ndarray
     drive: np.ndarray
+    later: np.ndarray | None = None
 
     def __getitem__(self, samples: slice | np.ndarray) -> "State":
         return State(*(part if len(part) == 1 else part[samples] for part in self.parts))
 
     @property
-    def parts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self.membrane, self.current, self.drive
+    def parts(self) -> tuple[np.ndarray, ...]:
+        return (self.membrane, self.current, self.drive, *([] if self.later is None else [self.later]))
+
+    @property
+    def under_way(self) -> list[np.ndarray]:
+        """The input that is under way, for each of the next steps."""
+        return [self.drive, *([] if self.later is None else self.later.swapaxes(0, 1))]
 
     @property
     def at_rest(self) -> bool:
@@ -133,39 +139,27 @@ def departure(u: Any, r: Any, sent: Any, new: Any, p: Any, terms: Any) -> Any:
     return abs(new - settled(u, s, r, p, terms)) + wrong * abs(u - p.threshold) + abs(sent - s * p.spike_size)
 
 
-def path_gain(membrane: Any, spike: Any, threshold: Any) -> tuple[Any, Any]:
-    """Write a spike as `gain * membrane + constant`. Only a spike that no input need cause is a constant."""
-    caused = spike * (membrane > 0) * (threshold > 0)
-    return caused / (caused * membrane + (ONE - caused)), spike - caused
-
-
-def surrogate_gain(membrane: Any, threshold: Any) -> Any:
-    """The slope of the arctangent surrogate."""
-    distance = PI * (membrane - threshold)
-    return ONE / (ONE + distance * distance)
-
-
 def backward(
-    d_spike: Any, d_new: Any, old: Any, u: Any, s: Any, r: Any, p: Any, terms: Any, surrogate: bool
-) -> tuple[Any, Any, Any, Any]:
-    """From the gradients by the spike and by `V`, those by `u`, `I` and `U`, and the share of constants.
+    d_spike: Any, d_new: Any, old: Any, u: Any, s: Any, r: Any, p: Any, terms: Any, surrogate: bool, scale: Any
+) -> tuple[Any, Any, Any, Any, Any]:
+    """From the gradients by the spike and by `V`: those by `u`, `I` and `U`, the share of constants, and the residual.
 
     On paths, a spike is its membrane times a gain, and so is the threshold that a reset subtracts. With the
-    surrogate, the delayed reset is detached and the instant one is not, as in snnTorch.
+    surrogate, the delayed reset is detached and the instant one is not, as in snnTorch. `scale` is the `SpikeRule`'s.
     """
     subtract, clear_old, clear_new, subtract_now, clear_now = terms
-    threshold, taken = p.threshold, subtract_now * p.threshold
+    threshold, taken, nothing = p.threshold, subtract_now * p.threshold, s - s
     if surrogate:
-        gain, constant = surrogate_gain(u, threshold), s - s
+        gain, constant, withheld = surrogate_gain(u, threshold, scale), nothing, nothing
         taken_now = taken + clear_now * u
     else:
-        gain, constant = path_gain(u, s, threshold)
-        taken_now = taken
+        gain, constant = path_gain(u, s, threshold, scale)
+        withheld, taken_now = (scale > u) * (s - constant - gain * u), taken
     d_u = d_new * (ONE - clear_now * (s - r) - taken_now * gain) + d_spike * gain
-    d_current = d_u * (ONE - clear_new * r)
-    d_old, share = d_current * p.beta * (ONE - clear_old * r), (d_spike - d_new * taken) * constant
+    d_current, d_fired = d_u * (ONE - clear_new * r), d_spike - d_new * taken
+    d_old, share = d_current * p.beta * (ONE - clear_old * r), d_fired * constant
     if surrogate or not (subtract or subtract_now):
-        return d_u, d_current, d_old, share
-    old_gain, old_constant = path_gain(old, r, threshold)
+        return d_u, d_current, d_old, share, d_fired * withheld
+    old_gain, old_constant = path_gain(old, r, threshold, nothing)
     d_reset = d_new * taken - d_current * subtract * threshold
-    return d_u, d_current, d_old + d_reset * old_gain, share + d_reset * old_constant
+    return d_u, d_current, d_old + d_reset * old_gain, share + d_reset * old_constant, d_fired * withheld

@@ -26,7 +26,9 @@ def check_network(network: Network) -> None:
 def check_states(network: Network, states: dict[str, State], batch: int) -> None:
     for name, state in states.items():
         layer = network.layers.get(name)
-        if layer is None or not all(broadcasts(part, (batch, *layer.shape)) for part in state.parts):
+        if layer is None or not all(
+            broadcasts(part, (batch, *layer.shape)) for part in (*state.parts[:2], *state.under_way)
+        ):
             raise InputError(f"The initial state of {name!r} does not fit a layer and a batch of {batch}.")
 
 
@@ -43,7 +45,7 @@ def _check_connection(network: Network, connection: Connection) -> None:
     source, target = connection.source, connection.target
     where = f"the connection from {source!r} to {target!r}"
     _require(target in network.layers and (source == INPUT or source in network.layers), f"{where} lacks a layer")
-    _require(connection.delay in (0, 1), f"{where} has a delay of {connection.delay}")
+    _require(isinstance(connection.delay, int) and connection.delay >= 0, f"{where} has a delay of {connection.delay}")
     _require(connection.signal in ("spikes", "membranes"), f"{where} sends {connection.signal!r}")
     shape = shape_of(network, source)
     for operation in connection.operations:

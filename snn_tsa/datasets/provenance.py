@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from snn_tsa.formats.datasets import Recipe
+from snn_tsa.formats.datasets import Provenance
 
 CAUSES = {"model": "another model", "samples": "a dataset of another length"}
 NEURON_STATE = ("mem", "syn", "spk")
@@ -51,11 +51,16 @@ def alike(first: Any, second: Any) -> bool:
 
 def entry(value: Any) -> Any:
     """An option as JSON can hold it. A list stands as its checksum, since a header is small."""
+    value = (
+        str(value)
+        if isinstance(value, tuple) and value and isinstance(value[0], str) and not isinstance(value[-1], str)
+        else value
+    )
     array = np.asarray(value.cpu() if isinstance(value, Tensor) else value)
     return checksum(array.tolist()) if array.ndim else array.item()
 
 
-def difference(saved: Recipe, wanted: Recipe) -> str | None:
+def difference(saved: Provenance, wanted: Provenance) -> str | None:
     """What `saved` was made with, where `wanted` asks for something else."""
     for name in {**wanted, **saved}:
         if saved.get(name) != wanted.get(name):

@@ -1,8 +1,8 @@
-"""The hooks: what each neuron gets and gives during one run, and the tape of the operations between them."""
+"""The Monitor: hooks that keep what each snnTorch neuron gets and gives, with a tape of the operations between them."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NoReturn
 
@@ -12,23 +12,21 @@ from torch import Tensor, nn
 
 from snn_tsa.capture.model import placement
 from snn_tsa.capture.neurons import STATE_ARGUMENTS, kind_of, neurons_of, objection, rule_of, state_passed
+from snn_tsa.capture.outputs import results_in
 from snn_tsa.capture.refusal import UntraceableError, label
 from snn_tsa.capture.rows import Rows
-from snn_tsa.capture.tracing.tape import Tape
 from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
+from snn_tsa.tape.layers import has_batch_axis
+from snn_tsa.tape.log import Stopped, Tape
 from snn_tsa.values.network import Neuron
 
 WIRING_STEPS = 3
 """Step 0 has nothing on its delayed connections, step 1 shows all the wiring, and step 2 shows that it stays."""
 
 
-class Wired(BaseException):
-    """Ends a run that was only meant to show the wiring. A model's own `except Exception` lets it pass."""
-
-
 @dataclass
-class Seen:
+class NeuronCalls:
     """One neuron module's calls. `readings` numbers the taped input currents of its first steps."""
 
     module: nn.Module
@@ -43,37 +41,38 @@ class Seen:
 
 @dataclass(frozen=True)
 class Returned:
-    """What the model gave back after `steps` steps. A result is one tensor, or a list of one for each step."""
+    """What the model gave back after `steps` steps. A result is one tensor, or a list of one for each step.
+
+    With `stepwise`, it is what the last of many calls gave, for that one step.
+    """
 
     results: list[list[Tensor]]
     steps: int
     reading: int | None
+    stepwise: bool
 
 
-class Watch:
+class Monitor:
     """Watches `model` while it is entered. Its hooks never raise: the first fault is kept in `problem`."""
 
-    def __init__(self, model: nn.Module, steps: int | None, *, taped: bool, stop_when_wired: bool = False) -> None:
-        self.model = model
-        self.seen: dict[str, Seen] = {}
+    def __init__(self, model: nn.Module, steps: int | None, *, taped: int, stop_when_wired: bool = False) -> None:
+        """The input currents of the first `taped` steps are read from the tape. With 0 there is no tape."""
+        self.model, self.wiring_steps, self.batch = model, taped, 0
+        self.seen: dict[str, NeuronCalls] = {}
         self.returned: Returned | None = None
         self.problem: SnnTsaError | None = None
         self.tape = Tape()
-        self.taping = taped
+        self.taping = bool(taped)
         self._neurons = neurons_of(model)
         self._stops = stop_when_wired
         self._helper = ThreadPoolExecutor(1)
         self._new_rows = partial(Rows, steps or 1, self._helper)
         self._hooks, self._tape_hooks = ExitStack(), ExitStack()
 
-    def __enter__(self) -> "Watch":
+    def __enter__(self) -> "Monitor":
         with ExitStack() as hooks:
             hooks.enter_context(self._helper)
             hooks.push(self._tape_hooks)
-            for name, module in hookable(self.model).items() if self.taping else ():
-                enter, leave = partial(self._enter_module, name), self._leave_module
-                self._tape_hooks.enter_context(module.register_forward_pre_hook(enter, prepend=True))
-                self._tape_hooks.enter_context(module.register_forward_hook(leave, always_call=True))
             for name, module in self._neurons.items():
                 before, after = partial(self._before, name), partial(self._after, name)
                 hooks.enter_context(module.register_forward_pre_hook(before, with_kwargs=True))
@@ -82,7 +81,7 @@ class Watch:
                     hooks.enter_context(inner.register_forward_pre_hook(self._before_recurrent, prepend=True))
                     hooks.enter_context(inner.register_forward_hook(partial(self._after_recurrent, name)))
             if self.taping:
-                self._tape_hooks.enter_context(self.tape)
+                self._tape_hooks.enter_context(self.tape.following(self.model))
             self._hooks = hooks.pop_all()
         return self
 
@@ -98,34 +97,29 @@ class Watch:
         return max((len(seen.spikes) for seen in self.seen.values()), default=0)
 
     def stop_taping(self) -> None:
+        if self.taping:
+            self._tape_hooks.close()
+            self.tape.freeze()
         self.taping = False
-        self._tape_hooks.close()
 
     def passing(self, x: Tensor) -> None:
         """Note the input of the next call of the model."""
         if self.taping:
             self.tape.source("", "input", self.steps, x)
 
-    def returning(self, output: Any) -> None:
+    def returning(self, output: Any, stepwise: bool = False) -> None:
         """Note what a call of the model gave back."""
-        results = results_in(output, self.steps)
-        reading = self.tape.reading(t for result in results for t in result) if self.taping else None
-        if reading is not None:
-            copies = iter(self.tape.log.entries[reading].operands)  # type: ignore[union-attr]
-            results = [[next(copies).values for _ in result] for result in results]
-        self.returned = Returned(results, self.steps, reading)
-
-    def _enter_module(self, name: str, *_: Any) -> None:
-        self.tape.modules.append(name)
-
-    def _leave_module(self, *_: Any) -> None:
-        del self.tape.modules[-1:]
+        results, reading = results_in(output, self.steps), None
+        if self.taping:
+            reading, self.tape.paused = self.tape.reading(t for result in results for t in result), True
+            results, self.tape.paused = [[tensor.detach().clone() for tensor in result] for result in results], False
+        self.returned = Returned(results, self.steps, reading, stepwise)
 
     def _before(self, name: str, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.tape.paused = True
         current = args[0] if args else next(iter(kwargs.values()), None)
         if name not in self.seen:
-            self.seen[name] = Seen(module, self._new_rows(), self._new_rows(), self._new_rows())
+            self.seen[name] = NeuronCalls(module, self._new_rows(), self._new_rows(), self._new_rows())
             if reason := objection(name, module):
                 self.problem = self.problem or UntraceableError(reason)
             elif isinstance(current, Tensor) and current.element_size() < 4:
@@ -133,8 +127,21 @@ class Watch:
                     f"Layer {label(name, module)} got {current.dtype}. Run the model in float32, without autocast."
                 )
             elif isinstance(current, Tensor):
-                self.seen[name].start = tuple(_start(module, part, current, args, kwargs) for part in ("mem", "syn"))
+                self.seen[name].start = tuple(
+                    array(self._batched(_start(module, part, current, args, kwargs))).copy() for part in ("mem", "syn")
+                )
+        elif self.taping and len(self.seen[name].spikes) == 1 and not self.problem:
+            self._note_clearing(self.seen[name], state_passed(module, "mem", args, kwargs))
         self.seen[name].arriving = [current]
+
+    def _note_clearing(self, seen: NeuronCalls, state: Tensor) -> None:
+        """Neurons that are cleared before each call, as in snnTorch's sixth tutorial, keep nothing and need no reset."""
+        if seen.rule and not state.any() and (seen.membranes.values.any() or not self.tape.holds_signal(state)):
+            nothing = np.zeros_like(seen.rule.beta)
+            seen.rule = replace(seen.rule, beta=nothing, alpha=nothing, reset="none")
+
+    def _batched(self, tensor: Tensor) -> Tensor:
+        return tensor if self.batch != 1 or has_batch_axis(tensor.shape, 1) else tensor[None]
 
     def _before_recurrent(self, *_: Any) -> None:
         self.tape.paused = False
@@ -154,18 +161,19 @@ class Watch:
         seen.arriving = []
         self.tape.paused = False
         if self._stops and (self.problem or self._wired):
-            raise Wired
+            raise Stopped
 
     @property
     def _wired(self) -> bool:
-        return all(name in self.seen and len(self.seen[name].spikes) >= WIRING_STEPS for name in self._neurons)
+        return all(name in self.seen and len(self.seen[name].spikes) >= self.wiring_steps for name in self._neurons)
 
-    def _keep(self, name: str, seen: Seen, spikes: Any) -> None:
+    def _keep(self, name: str, seen: NeuronCalls, spikes: Any) -> None:
         module: Any = seen.module
         step = len(seen.spikes)
         parts = [*seen.arriving, spikes, module.mem]
         if not all(isinstance(part, Tensor) and part.shape == spikes.shape for part in parts):
             raise UntraceableError(f"Layer {label(name, module)} does not take a current and return spikes.")
+        *arriving, spikes, mem = parts = [self._batched(part) for part in parts]
         if step and spikes.shape != (shape := seen.spikes.shape):
             if spikes.shape[1:] == shape[1:]:
                 raise InputError(
@@ -174,7 +182,7 @@ class Watch:
                 )
             raise UntraceableError(
                 f"Layer {label(name, module)} is called with the shapes {shape} and {tuple(spikes.shape)}, so one "
-                "neuron module serves two layers. Give each layer a module of its own."
+                "neuron module serves two layers."
             )
         *currents, sent, membrane = (array(part) for part in parts)
         seen.currents.append(sum(currents[1:], currents[0]))
@@ -183,38 +191,15 @@ class Watch:
         if self.taping:
             if step == 0:  # An optimizer may change the parameters before the run is described.
                 seen.rule = rule_of(name, module, sent.shape[1:], placement(self.model)[1])
-            if step < WIRING_STEPS:
-                seen.readings.append(self.tape.reading(seen.arriving))
+            if step < self.wiring_steps:
+                seen.readings.append(self.tape.reading(arriving))
             self.tape.source(name, "spikes", step, spikes)
-            self.tape.source(name, "membranes", step, parts[-1])
+            self.tape.source(name, "membranes", step, mem)
             if "syn" in STATE_ARGUMENTS[str(kind_of(module))]:
-                self.tape.source(name, "synaptic current", step, module.syn)
+                self.tape.source(name, "synaptic current", step, self._batched(module.syn))
 
 
-def hookable(model: nn.Module) -> dict[str, nn.Module]:
-    """The modules that take hooks. The tape still sees the operations inside a scripted one."""
-    return {name: module for name, module in model.named_modules() if not isinstance(module, torch.jit.ScriptModule)}
-
-
-def _start(module: nn.Module, part: str, current: Tensor, args: Any, kwargs: Any) -> np.ndarray:
+def _start(module: nn.Module, part: str, current: Tensor, args: Any, kwargs: Any) -> Tensor:
     state = state_passed(module, part, args, kwargs)
     kept = isinstance(state, Tensor) and state.shape == current.shape  # snnTorch drops a state of another shape.
-    return array(state if kept else torch.zeros(current.shape)).copy()
-
-
-def results_in(output: Any, steps: int) -> list[list[Tensor]]:
-    """The tensors with a batch axis and more, anywhere in `output`. A list with one for each step is one result."""
-    if isinstance(output, np.ndarray) and output.dtype.kind in "fi":
-        output = torch.from_numpy(output)
-    if isinstance(output, Tensor):
-        return [[output]] if output.ndim and output.numel() else []
-    if isinstance(output, list | tuple) and len(output) == steps > (1 if isinstance(output, list) else 3):
-        each = [[result[0] for result in results_in(item, 0)] for item in output]
-        shapes = {tuple(part.shape for part in parts) for parts in each}
-        sequences = steps <= 3 and all(part.ndim > 2 and len(part) == steps for part in each[0])  # As in [spk, mem].
-        if len(shapes) == 1 and not sequences:
-            return [list(parts) for parts in zip(*each, strict=True)]
-    if hasattr(output, "__dict__") and not isinstance(output, dict | tuple | nn.Module):
-        output = vars(output)
-    items = output.values() if isinstance(output, dict) else output if isinstance(output, tuple | list) else ()
-    return [result for item in items for result in results_in(item, steps)]
+    return state if kept else torch.zeros(current.shape)

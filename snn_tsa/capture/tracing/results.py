@@ -1,40 +1,21 @@
 """What one of a model's results is, as the tape spells it out."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from snn_tsa.capture.outputs import POOLED, Output
 from snn_tsa.capture.tracing.frames import natural_shape, one_signal
 from snn_tsa.capture.tracing.interpreter import sources_of, weights_in
 from snn_tsa.capture.tracing.symbols import Indescribable, Labelled, Opaque, Signal
 from snn_tsa.capture.wiring import Wiring
+from snn_tsa.values.network import Scaling
 from snn_tsa.values.network.operations import Reshape, Scale
+from snn_tsa.values.readouts import COUNT, MAX, MEAN, MEMBRANE
 
 
-@dataclass(frozen=True)
-class Ending:
-    """The model's result number `result` is `squash(scale * readout(signal of layer) + offset)`.
-
-    Without a `readout` it is that signal at each step. With a `head`, `layer` is a new layer that computes it.
-    With an `obstacle`, the result comes from `layer` in a way that cannot be described. `weights` counts the
-    sets of weights on that way. A result that is `aside` looks like a statistic, such as a total number of spikes.
-    """
-
-    layer: str
-    result: int | None = None
-    signal: str = "spikes"
-    readout: str | None = None
-    head: Signal | None = None
-    scale: float = 1.0
-    offset: np.ndarray | None = None
-    squash: str | None = None
-    obstacle: str | None = None
-    weights: int = 0
-    aside: bool = False
-
-
-def spelled_out(wiring: Wiring, cells: Labelled, steps: int, stepwise: bool) -> Ending | None:
-    """One result's ending, under the name of the last layer that it comes from. None if it is no output."""
+def spelled_out(wiring: Wiring, cells: Labelled, steps: int, stepwise: bool) -> Output | None:
+    """One result's output, under the name of the last layer that it comes from. None if it is no output."""
     nodes = wiring.symbols.nodes(cells.labels)
     sources = frozenset().union(*map(sources_of, nodes))
     sources |= {t.source for signal, name in wiring.symbols.junctions.items() if name in sources for t in signal.terms}
@@ -44,21 +25,21 @@ def spelled_out(wiring: Wiring, cells: Labelled, steps: int, stepwise: bool) -> 
     obstacle = next((node.reason for node in nodes if isinstance(node, Opaque)), None)
     if obstacle is None:
         try:
-            ending = _described(wiring, layer, cells, steps, stepwise)
+            output = _described(wiring, layer, cells, steps, stepwise)
         except Indescribable as error:
             obstacle = f"it {error}"
     if obstacle is not None:
-        ending = Ending(layer, readout="scores" if cells.labels.ndim <= 2 and not stepwise else None, obstacle=obstacle)
-    if ending is None:
+        output = Output(layer, readout=POOLED if cells.labels.ndim <= 2 and not stepwise else None, obstacle=obstacle)
+    if output is None:
         return None
     weights, size = max(map(weights_in, nodes)), wiring.layers[layer].size
-    width = cells.labels.size // wiring.symbols.batch // (1 if ending.readout or stepwise else steps)
-    last_spikes = bool(ending.head) and ending.readout == "membrane"
+    width = cells.labels.size // wiring.symbols.batch // (1 if output.readout or stepwise else steps)
+    last_spikes = bool(output.head) and not weights and output.readout == MEMBRANE.name
     aside = not weights and (width == 1 < size or width > size or len(sources) > 1 or last_spikes)
-    return replace(ending, weights=weights, aside=aside)
+    return replace(output, weights=weights, aside=aside, width=width, last_spikes=last_spikes)
 
 
-def _described(wiring: Wiring, layer: str, cells: Labelled, steps: int, stepwise: bool) -> Ending | None:
+def _described(wiring: Wiring, layer: str, cells: Labelled, steps: int, stepwise: bool) -> Output | None:
     symbols = wiring.symbols
     labels, values = cells.labels.ravel(), cells.values.ravel()
     frames = symbols.frame(symbols.step(labels), symbols.sample(labels))
@@ -77,21 +58,20 @@ def _described(wiring: Wiring, layer: str, cells: Labelled, steps: int, stepwise
     if len(spans) > 1 or (step != steps - 1).any() or (pooled and (term.span != steps or count > symbols.batch)):
         raise Indescribable("pools over only some of the steps")
     sequence = stepwise or count > symbols.batch or (steps == 1 and cells.labels.ndim > 2)
-    readout = None if sequence and not pooled else "membrane"
+    readout = None if sequence and not pooled else MEMBRANE.name
     if pooled:
-        readout = {"sum": "count", "mean": "mean", "max": "max"}[term.pool]
+        readout = {"sum": COUNT, "mean": MEAN, "max": MAX}[term.pool].name
     offset = None if signal.offset is None else signal.offset.offset.ravel()
-    ending = Ending(layer, None, term.signal, readout, squash=signal.squash)
+    output = Output(layer, None, term.signal, readout, scaling=Scaling(squash=signal.squash))
 
     scale = _mere_scale(signal)
-    if scale and term.source == layer and (term.signal == "membranes" or readout in (None, "count", "mean")):
-        if term.signal == "spikes" and readout == "mean":
-            return replace(ending, readout="count", scale=scale / steps)
-        if term.signal == "membranes" and readout == "count":
-            return replace(ending, readout="mean", scale=scale * steps)
-        return replace(ending, scale=scale)
+    if scale and term.source == layer and (term.signal == "membranes" or readout in (None, COUNT.name, MEAN.name)):
+        # Spikes are read by their count, and membranes by their mean, whichever of the two the model takes.
+        turns = {("spikes", MEAN.name): (COUNT.name, -1), ("membranes", COUNT.name): (MEAN.name, 1)}
+        readout, power = turns.get((term.signal, str(readout)), (readout, 0))  # type: ignore[assignment]
+        return replace(output, readout=readout, scaling=Scaling(scale, power, signal.squash))
     head = Signal(signal.shape, tuple(replace(t, span=1, pool="sum") for t in signal.terms))
-    return replace(ending, signal="membranes", head=head, offset=offset)
+    return replace(output, signal="membranes", head=head, offset=offset)
 
 
 def _mere_scale(signal: Signal) -> float | None:

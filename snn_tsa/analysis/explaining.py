@@ -1,0 +1,135 @@
+"""Apply a method to the Runs of a Runner, and gather one Explanation."""
+
+from dataclasses import replace
+from threading import Lock
+from typing import Any
+
+import numpy as np
+
+from snn_tsa.analysis.checks import Checks
+from snn_tsa.analysis.request import Request
+from snn_tsa.errors import InputError, check_cells
+from snn_tsa.methods import METHODS, chosen_for
+from snn_tsa.methods.method import Attribution, margin_of
+from snn_tsa.runs.run import Run
+from snn_tsa.runs.runner import Runner
+from snn_tsa.values.arguments import checked_names, indices
+from snn_tsa.values.explanation import Explanation, arrays_of, history_steps
+
+
+def explain_all(runner: Runner, request: Request, at: Any) -> Explanation:
+    whole: Explanation | None = None
+    checks, lock = Checks(), Lock()
+
+    def work(samples: slice, run: Run) -> None:
+        nonlocal whole
+        part = explain_batch(runner, request, samples, run)
+        with lock:
+            checks.note(run, part.labels, runner.rule_is_known)
+            if whole is None:
+                whole = part if len(part) == runner.batch else _room_for(part, runner.batch)
+        for (_, room, axis), (_, values, _) in zip(arrays_of(whole), arrays_of(part), strict=True):
+            if room is not values:
+                room[(*[slice(None)] * axis, samples)] = values
+
+    runner.each(work, at)
+    assert whole is not None
+    if whole.against is not None and (whole.against == whole.target).all():
+        raise InputError("against= names the target itself for every sample, so there is nothing to contrast it with.")
+    checks.report()
+    # The input may be the user's own array.
+    return replace(whole, inputs=whole.inputs.copy()) if np.may_share_memory(whole.inputs, runner.x) else whole
+
+
+def explain_batch(runner: Runner, request: Request, samples: slice, run: Run) -> Explanation:
+    """Explain `run`, which holds `samples` of the runner's input."""
+    name, layer = chosen_for(request.method, run, request.layer, runner.is_static), request.layer
+    method, objective = METHODS[name], run.objective
+    hidden, read = layer is not None and not method.maps_input, run
+    if layer is not None:
+        run.check_layer(layer, hidden=hidden)
+    # Names that fit the input are those of the input, and any others are for the hidden layer.
+    of_layer = hidden and len(request.channels or ()) != run.inputs.shape[2]
+    channels, classes = (replace(request, channels=None) if of_layer else request).names(runner, run)
+    inputs = run.source(layer if hidden else None)
+    if hidden:
+        channels = checked_names(request.channels, inputs.shape[2], "channels") if of_layer else None
+
+    given = {
+        "layer": layer,
+        "against": None if request.against is None else request.chosen("against", runner, run)[samples],
+    }
+    options = {option: value for option, value in given.items() if option in method.options} | request.options
+    if request.target_layer:
+        run.check_layer(request.target_layer, hidden=False)
+        read = run.counting(request.target_layer)
+        target = indices(request.target[1], "The target's neuron", runner.batch, read.scores.shape[1])[samples]
+    elif request.all_targets:
+        cells = run.scores.shape[1] * runner.batch * inputs[:, 0].size
+        check_cells(cells, "A map for every class", "Choose one target.")
+        target = np.indices(run.scores.shape[::-1])[0]
+    else:
+        target = run.target if request.target is None else request.chosen("target", runner, run)[samples]
+
+    def attributed(target: np.ndarray) -> Attribution:
+        found = method.attribute(read, target, **options)
+        known = found.margin is not None or read.objective.exclusive
+        return found if known else found._replace(margin=margin_of(read, target, None)[1])
+
+    if target.ndim == 1:
+        found = attributed(target)
+    else:
+        each = zip(*map(attributed, target), strict=True)
+        found = Attribution(*(None if parts[0] is None else np.stack(parts) for parts in each))  # type: ignore[arg-type]
+    labels, history = request.true_labels(runner, run), run.scores_at(history_steps(run.at, run.first))
+    return Explanation(
+        values=found.values,
+        inputs=inputs,
+        prediction=objective.prediction(run.scores),
+        target=target,
+        at=run.at,
+        scores=run.scores,
+        probabilities=objective.probabilities(run.scores),
+        method=name,
+        readout=run.readout.name,
+        channels=channels,
+        classes=classes,
+        margin=found.margin,
+        bias_share=found.bias_share,
+        residual=found.residual,
+        against=options.get("against"),
+        layer=layer if hidden else None,
+        # A hidden layer has another shape than `x`, so only the order of time and batch carries over.
+        time_axis=runner.time_axis and 1 if hidden else runner.time_axis,
+        options={option: np.asarray(value).tolist() for option, value in options.items() if option != "against"},
+        task=objective.task,
+        labels=None if labels is None else labels[samples],
+        samples=np.arange(runner.batch)[samples],
+        target_layer=request.target_layer,
+        history=None if history is None else history.swapaxes(0, 1),
+        of_spikes=run.readout.reads_spikes(run.activity) and not run.scaling.squash,
+        notes=tuple(filter(None, (_assumed(runner, run), method.caveat(run, layer)))),
+    )
+
+
+def _assumed(runner: Runner, run: Run) -> str:
+    """How the input and the decision were read, in a sentence."""
+    axis, shape = runner.time_axis, ["batch", "..."]
+    if axis is not None:
+        shape.insert(min(axis, len(shape)), "time")
+    shape += ["..."] * (axis is not None and 1 < axis < runner.x.ndim - 1)
+    layout = f"{'static ' * (axis is None)}[{', '.join(shape)}]"
+    rule = "the scores= function" if runner.options.scores else run.readout.describe(run.output, run.activity)
+    silenced = (
+        f", with neurons of {', '.join(map(repr, runner.options.silence))} silenced" if runner.options.silence else ""
+    )
+    return f"Read x as {layout}, and the {'decision' if run.objective.decides else 'regression'} from {rule}{silenced}."
+
+
+def _room_for(part: Explanation, batch: int) -> Explanation:
+    check_cells(part.values.size // len(part) * batch, "The explanation", "Pass fewer samples, or use explain_dataset.")
+    arrays: dict[str, Any] = {
+        name: np.empty((*values.shape[:axis], batch, *values.shape[axis + 1 :]), values.dtype)
+        for name, values, axis in arrays_of(part)
+    }
+    return replace(part, **arrays)

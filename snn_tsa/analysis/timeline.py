@@ -1,0 +1,64 @@
+"""`timeline`: the decision at every step, and when it fell."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from snn_tsa.analysis.request import Request
+from snn_tsa.capture.options import ReadoutOption, RunOptions
+from snn_tsa.errors import check_cells
+from snn_tsa.runs.run import settled_steps
+from snn_tsa.runs.runner import Model, open_runner
+from snn_tsa.values.arguments import TimeAxis, label_array
+from snn_tsa.values.timeline import Timeline
+
+
+def timeline(
+    model: Model,
+    x: Any = None,
+    *,
+    labels: Any = None,
+    readout: ReadoutOption = "auto",
+    scores: Callable[[Any], Any] | None = None,
+    task: str = "auto",
+    silence: Mapping[str, Any] | None = None,
+    time_axis: TimeAxis = "auto",
+    steps: int | None = None,
+    loop: bool | None = None,
+    forward_kwargs: dict[str, Any] | None = None,
+    classes: Sequence[str] | None = None,
+    batch_size: int | None = None,
+    seed: int = 0,
+) -> Timeline:
+    """The scores and the decision as if the input ended at each step, and the step from which the decision holds.
+
+    Args:
+        labels: The true class or value of each sample, or [time, batch, ...] with one for each step.
+
+    The other arguments are those of `explain`. A model that returns only its final scores is run once for each step.
+    """
+    labels = label_array(labels)
+    request = Request(classes=classes, labels=labels)
+    fractional = labels is not None and labels.dtype.kind == "f" and bool((labels % 1).any())
+    task = request.task(task) if fractional or np.ndim(labels) < 2 else task
+    running = RunOptions(time_axis, steps, loop, forward_kwargs, seed, readout, scores, task, silence)
+    runner, parts = open_runner(model, x, running, batch_size), []
+    for _, run in runner.runs():
+        check_cells(run.steps * runner.batch * run.scores.shape[1], "The timeline", "Pass fewer samples.")
+        parts.append(run.timeline())
+    whole, objective = np.concatenate(parts, 1), run.objective
+    prediction = objective.prediction(whole.reshape(-1, whole.shape[2]))
+    if labels is not None and labels.shape[:2] == whole.shape[:2]:
+        labels = np.stack([Request(classes=classes, labels=step).true_labels(runner, run) for step in labels])  # type: ignore[misc]
+    elif (labels := request.true_labels(runner, run)) is not None:
+        labels = np.broadcast_to(labels, (len(whole), *labels.shape))
+    return Timeline(
+        scores=whole,
+        prediction=None if prediction is None else prediction.reshape(*whole.shape[:2], *prediction.shape[1:]),
+        settled=settled_steps(objective, whole),
+        task=objective.task,
+        readout=run.readout.name,
+        classes=request.names(runner, run)[1],
+        labels=labels,
+    )

@@ -1,0 +1,59 @@
+"""What a method is, and what it gives."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from snn_tsa.runs.run import Run
+
+
+class Attribution(NamedTuple):
+    """A method's result for one batch and one target for each sample.
+
+    `values` is [time, batch, ...]. The others are [batch], as in `Explanation`.
+    """
+
+    values: np.ndarray
+    margin: np.ndarray | None = None
+    bias_share: np.ndarray | None = None
+    residual: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Method:
+    """A method with its traits.
+
+    Attributes:
+        maps_input: Whether its map is of the input even with `layer=`.
+        caveat: What limits it on a Run and a `layer=`. The result's repr says so.
+        lead: How many steps before a window of a stream it reads, given a Run and its options. A method that passes
+            back through time needs none, since the state stands for them.
+        window_sums: For a method whose maps of a stream share one pass, the arguments of that pass.
+    """
+
+    attribute: Callable[..., Attribution]
+    maps_input: bool = False
+    caveat: Callable[[Run, str | None], str | None] = lambda run, layer: None
+    lead: Callable[[Run, dict[str, Any]], int] = lambda run, options: 0
+    window_sums: dict[str, bool] | None = None
+
+    @cached_property
+    def options(self) -> list[str]:
+        parameters = inspect.signature(self.attribute).parameters.values()
+        return [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
+
+
+def whole_past(run: Run, options: dict[str, Any]) -> int:
+    """The `lead` of a method that changes the input and runs it again, so that it gives what `explain` gives."""
+    return sys.maxsize if run.readout.last_step_only else 0
+
+
+def margin_of(run: Run, target: np.ndarray, against: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """The weights on the scores that give the margin, and the margin."""
+    weights = run.objective.weights(run.scores, target, against)
+    return weights, (weights * run.scores).sum(1)

@@ -1,0 +1,45 @@
+"""How large a batch is. Sizes are counted in cells: one value of one sample at one step."""
+
+from snn_tsa.engine.kernels.recurrence import feeds_only_itself
+from snn_tsa.errors import check_cells
+from snn_tsa.values.arguments import whole_number
+from snn_tsa.values.network import Network
+from snn_tsa.values.network.graph import cells_per_step, is_recurrent, stages
+
+LARGE_BATCH = 1 << 26
+"""Cells in a batch where Python takes a turn at every step, so that fewer batches are faster."""
+SMALL_BATCH = 1 << 23
+"""Cells in a batch where compiled code does all steps, so that staying in the cache is faster."""
+INPUT_BATCH = 1 << 22
+"""Cells of input in a batch of a module, as long as it is not known how many more its run holds."""
+WORTH_THREADS = 1 << 22
+"""Cells of work below which a second thread costs more than it saves."""
+
+
+def is_compiled(network: Network) -> bool:
+    """Whether compiled code takes all of the engine's steps."""
+    looped = {connection.target for connection in network.connections if is_recurrent(network, connection)}
+    return not any(layer.neuron and layer.neuron.levels is not None for layer in network.layers.values()) and all(
+        not looped.intersection(stage) or feeds_only_itself(network, stage)
+        for stage in (stages(network.layers, network.connections) if looped else ())
+    )
+
+
+def batch_cells(network: Network) -> int:
+    """The cells in a batch that the engine runs."""
+    return SMALL_BATCH if is_compiled(network) else LARGE_BATCH // 4
+
+
+def batch_steps(network: Network) -> int:
+    """The steps, of all samples together, in a batch that the engine runs."""
+    return max(1, batch_cells(network) // cells_per_step(network))
+
+
+def slices(count: int, cells: int, limit: int, batch_size: int | None, threads: int = 1) -> list[slice]:
+    """Even batches of `count` samples of `cells` each, with at most `limit` cells, unless the user gives a size."""
+    if batch_size is None:
+        rounds = -(-count * cells // (limit * threads))
+        batch_size = -(-count // (rounds * threads if count * cells > min(limit, WORTH_THREADS) else 1))
+    size = whole_number(batch_size, "batch_size")
+    check_cells(min(size, count) * cells, "One batch", "Use a smaller batch_size or fewer steps.")
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]

@@ -1,0 +1,194 @@
+"""The Run of a Network: a Recording, with the engine for passes back and for reruns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from snn_tsa.engine.backward import backpropagate
+from snn_tsa.engine.chain import Chain
+from snn_tsa.engine.forward import Signals, resume, run, run_with, signals_of
+from snn_tsa.engine.tensors import array, delayed, tensor
+from snn_tsa.runs.batching import batch_steps
+from snn_tsa.runs.chunks import LongRun
+from snn_tsa.runs.run import Link, PassBack, Run, padded
+from snn_tsa.values.network import INPUT, Network, Neuron
+from snn_tsa.values.network.graph import incoming, is_recurrent, sends_spikes
+from snn_tsa.values.network.spikes import SpikeRule
+from snn_tsa.values.readouts import Activity, Slopes
+from snn_tsa.values.recording import Recording, signal_of, take
+
+MOST_STARTS = 50
+SHORTEST_GAP = 8
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NetworkRun(Run):
+    """`ran` is what the engine left when it made this very recording, so that a pass back need not compute it again."""
+
+    recorded: Recording
+    ran: Signals | None = None
+
+    @property
+    def inputs(self) -> np.ndarray:
+        return self.recorded.inputs
+
+    @property
+    def steps(self) -> int:
+        return len(self.inputs)
+
+    @property
+    def network(self) -> Network:
+        return self.recorded.network
+
+    @property
+    def layers(self) -> dict[str, tuple[int, ...]]:
+        return {name: layer.shape for name, layer in self.network.layers.items() if layer.neuron}
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: layer.shape for name, layer in self.network.layers.items()}
+
+    @property
+    def output(self) -> str:
+        return self.neurons_of or self.network.output
+
+    @cached_property
+    def activity(self) -> Activity:
+        return self._activity_in([self.recorded], self.at)
+
+    @property
+    def fired(self) -> dict[str, bool]:
+        hidden = (name for name in self.layers if name != self.output and sends_spikes(self.network, name))
+        sent = {name: self.spikes(name)[: self.at.max() + 1] for name in hidden}
+        return {name: bool(spikes[::-32].any() or spikes.any()) for name, spikes in sent.items()}  # A glance may do.
+
+    @property
+    def recurrent(self) -> bool:
+        return any(is_recurrent(self.network, connection) for connection in self.network.connections)
+
+    @property
+    def capacity(self) -> int:
+        return batch_steps(self.network)
+
+    def spikes(self, layer: str) -> np.ndarray:
+        return self.recorded.spikes[layer]
+
+    def recording(self) -> Recording:
+        return self.recorded
+
+    def back(self, slopes: Slopes, rule: SpikeRule, layer: str | None = None, *, silences: bool = True) -> PassBack:
+        signals, like = self._signals, self._signals.membranes[self.output]
+        seeds = {
+            (self.output, signal): tensor(seed, self.network.dtype, self.device).view_as(like)
+            for signal, seed in (("spikes", slopes.spikes), ("membranes", slopes.membranes))
+            if seed is not None
+        }
+        stop_at = None if rule.surrogate else layer
+        found = backpropagate(self.recorded, signals, seeds, rule, self.at, stop_at=stop_at, silences=silences)
+        bias_share = found.bias_share + slopes.constant
+        if stop_at is not None and (around := found.by_signal.get((INPUT, "spikes"))) is not None:
+            bias_share += array((around * signals.inputs).flatten(2).sum((0, 2)))  # Routes that skip the layer.
+        by_source = found.by_signal.get((INPUT if layer is None else layer, "spikes"))
+        if by_source is None:
+            return PassBack(np.zeros_like(self.source(layer)), bias_share, found.residual)
+        return PassBack(padded(array(by_source), self.steps), bias_share, found.residual)
+
+    def links(self, name: str, steps: Any, *, weighted: bool) -> list[Link]:
+        network, links = self.network, []
+        for connection in (c for c in incoming(network, name) if not is_recurrent(network, c)):
+            sent = signal_of(self.recorded, connection.source, connection.signal)
+            if connection.delay:
+                sent = array(delayed(tensor(sent, network.dtype), steps=connection.delay))
+            arriving, chain = tensor(sent[steps], network.dtype, self.device), Chain(network, connection, self.device)
+            operands = chain.operands(arriving)
+            if not weighted:
+                ones = tuple(operation.unweighted() for operation in connection.operations)
+                chain = Chain(network, replace(connection, operations=ones), self.device)
+            spiking = connection.source == INPUT or (connection.signal == "spikes" and connection.source in self.layers)
+            back = partial(_through, chain, operands, len(arriving))
+            links.append(Link(connection.source, arriving if spiking else None, connection.delay, back))
+        return links
+
+    def decay(self, layer: str) -> np.ndarray:
+        return self._neuron(layer).beta
+
+    def rerun(self, inputs: np.ndarray, samples: np.ndarray | None = None) -> "NetworkRun":
+        chosen = slice(None) if samples is None else samples
+        state = {name: state[chosen] for name, state in self.recorded.initial_state.items()}
+        recording, signals = run(self.network, inputs, state, self.device)
+        recording = replace(recording, time_axis=self.recorded.time_axis)
+        return replace(self, recorded=recording, at=self.at[chosen], ran=signals)
+
+    def on_network(self, network: Network) -> "NetworkRun":
+        """The decisions of another Network of the same shape, on the same input."""
+        return replace(self, recorded=replace(self.recorded, network=network)).rerun(self.inputs)
+
+    def silenced(self, kept: Mapping[str, np.ndarray]) -> "NetworkRun":
+        layers = dict(self.network.layers)
+        for name, mask in kept.items():
+            neuron = self._neuron(name)
+            size = (neuron.spike_size * mask).astype(self.network.dtype)
+            layers[name] = replace(layers[name], neuron=replace(neuron, spike_size=size))
+        return self.on_network(replace(self.network, layers=layers))
+
+    def scores_if(self, layer: str, spikes: np.ndarray, samples: np.ndarray) -> np.ndarray:
+        before, at = take(self.recorded, samples), self.at[samples]
+        after = run_with(replace(before, spikes=before.spikes | {layer: spikes}), layer, self.device)
+        return self.scores_from(self.readout.scores(self._activity_in([after], at)), at + 1)
+
+    def starts(self) -> tuple[int, int]:
+        end = int(self.at.max()) + 1
+        return max(SHORTEST_GAP, -(-end // MOST_STARTS)), end
+
+    def scores_after(self, start: int, inputs: np.ndarray, samples: np.ndarray) -> np.ndarray:
+        state = {name: saved[samples] for name, saved in self._unchanged.state_before(start).items()}
+        parts, at = [resume(self.network, inputs, state, device=self.device)[0]], self.at[samples]
+        if self.readout.last_step_only or not start:
+            activity = self._activity_in(parts, at - start)
+        else:
+            activity = self._activity_in([self.recorded, *parts], at, (slice(start), samples))
+        return self.scores_from(self.readout.scores(activity), at + 1)
+
+    def _neuron(self, layer: str) -> Neuron:
+        neuron = self.network.layers[layer].neuron
+        assert neuron is not None
+        return neuron
+
+    @cached_property
+    def _unchanged(self) -> LongRun:
+        return LongRun(self.network, self.inputs, self.recorded.initial_state, self.starts()[0], self.device)
+
+    def _activity_in(self, parts: list[Recording], at: np.ndarray, of_first: Any = slice(None)) -> Activity:
+        """The activity in recordings that follow each other. `of_first` selects from the first of them."""
+
+        def joined(signal: str) -> np.ndarray:
+            first, *later = (getattr(part, signal)[self.output] for part in parts)
+            whole = np.concatenate([first[of_first], *later]) if later else first
+            return whole[: at.max() + 1].reshape(at.max() + 1, len(at), -1)
+
+        offset = None if self.neurons_of else self.network.score_offset
+        return Activity(
+            joined("spikes") if self.output in self.layers else None, joined("membranes"), at, offset, self.first
+        )
+
+    @cached_property
+    def _signals(self) -> Signals:
+        """The steps that can have had an effect, on the device."""
+        steps = slice(self.at.max() + 1)
+        if self.ran is None:
+            return signals_of(self.recorded, self.device, steps)
+        if steps.stop == self.steps:
+            return self.ran
+        return replace(self.ran.during(steps), operands=dict(self.ran.operands))
+
+
+def _through(chain: Chain, operands: dict[int, Tensor], steps: int, received: Tensor, events: Tensor | None) -> Tensor:
+    """`received` may have one step that stands for all. So may the result, if the chain treats all steps alike."""
+    if operands or events is not None:
+        received = torch.broadcast_to(received, (steps, *received.shape[1:]))
+    return chain.backward(received, operands, events=events)

@@ -1,0 +1,246 @@
+"""The Run: a batch of decisions, and all that a method may ask of it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from snn_tsa.engine.tensors import Device
+from snn_tsa.errors import InputError
+from snn_tsa.values.network import Network, Scaling
+from snn_tsa.values.network.spikes import SpikeRule
+from snn_tsa.values.objectives import Objective, objective_for
+from snn_tsa.values.readouts import COUNT, Activity, NamedReadout, Readout, Slopes
+from snn_tsa.values.recording import Recording
+
+
+class PassBack(NamedTuple):
+    """The slopes [time, batch, ...] of a margin by the input. On paths also the shares [batch] that no input has."""
+
+    slopes: np.ndarray
+    bias_share: np.ndarray
+    residual: np.ndarray
+
+
+class Link(NamedTuple):
+    """A connection into a layer, within one step. `back` takes relevance from the layer's input to what was sent.
+
+    `arriving` is the spikes of `source` as they arrive, `delay` steps after they were sent. It is None for a membrane.
+    `back` is given the spikes too if it need only be right where there are any.
+    """
+
+    source: str
+    arriving: Tensor | None
+    delay: int
+    back: Callable[[Tensor, Tensor | None], Tensor]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Run(ABC):
+    """What a model decided for each sample of a batch, at that sample's step in `at`.
+
+    Attributes:
+        first: The first step that the readout covers.
+        neurons_of: The hidden layer whose spike counts are read in place of the output, or None.
+    """
+
+    readout: Readout
+    at: np.ndarray
+    task: str = "auto"
+    scaling: Scaling = field(default_factory=Scaling)
+    device: Device = "cpu"
+    first: int = 0
+    neurons_of: str | None = None
+
+    @property
+    @abstractmethod
+    def inputs(self) -> np.ndarray:
+        """[time, batch, ...]. A static input to a model that loops over it by its own operations has one step."""
+
+    @property
+    @abstractmethod
+    def steps(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def activity(self) -> Activity:
+        """What the readout reads."""
+
+    @property
+    def network(self) -> Network | None:
+        return None
+
+    @property
+    @abstractmethod
+    def layers(self) -> Mapping[str, tuple[int, ...]]:
+        """The shape of each spiking layer, in signal order."""
+
+    @property
+    @abstractmethod
+    def shapes(self) -> Mapping[str, tuple[int, ...]]:
+        """The same, with the heads and sums that have no neurons."""
+
+    @property
+    @abstractmethod
+    def output(self) -> str:
+        """The name of the layer or head that is read."""
+
+    @property
+    @abstractmethod
+    def fired(self) -> dict[str, bool]:
+        """For each hidden layer that passes spikes on, whether it sent any."""
+
+    @property
+    @abstractmethod
+    def recurrent(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def capacity(self) -> int:
+        """How many steps of all samples together a rerun should have at most."""
+
+    @property
+    def without_paths(self) -> str | None:
+        """Why path attribution cannot be done, if it cannot."""
+        return None
+
+    @abstractmethod
+    def spikes(self, layer: str) -> np.ndarray:
+        """[time, batch, ...]."""
+
+    @abstractmethod
+    def recording(self) -> Recording: ...
+
+    @abstractmethod
+    def back(self, slopes: Slopes, rule: SpikeRule, layer: str | None = None, *, silences: bool = True) -> PassBack:
+        """Carry `slopes` from the activity back to the input, or to the spikes of `layer`.
+
+        Without `silences`, the result on paths need only be right where there are spikes.
+        """
+
+    @abstractmethod
+    def links(self, name: str, steps: Any, *, weighted: bool) -> list[Link]:
+        """The connections from earlier layers into a layer at `steps`, with their weights or with all of them 1."""
+
+    @abstractmethod
+    def decay(self, layer: str) -> np.ndarray:
+        """The share of its membrane that each neuron of a layer keeps from step to step."""
+
+    @abstractmethod
+    def rerun(self, inputs: np.ndarray, samples: np.ndarray | None = None) -> "Run":
+        """The same model's decisions on other inputs. Input `i` takes the place of sample `samples[i]`."""
+
+    @abstractmethod
+    def silenced(self, kept: Mapping[str, np.ndarray]) -> "Run":
+        """The decisions when only those neurons of each layer that are `kept` pass their spikes on."""
+
+    @abstractmethod
+    def scores_if(self, layer: str, spikes: np.ndarray, samples: np.ndarray) -> np.ndarray:
+        """The scores of `samples` if `layer` had sent these `spikes`."""
+
+    def starts(self) -> tuple[int, int]:
+        """The gap between the steps from which `scores_after` can start, and the step up to which it needs input."""
+        return len(self.inputs), len(self.inputs)
+
+    def scores_after(self, start: int, inputs: np.ndarray, samples: np.ndarray) -> np.ndarray:
+        """The scores of a rerun of `samples` whose input is unchanged before step `start`, and `inputs` from there."""
+        return self.rerun(inputs, samples).scores
+
+    def until(self, at: np.ndarray) -> "Run":
+        """The decisions at other steps."""
+        return self if np.array_equal(at, self.at) else replace(self, at=at)
+
+    def counting(self, layer: str) -> "Run":
+        """The same run, with the spike counts of a hidden layer's neurons for its scores."""
+        return replace(self, neurons_of=layer, readout=COUNT, task="regression", scaling=Scaling())
+
+    def source(self, layer: str | None) -> np.ndarray:
+        """What a map attributes to: the input, or the spikes of `layer`."""
+        return self.inputs if layer is None else self.spikes(layer)
+
+    @cached_property
+    def objective(self) -> Objective:
+        return objective_for(self.task, self._outputs.shape[1], self.scaling.squash)
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """[batch, outputs]."""
+        return self.scores_from(self._outputs, self.at - self.first + 1)
+
+    @property
+    def target(self) -> np.ndarray:
+        """The output that is explained by default: the predicted class."""
+        return self.objective.target(self.scores)
+
+    def scores_from(self, outputs: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """The scores for what the readout gives, [rows, outputs], over so many `steps` [rows]."""
+        return self.objective.scores(outputs * self._scale(steps, outputs.dtype))
+
+    def slopes(self, weights: np.ndarray, *, surrogate: bool) -> Slopes:
+        """`(weights * scores).sum(1)` as a linear form of the activity."""
+        weights, intercept = self.on_readout(weights)
+        slopes = self.readout.slopes(self.activity, weights, surrogate=surrogate)
+        return slopes._replace(constant=slopes.constant + intercept)
+
+    def on_readout(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
+        """`(weights * scores).sum(1)` as weights on what the readout gives, and a constant."""
+        scale = self._scale(self.at - self.first + 1, self._outputs.dtype)
+        weights, intercept = self.objective.on_outputs(weights, self._outputs * scale)
+        return weights * scale, intercept
+
+    def timeline(self) -> np.ndarray:
+        """The scores [time, batch, outputs] as if the input ended at each step."""
+        steps = np.broadcast_to(np.arange(self.steps)[:, None], (self.steps, len(self.at)))
+        scores = self.until(steps[-1]).scores_at(steps)
+        return np.stack([self.until(at).scores for at in steps]) if scores is None else scores
+
+    def scores_at(self, steps: np.ndarray) -> np.ndarray | None:
+        """The scores [n, batch, outputs] at `steps` [n, batch] up to `at`, if the activity gives them all at once."""
+        activity, readout = self.activity, self.readout
+        if not isinstance(readout, NamedReadout) or not np.array_equal(activity.at, self.at):
+            return None
+        outputs = readout.running(readout.signal(activity))[steps - self.first, np.arange(len(self.at))]
+        outputs = outputs.reshape(steps.size, -1) + readout.offset(activity)
+        return self.scores_from(outputs, steps.ravel() - self.first + 1).reshape(*steps.shape, -1)
+
+    def check_layer(self, layer: Any, *, hidden: bool) -> None:
+        names = [name for name in self.layers if not (hidden and name == self.output)]
+        if not isinstance(layer, str) or layer not in names:
+            raise InputError(
+                f"layer must name a {'hidden ' * hidden}layer of neurons, not {layer!r}. "
+                f"This network has: {', '.join(map(repr, names)) or 'none'}."
+            )
+
+    @cached_property
+    def _outputs(self) -> np.ndarray:
+        return self.readout.scores(self.activity)
+
+    def _scale(self, steps: np.ndarray, dtype: np.dtype) -> Any:
+        """Where only the order matters, a firing rate stays a count, and a sum of membranes their mean."""
+        scaling = self.scaling
+        if scaling.factor == 1 and (not scaling.power or (self.objective.by_order and not scaling.squash)):
+            return 1
+        return (scaling.factor * steps[:, None].astype(float) ** scaling.power).astype(dtype)
+
+
+def settled_steps(objective: Objective, timeline: np.ndarray) -> np.ndarray | None:
+    """For each sample, the first step from which its final decision holds. A regression has none."""
+    steps, batch, outputs = timeline.shape
+    if (decisions := objective.prediction(timeline.reshape(-1, outputs))) is None:
+        return None
+    decisions = decisions.reshape(steps, batch, -1)
+    differs = (decisions != decisions[-1]).any(2)
+    return np.where(differs.any(0), steps - differs[::-1].argmax(0), 0)
+
+
+def padded(values: np.ndarray, steps: int, start: int = 0) -> np.ndarray:
+    """`values`, which begin at step `start`, with zeros at all other `steps`."""
+    if len(values) == steps:
+        return values
+    result = np.zeros((steps, *values.shape[1:]), values.dtype)
+    result[start : start + len(values)] = values
+    return result

@@ -1,0 +1,263 @@
+"""How signals flow through a tape: which values are spikes, which act as gates, and where thresholds are crossed."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from snn_tsa.tape.log import COMPARISONS, WEIGHTED, Call, Entry, Operand, Reading, Source, Visit
+
+ANALOG, SPIKES, GATE = range(3)
+"""The kinds of value. In a product of two kinds, the later one only gates the earlier, which gets all the credit."""
+
+GATES = set(
+    [
+        "sigmoid",
+        "hardsigmoid",
+        "_softmax",
+        "_safe_softmax",
+        "exp",
+        "rsqrt",
+        "reciprocal",
+        "eq",
+        "ne",
+        "isnan",
+        "isinf",
+        "argmax",
+        "argmin",
+        "any",
+        "all",
+    ]
+)
+PRODUCTS = {"mul", "logical_and", "bitwise_and", *WEIGHTED}
+SELECTIONS = {"where", "masked_fill", "index_put"}
+
+
+class Mark(NamedTuple):
+    """A tensor as it was after the first `position` entries of the tape."""
+
+    position: int
+    operand: Operand
+
+
+class Fact(NamedTuple):
+    """What is known of a value. Sites are the lines of code that apply thresholds, here as bits in a number.
+
+    `made_of` has the sites whose spikes it is, and `behind` the nearest ones that it depends on. `weights` counts
+    the sets of weights since those, and `weight` identifies the last. `maker` is the entry that wrote it.
+    """
+
+    kind: int = ANALOG
+    made_of: int = 0
+    behind: int = 0
+    weights: int = 0
+    weight: int = 0
+    maker: int = -1
+
+
+CONSTANT = Fact()
+
+
+@dataclass(frozen=True, eq=False)
+class Crossing:
+    """The entry at `position` gives spikes where `sign * membrane` is above `sign * sum(thresholds)`.
+
+    Without a spike it gives `rest`. With `counts`, it gives how often the threshold fits into the membrane.
+    """
+
+    position: int
+    call: Call
+    site: int
+    membrane: Mark
+    thresholds: tuple[Any, ...]
+    source: Fact
+    sign: int = 1
+    rest: int = 0
+    counts: bool = False
+
+    @property
+    def spikes(self) -> Mark:
+        return Mark(self.position + 1, self.call.results[0])
+
+
+class Flow:
+    """The meaning of a tape's `entries`.
+
+    Attributes:
+        crossings: Every application of a threshold to a signal, by its position.
+        credited: For each product of two signals, by its position, those factors that are no gates.
+        facts: For each Reading and Visit, by its position, what is known of the tensors that it gives.
+        sending: The sites whose spikes meet weights.
+    """
+
+    def __init__(self, entries: list[Entry]) -> None:
+        self.entries = entries
+        self.crossings: dict[int, Crossing] = {}
+        self.credited: dict[int, list[Operand]] = {}
+        self.facts: dict[int, list[Fact]] = {}
+        self.sending = 0
+        self._sites: dict[Any, int] = {}
+        self._by_operand: dict[Operand, Fact] = {}
+        self._by_storage: dict[int, Fact] = {}
+        self._by_place: dict[tuple[Any, ...], Fact] = {}
+        for position, entry in enumerate(entries):
+            if type(entry) is Call:
+                if entry.results and entry.signals:
+                    self._note(entry, self._fact_after(position, entry))
+            elif isinstance(entry, Source):
+                self._by_storage[entry.result.key] = Fact(maker=position)
+            elif isinstance(entry, Reading | Visit):
+                operands = entry.operands if isinstance(entry, Reading) else [entry.given]
+                self.facts[position] = [self.fact(operand) for operand in operands]
+
+    def fact(self, operand: Operand) -> Fact:
+        if not (fact := self._by_operand.get(operand)):
+            written = self._by_place.get(_place(operand)) if self._by_place else None
+            fact = self._by_operand[operand] = written or self._by_storage.get(operand.key, CONSTANT)
+        return fact
+
+    def maker(self, operand: Any) -> Call | None:
+        """The call that gave just this tensor, or a reshaped one."""
+        entry = self.entries[self.fact(operand).maker] if is_signal(operand) else None
+        whole = isinstance(entry, Call) and entry.results[0].place.numel() == operand.place.numel()
+        return entry if whole else None  # type: ignore[return-value]
+
+    def _note(self, call: Call, fact: Fact) -> None:
+        for result in call.results:
+            self._by_operand[result] = fact
+            if (old := self._by_storage.get(result.key)) is None:
+                self._by_storage[result.key] = fact
+                continue
+            self._by_place[_place(result)] = fact  # A write in place may cover only a part.
+            whole = result.place.numel() * result.place.element_size() == result.place.untyped_storage().nbytes()
+            self._by_storage[result.key] = fact if whole else _joined([old, fact], fact.maker)
+
+    def _fact_after(self, position: int, call: Call) -> Fact:
+        name, signals = call.name, call.signals
+        if call.site and (crossing := self._crossing(position, call)):
+            self.crossings[position], bit = crossing, 1 << crossing.site
+            membrane = crossing.membrane.operand
+            self._by_operand[membrane] = crossing.source._replace(kind=ANALOG, made_of=0, behind=bit, weights=0)
+            self._by_storage[membrane.key] = self._by_operand[membrane]
+            return Fact(SPIKES, bit, bit, 0, 0, position)
+        facts = [self.fact(operand) for operand in signals]
+        if name in PRODUCTS and len(factors := factors_of(call)) == 2 and all(map(is_signal, factors)):
+            ranks = [(self.fact(factor).kind, factor.place.dtype is torch.bool) for factor in factors]
+            self.credited[position] = [f for f, rank in zip(factors, ranks, strict=True) if rank == min(ranks)]
+            carried = [self.fact(factor) for factor in self.credited[position]]
+        elif name == "copy" or name == "div" or (name in SELECTIONS and not makes_spikes(call)):
+            carriers = [call.args[name == "copy"]] if name in ("copy", "div") else signals
+            carried = [self.fact(o) for o in carriers if is_signal(o) and (name == "copy" or _is_float(o))]
+        else:
+            carried = facts if _is_float(signals[-1]) or len(facts) == 1 else self._values_among(call)
+        fact = _joined(facts, position)
+        if name in WEIGHTED:
+            for each in facts:
+                self.sending |= each.made_of
+            weight = next((o.key for o in factors_of(call) if not o.origins), 0)
+            return Fact(ANALOG, 0, fact.behind, fact.weights + 1, weight, position)
+        if (
+            name in GATES
+            or not carried
+            or (name == "pow" and isinstance(call.args[1], float | int) and call.args[1] < 0)
+        ):
+            return fact._replace(kind=GATE, made_of=0)
+        if carried is facts:
+            return fact
+        kept = _joined(carried, position)
+        return fact._replace(kind=kept.kind, made_of=kept.made_of)
+
+    def _values_among(self, call: Call) -> list[Fact]:
+        """The facts of those arguments that are values, and no indices."""
+        return [self.fact(o) for o in call.signals if _is_float(o) or self.fact(o).kind == SPIKES]
+
+    def _crossing(self, position: int, call: Call) -> Crossing | None:
+        name, left, right = call.name, call.args[0], (*call.args, 0)[1]
+        counts, sign = name not in (*COMPARISONS, "heaviside", "sign", "sgn"), -1 if name in ("lt", "le") else 1
+        if name == "div" and not call.kwargs.get("rounding_mode"):
+            return None
+        if name in COMPARISONS and is_signal(right) and (sign < 0 or not is_signal(left)):
+            left, right, sign = right, left, -sign
+        if not is_signal(left) or left.place.shape != call.results[0].place.shape or not left.place.ndim:
+            return None
+        if counts:
+            membrane, thresholds = Mark(position, left), [right if len(call.args) > 1 else 1]
+        elif name in COMPARISONS and (isinstance(right, Operand) or right != 0) and not _is_zero(right):
+            membrane, thresholds = Mark(position, left), [right]
+        else:
+            membrane, thresholds = self._before_subtraction(Mark(position, left))
+        site, rest = self._sites.setdefault(call.site, len(self._sites)), -(name in ("sign", "sgn"))
+        source = self.fact(membrane.operand)
+        return Crossing(position, call, site, membrane, tuple(thresholds), source, sign, rest, counts)
+
+    def _before_subtraction(self, mark: Mark) -> tuple[Mark, list[Any]]:
+        """The `u` and the thresholds of a value `k * (u - thresholds)`. The last to be subtracted is a constant."""
+        best: tuple[Mark, list[Any]] = mark, []
+        thresholds: list[Any] = []
+        while (call := self.maker(mark.operand)) and len(call.args) > 1 and call.kwargs.get("alpha", 1) == 1:
+            left, right = call.args[:2]
+            in_place = is_signal(left) and left.key == mark.operand.key
+            if not is_signal(left) or in_place or left.place.shape != mark.operand.place.shape:
+                break
+            mark = Mark(self.fact(mark.operand).maker, left)
+            if call.name == "sub" or (call.name == "add" and not is_signal(right)):
+                thresholds = [*thresholds, right if call.name == "sub" else -values_of(right)]
+                best = (mark, thresholds) if len(thresholds) == 1 or not is_signal(right) else best
+                if not is_signal(right):
+                    break
+            elif thresholds or call.name not in ("mul", "div") or not torch.as_tensor(values_of(right)).gt(0).all():
+                break
+        return best
+
+
+def _joined(facts: list[Fact], maker: int) -> Fact:
+    kind, made_of, behind, weights, weight, _ = facts[0]
+    for other in facts[1:]:
+        kind, made_of, behind = min(kind, other.kind), made_of | other.made_of, behind | other.behind
+        if other.weights >= weights and other.weight:
+            weights, weight = other.weights, other.weight
+    return Fact(kind, made_of if kind == SPIKES else 0, behind, weights, weight, maker)
+
+
+def factors_of(call: Call) -> list[Any]:
+    """The two factors of a product."""
+    return call.args[1:3] if call.name in ("addmm", "baddbmm") else call.args[:2]
+
+
+def selection_of(call: Call) -> tuple[Any, Any, Any] | None:
+    """A call as the three arguments of `where`, if it can be written so."""
+    if call.name == "where":
+        return call.args[0], call.args[1], call.args[2]
+    into, mask, value = call.args[:3]
+    if call.name == "index_put":
+        mask = mask[0] if len(mask) == 1 and call.args[3:] != [True] and value.place.numel() == 1 else None
+        if mask is None or mask.place.dtype is not torch.bool or mask.place.shape != into.place.shape:
+            return None
+    return mask, value, into
+
+
+def makes_spikes(call: Call) -> bool:
+    """Whether a selection only turns a condition into numbers, as `spikes[u > 0] = 1` does."""
+    parts = selection_of(call)
+    return parts is not None and not (is_signal(parts[1]) or is_signal(parts[2]))
+
+
+def is_signal(value: Any) -> bool:
+    return type(value) is Operand and bool(value.origins) and value.origins != {"noise"}
+
+
+def values_of(value: Any) -> Any:
+    return value.values if type(value) is Operand else value
+
+
+def _is_float(operand: Operand) -> bool:
+    return operand.place.is_floating_point()
+
+
+def _is_zero(value: Any) -> bool:
+    return isinstance(value, Operand) and not value.origins and not Tensor.any(value.values)
+
+
+def _place(operand: Operand) -> tuple[Any, ...]:
+    return operand.key, operand.place.storage_offset(), operand.place.shape

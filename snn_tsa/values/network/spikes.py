@@ -1,0 +1,87 @@
+"""How a pass back treats spikes. Both kinds of Run follow these rules.
+
+A spike has no slope of its own, so it is given one:
+
+- on paths it is its membrane `u` times the gain `s / u`, which keeps every sum exact;
+- for a gradient it has the slope of an arctangent, as wide as the threshold or half the layer's typical membrane.
+
+Two things can make slopes explode, and a pass that is *tamed* bounds both. A gain is at most that of half the typical
+membrane. And what comes back around a recurrent loop is scaled down to the size of what comes from the later layers.
+On paths, all that these bounds withhold is booked as the residual. The constants were chosen on validation samples.
+
+The functions that take `Any` use arithmetic alone, so they serve torch's tensors and the compiled kernels alike.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+ONE = np.float32(1)  # A Python 1 would widen the kernels' arithmetic to float64.
+PI = np.float32(np.pi)
+SHARE_OF_TYPICAL = 0.5
+FADING = 0.95
+"""How much of its bound a loop keeps for each step back in which less comes from the later layers."""
+
+
+@dataclass(frozen=True, eq=False)
+class SpikeRule:
+    """The `surrogate` gradient, or paths. `tamed` says which samples are, or holds for all."""
+
+    surrogate: bool
+    tamed: np.ndarray | bool = False
+
+    @property
+    def loop_share(self) -> float:
+        """How large what comes around a loop may be, beside what comes from the later layers."""
+        return 1.0 if self.surrogate else 0.5
+
+    def for_samples(self, rows: np.ndarray, places: np.ndarray, batch: int) -> "SpikeRule":
+        """The rule for another `batch`, in which the samples `rows` have the `places`."""
+        if isinstance(self.tamed, bool):
+            return self
+        tamed = np.zeros(batch, bool)
+        tamed[places] = self.tamed[rows]
+        return replace(self, tamed=tamed)
+
+    def scale(self, membranes: Any, at: np.ndarray) -> Any:
+        """For each sample, the least width or membrane that a layer's gains go by. It is 0 if that is not tamed.
+
+        `membranes` is a tensor [time, batch, ...], of which the steps up to `at` count.
+        """
+        if not np.any(self.tamed):
+            return membranes.new_zeros(len(at))
+        last, cells = np.minimum(at, len(membranes) - 1), membranes[0, 0].numel()
+        squares = membranes.reshape(len(membranes), len(at), -1).norm(dim=2).double().square().cumsum(0)
+        factors = SHARE_OF_TYPICAL * np.asarray(self.tamed) / np.sqrt(cells * (last + 1))
+        return squares[last, np.arange(len(at))].sqrt().to(membranes) * membranes.new_tensor(factors)
+
+
+PATHS, SURROGATE = SpikeRule(False), SpikeRule(True, True)
+
+
+def larger(a: Any, b: Any) -> Any:
+    return (a > b) * a + (ONE - (a > b) * ONE) * b
+
+
+def path_gain(membrane: Any, spike: Any, threshold: Any, scale: Any) -> tuple[Any, Any]:
+    """Write a spike as `gain * membrane + constant`, up to what `scale` withholds.
+
+    Only a spike that no input need cause is a constant.
+    """
+    caused = (membrane > 0) * (threshold > 0) * (spike > 0) * ONE
+    return caused * spike / (caused * larger(membrane, scale) + (ONE - caused)), spike - caused * spike
+
+
+def surrogate_gain(membrane: Any, threshold: Any, scale: Any) -> Any:
+    width = larger(abs(threshold), scale)
+    width = width + (width == 0) * ONE
+    distance = PI * ((membrane - threshold) / width)
+    return ONE / (width * (ONE + distance * distance))
+
+
+def loop_factor(direct: Any, looped: Any, bound: Any, share: Any) -> tuple[Any, Any]:
+    """The factor on what comes around a loop, and its new `bound`, from the norms of one step's slopes."""
+    bound = larger(share * direct, FADING * bound)
+    bound = bound + (bound == 0) * looped  # A loop that is the only route sets its own bound.
+    return (bound + (looped == 0)) / (larger(bound, looped) + (looped == 0)), bound
