@@ -1,4 +1,4 @@
-"""Explain batches here or on an executor, in order, with only a few of them in memory."""
+"""Explain parts here or on an executor, in order, with only a few of them in memory."""
 
 import os
 from collections import deque
@@ -28,10 +28,10 @@ def check_executor(executor: Any) -> None:
         )
 
 
-def explained(batches: Iterable[Part], executor: Any) -> Generator[Done, None, None]:
-    """If reading a batch fails, the batches before it are still finished first."""
+def explained(parts: Iterable[Part], executor: Any) -> Generator[Done, None, None]:
+    """If reading a part fails, the parts before it are still finished first."""
     if executor is None:
-        for part in batches:
+        for part in parts:
             yield _finished(part, partial(explain_part, part))
         return
     if isinstance(executor, Executor):
@@ -39,7 +39,7 @@ def explained(batches: Iterable[Part], executor: Any) -> Generator[Done, None, N
     else:
         workers, executor = sum(executor.nthreads().values()), executor.get_executor(pure=False)
     most = 2 * (workers or os.cpu_count() or 1)
-    submitted, failure = _submitted(batches, executor), None
+    submitted, failure = _submitted(parts, executor), None
     pending: deque[tuple[Part, Future]] = deque()
     try:
         while True:
@@ -59,8 +59,8 @@ def explained(batches: Iterable[Part], executor: Any) -> Generator[Done, None, N
         raise failure
 
 
-def _submitted(batches: Iterable[Part], executor: Executor) -> Iterator[tuple[Part, Future]]:
-    for part in batches:
+def _submitted(parts: Iterable[Part], executor: Executor) -> Iterator[tuple[Part, Future]]:
+    for part in parts:
         try:
             future = executor.submit(_remotely, _compact(part), os.getpid())
         except Exception as error:
@@ -82,7 +82,7 @@ def _compact(part: Part) -> Part:
     """Spikes and counts travel as bytes."""
     with np.errstate(invalid="ignore"):
         small = part.inputs.astype(np.uint8)
-    return replace(part, inputs=small) if np.array_equal(small, part.inputs) else batch
+    return replace(part, inputs=small) if np.array_equal(small, part.inputs) else part
 
 
 def _remotely(part: Part, caller: int) -> tuple[Explanation, Checks]:

@@ -31,9 +31,9 @@ def path(
     silences: bool, run: Run, target: np.ndarray, *, against: np.ndarray | None = None, layer: str | None = None
 ) -> Attribution:
     weights, margin = margin_of(run, target, against)
-    slopes, borrowed = run.slopes(weights, surrogate=False), 0.0
-    if against is not None and run.readout.reads_spikes(run.activity):
-        slopes, borrowed = _with_silent_outputs(run, slopes, weights)
+    slopes = run.slopes(weights, surrogate=False)
+    if run.readout.reads_spikes(run.activity):
+        slopes = _with_silent_outputs(run, slopes, weights, contrast=against is not None)
     x = tensor(run.source(layer), str(run.inputs.dtype))
 
     def shares(rule: SpikeRule) -> tuple[torch.Tensor, np.ndarray, np.ndarray, np.ndarray]:
@@ -51,7 +51,7 @@ def path(
                 "Use method='gradient', or explain fewer steps."
             )
     return Attribution(
-        values.numpy(), margin, bias_share.astype(margin.dtype), (residual - borrowed).astype(margin.dtype)
+        values.numpy(), margin, bias_share.astype(margin.dtype), residual.astype(margin.dtype)
     )
 
 
@@ -66,10 +66,11 @@ def _excess(run: Run, values: torch.Tensor) -> np.ndarray:
     return claims / np.where(size > 0, size, np.inf)
 
 
-def _with_silent_outputs(run: Run, slopes: Slopes, weights: np.ndarray) -> tuple[Slopes, np.ndarray]:
-    """An output that never fired has no route, so a contrast with it would not depend on which one it is.
+def _with_silent_outputs(run: Run, slopes: Slopes, weights: np.ndarray, *, contrast: bool) -> Slopes:
+    """An output that never fired has no route, so a `contrast` with it would not depend on which one it is.
 
-    Its highest membrane stands in for a spike, as a share of the layer's largest. The residual takes that back.
+    Its highest membrane stands in for a spike, as a share of the layer's largest, and a constant takes that back. The
+    same is done for a sample in which no output fired at all, whose map would be empty.
     """
     activity = run.activity
     assert activity.spikes is not None
@@ -77,10 +78,13 @@ def _with_silent_outputs(run: Run, slopes: Slopes, weights: np.ndarray) -> tuple
         covered(len(activity.spikes), activity.at) & (np.arange(len(activity.spikes)) >= activity.first)[:, None, None]
     )
     silent = ~(activity.spikes != 0).any(0, where=steps)
+    silent = silent if contrast else silent & silent.all(1, keepdims=True)
+    if not silent.any():
+        return slopes
     highest = np.arange(len(steps))[:, None, None] == np.where(steps, activity.membranes, -np.inf).argmax(0)
     largest = np.abs(activity.membranes).max((0, 2), where=steps, initial=0)[:, None]
     membranes = highest * silent * run.on_readout(weights)[0] / np.where(largest > 0, largest, np.inf)
-    return slopes._replace(membranes=membranes), (membranes * activity.membranes).sum((0, 2))
+    return Slopes(slopes.spikes, membranes, slopes.constant - (membranes * activity.membranes).sum((0, 2)))
 
 
 METHODS = {"path-s": Method(partial(path, False)), "path-ns": Method(partial(path, True))}
