@@ -10,6 +10,7 @@ from torch import nn
 from snn_tsa.analysis.explain import explain, record
 from snn_tsa.data import adl, synthetic
 from snn_tsa.errors import SnnTsaError
+from snn_tsa.files import write_figure
 from snn_tsa.paper import published_model
 from snn_tsa.paper.windows import windows_in
 from snn_tsa.plots import plot_explanations
@@ -60,7 +61,7 @@ def _present(model: nn.Module, x: np.ndarray, out: Path, start: datetime | None)
     explanations = {method: explain(recording, method=method) for method in METHODS}
     figure = plot_explanations(list(explanations.values()), list(METHODS.values()), start=start)
     picture, file = out / "explanation.png", out / "explanation.h5"
-    figure.savefig(picture, dpi=150)
+    write_figure(picture, figure, dpi=150)
     explanations["tsa-ns"].save(file)
     return [*_in_words(explanations["tsa-ns"]), f"Wrote {picture} and {file}"]
 

@@ -1,9 +1,12 @@
 """File names from users, and the one safe way to write a file."""
 
+import io
 import os
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 from snn_tsa.errors import InputError
@@ -15,23 +18,90 @@ def as_path(path: str | os.PathLike[str]) -> Path:
     return Path(path).expanduser()
 
 
+def check_writable(path: Path) -> None:
+    """Refuse a name under which no file may be written. A command asks this before it starts a long job."""
+    target = Path(os.path.realpath(path))
+    if not target.parent.is_dir():
+        raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+    if target.exists() and not target.is_file():
+        raise InputError(f"Cannot write {path}: it is a folder or a device. Give a file name.")
+    if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & 0o222):
+        raise InputError(f"Cannot write {path}: it is write-protected. Choose another name, or allow writing to it.")
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """A temporary name to write to. It replaces `path` if the block succeeds, and is removed if not."""
+    """A temporary file to write to. It replaces `path` if the block succeeds, and is removed if not.
+
+    It has the owner and the permissions of the file that it replaces, from before its first byte.
+    """
     target = Path(os.path.realpath(path))
     temporary = target.parent / f".snn_tsa-{uuid4().hex}.tmp"
     try:
-        if target.exists() and not target.is_file():
-            raise InputError(f"Cannot write {path}: it is a folder or a device. Give a file name.")
-        if not target.parent.is_dir():
-            raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+        check_writable(path)
         try:
+            temporary.touch(0o600 if target.exists() else 0o666)
+            if target.exists():
+                _copy_permissions(target.stat(), temporary)
             yield temporary
+            with temporary.open("rb+") as file:  # Some disks report only now that they are full.
+                os.fsync(file.fileno())
             temporary.replace(target)
         finally:
             temporary.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {reason_of(error)}.") from error
+
+
+def _copy_permissions(old: os.stat_result, path: Path) -> None:
+    for owner in ((-1, old.st_gid), (old.st_uid, -1)) if hasattr(os, "chown") else ():
+        with suppress(OSError):  # Only an administrator may give a file away.
+            os.chown(path, *owner)
+    path.chmod(stat.S_IMODE(old.st_mode))
+
+
+class _Stream(io.FileIO):
+    """An open file that keeps a failure to write for later, since HDF5 crashes if it meets one."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        whole = rest = memoryview(data).cast("B")
+        try:
+            while len(rest) and not self.failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = error
+            return 0
+
+
+@contextmanager
+def output(path: str | os.PathLike[str]) -> Iterator[io.FileIO]:
+    """An open binary file for a library to write to, which appears at `path` only once it is whole."""
+    with atomic(as_path(path)) as temporary, _Stream(temporary, "r+") as stream:
+        try:
+            yield stream
+        finally:
+            if stream.failure:
+                raise stream.failure
+
+
+def write_text(path: str | os.PathLike[str], text: str) -> None:
+    with output(path) as file:
+        file.write(text.encode())
+
+
+def write_figure(path: str | os.PathLike[str], figure: Any, **options: Any) -> None:
+    """Save a matplotlib figure in the format that the name ends in, with the `options` of `savefig`."""
+    with output(path) as file:
+        figure.savefig(file, format=Path(path).suffix[1:].lower(), **options)
 
 
 def reason_of(error: OSError) -> str:

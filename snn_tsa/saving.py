@@ -4,7 +4,7 @@ from os import PathLike
 from typing import Any
 
 from snn_tsa.errors import InputError
-from snn_tsa.files import as_path, atomic
+from snn_tsa.files import as_path, write_text
 from snn_tsa.formats.hdf5 import NOT_HDF5, writing
 from snn_tsa.formats.values import write_value
 from snn_tsa.values.explanation import Explanation
@@ -24,8 +24,7 @@ def save(value: Network | Recording | Explanation, path: str | PathLike[str], **
     if suffix in (".html", ".htm") and isinstance(value, Explanation):
         from snn_tsa.plots import explanation_page
 
-        with atomic(path) as temporary:
-            temporary.write_text(explanation_page(value, **options).html, "utf-8")
+        write_text(path, explanation_page(value, **options).html)
         return
     if suffix == ".nir" and isinstance(value, Network):
         from snn_tsa.formats.nir import write_nir

@@ -8,6 +8,7 @@ import typer
 import snn_tsa
 from snn_tsa.cli import jobs
 from snn_tsa.cli import options as shared
+from snn_tsa.files import write_figure
 
 
 @shared.reads_files
@@ -57,7 +58,7 @@ def evaluate(
     elif ending == ".json":
         report.to_json(out)
     elif out:
-        report.plot().savefig(out.expanduser())
+        write_figure(out, report.plot())
 
 
 def _listed(texts: list[str] | None) -> list[str] | None:

@@ -11,6 +11,7 @@ import snn_tsa
 from snn_tsa.cli import jobs
 from snn_tsa.cli import options as shared
 from snn_tsa.errors import InputError, warn
+from snn_tsa.files import write_figure, write_text
 
 if TYPE_CHECKING:
     from snn_tsa.values.explanation import Explanation
@@ -48,8 +49,6 @@ def explain(
       snn-tsa explain cnn.nir 7.bin --dt 1 --step 0.001 --method path-s
       snn-tsa explain recording.h5 --target Lunch --out why.png --json
     """
-    from snn_tsa.files import as_path, atomic
-
     ending = shared.checked_out(out, [network, *(inputs or ())], ".h5", ".html", ".csv", *shared.PICTURES)
     options = shared.settings(option, "--option")
     if taken := options.keys() & signature(snn_tsa.explain).parameters.keys():
@@ -72,12 +71,11 @@ def explain(
     if out and ending in (".h5", ".html"):
         e.save(out, **job.clock if ending == ".html" else {})
     elif out and ending == ".csv":
-        with atomic(as_path(out)) as temporary:
-            e.to_frame().to_csv(temporary, index=False)
+        write_text(out, e.to_frame().to_csv(index=False))
     elif out:
         if len(e) > 1:
             warn(f"The plot shows the first of {len(e)} samples. A .html page holds them all.")
-        e.plot(**job.clock).savefig(as_path(out))
+        write_figure(out, e.plot(**job.clock))
     print(json.dumps(report_of(e, top), indent=2) if as_json else _text(e, top))
 
 

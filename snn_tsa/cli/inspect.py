@@ -11,6 +11,7 @@ from snn_tsa.cli import jobs
 from snn_tsa.cli import options as shared
 from snn_tsa.cli.explain import report_of
 from snn_tsa.errors import InputError, warn
+from snn_tsa.files import write_figure
 
 if TYPE_CHECKING:
     from snn_tsa.data import Events
@@ -57,7 +58,7 @@ def inspect(
     if out and ending == ".h5":
         value.save(out)
     elif out:
-        value.plot(**clock).savefig(out.expanduser())
+        write_figure(out, value.plot(**clock))
     facts: dict[str, Any] = {"kind": type(value).__name__, **_facts(value)}
     if as_json:
         print(json.dumps(facts, indent=2))

@@ -10,6 +10,7 @@ import snn_tsa
 from snn_tsa.cli import jobs
 from snn_tsa.cli import options as shared
 from snn_tsa.errors import InputError
+from snn_tsa.files import write_figure
 
 app = typer.Typer(help="Run a network on Lava, the simulator for Loihi chips.", no_args_is_help=True)
 
@@ -79,7 +80,7 @@ def compare(
     report = {key: value for key, value in vars(comparison).items() if key != "explanations"}
     print(json.dumps(report | {"fits_chip": comparison.fits_chip}, indent=2) if as_json else comparison)
     if out:
-        comparison.plot(**job.clock).savefig(out.expanduser())
+        write_figure(out, comparison.plot(**job.clock))
 
 
 def _batch(job: jobs.Job) -> tuple[Any, Any]:

@@ -13,6 +13,7 @@ import typer
 
 import snn_tsa
 from snn_tsa.errors import InputError
+from snn_tsa.files import check_writable
 
 PICTURES = (".png", ".pdf", ".svg")
 
@@ -45,8 +46,8 @@ def checked_out(out: Path | None, sources: list[Path], *endings: str) -> str | N
     """The ending of `out`, once it is known that the work has a place, and that none of `sources` is lost to it."""
     if out and out.suffix.lower() not in endings:
         raise InputError(f"--out must end in {', '.join(endings)}, not {out.name!r}.")
-    if out and not out.expanduser().parent.is_dir():
-        raise InputError(f"Cannot write {out}: the folder {out.parent} does not exist.")
+    if out:
+        check_writable(out.expanduser())
     if out and out.expanduser().exists():
         for source in sources:
             if source.expanduser().exists() and out.expanduser().samefile(source.expanduser()):

@@ -146,10 +146,9 @@ def _plain(score: Score) -> dict[str, Any]:
 
 
 def _written(text: str, path: str | PathLike[str] | None) -> str | None:
-    from snn_tsa.files import as_path, atomic
+    from snn_tsa.files import write_text
 
     if path is None:
         return text
-    with atomic(as_path(path)) as temporary:
-        temporary.write_text(text, "utf-8")
+    write_text(path, text)
     return None

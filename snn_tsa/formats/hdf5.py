@@ -13,11 +13,11 @@ import h5py
 import numpy as np
 
 from snn_tsa.errors import InputError, SnnTsaError
-from snn_tsa.files import atomic, reason_of
+from snn_tsa.files import output, reason_of
 from snn_tsa.version import __version__
 
 FORMAT = "snn_tsa"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LIBRARIES = ("numpy", "h5py", "torch", "snntorch")
 HDF5_VERSIONS = ("v110", "v110")
 """From this version on, HDF5 keeps checksums of its own structures."""
@@ -34,7 +34,7 @@ NOT_HDF5 = {
 @contextmanager
 def writing(path: Path, kind: str, options: dict[str, Any]) -> Iterator[h5py.File]:
     """A new file with its header. It appears at `path` only once it is whole."""
-    with atomic(path) as temporary, h5py.File(temporary, "w", libver=HDF5_VERSIONS) as file:
+    with output(path) as stream, h5py.File(stream, "w", libver=HDF5_VERSIONS) as file:
         _write_header(file, kind, options)
         yield file
 

@@ -18,6 +18,7 @@ from snn_tsa.analysis.explain import trace
 from snn_tsa.errors import InputError
 from snn_tsa.evaluation import Report, evaluate
 from snn_tsa.evaluation.report import direction, number
+from snn_tsa.files import write_figure, write_text
 from snn_tsa.paper import printed
 from snn_tsa.paper.accuracy import accuracy_rows
 from snn_tsa.paper.figures import adl_figures, synthetic_figures
@@ -101,10 +102,10 @@ def reproduce(out: Path, folder: Path | None = None, *, quick: bool = False) -> 
                 bar.update()
             _save([(f"curves-{dataset}", _curves(dataset, reports))], out)
     results = Results(Table(accuracy), Table(pd.concat(quality, ignore_index=True)), quick)
-    results.table3.to_csv(out / "table3.csv", index=False)
-    results.table4.to_csv(out / "table4.csv", index=False)
-    (out / "results.json").write_text(results.to_json() + "\n", "utf-8")
-    (out / "tables.txt").write_text(f"{results}\n", "utf-8")
+    write_text(out / "table3.csv", results.table3.to_csv(index=False))
+    write_text(out / "table4.csv", results.table4.to_csv(index=False))
+    write_text(out / "results.json", results.to_json() + "\n")
+    write_text(out / "tables.txt", f"{results}\n")
     return results
 
 
@@ -126,7 +127,7 @@ def _curves(dataset: str, reports: dict[int, Report]) -> Figure:
 
 def _save(figures: Iterable[tuple[str, Figure]], out: Path) -> None:
     for name, figure in figures:
-        figure.savefig(out / f"{name}.png", dpi=130)
+        write_figure(out / f"{name}.png", figure, dpi=130)
         plt.close(figure)
 
 

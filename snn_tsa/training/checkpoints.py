@@ -6,12 +6,12 @@ from typing import Any
 import torch
 
 from snn_tsa.errors import InputError
-from snn_tsa.files import atomic
+from snn_tsa.files import output
 from snn_tsa.training.fitting import Checkpoint
 
 
 def write(path: Path, checkpoint: Checkpoint, settings: dict[str, Any]) -> None:
-    with atomic(path) as temporary, temporary.open("wb") as file:
+    with output(path) as file:
         torch.save({"settings": settings, "checkpoint": vars(checkpoint)}, file)
 
 

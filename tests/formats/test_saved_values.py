@@ -139,7 +139,7 @@ def test_empty_selections_views_and_numpy_numbers_are_saved(path):
 
 def test_other_programs_find_the_header_and_the_arrays(path):
     with h5py.File(path) as file:
-        assert (file.attrs["kind"], file.attrs["format_version"]) == (b"Explanation", 1)
+        assert (file.attrs["kind"], file.attrs["format_version"]) == (b"Explanation", 2)
         assert json.loads(file.attrs["versions"])["numpy"] == np.__version__
         assert json.loads(file.attrs["options"]).items() >= {"method": "path-s", "gamma": 0.1}.items()
         assert_same(file["values"][()], explanation().values)
@@ -180,7 +180,7 @@ def test_wrong_arguments_are_refused(path):
         load(None)
 
 
-@pytest.mark.parametrize(("name", "value"), [("format_version", 2), ("kind", "Hologram")])
+@pytest.mark.parametrize(("name", "value"), [("format_version", 3), ("kind", "Hologram")])
 def test_a_file_from_a_newer_release_says_so(name, value, path):
     with h5py.File(path, "r+") as file:
         file.attrs[name] = value

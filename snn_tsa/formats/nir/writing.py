@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from snn_tsa.errors import InputError, UnsupportedModelError, warn
-from snn_tsa.files import as_path, atomic
+from snn_tsa.files import as_path, output
 from snn_tsa.formats.nir.chains import nodes_along
 from snn_tsa.formats.nir.departures import departures, integrates
 from snn_tsa.formats.nir.files import NOTES, USUAL_DT, checked_dt, library
@@ -39,8 +39,8 @@ def write_nir(
             f"NIR cannot say this exactly: {'; '.join(what for what, _ in found)}. Save as .h5, which keeps "
             "everything, or pass approximate=True."
         )
-    with atomic(path) as temporary:
-        nir.write(temporary, graph)
+    with output(path) as file:
+        nir.write(file, graph)
     if found:
         changes = "; ".join(f"{what} ({instead})" for what, instead in found)
         warn(f"{path} only approximates the network, and may decide differently: {changes}.")

@@ -61,6 +61,8 @@ class Network:
         channels: Names of the input channels, or None.
         classes: Names of the classes, or None.
         dtype: The precision that the model computes in.
+        step: The seconds in one step, or None if they are not known. Pass it to `read_events`.
+        reset: For a network from a NIR graph, the reset that its neurons were given, in words. Otherwise None.
     """
 
     input_shape: Shape
@@ -72,6 +74,8 @@ class Network:
     initial_state: dict[str, State] = field(default_factory=dict)  # For each layer that does not start at rest.
     score_offset: np.ndarray | None = None  # What a head after the time loop adds to the `count` scores once.
     dtype: str = "float32"
+    step: float | None = None
+    reset: str | None = None
 
     @property
     def output(self) -> str:
@@ -81,7 +85,7 @@ class Network:
     def save(self, path: str | PathLike[str], **options: Any) -> None:
         """Write an HDF5 file that `snn_tsa.load` opens, or under a `.nir` name a NIR graph.
 
-        NIR takes `dt=1e-4`, the length of a step, and `approximate=True` to allow what it cannot say exactly.
+        NIR takes `dt`, the seconds in a step, and `approximate=True` to allow what it cannot say exactly.
         """
         from snn_tsa.saving import save
 
@@ -89,6 +93,8 @@ class Network:
 
     def __repr__(self) -> str:
         lines = [f"Network: input {shape_text(self.input_shape)}, readout {self.readout!r}"]
+        lines[0] += f", steps of {self.step:g} s" if self.step else ""
+        lines[0] += f", reset {self.reset}" if self.reset else ""
         for name, layer in self.layers.items():
             lines.append(f"  {name}: {shape_text(layer.shape)} {layer.neuron or 'without neurons'}")
             lines += [f"    from {connection}" for connection in incoming(self, name)]
