@@ -1,8 +1,8 @@
 """Files that users bring, and the paper's two tasks, as spikes. Imports without torch."""
 
-from snn_tsa.data.cameras import nmnist
 from snn_tsa.data.encoding import encode
 from snn_tsa.data.events import Events, match_channels
+from snn_tsa.data.sensors import nmnist
 from snn_tsa.data.tasks import Task, adl, synthetic
 
 __all__ = ["Events", "Task", "adl", "encode", "match_channels", "nmnist", "synthetic"]

@@ -1,115 +1,109 @@
-"""Dates and times of day, as people write them, in nanoseconds."""
+"""Dates as people write them. This module finds the order of their parts, and pandas reads them."""
 
 import re
-from datetime import timezone, tzinfo
-from functools import cache
+from operator import itemgetter
 
 import numpy as np
 import pandas as pd
 
-from snn_tsa.data import iso
-from snn_tsa.data.cells import MONTHS, STAMP, ZEROED, listing
-from snn_tsa.data.options import Options
+from snn_tsa.data.options import Options, listing
 
-# Within these years, the difference of two times in nanoseconds fits an int64.
-_YEARS = range(1830, 2110)
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]{{0,6}}\.?"
+DATE = (
+    r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)"
+    rf"|\d\d?[-/. ]{{1,2}}{_MONTH}[-/, ]{{1,2}}(?:\d{{4}}|\d\d)|{_MONTH} \d\d?,? \d{{4}})"
+)
+CLOCK = r"(\d+:\d\d(?::\d\d(?:[.,]\d+)?)?)(?:[ \u202f]?([ap])m)?"
+STAMP = rf"({DATE})(?:(?:t|,?\s+){CLOCK}(z| ?utc| ?gmt| ?[+-]\d\d:?\d\d|[+-]\d\d)?)?"
 _STAMP = re.compile(rf"\s*{STAMP}\s*", re.IGNORECASE)
-_ISO = re.compile(r"0000-00-00(?:[T ]00:00(?::00(?:\.0+)?)?(Z|[+-]00:?00)?)?")
-_HAS_ZONE = r":.*[-+Z]"
-_NUMERIC = re.compile(r"(\d\d?)\D(\d\d?)\D\d+")
+_FIRST, _END = "1830-01-01", "2110-01-01"  # Between these, the difference of two times fits an int64.
+
+ZEROED = str.maketrans("123456789", "000000000")
+"""With its digits zeroed, a column of a million times has only a handful of shapes to examine."""
+HOUR = 3600 * 10**9
+DAY = 24 * HOUR
 
 
-def parse(columns: list[np.ndarray], lines: np.ndarray, options: Options) -> tuple[np.ndarray, tzinfo | None]:
-    """All of a file's dates at once, as [columns, rows].
+def parse(cells: np.ndarray, lines: np.ndarray, options: Options) -> tuple[np.ndarray, np.ndarray | None]:
+    """The times as the clock showed them, in nanoseconds since 1970, and their UTC offsets if they have any."""
+    zeroed, shapes = "\0".join([*cells.tolist(), ""]).translate(ZEROED), [cells[0].translate(ZEROED)]
+    codes = np.zeros(len(cells), int)
+    if zeroed != f"{shapes[0]}\0" * len(cells):
+        codes, shapes = pd.factorize(np.array(zeroed.split("\0")[:-1], object))
+    groups = [(np.flatnonzero(codes == code), _STAMP.fullmatch(shape)) for code, shape in enumerate(shapes)]
+    for rows in [rows for rows, form in groups if not form][:1]:
+        found = listing([cells[rows[0]]]) if cells[rows[0]].strip() else "an empty cell"
+        raise options.bad_line(f"expected a time such as '2024-01-31 08:00:00', found {found}.", lines[rows[0]])
+    forms = [(rows, form) for rows, form in groups if form]
+    for rows in [rows for rows, form in forms if bool(form[4]) != bool(forms[0][1][4])][:1]:
+        raise options.error("some times have a UTC offset and some have none. Write them one way.", lines[rows[0]])
 
-    With offsets, the times are in UTC and the zone is that of the first.
-    """
-    first = str(columns[0][0])
-    quick = [iso.nanoseconds(cells, bool(re.search(_HAS_ZONE, first)), _YEARS) for cells in columns]
-    if len(parts := [part for part in quick if part is not None]) == len(columns):
-        times = np.concatenate(parts)
+    def part(first: int, last: int | None = None) -> np.ndarray:
+        """One group of `STAMP` in each cell, or the text from one group to another."""
+        found = np.empty(len(cells), object)
+        for rows, form in forms:
+            found[rows] = list(map(itemgetter(slice(form.start(first), form.end(last or first))), cells[rows]))
+        return found
+
+    if all(re.fullmatch(r"0000-00-00[T ]00:[0:.]+(Z|[+-][0:]+)?", shape) for shape in shapes):
+        texts = part(1, 2) if forms[0][1][4] else cells
     else:
-        times, first = _any_form(np.concatenate(columns, dtype=object), np.tile(lines, len(columns)), options)
-    offset = pd.Timestamp(first).utcoffset()
-    return times.reshape(len(columns), -1), None if offset is None else timezone(offset)
+        codes, days = pd.factorize(part(1))
+        firsts = lines[np.unique(codes, return_index=True)[1]]
+        texts = np.array(_iso_days(dict(zip(days, firsts, strict=True)), options), object)[codes]
+        texts = texts + [f" {clock or '0:00'}".replace(",", ".") for clock in part(2)]
+    parsed = pd.to_datetime(texts, format="ISO8601", errors="coerce", cache=False)
+    for row in np.flatnonzero(~((parsed >= _FIRST) & (parsed < _END)))[:1]:
+        raise options.bad_line(f"{cells[row]!r} is not a valid time between 1830 and 2109.", lines[row])
+    times = parsed.as_unit("ns").asi8
+    times = in_24_hours(times, part(3)) if any(form[3] for _, form in forms) else times
+    if not forms[0][1][4]:
+        return times, None
+    codes, zones = pd.factorize(part(4))
+    return times, np.array([-pd.Timestamp(f"1970-01-01 00:00{zone.strip().upper()}").value for zone in zones])[codes]
 
 
-def _any_form(cells: np.ndarray, lines: np.ndarray, options: Options) -> tuple[np.ndarray, str]:
-    """The times, and the first in ISO form."""
-    texts, shapes = cells, _shapes(cells)
-    if not all(shapes):
-        texts = _rewrite(cells, lines, options)
-        shapes = _shapes(texts)
-    if len({bool(shape[1]) for shape in shapes if shape}) > 1:
-        zoned = np.array([bool(re.search(_HAS_ZONE, text)) for text in texts])
-        line = lines[np.argmax(zoned != zoned[0])]
-        raise options.error("some times have a UTC offset and some have none. Write them all one way.", line)
-    times = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce", cache=False)
-    for row in np.flatnonzero(~((times >= f"{_YEARS.start}-01-01") & (times < f"{_YEARS.stop}-01-01")))[:1]:
-        message = f"{str(cells[row])!r} is not a valid time between {_YEARS[0]} and {_YEARS[-1]}. Is it mistyped?"
-        raise options.error(message, lines[row])
-    return times.as_unit("ns").asi8, str(texts[0])
+def in_24_hours(times: np.ndarray, halves: np.ndarray) -> np.ndarray:
+    """Times that were read without their "am" or "pm", whose first letters are `halves`, with that added."""
+    hours, am, pm = times % DAY // HOUR, np.isin(halves, ("a", "A")), np.isin(halves, ("p", "P"))
+    return times + 12 * HOUR * (1 * (pm & (hours < 12)) - (am & (hours == 12)))
 
 
-def _shapes(cells: np.ndarray) -> list[re.Match | None]:
-    shapes = set("\0".join(cells.tolist()).translate(ZEROED).split("\0"))
-    return [_ISO.fullmatch(shape) for shape in shapes]
+def _iso_days(lines: dict[str, int], options: Options) -> list[str]:
+    """Each date in ISO form. `lines` has the line on which each first appears."""
+    parts = {day: re.findall(r"\d+|[a-z]+", day.lower()) for day in lines}
+    unclear = {day: found for day, found in parts.items() if "".join(found).isdigit() and len(found[0]) < 4}
+    unclear = {day: found for day, found in unclear.items() if len(found[2]) == 4 or not options.yearfirst}
+    dayfirst, days = _is_day_first(unclear, lines, options), []
+    for day, (first, second, third) in parts.items():
+        if len(third) < 4 and (options.yearfirst or len(first) == 4):
+            first, third = third, first
+        elif first.isalpha() or (day in unclear and not dayfirst):
+            first, second = second, first
+        month = _MONTHS.index(second[:3]) + 1 if second.isalpha() else int(second)
+        days.append(f"{'' if len(third) == 4 else '20' if third < '69' else '19'}{third}-{month:02}-{first:0>2}")
+    return days
 
 
-def _rewrite(cells: np.ndarray, lines: np.ndarray, options: Options) -> np.ndarray:
-    """The same times in ISO form."""
-    days, clocks = [], []
-    clock = cache(_clock)
-    for cell, line in zip(cells.tolist(), lines.tolist(), strict=True):
-        if not (match := _STAMP.fullmatch(cell)):
-            found = listing([cell]) if cell.strip() else "an empty cell"
-            raise options.error(f"expected a date and time such as '2024-01-31 08:00:00', found {found}.", line)
-        days.append(match[1])
-        clocks.append(clock(match[2], match[3]))
-    codes, distinct = pd.factorize(np.array(days, object))
-    first_lines = lines[np.unique(codes, return_index=True)[1]]
-    dayfirst = _dayfirst(dict(zip(distinct, first_lines, strict=True)), options)
-    return np.array([_day(day, dayfirst) for day in distinct], object)[codes] + np.array(clocks, object)
-
-
-def _dayfirst(lines: dict[str, int], options: Options) -> bool:
+def _is_day_first(parts: dict[str, list[str]], lines: dict[str, int], options: Options) -> bool:
+    """Whether dates such as 01/02/2024 have the day first. The file must show it, unless the user has said it."""
     if options.dayfirst is not None:
         return options.dayfirst
-    pairs = {day: (int(match[1]), int(match[2])) for day in lines if (match := _NUMERIC.fullmatch(day))}
-    day_first, month_first = ([day for day, pair in pairs.items() if pair[i] > 12] for i in (0, 1))
+    day_first, month_first = ([day for day, found in parts.items() if int(found[i]) > 12] for i in (0, 1))
     if day_first and month_first:
         raise options.error(
             f"{month_first[0]!r} has the month first, but {day_first[0]!r} on line {lines[day_first[0]]} has the "
             "day first. Write them all one way; dayfirst= holds for the whole file.",
             lines[month_first[0]],
         )
-    unclear = [day for day, (a, b) in pairs.items() if a != b]
-    if unclear and not day_first and not month_first:
-        message = f"{unclear[0]!r} may have the day or the month first. Pass dayfirst=True or dayfirst=False."
-        raise options.error(message, lines[unclear[0]])
-    return bool(day_first)
-
-
-def _day(text: str, dayfirst: bool) -> str:
-    parts = re.findall(r"\d+", text)
-    if name := re.search(r"[a-z]{3}", text.lower()):
-        month, (day, year) = str(MONTHS.index(name[0]) + 1), parts
-    elif len(parts[0]) == 4:
-        year, month, day = parts
+    days, months = {found[0] for found in parts.values()}, {tuple(found[1:]) for found in parts.values()}
+    short = all(len(first) == 2 == len(last) and int(last) <= 31 for first, _, last in parts.values())
+    if parts and short and not month_first and len(days) <= len(months):  # A year would change least often.
+        message = "may have the year first or last. Pass yearfirst=True, dayfirst=True or dayfirst=False."
+    elif not (day_first or month_first) and any(int(a) != int(b) for a, b, _ in parts.values()):
+        message = "may have the day or the month first. Pass dayfirst=True or dayfirst=False."
     else:
-        day, month, year = parts if dayfirst else (parts[1], parts[0], parts[2])
-    century = "" if len(year) == 4 else "20" if year < "69" else "19"
-    return f"{century}{year}-{month:0>2}-{day:0>2}"
-
-
-def _clock(text: str | None, zone: str | None) -> str:
-    if not text:
-        return ""
-    hour, rest = text.lower().replace(",", ".").split(":", 1)
-    if rest.endswith("m"):
-        hour, rest = (
-            hour if int(hour) > 12 else str(int(hour) % 12 + 12 * rest.endswith("pm")),
-            rest[:-2].strip(),
-        )
-    zone = (zone or "").strip()
-    return f"T{hour:0>2}:{rest}" + ("Z" if zone.isalpha() else f"{zone}:00" if len(zone) == 3 else zone)
+        return bool(day_first)
+    day = next((day for day, (a, b, _) in parts.items() if int(a) != int(b)), min(parts))
+    raise options.error(f"{day!r} {message}", lines[day])

@@ -1,12 +1,14 @@
 """One recording or log, cut into steps, and how it meets a network's inputs."""
 
+import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
 import numpy as np
 
-from snn_tsa.data.cells import folded, listing
+from snn_tsa.data.options import listing
 from snn_tsa.errors import InputError, check_cells, warn
 
 
@@ -29,6 +31,15 @@ class Events:
         names = f", channels {listing(self.channels)}" if self.channels else ""
         shape = f"{self.spikes.dtype} {list(self.spikes.shape)}"
         return f"Events({shape} in steps of {self.step:g} s from {self.start}{names})"
+
+
+def tidy(name: str) -> str:
+    return unicodedata.normalize("NFC", name.strip().replace("\xa0", " "))
+
+
+def folded(name: str) -> str:
+    """What two spellings of one name have in common."""
+    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 def match_channels(events: Events, names: Sequence[str], *, always_on: Sequence[str] = ()) -> Events:
@@ -54,9 +65,12 @@ def match_channels(events: Events, names: Sequence[str], *, always_on: Sequence[
         if not sources:
             raise InputError(f"None of the channels {listing(events.channels)} is an input: {listing(names)}.")
         used = set(sources.values())
-        if extra := [name for i, name in enumerate(events.channels) if i not in used]:
+        extra = [name for i, name in enumerate(events.channels) if i not in used]
+        missing = [name for name in inputs if name not in sources]
+        _check_unrelated(extra, missing)
+        if extra:
             warn(f"The network has no input for {listing(extra)}, so they are left out.")
-        if missing := [name for name in inputs if name not in sources]:
+        if missing:
             warn(f"The file has no channel for {listing(missing)}, so those inputs stay silent.")
     check_cells(len(events.spikes) * len(names), "The matched spikes")
     spikes = np.zeros((len(events.spikes), len(names)), events.spikes.dtype)
@@ -64,6 +78,18 @@ def match_channels(events: Events, names: Sequence[str], *, always_on: Sequence[
         if name in always_on or name in sources:
             spikes[:, i] = 1 if name in always_on else events.spikes[:, sources[name]]
     return replace(events, spikes=spikes, channels=names)
+
+
+def _check_unrelated(extra: list[str], missing: list[str]) -> None:
+    """Refuse to drop a channel such as "Front_door" or "Door Kitchen" while "Front door" or "Door" stays silent."""
+    silent = {re.sub(r"[\W_]", "", folded(name)): name for name in missing}
+    for channel in extra:
+        words = re.split(r"[\W_]+", folded(channel))
+        for name in filter(None, (silent.get("".join(words[:n])) for n in range(1, len(words) + 1))):
+            raise InputError(
+                f"The channel {channel!r} may be the input {name!r}, which has no other. Give both one name. "
+                'To merge sensors that a log tells apart by place, read it with columns={"channel": ...}.'
+            )
 
 
 def _sources(channels: tuple[str, ...], names: tuple[str, ...]) -> dict[str, int]:

@@ -1,23 +1,17 @@
-"""Read one recording or log, whatever its kind."""
+"""`read_events`, which hands a file to the reader for its kind."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Collection
+from datetime import tzinfo
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
-from snn_tsa.data import arrays, cameras, files, headers, logs, roles, sheets, tables, values
+from snn_tsa.data import arrays, sensors, text
 from snn_tsa.data.events import Events
-from snn_tsa.data.options import Moment, Options
+from snn_tsa.data.options import Columns, Moment, Options
+from snn_tsa.data.text import files
 from snn_tsa.errors import InputError
-
-_READERS = {
-    "intervals": logs.interval_log,
-    "states": logs.state_log,
-    "spikes": logs.spike_list,
-    "table": tables.table,
-}
 
 
 def read_events(
@@ -27,10 +21,16 @@ def read_events(
     start: Moment = None,
     end: Moment = None,
     kind: str | None = None,
-    columns: Mapping[str, str | int] | None = None,
+    columns: Columns | None = None,
     time_unit: str | None = None,
     dayfirst: bool | None = None,
+    yearfirst: bool = False,
+    clock: str | None = None,
+    timezone: str | tzinfo | None = None,
     decimal: str | None = None,
+    active: Collection[str] | None = None,
+    hold: bool | None = None,
+    skip: Collection[int] = (),
     encoding: str = "utf-8-sig",
     shape: tuple[int, ...] | None = None,
     item: str | int | None = None,
@@ -41,15 +41,21 @@ def read_events(
 
     Args:
         path: A text, .xlsx, .npy, .npz, N-MNIST .bin or SHD .h5 file; or an array, such as Tonic's events.
-        step: Seconds in a step: 1 by default, or the spacing of a table's own time column.
+        step: Seconds in a step. A log has steps of 1 s by default, and a table those of its own time column.
         start: Where the span `[start, end)` begins, as a datetime or ISO text if the file has dates, else in seconds.
         end: Where it ends. By default the span holds every event.
         kind: "intervals", "states" (ON/OFF), "spikes" or "table".
-        columns: A name or position from 0 for any of "time", "start", "end", "duration", "channel",
-            "state" and "count".
+        columns: A name or position from 0 for any of "time", "start", "end", "duration", "channel", "state",
+            "count", "x", "y" and "polarity". A list of columns is joined. In a table, "channel" lists those to read.
         time_unit: Of times that are numbers: "ns", "us", "ms", "s", "min", "h", "step" or "excel".
         dayfirst: Whether 01/02/2024 is in February.
+        yearfirst: Whether 24/01/15 is in 2024.
+        clock: Whether 00:40 without a date is "hh:mm" or "mm:ss".
+        timezone: Where the clock was, such as "Europe/Berlin". Times are then right when the clocks change.
         decimal: "." or ",".
+        active: The states that count as ON, beside the usual ones. Any other unknown state then counts as OFF.
+        hold: Whether a row lasts until the next one, as a reading does, or counts once, as a spike does.
+        skip: Lines to leave out, counted from 1.
         encoding: Of a text file.
         shape: Of one frame, such as (2, height, width) or (channels,), where channels are numbered.
         item: The sheet, array or recording, in a file that holds several.
@@ -57,46 +63,25 @@ def read_events(
     if not isinstance(path, str | PathLike | np.ndarray):
         raise InputError(f"path must be a file name or a NumPy array, not {type(path).__name__}.")
     name = "The array" if isinstance(path, np.ndarray) else str(path)
-    item = int(item) if isinstance(item, np.integer) else item
-    options = Options(name, step, start, end, kind, columns or {}, time_unit, dayfirst, decimal, encoding, shape, item)
+    options = Options(
+        name, step, start, end, kind, columns or {}, time_unit, dayfirst, yearfirst, clock, timezone, decimal, active,
+        hold, skip, encoding, shape, int(item) if isinstance(item, np.integer) else item,
+    )  # fmt: skip
     if isinstance(path, np.ndarray):
-        return _from_arrays({"": path}, options)
+        return arrays.read({"": path}, options)
     file = Path(path).expanduser()
     match file.suffix.lower():
         case ".bin":
-            with files.opening(options, "an N-MNIST file"):
+            with options.opening("an N-MNIST file"):
                 raw = file.read_bytes()
-            return cameras.from_bytes(raw, options)
+            return sensors.from_bytes(raw, options)
         case ".h5" | ".hdf5":
-            return arrays.heidelberg(file, options)
+            return sensors.heidelberg(file, options)
         case ".npy" | ".npz":
-            return _from_arrays(arrays.load(file, options), options)
+            return arrays.read(arrays.load(file, options), options)
         case ".xlsx" | ".xlsm":
-            return _from_sheet(sheets.parse(files.workbook(file, options), options, ","), options)
+            return text.read(files.workbook(file, options), options, ",")
         case ".xls" | ".ods" | ".mat" | ".zip" | ".gz" | ".parquet" | ".pkl" | ".pt" | ".aedat" | ".aedat4":
             raise options.error("expected a text, .xlsx, .npy, .npz, .bin or .h5 file. Save it as one of those.")
         case _:
-            return _from_sheet(sheets.parse(files.text(file, options), options), options)
-
-
-def _from_arrays(named: dict[str, np.ndarray], options: Options) -> Events:
-    result = arrays.read(named, options)
-    return result if isinstance(result, Events) else _from_sheet(sheets.parse(result, options, ","), options)
-
-
-def _from_sheet(sheet: sheets.Sheet, options: Options) -> Events:
-    if options.kind is None and (fields := _camera_columns(sheet)):
-        unit = options.time_unit or headers.unit_of(sheet.name(fields["t"]))
-        if unit is None:
-            raise options.error('these are camera events. Pass time_unit=, such as "us" or "s".', sheet.lines[0])
-        numbers = values.numbers(sheet, list(fields.values()), options, states=True).T
-        return cameras.from_fields(dict(zip(fields, numbers, strict=True)), replace(options, time_unit=unit))
-    kind, columns = roles.assign(sheet, options)
-    if options.shape and kind != "spikes":
-        raise options.error(f"shape= is for lists of events, and this file was read as kind={kind!r}.")
-    return _READERS[kind](sheet, columns, options)
-
-
-def _camera_columns(sheet: sheets.Sheet) -> dict[str, int] | None:
-    names = ["t" if "time" in headers.roles_of(name) else cameras.field_of(name) for name in sheet.names or []]
-    return {name: i for i, name in enumerate(names)} if sorted(names) == ["p", "t", "x", "y"] else None
+            return text.read(files.text_of(file, options), options)

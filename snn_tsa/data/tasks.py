@@ -1,7 +1,6 @@
 """The two tasks of Nguyen et al.: a synthetic one, and daily activities in two homes."""
 
 import math
-import warnings
 import zipfile
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,11 +11,12 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
-from snn_tsa.data import files, frames, logs, roles, sheets
-from snn_tsa.data.cells import listing
+from snn_tsa.data import frames
+from snn_tsa.data.axis import Axis
 from snn_tsa.data.downloads import fetch
-from snn_tsa.data.options import Options
-from snn_tsa.errors import InputError, SnnTsaWarning
+from snn_tsa.data.options import Options, listing
+from snn_tsa.data.text import files, sheets, times
+from snn_tsa.errors import InputError
 
 SYNTHETIC_CHANNELS = ("bias", "x1", "x2")
 SYNTHETIC_CLASSES = ("x1 only", "both", "x2 only", "neither")
@@ -37,7 +37,7 @@ ADL_CLASSES = (
     "Sleeping", "Toileting", "Showering", "Breakfast", "Grooming", "Spare_Time/TV",
     "Leaving", "Lunch", "Snack", "Dinner", "Other",
 )  # fmt: skip
-_KNOWN_FLAW = r"OrdonezA_ADLs\.txt: left out lines 72, 81, 83, where"  # Any other reversed row still warns.
+_BACKWARDS = {"OrdonezA_ADLs.txt": (72, 81, 83)}  # The lines of the published data that end before they start.
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,38 +89,38 @@ def adl(house: str = "A", folder: str | PathLike | None = None, *, split_doors: 
             with zipfile.ZipFile(fetch(ADL_URL, ADL_SHA256, notice=ADL_NOTICE)) as archive:
                 archive.extractall(unpacked)
         home = Path(unpacked if folder is None else folder).expanduser()
-        sensors, places = _read(home, f"Ordonez{house}_Sensors.txt", "Location", ADL_CHANNELS)
-        activities, _ = _read(home, f"Ordonez{house}_ADLs.txt", "Activity", ADL_CLASSES)
+        events, names, places = _read(home, f"Ordonez{house}_Sensors.txt", "Location", ADL_CHANNELS)
+        spans, activities, _ = _read(home, f"Ordonez{house}_ADLs.txt", "Activity", ADL_CLASSES)
 
     channels: tuple[str, ...] = ADL_CHANNELS
-    names = [sensors.names[channel] for channel in sensors.channels]
     if split_doors and "Door" in names:
         names = [f"Door {place}" if name == "Door" else name for name, place in zip(names, places, strict=True)]
         channels = (*channels[:-1], *sorted(set(names) - set(channels)))
-    grid = frames.cut(np.hstack([sensors.times, activities.times]), sensors.axis, len(channels), Options(str(home)))
-    columns = np.array([channels.index(name) for name in names])
-    spikes = frames.paint(grid, sensors.times[0], sensors.times[1], columns, len(channels))
+    grid = frames.cut(np.hstack([events, spans]), Axis(dated=True), len(channels), Options(str(home)))
+    spikes = frames.paint(grid, events[0], events[1], np.array([channels.index(n) for n in names]), len(channels))
     spikes[:, 0] = 1
 
     labels = np.full(grid.steps, ADL_CLASSES.index("Other"), np.int64)
-    for first, last, activity in reversed(list(zip(*grid.index(activities.times), activities.channels, strict=True))):
-        labels[first : last + 1] = ADL_CLASSES.index(activities.names[activity])
+    for first, last, activity in reversed(list(zip(*grid.index(spans), activities, strict=True))):
+        labels[first : last + 1] = ADL_CLASSES.index(activity)
     validation, test = math.ceil(grid.steps * 3 / 5), math.ceil(grid.steps * 4 / 5)
     splits = slice(0, validation), slice(validation, test), slice(test, grid.steps)
     return Task(spikes, labels, channels, ADL_CLASSES, pd.Timestamp(grid.start).to_pydatetime(), 1.0, *splits)
 
 
-def _read(folder: Path, name: str, column: str, known: tuple[str, ...]) -> tuple[logs.Intervals, np.ndarray]:
-    """One file's intervals, and for each the cell in the last column."""
+def _read(folder: Path, name: str, column: str, known: tuple[str, ...]) -> tuple[np.ndarray, list[str], np.ndarray]:
+    """One file's starts and ends [2, rows], the name in each row's `column`, and each row's last cell."""
     places = (folder / inner / name for inner in ("", ADL_FOLDER, "uci-adl"))
     path = next((path for path in places if path.is_file()), None)
     if path is None:
         raise InputError(f"{name} is not in {folder}, nor in a folder {ADL_FOLDER!r} or 'uci-adl' inside it.")
-    options = Options(name, kind="intervals", columns={"channel": column})
-    sheet = sheets.parse(files.text(path, options), options)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", _KNOWN_FLAW, SnnTsaWarning)
-        log = logs.intervals(sheet, roles.assign(sheet, options)[1], options)
-    if unknown := [name for name in log.names if name not in known]:
+    options = Options(name, columns={"channel": column})
+    sheet = sheets.parse(files.text_of(path, options), options)
+    spans = times.read(sheet, [0, 1], options)[0]
+    keep = spans[1] >= spans[0]
+    if unexpected := sorted(set(sheet.lines[~keep]) - set(_BACKWARDS.get(name, ()))):
+        raise options.error("the end lies before the start, unlike in the published data.", unexpected[0])
+    names = [cell.strip() for cell in sheet.columns[sheet.chosen("channel", options)[0]][keep]]
+    if unknown := sorted(set(names) - set(known)):
         raise options.error(f"{listing(unknown)} is not part of the UCI ADL data. Read other logs with read_events.")
-    return log, sheet.columns[-1][log.rows]
+    return spans[:, keep], names, sheet.columns[-1][keep]

@@ -3,7 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from snn_tsa import InputError, SnnTsaWarning, read_events
+from snn_tsa import InputError, read_events
 
 ROWS = [f"2011-11-{day} 10:00:00,2011-11-{day} 10:05:00,S{day}" for day in range(10, 22)]
 LOG = "start,end,sensor\n" + "\n".join(ROWS) + "\n"
@@ -24,8 +24,8 @@ def test_a_mistyped_year_is_refused_with_its_line_before_allocating(read, year, 
 
 def test_a_distant_row_is_accepted_with_start_and_end(read):
     text = LOG + ROWS[0].replace("2011", "2012")
-    with pytest.warns(SnnTsaWarning, match="line 14"):
-        assert read(text, step=86_400, start="2011-11-10", end="2012-11-11").spikes[-1, 0] == 1
+    assert read(text, step=86_400, start="2011-11-10", end="2012-11-11").spikes[-1, 0] == 1
+    assert len(read(text, step=86_400, skip=[14]).spikes) == 12
 
 
 def test_the_cell_limit_names_the_line_and_can_be_raised(read, monkeypatch):
@@ -73,9 +73,10 @@ def test_a_bad_file_names_its_fault(read, text, message):
         read(text)
 
 
-def test_a_name_that_may_be_cut_off_is_reported(read):
-    with pytest.warns(SnnTsaWarning, match="line 13.*cut off"):
+def test_a_name_that_may_be_cut_off_is_taken_only_from_a_column_that_the_user_names(read):
+    with pytest.raises(InputError, match=r"line 13.*cut off.*columns="):
         read(LOG[:-3], step=3600)
+    assert read(LOG[:-3], step=3600, columns={"channel": "sensor"}).channels[0] == "S"
 
 
 @pytest.mark.parametrize(
@@ -93,6 +94,11 @@ def test_a_name_that_may_be_cut_off_is_reported(read):
         {"columns": ["start"]},
         {"encoding": "klingon"},
         {"shape": (0,)},
+        {"timezone": "Middle/Earth"},
+        {"skip": 3},
+        {"active": "home"},
+        {"clock": "hours"},
+        {"hold": "yes"},
     ],
 )
 def test_a_bad_option_is_named(read, options):
@@ -119,10 +125,10 @@ def test_an_impossible_time_deep_in_a_long_log_names_its_line(read, time):
         read("time,channel\n" + "2023-02-28 10:00:00,a\n" * 3000 + f"{time},a\n")
 
 
-def test_a_wrong_year_inside_a_long_log_is_reported(read):
+def test_a_wrong_year_inside_a_long_log_is_refused(read):
     days = [str(day) for day in np.arange("2020-01-01", "2022-01-01", dtype="M8[D]")]
     days[10] = days[10].replace("2020", "2021")
-    with pytest.warns(SnnTsaWarning, match="line 12"):
+    with pytest.raises(InputError, match="line 12"):
         read("time,channel\n" + ",a\n".join(days) + ",a\n", step=86_400)
 
 
@@ -130,10 +136,23 @@ def test_a_wrong_year_inside_a_long_log_is_reported(read):
     ("text", "message"),
     [
         ("sensor,time\na,2024-01-01 10:00:05\na,2024-01-01 10:01", "line 3.*cut off"),
-        ("time,neuron\n0,1\n0,2\n0,NaN\n", "'NaN'.*mistyped"),
+        ("time,neuron\n0,1\n0,2\n0,NaN\n", "line 4.*'NaN'"),
         ("time,sensor\n0,Door\n0,Door.\n", "'Door.'.*mistyped"),
+        ("time,sensor\n0,a\n1,A\n", "line 3.*'A'.*mistyped"),
+        ("time,sensor\n0,a\n1,b\nabout 5,a\n", r"line 4.*skip=\[4\]"),
+        ("time,sensor\nn/a,a\n1,b\n2,a\n", "line 2.*'n/a'"),
+        ("n/a,1,0\n0,1,1\n1,0,0\n", "line 1.*may be data"),
+        ("2024-01-3x 08:00:00,a\n2024-01-31 08:00:01,b\n", "line 1.*may be data"),
+        ("0,a\ntime,sensor\n1,b\n", "line 1.*may be data"),
+        ("0,1,2\n1,0,2\n0,0,1\n", "line 1.*may be data"),
+        ("2024-01-31 08:00:00 a ON\n2024-01-31 08:00:01 OFF\n2024-01-31 08:00:02 a OFF\n", "line 2.*state"),
+        ("sensor,time\na,0\nb,1\nFront door\n", "line 4.*empty"),
+        ("1 0 1000 1\n0 1 2000 0\n1 1 4000 0\n", "line 1.*list of events"),
+        ("time,neuron,trial\n0,1,1\n0,1,2\n", "'trial'.*kind="),
+        ("time,sensor,received\n2024-01-31 08:00:00,a,2024-01-31 09:00:00\n", "'received'.*kind="),
+        ("time,a,Licht\n0,1,AN\n1,0,AUS\n", "'Licht'|'a'"),
     ],
 )
-def test_a_doubtful_cell_is_reported(read, text, message):
-    with pytest.warns(SnnTsaWarning, match=message):
+def test_a_doubtful_cell_is_refused(read, text, message):
+    with pytest.raises(InputError, match=message):
         read(text)

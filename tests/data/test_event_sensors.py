@@ -4,7 +4,7 @@ import h5py
 import numpy as np
 import pytest
 
-from snn_tsa import InputError, SnnTsaWarning, read_events
+from snn_tsa import InputError, read_events
 from snn_tsa.data import nmnist
 
 # (x, y, polarity, microseconds): (3, 7, 1, 258), twice, and (33, 0, 0, 65,536).
@@ -48,8 +48,8 @@ def test_tonic_fields_are_read_by_name(order):
     events["x"], events["y"], events["t"], events["p"] = [200, 0], [1, 100], [5000, 6000], [1, 0]
     spikes = read_events(events, step=1e-3, shape=(2, 180, 240)).spikes
     assert np.argwhere(spikes).tolist() == [[0, 1, 1, 200], [1, 0, 100, 0]]
-    with pytest.warns(SnnTsaWarning, match="shape="):
-        assert read_events(events).spikes.shape == (1, 2, 101, 201)
+    with pytest.raises(InputError, match=r"shape=.*at least \(2, 101, 201\)"):
+        read_events(events, step=1e-3)
 
 
 def test_tonic_audio_has_one_axis_of_channels():
@@ -87,9 +87,51 @@ def test_fields_may_be_spelled_in_other_ways(names):
     assert np.argwhere(read_events(events, shape=(2, 2, 3)).spikes).tolist() == [[0, 1, 1, 2]]
 
 
-def test_a_field_that_is_not_read_is_reported():
-    with pytest.warns(SnnTsaWarning, match="ignored 'on'"):
-        read_events(np.zeros(1, [(name, int) for name in ("t", "x", "y", "on")]), shape=(2, 1, 1))
+def test_a_field_that_may_be_the_polarity_asks():
+    events = np.array([(0, 0, 0, 1)], [(name, int) for name in ("t", "x", "y", "on")])
+    with pytest.raises(InputError, match=r"'on'.*columns="):
+        read_events(events, shape=(2, 1, 1))
+    found = read_events(events, shape=(2, 1, 1), columns={"x": "x", "polarity": "on"}, time_unit="us")
+    assert found.spikes.ravel().tolist() == [0, 1]
+
+
+def test_a_recording_is_never_squeezed_into_steps_of_a_second(read):
+    with pytest.raises(InputError, match=r"span 0\.065536 s.*step="):
+        read(RECORDING, "a.bin")
+
+
+def test_an_overflow_in_nmnist_delays_all_that_follows(read):
+    spikes = read(RECORDING[:5] + bytes([0, 240, 0, 0, 0]) + RECORDING[:5], "a.bin", step=1e-6, shape=(2, 8, 4)).spikes
+    assert np.argwhere(spikes).tolist() == [[258, 1, 7, 3], [258 + 8192, 1, 7, 3]]
+
+
+def test_camera_times_with_fractions_need_their_unit():
+    events = np.array([(0.0, 0), (0.25, 1)], [("t", float), ("x", int)])
+    with pytest.raises(InputError, match="time_unit="):
+        read_events(events, step=0.25, shape=(2,))
+    assert read_events(events, step=0.25, shape=(2,), time_unit="s").spikes.tolist() == [[1, 0], [0, 1]]
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2], [2, 0, 1]])
+def test_plain_arrays_of_events_ask_for_their_columns(order):
+    pairs = np.array([[0.0, 1], [0.1, 0], [0.25, 1]])[order]
+    camera = np.array([[1, 0, 0, 1], [0, 1, 1000, 0], [1, 1, 2500, 1]])[order]
+    for array in (pairs, pairs.T, camera):
+        with pytest.raises(InputError, match=r"kind=.*columns="):
+            read_events(array)
+    assert read_events(pairs, kind="table").spikes.shape == (3, 2)
+    assert read_events(pairs, step=0.1, columns={"time": 0, "channel": 1}).spikes.tolist() == [[0, 1], [1, 0], [0, 1]]
+    columns = {"x": 0, "y": 1, "time": 2, "polarity": 3}
+    spikes = read_events(camera, step=1e-3, columns=columns, time_unit="us", shape=(2, 2, 2)).spikes
+    assert np.argwhere(spikes).tolist() == [[0, 1, 0, 1], [1, 0, 1, 0], [2, 1, 1, 1]]
+
+
+def test_whole_nanoseconds_stay_whole_until_they_are_binned(read):
+    times = 1_700_000_000_123_456_789 + 10**6 * np.arange(300)
+    events = np.rec.fromarrays([times, 0 * times], names="t,x")
+    text = "time,neuron\n" + "".join(f"{time},0\n" for time in times)
+    assert read_events(events, step=1e-3, time_unit="ns", shape=(1,)).spikes.tolist() == [[1]] * 300
+    assert read(text, step=1e-3).spikes.tolist() == [[1]] * 300
 
 
 def test_float32_times_on_step_edges_do_not_slip():

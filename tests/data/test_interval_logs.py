@@ -3,7 +3,7 @@ from datetime import datetime, timedelta, timezone
 import openpyxl
 import pytest
 
-from snn_tsa import InputError, SnnTsaWarning, read_events
+from snn_tsa import InputError, read_events
 
 START = datetime(2024, 2, 13, 23, 59, 58)
 ROWS = [(0, 2, "Front door"), (1, 1, "Bed"), (4, 5, "Front door")]
@@ -74,8 +74,7 @@ def test_van_kasteren_with_its_legend_and_footer(read):
         "25-Feb-2008 00:20:15\t25-Feb-2008 00:20:16\t5\t1\n"
         "--------\t--------\t--\t---\nLength: 2\n"
     )
-    with pytest.warns(SnnTsaWarning, match="line 22"):
-        events = read(text)
+    events = read(text)
     assert (events.channels, events.spikes.tolist()) == (("5", "24"), [[0, 1], [1, 1], [1, 0]])
 
 
@@ -125,16 +124,35 @@ def test_unclear_dates_ask(read):
     assert [read(text, dayfirst=first).start.month for first in (True, False)] == [2, 1]
 
 
-def test_a_reversed_row_is_left_out_with_its_line(read):
-    with pytest.warns(SnnTsaWarning, match="line 5"):
-        assert read(log() + "2024-02-14 00:00:09,2024-02-14 00:00:01,Bed\n").spikes.tolist() == SPIKES
+def test_a_reversed_row_is_left_out_only_on_request(read):
+    text = log() + "2024-02-14 00:00:09,2024-02-14 00:00:01,Bed\n"
+    with pytest.raises(InputError, match=r"line 5.*skip=\[5\]"):
+        read(text)
+    assert read(text, skip=[5]).spikes.tolist() == SPIKES
 
 
-def test_a_guess_between_columns_is_reported_and_can_be_set(read):
-    text = log("start,end,room,thing", "{a},{b},hall,{name}")
-    with pytest.warns(SnnTsaWarning, match="columns="):
-        assert read(text).channels == ("hall",)
+def test_two_columns_that_may_name_the_channels_ask(read):
+    text = log("start,end,who,thing", "{a},{b},Ann,{name}")
+    with pytest.raises(InputError, match=r"'who' or 'thing'.*columns="):
+        read(text)
     assert read(text, columns={"channel": "Thing"}).spikes.tolist() == SPIKES
+    assert read(text.replace("who", "room")).spikes.tolist() == SPIKES
+
+
+def test_house_b_has_a_channel_for_each_door(data_dir):
+    path = data_dir / "uci-adl/OrdonezB_Sensors.txt"
+    apart, merged = read_events(path, step=60), read_events(path, step=60, columns={"channel": "Location"})
+    assert (len(apart.channels), apart.channels[3:6]) == (12, ("Door Bedroom", "Door Kitchen", "Door Living"))
+    assert (apart.spikes[:, 3:6].max(axis=1) == merged.spikes[:, merged.channels.index("Door")]).all()
+
+
+def test_rows_whose_state_is_off_give_no_spikes(read):
+    text = "start,end,sensor,state\n0,1,a,on\n2,3,a,off\n4,4,a,on\n"
+    assert read(text).spikes[:, 0].tolist() == [1, 1, 0, 0, 1]
+    german = text.replace(",on", ",AN").replace(",off", ",AUS")
+    with pytest.raises(InputError, match=r"line 2.*active="):
+        read(german)
+    assert read(german, active=["AN"]).spikes[:, 0].tolist() == [1, 1, 0, 0, 1]
 
 
 def test_names_stay_text(read):
@@ -149,6 +167,6 @@ def test_other_encodings_need_the_option(read):
     assert read(raw, encoding="cp1252").channels[0] == "Bé"
 
 
-def test_a_short_row_in_a_ragged_log_is_reported(read):
-    with pytest.warns(SnnTsaWarning, match="missing on line 4"):
+def test_a_missing_cell_between_spaces_is_refused(read):
+    with pytest.raises(InputError, match=r"line 4.*a cell is missing"):
         read(FORMS["ragged"].replace("Bed", ""))

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from snn_tsa import InputError, SnnTsaWarning, read_events
+from snn_tsa import InputError, read_events
 
 
 def test_frames_cover_the_span_whole(read):
@@ -38,28 +38,49 @@ def test_shape_keeps_a_column_for_silent_neurons(read):
     assert read("time,neuron\n0,2\n", shape=(4,)).spikes.tolist() == [[0, 0, 1, 0]]
 
 
-def test_two_bare_columns_of_numbers_are_never_silently_guessed(read):
-    with pytest.warns(SnnTsaWarning, match="kind="):
-        assert read("0.1,3\n0.2,7\n").spikes.tolist() == [[1, 1]]
-    with pytest.raises(InputError, match="kind="):
-        read("1,3\n2,7\n")
+def test_two_bare_columns_of_numbers_ask(read):
+    for text in ("0.1,3\n0.2,7\n", "1,3\n2,7\n", "0.1,1\n0.2,0\n"):
+        with pytest.raises(InputError, match="kind="):
+            read(text)
+    assert read("0.1,3\n0.2,7\n", kind="spikes", step=1).spikes.tolist() == [[1, 1]]
+
+
+@pytest.mark.parametrize("text", ["time (ms),neuron\n0,1\n250,2\n", "time,neuron\n0,1\n0.25,2\n7,1\n"])
+def test_a_list_with_fractions_of_a_second_asks_for_its_step(read, text):
+    with pytest.raises(InputError, match="step="):
+        read(text)
+    assert read(text, step=0.25).spikes[:2].tolist() == [[1, 0], [0, 1]]
+
+
+def test_a_float32_step_means_what_it_prints(read):
+    text = "time,channel\n" + "".join(f"{i / 5},a\n" for i in range(1, 100))
+    assert read(text, step=np.float32(0.2), start=np.float32(0.2)).spikes.tolist() == [[1]] * 99
+
+
+def test_a_table_keeps_the_order_of_its_columns(read, tmp_path):
+    names, rows = [f"ch{i}" for i in range(12)], np.eye(12, dtype=int)[::-1]
+    frame = pd.DataFrame(rows, columns=names)
+    frame.to_excel(tmp_path / "a.xlsx")
+    np.savez(tmp_path / "a.npz", spikes=rows, channels=names)
+    for events in (read(frame.to_csv()), read_events(tmp_path / "a.xlsx"), read_events(tmp_path / "a.npz")):
+        assert (events.channels, events.spikes.tolist()) == (tuple(names), rows.tolist())
 
 
 @pytest.mark.parametrize(
     "text",
     [
         "a,b\n1,0\n0,2\n0,0\n",
-        "Trial 1\n\nb;a\n0;1\n2;0\n0;0\n",
+        "Trial 1\n\na;b\n1;0\n0;2\n0;0\n",
         ",a,b\n0,1,0\n1,0,2\n2,0,0\n",
         "time,a,b\n0,1,0\n1,0,2\n2,0,0\n",
-        "b\tTime (s)\ta\n0\t0\t1\n2\t1\t0\n0\t2\t0\n",
+        "a\tTime (s)\tb\n1\t0\t0\n0\t1\t2\n0\t2\t0\n",
         "Recording 12\nstep,0.1\na,b\n1,0\n0,2\n0,0\n",
         "a  b\n1  0\n0  2\n0  0\n",
         "a,b\nTRUE,0\nFALSE,2\nFALSE,0\n",
         ",a,b\n2024-01-01 00:00:00,1,0\n2024-01-01 00:00:01,0,2\n2024-01-01 00:00:02,0,0\n",
     ],
 )
-def test_tables_have_one_row_a_step_and_sorted_channels(read, text):
+def test_tables_have_one_row_a_step(read, text):
     events = read(text)
     assert (events.channels, events.spikes.tolist()) == (("a", "b"), [[1, 0], [0, 2], [0, 0]])
 
@@ -75,19 +96,50 @@ def test_a_table_takes_its_step_from_its_rounded_times(read):
     assert (events.start, events.step) == (5, pytest.approx(1 / 30))
 
 
-def test_missing_and_merged_rows_are_reported(read):
-    text = "time,a\n0,1\n1,1\n3,1\n"
-    with pytest.warns(SnnTsaWarning, match="no row"):
-        assert read(text).spikes[:, 0].tolist() == [1, 1, 0, 1]
-    with pytest.warns(SnnTsaWarning, match="added up"):
-        assert read(text, step=2).spikes[:, 0].tolist() == [2, 1]
-    with pytest.warns(SnnTsaWarning, match="averaged"):
-        assert read("time,a\n0,0.5\n1,1\n", step=2).spikes.tolist() == [[0.75]]
+@pytest.mark.parametrize(
+    ("text", "step", "held", "counted"),
+    [
+        ("time,a\n0,1\n1,2\n3,1\n", None, [1, 2, 2, 1], [1, 2, 0, 1]),
+        ("time,door\n0,ON\n3,OFF\n4,ON\n", 1, [1, 1, 1, 0, 1], [1, 0, 0, 0, 1]),
+        ("time,a\n" + "".join(f"{i},21\n" for i in range(15)), 10, [21, 21], [210, 105]),
+        ("time,a\n" + "".join(f"{i},{21 + (i == 0) / 2}\n" for i in range(15)), 10, [21.05, 21], [210.5, 105]),
+        ("time,a\n0,4\n3,0\n4,8\n", 4, [3, 8], [4, 8]),
+    ],
+)
+def test_rows_that_do_not_match_the_steps_are_held_or_counted_as_the_user_says(read, text, step, held, counted):
+    with pytest.raises(InputError, match=r"line \d.*hold=True.*hold=False"):
+        read(text, step=step)
+    assert read(text, step=step, hold=True).spikes[:, 0].tolist() == pytest.approx(held)
+    assert read(text, step=step, hold=False).spikes[:, 0].tolist() == counted
+
+
+def test_no_reading_is_made_up_before_the_first(read):
+    assert read("time,a\n2,5\n6,7\n", step=1, start=4, end=8, hold=True).spikes[:, 0].tolist() == [5, 5, 7, 7]
+    with pytest.raises(InputError, match="start="):
+        read("time,a\n2,5\n6,7\n", step=1, start=0, hold=True)
+
+
+@pytest.mark.parametrize("name", ["Zeit", "index"])
+def test_a_rising_column_asks_whether_it_is_a_channel(read, name):
+    text = f"{name},a,b\n0,1,0\n1,0,2\n2,0,0\n"
+    with pytest.raises(InputError, match=f"'{name}' rises.*columns=.*kind="):
+        read(text)
+    assert read(text, columns={"time": name}).channels == ("a", "b")
+    assert read(text, kind="table").channels == (name, "a", "b")
+    assert read(text, kind="table", columns={"channel": ["b", "a"]}).spikes.tolist() == [[0, 1], [2, 0], [0, 0]]
 
 
 def test_a_row_of_totals_is_not_a_step(read):
-    with pytest.warns(SnnTsaWarning, match="line 4"):
-        assert read("time,a\n0,1\n1,1\nTotal,2\n").spikes.tolist() == [[1], [1]]
+    assert read("time,a\n0,1\n1,1\nTotal,2\n").spikes.tolist() == [[1], [1]]
+
+
+def test_a_point_that_may_mark_thousands_asks(read):
+    text = "a;b\n950;0\n1.250;1\n2.100;0\n"
+    with pytest.raises(InputError, match=r"line 3.*decimal="):
+        read(text, kind="table")
+    assert read(text, kind="table", decimal=",").spikes[:, 0].tolist() == [950, 1250, 2100]
+    assert read(text.replace(";1\n", ";0,5\n"), kind="table").spikes[:, 0].tolist() == [950, 1250, 2100]
+    assert read(text.replace(";1\n", ";0.5\n")).spikes[:, 0].tolist() == pytest.approx([950, 1.25, 2.1])
 
 
 def test_a_comma_that_may_mark_thousands_asks(read):
@@ -100,12 +152,12 @@ def test_a_comma_that_may_mark_thousands_asks(read):
 def test_numpy_files_and_workbooks(tmp_path):
     rows = np.array([[0, 1], [2, 0], [0, 0]])
     np.save(tmp_path / "a.npy", rows)
-    np.savez(tmp_path / "a.npz", spikes=rows[:, ::-1], channels=["b", "a"])
+    np.savez(tmp_path / "a.npz", spikes=rows, channels=["b", "a"])
     np.savez(tmp_path / "list.npz", times=[0.0, 1.0, 1.5], units=[1, 0, 0])
     pd.DataFrame(rows, columns=["a", "b"]).to_excel(tmp_path / "a.xlsx")
     for name in ("a.npy", "a.npz", "a.xlsx"):
         assert read_events(tmp_path / name).spikes.tolist() == rows.tolist()
-    assert read_events(tmp_path / "list.npz", end=3).spikes.tolist() == rows.tolist()
+    assert read_events(tmp_path / "list.npz", step=1, end=3).spikes.tolist() == rows.tolist()
 
 
 def test_one_of_several_arrays_must_be_picked(tmp_path):
@@ -116,13 +168,11 @@ def test_one_of_several_arrays_must_be_picked(tmp_path):
 
 
 def test_a_row_of_units_sets_the_unit_of_time(read):
-    with pytest.warns(SnnTsaWarning, match="line 2"):
-        assert read("time,channel\nms,\n0,a\n1500,a\n").spikes.tolist() == [[1], [1]]
+    assert read("time,channel\nms,\n0,a\n1500,a\n", step=1).spikes.tolist() == [[1], [1]]
 
 
 def test_a_column_of_notes_is_not_a_channel(read):
-    with pytest.warns(SnnTsaWarning, match="'note'"):
-        assert read("time,a,b,note\n0,1,0,fine\n1,0,1,\n").spikes.tolist() == [[1, 0], [0, 1]]
+    assert read("time,a,b,note\n0,1,0,fine\n1,0,1,\n").spikes.tolist() == [[1, 0], [0, 1]]
 
 
 @pytest.mark.parametrize("cell", ['"-1,200.5"', '"-1.200,5"', "\u22121 200.5", "-1.2005e3"])
@@ -135,6 +185,15 @@ def test_columns_numbered_in_brackets_are_a_table(read):
     assert (events.channels, events.spikes.tolist()) == (("neuron[0]", "neuron[1]"), [[0, 1], [1, 1]])
 
 
-def test_readings_are_not_silently_taken_for_channels(read):
-    with pytest.warns(SnnTsaWarning, match='kind="table"'):
-        read("time,sensor\n0,0.53\n1,0.61\n")
+@pytest.mark.parametrize(("name", "values"), [("sensor", [0, 1, 0]), ("sensor", [0.5, 0.25, 1]), ("input", [1, 1, 0])])
+def test_readings_are_not_taken_for_channels(read, name, values):
+    events = read(f"time,{name}\n" + "".join(f"{i},{value}\n" for i, value in enumerate(values)))
+    assert (events.channels, events.spikes[:, 0].tolist()) == ((name,), values)
+
+
+def test_whole_numbers_that_may_be_readings_or_channels_ask(read):
+    text = "time,sensor\n0,21\n1,22\n"
+    with pytest.raises(InputError, match="kind="):
+        read(text)
+    assert [read(text, kind=kind).channels for kind in ("table", "spikes")] == [("sensor",), ("21", "22")]
+    assert read("time,neuron\n0,0\n1,1\n").channels == ("0", "1")

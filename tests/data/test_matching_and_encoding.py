@@ -22,6 +22,12 @@ def test_extra_and_missing_channels_are_each_reported():
     assert "no channel for 'b'" in str(caught[1].message)
 
 
+@pytest.mark.parametrize("channel", ["Front_door", "Front door Kitchen"])
+def test_a_channel_is_not_dropped_while_its_likely_input_stays_silent(channel):
+    with pytest.raises(InputError, match="may be the input 'Front door'"):
+        match_channels(events([[2, 3]], ("Bed", channel)), ["Bed", "Front door"])
+
+
 def test_unnamed_channels_go_in_order():
     assert match_channels(events([[2, 3]]), ["b", "a"]).spikes.tolist() == [[2, 3]]
 

@@ -19,9 +19,9 @@ CLOCK = {"start": START, "end": START + timedelta(seconds=STEPS * STEP)}
 SECONDS = {"start": 0, "end": STEPS * STEP}
 
 
-def as_text(random, header, rows):
+def as_text(random, header, rows, shuffled=True):
     separator, end = random.choice([",", ";", "\t"]), random.choice(["\n", "\r\n"])
-    order = random.permutation(len(header))
+    order = random.permutation(len(header)) if shuffled else range(len(header))
     frame = pd.DataFrame(rows, columns=header).iloc[:, order]
     body = frame.to_csv(index=False, sep=separator, lineterminator=end, decimal="," if separator == ";" else ".")
     return (random.choice(["", f"My data{end}{end}"]) + body).encode()
@@ -72,7 +72,7 @@ def spike_list(random):
 
 def table(random):
     spikes = random.integers(-64, 64, (STEPS, len(NAMES))) / 16
-    return "a.csv", as_text(random, ["time", *NAMES], np.c_[np.arange(STEPS) * STEP, spikes]), {}, spikes
+    return "a.csv", as_text(random, ["time", *NAMES], np.c_[np.arange(STEPS) * STEP, spikes], False), {}, spikes
 
 
 def workbook(random):

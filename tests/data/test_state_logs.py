@@ -1,6 +1,6 @@
 import pytest
 
-from snn_tsa import SnnTsaWarning
+from snn_tsa import InputError, SnnTsaWarning
 
 ROWS = [(0, "M003", "ON"), (1, "D001", "OPEN"), (2, "M003", "OFF"), (4, "D001", "CLOSE")]
 SPIKES = [[0, 1], [1, 1], [1, 1], [1, 0], [1, 0]]
@@ -38,19 +38,76 @@ def test_a_channel_is_active_from_on_to_off(read, form):
 
 
 def test_numeric_readings_are_left_out_even_when_they_pass_through_one(read):
-    with pytest.warns(SnnTsaWarning, match="3 numeric readings, of 'T001'"):
+    with pytest.warns(SnnTsaWarning, match="left out 'T001'"):
         events = read(log([(0, "T001", 1), (0, "T001", 21.5), *ROWS, (4, "T001", 0)]))
     assert (events.channels, events.spikes.tolist()) == (("D001", "M003"), SPIKES)
 
 
-def test_unknown_states_are_reported(read):
-    with pytest.warns(SnnTsaWarning, match="line 3.*'unavailable'"):
-        assert read(log([*ROWS[:2], (1, "M003", "unavailable"), *ROWS[2:]])).spikes.tolist() == SPIKES
+def home_assistant(*rows):
+    return log(rows, "{1},{2},2010-11-04T00:03:5{0}.000Z", "entity_id,state,last_changed\n")
+
+
+@pytest.mark.parametrize("state", ["unavailable", "unknown", ""])
+def test_a_sensor_that_is_lost_is_no_longer_on(read, state):
+    text = home_assistant((0, "door", "on"), (1, "door", state), (4, "door", "off"))
+    assert read(text).spikes[:, 0].tolist() == [1, 1, 0, 0, 0]
+
+
+def test_a_sensor_whose_states_are_times_is_left_out(read):
+    dawns = [(i, "dawn", f"2010-11-0{5 + i}T06:00:00+00:00") for i in range(5)]
+    with pytest.warns(SnnTsaWarning, match="left out 'dawn'"):
+        events = read(home_assistant(*dawns, *ROWS))
+    assert (events.channels, events.spikes.tolist()) == (("D001", "M003"), SPIKES)
+
+
+@pytest.mark.parametrize("words", ["AN AUS", "home not_home", "locked unlocked", "playing paused"])
+@pytest.mark.parametrize("others", [[], [ROWS[1], ROWS[3]]])
+def test_unknown_states_ask_which_mean_on(read, words, others):
+    on, off = words.split()
+    text = home_assistant((0, "M003", on), (2, "M003", off), *others)
+    with pytest.raises(InputError, match=rf"line 2.*'{off.lower()}'.*active="):
+        read(text)
+    assert read(text, active=[on]).spikes[:, -1].tolist() == [1, 1, 1, 0, 0][: 5 if others else 3]
+
+
+def test_unknown_states_under_an_unknown_name_are_not_taken_for_spikes(read):
+    text = "time,sensor,Zustand\n0,a,AN\n2,a,AUS\n"
+    with pytest.raises(InputError, match=r"'Zustand'.*columns="):
+        read(text)
+    assert read(text, columns={"state": "Zustand"}, active=["an"]).spikes.tolist() == [[1]] * 3
+
+
+def test_a_sensor_that_logs_only_on_asks(read):
+    text = log([(0, "bell", "ON"), *ROWS[:3], (3, "bell", "ON"), ROWS[3]])
+    with pytest.raises(InputError, match=r"line 1.*'bell'.*hold=False"):
+        read(text)
+    assert read(text, hold=False).spikes.tolist() == [[*row, int(i in (0, 3))] for i, row in enumerate(SPIKES)]
+    assert read(text, hold=True).spikes[:, -1].all()
+
+
+def test_a_sensor_in_two_rooms_is_two_channels(read):
+    rows = [(0, "hall,Motion", "ON"), (1, "bath,Motion", "ON"), (2, "hall,Motion", "OFF"), (4, "bath,Motion", "OFF")]
+    text = log(rows, "{0},{1},{2}", "time,room,sensor,state\n")
+    events = read(text)
+    assert (events.channels, events.spikes.tolist()) == (("Motion bath", "Motion hall"), SPIKES)
+    with pytest.raises(InputError, match=r"'Raum'.*columns="):
+        read(text.replace("room", "Raum"))
+    assert read(text.replace("room", "Raum"), columns={"channel": ["sensor", "Raum"]}).channels == events.channels
+
+
+def test_words_between_spaces_are_columns_that_can_be_chosen(read):
+    rows = [(0, "Frontdoor Frontdoor", "LeaveHouse"), (1, "Frontdoor Frontdoor", "Enter"), (2, "Cups Kitchen", "Drink")]
+    with pytest.raises(InputError, match=r"line 1.*several columns.*columns="):
+        read(log(rows))
+    events = read(log(rows), columns={"channel": 1})
+    assert (events.channels, events.spikes.tolist()) == (("Cups", "Frontdoor"), [[0, 1], [0, 1], [1, 0]])
+    assert read(log(rows), columns={"channel": 3}).channels == ("Drink", "Enter", "LeaveHouse")
+    assert read(log(rows), columns={"channel": [1, 2]}).channels == ("Cups Kitchen", "Frontdoor Frontdoor")
+    assert read(log(rows, header="date time sensor place activity\n")).channels == events.channels
 
 
 def test_an_on_never_closed_lasts_to_the_end(read):
-    with pytest.warns(SnnTsaWarning, match="no OFF follows the ON of line 1"):
-        events = read(log([row for row in ROWS if row[2] != "OFF"]), end="2010-11-04 00:03:57")
+    events = read(log([row for row in ROWS if row[2] != "OFF"]), end="2010-11-04 00:03:57")
     assert events.spikes[:, 1].tolist() == [1] * 7
 
 
@@ -72,5 +129,4 @@ def test_names_may_hold_spaces(read):
 
 
 def test_a_name_in_another_case_is_the_same_channel(read):
-    with pytest.warns(SnnTsaWarning, match="merged 'm003'"):
-        assert read(log().replace("M003 OFF", "m003 OFF")).spikes.tolist() == SPIKES
+    assert read(log().replace("M003 OFF", "m003 OFF")).spikes.tolist() == SPIKES

@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 import pytest
 
-from snn_tsa import InputError, SnnTsaError, SnnTsaWarning
+from snn_tsa import InputError, SnnTsaError
 from snn_tsa.data import adl, synthetic, tasks
 from snn_tsa.data.downloads import fetch
 
@@ -94,10 +94,10 @@ def test_doors_can_be_kept_apart(archive):
     assert task.spikes[:, -2:].T.tolist() == [[0, 1, 1, 0, 0], [0, 0, 0, 0, 1]]
 
 
-def test_a_reversed_activity_that_is_not_in_the_published_data_is_reported(tmp_path):
+def test_a_reversed_activity_that_is_not_in_the_published_data_is_refused(tmp_path):
     for name, text in HOUSE.items():
         (tmp_path / name.replace("OrdonezB", "OrdonezA")).write_text(text.replace("00:00:00", "00:00:09"))
-    with pytest.warns(SnnTsaWarning, match="ADLs.txt: left out line 3"):
+    with pytest.raises(InputError, match=r"ADLs\.txt, line 3"):
         adl("A", tmp_path)
 
 

@@ -1,9 +1,9 @@
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 
 import openpyxl
 import pytest
 
-from snn_tsa import InputError, SnnTsaWarning, read_events
+from snn_tsa import InputError, read_events
 
 
 @pytest.mark.parametrize(
@@ -12,7 +12,6 @@ from snn_tsa import InputError, SnnTsaWarning, read_events
         ("date,time,sensor,state\n", "2024-01-13,080001", "2024-01-13,080009"),
         ("date,time (UTC),sensor,state\n", "2024-01-13,08:00:01:250", "2024-01-13,08:00:09:250"),
         ("date,time,sensor,state\n", "20240113,08:00:00", "20240114,08:00:09"),
-        ("date,time,sensor,state\n", "13-01-24,08:00:00", "14-01-24,08:00:09"),
         ("day,time,sensor,state\n", "1,500", "2,509"),
         ("hour,minute,second,sensor,state\n", "8,0,1", "8,5,2"),
         ("", "2024-01-13,080001", "2024-01-13,080009"),
@@ -50,8 +49,7 @@ def test_a_named_time_column_is_read_alone(read):
     ],
 )
 def test_times_of_day_belong_to_the_column_named_as_their_date(read, text):
-    with pytest.warns(SnnTsaWarning, match="ignored those in 'entered'"):
-        events = read(text)
+    events = read(text)
     assert (events.start, len(events.spikes)) == (datetime(2024, 1, 13, 8), 3)
 
 
@@ -78,9 +76,107 @@ def test_numbers_that_seem_not_to_be_seconds_are_not_taken_as_seconds(read, text
         read(text)
 
 
-def test_a_duration_with_one_colon_is_reported(read):
-    with pytest.warns(SnnTsaWarning, match="hours:minutes"):
-        assert len(read("start,duration,sensor\n0,01:30,a\n", step=60).spikes) == 91
+@pytest.mark.parametrize("text", ["start,duration,sensor\n0,00:10,a\n", "start,end,sensor\n00:05,00:15,a\n"])
+def test_a_time_with_one_colon_and_no_date_asks(read, text):
+    with pytest.raises(InputError, match=r"line 2.*clock="):
+        read(text)
+    assert [len(read(text, clock=clock).spikes) for clock in ("hh:mm", "mm:ss")] == [601, 11]
+
+
+@pytest.mark.parametrize("cell", ["00:01:30", "90 s", "1min 30s", "0 days 00:01:30"])
+def test_a_duration_may_carry_its_unit(read, cell):
+    assert len(read(f"start,duration,sensor\n2024-01-13 08:00,{cell},a\n").spikes) == 91
+
+
+def test_a_bare_duration_has_the_unit_of_its_start_or_asks(read):
+    assert len(read("onset (ms),duration,sensor\n0,2000,a\n").spikes) == 3
+    with pytest.raises(InputError, match="time_unit="):
+        read("start,duration,sensor\n2024-01-13 08:00,40,a\n")
+
+
+def test_a_date_that_may_have_its_year_first_asks(read):
+    text = "time,sensor\n24/01/15 08:00,a\n"
+    with pytest.raises(InputError, match=r"line 2.*yearfirst=True.*dayfirst="):
+        read(text)
+    assert read(text, yearfirst=True).start == datetime(2024, 1, 15, 8)
+    assert read(text, dayfirst=True).start == read(text + "25/01/15 08:00,a\n").start == datetime(2015, 1, 24, 8)
+
+
+@pytest.mark.parametrize(("header", "day"), [("date,", "2024-01-13,"), ("", "")])
+def test_a_nights_sleep_ends_on_the_next_day(read, header, day):
+    text = f"{header}start,end,sensor\n{day}22:30:00,06:30:00,Bed\n"
+    assert read(text, step=1800).spikes.tolist() == [[1]] * 17
+    with pytest.raises(InputError, match=r"line 2.*end lies before"):
+        read(text.replace("06:30", "22:20"))
+
+
+def test_times_of_day_that_go_back_ask_for_dates(read):
+    with pytest.raises(InputError, match=r"line 4.*midnight.*dates"):
+        read("time,sensor\n22:00:00,a\n22:30:00,a\n06:30:00,a\n")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time,sensor,state\n2024-10-27 02:50,a,ON\n2024-10-27 02:13,a,OFF\n",
+        "start,end,sensor\n2024-10-27 02:50,2024-10-27 02:13,a\n",
+    ],
+)
+def test_the_hour_that_comes_twice_needs_a_time_zone(read, text):
+    with pytest.raises(InputError, match=r"line \d.*timezone="):
+        read(text)
+    events = read(text, step=60, timezone="Europe/Berlin")
+    assert (events.spikes.tolist(), events.start.isoformat()) == ([[1]] * 24, "2024-10-27T02:50:00+02:00")
+
+
+def test_a_time_zone_closes_the_gap_in_spring_and_never_guesses_in_autumn(read):
+    text = "start,end,sensor\n2024-03-31 01:50,2024-03-31 03:10,a\n"
+    assert len(read(text, step=60, timezone="Europe/Berlin").spikes) == 21
+    with pytest.raises(InputError, match=r"line 2.*skipped"):
+        read(text.replace("03:10", "02:10"), timezone="Europe/Berlin")
+    with pytest.raises(InputError, match=r"line 2.*twice"):
+        read("time,sensor\n2024-10-27 02:10,a\n2024-10-27 02:20,a\n", timezone="Europe/Berlin")
+
+
+def test_a_start_without_an_offset_takes_the_one_in_force_then(read):
+    text = "time,sensor\n2024-03-30T08:00:00+01:00,a\n2024-04-01T08:00:02+02:00,a\n"
+    events = read(text, start="2024-04-01 08:00")
+    assert (events.start.isoformat(), events.spikes.tolist()) == ("2024-04-01T08:00:00+02:00", [[0], [0], [1]])
+    sparse = text.replace("03-30", "03-20")
+    with pytest.raises(InputError, match="timezone="):
+        read(sparse, start="2024-03-26 08:00")
+    assert read(sparse, start="2024-03-26 08:00", timezone="Europe/Berlin").start.utcoffset() == timedelta(hours=1)
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path / "log.xlsx")
+    return path / "log.xlsx"
+
+
+@pytest.mark.parametrize("duration", [timedelta(hours=26), datetime(1900, 1, 1, 2)])
+def test_a_workbooks_duration_may_exceed_a_day(tmp_path, duration):
+    rows = [["Start", "Duration", "Sensor"], [datetime(2024, 1, 13), duration, "a"]]
+    rows += [[datetime(2024, 1, 13, 5), timedelta(hours=1), "b"]]
+    assert read_events(workbook(tmp_path, log=rows), step=3600).spikes.sum(axis=0).tolist() == [27, 2]
+
+
+def test_a_formula_without_a_stored_value_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"line 2.*formula in B2"):
+        read_events(workbook(tmp_path, log=[["a", "b"], [1, "=A2*2"]]))
+
+
+def test_data_on_several_sheets_asks_which(tmp_path):
+    notes, monday, tuesday = [["Read me first"]], [["a"], [1]], [["a"], [2]]
+    assert read_events(workbook(tmp_path, notes=notes, monday=monday)).spikes.tolist() == [[1]]
+    path = workbook(tmp_path, notes=notes, monday=monday, tuesday=tuesday)
+    with pytest.raises(InputError, match=r"item=.*'monday', 'tuesday'"):
+        read_events(path)
+    assert read_events(path, item="tuesday").spikes.tolist() == [[2]]
 
 
 def test_a_column_that_the_user_names_outweighs_one_that_was_found(read):

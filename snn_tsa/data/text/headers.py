@@ -13,7 +13,9 @@ _NAMES = {
     "unit units cell cluster sender senders source address item input ch id i event",
     "state": "state status value val message action reading event",
     "count": "count counts spikecount",
-    "note": "note notes comment comments remark remarks description annotation",
+    "note": "note notes comment comments remark remarks description annotation activity label",
+    "place": "room place location area zone floor building house home site device node type layer population",
+    "index": "index idx id row no nr",
 }
 NAMES = {role: names.split() for role, names in _NAMES.items()}
 _UNITS = {
