@@ -44,15 +44,10 @@ def inspect(
         if job.at.min() != job.at.max():
             warn("The inputs differ in length, so the shorter ones are filled up with silence.")
         value, clock = snn_tsa.record(job.network, job.x, **job.layout), job.clock
-    elif (
-        reading.channels
-        or reading.window
-        or reading.static
-        or (reading.for_events if saved else reading.dt is not None)
-    ):
+    elif reading.channels or reading.window or reading.static or (reading.for_events if saved else reading.for_load):
         raise InputError(f"Not all of these options apply to {file} alone. See --help.")
     else:
-        value = snn_tsa.load(file, dt=reading.dt) if saved else jobs.events_in(file, reading.for_events)
+        value = jobs.loaded(file, reading) if saved else jobs.events_in(file, reading.for_events)
     if out and not hasattr(value, "save" if ending == ".h5" else "plot"):
         raise InputError(f"For --out {out}, give a network and an input to run it on.")
     if out and ending == ".h5":
@@ -67,7 +62,7 @@ def inspect(
     if isinstance(value, snn_tsa.Network):
         print(*(f"  {key}: {', '.join(facts[key])}\n" for key in ("channels", "classes") if facts[key]), sep="", end="")
     for name, total in facts.get("totals", {}).items():
-        print(f"  {name}: {total:,.10g}")
+        print(f"  {name if name.isprintable() else repr(name)}: {total:,.10g}")
 
 
 def _facts(value: Any) -> dict[str, Any]:
@@ -89,9 +84,8 @@ def _of_network(network: "Network") -> dict[str, Any]:
         }
         for name, layer in network.layers.items()
     }
-    return {key: getattr(network, key) for key in ("input_shape", "readout", "channels", "classes")} | {
-        "layers": layers
-    }
+    keys = ("input_shape", "readout", "channels", "classes", "step", "reset")
+    return {key: getattr(network, key) for key in keys} | {"layers": layers}
 
 
 def _of_recording(recording: "Recording") -> dict[str, Any]:

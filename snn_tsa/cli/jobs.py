@@ -1,15 +1,14 @@
 """Read a command's network and input files into one batch."""
 
-import warnings
+import sys
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from inspect import signature
 from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import snn_tsa
-from snn_tsa.cli.options import Reading
+from snn_tsa.cli.options import Reading, naming_flags
 from snn_tsa.errors import InputError, check_cells, warn
 
 if TYPE_CHECKING:
@@ -47,29 +46,34 @@ def is_saved(path: Path) -> bool:
     return path.suffix.lower() in (".nir", ".h5", ".hdf5")
 
 
+def loaded(path: Path, reading: Reading) -> Any:
+    with naming_flags():
+        return snn_tsa.load(path, **reading.for_load)
+
+
 def events_in(path: Path, options: dict[str, Any]) -> "Events":
-    try:
+    with naming_flags():
         return snn_tsa.read_events(path, **options)
-    except InputError as error:
-        named = [name for name in signature(snn_tsa.read_events).parameters if f"{name}=" in str(error)]
-        flags = [f"--{name}" if name in ("step", "start", "end") else f"--read {name}=..." for name in named]
-        raise InputError(f"{error} Here that is {' or '.join(flags)}" if flags else error) from None
 
 
 def job_of(path: Path, files: list[Path] | None, reading: Reading) -> Job:
     """The network in `path`, and `files` as one batch. Shorter samples are filled up with silence."""
     import numpy as np
 
+    from snn_tsa.data.events import folded
     from snn_tsa.values.arguments import checked_names
 
     options, channels, window, static = reading.for_events, reading.channels, reading.window, reading.static
-    saved = snn_tsa.load(path, dt=reading.dt)
+    saved = loaded(path, reading)
     network = saved.network if isinstance(saved, snn_tsa.Recording) else saved
     if not isinstance(network, snn_tsa.Network):
         raise InputError(f"{path} must hold a Network or a Recording, not {type(saved).__name__}.")
-    if channels is not None:
-        names = [name.strip() for name in channels.split(",")]
-        network = replace(network, channels=checked_names(names, network.input_shape[0], "--channels"))
+    if path.suffix.lower() == ".nir" and "reset=" in (network.reset or ""):
+        print(f"note: the reset is {network.reset}".replace("reset=", "--reset"), file=sys.stderr)
+    names = None if channels is None else [name.strip() for name in channels.split(",")]
+    order = checked_names(names, network.input_shape[0], "--channels")
+    if order and set(map(folded, order)) != set(map(folded, network.channels or ())):
+        network = replace(network, channels=order)
     if not files:
         if not isinstance(saved, snn_tsa.Recording):
             raise InputError(f"{path} holds a Network, so an input file must follow it.")
@@ -84,7 +88,7 @@ def job_of(path: Path, files: list[Path] | None, reading: Reading) -> Job:
         )
     batches = []
     for file in files:
-        network, x, clock = _samples(file, network, options, bool(static))
+        network, x, clock = _samples(file, network, order, options, bool(static))
         batches.append(_cut(x, window, file) if window else x)
     if static:
         x = np.concatenate(batches, 1)[0]
@@ -97,13 +101,13 @@ def job_of(path: Path, files: list[Path] | None, reading: Reading) -> Job:
 
 
 def _samples(
-    path: Path, network: "Network", options: dict[str, Any], static: bool
+    path: Path, network: "Network", order: tuple[str, ...] | None, options: dict[str, Any], static: bool
 ) -> tuple["Network", "np.ndarray", dict[str, Any]]:
     """One file's input [time, batch, ...], of one step if `static`, and its clock.
 
-    The network takes the file's names if it has none.
+    `order` names the channels of a file that has no names. The network takes a table's names if it has none.
     """
-    from snn_tsa.data import match_channels
+    from snn_tsa.data.events import folded
 
     shape, clock = network.input_shape, {}
     if static and path.suffix.lower() not in (".npy", ".npz"):
@@ -112,45 +116,62 @@ def _samples(
         saved = snn_tsa.load(path)
         if not isinstance(saved, snn_tsa.Recording) or options:
             raise InputError(f"As an input, {path} must hold a Recording, and it takes no options for reading.")
-        if network.channels and saved.network.channels not in (None, network.channels):
-            raise InputError(f"{path} was recorded with other channels than the network's.")
-        x = saved.inputs
+        x, order = saved.inputs, saved.network.channels or order
     else:
         events = events_in(path, options | {"kind": "table"}) if static else _events_for(network, path, options)
-        if events.channels and network.channels:
-            absent = {"bias"} - {name.lower() for name in events.channels}
-            if always_on := [name for name in network.channels if name.lower() in absent]:
-                warn(f"{path} has no channel {always_on[0]!r}, so that input spikes at every step.")
-            events = match_channels(events, network.channels, always_on=always_on)
-        elif events.channels and (len(events.channels),) == shape:
-            warn(f"The network's inputs have no names. Took them to be {', '.join(events.channels)}; see --channels.")
-            network = replace(network, channels=events.channels)
-        batched = events.spikes.shape[2:] == shape != events.spikes.shape[1:]
+        if events.channels:
+            network, events = _matched(network, events, path)
+        order = events.channels or order
+        batched = events.from_table and events.spikes.shape[2:] == shape != events.spikes.shape[1:]
         x = events.spikes[None] if static else events.spikes if batched else events.spikes[:, None]
         clock = {"start": events.start, "step": events.step} if hasattr(events.start, "year") else {}
     if shape not in (x.shape[2:], (prod(x.shape[2:]),)):
         advice = " With --static, its first axis is the batch." * static
+        advice += f" To add up both polarities, pass --read 'shape={list(shape)}'." * (x.shape[2:] == (2, *shape))
         raise InputError(f"The network takes {shape} at each step, but {path} gives {x.shape[2:]}.{advice}")
-    return network, x.reshape(*x.shape[:2], *shape), clock
+    x = x.reshape(*x.shape[:2], *shape)
+    if order and network.channels and order != network.channels:
+        position = {folded(name): i for i, name in enumerate(order)}
+        if sorted(position) != sorted(map(folded, network.channels)):
+            raise InputError(f"{path} was recorded with other channels than the network's.")
+        x = x[:, :, [position[folded(name)] for name in network.channels]]
+    return network, x, clock
 
 
 def _events_for(network: "Network", path: Path, options: dict[str, Any]) -> "Events":
-    """In a list of events a number is a position among the network's inputs, of which some may be silent."""
-    with warnings.catch_warnings(record=True) as caught:
+    """A file's events in the network's steps. In a list of events, a number is a position among its inputs."""
+    options = {"step": network.step} | options
+    sized = {"shape": network.input_shape} | options
+    try:
         events = events_in(path, options)
-    shape, found = network.input_shape, events.spikes.shape[1:]
-    if events.channels:
-        positions = all(name.isdecimal() and name not in (network.channels or ()) for name in events.channels)
-    else:  # N-MNIST and SHD have a size of their own, which another must not replace.
-        positions = found[1:] == shape if path.suffix.lower() in (".bin", ".h5", ".hdf5") else found != shape
-    if positions and "shape" not in options:
+    except InputError as error:  # A shape without an axis for the polarities would add them up unasked.
+        if "Pass shape=" not in str(error) or len(network.input_shape) == 2:
+            raise
+        return events_in(path, sized)
+    if events.channels and all(name.isdecimal() and name not in (network.channels or ()) for name in events.channels):
         with suppress(InputError):
-            events, caught = snn_tsa.read_events(path, shape=shape, **options), []
-    for warning in caught:
-        warn(str(warning.message))
-    if events.spikes.ndim - 1 < len(found):
-        warn(f"The network takes {shape} at each step, so the events of both polarities in {path} were added up.")
+            return snn_tsa.read_events(path, **sized)
     return events
+
+
+def _matched(network: "Network", events: "Events", path: Path) -> tuple["Network", "Events"]:
+    """The events with their channels in the network's order, and the network with names."""
+    from snn_tsa.data import match_channels
+
+    assert events.channels
+    if network.channels:
+        absent = {"bias"} - {name.lower() for name in events.channels}
+        if always_on := [name for name in network.channels if name.lower() in absent]:
+            warn(f"{path} has no channel {always_on[0]!r}, so that input spikes at every step.")
+        with naming_flags():
+            return network, match_channels(events, network.channels, always_on=always_on)
+    if not events.from_table and network.input_shape != (1,):
+        raise InputError(
+            f"The network's inputs have no names, and {path} gives its channels no order. "
+            f"List them in the network's order, as in --channels '{','.join(events.channels)}'."
+        )
+    fits = (len(events.channels),) == network.input_shape
+    return replace(network, channels=events.channels) if fits else network, events
 
 
 def _cut(x: "np.ndarray", window: int, path: Path) -> "np.ndarray":

@@ -1,9 +1,10 @@
 """The arguments and options that several commands share."""
 
 import json
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, fields
 from functools import wraps
 from inspect import Signature, signature
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 import snn_tsa
-from snn_tsa.errors import InputError
+from snn_tsa.errors import InputError, SnnTsaError
 from snn_tsa.files import check_writable
 
 PICTURES = (".png", ".pdf", ".svg")
@@ -59,8 +60,11 @@ def checked_out(out: Path | None, sources: list[Path], *endings: str) -> str | N
 class Reading:
     """The options that say how a command reads its files."""
 
-    dt: Annotated[float | None, _reading("For a .nir graph, the length of a step in the graph's unit of time.")] = None
-    step: Annotated[float | None, _reading("Seconds in a step of the input files.")] = None
+    dt: Annotated[float | None, _reading("For a .nir graph: the seconds in a step, or 1 if it counts steps.")] = None
+    reset: Annotated[str | None, _reading("For a .nir graph: how its neurons reset, zero or subtract.")] = None
+    reset_delay: Annotated[bool | None, _reading("Whether that reset comes a step late, as in snnTorch.")] = None
+    exporter: Annotated[str | None, _reading("For a .nir graph: norse, or nir to follow NIR's equations.")] = None
+    step: Annotated[float | None, _reading("Seconds in a step of the input files. By default the network's.")] = None
     start: Annotated[str | None, _reading("Where to start in the input files: a date and time, or seconds.")] = None
     end: Annotated[str | None, _reading("Where to end.")] = None
     read: Annotated[
@@ -72,6 +76,12 @@ class Reading:
     static: Annotated[
         int | None, _reading("Each input is a static array of samples, shown for N steps.", min=1, metavar="N")
     ] = None
+
+    @property
+    def for_load(self) -> dict[str, Any]:
+        """The keywords of `load` that the user gave."""
+        names = list(signature(snn_tsa.load).parameters)[1:]
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
     @property
     def for_events(self) -> dict[str, Any]:
@@ -86,6 +96,20 @@ class Reading:
         if unknown := [name for name in options if name not in known]:
             raise InputError(f"--read knows {', '.join(known)}, but not {unknown[0]}.")
         return options
+
+
+@contextmanager
+def naming_flags() -> Iterator[None]:
+    """Add, to an error that names arguments of `load` or `read_events`, how to give them to a command."""
+    try:
+        yield
+    except SnnTsaError as error:
+        own = [field.name for field in fields(Reading)]
+        known = [*signature(snn_tsa.load).parameters, *signature(snn_tsa.read_events).parameters]
+        named = [name for name in known if re.search(rf"\b{name}=", str(error))]
+        flags = [f"--{name.replace('_', '-')}" if name in own else f"--read {name}=..." for name in named]
+        flags += ["--no-reset-delay"] * ("reset_delay" in named)
+        raise type(error)(f"{error} Here that is {', '.join(flags)}" if flags else error) from None
 
 
 def reads_files(command: Callable[..., None]) -> Callable[..., None]:

@@ -26,6 +26,7 @@ class Events:
     start: datetime | float
     step: float
     label: int | None = None
+    from_table: bool = False  # Only a table gives its channels an order. A log's are sorted by name.
 
     def __repr__(self) -> str:
         names = f", channels {listing(self.channels)}" if self.channels else ""

@@ -142,7 +142,7 @@ def _placed(rows: np.ndarray, names: Names, times: np.ndarray, axis: Axis, lines
         raise options.error("expected values that fit a float32.")
     counts = values.min() >= 0 and values.max() < 2**31 and not (values % 1).any()
     dtype = np.float32 if not counts else np.int16 if values.max() < 2**15 else np.int64
-    return grid.events(np.ascontiguousarray(values, dtype), names)
+    return replace(grid.events(np.ascontiguousarray(values, dtype), names), from_table=True)
 
 
 def _held(rows: np.ndarray, times: np.ndarray, grid: Grid, options: Options) -> np.ndarray:

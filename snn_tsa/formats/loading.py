@@ -17,20 +17,33 @@ from snn_tsa.values.recording import Recording, check_recording
 KINDS = ("Network", "Recording", "Explanation", DATASET)
 
 
-def load(path: str | PathLike[str], *, dt: float | None = None) -> Any:
-    """Open any file that a `save` or `explain_dataset` wrote. Nothing in it is unpickled or run.
+def load(
+    path: str | PathLike[str],
+    *,
+    dt: float | None = None,
+    reset: str | None = None,
+    reset_delay: bool | None = None,
+    exporter: str | None = None,
+) -> Any:
+    """Open any file that a `save` or `explain_dataset` wrote, or a NIR graph. Nothing in it is unpickled or run.
+
+    The options give what a `.nir` file does not record, and a message names the one that is needed.
 
     Args:
         path: The file.
-        dt: For a `.nir` graph, the length of a step in the graph's unit of time.
+        dt: The seconds in a step, or 1 for a graph that counts time in steps.
+        reset: How the neurons reset after a spike: "zero", which is NIR's own way, or "subtract".
+        reset_delay: Whether the reset comes a step after the spike, as it does by default in snnTorch.
+        exporter: "norse" for a graph that Norse wrote, or "nir" to follow NIR's equations whoever wrote it.
     """
     path = as_path(path)
+    options: dict[str, Any] = {"dt": dt, "reset": reset, "reset_delay": reset_delay, "exporter": exporter}
     if path.suffix.lower() == ".nir":
         from snn_tsa.formats.nir import read_nir
 
-        return read_nir(path, dt=dt)
-    if dt is not None:
-        raise InputError(f"dt= is only for a .nir graph, not for {path}.")
+        return read_nir(path, **options)
+    if given := [name for name, value in options.items() if value is not None]:
+        raise InputError(f"{given[0]}= is only for a .nir graph, not for {path}.")
     if not path.exists() and parts_folder(path).is_dir():
         return open_dataset(path)
     with reading(path) as file:

@@ -28,6 +28,8 @@ LOG = """start,end,sensor
 X = np.array([[1, 0, 1]] * 2 + [[0, 0, 1]] + [[0, 1, 1]] * 5)[:, None]
 """What LOG means to NETWORK."""
 
+pytestmark = pytest.mark.filterwarnings("always:.*has no channel 'Bias':snn_tsa.errors.SnnTsaWarning")
+
 
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
@@ -46,7 +48,6 @@ def run(tmp_path, monkeypatch, capsys):
     return command
 
 
-@pytest.mark.filterwarnings("always::snn_tsa.errors.SnnTsaWarning")
 def test_a_log_is_matched_by_name_and_explained_as_in_python(run):
     output = run("explain net.h5 log.csv --method path-s --target <script> --against 1 --at -2 --out e.h5")
     expected = snn_tsa.explain(NETWORK, X, method="path-s", target=0, against=1, at=-2)
@@ -76,12 +77,39 @@ def test_windows_are_samples_and_a_recording_brings_its_own_input(run):
     assert run("explain run.h5 --json") == run("explain net.h5 run.h5 --json")
 
 
-@pytest.mark.filterwarnings("always::snn_tsa.errors.SnnTsaWarning")
-def test_a_network_without_names_takes_a_files_channels_only_with_a_warning(run, tmp_path):
+def test_a_network_without_names_takes_a_table_in_its_order_and_asks_for_that_of_a_log(run, tmp_path):
     replace(NETWORK, channels=None).save("bare.h5")
-    pd.DataFrame(X[:, 0], columns=list("cab")).to_csv("table.csv", index=False)
-    assert "Took them to be a, b, c" in run("explain bare.h5 table.csv").err
-    assert run("explain bare.h5 table.csv --channels c,a,b --json")["samples"][0]["scores"] == [2, 5]
+    table = pd.DataFrame(X[:, 0], columns=list("cab"))
+    table.to_csv("table.csv", index=False)
+    table[list("abc")].to_csv("sorted.csv", index=False)
+    for line in ("table.csv", "table.csv sorted.csv", "sorted.csv --channels c,a,b"):
+        assert run(f"explain bare.h5 {line} --json")["samples"][-1]["scores"] == [2, 5]
+    assert "--channels '=1+1,[RED]'" in run("explain bare.h5 log.csv", status=2).err
+
+
+def test_arrays_and_recordings_are_matched_to_the_networks_names(run):
+    np.save("turned.npy", X[:, 0, ::-1])
+    snn_tsa.record(replace(NETWORK, channels=NETWORK.channels[::-1]), X[..., ::-1]).save("turned.h5")
+    for line in ("turned.npy --channels Bias,=1+1,[red]", "turned.h5"):
+        report = run(f"explain net.h5 {line} --json")
+        assert (report["channels"], report["samples"][0]["scores"]) == (list(NETWORK.channels), [2, 5])
+
+
+def test_events_are_binned_in_the_networks_steps(run, tmp_path):
+    (tmp_path / "spikes.csv").write_text("time (ms),neuron\n0,1\n4,1\n")
+    assert "--step" in run("inspect net.h5 spikes.csv", status=2).err
+    replace(NETWORK, step=0.002).save("timed.h5")
+    assert run("inspect timed.h5 spikes.csv --json")["steps"] == 3
+    assert run("inspect timed.h5 spikes.csv --step 0.001 --json")["steps"] == 5
+
+
+def test_a_graphs_step_and_reset_are_asked_for_and_kept(run):
+    nir = pytest.importorskip("nir")
+    nir.write("g.nir", nir.NIRGraph.from_list(nir.LIF(*np.array([[0.01], [30], [0], [1.0]]).repeat(3, 1))))
+    assert "--dt" in run("inspect g.nir", status=2).err
+    assert "see --reset" in run("explain g.nir batch.npy --dt 0.001").err
+    run("inspect g.nir --dt 0.001 --reset subtract --reset-delay --out g.h5")
+    assert "steps of 0.001 s, reset 'subtract', delayed by a step" in run("inspect g.h5").out
 
 
 def test_numbered_channels_keep_their_places(run, tmp_path):
@@ -145,7 +173,8 @@ def test_a_mistake_gives_one_line_and_status_2(run, tmp_path, line, words):
     np.save("wide.npy", np.ones((4, 5)))
     (tmp_path / "dates.csv").write_text(LOG.replace("2024-03-01", "01/03/2024"))
     output = run(line, status=2)
-    assert not output.out and words in output.err and output.err.count("\n") == 1
+    (error,) = [line for line in output.err.splitlines() if "has no channel 'Bias'" not in line]
+    assert not output.out and words in error
 
 
 def test_help_shows_examples_and_needs_no_torch(run):
@@ -155,18 +184,23 @@ def test_help_shows_examples_and_needs_no_torch(run):
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.filterwarnings("always::snn_tsa.errors.SnnTsaWarning")
 def test_a_sensors_events_are_never_silently_fitted_to_another_shape(run, tmp_path):
     for name, shape in {"large": (2, 40, 40), "plain": (34, 34)}.items():
         steps = Reshape((prod(shape),)), Linear(np.ones((2, prod(shape))))
-        Network(shape, NETWORK.layers, (Connection(INPUT, "out", steps),)).save(f"{name}.h5")
+        Network(shape, NETWORK.layers, (Connection(INPUT, "out", steps),), step=1e-3).save(f"{name}.h5")
     (tmp_path / "7.bin").write_bytes(bytes([3, 7, 0x80, 1, 2]))
     np.save("events.npy", np.array([(0, 3, 7, 1)], [(name, int) for name in "txyp"]))
 
     assert "gives (2, 34, 34)" in run("inspect large.h5 7.bin", status=2).err
-    assert "both polarities" in run("inspect plain.h5 7.bin").err
+    assert "both polarities" in run("inspect plain.h5 7.bin", status=2).err
+    assert run("inspect plain.h5 7.bin --read shape=[34,34]").err == ""
     assert run("inspect large.h5 events.npy --out run.h5").err == ""
     assert np.argwhere(snn_tsa.load("run.h5").inputs).tolist() == [[0, 0, 1, 7, 3]]
+
+
+def test_a_name_cannot_send_codes_to_the_terminal(run, tmp_path):
+    (tmp_path / "doors.csv").write_text("time,sensor\n0,\x1b[2JDoor\n")
+    assert "\x1b" not in run("inspect doors.csv").out
 
 
 def test_a_name_that_the_terminal_cannot_show_is_escaped(run, tmp_path, monkeypatch):
@@ -197,7 +231,7 @@ def test_an_input_is_never_overwritten(run, tmp_path, line):
 
 
 def test_a_static_batch_is_shown_for_the_given_steps(run):
-    x = np.random.default_rng(0).normal(size=(6, 3)).astype("float32")
+    x = np.random.default_rng(0).normal(1, size=(6, 3)).astype("float32")
     np.save("a.npy", x[:5])
     np.save("b.npy", x[5:])
     run("explain net.h5 a.npy b.npy --static 7 --method path-s --at -2 --out e.h5")

@@ -58,7 +58,7 @@ def test_tonic_audio_has_one_axis_of_channels():
 
 
 def test_camera_events_in_text_need_their_unit(read):
-    text = "x,y,t,p\n1,0,0,-1\n0,1,1000,1\n"
+    text = "x,y,t,p,note\n1,0,0,-1,first\n0,1,1000,1,\n"
     with pytest.raises(InputError, match="time_unit="):
         read(text)
     spikes = read(text, step=1e-3, time_unit="us", shape=(2, 2, 2)).spikes

@@ -38,6 +38,7 @@ FORMS = {
     "other language": log("Title\nBeginn,Ende,Melder"),
     "index": log(",start,end,sensor", "7,{a},{b},{name}"),
     "export details": log("Exported,2024-03-01 10:00:00\nRows,3\n\nstart,end,sensor"),
+    "wide letters": log().replace("Front", "\uff26ront", 1),
     "joined files": log() + log(),
     "T": log(date="%Y-%m-%dT%H:%M:%S"),
     "day first": log(date="%d/%m/%Y %H:%M:%S"),

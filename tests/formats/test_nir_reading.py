@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import snn_tsa
-from snn_tsa import InputError, SnnTsaWarning, UnsupportedModelError
+from snn_tsa import InputError, UnsupportedModelError
 
 nir = pytest.importorskip("nir")
 DT = 1e-3
@@ -124,11 +124,46 @@ def test_convolutions_and_pooling_match_torch(loaded):
     check_output(loaded(nodes, shape=(2, 8, 8)), x, euler(node, y @ matrix.T))
 
 
-def test_a_step_is_only_guessed_with_a_warning(loaded):
-    with pytest.warns(SnnTsaWarning, match="dt=0.0001"):
-        assert loaded({"n": neuron("LIF", tau=1e-3)}, dt=None).layers["n"].neuron.beta == pytest.approx(0.9)
-    with pytest.warns(SnnTsaWarning, match="dt=1,"):
-        assert loaded({"n": neuron("IF", r=2.0)}, dt=None).layers["n"].neuron.gain == 2
+@pytest.mark.parametrize("node", [neuron("LIF", tau=1e-3, r=1.0), neuron("IF", r=1.0), neuron("LIF", tau=1e-4, r=1.0)])
+def test_a_graph_without_a_step_asks_for_one(loaded, node):
+    with pytest.raises(InputError, match="Pass dt="):
+        loaded({"n": node}, dt=None)
+
+
+def test_the_network_keeps_its_step_and_reset_and_shows_them(loaded, tmp_path):
+    loaded({"n": neuron("LIF")}, reset="subtract").save(tmp_path / "n.h5")
+    assert "steps of 0.001 s, reset 'subtract'" in repr(snn_tsa.load(tmp_path / "n.h5"))
+    assert "reset 'zero' (NIR's own" in repr(loaded({"n": neuron("LIF")}))
+    assert loaded({"n": neuron("IF")}, dt=1).step is None
+    with pytest.raises(InputError, match=r"reset= is only for a \.nir"):
+        snn_tsa.load(tmp_path / "n.h5", reset="zero")
+
+
+def test_a_reset_by_subtraction_keeps_what_is_over_the_threshold(loaded):
+    nodes, x = {"n": neuron("IF", r=1.0, v_threshold=1.0, v_reset=0.0)}, np.zeros((5, 1, 3))
+    x[:, 0, 0], x[0, 0, 1] = 0.7, 3.5
+    zero, subtract = (snn_tsa.record(loaded(nodes, dt=1, reset=r), x).spikes["n"][:, 0] for r in ("zero", "subtract"))
+    assert zero.T.tolist()[:2] == [[0, 1, 0, 1, 0], [1, 0, 0, 0, 0]]
+    assert subtract.T.tolist()[:2] == [[0, 1, 1, 0, 1], [1, 1, 1, 0, 0]]
+
+
+def test_a_neuron_that_rests_above_its_threshold_fires_at_once(loaded):
+    node, x = neuron("LIF", v_leak=[1.2, 0.9, 0.1]), spikes(3) - 0.3
+    check_output(loaded({"n": node}), x, euler(node, x))
+
+
+def test_the_published_neuron_that_rests_above_its_threshold(data_dir):
+    recording = snn_tsa.record(snn_tsa.load(data_dir / "nir/two_lif_neurons.nir", dt=1e-4), np.zeros((400, 1, 1)))
+    assert np.flatnonzero(recording.spikes["lif1"]).tolist() == [0, 179, 358]
+
+
+def test_a_subgraph_is_read_whatever_nirs_type_check_makes_of_it(loaded):
+    kernel, node, x = np.ones((1, 1, 3, 1)) / 2, neuron("LIF", (1, 2, 4)), spikes(1, 4, 4)
+    ends = {"input": nir.Input(np.array([9])), "output": nir.Output(np.array([9]))}
+    inner = {"conv": nir.Conv2d((4, 4), kernel, 1, 0, 1, 1, np.zeros(1)), "n": node, **ends}
+    graph = nir.NIRGraph(inner, [("input", "conv"), ("conv", "n"), ("n", "output")], type_check=False)
+    current = (x[..., :2, :] + x[..., 1:3, :] + x[..., 2:, :]) / 2
+    check_output(loaded({"block": graph}, shape=(1, 4, 4)), x, euler(node, current))
 
 
 @pytest.mark.parametrize(
@@ -136,6 +171,8 @@ def test_a_step_is_only_guessed_with_a_warning(loaded):
     [
         ({"n": neuron("LIF")}, {"dt": 1}, InputError, "longer than tau"),
         ({"n": neuron("LIF")}, {"dt": 0}, InputError, "positive"),
+        ({"n": neuron("LIF")}, {"reset": "soft"}, InputError, "'zero' or 'subtract'"),
+        ({"n": neuron("CubaLIF", v_leak=2.0)}, {}, UnsupportedModelError, "v_leak lies above"),
         ({"n": neuron("LIF", r=np.nan)}, {}, InputError, "r of node 'n'"),
         ({"n": neuron("LIF", (4,))}, {}, InputError, "shape"),
         ({"w": nir.Linear(np.ones((3, 5))), "n": neuron("LIF")}, {}, InputError, "'w'.*does not fit"),
@@ -193,6 +230,21 @@ def test_the_braille_graph_runs_as_in_snntorch_and_is_explained(data_dir):
         expected.append(second(affine("fc2", hidden))[0])
     check_output(network, x, torch.stack(expected).numpy())
     assert snn_tsa.explain(network, x, method="path-ns").values.any()
+
+
+def test_the_braille_graph_that_resets_by_subtraction_runs_as_in_snntorch(data_dir):
+    import snntorch as snn
+
+    path, x = data_dir / "nir/braille_noDelay_noBias_subtract.nir", spikes(12) * spikes(12)[::-1]
+    weights = {
+        name: torch.tensor(node.weight) for name, node in nir.read(path).nodes.items() if hasattr(node, "weight")
+    }
+    first, second = snn.Synaptic(0.75, 0.85, reset_delay=False), snn.Synaptic(0.45, 0.7, reset_delay=False)
+    hidden, expected = torch.zeros(2, 40), []
+    for frame in torch.tensor(x).float():
+        hidden = first(frame @ weights["fc1"].T + hidden @ weights["lif1.w_rec"].T)[0]
+        expected.append(second(hidden @ weights["fc2"].T)[0])
+    check_output(snn_tsa.load(path, reset="subtract"), x, torch.stack(expected).numpy())
 
 
 def test_the_sinabs_network_reads_digits_and_path_s_lights_them_up(data_dir, tmp_path):

@@ -47,11 +47,40 @@ def check_round_trip(network, x, path, **options):
         "slicing, padding, joining", "regression", "head at each step", "output never fires", "population code",
         "feedback through two layers", "recurrence by cat", "graded spikes", "Synaptic", "Lapicque",
         "RLeaky convolution", "learned per-neuron parameters", "neuron as encoder", "einsum", "RLeaky one to one",
+        "upsampling",
     ],
 )  # fmt: skip
 def test_a_graph_reads_back_with_the_same_decisions_and_maps(name, tmp_path):
     network, x = traced(name)
     check_round_trip(within_nir(network), x, tmp_path / "n.nir")
+
+
+@pytest.mark.parametrize(
+    ("modules", "kinds"),
+    [
+        (lambda: [nn.Conv2d(2, 3, 3), nn.AvgPool2d(2, divisor_override=1)], ["Conv2d", "SumPool2d"]),
+        (lambda: [nn.ZeroPad2d(1), nn.Conv2d(2, 3, 3)], ["Conv2d"]),
+        (lambda: [nn.ZeroPad2d((2, 1, 0, 1)), nn.Conv2d(2, 3, 2, stride=2)], ["Conv2d"]),
+        (lambda: [nn.ZeroPad2d(1), nn.AvgPool2d(2), nn.Conv2d(2, 3, 1)], ["AvgPool2d", "Conv2d", "Conv2d"]),
+        (lambda: [nn.AvgPool2d(3, 2, 1, count_include_pad=False)], ["Flatten", "Linear"]),
+        (lambda: [nn.Conv2d(2, 3, 3, padding=1, padding_mode="reflect")], ["Affine", "Flatten", "Linear"]),
+    ],
+)
+def test_sums_and_padding_are_written_in_nirs_own_nodes(modules, kinds, tmp_path):
+    torch.manual_seed(0)
+    model, x = nn.Sequential(*modules(), zoo.leaky(reset_mechanism="zero")), 3 * torch.rand(6, 2, 2, 8, 8)
+    check_round_trip(snn_tsa.trace(model, x), x, tmp_path / "n.nir")
+    found = [type(node).__name__ for node in nir.read(tmp_path / "n.nir").nodes.values()]
+    assert sorted(found) == sorted([*kinds, "Input", "LIF", "Output"])
+
+
+def test_only_a_step_that_was_given_is_kept(tmp_path):
+    network = within_nir(traced("loop outside")[0])
+    for dt in (None, 0.002):
+        network.save(tmp_path / "n.nir", dt=dt)
+        assert snn_tsa.load(tmp_path / "n.nir").step == dt
+    snn_tsa.load(tmp_path / "n.nir").save(tmp_path / "again.nir")
+    assert nir.read(tmp_path / "again.nir").metadata["dt"] == 0.002
 
 
 def test_time_constants_are_those_of_the_step(tmp_path):
@@ -95,7 +124,10 @@ def test_what_nir_cannot_say_is_named_unless_allowed(name, words, tmp_path):
     assert list(snn_tsa.load(path).layers) == list(network.layers)
 
 
-@pytest.mark.parametrize(("name", "words"), [("conv1d", "rearranged"), ("head on the last membrane", "its membranes")])
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("max pooling of spikes", "ceil_mode, which feeds layer 'out'"), ("head on the last membrane", "its membranes")],
+)
 def test_some_things_have_no_approximation(name, words, tmp_path):
     with pytest.raises(UnsupportedModelError, match=words):
         traced(name)[0].save(tmp_path / "n.nir", approximate=True)

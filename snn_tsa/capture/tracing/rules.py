@@ -173,9 +173,11 @@ def _average_pool(
     divisor: int | None = None,
 ) -> np.ndarray:
     padding = _each(padding, 2)
-    if ceil_mode or divisor or (any(padding) and not counts_padding):
+    if ceil_mode or (any(padding) and not (counts_padding or divisor)):
         return _resample(s, call, x, kernel, stride, padding, ceil_mode, counts_padding, divisor)
-    return _planewise(s, call, x, AvgPool(_each(kernel, 2), _each(stride or kernel, 2), padding))
+    labels = _planewise(s, call, x, AvgPool(_each(kernel, 2), _each(stride or kernel, 2), padding))
+    size = int(np.prod(_each(kernel, 2)))
+    return multiply(s, Labelled(labels, np.zeros(labels.shape, s.dtype)), size / (divisor or size)).labels
 
 
 @_rule("max_pool2d_with_indices")

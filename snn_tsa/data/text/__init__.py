@@ -17,7 +17,8 @@ _READERS = {"intervals": logs.intervals, "states": logs.states, "spikes": logs.s
 def read(text: str, options: Options, separator: str | None = None) -> Events:
     sheet = sheets.parse(text, options, separator)
     names = ["t" if "time" in headers.roles_of(name) else sensors.field_of(name) for name in sheet.names or []]
-    if "x" in options.columns or (options.kind is None and sorted(filter(None, names)) == ["p", "t", "x", "y"]):
+    used = sorted(name for name in names if name and not headers.roles_of(name) & {"note", "index"})
+    if "x" in options.columns or (options.kind is None and used == ["p", "t", "x", "y"]):
         fields = {name: i for i, name in enumerate(names) if name in ("t", "x", "y", "p")}
         fields |= {sensors.field_of(role): sheet.chosen(role, options)[0] for role in options.columns}
         if "t" not in fields or not (unit := options.time_unit or headers.unit_of(sheet.name(fields["t"]))):

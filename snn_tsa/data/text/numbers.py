@@ -49,7 +49,7 @@ def _decimal_mark(sheet: Sheet, columns: list[int], options: Options) -> str:
         return "."
     text, mark, line, column = unclear
     # Semicolons go with decimal commas, and commas with decimal points. Tabs and spaces go with either.
-    mixed = any(cell.strip().isdigit() and int(cell) for cell in sheet.columns[column])
+    mixed = any(cell.strip().isdigit() for cell in sheet.columns[column])
     if mark == ("," if sheet.separator == ";" else ".") and (sheet.separator in ";," or not mixed):
         return mark
     raise options.error(f'{text!r} may have decimals or thousands. Pass decimal="," or decimal=".".', line)

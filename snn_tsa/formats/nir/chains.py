@@ -1,9 +1,11 @@
 """A connection's operations as NIR nodes.
 
 NIR has no node for a bias, an index or a reshape other than Flatten. So scales and biases are folded into the
-weights before them, and a signal that has been rearranged stays flat from there on.
+weights before them, and zero padding into a convolution. Whatever else rearranges a signal leaves it flat, and from
+there on each operation is written as a matrix.
 """
 
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -18,44 +20,49 @@ from snn_tsa.values.network.operations import AvgPool, Bias, Conv, Gather, Linea
 from snn_tsa.values.network.shapes import Shape
 
 
-def nodes_along(network: Network, connection: Connection, *, flat: bool) -> list[Any]:
-    """With `flat`, the target takes a flat signal whatever its shape."""
-    shapes = shapes_along(network, connection)
-    chain = _Chain(shapes[0], network.dtype, connection.target)
-    for operation, before, after in zip(connection.operations, shapes, shapes[1:], strict=False):
-        chain.add(operation, before, after)
-    if flat:
-        chain.flatten()
-    else:
-        chain.require(shapes[-1])
-    nir = library()
-    return [nir.Linear(node.weight) if kind(node) == "Affine" and not node.bias.any() else node for node in chain.nodes]
+class Chain:
+    """The `nodes` of a connection whose source has the given shape in NIR.
 
+    `shape` is that of the signal after them, which may be flat while the Network's is not.
+    """
 
-class _Chain:
-    """`shape` is that of the signal in NIR, where it may be flat while the Network's is not."""
+    def __init__(self, network: Network, connection: Connection, shape: Shape) -> None:
+        self._nodes: list[Any] = []
+        self.shape, self._dtype, self._target, self._nir = shape, network.dtype, connection.target, library()
+        operations, shapes = list(connection.operations), shapes_along(network, connection)
+        while operations:
+            operation, before = operations.pop(0), shapes.pop(0)
+            if isinstance(operation, Gather) and before == self.shape and (margins := _margins(operation, before)):
+                follows = operations[0] if operations else None
+                if isinstance(follows, Conv) and max(follows.dilation) == 1:
+                    del operations[0], shapes[0]
+                    operation = _padded(follows, margins)
+                else:
+                    operation = _padded(self._identity(), margins)
+            self._add(operation, before, shapes[0])
 
-    def __init__(self, shape: Shape, dtype: str, target: str) -> None:
-        self.nodes: list[Any] = []
-        self.shape, self._dtype, self._target, self._nir = shape, dtype, target, library()
+    @property
+    def nodes(self) -> list[Any]:
+        return [self._nir.Linear(n.weight) if kind(n) == "Affine" and not n.bias.any() else n for n in self._nodes]
 
-    def add(self, operation: Operation, before: Shape, after: Shape) -> None:
+    def flatten(self) -> None:
+        if len(self.shape) != 1:
+            self._nodes.append(self._nir.Flatten(np.array(self.shape), start_dim=0))
+            self.shape = (prod(self.shape),)
+
+    def _add(self, operation: Operation, before: Shape, after: Shape) -> None:
         match operation:
-            case Linear(weight):
-                self._check_matrix(before, after)
-                self._matrix(np.kron(np.eye(prod(before[:-1]), dtype=self._dtype), weight))
-            case Gather(index):
-                self._check_matrix(before, after)
-                self._matrix(index.reshape(-1, 1) == np.arange(prod(before)))
-            case Conv():
-                self.require(before)
-                self._conv(operation, after)
             case MaxPool() if max(operation.dilation) > 1 or operation.ceil_mode:
                 raise self._refusal("max pooling with a dilation or ceil_mode")
-            case AvgPool(kernel, stride, padding) | MaxPool(kernel, stride, padding):
-                self.require(before)
-                self.nodes.append(self._nir.AvgPool2d(np.array(kernel), np.array(stride), np.array(padding)))
+            case MaxPool(kernel, stride, padding):
+                self._add(AvgPool(kernel, stride, padding), before, after)
+            case Conv() if before == self.shape and len(before) < 4:
+                self._conv(operation, after)
+            case AvgPool(kernel, stride, padding) if before == self.shape:
+                self._nodes.append(self._nir.AvgPool2d(np.array(kernel), np.array(stride), np.array(padding)))
                 self.shape = after
+            case Linear() | Gather() | Conv() | AvgPool():
+                self._matrix(operation, before, after)
             case Scale(factor):
                 self._scale(np.full(before, factor, self._dtype).reshape(self.shape))
             case Bias(offset):
@@ -66,57 +73,80 @@ class _Chain:
             case _:
                 raise self._refusal(f"the operation {operation}")
 
-    def require(self, shape: Shape) -> None:
-        if shape != self.shape:
-            raise self._refusal(f"a signal that is reshaped, padded or rearranged into {shape}")
-
     def _scale(self, factor: np.ndarray) -> None:
-        if self._ends_in_weights() and (each := _by_channel(factor)) is not None:
-            last = self.nodes[-1]
+        last = self._nodes[-1] if self._nodes else None
+        if last and kind(last) == "AvgPool2d" and (factor == last.kernel_size.prod()).all():
+            self._nodes[-1] = self._nir.SumPool2d(last.kernel_size, last.stride, last.padding)
+        elif last and hasattr(last, "weight") and (each := _by_channel(factor)) is not None:
             last.weight, last.bias = (last.weight.T * each).T, last.bias * each
         else:
-            self.nodes.append(self._nir.Scale(factor))
+            self._nodes.append(self._nir.Scale(factor))
 
     def _bias(self, offset: np.ndarray) -> None:
-        each, axes = _by_channel(offset), offset.ndim - 1
-        if each is None or not (self._ends_in_weights() or axes in (1, 2)):
+        each, has_weights = _by_channel(offset), bool(self._nodes) and hasattr(self._nodes[-1], "weight")
+        if each is None or not (has_weights or offset.ndim in (2, 3)):
             each = offset.ravel()
-            self._check_matrix(self.shape, self.shape)
-            self._matrix(np.eye(len(each), dtype=self._dtype))
-        elif not self._ends_in_weights():
-            ones = (1,) * axes
-            same = np.eye(len(each), dtype=self._dtype).reshape(len(each), len(each), *ones)
-            self._conv(Conv(same, ones, (0,) * axes, ones), self.shape)
-        self.nodes[-1].bias = self.nodes[-1].bias + each
+            self._matrix(Reshape(self.shape), self.shape, self.shape)
+        elif not has_weights:
+            self._conv(self._identity(), self.shape)
+        self._nodes[-1].bias = self._nodes[-1].bias + each
+
+    def _identity(self) -> Conv:
+        channels, ones = self.shape[0], (1,) * (len(self.shape) - 1)
+        return Conv(
+            np.eye(channels, dtype=self._dtype).reshape(channels, channels, *ones), ones, (0,) * len(ones), ones
+        )
 
     def _conv(self, conv: Conv, after: Shape) -> None:
-        sizes = [self.shape[1:], conv.stride, conv.padding, conv.dilation]
-        if len(conv.stride) > 2:
-            raise self._refusal("a convolution in three dimensions")
         node = self._nir.Conv1d if len(conv.stride) == 1 else self._nir.Conv2d
+        sizes = [self.shape[1:], conv.stride, conv.padding, conv.dilation]
         shape, stride, padding, dilation = (size[0] if len(size) == 1 else size for size in sizes)
         bias = np.zeros(len(conv.weight), self._dtype)
-        self.nodes.append(node(shape, conv.weight, stride, padding, dilation, conv.groups, bias))
+        self._nodes.append(node(shape, conv.weight, stride, padding, dilation, conv.groups, bias))
         self.shape = after
 
-    def _matrix(self, weight: np.ndarray) -> None:
+    def _matrix(self, operation: Operation, before: Shape, after: Shape) -> None:
+        """Write a linear operation as the matrix that it applies to the flat signal."""
+        what = f"The matrix that NIR needs before layer {self._target!r}"
+        if isinstance(operation, Linear):
+            check_cells(prod(before) * prod(after), what, "Save as .h5.")
+            weight = np.kron(np.eye(prod(before[:-1]), dtype=self._dtype), operation.weight)
+        else:
+            import torch
+
+            check_cells(4 * prod(before) * (prod(before) + prod(after)), what, "Save as .h5.")
+            arrays = {
+                name: torch.tensor(part) for name, part in vars(operation).items() if isinstance(part, np.ndarray)
+            }
+            cells = torch.from_numpy(np.eye(prod(before), dtype=self._dtype).reshape(-1, *before))
+            weight = replace(operation, **arrays).forward(cells).reshape(len(cells), -1).numpy().T  # type: ignore[type-var]
         self.flatten()
-        self.nodes.append(self._nir.Affine(weight.astype(self._dtype), np.zeros(len(weight), self._dtype)))
+        self._nodes.append(self._nir.Affine(weight.astype(self._dtype), np.zeros(len(weight), self._dtype)))
         self.shape = (len(weight),)
-
-    def flatten(self) -> None:
-        if len(self.shape) != 1:
-            self.nodes.append(self._nir.Flatten(np.array(self.shape), start_dim=0))
-            self.shape = (prod(self.shape),)
-
-    def _ends_in_weights(self) -> bool:
-        return bool(self.nodes) and hasattr(self.nodes[-1], "weight")
-
-    def _check_matrix(self, before: Shape, after: Shape) -> None:
-        check_cells(prod(before) * prod(after), f"The matrix that NIR needs before layer {self._target!r}")
 
     def _refusal(self, what: str) -> UnsupportedModelError:
         return UnsupportedModelError(f"NIR has nothing like {what}, which feeds layer {self._target!r}. Save as .h5.")
+
+
+def _margins(gather: Gather, shape: Shape) -> list[tuple[int, int]] | None:
+    """The zeros before and after each spatial axis, if adding them to a signal of `shape` is all that `gather` does."""
+    index, corner = gather.index, np.argwhere(gather.index == 0)
+    if index.ndim != len(shape) or len(shape) not in (2, 3) or len(corner) != 1:
+        return None
+    margins = [
+        (int(first), int(new - old - first)) for first, new, old in zip(corner[0], index.shape, shape, strict=True)
+    ]
+    if np.min(margins) < 0 or any(margins[0]):
+        return None
+    padded = np.pad(np.arange(prod(shape)).reshape(shape), margins, constant_values=-1)
+    return margins[1:] if np.array_equal(padded, index) else None
+
+
+def _padded(conv: Conv, margins: list[tuple[int, int]]) -> Conv:
+    """`conv` after zero padding. NIR pads both sides alike, so the kernel gets zeros where that is too much."""
+    spare = [(max(pair) - pair[0], max(pair) - pair[1]) for pair in margins]
+    padding = tuple(own + max(pair) for own, pair in zip(conv.padding, margins, strict=True))
+    return replace(conv, weight=np.pad(conv.weight, [(0, 0), (0, 0), *spare]), padding=padding)
 
 
 def _by_channel(values: np.ndarray) -> np.ndarray | None:

@@ -14,6 +14,9 @@ from snn_tsa.errors import InputError, SnnTsaError, check_cells
 USUAL_DT = 1e-4
 """The step, in seconds, that snnTorch assumes in its own NIR export and import."""
 
+LEAST_LEAK = 1e-15
+"""Stands for no leak, which would need an infinite time constant. The difference is lost in rounding."""
+
 NOTES = "snn_tsa"
 """The key in a graph's metadata under which we keep, as JSON, what NIR has no place for."""
 
@@ -22,7 +25,7 @@ def library() -> Any:
     try:
         import nir
     except ImportError:
-        raise SnnTsaError("NIR files need the package nir: pip install 'snn-tsa[nir]'.") from None
+        raise SnnTsaError("NIR files need the package nir: pip install nir.") from None
     return nir
 
 
@@ -44,6 +47,28 @@ def opening(path: Path, what: str) -> Iterator[None]:
             f"{path} is not {what} that nir {library().version} can read, or it is cut off or damaged. "
             f"({type(error).__name__}: {error})"
         ) from error
+
+
+def read_graph(path: Path) -> tuple[Any, str]:
+    """The graph in a file, and the version of nir that wrote it.
+
+    nir's type check refuses grouped and oblong convolutions, and `nir.read` cannot turn it off in subgraphs.
+    """
+
+    def unchecked(node: dict[str, Any]) -> dict[str, Any]:
+        if node["type"] != "NIRGraph":
+            return node
+        return node | {"nodes": {name: unchecked(inner) for name, inner in node["nodes"].items()}, "type_check": False}
+
+    nir = library()
+    with h5py.File(path, "r") as file:
+        content = nir.serialization.hdf2dict(file)
+    return nir.dict2NIRNode(unchecked(content["node"])), str(content.get("version", ""))
+
+
+def seconds_in(dt: float | None) -> float | None:
+    """The seconds in a step of `dt`. A graph whose `dt` is 1 or more counts steps or milliseconds, and not seconds."""
+    return dt if dt and dt < 1 else None
 
 
 def checked_dt(dt: Any) -> float:

@@ -72,8 +72,12 @@ def stepped(name: str, node: Any, shape: Shape, dt: float, dtype: str) -> Steppe
         gain=kept(gain),
         reset="zero-old" if kind(node) in SPIKING else "none",
     )
-    start = State(*np.stack([rest, pull * two_stages, 0 * rest])[:, None].astype(dtype))
-    leak = pull * synaptic / np.where(gain == 0, 1, gain)
+    # Our rule takes a membrane above the threshold for one that has just fired, so such a start enters as a current.
+    above, per_input = (rest > neuron.threshold) & (rest != 0), 1 / np.where(gain == 0, 1, gain)
+    if two_stages and above.any():
+        raise UnsupportedModelError(f"Node {name!r} is a CubaLIF whose v_leak lies above its v_threshold.")
+    first = [rest * ~above, pull * two_stages, (1 - lost) * rest * above * per_input]
+    start, leak = State(*np.stack(first)[:, None].astype(dtype)), pull * synaptic * per_input
     return Stepped(neuron, leak.astype(dtype), None if start.at_rest else start)
 
 

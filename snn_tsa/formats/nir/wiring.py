@@ -5,7 +5,7 @@ from dataclasses import replace
 from math import prod
 from typing import Any, NamedTuple
 
-from snn_tsa.errors import InputError, UnsupportedModelError, check_cells, warn
+from snn_tsa.errors import InputError, UnsupportedModelError, check_cells
 from snn_tsa.formats.nir.nodes import NEURONS, SPIKING, SUPPORTED, delay_of, kind, operations_of, stepped
 from snn_tsa.values.network import INPUT, Connection, Layer, Network, State
 from snn_tsa.values.network.graph import stages
@@ -43,8 +43,6 @@ def flattened(graph: Any, prefix: str = "") -> tuple[dict[str, Any], Edges]:
 def network_of(nodes: dict[str, Any], edges: Edges, dt: float, dtype: str) -> Network:
     first, last = _ends(nodes, "The graph")
     needed = _reached(last, [(b, a) for a, b in edges])
-    if idle := nodes.keys() - needed:
-        warn(f"The nodes {', '.join(map(repr, sorted(idle)))} do not lead to the output, so they are left out.")
     edges = [edge for edge in edges if edge[1] in needed]
     order = _reached(first, edges)
     if unfed := set(needed) - set(order):

@@ -1,6 +1,7 @@
 """A Network as a NIR file."""
 
 import json
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -8,23 +9,21 @@ import numpy as np
 
 from snn_tsa.errors import InputError, UnsupportedModelError, warn
 from snn_tsa.files import as_path, output
-from snn_tsa.formats.nir.chains import nodes_along
+from snn_tsa.formats.nir.chains import Chain
 from snn_tsa.formats.nir.departures import departures, integrates
-from snn_tsa.formats.nir.files import NOTES, USUAL_DT, checked_dt, library
+from snn_tsa.formats.nir.files import LEAST_LEAK, NOTES, USUAL_DT, checked_dt, library, seconds_in
 from snn_tsa.formats.nir.nodes import kind
 from snn_tsa.values.network import INPUT, Network
 from snn_tsa.values.network.graph import shape_of
+from snn_tsa.values.network.shapes import Shape
 from snn_tsa.values.readouts import readout_of, reads_spikes
 
 KNOWN_FIELDS = ("kind", "alpha", "beta", "gain", "threshold", "spike_size", "reset", "instant_reset", "levels")
 """The fields of a Neuron that are written here or accounted for in `departures`. Any other is refused."""
 
-LEAST_LEAK = 1e-15
-"""Stands for none, which would need an infinite time constant. The difference is lost in rounding."""
-
 
 def write_nir(
-    network: Network, path: str | PathLike[str], *, dt: float = USUAL_DT, approximate: bool = False, **unknown: Any
+    network: Network, path: str | PathLike[str], *, dt: float | None = None, approximate: bool = False, **unknown: Any
 ) -> None:
     """Write the graph whose steps of length `dt` are the Network's.
 
@@ -32,7 +31,8 @@ def write_nir(
     """
     if unknown:
         raise InputError(f"A .nir file takes the options dt and approximate, not {', '.join(unknown)}.")
-    path, dt, nir = as_path(path), checked_dt(dt), library()
+    network = replace(network, step=network.step or (None if dt is None else seconds_in(checked_dt(dt))))
+    path, dt, nir = as_path(path), checked_dt(dt or network.step or USUAL_DT), library()
     graph, found = _graph(network, dt), departures(network)
     if found and not approximate:
         raise UnsupportedModelError(
@@ -64,15 +64,16 @@ def _graph(network: Network, dt: float) -> Any:
         return name
 
     def scale(source: str, factor: Any = 1) -> Any:
-        return nir.Scale(np.full(shape_of(network, source), factor, network.dtype))
+        return nir.Scale(np.full(shape_of(network, source), factor, network.dtype).reshape(shapes[source]))
 
     final, senders = network.layers[network.output], {connection.source for connection in network.connections}
     head = network.output if final.neuron is None and network.output not in senders else None
-    output = nir.Output(np.array([final.size] if head else final.shape))
+    shapes, chains = _laid_out(network, head)
+    output = nir.Output(np.array(shapes[network.output]))
     entries = {}
     for name, layer in network.layers.items():
         passing = output if name == head else scale(name)
-        entries[name] = add(name, _neurons(network, name, dt) if layer.neuron else passing)
+        entries[name] = add(name, _neurons(network, name, shapes[name], dt) if layer.neuron else passing)
     exits = entries | {INPUT: add("input", nir.Input(np.array(network.input_shape)))}
     for name, layer in network.layers.items():
         graded = layer.neuron and np.any(layer.neuron.spike_size != 1) and not integrates(network, name)
@@ -82,10 +83,10 @@ def _graph(network: Network, dt: float) -> Any:
             and (name in senders or (reads_spikes(network, name) and not readout_of(network).one_step))
         ):
             exits[name] = add(f"{name}.size", scale(name, layer.neuron.spike_size), entries[name])
-    for connection in network.connections:
-        last, chain = exits[connection.source], nodes_along(network, connection, flat=connection.target == head)
+    for connection, chain in zip(network.connections, chains, strict=True):
+        last = exits[connection.source]
         if connection.delay and connection.source != connection.target:  # A loop takes a step by itself.
-            chain.insert(0, nir.Delay(np.full(shape_of(network, connection.source), dt)))
+            chain.insert(0, nir.Delay(np.full(shapes[connection.source], dt)))
         if not chain and (connection.source == connection.target or (last, entries[connection.target]) in edges):
             chain = [scale(connection.source)]
         for node in chain:
@@ -93,11 +94,25 @@ def _graph(network: Network, dt: float) -> Any:
         edges.append((last, entries[connection.target]))
     if head is None:
         add("output", output, exits[network.output])
-    notes = {name: getattr(network, name) for name in ("readout", "channels", "classes", "dtype")}
+    notes = {name: getattr(network, name) for name in ("readout", "channels", "classes", "dtype", "step")}
     return nir.NIRGraph(nodes, edges, {"dt": dt, NOTES: json.dumps(notes)}, type_check=False)
 
 
-def _neurons(network: Network, name: str, dt: float) -> Any:
+def _laid_out(network: Network, head: str | None) -> tuple[dict[str, Shape], list[list[Any]]]:
+    """Each source's shape in NIR, and each connection's nodes. A layer is flat if any signal reaches it flat."""
+    shapes = {name: shape_of(network, name) for name in (INPUT, *network.layers)}
+    flat = {head} if head else set()
+    while True:
+        shapes |= {name: (network.layers[name].size,) for name in flat}
+        chains = [(c.target, Chain(network, c, shapes[c.source])) for c in network.connections]
+        for target, chain in chains:
+            if len(shapes[target]) == 1:
+                chain.flatten()
+        if not (flat := {target for target, chain in chains if chain.shape != shapes[target]}):
+            return shapes, [chain.nodes for _, chain in chains]
+
+
+def _neurons(network: Network, name: str, shape: Shape, dt: float) -> Any:
     """The inverse of `nodes.stepped`."""
     nir, layer = library(), network.layers[name]
     neuron = layer.neuron
@@ -105,19 +120,19 @@ def _neurons(network: Network, name: str, dt: float) -> Any:
     if unknown := neuron.beyond(KNOWN_FIELDS):
         raise UnsupportedModelError(f"NIR has nothing like the {unknown[0]} of layer {name!r}. Save as .h5.")
     alpha, beta, gain, threshold = (
-        np.full(layer.shape, values, np.float64)
+        np.full(layer.shape, values, np.float64).reshape(shape)
         for values in (neuron.alpha, neuron.beta, neuron.gain, neuron.threshold)
     )
     if min(alpha.min(), beta.min()) < 0 or max(alpha.max(), beta.max()) > 1:
         raise UnsupportedModelError(f"Layer {name!r} has a decay outside 0 to 1, which no time constant gives.")
     tau_syn, tau = (dt / np.maximum(1 - decay, LEAST_LEAK) for decay in (alpha, beta))
-    leaky = {"r": gain * tau / dt, "v_leak": np.zeros(layer.shape)}
+    leaky = {"r": gain * tau / dt, "v_leak": np.zeros(shape)}
     if alpha.any():
         stem, fields = "CubaLI", {"tau_syn": tau_syn, "tau_mem": tau, "w_in": tau_syn / dt, **leaky}
-    elif (beta == 1).all():
+    elif (beta == 1).all() and (neuron.kind == "IF" or integrates(network, name)):  # snnTorch reads IF as leaky.
         stem, fields = "I", {"r": gain / dt}
     else:
         stem, fields = "LI", {"tau": tau, **leaky}
     if integrates(network, name):
         return getattr(nir, stem)(**fields)
-    return getattr(nir, f"{stem}F")(**fields, v_threshold=threshold, v_reset=np.zeros(layer.shape))
+    return getattr(nir, f"{stem}F")(**fields, v_threshold=threshold, v_reset=np.zeros(shape))
