@@ -38,7 +38,8 @@ def test_a_full_disk_leaves_the_old_file_and_gives_one_line_and_status_2(tmp_pat
         (tmp_path / name).write_text("old")
     before = sorted(tmp_path.iterdir())
     lines = ["explain net.h5 x.npy", *(f"{command} net.h5 x.npy --out {name}" for name, command in outputs.items())]
-    done = subprocess.run([sys.executable, "-c", FULL_DISK, *lines], cwd=tmp_path, capture_output=True, text=True)
+    command = [sys.executable, "-B", "-c", FULL_DISK, *lines]  # Without -B, the limit cuts off Python's own caches.
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     expected = [line for name in outputs for line in (f"error: Cannot write {name}: file too large.", "status 2")]
     assert (done.returncode, done.stderr.splitlines()) == (0, ["status 0", *expected])
     assert sorted(tmp_path.iterdir()) == before

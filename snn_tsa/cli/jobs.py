@@ -141,7 +141,7 @@ def _samples(
 def _events_for(network: "Network", path: Path, options: dict[str, Any]) -> "Events":
     """A file's events in the network's steps. In a list of events, a number is a position among its inputs."""
     options = {"step": network.step} | options
-    sized = {"shape": network.input_shape} | options
+    sized: dict[str, Any] = {"shape": network.input_shape} | options
     try:
         events = events_in(path, options)
     except InputError as error:  # A shape without an axis for the polarities would add them up unasked.

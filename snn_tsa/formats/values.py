@@ -18,7 +18,7 @@ from snn_tsa.values.explanation import Explanation
 from snn_tsa.values.network import Connection, Layer, Network, Neuron, State, operations
 from snn_tsa.values.recording import Recording
 
-OPERATIONS = [kind for _, kind in getmembers(operations, is_dataclass)]
+OPERATIONS: list[Any] = [kind for _, kind in getmembers(operations, is_dataclass)]
 TYPES: dict[str, Any] = {
     kind.__name__: kind for kind in (Network, Recording, Explanation, Layer, Neuron, State, Connection, *OPERATIONS)
 }

@@ -43,7 +43,7 @@ def _names(cells: np.ndarray) -> tuple[np.ndarray, list[str]]:
     names = [tidy(text) for text in texts]
     if all(re.fullmatch(r"\d+([.,]0+|\.\d+[eE]\+0\d)?", name) for name in names):
         names = [name if name.isdigit() else f"{float(name.replace(',', '.')):.15g}" for name in names]
-    ranks = np.lexsort((-np.arange(len(names)), [name.isascii() for name in names], np.bincount(codes)))
+    ranks = np.lexsort(np.array([-np.arange(len(names)), list(map(str.isascii, names)), np.bincount(codes)]))
     usual = {folded(names[i]): names[i] for i in ranks}
     merged, names = pd.factorize(np.array([usual[folded(name)] if len(name) > 1 else name for name in names], object))
     return merged[codes], list(names)

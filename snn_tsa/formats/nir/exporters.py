@@ -55,7 +55,7 @@ def drop_batch_axis(nodes: Nodes, edges: list[tuple[str, str]]) -> bool:
 
 def which_of_the_two(nodes: Nodes, batched: bool, dt: float | None) -> str:
     """The exporter of a graph that `is_norse_or_sinabs`: "norse", or "nir" if its time constants are plain seconds."""
-    taus = np.concatenate([np.ravel(getattr(node, tau)) for node, tau, _ in _constants(nodes)] or [[]])
+    taus = np.concatenate([np.ravel(getattr(node, tau)) for node, tau, _ in _constants(nodes)] or [np.empty(0)])
     if taus.size and taus.max() < 1:
         return "norse" if batched or taus.min() < (dt or 0) * (1 - 1e-5) else "nir"
     raise UnsupportedModelError(
