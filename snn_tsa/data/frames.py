@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from snn_tsa.errors import check_cells, warn
 from snn_tsa.values.network.shapes import Shape
 
 Names = tuple[str, ...] | None
+Lines = np.ndarray | None  # The line of the file that each row came from.
 
 
 @dataclass(frozen=True)
@@ -36,15 +36,12 @@ class Grid:
 
 
 def _index(elapsed: np.ndarray, step: float) -> np.ndarray:
-    width = round(step * 1e9, 4)
-    if width.is_integer():
+    if (width := round(step * 1e9, 4)).is_integer():
         return elapsed // int(width)
     return np.floor((elapsed + 0.5) / (step * 1e9)).astype(np.int64)
 
 
-def cut(
-    times: np.ndarray, axis: Axis, width: int, options: Options, lines: np.ndarray | None = None, *, fine: bool = False
-) -> Grid:
+def cut(times: np.ndarray, axis: Axis, width: int, options: Options, lines: Lines = None, fine: bool = False) -> Grid:
     """The grid that the options ask for, else the one that holds all `times`, for frames of `width` cells.
 
     Steps last 1 s by default, unless that is too coarse: all events would share one, or the times are `fine` and
@@ -120,7 +117,7 @@ def timed(rows: np.ndarray, names: Names, times: np.ndarray, axis: Axis, lines: 
     return _placed(rows, names, times, axis, lines, replace(options, step=step))
 
 
-def _placed(rows: np.ndarray, names: Names, times: np.ndarray, axis: Axis, lines: Any, options: Options) -> Events:
+def _placed(rows: np.ndarray, names: Names, times: np.ndarray, axis: Axis, lines: Lines, options: Options) -> Events:
     """Rows in the order of their `times` as  Unless each step has one row, `options.hold` says how."""
     grid = cut(times, axis, rows[0].size, replace(options, step=options.seconds), lines)
     inside = grid.covers(times)

@@ -11,7 +11,7 @@ from snn_tsa.analysis.request import Question, explain_batch
 from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.interop.batch_first import BatchFirst
-from snn_tsa.methods import method_named
+from snn_tsa.methods import METHODS, method_named
 from snn_tsa.runs.decision import Recorded
 from snn_tsa.values.arguments import as_array
 
@@ -28,26 +28,39 @@ def from_captum(attribution: Any, **options: Any) -> Callable[[Any, Any], np.nda
     def method(x: Any, target: Any) -> np.ndarray:
         inputs = module._from_layout(_floats(x)).contiguous().requires_grad_()
         values = attribution.attribute(inputs, target=torch.as_tensor(target, dtype=torch.int64), **options)
-        return array(module._from_layout(values))
+        # Captum adds a second result for `return_convergence_delta`, which is no part of the map.
+        return array(module._from_layout(values[0] if isinstance(values, tuple) else values))
 
     return method
 
 
 def for_quantus(method: str, **options: Any) -> Callable[..., np.ndarray]:
     """One of our methods as Quantus's `explain_func`. `options` are the method's own, as in `explain`."""
-    needs_network = method_named(method, options).needs_network
-    if {"layer", "against"} & options.keys():
-        raise InputError("Quantus scores a map of the input for one class, so layer= and against= do not apply.")
+    needs_network = _checked(method, options).needs_network
 
-    def explain_func(model: Any, inputs: Any, targets: Any, device: Any = None) -> np.ndarray:
+    def explain_func(model: Any, inputs: Any, targets: Any, device: Any = None, **more: Any) -> np.ndarray:
+        # `quantus.evaluate` passes the user's label for this function as `method`.
+        if (label := more.pop("method", method)) != method and label in METHODS:
+            raise InputError(f"This function explains by {method!r}. For {label!r}, use for_quantus({label!r}).")
+        _checked(method, given := options | more)
         module = _required(model, "Give Quantus")
         decision = module._decide(module._time_first(_floats(inputs)))
         if needs_network and not isinstance(decision, Recorded):
             raise UnsupportedModelError(f"The method {method!r} needs a model that can be traced. Use 'gradient'.")
-        e = explain_batch(decision, Question(method, targets, options=options), slice(None), len(inputs))
-        return replace(e, time_axis=1 if module._time_axis == 0 else module._time_axis).like_input()
+        e = explain_batch(decision, Question(method, targets, options=given), slice(None), len(inputs))
+        return (
+            replace(e, time_axis=1 if module._time_axis == 0 else module._time_axis)
+            .like_input()
+            .reshape(np.shape(inputs))
+        )
 
     return explain_func
+
+
+def _checked(method: str, options: dict[str, Any]) -> Any:
+    if {"layer", "against"} & options.keys():
+        raise InputError("Quantus scores a map of the input for one class, so layer= and against= do not apply.")
+    return method_named(method, options)
 
 
 def _floats(x: Any) -> torch.Tensor:

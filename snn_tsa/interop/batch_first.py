@@ -26,6 +26,8 @@ class BatchFirst(nn.Module):
     Time-first input becomes [batch, time, ...]; any other layout stays as it is. The gradient is that of the method
     "gradient". The weights are copies, so no tool can change `model`.
 
+    It also takes the input with an axis of size 1 after the batch, which Quantus reads as a picture of one channel.
+
     Args:
         model: A torch module or a Network.
         x: An input as `explain` takes it. The other arguments are also those of `explain`, with one `at` for all.
@@ -77,6 +79,8 @@ class BatchFirst(nn.Module):
 
     def _time_first(self, x: Tensor) -> Tensor:
         """A batch-first input as [time, batch, ...]."""
+        if x.shape[1:] == (1, *self._shape):
+            x = x[:, 0]
         if x.shape[1:] != self._shape:
             raise InputError(
                 f"This module takes the batch first, as in {(self._example.inputs.shape[1], *self._shape)}, but got "

@@ -256,6 +256,8 @@ def test_the_sinabs_network_reads_digits_and_path_s_lights_them_up(data_dir, tmp
         x = np.stack(
             [snn_tsa.read_events(archive.extract(n, tmp_path), step=1e-3, start=0, end=0.3).spikes for n in names], 1
         )
+    with pytest.raises(InputError, match="Pass dt=1"):
+        snn_tsa.load(data_dir / "nir/cnn_sinabs.nir", dt=1e-3)
     e = snn_tsa.explain(snn_tsa.load(data_dir / "nir/cnn_sinabs.nir", dt=1), x, method="path-s")
     assert e.prediction.tolist() == list(range(10))
     check_sum(e)

@@ -37,11 +37,14 @@ def test_ablation_starts_each_run_from_zero_state():
     model, x, _ = zoo.made("loop outside")
     channels = torch.arange(6).expand(1, 12, 6)
     found = from_captum(attr.FeatureAblation(BatchFirst(model, x)), feature_mask=channels)(x, TARGET)
-    whole, without = (snn_tsa.explain(model, y).scores[range(5), TARGET] for y in (x, x * (torch.arange(6) != 2)))
+    whole, without = (
+        snn_tsa.explain(model, y, method="path-s").scores[range(5), TARGET] for y in (x, x * (torch.arange(6) != 2))
+    )
     assert (whole != without).any()
     np.testing.assert_array_equal(found[0, :, 2], whole - without)
 
 
+@pytest.mark.filterwarnings("ignore:.*comes from autograd:snn_tsa.errors.SnnTsaWarning")
 def test_a_model_that_cannot_be_traced_goes_through_autograd():
     model, x = zoo.Case(lambda: zoo.dense(between=lambda m, s: m.fc2(s).tanh())).make()
     module = BatchFirst(model, x)
@@ -92,9 +95,37 @@ def test_quantus_scores_our_maps():
     curves = quantus.PixelFlipping(features_in_step=6, perturb_baseline=0.0, disable_warnings=True)(
         **given, a_batch=None
     )
-    silent = snn_tsa.explain(model, 0 * x, readout="mean").probabilities[range(5), e.prediction]
+    silent = snn_tsa.explain(model, 0 * x, method="path-s", readout="mean").probabilities[range(5), e.prediction]
     np.testing.assert_allclose(np.array(curves)[:, -1], silent, atol=1e-5)
 
     similarity = quantus.MPRT(disable_warnings=True)(**given, a_batch=None)
     assert np.mean(similarity["original"]) > 0.99 > np.mean(similarity["weights.0"])
     assert torch.equal(model.fc1.weight, weights)
+
+
+def test_captums_convergence_delta_leaves_the_map_as_it_is():
+    model, x, _ = zoo.made("loop inside")
+    method = attr.IntegratedGradients(BatchFirst(model, x))
+    plain, with_delta = (from_captum(method, n_steps=2, return_convergence_delta=asked) for asked in (False, True))
+    np.testing.assert_array_equal(with_delta(x, TARGET), plain(x, TARGET))
+
+
+def test_quantus_evaluate_locates_our_maps_in_time_and_channel():
+    quantus = pytest.importorskip("quantus")
+    model, x, _ = zoo.made("loop inside")
+    e, module = snn_tsa.explain(model, x, method="path-ns", readout="mean"), BatchFirst(model, x, readout="mean")
+    maps = e.values.swapaxes(0, 1)[:, None]
+    strongest = maps == maps.max(axis=(1, 2, 3), keepdims=True)
+    names = "PointingGame TopKIntersection RelevanceMassAccuracy RelevanceRankAccuracy AttributionLocalisation AUC"
+    options = {"disable_warnings": True, "abs": False}
+    metrics = {name: getattr(quantus, name)(**options, **{"k": 1} if "TopK" in name else {}) for name in names.split()}
+    metrics["NonSensitivity"] = quantus.NonSensitivity(disable_warnings=True)
+    scores = quantus.evaluate(
+        metrics, {"ours": for_quantus("path-ns")}, module, x.transpose(0, 1).numpy()[:, None], e.prediction,
+        s_batch=strongest, explain_func_kwargs={}, call_kwargs={"run": {"channel_first": True, "device": "cpu"}},
+    )["ours"]  # fmt: skip
+    assert {name: len(found) for name, found in scores.items()} == dict.fromkeys(metrics, 5)
+    for name in ("PointingGame", "TopKIntersection", "RelevanceRankAccuracy", "AUC"):
+        np.testing.assert_allclose(scores[name], 1)
+    with pytest.raises(InputError, match="for_quantus\\('sam'\\)"):
+        for_quantus("path-ns")(module, x.transpose(0, 1), TARGET, method="sam")

@@ -8,7 +8,6 @@ import pandas as pd
 
 from snn_tsa.data.events import folded, tidy
 from snn_tsa.data.options import Options, listing
-from snn_tsa.data.text import headers
 from snn_tsa.data.text.cells import MISSING
 from snn_tsa.data.text.roles import Roles
 from snn_tsa.data.text.sheets import Sheet
@@ -43,8 +42,8 @@ def _names(cells: np.ndarray) -> tuple[np.ndarray, list[str]]:
     names = [tidy(text) for text in texts]
     if all(re.fullmatch(r"\d+([.,]0+|\.\d+[eE]\+0\d)?", name) for name in names):
         names = [name if name.isdigit() else f"{float(name.replace(',', '.')):.15g}" for name in names]
-    ranks = np.lexsort(np.array([-np.arange(len(names)), list(map(str.isascii, names)), np.bincount(codes)]))
-    usual = {folded(names[i]): names[i] for i in ranks}
+    ranked = sorted(zip(np.bincount(codes), names, strict=True), key=lambda pair: (-pair[0], not pair[1].isascii()))
+    usual = {folded(name): name for _, name in reversed(ranked)}
     merged, names = pd.factorize(np.array([usual[folded(name)] if len(name) > 1 else name for name in names], object))
     return merged[codes], list(names)
 
@@ -52,7 +51,7 @@ def _names(cells: np.ndarray) -> tuple[np.ndarray, list[str]]:
 def _by_place(roles: Roles, other: int, codes: np.ndarray, names: list[str]) -> tuple[np.ndarray, list[str]]:
     """The channels, with those that the column `other` tells apart named after it too."""
     sheet, trails = roles.sheet, other > roles.get("state", other)  # CASAS has activities after the state.
-    is_place = roles.named("place", [other]) or headers.is_sure_channel(sheet.name(other))
+    is_place = roles.named("place", [other]) or roles.named("surely channel", [other])
     is_extra = sheet.kinds[other] == "number" or roles.named("note", [other]) or (trails and not sheet.names)
     if is_extra and not is_place:
         return codes, names

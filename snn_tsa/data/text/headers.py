@@ -9,12 +9,13 @@ _NAMES = {
     "duration": "duration length",
     "time": "time times timestamp timestamps datetime date t ts lastchanged lastupdated spiketime spiketimes "
     "eventtime epoch unixtime elapsed when step timestep frame",
+    "surely channel": "channel channels sensor sensors entity neuron neurons",
     "channel": "channel channels sensor sensors entity neuron neurons location activity device name label "
     "unit units cell cluster sender senders source address item input ch id i event",
     "state": "state status value val message action reading event",
     "count": "count counts spikecount",
     "note": "note notes comment comments remark remarks description annotation activity label",
-    "place": "room place location area zone floor building house home site device node type layer population",
+    "place": "room place location area zone floor building house home site device node layer population",
     "index": "index idx id row no nr",
 }
 NAMES = {role: names.split() for role, names in _NAMES.items()}
@@ -30,10 +31,7 @@ _UNITS = {
 UNITS = {word: unit for unit, words in _UNITS.items() for word in words.split()}
 _OTHER_UNITS = {"days", "weeks", "years", "samples", "ticks", "bins", "frames"}
 _TIME_FILLERS = {"time", "date", "datetime", "timestamp", "stamp", "t", "at", "in", "utc", "local", "unix", "epoch"}
-_FILLERS = {
-    "channel": {"id", "ids", "name", "index", "idx", "number", "no", "nr"},
-    "state": {"sensor", "new"},
-}
+_FILLERS = {"channel": {"id", "ids", "name", "index", "idx", "number", "no", "nr"}, "state": {"sensor", "new"}}
 _REMARK = re.compile(r"[(\[](?!\d+[)\]]).*")  # As in `time (ms)`. The number in `neuron[0]` is part of the name.
 
 
@@ -49,7 +47,7 @@ def plain(name: str) -> str:
 def rank(name: str, role: str) -> int | None:
     """How well `name` fits `role`: 0 is best, and None is not at all."""
     words = plain(name).split()
-    fillers = _FILLERS.get(role, _TIME_FILLERS | set(UNITS))
+    fillers = _FILLERS.get(role.split()[-1], _TIME_FILLERS | set(UNITS))
     core = "".join(word for word in words if word not in fillers)
     if role == "time" and words and not core and (len(words) > 1 or len(words[0]) > 3):
         core = "step" if unit_of(name) == "step" else "elapsed" if set(words) <= set(UNITS) else "time"
@@ -57,12 +55,6 @@ def rank(name: str, role: str) -> int | None:
         if form in NAMES[role]:
             return NAMES[role].index(form)
     return None
-
-
-def is_sure_channel(name: str) -> bool:
-    """Whether the name rules out the other columns, as "sensor" does and "name" does not."""
-    found = rank(name, "channel")
-    return found is not None and found <= NAMES["channel"].index("neurons")
 
 
 def roles_of(name: str) -> set[str]:

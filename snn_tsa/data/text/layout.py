@@ -38,9 +38,10 @@ def find(rows: list[list[str]]) -> Layout | None:
     named = [i for i, row in enumerate(rows) if _is_known_header(row, kinds[i], kinds[i + 1 : i + 20])]
     header = next((i for i in named if rows[i] == rows[named[-1]]), None)
     keys = {i: _key(kinds[i]) for i in range(0 if header is None else header + 1, len(rows)) if not _is_idle(rows[i])}
-    weights: Counter[tuple[int, bool]] = Counter()
+    weights: Counter[tuple[int, bool]] = Counter()  # The rows of data are those alike that hold the most digits.
     for i, key in keys.items():
-        weights.update({key: max(1, digits_in_values(rows[i])) * filled[i]} if key else {})
+        if key:
+            weights[key] += max(1, digits_in_values(rows[i])) * filled[i]
     if not weights:
         return None
     key = max(weights, key=weights.__getitem__)
@@ -63,25 +64,18 @@ def find(rows: list[list[str]]) -> Layout | None:
     return Layout(None, first, *key, [i for i in data if i < first])
 
 
-def names_in(row: Sequence[str]) -> list[str]:
-    names = [cell.strip() for cell in row]
-    names[0] = names[0].removeprefix("# ")
+def names_in(header: Sequence[str], *below: Sequence[str]) -> list[str]:
+    """The names in a header. That of a time gets the unit that a row `below` it gives."""
+    names = [header[0].strip().removeprefix("# "), *(cell.strip() for cell in header[1:])]
+    for i, cell in (pair for row in below for pair in enumerate(row[: len(names)])):
+        if headers.roles_of(names[i]) & {"time", "start", "end", "duration"} and not _is_idle([cell]):
+            names[i] += f" ({cell.strip('()[] ')})"
     while names and not names[-1]:
         names.pop()
     return names
 
 
-def with_units(names: list[str], below: list[list[str]]) -> list[str]:
-    """The names, with the unit of a time added where a row below the header gives it."""
-    names = names.copy()
-    for row in below:
-        for i, cell in enumerate(row[: len(names)]):
-            if headers.roles_of(names[i]) & {"time", "start", "end", "duration"} and not _is_idle([cell]):
-                names[i] += f" ({cell.strip('()[] ')})"
-    return names
-
-
-def data_rows(columns: list[np.ndarray], found: Layout, names: list[str] | None) -> np.ndarray:
+def data_rows(columns: list[np.ndarray], found: Layout, header: list[str] | None) -> np.ndarray:
     """A mask without empty rows, rules, comments, repeated headers and the footer."""
     key = columns[found.key]
     keep = np.ones(len(key), bool)
@@ -89,7 +83,7 @@ def data_rows(columns: list[np.ndarray], found: Layout, names: list[str] | None)
     for i in np.flatnonzero((initials < ord("0")) | (initials > ord("9"))):
         if not found.fits(key[i]):
             row = [column[i] for column in columns]
-            keep[i] = not (_is_idle(row) or names_in(row) == names)
+            keep[i] = not (_is_idle(row) or (header and names_in(row) == names_in(header)))
     for i in np.flatnonzero(keep)[:-30:-1]:
         if not _is_footer(i, columns, found):
             break
@@ -113,8 +107,8 @@ def _is_footer(i: int, columns: list[np.ndarray], layout: Layout) -> bool:
     row = [column[i].strip() for column in columns]
     if _TOTAL.fullmatch(row[0]):
         return not (layout.fits(row[layout.key]) and row[0] in columns[0][:i])
-    alone = len(row) > 1 and not any(row[1:]) and kind_of(columns[0][0]) != "text"
-    return row[0][:1].isalpha() and not layout.fits(row[0]) and (alone or row[0].endswith(":"))
+    is_prose = row[0][:1].isalpha() and not layout.fits(row[0]) and kind_of(columns[0][0]) != "text"
+    return is_prose and (row[0].endswith(":") or (len(row) > 1 and not any(row[1:])))
 
 
 def _first_below(header: int, rows: list[list[str]]) -> int:

@@ -95,7 +95,7 @@ class Roles(dict[str, int]):
         alone = len(named) == 1 and set(free) <= {*named, *self.named("note", free)}
         if alone and not is_log and sheet.kinds[named[0]] == "number" and self._holds_readings(named[0]):
             return []
-        if named and headers.is_sure_channel(sheet.name(named[0])):
+        if self.named("surely channel", named):
             return named
         if texts:  # Beside a column of names, one of numbers called "id" counts the rows.
             named = [i for i in named if sheet.kinds[i] == "text" or not self.named("index", [i])]

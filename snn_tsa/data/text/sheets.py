@@ -79,21 +79,19 @@ def parse(text: str, options: Options, separator: str | None = None) -> Sheet:
     if found.doubtful:
         message = "this may be data, or belong to the heading. If it is data, put one header above all the rows."
         raise options.bad_line(message, *(row + 1 for row in found.doubtful))
-    names = None if found.header is None else layout.names_in(rows[found.header])
+    heading = [] if found.header is None else rows[found.header : found.first]
+    names = layout.names_in(*heading) if heading else None
     body = text.split("\n", found.first)[-1]
     if separator == SPACES:
         width = len(names) if names else spaces.width_of(head[found.first :], options)
         body = "\n".join(spaces.split(body.split("\n"), width, body=True))
     sample = _rows(head[found.first :], separator) if separator != SPACES else [body.split("\n", 1)[0].split(SPACES)]
     columns, lines = _columns(body, separator, max(len(names or ()), *map(len, sample)), found.first, options)
-    if not (keep := layout.data_rows(columns, found, names)).any():
+    if not (keep := layout.data_rows(columns, found, heading[0] if heading else None)).any():
         raise options.error("found no rows of data.")
-    if not keep.all():
-        columns, lines = [column[keep] for column in columns], lines[keep]
+    columns, lines = [column[keep] for column in columns], lines[keep]
     while len(columns) > len(names or "1") and not any(map(str.strip, columns[-1])):
         columns.pop()
-    if names and found.header is not None:
-        names = layout.with_units(names, rows[found.header + 1 : found.first])
     sheet = Sheet(names, columns, lines, separator, bool(keep[-1]) and not text.endswith("\n"))
     _check_widths(sheet, options)
     return replace(sheet, columns=columns[: len(names or columns)])
@@ -135,9 +133,7 @@ def _separator(lines: list[str], options: Options) -> str:
 
 def _has_even_tabs(text: str, found: layout.Layout | None) -> bool:
     """Whether a header and all rows have the same number of tabs, so that two in a row mean an empty cell."""
-    if found is None or found.header is None:
-        return False
-    lines = text.split("\n")[found.header :]
+    lines = text.split("\n")[found.header :] if found and found.header is not None else []
     counts = {line.count("\t") for line in lines if line.strip() and ("\t" in line or line[0].isdigit())}
     return len(counts) == 1 and "\t\t" not in lines[0].strip()
 
@@ -146,9 +142,12 @@ def _columns(body: str, separator: str, width: int, first: int, options: Options
     """At least `width` columns, and each row's line. `body` is the text without its `first` lines."""
     count = body.count("\n") + (not body.endswith("\n"))
     check_size(count * width, options)
+    # pandas looks for repeats among the texts of a column. A converter spares it that search for times.
+    times = {i: str for i, cell in enumerate(body[:999].split("\n")[0].split(separator)[:width]) if ":" in cell}
     try:
         frame = pd.read_csv(
-            io.BytesIO(body.encode(errors="replace")), sep=separator, names=range(width), dtype=object, na_filter=False,
+            io.BytesIO(body.encode(errors="replace")), sep=separator, names=range(width), na_filter=False,
+            dtype={i: object for i in range(width) if i not in times}, converters=times,
             skip_blank_lines=False, skipinitialspace=True, quoting=csv.QUOTE_NONE if separator == SPACES else 0,
         )  # fmt: skip
     except pd.errors.ParserError:
@@ -156,7 +155,7 @@ def _columns(body: str, separator: str, width: int, first: int, options: Options
             return _columns(body, separator, widest, first, options)
         odd = (i for i, line in enumerate(body.split("\n"), first + 1) if line.count('"') % 2)
         raise options.error("a quote is never closed. Is the file cut off?", next(odd, None)) from None
-    columns = [frame[i].to_numpy() for i in range(width)]
+    columns = [np.asarray(frame[i], object) for i in range(width)]
     lines = np.arange(first + 1, first + 1 + len(frame))
     if len(lines) < count:  # Quoted cells span lines.
         lines[1:] += np.cumsum(sum(np.array([cell.count("\n") for cell in c], int) for c in columns))[:-1]

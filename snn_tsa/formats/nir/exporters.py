@@ -65,6 +65,15 @@ def which_of_the_two(nodes: Nodes, batched: bool, dt: float | None) -> str:
     )
 
 
+def check_whole_steps(nodes: Nodes, dt: float | None) -> None:
+    """Refuse a step in seconds for an older export of IF neurons, which would shrink their input by that factor."""
+    if dt not in (None, 1) and not _constants(nodes):
+        raise InputError(
+            "The IF neurons of this graph add their whole input at each step, so it counts time in steps. Pass dt=1, "
+            'and give the real step when you read the input. To use another anyway, pass exporter="nir".'
+        )
+
+
 def from_norse(nodes: Nodes, dt: float, reset: str | None) -> None:
     """Restate Norse's neurons in NIR's terms."""
     if reset == "subtract":

@@ -51,6 +51,8 @@ def read_nir(
         elif exporter == "norse" or (exported and exporters.is_norse_or_sinabs(nodes)):
             batched = exporters.drop_batch_axis(nodes, edges)
             exporter = exporter or exporters.which_of_the_two(nodes, batched, dt)
+        elif exporter is None and not graph.metadata and exporters.is_norse_or_sinabs(nodes):
+            exporters.check_whole_steps(nodes, dt)
         if dt is None:
             raise InputError(
                 f"{path} does not say how long a step is. Pass dt=, in seconds. It is 0.001 in Norse unless the model "
