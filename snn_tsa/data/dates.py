@@ -54,14 +54,14 @@ def parse(cells: np.ndarray, lines: np.ndarray, options: Options) -> tuple[np.nd
         texts = np.array(_iso_days(dict(zip(days, firsts, strict=True)), options), object)[codes]
         texts = texts + [f" {clock or '0:00'}".replace(",", ".") for clock in part(2)]
     parsed = pd.to_datetime(texts, format="ISO8601", errors="coerce", cache=False)
-    for row in np.flatnonzero(~((parsed >= _FIRST) & (parsed < _END)))[:1]:
+    codes, zones = pd.factorize(part(4)) if forms[0][1][4] else (np.zeros(len(cells), int), [""])
+    midnights = [f"1970-01-01 00:00{re.sub('[^-+:0-9]', '', zone)}" for zone in zones]
+    shifted = pd.to_datetime(midnights, format="ISO8601", utc=True, errors="coerce").as_unit("ns")
+    for row in np.flatnonzero(~((parsed >= _FIRST) & (parsed < _END)) | shifted.isna()[codes])[:1]:
         raise options.bad_line(f"{cells[row]!r} is not a valid time between 1830 and 2109.", lines[row])
     times = parsed.as_unit("ns").asi8
     times = in_24_hours(times, part(3)) if any(form[3] for _, form in forms) else times
-    if not forms[0][1][4]:
-        return times, None
-    codes, zones = pd.factorize(part(4))
-    return times, np.array([-pd.Timestamp(f"1970-01-01 00:00{zone.strip().upper()}").value for zone in zones])[codes]
+    return times, -shifted.asi8[codes] if forms[0][1][4] else None
 
 
 def in_24_hours(times: np.ndarray, halves: np.ndarray) -> np.ndarray:

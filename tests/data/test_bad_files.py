@@ -148,6 +148,7 @@ def test_a_wrong_year_inside_a_long_log_is_refused(read):
         ("2024-01-31 08:00:00 a ON\n2024-01-31 08:00:01 OFF\n2024-01-31 08:00:02 a OFF\n", "line 2.*state"),
         ("sensor,time\na,0\nb,1\nFront door\n", "line 4.*empty"),
         ("1 0 1000 1\n0 1 2000 0\n1 1 4000 0\n", "line 1.*list of events"),
+        ("time,sensor\n2024-01-31 08:00+01,a\n2024-01-31 08:00+61,a\n", "line 3.*not a valid time"),
         ("time,neuron,trial\n0,1,1\n0,1,2\n", "'trial'.*kind="),
         ("time,sensor,received\n2024-01-31 08:00:00,a,2024-01-31 09:00:00\n", "'received'.*kind="),
         ("time,a,Licht\n0,1,AN\n1,0,AUS\n", "'Licht'|'a'"),

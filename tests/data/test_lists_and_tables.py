@@ -196,4 +196,5 @@ def test_whole_numbers_that_may_be_readings_or_channels_ask(read):
     with pytest.raises(InputError, match="kind="):
         read(text)
     assert [read(text, kind=kind).channels for kind in ("table", "spikes")] == [("sensor",), ("21", "22")]
+    assert read("time,sensor\n0,3\n1,7\n5,3\n").channels == ("3", "7")
     assert read("time,neuron\n0,0\n1,1\n").channels == ("0", "1")

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from snn_tsa.data.options import Options, listing
-from snn_tsa.data.text import headers
+from snn_tsa.data.text import headers, times
 from snn_tsa.data.text.cells import STATES
 from snn_tsa.data.text.sheets import Sheet
 from snn_tsa.errors import InputError
@@ -111,11 +111,13 @@ class Roles(dict[str, int]):
         cells = {re.sub(r"[.,]0+$", "", cell.strip()) for cell in set(self.sheet.columns[column])}
         if "time" not in self or 2 * sum(bool(re.fullmatch(r"-?\d*[.,]\d+", cell)) for cell in cells) > len(cells):
             return True
-        repeats = len(set(self.sheet.columns[self["time"]])) < len(self.sheet.lines)
-        if repeats or headers.plain(self.sheet.name(column)) not in _MEASURED:
+        if (name := headers.plain(self.sheet.name(column))) not in _MEASURED:
             return False
-        if cells <= {"0", "1"} and headers.plain(self.sheet.name(column)) in ("sensor", "input"):
+        gaps = np.abs(np.diff(times.read(self.sheet, [self["time"]], self.options)[0][0]))
+        if cells <= {"0", "1"} and gaps.all() and name in ("sensor", "input"):
             return True
+        if not gaps.size or np.ptp(gaps) >= gaps.mean() / 5:  # Events come at any time, and readings at even steps.
+            return False
         label = self.sheet.label(column)
         raise self._ask(f'column {label} may hold readings or number the channels. Pass kind="table" or kind="spikes".')
 
