@@ -11,6 +11,7 @@ from snn_tsa.analysis.explain import explain, record
 from snn_tsa.analysis.timeline import timeline
 from snn_tsa.data import adl, synthetic
 from snn_tsa.errors import SnnTsaError
+from snn_tsa.files import write_figure
 from snn_tsa.paper import published_model
 from snn_tsa.paper.windows import windows_in
 from snn_tsa.plots import plot_explanations
@@ -61,7 +62,7 @@ def _present(model: nn.Module, x: np.ndarray, out: Path, start: datetime | None)
     e, others = explain(recording), [explain(recording, method=method) for method in COMPARED]
     figure = plot_explanations([e, *others], [f"The default ({e.method})", *COMPARED.values()], start=start)
     picture, file = out / "explanation.png", out / "explanation.h5"
-    figure.savefig(picture, dpi=150)
+    write_figure(picture, figure, dpi=150)
     e.save(file)
     return [*_in_words(e), f"Wrote {picture} and {file}"]
 

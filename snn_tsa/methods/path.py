@@ -50,9 +50,7 @@ def path(
                 "The shares along this network's paths explode into huge values that cancel, even when they are tamed. "
                 "Use method='gradient', or explain fewer steps."
             )
-    return Attribution(
-        values.numpy(), margin, bias_share.astype(margin.dtype), residual.astype(margin.dtype)
-    )
+    return Attribution(values.numpy(), margin, bias_share.astype(margin.dtype), residual.astype(margin.dtype))
 
 
 def _excess(run: Run, values: torch.Tensor) -> np.ndarray:

@@ -74,6 +74,8 @@ class Network:
         channels: Names of the input channels, or None.
         classes: Names of the classes, or None.
         dtype: The precision that the model computes in.
+        step: The seconds in one step, or None if they are not known. Pass it to `read_events`.
+        reset: For a network from a NIR graph, the reset that its neurons were given, in words. Otherwise None.
     """
 
     input_shape: Shape
@@ -88,6 +90,8 @@ class Network:
     scaling: Scaling = Scaling()
     task: str = "auto"
     traced_on: tuple[int | None, int] | None = None  # The time axis and steps of x, if time was found not to be first.
+    step: float | None = None
+    reset: str | None = None
 
     @property
     def output(self) -> str:
@@ -97,7 +101,7 @@ class Network:
     def save(self, path: str | PathLike[str], **options: Any) -> None:
         """Write an HDF5 file that `snn_tsa.load` opens, or under a `.nir` name a NIR graph.
 
-        NIR takes `dt=1e-4`, the length of a step, and `approximate=True` to allow what it cannot say exactly.
+        NIR takes `dt`, the seconds in a step, and `approximate=True` to allow what it cannot say exactly.
         """
         from snn_tsa.saving import save
 
@@ -105,6 +109,8 @@ class Network:
 
     def __repr__(self) -> str:
         lines = [f"Network: input {shape_text(self.input_shape)}, readout {self.readout!r}"]
+        lines[0] += f", steps of {self.step:g} s" if self.step else ""
+        lines[0] += f", reset {self.reset}" if self.reset else ""
         for name, layer in self.layers.items():
             lines.append(f"  {name}: {shape_text(layer.shape)} {layer.neuron or 'without neurons'}")
             lines += [f"    from {connection}" for connection in incoming(self, name)]
