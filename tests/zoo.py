@@ -4,6 +4,7 @@ import random
 from dataclasses import dataclass, field
 from typing import Any
 
+import pytest
 import snntorch as snn
 import torch
 import torch.nn.functional as F
@@ -247,7 +248,7 @@ class Case:
                 if name.rpartition(".")[2] not in ("beta", "alpha", "threshold", "V"):
                     parameter.mul_(2).add_(0.05)
             for module in model.modules():
-                if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                if isinstance(module, nn.modules.batchnorm._BatchNorm) and module.track_running_stats:
                     module.running_mean.normal_(std=0.3), module.running_var.uniform_(2, 4)
         x = torch.rand(self.shape)
         x = {"spikes": (x < 0.4).float(), "counts": (3 * x).floor(), "analog": 2 * x - 0.7, "rates": x}[self.values]
@@ -480,3 +481,7 @@ def random_model(seed, steps=25):
         for layer in model[::2]:
             layer.weight.mul_(2).add_(0.1)
     return model, torch.poisson(torch.full((steps, 4, 5), 0.5))
+
+
+QUIET = pytest.mark.filterwarnings("ignore:.*(never fires|No output neuron fires)")
+"""For tests on many untrained models, of which some stay silent."""

@@ -53,7 +53,7 @@ def counterfactual(
     max_flips = whole_number(max_flips, "max_flips")
     request = Request(against=against, labels=labels, channels=channels, classes=classes)
     options = RunOptions(time_axis, steps, loop, forward_kwargs, seed, readout, scores, request.task(task), silence)
-    runner = open_runner(model, x, options, batch_size)
+    runner = open_runner(request.matched(model), x, options, batch_size)
 
     def solve(samples: slice, run: Run) -> Counterfactual:
         original, objective = run.inputs, run.objective

@@ -73,7 +73,7 @@ def explain(
         steps: How long a static input is shown, if the model has no loop of its own.
         loop: Whether to call the model once a step. By default this is found from how often its neurons run.
         forward_kwargs: Passed to the model's forward. A tensor with a row for each sample is cut into batches with `x`.
-        channels: Names of the input channels.
+        channels: Names of the input channels. If a Network has the same names in another order, they are matched.
         classes: Names of the classes or outputs.
         batch_size: Samples run at once. The default bounds memory.
         seed: For a model that draws its spikes inside forward. `inputs` then holds the drawn spikes.
@@ -86,7 +86,7 @@ def explain(
     """
     request = Request(method, target, against, layer, labels, channels, classes, options)
     running = RunOptions(time_axis, steps, loop, forward_kwargs, seed, readout, scores, request.task(task), silence)
-    return explain_all(open_runner(model, x, running, batch_size), request, at)
+    return explain_all(open_runner(request.matched(model), x, running, batch_size), request, at)
 
 
 def record(
@@ -112,14 +112,15 @@ def record(
     must be passed to `explain` again. If no Network describes the module, the Recording's `network` is None.
     """
     running = RunOptions(time_axis, steps, loop, forward_kwargs, seed, readout, scores, task, silence)
-    runner = open_runner(model, x, running, batch_size, network=True)
+    request = Request(channels=channels, classes=classes)
+    runner = open_runner(request.matched(model), x, running, batch_size, network=True)
     check_cells(runner.batch * runner.cells, "The recording", "Record fewer samples at once.")
     parts = []
     for _, run in runner.runs():
         parts.append(run.recording())
     if run.network is None:
         return join(parts)
-    return replace(join(parts), network=_named(runner, run, channels, classes))
+    return replace(join(parts), network=_named(runner, run, request))
 
 
 def trace(
@@ -153,11 +154,11 @@ def trace(
         run = runner.run(samples)
     if run.steps == 1:
         warn("A run of one step may not show delayed or recurrent connections. Trace with three steps or more.")
-    return _named(runner, run, channels, classes)
+    return _named(runner, run, Request(channels=channels, classes=classes))
 
 
-def _named(runner: Runner, run: Run, channels: Any, classes: Any) -> Network:
+def _named(runner: Runner, run: Run, request: Request) -> Network:
     assert run.network is not None
-    channels, classes = Request(channels=channels, classes=classes).names(runner, run)
+    channels, classes = request.names(runner, run)
     settings = {"readout": run.readout.name, "scaling": run.scaling, "task": run.task}
     return replace(run.network, channels=channels, classes=classes, **settings)  # type: ignore[arg-type]

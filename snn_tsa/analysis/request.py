@@ -10,6 +10,8 @@ from snn_tsa.methods import AUTO, method_named
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Runner
 from snn_tsa.values.arguments import checked_labels, checked_names, indices, label_array
+from snn_tsa.values.network import Network
+from snn_tsa.values.network.graph import in_order_of, is_reordering
 from snn_tsa.values.objectives import checked_task
 
 Names = tuple[str, ...] | None
@@ -51,6 +53,10 @@ class Request:
     def task(self, task: str) -> str:
         return checked_task(task, self.labels)
 
+    def matched(self, model: Any) -> Any:
+        """`model`, or for a Network with the same names in another order, one that takes them in the user's."""
+        return in_order_of(model, self.channels) if isinstance(model, Network) else model
+
     def names(self, runner: Runner, run: Run) -> tuple[Names, Names]:
         """The user's names of the input channels and of the classes, or else the model's."""
         sizes = {"channels": run.inputs.shape[2], "classes": run.scores.shape[1]}
@@ -58,6 +64,8 @@ class Request:
             checked_names(getattr(self, name), size, name) or runner.names(name, run, size)
             for name, size in sizes.items()
         )
+        if is_reordering(channels, own := runner.names("channels", run, sizes["channels"])):
+            raise InputError(f"channels= has the model's own names in another order. Put x in its order: {own}.")
         return channels, classes
 
     def true_labels(self, runner: Runner, run: Run) -> np.ndarray | None:

@@ -23,10 +23,11 @@ MOST_PRINTED = 5
 def explain(
     network: shared.Saved,
     inputs: shared.Inputs = None,
-    method: Annotated[str, typer.Option(help="tsa-ns, tsa-s, sam, path-s, path-ns, gradient and others.")] = "tsa-ns",
+    method: Annotated[str, typer.Option(help="auto, gradient, path-s, path-ns, tsa-ns, tsa-s and others.")] = "auto",
     target: Annotated[str | None, typer.Option(help="A class by name or number, or all. Else the predicted.")] = None,
     against: Annotated[str | None, typer.Option(help="A class to contrast the target with.")] = None,
     readout: shared.Readout = "auto",
+    task: shared.Task = "auto",
     at: Annotated[int, typer.Option(help="The step whose decision is explained.")] = -1,
     layer: Annotated[str | None, typer.Option(help="Attribute to this hidden layer's spikes.")] = None,
     option: Annotated[
@@ -62,6 +63,7 @@ def explain(
         target=_class(target, classes),
         against=_class(against, classes),
         readout=readout,
+        task=task,
         at=_step_of_each(at, job),
         layer=layer,
         seed=seed,
@@ -83,15 +85,25 @@ def report_of(e: "Explanation", top: int) -> dict[str, Any]:
     cells = {sample: rows.drop(columns="sample").to_dict("records") for sample, rows in e.top(top).groupby("sample")}
     samples = [
         {
-            "prediction": e.classes[predicted] if e.classes else predicted,
+            "prediction": _predicted(e, sample),
             "at": int(e.at[sample]),
             "scores": e.scores[sample].tolist(),
-            "probabilities": e.probabilities[sample].tolist(),
-            "top": cells.get(sample, []),
+            "probabilities": None if e.probabilities is None else e.probabilities[sample].tolist(),
+            "top": cells.get(e.samples[sample], []),
         }
-        for sample, predicted in enumerate(e.prediction.tolist())
+        for sample in range(len(e))
     ]
-    return {"method": e.method, "readout": e.readout, "channels": e.channels, "classes": e.classes, "samples": samples}
+    return {name: getattr(e, name) for name in ("method", "readout", "task", "channels", "classes")} | {
+        "samples": samples
+    }
+
+
+def _predicted(e: "Explanation", sample: int) -> Any:
+    """The class, a list of the labels that are on, or None for a regression."""
+    if e.prediction is None:
+        return None
+    names, decision = e.classes or range(e.scores.shape[1]), e.prediction[sample]
+    return [name for name, on in zip(names, decision, strict=True) if on] if decision.ndim else names[decision]
 
 
 def _text(e: "Explanation", top: int) -> str:

@@ -23,14 +23,14 @@ if TYPE_CHECKING:
 class Job:
     """`x` is None for a Recording. `at` is each sample's last step, and `clock` tells plots the time of step 0.
 
-    `layout` holds the keywords that say that `x` is static. Without them it is [time, batch, ...].
+    `layout` holds the keywords that say whether `x` is [time, batch, ...] or static.
     """
 
     model: "Network | Recording"
     x: "np.ndarray | None" = None
     at: Any = -1
     clock: dict[str, Any] = field(default_factory=dict)
-    layout: dict[str, Any] = field(default_factory=dict)
+    layout: dict[str, Any] = field(default_factory=lambda: {"time_axis": 0})
 
     @property
     def network(self) -> "Network":

@@ -33,7 +33,8 @@ class Schedule:
 
     def __init__(self, asked: Work, dataset: Any, count: int, batch_size: int | None) -> None:
         self._asked, self._dataset, self._count, self._batch_size = asked, dataset, count, batch_size
-        self._static, first = True, [self.sample(0)]
+        self._static = True  # Until the layout is known, a sample needs no time axis.
+        first = [self.sample(0)]
         for index in range(1, min(CANDIDATES, count)):
             with suppress(InputError):  # It is reported in its turn.
                 first.append(self.sample(index))

@@ -39,7 +39,6 @@ def backpropagate(
     signals: Signals,
     seeds: dict[Key, Tensor],
     rule: SpikeRule,
-    at: np.ndarray,
     *,
     stop_at: str | None = None,
     silences: bool = True,
@@ -55,7 +54,7 @@ def backpropagate(
     for stage in reversed(stages(network.layers, network.connections)):
         looped: dict[str, Tensor] = {}
         layers = [
-            _Returning(recording, name, stage, signals, gradients, looped, rule, at, name == stop_at)
+            _Returning(recording, name, stage, signals, gradients, looped, rule, name == stop_at)
             for name in reversed(stage)
         ]
         total = len(signals.inputs)
@@ -80,11 +79,10 @@ class _Returning:
         gradients: Gradients,
         looped: dict[str, Tensor],
         rule: SpikeRule,
-        at: np.ndarray,
         stops: bool,
     ) -> None:
         network, surrogate = recording.network, rule.surrogate
-        self.looped, self.loop_shares = looped, np.broadcast_to(rule.tamed, len(at)) * rule.loop_share
+        self.looped, self.loop_shares = looped, np.broadcast_to(rule.tamed, signals.inputs.shape[1]) * rule.loop_share
         self.name, self.signals, self.gradients = name, signals, gradients
         self.surrogate, self.stops, self.dtype = surrogate, stops, network.dtype
         self.state = recording.initial_state.get(name)
@@ -107,7 +105,7 @@ class _Returning:
             return
         for key in {(name, "spikes"), (name, "membranes")} & gradients.by_signal.keys():
             gradients.by_signal[key] = gradients.by_signal[key].contiguous()  # Or else each step would copy it.
-        self.adjoint = cells.start.new_zeros(5, cells.start.shape[1])
+        self.adjoint = cells.start.new_zeros(4, cells.start.shape[1])
         spikes, membranes = flat(signals.spikes[name]), flat(signals.membranes[name])
         crossings, self.errors = membranes, None
         rounded = not surrogate and (recording.rounded or cells.levels is not None)
@@ -117,8 +115,10 @@ class _Returning:
             self.errors = errors if rounded else None
         if silenced := not cells.named.spike_size.all():  # Their spikes are not sent, but still reset them.
             spikes = spikes + (cells.named.spike_size == 0) * (crossings > cells.named.threshold)
-        self.history, self.bound = (spikes, membranes, crossings), spikes.new_zeros(len(at))
-        self.adjoint[4].view(len(at), -1)[:] = rule.scale(crossings.view(len(crossings), len(at), -1), at)[:, None]
+        self.history, self.bound = (spikes, membranes, crossings), spikes.new_zeros(signals.inputs.shape[1])
+        if self.loop_shares.any():
+            thresholds = cells.named.threshold.view(self.d_currents.shape[1:])
+            self.d_currents[:] = rule.scales(crossings.view_as(self.d_currents), thresholds)
         if cells.has_kernel and not (rounded or stops or silenced) and recurrence.feeds_only_itself(network, stage):
             self.compiled_loop, _ = self.loops.popitem()
             self.kernel = partial(
@@ -198,12 +198,13 @@ class _Returning:
         by_signal, none = self.gradients.by_signal, self.d_currents[:0]
         d_spikes = none if self.stops else by_signal.get((self.name, "spikes"), none)
         given = cells.start, flat(d_spikes), flat(by_signal.get((self.name, "membranes"), none)), cells.parameters
+        flags = self.surrogate, bool(self.loop_shares.any())
         filled, span = (self.adjoint, flat(self.d_currents)), (steps.start, steps.stop)
         if cells.has_kernel and self.errors is None:
             history = tuple(map(array, self.history))
-            self.kernel(history, *map(array, given), cells.kernel_terms, self.surrogate, *map(array, filled), *span)
+            self.kernel(history, *map(array, given), cells.kernel_terms, *flags, *map(array, filled), *span)
         else:
-            plain.backward(self.history, *given, cells.terms, self.surrogate, *filled, *span, self.errors)
+            plain.backward(self.history, *given, cells.terms, *flags, *filled, *span, self.errors)
 
     def _through(self, chain: Chain, gradient: Tensor, operands: Operands, events: Tensor | None = None) -> Tensor:
         bias_share = None if self.surrogate else self.gradients.bias_share

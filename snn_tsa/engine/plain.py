@@ -57,6 +57,7 @@ def backward(
     parameters: Tensor,
     terms: Terms,
     surrogate: bool,
+    scaled: bool,
     adjoint: Tensor,
     d_currents: Tensor,
     first: int,
@@ -66,12 +67,13 @@ def backward(
     """With `errors`, the rounding of `u` and of `V` at each step, their share goes to the residual."""
     spikes, membranes, crossings = history
     p = rule.Parameters(*parameters)
-    d_old, d_current, constants, residual, scale = adjoint
+    d_old, d_current, constants, residual = adjoint
     for t in reversed(range(first, stop)):
         fired, old = (spikes[t - 1], membranes[t - 1]) if t else (start[0] > p.threshold, start[0])
         d_spike = d_spikes[t] * p.spike_size if len(d_spikes) else torch.zeros_like(old)
         d_new = d_old + d_membranes[t] if len(d_membranes) else d_old
         s, r = (spikes[t] != 0).to(old.dtype), resets(fired, old, p.threshold, terms)
+        scale = d_currents[t] if scaled else float(surrogate)
         d_u, d_step, d_old, share, withheld = rule.backward(
             d_spike, d_new, old, crossings[t], s, r, p, terms, surrogate, scale
         )

@@ -18,13 +18,14 @@ from snn_tsa.runs.runner import check_model, open_runner
 from snn_tsa.values.arguments import TimeAxis, as_array
 from snn_tsa.values.network import Network
 from snn_tsa.values.network.operations import Operation
+from snn_tsa.values.network.spikes import SNNTORCHS_GRADIENT
 
 
 class BatchFirst(nn.Module):
     """A module that takes a batch-first input and gives class scores [batch, classes], from zero state each time.
 
-    Time-first input becomes [batch, time, ...]; any other layout stays as it is. The gradient is that of the method
-    "gradient". The weights are copies, so no tool can change `model`.
+    Time-first input becomes [batch, time, ...]; any other layout stays as it is. The gradient is snnTorch's, with its
+    arctangent surrogate. The weights are copies, so no tool can change `model`.
 
     It also takes the input with an axis of size 1 after the batch, which Quantus reads as a picture of one channel.
 
@@ -109,7 +110,9 @@ class _Scores(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, weights: Tensor) -> tuple[Tensor, None]:
-        return torch.tensor(surrogate_slopes(ctx.run, array(weights)), device=weights.device), None
+        return torch.tensor(
+            surrogate_slopes(ctx.run, array(weights), rule=SNNTORCHS_GRADIENT), device=weights.device
+        ), None
 
 
 class _Weight(nn.Module):

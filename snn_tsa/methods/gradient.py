@@ -11,7 +11,7 @@ from snn_tsa.methods.flips import effect
 from snn_tsa.methods.method import Attribution, Method, margin_of, whole_past
 from snn_tsa.runs.run import Run
 from snn_tsa.values.arguments import whole_number
-from snn_tsa.values.network.spikes import SURROGATE
+from snn_tsa.values.network.spikes import SURROGATE, SpikeRule
 
 
 def gradient(
@@ -29,9 +29,11 @@ def integrated_gradients(
     return Attribution(x * total / passes, margin)
 
 
-def surrogate_slopes(run: Run, weights: np.ndarray, layer: str | None = None) -> np.ndarray:
+def surrogate_slopes(
+    run: Run, weights: np.ndarray, layer: str | None = None, rule: SpikeRule = SURROGATE
+) -> np.ndarray:
     """The gradient of `(weights * scores).sum(1)` by the input, or by the spikes of `layer`."""
-    slopes = run.back(run.slopes(weights, surrogate=True), SURROGATE, layer).slopes
+    slopes = run.back(run.slopes(weights, surrogate=True), rule, layer).slopes
     if not np.isfinite([slopes.min(), slopes.max()]).all():
         raise UnsupportedModelError(f"The gradient grows beyond what {slopes.dtype} holds. Explain fewer steps.")
     return slopes

@@ -56,6 +56,7 @@ def tsa(
             if link.source == (INPUT if layer is None else layer) and link.arriving is not None:
                 shares.append(advanced(share, link.delay) if link.delay else share)
             elif link.source != INPUT:
+                share = advanced(share, lag) if (lag := lag_of(link)) else share
                 relevance[link.source] = share + relevance[link.source] if link.source in relevance else share
     if not shares:
         return Attribution(np.zeros_like(attributed))
@@ -68,6 +69,11 @@ def share_of(link: Link, received: Tensor, silences: bool) -> Tensor:
         return link.back(received, None)
     sparse = not silences and len(received) == len(link.arriving)
     return _spikes(link.arriving, silences) * link.back(received, link.arriving if sparse else None)
+
+
+def lag_of(link: Link) -> int:
+    """How many steps earlier a hidden layer is looked at. The paper's layers lie one step apart, and TSA ignores that."""
+    return 0 if link.delay == 1 and link.arriving is not None else link.delay
 
 
 def _summed_share(link: Link, received: Tensor, beta: np.ndarray, silences: bool) -> Tensor:
@@ -145,7 +151,7 @@ def _lead(run: Run, options: dict[str, Any]) -> int:
     """What is still on its way into a window. The printed form also sums over the past."""
     assert run.network is not None
     if not options.get("cumulative"):
-        return max(1, *(connection.delay for connection in run.network.connections))
+        return sum(connection.delay for connection in run.network.connections)
     betas = decays(run, options.get("gamma")).values()
     return max(reach(beta, run.inputs.dtype) for beta in betas) if run.readout.last_step_only else 0
 

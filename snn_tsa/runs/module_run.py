@@ -12,7 +12,7 @@ from torch import Tensor
 from snn_tsa.capture.driver import ModelFailed
 from snn_tsa.capture.reader import TAPE_CELLS, Reader, Taped, activity_of
 from snn_tsa.capture.refusal import label
-from snn_tsa.engine.tensors import array
+from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.runs.run import Link, PassBack, Run, padded
 from snn_tsa.tape.attribution import carried_back, first_without_rule
@@ -144,8 +144,7 @@ class ModuleRun(Run):
         for rows, taken, taped in self._passes():
             taped = self._read(taped)
             origin = taped.source if layer is None else taped.layers[layer].spikes
-            at = np.full(len(taped.inputs[0]), taped.steps - 1)
-            at[taken] = self.at[rows]
+            batch = taped.inputs.shape[1]
             # Where samples affect each other, each needs a pass of its own.
             for some in np.arange(len(rows))[:, None] if self.reader.mixes else [slice(None)]:
                 seeds = [
@@ -153,14 +152,14 @@ class ModuleRun(Run):
                     for series, part in ((taped.spikes, slopes.spikes), (taped.membranes, slopes.membranes))
                     if series is not None and part is not None
                 ]
-                here = rule.for_samples(rows[some], taken[some], len(at))
+                here = rule.for_samples(rows[some], taken[some], batch)
                 try:
                     found, bias, residual = carried_back(
-                        taped.flow, taped.layers, seeds, here, origin, at, layer is not None
+                        taped.flow, taped.layers, seeds, here, origin, layer is not None
                     )
                 except NoRule as error:
                     raise UnsupportedModelError(self._no_rule(error.args[0])) from None
-                values = array(found).reshape(len(found), len(at), *source.shape[2:])
+                values = array(found).reshape(len(found), batch, *source.shape[2:])
                 result.slopes[: len(values), rows[some]] = values[:, taken[some]]
                 result.bias_share[rows[some]] += bias[taken[some]]
                 result.residual[rows[some]] += residual[taken[some]]
@@ -191,7 +190,7 @@ class ModuleRun(Run):
             return {source: values[steps] if len(values) > 1 else values for source, values in found.items()}
 
         def link(source: str) -> Link:
-            arriving = torch.from_numpy(self.source(None if source == INPUT else source)).to(self.reader.driver.device)
+            arriving = tensor(self.source(None if source == INPUT else source), self.reader.driver.dtype, self.device)
             arriving = arriving[steps] if len(arriving) > 1 else arriving
             return Link(source, arriving, 0, lambda received, _: sent_back(received)[source].reshape(arriving.shape))
 

@@ -89,7 +89,7 @@ class NetworkRun(Run):
             if seed is not None
         }
         stop_at = None if rule.surrogate else layer
-        found = backpropagate(self.recorded, signals, seeds, rule, self.at, stop_at=stop_at, silences=silences)
+        found = backpropagate(self.recorded, signals, seeds, rule, stop_at=stop_at, silences=silences)
         bias_share = found.bias_share + slopes.constant
         if stop_at is not None and (around := found.by_signal.get((INPUT, "spikes"))) is not None:
             bias_share += array((around * signals.inputs).flatten(2).sum((0, 2)))  # Routes that skip the layer.

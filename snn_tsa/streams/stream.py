@@ -79,7 +79,7 @@ def explain_stream(
             f"The network takes {network.input_shape} at each step, but spikes has the shape {inputs.shape}. "
             "A stream has time first and no batch axis."
         )
-    runner = open_runner(network, inputs[:1, None], for_network(running, False, None))
+    runner = open_runner(request.matched(network), inputs[:1, None], for_network(running, False, None))
     silenced = runner.run(slice(0, 1)).network
     assert silenced is not None
     long_run = LongRun(silenced, (inputs.copy() if inputs.flags.writeable else inputs)[:, None])

@@ -77,8 +77,9 @@ class SharedPass:
                 if link.source == self._source and link.arriving is not None:
                     yield rate, link.delay, tsa.share_of(link, received, self._silences)
                 elif link.source != INPUT:
-                    earlier = self._routes(run, link.source, tsa.share_of(link, received, self._silences), rows)
-                    yield from ((rate * before, delay, shares) for before, delay, shares in earlier)
+                    share, lag = tsa.share_of(link, received, self._silences), tsa.lag_of(link)
+                    earlier = self._routes(run, link.source, share, np.maximum(rows - lag, 0))
+                    yield from ((rate * before, lag + delay, shares) for before, delay, shares in earlier)
 
 
 def _by_decay(relevance: Tensor, beta: np.ndarray) -> Iterator[tuple[float, Tensor]]:

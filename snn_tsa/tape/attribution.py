@@ -24,23 +24,22 @@ def carried_back(
     seeds: list[tuple[Series, Tensor]],
     rule: SpikeRule,
     origin: Series,
-    at: np.ndarray,
     hidden: bool,
 ) -> tuple[Tensor, np.ndarray, np.ndarray]:
     """The slopes of `sum(series * slopes)` over `seeds` by `origin`, and on paths the bias share and the residual.
 
     A `hidden` origin is a layer's spikes. On paths they count as inputs, and the real input as a bias.
     """
-    dtype = inputs_of(flow)[0].operand.place.dtype
+    dtype, batch = inputs_of(flow)[0].operand.place.dtype, origin.values.shape[1]
     loops = loops_of(flow, list(layers.values())) if np.any(rule.tamed) else set()
-    spikes = _Spikes(flow, layers, rule, at, dtype)
+    spikes = _Spikes(flow, layers, rule, batch, dtype)
     backward = Backward(flow, GRADIENT if rule.surrogate else PATH, dtype, spikes.form, loops, spikes.loop_factor)
     for series, slopes in seeds:
         for mark, part in zip(series.marks, series.scatter(slopes.to(dtype)), strict=True):
             backward.add(mark, part)
     found = backward.collect(origin.marks, stop=not rule.surrogate)
     backward.run()
-    shares = np.zeros((2, len(at)))
+    shares = np.zeros((2, batch))
     for share, remainders in zip(shares, (False, True), strict=True) if not rule.surrogate else ():
         marks = [mark for series, _ in seeds for mark in series.marks]
         parts = backward.shares(marks, remainders=remainders, with_input=hidden)
@@ -54,15 +53,15 @@ class _Spikes:
     """The linear form of each crossing. A layer's gains are computed for all of its steps at once."""
 
     def __init__(
-        self, flow: Flow, layers: Mapping[str, SpikingLayer], rule: SpikeRule, at: np.ndarray, dtype: torch.dtype
+        self, flow: Flow, layers: Mapping[str, SpikingLayer], rule: SpikeRule, batch: int, dtype: torch.dtype
     ) -> None:
         self._flow, self._rule, self._dtype = flow, rule, dtype
-        self._loop_shares = np.broadcast_to(rule.tamed, len(at)) * rule.loop_share
+        self._loop_shares = np.broadcast_to(rule.tamed, batch) * rule.loop_share
         self._gains: dict[Crossing, tuple[Tensor, str]] = {}
         self._bounds: dict[str, Any] = dict.fromkeys(layers, 0.0)
         for name, layer in layers.items():
             u = layer.potentials.values.to(dtype)
-            scale = rule.scale(u, at).view(-1, *[1] * (u.ndim - 2))
+            scale = rule.scales(u, layer.thresholds.to(dtype))
             gains = self._gain(layer.crossings[0], u, layer.thresholds, lambda layer=layer: layer.fired, scale)  # type: ignore[misc]
             self._gains |= {c: (g, name) for c, g in zip(layer.crossings, layer.potentials.scatter(gains), strict=True)}
 
@@ -90,7 +89,9 @@ class _Spikes:
         elif self._rule.surrogate and not self._flow.sending >> crossing.site & 1:
             return Gains([])  # It is a reset or a mask, which a surrogate gradient takes for a constant.
         else:
-            gain = self._gain(crossing, membrane.values, threshold_of(crossing), spikes, 0.0)
+            threshold = threshold_of(crossing)
+            width = torch.where(threshold != 0, threshold.abs(), 1) if self._rule.surrogate else 0.0
+            gain = self._gain(crossing, membrane.values, threshold, spikes, width)
         if self._rule.surrogate:
             return Gains([(membrane, gain), *((part, -gain) for part in crossing.thresholds if is_signal(part))])
 

@@ -11,7 +11,7 @@ from snn_tsa.tape.log import COMPARISONS, WEIGHTED, Call, Entry, Operand, Readin
 ANALOG, SPIKES, GATE = range(3)
 """The kinds of value. In a product of two kinds, the later one only gates the earlier, which gets all the credit."""
 
-GATES = set(
+GATES = frozenset(
     [
         "sigmoid",
         "hardsigmoid",

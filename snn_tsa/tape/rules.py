@@ -378,7 +378,7 @@ _SLOPES: dict[str, Callable[[Tensor], Tensor]] = {
     "sigmoid": lambda y: y * (1 - y),
     "tanh": lambda y: 1 - y * y,
 }
-_ACTIVATIONS = set(
+_ACTIVATIONS = frozenset(
     [
         "elu",
         "celu",

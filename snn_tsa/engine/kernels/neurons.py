@@ -60,6 +60,7 @@ def backward(
     parameters: np.ndarray,
     terms: Terms,
     surrogate: bool,
+    scaled: bool,
     adjoint: np.ndarray,
     d_currents: np.ndarray,
     first: int,
@@ -67,7 +68,8 @@ def backward(
 ) -> None:
     """Fill steps `first` to `stop - 1` of `d_currents`, and move `adjoint` before them.
 
-    `adjoint` has rows of dU, dI, the share of constants, the residual, and each cell's `scale` for its gains. `history` is the spikes, membranes and crossings of a run
+    `adjoint` has rows of dU, dI, the share of constants and the residual. With `scaled`, `d_currents` holds the
+    `SpikeRule.scales` until it is filled. `history` is the spikes, membranes and crossings of a run
     from the state `start`. A gradient with no steps stands for zeros.
     """
     spikes, membranes, crossings = history
@@ -81,7 +83,7 @@ def backward(
                 d_new = load(adjoint, 0, i, n) + (load(d_membranes, t, i, n) if len(d_membranes) else zeros)
                 u, s = load(crossings, t, i, n), load(spikes, t, i, n) != 0
                 r = old > p.threshold if instant or not t else load(spikes, t - 1, i, n) != 0
-                scale = load(adjoint, 4, i, n)
+                scale = load(d_currents, t, i, n) if scaled else filled(d_currents, surrogate)
                 _, d_step, d_old, share, withheld = rule.backward(
                     d_spike, d_new, old, u, s, r, p, terms, surrogate, scale
                 )

@@ -72,6 +72,7 @@ def backward(
     parameters: np.ndarray,
     terms: kernels.Terms,
     surrogate: bool,
+    scaled: bool,
     adjoint: np.ndarray,
     d_currents: np.ndarray,
     first: int,
@@ -85,7 +86,7 @@ def backward(
     returning, bounds, size = np.empty_like(d_currents[0]), np.zeros(len(loop_shares)), weights.shape[1]
     for t in range(stop - 1, first - 1, -1):
         kernels.backward(
-            history, start, d_spikes, d_membranes, parameters, terms, surrogate, adjoint, d_currents, t, t + 1
+            history, start, d_spikes, d_membranes, parameters, terms, surrogate, scaled, adjoint, d_currents, t, t + 1
         )
         if t:
             _around(d_currents[t], transposed, returning.reshape(-1, weights.shape[1]))

@@ -98,12 +98,12 @@ class _Builder:
         if sums or (kind(node) == "Output" and (connection.operations or connection.delay)):
             connection = self._plain_layer(name, shape)
         if kind(node) == "Delay":
-            for step in range(delay_of(name, node, self.dt)):
-                # A connection delays once, and before its operations. A bias would arrive too early.
-                if connection.delay or any(isinstance(operation, Bias) for operation in connection.operations):
-                    held, connection = connection, self._plain_layer(f"{name}[{step}]", shape)
-                    self.connect(Signal(held, shape), connection.source)
-                connection = replace(connection, delay=1)
+            steps = delay_of(name, node, self.dt)
+            # A connection delays before its operations, so a bias among those would arrive too early.
+            if steps and any(isinstance(operation, Bias) for operation in connection.operations):
+                held, connection = connection, self._plain_layer(f"{name}[0]", shape)
+                self.connect(Signal(held, shape), connection.source)
+            connection = replace(connection, delay=connection.delay + steps)
         elif kind(node) != "Output":
             for operation in operations_of(name, node, shape, self.dtype):
                 connection = replace(connection, operations=(*connection.operations, operation))

@@ -85,8 +85,8 @@ def _graph(network: Network, dt: float) -> Any:
             exits[name] = add(f"{name}.size", scale(name, layer.neuron.spike_size), entries[name])
     for connection, chain in zip(network.connections, chains, strict=True):
         last = exits[connection.source]
-        if connection.delay and connection.source != connection.target:  # A loop takes a step by itself.
-            chain.insert(0, nir.Delay(np.full(shapes[connection.source], dt)))
+        if connection.delay > (connection.source == connection.target):  # A loop takes one step by itself.
+            chain.insert(0, nir.Delay(np.full(shapes[connection.source], connection.delay * dt)))
         if not chain and (connection.source == connection.target or (last, entries[connection.target]) in edges):
             chain = [scale(connection.source)]
         for node in chain:

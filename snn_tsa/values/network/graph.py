@@ -1,7 +1,7 @@
 """The Network: layers, and the connections between them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from math import prod
 from os import PathLike
@@ -11,7 +11,7 @@ import numpy as np
 
 from snn_tsa.errors import UnsupportedModelError
 from snn_tsa.values.network.neurons import Neuron, State
-from snn_tsa.values.network.operations import Operation, Reshape
+from snn_tsa.values.network.operations import Gather, Operation, Reshape
 from snn_tsa.values.network.shapes import Shape, shape_text
 
 INPUT = "<input>"
@@ -115,6 +115,23 @@ class Network:
             lines.append(f"  {name}: {shape_text(layer.shape)} {layer.neuron or 'without neurons'}")
             lines += [f"    from {connection}" for connection in incoming(self, name)]
         return "\n".join(lines)
+
+
+def in_order_of(network: Network, channels: tuple[str, ...] | None) -> Network:
+    """`network` for an input that has its named channels in the order of `channels`, if these are the same names."""
+    own = network.channels
+    if not is_reordering(channels, own) or channels is None or own is None:
+        return network
+    cells = np.arange(prod(network.input_shape)).reshape(network.input_shape)
+    gather = Gather(cells[[channels.index(name) for name in own]])
+    connections = (
+        replace(c, operations=(gather, *c.operations)) if c.source == INPUT else c for c in network.connections
+    )
+    return replace(network, connections=tuple(connections), channels=channels)
+
+
+def is_reordering(names: tuple[str, ...] | None, own: tuple[str, ...] | None) -> bool:
+    return bool(names and own and names != own and len(set(own)) == len(own) and sorted(names) == sorted(own))
 
 
 def incoming(network: Network, layer: str) -> list[Connection]:

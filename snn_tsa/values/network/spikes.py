@@ -5,6 +5,8 @@ A spike has no slope of its own, so it is given one:
 - on paths it is its membrane `u` times the gain `s / u`, which keeps every sum exact;
 - for a gradient it has the slope of an arctangent, as wide as the threshold or half the layer's typical membrane.
 
+A layer's typical membrane is the root mean square over its neurons, for one sample at one step.
+
 Two things can make slopes explode, and a pass that is *tamed* bounds both. A gain is at most that of half the typical
 membrane. And what comes back around a recurrent loop is scaled down to the size of what comes from the later layers.
 On paths, all that these bounds withhold is booked as the residual. The constants were chosen on validation samples.
@@ -44,20 +46,23 @@ class SpikeRule:
         tamed[places] = self.tamed[rows]
         return replace(self, tamed=tamed)
 
-    def scale(self, membranes: Any, at: np.ndarray) -> Any:
-        """For each sample, the least width or membrane that a layer's gains go by. It is 0 if that is not tamed.
+    def scales(self, membranes: Any, thresholds: Any) -> Any:
+        """What the gains of a layer's `membranes` [time, batch, ...] go by, in a shape that broadcasts against them.
 
-        `membranes` is a tensor [time, batch, ...], of which the steps up to `at` count.
+        That is the arctangent's width, or on paths the least membrane. Untamed, the width is 1 as in snnTorch.
         """
         if not np.any(self.tamed):
-            return membranes.new_zeros(len(at))
-        last, cells = np.minimum(at, len(membranes) - 1), membranes[0, 0].numel()
-        squares = membranes.reshape(len(membranes), len(at), -1).norm(dim=2).double().square().cumsum(0)
-        factors = SHARE_OF_TYPICAL * np.asarray(self.tamed) / np.sqrt(cells * (last + 1))
-        return squares[last, np.arange(len(at))].sqrt().to(membranes) * membranes.new_tensor(factors)
+            return membranes.new_full((), float(self.surrogate))
+        steps, batch, *shape = membranes.shape
+        factors = membranes.new_tensor(SHARE_OF_TYPICAL * np.asarray(self.tamed) / np.sqrt(np.prod(shape)))
+        least = (membranes.reshape(steps, batch, -1).norm(dim=2) * factors).view(steps, batch, *[1] * len(shape))
+        if not self.surrogate:
+            return least
+        widths = thresholds.abs().maximum(least)
+        return widths if thresholds.all() else widths + (widths == 0)
 
 
-PATHS, SURROGATE = SpikeRule(False), SpikeRule(True, True)
+PATHS, SURROGATE, SNNTORCHS_GRADIENT = SpikeRule(False), SpikeRule(True, True), SpikeRule(True)
 
 
 def larger(a: Any, b: Any) -> Any:
@@ -73,9 +78,7 @@ def path_gain(membrane: Any, spike: Any, threshold: Any, scale: Any) -> tuple[An
     return caused * spike / (caused * larger(membrane, scale) + (ONE - caused)), spike - caused * spike
 
 
-def surrogate_gain(membrane: Any, threshold: Any, scale: Any) -> Any:
-    width = larger(abs(threshold), scale)
-    width = width + (width == 0) * ONE
+def surrogate_gain(membrane: Any, threshold: Any, width: Any) -> Any:
     distance = PI * ((membrane - threshold) / width)
     return ONE / (width * (ONE + distance * distance))
 

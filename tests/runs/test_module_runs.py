@@ -1,0 +1,206 @@
+"""A model that no Network describes is explained from its own operations."""
+
+import numpy as np
+import pytest
+import snntorch as snn
+import torch
+from torch import nn
+
+import snn_tsa
+from snn_tsa import InputError, UnsupportedModelError
+from snn_tsa.analysis.explaining import explain_all
+from snn_tsa.analysis.request import Request
+from snn_tsa.capture.options import RunOptions
+from snn_tsa.runs.runner import open_runner
+from tests.foreign import FIRING, FOREIGN, Integrator, on_currents, own_scores
+from tests.zoo import BATCH, CASES, QUIET, STEPS, Written, dense, leaky, made, random_model
+
+pytestmark = pytest.mark.filterwarnings("ignore:Inhibition")
+
+
+@pytest.fixture(autouse=True)
+def forget_the_neurons(monkeypatch):
+    """A DeltaLeaky on snnTorch's global list would break `utils.reset` in later tests."""
+    monkeypatch.setattr(snn.SpikingNeuron, "instances", [])
+
+
+def by_operations(model, x, method, layer=None, at=-1, **options):
+    runner = open_runner(model, x, RunOptions(**options), network=False)
+    return explain_all(runner, Request(method, layer=layer), at)
+
+
+def assert_close(found, expected, tolerance=1e-5):
+    np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * max(1, np.abs(expected).max()))
+
+
+def assert_adds_up(e):
+    total = e.values.reshape(*e.values.shape[:2], -1).sum((0, 2), dtype=float) + e.bias_share + e.residual
+    assert_close(total, e.margin, 1e-4)
+
+
+@QUIET
+@pytest.mark.parametrize("name", CASES)
+def test_both_kinds_of_run_give_the_same_path_map(name):
+    model, x, options = made(name)
+    ours, theirs = by_operations(model, x, "path-s", **options), snn_tsa.explain(model, x, method="path-s", **options)
+    assert_close(ours.scores, theirs.scores)
+    assert_close(ours.like_input(), theirs.like_input())
+    assert_close(ours.bias_share, theirs.bias_share, 1e-4)
+    assert_close(ours.residual, theirs.residual, 1e-4)
+
+
+@QUIET
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(("method", "layer"), [("path-ns", None), ("path-s", "1"), ("gradient", None)])
+def test_they_agree_on_random_networks_with_loops_and_earlier_steps(seed, method, layer):
+    model, x = random_model(seed, steps=15)
+    options = {"readout": ("count", "membrane", "max")[seed % 3], "layer": layer, "at": [14, 3, 9, 0]}
+    ours, theirs = by_operations(model, x, method, **options), snn_tsa.explain(model, x, method=method, **options)
+    if method == "gradient" and not all(getattr(neuron, "reset_delay", True) for neuron in model[1::2]):
+        return  # snnTorch's instant zero reset has a slope, and from its operations it is a gate.
+    assert_close(ours.values, theirs.values, 1e-4)
+
+
+@QUIET
+@pytest.mark.parametrize("name", FOREIGN)
+def test_the_bare_call_gives_the_models_decision_and_paths_add_up(name):
+    model, x = FOREIGN[name].make()
+    e = snn_tsa.explain(model, x)
+    assert_close(e.scores, own_scores(name).numpy())
+    assert e.readout == FOREIGN[name].readout and e.values.shape == x.shape and e.values.any()
+    paths = snn_tsa.explain(model, x, method="path-s", batch_size=3)
+    assert_adds_up(paths)
+    assert paths.values.any()
+    with pytest.raises(UnsupportedModelError, match="no Network describes"):
+        snn_tsa.trace(model, x)
+
+
+@pytest.mark.parametrize("fire", FIRING)
+@pytest.mark.parametrize("method", ["path-s", "path-ns", "tsa-ns", "sam"])
+def test_hand_written_neurons_are_explained_as_snntorchs_are(fire, method):
+    (ours, x), (theirs, _) = FOREIGN[fire].make(), CASES["event counts"].make()
+    # A hand-written spike is also its own reset, so on paths its layer's map has one more route than snnTorch's.
+    for options in [{"readout": "membrane"}] + [{"layer": "lif1"}] * ("path" not in method):
+        found, expected = (snn_tsa.explain(model, x, method=method, **options) for model in (ours, theirs))
+        assert_close(found.values, expected.values)
+    assert_adds_up(snn_tsa.explain(ours, x, method="path-s", layer="lif1"))
+
+
+def test_the_bias_share_is_computed_and_not_the_remainder():
+    model = nn.Sequential(nn.Linear(1, 1), nn.ReLU(), Integrator(beta=0.5))
+    model[0].weight.data[:], model[0].bias.data[:] = 0.3, 0.1
+    e = snn_tsa.explain(model, np.ones((2, 1, 1)), method="path-s")  # The membrane is 0.4, and then 0.6.
+    assert_close([*e.values.ravel(), *e.bias_share, *e.residual, *e.margin], [0.25, 0.5, 0.25, 0, 1])
+
+
+def test_a_decay_is_measured_also_where_the_membrane_is_made_anew():
+    run = open_runner(*FOREIGN["Alpha"].make(), RunOptions()).run(slice(0, BATCH))
+    assert_close(run.decay("lif2"), np.full(3, 0.8))
+    assert (run.decay("lif1") > 0.8).all() and (run.decay("lif1") <= 1).all()
+
+
+def test_an_operation_without_a_rule_is_named_and_the_default_still_answers():
+    model = dense(between=lambda m, s: 4 * m.norm(m.fc2(s)), norm=nn.Softmax(1))
+    x = made("analog")[1].view(STEPS, BATCH, 2, 3)
+    model.fc1 = nn.Sequential(nn.Flatten(), model.fc1)
+    with pytest.raises(UnsupportedModelError, match=r"'softmax' in 'norm' \(Softmax\) has no rule"):
+        snn_tsa.explain(model, x, method="path-s")
+    e = snn_tsa.explain(model, x)
+    assert e.method == "gradient" and e.values.any()
+
+
+@pytest.mark.parametrize("model", [nn.Linear(6, 3), Written(lambda m, x: x * (m.fc(x) > 0), fc=nn.Linear(6, 6))])
+def test_a_model_without_spikes_is_refused(model):
+    with pytest.raises(UnsupportedModelError, match="no spiking layer"):
+        snn_tsa.explain(model, made("analog")[1])
+
+
+def test_a_route_through_numpy_is_refused_and_not_left_out():
+    model = dense(between=lambda m, s: m.fc2(s) + torch.from_numpy(s.numpy()[:, :3] ** 2))
+    with pytest.raises(UnsupportedModelError, match="leaves torch by numpy"):
+        snn_tsa.explain(model, 3 * made("analog")[1])
+
+
+def test_tsa_needs_neurons_that_are_modules():
+    with pytest.raises(UnsupportedModelError, match="neurons that are modules"):
+        snn_tsa.explain(*FOREIGN["lines in a loop"].make(), method="tsa-s")
+
+
+@pytest.mark.parametrize("name", ["lines in a loop", "a head with a ReLU", "LeakyParallel"])
+def test_an_earlier_decision_is_that_on_shortened_input(name):
+    model, x = FOREIGN[name].make()
+    at = np.array([3, 11, 7, 3, 5])
+    e = snn_tsa.explain(model, x, method="path-s", at=at, target=1)
+    for sample, step in enumerate(at):
+        alone = snn_tsa.explain(model, x[: step + 1, [sample]], method="path-s", target=1)
+        assert_close(e.values[: step + 1, sample], alone.values[:, 0])
+        assert_close(e.scores[sample], alone.scores[0])
+        assert not e.values[step + 1 :, sample].any()
+
+
+def test_a_recording_holds_the_spikes_by_layer_and_plots(tmp_path):
+    model, x = FOREIGN["one module, two layers"].make()
+    recording = snn_tsa.record(model, x, batch_size=3)
+    assert {name: s.shape[2:] for name, s in recording.spikes.items()} == {"lif": (8,), "lif#2": (3,)}
+    np.testing.assert_array_equal(recording.spikes["lif#2"], model(x).detach())
+    recording.save(tmp_path / "r.h5")
+    assert "lif#2: 3" in repr(snn_tsa.load(tmp_path / "r.h5")) and len(recording.plot().axes) == 6
+    with pytest.raises(UnsupportedModelError, match="no Network describes"):
+        snn_tsa.explain(recording)
+
+
+def test_the_other_calls_take_such_a_model(tmp_path):
+    model, x = FOREIGN["lines in a loop"].make(3)
+    c = snn_tsa.counterfactual(model, x, max_flips=12)
+    assert c.found.any()
+    np.testing.assert_array_equal(model(torch.tensor(c.inputs))[0][-1].argmax(1), c.new_prediction)
+    assert snn_tsa.explain(model, x, method="lookahead", passes=3).values.any()
+    report = snn_tsa.evaluate(model, x, measures=["flip-area", "randomization"])
+    assert list(report) == ["path-s", "path-ns", "gradient", "random"]
+    assert report["gradient"]["flip-area"].value < report["random"]["flip-area"].value
+    explained = snn_tsa.explain_dataset(model, list(x.unbind(1)), tmp_path / "all.h5", batch_size=2)
+    assert_close(explained[:].values, snn_tsa.explain(model, x).values)
+
+
+def test_a_tape_that_outgrows_its_memory_is_cut_into_smaller_batches(monkeypatch):
+    model, x = FOREIGN["lines in a loop"].make()
+    x = x.repeat(1, 4, 1)
+    expected, cells = snn_tsa.explain(model, x, method="lookahead", passes=2), open_runner(model, x, RunOptions()).cells
+    for module in ("capture.reader", "runs.runner", "runs.module_run"):
+        monkeypatch.setattr(f"snn_tsa.{module}.TAPE_CELLS", 6 * cells)
+    assert [len(range(20)[batch]) for batch in open_runner(model, x, RunOptions()).batches] == [5] * 4
+    assert_close(snn_tsa.explain(model, x, method="lookahead", passes=2).values, expected.values)
+
+
+def delayed(m, x):
+    line, out = [torch.zeros(x.shape[1], 8)] * 3, []
+    for frame in x:
+        line.append(m.lif1(m.fc1(frame)))
+        out.append(m.lif2(m.fc2(line.pop(0))))
+    return torch.stack(out)
+
+
+@QUIET
+def test_a_delay_of_several_steps_belongs_in_the_network():
+    (model, x), spikes = CASES["event counts"].make(), (torch.rand(60, 6) < 0.4).float()
+    model.body = delayed
+    network = snn_tsa.trace(model, x)
+    assert "delay of 3 steps" in repr(network)
+    for method in ("path-s", "gradient"):
+        assert_close(snn_tsa.explain(network, x, method=method).values, snn_tsa.explain(model, x, method=method).values)
+    stream = snn_tsa.explain_stream(network, spikes, window=20, readout="membrane")
+    whole = snn_tsa.explain(network, spikes[:, None], method="tsa-ns", readout="membrane", at=47)
+    assert_close(stream[47].values, whole.values[28:48])
+    assert_close(stream.by_channel[47], whole.values[28:48, 0].sum(0))
+    first, second = (snn_tsa.evaluate(m, x, methods=["path-s"], measures="flip-area") for m in (network, model))
+    assert first["path-s"]["flip-area"].value == second["path-s"]["flip-area"].value
+
+
+def test_only_modules_can_be_silenced():
+    with pytest.raises(InputError, match="not one of its own"):
+        snn_tsa.explain(*FOREIGN["lines in a loop"].make(), silence={"spikes1": [0]})
+
+
+def test_unused_parts_do_not_matter():
+    model = on_currents(lambda m, x: m.fc1(x).relu(), spare=leaky())
+    assert list(snn_tsa.record(model, made("analog")[1]).spikes) == ["lif1", "lif2"]

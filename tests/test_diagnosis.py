@@ -1,0 +1,149 @@
+"""Silencing, ranking and targeting hidden neurons; the timeline; labels and samples."""
+
+import numpy as np
+import pytest
+import snntorch as snn
+import torch
+from torch import nn
+
+import snn_tsa
+from snn_tsa import InputError
+from tests.foreign import FOREIGN
+from tests.zoo import CASES, QUIET, STEPS, leaky, made, spied
+
+
+def withheld(neurons):
+    """A plain PyTorch hook. It writes in place, so that a recurrent layer's own loop misses the spikes too."""
+
+    def hook(module, args, output):
+        (output[0] if isinstance(output, tuple) else output).view(len(args[0]), -1)[:, neurons] = 0
+
+    return hook
+
+
+@QUIET
+@pytest.mark.parametrize("name", [*CASES, "Alpha", "LayerNorm", "BNTT", "spiking attention"])
+def test_silencing_equals_a_plain_hook(name):
+    case = CASES.get(name) or FOREIGN[name]
+    (model, x), (hooked, _) = case.make(), case.make()
+    x = x.to(next(model.parameters()).dtype)
+    layer = next(iter(snn_tsa.record(model, x, **case.options).spikes))
+    recording = snn_tsa.record(model, x, silence={layer: [0, 2]}, **case.options)
+    hooked.get_submodule(layer).register_forward_hook(withheld([0, 2]))
+    torch.manual_seed(0)
+    with torch.no_grad():
+        spikes = spied(hooked, lambda: case.run(hooked, x))[0]
+    for each, found in recording.spikes.items():
+        np.testing.assert_array_equal(found, spikes[each])
+    e = snn_tsa.explain(model, x, silence={layer: [0, 2]}, method="path-s", **case.options)
+    total = e.values.reshape(*e.values.shape[:2], -1).sum((0, 2)) + e.bias_share + e.residual
+    np.testing.assert_allclose(total, e.margin, atol=1e-3, rtol=1e-4)
+
+
+def test_a_mask_silences_what_indices_do_and_bad_ones_are_refused():
+    model, x, _ = made("loop inside")
+    by_index, by_mask = (snn_tsa.explain(model, x, silence={"lif1": n}) for n in ([1], torch.arange(8) == 1))
+    assert (by_index.values == by_mask.values).all() and "neurons of 'lif1' silenced" in repr(by_index)
+    for silence, words in (({"lif1": [8]}, "0 to 7"), ({"fc1": [0]}, "'lif1', 'lif2'"), ([1], "must be a dict")):
+        with pytest.raises(InputError, match=words):
+            snn_tsa.explain(model, x, silence=silence)
+
+
+@pytest.mark.parametrize("case", [CASES["loop inside"], FOREIGN["LayerNorm"]])
+def test_a_hidden_neuron_as_the_target_has_its_spike_count_for_a_margin(case):
+    model, x = case.make()
+    counts = snn_tsa.record(model, x).spikes["lif1"][:8].sum(0)
+    neuron = int(counts.sum(0).argmax())
+    e = snn_tsa.explain(model, x, target=("lif1", neuron), method="path-s", at=7)
+    np.testing.assert_allclose([e.margin, e.values.sum((0, 2)) + e.bias_share], [counts[:, neuron]] * 2, atol=1e-4)
+    assert f"neuron {neuron} of lif1" in repr(e) and f"neuron {neuron} of lif1" in e.plot().axes[0].get_title()
+    assert (e.prediction == snn_tsa.explain(model, x, at=7).prediction).all()
+    assert snn_tsa.explain(model, x, target=("lif1", neuron), method="tsa-s").values.any()
+
+
+@pytest.mark.parametrize("front", [nn.Identity(), nn.ReLU()])
+def test_neurons_are_ranked_by_what_the_target_owes_them(front):
+    model = nn.Sequential(front, leaky(0.0, reset_mechanism="zero"), nn.Linear(3, 2, bias=False))
+    model[2].weight.data[:] = torch.tensor([[1.0, 4.0, 0.0], [0.0, 0.0, 0.5]])
+    x = np.zeros((4, 1, 3))
+    x[:, 0, 0] = x[0, 0, 1] = x[:2, 0, 2] = 1
+    x[0, 0, 0] = 0
+    ranking = snn_tsa.rank_neurons(model, x)
+    assert ranking.to_dict("list") == {
+        "layer": ["1"] * 3, "neuron": [1, 0, 2], "relevance": [1, 0.75, -0.25], "rate": [0.25, 0.75, 0.5]
+    }  # fmt: skip
+
+
+@pytest.mark.parametrize("case", [CASES["RLeaky"], FOREIGN["LayerNorm"]])
+def test_evaluate_changes_a_layers_spikes(case):
+    model, x = case.make()
+    report = snn_tsa.evaluate(
+        model, torch.cat([x, x.flip(0), 1 - x], 1), layer="lif1", readout="mean", methods=["auto"]
+    )
+    assert report["auto"]["flip-area"].value < report["random"]["flip-area"].value
+    assert "randomization" not in report["auto"]
+
+
+def test_evaluate_takes_a_data_set():
+    model, x, _ = made("batch first")
+    lengths, labels = [12, 7, 9, 12, 4], [0, 1, 2, 0, 1]
+    dataset = [(sample[:length], label) for sample, length, label in zip(x, lengths, labels, strict=True)]
+    options = {"methods": ["auto"], "measures": ["flip-area", "correctness"]}
+    expected = snn_tsa.evaluate(model, x, at=np.array(lengths) - 1, labels=labels, **options)
+    assert snn_tsa.evaluate(model, dataset, **options).to_json() == expected.to_json()
+
+
+@QUIET
+@pytest.mark.parametrize(
+    "name", ["event counts", "RSynaptic", "head after a sum", "softmax of rates", "largest membrane", "first spikes",
+             "lines in a loop", "a head with a ReLU", "convolution over time"]
+)  # fmt: skip
+def test_the_timeline_equals_runs_on_shortened_input(name):
+    model, x = (CASES.get(name) or FOREIGN[name]).make()
+    timeline = snn_tsa.timeline(model, x, batch_size=3)
+    for step in (2, 6, STEPS - 1):
+        e = snn_tsa.explain(model, x[: step + 1])
+        np.testing.assert_allclose(timeline.scores[step], e.scores, rtol=1e-4, atol=1e-5)
+    assert (timeline.prediction == timeline.scores.argmax(2)).all()
+    assert (snn_tsa.explain(model, x, at="settled").at == timeline.settled).all()
+
+
+def test_a_decision_settles_at_the_first_step_from_which_it_holds(tmp_path):
+    model = nn.Sequential(snn.Leaky(1.0, reset_mechanism="none", init_hidden=True))
+    x = np.array([[[0, 1], [2, 0]], [[3, 0], [0, 1]], [[0, 5], [0, 0]], [[1, 0], [0, 0]]], float)
+    timeline = snn_tsa.timeline(model, x)
+    assert timeline.settled.tolist() == [2, 0] and timeline.prediction[:, 0].tolist() == [1, 0, 1, 1]
+    assert snn_tsa.timeline(model, x, task="regression").settled is None
+    explained = snn_tsa.explain_dataset(model, [x[:, 0], x[:2, 0]], tmp_path / "all.h5", at="settled")
+    assert explained.at.tolist() == [2, 1]
+
+
+def test_labels_and_sample_numbers_survive_selection_and_saving(tmp_path):
+    model, x, _ = made("loop inside")
+    labels, options = ["y", "x", "z", "z", "y"], {"classes": list("xyz"), "target": "label"}
+    whole = snn_tsa.explain(model, x, labels=labels, batch_size=2, **options)
+    whole[1:][[0, 2]].save(tmp_path / "some.h5")
+    dataset = list(zip(x.unbind(1), labels, strict=True))
+    explained = snn_tsa.explain_dataset(model, dataset, tmp_path / "all.h5", batch_size=2, **options)
+    for e in (snn_tsa.load(tmp_path / "some.h5"), explained[[1, 3]]):
+        assert (e.samples.tolist(), e.labels.tolist(), e.target.tolist()) == ([1, 3], [0, 2], [0, 2])
+        assert "sample 3" in repr(e) and set(e.to_frame()["sample"]) == {1, 3}
+    for e in (whole, explained):
+        np.testing.assert_allclose(e.summary(by="label").loc["z"], whole.values[:, 2:4].sum(0).mean(0), atol=1e-5)
+
+
+def test_a_target_against_itself_is_an_error_for_all_and_marked_for_some():
+    model, x, _ = made("loop inside")
+    prediction = snn_tsa.explain(model, x).prediction
+    with pytest.raises(InputError, match="target itself"):
+        snn_tsa.explain(model, x, labels=prediction, against="label")
+    e = snn_tsa.explain(model, x, labels=[prediction[0], *(prediction[1:] + 1) % 3], against="label")
+    assert "contrasted with itself" in repr(e[0]) and "contrasted" not in repr(e[1:])
+    assert "contrasted with itself" in e.plot().axes[0].get_title()
+
+
+def test_a_counterfactual_is_saved_with_its_margins(tmp_path):
+    model = nn.Sequential(leaky(1.0, reset_mechanism="none"))
+    snn_tsa.counterfactual(model, np.arange(6)[:, None, None] < [[2, 5]]).save(tmp_path / "c.h5")
+    c = snn_tsa.load(tmp_path / "c.h5")
+    assert (c.flips, c.margin, c.new_margin, c.tied) == ([4], [3], [-1], [False])
