@@ -7,19 +7,20 @@ from snn_tsa.errors import InputError
 from snn_tsa.files import as_path, write_text
 from snn_tsa.formats.hdf5 import NOT_HDF5, writing
 from snn_tsa.formats.values import write_value
+from snn_tsa.values.counterfactual import Counterfactual
 from snn_tsa.values.explanation import Explanation
 from snn_tsa.values.network import Network
 from snn_tsa.values.recording import Recording
 
 
-def save(value: Network | Recording | Explanation, path: str | PathLike[str], **options: Any) -> None:
+def save(value: Network | Recording | Explanation | Counterfactual, path: str | PathLike[str], **options: Any) -> None:
     """Write a value to an HDF5 file that `load` opens. An older file stays until the new one is whole.
 
     An Explanation under a `.html` name becomes a page, with the `options` of `plots.explanation_page`.
     """
     path, kind = as_path(path), type(value).__name__
-    if not isinstance(value, Network | Recording | Explanation):
-        raise InputError(f"save takes a Network, a Recording or an Explanation, not {kind}.")
+    if not isinstance(value, Network | Recording | Explanation | Counterfactual):
+        raise InputError(f"save takes a Network, a Recording, an Explanation or a Counterfactual, not {kind}.")
     suffix = path.suffix.lower()
     if suffix in (".html", ".htm") and isinstance(value, Explanation):
         from snn_tsa.plots import explanation_page
@@ -39,10 +40,16 @@ def save(value: Network | Recording | Explanation, path: str | PathLike[str], **
         write_value(file, value)
 
 
-def _made_with(value: Network | Recording | Explanation) -> dict[str, Any]:
+def _made_with(value: Network | Recording | Explanation | Counterfactual) -> dict[str, Any]:
     """The options that the header shows. `load` takes them from the value itself."""
     if isinstance(value, Explanation):
         return {"method": value.method, "readout": value.readout, "layer": value.layer, **value.options}
+    if isinstance(value, Counterfactual):
+        return {}
     if isinstance(value, Recording):
-        return {**_made_with(value.network), "time_axis": value.time_axis, "rounded": value.rounded}
+        return {
+            **(_made_with(value.network) if value.network else {}),
+            "time_axis": value.time_axis,
+            "rounded": value.rounded,
+        }
     return {"readout": value.readout, "dtype": value.dtype}

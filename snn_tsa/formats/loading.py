@@ -14,7 +14,7 @@ from snn_tsa.values.network import Network
 from snn_tsa.values.network.validation import check_network
 from snn_tsa.values.recording import Recording, check_recording
 
-KINDS = ("Network", "Recording", "Explanation", DATASET)
+KINDS = ("Network", "Recording", "Explanation", "Counterfactual", DATASET)
 
 
 def load(
