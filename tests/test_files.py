@@ -73,7 +73,7 @@ from snn_tsa.engine.kernels.compiling import compiled
 from snn_tsa.values.network import neurons
 
 def gain(x):
-    return x * neurons.PI
+    return x * neurons.ONE
 
 kernel = compiled(gain)
 print(round(kernel(1.0), 2), sum(kernel.stats.cache_hits.values()))
@@ -118,7 +118,7 @@ print(snn_tsa.__file__, *e.scores[0])
 def test_the_cache_of_kernels_follows_a_change_in_the_neurons_rule(install, tmp_path):
     package, run = install
     (package / "engine/__init__.py").write_text("")  # This spares each run the import of torch.
-    assert [run(ONE_KERNEL, tmp_path) for _ in range(2)] == [["3.14", "0"], ["3.14", "1"]]
+    assert [run(ONE_KERNEL, tmp_path) for _ in range(2)] == [["1.0", "0"], ["1.0", "1"]]
     rule = package / "values/network/neurons.py"
-    rule.write_text(rule.read_text() + "\nPI = np.float32(3)\n")
+    rule.write_text(rule.read_text() + "\nONE = np.float32(3)\n")
     assert run(ONE_KERNEL, tmp_path) == ["3.0", "0"]

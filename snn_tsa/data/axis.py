@@ -76,8 +76,8 @@ def nanoseconds(times: np.ndarray, unit: float) -> np.ndarray:
     if times.dtype == np.float32 and (times % 1).any():  # Widened as it is, 0.7 would fall just short of its step.
         times = times.astype("S16")
     times = times.astype(np.int64 if times.dtype.kind in "iu" else float)
-    scale, whole = round(unit * 1e9, 4), times // 1
-    grain = 1000 if np.abs(times).max(initial=0) * unit > 1e6 else 1
+    scale, whole = float(f"{unit * 1e9:.15g}"), times // 1
+    grain = 1000 if times.dtype == float and np.abs(times).max(initial=0) * unit > 1e6 else 1
     rest = (times - whole) * scale + whole * (scale % 1)
     return whole.astype(np.int64) * int(scale) + np.rint(rest / grain).astype(np.int64) * grain
 

@@ -36,9 +36,9 @@ class Grid:
 
 
 def _index(elapsed: np.ndarray, step: float) -> np.ndarray:
-    if (width := round(step * 1e9, 4)).is_integer():
+    if (width := float(f"{step * 1e9:.15g}")).is_integer():
         return elapsed // int(width)
-    return np.floor((elapsed + 0.5) / (step * 1e9)).astype(np.int64)
+    return np.floor((elapsed * (1 + 1e-12) + 0.5) / width).astype(np.int64)  # A rounded edge counts as the edge.
 
 
 def cut(times: np.ndarray, axis: Axis, width: int, options: Options, lines: Lines = None, fine: bool = False) -> Grid:
@@ -108,7 +108,7 @@ def timed(rows: np.ndarray, names: Names, times: np.ndarray, axis: Axis, lines: 
     elapsed, step = (times - times[0]) / 1e9, options.seconds
     if options.step is None and len(gaps := np.diff(np.unique(times)) / 1e9):
         step = float(f"{elapsed[-1] / np.rint(gaps / np.sort(gaps)[(len(gaps) - 1) // 2]).sum():.12g}")
-    index = np.rint(elapsed / step)
+    index = np.rint(elapsed / step).astype(np.int64)
     if np.diff(index).all() and np.abs(elapsed / step - index).max() < 0.2:
         times = times[0] + nanoseconds(index, step)
     elif options.step is None:

@@ -1,6 +1,7 @@
 """A spiking model as the plain classifier that Captum and Quantus expect."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -69,6 +70,13 @@ class BatchFirst(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return _Scores.apply(self._time_first(x), self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "BatchFirst":
+        """A copy with weights of its own, as Quantus's randomisation needs. The user's model is not copied."""
+        memo |= {id(shared): shared for shared in (self._runner, self._example)}
+        twin = memo[id(self)] = object.__new__(type(self))
+        vars(twin).update(deepcopy(vars(self), memo))
+        return twin
 
     def _from_layout(self, x: Tensor) -> Tensor:
         """From the model's layout to this module's, or back."""

@@ -57,9 +57,11 @@ def test_a_log_is_matched_by_name_and_explained_as_in_python(run):
 
 def test_samples_of_different_lengths_are_each_explained_at_their_own_end(run):
     np.save("short.npy", X[:3, 0])
-    samples = run("explain net.h5 log.csv short.npy --json --top 1 --option gamma=0.5")["samples"]
+    samples = run("explain net.h5 log.csv short.npy --json --top 1 --method tsa-ns --option gamma=0.5")["samples"]
     assert [(s["at"], s["prediction"], s["scores"]) for s in samples] == [(7, "$x", [2, 5]), (2, "<script>", [2, 0])]
-    assert samples[1]["top"][0]["value"] == pytest.approx(snn_tsa.explain(NETWORK, X[:3], gamma=0.5).values.max())
+    assert samples[1]["top"][0]["value"] == pytest.approx(
+        snn_tsa.explain(NETWORK, X[:3], method="tsa-ns", gamma=0.5).values.max()
+    )
 
 
 def test_names_stay_text_in_what_is_written(run, tmp_path):

@@ -52,6 +52,11 @@ def test_a_list_with_fractions_of_a_second_asks_for_its_step(read, text):
     assert read(text, step=0.25).spikes[:2].tolist() == [[1, 0], [0, 1]]
 
 
+@pytest.mark.parametrize("step", [1 / 3, 1 / 44_100, 100 / 7])
+def test_a_long_table_keeps_one_row_a_step(step):
+    assert read_events(np.ones(300_000), step=step).spikes.shape == (300_000, 1)
+
+
 def test_a_float32_step_means_what_it_prints(read):
     text = "time,channel\n" + "".join(f"{i / 5},a\n" for i in range(1, 100))
     assert read(text, step=np.float32(0.2), start=np.float32(0.2)).spikes.tolist() == [[1]] * 99

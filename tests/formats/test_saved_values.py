@@ -220,7 +220,7 @@ def with_operation(place, operation):
         (replace(network(), layers={"": Layer((2,))}), "lacks a layer"),
         (replace(network(), score_offset=ramp(3)), "score_offset"),
         (replace(network(), initial_state={"net.lif": State(*ramp(3, 1, 5))}), "initial state"),
-        (replace(network(), connections=(Connection("", "", delay=2),)), "delay of 2"),
+        (replace(network(), connections=(Connection("", "", delay=-1),)), "delay of -1"),
         (with_layer(shape=(3,)), "beta"),
         (with_layer(shape=(1,), neuron=None), r"gives the shape \(4,\)"),
         (with_layer(neuron=Neuron("Leaky", ramp(4), ramp(4), reset="zero")), "unknown reset"),

@@ -10,6 +10,12 @@ from tests import zoo
 
 attr = pytest.importorskip("captum.attr")
 TARGET = np.array([0, 1, 2, 1, 0])
+OTHER = (TARGET + 1) % 3
+
+
+def contrast(method, x):
+    """Captum's map of the target's score, less that of another class. We explain that with `against=OTHER`."""
+    return method(x, TARGET) - method(x, OTHER)
 
 
 def counts(model, x):
@@ -18,19 +24,19 @@ def counts(model, x):
 
 
 @pytest.mark.parametrize("name", ["loop inside", "batch first", "time last", "static, own loop"])
-def test_saliency_is_snntorchs_own_gradient(name):
+def test_input_times_gradient_is_our_gradient_on_the_spikes(name):
     model, x, options = zoo.made(name)
-    found = from_captum(attr.Saliency(BatchFirst(model, x, **options)), abs=False)(x, TARGET)
-    expected = torch.autograd.grad(counts(model, x.requires_grad_())[range(5), TARGET].sum(), x)[0]
-    np.testing.assert_allclose(found, expected, atol=1e-5)
+    found = contrast(from_captum(attr.InputXGradient(BatchFirst(model, x, **options))), x)
+    expected = snn_tsa.explain(model, x, method="gradient", target=TARGET, against=OTHER, **options).like_input()
+    assert found.any()
+    np.testing.assert_allclose(found, np.asarray(expected) * (x != 0).numpy(), atol=1e-5)
 
 
 def test_integrated_gradients_keep_steps_and_samples_apart():
     model, x, _ = zoo.made("loop inside")
-    found = from_captum(attr.IntegratedGradients(BatchFirst(model, x)), n_steps=4, method="riemann_middle")(x, TARGET)
-    scaled = [(x * (k + 0.5) / 4).requires_grad_() for k in range(4)]
-    slopes = [torch.autograd.grad(counts(model, y)[range(5), TARGET].sum(), y)[0] for y in scaled]
-    np.testing.assert_allclose(found, x * sum(slopes) / 4, atol=1e-5)
+    found = contrast(from_captum(attr.IntegratedGradients(BatchFirst(model, x)), n_steps=4, method="riemann_middle"), x)
+    expected = snn_tsa.explain(model, x, method="integrated-gradients", passes=4, target=TARGET, against=OTHER)
+    np.testing.assert_allclose(found, expected.values, atol=1e-5)
 
 
 def test_ablation_starts_each_run_from_zero_state():
@@ -44,15 +50,14 @@ def test_ablation_starts_each_run_from_zero_state():
     np.testing.assert_array_equal(found[0, :, 2], whole - without)
 
 
-@pytest.mark.filterwarnings("ignore:.*comes from autograd:snn_tsa.errors.SnnTsaWarning")
-def test_a_model_that_cannot_be_traced_goes_through_autograd():
+def test_a_model_that_cannot_be_traced_runs_its_own_operations():
     model, x = zoo.Case(lambda: zoo.dense(between=lambda m, s: m.fc2(s).tanh())).make()
     module = BatchFirst(model, x)
-    found = from_captum(attr.Saliency(module), abs=False)(x, TARGET)
-    with pytest.raises(UnsupportedModelError, match="traced"):
-        for_quantus("path-s")(module, x.transpose(0, 1), TARGET)
-    expected = torch.autograd.grad(counts(model, x.requires_grad_())[range(5), TARGET].sum(), x)[0]
-    np.testing.assert_allclose(found, expected, atol=1e-5)
+    gradient = snn_tsa.explain(model, x, method="gradient", target=TARGET, against=OTHER).values
+    path = snn_tsa.explain(model, x, method="path-s", target=TARGET).values
+    assert gradient.any() and path.any()
+    np.testing.assert_allclose(contrast(from_captum(attr.InputXGradient(module)), x), gradient * x.numpy(), atol=1e-5)
+    np.testing.assert_allclose(for_quantus("path-s")(module, x.transpose(0, 1), TARGET), path.swapaxes(0, 1), atol=1e-5)
 
 
 def test_captums_methods_take_part_in_evaluate():
