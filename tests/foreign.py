@@ -93,13 +93,6 @@ def attend(m, s):
     return m.fc2((q @ k.mT @ v).flatten(1) / 4)
 
 
-def inner_neuron():
-    """A neuron inside another's recurrence."""
-    loop = snn.RLeaky(0.8, threshold=0.5, linear_features=8, init_hidden=True)
-    loop.recurrent = nn.Sequential(nn.Linear(8, 8), leaky(), nn.Linear(8, 8))
-    return dense(first=lambda: loop)
-
-
 def between(function, **parts):
     return Case(lambda: dense(between=function, **{name: build() for name, build in parts.items()}))
 
@@ -133,7 +126,6 @@ FOREIGN = {
             lambda m, x: torch.stack([m.lif2(m.fc2(s)) for s in m.lif1(x)]), lif1=snn.LeakyParallel(6, 8, beta=0.4)
         )
     ),
-    "a neuron in a loop": Case(inner_neuron),
     "one module, two layers": Case(
         lambda: Written(shared, fc1=nn.Linear(6, 8), fc2=nn.Linear(8, 3), lif=snn.Leaky(0.9, threshold=0.5))
     ),

@@ -74,13 +74,14 @@ def test_neurons_are_ranked_by_what_the_target_owes_them(front):
     }  # fmt: skip
 
 
-@pytest.mark.parametrize("case", [CASES["RLeaky"], FOREIGN["LayerNorm"]])
-def test_evaluate_changes_a_layers_spikes(case):
-    model, x = case.make()
-    report = snn_tsa.evaluate(
-        model, torch.cat([x, x.flip(0), 1 - x], 1), layer="lif1", readout="mean", methods=["auto"]
-    )
-    assert report["auto"]["flip-area"].value < report["random"]["flip-area"].value
+@pytest.mark.parametrize("front", [nn.Identity(), nn.ReLU()])
+def test_evaluate_changes_a_layers_spikes(front):
+    """One of 20 hidden spikes decides, so removing the top one overturns every decision, and a random one few."""
+    model = nn.Sequential(front, leaky(0.0, reset_mechanism="zero"), nn.Linear(20, 2, bias=False))
+    model[2].weight.data[:] = torch.tensor([[0.01] * 20, [5.0] + [0] * 19])
+    x = np.stack([np.ones((20, 20)), np.zeros((20, 20))])
+    report = snn_tsa.evaluate(model, x, layer="1", methods=["auto"])
+    assert report["auto"]["flip-area"].value == 0 and report["random"]["flip-area"].value > 0.6
     assert "randomization" not in report["auto"]
 
 

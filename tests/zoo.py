@@ -210,6 +210,12 @@ def pruned():
     return model
 
 
+def inner_neuron():
+    loop = snn.RLeaky(0.8, threshold=0.5, linear_features=8, init_hidden=True)
+    loop.recurrent = nn.Sequential(nn.Linear(8, 8), leaky(), nn.Linear(8, 8))
+    return dense(first=lambda: loop)
+
+
 def stale_reset():
     model = dense()
     model.lif1.reset_mechanism = "zero"
@@ -421,6 +427,7 @@ CASES = {
     "RLeaky": neurons(snn.RLeaky, beta=0.8, linear_features=8, reset_mechanism="zero"),
     "RLeaky one to one": neurons(snn.RLeaky, beta=0.8, all_to_all=False, V=0.3),
     "RSynaptic": neurons(snn.RSynaptic, alpha=0.5, beta=0.7, linear_features=8),
+    "a neuron inside a recurrence": Case(inner_neuron),
     "RLeaky convolution": Case(
         lambda: image_model(
             lambda m, x: m.lif(m.rec(m.conv(x))), 18, conv=nn.Conv2d(2, 2, 3, 2),

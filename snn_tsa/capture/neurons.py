@@ -46,7 +46,7 @@ def clear_state(module: Any) -> bool:
     elif "spikingjelly" in libraries and hasattr(module, "_memories"):
         module.reset()
     elif "sinabs" in libraries and hasattr(module, "is_state_initialised"):
-        module.reset_states()
+        module._buffers.update({name: state.new_zeros(0) for name, state in module._buffers.items() if state.ndim > 1})
     else:
         return False
     return True

@@ -21,7 +21,7 @@ from snn_tsa.capture.wiring import as_input, drawn_axis, warn_if_rearranged
 from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.tape.exits import Exits, exit_that_matters
-from snn_tsa.tape.flow import SPIKES, Flow, Mark, is_signal
+from snn_tsa.tape.flow import GATE, SPIKES, Flow, Mark, is_signal
 from snn_tsa.tape.layers import Series, SpikingLayer, by_step, layers_of
 from snn_tsa.tape.log import Reading, Tape
 from snn_tsa.tape.passes import inputs_of, reach
@@ -129,11 +129,8 @@ class Reader:
         marks = iter(Mark(end, operand) for operand in reading.operands)
         results = [[next(marks) for _ in range(length)] for length in lengths]
         source = self._source(flow, tape, batch)
-        seen = (
-            as_input(array(source.values), tape, inputs.shape[2:])
-            if tape.draws
-            else np.asarray(inputs, self.driver.dtype)
-        )
+        seen = as_input(array(source.values), tape, inputs.shape[2:]) if tape.draws else inputs
+        seen = np.asarray(seen, self.driver.dtype)
         taped = Taped(flow, layers, source, seen, None, source, steps)
         self.cells = max(self.cells, tape.cells // batch)
         if first:
@@ -280,14 +277,8 @@ class Reader:
             if _close(found[0], readout.scores(activity) * steps**power) and (fact.kind == SPIKES or found.any()):
                 signal, scaling = "spikes" if readout.of_spikes else "membranes", Scaling(1.0, power, squash)
                 return replace(output, signal=signal, readout=readout.name, head=None, scaling=scaling)
-        # Spike times have no slope, whichever way they are computed. Our own readout of them has the same order.
-        times, counts = FIRST_SPIKE.scores(activity), COUNT.scores(activity)
-        if (
-            pooled
-            and _same_order(found[0], times)
-            and (fact.kind != SPIKES or not _same_order(times, counts))
-            and times.any()
-        ):
+        # Spike times from an argmax have no slope. Our own readout of them has one, and the same order.
+        if pooled and fact.kind == GATE and _same_order(found[0], FIRST_SPIKE.scores(activity)):
             return replace(output, signal="spikes", readout=FIRST_SPIKE.name, head=None, obstacle="only the order")
         last_spikes = pooled and np.array_equal(found[0], activity.spikes[-1]) and len(activity.spikes) > 1
         aside = output.width == 1 < size or output.width > size or last_spikes

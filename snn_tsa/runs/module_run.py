@@ -1,6 +1,7 @@
 """The Run of a module that no Network describes. It works from the tape of the module's own operations."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.runs.run import Link, PassBack, Run, padded
 from snn_tsa.tape.attribution import carried_back, first_without_rule
 from snn_tsa.tape.layers import Series, SpikingLayer, loops_of
-from snn_tsa.tape.responses import decay_of, same_step
+from snn_tsa.tape.responses import decay_of, looks_ahead, same_step
 from snn_tsa.tape.rules import NoRule
 from snn_tsa.values.network import INPUT
 from snn_tsa.values.network.spikes import SpikeRule
@@ -198,6 +199,7 @@ class ModuleRun(Run):
 
     def decay(self, layer: str) -> np.ndarray:
         taped = self._one_pass()
+        self._receiver(taped, layer)
         return array(decay_of(taped.flow, taped.layers[layer]))
 
     def rerun(self, inputs: np.ndarray, samples: np.ndarray | None = None) -> "ModuleRun":
@@ -228,14 +230,15 @@ class ModuleRun(Run):
 
     def timeline(self) -> np.ndarray:
         """Activity that looks ahead, as a convolution over time may, needs a run for each step."""
-        scores, half = super().timeline(), self.steps // 2
-        if self._pooled or self.reader.layout.time_axis is None or not half:
-            return scores
-        try:
-            causal = np.allclose(self._shortened(half).scores, scores[half - 1], 1e-4, 1e-5 * np.abs(scores).max())
-        except ModelFailed:  # It takes only one length, so the activity up to each step is all there is to go by.
-            return scores
-        return scores if causal else np.stack([self._shortened(steps + 1).scores for steps in range(self.steps)])
+        taped = next(self._passes()).taped
+        if (
+            not self._pooled
+            and self.reader.layout.time_axis is not None
+            and looks_ahead(taped.flow, taped.membranes, taped.source)
+        ):
+            with suppress(ModelFailed):  # If it takes only one length, its activity is all there is to go by.
+                return np.stack([self._shortened(steps + 1).scores for steps in range(self.steps)])
+        return super().timeline()
 
     def _shortened(self, steps: int) -> "ModuleRun":
         drawn = self.inputs[:steps] if self.reader.draws else None

@@ -187,6 +187,8 @@ class Flow:
             membrane, thresholds = Mark(position, left), [right]
         else:
             membrane, thresholds = self._before_subtraction(Mark(position, left))
+        if not thresholds and self.fact(membrane.operand).kind == SPIKES:
+            return None  # It only asks where there are spikes.
         site, rest = self._sites.setdefault(call.site, len(self._sites)), -(name in ("sign", "sgn"))
         source = self.fact(membrane.operand)
         return Crossing(position, call, site, membrane, tuple(thresholds), source, sign, rest, counts)

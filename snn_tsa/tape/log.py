@@ -26,6 +26,7 @@ WEIGHTED = {"mm", "bmm", "mv", "addmm", "baddbmm", "convolution"}
 """The operations that apply a model's weights."""
 
 NOTHING: frozenset[str] = frozenset()
+RATES_AND_NOISE = {frozenset({"input"}), frozenset({"noise"})}
 
 
 class Operand:
@@ -304,7 +305,9 @@ class Tape(TorchDispatchMode):
 
     def _is_draw(self, traits: _Traits, func: Any, signals: list[Operand], origins: frozenset[str]) -> bool:
         name = traits.name
-        drawn = (name in DRAWS and origins == {"input"}) or (name in COMPARISONS and origins == {"input", "noise"})
+        drawn = (name in DRAWS and origins == {"input"}) or (
+            name in COMPARISONS and {o.origins for o in signals} == RATES_AND_NOISE
+        )
         if not (self.draws or self.rearranged):
             cellwise = drawn or torch.Tag.pointwise in func.tags or name in ("repeat", "clone", "_to_copy")
             self.rearranged = not (cellwise and all(_in_order(operand.place) for operand in signals))

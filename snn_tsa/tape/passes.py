@@ -275,7 +275,7 @@ def reach(
     met: dict[Crossing, Tensor] = {}
 
     def note(crossing: Crossing) -> None:
-        if (strengths := backward.slopes.take(crossing.spikes.operand)) is not None:
+        if (strengths := backward.slopes.take(crossing.spikes.operand)) is not None and strengths.any():
             met[crossing] = strengths
 
     inputs = inputs_of(flow)

@@ -60,8 +60,9 @@ def decay_of(flow: Flow, layer: SpikingLayer) -> Tensor:
     _seed(backward, potentials, ones)
     slopes = backward.collect(currents.marks, stop=True)
     backward.run()
-    earlier, later = currents.gather(slopes)[-LONGEST_RESPONSE:][:2].abs().amax(1)
-    return torch.where(later > 0, earlier / later, 0).clamp(max=1)
+    response = currents.gather(slopes)[-LONGEST_RESPONSE:].abs().amax(1)
+    oldest = (response[:-1] > 0).int().argmax(0, keepdim=True)  # A reset may cut the response short.
+    return (response[:-1] / response[1:]).nan_to_num(0, 1).gather(0, oldest)[0].clamp(max=1)
 
 
 def _without_spikes(flow: Flow, rule: str) -> Backward:
@@ -90,3 +91,9 @@ def integrates(flow: Flow, series: Series) -> bool:
     """Whether a head keeps something from step to step, as a layer of neurons without a threshold does."""
     _, met = reach(flow, series.last_sample(2), lambda _: True)
     return len({crossing.site for crossing in met}) < len(met)
+
+
+def looks_ahead(flow: Flow, series: Series, source: Series) -> bool:
+    """Whether the first step of `series` depends on later steps of the input, as after a convolution over time."""
+    strengths, _ = reach(flow, series.last_sample(0), lambda _: False, source.marks)
+    return bool(source.gather(strengths)[1:].any())

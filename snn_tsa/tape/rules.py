@@ -117,6 +117,14 @@ def _copy(c: Context, call: Call) -> Form:
     return Gains([(x, 1)])
 
 
+@_rule("gt")
+def _any_spikes(c: Context, call: Call) -> Form:
+    """`spikes > 0`. Every other comparison of a signal is a crossing, or a gate."""
+    if not is_signal(x := call.args[0]) or c.flow.fact(x).kind != SPIKES:
+        return _any_other(c, call)
+    return Gains([(x, torch.where(c.real(x) > 0, 1 / c.real(x), (c.real(x) == 0).to(c.dtype)))])
+
+
 @_rule("add sub rsub")
 def _sum(c: Context, call: Call) -> Form:
     a, b = call.args[1::-1] if call.name == "rsub" else call.args[:2]
@@ -309,9 +317,13 @@ def _extreme(c: Context, call: Call) -> Form:
     x, result = call.args[0], call.results[0].values
     axes = (*call.args, [])[1]
     axes = [axes] if isinstance(axes, int) else axes or list(range(x.place.ndim))
-    best = (torch.amax if "max" in call.name else torch.amin)(c.real(x), axes, keepdim=True)
-    won = torch.ones_like(c.real(x)) if c.rule == REACH else (c.real(x) == best).to(c.dtype)
-    share = won / won.sum(axes, keepdim=True)
+    best, share = c.real(x), torch.ones((), dtype=c.dtype)
+    for axis in sorted((axis % x.place.ndim for axis in axes), reverse=True):
+        values, best = best, (torch.amax if "max" in call.name else torch.amin)(best, axis, keepdim=True)
+        won = torch.ones_like(values) if c.rule == REACH else (values == best).to(c.dtype)
+        if len(call.results) > 1 and c.rule != REACH:  # The call names one winner.
+            won = torch.zeros_like(won).scatter_(axis, call.results[1].values.view(best.shape), 1)
+        share = share * won / won.sum(axis, keepdim=True)
     return Mapping([x], lambda v: (v * share).sum(axes).view(result.shape), lambda g: [g.reshape(best.shape) * share])
 
 

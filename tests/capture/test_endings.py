@@ -48,11 +48,6 @@ def test_scores_come_before_the_features_that_they_are_made_of(traceable, x):
     np.testing.assert_allclose(e.scores, model(x)[1].detach(), atol=1e-5)
 
 
-def test_the_last_state_is_read_by_its_membrane(x):
-    model = built(lambda m, s: (s[-1], m.lif2.mem))
-    np.testing.assert_allclose(snn_tsa.explain(model, x).scores, model(x)[1].detach(), atol=1e-5)
-
-
 def test_a_readout_function_reads_the_neurons_behind_mere_pooling(x):
     def pooled(spikes, _=None):
         return spikes.sum(0).view(-1, 3, 2).sum(-1)

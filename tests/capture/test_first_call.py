@@ -167,6 +167,7 @@ def first_times(spikes):
 RULES = {
     "population code": lambda out: out[0].sum(0).view(-1, 3, 2).sum(2),
     "first spike": lambda out: -first_times(out[0]),
+    "first spike by argmax": lambda out: -torch.cat([out[0], torch.ones_like(out[0][:1])]).argmax(0),
     "late membranes": lambda out: out[1][-4:].mean(0),
     "last membrane": lambda out: out[1][-1],
 }
@@ -183,7 +184,7 @@ def test_scores_gives_the_users_own_rule(rule):
     np.testing.assert_array_equal(e.prediction, expected.argmax(1))
     np.testing.assert_allclose(e.values.sum((0, 2)) + e.bias_share, e.margin, atol=1e-4)
     assert e.values.any() and "scores= function" in repr(e)
-    if rule != "first spike":
+    if "argmax" not in rule:
         np.testing.assert_allclose(e.scores, expected, atol=1e-5)
 
 

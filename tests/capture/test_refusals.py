@@ -1,4 +1,4 @@
-"""What cannot be described is refused by name, and never explained wrongly."""
+"""What no Network describes is refused by `trace`, by name."""
 
 import pytest
 import snntorch as snn
@@ -8,26 +8,13 @@ from torch import nn
 
 import snn_tsa
 from snn_tsa import UnsupportedModelError
+from tests.foreign import shared, with_norms
 from tests.zoo import BATCH, STEPS, Tutorial, Written, dense, headed, leaky, looped, made, on_frames, with_layers
 
 
 class Doubling(snn.Leaky):
     def _base_state_function(self, input_):
         return super()._base_state_function(2 * input_)
-
-
-def shared(m, x):
-    first = second = torch.zeros(0)
-    out = []
-    for frame in x:
-        spk, first = m.lif(m.fc1(frame), first)
-        spk, second = m.lif(m.fc2(spk), second)
-        out.append(spk)
-    return torch.stack(out)
-
-
-def with_norms(m, x):
-    return torch.stack([m.lif2(m.fc2(m.lif1(norm(m.fc1(frame))))) for frame, norm in zip(x, m.norms, strict=True)])
 
 
 def bntt(same_until=0):
@@ -70,11 +57,11 @@ REFUSED = {
     "'lif2'.*statistics": lambda: dense(
         between=lambda m, s: m.norm(m.fc2(s)), norm=nn.BatchNorm1d(3, track_running_stats=False)
     ),
-    "'lif2'": lambda: dense(between=through_numpy),
+    "numpy": lambda: dense(between=through_numpy),
     "'lif1'.*'norms.1'.*BNTT": bntt,
     "At step 6, layer 'lif1'.*BNTT": lambda: bntt(same_until=6),
     "'lif'.*convolution over time": lambda: Written(over_time, conv=nn.Conv1d(6, 3, 3, padding=1), lif=leaky()),
-    "'lif1'.*different steps": lambda: on_frames(lambda x: (x[t] + x[max(t - 2, 0)] for t in range(STEPS))),
+    "'lif1'.*different steps": lambda: on_frames(lambda x: (x[t] + x[min(t + 2, STEPS - 1)] for t in range(STEPS))),
     "'lif'.*24 times.*two layers": lambda: Written(
         shared, fc1=nn.Linear(6, 3), fc2=nn.Linear(3, 3), lif=snn.Leaky(0.9)
     ),
@@ -115,15 +102,9 @@ def x():
 
 @pytest.mark.filterwarnings("ignore:Inhibition")
 @pytest.mark.parametrize("words", REFUSED)
-def test_the_layer_the_operation_and_the_remaining_methods_are_named(words, x):
-    with pytest.raises(UnsupportedModelError, match=f"{words}.*'gradient'"):
-        snn_tsa.explain(REFUSED[words](), x)
-
-
-def test_a_model_without_neurons_is_refused(x):
-    for method in ("tsa-ns", "gradient"):
-        with pytest.raises(UnsupportedModelError, match="no spiking layer"):
-            snn_tsa.explain(nn.Linear(6, 3), x, method=method)
+def test_the_layer_and_the_operation_are_named(words, x):
+    with pytest.raises(UnsupportedModelError, match=f"{words}.*no Network describes"):
+        snn_tsa.trace(REFUSED[words](), x)
 
 
 def test_a_given_readout_stands_in_for_an_ending_without_weights(x):
@@ -138,7 +119,7 @@ def test_a_long_run_is_checked_in_pieces(x, monkeypatch):
     recorded = snn_tsa.record(model, x).spikes["lif2"]
     assert (recorded == model(x).detach().numpy()).all()
     with pytest.raises(UnsupportedModelError, match="At step 10"):
-        snn_tsa.explain(bntt(same_until=10), x)
+        snn_tsa.trace(bntt(same_until=10), x)
 
 
 def showing_it_25_times(m, x):

@@ -85,9 +85,8 @@ def test_a_static_input_stays_static():
     np.testing.assert_array_equal(c.flips, (c.inputs[0] != x.numpy()).sum(1))
 
 
-def test_a_counterfactual_that_only_ties_says_so():
-    model, x = nn.Sequential(leaky(beta=0.0, reset_mechanism="none")), np.zeros((3, 2, 2))
-    x[0, 0, 1] = x[0, 1, 0] = x[1, 1, 1] = 1.5  # Counts of 0 to 1, and of 1 to 1.
-    with pytest.warns(snn_tsa.SnnTsaWarning, match="1 of 2 counterfactuals only bring about a tie"):
-        c = snn_tsa.counterfactual(model, x, readout="count")
-    assert c.tied.tolist() == [True, False] and "into class 0, by a tie" in repr(c)
+def test_a_counterfactual_gives_a_real_lead_and_no_tie():
+    model, x = nn.Sequential(leaky(beta=0.0, reset_mechanism="none")), np.zeros((3, 1, 2))
+    x[0, 0, 1] = 1  # Removing this spike would let class 0 win by a tie.
+    c = snn_tsa.counterfactual(model, x, readout="count")
+    assert (c.flips, c.new_prediction, c.new_margin) == ([2], [0], [-1])

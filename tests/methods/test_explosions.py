@@ -1,6 +1,4 @@
-"""A strong recurrent loop makes the surrogate gradient explode, and a stronger one path attribution too."""
-
-import warnings
+"""Strong recurrent loops and tiny thresholds make slopes explode, unless the pass back is tamed."""
 
 import numpy as np
 import pytest
@@ -9,6 +7,8 @@ import torch
 from torch import nn
 
 import snn_tsa
+from tests.runs.test_module_runs import assert_adds_up, assert_close, by_operations
+from tests.zoo import dense, leaky, made
 
 
 def looped(steps, strength=5):
@@ -18,26 +18,74 @@ def looped(steps, strength=5):
     output = snn.Leaky(beta=0.9, reset_mechanism="none", init_hidden=True)
     model, x = nn.Sequential(nn.Linear(5, 32), loop, nn.Linear(32, 2), output), (torch.rand(steps, 4, 5) < 0.5).float()
     model[0].weight.data *= 4
-    return snn_tsa.trace(model, x[:5]), x
+    return model, x
 
 
-@pytest.mark.parametrize(("method", "strength"), [("gradient", 5), ("integrated-gradients", 5), ("path-s", 10)])
-def test_it_is_warned_of_and_never_gives_nan(method, strength):
-    with pytest.warns(snn_tsa.SnnTsaWarning, match="explodes"):
-        snn_tsa.explain(*looped(200, strength), method=method)
-    with pytest.raises(snn_tsa.UnsupportedModelError, match="beyond what float32 holds"):
-        snn_tsa.explain(*looped(3000, strength), method=method)
+def largest_claim(e):
+    return (np.abs(e.values).max((0, 2)) / np.abs(e.scores).max(1)).max()
 
 
-def test_a_weak_loop_gives_no_warning():
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        snn_tsa.explain(*looped(200, strength=1), method="gradient")
-        snn_tsa.explain(*looped(200), method="path-ns")
+@pytest.mark.parametrize("method", ["gradient", "integrated-gradients", "path-s", "path-ns"])
+def test_a_strong_loop_gives_a_map_of_the_outputs_size(method):
+    model, x = looped(3000, strength=10)
+    e = snn_tsa.explain(snn_tsa.trace(model, x[:5]), x, method=method)
+    assert 0 < largest_claim(e) < 5
+    if method == "path-s":
+        assert_adds_up(e)
+        assert e.residual.all()
 
 
-def test_lookahead_then_starts_from_the_path_map():
-    network, x = looped(2000)
-    path = snn_tsa.explain(network, x, method="path-ns").values
-    first_pass = snn_tsa.explain(network, x, method="lookahead", passes=1).values
-    np.testing.assert_allclose(first_pass, path / np.abs(path).sum((0, 2), keepdims=True), atol=1e-6)
+@pytest.mark.parametrize("method", ["path-s", "gradient"])
+def test_both_kinds_of_run_tame_a_loop_alike(method):
+    model, x = looped(120, strength=10)
+    ours, theirs = by_operations(model, x, method), snn_tsa.explain(model, x, method=method)
+    assert_close(ours.values, theirs.values, 1e-4)
+    if method == "path-s":
+        assert theirs.residual.any()
+        assert_close([ours.bias_share, ours.residual], [theirs.bias_share, theirs.residual], 1e-4)
+
+
+def test_paths_through_a_weak_loop_leave_no_residual():
+    assert not snn_tsa.explain(*looped(200, strength=1), method="path-s").residual.any()
+
+
+def test_a_loop_that_is_the_only_route_is_followed():
+    loop = snn.RLeaky(beta=0.0, all_to_all=False, V=1.5, reset_mechanism="none", init_hidden=True)
+    x = np.zeros((20, 1, 1))
+    x[0] = 1.5  # The neuron keeps itself firing from then on.
+    assert snn_tsa.explain(nn.Sequential(loop), x, method="gradient").values[0] > 0
+
+
+def test_tiny_thresholds_are_tamed_with_an_honest_remainder():
+    torch.manual_seed(0)
+    model = dense(*[lambda: leaky(0.3, threshold=1e-3)] * 2, fc1=nn.Linear(6, 300), fc2=nn.Linear(300, 3))
+    x = torch.randn(40, 5, 6)
+    for e in (snn_tsa.explain(model, x, method="path-s"), by_operations(model, x, "path-s")):
+        assert_adds_up(e)
+        assert largest_claim(e) < 5 and e.residual.any()
+    first, second = (
+        snn_tsa.explain(model, x * k, target=0).values.ravel() for k in (1, 1 + 1e-3 * torch.randn_like(x))
+    )
+    assert np.corrcoef(first, second)[0, 1] > 0.95
+
+
+@pytest.mark.parametrize("scale", [2.0**-10, 2.0**7])
+def test_the_gradient_does_not_depend_on_a_layers_scale(scale):
+    model, x, _ = made("event counts")
+    expected = snn_tsa.explain(model, x, method="gradient").values
+    for values in (model.fc1.weight, model.fc1.bias, model.lif1.threshold):
+        values.data *= scale
+    assert_close(snn_tsa.explain(model, x, method="gradient").values, expected)
+
+
+@pytest.mark.parametrize("method", ["auto", "path-s", "path-ns"])
+def test_a_contrast_depends_on_a_rival_that_never_fired(method):
+    model = nn.Sequential(nn.Linear(3, 3, bias=False), leaky(threshold=1.0))
+    model[0].weight.data[:] = torch.diag(torch.tensor([2, 0.1, 0.1]))
+    first, second = (snn_tsa.explain(model, np.ones((5, 1, 3)), method=method, against=rival) for rival in (1, 2))
+    assert first.scores[0, 1:].tolist() == [0, 0]
+    assert np.sign(first.values.sum(0)).tolist() == [[1, -1, 0]] and np.sign(second.values.sum(0)).tolist() == [
+        [1, 0, -1]
+    ]
+    if method == "path-s":
+        assert_adds_up(first)
