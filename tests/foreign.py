@@ -146,7 +146,7 @@ FOREIGN = {
         att=lambda: nn.MultiheadAttention(4, 2, batch_first=True),
     ),
     "convolution over time": Case(
-        lambda: on_currents(lambda m, x: m.conv(x.permute(1, 2, 0)).permute(2, 0, 1), conv=nn.Conv1d(6, 8, 3, padding=1))
+        lambda: on_currents(lambda m, x: m.conv(x.permute(1, 2, 0)).permute(2, 0, 1), conv=nn.Conv1d(6, 8, 3, 1, 1))
     ),
     "MaxPool3d": Case(
         lambda: on_currents(lambda m, x: m.fc1(F.max_pool3d(x.flatten(0, 1), 2).view(len(x), -1, 6))),

@@ -73,9 +73,22 @@ def counterfactual(
         found &= objective.decision(after, target) != objective.decision(run.scores, target)
         inputs[:, ~found], after = original[:, ~found], np.where(found[:, None], after, run.scores)
         own = run.target if to_reach else target
-        margins = (objective.side(run.scores, own) * objective.lead(s, own) for s in (run.scores, after))
-        outcome = found, found * cells.sum(1), prediction, objective.prediction(after), *margins, run.at
-        return Counterfactual(inputs, original, *outcome, *request.names(runner, run))  # type: ignore[arg-type]
+        margin, new_margin = (objective.side(run.scores, own) * objective.lead(s, own) for s in (run.scores, after))
+        new_prediction, (channels, classes) = objective.prediction(after), request.names(runner, run)
+        assert new_prediction is not None
+        return Counterfactual(
+            inputs=inputs,
+            original=original,
+            found=found,
+            flips=found * cells.sum(1),
+            prediction=prediction,
+            new_prediction=new_prediction,
+            margin=margin,
+            new_margin=new_margin,
+            at=run.at,
+            channels=channels,
+            classes=classes,
+        )
 
     parts = [solve(samples, run) for samples, run in runner.runs(at)]
     arrays: dict[str, Any] = {

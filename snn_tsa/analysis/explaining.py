@@ -55,7 +55,7 @@ def explain_batch(runner: Runner, request: Request, samples: slice, run: Run) ->
     if hidden:
         channels = checked_names(request.channels, inputs.shape[2], "channels") if of_layer else None
 
-    given = {
+    given: dict[str, Any] = {
         "layer": layer,
         "against": None if request.against is None else request.chosen("against", runner, run)[samples],
     }

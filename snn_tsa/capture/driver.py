@@ -127,7 +127,7 @@ class Driver:
         for name, value in arguments.items():
             value = arguments[name] = value.detach().clone() if isinstance(value, Tensor) else value
             if layout.batching != "whole" and (axis := self.batch_axis_of(value, layout)) is not None:
-                arguments[name] = value[(*[slice(None)] * axis, samples)]
+                arguments[name] = value[:, samples] if axis else value[samples]
         return arguments
 
     def batch_axis_of(self, argument: Any, layout: Layout) -> int | None:

@@ -71,43 +71,48 @@ def find_layout(driver: Driver) -> Layout:
     return layout
 
 
-def _given_axis(driver: Driver) -> int | str | None:
+def _first_guess(driver: Driver) -> tuple[int | None, bool]:
+    """The user's time axis, or else snnTorch's convention, and whether the user gave it."""
     axis = driver.options.time_axis
-    return axis if axis is None or isinstance(axis, str) else int(axis) % driver.x.ndim
+    if isinstance(axis, str):
+        return 0 if driver.x.ndim > 2 else None, False
+    return None if axis is None else int(axis) % driver.x.ndim, True
 
 
 def _own_loop(driver: Driver, failures: list[InputError]) -> Layout | None:
-    x, given, errors = driver.x, _given_axis(driver), list[ModelFailed]()
-    guesses = [0, None] if given == "auto" and x.ndim > 2 else [None if given == "auto" else given]
-    for trial, probe in _probes(driver, [Layout(axis, False, None) for axis in guesses], errors):  # type: ignore[arg-type]
+    x, (guess, given), errors = driver.x, _first_guess(driver), list[ModelFailed]()
+    trials = [Layout(axis, False, None) for axis in dict.fromkeys([guess] if given else [guess, None])]
+    for trial, probe in _probes(driver, trials, errors):
         if not probe.sites:
             raise UnsupportedModelError(NO_SPIKES)
         if (first_and_later := _loop_in(driver, probe)) is None:
-            break
+            return _without_a_loop(driver, failures)
         axis = _moving_axis(*first_and_later)
         if axis == 0 and x.ndim == 2:
             raise InputError(
                 f"The model loops over axis 0 of x {x.shape}, which leaves no batch axis. Pass x[:, None]."
             )
         axis = axis if x.ndim > 2 else None
-        if given != "auto" and axis is not None and given is not None and axis != given:
-            raise InputError(f"time_axis is {given}, but the model takes its steps along axis {axis} of x {x.shape}.")
-        if given is None and axis == 0:
-            raise InputError(f"time_axis is None, but the model takes its steps along axis 0 of x {x.shape}.")
-        if given == "auto" and axis is None and trial.time_axis == 0 and probe.rows < x.shape[1]:
+        if given and (axis == 0 if guess is None else axis not in (None, guess)):
+            raise InputError(f"time_axis is {guess}, but the model takes its steps along axis {axis} of x {x.shape}.")
+        if not given and axis is None and trial.time_axis == 0 and probe.rows < x.shape[1]:
             continue  # The probe may have been cut along time, and too short to move.
-        axis = axis if given == "auto" else given  # type: ignore[assignment]
+        axis = guess if given else axis
         return Layout(axis, False, None if axis is None else x.shape[axis])
-    else:
-        failures += errors[-1:] if errors else [InputError(f"The model's loop does not suit x {x.shape}. {AXIS_HINT}")]
-        return None
-    single = [axis for axis in (range(x.ndim - 1) if given == "auto" else [given]) if axis is not None]
-    single = [axis for axis in single if x.ndim > 2 and x.shape[axis] == 1]  # type: ignore[index]
-    if driver.options.loop is False and given != "auto" and given is not None:
-        return Layout(given, False, x.shape[given])  # type: ignore[arg-type, index]
-    if single and driver.options.steps in (None, 1) and not _runs_step_by_step(driver, single[0]):  # type: ignore[arg-type]
-        return Layout(single[0], False, 1)  # type: ignore[arg-type]
-    if driver.options.loop is False:
+    failures += errors[-1:] if errors else [InputError(f"The model's loop does not suit x {x.shape}. {AXIS_HINT}")]
+    return None
+
+
+def _without_a_loop(driver: Driver, failures: list[InputError]) -> Layout | None:
+    """A model that showed no loop may have one all the same, if its input has a single step."""
+    x, options, (guess, given) = driver.x, driver.options, _first_guess(driver)
+    if options.loop is False and given and guess is not None:
+        return Layout(guess, False, x.shape[guess])
+    axes = [guess] if given else list(range(x.ndim - 1))
+    single = next((axis for axis in axes if axis is not None and x.ndim > 2 and x.shape[axis] == 1), None)
+    if single is not None and options.steps in (None, 1) and not _runs_step_by_step(driver, single):
+        return Layout(single, False, 1)
+    if options.loop is False:
         failures.append(InputError("The model has no loop over time of its own, so loop=False does not suit it."))
     return None
 
@@ -149,10 +154,9 @@ def _moving_axis(first: Tensor, later: Tensor) -> int | None:
 
 def _step_by_step(driver: Driver, failures: list[InputError]) -> Layout | None:
     """Time is first by convention, unless the model can only take `x` as a static input."""
-    x, given, steps, errors = driver.x, _given_axis(driver), driver.options.steps, list[ModelFailed]()
-    axis = (0 if x.ndim > 2 else None) if given == "auto" else given
-    probe = _step_probe(driver, axis, errors)  # type: ignore[arg-type]
-    if given == "auto" and axis == 0 and (probe is None or x.ndim == 4 or steps is not None):
+    x, (axis, given), steps, errors = driver.x, _first_guess(driver), driver.options.steps, list[ModelFailed]()
+    probe = _step_probe(driver, axis, errors)
+    if not given and axis == 0 and (probe is None or x.ndim == 4 or steps is not None):
         static = _step_probe(driver, None, errors)
         if static and (probe is None or static.shapes == probe.shapes):
             if probe and steps is None:
@@ -167,7 +171,7 @@ def _step_by_step(driver: Driver, failures: list[InputError]) -> Layout | None:
         failures += errors[:1] or [loops]
         return None
     stateless = not any(probe.strengths(crossings[-1])[0].any() for crossings in probe.sites)
-    steps = x.shape[axis] if axis is not None else steps or (1 if stateless else None)  # type: ignore[index]
+    steps = x.shape[axis] if axis is not None else steps or (1 if stateless else None)
     if steps is None:
         raise InputError(
             f"The model has no loop over time of its own, so a static x of shape {x.shape} needs steps=, the number "
@@ -175,7 +179,7 @@ def _step_by_step(driver: Driver, failures: list[InputError]) -> Layout | None:
         )
     if stateless and steps > 1 and driver.spare_arguments:
         raise InputError(f"The model's neurons start afresh at each call. {STATE_HINT}")
-    return Layout(axis, True, steps)  # type: ignore[arg-type]
+    return Layout(axis, True, steps)
 
 
 def _step_probe(driver: Driver, axis: int | None, errors: list[ModelFailed]) -> _Probe | None:

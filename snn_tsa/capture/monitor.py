@@ -135,7 +135,7 @@ class Monitor:
         self.seen[name].arriving = [current]
 
     def _note_clearing(self, seen: NeuronCalls, state: Tensor) -> None:
-        """Neurons that are cleared before each call, as in snnTorch's sixth tutorial, keep nothing and need no reset."""
+        """Neurons that are cleared before each call, as in snnTorch's sixth tutorial, keep nothing."""
         if seen.rule and not state.any() and (seen.membranes.values.any() or not self.tape.holds_signal(state)):
             nothing = np.zeros_like(seen.rule.beta)
             seen.rule = replace(seen.rule, beta=nothing, alpha=nothing, reset="none")

@@ -1,7 +1,7 @@
 """The Reader, which runs any spiking module under the tape, and finds its layers and its decision there."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import nullcontext
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -172,9 +172,7 @@ class Reader:
             for name, (values, replaces) in changes.items():
                 hook = partial(_change_spikes, self._as_sent(name, driver.tensor(values)), replaces)
                 driver.model.get_submodule(name).register_forward_hook(hook)
-            with ExitStack() as stack:
-                for context in (torch.no_grad(), tape.following(driver.model), *[exits] * watch_exits):
-                    stack.enter_context(context)
+            with torch.no_grad(), tape.following(driver.model), exits if watch_exits else nullcontext():
                 outputs = driver.call_model(layout, inputs, samples, partial(tape.source, "", "input", 0), steps or 1)
                 if driver.options.scores:
                     results = [[driver.decided(layout, outputs, len(samples))]]
@@ -219,19 +217,19 @@ class Reader:
 
     def _settle(self, taped: Taped, results: list[list[Mark]]) -> None:
         """Find the result that is the decision, and the readout that suits it."""
-        modules, readout = (
-            dict(self.driver.model.named_modules()),
-            readout_for(self.driver.model, self.driver.options.readout),
-        )
+        modules = dict(self.driver.model.named_modules())
+        readout = readout_for(self.driver.model, self.driver.options.readout)
         fires = {name for name, layer in taped.layers.items() if _fires(layer, modules.get(name))}
         found = [self._described(taped, number, marks) for number, marks in enumerate(results)]
         outputs, last = [output for output in found if output], list(taped.layers)[-1]
         over_time = [self._series(taped, o, results)[0].values for o in outputs if not o.readout and o.weights]
-        for output in (
-            o for o in list(outputs) if o.readout and o.weights
-        ):  # A last step is a state that is handed back.
+
+        def is_state(output: Output) -> bool:
+            """Whether it is only the last step of another result, handed back to be passed in again."""
             scores = self._series(taped, output, results)[0].values
-            outputs = [o for o in outputs if o is not output or not any(_equal(scores, s[-1:]) for s in over_time)]
+            return any(_equal(scores, series[-1:]) for series in over_time)
+
+        outputs = [output for output in outputs if not (output.readout and output.weights and is_state(output))]
         if not outputs and (any(is_signal(marks[0].operand) for marks in results) or _weights_follow(taped)):
             raise UnsupportedModelError(
                 f"After its layer {last!r} the model returns no scores, but a label or something else that has no "

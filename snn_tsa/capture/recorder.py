@@ -136,7 +136,7 @@ class Recorder:
         if self._time_axis == "auto":
             axes += [None] * (not stepwise)
         elif not stepwise:
-            axes = [checked_axis(calls[0], self._time_axis, None)]  # type: ignore[arg-type]
+            axes = [checked_axis(calls[0], self._time_axis, None)]
         attempts = [partial(self._describe, calls, False, axis) for axis in axes]
         errors = []
         for attempt in [partial(self._describe, calls, True, 0)] * stepwise + attempts:

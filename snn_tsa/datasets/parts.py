@@ -69,12 +69,9 @@ def part_of(work: Work, start: int, samples: list[Sample]) -> Part:
 
 
 def explain_part(part: Part) -> tuple[Explanation, Checks]:
-    work, everything, axis, lengths = (
-        part.work,
-        slice(0, len(part.inputs)),
-        part.work.options.time_axis,
-        part.contents.lengths,
-    )
+    work, everything, lengths = part.work, slice(0, len(part.inputs)), part.contents.lengths
+    axis = work.options.time_axis
+    assert not isinstance(axis, str)
     runner = open_runner(work.model, batch_for(part.inputs, axis), work.options, len(part.inputs))
     if isinstance(work.at, str) and axis is not None:  # A decision settles by the end of its own sample.
         run = runner.run(everything)

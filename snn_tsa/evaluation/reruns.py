@@ -13,14 +13,14 @@ NEVER = np.iinfo(np.int32).max
 
 
 class Reruns:
-    """`cells` is the input of `run`, or the spikes of `layer`, as [time, batch, channels]. A static one has one step."""
+    """`cells` is the input of `run`, or the spikes of `layer`, as [time, batch, channels], static in one step."""
 
     def __init__(
         self, run: Run, layer: str | None, cells: np.ndarray, target: np.ndarray, pulse: Callable[[], Any]
     ) -> None:
         self._run, self._layer, self._cells, self._target, self._pulse = run, layer, cells, target, pulse
         self._shape = run.source(layer).shape
-        self._stride, self._end = (self._shape[0], self._shape[0]) if layer is not None else run.starts()
+        self._stride, self._end = run.starts() if layer is None else (len(run.source(layer)),) * 2
 
     def decisions(self, cells: np.ndarray, samples: np.ndarray, start: int = 0) -> np.ndarray:
         """The decision about its target for each of `samples`, with these `cells` from step `start` on."""

@@ -1,8 +1,8 @@
 """A greedy search for few changes that alter a decision.
 
 Each round ranks the unchanged cells by the gradient of the decision's lead, runs the network on the best six one
-by one, and keeps the one that lowers the lead most. Once another decision leads, and not just ties, each change that it can do
-without is taken back.
+by one, and keeps the one that lowers the lead most. Once another decision leads, and not just ties, each change
+that it can do without is taken back.
 """
 
 import numpy as np

@@ -47,7 +47,7 @@ def tsa(
     seed = _output_weights(run, target, cumulative) * covered(end, read)[start:]
     relevance = {run.output: tensor(seed, str(attributed.dtype), run.device).unflatten(2, run.shapes[run.output])}
     shares = []
-    for name in (name for name in reversed(run.shapes) if name in relevance):
+    for name in (name for name in list(run.shapes)[::-1] if name in relevance):
         received, beta = relevance.pop(name), betas[name]
         if not cumulative and (beta != 1).any():
             received = received * _powers(beta, age, received)
@@ -72,7 +72,7 @@ def share_of(link: Link, received: Tensor, silences: bool) -> Tensor:
 
 
 def lag_of(link: Link) -> int:
-    """How many steps earlier a hidden layer is looked at. The paper's layers lie one step apart, and TSA ignores that."""
+    """How many steps earlier a hidden layer is looked at. TSA ignores the one step between the paper's layers."""
     return 0 if link.delay == 1 and link.arriving is not None else link.delay
 
 
@@ -107,10 +107,8 @@ def decays(run: Run, gamma: float | None) -> dict[str, np.ndarray]:
     """Each layer's `beta`. Under a readout of all steps, every step counts alike, so nothing decays."""
     if gamma is not None:
         check_gamma(gamma)
-    if gamma is None and run.readout.one_step:
-        found = {name: run.decay(name) for name in run.layers}
-    else:
-        found = dict.fromkeys(run.layers, np.exp(-(gamma or 0)))
+    own = gamma is None and run.readout.one_step
+    found = {name: run.decay(name) if own else np.exp(-(gamma or 0)) for name in run.layers}
     return {name: np.asarray(found.get(name, 1), np.float64) for name in run.shapes}
 
 

@@ -32,7 +32,7 @@ def synthetic_figures(task: Task, networks: dict[int, Network]) -> Iterator[tupl
     yield "figure2", _stretch(task, range(4000), [1, 2], names, "Figure 2. The synthetic task")
 
     ends = (end for end in STEPS["synthetic"] if LETTERS[task.labels[task.test][end]] == "C")
-    end = next(end for end in ends if _explained(networks[1], task, end).prediction[0] == LETTERS.index("C"))
+    end = next(end for end in ends if _explained(networks[1], task, end).target[0] == LETTERS.index("C"))
     maps = [_explained(networks[1], task, end, method=method, classes=names) for method in ("tsa-ns", "tsa-s", "sam")]
     yield "figure4", _headed(plot_explanations(maps, steps=(-7, None)), "Figure 4. Synthetic 1L")
 

@@ -130,13 +130,13 @@ class ModuleRun(Run):
         return self._gathered(lambda taped: self._values(taped.layers[layer].spikes))
 
     def recording(self) -> Recording:
-        membranes = {
-            name: self._gathered(lambda t, name=name: self._values(t.layers[name].membranes)) for name in self.layers
-        }  # type: ignore[misc]
-        spikes = {name: self.spikes(name) for name in self.layers}
-        inputs = (
-            self.inputs if len(self.inputs) > 1 else np.broadcast_to(self.inputs, (self.steps, *self.inputs.shape[1:]))
-        )
+        def membranes_of(name: str) -> np.ndarray:
+            return self._gathered(lambda taped: self._values(taped.layers[name].membranes))
+
+        spikes, membranes = ({name: of(name) for name in self.layers} for of in (self.spikes, membranes_of))
+        inputs = self.inputs
+        if len(inputs) == 1:
+            inputs = np.broadcast_to(inputs, (self.steps, *inputs.shape[1:]))
         return Recording(None, inputs, spikes, membranes, time_axis=self.reader.layout.time_axis)  # type: ignore[arg-type]
 
     def back(self, slopes: Slopes, rule: SpikeRule, layer: str | None = None, *, silences: bool = True) -> PassBack:
@@ -329,8 +329,8 @@ class ModuleRun(Run):
     def _receiver(self, taped: Taped, name: str) -> SpikingLayer | Series:
         if name != HEAD and not taped.layers[name].visits:
             raise UnsupportedModelError(
-                f"TSA and SAM need neurons that are modules, and layer {name!r} is lines of code in a loop. The default "
-                "method and 'path-s' explain it."
+                f"TSA and SAM need neurons that are modules, and layer {name!r} is lines of code in a loop. The "
+                "default method and 'path-s' explain it."
             )
         return taped.membranes if name == HEAD else taped.layers[name]
 

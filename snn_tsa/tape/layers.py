@@ -123,9 +123,9 @@ def layers_of(flow: Flow, steps: int | None, batch: int, returned: int) -> dict[
 
     homes: dict[str | int, list[Crossing]] = defaultdict(list)
     for site, crossings in by_site.items():
-        home = _home(flow, crossings[0], given)
-        if home or (flow.sending | returned) >> site & 1:
-            homes[home or site] += crossings
+        module = _home(flow, crossings[0], given)
+        if module or (flow.sending | returned) >> site & 1:
+            homes[module or site] += crossings
     groups = []
     for home, crossings in homes.items():
         own = {position: visit for position, visit in visits.items() if visit.modules[-1] == home}

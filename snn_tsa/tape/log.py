@@ -291,8 +291,8 @@ class Tape(TorchDispatchMode):
         """Save what an operation is about to overwrite. Gives the whole storage, if it turns into a signal."""
         before = None
         for position, name in traits.written:
-            written = args[position] if position < len(args) else kwargs.get(name)
-            for tensor in written if isinstance(written, list) else [written] * isinstance(written, Tensor):
+            written: Any = args[position] if position < len(args) else kwargs.get(name)
+            for tensor in (t for t in (written if isinstance(written, list) else [written]) if isinstance(t, Tensor)):
                 self._preserve(key := storage(tensor))
                 if signal and key and key not in self._origins:
                     before = tensor.as_strided([cells_in(tensor)], [1], 0).clone()

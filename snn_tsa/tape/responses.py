@@ -70,7 +70,7 @@ def _without_spikes(flow: Flow, rule: str) -> Backward:
 
 
 def _seed(backward: Backward, series: Series, slopes: Tensor, *, apart: bool = False) -> list[Tensor]:
-    """Start a pass at `series`. If its steps are kept `apart`, the result is filled with what each gets from the next."""
+    """Start a pass at `series`. With its steps kept `apart`, the result fills with what each gets from the next."""
     from_later = backward.collect(series.marks, stop=True) if apart else []
     for mark, part in zip(series.marks, series.scatter(slopes.to(backward.slopes.dtype)), strict=True):
         backward.add(mark, part, last=apart)

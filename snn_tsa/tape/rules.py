@@ -207,7 +207,7 @@ def _matrix_product(c: Context, call: Call) -> Form:
         def function(x: Tensor, y: Tensor, z: Any = added) -> Tensor:
             return of_a * (x @ right) + of_b * (left @ y) + beta * c.real(z) + (0 if shares else left @ right)
 
-        return Mapping([a, b, added][: 2 + is_signal(added)], function)
+        return Mapping([a, b, added] if isinstance(added, Operand) and is_signal(added) else [a, b], function)
     bias = times(c.real(added), beta)
     if of_a:
         return Mapping([a], lambda x: times(x @ right, of_a) + bias, lambda g: [times(g @ right.mT, of_a)])
@@ -289,7 +289,8 @@ def _max_pool(c: Context, call: Call) -> Form:
             lambda values: values.flatten(-axes).gather(-1, index).view(best.shape),
             lambda g: [g.new_zeros(x.place.shape).flatten(-axes).scatter_add_(-1, index, g.flatten(-axes))],
         )
-    kernel, stride, padding, dilation = (*options, *([], [0], [1])[len(options) - 1 :])
+    defaults: list[list[int]] = [[], [], [0], [1]]
+    kernel, stride, padding, dilation = list(options) + defaults[len(options) :]
     kernel, stride, padding, dilation = ((list(p) * axes)[:axes] for p in (kernel, stride or kernel, padding, dilation))
     margins = [side for p, s in zip(padding[::-1], stride[::-1], strict=True) for side in (p, p + s)]
 
@@ -297,7 +298,8 @@ def _max_pool(c: Context, call: Call) -> Form:
         """For each place in a window, that cell of every window."""
         for offsets in product(*map(range, kernel)):
             parts = zip(offsets, dilation, stride, counts, strict=True)
-            yield padded[(..., *(slice(k * gap, k * gap + (n - 1) * s + 1, s) for k, gap, s, n in parts))]
+            index: Any = (..., *(slice(k * gap, k * gap + (n - 1) * s + 1, s) for k, gap, s, n in parts))
+            yield padded[index]
 
     padded = F.pad(x.values, margins, value=-torch.inf)
     won = [cell > -torch.inf if c.rule == REACH else cell == best for cell in windows(padded)]
@@ -315,7 +317,7 @@ def _max_pool(c: Context, call: Call) -> Form:
 @_rule("amax amin max min")
 def _extreme(c: Context, call: Call) -> Form:
     x, result = call.args[0], call.results[0].values
-    axes = (*call.args, [])[1]
+    axes = call.args[1] if len(call.args) > 1 else None
     axes = [axes] if isinstance(axes, int) else axes or list(range(x.place.ndim))
     best, share = c.real(x), torch.ones((), dtype=c.dtype)
     for axis in sorted((axis % x.place.ndim for axis in axes), reverse=True):

@@ -154,7 +154,7 @@ def neuron_mask(neurons: Any, layer: str, shape: tuple[int, ...]) -> np.ndarray:
         return array.reshape(shape)
     if array.size and (array.dtype.kind not in "iu" or array.ndim > 1 or array.min() < 0 or array.max() >= size):
         raise InputError(
-            f"The neurons of {layer!r} must be flat indices from 0 to {size - 1}, or a boolean mask of the shape {shape}."
+            f"The neurons of {layer!r} must be flat indices from 0 to {size - 1}, or a mask of the shape {shape}."
         )
     return np.isin(np.arange(size), array).reshape(shape)
 

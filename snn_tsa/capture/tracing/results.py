@@ -68,7 +68,7 @@ def _described(wiring: Wiring, layer: str, cells: Labelled, steps: int, stepwise
     if scale and term.source == layer and (term.signal == "membranes" or readout in (None, COUNT.name, MEAN.name)):
         # Spikes are read by their count, and membranes by their mean, whichever of the two the model takes.
         turns = {("spikes", MEAN.name): (COUNT.name, -1), ("membranes", COUNT.name): (MEAN.name, 1)}
-        readout, power = turns.get((term.signal, str(readout)), (readout, 0))  # type: ignore[assignment]
+        readout, power = turns.get((term.signal, str(readout)), (readout, 0))
         return replace(output, readout=readout, scaling=Scaling(scale, power, signal.squash))
     head = Signal(signal.shape, tuple(replace(t, span=1, pool="sum") for t in signal.terms))
     return replace(output, signal="membranes", head=head, offset=offset)

@@ -145,7 +145,8 @@ def backward(
     """From the gradients by the spike and by `V`: those by `u`, `I` and `U`, the share of constants, and the residual.
 
     On paths, a spike is its membrane times a gain, and so is the threshold that a reset subtracts. With the
-    surrogate, the delayed reset is detached and the instant one is not, as in snnTorch. `scale` is one of `SpikeRule.scales`.
+    surrogate, the delayed reset is detached and the instant one is not, as in snnTorch.
+    `scale` is one of `SpikeRule.scales`.
     """
     subtract, clear_old, clear_new, subtract_now, clear_now = terms
     threshold, taken, nothing = p.threshold, subtract_now * p.threshold, s - s
