@@ -1,6 +1,5 @@
 """The two demonstrations: a decision of a network trained on the spot, and a real breakfast."""
 
-from collections.abc import Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from snn_tsa.paper import published_model
 from snn_tsa.paper.windows import windows_in
 from snn_tsa.plots import plot_explanations
 from snn_tsa.training.api import train
-from snn_tsa.values.explanation import Explanation, predicted_text
+from snn_tsa.values.explanation import Explanation, class_name, predicted_text
 
 COMPARED = {"tsa-s": "TSA-S", "tsa-ns": "TSA-NS"}
 
@@ -69,20 +68,20 @@ def _present(model: nn.Module, x: np.ndarray, out: Path, start: datetime | None)
 
 def _in_words(e: Explanation) -> list[str]:
     assert e.channels is not None
-    values, fired = e.values[:, 0], e.inputs[:, 0] != 0
-    shares = {
-        f"{what} {name}": total
-        for what, cells in (("spikes of", fired), ("silence of", ~fired))
-        for name, total in zip(e.channels, (values * cells).sum(0), strict=True)
-    }
-    ranked = sorted(shares, key=lambda name: -abs(shares[name]))
-    ranked = [name for name in ranked if abs(shares[name]) > 0.01 * abs(shares[ranked[0]])]
+    values, fired, names = e.values[:, 0], e.inputs[:, 0] != 0, e.channels
+    runner_up = np.argsort(e.scores[0])[-2]
 
-    def listed(names: Sequence[str]) -> str:
-        return ", ".join(f"{name} ({shares[name]:+.2g})" for name in names[:3]) or "nothing"
+    def listed(cells: np.ndarray, sign: int) -> str:
+        """The channels with the strongest of `cells`, on the side of `sign`."""
+        strongest = (sign * values * cells).max(0)
+        ranked = [c for c in np.argsort(-strongest)[:3] if strongest[c] > 0.02 * np.abs(values).max()]
+        return ", ".join(f"{names[c]} ({sign * strongest[c]:+.2g})" for c in ranked) or "none"
 
     return [
-        f"The network {predicted_text(e, 0, repr)}. By the default method, {e.method}:",
-        f"  for it:     {listed([name for name in ranked if shares[name] > 0])}",
-        f"  against it: {listed([name for name in ranked if shares[name] < 0])}",
+        f"The network {predicted_text(e, 0, repr)}, ahead of {class_name(e, runner_up)!r}. What made that lead:",
+        *(
+            f"  {f'{what} {side} it:':21}{listed(cells, sign)}"
+            for what, cells in (("spikes", fired), ("silences", ~fired))
+            for side, sign in (("for", 1), ("against", -1))
+        ),
     ]

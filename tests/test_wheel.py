@@ -84,7 +84,7 @@ def test_the_sdist_holds_the_project_and_no_stray_files(dist):
         files = {Path(*Path(name).parts[1:]) for name in sdist.getnames()}
     assert files >= {*map(Path, DATA), *(file.relative_to(ROOT) for file in SOURCES.values())}
     assert {file.name for file in files if len(file.parts) == 1} == {
-        *(".gitignore", "CITATION.cff", "LICENSE", "Makefile", "PKG-INFO", "README.md"),
+        *(".gitignore", "CHANGELOG.md", "CITATION.cff", "LICENSE", "Makefile", "PKG-INFO", "README.md"),
         *("constraints.txt", "mkdocs.yml", "pyproject.toml"),
     }
     kinds = {
@@ -93,7 +93,7 @@ def test_the_sdist_holds_the_project_and_no_stray_files(dist):
         "hardware": {".py", ".typed"},
         "notebooks": {".ipynb"},
         "snn_tsa": {".html", ".js", ".py", ".typed"},
-        "tests": {".h5", ".py"},
+        "tests": {".h5", ".py", ".txt"},
     }
     assert not [file for file in files if len(file.parts) > 1 and file.suffix not in kinds.get(file.parts[0], ())]
 

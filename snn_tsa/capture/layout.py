@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from snn_tsa.capture.driver import AXIS_HINT, STATE_HINT, Driver, Layout, ModelFailed
-from snn_tsa.capture.neurons import WHOLE_SEQUENCE, kind_of
+from snn_tsa.capture.neurons import WHOLE_SEQUENCE, kind_of, log_rounding
 from snn_tsa.errors import InputError, UnsupportedModelError, check_cells
 from snn_tsa.tape.flow import Crossing, Flow
 from snn_tsa.tape.layers import has_batch_axis
@@ -217,6 +217,7 @@ def _probe(driver: Driver, layout: Layout, inputs: np.ndarray) -> _Probe:
 
     def work() -> Tape:
         tape = Tape(calls=PROBED_STEPS + 5 * layout.stepwise)
+        log_rounding(driver.model, tape)
         with torch.inference_mode(False), torch.no_grad(), suppress(Stopped), tape.following(driver.model):
             driver.call_model(layout, inputs, samples, lambda x: tape.source("", "input", 0, x), 2)
         return tape

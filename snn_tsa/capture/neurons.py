@@ -1,6 +1,7 @@
 """snnTorch's neuron modules, read as rules."""
 
 import inspect
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from torch import nn
 
 from snn_tsa.capture.refusal import UntraceableError, label
+from snn_tsa.tape.log import Tape
 from snn_tsa.values.network import Neuron
 from snn_tsa.values.network.neurons import NEVER
 from snn_tsa.values.network.shapes import Shape
@@ -50,6 +52,13 @@ def clear_state(module: Any) -> bool:
     else:
         return False
     return True
+
+
+def log_rounding(model: nn.Module, tape: Tape) -> None:
+    """In a sandbox: let each `state_quant` be one operation on the tape. Its search for a level has no slope."""
+    for neuron in neurons_of(model).values():
+        if callable(quantize := getattr(neuron, "state_quant", None)):
+            vars(neuron)["state_quant"] = partial(tape.as_rounding, quantize)
 
 
 def objection(name: str, module: nn.Module) -> str | None:

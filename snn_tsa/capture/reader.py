@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from snn_tsa.capture.driver import AXIS_HINT, Driver, Layout, ModelFailed
 from snn_tsa.capture.layout import NO_SPIKES
 from snn_tsa.capture.model import readout_for
-from snn_tsa.capture.neurons import kind_of, neurons_of
+from snn_tsa.capture.neurons import kind_of, log_rounding
 from snn_tsa.capture.outputs import POOLED, Output, choose, readout_by_default, results_in
 from snn_tsa.capture.wiring import as_input, drawn_axis, warn_if_rearranged
 from snn_tsa.engine.tensors import array
@@ -166,9 +166,7 @@ class Reader:
             tape = Tape(given=given, cells=TAPE_CELLS if bounded and len(samples) > 1 else np.inf)
             exits = Exits(tape, falsified)
             # The sandbox takes these changes back.
-            for neuron in neurons_of(driver.model).values():
-                if callable(quantize := getattr(neuron, "state_quant", None)):
-                    vars(neuron)["state_quant"] = partial(tape.as_rounding, quantize)
+            log_rounding(driver.model, tape)
             for name, (values, replaces) in changes.items():
                 hook = partial(_change_spikes, self._as_sent(name, driver.tensor(values)), replaces)
                 driver.model.get_submodule(name).register_forward_hook(hook)

@@ -91,15 +91,14 @@ def explain_dataset(
     if against is not None and np.array_equal(request.target, request.against):
         raise InputError("against= names the target itself for every sample, so there is nothing to contrast it with.")
     size = None if batch_size is None else whole_number(batch_size, "batch_size")
-    schedule = Schedule(
-        Work(request.matched(model), running, request, _for_each(at, "at", count)), dataset, count, size
-    )
-    if executor is not None and isinstance(schedule.work.model, nn.Module):
-        raise UnsupportedModelError(
-            "An executor is sent the model's Network, but this model has none, or draws its input spikes inside "
-            "forward. Leave out executor=."
-        )
+    work = Work(request.matched(model), running, request, _for_each(at, "at", count))
     with claimed(path):
+        schedule = Schedule(work, dataset, count, size)
+        if executor is not None and isinstance(schedule.work.model, nn.Module):
+            raise UnsupportedModelError(
+                "An executor is sent the model's Network, but this model has none, or draws its input spikes inside "
+                "forward. Leave out executor=."
+            )
         journal = Journal(path, schedule.provenance)
         journal.check(schedule, progress)
         _fill(journal, schedule, executor, progress)

@@ -95,6 +95,7 @@ def evaluate(
     samples, first = next(runs)
     if layer is not None:
         first.check_layer(layer, hidden=True)
+    request.names(runner, first)  # This checks them.
     layout = layout_of(model, x, runner.time_axis)
     cells = first.source(layer) if runner.draws or layer is not None else layout.cells
     only_removal = layer is not None or (layout.time_axis is None and not runner.draws)

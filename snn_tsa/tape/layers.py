@@ -197,7 +197,8 @@ def _as_sent(sent: list[Mark], spikes: Series) -> Series | None:
     layouts = [((steps, batch, *rest), (0, 1)), ((batch, steps, *rest), (1, 0)), ((batch, *rest, steps), (last, 0))]
     layouts.sort(key=lambda layout: layout[0] != place.shape)
     fitting = (Series(sent, *layout) for layout in layouts if place.numel() == spikes.values.numel())
-    return next((series for series in fitting if torch.equal(series.values > 0, spikes.values > 0)), None)
+    # It may hold fewer spikes, where neurons are silenced.
+    return next((series for series in fitting if not ((series.values > 0) & (spikes.values <= 0)).any()), None)
 
 
 def loops_of(flow: Flow, layers: list[SpikingLayer]) -> set[int]:

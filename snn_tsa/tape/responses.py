@@ -61,8 +61,9 @@ def decay_of(flow: Flow, layer: SpikingLayer) -> Tensor:
     slopes = backward.collect(currents.marks, stop=True)
     backward.run()
     response = currents.gather(slopes)[-LONGEST_RESPONSE:].abs().amax(1)
-    oldest = (response[:-1] > 0).int().argmax(0, keepdim=True)  # A reset may cut the response short.
-    return (response[:-1] / response[1:]).nan_to_num(0, 1).gather(0, oldest)[0].clamp(max=1)
+    seen = response > 1e-4 * response.amax(0)  # A reset may cut the response short.
+    ratios = torch.where(seen[:-1] & seen[1:], response[:-1] / response[1:], 1)
+    return ratios.gather(0, seen[:-1].int().argmax(0, keepdim=True))[0].clamp(max=1)
 
 
 def _without_spikes(flow: Flow, rule: str) -> Backward:

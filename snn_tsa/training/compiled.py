@@ -72,9 +72,9 @@ class _Neurons(torch.autograd.Function):
         d_currents, d_beta = torch.empty_like(membranes), None
         given = [_cells(membranes[:0] if d is None else d) for d in (d_spikes, d_membranes)]
         history = _cells(spikes), _cells(membranes), _cells(membranes)
-        adjoint = np.zeros((3, membranes[0].numel()), np.float32)
+        adjoint = np.zeros((4, membranes[0].numel()), np.float32)
         kernels.backward(
-            history, _cells(ctx.start), *given, *ctx.rule, True, adjoint, _cells(d_currents), 0, len(spikes)
+            history, _cells(ctx.start), *given, *ctx.rule, True, False, adjoint, _cells(d_currents), 0, len(spikes)
         )
         if ctx.needs_input_grad[1]:  # For Leaky neurons, the gradient by the current is that by the membrane.
             later = np.einsum("tc,tc->c", _cells(d_currents)[1:], _cells(membranes)[:-1])

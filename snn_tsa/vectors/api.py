@@ -33,6 +33,7 @@ class _Problem:
     sigma: float | None = None
     agreement: float | None = None
     seen: np.ndarray | None = None
+    from_logits: bool = False
 
 
 def explanation_vectors(
@@ -93,6 +94,7 @@ def explanation_vectors(
         _landscape=_landscape(problem, positive_class),
         _regression=problem.classes is None,
         _positive_class=positive_class,
+        _from_logits=problem.from_logits,
     )
     _warn_of_gaps(result, rough)
     return result
@@ -137,7 +139,7 @@ def _of_features(
     else:
         surface = f.surface(x)
         classes = np.arange(f.outputs(x[:2]).shape[1]) if f.classes is None else np.asarray(f.classes)
-        problem = _Problem(points, f.labels(x), classes, surface)
+        problem = _Problem(points, f.labels(x), classes, surface, from_logits=f.output == "logits")
     return replace(problem, features=None if names is None else tuple(names))
 
 

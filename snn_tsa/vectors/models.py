@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logsumexp, softmax
+from scipy.special import expit, softmax
 
-from snn_tsa.errors import InputError, warn
+from snn_tsa.errors import InputError
 from snn_tsa.vectors.points import Points, aligned
 from snn_tsa.vectors.slopes import Differences, Surface
 
@@ -148,7 +148,7 @@ def _guarded(call: Callable[[np.ndarray], Any]) -> Callable[[np.ndarray], np.nda
 
 
 def _output_of(found: np.ndarray, hard: bool, binary: bool) -> str:
-    """What a result appears to be. Logits look like several values, so only the user can settle that."""
+    """What a result appears to be. Several columns are classes, as in `explain`."""
     columns = found.size // len(found)
     if found.dtype.kind != "f" and columns == 1:
         return "labels"
@@ -156,14 +156,7 @@ def _output_of(found: np.ndarray, hard: bool, binary: bool) -> str:
         raise InputError(f"The model must give numbers, or one label for each point, not {columns} of {found.dtype}.")
     shares = ((finite(found) >= 0) & (found <= 1)).all()
     if columns > 1:
-        if shares and np.allclose(found.sum(1), 1, atol=1e-4):
-            return "probabilities"
-        if not (hard or binary or np.allclose(logsumexp(found, axis=1), 0, atol=1e-4)):
-            warn(
-                f"The model's {columns} outputs are read as the logits of {columns} classes. Pass output='logits' to "
-                "confirm that. For a regression, or for independent labels, pass a function that picks one output."
-            )
-        return "logits"
+        return "probabilities" if shares and np.allclose(found.sum(1), 1, atol=1e-4) else "logits"
     if hard and (found == found.round()).all():
         return "labels"
     return "probabilities" if shares and (hard or binary) else "values"

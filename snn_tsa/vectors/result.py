@@ -51,6 +51,7 @@ class ExplanationVectors:
     _landscape: Landscape | None = None
     _regression: bool = False
     _positive_class: Any = None
+    _from_logits: bool = False
 
     @property
     def flat(self) -> np.ndarray:
@@ -75,6 +76,8 @@ class ExplanationVectors:
     def __repr__(self) -> str:
         count, features = self.vectors.shape
         lines = [f"Explanation vectors: the gradient of {self.quantity}, at {_points(count)} of {features:,} features"]
+        if self._from_logits:
+            lines.append("the model's outputs were read as the logits of classes")
         if self.sigma is not None:
             lines.append(f"through a mimic with sigma {self.sigma:.3g}, which agrees on {self.agreement:.0%}")
         if self.vectors.any():

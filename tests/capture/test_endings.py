@@ -7,7 +7,7 @@ from snntorch import spikegen
 from torch import nn
 
 import snn_tsa
-from tests.zoo import STEPS, Written, headed, leaky, made, on_frames
+from tests.zoo import QUIET, STEPS, Written, headed, leaky, made, on_frames
 
 
 @pytest.fixture
@@ -35,6 +35,7 @@ RETURNS = {
 
 @pytest.mark.parametrize("traceable", [True, False])
 @pytest.mark.parametrize("name", RETURNS)
+@QUIET
 def test_statistics_are_not_taken_for_the_decision(name, traceable, x):
     after, scores = RETURNS[name]
     e = snn_tsa.explain(built(after, traceable), x, method="gradient")
@@ -71,6 +72,7 @@ def test_an_untraced_batch_first_output_is_read_by_sample_when_batch_and_steps_a
     np.testing.assert_allclose(e.scores, model(x).mean(1).detach(), atol=1e-5)
 
 
+@QUIET
 def test_spikes_drawn_from_a_rearranged_input_are_not_laid_over_it():
     x = torch.rand(5, 2, 3)
     in_order = on_frames(lambda x: spikegen.rate(x.flatten(1), STEPS))

@@ -57,12 +57,11 @@ REFUSED = {
     "'lif2'.*statistics": lambda: dense(
         between=lambda m, s: m.norm(m.fc2(s)), norm=nn.BatchNorm1d(3, track_running_stats=False)
     ),
-    "numpy": lambda: dense(between=through_numpy),
     "'lif1'.*'norms.1'.*BNTT": bntt,
     "At step 6, layer 'lif1'.*BNTT": lambda: bntt(same_until=6),
     "'lif'.*convolution over time": lambda: Written(over_time, conv=nn.Conv1d(6, 3, 3, padding=1), lif=leaky()),
     "'lif1'.*different steps": lambda: on_frames(lambda x: (x[t] + x[min(t + 2, STEPS - 1)] for t in range(STEPS))),
-    "'lif'.*24 times.*two layers": lambda: Written(
+    "'lif'.*from step to step.*two layers": lambda: Written(
         shared, fc1=nn.Linear(6, 3), fc2=nn.Linear(3, 3), lif=snn.Leaky(0.9)
     ),
     "'lif'.*shapes.*two layers": lambda: Written(shared, fc1=nn.Linear(6, 8), fc2=nn.Linear(8, 3), lif=snn.Leaky(0.9)),
@@ -71,15 +70,12 @@ REFUSED = {
     "'lif' starts from a different state": lambda: Written(
         started_by_the_input, fc=nn.Linear(6, 3), lif=snn.Leaky(0.9)
     ),
-    "'lif1'.*spike_grad": lambda: Tutorial(spike_grad=torch.sigmoid),
     "'lif1'.*inhibition": lambda: Tutorial(inhibition=True),
     "'lif1'.*state_quant": lambda: Tutorial(state_quant=torch.round),
     "'lif1'.*Alpha": lambda: dense(first=lambda: snn.Alpha(0.9, 0.8, init_hidden=True)),
     "'lif'.*SLSTM": lambda: looped(lambda m, x: m.lif(x), lif=snn.SLSTM(6, 3, init_hidden=True)),
     "'lif'.*LeakyParallel": lambda: Written(lambda m, x: m.lif(x), lif=snn.LeakyParallel(6, 3)),
     "after layer 'lif2'.*'relu'": lambda: headed(lambda m, s: (s, m.head(s.sum(0)).relu())),
-    "after layer 'lif2'.*'argmax'": lambda: headed(lambda m, s: m.head(s.sum(0)).argmax(1)),
-    "after layer 'lif2'.*no tensor": lambda: headed(lambda m, s: m.head(s.sum(0)).tolist()),
     "after layer 'lif2'.*only some of the steps.*readout=": lambda: headed(lambda m, s: s[4:].sum(0)),
 }
 if hasattr(snn, "DeltaLeaky"):
@@ -105,6 +101,20 @@ def x():
 def test_the_layer_and_the_operation_are_named(words, x):
     with pytest.raises(UnsupportedModelError, match=f"{words}.*no Network describes"):
         snn_tsa.trace(REFUSED[words](), x)
+
+
+@pytest.mark.parametrize(
+    ("build", "words"),
+    [
+        (lambda: dense(between=through_numpy), "leaves torch by numpy"),
+        (lambda: Tutorial(spike_grad=torch.sigmoid), "no spiking layer"),
+        (lambda: headed(lambda m, s: m.head(s.sum(0)).argmax(1)), "returns no scores"),
+        (lambda: headed(lambda m, s: m.head(s.sum(0)).tolist()), "returns no scores"),
+    ],
+)
+def test_what_cannot_be_explained_at_all_is_named(build, words, x):
+    with pytest.raises(UnsupportedModelError, match=words):
+        snn_tsa.explain(build(), x)
 
 
 def test_a_given_readout_stands_in_for_an_ending_without_weights(x):

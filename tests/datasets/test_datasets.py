@@ -18,8 +18,9 @@ def path(tmp_path):
 
 
 def assert_same(found, expected):
-    for (name, ours, _), (_, theirs, _) in zip(arrays_of(found), arrays_of(expected), strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5, err_msg=name)
+    for name, theirs, _ in arrays_of(expected):
+        if name != "samples":  # They count from the start of each call's own input.
+            np.testing.assert_allclose(getattr(found, name), theirs, rtol=1e-4, atol=1e-5, err_msg=name)
     assert (found.channels, found.classes, found.layer) == (expected.channels, expected.classes, expected.layer)
 
 
@@ -41,6 +42,7 @@ def test_samples_of_different_lengths_are_explained_as_if_alone(network, samples
         assert_same(e, explain(network, x[:, None], **options))
     assert explained.labels.tolist() == [label for _, label in samples[:11]]
     assert explained.lengths.tolist() == [len(x) for x, _ in samples[:11]]
+    assert explained[[7, 2]].samples.tolist() == [7, 2]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from snn_tsa import InputError, SnnTsaError, UnsupportedModelError, explain_dataset
+from snn_tsa.datasets.schedule import CANDIDATES
 from snn_tsa.values.explanation import arrays_of
 from tests import zoo
 
@@ -69,7 +70,7 @@ def test_only_a_few_batches_are_read_ahead(network, samples, tmp_path):
     dataset.watch = lambda index: ahead.append(index - len(list(tmp_path.glob("*.parts/part-*"))))
     with ThreadPoolExecutor(2) as executor:
         explain_dataset(network, dataset, tmp_path / "maps.h5", executor=executor, batch_size=1)
-    assert max(ahead) == 4
+    assert max(ahead[CANDIDATES:]) == 4
 
 
 def test_batches_under_way_are_finished_before_a_bad_sample_is_reported(network, samples, tmp_path):

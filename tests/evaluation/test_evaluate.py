@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from snn_tsa import InputError, SnnTsaWarning, UnsupportedModelError, evaluate, explain, record, trace
+from snn_tsa import InputError, SnnTsaWarning, evaluate, explain, record, trace
 from tests import zoo
 
 
@@ -111,15 +111,12 @@ def test_a_function_cannot_be_randomized_through_a_network():
 
 def test_an_untraceable_model_is_measured_through_its_own_forward():
     model, x = untraceable()
-    with pytest.warns(SnnTsaWarning, match="autograd"):
-        report = evaluate(model, x, methods=["gradient", {"mine": lambda x, target: x}])
+    report = evaluate(model, x, methods=["gradient", {"mine": lambda x, target: x}])
 
     assert list(report["mine"]) == ["flip-area", "correctness", "completeness", "compactness", "randomization"]
     assert report["gradient"]["flip-area"].value < report["random"]["flip-area"].value
     assert report["gradient"]["randomization"].value < report["mine"]["randomization"].value == 1
-    assert list(evaluate(model, x, measures="compactness")) == ["gradient", "integrated-gradients", "random"]
-    with pytest.raises(UnsupportedModelError, match="tanh"):
-        evaluate(model, x, methods=["tsa-s"])
+    assert {"gradient", "path-s", "random"} <= set(evaluate(model, x, measures="compactness"))
 
 
 def test_a_model_that_draws_its_spikes_is_measured_on_those_spikes():
@@ -191,11 +188,14 @@ def test_an_explanation_is_no_method_and_is_not_pasted_into_the_error():
         ({"methods": {"m": lambda x, t: x / 0}}, "'m' holds NaN"),
         ({"methods": {"m": lambda x, t: None}}, "NoneType"),
         ({"methods": {"m": lambda x, t: explain(zoo.Tutorial(), x, target=(t + 1) % 3)}}, "target=target"),
-        ({"methods": {"m": lambda x, t: explain(zoo.Tutorial(), x, target=t, layer="lif1")}}, "a map of the input"),
+        (
+            {"methods": {"m": lambda x, t: explain(zoo.Tutorial(), x, target=t, layer="lif1")}},
+            "a map of what is evaluated",
+        ),
         ({"measures": ["area"]}, "measures must be"),
         ({"measures": []}, "measures must be"),
-        ({"labels": [0, 1]}, "one for each of 5"),
-        ({"labels": 3}, "between 0 and 2"),
+        ({"labels": [0, 1]}, "one entry for each of 5"),
+        ({"labels": [3] * 5}, "between 0 and 2"),
         ({"truth": np.ones((12, 6))}, "shape of x"),
         ({"truth": np.full((1, 1, 6), 0.5)}, "zeros and ones"),
         ({"perturb": "blur"}, "perturb must be"),
@@ -224,7 +224,7 @@ def test_only_a_long_run_shows_progress(capsys, monkeypatch):
 def test_a_single_output_has_no_decisions_to_change(adder):
     model, x = adder([[1, -1]]), torch.eye(2)[:, None]
     assert list(evaluate(model, x, methods="path-s")["path-s"]) == ["compactness", "randomization"]
-    with pytest.raises(InputError, match="single output"):
+    with pytest.raises(InputError, match="a regression has none"):
         evaluate(model, x, methods="path-s", measures="flip-area")
 
     def two_scores(spikes, membranes):

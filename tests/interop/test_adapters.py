@@ -23,20 +23,28 @@ def counts(model, x):
     return (result[0] if isinstance(result, tuple) else result).sum(0)
 
 
+def by_autograd(model, x, at=None):
+    """The input times the gradient of the same contrast, through snnTorch itself. `at` is where it is taken."""
+    at = (x if at is None else at).clone().requires_grad_()
+    spikes, _, _ = zoo.spied(model, lambda: model(at))
+    scores = list(spikes.values())[-1].sum(0)
+    (scores[range(5), TARGET] - scores[range(5), OTHER]).sum().backward()
+    return (at.grad * x).numpy()
+
+
 @pytest.mark.parametrize("name", ["loop inside", "batch first", "time last", "static, own loop"])
-def test_input_times_gradient_is_our_gradient_on_the_spikes(name):
+def test_input_times_gradient_is_that_of_snntorch(name):
     model, x, options = zoo.made(name)
     found = contrast(from_captum(attr.InputXGradient(BatchFirst(model, x, **options))), x)
-    expected = snn_tsa.explain(model, x, method="gradient", target=TARGET, against=OTHER, **options).like_input()
     assert found.any()
-    np.testing.assert_allclose(found, np.asarray(expected) * (x != 0).numpy(), atol=1e-5)
+    np.testing.assert_allclose(found, by_autograd(model, x), atol=1e-5)
 
 
 def test_integrated_gradients_keep_steps_and_samples_apart():
     model, x, _ = zoo.made("loop inside")
     found = contrast(from_captum(attr.IntegratedGradients(BatchFirst(model, x)), n_steps=4, method="riemann_middle"), x)
-    expected = snn_tsa.explain(model, x, method="integrated-gradients", passes=4, target=TARGET, against=OTHER)
-    np.testing.assert_allclose(found, expected.values, atol=1e-5)
+    expected = np.mean([by_autograd(model, x, (part + 0.5) / 4 * x) for part in range(4)], 0)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_ablation_starts_each_run_from_zero_state():
@@ -53,10 +61,10 @@ def test_ablation_starts_each_run_from_zero_state():
 def test_a_model_that_cannot_be_traced_runs_its_own_operations():
     model, x = zoo.Case(lambda: zoo.dense(between=lambda m, s: m.fc2(s).tanh())).make()
     module = BatchFirst(model, x)
-    gradient = snn_tsa.explain(model, x, method="gradient", target=TARGET, against=OTHER).values
+    gradient = by_autograd(model, x)
     path = snn_tsa.explain(model, x, method="path-s", target=TARGET).values
     assert gradient.any() and path.any()
-    np.testing.assert_allclose(contrast(from_captum(attr.InputXGradient(module)), x), gradient * x.numpy(), atol=1e-5)
+    np.testing.assert_allclose(contrast(from_captum(attr.InputXGradient(module)), x), gradient, atol=1e-5)
     np.testing.assert_allclose(for_quantus("path-s")(module, x.transpose(0, 1), TARGET), path.swapaxes(0, 1), atol=1e-5)
 
 

@@ -6,7 +6,7 @@ from scipy.special import softmax
 from torch import nn
 
 import snn_tsa
-from tests.zoo import STEPS, leaky, made
+from tests.zoo import QUIET, STEPS, leaky, made
 
 
 def linear(weight):
@@ -84,7 +84,10 @@ def test_a_readout_function_spreads_over_the_neurons_that_feed_its_score():
     model, x, _ = made("analog")
     recording = snn_tsa.record(model, x)
     e = snn_tsa.explain(
-        recording, readout=lambda s, _: torch.stack([s[..., :2].sum((0, 2)), s[..., 2].sum(0)], 1), target=0
+        recording,
+        method="tsa-ns",
+        readout=lambda s, _: torch.stack([s[..., :2].sum((0, 2)), s[..., 2].sum(0)], 1),
+        target=0,
     )
     p = softmax(e.scores / STEPS, 1)
     expected = by_matrices(model, recording, "tsa-ns", 0, False, lambda b, _: np.array([1, 1, 0]) * p[b, 0])
@@ -100,6 +103,7 @@ def test_max_pooling_passes_to_the_winner_and_ties_share():
 
 @pytest.mark.parametrize("method", ["tsa-ns", "sam", "path-ns", "gradient", "integrated-gradients", "lookahead"])
 @pytest.mark.parametrize("readout", ["membrane", "count", "max", "first-spike"])
+@QUIET
 def test_at_explains_the_run_up_to_that_step(method, readout):
     model, x, _ = made("skip connection")
     network, at = snn_tsa.trace(model, x), [3, 11, 0, 7, -2]
@@ -129,11 +133,7 @@ def test_sam_layer_is_the_sum_of_recent_spikes_resized():
     np.testing.assert_allclose(e.values, np.array([2, 0, 2 * (1 + np.exp(-1))]).reshape(3, 1, 1, 1, 1) * x, rtol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("name", "words"), [("loop inside", "hidden layers.*path-ns"), ("RLeaky", "Recurrent.*path-ns")]
-)
-def test_one_warning_names_the_path_methods(name, words):
+@pytest.mark.parametrize(("name", "words"), [("loop inside", "hidden layers"), ("RLeaky", "recurrent connections")])
+def test_the_result_says_what_tsa_leaves_out(name, words):
     model, x, _ = made(name)
-    with pytest.warns(snn_tsa.SnnTsaWarning, match=words) as caught:
-        snn_tsa.explain(model, x, batch_size=2, readout="mean")
-    assert [warning.filename for warning in caught] == [__file__]
+    assert repr(snn_tsa.explain(model, x, method="tsa-ns", batch_size=2, readout="mean")).count(words) == 1

@@ -188,7 +188,7 @@ def test_a_delay_of_several_steps_belongs_in_the_network():
     assert "delay of 3 steps" in repr(network)
     for method in ("path-s", "gradient"):
         assert_close(snn_tsa.explain(network, x, method=method).values, snn_tsa.explain(model, x, method=method).values)
-    stream = snn_tsa.explain_stream(network, spikes, window=20, readout="membrane")
+    stream = snn_tsa.explain_stream(network, spikes, method="tsa-ns", window=20, readout="membrane")
     whole = snn_tsa.explain(network, spikes[:, None], method="tsa-ns", readout="membrane", at=47)
     assert_close(stream[47].values, whole.values[28:48])
     assert_close(stream.by_channel[47], whole.values[28:48, 0].sum(0))

@@ -76,8 +76,8 @@ def assert_sums_match(stream, steps, may_be_empty=False):
     [
         *({"method": method} for method in ("tsa-ns", "tsa-s", "sam", "path-s", "path-ns", "gradient")),
         *({"method": method, "passes": 2} for method in ("integrated-gradients", "lookahead")),
-        {"cumulative": True},
-        {"target": "all", "gamma": 0.1},
+        {"method": "tsa-ns", "cumulative": True},
+        {"method": "tsa-ns", "target": "all", "gamma": 0.1},
     ],
     ids=str,
 )
@@ -216,7 +216,9 @@ def test_the_order_of_questions_does_not_matter(network):
 
 def test_a_batch_first_model_takes_a_stream():
     model, x, options = zoo.made("batch first")
-    assert_close(explain_stream(model, x[0], **options)[-1].values, explain(model, x[:1], **options).values)
+    assert_close(
+        explain_stream(model, x[0], **options)[-1].values, explain(model, x[:1], method="tsa-ns", **options).values
+    )
 
 
 @pytest.mark.parametrize(
@@ -257,7 +259,7 @@ def test_models_that_no_network_can_stand_in_for_are_refused(network):
     x = spikes_for(network)
     with pytest.raises(InputError, match=r"snn_tsa\.trace"):
         explain_stream(zoo.Tutorial(), x)
-    with pytest.raises(UnsupportedModelError, match="can be traced"):
+    with pytest.raises(UnsupportedModelError, match="a Network describes"):
         explain_stream(zoo.dense(between=lambda m, s: m.fc2(s).tanh()), x, method="gradient")
     one_rate = np.concatenate([np.ones((150, 6)), np.eye(60, 6, 5) / 2])  # The busiest steps leave nothing to draw.
     with pytest.raises(UnsupportedModelError, match="draws"):
@@ -290,7 +292,7 @@ def test_a_regression_is_plotted_without_classes():
     stream = explain_stream(model, x[:, 0], window=WINDOW)
     attribution, scale = stream.plot().axes
     assert attribution.get_title() == "Attribution to the output by tsa-ns" and "raises" in scale.get_ylabel()
-    with pytest.raises(InputError, match="one output"):
+    with pytest.raises(InputError, match="is a regression"):
         stream.plot(labels=np.zeros(len(x), int))
 
 
