@@ -44,7 +44,9 @@ def breakfast(out: Path, data: Path | None) -> list[str]:
     windows, meal = windows_in({"A": task}), task.classes.index("Breakfast")
     windows = windows[(windows.labels == meal) & (windows.at == len(windows.inputs) - 1)]
     recording = record(model, windows.inputs)
-    right = timeline(recording).prediction[-1] == meal  # type: ignore[index]
+    scores = timeline(recording).scores[-1]
+    # A score of 0 is a neuron that has just been reset, and that owes its lead to the other classes alone.
+    right = (scores.argmax(1) == meal) & (scores[:, meal] != 0)
     if not right.any():
         raise SnnTsaError("The network takes none of house A's breakfasts for one. Are these the published weights?")
     chosen = np.argmax(right * windows.inputs[-40:].any(0).sum(1))

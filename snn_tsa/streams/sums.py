@@ -79,7 +79,8 @@ class SharedPass:
                 elif link.source != INPUT:
                     share, lag = tsa.share_of(link, received, self._silences), tsa.lag_of(link)
                     earlier = self._routes(run, link.source, share, np.maximum(rows - lag, 0))
-                    yield from ((rate * before, lag + delay, shares) for before, delay, shares in earlier)
+                    for before, delay, shares in earlier:
+                        yield rate * before, lag + delay, shares * before**lag if lag else shares
 
 
 def _by_decay(relevance: Tensor, beta: np.ndarray) -> Iterator[tuple[float, Tensor]]:

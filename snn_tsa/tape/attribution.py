@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.tape.flow import Crossing, Flow, is_signal
-from snn_tsa.tape.layers import Series, SpikingLayer, loops_of, threshold_of
+from snn_tsa.tape.flow import Crossing, Flow, is_signal, threshold_of
+from snn_tsa.tape.layers import Series, SpikingLayer, loops_of
 from snn_tsa.tape.log import Call
 from snn_tsa.tape.passes import Backward, inputs_of
 from snn_tsa.tape.rules import GRADIENT, PATH, Context, Gains, NoRule, times

@@ -1,12 +1,12 @@
 """How signals flow through a tape: which values are spikes, which act as gates, and where thresholds are crossed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from snn_tsa.tape.log import COMPARISONS, WEIGHTED, Call, Entry, Operand, Reading, Source, Visit
+from snn_tsa.tape.log import COMPARISONS, NOTHING, WEIGHTED, Call, Entry, Operand, Reading, Source, Visit, Waiting
 
 ANALOG, SPIKES, GATE = range(3)
 """The kinds of value. In a product of two kinds, the later one only gates the earlier, which gets all the credit."""
@@ -123,6 +123,13 @@ class Flow:
         whole = isinstance(entry, Call) and entry.results[0].place.numel() == operand.place.numel()
         return entry if whole else None  # type: ignore[return-value]
 
+    def all_steps(self, crossings: list[Crossing]) -> list[Crossing]:
+        """The `crossings` of one site, with those that it made on constants, before any input had come that far."""
+        model = crossings[0]
+        waiting = ((position, entry.call) for position, entry in enumerate(self.entries) if type(entry) is Waiting)
+        idle = [_like(model, position, call) for position, call in waiting if call.site == model.call.site]
+        return sorted(crossings + idle, key=lambda crossing: crossing.position)
+
     def _note(self, call: Call, fact: Fact) -> None:
         for result in call.results:
             self._by_operand[result] = fact
@@ -211,6 +218,25 @@ class Flow:
             elif thresholds or call.name not in ("mul", "div") or not torch.as_tensor(values_of(right)).gt(0).all():
                 break
         return best
+
+
+def _like(model: Crossing, position: int, call: Call) -> Crossing:
+    """The Crossing of a `call` on constants. What led up to that is not on the tape, so it is taken from `model`."""
+    side = int(not is_signal(model.call.args[0]) or model.call.args[1:2] == [model.membrane.operand])
+    compared, seen = call.args[side], model.call.args[side]
+    if seen is not model.membrane.operand:  # It is `factor * (membrane - threshold)`.
+        threshold = threshold_of(model)
+        distance = model.membrane.operand.values - threshold
+        factor = (seen.values.norm() / distance.norm()).nan_to_num(1)
+        fits = compared.place.shape == distance.shape
+        compared = Operand(compared.values / factor + (threshold if fits else threshold.mean()), 0, NOTHING)
+    return replace(model, position=position, call=call, membrane=Mark(position, compared), source=CONSTANT)
+
+
+def threshold_of(crossing: Crossing) -> Tensor:
+    like = crossing.membrane.operand.values
+    parts = [values_of(part) for part in crossing.thresholds] or [0]
+    return torch.as_tensor(sum(parts[1:], parts[0]), device=like.device)
 
 
 def _joined(facts: list[Fact], maker: int) -> Fact:

@@ -12,7 +12,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from snn_tsa.tape.flow import Crossing, Flow, Mark, is_signal, values_of
+from snn_tsa.tape.flow import Crossing, Flow, Mark, is_signal, threshold_of
 from snn_tsa.tape.log import WEIGHTED, Call, Visit
 
 
@@ -42,8 +42,14 @@ class Series:
         whole = values.reshape(*values.shape[:2], *rest).movedim((0, 1), self.axes)
         return list(whole.reshape(len(self.marks), *self.marks[0].operand.place.shape))
 
+    @property
+    def arrival(self) -> int:
+        """The first step that depends on the input, as far as the marks tell the steps apart."""
+        return next((number for number, mark in enumerate(self.marks) if is_signal(mark.operand)), 0)
+
     def last_sample(self, step: int) -> list[tuple[Mark, Tensor]]:
-        """For the marks that hold them, ones in the cells of the last sample at `step`, or at the last step."""
+        """For the marks that hold them, ones in the last sample's cells, `step` steps after the input first arrives."""
+        step += self.arrival
         cells, step = torch.zeros(self.values.shape, device=self.values.device), min(step, len(self.values) - 1)
         cells[step, -1] = 1
         seeds = list(zip(self.marks, self.scatter(cells), strict=True))
@@ -102,12 +108,6 @@ def _same(first: object, second: object) -> bool:
     return first is second or (isinstance(first, float | int) and first == second)
 
 
-def threshold_of(crossing: Crossing) -> Tensor:
-    like = crossing.membrane.operand.values
-    parts = [values_of(part) for part in crossing.thresholds] or [0]
-    return torch.as_tensor(sum(parts[1:], parts[0]), device=like.device)
-
-
 def layers_of(flow: Flow, steps: int | None, batch: int, returned: int) -> dict[str, SpikingLayer]:
     """The layers in signal order. `returned` has the sites whose spikes are among the model's results.
 
@@ -125,7 +125,7 @@ def layers_of(flow: Flow, steps: int | None, batch: int, returned: int) -> dict[
     for site, crossings in by_site.items():
         module = _home(flow, crossings[0], given)
         if module or (flow.sending | returned) >> site & 1:
-            homes[module or site] += crossings
+            homes[module or site] += flow.all_steps(crossings)
     groups = []
     for home, crossings in homes.items():
         own = {position: visit for position, visit in visits.items() if visit.modules[-1] == home}
@@ -138,7 +138,8 @@ def layers_of(flow: Flow, steps: int | None, batch: int, returned: int) -> dict[
             unnamed += not isinstance(home, str)
             name = f"{home}#{number + 1}" if number else home
             found.append(_layer(name if isinstance(home, str) else f"spikes{unnamed}", part, own, steps, batch))  # type: ignore[arg-type]
-    return {layer.name: layer for layer in sorted(found, key=lambda layer: layer.crossings[0].position)}
+    found.sort(key=lambda layer: next((c.position for c in layer.crossings if c.call.signals), 0))
+    return {layer.name: layer for layer in found}
 
 
 def _home(flow: Flow, crossing: Crossing, given: dict[tuple[str, ...], int]) -> str | None:
@@ -161,9 +162,9 @@ def _split(crossings: list[Crossing], steps: int) -> list[list[Crossing]]:
     count = len(crossings) // steps
     if count > 1 and len(crossings) == count * steps:
         marks = [(crossing.source.weight, crossing.membrane.operand.place.shape) for crossing in crossings]
-        if marks[0] != marks[1]:
+        if marks[-1] != marks[-2]:
             return [crossings[number::count] for number in range(count)]
-        if marks[0] != marks[steps]:
+        if marks[-1] != marks[-1 - steps]:
             return [crossings[number * steps : (number + 1) * steps] for number in range(count)]
     by_shape: dict[torch.Size, list[Crossing]] = defaultdict(list)
     for crossing in crossings:

@@ -100,7 +100,14 @@ class Visit:
     membrane: Operand | None
 
 
-Entry = Call | Source | Reading | Visit
+@dataclass(frozen=True)
+class Waiting:
+    """A threshold that was applied to a constant, as to neurons that no input has reached yet."""
+
+    call: Call
+
+
+Entry = Call | Source | Reading | Visit | Waiting
 
 
 class Stopped(BaseException):
@@ -158,6 +165,7 @@ class Tape(TorchDispatchMode):
         self._modules: tuple[str, ...] = ()
         self._open: list[tuple[int, int, Operand | None]] = []
         self._sites: Counter[Any] = Counter()
+        self._waits: Counter[Any] = Counter()
         self._thresholds = 0
         self._origins: dict[int, frozenset[str]] = {}
         self._operands: dict[int, Operand] = {}
@@ -196,7 +204,7 @@ class Tape(TorchDispatchMode):
     @property
     def most_calls(self) -> int:
         """How often the busiest line of code has applied a threshold."""
-        return max(self._sites.values(), default=0)
+        return max((count + self._waits[site] for site, count in self._sites.items()), default=0)
 
     def holds_signal(self, tensor: Any) -> bool:
         return isinstance(tensor, Tensor) and bool(self._origins.get(storage(tensor)))
@@ -238,6 +246,8 @@ class Tape(TorchDispatchMode):
         before = self._prepare_writes(traits, args, kwargs, bool(signals)) if traits.written else None
         result = func(*args, **kwargs)
         if self.paused or not (signals or traits.random):
+            if traits.threshold and self._modules and not self.paused:
+                self._note_waiting(Call(traits.name, func, logged, named, [], [self._operand(result)], self._modules))
             return result
 
         signals = [] if traits.takes_only_shape else signals
@@ -320,6 +330,12 @@ class Tape(TorchDispatchMode):
         if self._sites[call.site] >= self._call_limit or self.cells > self._cell_limit:
             self.stopped = Overflow() if self.cells > self._cell_limit else Stopped()
             raise self.stopped
+
+    def _note_waiting(self, call: Call) -> None:
+        call.site = self._modules, code_location()
+        self.entries.append(Waiting(call))
+        self._waits[call.site] += 1
+        self._thresholds += 1
 
     def _enter(self, name: str, module: nn.Module, args: tuple[Any, ...]) -> None:
         self._modules += (name,)

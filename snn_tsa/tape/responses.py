@@ -97,4 +97,4 @@ def integrates(flow: Flow, series: Series) -> bool:
 def looks_ahead(flow: Flow, series: Series, source: Series) -> bool:
     """Whether the first step of `series` depends on later steps of the input, as after a convolution over time."""
     strengths, _ = reach(flow, series.last_sample(0), lambda _: False, source.marks)
-    return bool(source.gather(strengths)[1:].any())
+    return bool(source.gather(strengths)[series.arrival + 1 :].any())

@@ -69,17 +69,15 @@ def test_a_training_step_is_explained_with_the_weights_that_it_ran_with():
     np.testing.assert_allclose(snn_tsa.explain(recorder.recording).values, expected.values, atol=1e-6)
 
 
-@pytest.mark.parametrize("method", ["tsa-ns", "gradient"])
 @pytest.mark.parametrize("squash", [lambda x: x, torch.tanh])
-def test_explain_sends_a_step_function_to_the_recorder(method, squash):
-    def forgetful(m, x, mem=None):
-        return m.lif(squash(m.fc(x)), m.lif.reset_mem() if mem is None else mem)
+def test_explain_sends_a_step_function_to_the_recorder(squash):
+    class Forgetful(Written):
+        def forward(self, x, mem=None):
+            return self.lif(squash(self.fc(x)), self.lif.reset_mem() if mem is None else mem)
 
-    model, x = Written(forgetful, fc=nn.Linear(6, 3), lif=snn.Leaky(0.9)), made("analog")[1]
-    with pytest.raises(
-        snn_tsa.SnnTsaError, match="Recorder" if squash is not torch.tanh or method == "gradient" else "tanh"
-    ):
-        snn_tsa.explain(model, x, method=method)
+    model, x = Forgetful(None, fc=nn.Linear(6, 3), lif=snn.Leaky(0.9)), made("analog")[1]
+    with pytest.raises(snn_tsa.InputError, match="Recorder"):
+        snn_tsa.explain(model, x)
 
 
 def test_a_reset_halfway_is_an_error_and_the_users_run_goes_on():

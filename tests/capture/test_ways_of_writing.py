@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import snn_tsa
-from tests.zoo import CASES, made, spied
+from tests.zoo import CASES, QUIET, made, spied
 
 pytestmark = pytest.mark.parametrize("name", CASES)
 
@@ -34,6 +34,7 @@ def test_recording_and_replay_give_snntorchs_spikes(name, tmp_path):
         np.testing.assert_allclose(replay.membranes[layer], values, atol=2e-5)
 
 
+@QUIET
 def test_a_recorder_sees_the_same(name):
     model, x, options = made(name)
     expected = snn_tsa.explain(model, x, method="path-s", **options)
@@ -47,6 +48,7 @@ def test_a_recorder_sees_the_same(name):
         np.testing.assert_allclose(found.values, expected.values, atol=1e-4, err_msg=context.__name__)
 
 
+@QUIET
 def test_auto_explains_the_models_own_decision(name):
     model, x, options = made(name)
     e = snn_tsa.explain(model, x, **options)
@@ -60,6 +62,7 @@ def test_auto_explains_the_models_own_decision(name):
             np.testing.assert_allclose(e.scores, returned, rtol=1e-4, atol=1e-5)
 
 
+@QUIET
 def test_a_sample_does_not_depend_on_its_batch(name):
     model, x, options = made(name)
     if CASES[name].values == "rates":

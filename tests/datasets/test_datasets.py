@@ -10,6 +10,7 @@ import snn_tsa
 from snn_tsa import InputError, SnnTsaWarning, explain, explain_dataset
 from snn_tsa.values.explanation import arrays_of
 from tests import zoo
+from tests.zoo import QUIET
 
 
 @pytest.fixture
@@ -29,7 +30,7 @@ def assert_same(found, expected):
     [
         {},
         {"method": "path-ns", "target": "all", "readout": "mean"},
-        {"method": "path-s", "against": "z", "at": -3, "layer": "lif1"},
+        {"method": "path-s", "target": 0, "against": "z", "at": -3, "layer": "lif1"},
         {"method": "integrated-gradients", "passes": 2, "readout": lambda s, m: m[-2:].sum(0)},
     ],
     ids=["default", "all classes", "hidden layer", "function"],
@@ -48,6 +49,7 @@ def test_samples_of_different_lengths_are_explained_as_if_alone(network, samples
 @pytest.mark.parametrize(
     "name", ["loop inside", "loop outside", "time last", "static, own loop", "static, our loop", "convolution modules"]
 )
+@QUIET
 def test_a_module_gives_what_explain_gives(name, path):
     model, x, options = zoo.made(name)
     axis = options.get("time_axis", 0)
@@ -85,6 +87,7 @@ def test_summaries_are_those_of_all_samples_together(network, samples, path, tar
         pd.testing.assert_frame_equal(explained.summary(by), explained[:].summary(by), check_dtype=False, atol=1e-6)
 
 
+@QUIET
 def test_images_are_summarized_by_cell(path):
     model, x, _ = zoo.made("convolution modules")
     explained = explain_dataset(model, x.unbind(1), path, batch_size=2)
@@ -110,6 +113,7 @@ def test_a_model_that_depends_on_the_length_is_not_run_as_another(samples, path)
 
 
 @pytest.mark.parametrize(("encode", "value"), [(torch.bernoulli, 0.5), (lambda frame: frame.bool().float(), 2)])
+@QUIET
 def test_a_trace_on_spikes_does_not_vouch_for_other_values(samples, path, encode, value):
     model, x = zoo.on_frames(lambda x: map(encode, x)), samples[0][0]
     with pytest.raises(InputError, match=r"sample 8.*computes something else"):

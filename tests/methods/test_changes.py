@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import snn_tsa
-from tests.zoo import STEPS, dense, leaky, made
+from tests.zoo import QUIET, STEPS, dense, leaky, made
 
 
 def undecided():
@@ -37,6 +37,7 @@ def test_lookahead_starts_from_the_gradient_and_improves_on_it():
     assert survives(network, x, last, 2) < survives(network, x, gradient, 2)
 
 
+@QUIET
 def test_lookahead_by_removal_gives_silences_nothing():
     model, x, _ = made("convolution modules")
     values = snn_tsa.explain(model, x, method="lookahead").values

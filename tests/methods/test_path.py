@@ -6,7 +6,7 @@ from scipy.special import softmax
 from torch import nn
 
 import snn_tsa
-from tests.zoo import CASES, STEPS, made, random_model
+from tests.zoo import CASES, QUIET, STEPS, made, random_model
 
 READOUTS = ["membrane", "count", "mean", "max", "first-spike", lambda s, u: (s * u).sum(0) + u[-1] ** 2]
 
@@ -45,6 +45,7 @@ def test_biases_have_their_own_share():
 
 
 @pytest.mark.parametrize("name", CASES)
+@QUIET
 def test_path_s_adds_up_on_every_model(name):
     model, x, options = made(name)
     recording = snn_tsa.record(model, x, **options)
@@ -57,6 +58,7 @@ def test_path_s_adds_up_on_every_model(name):
 
 
 @pytest.mark.parametrize("seed", range(40))
+@QUIET
 def test_path_s_adds_up_on_random_networks_from_any_state(seed):
     model, x = random_model(seed)
     with torch.no_grad():

@@ -12,7 +12,7 @@ from snn_tsa.analysis.explaining import explain_all
 from snn_tsa.analysis.request import Request
 from snn_tsa.capture.options import RunOptions
 from snn_tsa.runs.runner import open_runner
-from tests.foreign import FIRING, FOREIGN, Integrator, on_currents, own_scores
+from tests.foreign import FIRING, FOREIGN, Integrator, Step, on_currents, own_scores
 from tests.zoo import BATCH, CASES, QUIET, STEPS, Written, dense, leaky, made, random_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:Inhibition")
@@ -194,6 +194,30 @@ def test_a_delay_of_several_steps_belongs_in_the_network():
     assert_close(stream.by_channel[47], whole.values[28:48, 0].sum(0))
     first, second = (snn_tsa.evaluate(m, x, methods=["path-s"], measures="flip-area") for m in (network, model))
     assert first["path-s"]["flip-area"].value == second["path-s"]["flip-area"].value
+
+
+def test_layers_that_the_input_reaches_late_have_all_their_steps():
+    """In SpyTorch's loop a layer fires first and then takes its current, so its first two steps are constants."""
+    torch.manual_seed(0)
+    fc, head, x = nn.Linear(6, 8), nn.Linear(8, 3), 3 * torch.rand(9, 4, 6)
+
+    def activity(m, x):
+        syn = mem = torch.zeros(x.shape[1], 8)
+        spikes, membranes = [], []
+        for current in m.fc(x):
+            spikes.append(Step.apply(2 * (mem - 1.0)))
+            membranes.append(mem)
+            syn, mem = 0.5 * syn + current, (0.9 * mem + syn) * (1 - spikes[-1])
+        return torch.stack(spikes), torch.stack(membranes)
+
+    model = Written(lambda m, x: m.head(activity(m, x)[0]), fc=fc, head=head)
+    recording, (spikes, membranes) = snn_tsa.record(model, x), activity(model, x)
+    assert spikes.any()
+    np.testing.assert_array_equal(recording.spikes["spikes1"], spikes.detach())
+    assert_close(recording.membranes["spikes1"], membranes.detach().numpy())
+    e = snn_tsa.explain(model, x, layer="spikes1")
+    np.testing.assert_array_equal(e.inputs, spikes.detach())
+    assert_adds_up(e)
 
 
 def test_only_modules_can_be_silenced():

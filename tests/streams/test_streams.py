@@ -12,6 +12,7 @@ from snn_tsa.runs import chunks
 from snn_tsa.training.models import LeakyClassifier, PaperNetwork
 from snn_tsa.values.readouts import READOUTS
 from tests import zoo
+from tests.zoo import QUIET
 
 WINDOW = 9
 
@@ -81,6 +82,7 @@ def assert_sums_match(stream, steps, may_be_empty=False):
     ],
     ids=str,
 )
+@QUIET
 def test_a_window_is_the_end_of_the_whole_explanation(name, options):
     network = network_named(name)
     x = spikes_for(network)
@@ -93,6 +95,7 @@ def test_a_window_is_the_end_of_the_whole_explanation(name, options):
         assert e.at.tolist() == [min(t, WINDOW - 1)]
 
 
+@QUIET
 def test_sam_layer_remembers_spikes_before_the_window():
     network = network_named("convolution modules")
     x, options = spikes_for(network), {"method": "sam-layer", "layer": "2"}

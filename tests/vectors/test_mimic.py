@@ -27,6 +27,7 @@ def held_out_agreement(sigma):
 
 @pytest.mark.parametrize("sigma", [0.1, 0.7, 20])
 @pytest.mark.parametrize("positive_class", [None, "c"])
+@pytest.mark.filterwarnings("ignore:The mimic agrees")  # The labels are random.
 def test_the_closed_form_matches_autograd(sigma, positive_class, monkeypatch):
     monkeypatch.setattr(mimic, "BLOCK_CELLS", 1500)
     z = torch.tensor(POINTS, requires_grad=True)

@@ -5,7 +5,7 @@ import pytest
 from matplotlib.colors import to_hex
 from matplotlib.quiver import Quiver
 
-from snn_tsa import InputError, explanation_vectors
+from snn_tsa import InputError, SnnTsaWarning, explanation_vectors
 from snn_tsa.plots import style
 
 X = np.random.default_rng(0).normal(size=(20, 40))
@@ -64,5 +64,6 @@ def test_among_three_classes_red_is_where_the_model_is_sure():
 
 
 def test_a_flat_model_says_so():
-    figure = explanation_vectors(lambda x: np.zeros(len(x)), X[:1, :2]).plot()
+    with pytest.warns(SnnTsaWarning, match="flat"):
+        figure = explanation_vectors(lambda x: np.zeros(len(x)), X[:1, :2]).plot()
     assert figure.axes[2].texts[0].get_text() == "Every vector is zero"
