@@ -112,12 +112,18 @@ def test_a_model_that_depends_on_the_length_is_not_run_as_another(samples, path)
         explain_dataset(model, samples, path)
 
 
-@pytest.mark.parametrize(("encode", "value"), [(torch.bernoulli, 0.5), (lambda frame: frame.bool().float(), 2)])
 @QUIET
-def test_a_trace_on_spikes_does_not_vouch_for_other_values(samples, path, encode, value):
-    model, x = zoo.on_frames(lambda x: map(encode, x)), samples[0][0]
+def test_a_trace_on_spikes_does_not_vouch_for_other_values(samples, path):
+    model, x = zoo.on_frames(lambda x: (frame.bool().float() for frame in x)), samples[0][0]
     with pytest.raises(InputError, match=r"sample 8.*computes something else"):
-        explain_dataset(model, [x] * 8 + [x * value], path, method="gradient")
+        explain_dataset(model, [x] * 8 + [x * 2], path)
+
+
+@QUIET
+def test_a_model_that_draws_is_noticed_even_on_zeros_and_ones(samples, path):
+    model, x = zoo.on_frames(lambda x: map(torch.bernoulli, x)), samples[0][0]
+    drawn = explain_dataset(model, [x] * 8 + [x * 0.5], path)[8].inputs
+    assert set(np.unique(drawn)) == {0, 1} and drawn.sum() < x.sum()
 
 
 def test_a_module_is_traced_on_enough_steps_to_show_its_loops(path):

@@ -106,6 +106,15 @@ def test_sums_and_delays_count_a_bias_once_and_on_time(loaded):
     check_output(loaded(nodes, edges), x, euler(node, current))
 
 
+def test_tsa_follows_a_delay_of_several_steps(loaded):
+    """Of six spikes, only the first three have arrived. Each has lost half for every step since."""
+    node = neuron("LI", tau=2 * DT, r=2.0, v_leak=0.0)
+    network, x = loaded({"d": nir.Delay(np.full(3, 3 * DT)), "w": nir.Linear(np.eye(3)), "n": node}), np.ones((6, 3))
+    whole = snn_tsa.explain(network, x[:, None], method="tsa-s")
+    for e in (whole, snn_tsa.explain_stream(network, x, method="tsa-s")[5]):
+        np.testing.assert_allclose(e.values[:, 0, 0] / e.values[0, 0, 0], [1, 2, 4, 0, 0, 0], rtol=1e-6)
+
+
 def test_convolutions_and_pooling_match_torch(loaded):
     random, x = np.random.default_rng(0), spikes(2, 8, 8)
     kernel, bias, matrix = random.normal(size=(4, 1, 3, 1)), random.normal(size=4), random.normal(size=(3, 36))
