@@ -1,16 +1,15 @@
 """Spiking models that use no library's neurons: three recurrent ones for heartbeats, and two for N-MNIST."""
 
-from pathlib import Path
-
 import numpy as np
 import torch
 from scipy.io import loadmat
+from sources import located
 from torch import nn
 
 
-def heartbeats(folder: Path, split: str) -> tuple[torch.Tensor, torch.Tensor]:
+def heartbeats(split: str) -> tuple[torch.Tensor, torch.Tensor]:
     """The QT Database as spikes [1300, beats, 4], with a label [1300, beats] for each step."""
-    data = loadmat(folder / f"ecg/QTDB_{split}.mat")
+    data = loadmat(located(f"ecg/QTDB_{split}.mat"))
     x, labels = data["x"][:, :-1].astype(np.float32), data["y"][:, :-1].argmax(2)
     return torch.tensor(x).transpose(0, 1).contiguous(), torch.tensor(labels).T
 
@@ -18,10 +17,10 @@ def heartbeats(folder: Path, split: str) -> tuple[torch.Tensor, torch.Tensor]:
 class Heartbeat(nn.Module):
     """The trained 4-36-6 network "alif", "brf" or "rf" of Higuchi et al., "Balanced Resonate-and-Fire Neurons"."""
 
-    def __init__(self, folder: Path, kind: str):
+    def __init__(self, kind: str):
         super().__init__()
         self.kind = kind
-        saved = torch.load(folder / f"ecg/{kind}.pt", map_location="cpu", weights_only=True)["model_state_dict"]
+        saved = torch.load(located(f"ecg/{kind}.pt"), map_location="cpu", weights_only=True)["model_state_dict"]
         for name, values in saved.items():
             self.register_buffer(name.replace(".", "_"), values if "linear" in name else values.abs())
 

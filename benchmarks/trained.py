@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from networks import Looped, data_folder, dense, leaky
 from snntorch import surrogate
+from sources import folder, located
 from torch import nn
 
 import snn_tsa
@@ -44,7 +45,7 @@ def fitted(name, build, batches, loss, epochs, rate=2e-3):
 @cache
 def digits(split):
     """N-MNIST as 20 binary frames of 15 ms, pooled to 2 x 17 x 17. Every tenth training recording is held out."""
-    source = data_folder() / "nmnist/nmnist_small.zip"
+    source = located("nmnist/nmnist_small.zip")
     frames, labels = snn_tsa.data.nmnist(source, "test" if split == "test" else "train", step=0.015, steps=20)
     x = F.max_pool2d(torch.tensor(frames > 0).float().flatten(0, 1), 2).unflatten(0, frames.shape[:2])
     chosen = (np.arange(len(labels)) % 10 == 0) == (split == "validation") if split != "test" else slice(None)
@@ -85,6 +86,13 @@ def nmnist(kind, split="test"):
     return fitted(f"nmnist-{kind}", build, batches, loss, epochs), digits(split)[0]
 
 
+def sinabs(split="test"):
+    """The NIR paper's convolutional network, on the first 50 recordings of a split as 300 frames of 1 ms."""
+    source = located("nmnist/nmnist_small.zip")
+    frames, _ = snn_tsa.data.nmnist(source, "test" if split == "test" else "train", step=1e-3, steps=300)
+    return snn_tsa.load(located("nir/cnn_sinabs.nir"), dt=1), frames[:, :50].copy()
+
+
 def rleaky():
     loop = snn.RLeaky(beta=0.9, linear_features=48, init_hidden=True, spike_grad=surrogate.fast_sigmoid())
     readout = snn.Leaky(beta=0.8, reset_mechanism="none", init_hidden=True, output=True)
@@ -93,7 +101,7 @@ def rleaky():
 
 def heartbeat(kind, split="test"):
     """The published "alif", "brf" or "rf", or a "rleaky" network of snnTorch's neurons that is trained here."""
-    x, labels = handwritten.heartbeats(data_folder(), "train")
+    x, labels = handwritten.heartbeats("train")
 
     def batches():
         for batch in (100 + torch.randperm(x.shape[1] - 100)).split(64):
@@ -106,18 +114,18 @@ def heartbeat(kind, split="test"):
     if kind == "rleaky":
         model = fitted("ecg-rleaky", rleaky, batches, at_each_step, 50, 5e-3)
     else:
-        model = handwritten.Heartbeat(data_folder(), kind)
-    beats = handwritten.heartbeats(data_folder(), "test")[0] if split == "test" else x[:, :100]
+        model = handwritten.Heartbeat(kind)
+    beats = handwritten.heartbeats("test")[0] if split == "test" else x[:, :100]
     return model, beats[:HEARTBEAT_STEPS]
 
 
 def published(dataset, layers, split="test"):
     """One of the paper's six networks, on the last 200 steps of its full-length windows."""
-    model = snn_tsa.paper.published_model(data_folder(), dataset, layers)
+    model = snn_tsa.paper.published_model(folder(), dataset, layers)
     if split == "test":
-        return model, windows(dataset, data_folder()).inputs[-200:]
+        return model, windows(dataset, folder()).inputs[-200:]
     random, chosen = np.random.default_rng(0), []
-    for task in tasks(dataset, data_folder()).values():
+    for task in tasks(dataset, folder()).values():
         part = task.validation if dataset == "adl" else task.train
         spikes, labels = task.spikes[part][200:], task.labels[part][200:]
         for label in np.unique(labels):
