@@ -59,7 +59,7 @@ class Reader:
         pooled: Whether the model returns no activity for each step, but scores or fewer steps.
         mixes: Whether a sample's result depends on the other samples through torch's operations.
         exit: The call by which a value leaves torch and changes the run, as `item` may, or None.
-        cells: The values that the tape holds for one sample.
+        cells: The values that the tape holds for one sample at one step.
     """
 
     def __init__(self, driver: Driver, layout: Layout) -> None:
@@ -85,6 +85,10 @@ class Reader:
             or self.layout.batching == "whole"
             or (self.layout.batching == "any" and self.driver.inputs(self.layout).shape[1] < 3)
         )
+
+    def room_for(self, steps: int) -> int:
+        """How many samples of so many `steps` one run may have."""
+        return 1 if self.layout.batching == "single" else max(1, TAPE_CELLS // (self.cells * steps))
 
     def driven_by(self, driver: Driver) -> "Reader":
         other = copy(self)
@@ -132,7 +136,7 @@ class Reader:
         seen = as_input(array(source.values), tape, inputs.shape[2:]) if tape.draws else inputs
         seen = np.asarray(seen, self.driver.dtype)
         taped = Taped(flow, layers, source, seen, None, source, steps)
-        self.cells = max(self.cells, tape.cells // batch)
+        self.cells = max(self.cells, -(-tape.cells // (batch * steps)))
         if first:
             warn_if_rearranged(tape)
             self._check_exits(exits, lambda place: play(True, place)[0])

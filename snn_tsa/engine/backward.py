@@ -11,10 +11,10 @@ from torch import Tensor
 from snn_tsa.engine import plain
 from snn_tsa.engine.cells import flat
 from snn_tsa.engine.chain import Chain, Operands
-from snn_tsa.engine.forward import Signals, input_current, parts_of
+from snn_tsa.engine.forward import Signals, parts_of
 from snn_tsa.engine.kernels import neurons as kernels
 from snn_tsa.engine.kernels import recurrence
-from snn_tsa.engine.replay import crossings_and_errors
+from snn_tsa.engine.replay import history_of
 from snn_tsa.engine.tensors import advanced, array, delayed, empty, tensor
 from snn_tsa.values.network import INPUT, Connection
 from snn_tsa.values.network.graph import is_recurrent, stages
@@ -106,19 +106,12 @@ class _Returning:
         for key in {(name, "spikes"), (name, "membranes")} & gradients.by_signal.keys():
             gradients.by_signal[key] = gradients.by_signal[key].contiguous()  # Or else each step would copy it.
         self.adjoint = cells.start.new_zeros(4, cells.start.shape[1])
-        spikes, membranes = flat(signals.spikes[name]), flat(signals.membranes[name])
-        crossings, self.errors = membranes, None
         rounded = not surrogate and (recording.rounded or cells.levels is not None)
-        if rounded or any(cells.terms[3:]):
-            currents = flat(input_current(network, name, chains, signals, self.state))
-            crossings, errors = crossings_and_errors(cells, currents, spikes, membranes)
-            self.errors = errors if rounded else None
-        if silenced := not cells.named.spike_size.all():  # Their spikes are not sent, but still reset them.
-            spikes = spikes + (cells.named.spike_size == 0) * (crossings > cells.named.threshold)
-        self.history, self.bound = (spikes, membranes, crossings), spikes.new_zeros(signals.inputs.shape[1])
+        self.history, self.errors = history_of(recording, name, signals, rounded=rounded)
+        self.bound, silenced = cells.start.new_zeros(signals.inputs.shape[1]), not cells.named.spike_size.all()
         if self.loop_shares.any():
             thresholds = cells.named.threshold.view(self.d_currents.shape[1:])
-            self.d_currents[:] = rule.scales(crossings.view_as(self.d_currents), thresholds)
+            self.d_currents[:] = rule.scales(self.history[2].view_as(self.d_currents), thresholds)
         if cells.has_kernel and not (rounded or stops or silenced) and recurrence.feeds_only_itself(network, stage):
             self.compiled_loop, _ = self.loops.popitem()
             self.kernel = partial(

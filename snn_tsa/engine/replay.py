@@ -43,6 +43,23 @@ def expected(cells: Cells, currents: Tensor, spikes: Tensor, membranes: Tensor) 
     return Expected(rule.crossing(old, synaptic, r, p, cells.terms), r)
 
 
+def history_of(
+    recording: Recording, name: str, signals: Signals, *, rounded: bool = False
+) -> tuple[tuple[Tensor, Tensor, Tensor], tuple[Tensor, Tensor] | None]:
+    """A layer's own spikes, membranes and crossings as [time, cells], and if it was `rounded`, the errors of that."""
+    network, state = recording.network, recording.initial_state.get(name)
+    chains, cells = parts_of(network, name, signals, state)
+    assert cells is not None
+    spikes, membranes = flat(signals.spikes[name]), flat(signals.membranes[name])
+    crossings, errors = membranes, None
+    if rounded or any(cells.terms[3:]):
+        currents = flat(input_current(network, name, chains, signals, state))
+        crossings, errors = crossings_and_errors(cells, currents, spikes, membranes)
+    if not cells.named.spike_size.all():  # The spikes of silenced neurons are not sent, but still reset them.
+        spikes = spikes + (cells.named.spike_size == 0) * (crossings > cells.named.threshold)
+    return (spikes, membranes, crossings), errors if rounded else None
+
+
 def crossings_and_errors(
     cells: Cells, currents: Tensor, spikes: Tensor, membranes: Tensor
 ) -> tuple[Tensor, tuple[Tensor, Tensor]]:

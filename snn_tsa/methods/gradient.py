@@ -8,7 +8,7 @@ import numpy as np
 
 from snn_tsa.errors import UnsupportedModelError
 from snn_tsa.methods.flips import effect
-from snn_tsa.methods.method import Attribution, Method, margin_of, whole_past
+from snn_tsa.methods.method import Attribution, LinearForm, Method, margin_of, whole_past
 from snn_tsa.runs.run import Run
 from snn_tsa.values.arguments import whole_number
 from snn_tsa.values.network.spikes import SURROGATE, SpikeRule
@@ -39,4 +39,7 @@ def surrogate_slopes(
     return slopes
 
 
-METHODS = {"gradient": Method(gradient), "integrated-gradients": Method(integrated_gradients, lead=whole_past)}
+METHODS = {
+    "gradient": Method(gradient, linear_form=LinearForm(SURROGATE, silences=True)),
+    "integrated-gradients": Method(integrated_gradients, lead=whole_past),
+}

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from snn_tsa.runs.run import Run
+from snn_tsa.values.network.spikes import SpikeRule
 
 
 class Attribution(NamedTuple):
@@ -24,6 +25,13 @@ class Attribution(NamedTuple):
     residual: np.ndarray | None = None
 
 
+class LinearForm(NamedTuple):
+    """A map that is the slopes of one pass back under `rule` times the input, with -1 for a zero if `silences` count."""
+
+    rule: SpikeRule
+    silences: bool
+
+
 @dataclass(frozen=True)
 class Method:
     """A method with its traits.
@@ -33,7 +41,8 @@ class Method:
         caveat: What limits it on a Run and a `layer=`. The result's repr says so.
         lead: How many steps before a window of a stream it reads, given a Run and its options. A method that passes
             back through time needs none, since the state stands for them.
-        window_sums: For a method whose maps of a stream share one pass, the arguments of that pass.
+        window_sums: For a form of TSA, the arguments of the one pass that its maps of a stream share.
+        linear_form: How its map follows from one pass back, if it does.
     """
 
     attribute: Callable[..., Attribution]
@@ -41,6 +50,7 @@ class Method:
     caveat: Callable[[Run, str | None], str | None] = lambda run, layer: None
     lead: Callable[[Run, dict[str, Any]], int] = lambda run, options: 0
     window_sums: dict[str, bool] | None = None
+    linear_form: LinearForm | None = None
 
     @cached_property
     def options(self) -> list[str]:

@@ -17,7 +17,7 @@ import torch
 
 from snn_tsa.engine.tensors import or_silence, tensor
 from snn_tsa.errors import UnsupportedModelError
-from snn_tsa.methods.method import Attribution, Method, margin_of
+from snn_tsa.methods.method import Attribution, LinearForm, Method, margin_of
 from snn_tsa.runs.run import Run
 from snn_tsa.values.network.spikes import PATHS, SpikeRule
 from snn_tsa.values.readouts import Slopes, covered
@@ -72,9 +72,7 @@ def _with_silent_outputs(run: Run, slopes: Slopes, weights: np.ndarray, *, contr
     """
     activity = run.activity
     assert activity.spikes is not None
-    steps = (
-        covered(len(activity.spikes), activity.at) & (np.arange(len(activity.spikes)) >= activity.first)[:, None, None]
-    )
+    steps = covered(len(activity.spikes), activity.at) & ~covered(len(activity.spikes), activity.first - 1)
     silent = ~(activity.spikes != 0).any(0, where=steps)
     silent = silent if contrast else silent & silent.all(1, keepdims=True)
     if not silent.any():
@@ -85,4 +83,7 @@ def _with_silent_outputs(run: Run, slopes: Slopes, weights: np.ndarray, *, contr
     return Slopes(slopes.spikes, membranes, slopes.constant - (membranes * activity.membranes).sum((0, 2)))
 
 
-METHODS = {"path-s": Method(partial(path, False)), "path-ns": Method(partial(path, True))}
+METHODS = {
+    name: Method(partial(path, silences), linear_form=LinearForm(PATHS, silences))
+    for name, silences in (("path-s", False), ("path-ns", True))
+}

@@ -147,7 +147,8 @@ def _caveat(run: Run, layer: str | None) -> str | None:
 
 def _lead(run: Run, options: dict[str, Any]) -> int:
     """What is still on its way into a window. The printed form also sums over the past."""
-    assert run.network is not None
+    if run.network is None:
+        return 0
     if not options.get("cumulative"):
         return sum(connection.delay for connection in run.network.connections)
     betas = decays(run, options.get("gamma")).values()

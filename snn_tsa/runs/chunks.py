@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -54,20 +56,31 @@ class LongRun:
             _, state = resume(self.network, pieces[0].inputs[:offset], state)
         return replace(cut(_in_a_row(pieces), slice(offset, offset + stop - start)), initial_state=state)
 
+    def side_by_side(self, starts: np.ndarray, steps: int) -> Recording:
+        """The stretches of so many `steps` of one sample, as a batch. The `starts` are all 0, or rise from above it."""
+        whole, offsets = self.stretch(starts[0], starts[-1] + steps), starts - starts[0]
+        states = [whole.initial_state]
+        for before, offset in pairwise(np.unique(offsets)):
+            states.append(resume(self.network, whole.inputs[before:offset], states[-1])[1])
+        state = {
+            name: State(*map(np.concatenate, zip(*(each[name].parts for each in states), strict=True)))
+            for name in states[0]
+        }
+        return replace(cut(whole, (np.arange(steps)[:, None] + offsets, 0)), initial_state=state)
+
     def spans(self, context: int) -> Iterator[tuple[int, int, Recording]]:
         """The whole run as `(start, lead, recording)`, where step `lead` of the recording is step `start`.
 
-        Each recording begins with up to `context` steps of the one before. Its state is not meaningful, and it holds
-        only those membranes that something reads.
+        Each recording begins with at least `context` steps of the one before.
         """
+        kept, total = -(-context // self._piece), -(-len(self.inputs) // self._piece)
         count = -(-max(SPAN_CELLS // self._cells, 2 * context) // self._piece)
-        self._check_size(min(len(self.inputs), context + count * self._piece))
-        total = -(-len(self.inputs) // self._piece)
-        tail: list[Recording] = []
+        self._check_size(min(len(self.inputs), (kept + count) * self._piece))
+        pieces: list[Recording] = []
         for first in range(0, total, count):
-            span = _in_a_row([*tail, *(_lean(self._run(number)) for number in range(first, min(first + count, total)))])
-            yield first * self._piece, min(context, first * self._piece), span
-            tail = [cut(span, slice(len(span.inputs) - context, None))]
+            tail = pieces[-kept:] if kept else []
+            pieces = [*tail, *map(self._run, range(first, min(first + count, total)))]
+            yield first * self._piece, len(tail) * self._piece, _in_a_row(pieces)
 
     def _run(self, number: int) -> Recording:
         inputs = self.inputs[number * self._piece : (number + 1) * self._piece]
@@ -79,19 +92,13 @@ class LongRun:
         check_cells(steps * self._cells, f"Holding {steps:,} steps of the stream", advice)
 
 
-def cut(recording: Recording, steps: slice) -> Recording:
+def cut(recording: Recording, steps: Any) -> Recording:
     return replace(
         recording,
         inputs=recording.inputs[steps],
         spikes={name: values[steps] for name, values in recording.spikes.items()},
         membranes={name: values[steps] for name, values in recording.membranes.items()},
     )
-
-
-def _lean(recording: Recording) -> Recording:
-    sent = {connection.source for connection in recording.network.connections if connection.signal == "membranes"}
-    unread = recording.spikes.keys() - sent - {recording.output}
-    return replace(recording, membranes={name: u for name, u in recording.membranes.items() if name not in unread})
 
 
 def _in_a_row(parts: list[Recording]) -> Recording:

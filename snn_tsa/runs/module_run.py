@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from snn_tsa.capture.driver import ModelFailed
-from snn_tsa.capture.reader import TAPE_CELLS, Reader, Taped, activity_of
+from snn_tsa.capture.reader import Reader, Taped, activity_of
 from snn_tsa.capture.refusal import label
 from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.errors import InputError, UnsupportedModelError
@@ -99,7 +99,7 @@ class ModuleRun(Run):
         def joined(signals: tuple[Any, ...]) -> np.ndarray:
             return np.concatenate([padded(s[: at.max() + 1], at.max() + 1) for s in signals], 1)[:, order]
 
-        return Activity(None if spikes[0] is None else joined(spikes), joined(membranes), at[order])
+        return Activity(None if spikes[0] is None else joined(spikes), joined(membranes), at[order], None, self.first)
 
     @property
     def fired(self) -> dict[str, bool]:
@@ -230,15 +230,20 @@ class ModuleRun(Run):
 
     def timeline(self) -> np.ndarray:
         """Activity that looks ahead, as a convolution over time may, needs a run for each step."""
-        taped = next(self._passes()).taped
-        if (
-            not self._pooled
-            and self.reader.layout.time_axis is not None
-            and looks_ahead(taped.flow, taped.membranes, taped.source)
-        ):
+        if not self._pooled and self.reader.layout.time_axis is not None and not self.is_causal:
             with suppress(ModelFailed):  # If it takes only one length, its activity is all there is to go by.
                 return np.stack([self._shortened(steps + 1).scores for steps in range(self.steps)])
         return super().timeline()
+
+    @property
+    def is_causal(self) -> bool:
+        """Whether the model gives activity for each step, and none of it depends on later input."""
+        taped = next(self._passes()).taped
+        return not self._pooled and not looks_ahead(taped.flow, taped.membranes, taped.source)
+
+    def on_input(self, given: np.ndarray, at: np.ndarray) -> "ModuleRun":
+        """The decisions on a batch of its own, which may have other steps."""
+        return replace(self, given=given, samples=np.arange(len(at)), at=at, length=len(given), taped=None).ready()
 
     def _shortened(self, steps: int) -> "ModuleRun":
         drawn = self.inputs[:steps] if self.reader.draws else None
@@ -252,7 +257,7 @@ class ModuleRun(Run):
 
     @property
     def _largest_batch(self) -> int:
-        return 1 if self.reader.layout.batching == "single" else max(1, TAPE_CELLS // self.reader.cells)
+        return self.reader.room_for(self.steps)
 
     def _groups(self) -> list[tuple[np.ndarray, int]]:
         """The rows of each pass, and how many steps of input it gets."""

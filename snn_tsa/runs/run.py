@@ -44,7 +44,7 @@ class Run(ABC):
     """What a model decided for each sample of a batch, at that sample's step in `at`.
 
     Attributes:
-        first: The first step that the readout covers.
+        first: The first step that the readout covers, as in an Activity.
         neurons_of: The hidden layer whose spike counts are read in place of the output, or None.
     """
 
@@ -53,7 +53,7 @@ class Run(ABC):
     task: str = "auto"
     scaling: Scaling = field(default_factory=Scaling)
     device: Device = "cpu"
-    first: int = 0
+    first: Any = 0
     neurons_of: str | None = None
 
     @property
@@ -178,7 +178,7 @@ class Run(ABC):
 
     def scores_from(self, outputs: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """The scores for what the readout gives, [rows, outputs], over so many `steps` [rows]."""
-        return self.objective.scores(outputs * self._scale(steps, outputs.dtype))
+        return self.objective.scores(outputs * self.scale(steps, outputs.dtype))
 
     def slopes(self, weights: np.ndarray, *, surrogate: bool) -> Slopes:
         """`(weights * scores).sum(1)` as a linear form of the activity."""
@@ -188,7 +188,7 @@ class Run(ABC):
 
     def on_readout(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
         """`(weights * scores).sum(1)` as weights on what the readout gives, and a constant."""
-        scale = self._scale(self.at - self.first + 1, self._outputs.dtype)
+        scale = self.scale(self.at - self.first + 1, self._outputs.dtype)
         weights, intercept = self.objective.on_outputs(weights, self._outputs * scale)
         return weights * scale, intercept
 
@@ -215,16 +215,19 @@ class Run(ABC):
                 f"This network has: {', '.join(map(repr, names)) or 'none'}."
             )
 
-    @cached_property
-    def _outputs(self) -> np.ndarray:
-        return self.readout.scores(self.activity)
+    def scale(self, steps: np.ndarray, dtype: np.dtype) -> Any:
+        """The factor on what the readout gives over so many `steps`.
 
-    def _scale(self, steps: np.ndarray, dtype: np.dtype) -> Any:
-        """Where only the order matters, a firing rate stays a count, and a sum of membranes their mean."""
+        Where only the order matters, a firing rate stays a count, and a sum of membranes their mean.
+        """
         scaling = self.scaling
         if scaling.factor == 1 and (not scaling.power or (self.objective.by_order and not scaling.squash)):
             return 1
         return (scaling.factor * steps[:, None].astype(float) ** scaling.power).astype(dtype)
+
+    @cached_property
+    def _outputs(self) -> np.ndarray:
+        return self.readout.scores(self.activity)
 
 
 def settled_steps(objective: Objective, timeline: np.ndarray) -> np.ndarray | None:

@@ -246,7 +246,7 @@ class ModuleRunner(Runner):
                     inputs[:, : len(samples)], samples, bounded=size > 2 and self._layout.batching == "any"
                 )
             size = max(2, size // 4)
-        self.cells, self.draws, self.interacts = reader.cells, reader.draws, reader.interacts
+        self.cells, self.draws, self.interacts = reader.cells * taped.steps, reader.draws, reader.interacts
         self._shapes = {name: tuple(layer.spikes.values.shape[2:]) for name, layer in taped.layers.items()}
         self._steps = taped.steps
         self._ahead = {(0, len(samples)): replace(self._of_reader(slice(0, len(samples))), taped=taped)}

@@ -7,18 +7,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch import nn
 
-from snn_tsa.analysis.checks import Checks
+from snn_tsa.analysis.explaining import explain_batch
 from snn_tsa.analysis.request import Request
 from snn_tsa.capture.options import ReadoutOption, RunOptions
-from snn_tsa.capture.refusal import UntraceableError
 from snn_tsa.errors import InputError, UnsupportedModelError, check_cells
 from snn_tsa.methods import METHODS
-from snn_tsa.progress import progress_bar
-from snn_tsa.runs.chunks import LongRun
+from snn_tsa.runs.module_run import ModuleRun
+from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Runner, check_model, open_runner
-from snn_tsa.runs.tracing import for_network, require_network, runner_on_sample, telling
-from snn_tsa.streams.sums import SharedPass
-from snn_tsa.streams.windows import explain_window, run_at
+from snn_tsa.runs.tracing import for_network, runner_on_sample, telling
+from snn_tsa.streams.passes import Results, whole_pass
+from snn_tsa.streams.windows import ModuleWindows, NetworkWindows, Windows
 from snn_tsa.values.arguments import TimeAxis, as_array, whole_number
 from snn_tsa.values.explanation import Explanation
 from snn_tsa.values.network import Network
@@ -35,7 +34,7 @@ def explain_stream(
     spikes: Any,
     *,
     window: int = 1000,
-    method: str = "tsa-ns",
+    method: str = "auto",
     target: Any = None,
     against: Any = None,
     layer: str | None = None,
@@ -55,10 +54,10 @@ def explain_stream(
     """Explain the decision at any step of one long input, through which the network's state is carried.
 
     Args:
-        model: A torch module or a Network. A module is traced on a short piece, and its Network runs the stream.
+        model: A torch module or a Network. A module is traced on a short piece, and its Network runs the stream. A
+            module that no Network describes runs itself, each time from step 0.
         spikes: [time, channels], or [time, ...] for images. There is no batch axis.
         window: How many steps, up to the explained one, a map and a readout such as "count" cover.
-        method: By default "tsa-ns", since `by_channel` and `plot` need a method whose maps share one pass.
         time_axis: Where a module takes time in its input, as in `explain`. `spikes` always has time first.
         progress: Whether a pass of more than two seconds shows a bar on standard error.
 
@@ -73,40 +72,46 @@ def explain_stream(
     inputs = as_array(spikes, "spikes")
     if inputs.ndim < 2 or time_axis is None:
         raise InputError(f"A stream is [time, channels], but spikes has the shape {inputs.shape}, {time_axis=}.")
-    network = model if isinstance(model, Network) else _traced(model, inputs, running)
-    if inputs.shape[1:] != network.input_shape:
+    inputs, window = inputs.copy() if inputs.flags.writeable else inputs, min(window, len(inputs))
+    if isinstance(model, nn.Module):
+        runner, run = _traced(model, inputs, running)
+        if isinstance(run, ModuleRun):
+            return Stream(ModuleWindows(runner, inputs, window, run), request, progress)
+        assert run.network is not None
+        model = run.network
+    if inputs.shape[1:] != model.input_shape:
         raise InputError(
-            f"The network takes {network.input_shape} at each step, but spikes has the shape {inputs.shape}. "
+            f"The network takes {model.input_shape} at each step, but spikes has the shape {inputs.shape}. "
             "A stream has time first and no batch axis."
         )
-    runner = open_runner(request.matched(network), inputs[:1, None], for_network(running, False, None))
-    silenced = runner.run(slice(0, 1)).network
-    assert silenced is not None
-    long_run = LongRun(silenced, (inputs.copy() if inputs.flags.writeable else inputs)[:, None])
-    return Stream(long_run, runner, min(window, len(inputs)), request, progress)
+    runner = open_runner(request.matched(model), inputs[:1, None], for_network(running, False, None))
+    return Stream(NetworkWindows(runner, inputs, window), request, progress)
 
 
-def _traced(model: nn.Module, inputs: np.ndarray, options: RunOptions) -> Network:
+def _traced(model: nn.Module, inputs: np.ndarray, options: RunOptions) -> tuple[Runner, Run]:
+    """The module on a short piece of the stream."""
     piece = _most_telling(_most_telling(inputs, 50 * TRACED_STEPS), TRACED_STEPS)  # Two rounds take fewer calls.
     try:
-        runner = require_network(runner_on_sample(model, piece, replace(options, silence=None), static=False))
-        network = runner.run(runner.batches[0]).network
-    except UntraceableError as refusal:
-        raise UnsupportedModelError(f"{refusal.reason} A stream needs a model that a Network describes.") from None
+        runner = runner_on_sample(model, piece, options, static=False)
+        run = runner.run(runner.batches[0])
     except InputError as error:
         raise InputError(
             f"Tracing the model on {len(piece)} steps of spikes {inputs.shape} failed. A stream has time first and "
             f"no batch axis. For a model of a fixed number of steps, pass snn_tsa.trace(model, x) in its place. {error}"
         ) from error
-    assert network is not None
-    output = network.layers[network.output].shape
+    if runner.draws:
+        raise UnsupportedModelError(
+            "The model draws its input spikes inside forward, so two looks at one step of a stream would differ. Draw "
+            "the spikes first, and pass them with the rest of the model."
+        )
+    output = list(run.layers.values())[-1] if isinstance(run, ModuleRun) else run.shapes[run.output]
     if inputs.ndim > 2 and len(output) > 1 and output[0] == inputs.shape[1]:
         raise InputError(
             f"Axis 1 of spikes {inputs.shape} looks like a batch axis: the output layer keeps it, with the shape "
             f"{output}. A stream has no batch axis, so pass one sample, such as spikes[:, 0]. If that axis does belong "
             "to one sample, pass snn_tsa.trace(model, x) in place of the model."
         )
-    return network
+    return runner, run
 
 
 def _most_telling(inputs: np.ndarray, steps: int) -> np.ndarray:
@@ -127,18 +132,17 @@ class Stream:
         classes: Names of the classes, or None.
     """
 
-    def __init__(self, long_run: LongRun, runner: Runner, window: int, request: Request, progress: bool) -> None:
-        self._run, self._runner, self._request, self._progress = long_run, runner, request, progress
-        self._example = run_at(long_run, runner, 0, window, 0)
-        self._first = explain_window(runner, request, self._example)  # This checks the options.
-        self.window, self.method, self.readout = window, self._first.method, self._first.readout
+    def __init__(self, windows: Windows, request: Request, progress: bool) -> None:
+        self._windows, self._request, self._progress = windows, request, progress
+        self._first = self._explained(windows.example)  # This checks the options.
+        self.window, self.method, self.readout = windows.window, self._first.method, self._first.readout
         self.channels, self.classes = self._first.channels, self._first.classes
-        self._lead = METHODS[self.method].lead(self._example, request.options)
-        self._decisions: tuple[np.ndarray | None, np.ndarray] | None = None
-        self._by_channel: np.ndarray | None = None
+        self._request = replace(request, method=self.method)
+        self._lead = METHODS[self.method].lead(windows.example, request.options)
+        self._results: Results | None = None
 
     def __len__(self) -> int:
-        return len(self._run.inputs)
+        return len(self._windows.inputs)
 
     def __getitem__(self, step: int) -> Explanation:
         """The map over the window that ends at `step`, as a batch of one. Its steps count from the window's start."""
@@ -146,20 +150,19 @@ class Stream:
             raise InputError(f"A stream takes one step, a whole number, not {step!r}.")
         if not -len(self) <= step < len(self):
             raise _NoSuchStep(f"The stream has steps 0 to {len(self) - 1}, and no step {step}.")
-        run = run_at(self._run, self._runner, int(step) % len(self), self.window, self._lead)
-        return explain_window(self._runner, self._request, run)
+        return self._explained(self._windows.at(int(step) % len(self), self._lead))
 
     @property
     def prediction(self) -> np.ndarray | None:
         """The class that the network chooses at each step, [time]. For other tasks it is as in an Explanation."""
         self._check_named_readout("prediction", "stream[t].prediction")
-        self._decisions = self._decisions or self._pass(None, None)
-        return self._decisions[0]
+        self._results = self._results or whole_pass(self._windows, self._request, None, self._progress)
+        return self._results.prediction
 
     @property
     def by_channel(self) -> np.ndarray:
-        """Each step's map summed over its window, [time, channels]. It needs "tsa-ns", "tsa-s" or "sam"."""
-        return self._sums("by_channel", "stream[t].values.sum(0)")
+        """Each step's map summed over its window, [time, channels]. It needs a method of one pass."""
+        return self._with_sums("by_channel", "stream[t].values.sum(0)").sums
 
     def plot(self, **options: Any) -> "Figure":
         """Draw the predictions over `by_channel`, or for a regression `by_channel` alone.
@@ -174,69 +177,46 @@ class Stream:
         from snn_tsa.plots.streams import Course, plot_stream
 
         fixed = None if self._request.target is None else int(self._first.target.flat[0])
-        sums = self._sums("A plot of the whole stream", "stream[t].plot()")
-        assert self._decisions is not None
-        return plot_stream(Course(sums, self._decisions[1], self._first, fixed), **options)
+        results = self._with_sums("A plot of the whole stream", "stream[t].plot()")
+        return plot_stream(Course(results.sums, results.default_target, self._first, fixed), **options)
 
     def __repr__(self) -> str:
         return f"Stream of {len(self):,} steps, by {self.method}, readout {self.readout!r}, window {self.window:,}"
 
     def _check_named_readout(self, what: str, instead: str) -> None:
-        if not isinstance(self._example.readout, NamedReadout):
+        if not isinstance(self._windows.example.readout, NamedReadout):
             raise InputError(
                 f"{what} needs a named readout, not a function. Use {instead} for the steps that you need."
             )
 
-    def _sums(self, what: str, instead: str) -> np.ndarray:
-        """`by_channel`. An error speaks of `what` the user asked for, and of what to use `instead`."""
-        if self._by_channel is None:
-            shared, shape = self._shared_pass(what, instead), self._first.values.shape[2:]
-            check_cells(len(self) * self._first.values.size, what, "Pass a shorter stream.")
-            sums = np.zeros((len(self), self._first.values.size), self._run.network.dtype)
-            self._decisions = self._pass(shared, sums)
-            self._by_channel = sums.reshape(len(self), *shape)
-        return self._by_channel
-
-    def _shared_pass(self, what: str, instead: str) -> SharedPass:
+    def _with_sums(self, what: str, instead: str) -> Results:
+        """An error speaks of `what` the user asked for, and of what to use `instead`."""
+        if self._results and self._results.sums.size:
+            return self._results
         self._check_named_readout(what, instead)
-        form = METHODS[self.method].window_sums
-        if form is None or self._request.options.get("cumulative"):
-            sharing = [name for name, method in METHODS.items() if method.window_sums]
+        able = [name for name, method in METHODS.items() if method.window_sums or method.linear_form]
+        if self.method not in able or self._request.options.get("cumulative"):
             raise InputError(
-                f"{what} needs one of {', '.join(map(repr, sharing))} without cumulative=True, whose maps share "
-                f"one pass. Here each step needs its own: use {instead} for the steps that you need."
+                f"{what} needs a method of one pass: {', '.join(map(repr, able))}, without cumulative=True. Use "
+                f"{instead} for the steps that you need."
             )
         if self._first.target.ndim == 2 or self._first.target_layer:
             raise InputError(f"{what} is for one class at each step, and supports no neuron and no target='all'.")
-        return SharedPass(self._example, self._request, self.window, self._lead, **form)
+        check_cells(len(self) * self._first.values[0].size, what, "Pass a shorter stream.")
+        self._results = whole_pass(self._windows, self._request, self._first, self._progress)
+        return self._results
 
-    def _pass(self, shared: SharedPass | None, sums: np.ndarray | None) -> tuple[np.ndarray | None, np.ndarray]:
-        """The whole stream's predictions and default targets. The `shared` pass fills `sums`, if they are given."""
-        readout, objective, checks = self._example.readout, self._example.objective, Checks()
-        assert isinstance(readout, NamedReadout)
-        context = shared.context if shared else 0 if readout.last_step_only else self.window
-        predictions, targets = [], []
-        with progress_bar(len(self), "steps", self._progress) as bar:
-            for start, lead, recording in self._run.spans(context):
-                run = self._runner.on_recording(recording)
-                outputs, read = readout.sliding(readout.signal(run.activity)[:, 0], self.window)
-                outputs, steps = (
-                    outputs[lead:] + readout.offset(run.activity),
-                    np.arange(start, start + run.steps - lead),
-                )
-                scores = self._example.scores_from(outputs, np.minimum(steps + 1, self.window))
-                predictions.append(objective.prediction(scores))
-                targets.append(objective.target(scores))
-                checks.note_layers(run)
-                checks.note_decisions(self._example, outputs)
-                if shared and sums is not None:
-                    target = targets[-1] if self._request.target is None else np.full(len(steps), self._first.target[0])
-                    shared.add_sums(
-                        run, scores, None if read is None else read[lead:], target, sums[start : steps[-1] + 1]
-                    )
-                bar.update(len(steps))
-        checks.report("steps")
-        return np.concatenate(predictions) if objective.decides else None, np.concatenate(targets)  # type: ignore[arg-type]
+    def _explained(self, run: Run) -> Explanation:
+        """The map of `run`, cut to its window. On paths, the share of all that came before counts as a bias."""
+        e, stop = explain_batch(self._windows.runner, self._request, slice(0, 1), run), int(run.at[0]) + 1
+        first = max(0, stop - self._windows.window)
+        bias_share = e.bias_share
+        if bias_share is not None and first:
+            earlier = np.where(e.inputs[:first] != 0, e.values[(*[slice(None)] * (e.target.ndim - 1), slice(first))], 0)
+            bias_share = bias_share + earlier.reshape(*e.target.shape, -1).sum(-1)
+        values = e.values.take(np.arange(first, stop), e.target.ndim - 1)
+        inputs = e.inputs[first:stop].copy()
+        return replace(e, values=values, inputs=inputs, at=e.at - first, bias_share=bias_share, time_axis=0)
 
 
 class _NoSuchStep(InputError, IndexError):

@@ -25,12 +25,13 @@ from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.errors import InputError
 from snn_tsa.methods import tsa
 from snn_tsa.runs.run import Run
+from snn_tsa.streams.decisions import Decisions
 from snn_tsa.values.network import INPUT
 
 TINY = 1e-200  # Running sums that decay any further soon become denormal floats, which are slow.
 
 
-class SharedPass:
+class TsaPass:
     """`example` is any Run of the stream. `silences` and `weighted` are as in `tsa`.
 
     Attributes:
@@ -48,13 +49,9 @@ class SharedPass:
         self._reach = tsa.reach(self._betas[example.output], example.inputs.dtype)
         self.context = (min(window, self._reach) if example.readout.last_step_only else window) + lead
 
-    def add_sums(
-        self, run: Run, scores: np.ndarray, read: np.ndarray | None, target: np.ndarray, sums: np.ndarray
-    ) -> None:
-        """Add to `sums` [steps, cells] for the last steps of `run`, whose `scores` explain `target` [steps].
-
-        `read` [steps, n] is the step that gave each output, or None if that is the window's last.
-        """
+    def add_sums(self, run: Run, decisions: Decisions, sums: np.ndarray) -> np.ndarray:
+        """Add to `sums` [steps, cells] for the last steps of `run`. Gives those that are left to do, which is none."""
+        scores, read, target = decisions.scores, decisions.read, decisions.target
         now, direction = np.arange(run.steps - len(target), run.steps), run.objective.direction
         last = now if read is None else read[np.arange(len(now)), np.minimum(target, read.shape[1] - 1)]
         first = np.maximum(now - self._window + 1, 0)
@@ -69,6 +66,7 @@ class SharedPass:
                 # What arrives at a window's first steps over a delay was sent before the window.
                 lengths = np.maximum(last[steps] - low[steps] + 1 - delay, 0)
                 _add_windows(array(flat(shares)), rate, ends, lengths, probability[steps], steps, sums)
+        return np.zeros(len(sums), bool)
 
     def _routes(self, run: Run, name: str, relevance: Tensor, rows: np.ndarray) -> Iterator[tuple[float, int, Tensor]]:
         """Each route from layer `name` back to the source: its rate, its first delay, and `G` at the steps `rows`."""

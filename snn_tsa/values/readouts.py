@@ -5,7 +5,7 @@ A named readout is a class here with an entry in `READOUTS`. It needs only a `na
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,14 +23,15 @@ NOT_TO_BE_REACHED = 100
 class Activity:
     """What a readout reads: the output layer's [time, batch, n] activity, from step `first` to each sample's `at`.
 
-    A head has no `spikes`. `offset` is the Network's `score_offset`.
+    A head has no `spikes`. `offset` is the Network's `score_offset`. For a named readout, `first` may have a step for
+    each sample.
     """
 
     spikes: np.ndarray | None
     membranes: np.ndarray
     at: np.ndarray
     offset: np.ndarray | None = None
-    first: int = 0
+    first: Any = 0
 
 
 class Slopes(NamedTuple):
@@ -105,9 +106,10 @@ class NamedReadout(Readout):
 
     def signal(self, activity: Activity) -> np.ndarray:
         """The spikes or the membranes, from the first step that is read."""
-        return (activity.spikes if self.of_spikes and activity.spikes is not None else activity.membranes)[
-            activity.first :
-        ]
+        whole = activity.spikes if self.of_spikes and activity.spikes is not None else activity.membranes
+        if np.ndim(activity.first):
+            return _shifted(whole, -activity.first, (activity.at - activity.first).max() + 1)
+        return whole[activity.first :]
 
     def offset(self, activity: Activity) -> np.ndarray | int:
         """What is added to the scores once."""
@@ -119,7 +121,7 @@ class NamedReadout(Readout):
     def slopes(self, activity: Activity, weights: np.ndarray, *, surrogate: bool) -> Slopes:
         by_step = self.surrogate_weights if surrogate else self.weights
         slopes = weights * by_step(self.signal(activity), activity.at - activity.first)
-        slopes = np.pad(slopes, [(activity.first, 0), (0, 0), (0, 0)]) if activity.first else slopes
+        slopes = _shifted(slopes, activity.first, len(activity.membranes)) if np.any(activity.first) else slopes
         constant = (weights * self.offset(activity)).sum(1)
         return Slopes(slopes, None, constant) if self.reads_spikes(activity) else Slopes(None, slopes, constant)
 
@@ -303,6 +305,13 @@ def rescaled(scaling: Scaling, old: str, new: object, has_spikes: bool) -> Scali
 def covered(steps: int, at: np.ndarray) -> np.ndarray:
     """Which steps [time, batch, 1] lie at or before `at`."""
     return (np.arange(steps)[:, None] <= at)[..., None]
+
+
+def _shifted(signal: np.ndarray, by: Any, steps: int) -> np.ndarray:
+    """So many `steps` of `signal` [time, batch, n], with each sample delayed `by` its own number, and zeros around."""
+    source = np.arange(steps)[:, None] - by
+    inside = (source >= 0) & (source < len(signal))
+    return signal[source * inside, np.arange(signal.shape[1])] * inside[..., None]
 
 
 def _window_sums(signal: np.ndarray, window: int) -> np.ndarray:

@@ -97,6 +97,51 @@ def backward(
 
 
 @lean
+def tangents(
+    history: tuple[np.ndarray, np.ndarray, np.ndarray],
+    start: np.ndarray,
+    scales: np.ndarray,
+    parameters: np.ndarray,
+    terms: Terms,
+    surrogate: bool,
+    growth: float,
+    first: int,
+    state: np.ndarray,
+    spikes: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """The transpose of `backward` for one sample, from step `first` on, for several tangents at once.
+
+    `values` has a row for each step and tangent. It holds currents, and gets the membranes. `state` has rows of `U`
+    and `I` for each tangent. With a `growth`, each slope counts by its size, and the state grows so much in a step.
+    """
+    fired, membranes, crossings = history
+    n, rows, instant = values.shape[1], len(state) // 2, terms[3] + terms[4] > 0
+    zeros, ones = filled(values, 0), filled(values, 1)
+    for step in range(len(values) // rows):
+        t = first + step
+        for i in range(0, n, WIDTH):
+            p = rule.Parameters(*load_rows(parameters, PARAMETERS, i, n))
+            old = load(membranes, t - 1, i, n) if t else load(start, 0, i, n)
+            u, s, scale = load(crossings, t, i, n), load(fired, t, i, n) != 0, load(scales, t, i, n)
+            r = old > p.threshold if instant or not t else load(fired, t - 1, i, n) != 0
+            _, a, b, _, _ = rule.backward(p.spike_size, zeros, old, u, s, r, p, terms, surrogate, scale)
+            _, c, d, _, _ = rule.backward(zeros, ones, old, u, s, r, p, terms, surrogate, scale)
+            alpha, gain = p.alpha, p.gain
+            if growth:
+                a, b, c, d = abs(a), abs(b) * growth, abs(c), abs(d) * growth
+                alpha, gain = abs(alpha) * growth, abs(gain)
+            for k in range(rows):
+                row, before = step * rows + k, load(state, 2 * k, i, n)
+                current = flushed(alpha * load(state, 2 * k + 1, i, n) + gain * load(values, row, i, n), TINY)
+                new = flushed(c * current + d * before, TINY)
+                store(spikes, row, i, n, a * current + b * before)
+                store(values, row, i, n, new)
+                store(state, 2 * k, i, n, new)
+                store(state, 2 * k + 1, i, n, current)
+
+
+@lean
 def misfit(
     parameters: np.ndarray,
     terms: Terms,
