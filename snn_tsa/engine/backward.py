@@ -161,8 +161,8 @@ class _Returning:
             events = sent if key[1] == "spikes" and connection.source not in wanted else None
             gradient = self._through(chain, d_currents, operands, events)
             by_signal[key] = by_signal[key] + gradient if key in by_signal else gradient
-        for row, drive in zip(self.d_currents, self.state.under_way if self.state else (), strict=False):
-            self._book(self.gradients.bias_share, row * tensor(drive, self.dtype, row.device))
+        for t, drive in enumerate(self.state.under_way[: len(self.d_currents)] if self.state else ()):
+            self._book(self.gradients.bias_share, self.d_currents[t] * tensor(drive, self.dtype, self.d_currents.device))
         if self.cells:
             if self.state:
                 self._book(self.gradients.bias_share, (self.adjoint[:2] * self.cells.start).sum(0))

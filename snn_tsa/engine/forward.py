@@ -113,8 +113,8 @@ def input_current(network: Network, name: str, chains: list[Chain], signals: Sig
     total = sum(currents[1:], currents[0]) if currents else signals.inputs.new_zeros(shape)
     if state and any(drive.any() for drive in state.under_way):
         total = total.clone()
-        for row, drive in zip(total, state.under_way, strict=False):
-            row += tensor(drive, network.dtype, total.device)
+        for t, drive in enumerate(state.under_way[: len(total)]):
+            total[t] += tensor(drive, network.dtype, total.device)
     return total
 
 

@@ -192,7 +192,8 @@ class Max(NamedReadout):
     words = ("the largest membranes of", "the largest output of")
 
     def step_read(self, activity: Activity) -> np.ndarray:
-        return activity.first + self.weights(self.signal(activity), activity.at - activity.first).argmax(0)
+        steps = self.weights(self.signal(activity), activity.at - activity.first).argmax(0)
+        return steps + np.reshape(activity.first, (-1, 1))
 
     def weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
         return np.arange(len(signal))[:, None, None] == np.where(covered(len(signal), at), signal, -np.inf).argmax(0)

@@ -15,6 +15,7 @@ from tests import zoo
 from tests.zoo import QUIET
 
 WINDOW = 9
+TSA = {"method": "tsa-ns", "window": WINDOW}
 
 
 @pytest.fixture(autouse=True)
@@ -152,7 +153,7 @@ def test_spikes_on_their_way_into_the_window_are_seen():
 
 
 @pytest.mark.parametrize("readout", list(READOUTS))
-@pytest.mark.parametrize("method", ["tsa-ns", "tsa-s", "sam"])
+@pytest.mark.parametrize("method", ["tsa-ns", "tsa-s", "sam", "gradient", "path-ns"])
 def test_by_channel_sums_the_map_of_every_step(method, readout):
     network = network_named("paper")
     stream = explain_stream(network, spikes_for(network), window=WINDOW, method=method, readout=readout)
@@ -185,13 +186,13 @@ def test_by_channel_sums_the_map_of_every_step(method, readout):
 )
 def test_by_channel_follows_every_wiring_and_option(name, options):
     network = network_named(name)
-    assert_sums_match(explain_stream(network, spikes_for(network), **{"window": WINDOW} | options), range(0, 45, 3))
+    assert_sums_match(explain_stream(network, spikes_for(network), **TSA | options), range(0, 45, 3))
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_by_channel_on_random_models(seed):
     model, x = zoo.random_model(seed, steps=60)
-    stream = explain_stream(model, x[:, 0], window=1 + 3 * seed, readout=list(READOUTS)[seed % 5])
+    stream = explain_stream(model, x[:, 0], method="tsa-ns", window=1 + 3 * seed, readout=list(READOUTS)[seed % 5])
     assert_sums_match(stream, range(2, 60, 6), may_be_empty=seed == 3)  # That one has a decay of zero.
 
 
@@ -219,16 +220,14 @@ def test_the_order_of_questions_does_not_matter(network):
 
 def test_a_batch_first_model_takes_a_stream():
     model, x, options = zoo.made("batch first")
-    assert_close(
-        explain_stream(model, x[0], **options)[-1].values, explain(model, x[:1], method="tsa-ns", **options).values
-    )
+    assert_close(explain_stream(model, x[0], **options)[-1].values, explain(model, x[:1], **options).values)
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"method": "path-ns"}, r"stream\[t\]"),
-        ({"cumulative": True}, "cumulative"),
+        ({"method": "integrated-gradients", "passes": 2}, r"stream\[t\]"),
+        ({"method": "sam", "cumulative": True}, "cumulative"),
         ({"readout": lambda s, m: s.sum(0)}, "named readout"),
         ({"target": "all"}, "one class"),
     ],
@@ -249,7 +248,7 @@ def test_bad_input_is_refused_at_the_call(network):
         (x, {"window": 0}, "window"),
         (x, {"target": 3}, "target"),
         (x, {"at": 3}, "Unknown option"),
-        (x, {"gamma": "1"}, "gamma"),
+        (x, {"method": "sam", "gamma": "1"}, "gamma"),
     ]:
         with pytest.raises(InputError, match=message):
             explain_stream(network, spikes, **options)
@@ -258,12 +257,10 @@ def test_bad_input_is_refused_at_the_call(network):
             explain_stream(network, x)[step]
 
 
-def test_models_that_no_network_can_stand_in_for_are_refused(network):
+def test_models_of_a_fixed_length_or_with_their_own_draws_are_refused(network):
     x = spikes_for(network)
     with pytest.raises(InputError, match=r"snn_tsa\.trace"):
         explain_stream(zoo.Tutorial(), x)
-    with pytest.raises(UnsupportedModelError, match="a Network describes"):
-        explain_stream(zoo.dense(between=lambda m, s: m.fc2(s).tanh()), x, method="gradient")
     one_rate = np.concatenate([np.ones((150, 6)), np.eye(60, 6, 5) / 2])  # The busiest steps leave nothing to draw.
     with pytest.raises(UnsupportedModelError, match="draws"):
         explain_stream(zoo.on_frames(lambda x: (torch.bernoulli(frame) for frame in x)), one_rate)
@@ -294,7 +291,7 @@ def test_a_regression_is_plotted_without_classes():
     model, x, _ = zoo.made("regression")
     stream = explain_stream(model, x[:, 0], window=WINDOW)
     attribution, scale = stream.plot().axes
-    assert attribution.get_title() == "Attribution to the output by tsa-ns" and "raises" in scale.get_ylabel()
+    assert attribution.get_title() == "Attribution to the output by gradient" and "raises" in scale.get_ylabel()
     with pytest.raises(InputError, match="is a regression"):
         stream.plot(labels=np.zeros(len(x), int))
 
@@ -307,4 +304,4 @@ def test_a_batch_axis_is_not_taken_for_classes():
 
 def test_a_plot_that_cannot_be_drawn_is_refused_in_its_own_words(network):
     with pytest.raises(InputError, match=r"^A plot of the whole stream needs .* stream\[t\].plot\(\)"):
-        explain_stream(network, spikes_for(network), method="path-s").plot()
+        explain_stream(network, spikes_for(network), method="lookahead", passes=1).plot()

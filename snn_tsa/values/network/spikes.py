@@ -84,7 +84,10 @@ def surrogate_gain(membrane: Any, threshold: Any, width: Any) -> Any:
 
 
 def loop_factor(direct: Any, looped: Any, bound: Any, share: Any) -> tuple[Any, Any]:
-    """The factor on what comes around a loop, and its new `bound`, from the norms of one step's slopes."""
-    bound = larger(share * direct, FADING * bound)
+    """The factor on what comes around a loop, and its new `bound`, from the norms of one step's slopes.
+
+    The bound starts once something comes around, so that steps after the explained one make no difference.
+    """
+    bound = larger(share * direct, FADING * bound) * (bound + looped > 0)
     bound = bound + (bound == 0) * looped  # A loop that is the only route sets its own bound.
     return (bound + (looped == 0)) / (larger(bound, looped) + (looped == 0)), bound
