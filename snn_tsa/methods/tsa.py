@@ -100,7 +100,7 @@ def _output_weights(run: Run, target: np.ndarray, cumulative: bool) -> np.ndarra
     spread = run.readout.spread(run.activity, run.objective.direction(run.scores, target))
     runs = (run.until(np.minimum(run.at, t)) for t in range(run.first, run.at.max() + 1)) if cumulative else [run]
     factors = np.stack([probability(r, r.scores, r.at - r.first + 1, target) for r in runs])
-    return spread * padded(factors, len(factors) + run.first * cumulative, run.first)[..., None]
+    return spread * (padded(factors, len(factors) + run.first, run.first) if cumulative else factors)[..., None]
 
 
 def decays(run: Run, gamma: float | None) -> dict[str, np.ndarray]:
