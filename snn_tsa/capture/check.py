@@ -1,7 +1,7 @@
 """The replay check: fed the recorded spikes, a traced Network must give the recorded currents and membranes."""
 
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
@@ -103,10 +103,11 @@ def _worst(
     with ThreadPoolExecutor(1) as helper:  # It checks one piece while this thread traces the next.
         for t in range(0, steps, stride):
             piece = tuple(array(part[t : t + stride]) for part in history), array(traced(t, t + stride))
-            wait(checks[-1:])
-            checks.append(helper.submit(misfit, *piece))
-    for check in checks:
-        check.result()
+            if checks:
+                checks.pop().result()
+            if t + stride < steps:
+                checks.append(helper.submit(misfit, *piece))
+    misfit(*piece)
     return worst.max(1).tolist()
 
 

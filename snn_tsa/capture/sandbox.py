@@ -3,7 +3,7 @@
 import copy
 import random
 import sys
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from enum import Enum
@@ -20,6 +20,7 @@ from snn_tsa.capture.neurons import clear_state, neurons_of
 from snn_tsa.values.network.shapes import Shape
 
 Path = tuple[Any, ...]
+PLAIN = {type(None), bool, int, float, str}
 DEEPEST = 3
 """How far below a module plain objects are followed. They may refer to each other in a circle."""
 
@@ -138,6 +139,10 @@ class Sandbox:
 
 def _mapped(value: Any, path: Path, change: Callable[[Path, Tensor], Tensor]) -> Any:
     """A copy of `value` and of the containers in it, with `change` applied to each tensor."""
+    if type(value) in PLAIN:
+        return value
+    if type(value) in (dict, OrderedDict):  # Each module has a dozen, and most are empty.
+        return type(value)([(key, _mapped(item, (*path, key), change)) for key, item in value.items()] if value else ())
     if isinstance(value, Tensor):
         return change(path, value)
     if isinstance(value, np.ndarray | set):

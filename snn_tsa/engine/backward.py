@@ -82,7 +82,8 @@ class _Returning:
         stops: bool,
     ) -> None:
         network, surrogate = recording.network, rule.surrogate
-        self.looped, self.loop_shares = looped, np.broadcast_to(rule.tamed, signals.inputs.shape[1]) * rule.loop_share
+        self.looped, self.loop_shares = looped, np.full(signals.inputs.shape[1], rule.loop_share) * rule.tamed
+        self.tamed = bool(self.loop_shares.any())
         self.name, self.signals, self.gradients = name, signals, gradients
         self.surrogate, self.stops, self.dtype = surrogate, stops, network.dtype
         self.state = recording.initial_state.get(name)
@@ -96,7 +97,7 @@ class _Returning:
                 delayed(sent, steps=chain.connection.delay) if chain.connection.delay else sent
             )
             gradients.by_signal[key] = (gradients.by_signal.get(key, 0) + torch.zeros_like(sent)).contiguous()
-            if key[1] == "spikes" and self.loop_shares.any() and is_recurrent(network, chain.connection):
+            if key[1] == "spikes" and self.tamed and is_recurrent(network, chain.connection):
                 self.bounded.add(chain)
         self.d_currents = empty(signals.inputs, *signals.membranes[name].shape)
         self.kernel: Callable[..., None] = kernels.backward
@@ -108,11 +109,12 @@ class _Returning:
         self.adjoint = cells.start.new_zeros(4, cells.start.shape[1])
         rounded = not surrogate and (recording.rounded or cells.levels is not None)
         self.history, self.errors = history_of(recording, name, signals, rounded=rounded)
-        self.bound, silenced = cells.start.new_zeros(signals.inputs.shape[1]), not cells.named.spike_size.all()
-        if self.loop_shares.any():
+        self.bound = cells.start.new_zeros(signals.inputs.shape[1])
+        if self.tamed:
             thresholds = cells.named.threshold.view(self.d_currents.shape[1:])
-            self.d_currents[:] = rule.scales(self.history[2].view_as(self.d_currents), thresholds)
-        if cells.has_kernel and not (rounded or stops or silenced) and recurrence.feeds_only_itself(network, stage):
+            self.d_currents.copy_(rule.scales(self.history[2].view_as(self.d_currents), thresholds, self.d_currents))
+        plain_loop = rounded or stops or cells.silenced or not cells.has_kernel
+        if self.loops and not plain_loop and recurrence.feeds_only_itself(network, stage):
             self.compiled_loop, _ = self.loops.popitem()
             self.kernel = partial(
                 recurrence.backward, self.compiled_loop.as_feedback(signals.spikes[name])[0], self.loop_shares
@@ -161,6 +163,8 @@ class _Returning:
             events = sent if key[1] == "spikes" and connection.source not in wanted else None
             gradient = self._through(chain, d_currents, operands, events)
             by_signal[key] = by_signal[key] + gradient if key in by_signal else gradient
+        if self.surrogate:  # A gradient has no shares.
+            return
         for t, drive in enumerate(self.state.under_way[: len(self.d_currents)] if self.state else ()):
             self._book(self.gradients.bias_share, self.d_currents[t] * tensor(drive, self.dtype, self.d_currents.device))
         if self.cells:
@@ -191,7 +195,7 @@ class _Returning:
         by_signal, none = self.gradients.by_signal, self.d_currents[:0]
         d_spikes = none if self.stops else by_signal.get((self.name, "spikes"), none)
         given = cells.start, flat(d_spikes), flat(by_signal.get((self.name, "membranes"), none)), cells.parameters
-        flags = self.surrogate, bool(self.loop_shares.any())
+        flags = self.surrogate, self.tamed
         filled, span = (self.adjoint, flat(self.d_currents)), (steps.start, steps.stop)
         if cells.has_kernel and self.errors is None:
             history = tuple(map(array, self.history))

@@ -1,6 +1,7 @@
 """A layer's neurons for a whole batch, flattened to cells, as the loops over time take them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -13,14 +14,18 @@ from snn_tsa.values.network.neurons import Parameters
 
 @dataclass(frozen=True)
 class Cells:
-    """`parameters` holds a row for each of the `Parameters`, and `start` rows of `U` and `I`."""
+    """`parameters` holds a row for each of the `Parameters`, and `start` rows of `U` and `I`.
+
+    Some neurons send nothing if the layer is `silenced`.
+    """
 
     parameters: Tensor
     terms: tuple[float, ...]
     levels: Tensor | None
     start: Tensor
+    silenced: bool
 
-    @property
+    @cached_property
     def named(self) -> Parameters:
         return Parameters(*self.parameters)
 
@@ -49,6 +54,7 @@ def cells_of(network: Network, name: str, batch: int, state: State | None, devic
         terms=tuple(neuron.terms),
         levels=None if neuron.levels is None else tensor(np.sort(neuron.levels), network.dtype, device),
         start=rows(state.membrane, state.current) if state else rows(0.0, 0.0),
+        silenced=not np.all(neuron.spike_size),
     )
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.engine.operations import prepare
+from snn_tsa.engine.operations import Pass, prepare
 from snn_tsa.engine.tensors import Device, array, delayed, full_precision
 from snn_tsa.values.network import Connection, Network
 from snn_tsa.values.network.graph import shapes_along
@@ -34,7 +34,7 @@ class Chain:
             if operands is not None and isinstance(operation, Nonlinear):
                 operands[i] = x.unflatten(0, arriving.shape[:2])
             with full_precision(x):
-                x = x.add_(step.forward(x.new_zeros(()))) if fresh and isinstance(operation, Bias) else step.forward(x)
+                x = x.add_(_bias(step, x)) if fresh and isinstance(operation, Bias) else step.forward(x)
             fresh = fresh or not isinstance(operation, Reshape)
         return x.unflatten(0, arriving.shape[:2])
 
@@ -70,8 +70,8 @@ class Chain:
         g = gradient.flatten(0, 1)
         for i, step in reversed(list(enumerate(self._passes))):
             if isinstance(operations[i], Bias) and bias_share is not None:
-                total = g.unflatten(0, lead).sum(0)
-                bias_share += array((total * step.forward(total.new_zeros(()))).reshape(lead[1], -1).sum(1))
+                total = torch.sum(g.unflatten(0, lead), 0, out=torch.empty_like(g[: lead[1]]))
+                bias_share += array(total.mul_(_bias(step, g))).sum(tuple(range(1, g.ndim)))
             with full_precision(g):
                 if step.on_paths:
                     g = (step.on_paths if on_paths else step.backward)(g, operands[i].flatten(0, 1))
@@ -89,3 +89,8 @@ class Chain:
         offset = array(self.forward(silence).flatten())
         weights = matrices[0] if matrices else array(self.backward(silence + 1, {})).reshape(1, -1)
         return np.array(weights, offset.dtype, order="C"), offset
+
+
+def _bias(step: Pass, rows: Tensor) -> Tensor:
+    """A bias as one row that lies in memory as `rows` do, which torch works through several times faster."""
+    return step.forward(torch.zeros_like(rows[:1]))

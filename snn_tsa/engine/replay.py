@@ -55,7 +55,7 @@ def history_of(
     if rounded or any(cells.terms[3:]):
         currents = flat(input_current(network, name, chains, signals, state))
         crossings, errors = crossings_and_errors(cells, currents, spikes, membranes)
-    if not cells.named.spike_size.all():  # The spikes of silenced neurons are not sent, but still reset them.
+    if cells.silenced:  # The spikes of silenced neurons are not sent, but still reset them.
         spikes = spikes + (cells.named.spike_size == 0) * (crossings > cells.named.threshold)
     return (spikes, membranes, crossings), errors if rounded else None
 

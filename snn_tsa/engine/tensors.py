@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from math import prod
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ import torch
 from snn_tsa.values.network.memory import aligned
 
 Device = torch.device | str
+LARGE = 1 << 18
 
 
 def tensor(array: np.ndarray, dtype: str, device: Device = "cpu") -> torch.Tensor:
@@ -23,8 +25,8 @@ def array(values: torch.Tensor) -> np.ndarray:
 
 
 def empty(like: torch.Tensor, *shape: int) -> torch.Tensor:
-    """A new tensor. On the CPU it comes from NumPy, which asks for huge pages: they fill several times faster."""
-    if not like.is_cpu:
+    """A new tensor. A large one comes from NumPy, which asks for huge pages: they fill several times faster."""
+    if not like.is_cpu or prod(shape) < LARGE:
         return like.new_empty(shape)
     return torch.from_numpy(aligned(shape, np.float32 if like.element_size() == 4 else np.float64))
 
@@ -47,14 +49,14 @@ def or_silence(values: torch.Tensor, silence: float) -> torch.Tensor:
 
 def delayed(values: torch.Tensor, first: torch.Tensor | float = 0.0, steps: int = 1) -> torch.Tensor:
     """`values` [time, ...] so many `steps` later, with `first` before them."""
-    result = torch.empty_like(values)
+    result = empty(values, *values.shape)
     result[:steps], result[steps:] = first, values[:-steps]
     return result
 
 
 def advanced(values: torch.Tensor, steps: int = 1) -> torch.Tensor:
     """`values` [time, ...] so many `steps` earlier, with zeros after them."""
-    result = torch.empty_like(values)
+    result = empty(values, *values.shape)
     result[:-steps], result[-steps:] = values[steps:], 0
     return result
 

@@ -13,14 +13,13 @@ Where a sample's shares explode into huge values that cancel, a second pass tame
 from functools import partial
 
 import numpy as np
-import torch
 
-from snn_tsa.engine.tensors import or_silence, tensor
+from snn_tsa.engine.kernels.shares import weighed
 from snn_tsa.errors import UnsupportedModelError
 from snn_tsa.methods.method import Attribution, LinearForm, Method, margin_of
 from snn_tsa.runs.run import Run
 from snn_tsa.values.network.spikes import PATHS, SpikeRule
-from snn_tsa.values.readouts import Slopes, covered
+from snn_tsa.values.readouts import MAX, Slopes, covered
 
 CELL_LIMIT, TOTAL_LIMIT = 5, 40
 """How many times the whole output one cell may claim, and all cells together, before the shares count as exploded."""
@@ -34,13 +33,13 @@ def path(
     slopes = run.slopes(weights, surrogate=False)
     if run.readout.reads_spikes(run.activity):
         slopes = _with_silent_outputs(run, slopes, weights, contrast=against is not None)
-    x = tensor(run.source(layer), str(run.inputs.dtype))
+    x, size = np.asarray(run.source(layer), run.inputs.dtype), _largest_output(run)
 
-    def shares(rule: SpikeRule) -> tuple[torch.Tensor, np.ndarray, np.ndarray, np.ndarray]:
+    def shares(rule: SpikeRule) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The second result is how far each sample's shares exceed the limits."""
         m, bias_share, residual = run.back(slopes, rule, layer, silences=silences)
-        values = torch.from_numpy(m) * x if silences else torch.from_numpy(m).mul_(x)
-        excess = _excess(run, values)
-        return torch.from_numpy(m).mul_(or_silence(x, -1)) if silences else values, excess, bias_share, residual
+        values, cell, total = weighed(m, x, -silences)
+        return values, np.maximum(cell / CELL_LIMIT, total / TOTAL_LIMIT) / size, bias_share, residual
 
     values, excess, bias_share, residual = shares(PATHS)
     if (exploded := ~(excess <= 1)).any():
@@ -50,18 +49,15 @@ def path(
                 "The shares along this network's paths explode into huge values that cancel, even when they are tamed. "
                 "Use method='gradient', or explain fewer steps."
             )
-    return Attribution(values.numpy(), margin, bias_share.astype(margin.dtype), residual.astype(margin.dtype))
+    return Attribution(values, margin, bias_share.astype(margin.dtype), residual.astype(margin.dtype))
 
 
-def _excess(run: Run, values: torch.Tensor) -> np.ndarray:
-    """How far each sample's shares exceed the limits, beside the largest output that it had."""
+def _largest_output(run: Run) -> np.ndarray:
+    """The largest output that each sample had, or infinity if it had none."""
     activity, size = run.activity, np.abs(run.scores).max(1)
     if not run.readout.reads_spikes(activity):
-        largest = np.abs(activity.membranes).max((0, 2), where=covered(len(activity.membranes), activity.at), initial=0)
-        size = np.maximum(size, largest * abs(run.scaling.factor))
-    cells = values.reshape(*values.shape[:2], -1).abs()
-    claims = torch.maximum(cells.amax(0).amax(1) / CELL_LIMIT, cells.sum(0).sum(1) / TOTAL_LIMIT).numpy()
-    return claims / np.where(size > 0, size, np.inf)
+        size = np.maximum(size, MAX.read(np.abs(activity.membranes), activity.at).max(1) * abs(run.scaling.factor))
+    return np.where(size > 0, size, np.inf)
 
 
 def _with_silent_outputs(run: Run, slopes: Slopes, weights: np.ndarray, *, contrast: bool) -> Slopes:

@@ -174,6 +174,11 @@ class Membrane(NamedReadout):
     def read(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
         return signal[at, np.arange(len(at))]
 
+    def slopes(self, activity: Activity, weights: np.ndarray, *, surrogate: bool) -> Slopes:
+        slopes = np.zeros(activity.membranes.shape, weights.dtype)
+        slopes[activity.at, np.arange(len(weights))] = weights
+        return Slopes(None, slopes)
+
     def sliding(self, signal: np.ndarray, window: int) -> tuple[np.ndarray, None]:
         return signal, None
 
@@ -197,6 +202,9 @@ class Max(NamedReadout):
 
     def weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
         return np.arange(len(signal))[:, None, None] == np.where(covered(len(signal), at), signal, -np.inf).argmax(0)
+
+    def read(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
+        return (signal if at.min() + 1 == len(signal) else np.where(covered(len(signal), at), signal, -np.inf)).max(0)
 
     def running(self, signal: np.ndarray) -> np.ndarray:
         return np.maximum.accumulate(signal)

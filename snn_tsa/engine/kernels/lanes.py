@@ -91,6 +91,17 @@ def total(_: Any, value: Any) -> Any:
     return value.dtype(value), build
 
 
+@intrinsic
+def nonzero(_: Any, value: Any) -> Any:
+    """A number with a bit for each lane that is not zero."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        flags = builder.fcmp_unordered("!=", arguments[0], arguments[0].type(None))
+        return builder.zext(builder.bitcast(flags, ir.IntType(WIDTH)), ir.IntType(64))
+
+    return types.uint64(value), build
+
+
 def multiply_add(a: Any, b: Any, c: Any) -> Any:
     """`a * b + c`, in one instruction where there is one."""
 

@@ -89,7 +89,8 @@ def backward(
                 )
                 d_current = flushed(load(adjoint, 1, i, n) + d_step, TINY)
                 if not surrogate:
-                    store(adjoint, 3, i, n, load(adjoint, 3, i, n) + withheld)
+                    if scaled:
+                        store(adjoint, 3, i, n, load(adjoint, 3, i, n) + withheld)
                     store(adjoint, 2, i, n, load(adjoint, 2, i, n) + share)
                 store(adjoint, 1, i, n, p.alpha * d_current)
                 store(adjoint, 0, i, n, flushed(d_old, TINY))

@@ -7,9 +7,10 @@ does not depend on its batch. A kernel marks in `crowded` the rows with too many
 from typing import Any
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from snn_tsa.engine.kernels.compiling import compiled, inlined, lean
-from snn_tsa.engine.kernels.lanes import WIDTH, filled, load, multiply_add, store, total
+from snn_tsa.engine.kernels.lanes import WIDTH, filled, load, multiply_add, nonzero, store, total
 
 CROWDED = 0.25
 """The share of nonzero inputs above which a dense product is faster."""
@@ -131,9 +132,14 @@ def _events(x: np.ndarray, span: int, crowded: np.ndarray) -> tuple[np.ndarray, 
     for row in range(rows):
         first = bounds[row, 0] = count
         for tile in range(1, bounds.shape[1]):
-            for i in range(np.uintp((tile - 1) * span), np.uintp(min(tile * span, n))):
-                places[count] = i
-                count += np.uintp(x[row, i] != 0)
+            end = min(tile * span, n)
+            for i in range((tile - 1) * span, end, 4 * WIDTH):
+                bits = np.uint64(0)
+                for shift in range(0, 4 * WIDTH, WIDTH):
+                    bits |= nonzero(load(x, row, i + shift, end)) << np.uint64(shift)
+                while bits:
+                    places[count] = i + trailing_zeros(bits)
+                    count, bits = count + np.uintp(1), bits & (bits - np.uint64(1))
             bounds[row, tile] = count
         crowded[row] = count - first > most
         if crowded[row]:

@@ -46,10 +46,11 @@ class SpikeRule:
         tamed[places] = self.tamed[rows]
         return replace(self, tamed=tamed)
 
-    def scales(self, membranes: Any, thresholds: Any) -> Any:
+    def scales(self, membranes: Any, thresholds: Any, room: Any = None) -> Any:
         """What the gains of a layer's `membranes` [time, batch, ...] go by, in a shape that broadcasts against them.
 
         That is the arctangent's width, or on paths the least membrane. Untamed, the width is 1 as in snnTorch.
+        A result of the membranes' size is written to `room`, if that is given.
         """
         if not np.any(self.tamed):
             return membranes.new_full((), float(self.surrogate))
@@ -58,7 +59,8 @@ class SpikeRule:
         least = (membranes.reshape(steps, batch, -1).norm(dim=2) * factors).view(steps, batch, *[1] * len(shape))
         if not self.surrogate:
             return least
-        widths = thresholds.abs().maximum(least)
+        widths = (membranes.new_empty(membranes.shape) if room is None else room).copy_(least)
+        widths.clamp_min_(thresholds.abs())
         return widths if thresholds.all() else widths + (widths == 0)
 
 
