@@ -3,7 +3,7 @@
 python benchmarks/faithfulness.py
 
 It prints the table of docs/choosing.md, and writes it to out/faithfulness-test.csv, with a picture beside it. The files
-come from the folder in SNN_TSA_DATA, or are downloaded. `--networks` and `--methods` measure a part anew, and keep the rest.
+come from the folder in SNN_TSA_DATA, or are downloaded. `--networks` and `--methods` measure a part anew.
 """
 
 import argparse

@@ -49,6 +49,10 @@ class Objective(ABC):
         """The weights for which `(weights * scores).sum(1)` is the margin, the number that is explained."""
         return _chosen(scores, target).astype(scores.dtype) - (0 if against is None else _chosen(scores, against))
 
+    def rival(self, scores: np.ndarray, target: np.ndarray) -> np.ndarray | None:
+        """The strongest of the other outputs, where they compete."""
+        return np.where(_chosen(scores, target), -np.inf, scores).argmax(1) if self.exclusive else None
+
     def lead(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
         """How far the decision for `target` is from changing. With `against`, how far it is ahead of that."""
         return (self.weights(scores, target, against) * scores).sum(1)
@@ -91,9 +95,8 @@ class Classes(Objective):
         return chosen - rivals.astype(scores.dtype)
 
     def lead(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
-        rows, chosen = np.arange(len(scores)), _chosen(scores, target)
-        rival = np.where(chosen, -np.inf, scores).max(1) if against is None else scores[rows, against]
-        return scores[rows, target] - rival
+        rows = np.arange(len(scores))
+        return scores[rows, target] - scores[rows, self.rival(scores, target) if against is None else against]
 
     def holds(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
         return self.prediction(scores) == target if against is None else super().holds(scores, target, against)
