@@ -101,7 +101,7 @@ class Backward:
     """One pass back over a tape. `add` slopes at some marks, say what to do `at` others, and `run`.
 
     `spikes` gives the linear form of a crossing. `loops` holds the positions of recurrent weights, and `bound` gives
-    a factor on the part of a crossing's slopes that came back through those.
+    a factor on the part of a crossing's slopes that came back through those or through an adaptive threshold.
     """
 
     def __init__(
@@ -178,7 +178,7 @@ class Backward:
                 self._looped.add(operand, values)
         for operand, values in _transposed(form, slopes, self._context):
             self.slopes.add(operand, values)
-            if position in self._loops:
+            if position in self._loops or (crossing and operand is not crossing.membrane.operand):
                 self._looped.add(operand, values)
 
     def shares(self, marks: list[Mark], *, remainders: bool, with_input: bool) -> list[Tensor] | None:

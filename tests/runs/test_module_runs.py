@@ -228,3 +228,20 @@ def test_only_modules_can_be_silenced():
 def test_unused_parts_do_not_matter():
     model = on_currents(lambda m, x: m.fc1(x).relu(), spare=leaky())
     assert list(snn_tsa.record(model, made("analog")[1]).spikes) == ["lif1", "lif2"]
+
+
+def test_an_adaptive_threshold_does_not_make_the_gradient_explode():
+    """In a long silence each neuron is close to its tiny threshold, which a spike would raise many times over."""
+
+    def body(m, x):
+        z = u = a = torch.zeros(x.shape[1], 8)
+        spikes = []
+        for frame in x:
+            a, u = 0.9 * a + z, 0.9 * u + m.fc(frame)
+            spikes.append(z := (u > 0.01 + a).float())
+        return m.head(torch.stack(spikes).sum(0))
+
+    torch.manual_seed(0)
+    x = torch.cat([torch.zeros(100, 3, 6), torch.rand(10, 3, 6).round()])
+    values = np.abs(snn_tsa.explain(Written(body, fc=nn.Linear(6, 8, bias=False), head=nn.Linear(8, 3)), x).values)
+    assert 0 < values[:50].max() < 100 * values[95:].max()
