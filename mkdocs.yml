@@ -10,7 +10,7 @@ extra_css: [style.css]
 nav:
   - Getting started: index.md
   - Explaining:
-      - Supported models: models.md
+      - Explaining your model: models.md
       - Choosing a method: choosing.md
       - Plots: plots.md
       - Measuring explanations: evaluation.md
@@ -24,7 +24,7 @@ nav:
       - The command line: command-line.md
       - Training: training.md
   - Background:
-      - Methods: methods.md
+      - How the methods work: methods.md
       - The paper: paper.md
       - Speed: speed.md
   - Look-up:
