@@ -11,7 +11,7 @@ from torch import Tensor
 from snn_tsa.engine.kernels import neurons as kernels
 from snn_tsa.engine.tensors import array, delayed
 from snn_tsa.training.models import Layered, PaperNetwork
-from snn_tsa.values.network.neurons import Reset
+from snn_tsa.values.network.neurons import Parameters, Reset
 
 PAPER_SLOPE = 100
 TERMS = {  # A zero reset is that of Synaptic neurons.
@@ -52,8 +52,10 @@ class _Neurons(torch.autograd.Function):
     def forward(
         ctx: Any, currents: Tensor, beta: Tensor, lif: Any, state: Tensor, slope: float | None
     ) -> tuple[Tensor, Tensor]:
-        rows = currents.new_ones(5, *currents.shape[1:])
-        rows[0], rows[1], rows[3] = getattr(lif, "alpha", 0), beta, lif.threshold
+        parameters = Parameters(alpha=getattr(lif, "alpha", 0), beta=beta, threshold=lif.threshold)
+        rows = currents.new_empty(len(parameters), *currents.shape[1:])
+        for number, value in enumerate(parameters):
+            rows[number] = value
         ctx.rule = _cells(rows), tuple(map(np.float32, TERMS[lif.reset_mechanism]))
         ctx.start = state.clone()
         ctx.threshold, ctx.slope = lif.threshold, slope

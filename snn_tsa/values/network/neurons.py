@@ -18,11 +18,11 @@ NEVER = 1e30
 class Parameters(NamedTuple):
     """The fields of `Neuron` that the engine hands to the rule, with a value for each neuron."""
 
-    alpha: Any
-    beta: Any
-    gain: Any
-    threshold: Any
-    spike_size: Any
+    alpha: Any = 0
+    beta: Any = 1
+    gain: Any = 1
+    threshold: Any = 1
+    spike_size: Any = 1
 
 
 class Reset(NamedTuple):
