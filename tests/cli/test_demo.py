@@ -22,7 +22,10 @@ def test_with_data_it_explains_a_breakfast(data_dir, tmp_path, capsys):
     status, printed, _ = run(capsys, "--out", tmp_path, "--data", data_dir)
     e = snn_tsa.load(tmp_path / "explanation.h5")
     assert status == 0 and "spikes for it:       Toaster" in printed
-    assert (e.classes[e.prediction[0]], e.top(1)["channel"][0]) == ("Breakfast", "Toaster")
+    assert (e.classes[e.prediction[0]], e.to_frame().query("input > 0").nlargest(1, "value").channel.item()) == (
+        "Breakfast",
+        "Toaster",
+    )
 
 
 @pytest.mark.parametrize("arguments", [["--data", "nowhere"], ["--colour"]])
