@@ -1,0 +1,144 @@
+"""`cost`: the spikes and synaptic operations of a run, as NeuroBench (Yik et al., 2025) defines them."""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from snn_tsa.engine.operations import on_device
+from snn_tsa.engine.tensors import delayed, tensor
+from snn_tsa.errors import InputError, UnsupportedModelError
+from snn_tsa.values.network.graph import incoming
+from snn_tsa.values.network.operations import Bias, Operation, Reshape
+from snn_tsa.values.recording import Recording, check_recording, signal_of
+from snn_tsa.values.tables import Table
+
+CELLS_AT_ONCE = 4_000_000
+
+
+class Route(NamedTuple):
+    """A signal [rows, ...], and the operations that it passes."""
+
+    signal: Tensor
+    operations: tuple[Operation, ...]
+
+
+def cost(recording: Recording, *, joules_per_operation: float | tuple[float, float] | None = None) -> pd.DataFrame:
+    """A row for each `layer`, with the work that it does for one sample, as a mean over the recording's samples.
+
+    `spikes` counts the layer's nonzero outputs, and `sparsity` is the share of its outputs that are zero.
+    `synaptic_operations` counts how often a nonzero value meets a nonzero weight on its way into the layer. It is the
+    sum of `accumulates`, at the steps in which all those values are 1 or -1, and `multiply_accumulates`.
+    If the recording has no Network, its weights are not known, and these three columns hold NaN.
+
+    Args:
+        recording: What `snn_tsa.record` or `snn_tsa_lava.run` returned.
+        joules_per_operation: What a synaptic operation takes on your hardware, or a pair for an accumulate and a
+            multiply-accumulate. It adds the column `energy`, in joules.
+    """
+    if not isinstance(recording, Recording):
+        raise InputError(f"cost takes a Recording, not {type(recording).__name__}. Pass snn_tsa.record(model, x).")
+    check_recording(recording)
+    joules = None if joules_per_operation is None else _checked_joules(joules_per_operation)
+    if joules is not None and recording.network is None:
+        raise UnsupportedModelError("No Network describes this model, so its operations and energy are not known.")
+    rows = []
+    for name in recording.network.layers if recording.network else recording.spikes:
+        spikes = recording.spikes.get(name, np.zeros(0))
+        fired, counts = np.count_nonzero(spikes), _operations_into(recording, name)
+        rows.append(
+            {
+                "layer": name,
+                "neurons": prod(spikes.shape[2:]) if spikes.size else 0,
+                "spikes": fired / recording.inputs.shape[1],
+                "sparsity": 1 - fired / spikes.size if spikes.size else np.nan,
+                "synaptic_operations": counts.sum(),
+                "accumulates": counts[0],
+                "multiply_accumulates": counts[1],
+            }
+            | ({} if joules is None else {"energy": counts @ joules})
+        )
+    return Table(rows)
+
+
+def _checked_joules(given: Any) -> np.ndarray:
+    pair = given if isinstance(given, tuple | list) else (given, given)
+    if len(pair) != 2 or not all(isinstance(each, Real) and 0 <= float(each) < np.inf for each in pair):
+        raise InputError(f"joules_per_operation must be a number of 0 or more, or a pair of them, not {given!r}.")
+    return np.array(pair, float)
+
+
+def _operations_into(recording: Recording, layer: str) -> np.ndarray:
+    """The accumulates and the multiply-accumulates of one sample."""
+    if recording.network is None:
+        return np.full(2, np.nan)
+    counts = np.zeros(2)
+    for routes in _routes_into(recording, layer):
+        _summed(routes, counts)
+    return counts / recording.inputs.shape[1]
+
+
+def _routes_into(recording: Recording, layer: str) -> Iterator[list[Route]]:
+    """The connections into a layer with what they carry, for a few samples at a time."""
+    network, batch = recording.network, recording.inputs.shape[1]
+    sent = {c: signal_of(recording, c.source, c.signal) for c in incoming(network, layer)}
+    size = max(1, CELLS_AT_ONCE * batch // max(array.size for array in (recording.membranes[layer], *sent.values())))
+    for first in range(0, batch if sent else 0, size):
+        parts = {c: tensor(signal[:, first : first + size], network.dtype) for c, signal in sent.items()}
+        yield [
+            Route((delayed(part, steps=c.delay) if c.delay else part).flatten(0, 1), c.operations)
+            for c, part in parts.items()
+        ]
+
+
+def _summed(routes: Sequence[Route], counts: np.ndarray) -> Tensor:
+    """What `routes` deliver together. Their operations are added to `counts`.
+
+    A Network holds `weights(a + b)` as two routes that end alike. These are joined again, so that the weights count
+    once where both `a` and `b` are nonzero.
+    """
+    delivered, groups = [], list[tuple[tuple[Operation, ...], list[Route]]]()
+    for signal, operations in routes:
+        last = max((place for place, operation in enumerate(operations) if operation.learned), default=None)
+        if last is None:
+            delivered.append(_through(signal, operations))
+            continue
+        ending, before = operations[last:], Route(signal, operations[:last])
+        alike = next((members for other, members in groups if _alike(ending, other)), None)
+        if alike is None:
+            groups.append((ending, [before]))
+        else:
+            alike.append(before)
+    for ending, members in groups:
+        arriving = _summed(members, counts)
+        counts += _count(arriving, ending[0])
+        delivered.append(_through(arriving, ending))
+    return torch.stack(delivered).sum(0)
+
+
+def _count(arriving: Tensor, weights: Operation) -> np.ndarray:
+    synapses = weights.with_weight((vars(weights)["weight"] != 0).astype(np.float32))
+    each_step = _through((arriving != 0).float(), [synapses]).round().flatten(1).sum(1, dtype=torch.float64)
+    binary = ((arriving == 0) | ((arriving.abs() - 1).abs() < 1e-6)).flatten(1).all(1)
+    return np.array([each_step[binary].sum().item(), each_step[~binary].sum().item()])
+
+
+def _through(signal: Tensor, operations: Sequence[Operation]) -> Tensor:
+    for operation in operations:
+        signal = on_device(operation, str(signal.dtype).removeprefix("torch."), "cpu").forward(signal)
+    return signal
+
+
+def _alike(first: Sequence[Operation], second: Sequence[Operation]) -> bool:
+    """Whether two routes end in the same operations. Of those that share a bias, only the first holds it."""
+    ours, theirs = ([step for step in each if not isinstance(step, Bias | Reshape)] for each in (first, second))
+    return list(map(type, ours)) == list(map(type, theirs)) and all(
+        np.array_equal(value, vars(other)[name])
+        for one, other in zip(ours, theirs, strict=True)
+        for name, value in vars(one).items()
+    )
