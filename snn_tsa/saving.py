@@ -5,6 +5,7 @@ from typing import Any
 
 from snn_tsa.errors import InputError
 from snn_tsa.files import as_path, write_text
+from snn_tsa.formats.datasets import ExplainedDataset
 from snn_tsa.formats.hdf5 import NOT_HDF5, writing
 from snn_tsa.formats.values import write_value
 from snn_tsa.values.counterfactual import Counterfactual
@@ -12,21 +13,25 @@ from snn_tsa.values.explanation import Explanation
 from snn_tsa.values.network import Network
 from snn_tsa.values.recording import Recording
 
+Value = Network | Recording | Explanation | Counterfactual
 
-def save(value: Network | Recording | Explanation | Counterfactual, path: str | PathLike[str], **options: Any) -> None:
+
+def save(value: Value | ExplainedDataset, path: str | PathLike[str], **options: Any) -> None:
     """Write a value to an HDF5 file that `load` opens. An older file stays until the new one is whole.
 
-    An Explanation under a `.html` name becomes a page, with the `options` of `plots.explanation_page`.
+    Under a `.html` name, explained samples become a page, with the `options` of `plots.explanation_page`.
     """
     path, kind = as_path(path), type(value).__name__
-    if not isinstance(value, Network | Recording | Explanation | Counterfactual):
+    if not isinstance(value, Value | ExplainedDataset):
         raise InputError(f"save takes a Network, a Recording, an Explanation or a Counterfactual, not {kind}.")
     suffix = path.suffix.lower()
-    if suffix in (".html", ".htm") and isinstance(value, Explanation):
+    if suffix in (".html", ".htm") and isinstance(value, Explanation | ExplainedDataset):
         from snn_tsa.plots import explanation_page
 
         write_text(path, explanation_page(value, **options).html)
         return
+    if isinstance(value, ExplainedDataset):
+        raise InputError("An explained dataset is in its HDF5 file already. To write a page, name the file .html.")
     if suffix == ".nir" and isinstance(value, Network):
         from snn_tsa.formats.nir import write_nir
 
@@ -40,7 +45,7 @@ def save(value: Network | Recording | Explanation | Counterfactual, path: str | 
         write_value(file, value)
 
 
-def _made_with(value: Network | Recording | Explanation | Counterfactual) -> dict[str, Any]:
+def _made_with(value: Value) -> dict[str, Any]:
     """The options that the header shows. `load` takes them from the value itself."""
     if isinstance(value, Explanation):
         return {"method": value.method, "readout": value.readout, "layer": value.layer, **value.options}

@@ -14,10 +14,11 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+from snn_tsa.plots.page import SCRIPTS
 from tests.test_manual import README, ROOT, examples
 
 PACKAGES = [ROOT / "snn_tsa", ROOT / "hardware/snn_tsa_lava"]
-DATA = {"snn_tsa/py.typed", "snn_tsa/plots/page/page.html", "snn_tsa/plots/page/page.js"}
+DATA = {"snn_tsa/py.typed", *(f"snn_tsa/plots/page/{name}" for name in ("page.html", *SCRIPTS))}
 SOURCES = {
     file.relative_to(package.parent).as_posix(): file
     for package in PACKAGES

@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 def inspect(
     file: Annotated[Path, typer.Argument(help="Anything that snn_tsa saved, a .nir graph, or an input file.")],
     inputs: shared.Inputs = None,
-    out: Annotated[Path | None, typer.Option(help="Save as .h5, or plot a run as .png, .pdf or .svg.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Save as .h5 or as a .html page, or plot as .png, .pdf or .svg.")
+    ] = None,
     as_json: shared.AsJson = False,
     *,
     reading: shared.Reading,
@@ -36,7 +38,7 @@ def inspect(
       snn-tsa inspect log.csv --step 60 --read dayfirst=true --json
       snn-tsa inspect net.h5 log.csv --out rasters.png
     """
-    ending = shared.checked_out(out, [file, *(inputs or ())], ".h5", *shared.PICTURES)
+    ending = shared.checked_out(out, [file, *(inputs or ())], ".h5", ".html", *shared.PICTURES)
     saved, clock = jobs.is_saved(file), {}
     value: Any
     if inputs:
@@ -48,9 +50,9 @@ def inspect(
         raise InputError(f"Not all of these options apply to {file} alone. See --help.")
     else:
         value = jobs.loaded(file, reading) if saved else jobs.events_in(file, reading.for_events)
-    if out and not hasattr(value, "save" if ending == ".h5" else "plot"):
+    if out and not hasattr(value, "plot" if ending in shared.PICTURES else "save"):
         raise InputError(f"For --out {out}, give a network and an input to run it on.")
-    if out and ending == ".h5":
+    if out and ending not in shared.PICTURES:
         value.save(out)
     elif out:
         write_figure(out, value.plot(**clock))

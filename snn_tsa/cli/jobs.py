@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Job:
-    """`x` is None for a Recording. `at` is each sample's last step, and `clock` tells plots the time of step 0.
+    """`x` is None for a Recording. `at` is each sample's last step, and `clock` tells plots each one's time of step 0.
 
     `layout` holds the keywords that say whether `x` is [time, batch, ...] or static.
     """
@@ -86,10 +86,11 @@ def job_of(path: Path, files: list[Path] | None, reading: Reading) -> Job:
             "A static input has no time, so --static goes with no --window, --step, --start or --end, "
             "and with no --read but item=."
         )
-    batches = []
+    batches, clocks = [], []
     for file in files:
         network, x, clock = _samples(file, network, order, options, bool(static))
         batches.append(_cut(x, window, file) if window else x)
+        clocks += [(clock, sample * (window or 0)) for sample in range(batches[-1].shape[1])]
     if static:
         x = np.concatenate(batches, 1)[0]
         check_cells(static * x.size, "The inputs", "Pass fewer samples or steps.")
@@ -97,7 +98,21 @@ def job_of(path: Path, files: list[Path] | None, reading: Reading) -> Job:
     lengths = np.array([len(x) for x in batches for _ in range(x.shape[1])])
     check_cells(lengths.max() * len(lengths) * prod(network.input_shape), "The inputs", "Pass fewer files.")
     padded = [np.pad(x, [(0, lengths.max() - len(x))] + [(0, 0)] * (x.ndim - 1)) for x in batches]
-    return Job(network, np.concatenate(padded, 1), lengths - 1, clock if len(lengths) == 1 and not window else {})
+    return Job(network, np.concatenate(padded, 1), lengths - 1, _joined(clocks))
+
+
+def _joined(clocks: list[tuple[dict[str, Any], int]]) -> dict[str, Any]:
+    """The options of a plot, from the clock of each sample's file and the step in it at which the sample starts."""
+    import pandas as pd
+
+    steps = {clock["step"] for clock, _ in clocks if clock}
+    if len(steps) != 1:
+        return {}
+    (step,) = steps
+    starts = [
+        pd.Timestamp(clock["start"]) + pd.Timedelta(seconds=first * step) if clock else None for clock, first in clocks
+    ]
+    return {"start": starts, "step": step}
 
 
 def _samples(
@@ -124,7 +139,8 @@ def _samples(
         order = events.channels or order
         batched = events.from_table and events.spikes.shape[2:] == shape != events.spikes.shape[1:]
         x = events.spikes[None] if static else events.spikes if batched else events.spikes[:, None]
-        clock = {"start": events.start, "step": events.step} if hasattr(events.start, "year") else {}
+        dated = hasattr(events.start, "year") and x.shape[1] == 1
+        clock = {"start": events.start, "step": events.step} if dated else {}
     if shape not in (x.shape[2:], (prod(x.shape[2:]),)):
         advice = " With --static, its first axis is the batch." * static
         advice += f" To add up both polarities, pass --read 'shape={list(shape)}'." * (x.shape[2:] == (2, *shape))

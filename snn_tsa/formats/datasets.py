@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
+from os import PathLike
 from os.path import realpath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -25,6 +26,7 @@ from snn_tsa.values.explanation import Explanation, arrays_of, chosen_samples, o
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 KIND = "ExplainedDataset"
 OVER_TIME = ("values", "inputs")
@@ -224,31 +226,45 @@ class ExplainedDataset:
 
     def summary(self, by: str = "channel") -> "pd.DataFrame":
         """What `explained[:].summary(by)` gives, with one part in memory at a time."""
-        from snn_tsa.values.tables import Table, groups_of
+        from snn_tsa.values.tables import summary_of_parts
 
-        sums, groups, grouped = None, [], by in ("class", "label")
-        for number, place in enumerate(self._parts.places):
-            labels = None if self._true_labels is None else self._true_labels[place.start : place.stop]
-            e = replace(self._parts.explanation(number), labels=labels)
-            means = replace(e, classes=None).summary(by) if grouped else e.summary(by)
-            groups += [groups_of(e, by)] if grouped else []
-            total = means.astype(float).mul(np.unique(groups[-1], return_counts=True)[1] if grouped else len(e), axis=0)
-            sums = total if sums is None else sums.add(total, fill_value=0)
-        assert sums is not None
-        if not grouped:
-            return Table(sums / len(self))
-        classes, counts = np.unique(np.concatenate(groups), return_counts=True)
-        names = (
-            {index: self.classes[index] for index in classes}
-            if self.classes and not (e.target_layer and by == "class")
-            else {}
-        )
-        return Table(sums.div(counts, axis=0).rename(index=names))
+        return summary_of_parts(parts_of(self), by)
+
+    def plot(self, **options: Any) -> "Figure":
+        """Draw an overview: what was decided, such as the confusion matrix, and each class's mean map.
+
+        The overview takes `shape` and `credit`. With `sample=` one sample's map is drawn, and with `by=` a summary,
+        each with the options of `Explanation.plot`.
+        """
+        from snn_tsa.plots.overview import plot_dataset
+
+        return plot_dataset(self, **options)
+
+    def save(self, path: str | PathLike[str], **options: Any) -> None:
+        """Write a page to share, under a `.html` name. See `snn_tsa.plots.explanation_page` for its options."""
+        from snn_tsa.saving import save
+
+        save(self, path, **options)
 
     def __repr__(self) -> str:
         total = self._parts.provenance["samples"]
         count = f"{total:,}" if len(self) == total else f"{len(self):,} of {total:,}"
         return f"ExplainedDataset of {count} samples, by {self.method}, readout {self.readout!r}"
+
+
+def parts_of(explained: ExplainedDataset) -> Iterator[Explanation]:
+    """All samples in order, one part of the file at a time."""
+    labels = explained._true_labels
+    for number, (_, _, start, stop) in enumerate(explained._parts.places):
+        part = explained._parts.explanation(number)
+        yield replace(part, samples=np.arange(start, stop), labels=None if labels is None else labels[start:stop])
+
+
+def outline_of(explained: ExplainedDataset) -> Explanation:
+    """The decisions of all samples, as an Explanation of no steps."""
+    empty = _room_for(replace(explained._last[1], history=None, labels=None), len(explained), 0)
+    columns = {name: explained._parts.column(name, axis) for name, array, axis in arrays_of(empty) if array.size}
+    return replace(empty, **columns | {"samples": np.arange(len(explained)), "labels": explained._true_labels})
 
 
 def _room_for(like: Explanation, batch: int, steps: int) -> Explanation:

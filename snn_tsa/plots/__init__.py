@@ -2,5 +2,6 @@
 
 from snn_tsa.plots.maps import plot_explanations
 from snn_tsa.plots.page import explanation_page
+from snn_tsa.plots.silencing import plot_silencing
 
-__all__ = ["explanation_page", "plot_explanations"]
+__all__ = ["explanation_page", "plot_explanations", "plot_silencing"]

@@ -11,6 +11,8 @@ from snn_tsa.plots.style import BLUE, COLOURS, INK, RED, figure_of
 
 LEAST_POINTS = 1.5
 """No cell is drawn smaller: about two pixels on a screen."""
+MOST_COUNTS = 20
+"""Whole numbers that swing by more than this, and are seldom zero, are the readings of a signal."""
 
 
 def peaks(values: np.ndarray, block: tuple[int, int]) -> np.ndarray:
@@ -82,7 +84,10 @@ def has_room_for_marks(ax: Axes, shape: tuple[int, ...]) -> bool:
 def is_analog(inputs: np.ndarray) -> bool:
     """Whether [channels, time] is a signal that varies, rather than spikes, counts or a static input."""
     dense = np.count_nonzero(inputs) > inputs.size / 2
-    return bool(inputs.dtype.kind == "f" and dense and (inputs % 1).any() and np.ptp(inputs, axis=1).any())
+    if inputs.dtype == bool or not dense:
+        return False
+    swing = (inputs.max(1).astype(float) - inputs.min(1)).max()
+    return bool(swing > MOST_COUNTS or (swing and (inputs % 1).any()))
 
 
 def draw_marks(ax: Axes, inputs: np.ndarray, first: int = 0) -> None:

@@ -1,6 +1,5 @@
 """The figure of a counterfactual."""
 
-from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from snn_tsa.plots import style
 from snn_tsa.plots.cells import draw_changes
 from snn_tsa.plots.maps import draw_panels
 from snn_tsa.plots.panels import capital, checked_explanation, checked_sample, panel_of
-from snn_tsa.plots.timing import checked_clock, checked_steps
+from snn_tsa.plots.timing import Start, checked_steps, sample_clock
 from snn_tsa.values.counterfactual import Counterfactual, outcome
 from snn_tsa.values.explanation import Explanation
 
@@ -23,7 +22,7 @@ def plot_counterfactual(
     *,
     sample: int = 0,
     steps: Any = None,
-    start: datetime | None = None,
+    start: Start = None,
     step: float | None = None,
     shape: tuple[int, ...] | None = None,
     ax: Axes | None = None,
@@ -39,7 +38,8 @@ def plot_counterfactual(
     if steps is None and panel.values.ndim == 2:  # From a little before the first change to the decision.
         first = np.flatnonzero(panel.values.any(1)).min(initial=panel.at)
         steps = (max(0, min(int(first) - 5, panel.at - 19)), panel.at + 1)
-    figure = draw_panels([panel], heading, None, steps, checked_clock(start, step), None, None, False, ax)
+    clock = sample_clock(start, step, sample, len(c.found))
+    figure = draw_panels([panel], heading, None, steps, clock, None, None, False, ax)
     drawn = ax or figure.axes[-1]
     for note in list(drawn.texts):  # "The map is empty" says less than the heading does.
         note.remove()

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -13,13 +12,18 @@ from snn_tsa.errors import InputError
 from snn_tsa.plots import style
 from snn_tsa.plots.frames import draw_input, draw_sums, film, image_axes
 from snn_tsa.plots.panels import (
+    OUTPUT_WORDS,
     Panel,
     capital,
     channel_names,
     checked_explanation,
     checked_sample,
+    chosen_credit,
     chosen_maps,
+    credit_text,
+    credited,
     decision_text,
+    is_image,
     lines,
     method_text,
     panel_of,
@@ -28,9 +32,9 @@ from snn_tsa.plots.panels import (
     target_text,
 )
 from snn_tsa.plots.timelines import draw_timelines, drop_repeated_labels, timeline_axes
-from snn_tsa.plots.timing import Clock, busy_steps, checked_clock, checked_steps
+from snn_tsa.plots.timing import Clock, Start, busy_steps, checked_steps, sample_clock
 from snn_tsa.values.arguments import checked_names, indices, whole_number
-from snn_tsa.values.explanation import Explanation, bias_text
+from snn_tsa.values.explanation import Explanation, bias_text, by_target
 
 MOST_CLASSES = 12
 FRAMES = 5
@@ -43,31 +47,40 @@ def plot_explanation(
     sample: int = 0,
     targets: Any = None,
     steps: Any = None,
-    start: datetime | None = None,
+    start: Start = None,
     step: float | None = None,
     shape: tuple[int, ...] | None = None,
     frames: int | None = None,
     channel: int | str | None = None,
+    credit: str | None = None,
     shared_scale: bool = True,
     colorbar: bool = True,
     ax: Axes | Sequence[Axes] | None = None,
 ) -> Figure:
     """Draw one sample's map with its input, for `Explanation.plot`."""
     e = checked_explanation(e, shape)
-    sample, clock = checked_sample(sample, len(e)), checked_clock(start, step)
-    places = chosen_maps(e, sample, targets, MOST_CLASSES)
-    method, decision = method_text(e), decision_text(e, sample, clock)
+    sample = checked_sample(sample, len(e))
+    clock, places = sample_clock(start, step, sample, len(e)), chosen_maps(e, sample, targets, MOST_CLASSES)
+    kind = chosen_credit(credit, is_image(e), by_target(e)[0][places, :, sample], e.inputs[:, sample])
+    alone = len(places) == 1 and ax is None and is_image(e)
+    apart = alone and credit is None and kind == "spikes"
+    method = ", ".join(filter(None, [method_text(e), "" if apart else credit_text(kind)]))
+    decision = decision_text(e, sample, clock)
     if len(places) == 1:
         heading, titles = lines(f"{method}: {question_text(e, sample, places[0])}", decision), [""]
     else:
         if targets is None and len(places) < len(e.target):
-            method += f", the {len(places)} highest of {len(e.target)} classes"
+            method += f", the {len(places)} highest of {len(e.target)} {OUTPUT_WORDS[e.task][1]}"
         heading = lines(method, decision)
         titles = [lines(target_text(e, sample, place), bias_text(e, sample, place, brief=True)) for place in places]
     panels = [panel_of(e, sample, place, title) for place, title in zip(places, titles, strict=True)]
-    if not shared_scale:
+    if apart:
+        panels = [credited(panels[0], part, f"Credit to {part}") for part in ("spikes", "silences")]
+    else:
+        panels = [credited(panel, kind, panel.title) for panel in panels]
+    if apart or not shared_scale:
         panels = [replace(panel, group=group) for group, panel in enumerate(panels)]
-    if frames is None and len(panels) == 1 and ax is None and panels[0].values.ndim > 2:
+    if frames is None and alone:
         frames = FRAMES if e.time_axis is not None and len(e.inputs) > 1 else 0
     remark = capital(bias_text(e, sample, places[0])) if len(places) == 1 else ""
     return draw_panels(panels, heading, None, steps, clock, frames, channel, colorbar, ax, remark)
@@ -81,11 +94,12 @@ def plot_explanations(
     sample: int = 0,
     targets: Any = None,
     steps: Any = None,
-    start: datetime | None = None,
+    start: Start = None,
     step: float | None = None,
     shape: tuple[int, ...] | None = None,
     frames: int | None = None,
     channel: int | str | None = None,
+    credit: str | None = None,
     colorbar: bool = True,
     ax: Sequence[Axes] | None = None,
 ) -> Figure:
@@ -99,7 +113,7 @@ def plot_explanations(
     explanations = [checked_explanation(e, shape) for e in explanations]
     chosen = [(e, checked_sample(sample, len(e))) for e in explanations]
     names = checked_names(titles, len(chosen), "titles") or [method_text(e) for e in explanations]
-    clock = checked_clock(start, step)
+    clock = sample_clock(start, step, chosen[0][1], len(explanations[0]))
     rows = list(zip(*(chosen_maps(e, index, targets, 1) for e, index in chosen), strict=True))
     cells = [(group, *chosen[group], place) for row in rows for group, place in enumerate(row)]
     questions = {question_text(e, index, place) for _, e, index, place in cells}
@@ -109,7 +123,9 @@ def plot_explanations(
         title = names[group]
         if len(questions) > 1 or (ax is not None and titles is None):
             title += f": {question_text(e, index, place)}"
-        panels.append(panel_of(e, index, place, lines(title, bias_text(e, index, place, brief=True)), group))
+        panel = panel_of(e, index, place, "", group)
+        kind = chosen_credit(credit, is_image(e), panel.values, panel.inputs)
+        panels.append(credited(panel, kind, lines(title, credit_text(kind), bias_text(e, index, place, brief=True))))
     heading = [capital(question) for question in questions if len(questions) == 1]
     heading += [decision for decision in decisions if len(decisions) == 1]
     columns = len(chosen) if len(rows) > 1 else None

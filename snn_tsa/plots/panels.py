@@ -1,5 +1,6 @@
 """Which maps of an Explanation are drawn, and the words that go with them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
@@ -7,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from snn_tsa.errors import InputError
-from snn_tsa.plots.style import short
+from snn_tsa.plots.style import short_names
 from snn_tsa.plots.timing import Clock
 from snn_tsa.values.arguments import indices, whole_number
 from snn_tsa.values.explanation import Explanation, by_target, class_name, is_regression, predicted_text, target_name
+
+OUTPUT_WORDS = {"classes": ("class", "classes"), "multilabel": ("label", "labels"), "regression": ("output", "outputs")}
+"""What each task calls one of its scores, and several."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,10 +87,58 @@ def chosen_maps(e: Explanation, sample: int, asked: Any, most: int) -> list[int]
     return [targets.index(target) for target in wanted]
 
 
+def shown_outputs(scores: np.ndarray, decisions: list[np.ndarray], most: int = 10) -> list[int]:
+    """The outputs that get a line: first those in `decisions`, then those with the highest `scores`.
+
+    Each of `decisions` holds a class for each step, or a mask of labels [steps, labels].
+    """
+    held = np.zeros(len(scores))
+    for decided in decisions:
+        each_step = decided if decided.ndim > 1 else decided[:, None] == np.arange(len(scores))
+        held += each_step.mean(0) + 2 * each_step[-1]
+    return np.sort(np.lexsort((-scores, -held))[:most]).tolist()
+
+
 def panel_of(e: Explanation, sample: int, place: int, title: str, group: int = 0) -> Panel:
     shape = (len(e.inputs), *drawn_shape(e.inputs.shape[2:]))
     values, inputs = by_target(e)[0][place, :, sample], e.inputs[:, sample]
     return Panel(values.reshape(shape), inputs.reshape(shape), title, e, int(e.at[sample]), group)
+
+
+def is_image(e: Explanation) -> bool:
+    return len(drawn_shape(e.inputs.shape[2:])) > 1
+
+
+def credit_to(kind: str, values: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    """The part of a map that lies on "spikes", on "silences" or on "all" cells."""
+    return values if kind == "all" else np.where((inputs != 0) == (kind == "spikes"), values, 0)
+
+
+def chosen_credit(asked: Any, images: bool, values: np.ndarray, inputs: np.ndarray) -> str:
+    """What was `asked` for, or else "spikes" for an image that also credits silences.
+
+    An image is summed over steps, and its many silences would drown its few spikes.
+    """
+    if asked is None:
+        both = images and all(credit_to(kind, values, inputs).any() for kind in ("spikes", "silences"))
+        return "spikes" if both else "all"
+    if not isinstance(asked, str) or asked not in ("spikes", "silences", "all"):
+        raise InputError(f"credit must be 'spikes', 'silences' or 'all', not {asked!r}.")
+    return asked
+
+
+def credit_text(kind: str) -> str:
+    return "" if kind == "all" else f"credit to {kind} only"
+
+
+def credited(panel: Panel, kind: str, title: str) -> Panel:
+    return replace(panel, values=credit_to(kind, panel.values, panel.inputs), title=title)
+
+
+def shortener(e: Explanation) -> Callable[[str], str]:
+    """Shortens the name of a class, so that it still differs from the others."""
+    known = dict(zip(e.classes or (), short_names(e.classes or ()), strict=True))
+    return lambda name: known.get(name, name)
 
 
 def method_text(e: Explanation) -> str:
@@ -94,6 +146,7 @@ def method_text(e: Explanation) -> str:
 
 
 def target_text(e: Explanation, sample: int, place: int) -> str:
+    short = shortener(e)
     text = short(target_name(e, by_target(e)[1][place, sample]))
     if e.against is not None:
         text += f", not {short(class_name(e, e.against[sample]))}"
@@ -105,7 +158,7 @@ def question_text(e: Explanation, sample: int, place: int) -> str:
 
 
 def decision_text(e: Explanation, sample: int, clock: Clock) -> str:
-    text = f"{predicted_text(e, sample, short)} at {clock.text(int(e.at[sample]))}"
+    text = f"{predicted_text(e, sample, shortener(e))} at {clock.text(int(e.at[sample]))}"
     if len(e) > 1 or e.samples[0]:
         return f"Sample {e.samples[sample]}: {text}"
     return text if is_regression(e) and e.classes else capital(text)  # A name keeps its case.
@@ -118,6 +171,10 @@ def sign_words(e: Explanation) -> tuple[str, str]:
 
 def scale_text(e: Explanation) -> str:
     return "← {}    {} →".format(*sign_words(e))
+
+
+def samples_text(count: int) -> str:
+    return f"{count:,} sample{'s' * (count != 1)}"
 
 
 def capital(text: str) -> str:

@@ -1,7 +1,6 @@
 """The figure of a Recording: each layer's spikes and firing rates, and the output's membranes."""
 
 from collections.abc import Sequence
-from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from snn_tsa.errors import InputError
 from snn_tsa.plots import style
 from snn_tsa.plots.cells import draw_marks, draw_shade, has_room_for_marks
 from snn_tsa.plots.panels import checked_sample
-from snn_tsa.plots.timing import checked_clock, checked_steps, label_time
+from snn_tsa.plots.timing import Start, checked_steps, label_time, sample_clock
 from snn_tsa.values.network import INPUT
 from snn_tsa.values.readouts import reads_spikes
 from snn_tsa.values.recording import Recording, signal_of
@@ -27,13 +26,13 @@ def plot_recording(
     sample: int = 0,
     layers: Sequence[str] | None = None,
     steps: Any = "all",
-    start: datetime | None = None,
+    start: Start = None,
     step: float | None = None,
 ) -> Figure:
     """Draw the input and each layer as a raster with firing rates, or as membranes where those give the scores."""
     count, batch = recording.inputs.shape[:2]
     sample, shown = checked_sample(sample, batch), checked_steps(steps, count)
-    clock, network = checked_clock(start, step), recording.network
+    clock, network = sample_clock(start, step, sample, batch), recording.network
     rows = _rows(recording, layers, sample, shown)
     signals = [signal_of(recording, *row)[shown.start : shown.stop, sample].reshape(len(shown), -1) for row in rows]
     heights = [np.clip(0.17 * values.shape[1], 0.9, 2.4) for values in signals]
@@ -60,7 +59,7 @@ def plot_recording(
 
 def _rows(recording: Recording, layers: Any, sample: int, shown: range) -> list[tuple[str, str]]:
     """The layer and the signal of each row."""
-    network, known = recording.network, list(recording.membranes)
+    network, known = recording.network, list({**recording.membranes, **recording.spikes})
     chosen = known if layers is None else [layers] if isinstance(layers, str) else layers
     if not isinstance(chosen, list | tuple) or any(name not in known for name in chosen):
         raise InputError(f"layers must be a list from {', '.join(map(repr, known))}, not {layers!r}.")

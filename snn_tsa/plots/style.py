@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from inspect import signature
+from itertools import zip_longest
 from typing import Any, ParamSpec, TypeVar
 
 import matplotlib
@@ -19,14 +20,19 @@ from matplotlib.ticker import MaxNLocator
 from snn_tsa.errors import InputError
 
 RED, BLUE, INK, GREY, FAINT = "#c81e2d", "#2368b4", "#1c1c1c", "#666666", "#d4d4d4"
-GREEN = "#1b9e77"
-"""For marks that neither support nor oppose."""
+GREEN, ORANGE = "#1b9e77", "#e6820a"
+"""For marks that neither support nor oppose. Orange is for mistakes."""
 SCALE = (BLUE, "#5ba0d0", "#b3d5e9", "#ffffff", "#f9c3ab", "#ea7862", RED)
+DARK_SCALE = ("#6cb8ff", "#3b80c4", "#274b70", "#17181b", "#742d31", "#c4474a", "#ff8573")
+"""For the page's dark theme, in which zero has the colour of the background."""
 COLOURS = LinearSegmentedColormap.from_list("snn_tsa", SCALE, N=255)
 """Blue opposes and red supports. The odd number of levels makes zero pure white."""
 
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 """Pass these wherever text holds a user's name, so that `$` stays a dollar sign."""
+
+FAINTEST = 0.01
+"""A scale reaches at least this share of a map's largest value, so that a zoom does not paint rounding errors."""
 
 SMALL = 9
 EMPTY = "The map is empty:\nevery value is zero"
@@ -66,10 +72,14 @@ def _shown(figure: Figure, **_: Any) -> None:
         plt.close(figure)
 
 
+def new_figure(width: float, height: float) -> Figure:
+    """The size is in inches."""
+    return plt.figure(figsize=(width, height), layout=ConstrainedLayoutEngine(h_pad=0.06, w_pad=0.06))
+
+
 def new_axes(rows: int, columns: int, width: float, height: float, **options: Any) -> np.ndarray:
-    """The axes [rows, columns] of a new figure, with its size in inches."""
-    figure = plt.figure(figsize=(width, height), layout=ConstrainedLayoutEngine(h_pad=0.06, w_pad=0.06))
-    return figure.subplots(rows, columns, squeeze=False, **options)
+    """The axes [rows, columns] of a new figure."""
+    return new_figure(width, height).subplots(rows, columns, squeeze=False, **options)
 
 
 def new_grid(count: int, columns: int, width: float, row_height: float) -> list[Axes]:
@@ -120,6 +130,22 @@ def short(name: str, most: int = 40) -> str:
     return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
 
 
+def short_names(names: Sequence[str], most: int = 40) -> list[str]:
+    """Each name in about `most` characters. Names that differ stay different."""
+    alike: dict[str, list[str]] = {}
+    for name in dict.fromkeys(names):
+        alike.setdefault(short(name, most), []).append(name)
+    found: dict[str, str] = {}
+    for text, group in alike.items():
+        differs = next((place for place, letters in enumerate(zip_longest(*group)) if len(set(letters)) > 1), 0)
+        cut = max(0, differs - most // 4)
+        parts = [f"{name[: most // 4]}…{name[cut : cut + most // 2]}…" for name in group]
+        if len(set(parts)) < len(group) or not alike.keys().isdisjoint(parts) or set(parts) & set(found.values()):
+            parts = [f"{text} ({number})" for number in range(1, len(group) + 1)]
+        found.update(zip(group, parts if len(group) > 1 else [text], strict=True))
+    return [found[name] for name in names]
+
+
 def rows_size(count: int, names: Sequence[str] | None) -> tuple[float, float]:
     """The inches that the names of `count` rows take across, and that the rows take down."""
     across = 0.075 * max(len(short(name)) for name in names) if names else 0.6
@@ -135,7 +161,14 @@ def name_rows(ax: Axes, count: int, names: Sequence[str] | None, unit: str) -> N
         ax.set_ylabel(unit, fontsize=SMALL, **LITERAL)
     else:
         every = 1 if count <= room else -(-2 * count // room)
-        ax.set_yticks(range(0, count, every), [short(name) for name in names[::every]], **LITERAL)
+        ax.set_yticks(range(0, count, every), short_names(names)[::every], **LITERAL)
+
+
+def name_columns(ax: Axes, names: Sequence[str]) -> None:
+    """Label columns from 0 on with `names`, as they are. Long ones are slanted, and of very many only some show."""
+    every = -(-len(names) // 40)
+    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(range(0, len(names), every), names[::every], **slant if max(map(len, names)) > 2 else {}, **LITERAL)
 
 
 def rule_rows(ax: Axes, count: int) -> None:
@@ -155,7 +188,7 @@ def add_colourbar(image: ScalarMappable, axes: Sequence[Axes], words: str = "") 
     height = (max(ax.bbox.y1 for ax in axes) - min(ax.bbox.y0 for ax in axes)) / dpi
     width = (max(ax.bbox.x1 for ax in axes) - min(ax.bbox.x0 for ax in axes)) / dpi
     length = min(height, 3)
-    bar = figure_of(axes[0]).colorbar(
+    bar = axes[0].figure.colorbar(
         image,
         ax=list(axes) if len(axes) > 1 else axes[0],
         shrink=length / height,
@@ -181,5 +214,5 @@ def draw_lines(ax: Axes, steps: np.ndarray, values: np.ndarray) -> list[Line2D]:
 def add_legend(ax: Axes, lines: Sequence[Line2D], names: Sequence[str], **where: Any) -> None:
     # The names are set afterwards, because a legend drops those that start with an underscore.
     legend = ax.legend(lines, ["name"] * len(lines), frameon=False, fontsize=SMALL - 1, **where)
-    for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set(text=short(name), **LITERAL)
+    for text, name in zip(legend.get_texts(), short_names(names), strict=True):
+        text.set(text=name, **LITERAL)

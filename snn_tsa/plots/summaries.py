@@ -12,54 +12,89 @@ from snn_tsa.errors import InputError
 from snn_tsa.plots import style
 from snn_tsa.plots.cells import draw_map
 from snn_tsa.plots.frames import draw_image, image_axes
-from snn_tsa.plots.panels import channel_names, checked_explanation, drawn_shape, method_text, row_unit, scale_text
+from snn_tsa.plots.panels import channel_names, drawn_shape, is_image, lines, row_unit, samples_text, scale_text
+from snn_tsa.plots.sets import Means, Source, means_of, sample_set
 from snn_tsa.plots.timing import Clock, busy_steps, checked_clock, checked_steps, label_time
-from snn_tsa.values.explanation import Explanation, class_name
+from snn_tsa.values.explanation import Explanation
 
 
 @style.plot
 def plot_summary(
-    e: Explanation,
+    e: Source,
     *,
     by: str,
     steps: Any = None,
     start: datetime | None = None,
     step: float | None = None,
     shape: tuple[int, ...] | None = None,
+    credit: str | None = None,
     ax: Axes | Sequence[Axes] | None = None,
 ) -> Figure:
-    """Draw `e.summary(by)`: bars by "channel", a line by "step", or a heat map by "class". Images stay images."""
-    e = checked_explanation(e, shape)
-    table, clock = e.summary(by).to_numpy(), checked_clock(start, step)
-    title = f"{method_text(e)}: " + (f"mean of {len(e):,} samples" if len(e) > 1 else "one sample")
-    classes = [class_name(e, target) for target in np.unique(e.target)]
+    """Draw `e.summary(by)`: bars by "channel", a line by "step", a heat map by "class" or "label", or images."""
+    samples, clock = sample_set(e, shape), checked_clock(start, step)
+    e, means = samples.outline, means_of(samples, by, credit)
     if by == "step":
+        table = means.maps.T
         shown = busy_steps([table], len(table)) if steps is None else checked_steps(steps, len(table))
         axes = [_one(ax, 8, 3.4)]
-        _steps(axes[0], table, classes, shown, clock)
+        _steps(axes[0], table, means.names, shown, clock)
+        _note_if_empty(axes[0], means)
     elif steps is not None or clock != Clock():
         raise InputError('steps=, start= and step= are only for by="step".')
     else:
-        maps = table if by == "class" else table.T
-        names = classes if by == "class" or e.target.ndim == 2 else None
-        if len(shape := drawn_shape(e.inputs.shape[2:])) > 1:
-            axes = _images(maps.reshape(-1, *shape).sum(1), names, ax, scale_text(e))
+        if not is_image(e):
+            axes = [_one(ax, *chart_size(e, means))]
+        elif ax is None:
+            axes = image_axes(len(means.maps), image_columns(len(means.maps)), drawn_shape(e.inputs.shape[2:]))
         else:
-            across, height = style.rows_size(shape[0], channel_names(e))
-            axes = [_one(ax, across + np.clip(2.3 + 0.45 * len(maps), 5.8, 13), height + (1.7 if names else 1))]
-            style.frame(axes[0])
-            if names:
-                _heat_map(axes[0], maps, names, scale_text(e))
-            else:
-                _bars(axes[0], maps[0])
-            style.name_rows(axes[0], shape[0], channel_names(e), row_unit(e))
+            axes = style.given_axes(ax, len(means.maps))
+        draw_means(axes, e, means)
     if len(axes) == 1:
-        style.set_title(axes[0], f"{title}\n{axes[0].get_title()}".strip())
+        style.set_title(axes[0], lines(means.title, axes[0].get_title()))
     elif ax is None:
-        style.set_heading(axes[0], title)
-    if not table.any():
-        style.note(axes[0], "Every mean is zero" if e.values.any() else style.EMPTY)
+        style.set_heading(axes[0], means.title)
     return style.figure_of(axes[0])
+
+
+def chart_size(e: Explanation, means: Means) -> tuple[float, float]:
+    """The inches for the means of an input that is no image."""
+    across, height = style.rows_size(means.maps.shape[1], channel_names(e))
+    return across + np.clip(2.3 + 0.45 * len(means.maps), 5.8, 13), height + (2 if means.names else 1.2)
+
+
+def image_columns(count: int) -> int:
+    return min(count, max(5, int(count**0.5)))
+
+
+def draw_means(axes: Sequence[Axes], e: Explanation, means: Means) -> None:
+    """An image on each of `axes`, or else bars or a heat map on the one."""
+    maps, limit = means.maps, np.abs(means.maps).max()
+    if is_image(e):
+        maps = maps.reshape(-1, *drawn_shape(e.inputs.shape[2:])).sum(1)
+        limit = np.abs(maps).max()
+        for ax, values, title in zip(axes, maps, _counted(means, 24, "\n") or [""], strict=True):
+            image = draw_image(ax, values, limit, title)
+    else:
+        style.frame(axes[0])
+        if means.names:
+            image = draw_map(axes[0], maps.T, limit)
+            style.name_columns(axes[0], _counted(means, 40, ", "))
+        else:
+            _bars(axes[0], maps[0])
+        style.name_rows(axes[0], maps.shape[1], channel_names(e), row_unit(e))
+    if limit and (means.names or is_image(e)):
+        style.add_colourbar(image, axes, scale_text(e))
+    _note_if_empty(axes[0], means)
+
+
+def _counted(means: Means, most: int, between: str) -> list[str]:
+    names = style.short_names(means.names, most)
+    return [f"{name}{between}{samples_text(count)}" for name, count in zip(names, means.counts, strict=True)]
+
+
+def _note_if_empty(ax: Axes, means: Means) -> None:
+    if not means.maps.any():
+        style.note(ax, "Every mean is zero")
 
 
 def _one(ax: Any, width: float, height: float) -> Axes:
@@ -77,38 +112,16 @@ def _bars(ax: Axes, values: np.ndarray) -> None:
     ax.set_xlabel("Attribution, summed over steps", fontsize=style.SMALL)
 
 
-def _heat_map(ax: Axes, maps: np.ndarray, classes: list[str], words: str) -> None:
-    image = draw_map(ax, maps.T, np.abs(maps).max())
-    every = -(-len(classes) // 40)
-    names = [style.short(name) for name in classes[::every]]
-    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
-    ax.set_xticks(range(0, len(classes), every), names, **slant, **style.LITERAL)
-    if maps.any():
-        style.add_colourbar(image, [ax], words)
-
-
 def _steps(ax: Axes, table: np.ndarray, classes: list[str], shown: range, clock: Clock) -> None:
     style.frame(ax)
     values = table[shown.start : shown.stop]
     ax.axhline(0, color=style.GREY, linewidth=0.8)
-    lines = style.draw_lines(ax, np.array(shown), values)
-    if len(lines) == 1:
-        lines[0].set(color=style.INK, linewidth=1)
+    drawn = style.draw_lines(ax, np.array(shown), values)
+    if len(drawn) == 1:
+        drawn[0].set(color=style.INK, linewidth=1)
         for colour, side in ((style.RED, values[:, 0] > 0), (style.BLUE, values[:, 0] < 0)):
             ax.fill_between(shown, values[:, 0], where=side, interpolate=True, color=colour, alpha=0.45, lw=0)
-    elif len(lines) <= 20:
-        style.add_legend(ax, lines, classes, loc="center left", bbox_to_anchor=(1, 0.5), labelspacing=0.3)
+    elif len(drawn) <= 20:
+        style.add_legend(ax, drawn, classes, loc="center left", bbox_to_anchor=(1, 0.5), labelspacing=0.3)
     ax.set_ylabel("Attribution, summed over channels", fontsize=style.SMALL)
     label_time(ax, shown, len(table), clock)
-
-
-def _images(maps: np.ndarray, classes: list[str] | None, given: Any, words: str) -> list[Axes]:
-    if given is None:
-        axes = image_axes(len(maps), min(len(maps), max(5, int(len(maps) ** 0.5))), maps.shape)
-    else:
-        axes = style.given_axes(given, len(maps))
-    for ax, values, name in zip(axes, maps, classes or [""], strict=True):
-        image = draw_image(ax, values, np.abs(maps).max(), style.short(name, 24))
-    if maps.any():
-        style.add_colourbar(image, axes, words)
-    return axes

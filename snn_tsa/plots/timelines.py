@@ -22,6 +22,8 @@ def timeline_axes(panels: list[Panel], columns: int) -> list[Axes]:
 
 def draw_timelines(axes: Sequence[Axes], panels: list[Panel], shown: range, clock: Clock) -> list[AxesImage]:
     limits = colour_limits(panels, [panel.values[shown.start : shown.stop] for panel in panels])
+    least = style.FAINTEST * np.array(colour_limits(panels, [panel.values for panel in panels]))
+    limits = np.maximum(limits, least).tolist()
     return [_draw(*panel, shown, clock) for panel in zip(axes, panels, limits, strict=True)]
 
 

@@ -1,6 +1,6 @@
 """The time axis: which steps are shown, and how they are labelled."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from numbers import Real
@@ -17,6 +17,9 @@ from snn_tsa.plots.style import SMALL, figure_of
 DAY = 86_400
 ROUND_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200)
 
+Start = datetime | Sequence[datetime | None] | None
+"""The time of step 0, or one for each sample."""
+
 
 @dataclass(frozen=True)
 class Clock:
@@ -26,12 +29,27 @@ class Clock:
     step: float | None = None
 
     def time(self, step: float) -> pd.Timestamp:
-        return (self.start + pd.Timedelta(seconds=step * (self.step or 1))).round("us", ambiguous=False)
+        return self.start + pd.Timedelta(seconds=step * (self.step or 1)).round("us")
 
     def text(self, step: int) -> str:
         if self.start is not None:
             return f"{self.time(step):%H:%M:%S.%f}".rstrip("0").rstrip(".")
         return f"step {step}" if self.step is None else f"{step * self.step:g} s"
+
+
+def checked_starts(start: Any, batch: int) -> list[Any] | None:
+    """The time of each sample's step 0, if `start` is a list of them."""
+    if not isinstance(start, list | tuple | np.ndarray | pd.Index | pd.Series):
+        return None
+    if np.ndim(start) != 1 or len(start) != batch:
+        raise InputError(f"start must be one datetime, or one for each of the {batch:,} samples.")
+    return list(start)
+
+
+def sample_clock(start: Any, step: Any, sample: int, batch: int) -> Clock:
+    """The clock of the one sample that a figure shows."""
+    starts = checked_starts(start, batch)
+    return checked_clock(start if starts is None else starts[sample], step)
 
 
 def checked_clock(start: Any, step: Any) -> Clock:

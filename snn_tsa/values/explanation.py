@@ -164,17 +164,20 @@ class Explanation:
                 or the 12 that score highest.
             steps (tuple | str): `(first, stop)`, read like a slice, so `(-40, None)` is the last 40; or "all". By
                 default, where the attribution is.
-            start (datetime): The time of step 0, for clock times. The x coordinates stay steps.
+            start (datetime | list): The time of the sample's step 0, or a list with one for each sample, for clock
+                times. The x coordinates stay steps.
             step (float): The seconds in one step; 1 if only `start` is given.
             shape (tuple): The image that a flattened input stands for, such as `(28, 28)`.
             frames (int): For image-like input, into how many frames time is cut, beside the sum over all steps.
             channel (int | str): For image-like input, the one channel to show. By default channels are summed.
+            credit (str): Whether to show the credit to "spikes", to "silences" or to "all" cells. By default all,
+                but an image keeps spikes and silences apart, or shows the spikes where there is one panel for it.
             shared_scale (bool): Whether all classes use one colour scale, as they do by default. Turn it off to see
                 the maps of unlikely classes, which TSA makes faint.
             colorbar (bool): Whether to draw the colour scale; by default True.
             ax (Axes | list): Where to draw: one Axes for each class shown.
-            by (str): Draw `summary(by)` of all samples instead. That takes `shape` and `ax`, and by "step" also
-                `steps`, `start` and `step`.
+            by (str): Draw `summary(by)` of all samples instead. That takes `shape`, `credit` and `ax`, and by "step"
+                also `steps`, `start` and `step`.
         """
         from snn_tsa.plots.maps import plot_explanation
         from snn_tsa.plots.summaries import plot_summary

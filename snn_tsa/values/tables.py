@@ -1,5 +1,7 @@
 """An Explanation as pandas tables."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -63,6 +65,21 @@ def summary(e: "Explanation", by: str) -> Table:
     index = channels if by == "channel" else pd.RangeIndex(values.shape[2], name="step")
     columns = _classes(e, targets[0]) if e.target.ndim == 2 else ["value"]
     return Table(values.sum(2 if by == "channel" else 3).mean(0).T, index=index, columns=columns)
+
+
+def summary_of_parts(parts: Iterable["Explanation"], by: str) -> Table:
+    """The `summary` of samples that come in parts. A shorter part counts as zero at the steps that it lacks."""
+    sums, groups, count, grouped = None, [], 0, by in ("class", "label")
+    for e in parts:
+        means = summary(replace(e, classes=None) if grouped else e, by)
+        groups += [groups_of(e, by)] if grouped else []
+        total = means.astype(float).mul(np.unique(groups[-1], return_counts=True)[1] if grouped else len(e), axis=0)
+        sums, count = total if sums is None else sums.add(total, fill_value=0), count + len(e)
+    assert sums is not None
+    if not grouped:
+        return Table(sums / count)
+    index, counts = np.unique(np.concatenate(groups), return_counts=True)
+    return Table(sums.div(counts, axis=0).set_axis(pd.Index(_classes(e, index, of_targets=by == "class"), name=by)))
 
 
 def groups_of(e: "Explanation", by: str) -> np.ndarray:

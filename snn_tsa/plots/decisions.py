@@ -1,0 +1,92 @@
+"""The figure of a Timeline: one sample's scores over time, and when its decision fell."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from snn_tsa.plots import style
+from snn_tsa.plots.panels import OUTPUT_WORDS, capital, checked_sample, shown_outputs
+from snn_tsa.plots.timing import Clock, Start, checked_steps, label_time, sample_clock
+from snn_tsa.values.timeline import Timeline
+
+
+@style.plot
+def plot_timeline(
+    timeline: Timeline,
+    *,
+    sample: int = 0,
+    steps: Any = "all",
+    start: Start = None,
+    step: float | None = None,
+    ax: Axes | None = None,
+) -> Figure:
+    """Draw a line for each output. Classes get strips of the decision and the label, and a regression its truth."""
+    count, batch, outputs = timeline.scores.shape
+    sample, shown = checked_sample(sample, batch), checked_steps(steps, count)
+    clock, part = sample_clock(start, step, sample, batch), np.array(shown)
+    ax = style.new_axes(1, 1, 8.5, 3.6)[0, 0] if ax is None else style.given_axes(ax, 1)[0]
+    scores, (one, several) = timeline.scores[part, sample], OUTPUT_WORDS[timeline.task]
+    decided, truth = (None if a is None else a[part, sample] for a in (timeline.prediction, timeline.labels))
+    names = timeline.classes or [f"{one} {index}" for index in range(outputs)]
+    chosen = shown_outputs(
+        scores[-1], [] if decided is None else [each for each in (decided, truth) if each is not None]
+    )
+    style.frame(ax)
+    if len(chosen) < outputs:
+        ax.fill_between(part, scores.min(1), scores.max(1), color=style.FAINT, alpha=0.5, linewidth=0)
+    drawn, keys = style.draw_lines(ax, part, scores[:, chosen]), [names[index] for index in chosen]
+    colours = {index: line.get_color() for index, line in zip(chosen, drawn, strict=True)}
+    if decided is None:
+        if truth is not None:
+            for index, colour in colours.items():
+                ax.plot(part, truth.reshape(scores.shape)[:, index], color=colour, linewidth=1, linestyle=":")
+            drawn, keys = [*drawn, Line2D([], [], color=style.INK, linewidth=1, linestyle=":")], [*keys, "true value"]
+    else:
+        strips = {"decided": decided} | ({} if truth is None else {"true": truth})
+        _draw_strips(ax, strips, part, colours)
+        if decided.ndim > 1:
+            ax.axhline(0, color=style.GREY, linewidth=0.8)
+    if timeline.settled is not None and timeline.settled[sample] in shown:
+        ax.axvline(timeline.settled[sample], color=style.INK, linewidth=0.8, linestyle="--")
+    style.add_legend(ax, drawn, keys, loc="center left", bbox_to_anchor=(1, 0.5), labelspacing=0.3)
+    some = f" ({len(chosen)} of {outputs} {several})" * (len(chosen) < outputs)
+    ax.set_ylabel(("Output" if decided is None else "Score") + some, fontsize=style.SMALL)
+    label_time(ax, shown, count, clock)
+    title = _outcome(timeline, sample, style.short_names(names), clock)
+    style.set_title(ax, f"Sample {sample}: {title}" if batch > 1 else capital(title))
+    return style.figure_of(ax)
+
+
+def _draw_strips(ax: Axes, strips: dict[str, np.ndarray], steps: np.ndarray, colours: dict[int, Any]) -> None:
+    """Under the lines, the class at each step in its line's colour. Several labels get a thin row each."""
+    low, high = ax.get_ylim()
+    ticks = [tick for tick in ax.get_yticks() if low <= tick <= high]
+    height = (high - low) * (0.06 if strips["decided"].ndim == 1 else max(0.06, 0.025 * len(colours)))
+    for place, (name, decisions) in enumerate(strips.items()):
+        top = low - 1.25 * height * place
+        ax.text(-0.01, top - height / 2, name, ha="right", va="center", size=style.SMALL - 1, c=style.GREY,
+                transform=ax.get_yaxis_transform())  # fmt: skip
+        for row, index in enumerate(np.unique(decisions) if decisions.ndim == 1 else colours):
+            if decisions.ndim == 1:
+                on, band = decisions == index, (top - height, height)
+            else:
+                on, band = decisions[:, index], (top - height * (row + 1) / len(colours), height / len(colours))
+            ends = np.flatnonzero(np.diff(on, prepend=False, append=False)).reshape(-1, 2)
+            spans = [(steps[0] + first - 0.5, stop - first) for first, stop in ends]
+            ax.broken_barh(spans, band, color=colours.get(index, style.FAINT), linewidth=0)
+    ax.set(yticks=ticks, ylim=(low - 1.25 * height * len(strips), high))
+
+
+def _outcome(timeline: Timeline, sample: int, names: list[str], clock: Clock) -> str:
+    if timeline.prediction is None or timeline.settled is None:
+        return "the outputs over time" if len(names) > 1 else "the output over time"
+    final, scores = timeline.prediction[-1, sample], timeline.scores[-1, sample]
+    chosen = np.flatnonzero(final) if final.ndim else [final]
+    decision = (
+        (", ".join(names[index] for index in chosen) or "no label") if len(chosen) < 4 else f"{len(chosen)} labels"
+    )
+    tie = ", but ends in a tie" * bool(not final.ndim and (scores == scores.max()).sum() > 1)
+    return f"the decision for {decision} holds from {clock.text(int(timeline.settled[sample]))}{tie}"

@@ -1,0 +1,93 @@
+"""Many samples, in memory or in a file, behind one interface; and their mean maps."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from snn_tsa.formats.datasets import ExplainedDataset, outline_of, parts_of
+from snn_tsa.plots.panels import (
+    OUTPUT_WORDS,
+    checked_explanation,
+    chosen_credit,
+    credit_text,
+    credit_to,
+    is_image,
+    lines,
+    method_text,
+    samples_text,
+    shortener,
+)
+from snn_tsa.values.explanation import Explanation, class_name, objective_of, target_name
+from snn_tsa.values.tables import groups_of, summary_of_parts
+
+Source = Explanation | ExplainedDataset
+
+CELLS_AT_ONCE = 20_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class SampleSet:
+    """`outline` holds the decisions of all samples, and `lengths` their steps. Their maps come from `parts()`."""
+
+    outline: Explanation
+    lengths: np.ndarray
+    parts: Callable[[], Iterator[Explanation]]
+
+
+@dataclass(frozen=True, eq=False)
+class Means:
+    """A summary as `maps` [groups, cells or steps]. The mean of all samples is one group without a name or a count."""
+
+    maps: np.ndarray
+    names: list[str]
+    counts: list[int]
+    groups: list[int]
+    title: str
+
+
+def sample_set(source: Any, shape: Any = None) -> SampleSet:
+    """The samples of an Explanation or an explained data set, with each step laid out in `shape` if that is given."""
+    if isinstance(source, ExplainedDataset):
+        outline = checked_explanation(outline_of(source), shape)
+        return SampleSet(outline, source.lengths, lambda: (checked_explanation(e, shape) for e in parts_of(source)))
+    e = checked_explanation(source, shape)
+    size = max(1, CELLS_AT_ONCE * len(e) // e.values.size)
+    return SampleSet(e, np.full(len(e), len(e.inputs)), lambda: (e[n : n + size] for n in range(0, len(e), size)))
+
+
+def usual_grouping(e: Explanation) -> str:
+    """By true class if that is known, and else by what is explained."""
+    return "label" if e.labels is not None and objective_of(e).exclusive else "class"
+
+
+def means_of(samples: SampleSet, by: str, credit: Any = None) -> Means:
+    e, parts = samples.outline, samples.parts()
+    first = next(parts)
+    kind = chosen_credit(credit, is_image(e) and by != "step", first.values, first.inputs)
+    credited = (replace(part, values=credit_to(kind, part.values, part.inputs)) for part in chain([first], parts))
+    table, counts = summary_of_parts(credited, by).to_numpy(), np.zeros(0, int)
+    if by in ("class", "label"):
+        groups, counts = np.unique(groups_of(e, by), return_counts=True)
+    else:
+        table, groups = table.T, e.target[:, 0] if e.target.ndim == 2 else np.zeros(0, int)
+        counts = np.full(len(groups), len(e))
+    names = [(class_name if by == "label" else target_name)(e, group) for group in groups]
+    title = f"{method_text(e)}: mean of {samples_text(len(e))}"
+    if by in ("class", "label"):
+        explained = "neuron" if e.target_layer else OUTPUT_WORDS[e.task][0]
+        title += ", by true class" if by == "label" else f", by the {explained} explained"
+    remark = "; ".join(filter(None, [_target_text(e) if by == "label" else "", credit_text(kind)]))
+    return Means(table, names, counts.tolist(), groups.tolist(), lines(title, remark))
+
+
+def _target_text(e: Explanation) -> str:
+    """What the maps are about, which a summary by true class would otherwise hide."""
+    if e.target.ndim == 2 or (not e.target_layer and (e.target == e.labels).all()):
+        return "each map explains the true class"
+    if not e.target_layer and (e.target == e.prediction).all():
+        return "each map explains the predicted class"
+    same = (e.target == e.target[0]).all()
+    return f"each map explains {shortener(e)(target_name(e, e.target[0])) if same else 'its own target'}"
