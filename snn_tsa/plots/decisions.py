@@ -12,6 +12,9 @@ from snn_tsa.plots.panels import OUTPUT_WORDS, capital, checked_sample, shown_ou
 from snn_tsa.plots.timing import Clock, Start, checked_steps, label_time, sample_clock
 from snn_tsa.values.timeline import Timeline
 
+TIE = -1
+"""Stands for the class at a step where the highest scores are equal. Its strip stays white there."""
+
 
 @style.plot
 def plot_timeline(
@@ -45,7 +48,8 @@ def plot_timeline(
                 ax.plot(part, truth.reshape(scores.shape)[:, index], color=colour, linewidth=1, linestyle=":")
             drawn, keys = [*drawn, Line2D([], [], color=style.INK, linewidth=1, linestyle=":")], [*keys, "true value"]
     else:
-        strips = {"decided": decided} | ({} if truth is None else {"true": truth})
+        tied = decided.ndim == 1 and (scores == scores.max(1, keepdims=True)).sum(1) > 1
+        strips = {"decided": np.where(tied, TIE, decided) if decided.ndim == 1 else decided} | ({} if truth is None else {"true": truth})
         _draw_strips(ax, strips, part, colours)
         if decided.ndim > 1:
             ax.axhline(0, color=style.GREY, linewidth=0.8)
@@ -63,13 +67,13 @@ def plot_timeline(
 def _draw_strips(ax: Axes, strips: dict[str, np.ndarray], steps: np.ndarray, colours: dict[int, Any]) -> None:
     """Under the lines, the class at each step in its line's colour. Several labels get a thin row each."""
     low, high = ax.get_ylim()
-    ticks = [tick for tick in ax.get_yticks() if low <= tick <= high]
+    ticks = [tick for tick in ax.get_yticks() if low + 0.02 * (high - low) <= tick <= high]
     height = (high - low) * (0.06 if strips["decided"].ndim == 1 else max(0.06, 0.025 * len(colours)))
     for place, (name, decisions) in enumerate(strips.items()):
         top = low - 1.25 * height * place
         ax.text(-0.01, top - height / 2, name, ha="right", va="center", size=style.SMALL - 1, c=style.GREY,
                 transform=ax.get_yaxis_transform())  # fmt: skip
-        for row, index in enumerate(np.unique(decisions) if decisions.ndim == 1 else colours):
+        for row, index in enumerate(np.setdiff1d(decisions, TIE) if decisions.ndim == 1 else colours):
             if decisions.ndim == 1:
                 on, band = decisions == index, (top - height, height)
             else:

@@ -158,7 +158,7 @@ def question_text(e: Explanation, sample: int, place: int) -> str:
 
 
 def decision_text(e: Explanation, sample: int, clock: Clock) -> str:
-    text = f"{predicted_text(e, sample, shortener(e))} at {clock.text(int(e.at[sample]))}"
+    text = predicted_text(e, sample, shortener(e), f" at {clock.text(int(e.at[sample]))}")
     if len(e) > 1 or e.samples[0]:
         return f"Sample {e.samples[sample]}: {text}"
     return text if is_regression(e) and e.classes else capital(text)  # A name keeps its case.

@@ -238,7 +238,7 @@ def target_name(e: Explanation, index: int) -> str:
     return class_name(e, index) if e.target_layer is None else f"neuron {index} of {e.target_layer}"
 
 
-def predicted_text(e: Explanation, sample: int, shorten: Callable[[str], str] = str) -> str:
+def predicted_text(e: Explanation, sample: int, shorten: Callable[[str], str] = str, when: str = "") -> str:
     """What the model decided for a sample, how clearly, and what would have been right."""
     objective, scores = objective_of(e), e.scores[sample]
 
@@ -249,11 +249,11 @@ def predicted_text(e: Explanation, sample: int, shorten: Callable[[str], str] = 
     if e.prediction is None or not objective.decides:
         shown = 0 if e.target.ndim == 2 or e.target_layer else e.target[sample]
         truth = "" if e.labels is None else f" (true value {np.atleast_1d(e.labels[sample])[shown]:.3g})"
-        return f"{names([shown])} is {scores[shown]:.3g}{truth}"
+        return f"{names([shown])} is {scores[shown]:.3g}{when}{truth}"
     assert e.probabilities is not None
     if not objective.exclusive:
         truth = "" if e.labels is None else f" (true: {names(np.flatnonzero(e.labels[sample]))})"
-        return f"predicted {names(np.flatnonzero(e.prediction[sample]))}{truth}"
+        return f"predicted {names(np.flatnonzero(e.prediction[sample]))}{when}{truth}"
     predicted, best = e.prediction[sample], np.flatnonzero(scores == scores.max())
     if len(best) > 1:
         clarity = f"a tie with {names(best[1:], 2)}" if len(best) < len(scores) or len(best) == 2 else "all classes tie"
@@ -268,7 +268,7 @@ def predicted_text(e: Explanation, sample: int, shorten: Callable[[str], str] = 
         if e.labels[sample] == predicted
         else f", but it is {names([e.labels[sample]])}"
     )
-    return f"predicted {names([predicted])} ({clarity}){truth}"
+    return f"predicted {names([predicted])} ({clarity}){when}{truth}"
 
 
 def bias_text(e: Explanation, sample: int, place: int = 0, *, brief: bool = False) -> str:

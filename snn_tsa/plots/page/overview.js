@@ -97,6 +97,8 @@ function drawDots() {
   };
   byId("outcomes-title").textContent = "Outputs";
   byId("outcomes-hint").textContent = `${numbers.length < data.total ? `${samplesText(numbers.length)} are drawn. ` : ""}Choose a dot to list its sample.`;
+  const key = ({ name }, n) => element("span", { style: `color: ${LINES[n]}` }, ` ● ${name}`);
+  if (series.length > 1) byId("outcomes-hint").append(element("br"), ...series.map(key));
   return chart("dots", traces, layout, (x, y) => {
     const distance = (dot) => Math.hypot((dot.x - x) / (across[1] - across[0]), (dot.y - y) / (up[1] - up[0]));
     nearest = dots.reduce((best, dot) => (distance(dot) < distance(best) ? dot : best));

@@ -112,8 +112,8 @@ async function showSample(sample) {
   drawFacts();
   await drawSample();
   document.title = byId("title").textContent = `${data.method}: ${map.question}`;
-  const decision = `Sample ${sample.number}: ${sample.decision} at ${timeText(sample.at)}`;
-  byId("decision").textContent = `${decision}, with the ${data.readout} readout${map.bias && `; ${map.bias}`}`;
+  const decision = `Sample ${sample.number} at ${timeText(sample.at)}: ${sample.decision}`;
+  byId("decision").textContent = [decision, `${data.readout} readout`, map.bias].filter(Boolean).join("; ");
 }
 
 function setUpSample() {
