@@ -102,6 +102,23 @@ def test_lava_keeps_the_decisions_and_their_reasons(run):
     )
 
 
+def test_a_few_neurons_make_fives_of_sixes(run, data_dir, monkeypatch):
+    monkeypatch.setenv("SNN_TSA_DATA", str(data_dir))
+    run(
+        "5-diagnose-mistakes",
+        """
+        mistakes = pd.Series(list(zip(labels, explained.prediction)))[labels != explained.prediction]
+        assert set(mistakes.value_counts().index[:3]) == {(8, 3), (6, 5), (9, 7)}
+        assert np.median(timeline.settled) < 25 and not timeline.scores[:10].any()
+        assert driver.values.sum((0, 1, 2, 4)).argmax() > 22
+        relevant, active, chance = (line.get_ydata()[2] for line in figure.axes[0].lines)
+        assert relevant < 0.3 < active < 0.8 < chance
+        assert table.to_numpy().tolist()[:2] == [[23, 47, 74], [5, 62, 73]]
+        assert table["6 read as 6"]["5 most active"] < 47
+        """,
+    )
+
+
 @pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_is_stored_small_with_its_pictures_and_no_local_path(path):
     cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]

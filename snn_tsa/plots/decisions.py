@@ -49,7 +49,9 @@ def plot_timeline(
             drawn, keys = [*drawn, Line2D([], [], color=style.INK, linewidth=1, linestyle=":")], [*keys, "true value"]
     else:
         tied = decided.ndim == 1 and (scores == scores.max(1, keepdims=True)).sum(1) > 1
-        strips = {"decided": np.where(tied, TIE, decided) if decided.ndim == 1 else decided} | ({} if truth is None else {"true": truth})
+        strips = {"decided": np.where(tied, TIE, decided) if decided.ndim == 1 else decided} | (
+            {} if truth is None else {"true": truth}
+        )
         _draw_strips(ax, strips, part, colours)
         if decided.ndim > 1:
             ax.axhline(0, color=style.GREY, linewidth=0.8)

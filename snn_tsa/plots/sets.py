@@ -18,7 +18,7 @@ from snn_tsa.plots.panels import (
     lines,
     method_text,
     samples_text,
-    shortener,
+    target_text,
 )
 from snn_tsa.values.explanation import Explanation, class_name, objective_of, target_name
 from snn_tsa.values.tables import groups_of, summary_of_parts
@@ -79,15 +79,20 @@ def means_of(samples: SampleSet, by: str, credit: Any = None) -> Means:
     if by in ("class", "label"):
         explained = "neuron" if e.target_layer else OUTPUT_WORDS[e.task][0]
         title += ", by true class" if by == "label" else f", by the {explained} explained"
-    remark = "; ".join(filter(None, [_target_text(e) if by == "label" else "", credit_text(kind)]))
+    about = _target_text(e) if by == "label" or (e.target_layer and by != "class") else ""
+    remark = "; ".join(filter(None, [about, credit_text(kind)]))
     return Means(table, names, counts.tolist(), groups.tolist(), lines(title, remark))
 
 
 def _target_text(e: Explanation) -> str:
-    """What the maps are about, which a summary by true class would otherwise hide."""
-    if e.target.ndim == 2 or (not e.target_layer and (e.target == e.labels).all()):
-        return "each map explains the true class"
-    if not e.target_layer and (e.target == e.prediction).all():
-        return "each map explains the predicted class"
-    same = (e.target == e.target[0]).all()
-    return f"each map explains {shortener(e)(target_name(e, e.target[0])) if same else 'its own target'}"
+    """What the maps are about, where the names of the groups do not tell."""
+    if e.target.ndim == 2:
+        text = "the true class"
+    elif all((each == each[0]).all() for each in (e.target, e.against) if each is not None):
+        return f"each map explains {target_text(e, 0, 0)}"
+    elif e.target_layer:
+        text = f"a neuron of {e.target_layer}"
+    else:
+        named = (("the true class", e.labels), ("the predicted class", e.prediction))
+        text = next((words for words, classes in named if (e.target == classes).all()), "its own target")
+    return f"each map explains {text}" + " against another" * (e.against is not None)

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -70,6 +71,24 @@ def test_names_stay_text_in_what_is_written(run, tmp_path):
     assert set(pd.read_csv("e.csv")["channel"]) == {"[red]", "'=1+1", "Bias"}
     assert (tmp_path / "e.html").read_text("utf-8").startswith("<!doctype html>")
     assert all(text in (tmp_path / "e.svg").read_text("utf-8") for text in ("$x", "08:00"))
+
+
+def test_a_page_gives_each_window_its_own_clock_and_label(run, tmp_path):
+    def samples_of(name):
+        return json.loads(re.search(r'id="samples".*?>(.*?)</script>', (tmp_path / name).read_text("utf-8"))[1])
+
+    np.save("labels.npy", [1, 0])
+    for labels in ("$x,0", "labels.npy"):
+        run(f"explain net.h5 log.csv --window 4 --labels {labels} --out e.html")
+        assert [(str(pd.Timestamp(s["clock"]["start"], unit="s")), s["truth"]) for s in samples_of("e.html")] == [
+            ("2024-03-01 08:00:00", "$x"),
+            ("2024-03-01 08:00:04", "<script>"),
+        ]
+    snn_tsa.explain_dataset(NETWORK, [X[:, 0], X[:3, 0]], "all.h5")
+    run("inspect all.h5 --out all.html")
+    assert [sample["steps"] for sample in samples_of("all.html")] == [8, 3]
+    assert "nap" in run("explain net.h5 log.csv --labels nap", 2).err
+    assert "--labels" in run("explain net.h5 log.csv --labels absent.npy", 2).err
 
 
 def test_windows_are_samples_and_a_recording_brings_its_own_input(run):

@@ -5,17 +5,18 @@ from datetime import datetime
 import matplotlib.pyplot as plt
 import nbformat
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.colors import to_rgb, to_rgba_array
-from matplotlib.text import Text
 from nbclient import NotebookClient
 
-from snn_tsa.analysis.counterfactual import Counterfactual
 from snn_tsa.errors import InputError
 from snn_tsa.plots import plot_explanations
-from snn_tsa.plots.style import BLUE, INK, RED
+from snn_tsa.plots.style import BLUE, INK, RED, short_names
+from snn_tsa.values.counterfactual import Counterfactual
 from snn_tsa.values.network import Layer, Network, Neuron
 from snn_tsa.values.recording import Recording
+from tests.plots.figures import maps, words
 
 CHANNELS, CLASSES = ("$x", r"$\nope$", "<b>", "=1+1"), ("_tea", r"$\lunch$", "bed")
 
@@ -41,15 +42,6 @@ def recording():
     spikes, head = np.zeros((10, 2, 2, 2)), np.arange(60.0).reshape(10, 2, 3)
     spikes[:5, 1, 1, 0] = 1
     return Recording(network, np.ones((10, 2, 4), bool), {"$lif^$": spikes}, {"$lif^$": spikes, "head": head})
-
-
-def words(figure):
-    return "\n".join(text.get_text() for text in figure.findobj(Text))
-
-
-def maps(figure):
-    """The red and blue images, without the pictures of the input."""
-    return [image for ax in figure.axes for image in ax.images if image.get_array().ndim == 2]
 
 
 def pixels(figure):
@@ -116,8 +108,9 @@ def test_the_title_says_what_is_explained(e):
     ax = contrast.plot(sample=1).axes[0]
     assert ax.get_title().splitlines() == [
         "tsa-s at layer lif1: why bed, not _tea",
-        r"Sample 1: predicted $\lunch$ (p = 0.70) at step 199",
+        r"Sample 1: predicted $\lunch$ (score -0.357 against -1.61) at step 199",
     ]
+    assert "(p = 0.70)" in words(replace(e, readout="mean", of_spikes=False).plot())
     assert ax.get_ylabel() == "Neuron of lif1"
     assert "why bed, not _tea" in contrast[1].plot().axes[0].get_title()
 
@@ -204,6 +197,9 @@ def test_a_recording_shows_spikes_rates_and_the_head(recording):
         ({"frames": 3}, "image-like"),
         ({"shape": (3, 3)}, "multiply to 4"),
         ({"shape": (2, 2), "channel": 1}, "channel must lie"),
+        ({"credit": "noise"}, "credit must be"),
+        ({"start": [datetime(2024, 1, 1)]}, "each of the 2 samples"),
+        ({"by": "label"}, "labels="),
         ({"ax": "left"}, "Axes"),
         ({"colour": "red"}, "no option 'colour'"),
         ({"by": "neuron"}, "by must be"),
@@ -229,7 +225,7 @@ def test_jupyter_shows_each_figure_once(e, tmp_path, monkeypatch):
     e.save(tmp_path / "e.h5")
     monkeypatch.delenv("MPLBACKEND", raising=False)
     cells = {
-        "from snn_tsa.formats import load; e = load('e.h5'); e.plot()": 1,
+        "from snn_tsa import load; e = load('e.h5'); e.plot()": 1,
         "figure = e.plot()": 1,
         "for sample in range(2): e.plot(sample=sample)": 2,
         "import matplotlib.pyplot as plt; e.plot(ax=plt.gca())": 1,
@@ -250,7 +246,7 @@ def test_changes_at_one_pixel_neither_cancel_nor_add_up():
     original[:2, 0, 0, 0, 0] = original[0, 0, 0, 0, 1] = original[0, 0, 0, 1, 0] = 1
     changed = np.zeros_like(original)
     changed[2, 0, 1, 1] = 1
-    c = Counterfactual(changed, original, one > 0, 6 * one, 0 * one, one, one < 0, 2 * one)
+    c = Counterfactual(changed, original, one > 0, 6 * one, 0 * one, one, one, -one, 2 * one)
     for steps, below, keys in ((None, [INK, RED], 3), ((0, 2), [BLUE, "none"], 2)):
         ax = c.plot(steps=steps).axes[-1]
         (image,) = ax.images
@@ -259,17 +255,64 @@ def test_changes_at_one_pixel_neither_cancel_nor_add_up():
 
 
 def test_a_notable_bias_share_is_pointed_out(e, every_class):
-    e = replace(e, margin=np.array([2.0, 2.0]), bias_share=np.array([-1.5, 0.1]))
+    e = replace(e, margin=np.array([2.0, 2.0]), bias_share=np.array([-1.5, 0.1]), residual=np.zeros(2))
     assert "bias share -1.5 of the margin 2" in repr(e[0]) and "bias" not in repr(e[1])
     assert "bias share -1.5 of the margin 2" in words(e.plot()) and "bias" not in words(e.plot(sample=1))
     assert "bias share -1.5 of 2" in words(plot_explanations([e, e]))
-    every_class = replace(every_class, margin=np.ones((3, 2)), bias_share=np.array([[0, 0], [0, 0], [3.0, 0]]))
+    shares = np.array([[0, 0], [0, 0], [3.0, 0]])
+    every_class = replace(every_class, margin=np.ones((3, 2)), bias_share=shares, residual=0 * shares)
     assert [ax.get_title() for ax in every_class.plot().axes[1:3]] == [CLASSES[1], "bed\nbias share 3 of 1"]
 
 
 def test_a_single_output_is_raised_and_lowered(e):
     zeros = np.zeros(2, int)
-    e = replace(e, scores=np.full((2, 1), 0.5), prediction=zeros, target=zeros, classes=None)
+    e = replace(e, scores=np.full((2, 1), 0.5), prediction=None, target=zeros, classes=None, task="regression")
     assert "the output is 0.5; raised most by: $\\nope$ (+2), lowered most by: <b> (-1)" in repr(e)
     for figure in (e.plot(), e.plot(by="class"), e.plot(shape=(2, 2)), plot_explanations([e, e])):
         assert "← lowers    raises →" in words(figure) and "why" not in words(figure).lower()
+
+
+def test_an_image_keeps_the_credit_to_spikes_apart_from_that_to_silences(explanation_of):
+    inputs = np.zeros((50, 1, 3, 3))
+    inputs[7, 0, 1, 1] = 1
+    e = explanation_of(np.where(inputs, 0.5, -1), inputs)
+    spikes, silences = maps(e.plot(frames=0))
+    assert (spikes.get_array()[1, 1], spikes.get_clim()[1], silences.get_array()[1, 1]) == (0.5, 0.5, -49)
+    assert "Credit to spikes" in words(e.plot()) and len(maps(e.plot(frames=2))) == 6
+    for figure in (e.plot(ax=plt.figure().gca()), e.plot(by="class"), plot_explanations([e])):
+        np.testing.assert_array_equal(maps(figure)[0].get_array(), inputs.sum((0, 1)) / 2)
+        assert "credit to spikes only" in words(figure)
+    for figure in (e.plot(credit="all", frames=0), e.plot(by="class", credit="all")):
+        assert [image.get_array()[1, 1] for image in maps(figure)] == [-48.5]
+
+
+def test_a_zoom_leaves_rounding_errors_white(e):
+    (image,) = maps(replace(e, values=e.values + 1e-12).plot(steps=(0, 50)))
+    assert image.get_clim()[1] == pytest.approx(0.02)
+
+
+def test_each_sample_has_its_own_start(e):
+    first_of_two = pd.Timestamp("2024-10-27 00:58", tz="UTC").tz_convert("Europe/Berlin")
+    starts = [datetime(2024, 1, 1, 8), first_of_two]
+    assert "at 08:03:19" in words(e.plot(start=starts))
+    assert "at 02:01:19" in words(e.plot(start=starts, sample=1))
+
+
+def test_the_truth_follows_the_time_in_a_title(e):
+    assert "at step 199, but it is bed" in words(replace(e, labels=np.array([2, 1])).plot())
+
+
+@pytest.mark.parametrize("most", [11, 40])
+def test_long_names_stay_apart(most):
+    names = [
+        f"{'accelerometer of the wrist, ' * 2}{a} axis, {'filtered ' * 5}{b}{', raw' * 6}" for a in "xy" for b in "12"
+    ]
+    for some in (names, names[::2], [*names[:2], "short", "short"]):
+        found = short_names(some, most)
+        assert len(set(found)) == len(set(some)) and max(map(len, found)) <= most + 4
+    assert "y axis" in short_names(names[::2])[1]
+
+
+def test_a_recording_without_a_network_is_drawn(recording):
+    figure = replace(recording, network=None).plot(sample=1)
+    assert "$lif^$: 5 spikes" in words(figure) and "head: membranes" in words(figure)

@@ -1,0 +1,126 @@
+"""Timelines, the silencing curves, and the figures of many samples."""
+
+import io
+from dataclasses import replace
+from datetime import datetime
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from torch import nn
+
+import snn_tsa
+from snn_tsa import InputError
+from snn_tsa.plots import outcomes, plot_silencing
+from snn_tsa.values.network import INPUT, Connection, Layer, Network
+from snn_tsa.values.network.operations import Linear
+from tests.plots.figures import maps, words
+from tests.zoo import leaky
+
+CLASSES = ("_tea", r"$\lunch$", "bed")
+ECHO = Network((3,), {"out": Layer((3,))}, (Connection(INPUT, "out", (Linear(np.eye(3)),)),), "mean", classes=CLASSES)
+"""Its scores are the means of its three inputs."""
+
+
+def strips(ax):
+    """The spans of the bars under a timeline, as pairs of a first and a last step."""
+    boxes = [path.get_extents() for bars in ax.collections for path in bars.get_paths()]
+    return [(box.x0 + 0.5, box.x1 - 0.5) for box in boxes]
+
+
+def test_a_timeline_shows_scores_decisions_labels_and_when_it_settled():
+    x = np.array([[0, 0, 0], [1, 0, 0], [0, 3, 0], [0, 0, 1.0]])[:, None]
+    timeline = snn_tsa.timeline(ECHO, x, labels=np.array([[2], [2], [1], [1]]))
+    figure = timeline.plot()
+    figure.savefig(io.BytesIO(), format="svg")
+    *lines, settled = figure.axes[0].lines
+    np.testing.assert_array_equal([line.get_ydata() for line in lines], timeline.scores[:, 0].T)
+    assert settled.get_xdata()[0] == 2 and r"decision for $\lunch$ holds from step 2" in words(figure)
+    assert strips(figure.axes[0]) == [(1, 1), (2, 3), (2, 3), (0, 1)]  # Step 0 is a tie.
+    assert "holds from 08:00:02" in words(timeline.plot(start=datetime(2024, 1, 1, 8), steps=(1, 4)))
+    assert "ends in a tie" in words(snn_tsa.timeline(ECHO, 0 * x).plot())
+
+
+def test_a_timeline_follows_the_task():
+    x = np.array([[1, -1, 0.5], [-3, 3, 0.5]])[:, None]
+    figure = snn_tsa.timeline(ECHO, x, labels=x / 3).plot()
+    np.testing.assert_allclose([line.get_ydata() for line in figure.axes[0].lines[3:]], x[:, 0].T / 3)
+    assert "outputs over time" in words(figure) and "decision" not in words(figure)
+    figure = snn_tsa.timeline(ECHO, x, task="multilabel").plot()
+    assert strips(figure.axes[0]) == [(0, 0), (1, 1), (0, 1)] and r"$\lunch$, bed holds from step 1" in words(figure)
+
+
+def test_of_many_classes_a_timeline_keeps_the_true_one():
+    network = Network((30,), {"out": Layer((30,))}, (Connection(INPUT, "out"),), "mean")
+    text = words(snn_tsa.timeline(network, np.arange(30.0)[None, None], labels=[3]).plot()).splitlines()
+    assert {"class 3", "class 29", "Score (10 of 30 classes)"} <= set(text) and "class 4" not in text
+
+
+def test_silencing_tells_a_relevant_neuron_from_busy_ones():
+    model = nn.Sequential(leaky(0.0, reset_mechanism="zero"), nn.Linear(8, 2, bias=False))
+    model[1].weight.data[:] = 0.01
+    model[1].weight.data[1] = 0
+    model[1].weight.data[1, 5] = 9
+    x = np.ones((6, 2, 8))
+    x[1:, :, 5] = 0
+    ranking = snn_tsa.rank_neurons(model, x)
+    relevant, active, chance = plot_silencing(model, x, ranking, counts=[0, 1, 8]).axes[0].lines
+    assert relevant.get_xydata().tolist() == [[0, 1], [1, 0], [8, 0]] and active.get_ydata().tolist() == [1, 1, 0]
+    assert chance.get_ydata()[[0, 2]].tolist() == [1, 0]
+    assert plot_silencing(model, x, ranking).axes[0].lines[0].get_xdata().tolist() == [0, 1, 2, 3, 4]
+    plt.close("all")
+    for options, message in (
+        ({"counts": [9]}, "0 to 8"),
+        ({"counts": [0.5]}, "whole"),
+        ({"task": "regression"}, "no dec"),
+    ):
+        with pytest.raises(InputError, match=message):
+            plot_silencing(model, x, ranking, **options)
+    with pytest.raises(InputError, match="rank_neurons"):
+        plot_silencing(model, x, ranking["neuron"])
+    assert not plt.get_fignums()
+
+
+def test_a_data_set_plots_its_confusions_and_its_means_by_label(tmp_path):
+    samples = [np.eye(3)[[predicted] * length] for predicted, length in ((0, 2), (1, 4), (1, 3), (2, 2), (1, 5))]
+    dataset = list(zip(samples, [0, 1, 1, 1, 0], strict=True))
+    explained = snn_tsa.explain_dataset(ECHO, dataset, tmp_path / "all.h5", batch_size=2)
+    overview = explained.plot()
+    overview.savefig(io.BytesIO(), format="svg")
+    counts = {text.get_position()[::-1]: text.get_text() for text in overview.axes[0].texts}
+    assert counts == {(0, 0): "1", (0, 1): "1", (1, 1): "2", (1, 2): "1"} and "3 of 5 right" in words(overview)
+    for figure in (overview, explained.plot(by="label"), explained[:].plot(by="label")):
+        np.testing.assert_allclose(maps(figure)[0].get_array(), explained[:].summary("label").T, atol=1e-6)
+        assert {"_tea, 2 samples", r"$\lunch$, 3 samples"} <= set(words(figure).splitlines())
+        assert "each map explains the predicted class" in words(figure)
+    starts = [datetime(2024, 1, 1, hour) for hour in range(5)]
+    assert "Sample 3: predicted bed" in (title := words(explained.plot(sample=3, start=starts))) and "03:00:01" in title
+    with pytest.raises(InputError, match=r"\.html"):
+        explained.save(tmp_path / "copy.h5")
+
+
+def test_a_data_set_follows_the_task(tmp_path):
+    x = np.array([[2, -1, 2.0], [-1, -1, 3]])[:, None]
+    values = snn_tsa.explain_dataset(ECHO, list(x), tmp_path / "a.h5", task="regression", labels=x[:, 0] + 0.5).plot()
+    assert values.axes[0].lines[2].get_xydata().tolist() == [[2.5, 2], [3.5, 3]]
+    assert "mean absolute error 0.5" in words(values) and "raises" in words(values) and "class" not in words(values)
+    several = snn_tsa.explain_dataset(
+        ECHO, list(x), tmp_path / "b.h5", task="multilabel", labels=[[1, 0, 1], [1, 0, 0]]
+    )
+    assert outcomes.tally(several[:]).counts.tolist() == [[1, 0, 0, 1], [0, 2, 0, 0], [1, 0, 1, 0]]
+    assert "1 of 2 right in every label" in words(several.plot())
+
+
+def test_each_image_of_a_summary_has_its_number_of_samples(explanation_of):
+    e = explanation_of(np.arange(3.0).reshape(1, 3, 1, 1) * np.ones((2, 3, 4, 4)), labels=np.array([2, 0, 2]))
+    found = [(image.axes.get_title(), image.get_array().max()) for image in maps(e.plot(by="label"))]
+    assert found == [("class 0\n1 sample", 2), ("class 2\n2 samples", 2)]
+    assert "neuron 1 of lif" in words(replace(e, target_layer="lif").plot(by="class"))
+
+
+def test_a_confusion_matrix_of_many_classes_keeps_the_confused_ones_and_every_sample(explanation_of):
+    labels, predicted = np.arange(100), np.array([*range(99), 70])
+    e = explanation_of(np.ones((1, 100, 1)), scores=np.eye(100)[predicted], prediction=predicted, labels=labels)
+    tally = outcomes.tally(e)
+    assert tally.counts[tally.rows.index("99"), tally.columns.index("70")] == 1
+    assert (tally.counts.sum(), tally.rows[-1], tally.counts[-1, -1]) == (100, "all others", 60)
