@@ -13,6 +13,7 @@ nav:
       - Supported models: models.md
       - Choosing a method: choosing.md
       - Plots: plots.md
+      - Diagnosing mistakes: diagnosis.md
       - Measuring explanations: evaluation.md
       - Explanation vectors: vectors.md
       - Streams and datasets: scale.md

@@ -25,7 +25,7 @@ HDF5_VERSIONS = ("v110", "v110")
 NOT_HDF5 = {
     **dict.fromkeys((".png", ".pdf", ".svg", ".jpg", ".jpeg"), "For a picture, use .plot().savefig(path)."),
     **dict.fromkeys((".csv", ".tsv", ".xlsx", ".json"), "For a table, use an Explanation's .to_frame()."),
-    **dict.fromkeys((".html", ".htm"), "Only an Explanation can be saved as a page."),
+    **dict.fromkeys((".html", ".htm"), "Only an Explanation or an explained dataset can be saved as a page."),
     ".nir": "Only a Network can be saved as NIR.",
 }
 """Endings that promise another format, and what to do instead."""

@@ -27,9 +27,15 @@ function roundGap(least) {
 // The `size` values that samples.py packed.
 async function unpack(text, size) {
   const bytes = Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
-  const buffer = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).arrayBuffer();
+  const buffer = await new Response(
+    new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate")),
+  ).arrayBuffer();
   const split = buffer.byteLength - Math.ceil(size / 8);
-  const [nonzero, bits, values] = [new Float32Array(buffer, 0, split / 4), new Uint8Array(buffer, split), new Float32Array(size)];
+  const [nonzero, bits, values] = [
+    new Float32Array(buffer, 0, split / 4),
+    new Uint8Array(buffer, split),
+    new Float32Array(size),
+  ];
   for (let cell = 0, next = 0; next < nonzero.length; cell++) {
     if (bits[cell >> 3] & (128 >> (cell & 7))) values[cell] = nonzero[next++];
   }
@@ -59,7 +65,18 @@ function fill(id, options) {
 
 // Colours
 
-const LINES = ["#3987c9", "#f08a24", "#3aa648", "#dc4446", "#9c75c4", "#a0705f", "#e377c2", "#8c8c8c", "#b0b122", "#1fb9c9"];
+const LINES = [
+  "#3987c9",
+  "#f08a24",
+  "#3aa648",
+  "#dc4446",
+  "#9c75c4",
+  "#a0705f",
+  "#e377c2",
+  "#8c8c8c",
+  "#b0b122",
+  "#1fb9c9",
+];
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 const scale = () => data.scales[dark.matches ? "dark" : "light"];
 const rgb = (hex) => [1, 3, 5].map((start) => parseInt(hex.slice(start, start + 2), 16));
@@ -121,7 +138,15 @@ function padded(low, high) {
 // `describe(x, y)` gives the lines of the tip for a point. A finger scrolls the page, and does not zoom.
 function chart(id, traces, layout, describe) {
   const plot = byId(id);
-  const axis = (own) => ({ showgrid: false, zeroline: false, showline: true, linecolor: colour("line"), mirror: true, exponentformat: "e", ...own });
+  const axis = (own) => ({
+    showgrid: false,
+    zeroline: false,
+    showline: true,
+    linecolor: colour("line"),
+    mirror: true,
+    exponentformat: "e",
+    ...own,
+  });
   const { l, r, t, b } = layout.margin;
   const along = ([from, to], share) => from + share * (to - from);
   plot.describe = (left, top) => {
@@ -142,7 +167,13 @@ function chart(id, traces, layout, describe) {
     margin: { ...layout.margin, autoexpand: false },
   };
   const tools = layout.xaxis.fixedrange ? ["toImage"] : ["zoom2d", "pan2d", "toImage"];
-  const config = { staticPlot: touch.matches, displaylogo: false, showTips: false, typesetMath: false, doubleClick: false };
+  const config = {
+    staticPlot: touch.matches,
+    displaylogo: false,
+    showTips: false,
+    typesetMath: false,
+    doubleClick: false,
+  };
   return Plotly.react(plot, traces, { ...layout, ...look }, { ...config, modeBarButtons: [tools] });
 }
 

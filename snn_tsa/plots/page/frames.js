@@ -38,7 +38,12 @@ function drawFrame() {
       const x = clamp(Math.floor((left / canvas.offsetWidth) * width), 0, width - 1);
       const y = clamp(Math.floor((top / canvas.offsetHeight) * height), 0, height - 1);
       const where = `${byId("channel").selectedOptions[0].textContent}, y ${y}, x ${x}`;
-      return [where, when, `${data.source}: ${number(inputs[y * width + x])}`, `Attribution: ${number(values[y * width + x])}`];
+      return [
+        where,
+        when,
+        `${data.source}: ${number(inputs[y * width + x])}`,
+        `Attribution: ${number(values[y * width + x])}`,
+      ];
     };
   }
   byId("showing").textContent = capital(when);
@@ -50,11 +55,21 @@ function drawFrame() {
 function drawTotals(frame) {
   const [x, { up, down }] = [range(...view.steps), film.totals];
   const area = (y, color) => ({ x, y, mode: "lines", fill: "tozeroy", line: { color, width: 1, shape: "hvh" } });
-  const yaxis = { range: padded(-largest(down), largest(up)), fixedrange: true, nticks: 4, title: { text: "Total", standoff: 2 } };
-  return chart("totals", [area(up, scale().at(-1)), area(down, scale()[0])], timeLayout("totals", 70, yaxis, frame), (step) => {
-    const n = clamp(Math.round(step) - x[0], 0, x.length - 1);
-    return [timeText(x[n]), `${capital(redDoes)}: ${number(up[n])}`, `${capital(blueDoes)}: ${number(down[n])}`];
-  });
+  const yaxis = {
+    range: padded(-largest(down), largest(up)),
+    fixedrange: true,
+    nticks: 4,
+    title: { text: "Total", standoff: 2 },
+  };
+  return chart(
+    "totals",
+    [area(up, scale().at(-1)), area(down, scale()[0])],
+    timeLayout("totals", 70, yaxis, frame),
+    (step) => {
+      const n = clamp(Math.round(step) - x[0], 0, x.length - 1);
+      return [timeText(x[n]), `${capital(redDoes)}: ${number(up[n])}`, `${capital(blueDoes)}: ${number(down[n])}`];
+    },
+  );
 }
 
 function drawFilm() {

@@ -7,11 +7,18 @@ const hashOf = (sample) => (sample && overview ? `#sample-${sample.number}` : ""
 function drawNavigation(sample) {
   const order = list.samples.includes(sample) ? list.samples : samples;
   const place = order.indexOf(sample);
-  const text = (each) => `${each.number}: ${each.predicted}${each.kinds.includes("wrong") ? `, not ${each.truth}` : ""}`;
-  fill("sample", order.map((each, n) => [n, text(each)]));
+  const text = (each) =>
+    `${each.number}: ${each.predicted}${each.kinds.includes("wrong") ? `, not ${each.truth}` : ""}`;
+  fill(
+    "sample",
+    order.map((each, n) => [n, text(each)]),
+  );
   byId("sample").value = place;
   byId("sample").onchange = () => go(order[byId("sample").value]);
-  for (const [id, other] of [["previous", order[place - 1]], ["next", order[place + 1]]]) {
+  for (const [id, other] of [
+    ["previous", order[place - 1]],
+    ["next", order[place + 1]],
+  ]) {
     Object.assign(byId(id), { disabled: !other, onclick: () => go(other) });
   }
 }

@@ -26,7 +26,9 @@ const largestOf = (blocks, measure) => largest(blocks.map((row) => largest(row.m
 function inputMarks(blocks, place) {
   const [x, y] = [[], []];
   const signed = view.inputs.some((value) => value < 0);
-  const size = view.inputs.every((value) => value === 0 || value === 1) ? (b) => b.activity : (b) => Math.max(b.high, -b.low);
+  const size = view.inputs.every((value) => value === 0 || value === 1)
+    ? (b) => b.activity
+    : (b) => Math.max(b.high, -b.low);
   const most = largestOf(blocks, size);
   const length = (value) => Math.sign(value) * 0.28 * (0.2 + (0.8 * Math.abs(value)) / most);
   blocks.forEach((row, n) => {
@@ -48,7 +50,12 @@ function inputMarks(blocks, place) {
     x.push(null);
     y.push(null);
   });
-  return { x, y, mode: "lines", line: { color: rgba(colour("ink"), place.dx > 1 ? 0.6 : 1), width: 1, simplify: false } };
+  return {
+    x,
+    y,
+    mode: "lines",
+    line: { color: rgba(colour("ink"), place.dx > 1 ? 0.6 : 1), width: 1, simplify: false },
+  };
 }
 
 // Where rows are too thin for marks, the input is grey wherever the map is pale.
@@ -56,8 +63,19 @@ function inputShade(blocks, place, limit) {
   const most = largestOf(blocks, (block) => block.activity);
   const shade = ({ activity, value }) =>
     activity && (0.2 + (0.8 * activity) / most) * Math.max(0, 1 - (6 * Math.abs(value)) / (limit || 1));
-  const colorscale = [[0, rgba(colour("ink"), 0)], [1, rgba(colour("ink"), 0.14)]];
-  return { ...heatMap(blocks.map((row) => row.map(shade)), 1), ...place, zmin: 0, colorscale };
+  const colorscale = [
+    [0, rgba(colour("ink"), 0)],
+    [1, rgba(colour("ink"), 0.14)],
+  ];
+  return {
+    ...heatMap(
+      blocks.map((row) => row.map(shade)),
+      1,
+    ),
+    ...place,
+    zmin: 0,
+    colorscale,
+  };
 }
 
 function drawRows() {
@@ -67,7 +85,13 @@ function drawRows() {
   const place = { x0: view.steps[0] + (dx - 1) / 2, dx, y0: view.rows[0] + (dy - 1) / 2, dy };
   const blocks = pooled(dx, dy);
   const limit = limitFor(largestOf(blocks, (block) => block.value));
-  const map = { ...heatMap(blocks.map((row) => row.map((block) => block.value)), limit), ...place };
+  const map = {
+    ...heatMap(
+      blocks.map((row) => row.map((block) => block.value)),
+      limit,
+    ),
+    ...place,
+  };
   const input = room / rows >= 6 ? inputMarks(blocks, place) : inputShade(blocks, place, limit);
   const layout = timeLayout("map", room, { ...rowAxis(view.rows, room), fixedrange: channels <= 32 });
   layout.xaxis.range[1] = view.steps[0] + blocks[0].length * dx - 0.5;

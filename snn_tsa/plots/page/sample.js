@@ -14,11 +14,18 @@ function drawFacts() {
   const known = Object.entries(facts).filter(([, text]) => text);
   byId("facts").replaceChildren(...known.flatMap(([name, text]) => [element("dt", {}, name), element("dd", {}, text)]));
 
-  const some = sample.outputs.length < data.outputs ? `, for ${sample.outputs.length} of ${data.outputs} ${outputsWord}` : "";
+  const some =
+    sample.outputs.length < data.outputs ? `, for ${sample.outputs.length} of ${data.outputs} ${outputsWord}` : "";
   byId("scores-title").textContent = (isRegression ? "Outputs" : "Scores") + some;
-  const line = (tag, ...contents) => element("tr", {}, ...contents.filter(Boolean).map((content) => element(tag, {}, content)));
+  const line = (tag, ...contents) =>
+    element("tr", {}, ...contents.filter(Boolean).map((content) => element(tag, {}, content)));
   const rows = sample.outputs.map(({ name, score, probability, truth }, n) => {
-    const row = line("td", element("span", {}, name, element("small", {}, truth && ` ${truth}`)), number(score), probability);
+    const row = line(
+      "td",
+      element("span", {}, name, element("small", {}, truth && ` ${truth}`)),
+      number(score),
+      probability,
+    );
     row.firstChild.style.borderColor = LINES[n];
     return { row, score };
   });
@@ -44,7 +51,12 @@ function drawHistory() {
     line: { color: LINES[n], width: 1.5 },
   }));
   const finite = view.history.filter(Number.isFinite);
-  const yaxis = { range: padded(Math.min(...finite), Math.max(...finite)), fixedrange: true, nticks: 5, zeroline: data.task === "multilabel" };
+  const yaxis = {
+    range: padded(Math.min(...finite), Math.max(...finite)),
+    fixedrange: true,
+    nticks: 5,
+    zeroline: data.task === "multilabel",
+  };
   return chart("history", lines, timeLayout("history", 140, { ...yaxis, zerolinecolor: colour("grey") }), (x) => {
     const gaps = history.steps.map((step) => Math.abs(step - x));
     const point = gaps.indexOf(Math.min(...gaps));
@@ -84,16 +96,22 @@ function onDrag(plot, change) {
 }
 
 function onTyped() {
-  const [first, last] = ["from", "to"].map((id) => clamp(Math.round(byId(id).valueAsNumber || 0), 0, view.sample.steps - 1));
+  const [first, last] = ["from", "to"].map((id) =>
+    clamp(Math.round(byId(id).valueAsNumber || 0), 0, view.sample.steps - 1),
+  );
   zoom([Math.min(first, last), Math.max(first, last) + 1]);
 }
 
 // The part of a map that the reader asks for. The choice is offered only if spikes and silences both have credit.
 function credited(values, inputs) {
-  const both = [true, false].every((spike) => values.some((value, cell) => value !== 0 && (inputs[cell] !== 0) === spike));
+  const both = [true, false].every((spike) =>
+    values.some((value, cell) => value !== 0 && (inputs[cell] !== 0) === spike),
+  );
   const kind = both ? byId("credit").value : "all";
   byId("credits").hidden = !both;
-  return kind === "all" ? values : values.map((value, cell) => ((inputs[cell] !== 0) === (kind === "spikes") ? value : 0));
+  return kind === "all"
+    ? values
+    : values.map((value, cell) => ((inputs[cell] !== 0) === (kind === "spikes") ? value : 0));
 }
 
 let wanted = null;
@@ -125,12 +143,21 @@ function setUpSample() {
   byId("target-word").textContent = capital(outputWord);
   byId("targets").hidden = !data.targets;
   if (!data.targets && data.outputs > 1) {
-    byId("one-map").textContent = `This page holds one map for each sample. For every ${outputWord}, explain with target="all".`;
+    byId("one-map").textContent =
+      `This page holds one map for each sample. For every ${outputWord}, explain with target="all".`;
   }
-  fill("credit", [["all", "all cells"], ["spikes", "spikes"], ["silences", "silences"]]);
+  fill("credit", [
+    ["all", "all cells"],
+    ["spikes", "spikes"],
+    ["silences", "silences"],
+  ]);
   byId("credit").value = isImage ? "spikes" : "all";
-  const input = isImage ? "Grey under the map is the input, and each image has its own scale." : "Marks in a row are its input.";
-  const handling = touch.matches ? "Tap a cell to read it." : "Drag across a time plot to zoom, and point at a cell to read it.";
+  const input = isImage
+    ? "Grey under the map is the input, and each image has its own scale."
+    : "Marks in a row are its input.";
+  const handling = touch.matches
+    ? "Tap a cell to read it."
+    : "Drag across a time plot to zoom, and point at a cell to read it.";
   byId("hint").textContent = `Red ${redDoes} the target and blue ${blueDoes} it. ${input} ${handling}`;
   byId("notes").textContent = data.notes.join(" ");
 

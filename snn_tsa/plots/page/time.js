@@ -1,12 +1,24 @@
 // The time axis of the sample on show. Its coordinates are steps.
 
 // `steps` and `rows` are [first, stop). `zoom` and `target` are the reader's choices, or null, and outlast the sample.
-const view = { sample: null, map: null, values: null, inputs: null, steps: null, rows: [0, channels], zoom: null, target: null };
+const view = {
+  sample: null,
+  map: null,
+  values: null,
+  inputs: null,
+  steps: null,
+  rows: [0, channels],
+  zoom: null,
+  target: null,
+};
 
 const DAY = 86400;
 const isoTime = (seconds) => new Date(Math.round(seconds * 1000)).toISOString();
 const dateText = (seconds) => isoTime(seconds).slice(0, 10);
-const clockText = (seconds) => isoTime(seconds).slice(11, 23).replace(/\.?0*$/, "");
+const clockText = (seconds) =>
+  isoTime(seconds)
+    .slice(11, 23)
+    .replace(/\.?0*$/, "");
 
 function timeText(step) {
   const clock = view.sample.clock;
@@ -50,12 +62,25 @@ function timeAxis(room) {
   };
 }
 
-const timeMargin = () => ({ l: isImage ? 46 : rowMargin(), r: 8, t: touch.matches ? 6 : 24, b: view.sample.clock.start === null ? 44 : 62 });
+const timeMargin = () => ({
+  l: isImage ? 46 : rowMargin(),
+  r: 8,
+  t: touch.matches ? 6 : 24,
+  b: view.sample.clock.start === null ? 44 : 62,
+});
 const timeRoom = (id) => Math.max(100, byId(id).clientWidth - timeMargin().l - timeMargin().r);
 
 // The layout of a chart over time. A dashed line follows the step that is explained, and a full one marks the frame.
 function timeLayout(id, room, yaxis, frame = null) {
-  const upright = (x, line) => ({ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color: colour("ink"), ...line } });
+  const upright = (x, line) => ({
+    type: "line",
+    x0: x,
+    x1: x,
+    yref: "paper",
+    y0: 0,
+    y1: 1,
+    line: { color: colour("ink"), ...line },
+  });
   const [shapes, margin] = [[], timeMargin()];
   if (view.sample.at < view.sample.steps - 1) shapes.push(upright(view.sample.at + 0.5, { width: 1, dash: "dash" }));
   if (frame !== null) shapes.push(upright(frame, { width: 2 }));
@@ -66,7 +91,11 @@ function timeLayout(id, room, yaxis, frame = null) {
 function limitFor(shown) {
   const least = data.faintest * view.peak;
   const faint = shown < least ? `Everything here is under ${100 * data.faintest}% of the map's largest value.` : "";
-  byId("note").textContent = !view.peak ? "The map is empty: every value is zero." : shown ? faint : "No attribution in this view.";
+  byId("note").textContent = !view.peak
+    ? "The map is empty: every value is zero."
+    : shown
+      ? faint
+      : "No attribution in this view.";
   const limit = Math.max(shown, least);
   drawScale("scale", limit);
   return limit;
