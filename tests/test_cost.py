@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import snntorch as snn
 import torch
 from torch import nn
 
@@ -65,6 +66,14 @@ def test_operations_belong_to_the_layer_that_they_feed_and_energy_needs_a_price(
             snn_tsa.cost(recording, joules_per_operation=price)
     with pytest.raises(InputError, match=r"snn_tsa\.record"):
         snn_tsa.cost(model)
+
+
+def test_forward_and_recurrent_weights_count_apart_even_if_they_are_equal():
+    model = nn.Sequential(nn.Linear(2, 2), snn.RLeaky(0.0, linear_features=2, init_hidden=True))
+    for parameter in model.parameters():
+        parameter.data.fill_(2)
+    table = snn_tsa.cost(snn_tsa.record(model, np.ones((3, 1, 2))))
+    assert table[["spikes", "accumulates"]].to_numpy().tolist() == [[6, 3 * 4 + 2 * 4]]
 
 
 def test_without_a_network_spikes_are_counted_and_operations_are_unknown():

@@ -84,16 +84,17 @@ def _operations_into(recording: Recording, layer: str) -> np.ndarray:
 
 
 def _routes_into(recording: Recording, layer: str) -> Iterator[list[Route]]:
-    """The connections into a layer with what they carry, for a few samples at a time."""
+    """The connections into a layer with what they carry, for one delay and a few samples at a time."""
     network, batch = recording.network, recording.inputs.shape[1]
-    sent = {c: signal_of(recording, c.source, c.signal) for c in incoming(network, layer)}
-    size = max(1, CELLS_AT_ONCE * batch // max(array.size for array in (recording.membranes[layer], *sent.values())))
-    for first in range(0, batch if sent else 0, size):
-        parts = {c: tensor(signal[:, first : first + size], network.dtype) for c, signal in sent.items()}
-        yield [
-            Route((delayed(part, steps=c.delay) if c.delay else part).flatten(0, 1), c.operations)
-            for c, part in parts.items()
-        ]
+    for delay in {connection.delay for connection in incoming(network, layer)}:
+        sent = {c: signal_of(recording, c.source, c.signal) for c in incoming(network, layer) if c.delay == delay}
+        size = max(1, CELLS_AT_ONCE * batch // max(each.size for each in (recording.membranes[layer], *sent.values())))
+        for first in range(0, batch, size):
+            parts = {c: tensor(signal[:, first : first + size], network.dtype) for c, signal in sent.items()}
+            yield [
+                Route((delayed(part, steps=delay) if delay else part).flatten(0, 1), c.operations)
+                for c, part in parts.items()
+            ]
 
 
 def _summed(routes: Sequence[Route], counts: np.ndarray) -> Tensor:

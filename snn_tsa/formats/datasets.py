@@ -264,7 +264,7 @@ def outline_of(explained: ExplainedDataset) -> Explanation:
     """The decisions of all samples, as an Explanation of no steps."""
     empty = _room_for(replace(explained._last[1], history=None, labels=None), len(explained), 0)
     columns = {name: explained._parts.column(name, axis) for name, array, axis in arrays_of(empty) if array.size}
-    return replace(empty, **columns | {"samples": np.arange(len(explained)), "labels": explained._true_labels})
+    return replace(replace(empty, **columns), samples=np.arange(len(explained)), labels=explained._true_labels)
 
 
 def _room_for(like: Explanation, batch: int, steps: int) -> Explanation:

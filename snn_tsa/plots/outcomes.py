@@ -53,7 +53,7 @@ def kinds(e: Explanation) -> dict[str, np.ndarray]:
     if lead is None:
         return {}
     if e.labels is not None:
-        found["wrong"] = (e.prediction != e.labels).reshape(len(e), -1).any(1)
+        found["wrong"] = np.asarray(e.prediction != e.labels).reshape(len(e), -1).any(1)
         found["right"] = ~found["wrong"]
     return found | {"unsure": lead <= UNSURE * np.median(lead), "tied": lead == 0}
 

@@ -43,7 +43,8 @@ def plot_overview(
         names = style.rows_size(len(tally.rows), tally.rows)[0]
         across, down = names + max(2.6, 0.8 + 0.34 * len(tally.columns)), 1.8 + 0.26 * len(tally.rows)
     figure = style.new_figure(across + width, max(down, height, 3.6))
-    left, right = figure.subfigures(1, 2, width_ratios=[across, width])
+    halves = figure.add_gridspec(1, 2, width_ratios=[across, width])
+    left, right = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
     if tally:
         _draw_tally(left.subplots(), tally)
     else:

@@ -88,7 +88,8 @@ def _decision(e: Explanation, sample: int) -> dict[str, str | None]:
     def text(value: np.ndarray) -> str:
         if not objective.decides:
             return ", ".join([f"{number:.4g}" for number in np.ravel(value)[:4]] + ["…"] * (value.size > 4))
-        return ", ".join(class_name(e, index) for index in (np.flatnonzero(value) if value.ndim else [value])) or "none"
+        chosen = np.flatnonzero(value).tolist() if value.ndim else [int(value)]
+        return ", ".join(class_name(e, index) for index in chosen) or "none"
 
     predicted = e.prediction[sample] if e.prediction is not None and objective.decides else e.scores[sample]
     return {"predicted": text(predicted), "truth": None if e.labels is None else text(e.labels[sample])}
