@@ -1,6 +1,7 @@
 """How the decisions of many samples turned out: which are wrong or close, and how many are of each kind."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -49,7 +50,8 @@ def errors(e: Explanation) -> np.ndarray | None:
 
 def kinds(e: Explanation) -> dict[str, np.ndarray]:
     """Masks of the "wrong", "right", "unsure" and "tied" samples, as far as the task and the labels tell."""
-    found, lead = {}, leads(e)
+    found: dict[str, Any] = {}
+    lead = leads(e)
     if lead is None:
         return {}
     if e.labels is not None:
