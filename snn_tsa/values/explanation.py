@@ -164,17 +164,20 @@ class Explanation:
                 or the 12 that score highest.
             steps (tuple | str): `(first, stop)`, read like a slice, so `(-40, None)` is the last 40; or "all". By
                 default, where the attribution is.
-            start (datetime): The time of step 0, for clock times. The x coordinates stay steps.
+            start (datetime | list): The time of the sample's step 0, or a list with one for each sample, for clock
+                times. The x coordinates stay steps.
             step (float): The seconds in one step; 1 if only `start` is given.
             shape (tuple): The image that a flattened input stands for, such as `(28, 28)`.
             frames (int): For image-like input, into how many frames time is cut, beside the sum over all steps.
             channel (int | str): For image-like input, the one channel to show. By default channels are summed.
+            credit (str): Whether to show the credit to "spikes", to "silences" or to "all" cells. By default all,
+                but an image keeps spikes and silences apart, or shows the spikes where there is one panel for it.
             shared_scale (bool): Whether all classes use one colour scale, as they do by default. Turn it off to see
                 the maps of unlikely classes, which TSA makes faint.
             colorbar (bool): Whether to draw the colour scale; by default True.
             ax (Axes | list): Where to draw: one Axes for each class shown.
-            by (str): Draw `summary(by)` of all samples instead. That takes `shape` and `ax`, and by "step" also
-                `steps`, `start` and `step`.
+            by (str): Draw `summary(by)` of all samples instead. That takes `shape`, `credit` and `ax`, and by "step"
+                also `steps`, `start` and `step`.
         """
         from snn_tsa.plots.maps import plot_explanation
         from snn_tsa.plots.summaries import plot_summary
@@ -235,7 +238,7 @@ def target_name(e: Explanation, index: int) -> str:
     return class_name(e, index) if e.target_layer is None else f"neuron {index} of {e.target_layer}"
 
 
-def predicted_text(e: Explanation, sample: int, shorten: Callable[[str], str] = str) -> str:
+def predicted_text(e: Explanation, sample: int, shorten: Callable[[str], str] = str, when: str = "") -> str:
     """What the model decided for a sample, how clearly, and what would have been right."""
     objective, scores = objective_of(e), e.scores[sample]
 
@@ -246,11 +249,11 @@ def predicted_text(e: Explanation, sample: int, shorten: Callable[[str], str] = 
     if e.prediction is None or not objective.decides:
         shown = 0 if e.target.ndim == 2 or e.target_layer else e.target[sample]
         truth = "" if e.labels is None else f" (true value {np.atleast_1d(e.labels[sample])[shown]:.3g})"
-        return f"{names([shown])} is {scores[shown]:.3g}{truth}"
+        return f"{names([shown])} is {scores[shown]:.3g}{when}{truth}"
     assert e.probabilities is not None
     if not objective.exclusive:
         truth = "" if e.labels is None else f" (true: {names(np.flatnonzero(e.labels[sample]))})"
-        return f"predicted {names(np.flatnonzero(e.prediction[sample]))}{truth}"
+        return f"predicted {names(np.flatnonzero(e.prediction[sample]))}{when}{truth}"
     predicted, best = e.prediction[sample], np.flatnonzero(scores == scores.max())
     if len(best) > 1:
         clarity = f"a tie with {names(best[1:], 2)}" if len(best) < len(scores) or len(best) == 2 else "all classes tie"
@@ -265,7 +268,7 @@ def predicted_text(e: Explanation, sample: int, shorten: Callable[[str], str] = 
         if e.labels[sample] == predicted
         else f", but it is {names([e.labels[sample]])}"
     )
-    return f"predicted {names([predicted])} ({clarity}){truth}"
+    return f"predicted {names([predicted])} ({clarity}){when}{truth}"
 
 
 def bias_text(e: Explanation, sample: int, place: int = 0, *, brief: bool = False) -> str:
