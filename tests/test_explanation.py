@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -36,3 +38,11 @@ def test_summaries_of_an_image_name_its_pixels(shape, channels, cell, levels, na
     assert by_channel.to_csv().splitlines()[-1] == ",".join(map(str, [*cell, 5.0])).replace("=", "'=")
     assert [repr(found) for found in e.to_frame()["channel"]] == [repr(cell)]
     assert f"most for: {name} (+5)" in repr(e)
+
+
+def test_silences_do_not_turn_the_sign_of_a_channels_spikes():
+    inputs = np.array([[1, 0], [0, 0], [0, 0]])[:, None]
+    e = replace(explanation_of(np.where(inputs, 1.0, [-1.0, 2.0])), inputs=inputs)
+    assert "most for: channel 0 (+1), silence helps most in: channel 1 (+6)" in repr(e)
+    sums = {credit: e.summary(credit=credit)["value"].tolist() for credit in ("spikes", "silences", "all")}
+    assert sums == {"spikes": [1, 0], "silences": [-2, 6], "all": [-1, 6]}

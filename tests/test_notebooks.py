@@ -34,7 +34,7 @@ def test_the_maps_of_a_trained_model_find_the_tone(run):
         assert accuracy > 0.9
         assert (path.prediction == e.prediction).all()
         assert abs(path.values.sum((0, 2)) + path.bias_share - path.margin).max() < 1e-3
-        tsa, exact, baseline = (report[name]["localization"].value for name in ("tsa-ns", "path-s", "every_spike"))
+        tsa, exact, baseline = (report[name]["localization"].value for name in ("tsa-s", "path-s", "every_spike"))
         assert exact > tsa > baseline + 0.15
         assert 0.4 < baseline < 0.6
         """,
@@ -47,9 +47,9 @@ def test_the_cooktop_made_the_house_say_lunch(run, data_dir, monkeypatch):
         "2-why-lunch",
         """
         assert task.validation.start + 240 < step < task.validation.stop
-        assert (activity[step], task.classes[tsa.prediction[0]]) == ("Breakfast", "Lunch")
-        assert abs(tsa.values[-1]).sum() > 0.5 * abs(tsa.values).sum()
-        assert tsa.top(1).channel.item() == "Cooktop"
+        assert (activity[step], task.classes[e.prediction[0]]) == ("Breakfast", "Lunch")
+        assert abs(e.values[-60:]).sum() > 0.9 * abs(e.values).sum()
+        assert e.top(1).channel.item() == "Cooktop"
 
         assert (shares.idxmax(), shares.idxmin()) == ("Cooktop", "Toaster") and shares["Microwave"] < 0
         assert abs(shares.sum() - path.margin[0]) < 1e-3
@@ -66,7 +66,7 @@ def test_the_cooktop_made_the_house_say_lunch(run, data_dir, monkeypatch):
 
         area = {name: report[name]["flip-area"].value for name in [*methods, "random"]}
         assert abs(area["tsa-ns"] - area["random"]) < 0.05
-        assert area["path-ns"] + 0.1 < area["path-s"] < area["tsa-ns"]
+        assert area["auto"] + 0.1 < area["path-s"] < area["tsa-ns"]
         """,
     )
 

@@ -224,11 +224,11 @@ class ExplainedDataset:
     def __iter__(self) -> Iterator[Explanation]:
         return (self[sample] for sample in range(len(self)))
 
-    def summary(self, by: str = "channel") -> "pd.DataFrame":
-        """What `explained[:].summary(by)` gives, with one part in memory at a time."""
+    def summary(self, by: str = "channel", credit: str = "all") -> "pd.DataFrame":
+        """What `explained[:].summary(by, credit)` gives, with one part in memory at a time."""
         from snn_tsa.values.tables import summary_of_parts
 
-        return summary_of_parts(parts_of(self), by)
+        return summary_of_parts(parts_of(self), by, credit)
 
     def plot(self, **options: Any) -> "Figure":
         """Draw an overview: what was decided, such as the confusion matrix, and each class's mean map.

@@ -11,7 +11,15 @@ from snn_tsa.errors import InputError
 from snn_tsa.plots.style import short_names
 from snn_tsa.plots.timing import Clock
 from snn_tsa.values.arguments import indices, whole_number
-from snn_tsa.values.explanation import Explanation, by_target, class_name, is_regression, predicted_text, target_name
+from snn_tsa.values.explanation import (
+    Explanation,
+    by_target,
+    class_name,
+    credit_to,
+    is_regression,
+    predicted_text,
+    target_name,
+)
 
 OUTPUT_WORDS = {"classes": ("class", "classes"), "multilabel": ("label", "labels"), "regression": ("output", "outputs")}
 """What each task calls one of its scores, and several."""
@@ -109,11 +117,6 @@ def is_image(e: Explanation) -> bool:
     return len(drawn_shape(e.inputs.shape[2:])) > 1
 
 
-def credit_to(kind: str, values: np.ndarray, inputs: np.ndarray) -> np.ndarray:
-    """The part of a map that lies on "spikes", on "silences" or on "all" cells."""
-    return values if kind == "all" else np.where((inputs != 0) == (kind == "spikes"), values, 0)
-
-
 def chosen_credit(asked: Any, images: bool, values: np.ndarray, inputs: np.ndarray) -> str:
     """What was `asked` for, or else "spikes" for an image that also credits silences.
 
@@ -122,8 +125,6 @@ def chosen_credit(asked: Any, images: bool, values: np.ndarray, inputs: np.ndarr
     if asked is None:
         both = images and all(credit_to(kind, values, inputs).any() for kind in ("spikes", "silences"))
         return "spikes" if both else "all"
-    if not isinstance(asked, str) or asked not in ("spikes", "silences", "all"):
-        raise InputError(f"credit must be 'spikes', 'silences' or 'all', not {asked!r}.")
     return asked
 
 

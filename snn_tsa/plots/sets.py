@@ -1,7 +1,7 @@
 """Many samples, in memory or in a file, behind one interface; and their mean maps."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -13,7 +13,6 @@ from snn_tsa.plots.panels import (
     checked_explanation,
     chosen_credit,
     credit_text,
-    credit_to,
     is_image,
     lines,
     method_text,
@@ -67,8 +66,7 @@ def means_of(samples: SampleSet, by: str, credit: Any = None) -> Means:
     e, parts = samples.outline, samples.parts()
     first = next(parts)
     kind = chosen_credit(credit, is_image(e) and by != "step", first.values, first.inputs)
-    credited = (replace(part, values=credit_to(kind, part.values, part.inputs)) for part in chain([first], parts))
-    table, counts = summary_of_parts(credited, by).to_numpy(), np.zeros(0, int)
+    table, counts = summary_of_parts(chain([first], parts), by, kind).to_numpy(), np.zeros(0, int)
     if by in ("class", "label"):
         groups, counts = np.unique(groups_of(e, by), return_counts=True)
     else:

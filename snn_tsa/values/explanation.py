@@ -144,14 +144,15 @@ class Explanation:
 
         return top(self, k)
 
-    def summary(self, by: str = "channel") -> "pd.DataFrame":
+    def summary(self, by: str = "channel", credit: str = "all") -> "pd.DataFrame":
         """The attribution averaged over samples, by "channel", "step", explained "class" or true "label".
 
-        Image-like input has a MultiIndex of channel, y and x in place of the channels.
+        `credit` counts only the "spikes" or only the "silences". Use it with methods that credit both, since the many
+        silences otherwise drown the spikes. Image-like input has a MultiIndex of channel, y and x for the channels.
         """
         from snn_tsa.values.tables import summary
 
-        return summary(self, by)
+        return summary(replace(self, values=credit_to(credit, self.values, self.inputs)), by)
 
     def plot(self, **options: Any) -> "Figure":
         """Draw one sample's map with its input. Red supports the class and blue opposes it.
@@ -295,6 +296,13 @@ def by_target(explanation: Explanation) -> tuple[np.ndarray, np.ndarray]:
     return explanation.values[None], explanation.target[None]
 
 
+def credit_to(kind: str, values: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    """The part of a map that lies on "spikes", on "silences" or on "all" cells."""
+    if not isinstance(kind, str) or kind not in ("spikes", "silences", "all"):
+        raise InputError(f"credit must be 'spikes', 'silences' or 'all', not {kind!r}.")
+    return values if kind == "all" else np.where((inputs != 0) == (kind == "spikes"), values, 0)
+
+
 def arrays_of(explanation: Explanation) -> list[tuple[str, Any, int]]:
     """Each array that is present, with its name and its batch axis."""
     front = explanation.target.ndim - 1
@@ -333,13 +341,22 @@ def _describe(e: Explanation, most: int = 5) -> list[str]:
 def _strongest(e: Explanation, sample: int) -> str:
     if not e.values[:, sample].any():
         return "the map is empty"
-    totals = np.atleast_1d(e.values[:, sample].sum(0))
-    parts = []
+    # Silences are so many that in one sum with the spikes they would turn a channel's sign.
+    totals, of_silences = (
+        np.atleast_1d(credit_to(kind, e.values[:, sample], e.inputs[:, sample]).sum(0))
+        for kind in ("spikes", "silences")
+    )
     up, down = ("raised most by", "lowered most by") if is_regression(e) else ("most for", "most against")
-    for words, cell, sign in ((up, totals.argmax(), 1), (down, totals.argmin(), -1)):
-        if sign * totals.flat[cell] > 0:
-            parts.append(f"{words}: {_cell_name(e, np.unravel_index(cell, totals.shape))} ({totals.flat[cell]:+.3g})")
-    return ", ".join(parts) or "each channel sums to zero"
+    found = [
+        (up, totals, 1),
+        (down, totals, -1),
+        (f"silence {'raises' if is_regression(e) else 'helps'} most in", of_silences, 1),
+    ]
+    parts = []
+    for words, sums, sign in found:
+        if sign * sums.flat[cell := (sign * sums).argmax()] > 0:
+            parts.append(f"{words}: {_cell_name(e, np.unravel_index(cell, sums.shape))} ({sums.flat[cell]:+.3g})")
+    return ", ".join(parts) or "no channel stands out"
 
 
 def _cell_name(e: Explanation, place: tuple[Any, ...]) -> str:

@@ -67,11 +67,11 @@ def summary(e: "Explanation", by: str) -> Table:
     return Table(values.sum(2 if by == "channel" else 3).mean(0).T, index=index, columns=columns)
 
 
-def summary_of_parts(parts: Iterable["Explanation"], by: str) -> Table:
+def summary_of_parts(parts: Iterable["Explanation"], by: str, credit: str) -> Table:
     """The `summary` of samples that come in parts. A shorter part counts as zero at the steps that it lacks."""
     sums, groups, count, grouped = None, [], 0, by in ("class", "label")
     for e in parts:
-        means = summary(replace(e, classes=None) if grouped else e, by)
+        means = (replace(e, classes=None) if grouped else e).summary(by, credit)
         groups += [groups_of(e, by)] if grouped else []
         total = means.astype(float).mul(np.unique(groups[-1], return_counts=True)[1] if grouped else len(e), axis=0)
         sums, count = total if sums is None else sums.add(total, fill_value=0), count + len(e)
