@@ -14,6 +14,21 @@ def heartbeats(split: str) -> tuple[torch.Tensor, torch.Tensor]:
     return torch.tensor(x).transpose(0, 1).contiguous(), torch.tensor(labels).T
 
 
+class Spike(torch.autograd.Function):
+    """A step with the slope of a fast sigmoid, so that autograd has something to follow."""
+
+    @staticmethod
+    def forward(context, u, threshold):
+        context.save_for_backward(u, threshold)
+        return (u > threshold).float()
+
+    @staticmethod
+    def backward(context, slopes):
+        u, threshold = context.saved_tensors
+        slopes = slopes / (1 + 10 * (u - threshold).abs()) ** 2
+        return slopes, -slopes
+
+
 class Heartbeat(nn.Module):
     """The trained 4-36-6 network "alif", "brf" or "rf" of Higuchi et al., "Balanced Resonate-and-Fire Neurons"."""
 
@@ -39,12 +54,12 @@ class Heartbeat(nn.Module):
                 a = rho * a + (1 - rho) * z
                 threshold = 0.01 + 1.8 * a
                 u = alpha * u + (1 - alpha) * current
-                z = (u > threshold).float()
+                z = Spike.apply(u, threshold)
                 u = u - z * threshold
             else:
                 b = damping - a if self.kind == "brf" else damping
                 u, v = u + 0.01 * (b * u - omega * v + current), v + 0.01 * (omega * u + b * v)
-                z = (u > 1 + a).float()
+                z = Spike.apply(u, 1 + a)
                 a = 0.9 * a + z if self.kind == "brf" else a
             out = keep * out + (1 - keep) * (z @ self.out_linear_weight.T)
             outputs.append(out)

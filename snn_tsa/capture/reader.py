@@ -23,7 +23,7 @@ from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.tape.exits import Exits, exit_that_matters
 from snn_tsa.tape.flow import GATE, SPIKES, Flow, Mark, is_signal
 from snn_tsa.tape.layers import Series, SpikingLayer, by_step, layers_of
-from snn_tsa.tape.log import Reading, Tape
+from snn_tsa.tape.log import Reading, Tape, without_collection
 from snn_tsa.tape.passes import inputs_of, reach
 from snn_tsa.tape.responses import integrates
 from snn_tsa.values.network import Scaling
@@ -95,6 +95,7 @@ class Reader:
         other.driver = driver
         return other
 
+    @without_collection()
     def run(
         self,
         inputs: np.ndarray,

@@ -12,7 +12,7 @@ from torch import Tensor
 from snn_tsa.engine.backward import backpropagate
 from snn_tsa.engine.chain import Chain
 from snn_tsa.engine.forward import Signals, resume, run, run_with, signals_of
-from snn_tsa.engine.tensors import array, delayed, tensor
+from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.runs.batching import batch_steps
 from snn_tsa.runs.chunks import LongRun
 from snn_tsa.runs.run import Link, PassBack, Run, padded
@@ -103,8 +103,12 @@ class NetworkRun(Run):
         for connection in (c for c in incoming(network, name) if not is_recurrent(network, c)):
             sent = signal_of(self.recorded, connection.source, connection.signal)
             if connection.delay:
-                sent = array(delayed(tensor(sent, network.dtype), steps=connection.delay))
-            arriving, chain = tensor(sent[steps], network.dtype, self.device), Chain(network, connection, self.device)
+                sent_at = np.arange(len(sent))[steps] - connection.delay
+                sent = sent.take(sent_at, 0, mode="clip")
+                sent[sent_at < 0] = 0
+            else:
+                sent = sent[steps]
+            arriving, chain = tensor(sent, network.dtype, self.device), Chain(network, connection, self.device)
             operands = chain.operands(arriving)
             if not weighted:
                 ones = tuple(operation.unweighted() for operation in connection.operations)

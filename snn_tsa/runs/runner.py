@@ -189,6 +189,9 @@ class ModuleRunner(Runner):
         size = {"any": self.batch_size, "whole": self.batch, "single": 1}[self._layout.batching]
         if self._tracer:
             return batching.slices(self.batch, self.cells, batching.LARGE_BATCH, size)
+        if size is None and not self.interacts and (rest := self.batch - self._first):
+            later = batching.slices(rest, self.cells, TAPE_CELLS, None)
+            return [slice(0, self._first), *(slice(self._first + s.start, self._first + s.stop) for s in later)]
         batches = batching.slices(self.batch, self.cells, TAPE_CELLS, self.batch if self.interacts else size)
         return batches if size is None or self.interacts else _capped(batches, max(1, TAPE_CELLS // self.cells))
 
@@ -224,7 +227,8 @@ class ModuleRunner(Runner):
                 except UntraceableError:
                     raise refusal from None
         except UntraceableError as refusal:
-            self.refusal, self._tracer = refusal, None
+            refusal.__cause__ = refusal.__context__ = None  # Their frames would keep this Runner and its tape alive.
+            self.refusal, self._tracer = refusal.with_traceback(None), None
             self._read()
 
     def _trace(self, tracer: Tracer) -> None:
@@ -234,7 +238,7 @@ class ModuleRunner(Runner):
         self._note_rule(tracer.output)
 
     def _read(self) -> None:
-        """Run the first batch under the tape, with fewer samples for as long as it takes too much memory."""
+        """Run the first batch under the tape, with fewer samples for as long as that asks for it."""
         reader = self._reader = Reader(self.driver, self._layout)
         inputs, size = self.driver.inputs(self._layout), self._few.stop
         if self._layout.batching == "any":
@@ -248,7 +252,7 @@ class ModuleRunner(Runner):
             size = max(2, size // 4)
         self.cells, self.draws, self.interacts = reader.cells * taped.steps, reader.draws, reader.interacts
         self._shapes = {name: tuple(layer.spikes.values.shape[2:]) for name, layer in taped.layers.items()}
-        self._steps = taped.steps
+        self._steps, self._first = taped.steps, len(samples)
         self._ahead = {(0, len(samples)): replace(self._of_reader(slice(0, len(samples))), taped=taped)}
         self._note_rule(reader.output)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from snn_tsa.tape.flow import Crossing, Flow, is_signal, threshold_of
 from snn_tsa.tape.layers import Series, SpikingLayer, loops_of
-from snn_tsa.tape.log import Call
+from snn_tsa.tape.log import Call, without_collection
 from snn_tsa.tape.passes import Backward, inputs_of
 from snn_tsa.tape.rules import GRADIENT, PATH, Context, Gains, NoRule, times
 from snn_tsa.values.network.spikes import SpikeRule, loop_factor, surrogate_gain
@@ -18,6 +18,7 @@ from snn_tsa.values.network.spikes import SpikeRule, loop_factor, surrogate_gain
 ALWAYS_LINEAR = {"add", "sub", "rsub", "mul", "mm", "bmm", "cat", "stack"}
 
 
+@without_collection()
 def carried_back(
     flow: Flow,
     layers: Mapping[str, SpikingLayer],
@@ -58,11 +59,16 @@ class _Spikes:
         self._flow, self._rule, self._dtype = flow, rule, dtype
         self._loop_shares = np.broadcast_to(rule.tamed, batch) * rule.loop_share
         self._gains: dict[Crossing, tuple[Tensor, str]] = {}
+        self._caused: set[str] = set()
+        """The layers in which only an input can cause a spike."""
         self._bounds: dict[str, Any] = dict.fromkeys(layers, 0.0)
         for name, layer in layers.items():
             u = layer.potentials.values.to(dtype)
             scale = rule.scales(u, layer.thresholds.to(dtype))
             gains = self._gain(layer.crossings[0], u, layer.thresholds, lambda layer=layer: layer.fired, scale)  # type: ignore[misc]
+            first = layer.crossings[0]
+            if not (rule.surrogate or first.rest or first.counts) and first.sign > 0 and layer.thresholds.min() > 0:
+                self._caused.add(name)
             self._gains |= {c: (g, name) for c, g in zip(layer.crossings, layer.potentials.scatter(gains), strict=True)}
 
     def _gain(
@@ -84,11 +90,10 @@ class _Spikes:
 
     def form(self, crossing: Crossing) -> Gains:
         membrane, spikes = crossing.membrane.operand, partial(crossing.spikes.operand.values.to, self._dtype)
-        if crossing in self._gains:
-            gain = self._gains[crossing][0]
-        elif self._rule.surrogate and not self._flow.sending >> crossing.site & 1:
-            return Gains([])  # It is a reset or a mask, which a surrogate gradient takes for a constant.
-        else:
+        gain, name = self._gains.get(crossing, (None, None))
+        if gain is None:
+            if self._rule.surrogate and not self._flow.sending >> crossing.site & 1:
+                return Gains([])  # It is a reset or a mask, which a surrogate gradient takes for a constant.
             threshold = threshold_of(crossing)
             width = torch.where(threshold != 0, threshold.abs(), 1) if self._rule.surrogate else 0.0
             gain = self._gain(crossing, membrane.values, threshold, spikes, width)
@@ -101,16 +106,19 @@ class _Spikes:
         def withheld() -> Tensor:
             return spikes() - uncaused() - gain * membrane.values
 
-        return Gains([(membrane, gain)], uncaused, withheld if self._loop_shares.any() else None)
+        constant = None if name in self._caused else uncaused
+        return Gains([(membrane, gain)], constant, withheld if self._loop_shares.any() else None)
 
     def loop_factor(self, crossing: Crossing, slopes: Tensor, looped: Tensor) -> Tensor | None:
         """The factor on the part of a crossing's `slopes` that came around a loop."""
         if crossing not in self._gains:
             return None
-        name, shares = self._gains[crossing][1], slopes.new_tensor(self._loop_shares)
-        direct, around = (part.reshape(len(shares), -1).norm(dim=1) for part in (slopes - looped, looped))
-        factor, self._bounds[name] = loop_factor(direct, around, self._bounds[name], shares)
-        factor = torch.where(shares > 0, factor, 1)[:, None]
+        name, shares = self._gains[crossing][1], self._loop_shares
+        parts: list[Any] = [part.reshape(len(shares), -1).norm(dim=1) for part in (slopes - looped, looped)]
+        parts.append(slopes.new_tensor(shares))
+        direct, around, share = (part.numpy() for part in parts) if slopes.is_cpu else parts  # NumPy starts faster.
+        factor, self._bounds[name] = loop_factor(direct, around, self._bounds[name], share)
+        factor = torch.as_tensor(factor * (share > 0) + (share == 0), dtype=slopes.dtype)[:, None]
         return factor.expand(-1, slopes.numel() // len(shares)).reshape(slopes.shape)
 
 

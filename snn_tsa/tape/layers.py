@@ -199,7 +199,12 @@ def _as_sent(sent: list[Mark], spikes: Series) -> Series | None:
     layouts.sort(key=lambda layout: layout[0] != place.shape)
     fitting = (Series(sent, *layout) for layout in layouts if place.numel() == spikes.values.numel())
     # It may hold fewer spikes, where neurons are silenced.
-    return next((series for series in fitting if not ((series.values > 0) & (spikes.values <= 0)).any()), None)
+    return next((series for series in fitting if not _exceeds(series.values, spikes.values)), None)
+
+
+def _exceeds(sent: Tensor, spikes: Tensor) -> bool:
+    """Whether something is `sent` where there are no `spikes`. Torch compares in place several times faster."""
+    return bool(sent.to(torch.float32, copy=True).gt_(0).sub_(spikes.to(torch.float32, copy=True).gt_(0)).max() > 0)
 
 
 def loops_of(flow: Flow, layers: list[SpikingLayer]) -> set[int]:

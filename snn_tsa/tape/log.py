@@ -4,6 +4,7 @@ A signal is the input, or anything that is computed from it. At the dispatcher, 
 operators all come down to the same few operations. A view is no operation at all, since it shares a storage.
 """
 
+import gc
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -24,6 +25,9 @@ THRESHOLDS = {*COMPARISONS, "heaviside", "sign", "sgn", "floor", "trunc", "floor
 """The operations that can make spikes."""
 WEIGHTED = {"mm", "bmm", "mv", "addmm", "baddbmm", "convolution"}
 """The operations that apply a model's weights."""
+
+WIDE = 1 << 16
+"""The cells of an operation from which its arithmetic outweighs Python, so that a smaller batch costs nothing."""
 
 NOTHING: frozenset[str] = frozenset()
 RATES_AND_NOISE = {frozenset({"input"}), frozenset({"noise"})}
@@ -115,7 +119,7 @@ class Stopped(BaseException):
 
 
 class Overflow(Stopped):
-    """Ends a run whose tape has outgrown its memory."""
+    """Ends a run that is better made with fewer samples."""
 
 
 class _Traits:
@@ -151,7 +155,7 @@ class Tape(TorchDispatchMode):
     Args:
         given: Spikes to put in place of the model's draws.
         calls: Stop the run once one line of code has applied a threshold so often.
-        cells: Stop the run once the tape holds so many values.
+        cells: Stop the run once the tape holds so many values. If its operations are `WIDE`, it stops much sooner.
     """
 
     def __init__(self, *, given: Iterable[Tensor] = (), calls: float = float("inf"), cells: float = float("inf")):
@@ -160,7 +164,7 @@ class Tape(TorchDispatchMode):
         self.draws: list[Tensor] = []
         self.rearranged = self.paused = False
         self.imports = self.cells = 0
-        self.stopped: Stopped | None = None
+        self.stopped: type[Stopped] | None = None
         self._given, self._call_limit, self._cell_limit = iter(given), calls, cells
         self._modules: tuple[str, ...] = ()
         self._open: list[tuple[int, int, Operand | None]] = []
@@ -327,8 +331,9 @@ class Tape(TorchDispatchMode):
         call.site = self._modules, code_location()
         self._sites[call.site] += 1
         self._thresholds += 1
-        if self._sites[call.site] >= self._call_limit or self.cells > self._cell_limit:
-            self.stopped = Overflow() if self.cells > self._cell_limit else Stopped()
+        full = self.cells > self._cell_limit / (16 if self.cells > WIDE * len(self.entries) else 1)
+        if full or self._sites[call.site] >= self._call_limit:
+            self.stopped = Overflow if full else Stopped
             raise self.stopped
 
     def _note_waiting(self, call: Call) -> None:
@@ -353,6 +358,18 @@ class Tape(TorchDispatchMode):
             membrane = self._operand(mem) if mem is not None and mem.shape == output.shape else None
             self.entries.append(Visit(self._modules, start, taken, self._operand(output), membrane))
         self._modules = self._modules[:-1]
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """Pause Python's search for garbage. A tape has many objects and no cycles, so it would only cost time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def hookable(model: nn.Module) -> dict[str, nn.Module]:
@@ -395,8 +412,10 @@ def operands_in(values: Iterable[Any]) -> list[Operand]:
 
 def substituted(call: Call, change: Callable[[Operand], Any]) -> tuple[list[Any], dict[str, Any]]:
     """A call's arguments, with `change` applied to each Operand."""
+    return _each(change, call.args), {name: _each(change, value) for name, value in call.kwargs.items()}
 
-    def each(value: Any) -> Any:
-        return change(value) if type(value) is Operand else list(map(each, value)) if type(value) is list else value
 
-    return each(call.args), {name: each(value) for name, value in call.kwargs.items()}
+def _each(change: Callable[[Operand], Any], value: Any) -> Any:
+    if type(value) is list:
+        return [_each(change, item) for item in value]
+    return change(value) if type(value) is Operand else value

@@ -158,13 +158,14 @@ class Backward:
                     if result.key in cells:
                         self._through(position - 1, entry)
                         break
+        actions.clear()  # They refer back to this pass, and would keep the tape in memory until a collection.
 
     def _through(self, position: int, call: Call) -> None:
         for other in call.results[1:]:
             if self.slopes.take(other) is not None and other.place.is_floating_point():
                 self._context.further_result(call)
         result = call.results[0]
-        if (slopes := self.slopes.take(result)) is None:
+        if (slopes := self.slopes.take(result)) is None or (self._context.rule == REACH and not any(slopes.aminmax())):
             return
         looped = self._looped.take(result) if self._looped.cells else None
         crossing = self.flow.crossings.get(position)

@@ -129,7 +129,13 @@ def _any_spikes(c: Context, call: Call) -> Form:
 def _sum(c: Context, call: Call) -> Form:
     a, b = call.args[1::-1] if call.name == "rsub" else call.args[:2]
     alpha = call.kwargs.get("alpha", (*call.args, 1)[2])
+    if call.name == "sub" and alpha == 1 and c.rule != REACH and _same_cells(a, b):  # As in `soft - soft.detach()`.
+        return Gains([])
     return Gains([(a, 1), (b, 1 if c.rule == REACH else alpha if call.name == "add" else -alpha)])
+
+
+def _same_cells(a: Any, b: Any) -> bool:
+    return type(a) is type(b) is Operand and a.key == b.key and a.place.is_set_to(b.place)
 
 
 @_rule("mul logical_and bitwise_and")
@@ -197,9 +203,10 @@ def _extreme_of_two(c: Context, call: Call) -> Form:
 @_rule("mm bmm addmm baddbmm mv")
 def _matrix_product(c: Context, call: Call) -> Form:
     (a, b), shares = factors_of(call), c.shares(call)
-    left, right = (c.real(x) if is_signal(x) and c.rule != REACH else c.weight(x) for x in (a, b))
     if c.rule == REACH and len(shares) == 2:
-        left, right = torch.ones_like(left), torch.ones_like(right)
+        left, right = (torch.ones_like(x.values, dtype=c.dtype) for x in (a, b))
+    else:  # The values of a factor matter only to the other one's slopes.
+        left, right = (c.real(x) if is_signal(x) and (c.rule != REACH or x in shares) else c.weight(x) for x in (a, b))
     added, beta = (call.args[0], call.kwargs.get("beta", 1)) if call.args[0] is not a else (0, 0)
     of_a, of_b = (call.kwargs.get("alpha", 1) * shares.get(x, 0) for x in (a, b))
     if call.name == "mv" or is_signal(added) or (of_a and of_b) or not shares:
