@@ -108,7 +108,7 @@ def explain_dataset(
 
 def _fill(journal: Journal, schedule: Schedule, executor: Any, progress: bool) -> None:
     checks, count = Checks(), journal.provenance["samples"]
-    results = explained(schedule.parts(journal.done), executor)
+    results = explained(schedule.work, schedule.parts(journal.done), executor)
     try:
         with closing(results), progress_bar(count, "samples", progress, journal.done) as bar:
             for part, explanation, found in results:

@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 
 from snn_tsa.analysis.checks import Checks
-from snn_tsa.datasets.parts import Part, explain_part
+from snn_tsa.datasets.parts import Part, Work, explain_part
 from snn_tsa.engine.tensors import one_thread
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
+from snn_tsa.runs.batching import threads_for
 from snn_tsa.values.explanation import Explanation
+from snn_tsa.values.network import Network
 
 Done = tuple[Part, Explanation, Checks]
 
@@ -28,12 +30,20 @@ def check_executor(executor: Any) -> None:
         )
 
 
-def explained(parts: Iterable[Part], executor: Any) -> Generator[Done, None, None]:
+def explained(work: Work, parts: Iterable[Part], executor: Any) -> Generator[Done, None, None]:
+    """Without an executor, compiled work runs on threads, while this one reads and writes."""
+    threads = threads_for(work.model) if isinstance(work.model, Network) and not callable(work.options.readout) else 1
+    if executor is not None:
+        yield from _explained_on(executor, map(_compact, parts))
+    elif threads > 1:
+        with one_thread(), ThreadPoolExecutor(threads) as pool:
+            yield from _explained_on(pool, parts)
+    else:
+        yield from (_finished(part, partial(explain_part, part)) for part in parts)
+
+
+def _explained_on(executor: Any, parts: Iterable[Part]) -> Generator[Done, None, None]:
     """If reading a part fails, the parts before it are still finished first."""
-    if executor is None:
-        for part in parts:
-            yield _finished(part, partial(explain_part, part))
-        return
     if isinstance(executor, Executor):
         workers = getattr(executor, "_max_workers", 0)
     else:
@@ -62,7 +72,7 @@ def explained(parts: Iterable[Part], executor: Any) -> Generator[Done, None, Non
 def _submitted(parts: Iterable[Part], executor: Executor) -> Iterator[tuple[Part, Future]]:
     for part in parts:
         try:
-            future = executor.submit(_remotely, _compact(part), os.getpid())
+            future = executor.submit(_remotely, part, os.getpid())
         except Exception as error:
             raise SnnTsaError(f"The executor did not take {part.name}: {type(error).__name__}: {error}.") from error
         yield part, future

@@ -14,6 +14,7 @@ import h5py
 import numpy as np
 
 from snn_tsa.errors import InputError, check_cells
+from snn_tsa.formats.arrays import write_array
 from snn_tsa.values.counterfactual import Counterfactual
 from snn_tsa.values.explanation import Explanation
 from snn_tsa.values.network import Connection, Layer, Network, Neuron, Scaling, State, operations
@@ -30,7 +31,7 @@ STRUCTURE = "structure"
 def write_value(group: h5py.Group, value: Any) -> None:
     """Fill an empty group with one of `TYPES`, or a dict, list or tuple of those, arrays and plain data."""
     structure = json.dumps(_write(group, value, ""))
-    _write_array(group, STRUCTURE, np.frombuffer(structure.encode(), np.uint8))
+    write_array(group, STRUCTURE, np.frombuffer(structure.encode(), np.uint8))
 
 
 def read_value(group: h5py.Group) -> Any:
@@ -52,18 +53,13 @@ def _cells(group: h5py.Group, node: Any) -> int:
     return 0
 
 
-def _write_array(group: h5py.Group, name: str, array: np.ndarray) -> None:
-    """Compress an array and give it a checksum. HDF5 has neither for a scalar, so it gets one axis."""
-    group.create_dataset(name, data=np.atleast_1d(array), compression=1, shuffle=True, fletcher32=True)
-
-
 def _write(group: h5py.Group, value: Any, place: str) -> Any:
     def inner(name: Any, item: Any) -> Any:
         return _write(group, item, f"{place}/{name}".lstrip("/"))
 
     match value:
         case np.ndarray() if value.dtype.kind in "biuf":
-            _write_array(group, place, value)
+            write_array(group, place, value)
             return {"type": "array", "dataset": place, "shape": value.shape}
         case np.generic() if value.dtype.kind in "biuf":
             return value.item()

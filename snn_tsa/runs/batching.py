@@ -1,5 +1,7 @@
 """How large a batch is. Sizes are counted in cells: one value of one sample at one step."""
 
+import torch
+
 from snn_tsa.engine.kernels.recurrence import feeds_only_itself
 from snn_tsa.errors import check_cells
 from snn_tsa.values.arguments import whole_number
@@ -14,6 +16,7 @@ INPUT_BATCH = 1 << 22
 """Cells of input in a batch of a module, as long as it is not known how many more its run holds."""
 WORTH_THREADS = 1 << 22
 """Cells of work below which a second thread costs more than it saves."""
+MOST_THREADS = 8
 
 
 def is_compiled(network: Network) -> bool:
@@ -28,6 +31,11 @@ def is_compiled(network: Network) -> bool:
 def batch_cells(network: Network) -> int:
     """The cells in a batch that the engine runs."""
     return SMALL_BATCH if is_compiled(network) else LARGE_BATCH // 4
+
+
+def threads_for(network: Network) -> int:
+    """How many batches the engine best works on at once."""
+    return min(torch.get_num_threads(), MOST_THREADS) if is_compiled(network) else 1
 
 
 def batch_steps(network: Network) -> int:

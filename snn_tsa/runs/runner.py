@@ -37,7 +37,6 @@ from snn_tsa.values.recording import Recording, check_recording, take
 
 Model = nn.Module | Network | Recording
 
-MOST_THREADS = 8
 LONGEST_DELAY = 32
 """The longest delay, in steps, that tracing a module finds."""
 
@@ -130,7 +129,7 @@ class EngineRunner(Runner):
         self.x = self._inputs
         self.batch, self.cells = self._inputs.shape[1], len(self._inputs) * cells_per_step(network)
         self._limit = batching.batch_cells(network)
-        self.threads = min(torch.get_num_threads(), MOST_THREADS) if self._limit == batching.SMALL_BATCH else 1
+        self.threads = batching.threads_for(network)
 
     @property
     def batches(self) -> list[slice]:

@@ -166,7 +166,7 @@ def test_a_tape_that_outgrows_its_memory_is_cut_into_smaller_batches(monkeypatch
     model, x = FOREIGN["lines in a loop"].make()
     x = x.repeat(1, 4, 1)
     expected, cells = snn_tsa.explain(model, x, method="lookahead", passes=2), open_runner(model, x, RunOptions()).cells
-    for module in ("capture.reader", "runs.runner", "runs.module_run"):
+    for module in ("capture.reader", "runs.runner"):
         monkeypatch.setattr(f"snn_tsa.{module}.TAPE_CELLS", 6 * cells)
     assert [len(range(20)[batch]) for batch in open_runner(model, x, RunOptions()).batches] == [5] * 4
     assert_close(snn_tsa.explain(model, x, method="lookahead", passes=2).values, expected.values)

@@ -149,18 +149,22 @@ def backward(
     `scale` is one of `SpikeRule.scales`.
     """
     subtract, clear_old, clear_new, subtract_now, clear_now = terms
-    threshold, taken, nothing = p.threshold, subtract_now * p.threshold, s - s
+    threshold, nothing = p.threshold, s - s
     if surrogate:
         gain, constant, withheld = surrogate_gain(u, threshold, scale), nothing, nothing
-        taken_now = taken + clear_now * u
     else:
         gain, constant = path_gain(u, s, threshold, scale)
-        withheld, taken_now = (scale > u) * (s - constant - gain * u), taken
-    d_u = d_new * (ONE - clear_now * (s - r) - taken_now * gain) + d_spike * gain
-    d_current, d_fired = d_u * (ONE - clear_new * r), d_spike - d_new * taken
+        withheld = (scale > u) * (s - constant - gain * u)
+    d_u, d_fired, d_reset = d_new + d_spike * gain, d_spike, nothing
+    if subtract_now or clear_now:
+        taken = subtract_now * threshold
+        taken_now = taken + clear_now * u if surrogate else taken
+        d_u = d_new * (ONE - clear_now * (s - r) - taken_now * gain) + d_spike * gain
+        d_fired, d_reset = d_spike - d_new * taken, d_new * taken
+    d_current = d_u * (ONE - clear_new * r)
     d_old, share = d_current * p.beta * (ONE - clear_old * r), d_fired * constant
     if surrogate or not (subtract or subtract_now):
         return d_u, d_current, d_old, share, d_fired * withheld
     old_gain, old_constant = path_gain(old, r, threshold, nothing)
-    d_reset = d_new * taken - d_current * subtract * threshold
+    d_reset = d_reset - d_current * subtract * threshold
     return d_u, d_current, d_old + d_reset * old_gain, share + d_reset * old_constant, d_fired * withheld
