@@ -44,7 +44,8 @@ def one_thread() -> Iterator[None]:
 
 def or_silence(values: torch.Tensor, silence: float) -> torch.Tensor:
     """`values` with `silence` for each zero. It is several times faster than `torch.where`."""
-    return torch.add(values, values.clone().eq_(0), alpha=silence)
+    result = torch.eq(values, 0, out=empty(values, *values.shape))
+    return torch.add(values, result, alpha=silence, out=result)
 
 
 def delayed(values: torch.Tensor, first: torch.Tensor | float = 0.0, steps: int = 1) -> torch.Tensor:

@@ -68,7 +68,8 @@ def share_of(link: Link, received: Tensor, silences: bool) -> Tensor:
     if link.arriving is None:
         return link.back(received, None)
     sparse = not silences and len(received) == len(link.arriving)
-    return _spikes(link.arriving, silences) * link.back(received, link.arriving if sparse else None)
+    weights = link.back(received, link.arriving if sparse else None)
+    return _spikes(link.arriving, silences).mul_(weights) if silences else link.arriving * weights
 
 
 def lag_of(link: Link) -> int:

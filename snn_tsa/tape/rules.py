@@ -83,7 +83,7 @@ class Context:
             return value
         if not isinstance(value, Tensor):
             return 1
-        return (value != 0).to(self.dtype) if self.rule == REACH and value.any() else torch.ones_like(value)
+        return value.abs().sign_() if self.rule == REACH and value.any() else torch.ones_like(value)
 
     def shares(self, call: Call) -> dict[Operand, float]:
         """The share of a product that each factor gets. Spikes that gate a membrane, as a reset does, get none."""

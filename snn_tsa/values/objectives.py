@@ -194,8 +194,9 @@ def expit(logits: np.ndarray) -> np.ndarray:
 
 
 def softmax(scores: np.ndarray) -> np.ndarray:
-    weights = np.exp(scores - scores.max(-1, keepdims=True))
-    return weights / weights.sum(-1, keepdims=True)
+    by_class = scores.T.copy()  # NumPy is slow along a short last axis.
+    weights = np.exp(by_class - by_class.max(0))
+    return (weights / weights.sum(0)).T.copy()
 
 
 def _chosen(scores: np.ndarray, outputs: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ two steps are wired alike exactly when their labels differ in the step alone. Th
 """
 
 from dataclasses import dataclass, fields, replace
-from hashlib import blake2b
+from hashlib import sha256
 from math import prod
 from typing import Any, Literal, NamedTuple
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from snn_tsa.engine.operations import prepare
 from snn_tsa.engine.tensors import array, tensor
-from snn_tsa.values.network.operations import Bias, MaxPool, Operation, Reshape, Scale
+from snn_tsa.values.network.operations import Bias, Linear, MaxPool, Operation, Reshape, Scale
 from snn_tsa.values.network.shapes import Shape
 
 STATIC = -1
@@ -179,13 +179,15 @@ class Symbols:
 
     def _intern(self, operation: Any) -> Any:
         """The one object for all operations with these contents. Its arrays are its own, in the model's type."""
+        order: Any = "F" if isinstance(operation, Linear) else "C"  # As they lie in memory.
         arrays = {
-            field.name: np.array(value, self.dtype if value.dtype.kind == "f" else None, order="C")
+            field.name: np.array(value, self.dtype if value.dtype.kind == "f" else None, order=order)
             for field in fields(operation)
             if isinstance(value := getattr(operation, field.name), np.ndarray)
         }
-        contents = vars(operation) | {name: (a.shape, blake2b(a.data).digest()) for name, a in arrays.items()}
-        known = self._operations.setdefault((type(operation), *contents.values()), replace(operation, **arrays))
+        contents = vars(operation) | {name: (a.shape, sha256(a.ravel(order).data).digest()) for name, a in arrays.items()}
+        key = type(operation), *contents.values()
+        known = self._operations[key] = self._operations.get(key) or replace(operation, **arrays)
         self.homes.setdefault(known, self.module)
         return known
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from snn_tsa.values.network.spikes import ONE, path_gain, surrogate_gain
+from snn_tsa.values.network.spikes import ONE, larger, path_gain, surrogate_gain
 
 NEVER = 1e30
 """A threshold that is never reached. An infinite one would give `0 * inf` in the rule."""
@@ -153,7 +153,7 @@ def backward(
     if surrogate:
         gain, constant, withheld = surrogate_gain(u, threshold, scale), nothing, nothing
     else:
-        gain, constant = path_gain(u, s, threshold, scale)
+        gain, constant = path_gain(u, s, threshold, larger(u, scale))
         withheld = (scale > u) * (s - constant - gain * u)
     d_u, d_fired, d_reset = d_new + d_spike * gain, d_spike, nothing
     if subtract_now or clear_now:
@@ -165,6 +165,6 @@ def backward(
     d_old, share = d_current * p.beta * (ONE - clear_old * r), d_fired * constant
     if surrogate or not (subtract or subtract_now):
         return d_u, d_current, d_old, share, d_fired * withheld
-    old_gain, old_constant = path_gain(old, r, threshold, nothing)
+    old_gain, old_constant = path_gain(old, r, threshold, old)
     d_reset = d_reset - d_current * subtract * threshold
     return d_u, d_current, d_old + d_reset * old_gain, share + d_reset * old_constant, d_fired * withheld

@@ -71,13 +71,13 @@ def larger(a: Any, b: Any) -> Any:
     return (a > b) * a + (ONE - (a > b) * ONE) * b
 
 
-def path_gain(membrane: Any, spike: Any, threshold: Any, scale: Any) -> tuple[Any, Any]:
-    """Write a spike as `gain * membrane + constant`, up to what `scale` withholds.
+def path_gain(membrane: Any, spike: Any, threshold: Any, size: Any) -> tuple[Any, Any]:
+    """Write a spike of 0 or 1 as `gain * size + constant`, where `size` is its membrane, or more if it is tamed.
 
     Only a spike that no input need cause is a constant.
     """
-    caused = (membrane > 0) * (threshold > 0) * (spike > 0) * ONE
-    return caused * spike / (caused * larger(membrane, scale) + (ONE - caused)), spike - caused * spike
+    caused = spike * (membrane > 0) * (threshold > 0)
+    return caused / (caused * size + (ONE - caused)), spike - caused
 
 
 def surrogate_gain(membrane: Any, threshold: Any, width: Any) -> Any:
