@@ -46,6 +46,8 @@ def explain_batch(runner: Runner, request: Request, samples: slice, run: Run) ->
     name, layer = chosen_for(request.method, run, request.layer, runner.is_static), request.layer
     method, objective = METHODS[name], run.objective
     hidden, read = layer is not None and not method.maps_input, run
+    if np.isnan(run.scores).any():
+        raise InputError("The model's scores hold NaN at the step that is to be explained, so there is no decision.")
     if layer is not None:
         run.check_layer(layer, hidden=hidden)
     # Names that fit the input are those of the input, and any others are for the hidden layer.
@@ -81,6 +83,8 @@ def explain_batch(runner: Runner, request: Request, samples: slice, run: Run) ->
     else:
         each = zip(*map(attributed, target), strict=True)
         found = Attribution(*(None if parts[0] is None else np.stack(parts) for parts in each))  # type: ignore[arg-type]
+    if not (found.values[..., -1:].any() or found.values.any()):
+        run.check_route()
     labels, history = request.true_labels(runner, run), run.scores_at(history_steps(run.at, run.first))
     return Explanation(
         values=found.values,
@@ -120,6 +124,7 @@ def _assumed(runner: Runner, run: Run) -> str:
     shape += ["..."] * (axis is not None and 1 < axis < runner.x.ndim - 1)
     layout = f"{'static ' * (axis is None)}[{', '.join(shape)}]"
     rule = "the scores= function" if runner.options.scores else run.readout.describe(run.output, run.activity)
+    rule += f" before the {run.scaling.squash}" * bool(run.scaling.squash and run.objective.decides)
     silenced = (
         f", with neurons of {', '.join(map(repr, runner.options.silence))} silenced" if runner.options.silence else ""
     )

@@ -8,7 +8,7 @@ import numpy as np
 from snn_tsa.analysis.request import Request
 from snn_tsa.capture.options import ReadoutOption, RunOptions
 from snn_tsa.errors import check_cells
-from snn_tsa.runs.run import settled_steps
+from snn_tsa.runs.run import decisions_over, settled_steps
 from snn_tsa.runs.runner import Model, open_runner
 from snn_tsa.values.arguments import TimeAxis, label_array
 from snn_tsa.values.timeline import Timeline
@@ -48,14 +48,13 @@ def timeline(
         check_cells(run.steps * runner.batch * run.scores.shape[1], "The timeline", "Pass fewer samples.")
         parts.append(run.timeline())
     whole, objective = np.concatenate(parts, 1), run.objective
-    prediction = objective.prediction(whole.reshape(-1, whole.shape[2]))
     if labels is not None and labels.shape[:2] == whole.shape[:2]:
         labels = np.stack([Request(classes=classes, labels=step).true_labels(runner, run) for step in labels])  # type: ignore[misc]
     elif (labels := request.true_labels(runner, run)) is not None:
         labels = np.broadcast_to(labels, (len(whole), *labels.shape))
     return Timeline(
         scores=whole,
-        prediction=None if prediction is None else prediction.reshape(*whole.shape[:2], *prediction.shape[1:]),
+        prediction=decisions_over(objective, whole),
         settled=settled_steps(objective, whole),
         task=objective.task,
         readout=run.readout.name,

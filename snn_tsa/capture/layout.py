@@ -5,9 +5,10 @@ the input. The axis of `x` along which that something moves is time. If it does 
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,25 +23,38 @@ from snn_tsa.tape.log import Stopped, Tape
 from snn_tsa.tape.passes import reach
 from snn_tsa.values.arguments import checked_axis
 
-PROBED_STEPS = 3
+PROBED_STEPS, PATIENT_STEPS = 3, 40
+"""How many steps a probe runs, and how many if no input has reached a layer by then."""
 NO_SPIKES = (
     "The model has no spiking layer: nothing that depends on x is held against a threshold and passed on. If x is "
     "encoded by way of NumPy or Python, do that before the model."
 )
 
 
+class _Loop(NamedTuple):
+    """A model's own loop, which moves along this `axis` of `x`, or with None over a static input."""
+
+    axis: int | None
+
+
 @dataclass(frozen=True)
 class _Probe:
-    """The crossings of a short run, by the line of code that made them."""
+    """The crossings of a short run, by the line of code that made them. It is `stopped` after so many `calls`."""
 
     flow: Flow
     sites: list[list[Crossing]]
-    rows: int
+    inputs: np.ndarray
+    calls: int
+    stopped: bool
 
-    def strengths(self, crossing: Crossing, index: tuple[int, ...] = (0,)) -> list[Tensor]:
-        """How strongly the first sample's membranes in `crossing` are connected to each input."""
+    @property
+    def rows(self) -> int:
+        return self.inputs.shape[1]
+
+    def strengths(self, crossing: Crossing, index: tuple[int, ...] = (0,), *, whole: bool = False) -> list[Tensor]:
+        """How strongly the membranes at `index` are connected to each input. Unless it is `whole`, that is a row."""
         cells = torch.zeros_like(crossing.membrane.operand.values, dtype=torch.float64)
-        cells[index[: cells.ndim - 1]] = 1
+        cells[index if whole else index[: cells.ndim - 1]] = 1
         return reach(self.flow, [(crossing.membrane, cells)], lambda other: other.site == crossing.site)[0]
 
     @property
@@ -82,12 +96,14 @@ def _first_guess(driver: Driver) -> tuple[int | None, bool]:
 def _own_loop(driver: Driver, failures: list[InputError]) -> Layout | None:
     x, (guess, given), errors = driver.x, _first_guess(driver), list[ModelFailed]()
     trials = [Layout(axis, False, None) for axis in dict.fromkeys([guess] if given else [guess, None])]
-    for trial, probe in _probes(driver, trials, errors):
-        if not probe.sites:
-            raise UnsupportedModelError(NO_SPIKES)
-        if (first_and_later := _loop_in(driver, probe)) is None:
-            return _without_a_loop(driver, failures)
-        axis = _moving_axis(*first_and_later)
+    loopless: list[_Probe] = []
+    for trial, probe in _probes(driver, trials, errors, lambda: bool(loopless)):
+        # A probe that was cut along time may be too short to show a loop, or to move.
+        may_be_short = not given and trial.time_axis == 0 and probe.rows < x.shape[1]
+        if (loop := _loop_in(driver, trial, probe)) is None:
+            loopless.append(probe)
+            continue
+        axis = loop.axis
         if axis == 0 and x.ndim == 2:
             raise InputError(
                 f"The model loops over axis 0 of x {x.shape}, which leaves no batch axis. Pass x[:, None]."
@@ -95,10 +111,16 @@ def _own_loop(driver: Driver, failures: list[InputError]) -> Layout | None:
         axis = axis if x.ndim > 2 else None
         if given and (axis == 0 if guess is None else axis not in (None, guess)):
             raise InputError(f"time_axis is {guess}, but the model takes its steps along axis {axis} of x {x.shape}.")
-        if not given and axis is None and trial.time_axis == 0 and probe.rows < x.shape[1]:
-            continue  # The probe may have been cut along time, and too short to move.
+        if axis is None and may_be_short:
+            continue
+        if axis is None and not given and x.ndim > 2 and len(x) == 1 and _loops_along(driver, 0):
+            axis = 0
         axis = guess if given else axis
         return Layout(axis, False, None if axis is None else x.shape[axis])
+    if loopless and not any(probe.sites for probe in loopless):
+        raise UnsupportedModelError(NO_SPIKES)
+    if loopless:
+        return _without_a_loop(driver, failures)
     failures += errors[-1:] if errors else [InputError(f"The model's loop does not suit x {x.shape}. {AXIS_HINT}")]
     return None
 
@@ -109,44 +131,67 @@ def _without_a_loop(driver: Driver, failures: list[InputError]) -> Layout | None
     if options.loop is False and given and guess is not None:
         return Layout(guess, False, x.shape[guess])
     axes = [guess] if given else list(range(x.ndim - 1))
-    single = next((axis for axis in axes if axis is not None and x.ndim > 2 and x.shape[axis] == 1), None)
-    if single is not None and options.steps in (None, 1) and not _runs_step_by_step(driver, single):
-        return Layout(single, False, 1)
+    single = [axis for axis in axes if axis is not None and x.ndim > 2 and x.shape[axis] == 1]
+    if single and options.steps in (None, 1):
+        if (axis := next((axis for axis in single if _loops_along(driver, axis)), None)) is not None:
+            return Layout(axis, False, 1)
+        if not _runs_step_by_step(driver, single[0]):
+            return Layout(single[0], False, 1)
     if options.loop is False:
         failures.append(InputError("The model has no loop over time of its own, so loop=False does not suit it."))
     return None
+
+
+def _loops_along(driver: Driver, axis: int) -> bool:
+    """Whether the model takes steps along an `axis` of length 1, once that is made longer."""
+    longer = Driver(driver.model, driver.x.repeat(PROBED_STEPS, axis), driver.options)
+    for trial, probe in _probes(longer, [Layout(axis, False, None)], []):
+        return _loop_in(longer, trial, probe) == _Loop(axis)
+    return False
 
 
 def _runs_step_by_step(driver: Driver, axis: int) -> bool:
     return any(_step_probe(driver, time_axis, []) for time_axis in (axis, None))
 
 
-def _loop_in(driver: Driver, probe: _Probe) -> tuple[Tensor, Tensor] | None:
-    """For a model with its own loop, how strongly a layer is connected to `x` at its first step, and at a later one."""
+def _loop_in(driver: Driver, trial: Layout, probe: _Probe) -> _Loop | None:
+    """The model's own loop over time, if the `probe` shows one. A layer may also take all steps at once."""
     modules = dict(driver.model.named_modules())
     for crossings in probe.sites:
         first, last = crossings[0], crossings[-1]
         if any(kind_of(modules[name]) in WHOLE_SEQUENCE for name in first.call.modules):
-            steps = len(first.membrane.operand.place)
-            return probe.strengths(first, (0, 0))[0], probe.strengths(first, (min(steps, PROBED_STEPS) - 1, 0))[0]
-        if first is not last and (later := probe.strengths(last)[0]).any():
-            return probe.strengths(first)[0], later
+            later = min(len(first.membrane.operand.place), PROBED_STEPS) - 1
+            return _Loop(_moving_axis(probe.strengths(first, (0, 0))[0], probe.strengths(first, (later, 0))[0]))
+        if first is not last and (strengths := probe.strengths(last)[0]).any():
+            reached = (found for crossing in crossings[:-1] if (found := probe.strengths(crossing)[0]).any())
+            if (earliest := next(reached, None)) is not None:
+                return _Loop(_moving_axis(earliest, strengths))
+    if probe.stopped and probe.calls < PATIENT_STEPS:
+        return _loop_in(driver, trial, _probe(driver, trial, probe.inputs, PATIENT_STEPS))  # The input comes late.
+    if trial.time_axis == 0 and probe.rows > 1 and probe.sites and _sums_steps(probe):
+        return _Loop(0)
     return None
+
+
+def _sums_steps(probe: _Probe) -> bool:
+    """Whether one neuron of the first layer draws on several places of axis 0 of `x`, but on only one of axis 1."""
+    crossing = probe.sites[0][0]
+    reached = probe.strengths(crossing, (-1,) * crossing.membrane.operand.place.ndim, whole=True)[0] != 0
+    reached = reached.flatten(2).any(2)
+    return bool(reached.any(1).sum() > 1 and reached.any(0).sum() == 1)
 
 
 def _moving_axis(first: Tensor, later: Tensor) -> int | None:
     """The axis along which the connected cells have moved most, if they have moved at all."""
 
     def profile(strengths: Tensor, axis: int) -> Tensor:
-        totals = strengths.movedim(axis, 0).reshape(strengths.shape[axis], -1).sum(1)
+        totals = strengths.abs().movedim(axis, 0).reshape(strengths.shape[axis], -1).sum(1)
         return totals / totals.sum().clamp_min(1e-300)
 
     moves = [float((profile(first, axis) - profile(later, axis)).abs().max()) for axis in range(first.ndim)]
-    if first.any() and max(moves) > 1e-3:
-        return int(np.argmax(moves))
-    if not first.any():  # The first step came before the input did, by a delay.
-        others = [axis for axis in range(later.ndim) if later.shape[axis] > 1 and profile(later, axis).max() > 0.999]
-        return next((axis for axis in others[::-1] if later.shape[axis] > 2), None)
+    grown = [bool(((profile(first, axis) > 0) != (profile(later, axis) > 0)).any()) for axis in range(first.ndim)]
+    if max(moves) > 1e-3:
+        return max(range(first.ndim), key=lambda axis: (grown[axis], moves[axis]))
     # A sum over all steps is the same at each of them, but it leaves the samples apart.
     flat = [size > 1 and float(profile(later, axis).std()) < 1e-6 for axis, size in enumerate(later.shape[:2])]
     return 0 if later.ndim > 2 and flat == [True, False] and later.shape[1] > 1 else None
@@ -196,10 +241,14 @@ def _step_probe(driver: Driver, axis: int | None, errors: list[ModelFailed]) -> 
     return None
 
 
-def _probes(driver: Driver, trials: list[Layout], errors: list[ModelFailed]) -> Iterator[tuple[Layout, _Probe]]:
-    """Short runs that the model does not fail on: on two samples, on all, and on one."""
+def _probes(
+    driver: Driver, trials: list[Layout], errors: list[ModelFailed], enough: Callable[[], bool] = lambda: False
+) -> Iterator[tuple[Layout, _Probe]]:
+    """Short runs that the model does not fail on: on two samples, and until that is `enough`, on all and on one."""
     tried = set()
     for batching, most in (("any", 2), ("whole", None), ("single", 1)):
+        if enough():
+            return
         for trial in (replace(trial, batching=batching) for trial in trials):  # type: ignore[arg-type]
             inputs = driver.inputs(trial)[:, :most]
             cut_axis = trial.time_axis == 0 if inputs.size < driver.x.size else None
@@ -212,17 +261,18 @@ def _probes(driver: Driver, trials: list[Layout], errors: list[ModelFailed]) -> 
                 errors.append(error)
 
 
-def _probe(driver: Driver, layout: Layout, inputs: np.ndarray) -> _Probe:
+def _probe(driver: Driver, layout: Layout, inputs: np.ndarray, calls: int = PROBED_STEPS) -> _Probe:
     samples = np.arange(inputs.shape[1])
 
     def work() -> Tape:
-        tape = Tape(calls=PROBED_STEPS + 5 * layout.stepwise)
+        tape = Tape(calls=calls + 5 * layout.stepwise)
         log_rounding(driver.model, tape)
         with torch.inference_mode(False), torch.no_grad(), suppress(Stopped), tape.following(driver.model):
             driver.call_model(layout, inputs, samples, lambda x: tape.source("", "input", 0, x), 2)
         return tape
 
-    flow, sites = Flow(driver.run(work, layout, samples).entries), defaultdict(list)
+    tape = driver.run(work, layout, samples)
+    flow, sites = Flow(tape.entries), defaultdict(list)
     for crossing in flow.crossings.values():
         sites[crossing.site].append(crossing)
-    return _Probe(flow, list(sites.values()), len(samples))
+    return _Probe(flow, list(sites.values()), inputs, calls, tape.stopped is not None)

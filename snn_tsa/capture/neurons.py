@@ -44,7 +44,7 @@ def clear_state(module: Any) -> bool:
     if kind_of(module):
         for part in ("mem", "syn", "spk", "syn_exc", "syn_inh", "mem_prev", "reset"):
             if isinstance(state := getattr(module, part, None), torch.Tensor):
-                setattr(module, part, torch.zeros_like(state))
+                setattr(module, part, torch.zeros_like(state[:1] if state.ndim > 1 else state))  # It fits any batch.
     elif "spikingjelly" in libraries and hasattr(module, "_memories"):
         module.reset()
     elif "sinabs" in libraries and hasattr(module, "is_state_initialised"):

@@ -235,8 +235,8 @@ class Reader:
         outputs = [output for output in outputs if not (output.readout and output.weights and is_state(output))]
         if not outputs and (any(is_signal(marks[0].operand) for marks in results) or _weights_follow(taped)):
             raise UnsupportedModelError(
-                f"After its layer {last!r} the model returns no scores, but a label or something else that has no "
-                "slope. Return the scores from forward, or pass scores= if they are among its results."
+                f"After its layer {last!r} the model returns no scores, but a label, or something else without a "
+                "slope or a batch axis. Return the scores from forward, or pass scores= if they are among its results."
             )
         output = choose(outputs, ["", *taped.layers], fires, readout) if outputs else Output(last)
         if output.head and not output.weights and readout != "auto":
@@ -249,6 +249,9 @@ class Reader:
             )
         elif readout != "auto":
             raise InputError("The model computes its own scores behind its last spiking layer, so pass no readout=.")
+        chance = output.head and not output.scaling.squash and taped.flow.fact(results[output.result or 0][0].operand)
+        if chance and chance.kind == GATE and output.width == 1 and self.driver.options.task == "classes":
+            raise InputError("The model's one output looks like a probability. Pass its logit: scores=torch.logit.")
         self.output = output
 
     def _described(self, taped: Taped, number: int, marks: list[Mark]) -> Output | None:
@@ -302,6 +305,8 @@ class Reader:
         axis = sizes[0] if sizes else -1
         others = [other for other in range(len(shape)) if other != axis and shape[other] == taped.steps]
         others.sort(key=lambda other: other != self.layout.time_axis)
+        if axis == 0 and len(shape) > 2 and len(others) != 1:
+            others = [other for other in range(1, len(shape)) if _follows_time(taped, marks[0], other)] or others
         if axis == 1:
             return (None, axis) if shape[0] == 1 < taped.steps else (0, axis)
         return others[0] if others and len(shape) + (axis < 0) > 2 else None, axis
@@ -324,6 +329,8 @@ class Reader:
         calls = [call for part in parts if part.place.is_contiguous() and (call := flow.maker(part))]
         if len(calls) < len(parts) or len({call.name for call in calls}) > 1 or calls[0].name not in SQUASHES:
             return series, None
+        if calls[0].name != "sigmoid" and (calls[0].args[1] + 1) % calls[0].args[0].place.ndim:
+            return series, None  # This softmax is not over the classes.
         before = [Mark(flow.fact(part).maker, call.args[0]) for part, call in zip(parts, calls, strict=True)]
         return replace(series, marks=before), SQUASHES[calls[0].name]
 
@@ -386,10 +393,22 @@ def _weights_follow(taped: Taped) -> bool:
     return bool(list(taped.layers.values())[-1].sites & taped.flow.sending)
 
 
-def _ones_at(mark: Mark, axis: int) -> Tensor:
+def _ones_at(mark: Mark, axis: int, index: int = -1) -> Tensor:
     cells = torch.zeros_like(mark.operand.values, dtype=torch.float64)
-    cells.select(axis, -1).fill_(1)
+    cells.select(axis, index).fill_(1)
     return cells
+
+
+def _follows_time(taped: Taped, mark: Mark, axis: int) -> bool:
+    """Whether the end of a result's `axis` depends on later spikes than its start does."""
+    first, last = (
+        max(
+            (c.position for c in reach(taped.flow, [(mark, _ones_at(mark, axis, index))], lambda _: True)[1]),
+            default=-1,
+        )
+        for index in (0, -1)
+    )
+    return first < last
 
 
 def _layers_reached(taped: Taped, seeds: list[tuple[Mark, Tensor]]) -> tuple[list[Tensor], list[list[Tensor]]]:

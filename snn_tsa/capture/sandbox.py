@@ -1,11 +1,12 @@
 """The Sandbox, in which a user's model runs on copies of all that it holds, and which leaves it as it was."""
 
 import copy
+import inspect
 import random
 import sys
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from enum import Enum
 from threading import RLock
 from types import SimpleNamespace
@@ -17,10 +18,11 @@ import torch
 from torch import Tensor, nn
 
 from snn_tsa.capture.neurons import clear_state, neurons_of
-from snn_tsa.values.network.shapes import Shape
+from snn_tsa.errors import InputError, SnnTsaError
 
 Path = tuple[Any, ...]
 PLAIN = {type(None), bool, int, float, str}
+FEW_CELLS = 16
 DEEPEST = 3
 """How far below a module plain objects are followed. They may refer to each other in a circle."""
 
@@ -37,35 +39,43 @@ class Sandbox:
 
     def __init__(self, model: nn.Module, weights: dict[str, Tensor] | None = None) -> None:
         self.model, self._weights = model, weights or {}
-        self._carried: dict[Path, Shape] = {}
+        self._carried: dict[Path, float] = {}
+        """The attributes that carry state, with their values at rest."""
+        self._one_row = True
+        """Whether state starts with one row, which fits any batch, and not with a row for each sample."""
 
     def run(self, work: Callable[[], Any], batch: int, seed: int) -> Any:
         """The result of `work()` on the borrowed model, with every random generator seeded."""
         with self.lock:
-            return self._run_or_guess(work, batch, seed)
-
-    def _run_or_guess(self, work: Callable[[], Any], batch: int, seed: int) -> Any:
-        try:
-            return self._run(work, batch, seed)
-        except Exception as failure:
-            # State from a batch of another size breaks the run before it can be seen to change. Guess which it is.
-            guesses = self._leftovers()
-            if not guesses:
-                raise
-            known, self._carried = self._carried, self._carried | guesses
-
-            def confirmed() -> Any:
-                before, result = self._tensors(), work()
-                after = self._tensors()
-                if any(after.get(path) is before[path] and not before[path].any() for path in guesses):
-                    raise LookupError("A constant was taken for state.")
-                return result
-
             try:
-                return self._run(confirmed, batch, seed)
-            except Exception:
-                self._carried = known
+                return self._run(work, batch, seed)
+            except SnnTsaError:
+                raise
+            except Exception as failure:
+                known = self._carried, self._one_row
+                for one_row in (True, False) if self._carried or self._leftovers() else ():
+                    self._one_row = one_row
+                    with suppress(Exception):
+                        return self._run_on_guesses(work, batch, seed)
+                    self._carried = known[0]
+                self._carried, self._one_row = known
                 raise failure from failure.__cause__
+
+    def _run_on_guesses(self, work: Callable[[], Any], batch: int, seed: int) -> Any:
+        """State from a batch of another size breaks a run before it can be seen to change. So take all for state."""
+        known, guesses = self._carried, self._leftovers()
+
+        def unchanged() -> tuple[Any, set[Path]]:
+            before, result = self._tensors(), work()
+            after = self._tensors()
+            return result, {p for p in guesses if after.get(p) is before[p] and (before[p] == guesses[p]).all()}
+
+        while True:
+            self._carried = known | guesses
+            result, constants = self._run(unchanged, batch, seed)
+            if not constants:
+                return result
+            guesses = {path: rest for path, rest in guesses.items() if path not in constants}
 
     def _run(self, work: Callable[[], Any], batch: int, seed: int) -> Any:
         while True:
@@ -80,14 +90,16 @@ class Sandbox:
             _mapped(vars(module), (name,), found.setdefault)
         return found
 
-    def _leftovers(self) -> dict[Path, Shape]:
-        """The attributes that have the shape of some neuron's last membrane."""
+    def _leftovers(self) -> dict[Path, float]:
+        """The attributes that may hold state. Of the buffers, only those in the shape of a neuron's membrane do."""
         neurons = neurons_of(self.model)
         shapes = {getattr(getattr(neuron, "mem", None), "shape", None) for neuron in neurons.values()}
         return {
-            path: tuple(value.shape[1:])
+            path: _uniform(value) or 0.0
             for path, value in self._tensors().items()
-            if value.ndim > 1 and value.shape in shapes and path[0] not in neurons and path not in self._carried
+            if value.ndim > 1 and value.is_floating_point() and not value.is_sparse
+            if path[0] not in neurons and path not in self._carried and not isinstance(value, nn.Parameter)
+            if path[1] != "_buffers" or value.shape in shapes or value.grad_fn
         }
 
     @contextmanager
@@ -100,7 +112,8 @@ class Sandbox:
 
         def stand_in(path: Path, value: Tensor) -> Tensor:
             if path in self._carried:
-                return value.new_zeros(batch, *self._carried[path])
+                shape = (1 if self._one_row else batch, *value.shape[1:]) if value.ndim > 1 else value.shape
+                return value.new_full(shape, self._carried[path] or _rest_of(path, value))
             originals[path] = value
             if id(value) not in copies:
                 clone = value.detach().clone()
@@ -120,8 +133,7 @@ class Sandbox:
             # The fused form of attention hides its operations.
             stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
             torch.backends.mha.set_fastpath_enabled(False)
-            for module in self.model.modules():
-                module.training = False  # Not by `eval()`, since many models have a `train` of their own.
+            _to_eval_mode(self.model)
             cleared = {name for name, module in self.model.named_modules() if clear_state(module)}
             yield {path: value for path, value in originals.items() if path[0] not in cleared or len(path) < 3}
 
@@ -132,9 +144,27 @@ class Sandbox:
             old = originals.get(path)
             per_sample = value.ndim > 1 and len(value) == batch and not isinstance(value, nn.Parameter)
             if old is not None and per_sample and not old.is_sparse and not torch.equal(old, value.to(old)):
-                self._carried[path] = tuple(value.shape[1:])
-                stale |= bool(old.any())
+                are_spikes = bool(((value == 0) | (value == 1)).all())
+                self._carried[path] = 0.0 if are_spikes else _uniform(old) or 0.0
+                stale |= bool((old != self._carried[path]).any()) or (old.ndim > 1 and len(old) != batch)
         return stale
+
+
+def _uniform(values: Tensor) -> float | None:
+    """The value that all cells have, if there is one. No run leaves a state so, and it is taken for that at rest."""
+    return float(values.detach().max()) if values.numel() and values.max() == values.min() else None
+
+
+def _rest_of(path: Path, left: Tensor) -> float:
+    """Zero, unless the state that a run has `left` stays too far from that."""
+    low, high = (float(end) for end in left.detach().float().aminmax()) if left.numel() > FEW_CELLS else (0.0, 0.0)
+    if low != high and (high < 0 < high - low < -high or 0 < 4 * (high - low) < low):
+        name = ".".join(str(part) for part in path if part not in ("", "_buffers"))
+        raise InputError(
+            f"The model's {name!r} holds state from an earlier run, between {low:.3g} and {high:.3g}, and its value at "
+            "rest is not known. Reset the model before you explain it."
+        )
+    return 0.0
 
 
 def _mapped(value: Any, path: Path, change: Callable[[Path, Tensor], Tensor]) -> Any:
@@ -159,6 +189,15 @@ def _mapped(value: Any, path: Path, change: Callable[[Path, Tensor], Tensor]) ->
         vars(result).update(_mapped(vars(value), path, change))
         return result
     return value
+
+
+def _to_eval_mode(model: nn.Module) -> None:
+    """By `eval()` only if a model switches modes in its own way, and none has a `train` that really trains."""
+    own = {type(module).train for module in model.modules()} - {nn.Module.train}
+    if own and all(list(inspect.signature(train).parameters)[1:] == ["mode"] for train in own):
+        model.train(False)
+    for module in model.modules():
+        module.training = False
 
 
 def _may_hold_state(value: Any) -> bool:

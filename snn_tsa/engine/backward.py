@@ -166,7 +166,9 @@ class _Returning:
         if self.surrogate:  # A gradient has no shares.
             return
         for t, drive in enumerate(self.state.under_way[: len(self.d_currents)] if self.state else ()):
-            self._book(self.gradients.bias_share, self.d_currents[t] * tensor(drive, self.dtype, self.d_currents.device))
+            self._book(
+                self.gradients.bias_share, self.d_currents[t] * tensor(drive, self.dtype, self.d_currents.device)
+            )
         if self.cells:
             if self.state:
                 self._book(self.gradients.bias_share, (self.adjoint[:2] * self.cells.start).sum(0))

@@ -18,7 +18,7 @@ from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.runs.run import Link, PassBack, Run, padded
 from snn_tsa.tape.attribution import carried_back, first_without_rule
 from snn_tsa.tape.layers import Series, SpikingLayer, loops_of
-from snn_tsa.tape.responses import decay_of, looks_ahead, same_step
+from snn_tsa.tape.responses import decay_of, has_route, looks_ahead, same_step
 from snn_tsa.tape.rules import NoRule
 from snn_tsa.values.network import INPUT
 from snn_tsa.values.network.spikes import SpikeRule
@@ -125,6 +125,15 @@ class ModuleRun(Run):
         taped = self._read(next(self._passes()).taped)
         call = first_without_rule(taped.flow, [series for series in (taped.spikes, taped.membranes) if series])
         return None if call is None else self._no_rule(call)
+
+    def check_route(self) -> None:
+        taped = self._read(next(self._passes()).taped)
+        if not has_route(taped.flow, taped.membranes, taped.source):
+            raise UnsupportedModelError(
+                "No slope leads from the scores back to x, since a step on the way uses its values only as positions, "
+                "as an embedding, a latency code or an argmax does. Encode x before the model, or for spike times at "
+                "the output pass readout='first-spike'."
+            )
 
     def spikes(self, layer: str) -> np.ndarray:
         return self._gathered(lambda taped: self._values(taped.layers[layer].spikes))

@@ -207,6 +207,9 @@ class Run(ABC):
         outputs = outputs.reshape(steps.size, -1) + readout.offset(activity)
         return self.scores_from(outputs, steps.ravel() - self.first + 1).reshape(*steps.shape, -1)
 
+    def check_route(self) -> None:  # noqa: B027
+        """Refuse a model in which no slope can get from the scores to the input. A Network always has one."""
+
     def check_layer(self, layer: Any, *, hidden: bool) -> None:
         names = [name for name in self.layers if not (hidden and name == self.output)]
         if not isinstance(layer, str) or layer not in names:
@@ -230,10 +233,18 @@ class Run(ABC):
         return self.readout.scores(self.activity)
 
 
+def decisions_over(objective: Objective, timeline: np.ndarray) -> np.ndarray | None:
+    """The prediction [time, batch, ...] for scores [time, batch, outputs]. Scores of NaN give the class -1."""
+    if (found := objective.prediction(timeline.reshape(-1, timeline.shape[2]))) is None:
+        return None
+    found = found.reshape(*timeline.shape[:2], *found.shape[1:])
+    return np.where(np.isnan(timeline).any(2), -1, found) if objective.exclusive else found
+
+
 def settled_steps(objective: Objective, timeline: np.ndarray) -> np.ndarray | None:
     """For each sample, the first step from which its final decision holds. A regression has none."""
-    steps, batch, outputs = timeline.shape
-    if (decisions := objective.prediction(timeline.reshape(-1, outputs))) is None:
+    steps, batch, _ = timeline.shape
+    if (decisions := decisions_over(objective, timeline)) is None:
         return None
     decisions = decisions.reshape(steps, batch, -1)
     differs = (decisions != decisions[-1]).any(2)

@@ -82,7 +82,9 @@ def _shared_pass(windows: Windows, request: Request, cells: int) -> TsaPass | ca
     if example.readout not in carried.READOUTS or cells > windows.window or not method.linear_form:
         return None
     matrices = matrices_of(example.network)
-    return None if matrices is None else carried.CarriedPass(matrices, method.linear_form, request.layer, windows.window)
+    return (
+        None if matrices is None else carried.CarriedPass(matrices, method.linear_form, request.layer, windows.window)
+    )
 
 
 def _window_sums(run: Run, request: Request, target: int | None, against: int | None, window: int) -> np.ndarray:

@@ -77,16 +77,15 @@ class _Spikes:
         """The rules of `spikes.py`, for any kind of crossing."""
         if crossing.sign < 0:
             u, threshold = -u, -threshold
+        height = crossing.peak - crossing.rest
         if self._rule.surrogate:
-            gain = times(
-                surrogate_gain(u.minimum(threshold) if crossing.counts else u, threshold, scale), 1 - crossing.rest
-            )
+            gain = surrogate_gain(u.minimum(threshold) if crossing.counts else u, threshold, scale)
         else:
-            spikes = fired() - crossing.rest if crossing.rest else fired()
+            spikes = (fired() - crossing.rest) / height if crossing.rest else fired()
             gain = (spikes / u.clamp_min(scale)).nan_to_num_(0, 0, 0).clamp_min_(0)
             if crossing.thresholds and not (threshold > 0).all():
                 gain *= (threshold > 0) & (u > 0)
-        return times(gain, crossing.sign)
+        return times(gain, crossing.sign * height)
 
     def form(self, crossing: Crossing) -> Gains:
         membrane, spikes = crossing.membrane.operand, partial(crossing.spikes.operand.values.to, self._dtype)

@@ -6,30 +6,20 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from snn_tsa.errors import UnsupportedModelError
 from snn_tsa.tape.log import COMPARISONS, NOTHING, WEIGHTED, Call, Entry, Operand, Reading, Source, Visit, Waiting
+from snn_tsa.values.network.neurons import NEVER
 
 ANALOG, SPIKES, GATE = range(3)
 """The kinds of value. In a product of two kinds, the later one only gates the earlier, which gets all the credit."""
 
-GATES = frozenset(
-    [
-        "sigmoid",
-        "hardsigmoid",
-        "_softmax",
-        "_safe_softmax",
-        "exp",
-        "rsqrt",
-        "reciprocal",
-        "eq",
-        "ne",
-        "isnan",
-        "isinf",
-        "argmax",
-        "argmin",
-        "any",
-        "all",
-    ]
-)
+GATES = {
+    *"sigmoid hardsigmoid _softmax _safe_softmax exp rsqrt reciprocal".split(),
+    *"eq ne isnan isinf argmax argmin any all".split(),
+}
+STEPS = {"heaviside", "sign", "sgn"}
+MOST_SPIKES = 8
+"""The most spikes in one step. Rounding to more levels than that is taken for quantization."""
 PRODUCTS = {"mul", "logical_and", "bitwise_and", *WEIGHTED}
 SELECTIONS = {"where", "masked_fill", "index_put"}
 
@@ -63,7 +53,7 @@ CONSTANT = Fact()
 class Crossing:
     """The entry at `position` gives spikes where `sign * membrane` is above `sign * sum(thresholds)`.
 
-    Without a spike it gives `rest`. With `counts`, it gives how often the threshold fits into the membrane.
+    It gives `peak` for a spike, and `rest` without one. With `counts`, it gives how often the threshold fits into the membrane.
     """
 
     position: int
@@ -74,6 +64,7 @@ class Crossing:
     source: Fact
     sign: int = 1
     rest: int = 0
+    peak: int = 1
     counts: bool = False
 
     @property
@@ -130,7 +121,21 @@ class Flow:
         idle = [_like(model, position, call) for position, call in waiting if call.site == model.call.site]
         return sorted(crossings + idle, key=lambda crossing: crossing.position)
 
+    def as_zeros_and_ones(self, crossing: Crossing) -> Mark:
+        """A crossing's spikes. If it gives other values, the first result after it that is 1 for a spike and else 0."""
+        if crossing.rest:
+            spikes = (crossing.spikes.operand.values == crossing.peak).float()
+            for position in range(crossing.position + 1, min(crossing.position + 5, len(self.entries))):
+                entry = self.entries[position]
+                if type(entry) is Call and entry.results and torch.equal(entry.results[0].values.float(), spikes):
+                    return Mark(position + 1, entry.results[0])
+        return crossing.spikes
+
     def _note(self, call: Call, fact: Fact) -> None:
+        if call.results[0].place.is_complex():
+            raise UnsupportedModelError(
+                "The model computes with complex numbers. Write their two parts as two tensors."
+            )
         for result in call.results:
             self._by_operand[result] = fact
             if (old := self._by_storage.get(result.key)) is None:
@@ -181,24 +186,52 @@ class Flow:
 
     def _crossing(self, position: int, call: Call) -> Crossing | None:
         name, left, right = call.name, call.args[0], (*call.args, 0)[1]
-        counts, sign = name not in (*COMPARISONS, "heaviside", "sign", "sgn"), -1 if name in ("lt", "le") else 1
-        if name == "div" and not call.kwargs.get("rounding_mode"):
-            return None
+        counts, sign = name not in (*COMPARISONS, *STEPS, "ceil"), -1 if name in ("lt", "le") else 1
         if name in COMPARISONS and is_signal(right) and (sign < 0 or not is_signal(left)):
             left, right, sign = right, left, -sign
         if not is_signal(left) or left.place.shape != call.results[0].place.shape or not left.place.ndim:
             return None
+        with_zero = name not in COMPARISONS or (_is_zero(right) if isinstance(right, Operand) else right == 0)
+        mark, ceiling = self._before_clipping(Mark(position, left)) if with_zero else (Mark(position, left), None)
+        if name in ("round", "ceil") and (ceiling is None or ceiling > MOST_SPIKES):
+            return None  # It quantizes a value.
+        if name == "div" and not call.kwargs.get("rounding_mode"):
+            return None
         if counts:
-            membrane, thresholds = Mark(position, left), [right if len(call.args) > 1 else 1]
-        elif name in COMPARISONS and (isinstance(right, Operand) or right != 0) and not _is_zero(right):
-            membrane, thresholds = Mark(position, left), [right]
+            membrane, thresholds = mark, [right if len(call.args) > 1 else 1]
+        elif not with_zero:
+            membrane, thresholds = mark, [right]
+        elif turned := self._taken_from_threshold(mark):
+            (membrane, thresholds), sign = turned, -sign
         else:
-            membrane, thresholds = self._before_subtraction(Mark(position, left))
+            membrane, thresholds = self._before_subtraction(mark)
         if not thresholds and self.fact(membrane.operand).kind == SPIKES:
             return None  # It only asks where there are spikes.
-        site, rest = self._sites.setdefault(call.site, len(self._sites)), -(name in ("sign", "sgn"))
-        source = self.fact(membrane.operand)
-        return Crossing(position, call, site, membrane, tuple(thresholds), source, sign, rest, counts)
+        site, source = self._sites.setdefault(call.site, len(self._sites)), self.fact(membrane.operand)
+        rest = -(name in ("sign", "sgn") and ceiling is None)
+        crossing = Crossing(position, call, site, membrane, tuple(thresholds), source, sign, rest, 1, counts)
+        if sign < 0 and (threshold_of(crossing) > 0).all():  # It tells where there is no spike.
+            return replace(crossing, sign=1, rest=1, peak=rest)
+        return crossing
+
+    def _before_clipping(self, mark: Mark) -> tuple[Mark, float | None]:
+        """The `v` of a value `clamp(v, 0, ceiling)`, and the ceiling. For any other value, itself and None."""
+        call = self.maker(mark.operand)
+        if call is None or call.name not in ("relu", "clamp", "clamp_min") or call.args[0].key == mark.operand.key:
+            return mark, None
+        low, high = (*call.args, 0 if call.name == "relu" else None, None)[1:3]
+        if isinstance(high, Operand) or low != 0 or call.args[0].place.shape != mark.operand.place.shape:
+            return mark, None
+        return Mark(self.fact(mark.operand).maker, call.args[0]), torch.inf if high is None else high
+
+    def _taken_from_threshold(self, mark: Mark) -> tuple[Mark, list[Any]] | None:
+        """The `u` and the threshold of a value `threshold - u`."""
+        call = self.maker(mark.operand)
+        if call is None or call.name not in ("sub", "rsub") or len(call.signals) > 1:
+            return None
+        threshold, u = call.args[1::-1] if call.name == "rsub" else call.args[:2]
+        fits = is_signal(u) and u.place.shape == mark.operand.place.shape and self.fact(u).kind != SPIKES
+        return (Mark(self.fact(mark.operand).maker, u), [threshold]) if fits else None
 
     def _before_subtraction(self, mark: Mark) -> tuple[Mark, list[Any]]:
         """The `u` and the thresholds of a value `k * (u - thresholds)`. The last to be subtracted is a constant."""
@@ -227,7 +260,7 @@ def _like(model: Crossing, position: int, call: Call) -> Crossing:
     if seen is not model.membrane.operand:  # It is `factor * (membrane - threshold)`.
         threshold = threshold_of(model)
         distance = model.membrane.operand.values - threshold
-        factor = (seen.values.norm() / distance.norm()).nan_to_num(1)
+        factor = ((seen.values * distance).sum() / distance.square().sum()).nan_to_num(1)
         fits = compared.place.shape == distance.shape
         compared = Operand(compared.values / factor + (threshold if fits else threshold.mean()), 0, NOTHING)
     return replace(model, position=position, call=call, membrane=Mark(position, compared), source=CONSTANT)
@@ -236,7 +269,8 @@ def _like(model: Crossing, position: int, call: Call) -> Crossing:
 def threshold_of(crossing: Crossing) -> Tensor:
     like = crossing.membrane.operand.values
     parts = [values_of(part) for part in crossing.thresholds] or [0]
-    return torch.as_tensor(sum(parts[1:], parts[0]), device=like.device)
+    threshold = torch.as_tensor(sum(parts[1:], parts[0]), device=like.device)
+    return threshold.clamp(-NEVER, NEVER) if threshold.is_floating_point() else threshold
 
 
 def _joined(facts: list[Fact], maker: int) -> Fact:

@@ -137,7 +137,7 @@ def layers_of(flow: Flow, steps: int | None, batch: int, returned: int) -> dict[
         for number, part in enumerate(_split(crossings, steps)):
             unnamed += not isinstance(home, str)
             name = f"{home}#{number + 1}" if number else home
-            found.append(_layer(name if isinstance(home, str) else f"spikes{unnamed}", part, own, steps, batch))  # type: ignore[arg-type]
+            found.append(_layer(flow, name if isinstance(home, str) else f"spikes{unnamed}", part, own, steps, batch))  # type: ignore[arg-type]
     found.sort(key=lambda layer: next((c.position for c in layer.crossings if c.call.signals), 0))
     return {layer.name: layer for layer in found}
 
@@ -172,12 +172,16 @@ def _split(crossings: list[Crossing], steps: int) -> list[list[Crossing]]:
     return list(by_shape.values())
 
 
-def _layer(name: str, crossings: list[Crossing], calls: dict[int, Visit], steps: int, batch: int) -> SpikingLayer:
+def _layer(
+    flow: Flow, name: str, crossings: list[Crossing], calls: dict[int, Visit], steps: int, batch: int
+) -> SpikingLayer:
     shape = crossings[0].membrane.operand.place.shape
     potentials = by_step([crossing.membrane for crossing in crossings], batch)
     if len(crossings) == 1 < steps and len(shape) > 2 and sorted(shape[:2]) == sorted((steps, batch)):
         potentials = Series(potentials.marks, tuple(shape), (0, 1) if shape[:2] == (steps, batch) else (1, 0))
-    spikes = Series([crossing.spikes for crossing in crossings], potentials.shape, potentials.axes)
+    elif len(crossings) == 1 < steps and len(shape) == 2 and shape[0] == steps and not shape[1] % batch:
+        potentials = Series(potentials.marks, (steps, batch, shape[1] // batch))  # All but time is flattened.
+    spikes = Series([flow.as_zeros_and_ones(crossing) for crossing in crossings], potentials.shape, potentials.axes)
     ends = list(calls)
     visits = {ends[n]: calls[ends[n]] for c in crossings if (n := bisect(ends, c.position)) < len(ends)}
     sent, membranes = [Mark(end, visit.given) for end, visit in visits.items()], potentials

@@ -21,7 +21,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 COMPOUND = torch._C.DispatchKey.CompositeImplicitAutograd
 DRAWS = {"bernoulli", "poisson"}
 COMPARISONS = {"lt", "le", "gt", "ge"}
-THRESHOLDS = {*COMPARISONS, "heaviside", "sign", "sgn", "floor", "trunc", "floor_divide"}
+THRESHOLDS = {*COMPARISONS, "heaviside", "sign", "sgn", "floor", "trunc", "floor_divide", "round", "ceil"}
 """The operations that can make spikes."""
 WEIGHTED = {"mm", "bmm", "mv", "addmm", "baddbmm", "convolution"}
 """The operations that apply a model's weights."""

@@ -89,9 +89,16 @@ def _currents(flow: Flow, layer: SpikingLayer) -> Series | None:
 
 
 def integrates(flow: Flow, series: Series) -> bool:
-    """Whether a head keeps something from step to step, as a layer of neurons without a threshold does."""
-    _, met = reach(flow, series.last_sample(2), lambda _: True)
-    return len({crossing.site for crossing in met}) < len(met)
+    """Whether a head keeps something from step to step, as neurons without a threshold do. A mere delay does not."""
+    last = len(series.values) - 1 - series.arrival
+    before, now = (len(reach(flow, series.last_sample(max(0, step)), lambda _: True)[1]) for step in (last - 1, last))
+    return now > before
+
+
+def has_route(flow: Flow, series: Series, source: Series) -> bool:
+    """Whether any slope can get from `series` back to `source`."""
+    seeds = zip(series.marks, series.scatter(torch.ones_like(series.values, dtype=torch.float32)), strict=True)
+    return any(bool(strengths.any()) for strengths in reach(flow, seeds, lambda _: False, source.marks)[0])
 
 
 def looks_ahead(flow: Flow, series: Series, source: Series) -> bool:

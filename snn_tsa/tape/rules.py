@@ -399,24 +399,9 @@ _SLOPES: dict[str, Callable[[Tensor], Tensor]] = {
     "sigmoid": lambda y: y * (1 - y),
     "tanh": lambda y: 1 - y * y,
 }
-_ACTIVATIONS = frozenset(
-    [
-        "elu",
-        "celu",
-        "gelu",
-        "hardtanh",
-        "hardswish",
-        "hardsigmoid",
-        "leaky_relu",
-        "softplus",
-        "softshrink",
-        "hardshrink",
-        "threshold",
-        "mish",
-        "silu",
-        "_prelu_kernel",
-        "log_sigmoid_forward",
-    ]
+_ACTIVATIONS = set(
+    "elu celu gelu hardtanh hardswish hardsigmoid leaky_relu softplus softshrink hardshrink threshold mish silu "
+    "_prelu_kernel log_sigmoid_forward".split()
 )
 
 

@@ -150,8 +150,8 @@ def checked_labels(
 def neuron_mask(neurons: Any, layer: str, shape: tuple[int, ...]) -> np.ndarray:
     """A mask in the `shape` of a layer, from a mask or from flat indices."""
     array, size = np.asarray(neurons.cpu() if hasattr(neurons, "cpu") else neurons), int(np.prod(shape))
-    if array.dtype == bool and array.shape in (shape, (size,)):
-        return array.reshape(shape)
+    if array.shape in (shape, (size,)) and (array.dtype == bool or (size > 2 and np.isin(array, (0, 1)).all())):
+        return array.reshape(shape).astype(bool)
     if array.size and (array.dtype.kind not in "iu" or array.ndim > 1 or array.min() < 0 or array.max() >= size):
         raise InputError(
             f"The neurons of {layer!r} must be flat indices from 0 to {size - 1}, or a mask of the shape {shape}."

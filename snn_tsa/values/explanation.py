@@ -280,9 +280,8 @@ def bias_text(e: Explanation, sample: int, place: int = 0, *, brief: bool = Fals
         return ""
     margin, *shares = (np.atleast_2d(array)[place, sample] for array in (e.margin, e.bias_share, e.residual))
     named = zip(("bias share", "residual"), shares, strict=True)
-    if not (
-        left_out := " and ".join(f"{n} {share:.3g}" for n, share in named if abs(share) > NOTABLE_BIAS * abs(margin))
-    ):
+    least = max(NOTABLE_BIAS * abs(margin), 1e-4 * np.abs(e.scores[sample]).max())  # Less than that is rounding.
+    if not (left_out := " and ".join(f"{name} {share:.3g}" for name, share in named if abs(share) > least)):
         return ""
     if brief:
         return f"{left_out} of {margin:.3g}"

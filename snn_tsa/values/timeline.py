@@ -15,8 +15,8 @@ class Timeline:
 
     Attributes:
         scores: [time, batch, outputs].
-        prediction: The class, [time, batch]. For several labels, which are on, [time, batch, labels]. None for a
-            regression.
+        prediction: The class, [time, batch], or -1 while the scores are NaN. For several labels, which are on,
+            [time, batch, labels]. None for a regression.
         settled: The first step from which the final decision holds, [batch]. None for a regression.
         task: "classes", "multilabel" or "regression".
         readout: The readout's name.

@@ -94,4 +94,7 @@ def test_a_contrast_depends_on_a_rival_that_never_fired(method):
 @pytest.mark.parametrize("run", [snn_tsa.explain, by_operations])
 def test_the_bound_on_a_loop_does_not_depend_on_later_steps(run):
     model, x = looped(12)
-    assert_close(run(model, x, method="gradient", at=[5, 11, 11, 11]).values[:6, 0], run(model, x[:6], method="gradient").values[:, 0])
+    assert_close(
+        run(model, x, method="gradient", at=[5, 11, 11, 11]).values[:6, 0],
+        run(model, x[:6], method="gradient").values[:, 0],
+    )
