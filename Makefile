@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/core
 	$(BIN)/snn-tsa demo --out out $(if $(DATA),--data "$(DATA)")
 
-test: .venv/dev
+test: .venv/dev .venv/plain-lava
 	$(BIN)/snn-tsa lava setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
@@ -36,3 +36,9 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
 	$(BIN)/pip install --quiet --no-compile --no-deps --requirement tests/frameworks.txt
 	touch $@ .venv/core
+
+# Exported scripts are tested in Python 3.10 with only Lava. Where that cannot be had, their tests skip.
+.venv/plain-lava:
+	(python3.10 -m venv $@ || micromamba create --quiet --yes --prefix ./$@ --channel conda-forge python=3.10 pip) \
+		> /dev/null 2>&1 && $@/bin/python -m pip install --quiet --no-compile lava-nc==0.10.0 \
+		|| { rm -rf $@; echo "Could not install Python 3.10 with Lava, so exported scripts are not tested."; }

@@ -1,6 +1,7 @@
-"""`compare`: does the network on Lava still decide as the model does, and for the same reasons?"""
+"""`compare`: does the network on Lava still decide as the model does, and if not, why?"""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -9,68 +10,122 @@ import snn_tsa
 from snn_tsa.values.arguments import network_input
 from snn_tsa.values.explanation import Explanation
 from snn_tsa.values.network import Network
+from snn_tsa.values.recording import Recording
 from snn_tsa_lava import chip
-from snn_tsa_lava.preparing import make_plan, plan_notes, warn_of
-from snn_tsa_lava.running import TIMEOUT, run_plan
+from snn_tsa_lava.causes import causes_of, decisions_kept, spike_f1
+from snn_tsa_lava.differences import Difference, first_difference
+from snn_tsa_lava.matrices import flat
+from snn_tsa_lava.notes import input_notes, plan_notes, warn_of
+from snn_tsa_lava.plan import INPUT_BITS, PROCESSES, Options, Plan
+from snn_tsa_lava.planning import make_plan
+from snn_tsa_lava.registers import LIMITS, Usage, usage_of
+from snn_tsa_lava.running import TIMEOUT, check_run, run_plan
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from pandas import DataFrame
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """What changed when a network moved to Lava.
+    """What changed when a network moved to Lava, and why.
 
     Attributes:
         precision: "float" or "fixed".
+        recordings: The model's Recording and Lava's.
+        explanations: The model's and Lava's, both for the class that the model predicts.
         decision_agreement: The share of samples whose predicted class stayed. It is None for a single output.
+        first_difference: The `step`, `layer`, `sample` and `neuron` of the earliest spike that only one run has, or
+            None if they have the same spikes.
         spike_f1: For each layer, the F1 score of Lava's spikes against the model's, at exact times.
         zeroed_weights: For each layer, the share of its nonzero weights that were rounded to zero.
         explanation_similarity: The cosine between a sample's two maps, averaged over samples.
-        approximations: Each departure from the model other than the ordinary rounding of parameters.
+        approximations: Each departure from the model other than the ordinary rounding of fixed point.
+        layers: A DataFrame with a row for each layer, its gate and pooling included. It gives the `process`, and the
+            `neurons`, `cores`, `synapses` and mean `synaptic_operations` for one sample. In fixed point it also gives
+            the fewest units that a `threshold` has, and the largest share of its range that the `current`, `u` and
+            `v` called for.
         cores: An estimate of the Loihi 2 cores needed.
-        chip_obstacles: Each reason why the network would not run on one chip.
-        explanations: The model's and Lava's, both for the class that the model predicts.
+        chip_obstacles: Each known reason why the network would not run on one chip.
     """
 
     precision: str
+    recordings: tuple[Recording, Recording]
+    explanations: tuple[Explanation, Explanation]
     decision_agreement: float | None
+    first_difference: Difference | None
     spike_f1: dict[str, float]
     zeroed_weights: dict[str, float]
     explanation_similarity: float
     approximations: list[str]
+    layers: "DataFrame"
     cores: int
     chip_obstacles: list[str]
-    explanations: tuple[Explanation, Explanation]
+    _plan: Plan
 
     @property
     def fits_chip(self) -> bool:
-        """Whether the network should fit one Loihi 2 chip, by estimate."""
+        """Whether nothing is known that would keep the network off one Loihi 2 chip."""
         return not self.chip_obstacles
 
-    def plot(self, **options: Any) -> "Figure":
-        """Draw the two explanations side by side. The options are those of `plots.plot_explanations`."""
-        from snn_tsa.plots import plot_explanations
+    @cached_property
+    def causes(self) -> "DataFrame":
+        """The decisions kept with one source of error at a time. It is computed when it is first read.
 
-        titles = ["Model", f"Lava, {_words(self.precision)}"]
-        return plot_explanations(self.explanations, titles, **options)
+        The rows are the rounding of the `weights`, `biases`, `decays`, `input` and `state`, and the state's limited
+        `range`. The last row, `all`, is Lava's own run, and in float it is the only one. If a rule was changed, the row
+        `rule` gives the cost of that, and the rows for rounding are measured against the changed network.
+
+        The columns are `decisions_kept`, their share as `decision_agreement`, the `spike_f1` of all layers, and the
+        mean size of the `score_change`. A single output has only the last two.
+        """
+        return causes_of(self._plan, *self.recordings)
+
+    def plot(self, **options: Any) -> "Figure":
+        """Draw one sample's two explanations, each layer's differing spikes, and the membrane where the runs part.
+
+        By default `sample` is the first whose decision changed, or else the one that differs first. The options are
+        those of `plots.plot_explanations`. With `ax` or `frames`, only the explanations are drawn.
+        """
+        from snn_tsa_lava.plotting import plot_comparison
+
+        kept = decisions_kept(*(e.scores for e in self.explanations))
+        if kept is not None and not kept.all():
+            options.setdefault("sample", int(kept.argmin()))
+        options.setdefault("sample", self.first_difference.sample if self.first_difference else 0)
+        titles = "Model", f"Lava, {_words(self.precision)}"
+        return plot_comparison(self.recordings, self.explanations, titles, **options)
 
     def __repr__(self) -> str:
-        model = self.explanations[0]
-        fits = "yes" if self.fits_chip else f"no: {'; '.join(self.chip_obstacles)}"
+        first, fixed = self.first_difference, self.precision == "fixed"
+        usual = "rounding to fixed point" if fixed else "none"
         lines = [
             f"Lava in {_words(self.precision)} against the model",
             _outcome(*self.explanations),
-            f"similarity of the {model.method} explanations: {self.explanation_similarity:.3f}",
-            *(
-                f"{name}: spike F1 {f1:.3f}, weights rounded to zero {self.zeroed_weights[name]:.1%}"
-                for name, f1 in self.spike_f1.items()
-            ),
-            f"approximations:{'' if self.approximations else ' none'}",
-            *(f"  {approximation}" for approximation in self.approximations),
-            f"fits one Loihi 2 chip, at an estimated {self.cores} of {chip.CORES} cores: {fits}",
+            f"similarity of the {self.explanations[0].method} explanations: {self.explanation_similarity:.3f}",
+            "first difference: step {}, layer {}, sample {}, neuron {}".format(*first) if first else "no spike differs",
+            f"approximations: {'; '.join([usual] * (fixed or not self.approximations) + self.approximations)}",
+            *_table(self.layers.assign(spike_f1=self.spike_f1.values()).rename(columns=_HEADINGS)),
         ]
+        if (fixed or self._plan.changes) and self.decision_agreement not in (1, None):
+            kept = self.causes["decisions_kept"].drop("all")
+            lines.append(f"kept with one source of error at a time: {', '.join(f'{k} {n}' for k, n in kept.items())}")
+        lines.append(f"one Loihi 2 chip, at an estimated {self.cores} of {chip.CORES} cores: {self._verdict()}")
         return "\n  ".join(lines)
+
+    def _verdict(self) -> str:
+        if self.chip_obstacles:
+            return "does not fit, because" + "".join(f"\n    {obstacle}" for obstacle in self.chip_obstacles)
+        if self.precision == "fixed":
+            return "no known obstacle, though nothing was run on one"
+        return "the processes fit, but a chip needs precision='fixed'"
+
+
+_HEADINGS = {
+    "synaptic_operations": "operations",
+    "spike_f1": "spike F1",
+    **{register: f"{register} used" for register in LIMITS},
+}
 
 
 def compare(
@@ -79,6 +134,9 @@ def compare(
     *,
     precision: Literal["float", "fixed"] = "fixed",
     method: str = "path-s",
+    compact: bool = False,
+    approximate: bool = False,
+    headroom: float = 1,
     timeout: float = TIMEOUT,
     time_axis: int | None = 0,
     steps: int | None = None,
@@ -87,39 +145,73 @@ def compare(
 
     The other arguments, and the errors, are those of `run`.
     """
-    plan = make_plan(network, precision)
+    plan = make_plan(network, Options(precision, compact, approximate, headroom))
     inputs, time_axis = network_input(network, x, time_axis, steps)
-    model = replace(snn_tsa.record(network, inputs), time_axis=time_axis)
+    check_run(plan, inputs, timeout)
+    notes = plan_notes(plan) + input_notes(plan, inputs)
+    model = replace(snn_tsa.record(network, inputs, time_axis=0), time_axis=time_axis)
     before = snn_tsa.explain(model, method=method)
-    lava, notes = run_plan(plan, inputs, timeout)
-    after = snn_tsa.explain(replace(lava, time_axis=time_axis), method=method, target=before.prediction)
-    notes = plan_notes(plan) + notes
-    warn_of(notes)
-    classes = before.scores.shape[1]
+    usage = usage_of(plan, inputs)
+    lava = replace(run_plan(plan, inputs, timeout), time_axis=time_axis)
+    after = snn_tsa.explain(lava, method=method, target=before.prediction)
+    warn_of(notes + usage.notes)
+    kept, layers = decisions_kept(before.scores, after.scores), _layers(plan, usage)
     return Comparison(
         precision=precision,
-        decision_agreement=float(np.mean(before.prediction == after.prediction)) if classes > 1 else None,
-        spike_f1={name: _f1(model.spikes[name] != 0, lava.spikes[name] != 0) for name in lava.spikes},
-        zeroed_weights={name: plan.zeroed.get(name, 0.0) for name in lava.spikes},
-        explanation_similarity=float(np.mean([*map(_cosine, *(e.values.swapaxes(0, 1) for e in (before, after)))])),
-        approximations=notes,
-        cores=chip.cores(plan),
-        chip_obstacles=chip.obstacles(plan, lava),
+        recordings=(model, lava),
         explanations=(before, after),
+        decision_agreement=None if kept is None else float(kept.mean()),
+        first_difference=first_difference(model, lava),
+        spike_f1={name: spike_f1(model, lava, [name]) for name in plan.layers},
+        zeroed_weights={name: plan.zeroed.get(name, 0.0) for name in plan.layers},
+        explanation_similarity=float(np.mean([*map(_cosine, *(e.values.swapaxes(0, 1) for e in (before, after)))])),
+        approximations=notes + usage.notes,
+        layers=layers,
+        cores=int(layers["cores"].sum()),
+        chip_obstacles=chip.obstacles(plan, usage, INPUT_BITS * bool((model.inputs % 1).any())),
+        _plan=plan,
     )
 
 
+def _layers(plan: Plan, usage: Usage) -> "DataFrame":
+    import pandas as pd
+
+    rows = {}
+    for layer, own in plan.layers.items():
+        serving = {name: population for name, population in plan.populations.items() if population.layer == layer}
+        rows[layer] = {
+            "process": PROCESSES[own.mapping] + " and gate" * (own.mapping == "gated"),
+            "neurons": sum(population.size for population in serving.values()),
+            "cores": sum(map(chip.cores, serving.values())),
+            "synapses": sum(s.weights.nnz for population in serving.values() for s in population.synapses),
+            "synaptic_operations": sum(usage.operations[name] for name in serving),
+        }
+        if plan.fixed:
+            rows[layer] |= {"threshold": _threshold_units(plan, layer), **usage.shares[layer]}
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("layer")
+
+
+def _threshold_units(plan: Plan, name: str) -> float:
+    """The fewest units that stand for a threshold of the layer."""
+    layer, population = plan.network.layers[name], plan.populations[name]
+    assert layer.neuron is not None
+    units = population.vth if population.lowered else population.scale * flat(layer.neuron.threshold, layer.shape)
+    return float(np.rint(units.min()))
+
+
+def _table(frame: "DataFrame") -> list[str]:
+    formats: dict[Any, Any] = {name: "{:,.0f}".format for name in frame.columns if name != "process"}
+    formats |= {name: "{:.0%}".format for name in frame.columns if name.endswith("used")} | {
+        "spike F1": "{:.3f}".format
+    }
+    return frame.reset_index().to_string(formatters=formats, index=False).splitlines()
+
+
 def _outcome(model: Explanation, lava: Explanation) -> str:
-    if model.scores.shape[1] > 1:
-        kept = model.prediction == lava.prediction
+    if (kept := decisions_kept(model.scores, lava.scores)) is not None:
         return f"decisions kept: {kept.sum()} of {len(kept)} ({kept.mean():.1%})"
     moved, size = np.abs(lava.scores - model.scores), np.abs(model.scores).mean()
     return f"the output, of mean size {size:.3g}, moves by {moved.mean():.3g} on average and {moved.max():.3g} at most"
-
-
-def _f1(expected: np.ndarray, found: np.ndarray) -> float:
-    total = expected.sum() + found.sum()
-    return float(2 * (expected & found).sum() / total) if total else 1.0
 
 
 def _cosine(a: np.ndarray, b: np.ndarray) -> float:

@@ -1,154 +1,89 @@
-"""Loihi's fixed point: each layer's scale, its integer parameters, and the rounded Network that results."""
+"""Loihi's number formats, and how weights, decays, biases and the input are rounded to them."""
 
-from dataclasses import replace
-from math import ceil, floor, log2
+from math import ceil, log2
 
 import numpy as np
 
-from snn_tsa.values.network import INPUT, Connection, Layer, Network
-from snn_tsa.values.network.graph import incoming, shape_of
-from snn_tsa.values.network.operations import Bias, Operation
-from snn_tsa.values.readouts import NOT_TO_BE_REACHED
-from snn_tsa_lava.matrices import Matrix, as_operations, diagonal, flat
-from snn_tsa_lava.plan import (
-    CLOCK,
-    Plan,
-    Population,
-    Synapses,
-    decays,
-    feeds,
-    lags_of,
-    neuron_of,
-    spike_sizes,
-)
-from snn_tsa_lava.rules import mapping_of, spikes_matter, with_stock_rules
+from snn_tsa_lava.matrices import Matrix
+from snn_tsa_lava.plan import INPUT_BITS, Decays
 
-WEIGHT = 254
-"""The largest weight. Where signs are mixed, Loihi's weights are even."""
-LOOP_WEIGHT = 255
-"""The largest size of a weight where all are negative, as in a reset's self-loop."""
-UNITY = 4096
+DECAY_UNITS = 4096
 """Decays count in 1/4096."""
-STATE_SHIFT = 6
+STATE_UNITS = 64
 """The state has 6 bits more than the input current and the threshold."""
-STATE_LIMIT = 2**23
-TOP_THRESHOLD = LOOP_WEIGHT << 9
-"""The largest threshold that fits in 17 bits and that a self-loop can match."""
-USUAL_THRESHOLD = 2048
-"""No firing layer gets a larger threshold, so that its state has room for 64 thresholds either way."""
-INPUT_BITS = 8
-"""The input is sent as graded spikes of 24 bits, with this many after the binary point."""
+STATE_LIMIT = 2**17
+"""The size at which the state's 24 bits end, in units of the current."""
+CURRENT_LIMIT = 2**15
+TOP_THRESHOLD = 255 << 9
+"""The largest threshold that fits in 17 bits and that one weight can match."""
+POOLED_BITS = 15
+"""A pooled current is sent as graded spikes, with this many bits after the binary point."""
+LONGEST_DELAY = 63
+EXPONENTS = range(-8, 8)
+"""The weight exponents of Loihi 1. Those of Loihi 2 are not published with Lava."""
 
 
-def fixed_plan(model: Network) -> Plan:
-    network, changes = with_stock_rules(model)
-    lags = lags_of(network)
-    populations, zeroed = {}, {}
-    layers, connections = dict(network.layers), [c for c in network.connections if c.target not in lags]
-    for name in lags:
-        synapses, bias = feeds(network, name, lags)
-        population = populations[name] = _population(network, name, synapses, bias, lags[name])
-        before, after = (
-            sum(s.weights.nnz for s in group[: len(synapses)]) for group in (synapses, population.synapses)
-        )
-        zeroed[name] = 1 - after / before if before else 0.0
-        layers[name] = _rounded_layer(network, name, population)
-        connections += _rounded_connections(network, name, population)
-    connections.sort(key=lambda connection: list(layers).index(connection.target))
-    rounded = replace(network, layers=layers, connections=tuple(connections))
-    return Plan(rounded, populations, True, tuple(changes), zeroed)
+def split(weights: Matrix, compact: bool = False, finest: int = 0) -> list[tuple[Matrix, int]]:
+    """Weights as the sum of a high and a low part, each given as 8-bit mantissas and one exponent.
+
+    Together they hold each weight to the nearest `2 ** finest`, as far as 16 bits go, and to at least 8 bits of the
+    largest. The low part is left out if the high one holds as much, or if `compact` asks for it.
+    """
+    values = weights.data
+    if not values.any():
+        return [(_like(weights, values), 0)]
+    # A connection with both signs has only even mantissas.
+    stride = 2 if values.min() < 0 < values.max() else 1
+    exponent = ceil(log2(np.abs(values).max() / (256 - stride)) - 1e-9)
+    coarse = stride * 2.0**exponent
+    step = coarse if compact else min(coarse, max(2.0**finest, coarse / 256))
+    high, low = np.divmod(np.rint(values / step), coarse / step)
+    parts = [(high * stride, exponent), (low, round(log2(step)))]
+    return [_reduced(weights, mantissas, shift) for mantissas, shift in parts if mantissas.any()]
 
 
-def _population(network: Network, name: str, synapses: list[Synapses], bias: np.ndarray, lag: int) -> Population:
-    """The connection with the most weights sets the scale. Each other one gets an exponent of its own."""
-    neuron, shape = neuron_of(network, name), network.layers[name].shape
-    threshold = flat(neuron.threshold, shape)
-    main = max(synapses, key=lambda s: s.weights.nnz).weights
-    if not main.nnz:
-        main = diagonal(np.minimum(threshold, 1))
-    lowest, highest = threshold.min(), TOP_THRESHOLD / WEIGHT * abs(main).max()
-    read_only = lowest >= NOT_TO_BE_REACHED and (lowest > highest or not spikes_matter(network, name))
-    if read_only:  # Its threshold is there not to be reached, so the weights get all the room.
-        threshold = np.minimum(threshold, highest)
-    ideal = WEIGHT / abs(diagonal(1 / threshold) @ main).max()
-    shift = 0 if read_only else max(min(0, floor(log2(USUAL_THRESHOLD / ideal))), ceil(-log2(ideal)))
-    ideal *= 2.0**shift
-    exponent = _exponent(ideal, LOOP_WEIGHT, least=0)
-    mantissa = floor(ideal / 2**exponent + 1e-9)
-    vth = mantissa << exponent
-    scale = vth / threshold
-
-    rounded = [_rounded(s, scale, least=shift) for s in synapses]
-    if bias.any():
-        rounded.append(_rounded(Synapses(CLOCK, Matrix(bias[:, None])), scale, least=0))
-    if mapping_of(neuron) == "in-u" and neuron.reset == "subtract":
-        rounded.append(Synapses(name, diagonal(np.full(len(scale), -mantissa, np.int32)), exponent=exponent))
-    lose_u, lose_v = (np.rint(UNITY * (1 - keep)).astype(np.int64) for keep in decays(neuron, shape))
-    du, dv = np.maximum(lose_u - 1, 0), np.minimum(lose_v, UNITY - 1)  # Loihi adds 1 to `du`.
-    return Population(mapping_of(neuron), du, dv, vth, scale, lag, tuple(rounded))
+def has_fractions(mantissas: Matrix, exponent: int) -> bool:
+    """Whether spikes can add up to a fraction of a unit, which Lava rounds down."""
+    return exponent < 0 and bool((mantissas.data * 2.0**exponent % 1).any())
 
 
-def _exponent(largest: float, limit: int, least: int) -> int:
-    return max(least, ceil(log2(largest / limit) - 1e-9)) if largest else least
+def _reduced(weights: Matrix, mantissas: np.ndarray, exponent: int) -> tuple[Matrix, int]:
+    """The same weights with the exponent as near to 0 as whole mantissas allow."""
+    multiple = 4 if mantissas.min() < 0 < mantissas.max() else 2
+    while exponent < 0 and not (mantissas % multiple).any():
+        mantissas, exponent = mantissas / 2, exponent + 1
+    return _like(weights, mantissas), exponent
 
 
-def _rounded(synapses: Synapses, scale: np.ndarray, least: int) -> Synapses:
-    weights = diagonal(scale) @ synapses.weights
-    exponent = _exponent(abs(weights).max(), WEIGHT, least)
-    weights.data = 2 * np.rint(weights.data / 2.0 ** (exponent + 1))
-    weights.eliminate_zeros()
-    return replace(synapses, weights=weights.astype(np.int32), exponent=exponent)
+def _like(weights: Matrix, mantissas: np.ndarray) -> Matrix:
+    matrix = Matrix((mantissas.astype(np.int32), weights.indices, weights.indptr), weights.shape, copy=True)
+    matrix.eliminate_zeros()
+    return matrix
 
 
-def shift_of(synapses: Synapses) -> int:
-    """Lava's `weight_exp`, which also takes the input's binary point away."""
-    return synapses.exponent - INPUT_BITS * (synapses.source == INPUT)
+def rounded_decays(keep: Decays) -> Decays:
+    """The nearest shares that a step can keep. Loihi's `u` always loses 1/4096, and its `v` always keeps as much."""
+    units_u, units_v = np.rint(keep.u * DECAY_UNITS), np.rint(keep.v * DECAY_UNITS)
+    return Decays(np.minimum(units_u, DECAY_UNITS - 1) / DECAY_UNITS, np.maximum(units_v, 1) / DECAY_UNITS)
 
 
-def _rounded_layer(network: Network, name: str, population: Population) -> Layer:
-    layer, neuron = network.layers[name], neuron_of(network, name)
-    keep_u, keep_v = 1 - (population.du + 1) / UNITY, 1 - population.dv / UNITY
-    alpha, beta = (0 * keep_v, keep_u) if population.mapping == "in-u" else (keep_u, keep_v)
-
-    def shaped(values: np.ndarray) -> np.ndarray:
-        values = values.astype(network.dtype)
-        return values.reshape(layer.shape) if np.ptp(values) else np.array(values[0])
-
-    threshold = shaped(population.vth / population.scale)
-    return replace(layer, neuron=replace(neuron, alpha=shaped(alpha), beta=shaped(beta), threshold=threshold))
+def bias_parts(bias: np.ndarray, to_whole: np.ufunc = np.rint) -> tuple[np.ndarray, np.ndarray]:
+    """The 13-bit mantissas and the exponents that come nearest to the neurons' own biases."""
+    states = bias * STATE_UNITS
+    exponent = np.ceil(np.log2(np.maximum(np.abs(states) / 4095, 1))).astype(np.int64)
+    return to_whole(states / 2.0**exponent).astype(np.int64), exponent
 
 
-def _rounded_connections(network: Network, name: str, population: Population) -> list[Connection]:
-    shape = network.layers[name].shape
-    unit = _inverse(population.scale * flat(neuron_of(network, name).gain, shape))
-    chains = []
-    for connection, synapses in zip(incoming(network, name), population.synapses, strict=False):
-        sizes = spike_sizes(network, connection.source)
-        matrix = diagonal(unit * 2.0**synapses.exponent) @ synapses.weights @ diagonal(_inverse(sizes))
-        chains.append(as_operations(matrix, connection.operations, shape_of(network, connection.source), shape))
-    for bias in (s for s in population.synapses if s.source == CLOCK):
-        offset = unit * 2.0**bias.exponent * bias.weights.toarray()[:, 0]
-        chains[0].append(Bias(offset.reshape(shape)))
-    return [
-        replace(connection, operations=tuple(_cast(operation, network.dtype) for operation in chain))
-        for connection, chain in zip(incoming(network, name), chains, strict=True)
-    ]
+def rounded_bias(bias: np.ndarray, to_whole: np.ufunc = np.rint) -> np.ndarray:
+    mantissa, exponent = bias_parts(bias, to_whole)
+    return (mantissa << exponent) / STATE_UNITS
 
 
-def _inverse(values: np.ndarray) -> np.ndarray:
-    return np.divide(1, values, out=np.zeros_like(values), where=values != 0)
-
-
-def _cast(operation: Operation, dtype: str) -> Operation:
-    arrays = {key: value for key, value in vars(operation).items() if key in ("weight", "factor", "offset")}
-    return replace(operation, **{key: value.astype(dtype) for key, value in arrays.items()})
+def truncated(state: np.ndarray) -> np.ndarray:
+    """A state as Loihi holds it, which cuts toward zero."""
+    return np.trunc(state * STATE_UNITS) / STATE_UNITS
 
 
 def as_graded(inputs: np.ndarray) -> np.ndarray:
     """The integers that stand for the input."""
     return np.rint(inputs * np.float64(2**INPUT_BITS)).astype(np.int64)
-
-
-def decayed(state: np.ndarray, loss: np.ndarray) -> np.ndarray:
-    """What is left of an integer state after a step: Loihi truncates toward zero."""
-    return np.trunc(state * (1 - loss / UNITY))

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse import csr_matrix as Matrix  # Lava takes no sparse arrays, only matrices.
 
 from snn_tsa.errors import check_cells
-from snn_tsa.values.network.operations import AvgPool, Bias, Conv, Gather, Linear, Operation, Reshape, Scale
+from snn_tsa.values.network.operations import AvgPool, Bias, Conv, Gather, Linear, MaxPool, Operation, Reshape, Scale
 from snn_tsa.values.network.shapes import Shape
 
 
@@ -36,6 +36,11 @@ def diagonal(values: np.ndarray) -> Matrix:
     return sparse.diags(values, format="csr", dtype=values.dtype)
 
 
+def reciprocal(values: np.ndarray) -> np.ndarray:
+    """`1 / values`, and 0 where they are 0."""
+    return np.divide(1, values, out=np.zeros_like(values), where=values != 0)
+
+
 def side_by_side(matrix: Matrix, copies: int) -> Matrix:
     """The block-diagonal matrix that applies `matrix` to each of `copies` samples."""
     block = np.arange(copies, dtype=np.int32)[:, None]
@@ -43,6 +48,21 @@ def side_by_side(matrix: Matrix, copies: int) -> Matrix:
     starts = np.append(matrix.indptr[:-1] + block * matrix.nnz, copies * matrix.nnz)
     shape = copies * matrix.shape[0], copies * matrix.shape[1]
     return Matrix((np.tile(matrix.data, copies), indices, starts), shape=shape)
+
+
+def pooling_windows(pooling: MaxPool, shape: Shape) -> np.ndarray:
+    """The cells [outputs, window] that each output of `pooling` reads. One in the padding repeats one that is not."""
+    after = pooling.shape_after(shape)[1:]
+    read, inside = _taps(shape[1:], after, pooling.kernel, pooling.stride, pooling.padding, pooling.dilation)
+    cells = np.ravel_multi_index(tuple(read), shape[1:], mode="clip")
+    cells = np.where(inside, cells, np.take_along_axis(cells, inside.argmax(1)[:, None], 1))
+    return (cells + prod(shape[1:]) * np.arange(shape[0])[:, None, None]).reshape(-1, cells.shape[1])
+
+
+def window_sums(windows: np.ndarray, inputs: int) -> Matrix:
+    """The matrix that adds up each of the `windows`."""
+    starts = np.arange(0, windows.size + 1, windows.shape[1])
+    return Matrix((np.ones(windows.size), windows.ravel(), starts), shape=(len(windows), inputs))
 
 
 def as_operations(matrix: Matrix, like: Sequence[Operation], shape: Shape, to: Shape) -> list[Operation]:
@@ -101,11 +121,8 @@ def _convolution(conv: Conv, shape: Shape) -> Matrix:
     outputs, inputs, *kernel = conv.weight.shape
     before, after = shape[1:], conv.shape_after(shape)[1:]
     check_cells(conv.weight.size * prod(after), "A convolution as separate synapses")
-    # Each array below is [axes, output positions, kernel positions].
-    stride, padding, dilation, size = np.reshape([conv.stride, conv.padding, conv.dilation, before], (4, -1, 1, 1))
-    corner = np.indices(after).reshape(len(after), -1, 1) * stride - padding
-    read = corner + np.indices(kernel).reshape(len(kernel), 1, -1) * dilation
-    position, tap = np.nonzero(((read >= 0) & (read < size)).all(0))
+    read, inside = _taps(before, after, tuple(kernel), conv.stride, conv.padding, conv.dilation)
+    position, tap = np.nonzero(inside)
     cell = np.ravel_multi_index(tuple(read[:, position, tap]), before)
 
     output, channel = np.indices((outputs, inputs, 1))[:2]
@@ -113,3 +130,14 @@ def _convolution(conv: Conv, shape: Shape) -> Matrix:
     rows, columns = output * prod(after) + position, channel * prod(before) + cell
     values = conv.weight.reshape(outputs, inputs, -1)[:, :, tap].astype(np.float64)
     return Matrix((values.ravel(), (rows.ravel(), columns.ravel())), shape=(outputs * prod(after), prod(shape)))
+
+
+def _taps(before: Shape, after: Shape, kernel: Shape, *options: Shape) -> tuple[np.ndarray, np.ndarray]:
+    """The places [axes, output positions, kernel positions] that a sliding window reads, and which are no padding.
+
+    The `options` are its stride, padding and dilation.
+    """
+    stride, padding, dilation, size = np.reshape([*options, before], (4, -1, 1, 1))
+    corner = np.indices(after).reshape(len(after), -1, 1) * stride - padding
+    read = corner + np.indices(kernel).reshape(len(kernel), 1, -1) * dilation
+    return read, ((read >= 0) & (read < size)).all(0)

@@ -1,17 +1,57 @@
-"""A Network laid out for Lava, as plain data: what each process gets, and when it starts."""
+"""A Plan: a Network as the Lava processes that run it, in plain data.
+
+Weights, thresholds and states are all counted in the units of a neuron's input current. In fixed point that current
+is a whole number, and the state is a multiple of 1/64.
+"""
 
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from snn_tsa.values.network import INPUT, Connection, Network, Neuron
-from snn_tsa.values.network.graph import incoming, shape_of, stages
-from snn_tsa_lava.matrices import Matrix, diagonal, flat, lower
-from snn_tsa_lava.refusals import refuse
-from snn_tsa_lava.rules import NEVER, Mapping, mapping_of
+from snn_tsa.values.network import INPUT, Network, Neuron
+from snn_tsa_lava.matrices import Matrix
 
 CLOCK = "<clock>"
-"""The source of biases: one neuron for each layer, which fires at every step from that layer's first."""
+"""The source of biases. Its neuron `k` fires at every step from step `k` on."""
+
+INPUT_BITS = 8
+"""In fixed point the input is sent as graded spikes of 24 bits, with this many after the binary point."""
+
+Mapping = Literal["in-u", "in-v", "refractory", "gated", "atrlif", "custom", "max"]
+"""How a population is built. `rules.py` describes those for neurons, and "max" is the pooling of currents."""
+
+PROCESSES: dict[Mapping, str] = {
+    "in-u": "LIF",
+    "in-v": "LIF",
+    "gated": "LIF",
+    "refractory": "LIFRefractory",
+    "atrlif": "ATRLIF",
+    "custom": "RuleLIF",
+    "max": "MaxPool",
+}
+"""The process behind each mapping. The last two are our own."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """The user's choices for the mapping. `snn_tsa_lava.run` describes them."""
+
+    precision: str = "fixed"
+    compact: bool = False
+    approximate: bool = False
+    headroom: float = 1
+
+    @property
+    def fixed(self) -> bool:
+        return self.precision == "fixed"
+
+
+class Decays(NamedTuple):
+    """The share of `u` and of `v` that each neuron keeps from step to step."""
+
+    u: np.ndarray
+    v: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,103 +66,92 @@ class Synapses:
 
 @dataclass(frozen=True, eq=False)
 class Population:
-    """One layer's neurons, with `du`, `dv` and `vth` as Lava's LIF takes them.
+    """One process of neurons: a layer of the model, or a helper such as a gate, a pooling or the clock.
 
-    `scale` [neurons] turns the model's units into those of `vth`. Step `t` of the model is Lava's `t + lag`.
+        u = keep.u u + a;   v = keep.v v + u + bias;   s = v > vth
+
+    Every array holds one value for each neuron.
+
+    Attributes:
+        layer: The layer of the model that it serves.
+        lag: Step `t` of the model is Lava's step `t + lag`.
+        scale: How many units stand for 1 in the model.
+        start_u, start_v: The state before Lava's first step. It stands for a neuron at rest.
+        lowered: Whether `vth` stands in for a threshold that is too high to hold, so that no neuron may reach it.
+        keep_r: For ATRLIF, the share of past resets that each step keeps. It is None in a layer without a reset.
+        neuron: For "custom", the rule to follow.
+        windows: For "max", the inputs [outputs, window] of which each output is the largest.
+        bits: For "max", how many bits of what it sends lie after the binary point.
     """
 
     mapping: Mapping
-    du: np.ndarray
-    dv: np.ndarray
-    vth: float
-    scale: np.ndarray
+    layer: str
     lag: int
     synapses: tuple[Synapses, ...]
+    scale: np.ndarray
+    keep: Decays
+    vth: np.ndarray
+    bias: np.ndarray
+    start_u: np.ndarray
+    start_v: np.ndarray
+    lowered: bool = False
+    keep_r: np.ndarray | None = None
+    neuron: Neuron | None = None
+    windows: np.ndarray | None = None
+    bits: int = 0
+
+    @property
+    def size(self) -> int:
+        return len(self.scale)
+
+    @property
+    def stock(self) -> bool:
+        """Whether its process comes with Lava."""
+        return self.mapping not in ("custom", "max")
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """`network` is the one that the populations really follow. Layers without neurons stay on the host."""
+    """The processes for one Network.
+
+    Attributes:
+        network: The Network that the processes really follow. Its layers without neurons stay on the host.
+        unrounded: The same before its parameters were rounded.
+        populations: By name. A layer of the model has its own name.
+        changes: The words for each rule that was changed.
+        zeroed: For each layer, the share of its nonzero weights that were rounded to zero.
+    """
 
     network: Network
+    unrounded: Network
+    options: Options
     populations: dict[str, Population]
-    fixed: bool = False
-    approximations: tuple[str, ...] = ()
+    changes: tuple[str, ...] = ()
     zeroed: dict[str, float] = field(default_factory=dict)
 
     @property
+    def fixed(self) -> bool:
+        return self.options.fixed
+
+    @property
+    def layers(self) -> dict[str, Population]:
+        """The populations that are layers of the model."""
+        return {name: self.populations[name] for name, layer in self.network.layers.items() if layer.neuron}
+
+    @property
     def lag(self) -> int:
-        return max(population.lag for population in self.populations.values())
+        """By how many steps a run must outlast its input."""
+        return max(self.populations[self.sender(name)].lag for name in self.layers)
+
+    def sender(self, layer: str) -> str:
+        """The population that sends a layer's spikes."""
+        return gate_of(layer) if self.populations[layer].mapping == "gated" else layer
 
 
-def float_plan(network: Network) -> Plan:
-    lags = lags_of(network)
-    return Plan(network, {name: _population(network, name, lags) for name in lags})
+def gate_of(layer: str) -> str:
+    return f"{layer} <gate>"
 
 
-def neuron_of(network: Network, name: str) -> Neuron:
-    neuron = network.layers[name].neuron
-    assert neuron is not None
-    return neuron
-
-
-def lags_of(network: Network) -> dict[str, int]:
-    """The least lag of each layer of neurons at which every connection has the one step that Lava needs."""
-    lags = {name: 1 for name, layer in network.layers.items() if layer.neuron}
-    links = [c for c in network.connections if c.target in lags and c.source in lags]
-    for _ in range(len(lags) + 1):
-        early = [c for c in links if _slack(c, lags) < 0]
-        if not early:
-            return lags
-        for connection in early:
-            lags[connection.target] += max(0, -_slack(connection, lags))
-    loop = next(s for s in stages(lags, links) if any(c.source in s and c.target in s for c in early))
-    refuse(
-        loop[0],
-        f"its loop through {', '.join(map(repr, loop[1:]))} would take more steps than in the model, "
-        "since in Lava every connection takes one",
-    )
-
-
-def _slack(connection: Connection, lags: dict[str, int]) -> int:
-    return lags[connection.target] + connection.delay - lags.get(connection.source, 0) - 1
-
-
-def spike_sizes(network: Network, source: str) -> np.ndarray:
-    size = np.ones(()) if source == INPUT else neuron_of(network, source).spike_size
-    return flat(size, shape_of(network, source))
-
-
-def feeds(network: Network, name: str, lags: dict[str, int]) -> tuple[list[Synapses], np.ndarray]:
-    """A layer's connections in their order, and its bias: in the model's units, with gains folded in."""
-    gain = flat(neuron_of(network, name).gain, network.layers[name].shape)
-    synapses, total = [], np.zeros_like(gain)
-    for c in incoming(network, name):
-        matrix, bias = lower(c.operations, shape_of(network, c.source))
-        weights = diagonal(gain) @ matrix @ diagonal(spike_sizes(network, c.source))
-        synapses.append(Synapses(c.source, weights, _slack(c, lags)))
-        total += gain * bias
-    if not np.isfinite([total.sum(), *(s.weights.sum() for s in synapses)]).all():
-        refuse(name, "its weights hold NaN or infinity")
-    return synapses, total
-
-
-def decays(neuron: Neuron, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """The share of `u` and of `v` that each step keeps."""
-    alpha, beta = flat(neuron.alpha, shape), flat(neuron.beta, shape)
-    return (beta, alpha) if mapping_of(neuron) == "in-u" else (alpha, beta)
-
-
-def _population(network: Network, name: str, lags: dict[str, int]) -> Population:
-    neuron, shape = neuron_of(network, name), network.layers[name].shape
-    mapping, threshold = mapping_of(neuron), np.minimum(flat(neuron.threshold, shape), NEVER)
-    vth = float(threshold.max())
-    scale = np.ones_like(threshold) if mapping == "custom" else vth / threshold
-    synapses, bias = feeds(network, name, lags)
-    if bias.any():
-        synapses.append(Synapses(CLOCK, Matrix(bias[:, None])))
-    if mapping == "in-u" and neuron.reset == "subtract":
-        synapses.append(Synapses(name, diagonal(-threshold)))
-    synapses = [Synapses(s.source, diagonal(scale) @ s.weights, s.delay) for s in synapses]
-    keep_u, keep_v = decays(neuron, shape)
-    return Population(mapping, 1 - keep_u, 1 - keep_v, vth, scale, lags[name], tuple(synapses))
+def bits_of(populations: dict[str, Population], source: str) -> int:
+    """How many bits of what a source sends in fixed point lie after the binary point."""
+    return INPUT_BITS if source == INPUT else populations[source].bits

@@ -14,21 +14,33 @@ from snn_tsa.errors import InputError
 from snn_tsa.values.arguments import network_input
 from snn_tsa.values.network import Network
 from snn_tsa.values.recording import Recording
+from snn_tsa_lava.blueprint import select_tag
 from snn_tsa_lava.installing import require_lava
-from snn_tsa_lava.plan import Plan
-from snn_tsa_lava.preparing import input_notes, make_plan, plan_notes, saturation_notes, warn_of
+from snn_tsa_lava.notes import input_notes, plan_notes, warn_of
+from snn_tsa_lava.plan import Options, Plan
+from snn_tsa_lava.planning import make_plan
 from snn_tsa_lava.readings import read, steps_done
+from snn_tsa_lava.recordings import recording_of
+from snn_tsa_lava.registers import usage_of
 
 if TYPE_CHECKING:
     from snn_tsa_lava.wiring import Circuit
 
 
-def to_processes(network: Network, *, precision: Literal["float", "fixed"] = "float") -> "Processes":
+def to_processes(
+    network: Network,
+    *,
+    precision: Literal["float", "fixed"] = "float",
+    compact: bool = False,
+    approximate: bool = False,
+    headroom: float = 1,
+) -> "Processes":
     """`network` as connected Lava processes. Running and stopping them is left to the caller.
 
-    Run them with `select_tag="floating_pt"`, or with `"fixed_pt"` for `precision="fixed"`.
+    Run them with `select_tag="floating_pt"`, or with `"fixed_pt"` for `precision="fixed"`. The options are those
+    of `run`.
     """
-    plan = make_plan(network, precision)
+    plan = make_plan(network, Options(precision, compact, approximate, headroom))
     require_lava()
     allow_many_files()
     warn_of(plan_notes(plan))
@@ -52,13 +64,18 @@ class Processes:
 
     @property
     def layers(self) -> dict[str, Any]:
-        """The process of each layer of neurons, with flat `s_out`, `u` and `v`."""
-        return dict(self._circuit.layers)
+        """For each layer of neurons, the process whose flat `s_out` sends its spikes. That may be a gate."""
+        return {name: self._circuit.processes[self._plan.sender(name)] for name in self._plan.layers}
+
+    @property
+    def neurons(self) -> dict[str, Any]:
+        """For each layer of neurons, the process that holds its state: `v`, and `u`, which ATRLIF calls `i`."""
+        return {name: self._circuit.processes[name] for name in self._plan.layers}
 
     @property
     def lags(self) -> dict[str, int]:
-        """By how many steps each layer trails the model. Run for the input's length plus the largest."""
-        return {name: population.lag for name, population in self._plan.populations.items()}
+        """By how many steps each layer's spikes trail the model. Run for the input's length plus the largest."""
+        return {name: self._plan.populations[self._plan.sender(name)].lag for name in self._plan.layers}
 
     def attach(self, x: Any = None, *, time_axis: int | None = 0, steps: int | None = None) -> None:
         """Wire probes for `recording`, and a source that plays `x`. Without `x`, use a source of your own.
@@ -81,7 +98,7 @@ class Processes:
             wiring.play(self._circuit, self._inputs)
         self._folder = tempfile.TemporaryDirectory(prefix="snn_tsa_lava-")
         self._circuit.inlet.proc_params["path"] = Path(self._folder.name, "input")
-        wiring.add_probes(self._plan, self._circuit, Path(self._folder.name))
+        wiring.add_probes(self._plan, self._circuit, Path(self._folder.name), self._batch)
 
     def recording(self) -> Recording:
         """What the probes have seen, in the model's timing and units. It can be read after `stop()`."""
@@ -100,8 +117,9 @@ class Processes:
         shape = (steps, self._batch, *plan.network.input_shape)
         inputs = np.fromfile(folder / "input", count=prod(shape)).reshape(shape)
         notes = input_notes(plan, inputs)
-        recording, saturated = read(plan, folder, inputs if self._inputs is None else inputs + self._inputs)
-        warn_of(notes + saturation_notes(saturated))
+        inputs = inputs if self._inputs is None else inputs + self._inputs
+        warn_of(notes + (usage_of(plan, inputs).notes if plan.fixed else []))
+        recording = recording_of(plan, inputs, *read(plan, folder, steps, self._batch))
         return replace(recording, time_axis=self._time_axis)
 
     def __repr__(self) -> str:
@@ -113,10 +131,6 @@ class Processes:
         from snn_tsa_lava import wiring
 
         return wiring.build(self._plan, self._batch)
-
-
-def select_tag(plan: Plan) -> str:
-    return "fixed_pt" if plan.fixed else "floating_pt"
 
 
 def allow_many_files(wanted: int = 10_240) -> None:

@@ -1,5 +1,6 @@
 """What has no exact counterpart in Lava is refused here, by name, before Lava starts."""
 
+from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
@@ -7,17 +8,17 @@ import numpy as np
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.values.network import INPUT, Connection, Network
 from snn_tsa.values.network.graph import is_recurrent, upstream
-from snn_tsa.values.network.operations import AvgPool, Bias, Conv, Gather, Linear, Reshape, Scale
+from snn_tsa.values.network.operations import AvgPool, Bias, Conv, Gather, Linear, MaxPool, Reshape, Scale
+from snn_tsa_lava.plan import Options
 
-MAPPED_OPERATIONS = (Linear, Conv, AvgPool, Scale, Bias, Reshape, Gather)
+MAPPED_OPERATIONS = (Linear, Conv, AvgPool, MaxPool, Scale, Bias, Reshape, Gather)
 MAPPED_FIELDS = ("kind", "alpha", "beta", "gain", "threshold", "spike_size", "reset", "instant_reset", "levels")
 
 
-def check_mappable(network: Any, precision: Any) -> None:
+def check_mappable(network: Any, options: Options) -> None:
     if not isinstance(network, Network):
         raise InputError(f"network must be a Network, not {type(network).__name__}. snn_tsa.trace(model, x) makes one.")
-    if precision not in ("float", "fixed"):
-        raise InputError(f"precision must be 'float' or 'fixed', not {precision!r}.")
+    _check_options(options)
     if not any(layer.neuron for layer in network.layers.values()):
         refuse(network.output, "the network has no layer of neurons")
     for connection in network.connections:
@@ -34,8 +35,20 @@ def check_mappable(network: Any, precision: Any) -> None:
         if np.any(layer.neuron.threshold <= 0):
             refuse(name, "it has a threshold of zero or below")
         decays = np.append(layer.neuron.alpha, layer.neuron.beta)
-        if precision == "fixed" and (decays.min() < 0 or decays.max() > 1):
+        if options.fixed and (decays.min() < 0 or decays.max() > 1):
             refuse(name, "it has a decay outside 0 to 1, which fixed point cannot hold")
+
+
+def _check_options(options: Options) -> None:
+    if options.precision not in ("float", "fixed"):
+        raise InputError(f"precision must be 'float' or 'fixed', not {options.precision!r}.")
+    for name in ("compact", "approximate"):
+        if not isinstance(value := getattr(options, name), bool | np.bool_):
+            raise InputError(f"{name} must be True or False, not {value!r}.")
+    if not isinstance(options.headroom, Real) or not 0 < options.headroom < np.inf:
+        raise InputError(f"headroom must be a number above 0, not {options.headroom!r}.")
+    if not options.fixed and (options.compact or options.headroom != 1):
+        raise InputError("compact and headroom shape the numbers of fixed point, so they need precision='fixed'.")
 
 
 def _check_connection(network: Network, connection: Connection) -> None:

@@ -19,8 +19,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from snn_tsa_lava.blueprint import select_tag
 from snn_tsa_lava.plan import Plan
-from snn_tsa_lava.processes import allow_many_files, select_tag
+from snn_tsa_lava.processes import allow_many_files
 from snn_tsa_lava.readings import steps_done
 
 
@@ -61,7 +62,7 @@ def _run(folder: Path, caller: int, plan: Plan, inputs: np.ndarray) -> None:
     steps, batch = len(inputs) + plan.lag, inputs.shape[1]
     circuit = wiring.build(plan, batch)
     wiring.play(circuit, inputs)
-    wiring.add_probes(plan, circuit, folder)
+    wiring.add_probes(plan, circuit, folder, batch)
     config = Loihi2SimCfg(select_tag=select_tag(plan))
     circuit.inlet.run(RunSteps(steps, blocking=False), config, {"pypy_channel_size": 4})
     while steps_done(plan, folder, batch) < steps:

@@ -1,4 +1,4 @@
-"""`snn-tsa lava`: set Lava up, run a saved network on it, and compare that run with the model's."""
+"""`snn-tsa lava`: set Lava up, run a saved network on it, compare that run with the model's, and export it."""
 
 import json
 from pathlib import Path
@@ -14,6 +14,9 @@ from snn_tsa.errors import InputError
 app = typer.Typer(help="Run a network on Lava, the simulator for Loihi chips.", no_args_is_help=True)
 
 Precision = Annotated[str, typer.Option(help="float, or fixed for Loihi's integer arithmetic.")]
+Compact = Annotated[bool, typer.Option("--compact", help="One synapse of 8 bits for each weight, in place of two.")]
+Approximate = Annotated[bool, typer.Option("--approximate", help="Change a rule that no stock process follows.")]
+Headroom = Annotated[float, typer.Option(help="How many times the usual room each state gets in fixed point.")]
 Timeout = Annotated[float, typer.Option(help="Seconds without progress after which to give up.")]
 
 
@@ -33,6 +36,9 @@ def run(
     *,
     out: Annotated[Path, typer.Option(help="Where to save the Recording.")],
     precision: Precision = "float",
+    compact: Compact = False,
+    approximate: Approximate = False,
+    headroom: Headroom = 1,
     timeout: Timeout = 60,
     reading: shared.Reading,
 ) -> None:
@@ -44,6 +50,9 @@ def run(
     recording = snn_tsa_lava.run(
         *_batch(job),
         precision=precision,  # type: ignore[arg-type]
+        compact=compact,
+        approximate=approximate,
+        headroom=headroom,
         timeout=timeout,
         **job.layout,
     )
@@ -56,15 +65,18 @@ def run(
 def compare(
     network: shared.Saved,
     inputs: shared.Inputs = None,
-    out: Annotated[Path | None, typer.Option(help="A picture of the first sample's two explanations.")] = None,
+    out: Annotated[Path | None, typer.Option(help="A picture of one sample: both runs, and where they part.")] = None,
     as_json: shared.AsJson = False,
     precision: Precision = "fixed",
     method: Annotated[str, typer.Option(help="The method that explains both runs.")] = "path-s",
+    compact: Compact = False,
+    approximate: Approximate = False,
+    headroom: Headroom = 1,
     timeout: Timeout = 60,
     *,
     reading: shared.Reading,
 ) -> None:
-    """Report what changes when a network moves to Lava: decisions, spikes, weights and explanations."""
+    """Report what changes when a network moves to Lava, why, and whether a chip could run it."""
     import snn_tsa_lava
 
     shared.checked_out(out, [network, *(inputs or ())], *shared.PICTURES)
@@ -73,13 +85,55 @@ def compare(
         *_batch(job),
         precision=precision,  # type: ignore[arg-type]
         method=method,
+        compact=compact,
+        approximate=approximate,
+        headroom=headroom,
         timeout=timeout,
         **job.layout,
     )
-    report = {key: value for key, value in vars(comparison).items() if key != "explanations"}
-    print(json.dumps(report | {"fits_chip": comparison.fits_chip}, indent=2) if as_json else comparison)
+    print(json.dumps(_report(comparison), indent=2) if as_json else comparison)
     if out:
         comparison.plot(**job.clock).savefig(out.expanduser())
+
+
+@app.command()
+def export(
+    network: Annotated[Path, typer.Argument(help="A saved Network, a .nir graph, or a saved Recording.")],
+    *,
+    out: Annotated[Path, typer.Option(help="The folder to write.")],
+    precision: Precision = "fixed",
+    compact: Compact = False,
+    approximate: Approximate = False,
+    headroom: Headroom = 1,
+    dt: Annotated[float | None, typer.Option(help="For a .nir graph, the length of a step.")] = None,
+) -> None:
+    """Write a folder with the network's parameters, and a script that runs them with nothing but Lava."""
+    import snn_tsa_lava
+
+    saved = snn_tsa.load(network, dt=dt)
+    folder = snn_tsa_lava.export(
+        saved.network if isinstance(saved, snn_tsa.Recording) else saved,
+        out,
+        precision=precision,  # type: ignore[arg-type]
+        compact=compact,
+        approximate=approximate,
+        headroom=headroom,
+    )
+    print(f"Where Lava is installed, run: python {folder / 'run.py'} input.npy spikes.npz")
+    for obstacle in json.loads((folder / "network.json").read_text())["chip_obstacles"]:
+        print(f"It would not run on a chip: {obstacle}.")
+
+
+def _report(comparison: Any) -> dict[str, Any]:
+    """A Comparison without its arrays."""
+    left_out = "recordings", "explanations", "_plan"
+    first = comparison.first_difference
+    return {key: value for key, value in vars(comparison).items() if key not in left_out} | {
+        "first_difference": first and first._asdict(),
+        "layers": comparison.layers.to_dict("index"),
+        "causes": comparison.causes.to_dict("index"),
+        "fits_chip": comparison.fits_chip,
+    }
 
 
 def _batch(job: jobs.Job) -> tuple[Any, Any]:

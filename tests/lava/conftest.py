@@ -4,7 +4,7 @@ import snn_tsa_lava
 
 from snn_tsa import SnnTsaWarning
 from snn_tsa.values.network import INPUT, Connection, Layer, Network, Neuron
-from snn_tsa.values.network.operations import AvgPool, Bias, Conv, Gather, Linear, Reshape, Scale
+from snn_tsa.values.network.operations import AvgPool, Bias, Conv, Gather, Linear, MaxPool, Reshape, Scale
 
 
 def f32(values):
@@ -29,7 +29,7 @@ def one_layer():
 
 @pytest.fixture(scope="session")
 def maze():
-    """A Network with every kind of wiring and of operation that can be mapped, and an analog input for it."""
+    """A Network with every kind of wiring and of affine operation, and an analog input for it."""
     rng = np.random.default_rng(0)
 
     def draw(*shape, size=0.5, mean=0.05):
@@ -72,3 +72,40 @@ def maze():
 def maze_on_lava(maze):
     with pytest.warns(SnnTsaWarning, match="the input, of up to .* is rounded to multiples of 1/256"):
         return {precision: snn_tsa_lava.run(*maze, precision=precision) for precision in ("float", "fixed")}
+
+
+@pytest.fixture(scope="session")
+def mixed():
+    """A Network with every mapping of a neuron and both kinds of max pooling, and spikes for it."""
+    rng = np.random.default_rng(1)
+
+    def draw(*shape, size=0.3, mean=0.05):
+        return f32(rng.normal(mean, size, shape))
+
+    def dense(outputs, inputs, **spread):
+        return Reshape((inputs,)), Linear(draw(outputs, inputs, **spread)), Bias(draw(outputs, size=0.03, mean=0))
+
+    layers = {
+        "gated": Layer((2, 4, 4), neuron(0.8, reset="zero-new", alpha=0.6, spike_size=0.5)),
+        "looped": Layer((6,), neuron(0.7, reset="zero-new", alpha=0.5)),
+        "uneven": Layer((5,), neuron(0.9, reset="zero-old", alpha=0.55)),
+        "subtracting": Layer((5,), neuron(0.8, f32([1, 2, 1, 0.5, 1]), alpha=0.7)),
+        "unreset": Layer((4,), neuron(0.6, reset="none", alpha=0.3)),
+        "custom": Layer((4,), neuron(0.8, instant_reset="subtract", alpha=0.4)),
+        "head": Layer((2, 2, 2)),
+    }
+    padded = MaxPool((3, 3), (2, 2), (1, 1), (1, 1), ceil_mode=True)
+    halving = MaxPool((2, 2), (2, 2), (0, 0), (1, 1))
+    convolution = Conv(draw(2, 2, 3, 3, mean=-0.05), (1, 1), (1, 1), (1, 1)), Bias(draw(2, 1, 1))
+    uneven = Linear(draw(5, 6, mean=0.2) * f32([[1], [1], [20], [1], [5]]))
+    connections = (
+        Connection(INPUT, "gated", (*convolution, padded, Scale(f32(0.7)))),
+        Connection("gated", "looped", (halving, *dense(6, 8))),
+        Connection("looped", "looped", (Linear(draw(6, 6)),), delay=1),
+        Connection("looped", "uneven", (uneven, Bias(draw(5, size=0.01, mean=0)))),
+        Connection(INPUT, "subtracting", dense(5, 72, size=0.1, mean=0.01)),
+        Connection("uneven", "unreset", dense(4, 5, mean=0.3), delay=1),
+        Connection("subtracting", "custom", dense(4, 5, mean=0.2)),
+        Connection("gated", "head", (halving,)),
+    )
+    return Network((2, 6, 6), layers, connections, readout="mean"), f32(rng.random((40, 3, 2, 6, 6)) < 0.2)

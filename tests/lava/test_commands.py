@@ -1,6 +1,7 @@
 """`snn-tsa lava`, on saved files."""
 
 import json
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -44,14 +45,26 @@ def test_a_run_is_saved_and_can_be_compared(lava, tmp_path):
     status, output, _ = lava("compare run.h5 --json --out both.png")
     report = json.loads(output)
     assert (status, report["decision_agreement"], report["fits_chip"]) == (0, 1, True)
+    assert report["first_difference"] is None and report["causes"]["weights"]["decisions_kept"] == 2
+    assert report["layers"]["lif"]["threshold"] == 2048
     assert (tmp_path / "both.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_an_export_says_how_to_run_it_and_what_keeps_it_off_a_chip(lava, tmp_path, one_layer):
+    status, output, errors = lava("export network.h5 --out plain --compact")
+    assert (status, errors) == (0, "") and "python plain/run.py" in output and "chip" not in output
+    assert len(json.loads((tmp_path / "plain/network.json").read_text())["synapses"]) == 2
+    one_layer([[0.5]], instant_reset="subtract").save("odd.h5")
+    assert "not run on a chip: lif is no stock process" in lava("export odd.h5 --out odd")[1]
 
 
 def test_an_adl_window_runs_on_lava_and_is_explained_and_drawn(lava, data_dir, tmp_path):
     model = snn_tsa.paper.published_model(data_dir / "tsa-paper", "adl", 1)
     snn_tsa.trace(model, np.ones((3, 1, 14))).save("adl.h5")
     (tmp_path / "a.txt").symlink_to(data_dir / "uci-adl" / "OrdonezA_Sensors.txt")
-    assert lava("run adl.h5 a.txt --start 2011-11-28T03:00 --end 2011-11-28T03:05 --out run.h5")[0] == 0
+    with warnings.catch_warnings():
+        warnings.filterwarnings("always", ".* has no channel ")
+        assert lava("run adl.h5 a.txt --start 2011-11-28T03:00 --end 2011-11-28T03:05 --out run.h5")[0] == 0
     e = snn_tsa.explain(snn_tsa.load("run.h5"))
     assert e.classes[e.prediction[0]] == "Sleeping"
     assert "Bed" in {text.get_text() for text in e.plot().findobj(Text)}
@@ -65,6 +78,8 @@ def test_an_adl_window_runs_on_lava_and_is_explained_and_drawn(lava, data_dir, t
         ("run network.h5 log.csv --out run.h5 --precision half", "'float' or 'fixed'"),
         ("run missing.h5 log.csv --out run.h5", "missing.h5"),
         ("compare network.h5 log.csv --out both.h5", "must end in .png"),
+        ("export network.h5 --out plain --headroom 0", "headroom must be"),
+        ("export network.h5 --out log.csv", "Cannot write"),
         ("compare network.h5 log.csv short.csv", "differ in length"),
     ],
 )

@@ -8,8 +8,11 @@ import snntorch as snn
 import torch
 from snn_tsa_lava import running
 from snntorch.functional import quant
+from torch import nn
 
 import snn_tsa
+from snn_tsa.values.network import INPUT, Connection, Network
+from snn_tsa.values.network.operations import Scale
 
 SIZE = 12
 EACH = torch.linspace(0.5, 0.95, SIZE)
@@ -21,7 +24,10 @@ NEURONS = {
     "leaky_now": (snn.Leaky, {"beta": 0.9, "reset_delay": False}, "RuleLIF"),
     "per_neuron": (snn.Leaky, {"beta": EACH, "threshold": 2 * EACH, "graded_spikes_factor": 0.5}, "LIF"),
     "quantized": (snn.Leaky, {"beta": 0.87, "state_quant": quant.state_quant(num_bits=4)}, "RuleLIF"),
-    "synaptic": (snn.Synaptic, {"alpha": 0.6, "beta": 0.8, "threshold": 2 * EACH}, "RuleLIF"),
+    "synaptic": (snn.Synaptic, {"alpha": 0.6, "beta": 0.8, "threshold": 2 * EACH}, "ATRLIF"),
+    "synaptic_none": (snn.Synaptic, {"alpha": 0.3, "beta": 0.6, "reset_mechanism": "none"}, "ATRLIF"),
+    "synaptic_now": (snn.Synaptic, {"alpha": 0.6, "beta": 0.8, "reset_delay": False}, "RuleLIF"),
+    "synaptic_without_leak": (snn.Synaptic, {"alpha": 0.3, "beta": 1.0}, "RuleLIF"),
     "synaptic_zero": (snn.Synaptic, {"alpha": EACH, "beta": 0.8, "reset_mechanism": "zero"}, "LIFRefractory"),
     "synaptic_zero_now": (
         snn.Synaptic,
@@ -30,7 +36,7 @@ NEURONS = {
     ),
     "lapicque": (snn.Lapicque, {"R": 3.0, "C": 1.0, "time_step": 0.7}, "LIF"),
     "rleaky": (snn.RLeaky, {"beta": 0.8, "linear_features": SIZE}, "LIF"),
-    "rsynaptic": (snn.RSynaptic, {"alpha": 0.5, "beta": 0.8, "all_to_all": False, "V": -0.4}, "RuleLIF"),
+    "rsynaptic": (snn.RSynaptic, {"alpha": 0.5, "beta": 0.8, "all_to_all": False, "V": -0.4}, "ATRLIF"),
 }
 
 
@@ -95,6 +101,45 @@ def test_convolution_pooling_skips_and_loops_match_the_simulator(maze, maze_on_l
         np.testing.assert_array_equal(found.spikes[name], spikes, strict=True)
     for name, membranes in expected.membranes.items():
         np.testing.assert_allclose(found.membranes[name], membranes, atol=5e-5)
+
+
+def test_gates_poolings_and_delays_match_the_simulator(mixed):
+    expected, found = snn_tsa.record(*mixed), snn_tsa_lava.run(*mixed)
+    for name, spikes in expected.spikes.items():
+        assert 0.02 < np.mean(spikes != 0) < 0.9
+        np.testing.assert_array_equal(found.spikes[name], spikes, strict=True)
+    for name, membranes in expected.membranes.items():
+        np.testing.assert_allclose(found.membranes[name], membranes, rtol=1e-5, atol=5e-5)
+
+
+def test_the_convolutional_network_of_snntorchs_tutorial_gives_its_spikes():
+    torch.manual_seed(0)
+    first, second, third = (snn.Leaky(beta=0.5, threshold=0.2, init_hidden=True) for _ in range(3))
+    model = nn.Sequential(
+        nn.Conv2d(1, 12, 5), nn.MaxPool2d(2), first, nn.Conv2d(12, 64, 5), nn.MaxPool2d(2), second,
+        nn.Flatten(), nn.Linear(64 * 4 * 4, 10), third,
+    )  # fmt: skip
+    x, seen = torch.rand(2, 1, 28, 28), {"2": [], "5": [], "8": []}
+    recording = snn_tsa_lava.run(snn_tsa.trace(model, x, time_axis=None, steps=8), x, time_axis=None, steps=8)
+    for name, spikes in seen.items():
+        model[int(name)].reset_mem()
+        model[int(name)].register_forward_hook(lambda _, __, output, spikes=spikes: spikes.append(output.detach()))
+    for _ in range(8):
+        model(x)
+    for name, spikes in seen.items():
+        assert recording.spikes[name].any()
+        np.testing.assert_array_equal(recording.spikes[name], torch.stack(spikes))
+
+
+@pytest.mark.parametrize("precision", ["float", "fixed"])
+def test_delays_longer_than_a_synapse_holds_arrive_on_time(one_layer, precision):
+    layer = one_layer([[1.0]], beta=0.0, reset="zero-old").layers["lif"]
+    weight = (Scale(np.float32(1.5)),)
+    connections = Connection(INPUT, "a", weight, 65), Connection("a", "b", weight, 70), Connection("a", "b", weight, 3)
+    x = np.zeros((140, 1, 1))
+    x[2] = 1
+    recording = snn_tsa_lava.run(Network((1,), {"a": layer, "b": layer}, connections), x, precision=precision)
+    assert [np.flatnonzero(spikes).tolist() for spikes in recording.spikes.values()] == [[67], [70, 137]]
 
 
 @pytest.mark.parametrize("precision", ["float", "fixed"])

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from snn_tsa_lava.matrices import as_operations, lower, side_by_side
+from snn_tsa_lava.matrices import as_operations, lower, pooling_windows, side_by_side
 
-from snn_tsa.values.network.operations import AvgPool, Conv
+from snn_tsa.values.network.operations import AvgPool, Conv, MaxPool
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -25,6 +25,13 @@ def test_overlapping_padded_pooling_matches_torch_for_each_sample_of_a_batch():
     matrix, _ = lower([AvgPool((3, 2), (2, 1), (1, 1))], (2, 7, 6))
     expected = torch.nn.functional.avg_pool2d(x, (3, 2), (2, 1), (1, 1))
     np.testing.assert_allclose(side_by_side(matrix, 3) @ x.numpy().ravel(), expected.ravel(), atol=1e-12)
+
+
+@pytest.mark.parametrize("options", [((2, 2), (2, 2), (0, 0), (1, 1), False), ((3, 2), (2, 3), (1, 1), (2, 1), True)])
+def test_the_windows_of_max_pooling_match_torch(options):
+    x = -torch.rand(2, 7, 8)  # Below zero, so that the padding would win if it counted.
+    found = x.numpy().ravel()[pooling_windows(MaxPool(*options), x.shape)].max(1)
+    np.testing.assert_array_equal(found, torch.nn.functional.max_pool2d(x, *options).ravel())
 
 
 def test_a_rounded_matrix_becomes_a_chain_again(maze):

@@ -91,6 +91,12 @@ def test_each_connection_without_a_delay_adds_a_step_of_lag(maze):
     assert processes.layers["rows"].s_out.shape == (15,)
 
 
+def test_a_gated_layer_sends_its_spikes_from_the_gate_a_step_later(one_layer):
+    processes = snn_tsa_lava.to_processes(one_layer([[0.5]], alpha=0.5, reset="zero-new"), precision="fixed")
+    assert processes.lags == {"lif": 2}
+    assert (processes.layers["lif"].name, processes.neurons["lif"].name) == ("lif <gate>", "lif")
+
+
 def test_calls_in_the_wrong_order_are_refused(one_layer):
     processes = snn_tsa_lava.to_processes(one_layer([[0.5]]))
     from lava.proc.io.source import RingBuffer

@@ -9,9 +9,14 @@ import snn_tsa_lava
 
 from snn_tsa import InputError, UnsupportedModelError
 from snn_tsa.values.network import INPUT, Connection, Layer, Network, State
-from snn_tsa.values.network.operations import MaxPool
+from snn_tsa.values.network.operations import MaxPool, Scale
 
 X = np.ones((3, 1, 1))
+POOLING = MaxPool((1, 1), (1, 1), (0, 0), (1, 1))
+
+
+class Unknown(Scale):
+    """An operation that the mapping does not list."""
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +28,8 @@ def no_worker(monkeypatch):
 @pytest.mark.parametrize(
     ("connections", "words"),
     [
-        ([Connection("a", "b", (MaxPool((1, 1), (1, 1), (0, 0), (1, 1)),))], "'b'.*MaxPool"),
+        ([Connection("a", "b", (Unknown(np.ones(())),))], "'b'.*no process for its Unknown"),
+        ([Connection("a", "b"), Connection("b", "b", (POOLING,), delay=1)], "'b'.*loop through max pooling"),
         ([Connection("a", "b", signal="membranes")], "'b'.*membranes of 'a'"),
         ([Connection("a", "b"), Connection("b", "a", delay=1)], "'a'.*loop through 'b'"),
         (
@@ -59,6 +65,9 @@ def test_neurons_that_lava_cannot_follow(one_layer):
     [
         ({"network": "model.h5"}, r"not str\. snn_tsa\.trace"),
         ({"precision": "int8"}, "'float' or 'fixed'"),
+        ({"precision": "fixed", "headroom": 0}, "headroom must be a number above 0"),
+        ({"approximate": "yes"}, "approximate must be True or False"),
+        ({"compact": True}, "need precision='fixed'"),
         ({"timeout": 0}, "timeout must be"),
         ({"x": np.ones((3, 1, 2))}, r"takes \(1,\)"),
         ({"x": X * np.nan}, "NaN"),

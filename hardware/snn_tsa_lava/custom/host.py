@@ -17,7 +17,6 @@ from lava.magma.core.resources import CPU
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 
 from snn_tsa_lava.fixed import as_graded
-from snn_tsa_lava.readings import row_type
 
 
 class Inlet(AbstractProcess):
@@ -68,13 +67,13 @@ class FixedInletModel(_InletModel):
 
 
 class Probe(AbstractProcess):
-    """Writes a layer's spikes, and its `u` and `v` at the end of each step."""
+    """Writes a layer's spikes, and two of its states at the end of each step, as a `row` of a file."""
 
-    def __init__(self, layer: AbstractProcess, path: Path, fixed: bool) -> None:
-        super().__init__(path=path, row=row_type(layer.s_out.size, fixed))
-        self.s_in = InPort(shape=layer.s_out.shape)
-        self.u = RefPort(shape=layer.u.shape)
-        self.v = RefPort(shape=layer.v.shape)
+    def __init__(self, path: Path, row: np.dtype) -> None:
+        super().__init__(path=path, row=row)
+        self.s_in = InPort(shape=row["s"].shape)
+        self.u = RefPort(shape=row["u"].shape)
+        self.v = RefPort(shape=row["v"].shape)
 
 
 @implements(proc=Probe, protocol=LoihiProtocol)

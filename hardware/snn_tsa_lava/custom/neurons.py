@@ -1,4 +1,4 @@
-"""Neurons that follow any rule of `snn_tsa.values.network.Neuron`, in float, where no stock process does."""
+"""Processes for what no stock process of Lava does exactly. They run on the simulator only, and need only Lava."""
 
 from typing import Any
 
@@ -15,7 +15,10 @@ from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 
 
 class RuleLIF(AbstractProcess):
-    """Has the ports and the state of Lava's LIF. It rests for `lag` steps, and takes the gain as applied."""
+    """Neurons that follow any of snnTorch's reset rules, with the ports and the state of Lava's LIF.
+
+    They rest for `lag` steps. Their state is in float and in the model's units, which their input holds `scale` times.
+    """
 
     def __init__(self, *, shape: tuple[int], **parameters: Any) -> None:
         super().__init__(shape=shape, **parameters)
@@ -27,7 +30,7 @@ class RuleLIF(AbstractProcess):
 
 @implements(proc=RuleLIF, protocol=LoihiProtocol)
 @requires(CPU)
-@tag("floating_pt")
+@tag("floating_pt", "fixed_pt")
 class RuleLIFModel(PyLoihiProcessModel):
     a_in: PyInPort = LavaPyType(PyInPort.VEC_DENSE, float)
     s_out: PyOutPort = LavaPyType(PyOutPort.VEC_DENSE, float)
@@ -39,14 +42,15 @@ class RuleLIFModel(PyLoihiProcessModel):
         self.s_out.send(self.advance(x) if self.time_step > self.proc_params["lag"] else np.zeros_like(x))
 
     def advance(self, x: np.ndarray) -> np.ndarray:
-        du, dv, threshold, terms = (self.proc_params[key] for key in ("du", "dv", "vth", "terms"))
+        alpha, beta, threshold = (self.proc_params[key] for key in ("alpha", "beta", "threshold"))
+        subtract, clear_old, clear_new, subtract_now, clear_now = self.proc_params["reset"]
         r = self.v > threshold
-        current = (1 - du) * self.u + x
-        kept = (1 - dv) * (1 - terms.clear_old * r) * self.v
-        crossing = self.nearest((kept + current - terms.subtract * r * threshold) * (1 - terms.clear_new * r))
+        current = alpha * self.u + (x + self.proc_params["bias"]) / self.proc_params["scale"]
+        kept = beta * ((1 - clear_old * r) * self.v)
+        crossing = self.nearest((kept + current - subtract * r * threshold) * (1 - clear_new * r))
         s = (crossing > threshold).astype(float)
         self.u[:] = self.nearest(current)
-        self.v[:] = crossing - (s - r) * (terms.subtract_now * threshold + terms.clear_now * crossing)
+        self.v[:] = crossing - (s - r) * (subtract_now * threshold + clear_now * crossing)
         return s
 
     def nearest(self, values: np.ndarray) -> np.ndarray:
@@ -54,3 +58,35 @@ class RuleLIFModel(PyLoihiProcessModel):
             return values
         levels = np.sort(self.proc_params["levels"]).astype(float)
         return levels[np.searchsorted((levels[1:] + levels[:-1]) / 2, values)]
+
+
+class MaxPool(AbstractProcess):
+    """Sends the largest current in each of the `windows` [outputs, window], for each of a batch's samples."""
+
+    def __init__(self, *, shape: tuple[int], inputs: int, windows: np.ndarray, name: str) -> None:
+        super().__init__(shape=shape, inputs=inputs, windows=windows, name=name)
+        self.a_in = InPort(shape=(shape[0] // len(windows) * inputs,))
+        self.s_out = OutPort(shape=shape)
+
+
+class _MaxPoolModel(PyLoihiProcessModel):
+    a_in: PyInPort = LavaPyType(PyInPort.VEC_DENSE, float)
+    s_out: PyOutPort
+
+    def run_spk(self) -> None:
+        currents = self.a_in.recv().reshape(-1, self.proc_params["inputs"])
+        self.s_out.send(currents[:, self.proc_params["windows"]].max(-1).ravel())
+
+
+@implements(proc=MaxPool, protocol=LoihiProtocol)
+@requires(CPU)
+@tag("floating_pt")
+class FloatMaxPoolModel(_MaxPoolModel):
+    s_out: PyOutPort = LavaPyType(PyOutPort.VEC_DENSE, float)
+
+
+@implements(proc=MaxPool, protocol=LoihiProtocol)
+@requires(CPU)
+@tag("fixed_pt")
+class FixedMaxPoolModel(_MaxPoolModel):
+    s_out: PyOutPort = LavaPyType(PyOutPort.VEC_DENSE, np.int64)

@@ -1,0 +1,115 @@
+"""Runs a spiking network on Lava. The network is in network.json and parameters.npz, beside this file.
+
+    python run.py input.npy spikes.npz
+
+The input is an array [time, batch, ...], and its samples run side by side. The result holds each layer's spikes, laid
+out alike and in the timing of the input. Without arguments, the network is tried on random spikes.
+"""
+
+import json
+import resource
+import sys
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+from lava.magma.core.run_conditions import RunSteps
+from lava.magma.core.run_configs import Loihi2SimCfg
+from lava.proc.io import sink, source
+from lava.proc.sparse.process import DelaySparse, Sparse
+from scipy.sparse import block_diag, csr_matrix
+
+INPUT = "<input>"
+
+
+def run_config(network: dict[str, Any]) -> Any:
+    """Where the network runs. For a chip, return Loihi2HwCfg() from Intel's extension, which was never tried."""
+    return Loihi2SimCfg(select_tag=network["select_tag"])
+
+
+def load(folder: Path) -> dict[str, Any]:
+    """The network, with each array from parameters.npz in the place where network.json names it."""
+    arrays = np.load(folder / "parameters.npz")
+    return json.loads((folder / "network.json").read_text(), object_hook=lambda d: arrays[d["@"]] if "@" in d else d)
+
+
+def weights_of(synapses: dict[str, Any]) -> csr_matrix:
+    return csr_matrix((synapses["weights"], synapses["columns"], synapses["row_starts"]), synapses["shape"])
+
+
+def build(network: dict[str, Any], sender: Any, batch: int, graded: bool, bits: int) -> dict[str, Any]:
+    """The network's neurons by name, connected to each other and to the `sender` of the input.
+
+    That sends plain spikes, or `graded` ones that have `bits` bits after the binary point.
+    """
+    processes = {INPUT: sender}
+    for name, neurons in network["neurons"].items():
+        each = {key: np.tile(values, batch) for key, values in neurons["each"].items()}
+        process = resolve_name(neurons["process"])
+        processes[name] = process(shape=(batch * neurons["size"],), name=name, **each, **neurons["shared"])
+    for synapses in network["synapses"]:
+        weights, from_input = block_diag([weights_of(synapses)] * batch, "csr"), synapses["source"] == INPUT
+        options = {
+            "weights": weights,
+            "weight_exp": synapses["weight_exp"] - bits * from_input,
+            "num_message_bits": 24 * (graded if from_input else synapses["graded"]),
+        }
+        if synapses["delay"]:
+            delays = (weights != 0).astype(int) * synapses["delay"]
+            connection = DelaySparse(**options, delays=delays, max_delay=synapses["delay"])
+        else:
+            connection = Sparse(**options)
+        processes[synapses["source"]].s_out.connect(connection.s_in)
+        connection.a_out.connect(processes[synapses["target"]].a_in)
+    return processes
+
+
+def run(network: dict[str, Any], x: np.ndarray) -> dict[str, np.ndarray]:
+    """Each layer's spikes for the input `x`."""
+    if list(x.shape[2:]) != network["input_shape"] or not x.size or not np.isfinite(x).all():
+        sys.exit(f"The input must be finite and of the shape [time, batch, *{network['input_shape']}], not {x.shape}.")
+    (time, batch), steps = x.shape[:2], len(x) + max(layer["lag"] for layer in network["layers"].values())
+    data, bits = np.pad(x.reshape(time, -1).astype(float), [(0, steps - time), (0, 0)]), 0
+    if network["select_tag"] == "fixed_pt":
+        bits = network["input_bits"] if (data % 1).any() else 0
+        data = np.rint(data * 2**bits)
+        sizes = abs(data).reshape(steps * batch, -1).T
+        sums = [(abs(weights_of(s)) @ sizes).max() for s in network["synapses"] if s["source"] == INPUT]
+        if sizes.max() >= 2**23 or max(sums) >= 2**31:
+            sys.exit("The input is too large for fixed point: its values must fit 24 bits, and their sums 32.")
+
+    sender = source.RingBuffer(data=data.T)
+    processes, sinks = build(network, sender, batch, not np.isin(data, (0, 1)).all(), bits), {}
+    for name, layer in network["layers"].items():
+        sinks[name] = sink.RingBuffer(shape=processes[layer["sender"]].s_out.shape, buffer=steps)
+        processes[layer["sender"]].s_out.connect(sinks[name].a_in)
+    try:
+        sender.run(RunSteps(steps), run_config(network))
+        fired = {name: sinks[name].data.get().T != 0 for name in sinks}
+    finally:
+        sender.stop()  # Without this, Lava hangs at exit.
+    return {
+        name: fired[name][layer["lag"] :][:time].reshape(time, batch, *layer["shape"])
+        for name, layer in network["layers"].items()
+    }
+
+
+def main(input_file: str | None = None, spikes_file: str = "spikes.npz") -> None:
+    folder = Path(__file__).resolve().parent
+    sys.path.insert(0, str(folder))  # For the processes in custom/, if the network has any.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # Lava opens some 50 files for each layer.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(10_240, hard) if hard > 0 else 10_240), hard))
+    network = load(folder)
+    x = np.load(input_file) if input_file else np.random.default_rng(0).random((20, 1, *network["input_shape"])) < 0.2
+    spikes = run(network, x)
+    for name, fired in spikes.items():
+        print(f"{name}: {fired.sum()} spikes in {len(x)} steps of {input_file or 'random input'}")
+    if input_file:
+        np.savez_compressed(spikes_file, **spikes)  # type: ignore[arg-type]
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 3 or any(argument.startswith("-") for argument in sys.argv[1:]):
+        sys.exit(__doc__)
+    main(*sys.argv[1:])

@@ -1,0 +1,96 @@
+"""An exported folder runs where there is only Lava, and its spikes can be brought back."""
+
+import json
+import os
+import signal
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+import snn_tsa_lava
+from snn_tsa_lava.emulator import emulate
+from snn_tsa_lava.plan import Options
+from snn_tsa_lava.planning import make_plan
+
+import snn_tsa
+from snn_tsa import InputError
+
+
+@pytest.fixture
+def plain_python():
+    """Runs Python 3.10 with lava-nc and without our packages, and gives its status and all that it printed."""
+    python = Path(os.environ.get("SNN_TSA_PLAIN_LAVA") or Path(__file__).parents[2] / ".venv/plain-lava/bin/python")
+    if not python.exists():
+        pytest.skip("needs Python 3.10 with only lava-nc: run `make .venv/plain-lava`, or set SNN_TSA_PLAIN_LAVA")
+
+    def run(*arguments, cwd):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
+        with subprocess.Popen([python.absolute(), "-I", *arguments], cwd=cwd, **options) as process:
+            try:
+                return process.communicate(timeout=180)[0], process.returncode
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGTERM)
+
+    return run
+
+
+def test_the_plain_python_has_lava_and_nothing_of_ours(plain_python, tmp_path):
+    found = "[name for name in ('lava', 'snn_tsa', 'snn_tsa_lava', 'torch') if find_spec(name)]"
+    code = f"import sys; from importlib.util import find_spec; print(sys.version_info[:2], {found})"
+    assert plain_python("-c", code, cwd=tmp_path) == ("(3, 10) ['lava']\n", 0)
+
+
+@pytest.mark.parametrize(("fixture", "precision"), [("mixed", "fixed"), ("maze", "fixed"), ("mixed", "float")])
+def test_the_script_gives_the_spikes_of_run_and_they_can_be_explained(
+    fixture, precision, request, plain_python, tmp_path
+):
+    network, x = request.getfixturevalue(fixture)
+    folder = snn_tsa_lava.export(network, tmp_path / "made" / "here", precision=precision)
+    assert (folder / "custom").exists() == (fixture == "mixed")
+    np.save(tmp_path / "x.npy", x)
+    output, status = plain_python(folder / "run.py", "x.npy", "out.npz", cwd=tmp_path)
+    assert status == 0, output
+
+    with np.load(tmp_path / "out.npz") as spikes:
+        recording = snn_tsa.interop.recording_from_spikes(snn_tsa.load(folder / "network.h5"), x, spikes)
+    for name, expected in emulate(make_plan(network, Options(precision)), x).spikes.items():
+        np.testing.assert_array_equal(recording.spikes[name].reshape(expected.shape) != 0, expected)
+    e = snn_tsa.explain(recording, method="path-s")
+    assert e.values.any()
+    np.testing.assert_allclose(e.values.sum((0, 2, 3, 4)) + e.bias_share + e.residual, e.margin, atol=1e-4)
+
+
+def test_the_script_tries_itself_without_arguments_and_refuses_a_wrong_input(one_layer, plain_python, tmp_path):
+    snn_tsa_lava.export(one_layer([[2.0, 2.0]]), tmp_path)
+    output, status = plain_python("run.py", cwd=tmp_path)
+    assert status == 0 and "spikes in 20 steps of random input" in output
+    for x, words in [(np.ones((3, 2)), "of the shape [time, batch, *[2]]"), (np.full((3, 1, 2), 1e8), "too large")]:
+        np.save(tmp_path / "x.npy", x)
+        output, status = plain_python("run.py", "x.npy", cwd=tmp_path)
+        assert status == 1 and words in output
+
+
+def test_an_export_holds_integers_for_stock_processes_and_replaces_an_earlier_one(one_layer, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    for weight in (0.1, 0.3):
+        snn_tsa_lava.export(one_layer([[weight, -0.2]], alpha=0.5, reset="zero-new"), tmp_path)
+    files = {"network.h5", "network.json", "notes.txt", "parameters.npz", "run.py"}
+    assert {path.name for path in tmp_path.iterdir()} == files
+    described = json.loads((tmp_path / "network.json").read_text())
+    assert {neurons["process"] for neurons in described["neurons"].values()} == {"lava.proc.lif.process.LIF"}
+    with np.load(tmp_path / "parameters.npz") as arrays:
+        assert {array.dtype.kind for array in arrays.values()} == {"i"}
+    weight = snn_tsa.load(tmp_path / "network.h5").connections[0].operations[0].weight
+    np.testing.assert_allclose(weight, [[0.3, -0.2]], atol=1e-4)
+
+
+def test_an_export_never_replaces_what_is_not_its_own(one_layer, tmp_path):
+    (tmp_path / "run.py").write_text("mine")
+    with pytest.raises(InputError, match=r"holds a run\.py that is no export"):
+        snn_tsa_lava.export(one_layer([[0.5]]), tmp_path)
+    with pytest.raises(InputError, match="Cannot write"):
+        snn_tsa_lava.export(one_layer([[0.5]]), tmp_path / "run.py")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
