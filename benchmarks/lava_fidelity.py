@@ -1,83 +1,106 @@
-"""How closely Lava follows snnTorch: spikes and maps in float, and N-MNIST decisions in fixed point.
+"""How closely Lava follows the model: spikes in float, and decisions in fixed point, by default and in compact form.
 
-Usage: SNN_TSA_DATA=folder python benchmarks/lava_fidelity.py. The folder holds uci-adl/, tsa-paper/ and nmnist/.
+Usage: SNN_TSA_DATA=folder python benchmarks/lava_fidelity.py [adl] [synthetic] [braille] [gsc] [nmnist] [tutorial].
+The folder holds uci-adl/, tsa-paper/, nir/, neurobench/ and nmnist/. Needs the `nir` extra.
 """
 
+import sys
 import warnings
+from itertools import pairwise
 
 import numpy as np
 import snn_tsa_lava
 import snntorch as snn
 import torch
-from networks import data_folder
+from networks import convolutional, data_folder
+from torch import nn
 
 import snn_tsa
 from snn_tsa.paper.windows import windows
 
+NEURONS = {"Leaky": lambda: snn.Leaky(beta=0.9), "Synaptic": lambda: snn.Synaptic(alpha=0.9, beta=0.8)}
 
-class Classifier(torch.nn.Module):
-    """snnTorch's default Leaky neurons, read by their spike count."""
 
-    def __init__(self):
+class Classifier(nn.Module):
+    """2312-128-10 with snnTorch's default reset. It returns the output spikes."""
+
+    def __init__(self, neurons):
         super().__init__()
-        self.fc1, self.lif1 = torch.nn.Linear(2312, 128), snn.Leaky(beta=0.9)
-        self.fc2, self.lif2 = torch.nn.Linear(128, 10), snn.Leaky(beta=0.9)
+        self.fc1, self.lif1, self.fc2, self.lif2 = nn.Linear(2312, 128), neurons(), nn.Linear(128, 10), neurons()
 
     def forward(self, x):
-        mem1, mem2, counts = self.lif1.reset_mem(), self.lif2.reset_mem(), 0
-        for current in self.fc1(x.flatten(2)):
-            hidden, mem1 = self.lif1(current, mem1)
-            output, mem2 = self.lif2(self.fc2(hidden), mem2)
-            counts = counts + output
-        return counts
+        self.lif1.reset_mem(), self.lif2.reset_mem()
+        return torch.stack([self.lif2(self.fc2(self.lif1(current)[0]))[0] for current in self.fc1(x.flatten(2))])
 
 
-def trained(x, labels, seed):
+def digits(split):
+    x, labels = snn_tsa.data.nmnist(data / "nmnist" / "nmnist_small.zip", split)
+    return torch.tensor(x > 0).float(), torch.tensor(labels)
+
+
+def trained(make, seed, epochs):
     torch.manual_seed(seed)
-    model = Classifier()
+    model, (x, labels) = make(), digits("train")
     optimizer = torch.optim.Adam(model.parameters(), 1e-3)
-    for _ in range(10):
+    for _ in range(epochs):
         for batch in torch.randperm(len(labels)).split(50):
             optimizer.zero_grad()
-            torch.nn.functional.cross_entropy(model(x[:, batch]), labels[batch]).backward()
+            nn.functional.cross_entropy(model(x[:, batch]).sum(0), labels[batch]).backward()
             optimizer.step()
     return model
 
 
-def in_float(name, model, x):
-    expected = snn_tsa.record(model, x)
+def published(dataset):
+    x = windows(dataset, data).inputs
+    for layers in (1, 2, 3):
+        yield f"{dataset} {layers}L", snn_tsa.paper.published_model(data / "tsa-paper", dataset, layers), x
+
+
+def braille():
+    network = snn_tsa.load(data / "nir" / "braille_noDelay_bias_zero.nir", dt=1e-4)
+    for rate in (0.1, 0.05):
+        yield f"Braille, input rate {rate}", network, np.random.default_rng(0).random((256, 1000, 12)) < rate
+
+
+def gsc():
+    layers = [(nn.Linear(*pair), snn.Leaky(0.9, init_hidden=True)) for pair in pairwise((20, 256, 256, 256, 35))]
+    model = nn.Sequential(nn.Flatten(), *(layer for pair in layers for layer in pair))
+    model.load_state_dict(torch.load(data / "neurobench" / "gsc.pt", map_location="cpu", weights_only=True))
+    yield "gsc", model, np.random.default_rng(0).choice([-1, 0, 1], (200, 300, 20), p=[0.1, 0.8, 0.1])
+
+
+def nmnist():
+    for kind, neurons in NEURONS.items():
+        for seed in range(3):
+            model = trained(lambda neurons=neurons: Classifier(neurons), seed, epochs=10)
+            yield f"N-MNIST {kind}, seed {seed}", model, digits("test")[0]
+
+
+def tutorial():
+    yield "N-MNIST, convolutional", trained(convolutional, 0, epochs=3), digits("test")[0]
+
+
+def report(name, model, x):
+    expected = snn_tsa.record(model, x, time_axis=0)
     found = snn_tsa_lava.run(expected.network, x)
     spikes = sum(np.count_nonzero(values) for values in expected.spikes.values())
     differing = sum(np.count_nonzero(values != found.spikes[key]) for key, values in expected.spikes.items())
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", snn_tsa.SnnTsaWarning)  # That TSA is weak on hidden layers.
-        a, b = (snn_tsa.explain(recording).values for recording in (expected, found))
-    same = np.abs(a - b).reshape(len(a), a.shape[1], -1).max((0, 2)) <= 1e-4 * np.abs(a).max()
-    print(f"{name}: {differing} of {spikes:,} spikes differ; the same TSA map for {same.sum()} of {len(same)}")
-
-
-def in_fixed(name, model, x, labels):
-    comparison = snn_tsa_lava.compare(snn_tsa.trace(model, x[:, :2]), x)
-    before, after = comparison.explanations
-    ranked = np.sort(before.scores)
-    kept = (before.prediction == after.prediction)[ranked[:, -1] - ranked[:, -2] >= 2]
-    accuracies = " and ".join(f"{np.mean(e.prediction == labels):.1%}" for e in (before, after))
-    print(f"{name}: accuracy {accuracies}; kept {kept.sum()} of {len(kept)} that lead by two spikes or more")
-    print(comparison)
+    print(f"\n{name}: in float, {differing} of {spikes:,} spikes differ", flush=True)
+    for compact in (False, True):
+        comparison = snn_tsa_lava.compare(expected.network, x, compact=compact)
+        before, after = comparison.explanations
+        ranked = np.sort(before.scores)
+        kept = before.prediction == after.prediction
+        clear = kept[ranked[:, -1] - ranked[:, -2] >= 2]
+        print(f"compact: {kept.sum()} of {len(kept)}" if compact else comparison)
+        synapses = comparison.layers["synapses"].sum()
+        print(f"  {synapses:,} synapses; {clear.sum()} of {len(clear)} that lead by 2 or more", flush=True)
 
 
 data = data_folder()
-for dataset in ("adl", "synthetic"):
-    x = windows(dataset, data).inputs
-    for layers in (1, 2, 3):
-        model = snn_tsa.paper.published_model(data / "tsa-paper", dataset, layers)
-        in_float(f"{dataset} {layers}L", model, x)
-        print(snn_tsa_lava.compare(snn_tsa.trace(model, x[:, :2]), x))
-
-splits = {split: snn_tsa.data.nmnist(data / "nmnist" / "nmnist_small.zip", split) for split in ("train", "test")}
-frames = {split: torch.tensor(x > 0).float() for split, (x, _) in splits.items()}
-for seed in range(3):
-    model = trained(frames["train"], torch.tensor(splits["train"][1]), seed)
-    in_float(f"N-MNIST, seed {seed}", model, frames["test"])
-    for split in ("test", "train") if seed == 0 else ("test",):
-        in_fixed(f"N-MNIST {split}, seed {seed}", model, frames[split], splits[split][1])
+warnings.simplefilter("ignore", snn_tsa.SnnTsaWarning)  # The reports say what was approximated.
+GROUPS = {"adl": published("adl"), "synthetic": published("synthetic")}
+GROUPS |= {group.__name__: group() for group in (braille, gsc, nmnist, tutorial)}
+for group in sys.argv[1:] or GROUPS:
+    for case in GROUPS[group]:
+        report(*case)

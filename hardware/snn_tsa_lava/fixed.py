@@ -23,20 +23,19 @@ EXPONENTS = range(-8, 8)
 """The weight exponents of Loihi 1. Those of Loihi 2 are not published with Lava."""
 
 
-def split(weights: Matrix, compact: bool = False, finest: int = 0) -> list[tuple[Matrix, int]]:
+def split(weights: Matrix, finest: int = 0, compact: bool = False) -> list[tuple[Matrix, int]]:
     """Weights as the sum of a high and a low part, each given as 8-bit mantissas and one exponent.
 
-    Together they hold each weight to the nearest `2 ** finest`, as far as 16 bits go, and to at least 8 bits of the
-    largest. The low part is left out if the high one holds as much, or if `compact` asks for it.
+    Together they hold each weight to the nearest `2 ** finest`, as far as 16 bits go. The low part is left out if the
+    high one holds as much, or if `compact` asks for it.
     """
     values = weights.data
-    if not values.any():
-        return [(_like(weights, values), 0)]
-    # A connection with both signs has only even mantissas.
-    stride = 2 if values.min() < 0 < values.max() else 1
-    exponent = ceil(log2(np.abs(values).max() / (256 - stride)) - 1e-9)
+    if not np.rint(values / 2.0**finest).any():
+        return [(_like(weights, 0 * values), 0)]
+    stride = 2 if values.min() < 0 < values.max() else 1  # A connection with both signs has only even mantissas.
+    exponent = max(ceil(log2(np.abs(values).max() / (256 - stride)) - 1e-9), finest + 1 - stride)
     coarse = stride * 2.0**exponent
-    step = coarse if compact else min(coarse, max(2.0**finest, coarse / 256))
+    step = coarse if compact else max(2.0**finest, coarse / 256)
     high, low = np.divmod(np.rint(values / step), coarse / step)
     parts = [(high * stride, exponent), (low, round(log2(step)))]
     return [_reduced(weights, mantissas, shift) for mantissas, shift in parts if mantissas.any()]

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from math import prod
+from math import floor, log2, prod
 
 import numpy as np
 
@@ -147,7 +147,7 @@ class Planner:
         for link in self.layout.into(name):
             sent = self._sent(link)
             weights, fine = diagonal(units) @ link.matrix @ diagonal(sent), rounds_sums(link, self.scales[name])
-            parts = self._synapses(link.source, weights, self.options.compact, fixed.EXPONENTS[0] if fine else 0)
+            parts = self._synapses(link.source, weights, self._finest(link, weights, fine), self.options.compact)
             for part in parts:
                 if fine and fixed.has_fractions(part.weights, part.exponent):
                     lost += (part.weights.getnnz(1) > 0) / 2  # On average, when Lava rounds the sum down.
@@ -165,6 +165,12 @@ class Planner:
         self.biases[name] = (whole + safe * (bias - whole)) / units
         return found, safe * (bias - whole + lost)
 
+    def _finest(self, link: Link, weights: Matrix, rounds_sums: bool) -> int:
+        """The power of two to which weights are rounded. A graded value may be large, so its weights keep 7 bits."""
+        finest = fixed.EXPONENTS[0] if rounds_sums else 0
+        graded = link.source == INPUT or self.layout.nodes[link.source].spike_size is None
+        return min(finest, floor(log2(abs(weights).max())) - 6) if graded and weights.count_nonzero() else finest
+
     def _sent(self, link: Link) -> np.ndarray:
         """What a 1 from each neuron of the link's source stands for in the model."""
         if link.source == INPUT:
@@ -173,9 +179,9 @@ class Planner:
         return np.full(prod(link.shape), self.scales[link.source].peak) if size is None else size
 
     def _synapses(
-        self, source: str, weights: Matrix, compact: bool = False, finest: int = 0, kind: str = "weights"
+        self, source: str, weights: Matrix, finest: int = 0, compact: bool = False, kind: str = "weights"
     ) -> list[Synapses]:
-        parts = fixed.split(weights, compact, finest) if kind in self.rounded else [(weights, 0)]
+        parts = fixed.split(weights, finest, compact) if kind in self.rounded else [(weights, 0)]
         return [Synapses(source, mantissas, exponent=exponent) for mantissas, exponent in parts]
 
     def _linked(self, link: Link, parts: list[Synapses]) -> list[Synapses]:

@@ -46,7 +46,7 @@ def with_bias(network, bias):
     ],
 )
 def test_weights_are_split_as_worked_out_by_hand(weights, compact, parts):
-    found = split(Matrix(np.array([weights], float)), compact)
+    found = split(Matrix(np.array([weights], float)), compact=compact)
     assert [(mantissas.toarray()[0].tolist(), exponent) for mantissas, exponent in found] == parts
 
 
@@ -113,8 +113,10 @@ def test_the_recording_holds_the_network_that_really_ran(maze):
     for name in ("pooled", "rows", "back"):  # Their input is whole, so only the decay is truncated.
         errors = [abs(r.membranes[name] - recording.membranes[name]).max() for r in (rounded, unrounded)]
         assert errors[0] < 1e-3 and errors[1] > 5 * errors[0]
-    for name in ("conv", "there"):
-        assert abs(rounded.membranes[name] - recording.membranes[name]).mean() < 0.01
+    assert abs(rounded.membranes["conv"] - recording.membranes["conv"]).mean() < 0.005
+    # The sum of an analog input is rounded down, by less than a unit a step. This layer has no leak, so that adds up.
+    lost = (rounded.membranes["there"] - recording.membranes["there"]) * plan.layers["there"].scale
+    assert (abs(lost) < 2 + np.arange(len(x))[:, None, None]).all()
     assert any(isinstance(step, Conv) for step in incoming(recording.network, "pooled")[0].operations)
 
 
