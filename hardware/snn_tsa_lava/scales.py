@@ -141,7 +141,10 @@ def threshold_units(neuron: Neuron, mapping: Mapping, current: np.ndarray, keep:
     if mapping == "atrlif" and neuron.reset == "subtract":
         # Its `v` must hold the sum of its resets, and its own threshold has 12 bits.
         limits += [STATE_LIMIT / (2 * steady_gain(keep.v)), 2 * 4095 * keep.v]
-    return np.maximum(power_of_two_below(np.min(limits, 0) / headroom), 1)
+    most = np.maximum(np.min(limits, 0) / headroom, 1)
+    # Rounding down leaves a margin against wrapping. With the membrane in `v`, which only saturates, less will do.
+    step = np.maximum(power_of_two_below(most) / (4 if mapping == "in-v" else 1), 1)
+    return most // step * step
 
 
 def highest_membrane(current: np.ndarray, keep: Decays) -> np.ndarray:
@@ -150,7 +153,7 @@ def highest_membrane(current: np.ndarray, keep: Decays) -> np.ndarray:
 
 
 def power_of_two_below(values: np.ndarray | float) -> np.ndarray:
-    """Scales are powers of two, so that a weight such as 0.5 is held exactly."""
+    """Scales are powers of two or small multiples of one, so that a weight such as 0.5 is held exactly."""
     return 2.0 ** np.floor(np.log2(values))
 
 

@@ -20,6 +20,8 @@ class Circuit(NamedTuple):
 def build(plan: Plan, batch: int) -> Circuit:
     inlet = Inlet(plan.network.input_shape if batch == 1 else (batch, *plan.network.input_shape))
     network = blueprint(plan)
+    for synapses in network["synapses"]:
+        synapses["graded"] = True  # Spikes of size 1 give the same sums, and the simulator finds them twice as fast.
     return Circuit(inlet, script.build(network, inlet, batch, graded=True, bits=network["input_bits"]))
 
 
