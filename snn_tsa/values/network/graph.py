@@ -47,7 +47,20 @@ class Connection:
     def __str__(self) -> str:
         parts = [self.source + (".membranes" if self.signal == "membranes" else "")]
         parts += [str(operation) for operation in self.operations if not isinstance(operation, Reshape)]
-        return " -> ".join([*parts, "delay"] if self.delay else parts)
+        delay = "delay" if self.delay == 1 else f"delay of {self.delay} steps"
+        return " -> ".join([*parts, delay] if self.delay else parts)
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """What a model does to its readout before it returns it: `squash(factor * steps ** power * readout)`.
+
+    A firing rate is a count with the `power` -1. `squash` is "softmax", "log_softmax", "sigmoid" or None.
+    """
+
+    factor: float = 1.0
+    power: int = 0
+    squash: str | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,6 +74,8 @@ class Network:
         channels: Names of the input channels, or None.
         classes: Names of the classes, or None.
         dtype: The precision that the model computes in.
+        step: The seconds in one step, or None if they are not known. Pass it to `read_events`.
+        reset: For a network from a NIR graph, the reset that its neurons were given, in words. Otherwise None.
     """
 
     input_shape: Shape
@@ -72,6 +87,11 @@ class Network:
     initial_state: dict[str, State] = field(default_factory=dict)  # For each layer that does not start at rest.
     score_offset: np.ndarray | None = None  # What a head after the time loop adds to the `count` scores once.
     dtype: str = "float32"
+    scaling: Scaling = Scaling()
+    task: str = "auto"
+    traced_on: tuple[int | None, int] | None = None  # The time axis and steps of x, if time was found not to be first.
+    step: float | None = None
+    reset: str | None = None
 
     @property
     def output(self) -> str:
@@ -81,7 +101,7 @@ class Network:
     def save(self, path: str | PathLike[str], **options: Any) -> None:
         """Write an HDF5 file that `snn_tsa.load` opens, or under a `.nir` name a NIR graph.
 
-        NIR takes `dt=1e-4`, the length of a step, and `approximate=True` to allow what it cannot say exactly.
+        NIR takes `dt`, the seconds in a step, and `approximate=True` to allow what it cannot say exactly.
         """
         from snn_tsa.saving import save
 
@@ -89,6 +109,8 @@ class Network:
 
     def __repr__(self) -> str:
         lines = [f"Network: input {shape_text(self.input_shape)}, readout {self.readout!r}"]
+        lines[0] += f", steps of {self.step:g} s" if self.step else ""
+        lines[0] += f", reset {self.reset}" if self.reset else ""
         for name, layer in self.layers.items():
             lines.append(f"  {name}: {shape_text(layer.shape)} {layer.neuron or 'without neurons'}")
             lines += [f"    from {connection}" for connection in incoming(self, name)]
