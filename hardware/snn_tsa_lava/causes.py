@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from snn_tsa.values.objectives import objective_for
-from snn_tsa.values.readouts import Activity, readout_of
+from snn_tsa.values.readouts import readout_of
 from snn_tsa.values.recording import Recording, join
 from snn_tsa_lava.emulator import EFFECTS, emulate
 from snn_tsa_lava.plan import Plan
@@ -16,6 +15,8 @@ from snn_tsa_lava.registers import batches
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+    from snn_tsa.runs.run import Run
 
 
 def causes_of(plan: Plan, model: Recording, lava: Recording) -> "DataFrame":
@@ -43,33 +44,26 @@ def _emulated(plan: Plan, inputs: np.ndarray, causes: Collection[str]) -> Record
 
 
 def _row(expected: Recording, found: Recording) -> dict[str, float]:
-    before, after = scores_of(expected), scores_of(found)
+    before, after = _decided(expected), _decided(found)
     row: dict[str, float] = {}
-    if (kept := decisions_kept(before, after)) is not None:
+    if (kept := decisions_kept(*(run.objective.prediction(run.scores) for run in (before, after)))) is not None:
         row = {"decisions_kept": int(kept.sum()), "decision_agreement": float(kept.mean())}
-    return row | {
-        "spike_f1": spike_f1(expected, found, found.spikes),
-        "score_change": float(abs(after - before).mean()),
-    }
+    change = float(np.abs(after.scores - before.scores).mean())
+    return row | {"spike_f1": spike_f1(expected, found, found.spikes), "score_change": change}
 
 
-def scores_of(recording: Recording) -> np.ndarray:
-    """The scores [batch, outputs] by the Network's own readout, at the last step."""
+def _decided(recording: Recording) -> "Run":
+    """The decisions at the last step, read as the Network says."""
+    from snn_tsa.runs.network_run import NetworkRun  # It imports torch, which Lava's worker can do without.
+
     network, (steps, batch) = recording.network, recording.inputs.shape[:2]
-    spikes, membranes = recording.spikes.get(network.output), recording.membranes[network.output]
-    activity = Activity(
-        None if spikes is None else spikes.reshape(steps, batch, -1),
-        membranes.reshape(steps, batch, -1),
-        np.full(batch, steps - 1),
-        network.score_offset,
-    )
-    return readout_of(network).scores(activity)
+    at, readout = np.full(batch, steps - 1), readout_of(network)
+    return NetworkRun(recorded=recording, at=at, readout=readout, task=network.task, scaling=network.scaling)
 
 
-def decisions_kept(before: np.ndarray, after: np.ndarray) -> np.ndarray | None:
-    """For each sample, whether both scores give the same decision. It is None where they give none."""
-    objective = objective_for(before.shape[1])
-    return objective.prediction(before) == objective.prediction(after) if objective.decides else None
+def decisions_kept(before: np.ndarray | None, after: np.ndarray | None) -> np.ndarray | None:
+    """For each sample, whether two predictions are the same, in every label. A regression has none."""
+    return None if before is None else np.asarray(np.reshape(before == after, (len(before), -1)).all(1))
 
 
 def spike_f1(expected: Recording, found: Recording, layers: Iterable[str]) -> float:

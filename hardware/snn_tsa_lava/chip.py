@@ -28,24 +28,22 @@ def cores(population: Population) -> int:
     return ceil(max(population.size / NEURONS_PER_CORE, memory / BYTES_PER_CORE))
 
 
-def obstacles(plan: Plan, usage: Usage | None = None, input_bits: int = 0) -> list[str]:
-    """Each reason why a Plan would not run on one chip.
-
-    `usage` is what an input asked of it, and `input_bits` how many bits after the binary point that input needs.
-    """
+def obstacles(plan: Plan, usage: Usage | None = None) -> list[str]:
+    """Each reason why a Plan would not run on one chip, on the input whose `usage` is given, or else on spikes."""
+    input_bits = usage.input_bits if usage else 0
     needed = sum(map(cores, plan.populations.values()))
     found = [f"it needs about {needed} cores, and a chip has {CORES}"] if needed > CORES else []
     for name, population in plan.populations.items():
-        found += [f"{population.layer} {words}" for words in _obstacles(plan, population, input_bits)]
+        found += [f"layer {population.layer} {words}" for words in _obstacles(plan, population, input_bits)]
         if usage and plan.fixed and population.stock and usage.shares[name]["current"] >= 1:
-            found.append(f"the input current of {population.layer} needs more than 16 bits, so raise headroom=")
+            found.append(f"the input current of layer {population.layer} needs more than 16 bits, so raise headroom=")
     return list(dict.fromkeys(found))
 
 
 def _obstacles(plan: Plan, population: Population, input_bits: int) -> list[str]:
     if population.windows is not None:
         what = "max pooling" if population.windows.shape[1] > 1 else f"a delay of over {LONGEST_DELAY} steps"
-        return [f"needs {what} for its input or for currents, which no stock process does"]
+        return [f"needs {what} of something other than a layer's spikes, which no stock process does"]
     if population.mapping == "custom":
         return ["is no stock process, unless approximate=True changes its rule"]
     found = []

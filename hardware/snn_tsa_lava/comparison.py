@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 import snn_tsa
-from snn_tsa.values.arguments import network_input
+from snn_tsa.values.arguments import TimeAxis, network_input
 from snn_tsa.values.explanation import Explanation
 from snn_tsa.values.network import Network
 from snn_tsa.values.recording import Recording
@@ -16,7 +16,7 @@ from snn_tsa_lava.causes import causes_of, decisions_kept, spike_f1
 from snn_tsa_lava.differences import Difference, first_difference
 from snn_tsa_lava.matrices import flat
 from snn_tsa_lava.notes import input_notes, plan_notes, warn_of
-from snn_tsa_lava.plan import INPUT_BITS, PROCESSES, Options, Plan
+from snn_tsa_lava.plan import PROCESSES, Options, Plan
 from snn_tsa_lava.planning import make_plan
 from snn_tsa_lava.registers import LIMITS, Usage, usage_of
 from snn_tsa_lava.running import TIMEOUT, check_run, run_plan
@@ -33,8 +33,8 @@ class Comparison:
     Attributes:
         precision: "float" or "fixed".
         recordings: The model's Recording and Lava's.
-        explanations: The model's and Lava's, both for the class that the model predicts.
-        decision_agreement: The share of samples whose predicted class stayed. It is None for a single output.
+        explanations: The model's and Lava's, both for the model's own prediction.
+        decision_agreement: The share of samples whose prediction stayed. It is None for a regression.
         first_difference: The `step`, `layer`, `sample` and `neuron` of the earliest spike that only one run has, or
             None if they have the same spikes.
         spike_f1: For each layer, the F1 score of Lava's spikes against the model's, at exact times.
@@ -77,7 +77,7 @@ class Comparison:
         `rule` gives the cost of that, and the rows for rounding are measured against the changed network.
 
         The columns are `decisions_kept`, their share as `decision_agreement`, the `spike_f1` of all layers, and the
-        mean size of the `score_change`. A single output has only the last two.
+        mean size of the `score_change`. A regression has only the last two.
         """
         return causes_of(self._plan, *self.recordings)
 
@@ -89,7 +89,7 @@ class Comparison:
         """
         from snn_tsa_lava.plotting import plot_comparison
 
-        kept = decisions_kept(*(e.scores for e in self.explanations))
+        kept = decisions_kept(*(e.prediction for e in self.explanations))
         if kept is not None and not kept.all():
             options.setdefault("sample", int(kept.argmin()))
         options.setdefault("sample", self.first_difference.sample if self.first_difference else 0)
@@ -138,7 +138,7 @@ def compare(
     approximate: bool = False,
     headroom: float = 1,
     timeout: float = TIMEOUT,
-    time_axis: int | None = 0,
+    time_axis: TimeAxis = "auto",
     steps: int | None = None,
 ) -> Comparison:
     """Run `network` on `x` as the model does and on Lava, and explain both runs by `method`.
@@ -153,9 +153,9 @@ def compare(
     before = snn_tsa.explain(model, method=method)
     usage = usage_of(plan, inputs)
     lava = replace(run_plan(plan, inputs, timeout), time_axis=time_axis)
-    after = snn_tsa.explain(lava, method=method, target=before.prediction)
+    after = snn_tsa.explain(lava, method=before.method, target=before.target)
     warn_of(notes + usage.notes)
-    kept, layers = decisions_kept(before.scores, after.scores), _layers(plan, usage)
+    kept, layers = decisions_kept(before.prediction, after.prediction), _layers(plan, usage)
     return Comparison(
         precision=precision,
         recordings=(model, lava),
@@ -168,7 +168,7 @@ def compare(
         approximations=notes + usage.notes,
         layers=layers,
         cores=int(layers["cores"].sum()),
-        chip_obstacles=chip.obstacles(plan, usage, INPUT_BITS * bool((model.inputs % 1).any())),
+        chip_obstacles=chip.obstacles(plan, usage),
         _plan=plan,
     )
 
@@ -208,7 +208,7 @@ def _table(frame: "DataFrame") -> list[str]:
 
 
 def _outcome(model: Explanation, lava: Explanation) -> str:
-    if (kept := decisions_kept(model.scores, lava.scores)) is not None:
+    if (kept := decisions_kept(model.prediction, lava.prediction)) is not None:
         return f"decisions kept: {kept.sum()} of {len(kept)} ({kept.mean():.1%})"
     moved, size = np.abs(lava.scores - model.scores), np.abs(model.scores).mean()
     return f"the output, of mean size {size:.3g}, moves by {moved.mean():.3g} on average and {moved.max():.3g} at most"

@@ -47,14 +47,15 @@ def plot_comparison(
         plt.close(figure)
         raise
     axes = bottom.subplots(len(heights) - 1, 1, squeeze=False, height_ratios=heights[1:])[:, 0]
+    inks = {"both": style.GREY, "only the model": style.BLUE, "only Lava": style.RED}
     for ax, name in zip(axes, model.spikes, strict=False):
         expected, found = (run.spikes[name].reshape(count, -1).T != 0 for run in (model, lava))
-        _spikes(ax, name, expected, found, shown, first)
+        if _spikes(ax, name, expected, found, shown, first):
+            inks["some of each"] = style.INK
         label_time(ax, shown, count, clock)
         ax.set_xlabel(ax.get_xlabel() if name == list(model.spikes)[-1] else "")
-    inks = {"both": style.GREY, "only the model": style.BLUE, "only Lava": style.RED}
     patches = [Patch(color=ink, label=label) for label, ink in inks.items()]
-    axes[0].legend(handles=patches, ncols=3, loc="lower right", bbox_to_anchor=(1, 0.96), **_LEGEND)
+    axes[0].legend(handles=patches, ncols=4, loc="lower right", bbox_to_anchor=(1, 0.96), **_LEGEND)
     if first:
         _membranes(axes[-1], model, lava, first, clock)
     style.set_heading(axes[0], f"Sample {sample}: {_outcome(explanations, sample)}")
@@ -64,19 +65,21 @@ def plot_comparison(
 _LEGEND: dict[str, Any] = {"frameon": False, "fontsize": style.SMALL - 1, "borderaxespad": 0}
 
 
-def _spikes(ax: Axes, name: str, model: np.ndarray, lava: np.ndarray, shown: range, first: Difference | None) -> None:
-    """One layer's spikes [neurons, time] in both runs."""
+def _spikes(ax: Axes, name: str, model: np.ndarray, lava: np.ndarray, shown: range, first: Difference | None) -> bool:
+    """One layer's spikes [neurons, time] in both runs. Returns whether a cell holds both kinds of difference."""
     model, lava = model[:, shown.start : shown.stop], lava[:, shown.start : shown.stop]
     style.frame(ax)
     draw_shade(ax, model & lava, shown.start, 0.5)
     extent = ax.images[0].get_extent()
-    draw_changes(ax, lava & ~model, model & ~lava)
+    mixed = draw_changes(ax, lava & ~model, model & ~lava)
     ax.images[-1].set_extent(extent)
     style.name_rows(ax, len(model), None, "Neuron")
     if first and first.layer == name and first.step in shown:
         ax.plot(first.step, first.neuron, "o", mfc="none", mec=style.GREEN, mew=1.8, ms=13, clip_on=False)
     words = f"{np.sum(model & ~lava):,} of {model.sum():,} spikes missing, {np.sum(lava & ~model):,} added"
+    words = words if model.any() or lava.any() else "no spikes in either run"
     ax.set_title(f"Layer {name}: {words}", loc="left", fontsize=style.SMALL + 1, **style.LITERAL)
+    return mixed
 
 
 def _membranes(ax: Axes, model: Recording, lava: Recording, first: Difference, clock: Clock) -> None:
@@ -102,11 +105,14 @@ def _membranes(ax: Axes, model: Recording, lava: Recording, first: Difference, c
 
 
 def _outcome(explanations: tuple[Explanation, Explanation], sample: int) -> str:
-    model, lava = explanations
-    if model.scores.shape[1] == 1:
-        return f"the model gives {model.scores[sample, 0]:.4g}, and Lava {lava.scores[sample, 0]:.4g}"
-    before, after = (
-        repr(model.classes[e.prediction[sample]]) if model.classes else f"class {e.prediction[sample]}"
-        for e in explanations
-    )
+    before, after = (_decision(e, sample) for e in explanations)
+    if explanations[0].prediction is None:
+        return f"the model gives {before}, and Lava {after}"
     return f"both predict {before}" if before == after else f"the model predicts {before}, and Lava {after}"
+
+
+def _decision(e: Explanation, sample: int) -> str:
+    if e.prediction is None:
+        return f"{e.scores[sample, e.target[sample]]:.4g}"
+    chosen = np.flatnonzero(e.prediction[sample]) if e.prediction.ndim > 1 else [e.prediction[sample]]
+    return " and ".join(repr(e.classes[i]) if e.classes else f"class {i}" for i in chosen) or "no class"

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from snn_tsa.errors import InputError
-from snn_tsa.values.arguments import network_input
+from snn_tsa.values.arguments import TimeAxis, network_input
 from snn_tsa.values.network import Network
 from snn_tsa.values.recording import Recording
 from snn_tsa_lava.blueprint import select_tag
@@ -77,7 +77,7 @@ class Processes:
         """By how many steps each layer's spikes trail the model. Run for the input's length plus the largest."""
         return {name: self._plan.populations[self._plan.sender(name)].lag for name in self._plan.layers}
 
-    def attach(self, x: Any = None, *, time_axis: int | None = 0, steps: int | None = None) -> None:
+    def attach(self, x: Any = None, *, time_axis: TimeAxis = "auto", steps: int | None = None) -> None:
         """Wire probes for `recording`, and a source that plays `x`. Without `x`, use a source of your own.
 
         For a batch of several samples, call this before using `input` or `layers`, whose size it sets.

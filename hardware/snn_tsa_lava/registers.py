@@ -10,7 +10,7 @@ from snn_tsa.values.network.graph import cells_per_step
 from snn_tsa.values.readouts import reads_spikes
 from snn_tsa_lava.emulator import Emulation, Overflow, emulate
 from snn_tsa_lava.fixed import CURRENT_LIMIT, STATE_LIMIT
-from snn_tsa_lava.plan import Plan
+from snn_tsa_lava.plan import INPUT_BITS, Plan
 from snn_tsa_lava.planning import make_plan
 
 LIMITS = {"current": CURRENT_LIMIT, "u": STATE_LIMIT, "v": STATE_LIMIT}
@@ -24,17 +24,19 @@ class Usage:
     Attributes:
         shares: For each population and register, the largest share of its range that was called for.
         operations: For each population, the synaptic operations that reached it, as a mean for one sample.
+        input_bits: How many bits after the binary point the input is sent with. Whole numbers need none.
         notes: The words for each layer whose membrane saturated in a way that mattered.
     """
 
     shares: dict[str, dict[str, float]] = field(default_factory=dict)
     operations: dict[str, float] = field(default_factory=dict)
+    input_bits: int = 0
     notes: list[str] = field(default_factory=list)
 
 
 def usage_of(plan: Plan, inputs: np.ndarray) -> Usage:
     """Emulate `inputs`, and refuse them if a layer would then leave its rule."""
-    usage, saturated = Usage(), []
+    usage, saturated = Usage(input_bits=INPUT_BITS * any((frame % 1).any() for frame in inputs)), []
     for samples in batches(plan, inputs):
         emulation = emulate(plan, inputs[:, samples])
         if overflow := emulation.overflow:

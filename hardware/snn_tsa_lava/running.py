@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from snn_tsa.errors import InputError, check_cells
-from snn_tsa.values.arguments import network_input
+from snn_tsa.values.arguments import TimeAxis, network_input
 from snn_tsa.values.network import Network
 from snn_tsa.values.network.graph import cells_per_step
 from snn_tsa.values.recording import Recording, join
@@ -33,7 +33,7 @@ def run(
     approximate: bool = False,
     headroom: float = 1,
     timeout: float = TIMEOUT,
-    time_axis: int | None = 0,
+    time_axis: TimeAxis = "auto",
     steps: int | None = None,
 ) -> Recording:
     """Run `network` on Lava's simulator, and return its spikes and membranes in the model's timing and units.

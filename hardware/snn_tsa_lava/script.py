@@ -4,6 +4,8 @@
 
 The input is an array [time, batch, ...], and its samples run side by side. The result holds each layer's spikes, laid
 out alike and in the timing of the input. Without arguments, the network is tried on random spikes.
+
+In fixed point, Lava does not tell if an input makes a state overflow. snn_tsa_lava checks the inputs that it is given.
 """
 
 import json

@@ -55,7 +55,7 @@ def run(
         approximate=approximate,
         headroom=headroom,
         timeout=timeout,
-        **job.layout,
+        **_layout(job),
     )
     recording.save(out)
     print(recording)
@@ -90,7 +90,7 @@ def compare(
         approximate=approximate,
         headroom=headroom,
         timeout=timeout,
-        **job.layout,
+        **_layout(job),
     )
     print(json.dumps(_report(comparison), indent=2) if as_json else comparison)
     if out:
@@ -98,29 +98,37 @@ def compare(
 
 
 @app.command()
+@shared.reads_files
 def export(
-    network: Annotated[Path, typer.Argument(help="A saved Network, a .nir graph, or a saved Recording.")],
+    network: shared.Saved,
+    inputs: shared.Inputs = None,
     *,
     out: Annotated[Path, typer.Option(help="The folder to write.")],
     precision: Precision = "fixed",
     compact: Compact = False,
     approximate: Approximate = False,
     headroom: Headroom = 1,
-    dt: Annotated[float | None, typer.Option(help="For a .nir graph, the length of a step.")] = None,
+    reading: shared.Reading,
 ) -> None:
-    """Write a folder with the network's parameters, and a script that runs them with nothing but Lava."""
+    """Write a folder with the network, its input if one is given, and a script that needs nothing but Lava."""
     import snn_tsa_lava
 
-    saved = snn_tsa.load(network, dt=dt)
+    saved, x, layout = jobs.loaded(network, reading), None, {}
+    if inputs or isinstance(saved, snn_tsa.Recording):
+        job = jobs.job_of(network, inputs, reading)
+        (saved, x), layout = _batch(job), _layout(job)
     folder = snn_tsa_lava.export(
-        saved.network if isinstance(saved, snn_tsa.Recording) else saved,
+        saved,
         out,
         precision=precision,  # type: ignore[arg-type]
+        x=x,
         compact=compact,
         approximate=approximate,
         headroom=headroom,
+        **layout,
     )
-    print(f"Where Lava is installed, run: python {folder / 'run.py'} input.npy spikes.npz")
+    given = "input.npy" if x is None else folder / "input.npy"
+    print(f"Where Lava is installed, run: python {folder / 'run.py'} {given} spikes.npz")
     for obstacle in json.loads((folder / "network.json").read_text())["chip_obstacles"]:
         print(f"It would not run on a chip: {obstacle}.")
 
@@ -135,6 +143,10 @@ def _report(comparison: Any) -> dict[str, Any]:
         "causes": comparison.causes.to_dict("index"),
         "fits_chip": comparison.fits_chip,
     }
+
+
+def _layout(job: jobs.Job) -> dict[str, Any]:
+    return job.layout or {"time_axis": 0}
 
 
 def _batch(job: jobs.Job) -> tuple[Any, Any]:

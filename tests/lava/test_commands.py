@@ -51,11 +51,12 @@ def test_a_run_is_saved_and_can_be_compared(lava, tmp_path):
 
 
 def test_an_export_says_how_to_run_it_and_what_keeps_it_off_a_chip(lava, tmp_path, one_layer):
-    status, output, errors = lava("export network.h5 --out plain --compact")
+    status, output, errors = lava("export network.h5 log.csv --out plain --compact")
     assert (status, errors) == (0, "") and "python plain/run.py" in output and "chip" not in output
     assert len(json.loads((tmp_path / "plain/network.json").read_text())["synapses"]) == 2
+    assert np.load(tmp_path / "plain/input.npy")[[0, -1], 0].tolist() == [[1, 1, 0], [1, 0, 1]]
     one_layer([[0.5]], instant_reset="subtract").save("odd.h5")
-    assert "not run on a chip: lif is no stock process" in lava("export odd.h5 --out odd")[1]
+    assert "not run on a chip: layer lif is no stock process" in lava("export odd.h5 --out odd")[1]
 
 
 def test_an_adl_window_runs_on_lava_and_is_explained_and_drawn(lava, data_dir, tmp_path):

@@ -39,7 +39,7 @@ def huge_weight(one_layer):
 
 
 def test_the_compact_form_is_reported_with_what_it_costs_and_why(huge_weight):
-    with pytest.warns(SnnTsaWarning, match="lif: most of its"), pytest.warns(SnnTsaWarning, match="No output neuron"):
+    with pytest.warns(SnnTsaWarning, match="lif: most of its weights"):
         comparison = snn_tsa_lava.compare(*huge_weight, compact=True)
     assert comparison.zeroed_weights == {"lif": pytest.approx(13 / 15)}
     assert comparison.decision_agreement == 0.5
@@ -77,6 +77,14 @@ def test_a_changed_rule_is_a_cause_of_its_own(one_layer):
     assert kept[kept == 0].index.tolist() == ["rule", "all"]
 
 
+def test_several_labels_are_kept_only_if_all_are(one_layer):
+    network = replace(one_layer([[0.01, 0], [0.01, 50]], threshold=1e9), readout="membrane", task="multilabel")
+    with pytest.warns(SnnTsaWarning, match="became zero"):
+        comparison = snn_tsa_lava.compare(network, np.tile([[1, 1], [0, 1]], (3, 1, 1)), compact=True)
+    assert comparison.decision_agreement == comparison.causes.loc["weights", "decision_agreement"] == 0.5
+    assert "the model predicts class 0 and class 1, and Lava class 1" in words_in(comparison.plot())
+
+
 def test_a_single_output_is_compared_by_its_value(one_layer):
     comparison = snn_tsa_lava.compare(one_layer([[2.0]]), np.ones((4, 1, 1)), precision="float")
     assert comparison.decision_agreement is None
@@ -92,7 +100,7 @@ def test_a_single_output_is_compared_by_its_value(one_layer):
         ([[1.0]], {"alpha": 0.5, "reset": "zero-new"}, "float", 1, "LIFRefractory, which has only a float model"),
         ([[1.0], [1.0]], {"beta": [0.8, 0.9]}, "fixed", 1, "lif has a decay for each neuron"),
         ([[1e-6]], {}, "fixed", 1, "lif needs a weight exponent of -15"),
-        ([[1.0]], {"beta": 0.5}, "fixed", 20, "the input current of lif needs more than 16 bits"),
+        ([[1.0]], {"beta": 0.5}, "fixed", 20, "the input current of layer lif needs more than 16 bits"),
         (np.ones((128 * 8192 + 1, 1)), {"reset": "zero-old"}, "float", 1, "about 129 cores, and a chip has 128"),
     ],
 )
@@ -104,7 +112,7 @@ def test_what_keeps_a_network_off_a_chip_is_named(one_layer, weight, rule, preci
 
 def test_gates_atrlif_and_the_pooling_of_spikes_suit_a_chip(mixed):
     network, _ = mixed
-    assert [obstacle.split()[0] for obstacle in chip.obstacles(make_plan(network, Options()))] == ["gated", "custom"]
+    assert [obstacle.split()[1] for obstacle in chip.obstacles(make_plan(network, Options()))] == ["gated", "custom"]
     slow = replace(network.connections[0], delay=100)
     found = chip.obstacles(make_plan(replace(network, connections=(slow, *network.connections[1:])), Options()))
     assert any("a delay of over 63 steps" in obstacle for obstacle in found)

@@ -8,6 +8,7 @@ from snn_tsa_lava.emulator import emulate
 from snn_tsa_lava.plan import Options
 from snn_tsa_lava.planning import Planner, make_plan
 from snn_tsa_lava.readings import read
+from snn_tsa_lava.recordings import recording_of
 from snn_tsa_lava.supervising import finished_run
 
 from snn_tsa.engine import simulate
@@ -24,10 +25,15 @@ def check_against_lava(plan, x):
     return emulation
 
 
-@pytest.mark.parametrize("fixture", ["maze", "mixed"])
-def test_every_spike_and_membrane_is_lavas(fixture, request):
-    network, x = request.getfixturevalue(fixture)
-    assert check_against_lava(make_plan(network, Options()), x).overflow is None
+def test_every_kind_of_process_gives_lavas_spikes_and_membranes(mixed):
+    assert check_against_lava(make_plan(mixed[0], Options()), mixed[1]).overflow is None
+
+
+def test_every_kind_of_wiring_gives_lavas_recording(maze, maze_on_lava):
+    plan = make_plan(maze[0], Options())
+    emulation = emulate(plan, maze[1])
+    for name, membranes in recording_of(plan, maze[1], emulation.spikes, emulation.crossings).membranes.items():
+        np.testing.assert_array_equal(membranes, maze_on_lava["fixed"].membranes[name])
 
 
 def test_a_state_wraps_and_saturates_as_in_lava(one_layer):

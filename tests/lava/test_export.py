@@ -15,7 +15,7 @@ from snn_tsa_lava.plan import Options
 from snn_tsa_lava.planning import make_plan
 
 import snn_tsa
-from snn_tsa import InputError
+from snn_tsa import InputError, UnsupportedModelError
 
 
 @pytest.fixture
@@ -37,21 +37,26 @@ def plain_python():
     return run
 
 
+@pytest.fixture
+def analog(one_layer):
+    return one_layer([[0.3, -0.1], [0.2, 0.4]]), np.random.default_rng(0).normal(0.5, 1, (30, 2, 2)).astype(np.float32)
+
+
 def test_the_plain_python_has_lava_and_nothing_of_ours(plain_python, tmp_path):
     found = "[name for name in ('lava', 'snn_tsa', 'snn_tsa_lava', 'torch') if find_spec(name)]"
     code = f"import sys; from importlib.util import find_spec; print(sys.version_info[:2], {found})"
     assert plain_python("-c", code, cwd=tmp_path) == ("(3, 10) ['lava']\n", 0)
 
 
-@pytest.mark.parametrize(("fixture", "precision"), [("mixed", "fixed"), ("maze", "fixed"), ("mixed", "float")])
+@pytest.mark.filterwarnings("ignore:.* is rounded to multiples of 1/256")
+@pytest.mark.parametrize(("fixture", "precision"), [("mixed", "fixed"), ("analog", "fixed"), ("analog", "float")])
 def test_the_script_gives_the_spikes_of_run_and_they_can_be_explained(
     fixture, precision, request, plain_python, tmp_path
 ):
     network, x = request.getfixturevalue(fixture)
-    folder = snn_tsa_lava.export(network, tmp_path / "made" / "here", precision=precision)
+    folder = snn_tsa_lava.export(network, tmp_path / "made" / "here", precision=precision, x=x)
     assert (folder / "custom").exists() == (fixture == "mixed")
-    np.save(tmp_path / "x.npy", x)
-    output, status = plain_python(folder / "run.py", "x.npy", "out.npz", cwd=tmp_path)
+    output, status = plain_python(folder / "run.py", folder / "input.npy", "out.npz", cwd=tmp_path)
     assert status == 0, output
 
     with np.load(tmp_path / "out.npz") as spikes:
@@ -60,7 +65,7 @@ def test_the_script_gives_the_spikes_of_run_and_they_can_be_explained(
         np.testing.assert_array_equal(recording.spikes[name].reshape(expected.shape) != 0, expected)
     e = snn_tsa.explain(recording, method="path-s")
     assert e.values.any()
-    np.testing.assert_allclose(e.values.sum((0, 2, 3, 4)) + e.bias_share + e.residual, e.margin, atol=1e-4)
+    np.testing.assert_allclose(e.values.reshape(*x.shape[:2], -1).sum((0, 2)) + e.bias_share + e.residual, e.margin, atol=1e-4)
 
 
 def test_the_script_tries_itself_without_arguments_and_refuses_a_wrong_input(one_layer, plain_python, tmp_path):
@@ -85,6 +90,12 @@ def test_an_export_holds_integers_for_stock_processes_and_replaces_an_earlier_on
         assert {array.dtype.kind for array in arrays.values()} == {"i"}
     weight = snn_tsa.load(tmp_path / "network.h5").connections[0].operations[0].weight
     np.testing.assert_allclose(weight, [[0.3, -0.2]], atol=1e-4)
+
+
+def test_an_input_that_would_overflow_is_refused_before_anything_is_written(one_layer, tmp_path):
+    with pytest.raises(UnsupportedModelError, match="headroom="):
+        snn_tsa_lava.export(one_layer([[-1.0]]), tmp_path / "out", x=np.full((20, 1, 1), 100))
+    assert not any(tmp_path.iterdir())
 
 
 def test_an_export_never_replaces_what_is_not_its_own(one_layer, tmp_path):

@@ -114,9 +114,10 @@ def test_the_recording_holds_the_network_that_really_ran(maze):
         errors = [abs(r.membranes[name] - recording.membranes[name]).max() for r in (rounded, unrounded)]
         assert errors[0] < 1e-3 and errors[1] > 5 * errors[0]
     assert abs(rounded.membranes["conv"] - recording.membranes["conv"]).mean() < 0.005
-    # The sum of an analog input is rounded down, by less than a unit a step. This layer has no leak, so that adds up.
+    # The sum of an analog input is rounded down, by less than a unit a step, and the bias's fraction of a unit starts
+    # before the lag. This layer has no leak, so both add up.
     lost = (rounded.membranes["there"] - recording.membranes["there"]) * plan.layers["there"].scale
-    assert (abs(lost) < 2 + np.arange(len(x))[:, None, None]).all()
+    assert (abs(lost) < plan.layers["there"].lag / 2 + 1 + np.arange(len(x))[:, None, None]).all()
     assert any(isinstance(step, Conv) for step in incoming(recording.network, "pooled")[0].operations)
 
 

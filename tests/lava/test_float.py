@@ -103,7 +103,7 @@ def test_convolution_pooling_skips_and_loops_match_the_simulator(maze, maze_on_l
         np.testing.assert_allclose(found.membranes[name], membranes, atol=5e-5)
 
 
-def test_gates_poolings_and_delays_match_the_simulator(mixed):
+def test_poolings_and_every_kind_of_process_match_the_simulator(mixed):
     expected, found = snn_tsa.record(*mixed), snn_tsa_lava.run(*mixed)
     for name, spikes in expected.spikes.items():
         assert 0.02 < np.mean(spikes != 0) < 0.9
