@@ -14,7 +14,7 @@ from snn_tsa_lava.plan import CLOCK, Decays, Mapping, Options, Plan, Population,
 from snn_tsa_lava.refusals import check_mappable
 from snn_tsa_lava.rounded import rounded_network
 from snn_tsa_lava.rules import decays_of, with_stock_rules
-from snn_tsa_lava.scales import FORCING, Scale, rounds_sums, scales_of
+from snn_tsa_lava.scales import FORCING, NodeScale, rounds_sums, scales_of
 
 PARAMETERS = ("weights", "biases", "decays")
 """The kinds of parameter that fixed point rounds."""
@@ -42,7 +42,7 @@ class Planner:
     def __init__(self, network: Network, options: Options, rounded: Collection[str]) -> None:
         self.options, self.rounded = options, rounded
         self.layout: Layout = layout_of(network)
-        self.scales: dict[str, Scale] = scales_of(self.layout, options)
+        self.scales: dict[str, NodeScale] = scales_of(self.layout, options)
         self.lags = lags_of(self.layout, {link: 1 + self._through_gate(link) for link in self.layout.links})
         self.matrices: dict[Link, Matrix] = {}
         self.biases: dict[str, np.ndarray] = {}
@@ -121,11 +121,11 @@ class Planner:
         return replace(layer, synapses=tuple(synapses))
 
     def _resting_at(self, layer: Population, rest: np.ndarray) -> Population:
-        """`layer` with `v` offset by `rest`, less a hair, so that merely reaching the threshold fires none."""
+        """`layer` with `v` offset by `rest`, and a hair's margin, so that merely reaching the threshold fires none."""
         bias = rest * (1 - layer.keep.v)
         if "biases" in self.rounded:
             return replace(layer, start_v=rest, bias=fixed.rounded_bias(bias - 1 / fixed.STATE_UNITS, np.floor))
-        return replace(layer, start_v=rest, bias=bias - 1e-13 * layer.vth)
+        return replace(layer, start_v=rest, bias=bias, vth=layer.vth * (1 + 1e-13))
 
     def _whole(self, weights: np.ndarray, to_whole: np.ufunc = np.rint) -> np.ndarray:
         return to_whole(weights) if "weights" in self.rounded else weights

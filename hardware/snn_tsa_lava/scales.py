@@ -35,7 +35,7 @@ MANY_INPUTS = 64
 at most half a unit. From this many inputs on, of which one in twenty fires, the sum is the better one to round."""
 
 
-class Scale(NamedTuple):
+class NodeScale(NamedTuple):
     """The mapping of one node, and its units.
 
     Attributes:
@@ -54,9 +54,9 @@ class Scale(NamedTuple):
     peak: float = 1.0
 
 
-def scales_of(layout: Layout, options: Options) -> dict[str, Scale]:
-    """The Scale of each layer and of each pooling of currents."""
-    scales: dict[str, Scale] = {}
+def scales_of(layout: Layout, options: Options) -> dict[str, NodeScale]:
+    """The NodeScale of each layer and of each pooling of currents."""
+    scales: dict[str, NodeScale] = {}
     for name, node in layout.nodes.items():
         if node.neuron is None and node.spike_size is not None:
             continue
@@ -72,34 +72,36 @@ def scales_of(layout: Layout, options: Options) -> dict[str, Scale]:
             scales[name] = _layer_scale(layout, name, node.neuron, current, options.headroom)
         else:
             peak = 2 * float(power_of_two_below(current.max() * options.headroom or 1))
-            scales[name] = Scale("max", np.full_like(current, 2**POOLED_BITS / peak), 0 * current, peak=peak)
+            scales[name] = NodeScale("max", np.full_like(current, 2**POOLED_BITS / peak), 0 * current, peak=peak)
     return scales
 
 
-def _float_scale(node: Node) -> Scale:
+def _float_scale(node: Node) -> NodeScale:
     """A process has one threshold, so each neuron's input is scaled by how far its own lies below that."""
     ones = np.ones(prod(node.shape))
     if node.neuron is None:
-        return Scale("max", ones, 0 * ones)
+        return NodeScale("max", ones, 0 * ones)
     mapping, threshold = mapping_of(node.neuron, False), np.minimum(flat(node.neuron.threshold, node.shape), NEVER)
     if mapping == "custom":
-        return Scale(mapping, ones, threshold)
-    return Scale(mapping, threshold.max() / threshold, threshold.max() * ones)
+        return NodeScale(mapping, ones, threshold)
+    return NodeScale(mapping, threshold.max() / threshold, threshold.max() * ones)
 
 
-def _layer_scale(layout: Layout, name: str, neuron: Neuron, current: np.ndarray, headroom: float) -> Scale:
+def _layer_scale(layout: Layout, name: str, neuron: Neuron, current: np.ndarray, headroom: float) -> NodeScale:
     shape, mapping = layout.nodes[name].shape, mapping_of(neuron, True)
     threshold, keep = np.minimum(flat(neuron.threshold, shape), NEVER), decays_of(neuron, shape, mapping)
     highest = headroom * np.maximum(highest_membrane(current, keep), STATE_LIMIT / CURRENT_LIMIT * current).max()
     if neuron.levels is None and threshold.min() >= max(NOT_TO_BE_REACHED, highest):
         # The threshold is there not to be reached, so no reset matters, and the membrane gets all the room.
         units = np.full_like(current, power_of_two_below(TOP_THRESHOLD / (1.01 * highest or 1)))
-        return Scale("in-u" if mapping == "in-u" else "in-v", units, np.full_like(units, TOP_THRESHOLD), lowered=True)
+        return NodeScale(
+            "in-u" if mapping == "in-u" else "in-v", units, np.full_like(units, TOP_THRESHOLD), lowered=True
+        )
     units = shared(threshold_units(neuron, mapping, current / threshold, keep, headroom), layout, name, mapping)
-    return Scale(mapping, units / threshold, units, highest_membrane(1 / units, keep).max())
+    return NodeScale(mapping, units / threshold, units, highest_membrane(1 / units, keep).max())
 
 
-def rounds_sums(link: Link, scale: Scale) -> bool:
+def rounds_sums(link: Link, scale: NodeScale) -> bool:
     """Whether a link's weights keep their fractions of a unit, so that only their sum is rounded.
 
     Lava rounds that sum down. The neuron's bias gives back the half unit that this loses on average, but it does so

@@ -151,6 +151,13 @@ def test_path_attribution_adds_up_on_a_recording_from_lava(maze_on_lava, precisi
     assert e.residual.any() == (precision == "fixed")
 
 
+@pytest.mark.parametrize("reset", ["none", "subtract"])
+def test_a_huge_threshold_leaves_the_membrane_exact(one_layer, reset):
+    network, x = one_layer([[0.3]], alpha=0.5, threshold=1e30, reset=reset), np.ones((5, 1, 1))
+    expected = snn_tsa.record(network, x).membranes["lif"]
+    np.testing.assert_allclose(snn_tsa_lava.run(network, x).membranes["lif"], expected, rtol=1e-6)
+
+
 def test_a_static_input_too_large_for_one_run_is_split(one_layer, monkeypatch):
     network, x = one_layer([[0.3, 0.2], [-0.1, 0.7]]), np.array([[1, 0], [0.5, 2], [3, 1]])
     monkeypatch.setattr(running, "SYNAPSES_AT_ONCE", 12)
