@@ -1,6 +1,7 @@
 """A spiking model as the plain classifier that Captum and Quantus expect."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -18,13 +19,14 @@ from snn_tsa.runs.runner import check_model, open_runner
 from snn_tsa.values.arguments import TimeAxis, as_array
 from snn_tsa.values.network import Network
 from snn_tsa.values.network.operations import Operation
+from snn_tsa.values.network.spikes import SNNTORCHS_GRADIENT
 
 
 class BatchFirst(nn.Module):
     """A module that takes a batch-first input and gives class scores [batch, classes], from zero state each time.
 
-    Time-first input becomes [batch, time, ...]; any other layout stays as it is. The gradient is that of the method
-    "gradient". The weights are copies, so no tool can change `model`.
+    Time-first input becomes [batch, time, ...]; any other layout stays as it is. The gradient is snnTorch's, with its
+    arctangent surrogate. The weights are copies, so no tool can change `model`.
 
     It also takes the input with an axis of size 1 after the batch, which Quantus reads as a picture of one channel.
 
@@ -70,6 +72,13 @@ class BatchFirst(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return _Scores.apply(self._time_first(x), self)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "BatchFirst":
+        """A copy with weights of its own, as Quantus's randomisation needs. The user's model is not copied."""
+        memo |= {id(shared): shared for shared in (self._runner, self._example)}
+        twin = memo[id(self)] = object.__new__(type(self))
+        vars(twin).update(deepcopy(vars(self), memo))
+        return twin
+
     def _from_layout(self, x: Tensor) -> Tensor:
         """From the model's layout to this module's, or back."""
         return x.transpose(0, 1) if self._time_axis == 0 else x
@@ -109,7 +118,9 @@ class _Scores(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, weights: Tensor) -> tuple[Tensor, None]:
-        return torch.tensor(surrogate_slopes(ctx.run, array(weights)), device=weights.device), None
+        return torch.tensor(
+            surrogate_slopes(ctx.run, array(weights), rule=SNNTORCHS_GRADIENT), device=weights.device
+        ), None
 
 
 class _Weight(nn.Module):
