@@ -12,42 +12,15 @@ import numpy as np
 import snn_tsa_lava
 import snntorch as snn
 import torch
+import trained
 from networks import convolutional, data_folder
 from torch import nn
 
 import snn_tsa
 from snn_tsa.paper.windows import windows
 
-NEURONS = {"Leaky": lambda: snn.Leaky(beta=0.9), "Synaptic": lambda: snn.Synaptic(alpha=0.9, beta=0.8)}
-
-
-class Classifier(nn.Module):
-    """2312-128-10 with snnTorch's default reset. It returns the output spikes."""
-
-    def __init__(self, neurons):
-        super().__init__()
-        self.fc1, self.lif1, self.fc2, self.lif2 = nn.Linear(2312, 128), neurons(), nn.Linear(128, 10), neurons()
-
-    def forward(self, x):
-        self.lif1.reset_mem(), self.lif2.reset_mem()
-        return torch.stack([self.lif2(self.fc2(self.lif1(current)[0]))[0] for current in self.fc1(x.flatten(2))])
-
-
-def digits(split):
-    x, labels = snn_tsa.data.nmnist(data / "nmnist" / "nmnist_small.zip", split)
-    return torch.tensor(x > 0).float(), torch.tensor(labels)
-
-
-def trained(make, seed, epochs):
-    torch.manual_seed(seed)
-    model, (x, labels) = make(), digits("train")
-    optimizer = torch.optim.Adam(model.parameters(), 1e-3)
-    for _ in range(epochs):
-        for batch in torch.randperm(len(labels)).split(50):
-            optimizer.zero_grad()
-            nn.functional.cross_entropy(model(x[:, batch]).sum(0), labels[batch]).backward()
-            optimizer.step()
-    return model
+SEED = 1
+"""The seed of the random inputs. The rule for scales was developed on seed 0."""
 
 
 def published(dataset):
@@ -59,25 +32,33 @@ def published(dataset):
 def braille():
     network = snn_tsa.load(data / "nir" / "braille_noDelay_bias_zero.nir", dt=1e-4)
     for rate in (0.1, 0.05):
-        yield f"Braille, input rate {rate}", network, np.random.default_rng(0).random((256, 1000, 12)) < rate
+        yield f"Braille, input rate {rate}", network, np.random.default_rng(SEED).random((256, 1000, 12)) < rate
 
 
 def gsc():
     layers = [(nn.Linear(*pair), snn.Leaky(0.9, init_hidden=True)) for pair in pairwise((20, 256, 256, 256, 35))]
     model = nn.Sequential(nn.Flatten(), *(layer for pair in layers for layer in pair))
     model.load_state_dict(torch.load(data / "neurobench" / "gsc.pt", map_location="cpu", weights_only=True))
-    yield "gsc", model, np.random.default_rng(0).choice([-1, 0, 1], (200, 300, 20), p=[0.1, 0.8, 0.1])
+    yield "gsc", model, np.random.default_rng(SEED).choice([-1, 0, 1], (200, 300, 20), p=[0.1, 0.8, 0.1])
 
 
 def nmnist():
-    for kind, neurons in NEURONS.items():
-        for seed in range(3):
-            model = trained(lambda neurons=neurons: Classifier(neurons), seed, epochs=10)
-            yield f"N-MNIST {kind}, seed {seed}", model, digits("test")[0]
+    x = torch.cat([trained.digits(split)[0] for split in ("validation", "test")], 1)
+    for kind in ("dense", "synaptic", "recurrent", "convolutional"):
+        yield f"N-MNIST, {kind}", trained.nmnist(kind)[0], x
 
 
 def tutorial():
-    yield "N-MNIST, convolutional", trained(convolutional, 0, epochs=3), digits("test")[0]
+    def digits(split):
+        x, labels = snn_tsa.data.nmnist(data / "nmnist/nmnist_small.zip", split, step=0.015, steps=20)
+        return torch.tensor(x > 0).float(), torch.tensor(labels)
+
+    def batches():
+        return ((x[:, batch], labels[batch]) for batch in torch.randperm(len(labels)).split(25))
+
+    x, labels = digits("train")
+    model = trained.fitted("nmnist-tutorial", convolutional, batches, trained.by_rate, epochs=3)
+    yield "N-MNIST, snnTorch's tutorial", model, digits("test")[0]
 
 
 def report(name, model, x):
@@ -98,7 +79,7 @@ def report(name, model, x):
 
 
 data = data_folder()
-warnings.simplefilter("ignore", snn_tsa.SnnTsaWarning)  # The reports say what was approximated.
+warnings.filterwarnings("ignore", "Lava runs an approximation")  # The reports say the same.
 GROUPS = {"adl": published("adl"), "synthetic": published("synthetic")}
 GROUPS |= {group.__name__: group() for group in (braille, gsc, nmnist, tutorial)}
 for group in sys.argv[1:] or GROUPS:

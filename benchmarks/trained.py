@@ -67,8 +67,14 @@ def recurrent():
     return Looped(nn.Flatten(), nn.Linear(578, 96), loop, nn.Linear(96, 10), leaky())
 
 
+def synaptic():
+    first, second = (snn.Synaptic(alpha=0.9, beta=0.8, init_hidden=True) for _ in range(2))
+    return Looped(nn.Flatten(), nn.Linear(578, 128), first, nn.Linear(128, 10), second)
+
+
 DIGITS = {
     "dense": (lambda: dense(578, 128, 96, 64, 10), by_rate, 12),
+    "synaptic": (synaptic, by_rate, 12),
     "convolutional": (convolutional, by_rate, 8),
     "recurrent": (recurrent, by_rate, 10),
     "residual": (handwritten.Residual, F.cross_entropy, 4),
