@@ -93,6 +93,9 @@ def test_lava_keeps_the_decisions_and_their_reasons(run):
         assert 0.9 < min(comparison.spike_f1.values()) < 1
         assert comparison.decision_agreement == 1 and comparison.explanation_similarity > 0.99
         assert not comparison.approximations
+        f1 = compact.causes["spike_f1"]
+        assert compact.decision_agreement == 1 and f1.drop("all").idxmin() == "weights"
+        assert f1["all"] < comparison.causes.loc["all", "spike_f1"]
         for e in explanations:
             assert e.classes[e.prediction[0]] == "rising"
             assert e.values[:, 0, :6].sum() > 0 > e.values[:, 0, 10:].sum()

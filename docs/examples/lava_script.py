@@ -1,4 +1,7 @@
-"""A Lava script of your own: your source, your run condition, your stop(), and then an explanation."""
+"""A Lava script of your own: your source, your run condition, your stop(), and then an explanation.
+
+It runs only on the simulator, because of the probes that `attach` adds. For a chip, start from `snn_tsa_lava.export`.
+"""
 
 import numpy as np
 import snn_tsa_lava  # This makes `import lava` work, so it comes first.

@@ -71,7 +71,7 @@ def setup() -> Path:
     if found := location():
         return found
     if find_spec("pip") is None:
-        raise SnnTsaError("Fetching Lava needs pip, which the extra brings: install 'snn-tsa[lava]'.")
+        raise SnnTsaError("Fetching Lava needs pip, and this Python has none. To add it, run: python -m ensurepip")
     folder = cache_folder()
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)

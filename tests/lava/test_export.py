@@ -65,7 +65,8 @@ def test_the_script_gives_the_spikes_of_run_and_they_can_be_explained(
         np.testing.assert_array_equal(recording.spikes[name].reshape(expected.shape) != 0, expected)
     e = snn_tsa.explain(recording, method="path-s")
     assert e.values.any()
-    np.testing.assert_allclose(e.values.reshape(*x.shape[:2], -1).sum((0, 2)) + e.bias_share + e.residual, e.margin, atol=1e-4)
+    total = e.values.reshape(*x.shape[:2], -1).sum((0, 2)) + e.bias_share + e.residual
+    np.testing.assert_allclose(total, e.margin, atol=1e-4)
 
 
 def test_the_script_tries_itself_without_arguments_and_refuses_a_wrong_input(one_layer, plain_python, tmp_path):

@@ -30,6 +30,12 @@ def test_without_lava_the_error_names_the_command(no_lava, one_layer):
         snn_tsa_lava.run(one_layer([[1.0]]), [[[1]]])
 
 
+def test_without_pip_the_error_says_how_to_get_it(no_lava, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pip", None)
+    with pytest.raises(SnnTsaError, match="python -m ensurepip"):
+        installing.setup()
+
+
 def test_a_wheel_with_another_checksum_is_not_installed(no_lava, tmp_path, monkeypatch):
     for name, version in (pin.replace("-", "_").split("==") for pin in installing.WHEELS):
         zipfile.ZipFile(tmp_path / f"{name}-{version}-py3-none-any.whl", "w").close()
