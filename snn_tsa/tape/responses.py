@@ -61,8 +61,9 @@ def decay_of(flow: Flow, layer: SpikingLayer) -> Tensor:
     slopes = backward.collect(currents.marks, stop=True)
     backward.run()
     response = currents.gather(slopes)[-LONGEST_RESPONSE:].abs().amax(1)
-    oldest = (response[:-1] > 0).int().argmax(0, keepdim=True)  # A reset may cut the response short.
-    return (response[:-1] / response[1:]).nan_to_num(0, 1).gather(0, oldest)[0].clamp(max=1)
+    seen = response > 1e-4 * response.amax(0)  # A reset may cut the response short.
+    ratios = torch.where(seen[:-1] & seen[1:], response[:-1] / response[1:], 1)
+    return ratios.gather(0, seen[:-1].int().argmax(0, keepdim=True))[0].clamp(max=1)
 
 
 def _without_spikes(flow: Flow, rule: str) -> Backward:
@@ -70,7 +71,7 @@ def _without_spikes(flow: Flow, rule: str) -> Backward:
 
 
 def _seed(backward: Backward, series: Series, slopes: Tensor, *, apart: bool = False) -> list[Tensor]:
-    """Start a pass at `series`. If its steps are kept `apart`, the result is filled with what each gets from the next."""
+    """Start a pass at `series`. With its steps kept `apart`, the result fills with what each gets from the next."""
     from_later = backward.collect(series.marks, stop=True) if apart else []
     for mark, part in zip(series.marks, series.scatter(slopes.to(backward.slopes.dtype)), strict=True):
         backward.add(mark, part, last=apart)
@@ -96,4 +97,4 @@ def integrates(flow: Flow, series: Series) -> bool:
 def looks_ahead(flow: Flow, series: Series, source: Series) -> bool:
     """Whether the first step of `series` depends on later steps of the input, as after a convolution over time."""
     strengths, _ = reach(flow, series.last_sample(0), lambda _: False, source.marks)
-    return bool(source.gather(strengths)[1:].any())
+    return bool(source.gather(strengths)[series.arrival + 1 :].any())
