@@ -42,8 +42,9 @@ def obstacles(plan: Plan, usage: Usage | None = None) -> list[str]:
 
 def _obstacles(plan: Plan, population: Population, input_bits: int) -> list[str]:
     if population.windows is not None:
-        what = "max pooling" if population.windows.shape[1] > 1 else f"a delay of over {LONGEST_DELAY} steps"
-        return [f"needs {what} of something other than a layer's spikes, which no stock process does"]
+        passing = f"a separate sum or a delay of over {LONGEST_DELAY} steps"
+        what = "max pooling" if population.windows.shape[1] > 1 else passing
+        return [f"needs {what} of currents or of the input, which no stock process does"]
     if population.mapping == "custom":
         return ["is no stock process, unless approximate=True changes its rule"]
     found = []

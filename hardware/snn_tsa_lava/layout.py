@@ -1,6 +1,7 @@
 """A Network cut into the pieces that Lava has: nodes, and links between them that are one matrix each.
 
-A node is a layer of neurons, or a max pooling, which cuts its connection into two links.
+A node is a layer of neurons, a sum of currents on its way to one, or a max pooling, which cuts its connection into two
+links.
 """
 
 from dataclasses import dataclass
@@ -13,14 +14,14 @@ from snn_tsa.values.network.graph import shapes_along
 from snn_tsa.values.network.operations import Gather, MaxPool, Operation, Reshape
 from snn_tsa.values.network.shapes import Shape
 from snn_tsa_lava.matrices import Matrix, diagonal, flat, lower, pooling_windows
-from snn_tsa_lava.refusals import refuse
+from snn_tsa_lava.refusals import refuse, served_by
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """A layer with its `neuron`, or a max `pooling` on the way to `layer`. `shape` is that of what it receives.
+    """A layer with its `neuron`, or a sum or a max `pooling` on the way to `layer`. It receives `shape`.
 
-    A node that sends spikes has their `spike_size`, and a pooling of currents has None.
+    A node that sends spikes has their `spike_size`, and one that sends currents has None.
     """
 
     layer: str
@@ -31,8 +32,8 @@ class Node:
 
     @property
     def windows(self) -> np.ndarray:
-        assert self.pooling is not None
-        return pooling_windows(self.pooling, self.shape)
+        """The inputs of which each output is the largest. A sum passes each input on."""
+        return pooling_windows(self.pooling, self.shape) if self.pooling else np.arange(prod(self.shape))[:, None]
 
     @property
     def gain(self) -> np.ndarray:
@@ -79,11 +80,11 @@ class Layout:
 
 def layout_of(network: Network) -> Layout:
     layout = Layout({}, [])
-    layers = {
-        name: Node(name, layer.shape, flat(layer.neuron.spike_size, layer.shape), layer.neuron)
-        for name, layer in network.layers.items()
-        if layer.neuron
-    }
+    layers = {}
+    for name, layer in network.layers.items():
+        if served := served_by(network, name):
+            spike_size = flat(layer.neuron.spike_size, layer.shape) if layer.neuron else None
+            layers[name] = Node(served, layer.shape, spike_size, layer.neuron)
     for name, node in layers.items():
         for connection in network.connections:
             if connection.target == name:
@@ -104,7 +105,7 @@ def _add(layout: Layout, layers: dict[str, Node], connection: Connection, shapes
             else:
                 sizes = None
             target = f"{target} <pooling {len(layout.links)}>"
-            node = layout.nodes[target] = Node(connection.target, shapes[stop], sizes, pooling=pooling)
+            node = layout.nodes[target] = Node(node.layer, shapes[stop], sizes, pooling=pooling)
         matrix, bias = lower(stretch, shapes[first])
         matrix, bias = diagonal(node.gain) @ matrix, node.gain * bias
         if not np.isfinite(matrix.sum() + bias.sum()):
@@ -133,5 +134,5 @@ def lags_of(layout: Layout, steps: dict[Link, int]) -> dict[str, int]:
     refuse(
         first,
         f"its loop through {', '.join(map(repr, rest)) or 'max pooling'} would take more steps than in the model, "
-        "since in Lava every connection and every pooling takes one",
+        "since in Lava every connection, pooling and sum takes one",
     )

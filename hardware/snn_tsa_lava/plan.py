@@ -19,7 +19,7 @@ INPUT_BITS = 8
 """In fixed point the input is sent as graded spikes of 24 bits, with this many after the binary point."""
 
 Mapping = Literal["in-u", "in-v", "refractory", "gated", "atrlif", "custom", "max"]
-"""How a population is built. `rules.py` describes those for neurons, and "max" is the pooling of currents."""
+"""How a population is built. `rules.py` describes those for neurons, and "max" pools currents or passes them on."""
 
 PROCESSES: dict[Mapping, str] = {
     "in-u": "LIF",
@@ -115,7 +115,7 @@ class Plan:
     """The processes for one Network.
 
     Attributes:
-        network: The Network that the processes really follow. Its layers without neurons stay on the host.
+        network: The Network that the processes really follow. Layers that feed no neurons stay on the host.
         unrounded: The same before its parameters were rounded.
         populations: By name. A layer of the model has its own name.
         changes: The words for each rule that was changed.

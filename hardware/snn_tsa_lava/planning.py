@@ -72,7 +72,8 @@ class Planner:
         counts: dict[str, np.ndarray] = {}
         for link, matrix in self.matrices.items():
             before, after = (m.count_nonzero() for m in (link.matrix, matrix))
-            counts[link.connection.target] = counts.get(link.connection.target, 0) + np.array([before, after])
+            layer = self.layout.nodes[link.target].layer
+            counts[layer] = counts.get(layer, 0) + np.array([before, after])
         return {name: float(1 - after / before) if before else 0.0 for name, (before, after) in counts.items()}
 
     def _layer(self, name: str) -> Population:

@@ -56,13 +56,18 @@ def _check_connection(network: Network, connection: Connection) -> None:
     for operation in connection.operations:
         if type(operation) not in MAPPED_OPERATIONS:
             refuse(target, f"Lava has no process for its {type(operation).__name__}")
-    if network.layers[target].neuron is None:
-        if is_recurrent(network, connection):
-            refuse(target, "it has no neurons and lies in a loop")
-    elif source != INPUT and network.layers[source].neuron is None:
-        refuse(target, f"it is fed by {source!r}, which has no neurons")
-    elif source != INPUT and connection.signal == "membranes":
-        refuse(target, f"it is fed by the membranes of {source!r}, and Lava's neurons send only spikes")
+    for name in (source, target) if is_recurrent(network, connection) else ():
+        if network.layers[name].neuron is None:
+            refuse(name, "it has no neurons and lies in a loop")
+    sends_membranes = source != INPUT and network.layers[source].neuron and connection.signal == "membranes"
+    if sends_membranes and (served := served_by(network, target)):
+        refuse(served, f"it is fed by the membranes of {source!r}, and Lava's neurons send only spikes")
+
+
+def served_by(network: Network, name: str) -> str | None:
+    """The layer of neurons that `name` is, or else the first that it feeds. A layer with none stays on the host."""
+    fed = (other for other in network.layers if name in upstream(network.connections, other))
+    return next((layer for layer in (name, *fed) if network.layers[layer].neuron), None)
 
 
 def refuse(layer: str, reason: str) -> NoReturn:

@@ -43,7 +43,7 @@ class NodeScale(NamedTuple):
         threshold: For each neuron, its threshold in those units.
         gain: By how many thresholds a steady current of one unit can move a membrane.
         lowered: Whether `threshold` stands in for a threshold that is too high to hold, so that no neuron may reach it.
-        peak: For a pooling of currents, the value in the model for which it sends 1.
+        peak: For a sum or a pooling of currents, the value in the model for which it sends 1.
     """
 
     mapping: Mapping
@@ -55,7 +55,7 @@ class NodeScale(NamedTuple):
 
 
 def scales_of(layout: Layout, options: Options) -> dict[str, NodeScale]:
-    """The NodeScale of each layer and of each pooling of currents."""
+    """The NodeScale of each layer and of each sum or pooling of currents."""
     scales: dict[str, NodeScale] = {}
     for name, node in layout.nodes.items():
         if node.neuron is None and node.spike_size is not None:

@@ -76,7 +76,7 @@ def maze_on_lava(maze):
 
 @pytest.fixture(scope="session")
 def mixed():
-    """A Network with every mapping of a neuron and both kinds of max pooling, and spikes for it."""
+    """A Network with every mapping of a neuron, a sum and each kind of max pooling, and spikes for it."""
     rng = np.random.default_rng(1)
 
     def draw(*shape, size=0.3, mean=0.05):
@@ -91,6 +91,7 @@ def mixed():
         "uneven": Layer((5,), neuron(0.9, reset="zero-old", alpha=0.55)),
         "subtracting": Layer((5,), neuron(0.8, f32([1, 2, 1, 0.5, 1]), alpha=0.7)),
         "unreset": Layer((4,), neuron(0.6, reset="none", alpha=0.3)),
+        "sum": Layer((1, 2, 2)),
         "custom": Layer((4,), neuron(0.8, instant_reset="subtract", alpha=0.4)),
         "head": Layer((2, 2, 2)),
     }
@@ -106,6 +107,9 @@ def mixed():
         Connection(INPUT, "subtracting", dense(5, 72, size=0.1, mean=0.01)),
         Connection("uneven", "unreset", dense(4, 5, mean=0.3), delay=1),
         Connection("subtracting", "custom", dense(4, 5, mean=0.2)),
+        Connection("uneven", "sum", (*dense(4, 5), Reshape((1, 2, 2)))),
+        Connection("subtracting", "sum", (*dense(4, 5), Reshape((1, 2, 2))), delay=2),
+        Connection("sum", "custom", (halving, *dense(4, 1))),
         Connection("gated", "head", (halving,)),
     )
     return Network((2, 6, 6), layers, connections, readout="mean"), f32(rng.random((40, 3, 2, 6, 6)) < 0.2)

@@ -112,7 +112,7 @@ def test_what_keeps_a_network_off_a_chip_is_named(one_layer, weight, rule, preci
 
 def test_gates_atrlif_and_the_pooling_of_spikes_suit_a_chip(mixed):
     network, _ = mixed
-    assert [obstacle.split()[1] for obstacle in chip.obstacles(make_plan(network, Options()))] == ["gated", "custom"]
+    assert {obstacle.split()[1] for obstacle in chip.obstacles(make_plan(network, Options()))} == {"gated", "custom"}
     slow = replace(network.connections[0], delay=100)
     found = chip.obstacles(make_plan(replace(network, connections=(slow, *network.connections[1:])), Options()))
     assert any("a delay of over 63 steps" in obstacle for obstacle in found)

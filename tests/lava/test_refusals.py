@@ -32,10 +32,7 @@ def no_worker(monkeypatch):
         ([Connection("a", "b"), Connection("b", "b", (POOLING,), delay=1)], "'b'.*loop through max pooling"),
         ([Connection("a", "b", signal="membranes")], "'b'.*membranes of 'a'"),
         ([Connection("a", "b"), Connection("b", "a", delay=1)], "'a'.*loop through 'b'"),
-        (
-            [Connection("a", "b"), Connection("head", "b", delay=1)],
-            "'b'.*fed by 'head', which has no neurons",
-        ),
+        ([Connection("a", "b"), Connection("head", "b", delay=1)], "'head'.*lies in a loop"),
         ([Connection("a", "b"), Connection("head", "head", delay=1)], "'head'.*lies in a loop"),
         ([Connection("b", "b", delay=1)], "'b'.*never reaches"),
     ],
@@ -46,6 +43,13 @@ def test_wiring_that_lava_cannot_follow(one_layer, connections, words, precision
     network = Network((1, 1, 1), {"a": layer, "b": layer, "head": Layer((1, 1, 1))}, (*ends, *connections))
     with pytest.raises(UnsupportedModelError, match=words):
         snn_tsa_lava.run(network, X[..., None, None], precision=precision)
+
+
+def test_membranes_cannot_reach_neurons_by_way_of_a_sum(one_layer):
+    layer = one_layer([[1.0]]).layers["lif"]
+    connections = Connection(INPUT, "a"), Connection("a", "sum", signal="membranes"), Connection("sum", "b")
+    with pytest.raises(UnsupportedModelError, match=r"'b'.*membranes of 'a'"):
+        snn_tsa_lava.run(Network((1,), {"a": layer, "sum": Layer((1,)), "b": layer}, connections), X)
 
 
 def test_neurons_that_lava_cannot_follow(one_layer):
