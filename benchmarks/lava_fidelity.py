@@ -1,6 +1,7 @@
 """How closely Lava follows the model: spikes in float, and decisions in fixed point, by default and in compact form.
 
-Usage: SNN_TSA_DATA=folder python benchmarks/lava_fidelity.py [adl] [synthetic] [braille] [gsc] [nmnist] [tutorial].
+Usage: SNN_TSA_DATA=folder python benchmarks/lava_fidelity.py [GROUP ...].
+The groups are adl, synthetic, validation, braille, gsc, nmnist and tutorial.
 The folder holds uci-adl/, tsa-paper/, nir/, neurobench/ and nmnist/. Needs the `nir` extra.
 """
 
@@ -19,9 +20,6 @@ from torch import nn
 import snn_tsa
 from snn_tsa.paper.windows import windows
 
-SEED = 1
-"""The seed of the random inputs. The rule for scales was developed on seed 0."""
-
 
 def published(dataset):
     x = windows(dataset, data).inputs
@@ -29,17 +27,22 @@ def published(dataset):
         yield f"{dataset} {layers}L", snn_tsa.paper.published_model(data / "tsa-paper", dataset, layers), x
 
 
+def validation():
+    for layers in (2, 3):
+        yield f"adl {layers}L, validation", *trained.published("adl", layers, "validation")
+
+
 def braille():
     network = snn_tsa.load(data / "nir" / "braille_noDelay_bias_zero.nir", dt=1e-4)
     for rate in (0.1, 0.05):
-        yield f"Braille, input rate {rate}", network, np.random.default_rng(SEED).random((256, 1000, 12)) < rate
+        yield f"Braille, input rate {rate}", network, np.random.default_rng(1).random((256, 1000, 12)) < rate
 
 
 def gsc():
     layers = [(nn.Linear(*pair), snn.Leaky(0.9, init_hidden=True)) for pair in pairwise((20, 256, 256, 256, 35))]
     model = nn.Sequential(nn.Flatten(), *(layer for pair in layers for layer in pair))
     model.load_state_dict(torch.load(data / "neurobench" / "gsc.pt", map_location="cpu", weights_only=True))
-    yield "gsc", model, np.random.default_rng(SEED).choice([-1, 0, 1], (200, 300, 20), p=[0.1, 0.8, 0.1])
+    yield "gsc", model, np.random.default_rng(1).choice([-1, 0, 1], (200, 300, 20), p=[0.1, 0.8, 0.1])
 
 
 def nmnist():
@@ -81,7 +84,7 @@ def report(name, model, x):
 data = data_folder()
 warnings.filterwarnings("ignore", "Lava runs an approximation")  # The reports say the same.
 GROUPS = {"adl": published("adl"), "synthetic": published("synthetic")}
-GROUPS |= {group.__name__: group() for group in (braille, gsc, nmnist, tutorial)}
+GROUPS |= {group.__name__: group() for group in (validation, braille, gsc, nmnist, tutorial)}
 for group in sys.argv[1:] or GROUPS:
     for case in GROUPS[group]:
         report(*case)
