@@ -22,7 +22,7 @@ from lava.proc.dense.process import Dense
 from lava.proc.io import sink, source
 from lava.proc.lif.process import LIFRefractory
 
-WINDOWS, STEPS, SAMPLED = 128, 1000, 2
+WINDOWS, STEPS, TURNS = 128, 1000, 4
 
 
 def stock(network, window):
@@ -64,22 +64,16 @@ x = windows("adl", data).inputs[:, :WINDOWS]
 network = snn_tsa.trace(snn_tsa.paper.published_model(data / "tsa-paper", "adl", 3), x[:, :1])
 print(network)
 
-times = []
-for _ in range(2):
+times, singles = [], []
+for index in range(0, WINDOWS, WINDOWS // TURNS):  # The two take turns, so that they meet the same conditions.
     start = time.perf_counter()
-    recording = snn_tsa_lava.run(network, x)
+    output = snn_tsa_lava.run(network, x).spikes[network.output]
     times.append(time.perf_counter() - start)
-output = recording.spikes[recording.output]
-del recording
-memory = peak_memory(lambda: snn_tsa_lava.run(network, x))
-print(f"run: {min(times):.1f} s for {WINDOWS} windows, at a peak of {memory / 1e9:.2f} GB")
-
-singles = []
-for index in range(0, WINDOWS, WINDOWS // SAMPLED):
     start = time.perf_counter()
     spikes = stock(network, x[:, index])
     singles.append(time.perf_counter() - start)
     assert np.array_equal(spikes, output[:, index])
+    print(f"run: {times[-1]:.1f} s for {WINDOWS} windows; stock: {singles[-1]:.1f} s for one", flush=True)
 
-print(f"stock: {min(singles):.1f} s for the best of {SAMPLED} windows, {WINDOWS * min(singles):.0f} s for all")
-print(f"ratio: {WINDOWS * min(singles) / min(times):.0f}")
+print(f"ratio of the best times: {WINDOWS * min(singles) / min(times):.0f}")
+print(f"run peaks at {peak_memory(lambda: snn_tsa_lava.run(network, x)) / 1e9:.2f} GB")
