@@ -144,14 +144,15 @@ class Explanation:
 
         return top(self, k)
 
-    def summary(self, by: str = "channel") -> "pd.DataFrame":
+    def summary(self, by: str = "channel", credit: str = "all") -> "pd.DataFrame":
         """The attribution averaged over samples, by "channel", "step", explained "class" or true "label".
 
-        Image-like input has a MultiIndex of channel, y and x in place of the channels.
+        `credit` counts only the "spikes" or only the "silences". Use it with methods that credit both, since the many
+        silences otherwise drown the spikes. Image-like input has a MultiIndex of channel, y and x for the channels.
         """
         from snn_tsa.values.tables import summary
 
-        return summary(self, by)
+        return summary(replace(self, values=credit_to(credit, self.values, self.inputs)), by)
 
     def plot(self, **options: Any) -> "Figure":
         """Draw one sample's map with its input. Red supports the class and blue opposes it.
@@ -164,17 +165,20 @@ class Explanation:
                 or the 12 that score highest.
             steps (tuple | str): `(first, stop)`, read like a slice, so `(-40, None)` is the last 40; or "all". By
                 default, where the attribution is.
-            start (datetime): The time of step 0, for clock times. The x coordinates stay steps.
+            start (datetime | list): The time of the sample's step 0, or a list with one for each sample, for clock
+                times. The x coordinates stay steps.
             step (float): The seconds in one step; 1 if only `start` is given.
             shape (tuple): The image that a flattened input stands for, such as `(28, 28)`.
             frames (int): For image-like input, into how many frames time is cut, beside the sum over all steps.
             channel (int | str): For image-like input, the one channel to show. By default channels are summed.
+            credit (str): Whether to show the credit to "spikes", to "silences" or to "all" cells. By default all,
+                but an image keeps spikes and silences apart, or shows the spikes where there is one panel for it.
             shared_scale (bool): Whether all classes use one colour scale, as they do by default. Turn it off to see
                 the maps of unlikely classes, which TSA makes faint.
             colorbar (bool): Whether to draw the colour scale; by default True.
             ax (Axes | list): Where to draw: one Axes for each class shown.
-            by (str): Draw `summary(by)` of all samples instead. That takes `shape` and `ax`, and by "step" also
-                `steps`, `start` and `step`.
+            by (str): Draw `summary(by)` of all samples instead. That takes `shape`, `credit` and `ax`, and by "step"
+                also `steps`, `start` and `step`.
         """
         from snn_tsa.plots.maps import plot_explanation
         from snn_tsa.plots.summaries import plot_summary
@@ -235,7 +239,7 @@ def target_name(e: Explanation, index: int) -> str:
     return class_name(e, index) if e.target_layer is None else f"neuron {index} of {e.target_layer}"
 
 
-def predicted_text(e: Explanation, sample: int, shorten: Callable[[str], str] = str) -> str:
+def predicted_text(e: Explanation, sample: int, shorten: Callable[[str], str] = str, when: str = "") -> str:
     """What the model decided for a sample, how clearly, and what would have been right."""
     objective, scores = objective_of(e), e.scores[sample]
 
@@ -246,11 +250,11 @@ def predicted_text(e: Explanation, sample: int, shorten: Callable[[str], str] = 
     if e.prediction is None or not objective.decides:
         shown = 0 if e.target.ndim == 2 or e.target_layer else e.target[sample]
         truth = "" if e.labels is None else f" (true value {np.atleast_1d(e.labels[sample])[shown]:.3g})"
-        return f"{names([shown])} is {scores[shown]:.3g}{truth}"
+        return f"{names([shown])} is {scores[shown]:.3g}{when}{truth}"
     assert e.probabilities is not None
     if not objective.exclusive:
         truth = "" if e.labels is None else f" (true: {names(np.flatnonzero(e.labels[sample]))})"
-        return f"predicted {names(np.flatnonzero(e.prediction[sample]))}{truth}"
+        return f"predicted {names(np.flatnonzero(e.prediction[sample]))}{when}{truth}"
     predicted, best = e.prediction[sample], np.flatnonzero(scores == scores.max())
     if len(best) > 1:
         clarity = f"a tie with {names(best[1:], 2)}" if len(best) < len(scores) or len(best) == 2 else "all classes tie"
@@ -265,7 +269,7 @@ def predicted_text(e: Explanation, sample: int, shorten: Callable[[str], str] = 
         if e.labels[sample] == predicted
         else f", but it is {names([e.labels[sample]])}"
     )
-    return f"predicted {names([predicted])} ({clarity}){truth}"
+    return f"predicted {names([predicted])} ({clarity}){when}{truth}"
 
 
 def bias_text(e: Explanation, sample: int, place: int = 0, *, brief: bool = False) -> str:
@@ -290,6 +294,13 @@ def by_target(explanation: Explanation) -> tuple[np.ndarray, np.ndarray]:
     if explanation.target.ndim == 2:
         return explanation.values, explanation.target
     return explanation.values[None], explanation.target[None]
+
+
+def credit_to(kind: str, values: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    """The part of a map that lies on "spikes", on "silences" or on "all" cells."""
+    if not isinstance(kind, str) or kind not in ("spikes", "silences", "all"):
+        raise InputError(f"credit must be 'spikes', 'silences' or 'all', not {kind!r}.")
+    return values if kind == "all" else np.where((inputs != 0) == (kind == "spikes"), values, 0)
 
 
 def arrays_of(explanation: Explanation) -> list[tuple[str, Any, int]]:
@@ -330,13 +341,22 @@ def _describe(e: Explanation, most: int = 5) -> list[str]:
 def _strongest(e: Explanation, sample: int) -> str:
     if not e.values[:, sample].any():
         return "the map is empty"
-    totals = np.atleast_1d(e.values[:, sample].sum(0))
-    parts = []
+    # Silences are so many that in one sum with the spikes they would turn a channel's sign.
+    totals, of_silences = (
+        np.atleast_1d(credit_to(kind, e.values[:, sample], e.inputs[:, sample]).sum(0))
+        for kind in ("spikes", "silences")
+    )
     up, down = ("raised most by", "lowered most by") if is_regression(e) else ("most for", "most against")
-    for words, cell, sign in ((up, totals.argmax(), 1), (down, totals.argmin(), -1)):
-        if sign * totals.flat[cell] > 0:
-            parts.append(f"{words}: {_cell_name(e, np.unravel_index(cell, totals.shape))} ({totals.flat[cell]:+.3g})")
-    return ", ".join(parts) or "each channel sums to zero"
+    found = [
+        (up, totals, 1),
+        (down, totals, -1),
+        (f"silence {'raises' if is_regression(e) else 'helps'} most in", of_silences, 1),
+    ]
+    parts = []
+    for words, sums, sign in found:
+        if sign * sums.flat[cell := (sign * sums).argmax()] > 0:
+            parts.append(f"{words}: {_cell_name(e, np.unravel_index(cell, sums.shape))} ({sums.flat[cell]:+.3g})")
+    return ", ".join(parts) or "no channel stands out"
 
 
 def _cell_name(e: Explanation, place: tuple[Any, ...]) -> str:
