@@ -9,9 +9,14 @@ import snn_tsa_lava
 
 from snn_tsa import InputError, UnsupportedModelError
 from snn_tsa.values.network import INPUT, Connection, Layer, Network, State
-from snn_tsa.values.network.operations import MaxPool
+from snn_tsa.values.network.operations import MaxPool, Scale
 
 X = np.ones((3, 1, 1))
+POOLING = MaxPool((1, 1), (1, 1), (0, 0), (1, 1))
+
+
+class Unknown(Scale):
+    """An operation that the mapping does not list."""
 
 
 @pytest.fixture(autouse=True)
@@ -23,13 +28,11 @@ def no_worker(monkeypatch):
 @pytest.mark.parametrize(
     ("connections", "words"),
     [
-        ([Connection("a", "b", (MaxPool((1, 1), (1, 1), (0, 0), (1, 1)),))], "'b'.*MaxPool"),
+        ([Connection("a", "b", (Unknown(np.ones(())),))], "'b'.*no process for its Unknown"),
+        ([Connection("a", "b"), Connection("b", "b", (POOLING,), delay=1)], "'b'.*loop through max pooling"),
         ([Connection("a", "b", signal="membranes")], "'b'.*membranes of 'a'"),
         ([Connection("a", "b"), Connection("b", "a", delay=1)], "'a'.*loop through 'b'"),
-        (
-            [Connection("a", "b"), Connection("head", "b", delay=1)],
-            "'b'.*fed by 'head', which has no neurons",
-        ),
+        ([Connection("a", "b"), Connection("head", "b", delay=1)], "'head'.*lies in a loop"),
         ([Connection("a", "b"), Connection("head", "head", delay=1)], "'head'.*lies in a loop"),
         ([Connection("b", "b", delay=1)], "'b'.*never reaches"),
     ],
@@ -40,6 +43,13 @@ def test_wiring_that_lava_cannot_follow(one_layer, connections, words, precision
     network = Network((1, 1, 1), {"a": layer, "b": layer, "head": Layer((1, 1, 1))}, (*ends, *connections))
     with pytest.raises(UnsupportedModelError, match=words):
         snn_tsa_lava.run(network, X[..., None, None], precision=precision)
+
+
+def test_membranes_cannot_reach_neurons_by_way_of_a_sum(one_layer):
+    layer = one_layer([[1.0]]).layers["lif"]
+    connections = Connection(INPUT, "a"), Connection("a", "sum", signal="membranes"), Connection("sum", "b")
+    with pytest.raises(UnsupportedModelError, match=r"'b'.*membranes of 'a'"):
+        snn_tsa_lava.run(Network((1,), {"a": layer, "sum": Layer((1,)), "b": layer}, connections), X)
 
 
 def test_neurons_that_lava_cannot_follow(one_layer):
@@ -59,6 +69,9 @@ def test_neurons_that_lava_cannot_follow(one_layer):
     [
         ({"network": "model.h5"}, r"not str\. snn_tsa\.trace"),
         ({"precision": "int8"}, "'float' or 'fixed'"),
+        ({"precision": "fixed", "headroom": 0}, "headroom must be a number above 0"),
+        ({"approximate": "yes"}, "approximate must be True or False"),
+        ({"compact": True}, "need precision='fixed'"),
         ({"timeout": 0}, "timeout must be"),
         ({"x": np.ones((3, 1, 2))}, r"takes \(1,\)"),
         ({"x": X * np.nan}, "NaN"),
