@@ -16,7 +16,7 @@ from torch import Tensor
 
 from snn_tsa.capture.driver import AXIS_HINT, STATE_HINT, Driver, Layout, ModelFailed
 from snn_tsa.capture.neurons import WHOLE_SEQUENCE, kind_of, log_rounding
-from snn_tsa.errors import InputError, UnsupportedModelError, check_cells
+from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError, check_cells
 from snn_tsa.tape.flow import Crossing, Flow
 from snn_tsa.tape.layers import has_batch_axis
 from snn_tsa.tape.log import Stopped, Tape
@@ -28,6 +28,12 @@ PROBED_STEPS, PATIENT_STEPS = 3, 40
 NO_SPIKES = (
     "The model has no spiking layer: nothing that depends on x is held against a threshold and passed on. If x is "
     "encoded by way of NumPy or Python, do that before the model."
+)
+
+NO_ROUTE = (
+    "No slope leads from the scores back to x, since a step on the way uses its values only as positions, as an "
+    "embedding, a latency code or an argmax does. Encode x before the model, or for spike times at the output pass "
+    "readout='first-spike'."
 )
 
 
@@ -71,7 +77,7 @@ def find_layout(driver: Driver) -> Layout:
         checked_axis(x, options.time_axis, options.steps)
     elif x.ndim < 2:
         raise InputError(f"x must be [time, batch, ...] or a static [batch, ...], but its shape is {x.shape}.")
-    failures: list[InputError] = []
+    failures: list[SnnTsaError] = []
     layout = None if options.loop else _own_loop(driver, failures)
     layout = layout or (None if options.loop is False else _step_by_step(driver, failures))
     if layout is None:
@@ -93,7 +99,7 @@ def _first_guess(driver: Driver) -> tuple[int | None, bool]:
     return None if axis is None else int(axis) % driver.x.ndim, True
 
 
-def _own_loop(driver: Driver, failures: list[InputError]) -> Layout | None:
+def _own_loop(driver: Driver, failures: list[SnnTsaError]) -> Layout | None:
     x, (guess, given), errors = driver.x, _first_guess(driver), list[ModelFailed]()
     trials = [Layout(axis, False, None) for axis in dict.fromkeys([guess] if given else [guess, None])]
     loopless: list[_Probe] = []
@@ -118,14 +124,18 @@ def _own_loop(driver: Driver, failures: list[InputError]) -> Layout | None:
         axis = guess if given else axis
         return Layout(axis, False, None if axis is None else x.shape[axis])
     if loopless and not any(probe.sites for probe in loopless):
-        raise UnsupportedModelError(NO_SPIKES)
+        failures.append(UnsupportedModelError(NO_SPIKES))  # Unless it takes a few calls to get to them.
+    elif loopless and all(
+        len(c) > 1 and not probe.strengths(c[-1])[0].any() for probe in loopless for c in probe.sites[:1]
+    ):
+        failures.append(UnsupportedModelError(NO_ROUTE))
     if loopless:
         return _without_a_loop(driver, failures)
     failures += errors[-1:] if errors else [InputError(f"The model's loop does not suit x {x.shape}. {AXIS_HINT}")]
     return None
 
 
-def _without_a_loop(driver: Driver, failures: list[InputError]) -> Layout | None:
+def _without_a_loop(driver: Driver, failures: list[SnnTsaError]) -> Layout | None:
     """A model that showed no loop may have one all the same, if its input has a single step."""
     x, options, (guess, given) = driver.x, driver.options, _first_guess(driver)
     if options.loop is False and given and guess is not None:
@@ -197,7 +207,7 @@ def _moving_axis(first: Tensor, later: Tensor) -> int | None:
     return 0 if later.ndim > 2 and flat == [True, False] and later.shape[1] > 1 else None
 
 
-def _step_by_step(driver: Driver, failures: list[InputError]) -> Layout | None:
+def _step_by_step(driver: Driver, failures: list[SnnTsaError]) -> Layout | None:
     """Time is first by convention, unless the model can only take `x` as a static input."""
     x, (axis, given), steps, errors = driver.x, _first_guess(driver), driver.options.steps, list[ModelFailed]()
     probe = _step_probe(driver, axis, errors)
@@ -229,12 +239,14 @@ def _step_by_step(driver: Driver, failures: list[InputError]) -> Layout | None:
 
 def _step_probe(driver: Driver, axis: int | None, errors: list[ModelFailed]) -> _Probe | None:
     """Two calls on one step each, if the model takes them without a loop, and with the batch first."""
-    for _, probe in _probes(driver, [Layout(axis, True, 2)], errors):
+    for trial, probe in _probes(driver, [Layout(axis, True, 2)], errors):
+        calls = 2 if probe.sites else PROBED_STEPS + 2  # A layer may fire before it takes its input.
+        probe = probe if probe.sites else _probe(driver, replace(trial, steps=calls), probe.inputs)
         if not probe.sites:
             raise UnsupportedModelError(NO_SPIKES)
         places = [crossings[0].membrane.operand.place for crossings in probe.sites]
         batched = probe.rows == 1 or any(len(place) == probe.rows for place in places)
-        if batched and not any(len(c) > 2 and probe.strengths(c[1])[0].any() for c in probe.sites[:1]):
+        if batched and not any(len(c) > calls and probe.strengths(c[1])[0].any() for c in probe.sites[:1]):
             return probe
         if not batched and places[0].ndim > 1 and len(places[0]) != 1:
             return None
@@ -268,7 +280,7 @@ def _probe(driver: Driver, layout: Layout, inputs: np.ndarray, calls: int = PROB
         tape = Tape(calls=calls + 5 * layout.stepwise)
         log_rounding(driver.model, tape)
         with torch.inference_mode(False), torch.no_grad(), suppress(Stopped), tape.following(driver.model):
-            driver.call_model(layout, inputs, samples, lambda x: tape.source("", "input", 0, x), 2)
+            driver.call_model(layout, inputs, samples, lambda x: tape.source("", "input", 0, x), layout.steps or 1)
         return tape
 
     tape = driver.run(work, layout, samples)

@@ -142,7 +142,7 @@ class Sandbox:
         stale = False
         for path, value in self._tensors().items():
             old = originals.get(path)
-            per_sample = value.ndim > 1 and len(value) == batch and not isinstance(value, nn.Parameter)
+            per_sample = value.ndim > 1 and batch in (1, len(value)) and not isinstance(value, nn.Parameter)
             if old is not None and per_sample and not old.is_sparse and not torch.equal(old, value.to(old)):
                 are_spikes = bool(((value == 0) | (value == 1)).all())
                 self._carried[path] = 0.0 if are_spikes else _uniform(old) or 0.0

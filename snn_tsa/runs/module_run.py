@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from snn_tsa.capture.driver import ModelFailed
+from snn_tsa.capture.layout import NO_ROUTE
 from snn_tsa.capture.reader import Reader, Taped, activity_of
 from snn_tsa.capture.refusal import label
 from snn_tsa.engine.tensors import array, tensor
@@ -129,11 +130,7 @@ class ModuleRun(Run):
     def check_route(self) -> None:
         taped = self._read(next(self._passes()).taped)
         if not has_route(taped.flow, taped.membranes, taped.source):
-            raise UnsupportedModelError(
-                "No slope leads from the scores back to x, since a step on the way uses its values only as positions, "
-                "as an embedding, a latency code or an argmax does. Encode x before the model, or for spike times at "
-                "the output pass readout='first-spike'."
-            )
+            raise UnsupportedModelError(NO_ROUTE)
 
     def spikes(self, layer: str) -> np.ndarray:
         return self._gathered(lambda taped: self._values(taped.layers[layer].spikes))

@@ -53,7 +53,7 @@ CONSTANT = Fact()
 class Crossing:
     """The entry at `position` gives spikes where `sign * membrane` is above `sign * sum(thresholds)`.
 
-    It gives `peak` for a spike, and `rest` without one. With `counts`, it gives how often the threshold fits into the membrane.
+    It gives `peak` for a spike, and `rest` without one. With `counts`, it gives how often the threshold fits in.
     """
 
     position: int

@@ -19,13 +19,13 @@ SAMPLES = [(np.array([[1, 0], [2, 0]]), "a"), (np.array([[0, 1], [1, 1], [0, 0]]
 
 
 def write(path):
-    """What the fixture holds. That file never changes."""
+    """What the fixtures hold. Those files never change."""
     return explain_dataset(NETWORK, SAMPLES, path, method="path-s", batch_size=2)
 
 
-@pytest.mark.parametrize("fresh", [False, True])
-def test_version_1_opens_and_holds_the_maps_worked_out_by_hand(tmp_path, fresh):
-    explained = write(tmp_path / "maps.h5") if fresh else load(FIXTURE)
+@pytest.mark.parametrize("version", [1, 2, None])
+def test_each_version_opens_and_holds_the_maps_worked_out_by_hand(tmp_path, version):
+    explained = load(FIXTURE.with_name(f"dataset-v{version}.h5")) if version else write(tmp_path / "maps.h5")
     assert repr(explained) == "ExplainedDataset of 3 samples, by path-s, readout 'count'"
     assert (explained.channels, explained.classes) == (("Küche", "=1"), ("$x", "猫"))
     assert explained.labels.tolist() == ["a", "猫", "a"]

@@ -12,8 +12,9 @@ from snn_tsa.errors import InputError
 from snn_tsa.formats.loading import load
 from snn_tsa.formats.values import TYPES
 from snn_tsa.saving import save
+from snn_tsa.values.counterfactual import Counterfactual
 from snn_tsa.values.explanation import Explanation
-from snn_tsa.values.network import INPUT, Connection, Layer, Network, Neuron, State
+from snn_tsa.values.network import INPUT, Connection, Layer, Network, Neuron, Scaling, State
 from snn_tsa.values.network import operations as ops
 from snn_tsa.values.recording import Recording
 
@@ -81,6 +82,29 @@ def explanation():
     )
 
 
+def later_network():
+    """With the two values below, what the files of format version 2 hold."""
+    first, state = network(), State(*ramp(3, 1, 4), later=ramp(1, 2, 4))
+    connections = (first.connections[0], replace(first.connections[1], delay=3), first.connections[2])
+    more = {"scaling": Scaling(100.0, -1, "sigmoid"), "task": "multilabel", "traced_on": (None, 25), "step": 1e-3}
+    return replace(first, connections=connections, initial_state={"net.lif": state}, reset="subtract", **more)
+
+
+def later_recording():
+    return replace(recording(), network=None, initial_state={})
+
+
+def later_explanation():
+    more = {"labels": ramp(2, 2) / 2, "samples": np.array([7, 3]), "history": ramp(2, 40, 2), "notes": ("Read so.",)}
+    regression = {"task": "regression", "prediction": None, "probabilities": None}
+    return replace(explanation(), target_layer="net.lif", of_spikes=False, **regression, **more)
+
+
+def later_counterfactual():
+    x, numbers = ramp(3, 2, 2) % 2, np.array([1, 0])
+    return Counterfactual(1 - x, x, numbers > 0, numbers, numbers, 0 * numbers, ramp(2), -ramp(2), numbers, ("a", "b"))
+
+
 def assert_same(found, expected):
     assert type(found) is type(expected)
     if is_dataclass(expected):
@@ -112,6 +136,11 @@ def test_values_come_back_as_they_were(make, tmp_path):
 @pytest.mark.parametrize("make", [network, recording, explanation])
 def test_files_of_format_version_1_still_open(make):
     assert_same(load(FIXTURES / f"{make.__name__}-v1.h5"), make())
+
+
+@pytest.mark.parametrize("make", [later_network, later_recording, later_explanation, later_counterfactual])
+def test_files_of_format_version_2_still_open(make):
+    assert_same(load(FIXTURES / f"{make.__name__.removeprefix('later_')}-v2.h5"), make())
 
 
 def test_every_operation_can_be_saved():

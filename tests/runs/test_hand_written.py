@@ -74,6 +74,17 @@ def test_state_that_an_earlier_run_left_is_cleared(samples):
     assert_scores(snn_tsa.explain(model, x.transpose(0, 1)[:samples]), scores[:samples])
 
 
+def test_a_step_model_may_fire_before_it_takes_its_input():
+    def body(m, x):
+        fired = (m.mem > 1).float()
+        m.syn, m.mem = 0.8 * m.syn + m.fc(x), (0.9 * m.mem + m.syn) * (1 - fired)
+        return m.head(fired)
+
+    model, x = written(body), spikes(STEPS, BATCH)
+    model.syn, model.mem = torch.zeros(2, BATCH, HIDDEN)
+    assert_scores(snn_tsa.explain(model, x), torch.stack([model(frame) for frame in x]).mean(0))
+
+
 def test_a_resting_state_other_than_zero_is_kept_or_asked_for():
     model, x = written(lambda m, x: m.head(m.lif(m.fc(x))), lif=Stateful(-65.0)), spikes(STEPS, BATCH)
     scores = torch.stack([model(frame) for frame in x]).mean(0)
