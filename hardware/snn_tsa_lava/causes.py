@@ -1,0 +1,73 @@
+"""Which source of error changes the decisions: the emulator runs the network with one of them at a time."""
+
+from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from snn_tsa.values.readouts import readout_of
+from snn_tsa.values.recording import Recording, join
+from snn_tsa_lava.emulator import EFFECTS, emulate
+from snn_tsa_lava.plan import Plan
+from snn_tsa_lava.planning import PARAMETERS, Planner
+from snn_tsa_lava.recordings import recording_of
+from snn_tsa_lava.registers import batches
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from snn_tsa.runs.run import Run
+
+
+def causes_of(plan: Plan, model: Recording, lava: Recording) -> "DataFrame":
+    """A row for each source of error alone, and the row "all" for Lava's own run. See `Comparison.causes`."""
+    import pandas as pd
+
+    rows, reference = {}, model
+    if plan.changes:
+        reference = _emulated(plan, model.inputs, ())
+        rows["rule"] = _row(model, reference)
+    for cause in (*PARAMETERS, *EFFECTS) if plan.fixed else ():
+        rows[cause] = _row(reference, _emulated(plan, model.inputs, {cause}))
+    rows["all"] = _row(model, lava)
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("cause")
+
+
+def _emulated(plan: Plan, inputs: np.ndarray, causes: Collection[str]) -> Recording:
+    populations = Planner(plan.unrounded, plan.options, causes).populations()
+    partial = Plan(plan.unrounded, plan.unrounded, plan.options, populations)
+    parts = []
+    for samples in batches(plan, inputs):
+        emulation = emulate(partial, inputs[:, samples], causes)
+        parts.append(recording_of(partial, inputs[:, samples], emulation.spikes, emulation.crossings))
+    return join(parts)
+
+
+def _row(expected: Recording, found: Recording) -> dict[str, float]:
+    before, after = _decided(expected), _decided(found)
+    row: dict[str, float] = {}
+    if (kept := decisions_kept(*(run.objective.prediction(run.scores) for run in (before, after)))) is not None:
+        row = {"decisions_kept": int(kept.sum()), "decision_agreement": float(kept.mean())}
+    change = float(np.abs(after.scores - before.scores).mean())
+    return row | {"spike_f1": spike_f1(expected, found, found.spikes), "score_change": change}
+
+
+def _decided(recording: Recording) -> "Run":
+    """The decisions at the last step, read as the Network says."""
+    from snn_tsa.runs.network_run import NetworkRun  # It imports torch, which Lava's worker can do without.
+
+    network, (steps, batch) = recording.network, recording.inputs.shape[:2]
+    at, readout = np.full(batch, steps - 1), readout_of(network)
+    return NetworkRun(recorded=recording, at=at, readout=readout, task=network.task, scaling=network.scaling)
+
+
+def decisions_kept(before: np.ndarray | None, after: np.ndarray | None) -> np.ndarray | None:
+    """For each sample, whether two predictions are the same, in every label. A regression has none."""
+    return None if before is None else np.asarray(np.reshape(before == after, (len(before), -1)).all(1))
+
+
+def spike_f1(expected: Recording, found: Recording, layers: Iterable[str]) -> float:
+    """The F1 score of the spikes `found` in these layers, at exact times."""
+    pairs = [(expected.spikes[name] != 0, found.spikes[name] != 0) for name in layers]
+    total = sum(np.count_nonzero(spikes) for pair in pairs for spikes in pair)
+    return 2 * sum(np.count_nonzero(a & b) for a, b in pairs) / total if total else 1.0
