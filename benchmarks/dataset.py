@@ -6,7 +6,6 @@ Run: SNN_TSA_DATA=folder python benchmarks/dataset.py
 
 import multiprocessing
 import os
-import resource
 import signal
 import tempfile
 import time
@@ -17,12 +16,12 @@ from pathlib import Path
 import numpy as np
 import torch
 from distributed import Client, LocalCluster
-from networks import data_folder
+from networks import data_folder, peak_memory
 
 import snn_tsa
 
 STEPS, STRIDE, BATCH = 1000, 180, 200
-OPTIONS = {"method": "path-ns", "progress": False}
+OPTIONS = {"progress": False}
 
 
 class Windows(torch.utils.data.Dataset):
@@ -57,7 +56,7 @@ def local(folder, count, path):
     model, task = setting(folder)
     snn_tsa.explain_dataset(model, Windows(task, 2), path.with_suffix(".warm.h5"), **OPTIONS)
     ours = timed(lambda: snn_tsa.explain_dataset(model, Windows(task, count), path, **OPTIONS))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    peak = peak_memory()
     x = torch.from_numpy(np.stack([Windows(task, count)[i][0] for i in range(BATCH)], 1)).float()
     with torch.no_grad():
         theirs = np.min([timed(lambda: model(x)) for _ in range(3)], 0) * count / BATCH

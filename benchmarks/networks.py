@@ -1,6 +1,9 @@
 """The snnTorch networks and the timer that the benchmarks share."""
 
 import os
+import platform
+import re
+import resource
 import sys
 import time
 from itertools import pairwise
@@ -53,6 +56,21 @@ def recurrent():
     """A network as is usual for the Spiking Heidelberg Digits: 700-R256-20."""
     loop = snn.RLeaky(beta=0.9, linear_features=256, init_hidden=True)
     return Looped(nn.Linear(700, 256), loop, nn.Linear(256, 20), leaky())
+
+
+def machine():
+    """The processor's name, and the threads that torch uses."""
+    details = Path("/proc/cpuinfo")
+    fields = (
+        re.findall(r"(?:model name|cpu family|model)\s*: (.*)", details.read_text())[:3] if details.exists() else []
+    )
+    name = "{2} (family {0}, model {1})".format(*fields) if len(fields) == 3 else platform.processor()
+    return f"{name}, {torch.get_num_threads()} threads, torch {torch.__version__}, snnTorch {snn.__version__}"
+
+
+def peak_memory():
+    """The most MB that this process has held."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def times_in_turns(*jobs, turns):

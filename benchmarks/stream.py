@@ -1,76 +1,77 @@
-"""Time `by_channel` over all of ADL house B against one snnTorch forward pass, which is timed on a part and scaled up.
+"""Time `by_channel` against the model's own forward pass, which is timed on a part of the stream and scaled up.
 
 Run: SNN_TSA_DATA=folder python benchmarks/stream.py
 """
 
-import resource
 import time
 import warnings
 from functools import partial
 
+import handwritten
+import networks
 import numpy as np
+import snntorch as snn
 import torch
-from networks import data_folder
+from torch import nn
 
 import snn_tsa
-from snn_tsa.training.models import LeakyClassifier
 
-BASELINE_STEPS, REPEATS = 3000, 3
+BASELINE_STEPS = 3000
 
 
-def best(work, repeats=REPEATS):
-    """The shortest wall time and the shortest processor time."""
+def seconds(work, repeats=3):
+    """The shortest time."""
     times = []
     for _ in range(repeats):
-        wall, processor = time.perf_counter(), time.process_time()
+        start = time.perf_counter()
         work()
-        times.append((time.perf_counter() - wall, time.process_time() - processor))
-    return np.min(times, 0)
+        times.append(time.perf_counter() - start)
+    return min(times)
 
 
 def forward_per_step(model, spikes):
     x = torch.from_numpy(spikes[:BASELINE_STEPS, None]).float()
     with torch.no_grad():
-        return best(partial(model, x)) / BASELINE_STEPS
+        return seconds(partial(model, x)) / len(x)
 
 
-def by_channel(model, spikes, options):
-    return snn_tsa.explain_stream(model, spikes, progress=False, **options).by_channel
+def report(name, model, spikes, **options):
+    def by_channel(spikes):
+        return snn_tsa.explain_stream(model, spikes, progress=False, **options).by_channel
 
-
-def report(name, model, spikes, repeats=REPEATS, **options):
-    by_channel(model, spikes[:BASELINE_STEPS], options)
-    ours = best(partial(by_channel, model, spikes, options), repeats)
-    theirs = forward_per_step(model, spikes) * len(spikes)
-    wall, processor = ours / theirs
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(f"{name:38} {len(spikes):9,} {ours[0]:7.2f} {theirs[0]:9.0f} {wall:7.4f} {processor:10.4f} {peak:8.0f}")
+    by_channel(spikes[: len(spikes) // 100 + 3])
+    ours, theirs = seconds(partial(by_channel, spikes), 1), forward_per_step(model, spikes) * len(spikes)
+    print(f"{name:32}{len(spikes):10,}{ours:9.1f}{theirs:12.3g}{ours / theirs:9.3g}{networks.peak_memory():9.0f}")
 
 
 def main(folder):
     warnings.simplefilter("ignore", snn_tsa.SnnTsaWarning)
+    torch.manual_seed(0)
     spikes = snn_tsa.data.adl("B", folder / "uci-adl").spikes
     models = {layers: snn_tsa.paper.published_model(folder, "adl", layers) for layers in (1, 2, 3)}
-    tenth = spikes[: len(spikes) // 10]
-    print(f"{'by_channel':38} {'steps':>9} ours, s theirs, s   share  processor peak, MB")
-    report("ADL 2L, tsa-ns", models[2], tenth)
-    report("ADL 2L, tsa-ns", models[2], spikes)
-    report("ADL 1L, tsa-ns", models[1], spikes, 1)
-    report("ADL 3L, tsa-ns", models[3], spikes, 1)
-    report("ADL 2L, tsa-ns, mean readout", models[2], spikes, 1, readout="mean")
-    torch.manual_seed(0)
-    leaky = LeakyClassifier((14, 100, 11))
-    leaky.lif1.beta.data.uniform_(0.5, 1)
-    report("Leaky 14-100-11, 100 different decays", leaky, tenth, 1)
+    print(f"{'by_channel':32}{'steps':>10}  ours, s  forward, s    ratio  peak so far, MB")
+    report("ADL 2L", models[2], spikes[: len(spikes) // 10])
+    report("ADL 2L", models[2], spikes)
+    report("ADL 1L", models[1], spikes)
+    report("ADL 3L", models[3], spikes)
+    report("ADL 2L, mean readout", models[2], spikes, readout="mean")
+    report("ADL 2L, path-s", models[2], spikes, method="path-s")
+    report("ADL 2L, tsa-ns", models[2], spikes, method="tsa-ns")
 
-    for method in ("tsa-ns", "path-ns"):
-        stream = snn_tsa.explain_stream(models[2], spikes, method=method)
-        stream[-1]
-        steps = np.random.default_rng(0).integers(len(stream), size=20)
-        each = np.median([best(partial(stream.__getitem__, step))[0] for step in steps])
-        share = each / (forward_per_step(models[2], spikes)[0] * stream.window)
-        print(f"stream[t], {method}: {each * 1000:.1f} ms, {share:.3f} of a forward pass over one window")
+    stream = snn_tsa.explain_stream(models[2], spikes)
+    stream[-1]
+    steps = np.random.default_rng(0).integers(len(stream), size=20)
+    each = np.median([seconds(partial(stream.__getitem__, step)) for step in steps])
+
+    loop = snn.RLeaky(beta=0.9, linear_features=100, init_hidden=True)
+    report(
+        "RLeaky 14-100-11",
+        networks.Looped(nn.Linear(14, 100), loop, nn.Linear(100, 11), networks.leaky()),
+        spikes[:5000],
+    )
+    report("alif, without a Network", handwritten.Heartbeat("alif"), handwritten.heartbeats("test")[0][:, 0].numpy())
+    print(f"stream[t] on ADL 2L takes {each * 1000:.1f} ms.")
 
 
 if __name__ == "__main__":
-    main(data_folder())
+    main(networks.data_folder())

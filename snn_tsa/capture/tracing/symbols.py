@@ -185,7 +185,9 @@ class Symbols:
             for field in fields(operation)
             if isinstance(value := getattr(operation, field.name), np.ndarray)
         }
-        contents = vars(operation) | {name: (a.shape, sha256(a.ravel(order).data).digest()) for name, a in arrays.items()}
+        contents = vars(operation) | {
+            name: (a.shape, sha256(a.ravel(order).data).digest()) for name, a in arrays.items()
+        }
         key = type(operation), *contents.values()
         known = self._operations[key] = self._operations.get(key) or replace(operation, **arrays)
         self.homes.setdefault(known, self.module)
