@@ -11,6 +11,7 @@ from snn_tsa.engine.cells import flat
 from snn_tsa.engine.chain import Chain
 from snn_tsa.engine.forward import parts_of, signals_of
 from snn_tsa.engine.kernels import neurons as kernels
+from snn_tsa.engine.kernels.lanes import WIDTH
 from snn_tsa.engine.operations import prepare
 from snn_tsa.engine.replay import history_of
 from snn_tsa.engine.tensors import array
@@ -45,7 +46,7 @@ def matrices_of(network: Network) -> Matrices | None:
 
 
 class Tangents:
-    """The recording of one sample under `rule`, as a linear map from the spikes of `source` to the output's `signal`."""
+    """One sample's recording under `rule`, as a linear map from the spikes of `source` to the output's `signal`."""
 
     def __init__(self, recording: Recording, matrices: Matrices, rule: SpikeRule, source: str, signal: str) -> None:
         network, signals = recording.network, signals_of(recording, "cpu")
@@ -79,7 +80,7 @@ class Tangents:
         sizes = {name: layer.size for name, layer in network.layers.items()}
         products = {c: prepare(matrix, (), network.dtype, "cpu").forward for c, matrix in matrices.items()}
         under_way = {c: np.zeros((c.delay, rows, sizes[c.target]), dtype) for c in matrices if c.delay}
-        states = {name: np.zeros((2 * rows, size), dtype) for name, size in sizes.items()}
+        states = {name: np.zeros((2 * rows, size + -size % WIDTH), dtype) for name, size in sizes.items()}
         stride = max(1, CELLS_AT_ONCE // (rows * max(sizes.values())))
         for first in range(start, len(amounts), stride):
             given, sent = amounts[first : first + stride], dict[tuple[str, str], np.ndarray]()

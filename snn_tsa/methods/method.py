@@ -26,7 +26,7 @@ class Attribution(NamedTuple):
 
 
 class LinearForm(NamedTuple):
-    """A map that is the slopes of one pass back under `rule` times the input, with -1 for a zero if `silences` count."""
+    """The slopes of one pass back under `rule` times the input, with -1 for a zero if `silences` count."""
 
     rule: SpikeRule
     silences: bool

@@ -89,7 +89,7 @@ class CarriedPass:
         size, window, count = np.abs(decisions.scores).max(1), self.context, len(weights)
         sizes = sizes if run.readout.last_step_only else COUNT.sliding(sizes, window)[0]
         if run.readout.reads_spikes(run.activity):
-            silent = COUNT.sliding(np.abs(run.readout.signal(run.activity)[:, 0]), window)[0][-count:] == 0
+            silent = COUNT.sliding(np.abs(COUNT.signal(run.activity)[:, 0]), window)[0][-count:] == 0
             silent = silent.all(1) if decisions.against is None else (silent & (weights != 0)).any(1)
         else:
             largest = MAX.sliding(np.abs(run.activity.membranes).max(2), window)[0][-count:, 0]

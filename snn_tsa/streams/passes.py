@@ -1,6 +1,8 @@
 """The pass over a whole stream, for its decisions and for each window's sums."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +10,10 @@ import numpy as np
 from snn_tsa.analysis.checks import Checks
 from snn_tsa.analysis.request import Request
 from snn_tsa.engine.tangents import matrices_of
+from snn_tsa.engine.tensors import one_thread
 from snn_tsa.methods import METHODS
 from snn_tsa.progress import progress_bar
+from snn_tsa.runs.batching import is_compiled
 from snn_tsa.runs.run import Run
 from snn_tsa.streams import carried
 from snn_tsa.streams.decisions import decisions_of
@@ -61,8 +65,10 @@ def whole_pass(windows: Windows, request: Request, like: Explanation | None, pro
             bar.update(steps - int(left.sum()))
             yield start + np.flatnonzero(left)
 
-    with progress_bar(total, "steps", progress) as bar:
-        for steps, run in (batch for steps in left_over() for batch in windows.batches(steps)):
+    # Between the kernels, torch's operations are too short for a second thread.
+    compiled = example.network is not None and is_compiled(example.network)
+    with progress_bar(total, "steps", progress) as bar, one_thread() if compiled else nullcontext():
+        for steps, run in chain.from_iterable(map(windows.batches, left_over())):
             if not windows.slides:
                 note(steps, run, run.scores, run.scores)
             if like is not None:

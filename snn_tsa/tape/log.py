@@ -398,7 +398,7 @@ def _in_order(tensor: Tensor) -> bool:
 def storage(tensor: Tensor) -> int:
     """Identifies the memory that a tensor and all its views share; 0 if it has none."""
     address = tensor.data_ptr() if tensor.layout is torch.strided else 0
-    return address and address - tensor.storage_offset() * tensor.itemsize
+    return address and address - int(tensor.storage_offset()) * tensor.itemsize
 
 
 def cells_in(tensor: Tensor) -> int:

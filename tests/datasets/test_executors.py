@@ -90,3 +90,16 @@ def test_a_model_without_a_network_is_not_sent(tmp_path):
     model, x, options = zoo.made("rate code in forward")
     with ThreadPoolExecutor(1) as executor, pytest.raises(UnsupportedModelError, match="Leave out executor"):
         explain_dataset(model, list(x), tmp_path / "maps.h5", executor=executor, **options)
+
+
+def test_threads_of_its_own_give_the_same_file(network, samples, tmp_path):
+    before, found = torch.get_num_threads(), []
+    try:
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            found.append(snn_tsa.explain_dataset(network, samples, tmp_path / f"{threads}.h5", batch_size=2)[:].values)
+            assert torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(before)
+    assert found[0].any()
+    np.testing.assert_array_equal(*found)

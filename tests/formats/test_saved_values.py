@@ -180,6 +180,22 @@ def test_spikes_are_compressed(path):
     assert path.stat().st_size < spikes.nbytes / 15
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", ">f4", "bool"])
+def test_a_large_array_is_plain_hdf5_and_damage_to_it_is_noticed(path, dtype):
+    values = np.random.default_rng(0).normal(size=(70, 3, 1100)).astype(dtype).swapaxes(0, 2)
+    values[:400] = 0
+    save(replace(recording(), spikes={"net.lif": values}), path)
+    with h5py.File(path) as file:
+        np.testing.assert_array_equal(file["spikes/net.lif"][()], values, strict=True)
+        chunk = file["spikes/net.lif"].id.get_chunk_info(2)
+    assert path.stat().st_size < 0.8 * values.nbytes
+    garbled = bytearray(path.read_bytes())
+    garbled[chunk.byte_offset + chunk.size // 8] ^= 0x55
+    path.write_bytes(garbled)
+    with pytest.raises(InputError, match="cut off or damaged"):
+        load(path)
+
+
 def test_a_failed_save_keeps_the_old_file_and_leaves_nothing(path):
     with pytest.raises(InputError, match="options/surrogate"):
         save(replace(explanation(), options={"surrogate": print}), path)

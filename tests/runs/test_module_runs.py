@@ -1,5 +1,8 @@
 """A model that no Network describes is explained from its own operations."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 import snntorch as snn
@@ -8,10 +11,11 @@ from torch import nn
 
 import snn_tsa
 from snn_tsa import InputError, UnsupportedModelError
-from snn_tsa.analysis.explaining import explain_all
+from snn_tsa.analysis.explaining import explain_all, explain_batch
 from snn_tsa.analysis.request import Request
 from snn_tsa.capture.options import RunOptions
 from snn_tsa.runs.runner import open_runner
+from snn_tsa.tape.log import without_collection
 from tests.foreign import FIRING, FOREIGN, Integrator, Step, on_currents, own_scores
 from tests.zoo import BATCH, CASES, QUIET, STEPS, Written, dense, leaky, made, random_model
 
@@ -170,6 +174,28 @@ def test_a_tape_that_outgrows_its_memory_is_cut_into_smaller_batches(monkeypatch
         monkeypatch.setattr(f"snn_tsa.{module}.TAPE_CELLS", 6 * cells)
     assert [len(range(20)[batch]) for batch in open_runner(model, x, RunOptions()).batches] == [5] * 4
     assert_close(snn_tsa.explain(model, x, method="lookahead", passes=2).values, expected.values)
+
+
+def test_wide_operations_start_with_a_smaller_batch(monkeypatch):
+    model, x = FOREIGN["lines in a loop"].make()
+    x = x.repeat(1, 4, 1)
+    expected, cells = snn_tsa.explain(model, x), open_runner(model, x, RunOptions()).cells
+    monkeypatch.setattr("snn_tsa.tape.log.WIDE", 100)
+    monkeypatch.setattr("snn_tsa.capture.reader.TAPE_CELLS", 40 * cells)
+    assert open_runner(model, x, RunOptions()).batches == [slice(0, 5), slice(5, 20)]
+    assert_close(snn_tsa.explain(model, x).values, expected.values)
+
+
+def test_a_tape_is_freed_without_a_search_for_garbage():
+    model, x = FOREIGN["lines in a loop"].make()
+    with without_collection():
+        runner = open_runner(model, x, RunOptions())
+        run = runner.run(runner.batches[0])
+        flow = weakref.ref(run.taped.flow)
+        assert explain_batch(runner, Request("path-s"), runner.batches[0], run).values.any()
+        del runner, run
+        assert flow() is None
+    assert gc.isenabled()
 
 
 def delayed(m, x):

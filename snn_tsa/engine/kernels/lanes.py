@@ -102,6 +102,12 @@ def nonzero(_: Any, value: Any) -> Any:
     return types.uint64(value), build
 
 
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set."""
+    return types.int64(bits), lambda context, builder, _, arguments: builder.cttz(arguments[0], ir.IntType(1)(1))
+
+
 def multiply_add(a: Any, b: Any, c: Any) -> Any:
     """`a * b + c`, in one instruction where there is one."""
 

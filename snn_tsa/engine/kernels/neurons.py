@@ -114,11 +114,12 @@ def tangents(
     """The transpose of `backward` for one sample, from step `first` on, for several tangents at once.
 
     `values` has a row for each step and tangent. It holds currents, and gets the membranes. `state` has rows of `U`
-    and `I` for each tangent. With a `growth`, each slope counts by its size, and the state grows so much in a step.
+    and `I` for each tangent, padded to whole Lanes. With a `growth`, each slope counts by its size, and the state grows
+    so much in a step.
     """
     fired, membranes, crossings = history
     n, rows, instant = values.shape[1], len(state) // 2, terms[3] + terms[4] > 0
-    zeros, ones = filled(values, 0), filled(values, 1)
+    zeros, ones, whole = filled(values, 0), filled(values, 1), state.shape[1]
     for step in range(len(values) // rows):
         t = first + step
         for i in range(0, n, WIDTH):
@@ -133,13 +134,13 @@ def tangents(
                 a, b, c, d = abs(a), abs(b) * growth, abs(c), abs(d) * growth
                 alpha, gain = abs(alpha) * growth, abs(gain)
             for k in range(rows):
-                row, before = step * rows + k, load(state, 2 * k, i, n)
-                current = flushed(alpha * load(state, 2 * k + 1, i, n) + gain * load(values, row, i, n), TINY)
+                row, before = step * rows + k, load(state, 2 * k, i, whole)
+                current = flushed(alpha * load(state, 2 * k + 1, i, whole) + gain * load(values, row, i, n), TINY)
                 new = flushed(c * current + d * before, TINY)
                 store(spikes, row, i, n, a * current + b * before)
                 store(values, row, i, n, new)
-                store(state, 2 * k, i, n, new)
-                store(state, 2 * k + 1, i, n, current)
+                store(state, 2 * k, i, whole, new)
+                store(state, 2 * k + 1, i, whole, current)
 
 
 @lean

@@ -7,10 +7,9 @@ does not depend on its batch. A kernel marks in `crowded` the rows with too many
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from snn_tsa.engine.kernels.compiling import compiled, inlined, lean
-from snn_tsa.engine.kernels.lanes import WIDTH, filled, load, multiply_add, nonzero, store, total
+from snn_tsa.engine.kernels.lanes import WIDTH, filled, load, lowest_bit, multiply_add, nonzero, store, total
 
 CROWDED = 0.25
 """The share of nonzero inputs above which a dense product is faster."""
@@ -138,7 +137,7 @@ def _events(x: np.ndarray, span: int, crowded: np.ndarray) -> tuple[np.ndarray, 
                 for shift in range(0, 4 * WIDTH, WIDTH):
                     bits |= nonzero(load(x, row, i + shift, end)) << np.uint64(shift)
                 while bits:
-                    places[count] = i + trailing_zeros(bits)
+                    places[count] = i + lowest_bit(bits)
                     count, bits = count + np.uintp(1), bits & (bits - np.uint64(1))
             bounds[row, tile] = count
         crowded[row] = count - first > most

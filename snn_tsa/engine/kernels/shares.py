@@ -13,7 +13,7 @@ def weighed(slopes: np.ndarray, x: np.ndarray, silence: float) -> tuple[np.ndarr
     """
     values, (steps, batch) = np.ascontiguousarray(slopes, x.dtype), x.shape[:2]
     largest, sums = np.zeros((2, batch, WIDTH), x.dtype)
-    rows = (part.reshape(steps * batch, -1) for part in (values, np.require(x, requirements="CW")))
+    rows = (part.reshape(steps * batch, -1) for part in (values, np.require(x, requirements=("C", "W"))))
     _weigh(*rows, x.dtype.type(silence), largest, sums)
     return values, largest.max(1), sums.sum(1)
 
