@@ -91,7 +91,13 @@ def _of_network(network: "Network") -> dict[str, Any]:
 
 
 def _of_recording(recording: "Recording") -> dict[str, Any]:
-    facts, (steps, samples) = _of_network(recording.network), recording.inputs.shape[:2]
+    steps, samples = recording.inputs.shape[:2]
+    if recording.network is None:
+        facts: dict[str, Any] = {
+            "layers": {name: {"shape": values.shape[2:]} for name, values in recording.membranes.items()}
+        }
+    else:
+        facts = _of_network(recording.network)
     for name, spikes in recording.spikes.items():
         count = int((spikes != 0).sum())
         facts["layers"][name] |= {"spikes": count, "firing_rate": count / spikes.size}

@@ -66,6 +66,8 @@ def job_of(path: Path, files: list[Path] | None, reading: Reading) -> Job:
     options, channels, window, static = reading.for_events, reading.channels, reading.window, reading.static
     saved = loaded(path, reading)
     network = saved.network if isinstance(saved, snn_tsa.Recording) else saved
+    if network is None:
+        raise InputError(f"{path} is a Recording of a model that no Network describes. Explain that model in Python.")
     if not isinstance(network, snn_tsa.Network):
         raise InputError(f"{path} must hold a Network or a Recording, not {type(saved).__name__}.")
     if path.suffix.lower() == ".nir" and "reset=" in (network.reset or ""):
@@ -131,7 +133,7 @@ def _samples(
         saved = snn_tsa.load(path)
         if not isinstance(saved, snn_tsa.Recording) or options:
             raise InputError(f"As an input, {path} must hold a Recording, and it takes no options for reading.")
-        x, order = saved.inputs, saved.network.channels or order
+        x, order = saved.inputs, (saved.network and saved.network.channels) or order
     else:
         events = events_in(path, options | {"kind": "table"}) if static else _events_for(network, path, options)
         if events.channels:

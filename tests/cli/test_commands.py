@@ -65,6 +65,13 @@ def test_samples_of_different_lengths_are_each_explained_at_their_own_end(run):
     )
 
 
+def test_a_recording_without_a_network_is_inspected_and_serves_as_input(run):
+    replace(snn_tsa.record(NETWORK, X), network=None).save("bare.h5")
+    assert run("inspect bare.h5 --json")["layers"] == {"out": {"shape": [2], "spikes": 7, "firing_rate": 7 / 16}}
+    assert run("explain net.h5 bare.h5 --json")["samples"][0]["scores"] == [2, 5]
+    assert "no Network describes" in run("explain bare.h5", 2).err
+
+
 def test_names_stay_text_in_what_is_written(run, tmp_path):
     for name in ("e.csv", "e.html", "e.svg"):
         run(f"explain net.h5 log.csv --method path-ns --out {name}")
