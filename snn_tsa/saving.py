@@ -22,8 +22,6 @@ def save(value: Value | ExplainedDataset, path: str | PathLike[str], **options: 
     Under a `.html` name, explained samples become a page, with the `options` of `plots.explanation_page`.
     """
     path, kind = as_path(path), type(value).__name__
-    if not isinstance(value, Value | ExplainedDataset):
-        raise InputError(f"save takes a Network, a Recording, an Explanation or a Counterfactual, not {kind}.")
     suffix = path.suffix.lower()
     if suffix in (".html", ".htm") and isinstance(value, Explanation | ExplainedDataset):
         from snn_tsa.plots import explanation_page

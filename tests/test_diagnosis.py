@@ -92,6 +92,8 @@ def test_evaluate_takes_a_data_set():
     options = {"methods": ["auto"], "measures": ["flip-area", "correctness"]}
     expected = snn_tsa.evaluate(model, x, at=np.array(lengths) - 1, labels=labels, **options)
     assert snn_tsa.evaluate(model, dataset, **options).to_json() == expected.to_json()
+    with pytest.raises(InputError, match="one for each of 5 samples"):
+        snn_tsa.evaluate(model, dataset, at=[1, 2], **options)
 
 
 @QUIET

@@ -110,10 +110,10 @@ class Comparison:
         if (fixed or self._plan.changes) and self.decision_agreement not in (1, None):
             kept = self.causes["decisions_kept"].drop("all")
             lines.append(f"kept with one source of error at a time: {', '.join(f'{k} {n}' for k, n in kept.items())}")
-        lines.append(f"one Loihi 2 chip, at an estimated {self.cores} of {chip.CORES} cores: {self._verdict()}")
+        lines.append(f"one Loihi 2 chip, at an estimated {self.cores} of {chip.CORES} cores: {self._chip_text()}")
         return "\n  ".join(lines)
 
-    def _verdict(self) -> str:
+    def _chip_text(self) -> str:
         if self.chip_obstacles:
             return "does not fit, because" + "".join(f"\n    {obstacle}" for obstacle in self.chip_obstacles)
         if self.precision == "fixed":
@@ -201,9 +201,8 @@ def _threshold_units(plan: Plan, name: str) -> float:
 
 def _table(frame: "DataFrame") -> list[str]:
     formats: dict[Any, Any] = {name: "{:,.0f}".format for name in frame.columns if name != "process"}
-    formats |= {name: "{:.0%}".format for name in frame.columns if name.endswith("used")} | {
-        "spike F1": "{:.3f}".format
-    }
+    formats |= {name: "{:.0%}".format for name in frame.columns if name.endswith("used")}
+    formats["spike F1"] = "{:.3f}".format
     return frame.reset_index().to_string(formatters=formats, index=False).splitlines()
 
 

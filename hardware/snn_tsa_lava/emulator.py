@@ -7,7 +7,6 @@ float64, which holds all of Loihi's integers and their products exactly.
 from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -142,7 +141,7 @@ class _Process:
     def _custom(self, current: np.ndarray) -> np.ndarray:
         p, neuron = self.population, self.population.neuron
         assert neuron is not None
-        named = SimpleNamespace(beta=p.keep.v, threshold=p.vth / p.scale)
+        named = rule.Parameters(beta=p.keep.v, threshold=p.vth / p.scale)
         resets = 1.0 * (self.v > named.threshold)
         synaptic = p.keep.u * self.u + (current + p.bias) / p.scale
         crossing = _nearest(rule.crossing(self.v, synaptic, resets, named, neuron.terms), neuron.levels)

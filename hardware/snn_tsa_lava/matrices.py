@@ -1,7 +1,6 @@
 """A connection as one sparse matrix and one bias, on flat [cells] vectors."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from math import prod
 
 import numpy as np
@@ -81,7 +80,7 @@ def as_operations(matrix: Matrix, like: Sequence[Operation], shape: Shape, to: S
     weights = np.zeros(getattr(operation, field).shape)
 
     def with_weights(values: np.ndarray) -> list[Operation]:
-        changed = replace(operation, **{field: values.reshape(weights.shape)})  # type: ignore[arg-type]
+        changed = operation.with_fields(**{field: values.reshape(weights.shape)})
         return [*chain[:place], changed, *chain[place + 1 :]]
 
     def entries(values: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from snn_tsa_lava.fixed import as_graded
 from snn_tsa_lava.plan import INPUT_BITS, Plan
 
 
-def lost_weights(plan: Plan) -> list[str]:
+def _lost_weights(plan: Plan) -> list[str]:
     """The layers that lost most of their weights."""
     advice = "; without compact=True they get 16" if plan.options.compact else ""
     return [
@@ -25,15 +25,14 @@ def input_notes(plan: Plan, inputs: np.ndarray) -> list[str]:
     limit, largest = 2 ** (23 - INPUT_BITS), max(float(inputs.max()), -float(inputs.min()))
     if not largest < limit:
         raise InputError(f"In fixed point the input must lie within {limit} of zero, but it reaches {largest:g}.")
-    if inputs.dtype.kind != "f" or all(
-        np.array_equal(as_graded(row), row * np.float64(2**INPUT_BITS)) for row in inputs
-    ):
+    exact = (np.array_equal(as_graded(row), row * np.float64(2**INPUT_BITS)) for row in inputs)
+    if inputs.dtype.kind != "f" or all(exact):
         return []
     return [f"the input, of up to {largest:.3g} in size, is rounded to multiples of 1/{2**INPUT_BITS}"]
 
 
 def plan_notes(plan: Plan) -> list[str]:
-    return [*plan.changes, *lost_weights(plan)]
+    return [*plan.changes, *_lost_weights(plan)]
 
 
 def warn_of(notes: list[str]) -> None:

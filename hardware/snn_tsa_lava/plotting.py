@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 from snn_tsa.plots import plot_explanations, style
 from snn_tsa.plots.cells import draw_changes, draw_shade
 from snn_tsa.plots.panels import checked_sample
-from snn_tsa.plots.timing import Clock, checked_clock, checked_steps, label_time
+from snn_tsa.plots.timing import Clock, checked_steps, label_time, sample_clock
 from snn_tsa.values.explanation import Explanation
 from snn_tsa.values.recording import Recording, take
 from snn_tsa_lava.differences import Difference, first_difference
@@ -19,6 +19,7 @@ from snn_tsa_lava.matrices import flat
 
 STEPS_AROUND = 15
 """How many steps of the membrane are shown on each side of the first difference."""
+_LEGEND: dict[str, Any] = {"frameon": False, "fontsize": style.SMALL - 1, "borderaxespad": 0}
 
 
 def plot_comparison(
@@ -35,7 +36,8 @@ def plot_comparison(
     sample = checked_sample(sample, batch)
     model, lava = (take(recording, slice(sample, sample + 1)) for recording in recordings)
     shown = checked_steps("all" if options.get("steps") is None else options["steps"], count)
-    clock, first = checked_clock(options.get("start"), options.get("step")), first_difference(model, lava)
+    clock = sample_clock(options.get("start"), options.get("step"), sample, batch)
+    first = first_difference(model, lava)
 
     heights = [2.6] + [1.5] * len(model.spikes) + [1.7] * bool(first)
     figure = plt.figure(figsize=(10, 0.5 + sum(heights)), layout="constrained")
@@ -62,9 +64,6 @@ def plot_comparison(
     return figure
 
 
-_LEGEND: dict[str, Any] = {"frameon": False, "fontsize": style.SMALL - 1, "borderaxespad": 0}
-
-
 def _spikes(ax: Axes, name: str, model: np.ndarray, lava: np.ndarray, shown: range, first: Difference | None) -> bool:
     """One layer's spikes [neurons, time] in both runs. Returns whether a cell holds both kinds of difference."""
     model, lava = model[:, shown.start : shown.stop], lava[:, shown.start : shown.stop]
@@ -78,7 +77,7 @@ def _spikes(ax: Axes, name: str, model: np.ndarray, lava: np.ndarray, shown: ran
         ax.plot(first.step, first.neuron, "o", mfc="none", mec=style.GREEN, mew=1.8, ms=13, clip_on=False)
     words = f"{np.sum(model & ~lava):,} of {model.sum():,} spikes missing, {np.sum(lava & ~model):,} added"
     words = words if model.any() or lava.any() else "no spikes in either run"
-    ax.set_title(f"Layer {name}: {words}", loc="left", fontsize=style.SMALL + 1, **style.LITERAL)
+    style.set_title(ax, f"Layer {name}: {words}", loc="left")
     return mixed
 
 
@@ -101,7 +100,7 @@ def _membranes(ax: Axes, model: Recording, lava: Recording, first: Difference, c
     label_time(ax, shown, count, clock)
     where = f"step {first.step}, neuron {first.neuron} of layer {first.layer}"
     title = f"The runs part at {where}: {values[0]:.5g} against {values[1]:.5g}"
-    ax.set_title(title, loc="left", fontsize=style.SMALL + 1, **style.LITERAL)
+    style.set_title(ax, title, loc="left")
 
 
 def _outcome(explanations: tuple[Explanation, Explanation], sample: int) -> str:

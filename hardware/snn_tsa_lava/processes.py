@@ -26,6 +26,8 @@ from snn_tsa_lava.registers import usage_of
 if TYPE_CHECKING:
     from snn_tsa_lava.wiring import Circuit
 
+OPEN_FILES = 10_240
+
 
 def to_processes(
     network: Network,
@@ -133,11 +135,11 @@ class Processes:
         return wiring.build(self._plan, self._batch)
 
 
-def allow_many_files(wanted: int = 10_240) -> None:
+def allow_many_files() -> None:
     """Raise this process's soft limit of open files. At 256, as on macOS, Lava hangs on a few layers."""
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < wanted:
+    if 0 <= soft < OPEN_FILES:
         with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard) if hard >= 0 else wanted, hard))
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(OPEN_FILES, hard) if hard >= 0 else OPEN_FILES, hard))

@@ -55,4 +55,4 @@ def _layer(layer: Layer, population: Population, dtype: str) -> Layer:
 
 def _cast(operation: Operation, dtype: str) -> Operation:
     arrays = {key: value for key, value in vars(operation).items() if key in ("weight", "factor", "offset")}
-    return replace(operation, **{key: value.astype(dtype) for key, value in arrays.items()})  # type: ignore[type-var]
+    return operation.with_fields(**{key: value.astype(dtype) for key, value in arrays.items()})

@@ -94,9 +94,8 @@ def _layer_scale(layout: Layout, name: str, neuron: Neuron, current: np.ndarray,
     if neuron.levels is None and threshold.min() >= max(NOT_TO_BE_REACHED, highest):
         # The threshold is there not to be reached, so no reset matters, and the membrane gets all the room.
         units = np.full_like(current, power_of_two_below(TOP_THRESHOLD / (1.01 * highest or 1)))
-        return NodeScale(
-            "in-u" if mapping == "in-u" else "in-v", units, np.full_like(units, TOP_THRESHOLD), lowered=True
-        )
+        mapping = "in-u" if mapping == "in-u" else "in-v"
+        return NodeScale(mapping, units, np.full_like(units, TOP_THRESHOLD), lowered=True)
     units = shared(threshold_units(neuron, mapping, current / threshold, keep, headroom), layout, name, mapping)
     return NodeScale(mapping, units / threshold, units, highest_membrane(1 / units, keep).max())
 

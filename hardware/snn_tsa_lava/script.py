@@ -67,7 +67,7 @@ def build(network: dict[str, Any], sender: Any, batch: int, graded: bool, bits: 
     return processes
 
 
-def run(network: dict[str, Any], x: np.ndarray) -> dict[str, np.ndarray]:
+def run(network: dict[str, Any], x: np.ndarray) -> dict[str, Any]:
     """Each layer's spikes for the input `x`."""
     if list(x.shape[2:]) != network["input_shape"] or not x.size or not np.isfinite(x).all():
         sys.exit(f"The input must be finite and of the shape [time, batch, *{network['input_shape']}], not {x.shape}.")
@@ -108,7 +108,7 @@ def main(input_file: str | None = None, spikes_file: str = "spikes.npz") -> None
     for name, fired in spikes.items():
         print(f"{name}: {fired.sum()} spikes in {len(x)} steps of {input_file or 'random input'}")
     if input_file:
-        np.savez_compressed(spikes_file, **spikes)  # type: ignore[arg-type]
+        np.savez_compressed(spikes_file, **spikes)
 
 
 if __name__ == "__main__":

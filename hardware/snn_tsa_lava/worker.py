@@ -78,10 +78,7 @@ def _check(actors: list[Any]) -> None:
     ended = [actor.exitcode for actor in actors if actor.exitcode is not None]
     reports = [actor.exception[1] for actor in actors if actor.exception]
     if reports or ended:
-        print(
-            reports[0] if reports else f"One of its processes ended with status {min(ended)}.",
-            file=sys.stderr,
-        )
+        print(reports[0] if reports else f"One of its processes ended with status {min(ended)}.", file=sys.stderr)
         _leave(1)
 
 

@@ -1,1 +1,1 @@
-"""The calls that analyse one batch of input: `explain`, `record`, `trace` and `counterfactual`."""
+"""The calls that analyse an input held in memory, such as `explain`, `record`, `timeline` and `rank_neurons`."""

@@ -34,17 +34,12 @@ class Checks:
     def note(self, run: Run, labels: np.ndarray | None = None, rule_is_known: bool = True) -> None:
         self.note_layers(run)
         self.note_decisions(run, run.readout.scores(run.activity) if run.readout.of_spikes else run.scores)
-        if (
-            labels is None
-            or not run.objective.exclusive
-            or run.scores.shape != (len(labels), run.activity.membranes.shape[2])
-        ):
+        if labels is None or not run.objective.exclusive:
             return
-        self.readout, self.outputs, self.classes = (
-            run.readout.name,
-            run.scores.shape[1],
-            max(self.classes, labels.max() + 1),
-        )
+        if run.scores.shape != (len(labels), run.activity.membranes.shape[2]):
+            return
+        self.readout, self.outputs = run.readout.name, run.scores.shape[1]
+        self.classes = max(self.classes, labels.max() + 1)
         self.predicted.update(run.target.tolist())
         for name, readout in READOUTS.items() if not rule_is_known else ():
             if run.activity.spikes is not None or readout is not FIRST_SPIKE:
@@ -52,7 +47,7 @@ class Checks:
                 self.gains[name] += int((other == labels).sum() - (run.target == labels).sum())
 
     def note_layers(self, run: Run) -> None:
-        self.fired |= {name: fired or self.fired.get(name, False) for name, fired in run.fired.items()}
+        self._note_fired(run.fired)
 
     def note_decisions(self, run: Run, outputs: np.ndarray) -> None:
         """`outputs` [decisions, n] is what the readout of `run` gives."""
@@ -62,13 +57,13 @@ class Checks:
 
     def absorb(self, other: "Checks") -> None:
         """Take over what was noted elsewhere, about other samples."""
-        self.fired |= {name: fired or self.fired.get(name, False) for name, fired in other.fired.items()}
+        self._note_fired(other.fired)
         for name in ("counts", "gains", "predicted"):
             getattr(self, name).update(getattr(other, name))
         self.classes, self.outputs, self.readout = max(self.classes, other.classes), other.outputs, other.readout
 
     def report(self, unit: str = "samples") -> None:
-        self._question_the_rule()
+        self._check_readout()
         if silent := [name for name, fired in self.fired.items() if not fired]:
             warn(
                 f"Layer {silent[0]!r} never fires, so no input spike has a route through it, and the map is empty or "
@@ -82,7 +77,10 @@ class Checks:
                 "readout='membrane', 'mean' or 'max'."
             )
 
-    def _question_the_rule(self) -> None:
+    def _note_fired(self, layers: dict[str, bool]) -> None:
+        self.fired |= {name: fired or self.fired.get(name, False) for name, fired in layers.items()}
+
+    def _check_readout(self) -> None:
         samples = self.predicted.total()
         beyond = sum(count for output, count in self.predicted.items() if output >= self.classes)
         if (

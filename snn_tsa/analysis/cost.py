@@ -123,7 +123,7 @@ def _summed(routes: Sequence[Route], counts: np.ndarray) -> Tensor:
 
 
 def _count(arriving: Tensor, weights: Operation) -> np.ndarray:
-    synapses = weights.with_weight((vars(weights)["weight"] != 0).astype(np.float32))
+    synapses = weights.with_fields(weight=(weights.weight != 0).astype(np.float32))
     each_step = _through((arriving != 0).float(), [synapses]).round().flatten(1).sum(1, dtype=torch.float64)
     binary = ((arriving == 0) | ((arriving.abs() - 1).abs() < 1e-6)).flatten(1).all(1)
     return np.array([each_step[binary].sum().item(), each_step[~binary].sum().item()])

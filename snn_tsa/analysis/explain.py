@@ -160,5 +160,6 @@ def trace(
 def _named(runner: Runner, run: Run, request: Request) -> Network:
     assert run.network is not None
     channels, classes = request.names(runner, run)
-    settings = {"readout": run.readout.name, "scaling": run.scaling, "task": run.task}
-    return replace(run.network, channels=channels, classes=classes, **settings)  # type: ignore[arg-type]
+    return replace(
+        run.network, channels=channels, classes=classes, readout=run.readout.name, scaling=run.scaling, task=run.task
+    )

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from snn_tsa.analysis.checks import Checks
-from snn_tsa.analysis.request import Request
+from snn_tsa.analysis.request import NO_CONTRAST, Request
 from snn_tsa.errors import InputError, check_cells
 from snn_tsa.methods import METHODS, chosen_for
 from snn_tsa.methods.method import Attribution, margin_of
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Runner
 from snn_tsa.values.arguments import checked_names, indices
-from snn_tsa.values.explanation import Explanation, arrays_of, history_steps
+from snn_tsa.values.explanation import Explanation, arrays_of, history_steps, zeros_like
 
 
 def explain_all(runner: Runner, request: Request, at: Any) -> Explanation:
@@ -35,7 +35,7 @@ def explain_all(runner: Runner, request: Request, at: Any) -> Explanation:
     runner.each(work, at)
     assert whole is not None
     if whole.against is not None and (whole.against == whole.target).all():
-        raise InputError("against= names the target itself for every sample, so there is nothing to contrast it with.")
+        raise InputError(NO_CONTRAST)
     checks.report()
     # The input may be the user's own array.
     return replace(whole, inputs=whole.inputs.copy()) if np.may_share_memory(whole.inputs, runner.x) else whole
@@ -82,7 +82,8 @@ def explain_batch(runner: Runner, request: Request, samples: slice, run: Run) ->
         found = attributed(target)
     else:
         each = zip(*map(attributed, target), strict=True)
-        found = Attribution(*(None if parts[0] is None else np.stack(parts) for parts in each))  # type: ignore[arg-type]
+        stacked: list[Any] = [None if parts[0] is None else np.stack(parts) for parts in each]
+        found = Attribution(*stacked)
     if not (found.values[..., -1:].any() or found.values.any()):
         run.check_route()
     labels, history = request.true_labels(runner, run), run.scores_at(history_steps(run.at, run.first))
@@ -125,16 +126,11 @@ def _assumed(runner: Runner, run: Run) -> str:
     layout = f"{'static ' * (axis is None)}[{', '.join(shape)}]"
     rule = "the scores= function" if runner.options.scores else run.readout.describe(run.output, run.activity)
     rule += f" before the {run.scaling.squash}" * bool(run.scaling.squash and run.objective.decides)
-    silenced = (
-        f", with neurons of {', '.join(map(repr, runner.options.silence))} silenced" if runner.options.silence else ""
-    )
-    return f"Read x as {layout}, and the {'decision' if run.objective.decides else 'regression'} from {rule}{silenced}."
+    if runner.options.silence:
+        rule += f", with neurons of {', '.join(map(repr, runner.options.silence))} silenced"
+    return f"Read x as {layout}, and the {'decision' if run.objective.decides else 'regression'} from {rule}."
 
 
 def _room_for(part: Explanation, batch: int) -> Explanation:
     check_cells(part.values.size // len(part) * batch, "The explanation", "Pass fewer samples, or use explain_dataset.")
-    arrays: dict[str, Any] = {
-        name: np.empty((*values.shape[:axis], batch, *values.shape[axis + 1 :]), values.dtype)
-        for name, values, axis in arrays_of(part)
-    }
-    return replace(part, **arrays)
+    return zeros_like(part, batch, len(part.inputs))

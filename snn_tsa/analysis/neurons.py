@@ -56,7 +56,7 @@ def rank_neurons(
     running = RunOptions(time_axis, steps, loop, forward_kwargs, seed, readout, scores, request.task(task), silence)
     runner, totals = open_runner(model, x, running, batch_size), dict[str, np.ndarray]()
     for samples, run in runner.runs(at):
-        for name in hidden_layers(run) if layer is None else [layer]:
+        for name in _hidden_layers(run) if layer is None else [layer]:
             e = explain_batch(runner, replace(request, layer=name), samples, run)
             values, fired = (part.reshape(*part.shape[:2], -1) for part in (e.values, e.inputs != 0))
             rates = fired.mean(0, where=covered(len(fired), run.at))
@@ -68,7 +68,7 @@ def rank_neurons(
     return Table(pd.concat(tables).sort_values("relevance", ascending=False, kind="stable", ignore_index=True))
 
 
-def hidden_layers(run: Run) -> list[str]:
+def _hidden_layers(run: Run) -> list[str]:
     if not (names := [name for name in run.layers if name != run.output]):
         raise InputError("This model has no hidden layer of neurons.")
     return names

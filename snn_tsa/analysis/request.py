@@ -16,6 +16,8 @@ from snn_tsa.values.objectives import checked_task
 
 Names = tuple[str, ...] | None
 
+NO_CONTRAST = "against= names the target itself for every sample, so there is nothing to contrast it with."
+
 
 @dataclass(frozen=True)
 class Request:

@@ -49,7 +49,7 @@ def timeline(
         parts.append(run.timeline())
     whole, objective = np.concatenate(parts, 1), run.objective
     if labels is not None and labels.shape[:2] == whole.shape[:2]:
-        labels = np.stack([Request(classes=classes, labels=step).true_labels(runner, run) for step in labels])  # type: ignore[misc]
+        labels = np.array([Request(classes=classes, labels=step).true_labels(runner, run) for step in labels])
     elif (labels := request.true_labels(runner, run)) is not None:
         labels = np.broadcast_to(labels, (len(whole), *labels.shape))
     return Timeline(

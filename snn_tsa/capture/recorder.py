@@ -127,7 +127,7 @@ class Recorder:
             raise monitor.problem
         if not self._inputs or not monitor.seen:
             raise InputError("Nothing was recorded: call the model on a tensor inside the `with` block.")
-        if self._monitor.returned is None:
+        if monitor.returned is None:
             raise InputError("Read the recording after the model's call has returned.")
         calls = [as_array(x, "The model's input") for x in self._inputs]
         fewest = min(len(seen.spikes) for seen in monitor.seen.values())

@@ -10,16 +10,7 @@ from snn_tsa.capture.refusal import MisfitError, StepsDifferError, UntraceableEr
 from snn_tsa.capture.tracing import algebra
 from snn_tsa.capture.tracing.frames import one_signal
 from snn_tsa.capture.tracing.interpreter import interpret
-from snn_tsa.capture.tracing.symbols import (
-    STATIC,
-    Indescribable,
-    Labelled,
-    Opaque,
-    Signal,
-    Symbols,
-    Term,
-    earlier,
-)
+from snn_tsa.capture.tracing.symbols import STATIC, Indescribable, Labelled, Opaque, Signal, Symbols, Term, earlier
 from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, warn
 from snn_tsa.tape.log import Source, Tape

@@ -16,12 +16,10 @@ def evaluate(
     network: shared.Saved,
     inputs: shared.Inputs = None,
     methods: Annotated[
-        list[str] | None,
-        typer.Option(help="By default all that take one pass.", metavar="A,B,..."),
+        list[str] | None, typer.Option(help="By default all that take one pass.", metavar="A,B,...")
     ] = None,
     measures: Annotated[
-        list[str] | None,
-        typer.Option(help="By default all that suit the input.", metavar="A,B,..."),
+        list[str] | None, typer.Option(help="By default all that suit the input.", metavar="A,B,...")
     ] = None,
     readout: shared.Readout = "auto",
     task: shared.Task = "auto",

@@ -98,9 +98,8 @@ def report_of(e: "Explanation", top: int) -> dict[str, Any]:
         }
         for sample in range(len(e))
     ]
-    return {name: getattr(e, name) for name in ("method", "readout", "task", "channels", "classes")} | {
-        "samples": samples
-    }
+    shared_by_all = {name: getattr(e, name) for name in ("method", "readout", "task", "channels", "classes")}
+    return shared_by_all | {"samples": samples}
 
 
 def _predicted(e: "Explanation", sample: int) -> Any:

@@ -48,15 +48,9 @@ def run(
 
     shared.checked_out(out, [network, *(inputs or ())], ".h5", ".hdf5")
     job = jobs.job_of(network, inputs, reading)
-    recording = snn_tsa_lava.run(
-        *_batch(job),
-        precision=precision,  # type: ignore[arg-type]
-        compact=compact,
-        approximate=approximate,
-        headroom=headroom,
-        timeout=timeout,
-        **_layout(job),
-    )
+    model, x = _batch(job)
+    mapping = _mapping(precision, compact, approximate, headroom)
+    recording = snn_tsa_lava.run(model, x, timeout=timeout, **mapping, **job.layout)
     recording.save(out)
     print(recording)
 
@@ -82,16 +76,9 @@ def compare(
 
     shared.checked_out(out, [network, *(inputs or ())], *shared.PICTURES)
     job = jobs.job_of(network, inputs, reading)
-    comparison = snn_tsa_lava.compare(
-        *_batch(job),
-        precision=precision,  # type: ignore[arg-type]
-        method=method,
-        compact=compact,
-        approximate=approximate,
-        headroom=headroom,
-        timeout=timeout,
-        **_layout(job),
-    )
+    model, x = _batch(job)
+    mapping = _mapping(precision, compact, approximate, headroom)
+    comparison = snn_tsa_lava.compare(model, x, method=method, timeout=timeout, **mapping, **job.layout)
     print(json.dumps(_report(comparison), indent=2) if as_json else comparison)
     if out:
         write_figure(out, comparison.plot(**job.clock))
@@ -116,17 +103,8 @@ def export(
     saved, x, layout = jobs.loaded(network, reading), None, {}
     if inputs or isinstance(saved, snn_tsa.Recording):
         job = jobs.job_of(network, inputs, reading)
-        (saved, x), layout = _batch(job), _layout(job)
-    folder = snn_tsa_lava.export(
-        saved,
-        out,
-        precision=precision,  # type: ignore[arg-type]
-        x=x,
-        compact=compact,
-        approximate=approximate,
-        headroom=headroom,
-        **layout,
-    )
+        (saved, x), layout = _batch(job), job.layout
+    folder = snn_tsa_lava.export(saved, out, x=x, **_mapping(precision, compact, approximate, headroom), **layout)
     given = "input.npy" if x is None else folder / "input.npy"
     print(f"Where Lava is installed, run: python {folder / 'run.py'} {given} spikes.npz")
     for obstacle in json.loads((folder / "network.json").read_text())["chip_obstacles"]:
@@ -145,8 +123,9 @@ def _report(comparison: Any) -> dict[str, Any]:
     }
 
 
-def _layout(job: jobs.Job) -> dict[str, Any]:
-    return job.layout or {"time_axis": 0}
+def _mapping(precision: str, compact: bool, approximate: bool, headroom: float) -> dict[str, Any]:
+    """The keywords that say how a network becomes Lava's processes."""
+    return {"precision": precision, "compact": compact, "approximate": approximate, "headroom": headroom}
 
 
 def _batch(job: jobs.Job) -> tuple[Any, Any]:

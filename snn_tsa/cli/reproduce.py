@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from snn_tsa.cli.options import AsJson
+
 
 def reproduce(
     out: Annotated[Path, typer.Option(help="The folder to write the tables and figures into.")],
@@ -13,7 +15,7 @@ def reproduce(
         Path | None, typer.Option(help="A folder with uci-adl/ and tsa-paper/. Without it, both are downloaded.")
     ] = None,
     quick: Annotated[bool, typer.Option("--quick", help="Run a subset, in seconds instead of minutes.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Report as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Regenerate the paper's Tables III and IV and Figures 2 to 7, with our methods as further rows."""
     from snn_tsa.paper import reproduction

@@ -118,7 +118,7 @@ def timed(rows: np.ndarray, names: Names, times: np.ndarray, axis: Axis, lines: 
 
 
 def _placed(rows: np.ndarray, names: Names, times: np.ndarray, axis: Axis, lines: Lines, options: Options) -> Events:
-    """Rows in the order of their `times` as  Unless each step has one row, `options.hold` says how."""
+    """Put rows, in the order of their `times`, into steps. Unless each step has one, `options.hold` says how."""
     grid = cut(times, axis, rows[0].size, replace(options, step=options.seconds), lines)
     inside = grid.covers(times)
     steps = grid.index(times[inside])

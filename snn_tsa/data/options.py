@@ -61,16 +61,13 @@ class Options:
             raise InputError(f'active must be a list of words, such as ["home"], not {self.active!r}.')
         if not _is_list(self.skip, Integral):
             raise InputError(f"skip must be a list of line numbers, such as [7], not {self.skip!r}.")
-        if self.shape is not None and not (
-            _is_list(self.shape, Integral) and 1 <= len(self.shape) <= 3 and min(self.shape) > 0
-            and math.prod(self.shape) < 2**31
-        ):  # fmt: skip
+        if self.shape is not None and not _is_shape(self.shape):
             raise InputError(f"shape must be like (700,) or (2, height, width), not {self.shape!r}.")
 
     @property
     def seconds(self) -> float:
         """The length of a step, as it prints: a float32 of 0.2 stands for 0.2, and not for 0.200000003."""
-        return float(f"{self.step!s}") if hasattr(self.step, "dtype") else float(self.step or 1.0)
+        return float(str(self.step)) if hasattr(self.step, "dtype") else float(self.step or 1.0)
 
     @property
     def zone(self) -> tzinfo | None:
@@ -112,6 +109,10 @@ def listing(items: Sequence[object], most: int = 8) -> str:
     """The first few items, for a message."""
     shown = ", ".join(repr(str(item)[:60]) if isinstance(item, str) else str(item) for item in items[:most])
     return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def _is_shape(value: Any) -> bool:
+    return _is_list(value, Integral) and 1 <= len(value) <= 3 and min(value) > 0 and math.prod(value) < 2**31
 
 
 def _is_list(value: Any, kind: type) -> bool:

@@ -10,11 +10,11 @@ import numpy as np
 from torch import nn
 
 from snn_tsa.analysis.checks import Checks
-from snn_tsa.analysis.request import Request
+from snn_tsa.analysis.request import NO_CONTRAST, Request
 from snn_tsa.capture.options import ReadoutOption, RunOptions
 from snn_tsa.datasets.journal import Journal, claimed
 from snn_tsa.datasets.parts import Work
-from snn_tsa.datasets.samples import checked_length
+from snn_tsa.datasets.samples import checked_length, for_each
 from snn_tsa.datasets.schedule import Schedule
 from snn_tsa.datasets.workers import check_executor, explained
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
@@ -86,12 +86,12 @@ def explain_dataset(
         )
     if not request.target_layer:
         request = replace(
-            request, target=_for_each(target, "target", count), against=_for_each(against, "against", count)
+            request, target=for_each(target, "target", count), against=for_each(against, "against", count)
         )
     if against is not None and np.array_equal(request.target, request.against):
-        raise InputError("against= names the target itself for every sample, so there is nothing to contrast it with.")
+        raise InputError(NO_CONTRAST)
     size = None if batch_size is None else whole_number(batch_size, "batch_size")
-    work = Work(request.matched(model), running, request, _for_each(at, "at", count))
+    work = Work(request.matched(model), running, request, for_each(at, "at", count))
     with claimed(path):
         schedule = Schedule(work, dataset, count, size)
         if executor is not None and isinstance(schedule.work.model, nn.Module):
@@ -122,15 +122,3 @@ def _fill(journal: Journal, schedule: Schedule, executor: Any, progress: bool) -
             )
         raise
     checks.report()
-
-
-def _for_each(value: Any, name: str, count: int) -> Any:
-    """One value for all samples, or an array of one for each."""
-    if value is None or (isinstance(value, str) and (name != "at" or value == "settled")):
-        return value
-    array = np.asarray(value.cpu() if hasattr(value, "cpu") else value)
-    if array.shape not in ((), (1,), (count,)):
-        raise InputError(f"{name} must be one value, or one for each of {count} samples, not {array.shape}.")
-    if name == "at" and array.dtype.kind not in "iu":
-        raise InputError(f"at must be a whole number, or one for each sample, not {value!r}.")
-    return array.item() if array.size == 1 else array

@@ -60,12 +60,8 @@ def part_of(work: Work, start: int, samples: list[Sample]) -> Part:
     if work.options.time_axis is not None and not isinstance(at, str):
         at = at % np.array(contents.lengths)
     options = replace(work.options, seed=work.options.seed + start * SEED_STRIDE)  # Draws must not repeat.
-    return Part(
-        start,
-        side_by_side(samples),
-        contents,
-        replace(work, request=replace(work.request, **each), options=options, at=at),
-    )
+    own = replace(work, request=replace(work.request, **each), options=options, at=at)
+    return Part(start, side_by_side(samples), contents, own)
 
 
 def explain_part(part: Part) -> tuple[Explanation, Checks]:

@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from snn_tsa.formats.datasets import Provenance
+from snn_tsa.values.arguments import to_numpy
 
 CAUSES = {"model": "another model", "samples": "a dataset of another length"}
 NEURON_STATE = ("mem", "syn", "spk")
@@ -51,12 +52,9 @@ def alike(first: Any, second: Any) -> bool:
 
 def entry(value: Any) -> Any:
     """An option as JSON can hold it. A list stands as its checksum, since a header is small."""
-    value = (
-        str(value)
-        if isinstance(value, tuple) and value and isinstance(value[0], str) and not isinstance(value[-1], str)
-        else value
-    )
-    array = np.asarray(value.cpu() if isinstance(value, Tensor) else value)
+    if isinstance(value, tuple) and value and isinstance(value[0], str) and not isinstance(value[-1], str):
+        return str(value)  # A hidden neuron as the target.
+    array = to_numpy(value)
     return checksum(array.tolist()) if array.ndim else array.item()
 
 

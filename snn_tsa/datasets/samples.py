@@ -8,7 +8,7 @@ import numpy as np
 
 from snn_tsa.datasets.provenance import checksum
 from snn_tsa.errors import InputError, check_cells
-from snn_tsa.values.arguments import as_array
+from snn_tsa.values.arguments import as_array, to_numpy
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,18 @@ def checked_length(dataset: Any) -> int:
     if not len(dataset):
         raise InputError("dataset is empty.")
     return len(dataset)
+
+
+def for_each(value: Any, name: str, count: int) -> Any:
+    """An option such as `at` as one value for all of `count` samples, or as an array of one for each."""
+    if value is None or (isinstance(value, str) and (name != "at" or value == "settled")):
+        return value
+    array = to_numpy(value)
+    if array.shape not in ((), (1,), (count,)):
+        raise InputError(f"{name} must be one value, or one for each of {count} samples, not {array.shape}.")
+    if name == "at" and array.dtype.kind not in "iu":
+        raise InputError(f"at must be a whole number, or one for each sample, not {value!r}.")
+    return array.item() if array.size == 1 else array
 
 
 def read_sample(dataset: Any, index: int, static: bool = True) -> Sample:

@@ -17,7 +17,7 @@ from snn_tsa.runs.batching import INPUT_BATCH, batch_steps
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Runner
 from snn_tsa.runs.tracing import for_network, runner_on_sample, telling, time_axis_for, variety
-from snn_tsa.values.arguments import indices, label_array
+from snn_tsa.values.arguments import indices, label_array, to_numpy
 from snn_tsa.values.network import Network
 from snn_tsa.values.objectives import checked_task
 from snn_tsa.values.readouts import FUNCTION
@@ -40,20 +40,16 @@ class Schedule:
                 first.append(self.sample(index))
         labels = [sample.label for sample in first] if asked.request.labels is None else asked.request.labels
         with suppress(ValueError):  # Labels of all kinds are kept, and only numbers tell the task.
-            asked = replace(
-                asked, options=replace(asked.options, task=checked_task(asked.options.task, label_array(labels)))
-            )
+            task = checked_task(asked.options.task, label_array(labels))
+            asked = replace(asked, options=replace(asked.options, task=task))
         model, options, known = asked.model, asked.options, asked.options.readout != "auto"
         self._steps, self._alone = options.steps, False
         if isinstance(model, nn.Module):
             fitting = (s.inputs for s in first if s.inputs.shape[1:] == first[0].inputs.shape[1:])
             probe = max(fitting, key=lambda x: (min(len(x), FEWEST_STEPS), telling(x)))
             runner = runner_on_sample(model, probe, replace(options, silence=None))
-            run, options, known = (
-                runner.run(runner.batches[0]),
-                replace(options, time_axis=runner.time_axis),
-                runner.rule_is_known,
-            )
+            run = runner.run(runner.batches[0])
+            options, known = replace(options, time_axis=runner.time_axis), runner.rule_is_known
             self._asked = replace(asked, options=replace(options, silence=None))
             self._static, self._steps, self._alone = runner.time_axis is None, run.steps, runner.interacts
             self._shape = probe.shape[not self._static :]
@@ -74,14 +70,14 @@ class Schedule:
             readout = model.readout if readout == "auto" else readout
             channels, classes = channels or model.channels, classes or model.classes
             model = replace(model, readout="", channels=None, classes=None)
+        silence = running.silence and checksum({name: to_numpy(v).tolist() for name, v in running.silence.items()})
         options = {
             "method": request.method,
             "readout": readout if isinstance(readout, str) else FUNCTION,
             "layer": request.layer,
             "steps": running.steps,
             "task": running.task,
-            "silence": running.silence
-            and checksum({name: np.asarray(v).tolist() for name, v in running.silence.items()}),
+            "silence": silence,
             "channels": channels,
             "classes": classes,
             "seed": running.seed,

@@ -16,7 +16,7 @@ from snn_tsa.datasets.whole import as_one_input
 from snn_tsa.errors import InputError, warn
 from snn_tsa.evaluation.batch import Batch, Settings
 from snn_tsa.evaluation.explainers import Explainer, explainers_of
-from snn_tsa.evaluation.inputs import InputFormat, layout_of
+from snn_tsa.evaluation.inputs import InputFormat, format_of
 from snn_tsa.evaluation.measures import MEASURES
 from snn_tsa.evaluation.redrawing import redrawn_layers
 from snn_tsa.evaluation.report import Report
@@ -96,7 +96,7 @@ def evaluate(
     if layer is not None:
         first.check_layer(layer, hidden=True)
     request.names(runner, first)  # This checks them.
-    layout = layout_of(model, x, runner.time_axis)
+    layout = format_of(model, x, runner.time_axis)
     cells = first.source(layer) if runner.draws or layer is not None else layout.cells
     only_removal = layer is not None or (layout.time_axis is None and not runner.draws)
     settings = Settings(

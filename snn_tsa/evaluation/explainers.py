@@ -115,11 +115,9 @@ def _entries(methods: Any) -> list[tuple[Any, Any]]:
         return [(methods, methods)]
     if callable(methods):
         return [(getattr(methods, "__name__", type(methods).__name__), methods)]
-    advice = (
-        f" The measures explain changed inputs too, so pass its method, {methods.method!r}."
-        if isinstance(methods, Explanation)
-        else ""
-    )
+    advice = ""
+    if isinstance(methods, Explanation):
+        advice = f" The measures explain changed inputs too, so pass its method, {methods.method!r}."
     raise InputError(
         f"methods must be a list of names, or a dict from names to functions, not {type(methods).__name__}.{advice}"
     )

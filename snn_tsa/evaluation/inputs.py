@@ -43,7 +43,7 @@ class InputFormat:
         return cells[0] if self.time_axis is None else np.moveaxis(cells, 0, self.time_axis)
 
 
-def layout_of(model: Any, x: Any, time_axis: int | None) -> InputFormat:
+def format_of(model: Any, x: Any, time_axis: int | None) -> InputFormat:
     """The layout of `x`, which has been checked, or of the input that a Recording holds."""
     if not isinstance(model, Recording):
         return InputFormat(x, time_first(as_array(x), time_axis, 1), time_axis)

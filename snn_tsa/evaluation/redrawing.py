@@ -43,17 +43,13 @@ def _networks(network: Network, seed: int) -> Iterator[Network]:
     for connection in network.connections:
         for old in connection.operations:
             if old.learned:
-                new = old.with_weight(_drawn_like(vars(old)["weight"], seed))
+                new = old.with_fields(weight=_drawn_like(old.weight, seed))
                 altered = replace(connection, operations=tuple(new if o is old else o for o in connection.operations))
-                yield replace(
-                    network, connections=tuple(altered if c is connection else c for c in network.connections)
-                )
+                connections = tuple(altered if c is connection else c for c in network.connections)
+                yield replace(network, connections=connections)
 
 
 def _drawn_like(weight: np.ndarray, seed: int) -> np.ndarray:
     """Normal values with the mean and deviation of `weight`, so that the layer goes on firing."""
-    return (
-        np.random.default_rng([seed, *weight.shape])
-        .normal(weight.mean(), weight.std(), weight.shape)
-        .astype(weight.dtype)
-    )
+    random = np.random.default_rng([seed, *weight.shape])
+    return random.normal(weight.mean(), weight.std(), weight.shape).astype(weight.dtype)

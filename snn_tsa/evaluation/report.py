@@ -13,6 +13,7 @@ import pandas as pd
 
 from snn_tsa.evaluation.measures import MEASURES
 from snn_tsa.evaluation.scores import Score
+from snn_tsa.files import write_text
 from snn_tsa.values.tables import Table
 
 if TYPE_CHECKING:
@@ -146,8 +147,6 @@ def _plain(score: Score) -> dict[str, Any]:
 
 
 def _written(text: str, path: str | PathLike[str] | None) -> str | None:
-    from snn_tsa.files import write_text
-
     if path is None:
         return text
     write_text(path, text)

@@ -22,14 +22,13 @@ from snn_tsa.errors import InputError, check_cells, warn
 from snn_tsa.formats.hdf5 import header_text, reading, writing
 from snn_tsa.formats.values import read_value, write_value
 from snn_tsa.values.arguments import checked_labels
-from snn_tsa.values.explanation import Explanation, arrays_of, chosen_samples, objective_of
+from snn_tsa.values.explanation import OVER_TIME, Explanation, arrays_of, chosen_samples, objective_of, zeros_like
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
 KIND = "ExplainedDataset"
-OVER_TIME = ("values", "inputs")
 
 Provenance = dict[str, Any]
 """The header's options: all that decides the result. `samples` is the length of the whole dataset."""
@@ -209,7 +208,10 @@ class ExplainedDataset:
         if not chosen.size:
             raise InputError(f"The selection is empty: it picks none of the {len(self):,} samples.")
         numbers, steps = np.searchsorted(self._starts, chosen, "right") - 1, int(self.lengths[chosen].max())
-        whole = _room_for(self._last[1], len(chosen), steps)
+        like = self._last[1]
+        cells = like.values.size // len(like) // len(like.inputs) * len(chosen) * steps
+        check_cells(cells, f"Reading {len(chosen):,} samples", "Read fewer at once, or use summary().")
+        whole = zeros_like(like, len(chosen), steps)
         for number in np.unique(numbers):
             if self._last[0] != number:
                 self._last = number, self._parts.explanation(number)
@@ -262,17 +264,6 @@ def parts_of(explained: ExplainedDataset) -> Iterator[Explanation]:
 
 def outline_of(explained: ExplainedDataset) -> Explanation:
     """The decisions of all samples, as an Explanation of no steps."""
-    empty = _room_for(replace(explained._last[1], history=None, labels=None), len(explained), 0)
+    empty = zeros_like(replace(explained._last[1], history=None, labels=None), len(explained), 0)
     columns = {name: explained._parts.column(name, axis) for name, array, axis in arrays_of(empty) if array.size}
     return replace(replace(empty, **columns), samples=np.arange(len(explained)), labels=explained._true_labels)
-
-
-def _room_for(like: Explanation, batch: int, steps: int) -> Explanation:
-    """Zeros for `batch` samples of `steps` steps."""
-    cells = like.values.size // len(like) // len(like.inputs)
-    check_cells(cells * batch * steps, f"Reading {batch:,} samples", "Read fewer at once, or use summary().")
-    arrays: dict[str, Any] = {}
-    for name, values, axis in arrays_of(like):
-        front = (*values.shape[: axis - 1], steps) if name in OVER_TIME else values.shape[:axis]
-        arrays[name] = np.zeros((*front, batch, *values.shape[axis + 1 :]), values.dtype)
-    return replace(like, **arrays)

@@ -33,13 +33,13 @@ def from_captum(attribution: Any, **options: Any) -> Callable[[Any, Any], np.nda
 
 def for_quantus(method: str, **options: Any) -> Callable[..., np.ndarray]:
     """One of our methods as Quantus's `explain_func`. `options` are the method's own, as in `explain`."""
-    _checked(method, options)
+    _check_options(method, options)
 
     def explain_func(model: Any, inputs: Any, targets: Any, device: Any = None, **more: Any) -> np.ndarray:
         # `quantus.evaluate` passes the user's label for this function as `method`.
         if (label := more.pop("method", method)) != method and label in METHODS:
             raise InputError(f"This function explains by {method!r}. For {label!r}, use for_quantus({label!r}).")
-        _checked(method, given := options | more)
+        _check_options(method, given := options | more)
         module = _required(model, "Give Quantus")
         run = module._decide(module._time_first(_floats(inputs)))
         name = chosen_for(method, run, None, module._runner.is_static)
@@ -51,10 +51,10 @@ def for_quantus(method: str, **options: Any) -> Callable[..., np.ndarray]:
     return explain_func
 
 
-def _checked(method: str, options: dict[str, Any]) -> Any:
+def _check_options(method: str, options: dict[str, Any]) -> None:
     if {"layer", "against"} & options.keys():
         raise InputError("Quantus scores a map of the input for one class, so layer= and against= do not apply.")
-    return method_named(method, options)
+    method_named(method, options)
 
 
 def _floats(x: Any) -> torch.Tensor:

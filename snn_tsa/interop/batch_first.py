@@ -64,9 +64,7 @@ class BatchFirst(nn.Module):
         self._steps = len(self._example.inputs)
         self._shape = self._from_layout(torch.empty(np.shape(x), device="meta")).shape[1:]
         connections = self._example.network.connections if self._example.network else ()
-        self.weights = nn.ModuleList(
-            _Weight(vars(step)["weight"]) for c in connections for step in c.operations if step.learned
-        )
+        self.weights = nn.ModuleList(_Weight(step.weight) for c in connections for step in c.operations if step.learned)
         self.eval()
 
     def forward(self, x: Tensor) -> Tensor:
@@ -99,14 +97,13 @@ class BatchFirst(nn.Module):
         example, weights = self._example, self.weights.parameters()
 
         def current(step: Operation) -> Operation:
-            return step.with_weight(array(next(weights))) if step.learned else step
+            return step.with_fields(weight=array(next(weights))) if step.learned else step
 
         if isinstance(example, NetworkRun):
             network = example.network
             connections = tuple(replace(c, operations=tuple(map(current, c.operations))) for c in network.connections)
-            example = replace(
-                example, recorded=replace(example.recorded, network=replace(network, connections=connections))
-            )
+            recorded = replace(example.recorded, network=replace(network, connections=connections))
+            example = replace(example, recorded=recorded)
         return example.rerun(as_array(inputs).astype(example.inputs.dtype), np.zeros(inputs.shape[1], int))
 
 
@@ -118,9 +115,8 @@ class _Scores(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, weights: Tensor) -> tuple[Tensor, None]:
-        return torch.tensor(
-            surrogate_slopes(ctx.run, array(weights), rule=SNNTORCHS_GRADIENT), device=weights.device
-        ), None
+        slopes = surrogate_slopes(ctx.run, array(weights), rule=SNNTORCHS_GRADIENT)
+        return torch.tensor(slopes, device=weights.device), None
 
 
 class _Weight(nn.Module):

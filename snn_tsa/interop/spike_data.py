@@ -67,9 +67,8 @@ def gridded(spikes: Any, name: str, shape: Shape, dt: float | None) -> np.ndarra
         return as_array(spikes.data, what).swapaxes(0, 1).reshape(shape)
     real = spikes.idx != -1
     values = spikes.value[real] if hasattr(spikes, "value") else 1
-    return _counted(what, cells, dt or 1.0, spikes.time[real], spikes.idx[real], real.nonzero()[0], values).reshape(
-        shape
-    )
+    grid = _counted(what, cells, dt or 1.0, spikes.time[real], spikes.idx[real], real.nonzero()[0], values)
+    return grid.reshape(shape)
 
 
 def _counted(

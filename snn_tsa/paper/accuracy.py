@@ -36,7 +36,5 @@ def accuracy_rows(
 
 def predictions(network: Network, spikes: np.ndarray) -> np.ndarray:
     """The class with the largest output membrane at each step of `spikes` [time, channels]."""
-    outputs = (
-        recording.membranes[recording.output][:, 0] for _, _, recording in LongRun(network, spikes[:, None]).spans(0)
-    )
-    return np.concatenate([Classes().prediction(membranes) for membranes in outputs])
+    recordings = (recording for _, _, recording in LongRun(network, spikes[:, None]).spans(0))
+    return np.concatenate([Classes().prediction(each.membranes[each.output][:, 0]) for each in recordings])

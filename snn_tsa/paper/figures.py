@@ -14,6 +14,7 @@ from snn_tsa.data import Task
 from snn_tsa.errors import SnnTsaWarning
 from snn_tsa.paper.windows import LENGTH, STEPS
 from snn_tsa.plots import plot_explanations, style
+from snn_tsa.plots.cells import bar_spans
 from snn_tsa.plots.maps import plot_explanation
 from snn_tsa.plots.timing import checked_clock, label_time
 from snn_tsa.values.explanation import Explanation
@@ -91,7 +92,6 @@ def _stretch(task: Task, steps: range, channels: Any, classes: Any, heading: str
     _bands(top, spikes, steps, [task.channels[channel] for channel in channels], "Input", style.INK)
     _bands(bottom, labels[:, None] == present, steps, [classes[label] for label in present], "Class", style.BLUE)
     label_time(bottom, steps, len(task.labels), checked_clock(task.start, None))
-    bottom.set_xlim(steps.start - 0.5, steps.stop - 0.5)
     style.set_heading(top, heading)
     return style.figure_of(top)
 
@@ -99,8 +99,6 @@ def _stretch(task: Task, steps: range, channels: Any, classes: Any, heading: str
 def _bands(ax: Axes, active: np.ndarray, steps: range, names: list[str], unit: str, colour: str) -> None:
     style.frame(ax)
     for row, column in enumerate(active.T):
-        edges = np.flatnonzero(np.diff(column != 0, prepend=False, append=False)).reshape(-1, 2)
-        spans = [(steps.start + first - 0.5, stop - first) for first, stop in edges]
-        ax.broken_barh(spans, (row - 0.3, 0.6), color=colour, linewidth=0)
+        ax.broken_barh(bar_spans(column != 0, steps.start), (row - 0.3, 0.6), color=colour, linewidth=0)
     style.name_rows(ax, len(names), names, unit)
     ax.set_ylabel(unit, fontsize=style.SMALL)

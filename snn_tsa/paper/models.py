@@ -2,7 +2,6 @@
 
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 from torch import nn
@@ -16,38 +15,13 @@ WEIGHTS_URL = (
     "https://raw.githubusercontent.com/ElisaNguyen/tsa-explanations/2c0ff430336387154dfbdc771d69523e12f65df6/models/"
 )
 NAMES = {"adl": (ADL_CHANNELS, ADL_CLASSES), "synthetic": (SYNTHETIC_CHANNELS, SYNTHETIC_CLASSES)}
-
-
-class Published(NamedTuple):
-    file: str
-    sha256: str
-
-
-PUBLISHED = {
-    ("adl", 1): Published(
-        "adl/weights_1L_epoch4.pt",
-        "a6e47569024e0221e1a69552eaa4f9612c567311cf1d7655c58240b6d92bf041",
-    ),
-    ("adl", 2): Published(
-        "adl/weights_2L_epoch63.pt",
-        "b90821c6fef995499d609413b8d75aa7bfed55a3a28cf35d911f84a4775c7696",
-    ),
-    ("adl", 3): Published(
-        "adl/weights_3L_epoch48.pt",
-        "99e3d48e063436f2ffbf59c9c14164c15ace2512b98d8bcaca273f95f5abf62d",
-    ),
-    ("synthetic", 1): Published(
-        "synthetic/weights_1L.pt",
-        "70cc9505fa16300fde6581ab1eb91df3399a04ee9235125f1dfa23da351dd1d2",
-    ),
-    ("synthetic", 2): Published(
-        "synthetic/weights_2L.pt",
-        "8adae045cbdd5728120e256e89aeb69106a808db405b37a70ec23c2c315046ac",
-    ),
-    ("synthetic", 3): Published(
-        "synthetic/weights_3L.pt",
-        "8cca43d7b7ad5cbe00a857a1ec478632f5f83c588711e1bf98c8615532283d09",
-    ),
+PUBLISHED = {  # The file and its SHA-256, by task and number of layers.
+    ("adl", 1): ("adl/weights_1L_epoch4.pt", "a6e47569024e0221e1a69552eaa4f9612c567311cf1d7655c58240b6d92bf041"),
+    ("adl", 2): ("adl/weights_2L_epoch63.pt", "b90821c6fef995499d609413b8d75aa7bfed55a3a28cf35d911f84a4775c7696"),
+    ("adl", 3): ("adl/weights_3L_epoch48.pt", "99e3d48e063436f2ffbf59c9c14164c15ace2512b98d8bcaca273f95f5abf62d"),
+    ("synthetic", 1): ("synthetic/weights_1L.pt", "70cc9505fa16300fde6581ab1eb91df3399a04ee9235125f1dfa23da351dd1d2"),
+    ("synthetic", 2): ("synthetic/weights_2L.pt", "8adae045cbdd5728120e256e89aeb69106a808db405b37a70ec23c2c315046ac"),
+    ("synthetic", 3): ("synthetic/weights_3L.pt", "8cca43d7b7ad5cbe00a857a1ec478632f5f83c588711e1bf98c8615532283d09"),
 }
 
 

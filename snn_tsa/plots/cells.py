@@ -77,6 +77,12 @@ def _show(ax: Axes, pooled: np.ndarray, shape: tuple[int, ...], first: int, **op
     return ax.imshow(pooled, extent=extent, origin="upper", aspect="auto", interpolation="none", **options)
 
 
+def bar_spans(on: np.ndarray, first: int) -> list[tuple[float, float]]:
+    """The left edge and the width of each stretch in which a mask over the steps from `first` is `on`."""
+    ends = np.flatnonzero(np.diff(on, prepend=False, append=False)).reshape(-1, 2)
+    return [(first + start - 0.5, stop - start) for start, stop in ends]
+
+
 def has_room_for_marks(ax: Axes, shape: tuple[int, ...]) -> bool:
     return bool(cell_points(ax, shape)[0] >= 4)
 

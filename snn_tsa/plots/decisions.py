@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from snn_tsa.plots import style
+from snn_tsa.plots.cells import bar_spans
 from snn_tsa.plots.panels import OUTPUT_WORDS, capital, checked_sample, shown_outputs
 from snn_tsa.plots.timing import Clock, Start, checked_steps, label_time, sample_clock
 from snn_tsa.values.timeline import Timeline
@@ -30,13 +31,12 @@ def plot_timeline(
     count, batch, outputs = timeline.scores.shape
     sample, shown = checked_sample(sample, batch), checked_steps(steps, count)
     clock, part = sample_clock(start, step, sample, batch), np.array(shown)
-    ax = style.new_axes(1, 1, 8.5, 3.6)[0, 0] if ax is None else style.given_axes(ax, 1)[0]
+    ax = style.one_axes(ax, 8.5, 3.6)
     scores, (one, several) = timeline.scores[part, sample], OUTPUT_WORDS[timeline.task]
     decided, truth = (None if a is None else a[part, sample] for a in (timeline.prediction, timeline.labels))
     names = timeline.classes or [f"{one} {index}" for index in range(outputs)]
-    chosen = shown_outputs(
-        scores[-1], [] if decided is None else [each for each in (decided, truth) if each is not None]
-    )
+    held = [] if decided is None else [each for each in (decided, truth) if each is not None]
+    chosen = shown_outputs(scores[-1], held)
     style.frame(ax)
     if len(chosen) < outputs:
         ax.fill_between(part, scores.min(1), scores.max(1), color=style.FAINT, alpha=0.5, linewidth=0)
@@ -48,10 +48,9 @@ def plot_timeline(
                 ax.plot(part, truth.reshape(scores.shape)[:, index], color=colour, linewidth=1, linestyle=":")
             drawn, keys = [*drawn, Line2D([], [], color=style.INK, linewidth=1, linestyle=":")], [*keys, "true value"]
     else:
-        tied = decided.ndim == 1 and (scores == scores.max(1, keepdims=True)).sum(1) > 1
-        strips = {"decided": np.where(tied, TIE, decided) if decided.ndim == 1 else decided} | (
-            {} if truth is None else {"true": truth}
-        )
+        if decided.ndim == 1:
+            decided = np.where((scores == scores.max(1, keepdims=True)).sum(1) > 1, TIE, decided)
+        strips = {"decided": decided} if truth is None else {"decided": decided, "true": truth}
         _draw_strips(ax, strips, part, colours)
         if decided.ndim > 1:
             ax.axhline(0, color=style.GREY, linewidth=0.8)
@@ -80,9 +79,7 @@ def _draw_strips(ax: Axes, strips: dict[str, np.ndarray], steps: np.ndarray, col
                 on, band = decisions == index, (top - height, height)
             else:
                 on, band = decisions[:, index], (top - height * (row + 1) / len(colours), height / len(colours))
-            ends = np.flatnonzero(np.diff(on, prepend=False, append=False)).reshape(-1, 2)
-            spans = [(steps[0] + first - 0.5, stop - first) for first, stop in ends]
-            ax.broken_barh(spans, band, color=colours.get(index, style.FAINT), linewidth=0)
+            ax.broken_barh(bar_spans(on, steps[0]), band, color=colours.get(index, style.FAINT), linewidth=0)
     ax.set(yticks=ticks, ylim=(low - 1.25 * height * len(strips), high))
 
 
@@ -91,8 +88,7 @@ def _outcome(timeline: Timeline, sample: int, names: list[str], clock: Clock) ->
         return "the outputs over time" if len(names) > 1 else "the output over time"
     final, scores = timeline.prediction[-1, sample], timeline.scores[-1, sample]
     chosen = np.flatnonzero(final) if final.ndim else [final]
-    decision = (
-        (", ".join(names[index] for index in chosen) or "no label") if len(chosen) < 4 else f"{len(chosen)} labels"
-    )
+    listed = ", ".join(names[index] for index in chosen) or "no label"
+    decision = listed if len(chosen) < 4 else f"{len(chosen)} labels"
     tie = ", but ends in a tie" * bool(not final.ndim and (scores == scores.max()).sum() > 1)
     return f"the decision for {decision} holds from {clock.text(int(timeline.settled[sample]))}{tie}"

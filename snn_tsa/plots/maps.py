@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
@@ -31,7 +32,7 @@ from snn_tsa.plots.panels import (
     scale_text,
     target_text,
 )
-from snn_tsa.plots.timelines import draw_timelines, drop_repeated_labels, timeline_axes
+from snn_tsa.plots.rows import draw_rows, drop_repeated_labels, row_axes
 from snn_tsa.plots.timing import Clock, Start, busy_steps, checked_steps, sample_clock
 from snn_tsa.values.arguments import checked_names, indices, whole_number
 from snn_tsa.values.explanation import Explanation, bias_text, by_target
@@ -167,13 +168,13 @@ def draw_panels(
     heading = lines(heading, remark)
     if given is not None:
         axes = style.given_axes(given, len(panels), "targets= chooses the classes to show.")
-        drawn = draw_sums(axes, panels, whole, True) if images else draw_timelines(axes, panels, shown, clock)
+        drawn = draw_sums(axes, panels, whole, True) if images else draw_rows(axes, panels, shown, clock)
     elif images:
         axes, drawn = _image_grid(panels, whole, columns, colorbar)
     else:
         columns = columns or _columns(len(panels), 4)
-        axes = timeline_axes(panels, columns)
-        drawn = draw_timelines(axes, panels, shown, clock)
+        axes = row_axes(panels, columns)
+        drawn = draw_rows(axes, panels, shown, clock)
         drop_repeated_labels(axes, panels, columns)
     if len(panels) == 1 and not panels[0].title and (given is not None or not images):
         style.set_title(axes[0], heading)
@@ -217,6 +218,6 @@ def _add_colourbars(axes: list[Axes], panels: list[Panel], drawn: list[AxesImage
     """One scale for each group that has anything to show."""
     for group in range(panels[-1].group + 1):
         members = [place for place, panel in enumerate(panels) if panel.group == group]
-        if any(drawn[place].get_array().any() for place in members):  # type: ignore[union-attr]
+        if any(np.asarray(drawn[place].get_array()).any() for place in members):
             words = scale_text(panels[-1].source) if group == panels[-1].group else ""
             style.add_colourbar(drawn[members[0]], [axes[place] for place in members], words)

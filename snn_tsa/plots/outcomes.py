@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from snn_tsa.plots.panels import largest
 from snn_tsa.values.explanation import Explanation, class_name, objective_of
 
 MOST_ROWS = 40
@@ -60,7 +61,7 @@ def kinds(e: Explanation) -> dict[str, np.ndarray]:
     return found | {"unsure": lead <= UNSURE * np.median(lead), "tied": lead == 0}
 
 
-def verdict(e: Explanation) -> str:
+def result_text(e: Explanation) -> str:
     """The result of all samples in a few words, or "" without labels."""
     if (error := errors(e)) is not None:
         return f"mean absolute error {error.mean():.3g}"
@@ -98,34 +99,26 @@ def _of_classes(e: Explanation, prediction: np.ndarray) -> Tally:
     count = e.scores.shape[1]
     truth = prediction if e.labels is None else e.labels
     both = np.concatenate([prediction, truth])
-    shown = largest(np.bincount(both, np.tile(prediction != truth, 2) * len(both) + 1, count))
+    shown = largest(np.bincount(both, np.tile(prediction != truth, 2) * len(both) + 1, count), MOST_ROWS)
     names = _names(e, shown) + ["all others"] * (len(shown) < count)
     place = np.full(count, len(shown))
     place[shown] = range(len(shown))
     if e.labels is None:
-        return Tally("Decisions", "Predicted", "", names, ["samples"], place[prediction, None], _never(len(names), 1))
+        mistaken = np.zeros((len(names), 1), bool)
+        return Tally("Decisions", "Predicted", "", names, ["samples"], place[prediction, None], mistaken)
     cells = place[truth] * len(names) + place[prediction]
     return Tally("Confusion matrix", "True", "Predicted", names, names, cells[:, None], ~np.eye(len(names), dtype=bool))
 
 
 def _of_labels(e: Explanation, prediction: np.ndarray) -> Tally:
     wrong = np.zeros_like(prediction) if e.labels is None else prediction != e.labels
-    shown = largest(wrong.sum(0) * len(e) + prediction.sum(0))
+    shown = largest(wrong.sum(0) * len(e) + prediction.sum(0), MOST_ROWS)
     columns = ["on", "off"] if e.labels is None else ["rightly on", "rightly off", "wrongly on", "wrongly off"]
     cells = (~prediction + 2 * wrong)[:, shown] + len(columns) * np.arange(len(shown))
     title = "Decisions by label" + f", for {len(shown)} of {wrong.shape[1]}" * (len(shown) < wrong.shape[1])
-    mistaken = _never(len(shown), len(columns)) | (np.arange(len(columns)) > 1)
+    mistaken = np.tile(np.arange(len(columns)) > 1, (len(shown), 1))
     return Tally(title, "Label", "Predicted", _names(e, shown), columns, cells, mistaken)
-
-
-def largest(weights: np.ndarray) -> np.ndarray:
-    """The rows that a table has room for, in their own order."""
-    return np.sort(np.argsort(-weights, kind="stable")[:MOST_ROWS])
 
 
 def _names(e: Explanation, indices: np.ndarray) -> list[str]:
     return [class_name(e, index) if e.classes else str(index) for index in indices]
-
-
-def _never(rows: int, columns: int) -> np.ndarray:
-    return np.zeros((rows, columns), bool)

@@ -51,7 +51,7 @@ def plot_overview(
         _draw_outputs(left.subplots(), e)
     axes = [right.add_subplot(rows, columns, n + 1) for n in range(len(means.maps) if is_image(e) else 1)]
     draw_means(axes, e, means)
-    titles = lines(tally.title if tally else "Outputs", outcomes.verdict(e)), means.title
+    titles = lines(tally.title if tally else "Outputs", outcomes.result_text(e)), means.title
     for part, title in zip((left, right), titles, strict=True):
         part.suptitle(title, fontsize=style.SMALL + 2, **style.LITERAL)
     return figure

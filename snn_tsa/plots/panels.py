@@ -23,6 +23,7 @@ from snn_tsa.values.explanation import (
 
 OUTPUT_WORDS = {"classes": ("class", "classes"), "multilabel": ("label", "labels"), "regression": ("output", "outputs")}
 """What each task calls one of its scores, and several."""
+MOST_OUTPUTS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +96,12 @@ def chosen_maps(e: Explanation, sample: int, asked: Any, most: int) -> list[int]
     return [targets.index(target) for target in wanted]
 
 
-def shown_outputs(scores: np.ndarray, decisions: list[np.ndarray], most: int = 10) -> list[int]:
+def largest(sizes: np.ndarray, most: int) -> np.ndarray:
+    """The places of the `most` largest `sizes`, in their own order."""
+    return np.sort(np.argsort(-sizes, kind="stable")[:most])
+
+
+def shown_outputs(scores: np.ndarray, decisions: list[np.ndarray]) -> list[int]:
     """The outputs that get a line: first those in `decisions`, then those with the highest `scores`.
 
     Each of `decisions` holds a class for each step, or a mask of labels [steps, labels].
@@ -104,7 +110,7 @@ def shown_outputs(scores: np.ndarray, decisions: list[np.ndarray], most: int = 1
     for decided in decisions:
         each_step = decided if decided.ndim > 1 else decided[:, None] == np.arange(len(scores))
         held += each_step.mean(0) + 2 * each_step[-1]
-    return np.sort(np.lexsort((-scores, -held))[:most]).tolist()
+    return np.sort(np.lexsort((-scores, -held))[:MOST_OUTPUTS]).tolist()
 
 
 def panel_of(e: Explanation, sample: int, place: int, title: str, group: int = 0) -> Panel:

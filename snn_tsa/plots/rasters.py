@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from snn_tsa.errors import InputError
 from snn_tsa.plots import style
 from snn_tsa.plots.cells import draw_marks, draw_shade, has_room_for_marks
-from snn_tsa.plots.panels import checked_sample
+from snn_tsa.plots.panels import checked_sample, largest
 from snn_tsa.plots.timing import Start, checked_steps, label_time, sample_clock
 from snn_tsa.values.network import INPUT
 from snn_tsa.values.readouts import reads_spikes
@@ -50,7 +50,7 @@ def plot_recording(
         else:
             _raster(ax, side, values, names, shown, "Channel" if name == INPUT else "Neuron")
             title = f"{_row_name(name)}: {_activity_text(values)}"
-        ax.set_title(title, loc="left", fontsize=style.SMALL + 1, **style.LITERAL)
+        style.set_title(ax, title, loc="left")
         label_time(ax, shown, count, clock)
     for ax in grid[:-1, 0]:
         ax.set_xlabel("")
@@ -110,7 +110,7 @@ def _raster(ax: Axes, side: Axes, values: np.ndarray, names: Any, shown: range, 
 
 def _membranes(ax: Axes, side: Axes, values: np.ndarray, names: Any, shown: range) -> None:
     """Lines for the neurons that end highest, in front of the range of all."""
-    chosen = np.sort(np.argsort(-values[-1], kind="stable")[:MOST_LINES])
+    chosen = largest(values[-1], MOST_LINES)
     if len(chosen) < values.shape[1]:
         ax.fill_between(shown, values.min(1), values.max(1), color=style.FAINT, alpha=0.5, linewidth=0)
     lines = style.draw_lines(ax, np.array(shown), values[:, chosen])

@@ -25,8 +25,8 @@ def plot_report(
     """Draw a panel for each measure: deletion curves for correctness and flip area, else values with intervals."""
     rows = {method: with_details(scores) for method, scores in report.items()}
     known = list(dict.fromkeys(name for row in rows.values() for name in row))
-    names = list(report["random"]) if measures is None else measures
-    names = list(names) if isinstance(names, list | tuple) else [names]  # type: ignore[list-item]
+    asked: Any = list(report["random"]) if measures is None else measures
+    names = list(asked) if isinstance(asked, list | tuple) else [asked]
     if not names or any(name not in known for name in names):
         raise InputError(f"measures must be some of this report's {', '.join(map(repr, known))}, not {measures!r}.")
     if ax is None:

@@ -65,7 +65,7 @@ def plot_silencing(
     given = None if ax is None else style.given_axes(ax, 1)[0]
     running = RunOptions(time_axis, steps, loop, forward_kwargs, seed, readout, scores, task, silence)
     kept = decisions_kept(model, x, ranking, _checked_counts(counts, len(ranking)), running, at, batch_size)
-    ax = given or style.new_axes(1, 1, 6.5, 3.4)[0, 0]
+    ax = style.one_axes(given, 6.5, 3.4)
     style.frame(ax)
     for order, (name, colour, dashes) in CURVES.items():
         ax.plot(kept.index, kept[order], label=name, color=colour, linestyle=dashes, marker="o", markersize=3)

@@ -101,6 +101,11 @@ def given_axes(axes: Any, count: int, advice: str = "") -> list[Axes]:
     return found
 
 
+def one_axes(given: Any, width: float, height: float) -> Axes:
+    """The Axes that a user has `given`, or else those of a new figure."""
+    return new_axes(1, 1, width, height)[0, 0] if given is None else given_axes(given, 1)[0]
+
+
 def figure_of(ax: Axes) -> Figure:
     """The whole figure, also for axes in a subfigure."""
     return ax.figure.figure
@@ -113,8 +118,8 @@ def frame(ax: Axes) -> None:
     ax.tick_params(labelsize=SMALL, color=GREY, length=3)
 
 
-def set_title(ax: Axes, text: str) -> None:
-    ax.set_title(text, fontsize=SMALL + 1, **LITERAL)
+def set_title(ax: Axes, text: str, **options: Any) -> None:
+    ax.set_title(text, fontsize=SMALL + 1, **LITERAL, **options)
 
 
 def set_heading(ax: Axes, text: str) -> None:

@@ -36,14 +36,14 @@ def plot_summary(
     if by == "step":
         table = means.maps.T
         shown = busy_steps([table], len(table)) if steps is None else checked_steps(steps, len(table))
-        axes = [_one(ax, 8, 3.4)]
+        axes = [style.one_axes(ax, 8, 3.4)]
         _steps(axes[0], table, means.names, shown, clock)
         _note_if_empty(axes[0], means)
     elif steps is not None or clock != Clock():
         raise InputError('steps=, start= and step= are only for by="step".')
     else:
         if not is_image(e):
-            axes = [_one(ax, *chart_size(e, means))]
+            axes = [style.one_axes(ax, *chart_size(e, means))]
         elif ax is None:
             axes = image_axes(len(means.maps), image_columns(len(means.maps)), drawn_shape(e.inputs.shape[2:]))
         else:
@@ -95,10 +95,6 @@ def _counted(means: Means, most: int, between: str) -> list[str]:
 def _note_if_empty(ax: Axes, means: Means) -> None:
     if not means.maps.any():
         style.note(ax, "Every mean is zero")
-
-
-def _one(ax: Any, width: float, height: float) -> Axes:
-    return style.new_axes(1, 1, width, height)[0, 0] if ax is None else style.given_axes(ax, 1)[0]
 
 
 def _bars(ax: Axes, values: np.ndarray) -> None:

@@ -15,6 +15,7 @@ from snn_tsa.errors import InputError
 from snn_tsa.plots.style import SMALL, figure_of
 
 DAY = 86_400
+FEWEST_STEPS = 20
 ROUND_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200)
 
 Start = datetime | Sequence[datetime | None] | None
@@ -74,7 +75,7 @@ def checked_steps(steps: Any, count: int) -> range:
     raise InputError(f'steps must be "all", or (first, stop) in order and within 0 to {count}, not {steps!r}.')
 
 
-def busy_steps(maps: Iterable[np.ndarray], count: int, least: int = 20) -> range:
+def busy_steps(maps: Iterable[np.ndarray], count: int) -> range:
     """The steps that hold 99% of each map [time, ...], and every cell of 5% of its largest or more."""
     ends: list[int] = []
     for values in maps:
@@ -86,8 +87,8 @@ def busy_steps(maps: Iterable[np.ndarray], count: int, least: int = 20) -> range
     if not ends or max(ends) - min(ends) > 0.8 * count:
         return range(count)
     margin = 1 + (max(ends) - min(ends)) // 20
-    stop = min(count, max(max(ends) + 1 + margin, least))
-    return range(max(0, min(min(ends) - margin, stop - least)), stop)
+    stop = min(count, max(max(ends) + 1 + margin, FEWEST_STEPS))
+    return range(max(0, min(min(ends) - margin, stop - FEWEST_STEPS)), stop)
 
 
 def label_time(ax: Axes, shown: range, count: int, clock: Clock) -> None:

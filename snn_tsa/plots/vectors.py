@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from snn_tsa.plots import style
-from snn_tsa.plots.panels import checked_sample
+from snn_tsa.plots.panels import checked_sample, largest
 from snn_tsa.vectors.result import ExplanationVectors, feature_name
 
 MOST_ARROWS, MOST_BARS, MOST_CLASSES = 400, 25, 12
@@ -37,7 +37,7 @@ def _groups(result: ExplanationVectors) -> list[tuple[str, np.ndarray]]:
     if result._regression:
         return [("all points", np.ones(len(result.points), bool))]
     labels, counts = np.unique(result.prediction, return_counts=True)
-    shown = labels[np.sort(np.argsort(-counts, kind="stable")[:MOST_CLASSES])]
+    shown = labels[largest(counts, MOST_CLASSES)]
     return [(_class_text(label), result.prediction == label) for label in shown]
 
 
@@ -60,7 +60,7 @@ def _bars(result: ExplanationVectors, names: list[str], sample: int | None, give
         groups = [(f"Point {sample}, predicted {text}", np.arange(len(result.points)) == sample)]
     means = [result.vectors[rows].mean(0) for _, rows in groups]
     sizes = np.abs(means).max(0)
-    shown = np.sort(np.argsort(-sizes, kind="stable")[:MOST_BARS])
+    shown = largest(sizes, MOST_BARS)
     labels, columns = [names[i] for i in shown], min(len(means), 4)
     across, height = style.rows_size(len(shown), labels)
     if given is None:

@@ -11,10 +11,10 @@ from torch import nn
 
 from snn_tsa.analysis.explain import trace
 from snn_tsa.errors import InputError, check_cells
-from snn_tsa.files import as_path
+from snn_tsa.files import as_path, check_writable
 from snn_tsa.training import checkpoints, recipes
 from snn_tsa.training.fitting import beginning, fit
-from snn_tsa.training.progress import progress_bar
+from snn_tsa.training.progress import epoch_bar
 from snn_tsa.training.scoring import score
 from snn_tsa.training.splits import splits_of
 from snn_tsa.values.arguments import whole_number
@@ -79,7 +79,7 @@ def train(
     kept = out and out.with_name(out.name + ".checkpoint")
     now = start = checkpoints.read(kept, identity) if kept and kept.exists() else beginning(recipe)
 
-    with progress_bar(epochs, patience, shown=progress) as show:
+    with epoch_bar(epochs, patience, shown=progress) as show:
         for now in fit(recipe, splits.validation, start, seed, epochs, patience):
             if kept:
                 checkpoints.write(kept, now, identity)
@@ -121,6 +121,5 @@ def _checked_out(out: str | PathLike[str]) -> Path:
     path = as_path(out)
     if path.suffix.lower() not in (".h5", ".hdf5") or path.is_dir():
         raise InputError(f"out must name an .h5 file, not {path}.")
-    if not path.parent.is_dir():
-        raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+    check_writable(path)
     return path

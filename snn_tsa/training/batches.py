@@ -35,7 +35,7 @@ def in_lanes(series: Sequence[Series], steps: int, size: int) -> Iterator[Batch]
         yield _batch(spikes.take(index, 0, mode="clip"), labels.take(index, mode="clip"), real / real.sum())
 
 
-class Windows:
+class WindowSampler:
     """Draws windows in which every class is as likely as any other to stand in the middle of the scored steps.
 
     A window's first `lead` steps only let the neurons settle, and the `scored` steps after them count. Their

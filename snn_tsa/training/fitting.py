@@ -12,12 +12,12 @@ from torch import Tensor
 from snn_tsa.training.batches import Series
 from snn_tsa.training.compiled import rest, run
 from snn_tsa.training.recipes import Recipe
-from snn_tsa.training.scoring import Score, losses, score
+from snn_tsa.training.scoring import Performance, losses, score
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """All that the next epoch depends on. `history` has each epoch's training loss and validation Score."""
+    """All that the next epoch depends on. `history` has each epoch's training loss and validation Performance."""
 
     parameters: dict[str, Tensor]
     averaged: dict[str, Tensor]
@@ -31,8 +31,8 @@ class Checkpoint:
         return len(self.history)
 
     @property
-    def best_score(self) -> Score:
-        return Score(*self.history[self.best_epoch - 1][1:])
+    def best_score(self) -> Performance:
+        return Performance(*self.history[self.best_epoch - 1][1:])
 
     def last_epoch(self, epochs: int, patience: int) -> int:
         """The epoch that training ends with, unless a better one comes first."""

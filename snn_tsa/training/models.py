@@ -46,15 +46,11 @@ class LeakyClassifier(Layered):
 
     def __init__(self, sizes: Sequence[int]) -> None:
         resets = ["subtract"] * (len(sizes) - 2) + ["none"]
-        super().__init__(
-            [
-                (
-                    nn.Linear(inputs, outputs),
-                    snntorch.Leaky(torch.full((outputs,), 0.9), learn_beta=True, reset_mechanism=reset),
-                )
-                for (inputs, outputs), reset in zip(pairwise(sizes), resets, strict=True)
-            ]
-        )
+        layers = []
+        for (inputs, outputs), reset in zip(pairwise(sizes), resets, strict=True):
+            lif = snntorch.Leaky(torch.full((outputs,), 0.9), learn_beta=True, reset_mechanism=reset)
+            layers.append((nn.Linear(inputs, outputs), lif))
+        super().__init__(layers)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         layers = self.layers()
@@ -75,15 +71,11 @@ class PaperNetwork(Layered):
     """
 
     def __init__(self, sizes: Sequence[int], beta: float) -> None:
-        super().__init__(
-            [
-                (
-                    nn.Linear(inputs, outputs, bias=False),
-                    snntorch.Synaptic(PAPER_ALPHA, beta, reset_mechanism="zero"),
-                )
-                for inputs, outputs in pairwise(sizes)
-            ]
-        )
+        layers = [
+            (nn.Linear(inputs, outputs, bias=False), snntorch.Synaptic(PAPER_ALPHA, beta, reset_mechanism="zero"))
+            for inputs, outputs in pairwise(sizes)
+        ]
+        super().__init__(layers)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         layers = self.layers()

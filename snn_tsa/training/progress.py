@@ -12,7 +12,7 @@ SECONDS_BETWEEN_LINES = 10
 
 
 @contextmanager
-def progress_bar(epochs: int, patience: int, *, shown: bool) -> Iterator[Callable[[Checkpoint], None]]:
+def epoch_bar(epochs: int, patience: int, *, shown: bool) -> Iterator[Callable[[Checkpoint], None]]:
     """A function to call after each epoch. A log or a notebook is written to only now and then."""
     interval = 0.1 if sys.stderr.isatty() else SECONDS_BETWEEN_LINES
     with tqdm(desc="Training", bar_format="{desc} {bar:16} {elapsed}", mininterval=interval, disable=not shown) as bar:

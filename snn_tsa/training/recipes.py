@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.training.batches import Batch, Series, Windows, in_lanes
+from snn_tsa.training.batches import Batch, Series, WindowSampler, in_lanes
 from snn_tsa.training.compiled import Values
 from snn_tsa.training.models import PAPER_ARCHITECTURES, Layered, LeakyClassifier, PaperNetwork
-from snn_tsa.training.scoring import Score
+from snn_tsa.training.scoring import Performance
 
 TABLE_II = {  # Learning rate and batch size.
     ("adl", 1): (0.01, 128),
@@ -38,7 +38,7 @@ class Recipe:
     optimizer: torch.optim.Optimizer
     values: Callable[[Values], Values]
     epoch: Callable[[np.random.Generator], Iterable[Batch]]
-    merit: Callable[[Score], float]
+    merit: Callable[[Performance], float]
     carries_state: bool
     averaging: float = 0.0
     largest_gradient: float | None = None
@@ -76,7 +76,7 @@ def leaky(sizes: Sequence[int], series: Sequence[Series], random: np.random.Gene
         {"params": [parameter], "weight_decay": 0.1 if name.startswith("weight") else 0.0}
         for name, parameter in parameters.items()
     ]
-    windows = Windows(series, LEAD, SCORED)
+    windows = WindowSampler(series, LEAD, SCORED)
     return Recipe(
         model,
         parameters,

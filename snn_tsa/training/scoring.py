@@ -15,7 +15,7 @@ from snn_tsa.training.models import Layered
 STEPS_AT_ONCE = 8192
 
 
-class Score(NamedTuple):
+class Performance(NamedTuple):
     """The mean loss of a step, and the mean recall of the classes that occur."""
 
     loss: float
@@ -30,7 +30,7 @@ def losses(membranes: Tensor, labels: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def score(model: Layered, values: Values, series: Sequence[Series]) -> Score:
+def score(model: Layered, values: Values, series: Sequence[Series]) -> Performance:
     """Run each series whole from zero state, and pool their steps."""
     loss, predicted = 0.0, []
     for one in series:
@@ -42,4 +42,4 @@ def score(model: Layered, values: Values, series: Sequence[Series]) -> Score:
             predicted.append(membranes.numpy().argmax(2).ravel())
     truth = np.concatenate([one.labels for one in series])
     counts, hits = np.bincount(truth), np.bincount(truth, np.concatenate(predicted) == truth)
-    return Score(loss / len(truth), float(np.mean(hits[counts > 0] / counts[counts > 0])))
+    return Performance(loss / len(truth), float(np.mean(hits[counts > 0] / counts[counts > 0])))

@@ -33,6 +33,11 @@ def as_array(x: Any, name: str = "x") -> np.ndarray:
     return array
 
 
+def to_numpy(value: Any) -> np.ndarray:
+    """A tensor on any device, or whatever NumPy takes, as an array. Nothing is checked."""
+    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+
+
 def whole_number(value: Any, name: str, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise InputError(f"{name} must be a whole number of {least} or more, not {value!r}.")
@@ -123,7 +128,7 @@ def label_array(labels: Any) -> np.ndarray | None:
     """The user's `labels` as an array of numbers or of names."""
     if labels is None:
         return None
-    array = np.asarray(labels.detach().cpu() if hasattr(labels, "detach") else labels)
+    array = to_numpy(labels)
     return array if array.dtype.kind in "UO" else as_array(array, "labels")
 
 
@@ -149,7 +154,7 @@ def checked_labels(
 
 def neuron_mask(neurons: Any, layer: str, shape: tuple[int, ...]) -> np.ndarray:
     """A mask in the `shape` of a layer, from a mask or from flat indices."""
-    array, size = np.asarray(neurons.cpu() if hasattr(neurons, "cpu") else neurons), int(np.prod(shape))
+    array, size = to_numpy(neurons), int(np.prod(shape))
     if array.shape in (shape, (size,)) and (array.dtype == bool or (size > 2 and np.isin(array, (0, 1)).all())):
         return array.reshape(shape).astype(bool)
     if array.size and (array.dtype.kind not in "iu" or array.ndim > 1 or array.min() < 0 or array.max() >= size):
@@ -161,7 +166,7 @@ def neuron_mask(neurons: Any, layer: str, shape: tuple[int, ...]) -> np.ndarray:
 
 def indices(value: Any, name: str, batch: int, count: int, names: tuple[str, ...] | None = None) -> np.ndarray:
     """One index below `count` for each sample, from one number or name, or from one for each sample."""
-    array = np.asarray(value.cpu() if hasattr(value, "cpu") else value)
+    array = to_numpy(value)
     if array.dtype.kind in "UO" and names and all(item in names for item in array.flat):
         array = np.array([names.index(item) for item in array.flat]).reshape(array.shape)
     if array.dtype.kind not in "iu":

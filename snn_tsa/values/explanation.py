@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from snn_tsa.errors import InputError
+from snn_tsa.values.arguments import to_numpy
 from snn_tsa.values.network.shapes import shape_text
 from snn_tsa.values.objectives import OBJECTIVES, Objective, objective_for
 from snn_tsa.values.readouts import READOUTS
@@ -38,9 +39,13 @@ SAMPLE_AXES = {
 PER_TARGET = ("values", "target", "margin", "bias_share", "residual")
 """The arrays that get a class axis in front with `target="all"`."""
 
+OVER_TIME = ("values", "inputs")
+"""The arrays that have a time axis before their batch axis."""
+
 NOTABLE_BIAS = 0.25
 """The size, beside the margin's, above which `bias_share` and `residual` are pointed out."""
 HISTORY_POINTS = 40
+MOST_DESCRIBED = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,14 +110,12 @@ class Explanation:
 
     def __post_init__(self) -> None:
         """Fill in what a file of format version 1 does not hold."""
-        usual = {
-            "task": self.task or objective_for("auto", self.scores.shape[1]).task,
-            "samples": np.arange(len(self.at)) if self.samples is None else self.samples,
-            "of_spikes": self.readout in READOUTS and READOUTS[self.readout].of_spikes,
-        }
-        vars(self).update(
-            {name: value for name, value in usual.items() if name != "of_spikes" or self.of_spikes is None}
-        )
+        if not self.task:
+            vars(self)["task"] = objective_for("auto", self.scores.shape[1]).task
+        if self.samples is None:
+            vars(self)["samples"] = np.arange(len(self.at))
+        if self.of_spikes is None:
+            vars(self)["of_spikes"] = self.readout in READOUTS and READOUTS[self.readout].of_spikes
 
     def __len__(self) -> int:
         return len(self.at)
@@ -204,8 +207,8 @@ class Explanation:
 
 def chosen_samples(samples: Any, count: int) -> np.ndarray:
     """The indices that an index, a slice, a list or a mask selects."""
-    if hasattr(samples, "cpu"):  # NumPy would read a tensor mask of one sample as the index 0 or 1.
-        samples = samples.cpu().numpy()
+    if hasattr(samples, "detach"):  # NumPy would read a tensor mask of one sample as the index 0 or 1.
+        samples = to_numpy(samples)
     chosen = np.atleast_1d(np.arange(count)[samples])
     if chosen.ndim != 1:
         raise InputError("Choose samples by an index, a slice, a list or a mask of one axis.")
@@ -262,13 +265,9 @@ def predicted_text(e: Explanation, sample: int, shorten: Callable[[str], str] = 
         clarity = f"score {scores[predicted]:.3g} against {np.sort(scores)[-2]:.3g}"
     else:
         clarity = f"p = {e.probabilities[sample, predicted]:.2f}"
-    truth = (
-        ""
-        if e.labels is None
-        else ", rightly"
-        if e.labels[sample] == predicted
-        else f", but it is {names([e.labels[sample]])}"
-    )
+    truth = ""
+    if e.labels is not None:
+        truth = ", rightly" if e.labels[sample] == predicted else f", but it is {names([e.labels[sample]])}"
     return f"predicted {names([predicted])} ({clarity}){when}{truth}"
 
 
@@ -312,29 +311,41 @@ def arrays_of(explanation: Explanation) -> list[tuple[str, Any, int]]:
     ]
 
 
-def _describe(e: Explanation, most: int = 5) -> list[str]:
+def zeros_like(e: Explanation, batch: int, steps: int) -> Explanation:
+    """An Explanation to fill: `e`, with zeros for `batch` samples of `steps` steps in each of its arrays."""
+    arrays: dict[str, Any] = {}
+    for name, values, axis in arrays_of(e):
+        front = (*values.shape[: axis - 1], steps) if name in OVER_TIME else values.shape[:axis]
+        arrays[name] = np.zeros((*front, batch, *values.shape[axis + 1 :]), values.dtype)
+    return replace(e, **arrays)
+
+
+def _describe(e: Explanation) -> list[str]:
     steps, batch, *shape = e.inputs.shape
     source = "input" if e.layer is None else f"layer {e.layer!r}"
     lines = [
         f"Explanation by {e.method}, readout {e.readout!r}: "
-        f"{steps} steps, batch of {batch}, {source} {shape_text(tuple(shape))}"
+        f"{steps} steps, batch of {batch}, {source} {shape_text(shape)}"
     ]
-    for sample in range(min(most, batch)):
-        line = f"sample {e.samples[sample]}, step {e.at[sample]}: {predicted_text(e, sample)}"
-        if e.target.ndim == 2:
-            line += f"; a map for every {'class' if objective_of(e).exclusive else 'output'}"
-        else:
-            usual = objective_of(e).exclusive and e.target[sample] == objective_of(e).target(e.scores[[sample]])
-            if e.target_layer or (objective_of(e).decides and not usual):
-                line += f", explains {target_name(e, e.target[sample])}"
-            if e.against is not None:
-                line += f", against {class_name(e, e.against[sample])}"
-            contrasted = e.against is None or e.against[sample] != e.target[sample]
-            line += "".join(
-                f"; {part}" for part in (contrasted and _strongest(e, sample), bias_text(e, sample)) if part
-            )
-        lines.append(line)
-    return [*lines, *[f"and {batch - most} more"] * (batch > most), *e.notes]
+    lines += [_sample_text(e, sample) for sample in range(min(MOST_DESCRIBED, batch))]
+    if batch > MOST_DESCRIBED:
+        lines.append(f"and {batch - MOST_DESCRIBED} more")
+    return [*lines, *e.notes]
+
+
+def _sample_text(e: Explanation, sample: int) -> str:
+    objective = objective_of(e)
+    text = f"sample {e.samples[sample]}, step {e.at[sample]}: {predicted_text(e, sample)}"
+    if e.target.ndim == 2:
+        return f"{text}; a map for every {'class' if objective.exclusive else 'output'}"
+    usual = objective.exclusive and e.target[sample] == objective.target(e.scores[[sample]])
+    if e.target_layer or (objective.decides and not usual):
+        text += f", explains {target_name(e, e.target[sample])}"
+    if e.against is not None:
+        text += f", against {class_name(e, e.against[sample])}"
+    if e.against is None or e.against[sample] != e.target[sample]:
+        text += f"; {_strongest(e, sample)}"
+    return "; ".join(filter(None, [text, bias_text(e, sample)]))
 
 
 def _strongest(e: Explanation, sample: int) -> str:

@@ -63,7 +63,7 @@ class Recording:
 
     def __repr__(self) -> str:
         steps, batch, *shape = self.inputs.shape
-        lines = [f"Recording: {steps} steps, batch of {batch}, input {shape_text(tuple(shape))}"]
+        lines = [f"Recording: {steps} steps, batch of {batch}, input {shape_text(shape)}"]
         for name, membranes in self.membranes.items():
             line = f"  {name}: {shape_text(membranes.shape[2:])}"
             if name in self.spikes:

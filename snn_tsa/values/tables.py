@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from snn_tsa.errors import InputError
+from snn_tsa.values.arguments import whole_number
 
 if TYPE_CHECKING:
     from snn_tsa.values.explanation import Explanation
@@ -37,9 +38,7 @@ def cells(e: "Explanation") -> Table:
 
 
 def top(e: "Explanation", k: int) -> Table:
-    if not isinstance(k, int | np.integer) or k < 1:
-        raise InputError(f"k must be a whole number of 1 or more, not {k!r}.")
-    values = _flat(e)
+    k, values = whole_number(k, "k"), _flat(e)
     chosen = [np.zeros(0, int)]
     for sample, block in enumerate(values):
         flat = block.ravel()

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import expit, softmax
 
 from snn_tsa.errors import InputError
+from snn_tsa.values.arguments import to_numpy
 from snn_tsa.vectors.points import Points, aligned
 from snn_tsa.vectors.slopes import Differences, Surface
 
@@ -130,8 +131,7 @@ def _as_given(x: np.ndarray, points: Points) -> Any:
 def _guarded(call: Callable[[np.ndarray], Any]) -> Callable[[np.ndarray], np.ndarray]:
     def guarded(x: np.ndarray) -> np.ndarray:
         try:
-            result = call(x)
-            found = np.asarray(result.detach().cpu() if hasattr(result, "detach") else result)
+            found = to_numpy(call(x))
         except MemoryError:
             raise
         except Exception as error:

@@ -157,3 +157,9 @@ def test_spikes_that_a_readout_function_may_read_are_not_dropped(tmp_path):
     network = snn_tsa.trace(model, np.ones((5, 2, 6)), readout=lambda s, m: s.sum(0))
     with pytest.raises(UnsupportedModelError, match="'lif2' fires without a reset"):
         network.save(tmp_path / "net.nir")
+
+
+def test_a_step_of_zero_is_refused_even_if_the_network_has_its_own(tmp_path):
+    network = replace(within_nir(traced("loop inside")[0]), step=0.001)
+    with pytest.raises(InputError, match="dt must be a positive number"):
+        network.save(tmp_path / "n.nir", dt=0)

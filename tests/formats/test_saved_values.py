@@ -199,8 +199,6 @@ def test_a_name_that_cannot_be_written_is_refused(name, message, tmp_path):
 
 
 def test_wrong_arguments_are_refused(path):
-    with pytest.raises(InputError, match="not dict"):
-        save({}, path)
     with pytest.raises(InputError, match="no options"):
         save(network(), path, dt=1)
     with pytest.raises(InputError, match=r"only for a \.nir"):

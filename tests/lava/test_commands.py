@@ -50,6 +50,13 @@ def test_a_run_is_saved_and_can_be_compared(lava, tmp_path):
     assert (tmp_path / "both.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_comparison_on_a_dated_log_is_drawn(lava, tmp_path):
+    rows = [f"2024-03-01 08:00:0{second},{second % 2},1,1\n" for second in range(8)]
+    (tmp_path / "dated.csv").write_text("time,door,fridge,bias\n" + "".join(rows))
+    status, _, errors = lava("compare network.h5 dated.csv --window 4 --out both.png")
+    assert (status, errors) == (0, "") and (tmp_path / "both.png").exists()
+
+
 def test_an_export_says_how_to_run_it_and_what_keeps_it_off_a_chip(lava, tmp_path, one_layer):
     status, output, errors = lava("export network.h5 log.csv --out plain --compact")
     assert (status, errors) == (0, "") and "python plain/run.py" in output and "chip" not in output

@@ -5,7 +5,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 from snn_tsa.data import synthetic
 from snn_tsa.training import scoring
-from snn_tsa.training.batches import Series, Windows, in_lanes
+from snn_tsa.training.batches import Series, WindowSampler, in_lanes
 from snn_tsa.training.models import LeakyClassifier
 from snn_tsa.training.splits import splits_of
 
@@ -26,7 +26,7 @@ def test_lanes_go_on_from_batch_to_batch_and_count_each_step_once():
 @pytest.mark.parametrize("scored", [6, 7])
 def test_windows_weigh_classes_alike_and_the_steps_of_a_class_alike(scored):
     labels = np.repeat([0, 3, 0, 1, 0, 1], [12, 1, 6, 3, 16, 2])
-    windows = Windows([numbered(labels[:20]), numbered(labels[20:], 21)], lead=5, scored=scored)
+    windows = WindowSampler([numbered(labels[:20]), numbered(labels[20:], 21)], lead=5, scored=scored)
     x, drawn, weights = (part.numpy() for part in windows.draw(100_000, np.random.default_rng(0)))
     steps = x[5:, :, 0].astype(int)
     assert (drawn[steps > 0] == labels[steps[steps > 0] - 1]).all()

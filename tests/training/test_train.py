@@ -10,7 +10,7 @@ from snn_tsa import InputError, train
 from snn_tsa.cli import main
 from snn_tsa.data import synthetic
 from snn_tsa.training import fitting, recipes, splits
-from snn_tsa.training.scoring import Score
+from snn_tsa.training.scoring import Performance
 
 TASK = synthetic()
 X = TASK.spikes[700_000:701_200].reshape(4, 300, 3).swapaxes(0, 1)
@@ -102,7 +102,7 @@ def test_a_checkpoint_of_other_settings_or_data_is_refused_and_kept(tmp_path, mo
 
 def test_training_stops_early_and_keeps_the_best_epoch(monkeypatch):
     losses = iter([3, 2, 1, *(5, 6, 4, 4, 7, 1)])
-    monkeypatch.setattr(fitting, "score", lambda *_: Score(next(losses), 0.5))
+    monkeypatch.setattr(fitting, "score", lambda *_: Performance(next(losses), 0.5))
     after_three = train("synthetic", model="paper-1L", epochs=3)
     stopped = train("synthetic", model="paper-1L", patience=2)
     assert (stopped.report["best_epoch"], len(stopped.report["history"])) == (3, 5)
@@ -139,6 +139,13 @@ def test_the_seed_alone_decides_and_torchs_random_state_is_left_alone(capsys):
 def test_bad_arguments_are_refused_before_training(options, message):
     with pytest.raises(InputError, match=message):
         train(**{"task": "synthetic"} | options)
+
+
+def test_a_write_protected_output_is_refused_before_training(tmp_path):
+    (tmp_path / "net.h5").touch(0o444)
+    with pytest.raises(InputError, match="write-protected"):
+        train("synthetic", hidden=[], epochs=1, out=tmp_path / "net.h5", progress=False)
+    assert not (tmp_path / "net.h5.checkpoint").exists()
 
 
 def command(capsys, *arguments):

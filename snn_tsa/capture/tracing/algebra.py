@@ -9,7 +9,7 @@ import scipy.linalg
 import torch
 
 from snn_tsa.capture.tracing.frames import assemble, compact, natural_shape, per_frame
-from snn_tsa.capture.tracing.symbols import Indescribable, Labelled, Signal, Symbols, refuse_if_finished
+from snn_tsa.capture.tracing.symbols import Indescribable, Labelled, Pooling, Signal, Symbols, refuse_if_finished
 from snn_tsa.values.network.operations import Bias, Linear, MaxPool, Operation, Scale
 from snn_tsa.values.network.shapes import Shape
 
@@ -69,11 +69,7 @@ def _pairwise(
 
 
 def blockwise(
-    symbols: Symbols,
-    x: Labelled,
-    axes: int,
-    result: Shape,
-    operation: Callable[[int], tuple[Shape, Operation]],
+    symbols: Symbols, x: Labelled, axes: int, result: Shape, operation: Callable[[int], tuple[Shape, Operation]]
 ) -> np.ndarray:
     """Apply an operation that turns each block of the last `axes` axes of `x` into a block of shape `result`.
 
@@ -118,12 +114,7 @@ def matmul(symbols: Symbols, a: Labelled, b: Labelled) -> Labelled:
 
 
 def by_matrix(
-    symbols: Symbols,
-    x: Labelled,
-    axes: int,
-    function: Callable[[torch.Tensor], torch.Tensor],
-    *,
-    learned: bool,
+    symbols: Symbols, x: Labelled, axes: int, function: Callable[[torch.Tensor], torch.Tensor], *, learned: bool
 ) -> np.ndarray:
     """Describe any linear `function` of the last `axes` axes by the matrix of its answers to single cells."""
     lead, block = x.labels.shape[:-axes], x.labels.shape[-axes:]
@@ -134,7 +125,7 @@ def by_matrix(
     return labels.reshape(*lead, *answers.shape[1:])
 
 
-def reduce(symbols: Symbols, x: Labelled, axes: list[int], how: str) -> np.ndarray:
+def reduce(symbols: Symbols, x: Labelled, axes: list[int], how: Pooling) -> np.ndarray:
     """The "sum", "mean" or "max" over `axes`, each of which may run over neurons or over time."""
     for axis in sorted(axes, reverse=True):
         rows = Labelled(*(np.moveaxis(part, axis, -1) for part in x))
@@ -142,7 +133,7 @@ def reduce(symbols: Symbols, x: Labelled, axes: list[int], how: str) -> np.ndarr
     return x.labels
 
 
-def _reduce_last(symbols: Symbols, x: Labelled, how: str) -> np.ndarray:
+def _reduce_last(symbols: Symbols, x: Labelled, how: Pooling) -> np.ndarray:
     count = x.labels.shape[-1]
     if count == 1:
         return x.labels[..., 0]
@@ -154,13 +145,13 @@ def _reduce_last(symbols: Symbols, x: Labelled, how: str) -> np.ndarray:
     return linear(symbols, x, np.full((1, count), 1 / count if how == "mean" else 1.0), learned=False)[..., 0]
 
 
-def _over_time(symbols: Symbols, last: Labelled, count: int, how: str) -> np.ndarray:
+def _over_time(symbols: Symbols, last: Labelled, count: int, how: Pooling) -> np.ndarray:
     def build(frame: Labelled) -> Signal:
         signal = assemble(symbols, frame, natural_shape(symbols, frame.labels))
         refuse_if_finished(signal)
         if any(term.span > 1 for term in signal.terms):
             raise Indescribable("pools over time twice")
-        return replace(signal, terms=tuple(replace(t, span=count, pool=how) for t in signal.terms))  # type: ignore[arg-type]
+        return replace(signal, terms=tuple(replace(t, span=count, pool=how) for t in signal.terms))
 
     rows = moved(last, lambda part: part.reshape(-1, 1))
     return per_frame(symbols, rows, build, 1).reshape(last.labels.shape)

@@ -71,11 +71,8 @@ def _locate(symbols: Symbols, labels: np.ndarray) -> tuple[np.ndarray, np.ndarra
     delays = np.where(steps == STATIC, 0, step[:, None] - steps)
     if delays.max() > symbols.longest_delay:
         raise Indescribable("mixes values of different steps, as a convolution over time does")
-    return (
-        step,
-        sample,
-        np.where(traced, labels - symbols.frame(steps, samples) + symbols.frame(delays, 0), 0),
-    )
+    patterns = np.where(traced, labels - symbols.frame(steps, samples) + symbols.frame(delays, 0), 0)
+    return step, sample, patterns
 
 
 def natural_shape(symbols: Symbols, labels: np.ndarray) -> Shape:

@@ -70,9 +70,9 @@ def network_with(wiring: Wiring, output: Output, readout: ReadoutOption) -> Netw
     network = wiring.network(output.layer, output.head)
     layer = network.layers[output.layer]
     own = readout_by_default(output, fires(layer), layer.neuron is not None)
-    returned = (
-        own if output.readout or layer.neuron is None else COUNT.name if output.signal == "spikes" else MEMBRANE.name
-    )
+    returned = own
+    if not output.readout and layer.neuron is not None:
+        returned = COUNT.name if output.signal == "spikes" else MEMBRANE.name
     name = own if readout == "auto" else readout if isinstance(readout, str) else FUNCTION
     scaling = rescaled(output.scaling, returned, readout if callable(readout) else name, layer.neuron is not None)
     return replace(network, readout=name, score_offset=output.offset, scaling=scaling)

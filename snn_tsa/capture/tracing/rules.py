@@ -12,13 +12,14 @@ from torch.utils._pytree import tree_map
 
 from snn_tsa.capture.tracing import algebra
 from snn_tsa.capture.tracing.algebra import add, blockwise, by_matrix, constant, matmul, moved, multiply
-from snn_tsa.capture.tracing.symbols import Indescribable, Labelled, Symbols
+from snn_tsa.capture.tracing.symbols import Indescribable, Labelled, Pooling, Symbols
 from snn_tsa.tape.log import Call
 from snn_tsa.values.network.operations import AvgPool, Conv, MaxPool, Operation
 from snn_tsa.values.network.shapes import Shape
 
 Rule = Callable[..., np.ndarray]
 RULES: dict[str, Rule] = {}
+_POOLINGS: dict[str, Pooling] = {"sum": "sum", "mean": "mean", "amax": "max", "max": "max"}
 
 
 def _rule(names: str) -> Callable[[Rule], Rule]:
@@ -219,7 +220,7 @@ def _running_sum(s: Symbols, call: Call, x: Labelled, axis: int, **_: Any) -> np
 @_rule("sum mean amax max")
 def _reduce(s: Symbols, call: Call, x: Labelled, axes: Any = None, *_: Any, **__: Any) -> np.ndarray:
     chosen = range(x.labels.ndim) if axes in (None, []) else np.atleast_1d(axes) % x.labels.ndim
-    return algebra.reduce(s, x, list(chosen), call.name.removeprefix("a"))
+    return algebra.reduce(s, x, list(chosen), _POOLINGS[call.name])
 
 
 @_rule("_softmax _log_softmax sigmoid")

@@ -20,6 +20,8 @@ from snn_tsa.values.network.shapes import Shape
 STATIC = -1
 """The step of a value that is the same at all steps."""
 
+Pooling = Literal["sum", "mean", "max"]
+
 
 class Indescribable(Exception):
     """An operation does something that no connection does. The message goes on from the operation's name."""
@@ -34,7 +36,7 @@ class Term:
     operations: tuple[Operation, ...] = ()
     delay: int = 0
     span: int = 1
-    pool: Literal["sum", "mean", "max"] = "sum"
+    pool: Pooling = "sum"
     static: bool = False
 
 
@@ -163,11 +165,9 @@ class Symbols:
             return signal
         reshape, terms = self._intern(Reshape(shape)), []
         for term in signal.terms:
-            kept = (
-                term.operations[:-1]
-                if term.operations and isinstance(term.operations[-1], Reshape)
-                else term.operations
-            )
+            kept = term.operations
+            if kept and isinstance(kept[-1], Reshape):
+                kept = kept[:-1]
             terms.append(replace(term, operations=(*kept, reshape)))
         return Signal(shape, tuple(terms), self._offset_after(signal, reshape), signal.squash)
 

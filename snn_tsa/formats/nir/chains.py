@@ -93,9 +93,8 @@ class Chain:
 
     def _identity(self) -> Conv:
         channels, ones = self.shape[0], (1,) * (len(self.shape) - 1)
-        return Conv(
-            np.eye(channels, dtype=self._dtype).reshape(channels, channels, *ones), ones, (0,) * len(ones), ones
-        )
+        weight = np.eye(channels, dtype=self._dtype).reshape(channels, channels, *ones)
+        return Conv(weight, stride=ones, padding=(0,) * len(ones), dilation=ones)
 
     def _conv(self, conv: Conv, after: Shape) -> None:
         node = self._nir.Conv1d if len(conv.stride) == 1 else self._nir.Conv2d
@@ -119,7 +118,7 @@ class Chain:
                 name: torch.tensor(part) for name, part in vars(operation).items() if isinstance(part, np.ndarray)
             }
             cells = torch.from_numpy(np.eye(prod(before), dtype=self._dtype).reshape(-1, *before))
-            weight = replace(operation, **arrays).forward(cells).reshape(len(cells), -1).numpy().T  # type: ignore[type-var]
+            weight = operation.with_fields(**arrays).forward(cells).reshape(len(cells), -1).numpy().T
         self.flatten()
         self._nodes.append(self._nir.Affine(weight.astype(self._dtype), np.zeros(len(weight), self._dtype)))
         self.shape = (len(weight),)

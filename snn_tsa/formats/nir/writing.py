@@ -31,7 +31,8 @@ def write_nir(
     """
     if unknown:
         raise InputError(f"A .nir file takes the options dt and approximate, not {', '.join(unknown)}.")
-    network = replace(network, step=network.step or (None if dt is None else seconds_in(checked_dt(dt))))
+    dt = None if dt is None else checked_dt(dt)
+    network = replace(network, step=network.step or seconds_in(dt))
     path, dt, nir = as_path(path), checked_dt(dt or network.step or USUAL_DT), library()
     graph, found = _graph(network, dt), departures(network)
     if found and not approximate:
@@ -69,19 +70,16 @@ def _graph(network: Network, dt: float) -> Any:
     final, senders = network.layers[network.output], {connection.source for connection in network.connections}
     head = network.output if final.neuron is None and network.output not in senders else None
     shapes, chains = _laid_out(network, head)
-    output = nir.Output(np.array(shapes[network.output]))
+    outlet = nir.Output(np.array(shapes[network.output]))
     entries = {}
     for name, layer in network.layers.items():
-        passing = output if name == head else scale(name)
+        passing = outlet if name == head else scale(name)
         entries[name] = add(name, _neurons(network, name, shapes[name], dt) if layer.neuron else passing)
     exits = entries | {INPUT: add("input", nir.Input(np.array(network.input_shape)))}
     for name, layer in network.layers.items():
-        graded = layer.neuron and np.any(layer.neuron.spike_size != 1) and not integrates(network, name)
-        if (
-            layer.neuron
-            and graded
-            and (name in senders or (reads_spikes(network, name) and not readout_of(network).one_step))
-        ):
+        if layer.neuron is None or np.all(layer.neuron.spike_size == 1) or integrates(network, name):
+            continue
+        if name in senders or (reads_spikes(network, name) and not readout_of(network).one_step):
             exits[name] = add(f"{name}.size", scale(name, layer.neuron.spike_size), entries[name])
     for connection, chain in zip(network.connections, chains, strict=True):
         last = exits[connection.source]
@@ -93,7 +91,7 @@ def _graph(network: Network, dt: float) -> Any:
             last = add(f"{connection.target}.{kind(node).lower()}", node, last)
         edges.append((last, entries[connection.target]))
     if head is None:
-        add("output", output, exits[network.output])
+        add("output", outlet, exits[network.output])
     notes = {name: getattr(network, name) for name in ("readout", "channels", "classes", "dtype", "step")}
     return nir.NIRGraph(nodes, edges, {"dt": dt, NOTES: json.dumps(notes)}, type_check=False)
 

@@ -40,7 +40,7 @@ class Overview:
             return None
         lead = self._measures.get("lead")
         return {
-            "verdict": outcomes.verdict(self._e),
+            "verdict": outcomes.result_text(self._e),
             "kinds": {kind: int(mask.sum()) for kind, mask in self._kinds.items()},
             "unsure": None if lead is None else {"share": outcomes.UNSURE, "median": float(np.median(lead))},
             "tally": self._table(),
@@ -78,7 +78,7 @@ class Overview:
     def _means(self) -> dict[str, Any]:
         """The mean map of each of the largest groups, summed over the channels of an image."""
         means, shape = means_of(self._samples, self._by), panels.drawn_shape(self._e.inputs.shape[2:])
-        shown = outcomes.largest(np.array(means.counts))
+        shown = panels.largest(np.array(means.counts), outcomes.MOST_ROWS)
         maps, names = means.maps[shown], [means.names[place] for place in shown]
         return {
             "title": means.title,

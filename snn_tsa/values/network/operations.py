@@ -23,6 +23,7 @@ class Operation(ABC):
 
     learned = False
     """Whether it applies trained weights, which are then its field `weight`."""
+    weight: np.ndarray
 
     @abstractmethod
     def takes(self, shape: Shape) -> bool:
@@ -38,13 +39,13 @@ class Operation(ABC):
     def backward(self, g: Any, x: Any) -> Any:
         """From the gradient `g` by the result to the gradient by `x`. An affine operation uses only the shape of x."""
 
-    def with_weight(self, weight: np.ndarray) -> "Operation":
-        """A `learned` operation with other weights."""
-        return replace(self, weight=weight)  # type: ignore[type-var]
+    def with_fields(self, **fields: Any) -> "Operation":
+        """A copy with other values in some fields, such as another `weight`."""
+        return replace(self, **fields)  # type: ignore[type-var]
 
     def unweighted(self) -> "Operation":
         """The same wiring with every weight and gain set to 1."""
-        return self.with_weight(np.ones_like(vars(self)["weight"])) if self.learned else self
+        return self.with_fields(weight=np.ones_like(self.weight)) if self.learned else self
 
     def __str__(self) -> str:
         return type(self).__name__

@@ -17,18 +17,15 @@ def check_network(network: Network) -> None:
     for connection in network.connections:
         _check_connection(network, connection)
     if network.score_offset is not None:
-        _require(
-            broadcasts(network.score_offset, (layers[network.output].size,)), "score_offset does not fit the output"
-        )
+        outputs = (layers[network.output].size,)
+        _require(broadcasts(network.score_offset, outputs), "score_offset does not fit the output")
     check_states(network, network.initial_state, 1)
 
 
 def check_states(network: Network, states: dict[str, State], batch: int) -> None:
     for name, state in states.items():
-        layer = network.layers.get(name)
-        if layer is None or not all(
-            broadcasts(part, (batch, *layer.shape)) for part in (*state.parts[:2], *state.under_way)
-        ):
+        layer, parts = network.layers.get(name), (state.membrane, state.current, *state.under_way)
+        if layer is None or not all(broadcasts(part, (batch, *layer.shape)) for part in parts):
             raise InputError(f"The initial state of {name!r} does not fit a layer and a batch of {batch}.")
 
 

@@ -1,4 +1,4 @@
-"""Maps as channels by time, with the input drawn over them."""
+"""Maps with a row for each channel and a column for each step, with the input drawn over them."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from snn_tsa.plots.panels import Panel, channel_names, colour_limits, row_unit
 from snn_tsa.plots.timing import Clock, label_time
 
 
-def timeline_axes(panels: list[Panel], columns: int) -> list[Axes]:
+def row_axes(panels: list[Panel], columns: int) -> list[Axes]:
     """A new figure with one Axes for each panel, as tall as its channels need."""
     sizes = [style.rows_size(panel.values.shape[1], channel_names(panel.source)) for panel in panels]
     names, height = np.max(sizes, 0)
@@ -20,7 +20,7 @@ def timeline_axes(panels: list[Panel], columns: int) -> list[Axes]:
     return style.new_grid(len(panels), columns, width, height + 0.4)
 
 
-def draw_timelines(axes: Sequence[Axes], panels: list[Panel], shown: range, clock: Clock) -> list[AxesImage]:
+def draw_rows(axes: Sequence[Axes], panels: list[Panel], shown: range, clock: Clock) -> list[AxesImage]:
     limits = colour_limits(panels, [panel.values[shown.start : shown.stop] for panel in panels])
     least = style.FAINTEST * np.array(colour_limits(panels, [panel.values for panel in panels]))
     limits = np.maximum(limits, least).tolist()
