@@ -23,7 +23,9 @@ def first_rank(network, x, at, method):
     values = explain(network, x, at=at, method=method).values
     first = np.stack([ranked_segments(values[:, sample])[0] == 0 for sample in range(len(at))], 1)
     labels = explain(network, x ^ first, at=at, method="sam").prediction
-    report = evaluate(network, x, at=at, methods=[method], measures="correctness", labels=labels, max_ranks=48)
+    # These labels are no true classes, so they must not be taken for a hint at another readout.
+    options = {"labels": labels, "readout": "membrane", "max_ranks": 48}
+    report = evaluate(network, x, at=at, methods=[method], measures="correctness", **options)
     score = report[method]["correctness"]
     return score.value * (1 - 1 / len(score.curve[0]))
 
