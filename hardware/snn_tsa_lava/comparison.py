@@ -115,7 +115,7 @@ class Comparison:
 
     def _chip_text(self) -> str:
         if self.chip_obstacles:
-            return "does not fit, because" + "".join(f"\n    {obstacle}" for obstacle in self.chip_obstacles)
+            return "cannot run on one, because" + "".join(f"\n    {obstacle}" for obstacle in self.chip_obstacles)
         if self.precision == "fixed":
             return "no known obstacle, though nothing was run on one"
         return "the processes fit, but a chip needs precision='fixed'"

@@ -11,6 +11,8 @@ from snn_tsa.values.readouts import FIRST_SPIKE, READOUTS
 
 CLEARLY_BETTER = 0.25
 """The share of samples by which another readout must be more often right, before the user is asked."""
+PLAUSIBLE = 0.6
+"""The share that it must get right. On a selection of mistakes any other readout gains, but none does well."""
 FEWEST_SAMPLES = 6
 SMALLEST_POPULATION = 4
 """The fewest output neurons for each class that occurs, for which a population code is suspected."""
@@ -40,6 +42,7 @@ class Checks:
             return
         self.readout, self.outputs = run.readout.name, run.scores.shape[1]
         self.classes = max(self.classes, labels.max() + 1)
+        self.counts["right"] += int((run.target == labels).sum())
         self.predicted.update(run.target.tolist())
         for name, readout in READOUTS.items() if not rule_is_known else ():
             if run.activity.spikes is not None or readout is not FIRST_SPIKE:
@@ -63,7 +66,7 @@ class Checks:
         self.classes, self.outputs, self.readout = max(self.classes, other.classes), other.outputs, other.readout
 
     def report(self, unit: str = "samples") -> None:
-        self._check_readout()
+        self.check_readout()
         if silent := [name for name, fired in self.fired.items() if not fired]:
             warn(
                 f"Layer {silent[0]!r} never fires, so no input spike has a route through it, and the map is empty or "
@@ -80,7 +83,7 @@ class Checks:
     def _note_fired(self, layers: dict[str, bool]) -> None:
         self.fired |= {name: fired or self.fired.get(name, False) for name, fired in layers.items()}
 
-    def _check_readout(self) -> None:
+    def check_readout(self) -> None:
         samples = self.predicted.total()
         beyond = sum(count for output, count in self.predicted.items() if output >= self.classes)
         if (
@@ -96,7 +99,7 @@ class Checks:
                 f"output is a class, pass readout={self.readout!r}."
             )
         name, gain = (self.gains.most_common(1) or [("", 0)])[0]
-        if gain >= max(FEWEST_SAMPLES, CLEARLY_BETTER * samples):
+        if gain >= max(FEWEST_SAMPLES, CLEARLY_BETTER * samples, PLAUSIBLE * samples - self.counts["right"]):
             raise InputError(
                 f"The labels suggest that the model is not read by {self.readout!r}: the readout {name!r} gets {gain} "
                 f"more of the {samples} samples right. Say how it decides, with readout={name!r}, "

@@ -25,7 +25,7 @@ def explain_all(runner: Runner, request: Request, at: Any) -> Explanation:
         nonlocal whole
         part = explain_batch(runner, request, samples, run)
         with lock:
-            checks.note(run, part.labels, runner.rule_is_known)
+            checks.note(run, part.labels, runner.rule_is_known or request.of_mistakes)
             if whole is None:
                 whole = part if len(part) == runner.batch else _room_for(part, runner.batch)
         for (_, room, axis), (_, values, _) in zip(arrays_of(whole), arrays_of(part), strict=True):

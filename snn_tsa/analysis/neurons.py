@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from snn_tsa.analysis.checks import Checks
 from snn_tsa.analysis.explaining import explain_batch
 from snn_tsa.analysis.request import Request
 from snn_tsa.capture.options import ReadoutOption, RunOptions
@@ -55,12 +56,16 @@ def rank_neurons(
         raise InputError("Neurons are ranked for one target at a time, so target='all' does not apply.")
     running = RunOptions(time_axis, steps, loop, forward_kwargs, seed, readout, scores, request.task(task), silence)
     runner, totals = open_runner(model, x, running, batch_size), dict[str, np.ndarray]()
+    checks = Checks()
     for samples, run in runner.runs(at):
+        if (truth := request.true_labels(runner, run)) is not None:
+            checks.note(run, truth[samples], runner.rule_is_known or request.of_mistakes)
         for name in _hidden_layers(run) if layer is None else [layer]:
             e = explain_batch(runner, replace(request, layer=name), samples, run)
             values, fired = (part.reshape(*part.shape[:2], -1) for part in (e.values, e.inputs != 0))
             rates = fired.mean(0, where=covered(len(fired), run.at))
             totals[name] = totals.get(name, 0) + np.stack([(values * fired).sum((0, 1), float), rates.sum(0)])
+    checks.check_readout()
     tables = [
         pd.DataFrame({"layer": name, "neuron": range(len(rate)), "relevance": relevance, "rate": rate})
         for name, (relevance, rate) in ((name, sums / runner.batch) for name, sums in totals.items())

@@ -52,6 +52,11 @@ class Request:
     def all_targets(self) -> bool:
         return isinstance(self.target, str) and self.target == "all"
 
+    @property
+    def of_mistakes(self) -> bool:
+        """Whether the samples are likely picked for being wrong, so that their labels tell nothing of the readout."""
+        return isinstance(self.against, str) and self.against == "label"
+
     def task(self, task: str) -> str:
         return checked_task(task, self.labels)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from snn_tsa.analysis.checks import Checks
 from snn_tsa.analysis.request import Request
 from snn_tsa.capture.options import ReadoutOption, RunOptions
 from snn_tsa.errors import check_cells
@@ -44,9 +45,13 @@ def timeline(
     task = request.task(task) if fractional or np.ndim(labels) < 2 else task
     running = RunOptions(time_axis, steps, loop, forward_kwargs, seed, readout, scores, task, silence)
     runner, parts = open_runner(model, x, running, batch_size), []
-    for _, run in runner.runs():
+    checks, for_each_sample = Checks(), np.ndim(labels) == 1
+    for samples, run in runner.runs():
+        if for_each_sample and (truth := request.true_labels(runner, run)) is not None:
+            checks.note(run, truth[samples], runner.rule_is_known)
         check_cells(run.steps * runner.batch * run.scores.shape[1], "The timeline", "Pass fewer samples.")
         parts.append(run.timeline())
+    checks.check_readout()
     whole, objective = np.concatenate(parts, 1), run.objective
     if labels is not None and labels.shape[:2] == whole.shape[:2]:
         labels = np.array([Request(classes=classes, labels=step).true_labels(runner, run) for step in labels])

@@ -20,7 +20,7 @@ SEED_STRIDE = 1_000_003
 """How far apart the seeds of two neighbouring samples lie."""
 AXIS_HINT = (
     "Check the shape of x, and time_axis: 0 for [time, batch, ...], another axis if the batch comes first, None for "
-    "a static input. One sample needs a batch axis too: x[:, None]."
+    "a static input. One sample needs a batch axis too: x[:, None] if time comes first, and else x[None]."
 )
 STATE_HINT = (
     "If forward needs more arguments, pass forward_kwargs=. If it takes its state as an argument, run your own loop "

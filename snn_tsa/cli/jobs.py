@@ -141,6 +141,8 @@ def _samples(
         order = events.channels or order
         batched = events.from_table and events.spikes.shape[2:] == shape != events.spikes.shape[1:]
         x = events.spikes[None] if static else events.spikes if batched else events.spikes[:, None]
+        if network.traced_on and not static and not events.channels:
+            x = _as_the_model_takes_it(network, events.spikes, path) if events.from_table else x
         dated = hasattr(events.start, "year") and x.shape[1] == 1
         clock = {"start": events.start, "step": events.step} if dated else {}
     if shape not in (x.shape[2:], (prod(x.shape[2:]),)):
@@ -154,6 +156,19 @@ def _samples(
             raise InputError(f"{path} was recorded with other channels than the network's.")
         x = x[:, :, [position[folded(name)] for name in network.channels]]
     return network, x, clock
+
+
+def _as_the_model_takes_it(network: "Network", array: "np.ndarray", path: Path) -> "np.ndarray":
+    """An `array` as [time, batch, ...], for a Network whose model does not take time first."""
+    from snn_tsa.values.arguments import network_input
+
+    axis, steps = network.traced_on or (0, None)
+    if axis is None:
+        raise InputError(
+            f"The network's model takes a static input. If {path} holds such samples, pass --static {steps}."
+        )
+    is_batch = array.ndim == len(network.input_shape) + 2
+    return network_input(network, array, axis)[0] if is_batch else array[:, None]
 
 
 def _events_for(network: "Network", path: Path, options: dict[str, Any]) -> "Events":

@@ -29,7 +29,7 @@ def recording_from_spikes(
 
     Args:
         network: The Network that ran.
-        x: The input, [time, batch, ...]. With None it is the entry "input" of NIR graph data.
+        x: The input, as `explain` takes it for this Network. With None it is the entry "input" of NIR graph data.
         spikes: NIR graph data or its file; or a dict that gives, for each layer that fires, an array
             [time, batch, ...] or a tuple `(times, neurons)` or `(times, neurons, samples)`.
         dt: The length of a step in the unit of the spike times. Without it, plain times are steps.
@@ -40,11 +40,11 @@ def recording_from_spikes(
         raise InputError(f"network must be a Network, from trace or load, not {type(network).__name__}.")
     data = by_node(spikes)
     dt = grid_step(data, None if dt is None else checked_dt(dt))
-    if x is None:
+    if in_data := x is None:
         if not hasattr(data.get("input"), "t_max"):
             raise InputError('x is missing, and spikes holds no NIR data for a node "input".')
         x = gridded(data["input"], "input", (*extent(data["input"], dt, "input"), *network.input_shape), dt)
-    inputs, _ = network_input(network, x)
+    inputs, _ = network_input(network, x, 0 if in_data else "auto")
     check_cells(len(inputs) * inputs.shape[1] * cells_per_step(network), "The recording", "Pass fewer samples.")
 
     neurons = {name: layer.neuron for name, layer in network.layers.items() if layer.neuron}

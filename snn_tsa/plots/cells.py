@@ -60,7 +60,7 @@ def draw_shade(ax: Axes, activity: np.ndarray, first: int = 0, strength: float |
     """Grey cells, darker with more activity. A block with any activity at all stays visible."""
     level = means(np.abs(activity, dtype=float), block_of(ax, activity.shape))
     shade = np.zeros((*level.shape, 4))
-    shade[..., 3] = strength * np.where(level > 0, 0.2 + 0.8 * level / (level.max() or 1), 0)
+    shade[..., 3] = strength * np.where(level > 0, 0.2 + 0.8 * (level / (level.max() or 1)), 0)
     _show(ax, shade, activity.shape, first)
 
 

@@ -123,13 +123,13 @@ def is_image(e: Explanation) -> bool:
     return len(drawn_shape(e.inputs.shape[2:])) > 1
 
 
-def chosen_credit(asked: Any, images: bool, values: np.ndarray, inputs: np.ndarray) -> str:
-    """What was `asked` for, or else "spikes" for an image that also credits silences.
+def chosen_credit(asked: Any, summed: bool, values: np.ndarray, inputs: np.ndarray) -> str:
+    """What was `asked` for, or else "spikes" for a map that also credits silences and is to be `summed`.
 
-    An image is summed over steps, and its many silences would drown its few spikes.
+    In a sum, as in an image or a summary, the many silences would drown the few spikes.
     """
     if asked is None:
-        both = images and all(credit_to(kind, values, inputs).any() for kind in ("spikes", "silences"))
+        both = summed and all(credit_to(kind, values, inputs).any() for kind in ("spikes", "silences"))
         return "spikes" if both else "all"
     return asked
 

@@ -13,7 +13,6 @@ from snn_tsa.plots.panels import (
     checked_explanation,
     chosen_credit,
     credit_text,
-    is_image,
     lines,
     method_text,
     samples_text,
@@ -65,7 +64,7 @@ def usual_grouping(e: Explanation) -> str:
 def means_of(samples: SampleSet, by: str, credit: Any = None) -> Means:
     e, parts = samples.outline, samples.parts()
     first = next(parts)
-    kind = chosen_credit(credit, is_image(e) and by != "step", first.values, first.inputs)
+    kind = chosen_credit(credit, True, first.values, first.inputs)
     table, counts = summary_of_parts(chain([first], parts), by, kind).to_numpy(), np.zeros(0, int)
     if by in ("class", "label"):
         groups, counts = np.unique(groups_of(e, by), return_counts=True)
@@ -93,4 +92,7 @@ def _target_text(e: Explanation) -> str:
     else:
         named = (("the true class", e.labels), ("the predicted class", e.prediction))
         text = next((words for words, classes in named if (e.target == classes).all()), "its own target")
-    return f"each map explains {text}" + " against another" * (e.against is not None)
+    rival = (
+        "" if e.against is None else " against the true class" if (e.against == e.labels).all() else " against another"
+    )
+    return f"each map explains {text}{rival}"

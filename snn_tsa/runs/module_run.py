@@ -309,7 +309,10 @@ class ModuleRun(Run):
         drawn = None if self.drawn is None else fed(self.drawn, batch.inputs if batch else self.drawn)
         sent = {name: fed(spikes, batch.spikes(name) if batch else spikes) for name, spikes in self.sent.items()}
         if end < self.steps and self.reader.layout.time_axis is None:
-            raise InputError("This model returns its scores only after its own loop over a static x, so pass no at=.")
+            raise InputError(
+                "This model returns its scores only after its own loop over a static x, so it has no earlier decisions "
+                "for at= or a timeline. Return its output at each step."
+            )
         try:
             taped = self.reader.run(
                 inputs, batch.samples if batch else self.samples[rows], drawn=drawn, kept=self.kept, sent=sent

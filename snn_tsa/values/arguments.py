@@ -104,8 +104,6 @@ def _layout_for(network: Network, shape: tuple[int, ...], steps: int | None) -> 
         return 0, steps
     if shape[2:] != network.input_shape or shape[axis] == traced_steps != shape[0]:
         return axis, steps
-    if shape[0] == traced_steps != shape[axis]:
-        return 0, steps
     raise InputError(
         f"This Network comes from a model that takes time on axis {axis}, and x of shape {shape} can be read in two "
         f"ways. Pass time_axis={axis} for the model's layout, or time_axis=0 for [time, batch, ...]."

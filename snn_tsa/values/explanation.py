@@ -239,7 +239,7 @@ def class_name(e: Explanation, index: int) -> str:
 
 
 def target_name(e: Explanation, index: int) -> str:
-    return class_name(e, index) if e.target_layer is None else f"neuron {index} of {e.target_layer}"
+    return class_name(e, index) if e.target_layer is None else f"neuron {index} of layer {e.target_layer}"
 
 
 def predicted_text(e: Explanation, sample: int, shorten: Callable[[str], str] = str, when: str = "") -> str:

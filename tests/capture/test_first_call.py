@@ -361,3 +361,26 @@ def test_channels_are_matched_by_name():
     network, order = snn_tsa.trace(model, x, channels=list("abcdef")), [2, 0, 1, 5, 4, 3]
     e = snn_tsa.explain(network, x[..., order], channels=["abcdef"[i] for i in order])
     np.testing.assert_allclose(e.values, snn_tsa.explain(network, x).values[..., order], atol=1e-6)
+
+
+def test_a_network_does_not_take_a_batch_for_the_steps_that_it_was_traced_on():
+    model, x, _ = made("batch first")
+    network = snn_tsa.trace(model, x)
+    assert len(snn_tsa.explain(network, x[:2])) == 2
+    with pytest.raises(InputError, match="two ways"):
+        snn_tsa.explain(network, torch.ones(STEPS, STEPS + 3, 6))
+
+
+@QUIET
+def test_labels_question_the_readout_in_every_call_but_not_on_a_selection_of_mistakes():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(6, 8), leaky(), nn.Linear(8, 3, bias=False), leaky(threshold=1e3))
+    x = 3 * torch.rand(STEPS, 200, 6)
+    x[-2:] = 20 * torch.randn(2, 200, 6)  # It swamps the last membranes, and the labels come from before it.
+    labels = snn_tsa.explain(model, x, readout="max").prediction
+    wrong = snn_tsa.explain(model, x).prediction != labels
+    assert wrong.mean() > 0.25
+    for call in (snn_tsa.explain, snn_tsa.timeline, snn_tsa.rank_neurons):
+        with pytest.raises(InputError, match="readout='max'"):
+            call(model, x, labels=labels)
+    assert len(snn_tsa.explain(model, x[:, wrong], labels=labels[wrong], against="label")) == wrong.sum()

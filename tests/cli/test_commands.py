@@ -14,6 +14,7 @@ import snn_tsa
 from snn_tsa.cli import main
 from snn_tsa.values.network import INPUT, Connection, Layer, Network, Neuron
 from snn_tsa.values.network.operations import Linear, Reshape
+from tests.zoo import made
 
 NETWORK = Network(
     (3,),
@@ -279,3 +280,14 @@ def test_the_version_needs_no_torch():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stdout == f"snn-tsa {snn_tsa.__version__}\n"
     assert "torch" not in done.stderr.split() and "typer" in done.stderr.split()
+
+
+def test_an_array_is_read_in_the_layout_of_the_networks_model(tmp_path):
+    for name in ("batch first", "static, own loop"):
+        model, x, _ = made(name)
+        snn_tsa.trace(model, x).save(tmp_path / "net.h5")
+        np.save(tmp_path / "x.npy", x.numpy())
+        command = ["explain", str(tmp_path / "net.h5"), str(tmp_path / "x.npy"), "--out", str(tmp_path / "e.h5")]
+        assert main(command) == 2 * name.startswith("static")
+        assert main(command + ["--static", "12"] * name.startswith("static")) == 0
+        np.testing.assert_array_equal(snn_tsa.load(tmp_path / "e.h5").scores, snn_tsa.explain(model, x).scores)

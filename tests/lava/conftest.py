@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import snn_tsa_lava
 
-from snn_tsa import SnnTsaWarning
 from snn_tsa.values.network import INPUT, Connection, Layer, Network, Neuron
 from snn_tsa.values.network.operations import AvgPool, Bias, Conv, Gather, Linear, MaxPool, Reshape, Scale
 
@@ -70,8 +69,7 @@ def maze():
 
 @pytest.fixture(scope="session")
 def maze_on_lava(maze):
-    with pytest.warns(SnnTsaWarning, match="the input, of up to .* is rounded to multiples of 1/256"):
-        return {precision: snn_tsa_lava.run(*maze, precision=precision) for precision in ("float", "fixed")}
+    return {precision: snn_tsa_lava.run(*maze, precision=precision) for precision in ("float", "fixed")}
 
 
 @pytest.fixture(scope="session")

@@ -48,7 +48,6 @@ def test_the_plain_python_has_lava_and_nothing_of_ours(plain_python, tmp_path):
     assert plain_python("-c", code, cwd=tmp_path) == ("(3, 10) ['lava']\n", 0)
 
 
-@pytest.mark.filterwarnings("ignore:.* is rounded to multiples of 1/256")
 @pytest.mark.parametrize(("fixture", "precision"), [("mixed", "fixed"), ("analog", "fixed"), ("analog", "float")])
 def test_the_script_gives_the_spikes_of_run_and_they_can_be_explained(
     fixture, precision, request, plain_python, tmp_path

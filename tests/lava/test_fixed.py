@@ -9,6 +9,7 @@ from snn_tsa_lava.blueprint import blueprint
 from snn_tsa_lava.emulator import emulate
 from snn_tsa_lava.fixed import split
 from snn_tsa_lava.matrices import Matrix
+from snn_tsa_lava.notes import input_notes
 from snn_tsa_lava.plan import Options
 from snn_tsa_lava.planning import make_plan
 from snn_tsa_lava.recordings import recording_of
@@ -195,3 +196,10 @@ def test_many_small_weights_on_large_inputs_do_not_overflow_their_sum(one_layer)
 def test_an_input_too_large_for_a_graded_spike_is_refused(one_layer):
     with pytest.raises(InputError, match="within 32768 of zero, but it reaches 40000"):
         snn_tsa_lava.run(one_layer([[0.1]]), np.full((2, 1, 1), -40_000), precision="fixed")
+
+
+def test_only_a_small_input_is_warned_of_for_its_rounding(maze):
+    network, x = maze
+    plan = make_plan(network, Options("fixed", False, False, 1))
+    assert not input_notes(plan, x)
+    assert "rounded to multiples of 1/256" in input_notes(plan, x / 100)[0]

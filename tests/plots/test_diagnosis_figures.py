@@ -7,6 +7,7 @@ from datetime import datetime
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+import torch
 from torch import nn
 
 import snn_tsa
@@ -124,3 +125,12 @@ def test_a_confusion_matrix_of_many_classes_keeps_the_confused_ones_and_every_sa
     tally = outcomes.tally(e)
     assert tally.counts[tally.rows.index("99"), tally.columns.index("70")] == 1
     assert (tally.counts.sum(), tally.rows[-1], tally.counts[-1, -1]) == (100, "all others", 60)
+
+
+def test_a_summary_shows_what_the_spikes_did():
+    """Output k counts the spikes of channel k, so they are the evidence for class k, however many its silences."""
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2, bias=False), leaky(output=True))
+    model[0].weight.data, labels = 0.9 * torch.eye(2), torch.arange(20) % 2
+    x = torch.rand(60, 20, 2, generator=torch.Generator().manual_seed(0)) < 0.02 + 0.2 * torch.eye(2)[labels]
+    ax = snn_tsa.explain(model, x, labels=labels).plot(by="label").axes[0]
+    assert np.sign(ax.images[0].get_array()).tolist() == [[1, -1], [-1, 1]] and "credit to spikes" in ax.get_title()
