@@ -16,6 +16,8 @@ from snn_tsa.values.objectives import checked_task
 
 Names = tuple[str, ...] | None
 
+NO_CONTRAST = "against= names the target itself for every sample, so there is nothing to contrast it with."
+
 
 @dataclass(frozen=True)
 class Request:
@@ -49,6 +51,11 @@ class Request:
     @property
     def all_targets(self) -> bool:
         return isinstance(self.target, str) and self.target == "all"
+
+    @property
+    def of_mistakes(self) -> bool:
+        """Whether the samples are likely picked for being wrong, so that their labels tell nothing of the readout."""
+        return isinstance(self.against, str) and self.against == "label"
 
     def task(self, task: str) -> str:
         return checked_task(task, self.labels)

@@ -60,7 +60,7 @@ def draw_shade(ax: Axes, activity: np.ndarray, first: int = 0, strength: float |
     """Grey cells, darker with more activity. A block with any activity at all stays visible."""
     level = means(np.abs(activity, dtype=float), block_of(ax, activity.shape))
     shade = np.zeros((*level.shape, 4))
-    shade[..., 3] = strength * np.where(level > 0, 0.2 + 0.8 * level / (level.max() or 1), 0)
+    shade[..., 3] = strength * np.where(level > 0, 0.2 + 0.8 * (level / (level.max() or 1)), 0)
     _show(ax, shade, activity.shape, first)
 
 
@@ -75,6 +75,12 @@ def _show(ax: Axes, pooled: np.ndarray, shape: tuple[int, ...], first: int, **op
     # The last block may hold fewer cells. It is drawn whole, so that it is as visible as the others.
     extent = (first - 0.5, first + columns - 0.5, rows - 0.5, -0.5)
     return ax.imshow(pooled, extent=extent, origin="upper", aspect="auto", interpolation="none", **options)
+
+
+def bar_spans(on: np.ndarray, first: int) -> list[tuple[float, float]]:
+    """The left edge and the width of each stretch in which a mask over the steps from `first` is `on`."""
+    ends = np.flatnonzero(np.diff(on, prepend=False, append=False)).reshape(-1, 2)
+    return [(first + start - 0.5, stop - start) for start, stop in ends]
 
 
 def has_room_for_marks(ax: Axes, shape: tuple[int, ...]) -> bool:

@@ -14,6 +14,7 @@ import snn_tsa
 from snn_tsa.cli import main
 from snn_tsa.values.network import INPUT, Connection, Layer, Network, Neuron
 from snn_tsa.values.network.operations import Linear, Reshape
+from tests.zoo import made
 
 NETWORK = Network(
     (3,),
@@ -63,6 +64,13 @@ def test_samples_of_different_lengths_are_each_explained_at_their_own_end(run):
     assert samples[1]["top"][0]["value"] == pytest.approx(
         snn_tsa.explain(NETWORK, X[:3], method="tsa-ns", gamma=0.5).values.max()
     )
+
+
+def test_a_recording_without_a_network_is_inspected_and_serves_as_input(run):
+    replace(snn_tsa.record(NETWORK, X), network=None).save("bare.h5")
+    assert run("inspect bare.h5 --json")["layers"] == {"out": {"shape": [2], "spikes": 7, "firing_rate": 7 / 16}}
+    assert run("explain net.h5 bare.h5 --json")["samples"][0]["scores"] == [2, 5]
+    assert "no Network describes" in run("explain bare.h5", 2).err
 
 
 def test_names_stay_text_in_what_is_written(run, tmp_path):
@@ -272,3 +280,14 @@ def test_the_version_needs_no_torch():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stdout == f"snn-tsa {snn_tsa.__version__}\n"
     assert "torch" not in done.stderr.split() and "typer" in done.stderr.split()
+
+
+def test_an_array_is_read_in_the_layout_of_the_networks_model(tmp_path):
+    for name in ("batch first", "static, own loop"):
+        model, x, _ = made(name)
+        snn_tsa.trace(model, x).save(tmp_path / "net.h5")
+        np.save(tmp_path / "x.npy", x.numpy())
+        command = ["explain", str(tmp_path / "net.h5"), str(tmp_path / "x.npy"), "--out", str(tmp_path / "e.h5")]
+        assert main(command) == 2 * name.startswith("static")
+        assert main(command + ["--static", "12"] * name.startswith("static")) == 0
+        np.testing.assert_array_equal(snn_tsa.load(tmp_path / "e.h5").scores, snn_tsa.explain(model, x).scores)
