@@ -4,6 +4,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 
 from snn_tsa import InputError, SnnTsaError, UnsupportedModelError, explain_dataset
 from snn_tsa.datasets.schedule import CANDIDATES
@@ -97,7 +98,7 @@ def test_threads_of_its_own_give_the_same_file(network, samples, tmp_path):
     try:
         for threads in (1, 3):
             torch.set_num_threads(threads)
-            found.append(snn_tsa.explain_dataset(network, samples, tmp_path / f"{threads}.h5", batch_size=2)[:].values)
+            found.append(explain_dataset(network, samples, tmp_path / f"{threads}.h5", batch_size=2)[:].values)
             assert torch.get_num_threads() == threads
     finally:
         torch.set_num_threads(before)
