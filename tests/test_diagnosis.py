@@ -56,7 +56,9 @@ def test_a_hidden_neuron_as_the_target_has_its_spike_count_for_a_margin(case):
     neuron = int(counts.sum(0).argmax())
     e = snn_tsa.explain(model, x, target=("lif1", neuron), method="path-s", at=7)
     np.testing.assert_allclose([e.margin, e.values.sum((0, 2)) + e.bias_share], [counts[:, neuron]] * 2, atol=1e-4)
-    assert f"neuron {neuron} of lif1" in repr(e) and f"neuron {neuron} of lif1" in e.plot().axes[0].get_title()
+    assert (
+        f"neuron {neuron} of layer lif1" in repr(e) and f"neuron {neuron} of layer lif1" in e.plot().axes[0].get_title()
+    )
     assert (e.prediction == snn_tsa.explain(model, x, at=7).prediction).all()
     assert snn_tsa.explain(model, x, target=("lif1", neuron), method="tsa-s").values.any()
 

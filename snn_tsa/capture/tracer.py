@@ -85,7 +85,7 @@ class Tracer:
             monitor, wiring = self._first if self._per_step else self._taped(to_the_end=True)
             output = by_tape(monitor, wiring, self._readout)
         self.output, options, axis = output, self._driver.options, self._layout.time_axis
-        found = (axis, self.steps) if options.time_axis == "auto" and axis != 0 else None
+        found = (axis, self.steps, self._inputs.shape[1]) if options.time_axis == "auto" and axis != 0 else None
         return replace(described(monitor, wiring, output, self._readout), traced_on=found)
 
     def _taped(self, *, to_the_end: bool) -> tuple[Monitor, Wiring]:

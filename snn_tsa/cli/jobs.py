@@ -162,7 +162,7 @@ def _as_the_model_takes_it(network: "Network", array: "np.ndarray", path: Path) 
     """An `array` as [time, batch, ...], for a Network whose model does not take time first."""
     from snn_tsa.values.arguments import network_input
 
-    axis, steps = network.traced_on or (0, None)
+    axis, steps, _ = network.traced_on or (0, None, None)
     if axis is None:
         raise InputError(
             f"The network's model takes a static input. If {path} holds such samples, pass --static {steps}."

@@ -97,13 +97,15 @@ def network_input(
 
 def _layout_for(network: Network, shape: tuple[int, ...], steps: int | None) -> tuple[int | None, int | None]:
     """The time axis and the steps of an input. Time is first, unless the shape or the traced model says otherwise."""
-    axis, traced_steps = network.traced_on or (0, None)
+    axis, traced_steps, traced_batch = network.traced_on or (0, None, None)
     if shape[1:] == network.input_shape and (len(shape) > 2 or axis is None or steps is not None):
         return None, steps or (traced_steps if axis is None else None)
     if not axis or axis >= len(shape) or (*shape[1:axis], *shape[axis + 1 :]) != network.input_shape:
         return 0, steps
     if shape[2:] != network.input_shape or shape[axis] == traced_steps != shape[0]:
         return axis, steps
+    if shape[:2] == (traced_steps, traced_batch) and shape[axis] != traced_steps:  # As in a Recording's `inputs`.
+        return 0, steps
     raise InputError(
         f"This Network comes from a model that takes time on axis {axis}, and x of shape {shape} can be read in two "
         f"ways. Pass time_axis={axis} for the model's layout, or time_axis=0 for [time, batch, ...]."

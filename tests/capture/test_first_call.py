@@ -373,14 +373,12 @@ def test_a_network_does_not_take_a_batch_for_the_steps_that_it_was_traced_on():
 
 @QUIET
 def test_labels_question_the_readout_in_every_call_but_not_on_a_selection_of_mistakes():
-    torch.manual_seed(0)
-    model = nn.Sequential(nn.Linear(6, 8), leaky(), nn.Linear(8, 3, bias=False), leaky(threshold=1e3))
-    x = 3 * torch.rand(STEPS, 200, 6)
-    x[-2:] = 20 * torch.randn(2, 200, 6)  # It swamps the last membranes, and the labels come from before it.
-    labels = snn_tsa.explain(model, x, readout="max").prediction
+    model, labels = nn.Sequential(leaky(0.0), leaky(0.0, threshold=1e3)), np.arange(30) % 3
+    x = torch.zeros(STEPS, 30, 3)
+    x[:-1, range(30), labels], x[-1, :, 0] = 1, 1  # The last step speaks for class 0, and all others for the label.
     wrong = snn_tsa.explain(model, x).prediction != labels
     assert wrong.mean() > 0.25
     for call in (snn_tsa.explain, snn_tsa.timeline, snn_tsa.rank_neurons):
-        with pytest.raises(InputError, match="readout='max'"):
+        with pytest.raises(InputError, match="not read by 'membrane'"):
             call(model, x, labels=labels)
     assert len(snn_tsa.explain(model, x[:, wrong], labels=labels[wrong], against="label")) == wrong.sum()

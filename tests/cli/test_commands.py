@@ -288,6 +288,9 @@ def test_an_array_is_read_in_the_layout_of_the_networks_model(tmp_path):
         snn_tsa.trace(model, x).save(tmp_path / "net.h5")
         np.save(tmp_path / "x.npy", x.numpy())
         command = ["explain", str(tmp_path / "net.h5"), str(tmp_path / "x.npy"), "--out", str(tmp_path / "e.h5")]
-        assert main(command) == 2 * name.startswith("static")
-        assert main(command + ["--static", "12"] * name.startswith("static")) == 0
+        static = name.startswith("static")
+        for more, status in (([], 2 * static), (["--static", "12"] * static, 0)):
+            with pytest.raises(SystemExit) as ended:
+                main(command + more)
+            assert ended.value.code == status
         np.testing.assert_array_equal(snn_tsa.load(tmp_path / "e.h5").scores, snn_tsa.explain(model, x).scores)

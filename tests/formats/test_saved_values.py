@@ -86,7 +86,7 @@ def later_network():
     """With the two values below, what the files of format version 2 hold."""
     first, state = network(), State(*ramp(3, 1, 4), later=ramp(1, 2, 4))
     connections = (first.connections[0], replace(first.connections[1], delay=3), first.connections[2])
-    more = {"scaling": Scaling(100.0, -1, "sigmoid"), "task": "multilabel", "traced_on": (None, 25), "step": 1e-3}
+    more = {"scaling": Scaling(100.0, -1, "sigmoid"), "task": "multilabel", "traced_on": (None, 25, 4), "step": 1e-3}
     return replace(first, connections=connections, initial_state={"net.lif": state}, reset="subtract", **more)
 
 

@@ -91,7 +91,7 @@ def test_a_data_set_plots_its_confusions_and_its_means_by_label(tmp_path):
     counts = {text.get_position()[::-1]: text.get_text() for text in overview.axes[0].texts}
     assert counts == {(0, 0): "1", (0, 1): "1", (1, 1): "2", (1, 2): "1"} and "3 of 5 right" in words(overview)
     for figure in (overview, explained.plot(by="label"), explained[:].plot(by="label")):
-        np.testing.assert_allclose(maps(figure)[0].get_array(), explained[:].summary("label").T, atol=1e-6)
+        np.testing.assert_allclose(maps(figure)[0].get_array(), explained[:].summary("label", "spikes").T, atol=1e-6)
         assert {"_tea, 2 samples", r"$\lunch$, 3 samples"} <= set(words(figure).splitlines())
         assert "each map explains the predicted class" in words(figure)
     starts = [datetime(2024, 1, 1, hour) for hour in range(5)]
@@ -116,7 +116,7 @@ def test_each_image_of_a_summary_has_its_number_of_samples(explanation_of):
     e = explanation_of(np.arange(3.0).reshape(1, 3, 1, 1) * np.ones((2, 3, 4, 4)), labels=np.array([2, 0, 2]))
     found = [(image.axes.get_title(), image.get_array().max()) for image in maps(e.plot(by="label"))]
     assert found == [("class 0\n1 sample", 2), ("class 2\n2 samples", 2)]
-    assert "neuron 1 of lif" in words(replace(e, target_layer="lif").plot(by="class"))
+    assert "neuron 1 of layer lif" in words(replace(e, target_layer="lif").plot(by="class"))
 
 
 def test_a_confusion_matrix_of_many_classes_keeps_the_confused_ones_and_every_sample(explanation_of):

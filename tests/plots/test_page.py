@@ -115,7 +115,7 @@ def test_from_the_overview_of_a_thousand_samples_to_one_mistake(visit, thousand,
     expect(tab.locator("#verdict")).to_contain_text("998 of 1,000 right, 3 unsure, 1 tied")
     expect(tab.locator("#tally button")).to_have_text(["335", "", "", "", "333", "", "1", "1", "330"])
     expect(tab.locator("#means .xtick text")).to_have_text(["<i>tea</i> (335)", "</title> (333)", "=1+1 (332)"])
-    np.testing.assert_allclose(drawn(tab, "means", "data[0].z"), thousand.summary("label").T, rtol=1e-5)
+    np.testing.assert_allclose(drawn(tab, "means", "data[0].z"), thousand.summary("label", "spikes").T, rtol=1e-5)
     expect(tab.locator("#limit")).to_be_hidden()
 
     tab.locator("#tally button").nth(7).click()

@@ -89,7 +89,7 @@ class Network:
     dtype: str = "float32"
     scaling: Scaling = Scaling()
     task: str = "auto"
-    traced_on: tuple[int | None, int] | None = None  # The time axis and steps of x, if time was found not to be first.
+    traced_on: tuple[int | None, int, int] | None = None  # The time axis, steps and batch of x, unless time was first.
     step: float | None = None
     reset: str | None = None
 
