@@ -80,7 +80,7 @@ def choose(outputs: Sequence[Output], order: Sequence[str], fires: set[str], rea
         alike = (other.signal, other.readout, other.head) == (best.signal, best.readout, best.head)
         last_step = other.last_spikes and other.layer == best.layer in fires and best.readout == MEMBRANE.name
         # Features are wider than the scores that are made of them. A reconstruction is not.
-        tied = tied or (other.layer == best.layer and other.weights and 1 < other.width <= best.width)
+        tied = tied or (other.layer == best.layer and other.weights > 0 and 1 < other.width <= best.width)
         if (tied and not alike and (other.width > 1 or best.width == 1)) or (last_step and not best.weights):
             first, second = sorted((best.result or 0, other.result or 0))
             raise InputError(
