@@ -104,6 +104,11 @@ def _traced(model: nn.Module, inputs: np.ndarray, options: RunOptions) -> tuple[
             "The model draws its input spikes inside forward, so two looks at one step of a stream would differ. Draw "
             "the spikes first, and pass them with the rest of the model."
         )
+    if isinstance(run, ModuleRun) and run.reader.exit:
+        raise UnsupportedModelError(
+            f"A value leaves torch by {run.reader.exit}() inside forward and changes the run, so each step may depend on "
+            "later ones. Do that part before the model, or pass pieces of the stream to explain."
+        )
     output = list(run.layers.values())[-1] if isinstance(run, ModuleRun) else run.shapes[run.output]
     if inputs.ndim > 2 and len(output) > 1 and output[0] == inputs.shape[1]:
         raise InputError(
