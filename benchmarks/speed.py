@@ -51,7 +51,7 @@ def heartbeat(steps=130, batch=14):
 
 def scores(model, x):
     output = model(x)
-    return output[1][-1] if isinstance(output, tuple) else output.sum(0)
+    return output[1][-1] if isinstance(output, tuple) else output.sum(0) if output.ndim > 2 else output
 
 
 def forward(model, x):

@@ -106,7 +106,7 @@ def _traced(model: nn.Module, inputs: np.ndarray, options: RunOptions) -> tuple[
         )
     if isinstance(run, ModuleRun) and run.reader.exit:
         raise UnsupportedModelError(
-            f"A value leaves torch by {run.reader.exit}() inside forward and changes the run, so each step may depend on "
+            f"A value leaves torch by {run.reader.exit}() inside forward and changes the run, so a step may depend on "
             "later ones. Do that part before the model, or pass pieces of the stream to explain."
         )
     output = list(run.layers.values())[-1] if isinstance(run, ModuleRun) else run.shapes[run.output]
