@@ -14,7 +14,7 @@ SMALL_BATCH = 1 << 23
 """Cells in a batch where compiled code does all steps, so that staying in the cache is faster."""
 INPUT_BATCH = 1 << 22
 """Cells of input in a batch of a module, as long as it is not known how many more its run holds."""
-WORTH_THREADS = 1 << 22
+WORTH_THREADS = 3 << 20
 """Cells of work below which a second thread costs more than it saves."""
 MOST_THREADS = 8
 
