@@ -37,7 +37,6 @@ for package in (snn_tsa, snn_tsa_lava):
 
 e.save("page.html")
 
-model[0].weight.data.abs_()  # So that it fires, whatever was drawn.
 expected = snn_tsa.record(model, x)
 found = snn_tsa_lava.run(expected.network, x)
 assert expected.spikes[expected.output].any()
@@ -111,7 +110,7 @@ def test_the_wheel_requires_every_library_that_it_imports(dist):
 
 
 def test_the_installed_demo_explains_a_decision(scripts, tmp_path):
-    assert "The network says 'x2 only'" in run(scripts / "snn-tsa", "demo", cwd=tmp_path)
+    assert "The network predicted 'x2 only'" in run(scripts / "snn-tsa", "demo", cwd=tmp_path)
     assert (tmp_path / "out/explanation.png").read_bytes().startswith(b"\x89PNG")
 
 

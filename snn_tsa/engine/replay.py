@@ -11,7 +11,7 @@ from snn_tsa.engine import plain
 from snn_tsa.engine.cells import Cells, flat
 from snn_tsa.engine.chain import Chain
 from snn_tsa.engine.forward import Signals, input_current, parts_of
-from snn_tsa.engine.tensors import Device, array, delayed, tensor
+from snn_tsa.engine.tensors import array, delayed, tensor
 from snn_tsa.values.network import Network, State
 from snn_tsa.values.network import neurons as rule
 from snn_tsa.values.network.graph import incoming
@@ -73,18 +73,16 @@ def crossings_and_errors(
     return u, (u - exact, membranes - rule.settled(u, s, r, cells.named, cells.terms))
 
 
-def infer_membranes(
-    network: Network, inputs: np.ndarray, spikes: dict[str, np.ndarray], *, device: Device = "cpu"
-) -> Recording:
+def infer_membranes(network: Network, inputs: np.ndarray, spikes: dict[str, np.ndarray]) -> Recording:
     """A Recording of `spikes` for every layer of neurons, with the membranes that they imply."""
-    given = {name: tensor(values, network.dtype, device) for name, values in spikes.items()}
-    signals = Signals(tensor(inputs, network.dtype, device), given, {})
+    given = {name: tensor(values, network.dtype) for name, values in spikes.items()}
+    signals = Signals(tensor(inputs, network.dtype), given, {})
     for name in network.layers:
         state = network.initial_state.get(name)
         chains, cells = parts_of(network, name, signals, state)
         currents = signals.membranes[name] = input_current(network, name, chains, signals, state)
         if cells:
-            membranes = signals.membranes[name] = torch.empty(currents.shape, dtype=currents.dtype, device=device)
+            membranes = signals.membranes[name] = torch.empty(currents.shape, dtype=currents.dtype)
             outputs = cells.start, flat(given[name]), flat(membranes)
             plain.forward(flat(currents), cells.parameters, cells.terms, *outputs, cells.levels, given_spikes=True)
     return Recording(
