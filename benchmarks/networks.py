@@ -1,6 +1,5 @@
 """The snnTorch networks and the timer that the benchmarks share."""
 
-import os
 import platform
 import re
 import resource
@@ -12,13 +11,12 @@ from pathlib import Path
 import numpy as np
 import snntorch as snn
 import torch
+from sources import folder
 from torch import nn
 
 
 def data_folder() -> Path:
-    if not os.environ.get("SNN_TSA_DATA"):
-        sys.exit("This benchmark needs real data: set SNN_TSA_DATA to its folder.")
-    return Path(os.environ["SNN_TSA_DATA"])
+    return folder() or sys.exit("This benchmark needs real data: set SNN_TSA_DATA to its folder.")
 
 
 class Looped(nn.Module):

@@ -3,16 +3,15 @@
 Run: SNN_TSA_DATA=<folder with nir/ and nmnist/> python benchmarks/nir_digits.py [picture.png]
 """
 
-import os
 import sys
-from pathlib import Path
 
 import numpy as np
+from networks import data_folder
 
 import snn_tsa
 
 if __name__ == "__main__":
-    folder = Path(os.environ["SNN_TSA_DATA"])
+    folder = data_folder()
     x, labels = snn_tsa.data.nmnist(folder / "nmnist/nmnist_small.zip", step=1e-3, steps=300)
     e = snn_tsa.explain(snn_tsa.load(folder / "nir/cnn_sinabs.nir", dt=1), x, method="path-s")
     counts, support = x.sum((0, 2)), e.values.sum((0, 2)).clip(0)

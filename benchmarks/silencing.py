@@ -5,10 +5,8 @@ It prints the share of the test recordings' decisions that are overturned, for e
 Run: SNN_TSA_DATA=<folder with nir/ and nmnist/> python benchmarks/silencing.py
 """
 
-import os
-from pathlib import Path
-
 import numpy as np
+from networks import data_folder
 
 import snn_tsa
 from snn_tsa.analysis.neurons import decisions_kept
@@ -28,7 +26,7 @@ def overturned(network, pairs):
 
 
 if __name__ == "__main__":
-    folder = Path(os.environ["SNN_TSA_DATA"])
+    folder = data_folder()
     network = snn_tsa.load(folder / "nir/cnn_sinabs.nir", dt=1)
     (x, labels), (train, train_labels) = (
         snn_tsa.data.nmnist(folder / "nmnist/nmnist_small.zip", split, step=1e-3, steps=300)

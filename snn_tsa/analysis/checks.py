@@ -36,6 +36,10 @@ class Checks:
     def note(self, run: Run, labels: np.ndarray | None = None, rule_is_known: bool = True) -> None:
         self.note_layers(run)
         self.note_decisions(run, run.readout.scores(run.activity) if run.readout.of_spikes else run.scores)
+        self.note_labels(run, labels, rule_is_known)
+
+    def note_labels(self, run: Run, labels: np.ndarray | None, rule_is_known: bool) -> None:
+        """All that `check_readout` needs."""
         if labels is None or not run.objective.exclusive:
             return
         if run.scores.shape != (len(labels), run.activity.membranes.shape[2]):

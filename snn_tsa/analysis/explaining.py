@@ -41,8 +41,13 @@ def explain_all(runner: Runner, request: Request, at: Any) -> Explanation:
     return replace(whole, inputs=whole.inputs.copy()) if np.may_share_memory(whole.inputs, runner.x) else whole
 
 
-def explain_batch(runner: Runner, request: Request, samples: slice, run: Run) -> Explanation:
-    """Explain `run`, which holds `samples` of the runner's input."""
+def explain_batch(
+    runner: Runner, request: Request, samples: slice, run: Run, input_text: str | None = None
+) -> Explanation:
+    """Explain `run`, which holds `samples` of the runner's input.
+
+    `input_text` tells how the input was read, where the user gave it in another form than the runner has it.
+    """
     name, layer = chosen_for(request.method, run, request.layer, runner.is_static), request.layer
     method, objective = METHODS[name], run.objective
     hidden, read = layer is not None and not method.maps_input, run
@@ -113,22 +118,27 @@ def explain_batch(runner: Runner, request: Request, samples: slice, run: Run) ->
         target_layer=request.target_layer,
         history=None if history is None else history.swapaxes(0, 1),
         of_spikes=run.readout.reads_spikes(run.activity) and not run.scaling.squash,
-        notes=tuple(filter(None, (_assumed(runner, run), method.caveat(run, layer)))),
+        notes=tuple(
+            filter(None, (_assumed(runner, run, input_text or _input_text(runner)), method.caveat(run, layer)))
+        ),
     )
 
 
-def _assumed(runner: Runner, run: Run) -> str:
-    """How the input and the decision were read, in a sentence."""
+def _input_text(runner: Runner) -> str:
     axis, shape = runner.time_axis, ["batch", "..."]
     if axis is not None:
         shape.insert(min(axis, len(shape)), "time")
     shape += ["..."] * (axis is not None and 1 < axis < runner.x.ndim - 1)
-    layout = f"{'static ' * (axis is None)}[{', '.join(shape)}]"
+    return f"x as {'static ' * (axis is None)}[{', '.join(shape)}]"
+
+
+def _assumed(runner: Runner, run: Run, input_text: str) -> str:
+    """How the input and the decision were read, in a sentence."""
     rule = "the scores= function" if runner.options.scores else run.readout.describe(run.output, run.activity)
     rule += f" before the {run.scaling.squash}" * bool(run.scaling.squash and run.objective.decides)
     if runner.options.silence:
         rule += f", with neurons of {', '.join(map(repr, runner.options.silence))} silenced"
-    return f"Read x as {layout}, and the {'decision' if run.objective.decides else 'regression'} from {rule}."
+    return f"Read {input_text}, and the {'decision' if run.objective.decides else 'regression'} from {rule}."
 
 
 def _room_for(part: Explanation, batch: int) -> Explanation:

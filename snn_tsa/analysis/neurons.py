@@ -59,7 +59,7 @@ def rank_neurons(
     checks = Checks()
     for samples, run in runner.runs(at):
         if (truth := request.true_labels(runner, run)) is not None:
-            checks.note(run, truth[samples], runner.rule_is_known or request.of_mistakes)
+            checks.note_labels(run, truth[samples], runner.rule_is_known or request.of_mistakes)
         for name in _hidden_layers(run) if layer is None else [layer]:
             e = explain_batch(runner, replace(request, layer=name), samples, run)
             values, fired = (part.reshape(*part.shape[:2], -1) for part in (e.values, e.inputs != 0))

@@ -48,7 +48,7 @@ def timeline(
     checks, for_each_sample = Checks(), np.ndim(labels) == 1
     for samples, run in runner.runs():
         if for_each_sample and (truth := request.true_labels(runner, run)) is not None:
-            checks.note(run, truth[samples], runner.rule_is_known)
+            checks.note_labels(run, truth[samples], runner.rule_is_known)
         check_cells(run.steps * runner.batch * run.scores.shape[1], "The timeline", "Pass fewer samples.")
         parts.append(run.timeline())
     checks.check_readout()

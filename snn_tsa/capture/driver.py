@@ -27,6 +27,10 @@ STATE_HINT = (
     "inside `with snn_tsa.Recorder(model)`."
 )
 
+Batching = Literal["any", "whole", "single"]
+TRIAL_SAMPLES: dict[Batching, int | None] = {"any": 2, "whole": None, "single": 1}
+"""How many samples a trial run gets under each kind of batching. None stands for all."""
+
 Result = TypeVar("Result")
 
 
@@ -44,7 +48,7 @@ class Layout:
     time_axis: int | None
     stepwise: bool
     steps: int | None
-    batching: Literal["any", "whole", "single"] = "any"
+    batching: Batching = "any"
 
 
 class ModelFailed(InputError):

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.capture.driver import AXIS_HINT, STATE_HINT, Driver, Layout, ModelFailed
+from snn_tsa.capture.driver import AXIS_HINT, STATE_HINT, TRIAL_SAMPLES, Driver, Layout, ModelFailed
 from snn_tsa.capture.neurons import WHOLE_SEQUENCE, kind_of, log_rounding
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError, check_cells
 from snn_tsa.tape.flow import Crossing, Flow
@@ -258,10 +258,10 @@ def _probes(
 ) -> Iterator[tuple[Layout, _Probe]]:
     """Short runs that the model does not fail on: on two samples, and until that is `enough`, on all and on one."""
     tried = set()
-    for batching, most in (("any", 2), ("whole", None), ("single", 1)):
+    for batching, most in TRIAL_SAMPLES.items():
         if enough():
             return
-        for trial in (replace(trial, batching=batching) for trial in trials):  # type: ignore[arg-type]
+        for trial in (replace(trial, batching=batching) for trial in trials):
             inputs = driver.inputs(trial)[:, :most]
             cut_axis = trial.time_axis == 0 if inputs.size < driver.x.size else None
             if (part := (cut_axis, inputs.size, batching == "whole" and bool(driver.options.forward_kwargs))) in tried:

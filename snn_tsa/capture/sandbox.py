@@ -158,7 +158,7 @@ def _uniform(values: Tensor) -> float | None:
 def _rest_of(path: Path, left: Tensor) -> float:
     """Zero, unless the state that a run has `left` stays too far from that."""
     low, high = (float(end) for end in left.detach().float().aminmax()) if left.numel() > FEW_CELLS else (0.0, 0.0)
-    if low != high and (high < 0 < high - low < -high or 0 < 4 * (high - low) < low):
+    if 0 < high - low < max(-high, low / 4):
         name = ".".join(str(part) for part in path if part not in ("", "_buffers"))
         raise InputError(
             f"The model's {name!r} holds state from an earlier run, between {low:.3g} and {high:.3g}, and its value at "

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from snn_tsa.capture.check import checked_recording
-from snn_tsa.capture.driver import Driver, Layout
+from snn_tsa.capture.driver import TRIAL_SAMPLES, Driver, Layout
 from snn_tsa.capture.model import own_names, readout_for
 from snn_tsa.capture.monitor import WIRING_STEPS, Monitor
 from snn_tsa.capture.options import ReadoutOption
@@ -40,7 +40,7 @@ class Tracer:
     def __init__(self, driver: Driver, layout: Layout, wiring_steps: int = WIRING_STEPS) -> None:
         self._driver, self._layout, self._wiring_steps = driver, layout, wiring_steps
         self._inputs, self._readout = driver.inputs(layout), readout_for(driver.model, driver.options.readout)
-        self._few = np.arange(self._inputs.shape[1])[: {"any": 2, "whole": None, "single": 1}[layout.batching]]
+        self._few = np.arange(self._inputs.shape[1])[: TRIAL_SAMPLES[layout.batching]]
         self._per_step = layout.stepwise and driver.options.scores is None
         self._network: Network | None = None
         self.output: Output | None = None

@@ -141,8 +141,8 @@ def _samples(
         order = events.channels or order
         batched = events.from_table and events.spikes.shape[2:] == shape != events.spikes.shape[1:]
         x = events.spikes[None] if static else events.spikes if batched else events.spikes[:, None]
-        if network.traced_on and not static and not events.channels:
-            x = _as_the_model_takes_it(network, events.spikes, path) if events.from_table else x
+        if network.traced_on and events.from_table and not (static or events.channels):
+            x = _as_the_model_takes_it(network, events.spikes, path)
         dated = hasattr(events.start, "year") and x.shape[1] == 1
         clock = {"start": events.start, "step": events.step} if dated else {}
     if shape not in (x.shape[2:], (prod(x.shape[2:]),)):
@@ -162,7 +162,8 @@ def _as_the_model_takes_it(network: "Network", array: "np.ndarray", path: Path) 
     """An `array` as [time, batch, ...], for a Network whose model does not take time first."""
     from snn_tsa.values.arguments import network_input
 
-    axis, steps, _ = network.traced_on or (0, None, None)
+    assert network.traced_on
+    axis, steps, _ = network.traced_on
     if axis is None:
         raise InputError(
             f"The network's model takes a static input. If {path} holds such samples, pass --static {steps}."

@@ -1,6 +1,5 @@
 """A part of a data set, and the work on it. Both are plain data, which an executor can send."""
 
-import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -83,10 +82,10 @@ def explain_part(part: Part) -> tuple[Explanation, Checks]:
     except InputError:  # The data set's labels are kept, but they are not the model's classes.
         labels = None
     checks.note(run, labels, work.rule_is_known)
-    e = replace(explain_batch(runner, replace(request, labels=labels), everything, run), labels=None)
-    e = replace(e, samples=e.samples + part.start, time_axis=None if axis is None else 0)
-    if axis is not None:  # Whatever layout the model takes, the samples themselves have time first.
-        e = replace(e, notes=(re.sub(r"x as \[.*?\]", "each sample as [time, ...]", e.notes[0]), *e.notes[1:]))
+    # Whatever layout the model takes, the samples themselves have time first.
+    input_text = None if axis is None else "each sample as [time, ...]"
+    e = explain_batch(runner, replace(request, labels=labels), everything, run, input_text)
+    e = replace(e, labels=None, samples=e.samples + part.start, time_axis=None if axis is None else 0)
     if e.layer is not None and axis is not None:  # A hidden layer goes on firing in the padding.
         for sample, length in enumerate(lengths):
             e.inputs[length:, sample] = 0

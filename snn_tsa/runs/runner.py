@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from snn_tsa.capture.driver import Driver, Layout, ModelFailed
+from snn_tsa.capture.driver import TRIAL_SAMPLES, Driver, Layout, ModelFailed
 from snn_tsa.capture.layout import find_layout
 from snn_tsa.capture.model import own_names, readout_for
 from snn_tsa.capture.neurons import neurons_of
@@ -207,7 +207,7 @@ class ModuleRunner(Runner):
 
     @property
     def _few(self) -> slice:
-        return slice(0, {"any": 2, "whole": self.batch, "single": 1}[self._layout.batching])
+        return slice(0, TRIAL_SAMPLES[self._layout.batching] or self.batch)
 
     def _open(self, layout: Layout) -> None:
         self._layout = layout

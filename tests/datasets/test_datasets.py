@@ -59,6 +59,7 @@ def test_a_module_gives_what_explain_gives(name, path):
     explained = explain_dataset(model, TensorDataset(inputs, target), path, batch_size=2, **options)
     assert_same(explained[:], explain(model, x, **options))
     assert explained.labels.tolist() == explained.target.tolist() == target.tolist()
+    assert f"Read {'x as static [batch, ...]' if axis is None else 'each sample as [time, ...]'}," in repr(explained[0])
 
 
 @pytest.mark.parametrize("layer", [None, "lif1"])
