@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from snn_tsa.analysis.explain import trace as trace
     from snn_tsa.analysis.neurons import rank_neurons as rank_neurons
     from snn_tsa.analysis.timeline import timeline as timeline
-    from snn_tsa.capture.recorder import Recorder as Recorder
     from snn_tsa.data.reading import read_events as read_events
     from snn_tsa.datasets.api import explain_dataset as explain_dataset
     from snn_tsa.errors import InputError as InputError
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
     from snn_tsa.evaluation import Report as Report
     from snn_tsa.evaluation import evaluate as evaluate
     from snn_tsa.formats.loading import load as load
+    from snn_tsa.lowering.recorder import Recorder as Recorder
     from snn_tsa.streams.stream import explain_stream as explain_stream
     from snn_tsa.training.api import train as train
     from snn_tsa.values.explanation import Explanation as Explanation
@@ -38,7 +38,7 @@ _HOMES = {
     "Explanation": "values.explanation",
     "InputError": "errors",
     "Network": "values.network",
-    "Recorder": "capture.recorder",
+    "Recorder": "lowering.recorder",
     "Recording": "values.recording",
     "Report": "evaluation",
     "SnnTsaError": "errors",

@@ -8,13 +8,14 @@ import numpy as np
 
 from snn_tsa.analysis.checks import Checks
 from snn_tsa.analysis.request import NO_CONTRAST, Request
-from snn_tsa.errors import InputError, check_cells
+from snn_tsa.errors import InputError, check_cells, warn
 from snn_tsa.methods import METHODS, chosen_for
 from snn_tsa.methods.method import Attribution, margin_of
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Runner
 from snn_tsa.values.arguments import checked_names, indices
 from snn_tsa.values.explanation import Explanation, arrays_of, history_steps, zeros_like
+from snn_tsa.values.readouts import CHANCES
 
 
 def explain_all(runner: Runner, request: Request, at: Any) -> Explanation:
@@ -36,7 +37,8 @@ def explain_all(runner: Runner, request: Request, at: Any) -> Explanation:
     assert whole is not None
     if whole.against is not None and (whole.against == whole.target).all():
         raise InputError(NO_CONTRAST)
-    checks.report()
+    if not checks.report() and not whole.values.any():
+        warn(f"The map is empty. {_why_empty(whole)}")
     # The input may be the user's own array.
     return replace(whole, inputs=whole.inputs.copy()) if np.may_share_memory(whole.inputs, runner.x) else whole
 
@@ -58,7 +60,7 @@ def explain_batch(
     # Names that fit the input are those of the input, and any others are for the hidden layer.
     of_layer = hidden and len(request.channels or ()) != run.inputs.shape[2]
     channels, classes = (replace(request, channels=None) if of_layer else request).names(runner, run)
-    inputs = run.source(layer if hidden else None)
+    inputs = run.source(layer) if hidden else run.inputs
     if hidden:
         channels = checked_names(request.channels, inputs.shape[2], "channels") if of_layer else None
 
@@ -124,6 +126,17 @@ def explain_batch(
     )
 
 
+def _why_empty(e: Explanation) -> str:
+    if not e.inputs.any():
+        return "There are no spikes to credit. The method 'gradient' credits silences too."
+    if e.bias_share is not None and e.bias_share.any():
+        return (
+            "All of the margin is in bias_share: it comes from biases, or from neurons with a threshold of zero or less, "
+            "which need no input to fire. The method 'gradient' sees through those."
+        )
+    return f"No spike has a route to the output that {e.method!r} follows, up to the step that is explained."
+
+
 def _input_text(runner: Runner) -> str:
     axis, shape = runner.time_axis, ["batch", "..."]
     if axis is not None:
@@ -135,10 +148,11 @@ def _input_text(runner: Runner) -> str:
 def _assumed(runner: Runner, run: Run, input_text: str) -> str:
     """How the input and the decision were read, in a sentence."""
     rule = "the scores= function" if runner.options.scores else run.readout.describe(run.output, run.activity)
-    rule += f" before the {run.scaling.squash}" * bool(run.scaling.squash and run.objective.decides)
+    rule += f" before the {run.scaling.squash}" * (run.scaling.squash not in (None, CHANCES) and run.objective.decides)
     if runner.options.silence:
         rule += f", with neurons of {', '.join(map(repr, runner.options.silence))} silenced"
-    return f"Read {input_text}, and the {'decision' if run.objective.decides else 'regression'} from {rule}."
+    cleared = f" Cleared the state left in {', '.join(map(repr, runner.cleared))}." * bool(runner.cleared)
+    return f"Read {input_text}, and the {'decision' if run.objective.decides else 'regression'} from {rule}.{cleared}"
 
 
 def _room_for(part: Explanation, batch: int) -> Explanation:

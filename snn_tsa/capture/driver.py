@@ -1,19 +1,25 @@
 """The Driver, which calls a user's model on an input in the way that the model expects."""
 
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
-from snn_tsa.capture.model import check_model, placement
+from snn_tsa.capture.model import label, placement
+from snn_tsa.capture.neurons import rounding_logged
 from snn_tsa.capture.options import RunOptions
-from snn_tsa.capture.sandbox import Sandbox
-from snn_tsa.errors import InputError, SnnTsaError
+from snn_tsa.capture.sandbox import Copy, Sandbox, global_random_state, has_moved, restore, seeded
+from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
+from snn_tsa.tape.draws import Generators
+from snn_tsa.tape.exits import Exits, differ
+from snn_tsa.tape.log import Mark, Overflow, Stopped, Tape
 from snn_tsa.values.arguments import time_first
 
 SEED_STRIDE = 1_000_003
@@ -22,16 +28,13 @@ AXIS_HINT = (
     "Check the shape of x, and time_axis: 0 for [time, batch, ...], another axis if the batch comes first, None for "
     "a static input. One sample needs a batch axis too: x[:, None] if time comes first, and else x[None]."
 )
-STATE_HINT = (
-    "If forward needs more arguments, pass forward_kwargs=. If it takes its state as an argument, run your own loop "
-    "inside `with snn_tsa.Recorder(model)`."
+ARGUMENTS_HINT = (
+    "Pass what else forward needs in forward_kwargs=. For a state that it takes and returns, that is the state at rest."
 )
 
 Batching = Literal["any", "whole", "single"]
 TRIAL_SAMPLES: dict[Batching, int | None] = {"any": 2, "whole": None, "single": 1}
 """How many samples a trial run gets under each kind of batching. None stands for all."""
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -43,30 +46,43 @@ class Layout:
         stepwise: Whether the model takes one step a call, so that we loop over time.
         steps: How many steps there are, or None if only the model's own loop knows.
         batching: Whether it takes "any" batch, only the "whole" one that the user gave, or a "single" sample.
+        state: The arguments of a model of one step that get back what it returned at the step before.
     """
 
     time_axis: int | None
     stepwise: bool
     steps: int | None
     batching: Batching = "any"
+    state: tuple[str, ...] = ()
 
 
 class ModelFailed(InputError):
     """The model's own code raised an error."""
 
 
+class Taped(NamedTuple):
+    """A run under the tape. Each of the model's `results` is one tensor, or one for each step."""
+
+    tape: Tape
+    results: list[list[Mark]]
+    exits: Exits
+
+
 class Driver:
-    """Runs `model` on samples of `x`, and leaves both as they were. `weights` replace parameters, by their names."""
+    """Runs `model` on samples of `x`, and leaves both as they were. `weights` replace parameters, by their names.
+
+    Attributes:
+        random: Whether the model draws random numbers with torch. It then always runs under the tape.
+    """
 
     def __init__(
-        self, model: nn.Module, x: np.ndarray, options: RunOptions, weights: dict[str, Tensor] | None = None
+        self, model: Any, x: np.ndarray, options: RunOptions, weights: dict[str, Tensor] | None = None
     ) -> None:
-        self.model, self.x, self.options = model, x, options
-        self.sandbox = Sandbox(model, weights)
-        with self.sandbox.lock:
-            check_model(model)
-            self.device, self.dtype = placement(model)
-        self.spare_arguments = _spare_arguments(model, options.forward_kwargs or {})
+        self.x, self.options, self.sandbox = x, options, Sandbox(model, weights)
+        self.model, self.modules = self.sandbox.model, self.sandbox.modules
+        self.device, self.dtype = placement(self.modules)
+        self.random = self._deep_copies = self._keeps_whole_numbers = False
+        self._draws_globally: bool | None = None
 
     def inputs(self, layout: Layout) -> np.ndarray:
         """`x` as [time, batch, ...]. A static input has one step."""
@@ -74,82 +90,208 @@ class Driver:
 
     def tensor(self, values: np.ndarray) -> Tensor:
         """A copy for the model, which may write to its input."""
-        return torch.from_numpy(np.array(values, self.dtype, order="C")).to(self.device)
+        dtype = np.int64 if self._keeps_whole_numbers else self.dtype
+        return torch.from_numpy(np.array(values, dtype, order="C")).to(self.device)
 
-    def run(self, work: Callable[[], Result], layout: Layout, samples: np.ndarray) -> Result:
-        """`work()` with the model in its sandbox. Each batch has a seed of its own, so that draws do not repeat."""
+    @contextmanager
+    def running(self, layout: Layout, samples: np.ndarray) -> Iterator[Copy]:
+        """A copy of the model to run on `samples`. Whatever its code raises becomes a `ModelFailed`."""
+        seeding = seeded(self._seeds(samples)[0]) if self._draws_globally else nullcontext()
         try:
-            return self.sandbox.run(work, len(samples), self.options.seed + int(samples[0]) * SEED_STRIDE)
+            with self.sandbox.copy(len(samples)) as copy, seeding, torch.no_grad():
+                yield copy
         except (SnnTsaError, MemoryError):
             raise
         except Exception as error:
             how = "one step at a time" if layout.stepwise else "all at once"
             raise ModelFailed(
                 f"The model failed on x of shape {self.x.shape}, given {how}: {type(error).__name__}: {error}. "
-                f"{STATE_HINT if isinstance(error, TypeError) else AXIS_HINT}"
+                f"{_hint(error)}".strip()
             ) from error
 
-    def call_model(
-        self, layout: Layout, inputs: np.ndarray, samples: np.ndarray, passing: Callable[[Tensor], Any], steps: int
-    ) -> list[Any]:
-        """Inside `run`: what each call of the model gives for `inputs`, which stand for `samples` of `x`.
+    def tape(self, layout: Layout, samples: np.ndarray, **options: Any) -> Tape:
+        """A Tape that draws the random numbers for these samples."""
+        time_first_axes = {0: self.x.ndim, None: max(3, self.x.ndim)}.get(layout.time_axis, np.inf)
+        return Tape(Generators(self._seeds(samples), np.inf if layout.stepwise else time_first_axes), **options)
 
-        A model without a loop is called `steps` times. `passing` sees each input before the model does.
-        """
-        axis, outputs = layout.time_axis, list[Any]()
-        arguments = self.arguments_for(layout, samples)
-        if layout.stepwise:
-            frames = (inputs[step % len(inputs)] for step in range(steps))
-        else:
-            frames = (frame for frame in [inputs[0] if axis is None else np.moveaxis(inputs, 0, axis)])
-        stateful = layout.stepwise and self.spare_arguments[:1] in (["state"], ["states"])
-        for frame in map(self.tensor, frames):
-            passing(frame)
-            output = self.model(frame, **arguments)
-            if stateful and isinstance(output, tuple) and len(output) == 2:  # As in Norse.
-                output, arguments[self.spare_arguments[0]] = output
-            outputs.append(output)
-        return outputs
-
-    def decided(self, layout: Layout, outputs: list[Any], batch: int) -> Tensor:
-        """The user's `scores` function, applied to what `call_model` gave."""
-        assert self.options.scores is not None
-        whole = tree_map(_stacked, *outputs) if layout.stepwise else outputs[0]
+    def taped(self, layout: Layout, inputs: np.ndarray, samples: np.ndarray, **options: Any) -> Taped:
+        """Run `inputs` [time, batch, ...], which stand for `samples`, from rest. `options` are those of `_play`."""
         try:
-            scores = self.options.scores(whole)
-        except Exception as error:
-            given = tree_map(lambda part: tuple(part.shape) if isinstance(part, Tensor) else part, whole)
-            raise InputError(f"scores= failed on an output of the shapes {given}: {error!r}") from error
-        if not isinstance(scores, Tensor) or not (scores.ndim in (1, 2) and (len(scores) == batch or batch == 1)):
-            found = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
-            raise InputError(f"scores= must return a tensor [batch, outputs]. For a batch of {batch} it gave {found}.")
-        return scores
+            return self._from_rest(layout, inputs, samples, options)
+        except ModelFailed:
+            # State from a batch of another size breaks a run before it can be seen to be state.
+            for size in sorted(self.sandbox.leftover_batches() - {len(samples), 1}):
+                rows = np.arange(size) % len(samples)
+                with suppress(ModelFailed):
+                    if self._play(layout, inputs[:, rows], samples[rows], calls=options.get("calls", 10**9))[1]:
+                        return self.taped(layout, inputs, samples, **options)
+            if self.x.dtype.kind in "iu" and not self._keeps_whole_numbers:  # They may be tokens.
+                self._keeps_whole_numbers = True
+                with suppress(ModelFailed):
+                    return self.taped(layout, inputs, samples, **options)
+                self._keeps_whole_numbers = False
+            raise
 
-    def arguments_for(self, layout: Layout, samples: np.ndarray) -> dict[str, Any]:
+    def _from_rest(self, layout: Layout, inputs: np.ndarray, samples: np.ndarray, options: dict[str, Any]) -> Taped:
+        state = global_random_state()
+        taped, stale = self._play(layout, inputs, samples, **options)
+        if not stale and self._draws_globally is None and has_moved(state):
+            # Either another thread drew those numbers, or the model did, and then a second run differs.
+            stale = self._draws_globally = differ(taped.tape, self._play(layout, inputs, samples, **options)[0].tape)
+            if stale:
+                restore(state)
+        return self._from_rest(layout, inputs, samples, options) if stale else taped
+
+    def _play(
+        self,
+        layout: Layout,
+        inputs: np.ndarray,
+        samples: np.ndarray,
+        watch_exits: bool = False,
+        falsified: Any = None,
+        **options: Any,
+    ) -> tuple[Taped, bool]:
+        """One run, and whether it began from leftover state. `options` are the Tape's. A run of few `calls` is a trial."""
+        watches = watch_exits or self._deep_copies
+        scores = None if "calls" in options else self.options.scores
+        tape, results = self.tape(layout, samples, **options), []
+        exits = Exits(tape, falsified)
+        with self.running(layout, samples) as copy:
+            rounding_logged(copy.modules, tape)
+            with suppress(Stopped), tape.following(copy.modules), exits if watches else nullcontext():
+                results = self.call_model(copy.model, layout, inputs, samples, scores, tape)
+            if tape.stopped is Overflow:
+                raise Overflow
+            stale = self.sandbox.learn(copy, tape, len(samples))
+        if tape.kernel:
+            raise UnsupportedModelError(
+                f"In {label(tape.kernel[1], self.modules)} a signal leaves torch for a foreign kernel, {tape.kernel[0]}, "
+                "so its route cannot be followed. Choose the torch backend there, or write it with torch's operations."
+            )
+        self.random, self._deep_copies = self.random or tape.random, self._deep_copies or exits.copies
+        return Taped(tape, results, exits), stale
+
+    def call_model(
+        self, model: Any, layout: Layout, inputs: np.ndarray, samples: np.ndarray, scores: Any, tape: Tape | None = None
+    ) -> list[list[Any]]:
+        """Call a copy of the model on `inputs`, and give its results: as Marks on a `tape`, or else as tensors."""
+        arguments, outputs, results = self._arguments_for(layout, samples), [], []
+        keep: Callable[[list[Tensor]], list[Any]] = tape.reading if tape else lambda parts: [p.clone() for p in parts]
+        steps = layout.steps if layout.time_axis is None else len(inputs)
+        if layout.stepwise:
+            frames = [inputs[step % len(inputs)] for step in range(steps or 1)]
+        else:
+            frames = [inputs[0] if layout.time_axis is None else np.moveaxis(inputs, 0, layout.time_axis)]
+        for step, frame in enumerate(map(self.tensor, frames)):
+            if tape:
+                tape.source("input", step, frame)
+            output = model(frame, **arguments)
+            if layout.state and isinstance(output, tuple | list):
+                _hand_back(output[1:], arguments, layout.state)
+            if scores:
+                outputs.append(output)
+            elif layout.stepwise:
+                results.append(keep([tensor for (tensor,) in results_in(output, 0)]))
+        if scores:
+            return [keep([_decided(scores, tree_map(_stacked, *outputs) if layout.stepwise else output, len(samples))])]
+        if layout.stepwise:
+            return [list(parts) for parts in zip(*results, strict=False)]
+        return [keep(parts) for parts in results_in(output, steps or (tape.most_calls if tape else 0))]
+
+    def _seeds(self, samples: np.ndarray) -> list[int]:
+        return [self.options.seed + sample * SEED_STRIDE for sample in samples.tolist()]
+
+    def _arguments_for(self, layout: Layout, samples: np.ndarray) -> dict[str, Any]:
         """The user's `forward_kwargs`. A tensor with a row for each sample of `x` is cut down to `samples`."""
-        arguments = dict(self.options.forward_kwargs or {})
-        for name, value in arguments.items():
-            value = arguments[name] = value.detach().clone() if isinstance(value, Tensor) else value
-            if layout.batching != "whole" and (axis := self.batch_axis_of(value, layout)) is not None:
-                arguments[name] = value[:, samples] if axis else value[samples]
-        return arguments
 
-    def batch_axis_of(self, argument: Any, layout: Layout) -> int | None:
+        def cut(value: Any) -> Any:
+            value = value.detach().clone() if isinstance(value, Tensor) else value
+            axis = None if layout.batching == "whole" else self._batch_axis_of(value, layout)
+            return value if axis is None else value[:, samples] if axis else value[samples]
+
+        return tree_map(cut, self.options.forward_kwargs or {})
+
+    def has_arguments_by_sample(self, layout: Layout) -> bool:
+        return any(self._batch_axis_of(value, layout) is not None for value in tree_leaves(self.options.forward_kwargs))
+
+    def _batch_axis_of(self, argument: Any, layout: Layout) -> int | None:
         shape = tuple(argument.shape) if isinstance(argument, Tensor | np.ndarray) else ()
         batch = self.x.shape[layout.time_axis == 0]
         if batch > 1 and layout.time_axis == 0 and shape[:2] == self.x.shape[:2]:
             return 1
-        return 0 if batch > 1 and shape[:1] == (batch,) else None
+        return 0 if shape[:1] == (batch,) and (batch > 1 or len(shape) > 1) else None
+
+    def possible_state(self) -> tuple[str, ...]:
+        """The arguments after the input that could be state: those that are given as tensors, or left at None."""
+        given = self.options.forward_kwargs or {}
+        try:
+            parameters = inspect.signature(getattr(self.model, "forward", self.model)).parameters
+        except ValueError:  # A scripted module may have no signature.
+            return ()
+        tensors = [name for name in given if any(isinstance(part, Tensor) for part in tree_leaves(given[name]))]
+        names = dict.fromkeys([*list(parameters)[1:], *given])
+        return tuple(n for n in names if n in tensors or given.get(n, getattr(parameters.get(n), "default", 0)) is None)
+
+
+def _decided(function: Callable[[Any], Any], output: Any, batch: int) -> Tensor:
+    """The user's `scores` function, applied to what the model gave."""
+    try:
+        scores = function(output)
+    except Exception as error:
+        given = tree_map(lambda part: tuple(part.shape) if isinstance(part, Tensor) else part, output)
+        raise InputError(f"scores= failed on an output of the shapes {given}: {error!r}") from error
+    if not isinstance(scores, Tensor) or not (scores.ndim in (1, 2) and (len(scores) == batch or batch == 1)):
+        found = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
+        raise InputError(f"scores= must return a tensor [batch, outputs]. For a batch of {batch} it gave {found}.")
+    return scores
+
+
+def _hand_back(state: Sequence[Any], arguments: dict[str, Any], names: tuple[str, ...]) -> None:
+    """Put the `state` that a model returned after its output in the `arguments` of these `names`."""
+    if all(arguments.get(name) is None for name in names):
+        arguments |= zip(names, [tuple(state)] if len(names) == 1 < len(state) else state, strict=False)
+        return
+    returned = tree_leaves(state)
+    for name in reversed(names):  # Each tensor takes the last one of its shape that is left.
+        leaves, structure = tree_flatten(arguments.get(name))
+        for number, leaf in reversed(list(enumerate(leaves))):
+            fits = [n for n, part in enumerate(returned) if _could_follow(part, leaf)]
+            leaves[number] = returned.pop(fits[-1]) if fits else leaf
+        arguments[name] = tree_unflatten(leaves, structure)
+
+
+def _could_follow(new: Any, old: Any) -> bool:
+    """Whether `new` could be the next value of the state `old`. snnTorch's are empty at rest."""
+    return isinstance(new, Tensor) and isinstance(old, Tensor) and (not old.numel() or new.shape[1:] == old.shape[1:])
+
+
+def _hint(error: Exception) -> str:
+    """Advice on a model's own error, if that tells its cause."""
+    if isinstance(error, TypeError) and "required" in str(error):
+        return ARGUMENTS_HINT
+    of_shape = r"shape|size|dimension|\bdims?\b|\dD |out of bounds|channels|to unpack|0-d"
+    return AXIS_HINT if re.search(of_shape, str(error), re.IGNORECASE) else ""
 
 
 def _stacked(*steps: Any) -> Any:
     return torch.stack(steps) if all(isinstance(step, Tensor) for step in steps) else steps[-1]
 
 
-def _spare_arguments(model: nn.Module, given: dict[str, Any]) -> list[str]:
-    """The arguments of `forward` after the input that are None, since the user gives no value. They may be state."""
-    try:
-        parameters = list(inspect.signature(model.forward).parameters.values())[1:]
-    except ValueError:  # A scripted module may have no signature.
+def results_in(output: Any, steps: int) -> list[list[Tensor]]:
+    """The tensors with a batch axis and more, anywhere in `output`. A list with one for each step is one result."""
+    if isinstance(output, np.ndarray) and output.dtype.kind in "fi":
+        output = torch.from_numpy(output)
+    if isinstance(output, Tensor):
+        return [[output]] if output.ndim and output.numel() else []
+    if type(output).__name__.endswith("State"):  # Norse hands back its neurons' state so.
         return []
-    return [parameter.name for parameter in parameters if parameter.default is None and parameter.name not in given]
+    if isinstance(output, list | tuple) and len(output) == steps > (1 if isinstance(output, list) else 3):
+        each = [[result[0] for result in results_in(item, 0)] for item in output]
+        shapes = {tuple(part.shape for part in parts) for parts in each}
+        sequences = steps <= 3 and all(part.ndim > 2 and len(part) == steps for part in each[0])  # As in [spk, mem].
+        if len(shapes) == 1 and not sequences:
+            return [list(parts) for parts in zip(*each, strict=True)]
+    if hasattr(output, "__dict__") and not isinstance(output, dict | tuple | nn.Module):
+        output = vars(output)
+    items = output.values() if isinstance(output, dict) else output if isinstance(output, tuple | list) else ()
+    return [result for item in items for result in results_in(item, steps)]

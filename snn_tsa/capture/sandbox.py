@@ -1,224 +1,210 @@
-"""The Sandbox, in which a user's model runs on copies of all that it holds, and which leaves it as it was."""
+"""The Sandbox, which gives each run a fresh copy of the user's model, in eval mode and at rest."""
 
-import copy
 import inspect
 import random
-import sys
-from collections import OrderedDict, deque
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from enum import Enum
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from threading import RLock
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import snntorch
 import torch
 from torch import Tensor, nn
 
-from snn_tsa.capture.neurons import clear_state, neurons_of
-from snn_tsa.errors import InputError, SnnTsaError
+from snn_tsa.capture.copies import Copies, Path, walk
+from snn_tsa.capture.model import Modules, check_weights, modules_of, tensors_of
+from snn_tsa.capture.neurons import kind_of
+from snn_tsa.errors import InputError
+from snn_tsa.tape.draws import Generators
+from snn_tsa.tape.log import Tape
 
-Path = tuple[Any, ...]
-PLAIN = {type(None), bool, int, float, str}
+RESETS = ("reset", "reset_mem", "reset_state", "reset_states")
+"""The methods that bring a module to rest: in SpikingJelly and most models, snnTorch, Rockpool and Sinabs."""
 FEW_CELLS = 16
-DEEPEST = 3
-"""How far below a module plain objects are followed. They may refer to each other in a circle."""
+
+_LOCK = RLock()
+"""Lets one model run at a time, since snnTorch's list of neurons is global."""
+
+
+class Copy(NamedTuple):
+    """A model that is ours to run, its modules by name, and the copy of each thing in the Sandbox's own."""
+
+    model: Any
+    modules: Modules
+    copies: Copies
 
 
 class Sandbox:
-    """Runs `model` in eval mode and from rest, as often as needed, with `weights` in place of those parameters.
+    """Holds a copy of `model` as it is now, with `weights` in place of the parameters of those names.
 
-    Neurons are known to hold state. Which of the model's own attributes carry state from call to call is
-    learned by watching: those that a run leaves changed, with one row for each sample.
+    A module that has a method to reset it is at rest after that. Other state is found by watching: it is an attribute
+    in which a run leaves something that depends on the input, with a row for each sample.
+
+    Attributes:
+        cleared: The names of the modules and attributes whose leftover state was set aside.
     """
 
-    lock = RLock()
-    """Lets one model in at a time, since the random generators and snnTorch's list of neurons are global."""
-
-    def __init__(self, model: nn.Module, weights: dict[str, Tensor] | None = None) -> None:
-        self.model, self._weights = model, weights or {}
-        self._carried: dict[Path, float] = {}
-        """The attributes that carry state, with their values at rest."""
-        self._one_row = True
-        """Whether state starts with one row, which fits any batch, and not with a row for each sample."""
-
-    def run(self, work: Callable[[], Any], batch: int, seed: int) -> Any:
-        """The result of `work()` on the borrowed model, with every random generator seeded."""
-        with self.lock:
-            try:
-                return self._run(work, batch, seed)
-            except SnnTsaError:
-                raise
-            except Exception as failure:
-                known = self._carried, self._one_row
-                for one_row in (True, False) if self._carried or self._leftovers() else ():
-                    self._one_row = one_row
-                    with suppress(Exception):
-                        return self._run_on_guesses(work, batch, seed)
-                    self._carried = known[0]
-                self._carried, self._one_row = known
-                raise failure from failure.__cause__
-
-    def _run_on_guesses(self, work: Callable[[], Any], batch: int, seed: int) -> Any:
-        """State from a batch of another size breaks a run before it can be seen to change. So take all for state."""
-        known, guesses = self._carried, self._leftovers()
-
-        def unchanged() -> tuple[Any, set[Path]]:
-            before, result = self._tensors(), work()
-            after = self._tensors()
-            return result, {p for p in guesses if after.get(p) is before[p] and (before[p] == guesses[p]).all()}
-
-        while True:
-            self._carried = known | guesses
-            result, constants = self._run(unchanged, batch, seed)
-            if not constants:
-                return result
-            guesses = {path: rest for path, rest in guesses.items() if path not in constants}
-
-    def _run(self, work: Callable[[], Any], batch: int, seed: int) -> Any:
-        while True:
-            with self._borrowed(batch, seed) as before:
-                result = work()
-                if not self._learn(before, batch):
-                    return result
-
-    def _tensors(self) -> dict[Path, Tensor]:
-        found: dict[Path, Tensor] = {}
-        for name, module in self.model.named_modules():
-            _mapped(vars(module), (name,), found.setdefault)
-        return found
-
-    def _leftovers(self) -> dict[Path, float]:
-        """The attributes that may hold state. Of the buffers, only those in the shape of a neuron's membrane do."""
-        neurons = neurons_of(self.model)
-        shapes = {getattr(getattr(neuron, "mem", None), "shape", None) for neuron in neurons.values()}
-        return {
-            path: _uniform(value) or 0.0
-            for path, value in self._tensors().items()
-            if value.ndim > 1 and value.is_floating_point() and not value.is_sparse
-            if path[0] not in neurons and path not in self._carried and not isinstance(value, nn.Parameter)
-            if path[1] != "_buffers" or value.shape in shapes or value.grad_fn
-        }
+    def __init__(self, model: Any, weights: dict[str, Tensor] | None = None) -> None:
+        self._originals = modules_of(model)
+        check_weights(self._originals)
+        self.cleared: dict[str, None] = {}
+        self._states: dict[Path, tuple[int, Tensor]] = {}
+        """For each attribute that carries state, the axis of its samples, and one sample's value at rest."""
+        with torch.inference_mode(False), torch.no_grad():
+            self.model = _replacing(self._originals, weights).of_model(model)
+            self.modules = modules_of(self.model)
+            _to_eval_mode(self.modules)
+            self._reset = self._call_resets()
+        self._held = dict(walk(self.model))
 
     @contextmanager
-    def _borrowed(self, batch: int, seed: int) -> Iterator[dict[Path, Tensor]]:
-        originals: dict[Path, Tensor] = {}
-        copies: dict[int, Tensor] = {
-            id(self.model.get_parameter(name)): nn.Parameter(values.clone(), False)
-            for name, values in self._weights.items()
-        }
-
-        def stand_in(path: Path, value: Tensor) -> Tensor:
-            if path in self._carried:
-                shape = (1 if self._one_row else batch, *value.shape[1:]) if value.ndim > 1 else value.shape
-                return value.new_full(shape, self._carried[path] or _rest_of(path, value))
-            originals[path] = value
-            if id(value) not in copies:
-                clone = value.detach().clone()
-                copies[id(value)] = nn.Parameter(clone, False) if isinstance(value, nn.Parameter) else clone
-            return copies[id(value)]
-
-        with ExitStack() as stack:
-            for name, module in self.model.named_modules():
-                saved = vars(module)
-                stack.callback(object.__setattr__, module, "__dict__", saved)
-                object.__setattr__(module, "__dict__", _mapped(saved, (name,), stand_in))
-            neurons = list(neurons_of(self.model).values())
+    def copy(self, batch: int, weights: dict[str, Tensor] | None = None) -> Iterator[Copy]:
+        """A copy for one run on so many samples."""
+        copies = _replacing(self.modules, weights)
+        with _LOCK, torch.inference_mode(False):
+            for path, (axis, rest) in self._states.items():
+                if _is_norses(owner := self._held[path[:-1]]):
+                    copies[id(owner)] = None  # Norse then starts from its own state at rest.
+                copies[id(self._held[path])] = rest.repeat_interleave(batch, axis)
+            model = copies.of_model(self.model)
+            modules = {name: copies.get(id(module), module) for name, module in self.modules.items()}
             # A forward that calls `snntorch.utils.reset` would clear every neuron on this global list.
-            stack.callback(setattr, snntorch.SpikingNeuron, "instances", snntorch.SpikingNeuron.instances)
-            snntorch.SpikingNeuron.instances = neurons
-            stack.enter_context(_seeded(seed))
-            # The fused form of attention hides its operations.
-            stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
-            torch.backends.mha.set_fastpath_enabled(False)
-            _to_eval_mode(self.model)
-            cleared = {name for name, module in self.model.named_modules() if clear_state(module)}
-            yield {path: value for path, value in originals.items() if path[0] not in cleared or len(path) < 3}
+            neurons, fused = snntorch.SpikingNeuron.instances, torch.backends.mha.get_fastpath_enabled()
+            try:
+                snntorch.SpikingNeuron.instances = [module for module in modules.values() if kind_of(module)]
+                torch.backends.mha.set_fastpath_enabled(False)  # The fused form of attention hides its operations.
+                yield Copy(model, modules, copies)
+            finally:
+                snntorch.SpikingNeuron.instances = neurons
+                torch.backends.mha.set_fastpath_enabled(fused)
 
-    def _learn(self, originals: dict[Path, Tensor], batch: int) -> bool:
+    def call(self, function: Any, arguments: tuple[Any, ...], weights: dict[str, Tensor] | None, seed: int) -> Any:
+        """What a user's `function` gives, with a copy in place of the model wherever it refers to that."""
+        with self.copy(len(arguments[-1]), weights) as ran, seeded(seed):
+            copies = Copies({id(module): ran.modules[name] for name, module in self._originals.items()})
+            return copies.of(function)(*arguments)
+
+    def learn(self, ran: Copy, tape: Tape, batch: int) -> bool:
         """Note the attributes that carry state, and tell whether the run began from some that was left over."""
-        stale = False
-        for path, value in self._tensors().items():
-            old = originals.get(path)
-            per_sample = value.ndim > 1 and batch in (1, len(value)) and not isinstance(value, nn.Parameter)
-            if old is not None and per_sample and not old.is_sparse and not torch.equal(old, value.to(old)):
-                are_spikes = bool(((value == 0) | (value == 1)).all())
-                self._carried[path] = 0.0 if are_spikes else _uniform(old) or 0.0
-                stale |= bool((old != self._carried[path]).any()) or (old.ndim > 1 and len(old) != batch)
+        candidates, stale = self._candidates(), False
+        for path, new in walk(ran.model) if candidates else ():
+            old = candidates.get(path)
+            if old is None or not tape.holds_signal(new) or new.ndim != old.ndim or batch not in new.shape[:2]:
+                continue
+            axis = new.shape.index(batch)
+            rest = old.narrow(axis, 0, 1)
+            uniform = bool(old.max() == old.min() != 1)  # Ones are spikes. No run leaves any other state so.
+            if not (uniform or path in self._reset):
+                rest = torch.zeros_like(rest)
+                if tape.has_read(ran.copies[id(old)]):
+                    stale, self.cleared[_name(path)] = True, None
+                    if not _is_norses(self._held[path[:-1]]):
+                        _require_rest_near_zero(path, old)
+            self._states[path] = axis, rest
+            stale |= old.shape[axis] not in (1, batch)
         return stale
 
+    def leftover_batches(self) -> set[int]:
+        """The batch sizes that an earlier run may have had, going by what it may have left."""
+        return {len(value) for path, value in self._candidates().items() if path not in self._reset}
 
-def _uniform(values: Tensor) -> float | None:
-    """The value that all cells have, if there is one. No run leaves a state so, and it is taken for that at rest."""
-    return float(values.detach().max()) if values.numel() and values.max() == values.min() else None
+    def _candidates(self) -> dict[Path, Tensor]:
+        """The attributes that are not yet known to carry state, but could."""
+        return {
+            path: value
+            for path, value in self._held.items()
+            if isinstance(value, Tensor) and not isinstance(value, nn.Parameter) and path not in self._states
+            if value.ndim > 1 and value.numel() and not value.is_sparse
+        }
+
+    def _call_resets(self) -> set[Path]:
+        """Reset each module that has a method for it, the innermost first. Gives the paths of what they wrote."""
+        before = {path: (value, value._version, _is_set(value)) for path, value in _tensors(self.model).items()}
+        for module in reversed(self.modules.values()):
+            for method in (getattr(module, name, None) for name in RESETS):
+                if inspect.ismethod(method):
+                    weights = [(p, p.clone()) for p in nn.Module.parameters(module)] if not kind_of(module) else []
+                    with suppress(Exception), Tape(Generators([0])):  # One that needs arguments is something else.
+                        method()
+                    for parameter, values in weights:  # Some draw the weights anew.
+                        parameter.data = values
+        after, written = _tensors(self.model), set()
+        for path, (value, version, was_set) in before.items():
+            now = after.get(path)
+            if not isinstance(value, nn.Parameter) and (now is not value or now._version != version):
+                written.add(path)
+                if was_set and not (now is not value and now is not None and now.equal(value)):
+                    self.cleared[_name(path[:-1]) or _name(path)] = None
+        return written | after.keys() - before.keys()
 
 
-def _rest_of(path: Path, left: Tensor) -> float:
-    """Zero, unless the state that a run has `left` stays too far from that."""
-    low, high = (float(end) for end in left.detach().float().aminmax()) if left.numel() > FEW_CELLS else (0.0, 0.0)
-    if 0 < high - low < max(-high, low / 4):
-        name = ".".join(str(part) for part in path if part not in ("", "_buffers"))
+def _replacing(modules: Modules, weights: dict[str, Tensor] | None) -> Copies:
+    """Copies in which `weights` stand for the parameters of those names."""
+    own = dict(tensors_of(modules)) if weights else {}
+    return Copies({id(own[name]): nn.Parameter(values.clone(), False) for name, values in (weights or {}).items()})
+
+
+def _tensors(model: Any) -> dict[Path, Tensor]:
+    return {path: value for path, value in walk(model) if isinstance(value, Tensor)}
+
+
+def _is_set(value: Tensor) -> bool:
+    return value.ndim > 1 and not isinstance(value, nn.Parameter) and not value.is_sparse and bool(value.any())
+
+
+def _name(path: Path) -> str:
+    return ".".join(str(part) for part in path if part not in ("_modules", "_buffers", "_memories"))
+
+
+def _is_norses(value: Any) -> bool:
+    return isinstance(value, tuple) and type(value).__module__.startswith("norse.")
+
+
+def _require_rest_near_zero(path: Path, left: Tensor) -> None:
+    """State that stays further from zero than it varies, as around -65 mV, has another value at rest."""
+    low, high = (float(end) for end in left.float().aminmax())
+    if left.numel() > FEW_CELLS and 0 < high - low < max(-high, low / 4):
         raise InputError(
-            f"The model's {name!r} holds state from an earlier run, between {low:.3g} and {high:.3g}, and its value at "
-            "rest is not known. Reset the model before you explain it."
+            f"The model's {_name(path)!r} holds state from an earlier run, between {low:.3g} and {high:.3g}, and its "
+            "value at rest is not known. Reset the model before you explain it, or give it a reset() method."
         )
-    return 0.0
 
 
-def _mapped(value: Any, path: Path, change: Callable[[Path, Tensor], Tensor]) -> Any:
-    """A copy of `value` and of the containers in it, with `change` applied to each tensor."""
-    if type(value) in PLAIN:
-        return value
-    if type(value) in (dict, OrderedDict):  # Each module has a dozen, and most are empty.
-        return type(value)([(key, _mapped(item, (*path, key), change)) for key, item in value.items()] if value else ())
-    if isinstance(value, Tensor):
-        return change(path, value)
-    if isinstance(value, np.ndarray | set):
-        return value.copy()
-    if isinstance(value, dict | list | deque):
-        result = copy.copy(value)
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            result[key] = _mapped(item, (*path, key), change)
-        return result
-    if type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_make")):
-        return getattr(value, "_make", tuple)(_mapped(list(value), path, change))
-    if len(path) <= DEEPEST and _may_hold_state(value):
-        result = copy.copy(value)
-        vars(result).update(_mapped(vars(value), path, change))
-        return result
-    return value
-
-
-def _to_eval_mode(model: nn.Module) -> None:
-    """By `eval()` only if a model switches modes in its own way, and none has a `train` that really trains."""
-    own = {type(module).train for module in model.modules()} - {nn.Module.train}
-    if own and all(list(inspect.signature(train).parameters)[1:] == ["mode"] for train in own):
-        model.train(False)
-    for module in model.modules():
+def _to_eval_mode(modules: Modules) -> None:
+    """By `train(False)` only if a model switches modes in its own way, and none has a `train` that really trains."""
+    own = {type(module).train for module in modules.values()} - {nn.Module.train}
+    switches = own and all(list(inspect.signature(train).parameters)[1:] == ["mode"] for train in own)
+    for module in modules.values():
+        if switches and type(module).train in own:
+            module.train(False)
         module.training = False
 
 
-def _may_hold_state(value: Any) -> bool:
-    """Whether `value` is a plain object of the user's own."""
-    if callable(value) or isinstance(value, Enum) or not hasattr(value, "__dict__") or hasattr(value, "__del__"):
-        return False
-    library = type(value).__module__.partition(".")[0] in {*sys.stdlib_module_names, "torch", "snntorch"}
-    return isinstance(value, SimpleNamespace) or not library
+def global_random_state() -> tuple[Any, ...]:
+    return random.getstate(), np.random.get_state(), torch.get_rng_state()  # type: ignore[return-value]
+
+
+def has_moved(state: tuple[Any, ...]) -> bool:
+    """Whether anyone has drawn from the global generators since they had this `state`."""
+    python, numpy, torchs = global_random_state()
+    return python != state[0] or not all(map(np.array_equal, numpy, state[1])) or not torchs.equal(state[2])
+
+
+def restore(state: tuple[Any, ...]) -> None:
+    random.setstate(state[0])
+    np.random.set_state(state[1])
+    torch.set_rng_state(state[2])
 
 
 @contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the global generators for code that can draw from no others, and put them back afterwards."""
+    state = global_random_state()
     try:
-        with torch.random.fork_rng(gpus):
-            random.seed(seed)
-            np.random.seed(seed % 2**32)
-            for generator in (torch.default_generator, *(torch.cuda.default_generators[i] for i in gpus)):
-                generator.manual_seed(seed)
-            yield
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        torch.default_generator.manual_seed(seed)
+        yield
     finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
+        restore(state)

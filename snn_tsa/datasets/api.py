@@ -94,7 +94,7 @@ def explain_dataset(
     work = Work(request.matched(model), running, request, for_each(at, "at", count))
     with claimed(path):
         schedule = Schedule(work, dataset, count, size)
-        if executor is not None and isinstance(schedule.work.model, nn.Module):
+        if executor is not None and callable(schedule.work.model):
             raise UnsupportedModelError(
                 "An executor is sent the model's Network, but this model has none, or draws its input spikes inside "
                 "forward. Leave out executor=."

@@ -10,7 +10,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from torch import nn
 
 from snn_tsa.datasets.parts import Part, explain_part, part_of
 from snn_tsa.datasets.provenance import alike, difference
@@ -69,7 +68,7 @@ class Journal:
                     others = "".join(f", another {name}" for name in sample.asked)
                     raise self._refusal(f"another dataset{others} or random transforms (sample {index} differs)")
                 bar.update()
-        if self.done and (callable(schedule.work.options.readout) or isinstance(schedule.work.model, nn.Module)):
+        if self.done and (callable(schedule.work.options.readout) or callable(schedule.work.model)):
             saved = self._found.explanation(0)  # Code has no checksum, so it is known by what it gives.
             again, _ = explain_part(part_of(schedule.work, 0, [schedule.sample(index) for index in range(len(saved))]))
             if not alike([saved.scores, saved.values], [again.scores, again.values]):

@@ -7,8 +7,9 @@ from itertools import zip_longest
 from typing import Any
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 
+from snn_tsa.capture.model import modules_of, tensors_of
 from snn_tsa.formats.datasets import Provenance
 from snn_tsa.values.arguments import to_numpy
 
@@ -18,8 +19,8 @@ NEURON_STATE = ("mem", "syn", "spk")
 
 def leaves(value: Any) -> Iterator[Any]:
     """Every array and plain value inside `value`, in a fixed order. A module's are its weights."""
-    if isinstance(value, nn.Module):
-        value = {name: t for name, t in value.state_dict().items() if name.rpartition(".")[2] not in NEURON_STATE}
+    if callable(value):
+        value = {name: t for name, t in tensors_of(modules_of(value)) if name.rpartition(".")[2] not in NEURON_STATE}
     elif is_dataclass(value):
         value = [type(value).__name__, *(getattr(value, field.name) for field in fields(value))]
     if isinstance(value, dict | list | tuple):

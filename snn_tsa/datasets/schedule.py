@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from torch import nn
 
 from snn_tsa.datasets.parts import Part, Work, part_of
 from snn_tsa.datasets.provenance import alike, checksum, entry
@@ -16,7 +15,7 @@ from snn_tsa.formats.datasets import Provenance
 from snn_tsa.runs.batching import INPUT_BATCH, batch_steps
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Runner
-from snn_tsa.runs.tracing import for_network, runner_on_sample, telling, time_axis_for, variety
+from snn_tsa.runs.tracing import for_network, runner_on_sample, time_axis_for
 from snn_tsa.values.arguments import indices, label_array, to_numpy
 from snn_tsa.values.network import Network
 from snn_tsa.values.objectives import checked_task
@@ -25,7 +24,7 @@ from snn_tsa.values.readouts import FUNCTION
 FEWEST_STEPS = 3
 """A shorter run may not show delayed or recurrent connections."""
 CANDIDATES = 8
-"""A module is traced on the most telling of this many samples."""
+"""A model is traced on the longest of this many samples."""
 
 
 class Schedule:
@@ -44,16 +43,16 @@ class Schedule:
             asked = replace(asked, options=replace(asked.options, task=task))
         model, options, known = asked.model, asked.options, asked.options.readout != "auto"
         self._steps, self._alone = options.steps, False
-        if isinstance(model, nn.Module):
+        if callable(model):
             fitting = (s.inputs for s in first if s.inputs.shape[1:] == first[0].inputs.shape[1:])
-            probe = max(fitting, key=lambda x: (min(len(x), FEWEST_STEPS), telling(x)))
+            probe = max(fitting, key=len)
             runner = runner_on_sample(model, probe, replace(options, silence=None))
             run = runner.run(runner.batches[0])
             options, known = replace(options, time_axis=runner.time_axis), runner.rule_is_known
             self._asked = replace(asked, options=replace(options, silence=None))
             self._static, self._steps, self._alone = runner.time_axis is None, run.steps, runner.interacts
             self._shape = probe.shape[not self._static :]
-            self._traced_lengths, self._traced_variety = {len(probe)}, variety(probe)
+            self._proven = {len(probe)}
             model = _network_of(runner, run) or model
         else:
             self._static = time_axis_for(model, first[0].inputs, options) is None
@@ -122,11 +121,11 @@ class Schedule:
     def _has_room(self, count: int, longest: int, inputs: np.ndarray) -> bool:
         """A Network is causal, so its samples can be padded. A module's cannot."""
         model, steps = self.work.model, (self._steps or 1) if self._static else max(longest, len(inputs))
-        if isinstance(model, nn.Module) and len(inputs) != longest:
+        if callable(model) and len(inputs) != longest:
             return False
         if self._batch_size is not None:
             return count < self._batch_size
-        if isinstance(model, nn.Module):  # Where samples affect each other, each is given to the model alone.
+        if callable(model):  # Where samples affect each other, each is given to the model alone.
             return not self._alone and (count + 1) * steps * int(np.prod(self._shape)) <= INPUT_BATCH
         return (count + 1) * steps <= batch_steps(model)
 
@@ -135,31 +134,20 @@ class Schedule:
             raise InputError(f"Its input has the shape {inputs.shape}, but the model takes {self._shape} at each step.")
         if not self._static and not isinstance(at := self.work.at, str):
             indices(at[index] if np.ndim(at) else at, "at", 1, len(inputs))
-        if isinstance(self._asked.model, nn.Module) and isinstance(self.work.model, Network):
+        if callable(self._asked.model) and isinstance(self.work.model, Network):
             self._check_trace(self._asked.model, inputs)
 
-    def _check_trace(self, model: nn.Module, inputs: np.ndarray) -> None:
-        """Trace again on new kinds of values, and at a second length. The same Network at two is taken for all."""
-        lengths, found = self._traced_lengths, variety(inputs)
-        if len(inputs) < min(FEWEST_STEPS, *lengths):
-            return
-        settled = sum(length >= FEWEST_STEPS for length in lengths) > 1
-        if found <= self._traced_variety and (settled or len(inputs) in lengths):
+    def _check_trace(self, model: Any, inputs: np.ndarray) -> None:
+        """Trace again at a length beyond those that are proven. The same Network at two stands for those between."""
+        if len(inputs) < FEWEST_STEPS or min(self._proven) <= len(inputs) <= max(self._proven):
             return
         runner = runner_on_sample(model, inputs, self._asked.options)
-        if alike(_network_of(runner, runner.run(runner.batches[0])), self.work.model):
-            lengths.add(len(inputs))
-            self._traced_variety = max(found, self._traced_variety)
-        elif found > self._traced_variety:
+        if not alike(_network_of(runner, runner.run(runner.batches[0])), self.work.model):
             raise InputError(
-                "The model computes something else on its values than on those of the first samples: it may draw "
-                "spikes from its input, or round it. Start afresh with this sample first."
-            )
-        else:
-            raise InputError(
-                f"The model computes something else on its {len(inputs)} steps than on {min(lengths)}. "
+                f"The model computes something else on its {len(inputs)} steps than on {max(self._proven)}. "
                 "Give all samples one length, or pass the Network from snn_tsa.trace to run them all alike."
             )
+        self._proven.add(len(inputs))
 
 
 def _network_of(runner: Runner, run: Run) -> Network | None:

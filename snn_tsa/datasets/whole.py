@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from torch import nn
 
 from snn_tsa.capture.options import RunOptions
 from snn_tsa.datasets.samples import checked_length, for_each, read_sample, side_by_side
@@ -19,7 +18,7 @@ def as_one_input(model: Any, dataset: Any, options: RunOptions, at: Any) -> tupl
     check_model(model, options)
     samples = [read_sample(dataset, index) for index in range(checked_length(dataset))]
     first = samples[0].inputs
-    if isinstance(model, nn.Module):
+    if callable(model):
         axis = runner_on_sample(model, first, options).time_axis
     else:
         axis = time_axis_for(model, first, options)

@@ -122,7 +122,7 @@ def evaluate(
 def _usual_methods(run: Run) -> list[str]:
     """Our methods of one pass, as far as they suit the model."""
     paths = ["path-s", "path-ns"] * (not run.without_paths)
-    return [*["tsa-s", "tsa-ns", "sam"] * (run.network is not None), *paths, "gradient"]
+    return [*["tsa-s", "tsa-ns", "sam"] * (not run.without_links), *paths, "gradient"]
 
 
 def _measure(

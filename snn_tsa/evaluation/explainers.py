@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from snn_tsa.analysis.request import Request
-from snn_tsa.capture.sandbox import Sandbox
 from snn_tsa.errors import InputError
 from snn_tsa.evaluation.batch import Batch
 from snn_tsa.methods import chosen_for, method_named
-from snn_tsa.runs.runner import ModuleRunner
+from snn_tsa.runs.runner import ModelRunner
 from snn_tsa.values.arguments import as_array
 from snn_tsa.values.explanation import Explanation
 
@@ -51,13 +50,11 @@ class Function:
         changeable = settings.binary and not runner.draws and settings.layer is None
         cells = batch.shaped(batch.cells) if changeable else layout.cells[:, batch.samples]
 
-        def call() -> Any:
-            return self.function(layout.like_x(cells), layout.like_labels(batch.target))
-
-        if isinstance(runner, ModuleRunner):
-            result = Sandbox(runner.driver.model, weights).run(call, len(batch), settings.seed + 1 + next(self.calls))
+        given = layout.like_x(cells), layout.like_labels(batch.target)
+        if isinstance(runner, ModelRunner):
+            result = runner.driver.sandbox.call(self.function, given, weights, settings.seed + 1 + next(self.calls))
         else:
-            result = call()
+            result = self.function(*given)
         if isinstance(result, Explanation):
             return self._explained(batch, result)
         if settings.layer is not None:

@@ -1,18 +1,18 @@
 """The model with the weights of one layer drawn anew, for each layer in turn."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
-from operator import methodcaller
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from snn_tsa.capture.model import tensors_of
 from snn_tsa.capture.neurons import neurons_of
 from snn_tsa.engine.tensors import array
 from snn_tsa.runs.run import Run
-from snn_tsa.runs.runner import ModuleRunner, Runner
-from snn_tsa.values.network import Network
+from snn_tsa.runs.runner import ModelRunner, Runner
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,28 +25,19 @@ class Redrawn:
 
 def redrawn_layers(runner: Runner, run: Run, seed: int) -> list[Redrawn]:
     """One entry for each weight matrix or kernel."""
-    if not isinstance(runner, ModuleRunner):
-        assert run.network is not None
-        return [Redrawn(methodcaller("on_network", network)) for network in _networks(run.network, seed)]
-    model = runner.driver.model
-    with runner.driver.sandbox.lock:
-        of_neurons = {id(p) for neuron in neurons_of(model).values() for p in neuron.parameters(recurse=False)}
-        changes = [
-            {name: torch.from_numpy(_drawn_like(array(p), seed)).to(p.device)}
-            for name, p in model.named_parameters()
-            if p.ndim > 1 and p.numel() > 1 and id(p) not in of_neurons
-        ]
+    if not isinstance(runner, ModelRunner):
+        return [Redrawn(partial(_with_weight, n, _drawn_like(weight, seed))) for n, weight in enumerate(run.weights)]
+    modules = runner.driver.modules
+    known, changes = {id(p) for _, p in tensors_of(neurons_of(modules))}, []
+    for name, p in tensors_of(modules):
+        if isinstance(p, nn.Parameter) and p.ndim > 1 and p.numel() > 1 and id(p) not in known:
+            known.add(id(p))
+            changes.append({name: torch.from_numpy(_drawn_like(array(p), seed)).to(p.device)})
     return [Redrawn(runner.with_weights(weights), weights) for weights in changes]
 
 
-def _networks(network: Network, seed: int) -> Iterator[Network]:
-    for connection in network.connections:
-        for old in connection.operations:
-            if old.learned:
-                new = old.with_fields(weight=_drawn_like(old.weight, seed))
-                altered = replace(connection, operations=tuple(new if o is old else o for o in connection.operations))
-                connections = tuple(altered if c is connection else c for c in network.connections)
-                yield replace(network, connections=connections)
+def _with_weight(number: int, weight: np.ndarray, run: Run) -> Run:
+    return run.with_weights([*run.weights[:number], weight, *run.weights[number + 1 :]]).rerun(run.inputs)
 
 
 def _drawn_like(weight: np.ndarray, seed: int) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,10 @@ from snn_tsa.capture.options import ReadoutOption, RunOptions
 from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.methods.gradient import surrogate_slopes
-from snn_tsa.runs.network_run import NetworkRun
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import check_model, open_runner
 from snn_tsa.values.arguments import TimeAxis, as_array
 from snn_tsa.values.network import Network
-from snn_tsa.values.network.operations import Operation
 from snn_tsa.values.network.spikes import SNNTORCHS_GRADIENT
 
 
@@ -63,8 +60,7 @@ class BatchFirst(nn.Module):
             )
         self._steps = len(self._example.inputs)
         self._shape = self._from_layout(torch.empty(np.shape(x), device="meta")).shape[1:]
-        connections = self._example.network.connections if self._example.network else ()
-        self.weights = nn.ModuleList(_Weight(step.weight) for c in connections for step in c.operations if step.learned)
+        self.weights = nn.ModuleList(map(_Weight, self._example.weights))
         self.eval()
 
     def forward(self, x: Tensor) -> Tensor:
@@ -94,16 +90,7 @@ class BatchFirst(nn.Module):
 
     def _decide(self, inputs: Tensor) -> Run:
         """The decisions on `inputs` [time, batch, ...], with the weights as they are now."""
-        example, weights = self._example, self.weights.parameters()
-
-        def current(step: Operation) -> Operation:
-            return step.with_fields(weight=array(next(weights))) if step.learned else step
-
-        if isinstance(example, NetworkRun):
-            network = example.network
-            connections = tuple(replace(c, operations=tuple(map(current, c.operations))) for c in network.connections)
-            recorded = replace(example.recorded, network=replace(network, connections=connections))
-            example = replace(example, recorded=recorded)
+        example = self._example.with_weights([array(weight) for weight in self.weights.parameters()])
         return example.rerun(as_array(inputs).astype(example.inputs.dtype), np.zeros(inputs.shape[1], int))
 
 

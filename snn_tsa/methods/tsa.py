@@ -92,7 +92,8 @@ def _spikes(n: Tensor, silences: bool) -> Tensor:
 
 def probability(run: Run, scores: np.ndarray, steps: np.ndarray, target: np.ndarray) -> np.ndarray:
     """`P[c]` for `scores` [rows, outputs] over so many `steps`. A readout of all steps is taken for one step."""
-    probabilities = run.objective.probabilities(scores if run.readout.one_step else scores / steps[:, None])
+    each_step = scores / steps[:, None] ** (1 + run.scaling.power)
+    probabilities = run.objective.probabilities(scores if run.readout.one_step else each_step)
     return np.ones(len(target)) if probabilities is None else probabilities[np.arange(len(target)), target]
 
 
@@ -148,10 +149,8 @@ def _caveat(run: Run, layer: str | None) -> str | None:
 
 def _lead(run: Run, options: dict[str, Any]) -> int:
     """What is still on its way into a window. The printed form also sums over the past."""
-    if run.network is None:
-        return 0
     if not options.get("cumulative"):
-        return sum(connection.delay for connection in run.network.connections)
+        return run.delay
     betas = decays(run, options.get("gamma")).values()
     return max(reach(beta, run.inputs.dtype) for beta in betas) if run.readout.last_step_only else 0
 

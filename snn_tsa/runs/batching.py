@@ -12,6 +12,8 @@ LARGE_BATCH = 1 << 26
 """Cells in a batch where Python takes a turn at every step, so that fewer batches are faster."""
 SMALL_BATCH = 1 << 23
 """Cells in a batch where compiled code does all steps, so that staying in the cache is faster."""
+TAPE_CELLS = 1 << 27
+"""The values that one tape may hold, unless it is that of a single sample."""
 INPUT_BATCH = 1 << 22
 """Cells of input in a batch of a module, as long as it is not known how many more its run holds."""
 WORTH_THREADS = 3 << 20

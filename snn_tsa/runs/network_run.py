@@ -1,6 +1,6 @@
 """The Run of a Network: a Recording, with the engine for passes back and for reruns."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -75,6 +75,23 @@ class NetworkRun(Run):
     def capacity(self) -> int:
         return batch_steps(self.network)
 
+    @property
+    def delay(self) -> int:
+        return sum(connection.delay for connection in self.network.connections)
+
+    @property
+    def weights(self) -> list[np.ndarray]:
+        return [
+            step.weight for connection in self.network.connections for step in connection.operations if step.learned
+        ]
+
+    def with_weights(self, weights: Sequence[np.ndarray]) -> "NetworkRun":
+        given, connections = iter(weights), []
+        for connection in self.network.connections:
+            steps = (step.with_fields(weight=next(given)) if step.learned else step for step in connection.operations)
+            connections.append(replace(connection, operations=tuple(steps)))
+        return self._with_network(replace(self.network, connections=tuple(connections)))
+
     def spikes(self, layer: str) -> np.ndarray:
         return self.recorded.spikes[layer]
 
@@ -128,9 +145,8 @@ class NetworkRun(Run):
         recording = replace(recording, time_axis=self.recorded.time_axis)
         return replace(self, recorded=recording, at=self.at[chosen], ran=signals)
 
-    def on_network(self, network: Network) -> "NetworkRun":
-        """The decisions of another Network of the same shape, on the same input."""
-        return replace(self, recorded=replace(self.recorded, network=network)).rerun(self.inputs)
+    def _with_network(self, network: Network) -> "NetworkRun":
+        return replace(self, recorded=replace(self.recorded, network=network))
 
     def silenced(self, kept: Mapping[str, np.ndarray]) -> "NetworkRun":
         layers = dict(self.network.layers)
@@ -138,7 +154,7 @@ class NetworkRun(Run):
             neuron = self._neuron(name)
             size = (neuron.spike_size * mask).astype(self.network.dtype)
             layers[name] = replace(layers[name], neuron=replace(neuron, spike_size=size))
-        return self.on_network(replace(self.network, layers=layers))
+        return self._with_network(replace(self.network, layers=layers)).rerun(self.inputs)
 
     def scores_if(self, layer: str, spikes: np.ndarray, samples: np.ndarray) -> np.ndarray:
         before, at = take(self.recorded, samples), self.at[samples]

@@ -1,7 +1,7 @@
 """The Run: a batch of decisions, and all that a method may ask of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -108,6 +108,25 @@ class Run(ABC):
         """Why path attribution cannot be done, if it cannot."""
         return None
 
+    @property
+    def without_links(self) -> str | None:
+        """Why TSA and SAM cannot be done, if they cannot."""
+        return None
+
+    @property
+    def delay(self) -> int:
+        """How many steps before its own first step a Run must begin, so that it sees what is still under way."""
+        return 0
+
+    @property
+    def weights(self) -> list[np.ndarray]:
+        """The learned weights, where `with_weights` can replace them."""
+        return []
+
+    def with_weights(self, weights: Sequence[np.ndarray]) -> "Run":
+        """This Run, but with other `weights` in its reruns."""
+        return self
+
     @abstractmethod
     def spikes(self, layer: str) -> np.ndarray:
         """[time, batch, ...]."""
@@ -178,7 +197,7 @@ class Run(ABC):
 
     def scores_from(self, outputs: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """The scores for what the readout gives, [rows, outputs], over so many `steps` [rows]."""
-        return self.objective.scores(outputs * self.scale(steps, outputs.dtype))
+        return self.objective.scores((outputs * self.scale(steps)).astype(outputs.dtype, copy=False))
 
     def slopes(self, weights: np.ndarray, *, surrogate: bool) -> Slopes:
         """`(weights * scores).sum(1)` as a linear form of the activity."""
@@ -188,7 +207,7 @@ class Run(ABC):
 
     def on_readout(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
         """`(weights * scores).sum(1)` as weights on what the readout gives, and a constant."""
-        scale = self.scale(self.at - self.first + 1, self._outputs.dtype)
+        scale = np.asarray(self.scale(self.at - self.first + 1), self._outputs.dtype)
         weights, intercept = self.objective.on_outputs(weights, self._outputs * scale)
         return weights * scale, intercept
 
@@ -218,15 +237,12 @@ class Run(ABC):
                 f"This network has: {', '.join(map(repr, names)) or 'none'}."
             )
 
-    def scale(self, steps: np.ndarray, dtype: np.dtype) -> Any:
-        """The factor on what the readout gives over so many `steps`.
-
-        Where only the order matters, a firing rate stays a count, and a sum of membranes their mean.
-        """
+    def scale(self, steps: np.ndarray) -> Any:
+        """The factor on what the readout gives over so many `steps`."""
         scaling = self.scaling
-        if scaling.factor == 1 and (not scaling.power or (self.objective.by_order and not scaling.squash)):
+        if scaling.factor == 1 and not scaling.power:
             return 1
-        return (scaling.factor * steps[:, None].astype(float) ** scaling.power).astype(dtype)
+        return scaling.factor * steps[:, None].astype(float) ** scaling.power
 
     @cached_property
     def _outputs(self) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The Runner: whatever a user passes as `model` and `x`, checked and cut into batches that fit in memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -16,17 +16,17 @@ from snn_tsa.capture.layout import find_layout
 from snn_tsa.capture.model import own_names, readout_for
 from snn_tsa.capture.neurons import neurons_of
 from snn_tsa.capture.options import ReadoutOption, RunOptions
-from snn_tsa.capture.reader import TAPE_CELLS, Reader
-from snn_tsa.capture.refusal import StepsDifferError, UntraceableError
-from snn_tsa.capture.tracer import Tracer
+from snn_tsa.capture.reader import Reader
 from snn_tsa.engine.forward import Signals, run
 from snn_tsa.engine.tensors import Device, one_thread
-from snn_tsa.errors import InputError, UnsupportedModelError
+from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError, warn
+from snn_tsa.lowering.lowered import Lowered
+from snn_tsa.lowering.refusal import UntraceableError
 from snn_tsa.runs import batching
-from snn_tsa.runs.module_run import ModuleRun
 from snn_tsa.runs.network_run import NetworkRun
 from snn_tsa.runs.readout_function import FunctionReadout
 from snn_tsa.runs.run import Run, settled_steps
+from snn_tsa.runs.tape_run import TapeRun
 from snn_tsa.tape.log import Overflow
 from snn_tsa.values.arguments import as_array, indices, network_input, neuron_mask
 from snn_tsa.values.network import Network
@@ -35,10 +35,7 @@ from snn_tsa.values.network.validation import check_network
 from snn_tsa.values.readouts import READOUTS, RETURNED, Readout, readout_of, rescaled
 from snn_tsa.values.recording import Recording, check_recording, take
 
-Model = nn.Module | Network | Recording
-
-LONGEST_DELAY = 32
-"""The longest delay, in steps, that tracing a module finds."""
+Model = nn.Module | Callable[..., Any] | Network | Recording
 
 
 class Runner(ABC):
@@ -49,6 +46,9 @@ class Runner(ABC):
         threads: How many batches are best worked on at once.
         draws: Whether the model draws its input spikes from `x`.
         interacts: Whether a sample's result may depend on the other samples of its batch.
+        refusal: Why no Network describes the model, or None.
+        exit: The call by which a number leaves torch and changes the run, as `item` may, or None.
+        cleared: The names of the parts of the model in which state was left over.
         rule_is_known: Whether the user or the model says how the decision is read, so that nothing was assumed.
     """
 
@@ -56,6 +56,9 @@ class Runner(ABC):
     batch: int
     cells: int
     time_axis: int | None
+    refusal: UntraceableError | None = None
+    exit: str | None = None
+    cleared: Iterable[str] = ()
     threads, draws, interacts, rule_is_known = 1, False, False, False
 
     def __init__(self, options: RunOptions, batch_size: int | None) -> None:
@@ -158,142 +161,130 @@ class EngineRunner(Runner):
         return self.on_recording(replace(recording, time_axis=self.time_axis), ran=signals)
 
 
-class ModuleRunner(Runner):
-    """A torch module with an input. Its first batch is run at once, and settles which kind of Run it gets.
-
-    Attributes:
-        refusal: Why no Network describes the module, or None.
-    """
+class ModelRunner(Runner):
+    """A torch module or a function with an input. Its first batch is run at once, and settles how the others are."""
 
     def __init__(self, driver: Driver, batch_size: int | None, *, network: bool | None = None) -> None:
-        """With `network` True, every effort is made to find a Network, and with False none."""
+        """With `network` True, a Network must be proven on all steps, and with False none is looked for."""
+        driver.options = replace(driver.options, readout=readout_for(driver.model, driver.options.readout))
         super().__init__(driver.options, batch_size)
         self.driver, self.x, layout = driver, driver.x, find_layout(driver)
         self.batch, self.time_axis = driver.inputs(layout).shape[1], layout.time_axis
-        self.refusal: UntraceableError | None = None
-        self._tracer: Tracer | None = None
         self._wants_network, failures = network, []
-        arguments = (driver.options.forward_kwargs or {}).values()
-        unclear = self.batch == 2 and any(driver.batch_axis_of(value, layout) is not None for value in arguments)
-        for kind in ["any"] * (not unclear) + ["whole"] * (self.batch > 2 or unclear) + ["single"] * (self.batch > 1):
+        self._lowered: Lowered | None
+        self._next: Any  # The first batch, until it is asked for.
+        for kind in list(TRIAL_SAMPLES)[list(TRIAL_SAMPLES).index(layout.batching) :]:
+            if kind == "any" and self.batch <= 2 and driver.has_arguments_by_sample(layout):
+                continue  # Two samples cannot show whether those may be cut.
             try:
-                self._open(replace(layout, batching=kind))  # type: ignore[arg-type]
-                return
+                self._open(replace(layout, batching=kind))
+                break
             except ModelFailed as failure:
                 failures.append(failure)
-        raise failures[0]
+        else:
+            raise failures[0]
+        self.draws, self.interacts, self.cleared = self.reader.draws, self.reader.interacts, driver.sandbox.cleared
+        self.exit = self.reader.exit.name if self.reader.exit else None
+        self.rule_is_known = self.options.readout != "auto" or self.reader.decision.pooled
+        if self.options.steps not in (None, steps := self._next.steps):
+            warn(f"steps={self.options.steps} has no effect: the model's own loop runs {steps} steps.")
 
     @property
     def batches(self) -> list[slice]:
         size = {"any": self.batch_size, "whole": self.batch, "single": 1}[self._layout.batching]
-        if self._tracer:
+        if self._lowered:
             return batching.slices(self.batch, self.cells, batching.LARGE_BATCH, size)
-        if size is None and not self.interacts and (rest := self.batch - self._first):
-            later = batching.slices(rest, self.cells, TAPE_CELLS, None)
-            return [slice(0, self._first), *(slice(self._first + s.start, self._first + s.stop) for s in later)]
-        batches = batching.slices(self.batch, self.cells, TAPE_CELLS, self.batch if self.interacts else size)
-        return batches if size is None or self.interacts else _capped(batches, max(1, TAPE_CELLS // self.cells))
+        most = (
+            self.batch if self.reader.interacts else min(size or self.batch, max(1, batching.TAPE_CELLS // self.cells))
+        )
+        later = batching.slices(self.batch - self._first, self.cells, batching.TAPE_CELLS, most)
+        if self.reader.interacts or self._first > (size or self.batch):
+            return batching.slices(self.batch, self.cells, batching.TAPE_CELLS, most)
+        return [slice(0, self._first), *(slice(self._first + s.start, self._first + s.stop) for s in later)]
 
     def names(self, attribute: str, run: Run, count: int) -> tuple[str, ...] | None:
         return own_names(self.driver.model, attribute, count)
 
     def with_weights(self, weights: dict[str, Tensor]) -> Callable[[Run], Run]:
         """A function that repeats a Run of this model with other values for some of its parameters."""
-        driver = Driver(self.driver.model, self.driver.x, self.options, weights)
-        if self._tracer:
-            network = Tracer(driver, self._layout).record(self._few).network
-            return lambda run: run.on_network(network)  # type: ignore[attr-defined]
-        return lambda run: run.under(self._reader.driven_by(driver))  # type: ignore[attr-defined]
-
-    @property
-    def _few(self) -> slice:
-        return slice(0, TRIAL_SAMPLES[self._layout.batching] or self.batch)
+        driver = Driver(self.driver.model, self.x, self.options, weights)
+        if not self._lowered:
+            return lambda run: replace(run, driver=driver, capture=None).ready()  # type: ignore[call-arg,attr-defined]
+        other = ModelRunner(driver, TRIAL_SAMPLES["any"], network=self._wants_network)._next.weights
+        return lambda run: run.with_weights(other).rerun(run.inputs)
 
     def _open(self, layout: Layout) -> None:
-        self._layout = layout
-        self._ahead: dict[tuple[int, int], Run] = {}
-        """The first batch, until it is asked for."""
-        try:
-            if self._wants_network is False or not neurons_of(self.driver.model):
-                raise UntraceableError("Its neurons are not snnTorch's.")
+        self._layout, self._lowered = layout, None
+        self.refusal = UntraceableError("Its neurons are not snnTorch's.")
+        if self._wants_network is not False and neurons_of(self.driver.modules):
             try:
-                self._trace(Tracer(self.driver, layout))
-            except StepsDifferError as refusal:
-                try:
-                    if not self._wants_network:
-                        raise
-                    self._trace(Tracer(self.driver, layout, min(layout.steps or LONGEST_DELAY, LONGEST_DELAY) + 2))
-                except UntraceableError:
-                    raise refusal from None
-        except UntraceableError as refusal:
-            refusal.__cause__ = refusal.__context__ = None  # Their frames would keep this Runner and its tape alive.
-            self.refusal, self._tracer = refusal.with_traceback(None), None
-            self._read()
+                self._lower()
+                return
+            except SnnTsaError as error:  # If it is no mere refusal, reading the first batch will raise it too.
+                self._lowered, self.refusal = None, UntraceableError(*error.args)
+        self._read()
 
-    def _trace(self, tracer: Tracer) -> None:
-        self._tracer, self.cells, self.draws = tracer, tracer.cells, tracer.draws
-        first = self.batches[0]
-        self._ahead = {(first.start, first.stop): self.on_recording(tracer.record(first), self.driver.device)}
-        self._note_rule(tracer.output)
+    def _lower(self) -> None:
+        try:
+            lowered = Lowered(self.driver, self._layout, bool(self._wants_network))
+        except ModelFailed:  # The model may take only its own number of steps.
+            lowered = Lowered(self.driver, self._layout, True)
+        self._lowered, self.reader = lowered, lowered.reader
+        self.cells, self.refusal = lowered.steps * cells_per_step(lowered.network), None
+        self._next = self.on_recording(lowered.record(np.arange(self.batch)[self.batches[0]]), self.driver.device)
 
     def _read(self) -> None:
         """Run the first batch under the tape, with fewer samples for as long as that asks for it."""
-        reader = self._reader = Reader(self.driver, self._layout)
-        inputs, size = self.driver.inputs(self._layout), self._few.stop
-        if self._layout.batching == "any":
+        driver, layout = self.driver, self._layout
+        reader = self.reader = Reader(driver.modules, layout, self.options, driver.dtype)
+        inputs, size = driver.inputs(layout), TRIAL_SAMPLES[layout.batching] or self.batch
+        if layout.batching == "any":
             size = max(2, min(self.batch_size or self.batch, batching.INPUT_BATCH // inputs[:, 0].size))
-        while reader.output is None:
-            samples = np.arange(self.batch)[:size]
+        while not reader.settled:
+            samples, bounded = np.arange(self.batch)[:size], size > 2 and layout.batching == "any"
             with suppress(Overflow):
-                taped = reader.run(
-                    inputs[:, : len(samples)], samples, bounded=size > 2 and self._layout.batching == "any"
+                capture = reader.run(
+                    driver, inputs[:, :size], samples, cells=batching.TAPE_CELLS if bounded else np.inf
                 )
             size = max(2, size // 4)
-        self.cells, self.draws, self.interacts = reader.cells * taped.steps, reader.draws, reader.interacts
-        self._shapes = {name: tuple(layer.spikes.values.shape[2:]) for name, layer in taped.layers.items()}
-        self._steps, self._first = taped.steps, len(samples)
-        self._ahead = {(0, len(samples)): replace(self._of_reader(slice(0, len(samples))), taped=taped)}
-        self._note_rule(reader.output)
+        decision, option = reader.decision, self.options.readout
+        if option != "auto" and decision.readout == RETURNED.name:
+            raise InputError("The model computes its own scores behind its last spiking layer, so pass no readout=.")
+        activity = capture.layers[decision.layer].spikes if decision.signal else capture.ending.activity  # type: ignore[union-attr]
+        self.cells, self._first = reader.cells * capture.steps, len(samples)
+        self._template = TapeRun(
+            reader=reader,
+            driver=driver,
+            given=np.broadcast_to(inputs, (capture.steps, *inputs.shape[1:])) if layout.stepwise else inputs,
+            samples=np.arange(self.batch),
+            device=driver.device,
+            layer_shapes={name: tuple(layer.spikes.values.shape[2:]) for name, layer in capture.layers.items()},
+            length=capture.steps,
+            pooled=len(activity.values) != capture.steps,
+            at=np.full(self.batch, capture.steps - 1),
+            readout=_readout(decision.readout if option == "auto" else option),
+            task=self.options.task,
+            scaling=rescaled(decision.scaling, decision.readout, option, bool(decision.signal)),
+        )
+        self._next = replace(self._part(slice(len(samples))), capture=capture)
 
-    def _note_rule(self, output: Any) -> None:
-        named = readout_for(self.driver.model, self.options.readout) != "auto"
-        self.rule_is_known = named or self.options.scores is not None or bool(output.readout)
+    def _part(self, samples: slice) -> TapeRun:
+        whole = self._template
+        return replace(whole, given=whole.given[:, samples], samples=whole.samples[samples], at=whole.at[samples])
 
     def _run(self, samples: slice) -> Run:
-        ahead, self._ahead = self._ahead.get((samples.start, samples.stop)), {}
-        if ahead:
-            return ahead
-        if self._tracer is None:
-            return self._of_reader(samples).ready()
+        first, self._next = self._next, None
+        if first and samples == slice(0, len(first.at)):
+            return first
+        if self._lowered is None:
+            return self._part(samples).ready()
         try:
-            return self.on_recording(self._tracer.record(samples), self.driver.device)
+            return self.on_recording(self._lowered.record(np.arange(self.batch)[samples]), self.driver.device)
         except UntraceableError as refusal:
             raise UnsupportedModelError(
-                f"{refusal.reason} The model treated the samples before number {samples.start} otherwise. Pass "
+                f"{refusal.args[0]} The model treated the samples before number {samples.start} otherwise. Pass "
                 f"batch_size={self.batch} to run them all at once."
             ) from None
-
-    def _of_reader(self, samples: slice) -> ModuleRun:
-        reader, option = self._reader, readout_for(self.driver.model, self.options.readout)
-        assert reader.output is not None
-        given, chosen = self.driver.inputs(self._layout)[:, samples], np.arange(self.batch)[samples]
-        steps = self._steps if self._layout.stepwise else len(given)
-        return ModuleRun(
-            reader=reader,
-            given=np.broadcast_to(given, (steps, *given.shape[1:])),
-            samples=chosen,
-            device=self.driver.device,
-            layer_shapes=self._shapes,
-            length=self._steps,
-            at=np.full(len(chosen), self._steps - 1),
-            readout=_readout(reader.readout if option == "auto" else option),
-            task=self.options.task,
-            scaling=rescaled(reader.output.scaling, reader.readout, option, not reader.output.head),
-        )
-
-
-def _capped(batches: list[slice], most: int) -> list[slice]:
-    return [slice(s, min(s + most, batch.stop)) for batch in batches for s in range(batch.start, batch.stop, most)]
 
 
 def _readout(option: ReadoutOption) -> Readout:
@@ -302,11 +293,14 @@ def _readout(option: ReadoutOption) -> Readout:
 
 def check_model(model: Any, options: RunOptions, *, recordings: bool = False) -> None:
     """Check what can be judged without an input."""
-    if not (isinstance(model, nn.Module | Network) or (recordings and isinstance(model, Recording))):
-        kinds = "a torch module, a Network or a Recording" if recordings else "a torch module or a Network"
-        raise InputError(f"model must be {kinds}, not {type(model).__name__}.")
-    if isinstance(model, nn.Module):
+    forward = getattr(getattr(model, "forward", None), "__func__", None)
+    if forward is nn.Module.forward and type(model).__call__ is nn.Module.__call__:
+        raise InputError(f"The {type(model).__name__} has no forward. Pass the method or the function that runs it.")
+    if callable(model) and not isinstance(model, type):
         return
+    if not (isinstance(model, Network) or (recordings and isinstance(model, Recording))):
+        kinds = "a Network or a Recording" if recordings else "or a Network"
+        raise InputError(f"model must be a torch module, a function of tensors, {kinds}, not {type(model).__name__}.")
     if isinstance(model, Network):
         check_network(model)
     elif model.network is None:
@@ -324,12 +318,12 @@ def check_model(model: Any, options: RunOptions, *, recordings: bool = False) ->
 def open_runner(
     model: Any, x: Any, options: RunOptions, batch_size: int | None = None, *, network: bool | None = None
 ) -> Runner:
-    """Check a call's model and input. `network` is as in `ModuleRunner`."""
+    """Check a call's model and input. `network` is as in `ModelRunner`."""
     check_model(model, options, recordings=True)
     if isinstance(model, Recording) and x is not None:
         raise InputError("A Recording holds its own input, so pass no x. For other input, pass recording.network.")
     if not isinstance(model, Recording) and x is None:
         raise InputError("x is missing. Only a Recording holds its own input.")
-    if isinstance(model, nn.Module):
-        return ModuleRunner(Driver(model, as_array(x), options), batch_size, network=network)
+    if callable(model):
+        return ModelRunner(Driver(model, as_array(x), options), batch_size, network=network)
     return EngineRunner(model, x, options, batch_size)

@@ -1,20 +1,20 @@
 """The Network of a module, for the calls that go on without the module."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from torch import nn
 
 from snn_tsa.capture.options import RunOptions
-from snn_tsa.capture.refusal import UntraceableError
 from snn_tsa.errors import InputError
-from snn_tsa.runs.runner import ModuleRunner, Runner, open_runner
+from snn_tsa.lowering.refusal import UntraceableError
+from snn_tsa.runs.runner import Runner, open_runner
 from snn_tsa.values.network import Network
 
 
 def require_network(runner: Runner) -> Runner:
     """Refuse a module for which no Network can stand in on other input."""
-    if isinstance(runner, ModuleRunner) and runner.refusal:
+    if runner.refusal:
         raise runner.refusal
     if runner.draws:
         raise UntraceableError(
@@ -33,7 +33,7 @@ def batch_for(samples: np.ndarray, time_axis: int | None) -> np.ndarray:
     return np.moveaxis(samples, 1, time_axis)
 
 
-def runner_on_sample(model: nn.Module, sample: np.ndarray, options: RunOptions, *, static: bool = True) -> Runner:
+def runner_on_sample(model: Any, sample: np.ndarray, options: RunOptions, *, static: bool = True) -> Runner:
     """The module on a batch of copies of one `sample`, which has time first, or may be `static`.
 
     For `time_axis="auto"`, the batch is laid out in each way in turn, until the model's own reading agrees with one.
@@ -67,19 +67,3 @@ def for_network(options: RunOptions, static: bool, steps: int | None) -> RunOpti
     """The options that are left once a module's Network runs samples that have time first, or are static."""
     axis, steps = (None, steps) if static else (0, None)
     return replace(options, time_axis=axis, steps=steps, loop=None, forward_kwargs=None, scores=None)
-
-
-def variety(inputs: np.ndarray) -> int:
-    """0 for silence, 1 for zeros and ones, 2 for other whole numbers, and 3 for any values.
-
-    A trace vouches only for inputs of no more variety than its own. On zeros and ones, a model that draws its
-    spikes or rounds its input looks like one that does not.
-    """
-    if inputs.dtype.kind == "f" and (inputs != np.rint(inputs)).any():
-        return 3
-    return 2 if inputs.min() < 0 else int(min(inputs.max(), 2))
-
-
-def telling(inputs: np.ndarray) -> tuple[int, int]:
-    """Ranks inputs by how hard they put a trace to the test."""
-    return variety(inputs), int(np.count_nonzero(inputs))

@@ -27,7 +27,7 @@ class Decisions:
 
     def weights(self, run: Run) -> np.ndarray:
         """Each margin, as weights on the `outputs`."""
-        scale = run.scale(self.steps, self.outputs.dtype)
+        scale = np.asarray(run.scale(self.steps), self.outputs.dtype)
         weights = run.objective.weights(self.scores, self.target, self.against)
         return run.objective.on_outputs(weights, self.outputs * scale)[0] * scale
 

@@ -12,12 +12,11 @@ from snn_tsa.analysis.request import Request
 from snn_tsa.capture.options import ReadoutOption, RunOptions
 from snn_tsa.errors import InputError, UnsupportedModelError, check_cells
 from snn_tsa.methods import METHODS
-from snn_tsa.runs.module_run import ModuleRun
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Runner, check_model, open_runner
-from snn_tsa.runs.tracing import for_network, runner_on_sample, telling
+from snn_tsa.runs.tracing import for_network, runner_on_sample
 from snn_tsa.streams.passes import Results, whole_pass
-from snn_tsa.streams.windows import ModuleWindows, NetworkWindows, Windows
+from snn_tsa.streams.windows import ModelWindows, NetworkWindows, Windows
 from snn_tsa.values.arguments import TimeAxis, as_array, whole_number
 from snn_tsa.values.explanation import Explanation
 from snn_tsa.values.network import Network
@@ -26,7 +25,8 @@ from snn_tsa.values.readouts import NamedReadout
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-TRACED_STEPS = 100
+BEYOND_WINDOW = 100
+"""A model's operations are followed for twice its window and so many steps more, which then stand for the rest."""
 
 
 def explain_stream(
@@ -54,7 +54,7 @@ def explain_stream(
     """Explain the decision at any step of one long input, through which the network's state is carried.
 
     Args:
-        model: A torch module or a Network. A module is traced on a short piece, and its Network runs the stream. A
+        model: A torch module or a Network. A module is traced on twice the window and more, and its Network runs the stream. A
             module that no Network describes runs itself, each time from step 0.
         spikes: [time, channels], or [time, ...] for images. There is no batch axis.
         window: How many steps, up to the explained one, a map and a readout such as "count" cover.
@@ -73,11 +73,10 @@ def explain_stream(
     if inputs.ndim < 2 or time_axis is None:
         raise InputError(f"A stream is [time, channels], but spikes has the shape {inputs.shape}, {time_axis=}.")
     inputs, window = inputs.copy() if inputs.flags.writeable else inputs, min(window, len(inputs))
-    if isinstance(model, nn.Module):
-        runner, run = _traced(model, inputs, running)
-        if isinstance(run, ModuleRun):
-            return Stream(ModuleWindows(runner, inputs, window, run), request, progress)
-        assert run.network is not None
+    if callable(model):
+        runner, run = _traced(model, inputs, inputs[: 2 * window + BEYOND_WINDOW], running)
+        if run.network is None:
+            return Stream(ModelWindows(runner, inputs, window, run), request, progress)
         model = run.network
     if inputs.shape[1:] != model.input_shape:
         raise InputError(
@@ -88,9 +87,8 @@ def explain_stream(
     return Stream(NetworkWindows(runner, inputs, window), request, progress)
 
 
-def _traced(model: nn.Module, inputs: np.ndarray, options: RunOptions) -> tuple[Runner, Run]:
-    """The module on a short piece of the stream."""
-    piece = _most_telling(_most_telling(inputs, 50 * TRACED_STEPS), TRACED_STEPS)  # Two rounds take fewer calls.
+def _traced(model: Any, inputs: np.ndarray, piece: np.ndarray, options: RunOptions) -> tuple[Runner, Run]:
+    """The model on a `piece` of the stream."""
     try:
         runner = runner_on_sample(model, piece, options, static=False)
         run = runner.run(runner.batches[0])
@@ -104,12 +102,12 @@ def _traced(model: nn.Module, inputs: np.ndarray, options: RunOptions) -> tuple[
             "The model draws its input spikes inside forward, so two looks at one step of a stream would differ. Draw "
             "the spikes first, and pass them with the rest of the model."
         )
-    if isinstance(run, ModuleRun) and run.reader.exit:
+    if runner.exit:
         raise UnsupportedModelError(
-            f"A value leaves torch by {run.reader.exit}() inside forward and changes the run, so a step may depend on "
+            f"A value leaves torch by {runner.exit}() inside forward and changes the run, so a step may depend on "
             "later ones. Do that part before the model, or pass pieces of the stream to explain."
         )
-    output = list(run.layers.values())[-1] if isinstance(run, ModuleRun) else run.shapes[run.output]
+    output = list(run.layers.values())[-1]
     if inputs.ndim > 2 and len(output) > 1 and output[0] == inputs.shape[1]:
         raise InputError(
             f"Axis 1 of spikes {inputs.shape} looks like a batch axis: the output layer keeps it, with the shape "
@@ -117,11 +115,6 @@ def _traced(model: nn.Module, inputs: np.ndarray, options: RunOptions) -> tuple[
             "to one sample, pass snn_tsa.trace(model, x) in place of the model."
         )
     return runner, run
-
-
-def _most_telling(inputs: np.ndarray, steps: int) -> np.ndarray:
-    last = max(0, len(inputs) - steps)
-    return max((inputs[start : start + steps] for start in (*range(0, last, steps), last)), key=telling)
 
 
 class Stream:

@@ -3,16 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from snn_tsa.errors import check_cells
 from snn_tsa.runs.batching import batch_steps
 from snn_tsa.runs.chunks import LongRun
-from snn_tsa.runs.module_run import ModuleRun
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Runner
 
+FEWEST_STEPS = 100
+"""A shorter run may not reach every layer."""
 CELLS_IN_AN_ENTRY = 400
 """The memory that the tape needs to describe one operation, counted in values."""
 
@@ -75,24 +77,24 @@ class NetworkWindows(Windows):
         return ((start, lead, self.runner.on_recording(part)) for start, lead, part in self._run.spans(context))
 
 
-class ModuleWindows(Windows):
+class ModelWindows(Windows):
     """A module keeps its state to itself, so each Run starts at step 0. `traced` is its Run on any piece."""
 
-    def __init__(self, runner: Runner, inputs: np.ndarray, window: int, traced: ModuleRun) -> None:
+    def __init__(self, runner: Runner, inputs: np.ndarray, window: int, traced: Any) -> None:
         super().__init__(runner, inputs, window)
-        assert traced.taped is not None
         self._traced, self.slides = traced, traced.is_causal
-        self._overhead = CELLS_IN_AN_ENTRY * len(traced.taped.flow.entries) / traced.steps
-        self.example = self.at(traced.steps - 1, 0)
+        self._overhead = CELLS_IN_AN_ENTRY * len(traced.capture.flow.entries) / traced.steps
+        self._fewest = min(traced.steps, FEWEST_STEPS)
+        self.example = self.at(self._fewest - 1 if self.slides else traced.steps - 1, 0)
 
     def at(self, step: int, lead: int) -> Run:
-        first = 0 if self._traced.reader.pooled else int(self.firsts(np.array(step)))
+        first = 0 if self._traced.pooled else int(self.firsts(np.array(step)))
         return self._up_to(np.array([step]), first)
 
     def batches(self, steps: np.ndarray) -> Iterator[tuple[np.ndarray, Run]]:
-        alone = self._traced.reader.together or not self.slides
+        alone = self._traced.together or not self.slides
         while len(steps):  # The latest come first, since they tell how many fit.
-            size = 1 if alone else self._traced.reader.room_for(max(steps[-1] + 1, self._traced.steps))
+            size = 1 if alone else self._traced.room_for(max(steps[-1] + 1, self._fewest))
             steps, some = steps[:-size], steps[-size:]
             yield some, self.at(some[0], 0) if size == 1 else self._up_to(some, self.firsts(some))
 
@@ -100,7 +102,7 @@ class ModuleWindows(Windows):
         yield 0, 0, self._up_to(np.array([len(self.inputs) - 1]), 0)
 
     def _up_to(self, at: np.ndarray, first: int | np.ndarray) -> Run:
-        steps = max(int(at[-1]) + 1, self._traced.steps * self.slides)  # A shorter run may not reach every layer.
+        steps = max(int(at[-1]) + 1, self._fewest * self.slides)
         check_cells(
             steps * (self._traced.reader.cells + self._overhead),
             f"No Network describes this model, so it runs from step 0. Following it for {steps:,} steps",

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from snn_tsa.tape.flow import Crossing, Flow, is_signal, threshold_of
-from snn_tsa.tape.layers import Series, SpikingLayer, loops_of
+from snn_tsa.tape.layers import Series, SpikingLayer
 from snn_tsa.tape.log import Call, without_collection
-from snn_tsa.tape.passes import Backward, inputs_of
+from snn_tsa.tape.passes import Backward, Feedback
 from snn_tsa.tape.rules import GRADIENT, PATH, Context, Gains, NoRule, times
 from snn_tsa.values.network.spikes import SpikeRule, loop_factor, surrogate_gain
 
@@ -22,6 +22,7 @@ ALWAYS_LINEAR = {"add", "sub", "rsub", "mul", "mm", "bmm", "cat", "stack"}
 def carried_back(
     flow: Flow,
     layers: Mapping[str, SpikingLayer],
+    feedback: Feedback,
     seeds: list[tuple[Series, Tensor]],
     rule: SpikeRule,
     origin: Series,
@@ -31,10 +32,10 @@ def carried_back(
 
     A `hidden` origin is a layer's spikes. On paths they count as inputs, and the real input as a bias.
     """
-    dtype, batch = inputs_of(flow)[0].operand.place.dtype, origin.values.shape[1]
-    loops = loops_of(flow, list(layers.values())) if np.any(rule.tamed) else set()
-    spikes = _Spikes(flow, layers, rule, batch, dtype)
-    backward = Backward(flow, GRADIENT if rule.surrogate else PATH, dtype, spikes.form, loops, spikes.loop_factor)
+    dtype, batch, tamed = flow.dtype, origin.values.shape[1], np.any(rule.tamed)
+    feedback = Feedback(feedback.loops if tamed else set(), feedback.resets if tamed and rule.surrogate else {})
+    spikes = _Spikes(flow, layers, rule, batch)
+    backward = Backward(flow, GRADIENT if rule.surrogate else PATH, spikes.form, feedback, spikes.loop_factor)
     for series, slopes in seeds:
         for mark, part in zip(series.marks, series.scatter(slopes.to(dtype)), strict=True):
             backward.add(mark, part)
@@ -53,10 +54,8 @@ def carried_back(
 class _Spikes:
     """The linear form of each crossing. A layer's gains are computed for all of its steps at once."""
 
-    def __init__(
-        self, flow: Flow, layers: Mapping[str, SpikingLayer], rule: SpikeRule, batch: int, dtype: torch.dtype
-    ) -> None:
-        self._flow, self._rule, self._dtype = flow, rule, dtype
+    def __init__(self, flow: Flow, layers: Mapping[str, SpikingLayer], rule: SpikeRule, batch: int) -> None:
+        self._flow, self._rule, dtype = flow, rule, flow.dtype
         self._loop_shares = np.broadcast_to(rule.tamed, batch) * rule.loop_share
         self._gains: dict[Crossing, tuple[Tensor, str]] = {}
         self._caused: set[str] = set()
@@ -88,7 +87,7 @@ class _Spikes:
         return times(gain, crossing.sign * height)
 
     def form(self, crossing: Crossing) -> Gains:
-        membrane, spikes = crossing.membrane.operand, partial(crossing.spikes.operand.values.to, self._dtype)
+        membrane, spikes = crossing.membrane.operand, partial(crossing.spikes.operand.values.to, self._flow.dtype)
         gain, name = self._gains.get(crossing, (None, None))
         if gain is None:
             if self._rule.surrogate and not self._flow.sending >> crossing.site & 1:
@@ -123,7 +122,7 @@ class _Spikes:
 
 def first_without_rule(flow: Flow, ends: list[Series]) -> Call | None:
     """An operation on the way to `ends` that cannot be followed on paths, if there is one."""
-    context = Context(flow, PATH, inputs_of(flow)[0].operand.place.dtype)
+    context = Context(flow, PATH)
     needed, ruled = {mark.operand.key for series in ends for mark in series.marks}, set[str]()
     for position in reversed(range(len(flow.entries))):
         call = flow.entries[position]

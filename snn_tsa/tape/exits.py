@@ -1,10 +1,10 @@
-"""Values that leave torch for Python or NumPy, as in `x / x.max().item()`. The tape cannot follow them there.
+"""Values that leave torch for Python, NumPy or a foreign kernel. The tape cannot follow them there.
 
 Most do no harm, such as a firing rate that is logged. To tell, the model is run again and handed a wrong value.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,29 +12,46 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from snn_tsa.errors import SnnTsaError
-from snn_tsa.tape.log import Call, Operand, Reading, Source, Tape, code_location
+from snn_tsa.tape.log import Call, Operand, Reading, Source, Tape, Waiting, cells_in, code_location
 
 _METHODS = "item tolist numpy __array__ __bool__ __float__ __int__ __index__ equal allclose"
 EXITS = {getattr(Tensor, name) for name in _METHODS.split()} | {torch.equal, torch.allclose}
+POINTERS = {Tensor.data_ptr, Tensor.__dlpack__}
+"""The calls by which a tensor is handed to a foreign kernel."""
+TESTS = ("bool", "equal", "allclose")
+
+
+class Exit(NamedTuple):
+    """A call by its `name`, in a `module`. It takes the `signal` itself, or else only one number about it."""
+
+    name: str
+    module: str
+    signal: bool
 
 
 class Exits(TorchFunctionMode):
     """Notes each place in the code where a signal leaves torch, and falsifies the value that leaves at `falsified`.
 
-    `imports` is how many arrays had come back into torch at the first exit.
+    It also turns the deep copy of a signal, which works on bytes, into an operation that the tape can follow.
     """
 
     def __init__(self, tape: Tape, falsified: Any = None) -> None:
         super().__init__()
-        self.tape, self.falsified, self.imports = tape, falsified, 0
-        self.found: dict[Any, str] = {}
+        self.tape, self.falsified, self.copies = tape, falsified, False
+        self.found: dict[Any, Exit] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.__deepcopy__:
+            self.copies = True
+            return args[0].clone()
         result = func(*args, **(kwargs or {}))
-        if func not in EXITS or self.tape.paused or not self.tape.holds_signal(args[0]):
+        if not (func in EXITS or func in POINTERS) or self.tape.paused or not self.tape.holds_signal(args[0]):
             return result
-        self.imports = self.imports if self.found else self.tape.imports
-        self.found[place := code_location()] = func.__name__.strip("_")
+        name = func.__name__.strip("_")
+        if func in POINTERS:
+            self.tape.refuse_kernel(f"by {name}()")
+            return result
+        self.found[place := code_location()] = Exit(name, self.tape.module, name not in TESTS and cells_in(args[0]) > 1)
         if place != self.falsified:
             return result
         values = np.asarray(result)
@@ -42,33 +59,37 @@ class Exits(TorchFunctionMode):
         return wrong if isinstance(result, np.ndarray) else wrong.tolist()
 
 
-def exit_that_matters(exits: Exits, rerun: Callable[[Any], Tape]) -> str | None:
-    """The name of a call by which a value leaves torch and then changes the run. `rerun` falsifies one place."""
-    for place, name in exits.found.items():
+def exit_that_matters(exits: Exits, rerun: Callable[[Any], Tape]) -> Exit | None:
+    """A call by which a value leaves torch and then changes the run. `rerun` falsifies one place."""
+    for place, found in sorted(exits.found.items(), key=lambda item: not item[1].signal):
         try:
-            true, false = _activity(exits.tape), _activity(rerun(place))
+            if differ(exits.tape, rerun(place)):
+                return found
         except SnnTsaError:
-            if name in ("bool", "equal", "allclose"):  # It is one of the model's checks of its input.
-                continue
-            return name
-        if len(true) != len(false) or not all(map(_same, true, false)):
-            return name
+            if found.name not in TESTS:  # A test that fails is one of the model's checks of its input.
+                return found
     return None
 
 
-def _activity(tape: Tape) -> list[Operand]:
-    """The membranes and spikes of a run, and what it returned."""
+def differ(first: Tape, second: Tape) -> bool:
+    """Whether two runs have other membranes or spikes, or return other signals."""
+    ours, theirs = _activity(first), _activity(second)
+    return len(ours) != len(theirs) or not all(
+        torch.equal(a.values.nan_to_num(), b.values.nan_to_num())
+        for (a, returned), (b, _) in zip(ours, theirs, strict=True)
+        if not returned or (a.origins and b.origins)  # A returned array may be the falsified value itself.
+    )
+
+
+def _activity(tape: Tape) -> list[tuple[Operand, bool]]:
+    """What was held against a threshold, drawn or returned, and for each whether it was returned."""
     found = []
     for entry in tape.entries:
-        if isinstance(entry, Call):
-            found += entry.signals[:1] if entry.site and entry.results[0].place.numel() > 1 else []
+        call = entry.call if isinstance(entry, Waiting) else entry
+        if isinstance(call, Call) and call.site and call.results[0].place.numel() > 1:
+            found += [(argument, False) for argument in call.args if isinstance(argument, Operand)]
         elif isinstance(entry, Source):
-            found.append(entry.result)
+            found.append((entry.result, False))
         elif isinstance(entry, Reading):
-            found += entry.operands
+            found += [(operand, True) for operand in entry.operands]
     return found
-
-
-def _same(true: Operand, false: Operand) -> bool:
-    """A returned array that is itself the falsified value does not count."""
-    return not (true.origins and false.origins) or torch.equal(true.values, false.values)

@@ -6,29 +6,24 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from snn_tsa.errors import UnsupportedModelError
-from snn_tsa.tape.log import COMPARISONS, NOTHING, WEIGHTED, Call, Entry, Operand, Reading, Source, Visit, Waiting
+from snn_tsa.tape.elementwise import SUMS, elementwise_calls, place_of, selection_of
+from snn_tsa.tape.log import COMPARISONS, NOTHING, WEIGHTED, Call, Entry, Mark, Operand, Reading, Source, Visit, Waiting
 from snn_tsa.values.network.neurons import NEVER
 
-ANALOG, SPIKES, GATE = range(3)
-"""The kinds of value. In a product of two kinds, the later one only gates the earlier, which gets all the credit."""
+ANALOG, SPIKES, GATE, ZERO = range(4)
+"""The kinds of value. In a product of two kinds, the later one only gates the earlier, which gets all the credit.
 
-GATES = {
-    *"sigmoid hardsigmoid _softmax _safe_softmax exp rsqrt reciprocal".split(),
-    *"eq ne isnan isinf argmax argmin any all".split(),
-}
+`u - u.detach()` and its multiples are ZERO, and only serve training.
+"""
+
+GATES = set("sigmoid hardsigmoid _softmax _safe_softmax exp rsqrt reciprocal".split())
+TESTS = set("eq ne isnan isinf argmax argmin any all".split())
+LOOKUPS = {"embedding", "index", "index_select", "scatter"}
 STEPS = {"heaviside", "sign", "sgn"}
 MOST_SPIKES = 8
 """The most spikes in one step. Rounding to more levels than that is taken for quantization."""
 PRODUCTS = {"mul", "logical_and", "bitwise_and", *WEIGHTED}
 SELECTIONS = {"where", "masked_fill", "index_put"}
-
-
-class Mark(NamedTuple):
-    """A tensor as it was after the first `position` entries of the tape."""
-
-    position: int
-    operand: Operand
 
 
 class Fact(NamedTuple):
@@ -73,21 +68,25 @@ class Crossing:
 
 
 class Flow:
-    """The meaning of a tape's `entries`.
+    """The meaning of a tape's `entries`. Passes over them compute in `dtype`.
 
     Attributes:
         crossings: Every application of a threshold to a signal, by its position.
         credited: For each product of two signals, by its position, those factors that are no gates.
-        facts: For each Reading and Visit, by its position, what is known of the tensors that it gives.
+        elementwise: The positions of the functions of one cell of the input, or of one spike.
+        lookups: The positions of the calls that look the input up in a table, as an embedding does.
+        cancelling: The positions of the sums in `(spikes - u).detach() + u`, which leave only the spikes.
         sending: The sites whose spikes meet weights.
     """
 
-    def __init__(self, entries: list[Entry]) -> None:
-        self.entries = entries
+    def __init__(self, entries: list[Entry], dtype: torch.dtype) -> None:
+        self.entries, self.dtype = entries, dtype
         self.crossings: dict[int, Crossing] = {}
         self.credited: dict[int, list[Operand]] = {}
-        self.facts: dict[int, list[Fact]] = {}
-        self.sending = 0
+        self.elementwise = elementwise_calls(entries)
+        self.lookups: set[int] = set()
+        self.cancelling: set[int] = set()
+        self.sending = self._counting = 0
         self._sites: dict[Any, int] = {}
         self._by_operand: dict[Operand, Fact] = {}
         self._by_storage: dict[int, Fact] = {}
@@ -99,12 +98,12 @@ class Flow:
             elif isinstance(entry, Source):
                 self._by_storage[entry.result.key] = Fact(maker=position)
             elif isinstance(entry, Reading | Visit):
-                operands = entry.operands if isinstance(entry, Reading) else [entry.given]
-                self.facts[position] = [self.fact(operand) for operand in operands]
+                for operand in entry.operands if isinstance(entry, Reading) else [entry.given]:
+                    self.fact(operand)  # A later write in place must not change what is known of it.
 
     def fact(self, operand: Operand) -> Fact:
         if not (fact := self._by_operand.get(operand)):
-            written = self._by_place.get(_place(operand)) if self._by_place else None
+            written = self._by_place.get(place_of(operand)) if self._by_place else None
             fact = self._by_operand[operand] = written or self._by_storage.get(operand.key, CONSTANT)
         return fact
 
@@ -129,33 +128,46 @@ class Flow:
                 entry = self.entries[position]
                 if type(entry) is Call and entry.results and torch.equal(entry.results[0].values.float(), spikes):
                     return Mark(position + 1, entry.results[0])
-        return crossing.spikes
+        position, spikes = crossing.spikes
+        while type(entry := self.entries[position]) is Call and entry.name in ("masked_fill", "copy"):
+            if entry.signals != [spikes] or entry.results[0].key != spikes.key:
+                break
+            position, spikes = position + 1, entry.results[0]  # Some of them are silenced or replaced.
+        return Mark(position, spikes)
 
     def _note(self, call: Call, fact: Fact) -> None:
-        if call.results[0].place.is_complex():
-            raise UnsupportedModelError(
-                "The model computes with complex numbers. Write their two parts as two tensors."
-            )
         for result in call.results:
             self._by_operand[result] = fact
             if (old := self._by_storage.get(result.key)) is None:
                 self._by_storage[result.key] = fact
                 continue
-            self._by_place[_place(result)] = fact  # A write in place may cover only a part.
+            self._by_place[place_of(result)] = fact  # A write in place may cover only a part.
             whole = result.place.numel() * result.place.element_size() == result.place.untyped_storage().nbytes()
             self._by_storage[result.key] = fact if whole else _joined([old, fact], fact.maker)
 
     def _fact_after(self, position: int, call: Call) -> Fact:
         name, signals = call.name, call.signals
-        if call.site and (crossing := self._crossing(position, call)):
+        if call.site and position not in self.elementwise and (crossing := self._crossing(position, call)):
             self.crossings[position], bit = crossing, 1 << crossing.site
+            self._counting |= bit * crossing.counts
             membrane = crossing.membrane.operand
             self._by_operand[membrane] = crossing.source._replace(kind=ANALOG, made_of=0, behind=bit, weights=0)
             self._by_storage[membrane.key] = self._by_operand[membrane]
             return Fact(SPIKES, bit, bit, 0, 0, position)
         facts = [self.fact(operand) for operand in signals]
+        if position in self.elementwise and name not in GATES:
+            return _joined(facts, position)
+        if name in LOOKUPS and self._holds_tokens(signals[0]) and signals[0] is not call.args[0]:
+            self.lookups.add(position)
+            return Fact(maker=position)
+        if len(signals) == 2 and name in SUMS and (fact := self._left_over(call)):
+            self.cancelling.update([position, *(each.maker for each in facts)] if fact.kind == SPIKES else ())
+            return fact._replace(maker=position)
+        if name == "mul" and any(fact.kind == ZERO for fact in facts):
+            self.credited[position] = [operand for operand in signals if self.fact(operand).kind == ZERO]
+            return Fact(ZERO, maker=position)
         if name in PRODUCTS and len(factors := factors_of(call)) == 2 and all(map(is_signal, factors)):
-            ranks = [(self.fact(factor).kind, factor.place.dtype is torch.bool) for factor in factors]
+            ranks = [self._rank(factor, call) for factor in factors]
             self.credited[position] = [f for f, rank in zip(factors, ranks, strict=True) if rank == min(ranks)]
             carried = [self.fact(factor) for factor in self.credited[position]]
         elif name == "copy" or name == "div" or (name in SELECTIONS and not makes_spikes(call)):
@@ -169,16 +181,37 @@ class Flow:
                 self.sending |= each.made_of
             weight = next((o.key for o in factors_of(call) if not o.origins), 0)
             return Fact(ANALOG, 0, fact.behind, fact.weights + 1, weight, position)
-        if (
-            name in GATES
-            or not carried
-            or (name == "pow" and isinstance(call.args[1], float | int) and call.args[1] < 0)
-        ):
+        reciprocal = name == "pow" and isinstance(call.args[1], float | int) and call.args[1] < 0
+        if name in GATES or name in TESTS or reciprocal or not carried:
             return fact._replace(kind=GATE, made_of=0)
         if carried is facts:
             return fact
         kept = _joined(carried, position)
         return fact._replace(kind=kept.kind, made_of=kept.made_of)
+
+    def _rank(self, factor: Operand, product: Call) -> tuple[int, bool, bool]:
+        """Of two factors, the one of higher rank is a gate. So is the comparison in `(u >= 1) * floor(u)`."""
+        fact = self.fact(factor)
+        return fact.kind, factor.place.dtype is torch.bool, product.name == "mul" and not fact.made_of & self._counting
+
+    def _holds_tokens(self, index: Operand) -> bool:
+        """Whether whole numbers are those of the input, and were not computed from several of its cells."""
+        fact = self.fact(index)
+        own = fact.maker in self.elementwise or type(self.entries[fact.maker]) is Source
+        return own and not fact.behind and index.place.dtype in (torch.int32, torch.int64)
+
+    def _left_over(self, call: Call) -> Fact | None:
+        """The fact of a sum in which a signal cancels, as in `u - u.detach()` or `(spikes - u).detach() + u`."""
+        terms = _terms(call)
+        if same_cells(*call.signals):
+            return Fact(ZERO) if terms[0][0] == -terms[1][0] else None
+        for sign, operand in terms:
+            if (maker := self.maker(operand)) and maker.name in SUMS and len(maker.signals) == 2:
+                opened = [(sign * inner, part) for inner, part in _terms(maker)]
+                terms = opened + [term for term in terms if term[1] is not operand]
+                break
+        left = [a for sign, a in terms if not any(sign == -other and same_cells(a, b) for other, b in terms)]
+        return self.fact(left[0]) if len(left) == 1 else None
 
     def _values_among(self, call: Call) -> list[Fact]:
         """The facts of those arguments that are values, and no indices."""
@@ -287,16 +320,17 @@ def factors_of(call: Call) -> list[Any]:
     return call.args[1:3] if call.name in ("addmm", "baddbmm") else call.args[:2]
 
 
-def selection_of(call: Call) -> tuple[Any, Any, Any] | None:
-    """A call as the three arguments of `where`, if it can be written so."""
-    if call.name == "where":
-        return call.args[0], call.args[1], call.args[2]
-    into, mask, value = call.args[:3]
-    if call.name == "index_put":
-        mask = mask[0] if len(mask) == 1 and call.args[3:] != [True] and value.place.numel() == 1 else None
-        if mask is None or mask.place.dtype is not torch.bool or mask.place.shape != into.place.shape:
-            return None
-    return mask, value, into
+def _terms(call: Call) -> list[tuple[float, Operand]]:
+    """The two signals of a sum, each with its factor."""
+    alpha = call.kwargs.get("alpha", 1)
+    factors = {"add": (1, alpha), "sub": (1, -alpha), "rsub": (-alpha, 1)}[call.name]
+    return list(zip(factors, call.signals, strict=True))
+
+
+def same_cells(a: Any, b: Any) -> bool:
+    """Whether two arguments are the same memory, with no write to it in between."""
+    alike = type(a) is type(b) is Operand and a.key == b.key
+    return alike and a.place.is_set_to(b.place) and torch.equal(a.values, b.values)
 
 
 def makes_spikes(call: Call) -> bool:
@@ -319,7 +353,3 @@ def _is_float(operand: Operand) -> bool:
 
 def _is_zero(value: Any) -> bool:
     return isinstance(value, Operand) and not value.origins and not Tensor.any(value.values)
-
-
-def _place(operand: Operand) -> tuple[Any, ...]:
-    return operand.key, operand.place.storage_offset(), operand.place.shape

@@ -5,15 +5,17 @@ A layer is named after the module whose result its spikes are. Lines in a loop g
 
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from snn_tsa.tape.flow import Crossing, Flow, Mark, is_signal, threshold_of
-from snn_tsa.tape.log import WEIGHTED, Call, Visit
+from snn_tsa.tape.elementwise import SUMS
+from snn_tsa.tape.flow import ANALOG, CONSTANT, SPIKES, Crossing, Flow, is_signal, threshold_of
+from snn_tsa.tape.log import WEIGHTED, Call, Mark, Operand, Visit
+from snn_tsa.tape.passes import Feedback
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +34,9 @@ class Series:
         return self.gather([mark.operand.values for mark in self.marks])
 
     def gather(self, tensors: Sequence[Tensor]) -> Tensor:
-        """One tensor for each mark, as [time, batch, ...]."""
+        """One tensor for each mark, or for some steps, as [time, batch, ...]."""
         whole = tensors[0] if len(tensors) == 1 else torch.stack(list(tensors))
-        return whole.reshape(self.shape).movedim(self.axes, (0, 1))
+        return whole.reshape(-1, *self.shape[1:]).movedim(self.axes, (0, 1))
 
     def scatter(self, values: Tensor) -> list[Tensor]:
         """[time, batch, ...] as one tensor for each mark."""
@@ -56,23 +58,12 @@ class Series:
         return [seeds[step]] if len(seeds) == len(cells) else seeds
 
 
-def by_step(marks: list[Mark], batch: int) -> Series:
-    """A Series of one tensor for each step. A model may have squeezed away a batch of one."""
-    shape = marks[0].operand.place.shape
-    if len(shape) > 1 and shape[0] > batch > 1 and not shape[0] % batch:  # Another axis is folded into the batch.
-        return Series(marks, (len(marks), batch, shape[0] // batch, *shape[1:]))
-    return Series(marks, (len(marks), *shape) if has_batch_axis(shape, batch) else (len(marks), batch, *shape))
-
-
-def has_batch_axis(shape: Sequence[int], batch: int) -> bool:
-    return batch > 1 or (len(shape) > 1 and shape[0] == 1)
-
-
 @dataclass(frozen=True, eq=False)
 class SpikingLayer:
     """`spikes` is what the layer sends. `potentials` are the membranes that met the threshold in its `crossings`.
 
-    `membranes` are those that the module keeps, after any reset. `visits` are its calls, by their positions.
+    `membranes` are those that the module keeps, after any reset. `visits` are its calls, by their positions. A neuron
+    with a second threshold, such as one with signed spikes, has the crossings of that in `others`.
     """
 
     name: str
@@ -81,15 +72,11 @@ class SpikingLayer:
     potentials: Series
     membranes: Series
     visits: dict[int, Visit]
+    others: list[Crossing]
 
     @property
     def sites(self) -> int:
         return sum({1 << crossing.site for crossing in self.crossings})
-
-    @property
-    def is_module(self) -> bool:
-        """Whether its `spikes` are the results of a module."""
-        return any(visit.given is self.spikes.marks[0].operand for visit in self.visits.values())
 
     @cached_property
     def fired(self) -> Tensor:
@@ -108,15 +95,21 @@ def _same(first: object, second: object) -> bool:
     return first is second or (isinstance(first, float | int) and first == second)
 
 
-def layers_of(flow: Flow, steps: int | None, batch: int, returned: int) -> dict[str, SpikingLayer]:
+Placing = Callable[[str, list[Crossing], int], Series]
+"""Gives the membranes of a layer's crossings as a Series, from the layer's name and the number of steps, if known."""
+
+
+def layers_of(flow: Flow, steps: int | None, returned: int, placing: Placing) -> dict[str, SpikingLayer]:
     """The layers in signal order. `returned` has the sites whose spikes are among the model's results.
 
-    Without `steps`, the layer with the fewest calls tells how many there are.
+    Without `steps`, the layer with the fewest calls, if it has several, tells how many there are.
     """
     visits = {position: entry for position, entry in enumerate(flow.entries) if isinstance(entry, Visit)}
     given: dict[tuple[str, ...], int] = defaultdict(int)
+    calls: dict[str | int, dict[int, Visit]] = defaultdict(dict)
     for position, visit in visits.items():
-        given[visit.modules] |= flow.facts[position][0].made_of
+        given[visit.modules] |= flow.fact(visit.given).made_of
+        calls[visit.modules[-1]][position] = visit
     by_site: dict[int, list[Crossing]] = defaultdict(list)
     for crossing in flow.crossings.values():
         by_site[crossing.site].append(crossing)
@@ -126,20 +119,17 @@ def layers_of(flow: Flow, steps: int | None, batch: int, returned: int) -> dict[
         module = _home(flow, crossings[0], given)
         if module or (flow.sending | returned) >> site & 1:
             homes[module or site] += flow.all_steps(crossings)
-    groups = []
-    for home, crossings in homes.items():
-        own = {position: visit for position, visit in visits.items() if visit.modules[-1] == home}
-        groups.append((home, _one_at_a_time(sorted(crossings, key=lambda c: c.position), own), own))
-    steps = steps or min((len(crossings) for _, crossings, _ in groups), default=1)
+    groups = {home: _first_threshold(crossings, calls[home]) for home, crossings in homes.items()}
+    steps = steps or min((n for crossings in groups.values() if (n := _repeats(crossings)) > 1), default=0)
 
-    found, unnamed = [], 0
-    for home, crossings, own in groups:
-        for number, part in enumerate(_split(crossings, steps)):
-            unnamed += not isinstance(home, str)
-            name = f"{home}#{number + 1}" if number else home
-            found.append(_layer(flow, name if isinstance(home, str) else f"spikes{unnamed}", part, own, steps, batch))  # type: ignore[arg-type]
-    found.sort(key=lambda layer: next((c.position for c in layer.crossings if c.call.signals), 0))
-    return {layer.name: layer for layer in found}
+    parts, unnamed = {}, 0
+    for home, crossings in groups.items():
+        for number, part in enumerate(_split(crossings, steps or 1)):
+            unnamed += isinstance(home, int)
+            name = f"spikes{unnamed}" if isinstance(home, int) else f"{home}#{number + 1}" if number else home
+            parts[name] = part, calls[home], list(set(homes[home]) - set(crossings))
+    order = sorted(parts, key=lambda name: next((c.position for c in parts[name][0] if c.call.signals), 0))
+    return {name: _layer(flow, name, placing(name, parts[name][0], steps), *parts[name]) for name in order}
 
 
 def _home(flow: Flow, crossing: Crossing, given: dict[tuple[str, ...], int]) -> str | None:
@@ -151,17 +141,30 @@ def _home(flow: Flow, crossing: Crossing, given: dict[tuple[str, ...], int]) -> 
     return next((path[-1] for path in (*whole, *giving)), None)
 
 
-def _one_at_a_time(crossings: list[Crossing], visits: dict[int, Visit]) -> list[Crossing]:
-    """Of a neuron with two thresholds, such as one with signed spikes, the crossings of the first."""
+def _first_threshold(crossings: list[Crossing], visits: dict[int, Visit]) -> list[Crossing]:
+    """The crossings in order. If one call of a neuron applies two thresholds, only those of the first are kept."""
     ends, first_sites = list(visits), dict[int, int]()
-    return [c for c in crossings if first_sites.setdefault(bisect(ends, c.position), c.site) == c.site]
+    ordered = sorted(crossings, key=lambda crossing: crossing.position)
+    return [c for c in ordered if first_sites.setdefault(bisect(ends, c.position), c.site) == c.site]
+
+
+def _signature(crossing: Crossing) -> tuple[int, torch.Size]:
+    """What tells two layers apart that one piece of code serves: their last weights, and their shape."""
+    return crossing.source.weight, crossing.membrane.operand.place.shape
+
+
+def _repeats(crossings: list[Crossing]) -> int:
+    """How many steps the crossings of one piece of code cover."""
+    alike = sum(_signature(crossing) == _signature(crossings[-1]) for crossing in crossings)
+    shared = alike > 1 and not len(crossings) % alike and crossings[0].source is not CONSTANT
+    return alike if shared else len(crossings)
 
 
 def _split(crossings: list[Crossing], steps: int) -> list[list[Crossing]]:
     """One piece of code may serve several layers: in turns within each step, or for one after the other."""
     count = len(crossings) // steps
     if count > 1 and len(crossings) == count * steps:
-        marks = [(crossing.source.weight, crossing.membrane.operand.place.shape) for crossing in crossings]
+        marks = list(map(_signature, crossings))
         if marks[-1] != marks[-2]:
             return [crossings[number::count] for number in range(count)]
         if marks[-1] != marks[-1 - steps]:
@@ -173,48 +176,52 @@ def _split(crossings: list[Crossing], steps: int) -> list[list[Crossing]]:
 
 
 def _layer(
-    flow: Flow, name: str, crossings: list[Crossing], calls: dict[int, Visit], steps: int, batch: int
+    flow: Flow,
+    name: str,
+    potentials: Series,
+    crossings: list[Crossing],
+    calls: dict[int, Visit],
+    others: list[Crossing],
 ) -> SpikingLayer:
-    shape = crossings[0].membrane.operand.place.shape
-    potentials = by_step([crossing.membrane for crossing in crossings], batch)
-    if len(crossings) == 1 < steps and len(shape) > 2 and sorted(shape[:2]) == sorted((steps, batch)):
-        potentials = Series(potentials.marks, tuple(shape), (0, 1) if shape[:2] == (steps, batch) else (1, 0))
-    elif len(crossings) == 1 < steps and len(shape) == 2 and shape[0] == steps and not shape[1] % batch:
-        potentials = Series(potentials.marks, (steps, batch, shape[1] // batch))  # All but time is flattened.
-    spikes = Series([flow.as_zeros_and_ones(crossing) for crossing in crossings], potentials.shape, potentials.axes)
-    ends = list(calls)
+    spikes, membranes = replace(potentials, marks=list(map(flow.as_zeros_and_ones, crossings))), potentials
+    ends, shape = list(calls), crossings[0].membrane.operand.place.shape
     visits = {ends[n]: calls[ends[n]] for c in crossings if (n := bisect(ends, c.position)) < len(ends)}
-    sent, membranes = [Mark(end, visit.given) for end, visit in visits.items()], potentials
-    if len(sent) == len(crossings) and all(mark.operand.place.shape == shape for mark in sent):
-        spikes = Series(sent, potentials.shape, potentials.axes)
-        if all(visit.membrane for visit in visits.values()):
-            kept = [Mark(end, visit.membrane) for end, visit in visits.items() if visit.membrane]
-            membranes = Series(kept, potentials.shape, potentials.axes)
-    elif len(sent) == 1:
-        spikes = _as_sent(sent, spikes) or spikes
-    return SpikingLayer(name, crossings, spikes, potentials, membranes, visits)
+    if len(visits) == len(crossings) and all(visit.given.place.shape == shape for visit in visits.values()):
+        spikes = replace(potentials, marks=[Mark(end, visit.given) for end, visit in visits.items()])
+        if len(kept := [Mark(end, visit.membrane) for end, visit in visits.items() if visit.membrane]) == len(visits):
+            membranes = replace(potentials, marks=kept)
+    return SpikingLayer(name, crossings, spikes, potentials, membranes, visits, others)
 
 
-def _as_sent(sent: list[Mark], spikes: Series) -> Series | None:
-    """The one result of a module that loops over time itself, in the layout in which it holds the `spikes`."""
-    steps, batch, *rest = spikes.shape
-    place, last = sent[0].operand.place, len(rest) + 1
-    layouts = [((steps, batch, *rest), (0, 1)), ((batch, steps, *rest), (1, 0)), ((batch, *rest, steps), (last, 0))]
-    layouts.sort(key=lambda layout: layout[0] != place.shape)
-    fitting = (Series(sent, *layout) for layout in layouts if place.numel() == spikes.values.numel())
-    # It may hold fewer spikes, where neurons are silenced.
-    return next((series for series in fitting if not _exceeds(series.values, spikes.values)), None)
-
-
-def _exceeds(sent: Tensor, spikes: Tensor) -> bool:
-    """Whether something is `sent` where there are no `spikes`. Torch compares in place several times faster."""
-    return bool(sent.to(torch.float32, copy=True).gt_(0).sub_(spikes.to(torch.float32, copy=True).gt_(0)).max() > 0)
-
-
-def loops_of(flow: Flow, layers: list[SpikingLayer]) -> set[int]:
-    """The positions of recurrent weights: those that lead from a layer's spikes back to it, or to an earlier layer."""
-    numbers = {crossing.position: number for number, layer in enumerate(layers) for crossing in layer.crossings}
+def feedback_of(flow: Flow, layers: list[SpikingLayer]) -> Feedback:
     calls = [(position, entry) for position, entry in enumerate(flow.entries) if type(entry) is Call and entry.results]
+    return Feedback(_loops(flow, layers, calls), _resets(flow, layers, calls))
+
+
+def _resets(flow: Flow, layers: list[SpikingLayer], calls: list[tuple[int, Call]]) -> dict[int, Operand]:
+    membranes, all_sites = dict[int, int](), 0
+    for layer in layers:
+        all_sites |= (sites := layer.sites)
+        membranes |= dict.fromkeys((crossing.membrane.operand.key for crossing in layer.crossings), sites)
+    feeds, resets = dict(membranes), {}  # For each storage, the sites whose membranes it joins without weights.
+    for position, call in reversed(calls):
+        if position in flow.crossings or call.name in WEIGHTED:
+            continue
+        own = feeds.get(call.results[0].key, 0)
+        for operand in call.signals:
+            feeds[operand.key] = feeds.get(operand.key, 0) | own
+        if call.name in SUMS and len(call.signals) == 2 and position not in flow.cancelling:
+            for term, other in (call.signals, call.signals[::-1]):
+                sites, spikes, rest = own | membranes.get(other.key, 0), flow.fact(term).made_of, flow.fact(other)
+                joins = rest.kind == ANALOG or (rest.kind == SPIKES and rest.made_of & all_sites & ~sites)
+                if joins and spikes & sites and not spikes & all_sites & ~sites:
+                    resets[position] = term
+    return resets
+
+
+def _loops(flow: Flow, layers: list[SpikingLayer], calls: list[tuple[int, Call]]) -> set[int]:
+    """The positions of the weights that lead from a layer's spikes back to it, or to an earlier layer."""
+    numbers = {crossing.position: number for number, layer in enumerate(layers) for crossing in layer.crossings}
     latest_source: dict[int, int] = {}
     sources = {}
     for position, call in calls:

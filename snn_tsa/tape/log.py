@@ -7,16 +7,18 @@ operators all come down to the same few operations. A view is no operation at al
 import gc
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
+
+from snn_tsa.tape.draws import Generators
 
 COMPOUND = torch._C.DispatchKey.CompositeImplicitAutograd
 DRAWS = {"bernoulli", "poisson"}
@@ -30,20 +32,36 @@ WIDE = 1 << 16
 """The cells of an operation from which its arithmetic outweighs Python, so that a smaller batch costs nothing."""
 
 NOTHING: frozenset[str] = frozenset()
+Change = Callable[..., Any]
+"""Takes one of torch's operations and its arguments, and is run in its place."""
 RATES_AND_NOISE = {frozenset({"input"}), frozenset({"noise"})}
+SPIKES_AND_SIGNS = {frozenset({"drawn"}), frozenset({"input", "signs"})}
 
 
 class Operand:
     """A tensor as an operation read or wrote it. `place` tells where it lay, and `values` what it held then.
 
     `key` identifies its storage. `origins` names the kinds of source that it depends on, and is empty for a constant.
+    A complex tensor is kept as pairs of real numbers, and `restored` turns such pairs into its form again.
     """
 
-    __slots__ = ("key", "origins", "place", "values")
+    __slots__ = ("key", "origins", "place", "restored", "values")
 
     def __init__(self, tensor: Tensor, key: int, origins: frozenset[str]) -> None:
+        self.restored: Callable[[Tensor], Tensor] | None = None
+        if tensor.dtype.is_complex:
+            sign = torch.conj if tensor.is_conj() else torch.Tensor.contiguous
+            self.restored = lambda pairs: sign(torch.view_as_complex(pairs.contiguous()))
+            tensor = torch.view_as_real(tensor.conj() if tensor.is_conj() else tensor)
         self.place = self.values = tensor
         self.key, self.origins = key, origins
+
+
+class Mark(NamedTuple):
+    """A tensor as it was after the first `position` entries of the tape."""
+
+    position: int
+    operand: Operand
 
 
 @dataclass(slots=True, eq=False)
@@ -52,6 +70,7 @@ class Call:
 
     `modules` names the modules that were running, the outermost first. An operation that can make spikes has a
     `site`, which identifies the line of code. One that writes a signal into a constant keeps that storage as `before`.
+    `number` counts all operations of the run, by which a second run can change this one.
     """
 
     name: str
@@ -61,8 +80,9 @@ class Call:
     signals: list[Operand]
     results: list[Operand]
     modules: tuple[str, ...]
-    site: Any = None
+    number: int = 0
     before: Tensor | None = None
+    site: Any = None
 
     @property
     def module(self) -> str:
@@ -71,12 +91,8 @@ class Call:
 
 @dataclass(frozen=True)
 class Source:
-    """A tensor that is declared a signal: the input, drawn spikes, or a neuron's output at one step.
+    """A tensor that is declared a signal: the "input" of one call, or the spikes that were "drawn" from `rates`."""
 
-    Drawn spikes have the `rates` that they were drawn from.
-    """
-
-    name: str
     signal: str
     step: int
     result: Operand
@@ -85,7 +101,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Reading:
-    """Tensors whose meaning is wanted: a neuron's input current, or what the model returned."""
+    """The tensors that a call of the model returned."""
 
     operands: list[Operand]
 
@@ -129,6 +145,7 @@ class _Traits:
         name, schema = function.overloadpacket.__name__, function._schema
         self.name = name.rstrip("_")
         self.compound = torch._C._dispatch_has_kernel_for_dispatch_key(function.name(), COMPOUND)
+        self.foreign = function.namespace not in ("aten", "prim", "profiler")
         self.random = torch.Tag.nondeterministic_seeded in function.tags
         self.reshapes_in_place = torch.Tag.inplace_view in function.tags
         self.takes_only_shape = name.endswith("_like") or name.startswith("new_")
@@ -150,27 +167,40 @@ class Tape(TorchDispatchMode):
     Attributes:
         draws: The spikes that the model drew from its input. They are then the input that is explained.
         rearranged: Whether more than cell-by-cell arithmetic was done to the input before the first draw.
-        imports: How many arrays were made from NumPy's or Python's numbers.
+        random: Whether the model asked for any random numbers.
+        kernel: How a signal went to a kernel outside torch, and in which module, if one did.
 
     Args:
+        generators: The source of random numbers. Without one, the model draws as it always does.
         given: Spikes to put in place of the model's draws.
+        changes: What to run in place of some operations, by their numbers.
         calls: Stop the run once one line of code has applied a threshold so often.
         cells: Stop the run once the tape holds so many values. If its operations are `WIDE`, it stops much sooner.
     """
 
-    def __init__(self, *, given: Iterable[Tensor] = (), calls: float = float("inf"), cells: float = float("inf")):
+    def __init__(
+        self,
+        generators: Generators | None = None,
+        *,
+        given: Iterable[Tensor] = (),
+        changes: Mapping[int, Change] | None = None,
+        calls: float = float("inf"),
+        cells: float = float("inf"),
+    ) -> None:
         super().__init__()
         self.entries: list[Entry] = []
         self.draws: list[Tensor] = []
-        self.rearranged = self.paused = False
-        self.imports = self.cells = 0
+        self.rearranged = self.paused = self.random = False
+        self.cells = self._number = self._thresholds = 0
+        self.kernel: tuple[str, str] | None = None
         self.stopped: type[Stopped] | None = None
-        self._given, self._call_limit, self._cell_limit = iter(given), calls, cells
+        self._generators, self._given, self._changes = generators, list(given), dict(changes or {})
+        self._call_limit, self._cell_limit = calls, cells
         self._modules: tuple[str, ...] = ()
         self._open: list[tuple[int, int, Operand | None]] = []
         self._sites: Counter[Any] = Counter()
         self._waits: Counter[Any] = Counter()
-        self._thresholds = 0
+        self._unwritten: dict[int, Tensor] = {}
         self._origins: dict[int, frozenset[str]] = {}
         self._operands: dict[int, Operand] = {}
         self._in_storage: dict[int, list[Operand]] = defaultdict(list)
@@ -180,10 +210,10 @@ class Tape(TorchDispatchMode):
         return False  # Spares the seconds that importing torch's compiler takes.
 
     @contextmanager
-    def following(self, model: nn.Module) -> Iterator["Tape"]:
-        """Enter the tape, and note which of the modules in `model` is running."""
+    def following(self, modules: Mapping[str, nn.Module]) -> Iterator["Tape"]:
+        """Enter the tape, and note which of the `modules` is running."""
         with ExitStack() as hooks:
-            for name, module in hookable(model).items():
+            for name, module in hookable(modules).items():
                 hooks.enter_context(module.register_forward_pre_hook(partial(self._enter, name), prepend=True))
                 hooks.enter_context(module.register_forward_hook(self._leave, always_call=True))
             try:
@@ -193,17 +223,28 @@ class Tape(TorchDispatchMode):
                     raise self.stopped from None
                 raise
 
-    def source(self, name: str, signal: str, step: int, tensor: Tensor, rates: Operand | None = None) -> None:
+    def source(self, signal: str, step: int, tensor: Tensor, rates: Operand | None = None) -> None:
         key = storage(tensor)
         self._origins[key] = frozenset({signal})
         for operand in self._in_storage[key]:
             self._operands.pop(id(operand.place), None)
-        self.entries.append(Source(name, signal, step, self._operand(tensor), rates))
+        self.entries.append(Source(signal, step, self._operand(tensor), rates))
 
-    def reading(self, tensors: Iterable[Tensor]) -> int:
-        """Ask for the meaning of `tensors` as they are now. Gives the number of the entry."""
-        self.entries.append(Reading([self._operand(tensor) for tensor in tensors]))
-        return len(self.entries) - 1
+    def reading(self, tensors: Iterable[Tensor]) -> list[Mark]:
+        """Mark `tensors` as they are now."""
+        self.entries.append(entry := Reading([self._operand(tensor) for tensor in tensors]))
+        return [Mark(len(self.entries) - 1, operand) for operand in entry.operands]
+
+    def refuse_kernel(self, how: str) -> None:
+        self.kernel = self.kernel or (how, self.module)
+
+    def has_read(self, tensor: Tensor) -> bool:
+        return storage(tensor) in self._in_storage
+
+    @property
+    def module(self) -> str:
+        """The innermost module that is running."""
+        return self._modules[-1] if self._modules else ""
 
     @property
     def most_calls(self) -> int:
@@ -215,67 +256,91 @@ class Tape(TorchDispatchMode):
 
     def as_rounding(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         """`function(x)`, logged as one operation that rounds."""
-        self.paused = True
+        paused, self.paused = self.paused, True
         try:
             result = function(x).clone()
         finally:
-            self.paused = False
-        if (operand := self._operand(x)).origins:
+            self.paused = paused
+        if not paused and (operand := self._operand(x)).origins:
             self._origins[storage(result)] = operand.origins
             self.entries.append(Call("round", None, [operand], {}, [operand], [self._operand(result)], self._modules))
         return result
 
-    def freeze(self) -> None:
-        """Copy the constants, since the tape will no longer see if they change."""
-        for key in [key for key in self._in_storage if key not in self._origins]:
-            self._preserve(key)
-
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         traits, kwargs = _TRAITS.get(id(func)) or _TRAITS.setdefault(id(func), _Traits(func)), kwargs or {}
-        if traits.compound and not self.paused:
+        if self.paused:
+            self._prepare_writes(traits, args, kwargs, False)
+            return func(*args, **kwargs)
+        if traits.compound:
             with self:  # In inference mode, compound operations such as `linear` arrive whole.
                 return func._op_dk(COMPOUND, *args, **kwargs)
+        if traits.foreign and (held := next(filter(self.holds_signal, args), None)) is not None:
+            return self._opened(func, held, args, kwargs)
         if traits.reshapes_in_place:
             if operand := self._operands.pop(id(args[0]), None):
                 operand.place = operand.values = args[0].detach()
             return func(*args, **kwargs)
-        if traits.is_view or traits.takes_only_shape:
-            self.imports += traits.name == "lift_fresh" and args[0].numel() > 1
-            if not traits.random:
-                return func(*args, **kwargs)
-
-        signals: list[Operand] = []
-        logged = [] if self.paused else self._logged(args, signals)
-        named = dict(zip(kwargs, self._logged(kwargs.values(), signals), strict=True)) if kwargs else kwargs
-        before = self._prepare_writes(traits, args, kwargs, bool(signals)) if traits.written else None
-        result = func(*args, **kwargs)
-        if self.paused or not (signals or traits.random):
-            if traits.threshold and self._modules and not self.paused:
-                self._note_waiting(Call(traits.name, func, logged, named, [], [self._operand(result)], self._modules))
+        if (traits.is_view or traits.takes_only_shape) and not traits.random:
+            return self._allocated(traits, func(*args, **kwargs))
+        self._number = number = self._number + 1
+        if self._changes and (change := self._changes.pop(number, None)):
+            with self:
+                later, self._changes = self._changes, {}
+                result = change(func, *args, **kwargs)
+            self._number, self._changes = number, later
             return result
 
-        signals = [] if traits.takes_only_shape else signals
+        signals: list[Operand] = []
+        logged = self._logged(args, signals)
+        named = dict(zip(kwargs, self._logged(kwargs.values(), signals), strict=True)) if kwargs else kwargs
+        before = self._prepare_writes(traits, args, kwargs, bool(signals)) if traits.written else None
+        if self._unwritten and any(operand.key in self._unwritten for operand in operands_in(logged)):
+            self.refuse_kernel("that fills an empty tensor")
+        if traits.random and self._generators:
+            self.random, result = True, self._generators.draw(func.overloadpacket, *args, **kwargs)
+        else:
+            result = func(*args, **kwargs)
+        call = Call(traits.name, func, logged, named, signals, [], self._modules, number, before)
+        if signals or traits.random:
+            self._log(call, traits, result)
+        elif traits.threshold:
+            call.results.append(self._operand(result))
+            self._note_waiting(call)
+        return self._allocated(traits, result)
+
+    def _log(self, call: Call, traits: _Traits, result: Any) -> None:
+        signals = call.signals = [] if traits.takes_only_shape else call.signals
         origins = signals[0].origins if signals else NOTHING
         for operand in signals[1:]:
             origins = origins if operand.origins == origins else origins | operand.origins
-        if "input" in origins and self._modules and self._is_draw(traits, func, signals, origins):
-            if (given := next(self._given, None)) is not None:
-                result.copy_(given.reshape(result.shape))
-            self.source("", "drawn", len(self.draws), result, next(o for o in signals if "input" in o.origins))
-            self.draws.append(result.clone())
-            return result
+        if "input" in origins and self._is_draw(call, origins):
+            self._note_draw(call, result)
+            return
         origins = origins | {"noise"} if traits.random else origins
-        origins = origins | {"spikes"} if traits.threshold and "spikes" not in origins else origins
-        results = []
+        if traits.threshold and "spikes" not in origins:
+            origins = origins | {"signs" if origins == {"input"} and call.name in ("sign", "sgn") else "spikes"}
         for tensor in (result,) if isinstance(result, Tensor) else result if isinstance(result, tuple | list) else ():
             if isinstance(tensor, Tensor) and (key := storage(tensor)):
                 self._origins[key] = origins
-                results.append(self._new_operand(tensor, key, origins))
+                call.results.append(self._new_operand(tensor, key, origins))
                 self.cells += tensor.numel()
-        call = Call(traits.name, func, logged, named, signals, results, self._modules, None, before)
         self.entries.append(call)
         if traits.threshold:
             self._count_threshold(call)
+
+    def _opened(self, func: Any, signal: Tensor, args: Any, kwargs: Any) -> Any:
+        """Run another library's operation under the tape. It can be followed if it is written in torch."""
+        start = len(self.entries)
+        with self:
+            result = func._op_dk(getattr(torch._C.DispatchKey, signal.device.type.upper()), *args, **kwargs)
+        if len(self.entries) == start:
+            self.refuse_kernel(f"in {func.name()}")
+        return result
+
+    def _allocated(self, traits: _Traits, result: Any) -> Any:
+        """Note an empty tensor. If it is read before torch has written to it, something else has."""
+        if "empty" in traits.name and result.numel():
+            self._unwritten[storage(result)] = result
         return result
 
     def _operand(self, tensor: Tensor) -> Operand:
@@ -285,7 +350,8 @@ class Tape(TorchDispatchMode):
         return self._new_operand(tensor, key, self._origins.get(key, NOTHING))
 
     def _new_operand(self, tensor: Tensor, key: int, origins: frozenset[str]) -> Operand:
-        operand = self._operands[id(tensor)] = Operand(tensor, key, origins)
+        operand = Operand(tensor, key, origins)
+        self._operands[id(operand.place)] = operand
         self._in_storage[key].append(operand)
         return operand
 
@@ -308,24 +374,35 @@ class Tape(TorchDispatchMode):
             written: Any = args[position] if position < len(args) else kwargs.get(name)
             for tensor in (t for t in (written if isinstance(written, list) else [written]) if isinstance(t, Tensor)):
                 self._preserve(key := storage(tensor))
+                self._unwritten.pop(key, None)
                 if signal and key and key not in self._origins:
-                    before = tensor.as_strided([cells_in(tensor)], [1], 0).clone()
+                    whole = Operand(tensor, key, NOTHING).place
+                    before = whole.as_strided([cells_in(whole)], [1], 0).clone()
         return before
 
     def _preserve(self, key: int) -> None:
-        for operand in self._in_storage.pop(key, ()):
+        operands = self._in_storage.get(key, [])
+        while operands:
+            operand = operands.pop()
             operand.values = operand.values.detach().clone()
             self._operands.pop(id(operand.place), None)
 
-    def _is_draw(self, traits: _Traits, func: Any, signals: list[Operand], origins: frozenset[str]) -> bool:
-        name = traits.name
-        drawn = (name in DRAWS and origins == {"input"}) or (
-            name in COMPARISONS and {o.origins for o in signals} == RATES_AND_NOISE
-        )
+    def _is_draw(self, call: Call, origins: frozenset[str]) -> bool:
+        """Whether a call draws spikes from the input, or gives drawn spikes the signs of the input."""
+        name, each = call.name, {operand.origins for operand in call.signals}
+        drawn = (name in DRAWS and origins == {"input"}) or (name in COMPARISONS and each == RATES_AND_NOISE)
         if not (self.draws or self.rearranged):
-            cellwise = drawn or torch.Tag.pointwise in func.tags or name in ("repeat", "clone", "_to_copy")
-            self.rearranged = not (cellwise and all(_in_order(operand.place) for operand in signals))
-        return drawn
+            cellwise = drawn or torch.Tag.pointwise in call.function.tags or name in ("repeat", "clone", "_to_copy")
+            self.rearranged = not (cellwise and all(_in_order(operand.place) for operand in call.signals))
+        return drawn or (name == "mul" and each == SPIKES_AND_SIGNS)
+
+    def _note_draw(self, call: Call, spikes: Tensor) -> None:
+        if call.name == "mul":  # The signed spikes take the place of those without signs.
+            self.draws.pop()
+        if len(self.draws) < len(self._given):
+            spikes.copy_(self._given[len(self.draws)].reshape(spikes.shape))
+        self.source("drawn", len(self.draws), spikes, next(o for o in call.signals if "input" in o.origins))
+        self.draws.append(spikes.clone())
 
     def _count_threshold(self, call: Call) -> None:
         call.site = self._modules, code_location()
@@ -344,7 +421,7 @@ class Tape(TorchDispatchMode):
 
     def _enter(self, name: str, module: nn.Module, args: tuple[Any, ...]) -> None:
         self._modules += (name,)
-        taken = self._operand(args[0]) if args and isinstance(args[0], Tensor) else None
+        taken = self._operand(args[0]) if args and not self.paused and isinstance(args[0], Tensor) else None
         self._open.append((len(self.entries), self._thresholds, taken))
 
     def _leave(self, module: nn.Module, args: Any, output: Any) -> None:
@@ -372,9 +449,9 @@ def without_collection() -> Iterator[None]:
             gc.enable()
 
 
-def hookable(model: nn.Module) -> dict[str, nn.Module]:
+def hookable(modules: Mapping[str, nn.Module]) -> dict[str, nn.Module]:
     """The modules that take hooks. The tape still sees the operations inside a scripted one."""
-    return {name: module for name, module in model.named_modules() if not isinstance(module, torch.jit.ScriptModule)}
+    return {name: module for name, module in modules.items() if not isinstance(module, torch.jit.ScriptModule)}
 
 
 def code_location() -> tuple[Any, ...]:
@@ -397,8 +474,7 @@ def _in_order(tensor: Tensor) -> bool:
 
 def storage(tensor: Tensor) -> int:
     """Identifies the memory that a tensor and all its views share; 0 if it has none."""
-    address = tensor.data_ptr() if tensor.layout is torch.strided else 0
-    return address and address - int(tensor.storage_offset()) * tensor.itemsize
+    return tensor.untyped_storage().data_ptr() if tensor.layout is torch.strided else 0
 
 
 def cells_in(tensor: Tensor) -> int:

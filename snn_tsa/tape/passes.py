@@ -1,16 +1,30 @@
 """Passes over a tape: slopes back to the input, and the share of constants forward to the output."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from snn_tsa.tape.flow import Crossing, Flow, Mark, is_signal
-from snn_tsa.tape.log import Call, Operand, Source, cells_in
+from snn_tsa.tape.flow import Crossing, Flow, is_signal
+from snn_tsa.tape.log import Call, Mark, Operand, Source, Tape, cells_in
 from snn_tsa.tape.rules import REACH, Context, Form, Gains, Mapping, times
+
+
+class Feedback(NamedTuple):
+    """The routes from a layer's spikes back to it.
+
+    `loops` has the positions of recurrent weights. `resets` has, by their positions, the sums in which a layer's own
+    spikes join its membranes without weights, and that term of each.
+    """
+
+    loops: set[int]
+    resets: dict[int, Operand]
+
+
+NO_FEEDBACK = Feedback(set(), {})
 
 
 class Shadow:
@@ -100,21 +114,21 @@ def _overlaps(place: Tensor) -> bool:
 class Backward:
     """One pass back over a tape. `add` slopes at some marks, say what to do `at` others, and `run`.
 
-    `spikes` gives the linear form of a crossing. `loops` holds the positions of recurrent weights, and `bound` gives
-    a factor on the part of a crossing's slopes that came back through those or through an adaptive threshold.
+    `spikes` gives the linear form of a crossing. The slopes of the resets in `feedback` are left out. `bound` gives a
+    factor on the part of a crossing's slopes that came back through its loops, or through an adaptive threshold.
     """
 
     def __init__(
         self,
         flow: Flow,
         rule: str,
-        dtype: torch.dtype,
-        spikes: Callable[[Crossing], Gains],
-        loops: Container[int] = (),
+        spikes: Callable[[Crossing], Gains] = lambda _: Gains([]),
+        feedback: Feedback = NO_FEEDBACK,
         bound: Callable[[Crossing, Tensor, Tensor], Tensor | None] = lambda *_: None,
     ) -> None:
-        self.flow, self.slopes, self._looped = flow, Shadow(dtype), Shadow(dtype)
-        self._context, self._spikes, self._loops, self._bound = Context(flow, rule, dtype), spikes, loops, bound
+        self.flow, self.slopes, self._looped = flow, Shadow(flow.dtype), Shadow(flow.dtype)
+        self._context, self._spikes, self._bound = Context(flow, rule), spikes, bound
+        self._loops, self._resets = feedback
         self._actions: dict[int, list[Callable[[], Any]]] = defaultdict(list)
         self._start = 0
         self._forms: dict[int, Form] = {}
@@ -146,6 +160,7 @@ class Backward:
             self._inputs[position] += [operand] * stop
         return found
 
+    @torch.no_grad()
     def run(self) -> None:
         entries, cells, actions = self.flow.entries, self.slopes.cells, self._actions
         for position in range(self._start, 0, -1):
@@ -170,6 +185,8 @@ class Backward:
         looped = self._looped.take(result) if self._looped.cells else None
         crossing = self.flow.crossings.get(position)
         form = self._forms[position] = self._spikes(crossing) if crossing else self._context.form(position, call)
+        if position in self._resets and isinstance(form, Gains):
+            form.terms = [term for term in form.terms if term[0] is not self._resets[position]]
         if looped is not None:
             factor = self._into_loops[position] = self._bound(crossing, slopes, looped) if crossing else None
             slopes = slopes if factor is None else slopes - (1 - factor) * looped
@@ -182,6 +199,7 @@ class Backward:
             if position in self._loops or (crossing and operand is not crossing.membrane.operand):
                 self._looped.add(operand, values)
 
+    @torch.no_grad()
     def shares(self, marks: list[Mark], *, remainders: bool, with_input: bool) -> list[Tensor] | None:
         """After `run`: the part of the values at `marks` that comes from constants, or else from remainders.
 
@@ -202,11 +220,12 @@ class Backward:
 
         found: dict[int, Tensor] = {}
         for position, entry in enumerate(self.flow.entries[: max(wanted)]):
-            if isinstance(entry, Source) and with_input and not remainders:
-                shadow.write(entry.result, context.real(entry.result))
+            source = entry.results[0] if position in self.flow.lookups else getattr(entry, "result", None)  # type: ignore[union-attr]
+            if source and with_input and not remainders:
+                shadow.write(source, context.real(source))
             if type(entry) is Call and entry.before is not None and not remainders:
                 shadow.cells[entry.results[0].key] = entry.before.to(shadow.dtype).nan_to_num(0, 0, 0)
-            if type(entry) is Call and (form := self._forms.get(position)):
+            if type(entry) is Call and not source and (form := self._forms.get(position)):
                 result, factor = entry.results[0], self._into_loops.get(position)
                 values = _forward(form, partial(value, in_loop=position in self._loops), remainders, context)
                 if factor is not None:  # What goes into a loop is scaled, and the rest of each spike is a remainder.
@@ -248,7 +267,7 @@ def _transposed(form: Form, slopes: Tensor, context: Context) -> list[tuple[Oper
         found: Any = form.transposed(slopes)
     else:
         with torch.enable_grad():
-            values = [context.real(operand).detach().requires_grad_() for operand in form.operands]
+            values = [context.real(operand).detach().clone().requires_grad_() for operand in form.operands]
             result = form.function(*values)
             if not result.requires_grad:
                 return []
@@ -257,10 +276,10 @@ def _transposed(form: Form, slopes: Tensor, context: Context) -> list[tuple[Oper
     return [(operand, values) for operand, values in pairs if values is not None and is_signal(operand)]
 
 
-def inputs_of(flow: Flow, signal: str = "input") -> list[Mark]:
+def inputs_of(flow: Flow | Tape, signal: str = "input") -> list[Mark]:
     """The tensors that the model was given, or with "drawn" the spikes that it drew from those."""
     sources = ((position, entry) for position, entry in enumerate(flow.entries) if isinstance(entry, Source))
-    return [Mark(position + 1, source.result) for position, source in sources if source.signal == signal]
+    return list({s.step: Mark(position + 1, s.result) for position, s in sources if s.signal == signal}.values())
 
 
 def reach(
@@ -279,13 +298,12 @@ def reach(
         if (strengths := backward.slopes.take(crossing.spikes.operand)) is not None and strengths.any():
             met[crossing] = strengths
 
-    inputs = inputs_of(flow)
-    backward = Backward(flow, REACH, inputs[0].operand.place.dtype, lambda c: Gains([(c.membrane.operand, 1)]))
+    backward = Backward(flow, REACH, lambda crossing: Gains([(crossing.membrane.operand, 1)]))
+    found = backward.collect(sources or inputs_of(flow), stop=True)
     for crossing in filter(stops, flow.crossings.values()):
         backward.at(crossing.position + 1, partial(note, crossing))
     for mark, cells in seeds:
-        backward.add(mark, cells.to(backward.slopes.dtype))
-    found = backward.collect(sources or inputs)
+        backward.add(mark, cells.to(flow.dtype))
     for position, _ in inputs_of(flow, "drawn"):
         backward.at(position, partial(_hand_on, backward, flow.entries[position - 1]))
     backward.run()

@@ -1,16 +1,19 @@
 """What TSA needs from a tape: the connections between layers within one step, and each layer's decay."""
 
+from bisect import bisect
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.tape.flow import Flow, Mark
+from snn_tsa.tape.elementwise import SUMS, is_cellwise
+from snn_tsa.tape.flow import Flow, is_signal, values_of
 from snn_tsa.tape.layers import Series, SpikingLayer
-from snn_tsa.tape.log import WEIGHTED, Call
-from snn_tsa.tape.passes import Backward, inputs_of, reach
-from snn_tsa.tape.rules import PATH, UNWEIGHTED, Gains
+from snn_tsa.tape.log import WEIGHTED, Call, Mark, Operand
+from snn_tsa.tape.passes import Backward, reach
+from snn_tsa.tape.rules import PATH, UNWEIGHTED
 
 LONGEST_RESPONSE = 20
 
@@ -25,7 +28,7 @@ def same_step(
     weighted: bool,
 ) -> dict[str, Tensor]:
     """Take `received` [time, batch, ...] from the input of a layer, or from a head, back to each of `sources`."""
-    backward = _without_spikes(flow, PATH if weighted else UNWEIGHTED)
+    backward = Backward(flow, PATH if weighted else UNWEIGHTED)
     if isinstance(receiver, Series):
         if len(receiver.values) != len(received):  # These are scores, which have taken in all steps.
             received = received[:1].expand(len(receiver.values), *received.shape[1:])
@@ -34,8 +37,10 @@ def same_step(
         _seed(backward, receiver, received)
     elif currents := _currents(flow, receiver):
         _seed(backward, currents, received)
-    else:  # The module has weights of its own, so the relevance starts at its membranes.
-        _seed(backward, receiver.potentials, received, apart=True)
+    else:
+        parts = receiver.potentials.scatter(received.to(flow.dtype))
+        for step, mark in _inflows(flow, receiver) or enumerate(receiver.potentials.marks):
+            backward.add(mark, parts[step])
     found = {name: backward.collect(series.marks, stop=True) for name, series in sources.items()}
     for layer in layers.values():
         backward.collect(layer.spikes.marks, stop=True)
@@ -48,14 +53,14 @@ def decay_of(flow: Flow, layer: SpikingLayer) -> Tensor:
 
     Where the membrane is made anew at each step, as in snnTorch's Alpha, it is the rate at which a response dies away.
     """
-    potentials, backward = layer.potentials, _without_spikes(flow, PATH)
+    potentials, backward = layer.potentials, Backward(flow, PATH)
     ones = torch.ones_like(potentials.values, dtype=backward.slopes.dtype)
     kept = _seed(backward, potentials, ones, apart=True)
     backward.run()
     decay, currents = potentials.gather(kept).amax((0, 1)), _currents(flow, layer)
     if decay.any() or len(ones) < 3 or not currents:
         return decay
-    backward = _without_spikes(flow, PATH)
+    backward = Backward(flow, PATH)
     ones[:-1] = 0
     _seed(backward, potentials, ones)
     slopes = backward.collect(currents.marks, stop=True)
@@ -64,10 +69,6 @@ def decay_of(flow: Flow, layer: SpikingLayer) -> Tensor:
     seen = response > 1e-4 * response.amax(0)  # A reset may cut the response short.
     ratios = torch.where(seen[:-1] & seen[1:], response[:-1] / response[1:], 1)
     return ratios.gather(0, seen[:-1].int().argmax(0, keepdim=True))[0].clamp(max=1)
-
-
-def _without_spikes(flow: Flow, rule: str) -> Backward:
-    return Backward(flow, rule, inputs_of(flow)[0].operand.place.dtype, lambda _: Gains([]))
 
 
 def _seed(backward: Backward, series: Series, slopes: Tensor, *, apart: bool = False) -> list[Tensor]:
@@ -81,11 +82,43 @@ def _seed(backward: Backward, series: Series, slopes: Tensor, *, apart: bool = F
 def _currents(flow: Flow, layer: SpikingLayer) -> Series | None:
     """What a module of neurons takes, unless it applies weights to that first."""
     marks = [Mark(visit.start, visit.taken) for visit in layer.visits.values() if visit.taken]
+    if [mark.operand.place.shape for mark in marks] != [mark.operand.place.shape for mark in layer.spikes.marks]:
+        return None
     end, visit = next(iter(layer.visits.items()))
-    inside = (entry for entry in flow.entries[visit.start : end] if isinstance(entry, Call))
-    weighs = any(call.name in WEIGHTED and len(layer.crossings) > 1 for call in inside)
-    alike = [mark.operand.place.shape for mark in marks] == [mark.operand.place.shape for mark in layer.spikes.marks]
-    return Series(marks, layer.spikes.shape, layer.spikes.axes) if alike and not weighs else None
+    weighs = any(isinstance(entry, Call) and entry.name in WEIGHTED for entry in flow.entries[visit.start : end])
+    return None if weighs and len(layer.crossings) > 1 else replace(layer.spikes, marks=marks)
+
+
+def _inflows(flow: Flow, layer: SpikingLayer) -> list[tuple[int, Mark]]:
+    """The currents of a layer that is lines of code: the terms that its sums take from outside, each with its step."""
+    positions, size = (
+        [crossing.position for crossing in layer.crossings],
+        layer.potentials.marks[0].operand.place.numel(),
+    )
+    waiting = [mark.operand for mark in layer.potentials.marks]
+    sums: dict[int, Call] = {}
+
+    def sum_behind(operand: Operand) -> tuple[int, Call] | None:
+        """The sum with a state, or with its zeros at the first step, of which `operand` is an elementwise function."""
+        while (call := flow.maker(operand)) and is_cellwise(call) and operand.place.numel() == size:
+            position = flow.fact(operand).maker
+            if call.name in SUMS and all(
+                is_signal(x) or not torch.as_tensor(values_of(x)).any() for x in call.args[:2]
+            ):
+                return position, call
+            if position in flow.crossings:
+                break
+            operand = (flow.credited.get(position) or call.signals)[0]
+        return None
+
+    found = []
+    while waiting:
+        if (behind := sum_behind(waiting.pop())) and behind[0] not in sums:
+            position, sums[position] = behind
+            waiting += behind[1].signals
+            outside = (x for x in behind[1].signals if x.place.numel() == size and not sum_behind(x))
+            found += [(bisect(positions, position), Mark(position, operand)) for operand in outside]
+    return [(step, mark) for step, mark in found if step < len(positions)]
 
 
 def integrates(flow: Flow, series: Series) -> bool:

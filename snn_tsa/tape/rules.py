@@ -5,7 +5,10 @@ Under the rule `GRADIENT` that is its derivative. Under `PATH` the map gives the
 - a linear operation is itself, and a maximum passes on its winner. Tied winners share;
 - a function of one value is its secant from zero, so ReLU and tanh have the gain `f(a) / a`;
 - a product of two signals gives half to each, unless one only gates the other;
-- a denominator, also that of a norm, is a constant.
+- a denominator, also that of a norm, is a constant;
+- a softmax has its mean slope on the way from equal values.
+
+Under both, a function of one cell of the input or of one spike has its chord, as `elementwise.py` describes.
 
 `UNWEIGHTED` is `PATH` with every weight set to 1. `REACH` only shows which cells are connected.
 """
@@ -20,11 +23,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from snn_tsa.tape.flow import SPIKES, Flow, factors_of, is_signal, makes_spikes, selection_of, values_of
-from snn_tsa.tape.log import Call, Operand, operands_in, substituted
+from snn_tsa.tape.elementwise import MOVES, SUMS, is_cellwise, selection_of
+from snn_tsa.tape.flow import SELECTIONS, SPIKES, Flow, factors_of, is_signal, makes_spikes, same_cells, values_of
+from snn_tsa.tape.log import Call, Operand, cells_in, operands_in, substituted
 
 PATH, GRADIENT, UNWEIGHTED, REACH = "path", "gradient", "unweighted", "reach"
 aten = torch.ops.aten
+SUMMARIES = set(
+    "sum mean cumsum embedding masked_select index_add scatter scatter_add diag_embed trace col2im avg_pool2d "
+    "avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d upsample_linear1d upsample_bilinear2d upsample_bicubic2d "
+    "upsample_trilinear3d native_dropout".split()
+)
+"""The operations that are linear in their values, besides products and those that only move cells."""
 
 
 class NoRule(Exception):
@@ -58,14 +68,34 @@ Form = Gains | Mapping
 class Context:
     """The rule in force, for calls of one `flow`."""
 
-    def __init__(self, flow: Flow, rule: str, dtype: torch.dtype) -> None:
-        self.flow, self.rule, self.dtype, self.position = flow, rule, dtype, 0
+    def __init__(self, flow: Flow, rule: str) -> None:
+        self.flow, self.rule, self.dtype, self.position = flow, rule, flow.dtype, 0
+        self._levels: dict[int, list[Tensor]] = {}
 
     def form(self, position: int, call: Call) -> Form:
         self.position = position
         if "out" in call.kwargs:
             raise NoRule(call)
+        if call.results[0].restored or call.signals[0].restored:
+            return _complex(self, call)
+        if position in self.flow.lookups:
+            return _lookup(self, call)
+        if position in self.flow.elementwise and not _is_affine(call) and (form := _chord(self, call)):
+            return form
         return RULES.get(call.name, _any_other)(self, call)
+
+    def levels(self, operand: Operand) -> list[Tensor]:
+        """What an elementwise function would hold for silence, and for one spike."""
+        flow, place = self.flow, operand.place
+        position = flow.fact(operand).maker
+        if position not in flow.elementwise:
+            crossing = flow.crossings.get(position)
+            return [torch.full_like(place, level) for level in ((crossing.rest, crossing.peak) if crossing else (0, 1))]
+        call: Any = flow.entries[position]
+        if position not in self._levels:
+            each = zip(*map(self.levels, call.signals), strict=True)
+            self._levels[position] = [_stored(call.results[0].place, replay(call, call.signals, *v)) for v in each]
+        return [_view(cells, place) for cells in self._levels[position]]
 
     def further_result(self, call: Call) -> None:
         """Slopes have reached another result of `call` than its first, such as the last state of an LSTM."""
@@ -106,13 +136,89 @@ def _rule(names: str) -> Callable[[Any], Any]:
     return register
 
 
-@_rule("clone _to_copy copy fill zero neg logical_not bitwise_not round ceil")
+def _view(cells: Tensor, place: Tensor) -> Tensor:
+    return cells.as_strided(place.shape, place.stride(), place.storage_offset())
+
+
+def _stored(place: Tensor, values: Tensor) -> Tensor:
+    """The whole storage of `place`, had `values` been written there."""
+    cells = place.new_zeros(cells_in(place))
+    _view(cells, place).copy_(values)
+    return cells
+
+
+def _is_affine(call: Call) -> bool:
+    if call.name == "_to_copy":
+        return call.results[0].place.dtype is not torch.bool
+    if call.name in SELECTIONS:
+        return makes_spikes(call) or all(operand.place.is_floating_point() for operand in call.signals)
+    scales = call.name in ("mul", "neg") or (call.name == "div" and not call.site and is_signal(call.args[0]))
+    return call.name in SUMS or call.name in MOVES or (scales and len(call.signals) == 1)
+
+
+def _chord(c: Context, call: Call) -> Form | None:
+    """None if the function is not finite at silence, as a logarithm is not."""
+    if c.rule == REACH:
+        return Gains([(operand, 1) for operand in call.signals])
+    result, operands = call.results[0], call.signals
+    lows, ones = zip(*([c.real(level) for level in c.levels(operand)] for operand in [*operands, result]), strict=True)
+    if not (lows[-1] + ones[-1]).isfinite().all():
+        return None
+    *moves, change = (c.real(operand) - low for operand, low in zip([*operands, result], lows, strict=True))
+    silent = sum(move.abs() for move in moves) == 0
+    *moves, change = (
+        torch.where(silent, one - low, m) for m, low, one in zip([*moves, change], lows, ones, strict=True)
+    )
+    size = sum(move.abs() for move in moves)
+    gains = [(change * move.sign() / size).nan_to_num(0, 0, 0) for move in moves]
+    constant = lows[-1] - sum(map(torch.mul, gains, lows))
+    return Gains(list(zip(operands, gains, strict=True)), lambda: constant)
+
+
+def _lookup(c: Context, call: Call) -> Form:
+    """A token's credit is that of all that was looked up for it. The pass forward starts at the result."""
+    tokens, found = call.signals[0], c.weight(call.results[0]) if c.rule == REACH else c.real(call.results[0])
+    return Mapping([tokens], torch.clone, lambda g: [(g * found).reshape(tokens.place.numel(), -1).sum(1)])
+
+
+def _complex(c: Context, call: Call) -> Form:
+    """An operation with complex numbers, which the tape holds as pairs."""
+    x, result = call.signals[0], call.results[0].values
+    if call.name == "abs" and c.rule != REACH:
+        direction = (x.values / result[..., None]).nan_to_num(0, 0, 0)
+        return Mapping([x], lambda pairs: (pairs * direction).sum(-1), lambda g: [g[..., None] * direction])
+    scales = call.name in ("mul", "mm", "bmm", "sum", "mean") and len(call.signals) == 1
+    linear = scales or call.name in {*MOVES, *SUMS, "complex"} or call.name.startswith("_fft")
+    if not linear and c.rule not in (GRADIENT, REACH):
+        raise NoRule(call)
+    return _replayed(call, [operand for operand in call.signals if operand.place.is_floating_point()])
+
+
+@_rule("_softmax _log_softmax")
+def _softmax(c: Context, call: Call) -> Form:
+    if c.rule in (GRADIENT, REACH):
+        return _any_other(c, call)
+    x, axis, logarithm = call.args[0], call.args[1], call.name == "_log_softmax"
+    on_the_way = [(x.values * (k + 0.5) / 8).softmax(axis) for k in range(8)]
+
+    def slope(v: Tensor) -> Tensor:
+        return sum((1 if logarithm else p) * (v - (p * v).sum(axis, keepdim=True)) for p in on_the_way) / 8
+
+    return Mapping([x], lambda v: slope(v - x.values) + call.results[0].values)
+
+
+@_rule(
+    "clone _to_copy copy fill zero neg logical_not bitwise_not round ceil fake_quantize_per_tensor_affine_cachemask "
+    "fake_quantize_per_channel_affine_cachemask _fake_quantize_per_tensor_affine_cachemask_tensor_qparams "
+    "_fused_moving_avg_obs_fq_helper"
+)
 def _copy(c: Context, call: Call) -> Form:
     name, result = call.name, call.results[0]
     x = 0 if name == "zero" else call.args[name in ("copy", "fill")]
     if name in ("neg", "logical_not", "bitwise_not"):
         return Gains([(x, 1 if c.rule == REACH else -1), (int(name != "neg"), 1)])
-    if name in ("round", "ceil") or (not result.place.is_floating_point() and is_signal(x)):
+    rounds = name not in ("clone", "_to_copy", "copy", "fill") or not result.place.is_floating_point()
+    if rounds and is_signal(x):
         return Gains([(x, 1)], None, lambda: c.real(result) - c.real(x))
     return Gains([(x, 1)])
 
@@ -129,13 +235,9 @@ def _any_spikes(c: Context, call: Call) -> Form:
 def _sum(c: Context, call: Call) -> Form:
     a, b = call.args[1::-1] if call.name == "rsub" else call.args[:2]
     alpha = call.kwargs.get("alpha", (*call.args, 1)[2])
-    if call.name == "sub" and alpha == 1 and c.rule != REACH and _same_cells(a, b):  # As in `soft - soft.detach()`.
+    if call.name == "sub" and alpha == 1 and c.rule != REACH and same_cells(a, b):  # As in `soft - soft.detach()`.
         return Gains([])
     return Gains([(a, 1), (b, 1 if c.rule == REACH else alpha if call.name == "add" else -alpha)])
-
-
-def _same_cells(a: Any, b: Any) -> bool:
-    return type(a) is type(b) is Operand and a.key == b.key and a.place.is_set_to(b.place)
 
 
 @_rule("mul logical_and bitwise_and")
@@ -345,7 +447,7 @@ def _ordering(c: Context, call: Call) -> Form:
 @_rule("_scaled_dot_product_flash_attention_for_cpu")
 def _attention(c: Context, call: Call) -> Form:
     """Attention's weights are a gate, so on paths all goes to the values."""
-    return _replayed(c, call, call.signals if c.rule in (GRADIENT, REACH) else call.args[2:3])
+    return _replayed(call, call.signals if c.rule in (GRADIENT, REACH) else call.args[2:3])
 
 
 @_rule("cat stack")
@@ -357,15 +459,7 @@ def _joining(c: Context, call: Call) -> Form:
     return Mapping(parts, lambda *values: torch.cat(values, axis), lambda g: list(g.split(sizes, axis)))
 
 
-@_rule(
-    "sum mean cumsum repeat flip roll index index_select gather take embedding masked_select _index_put_impl "
-    "index_copy index_add index_fill scatter scatter_add select_scatter slice_scatter tril triu diag_embed trace "
-    "constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d "
-    "replication_pad3d pixel_shuffle pixel_unshuffle channel_shuffle im2col col2im avg_pool2d avg_pool3d "
-    "_adaptive_avg_pool2d _adaptive_avg_pool3d upsample_nearest1d upsample_nearest2d upsample_nearest3d "
-    "_upsample_nearest_exact1d _upsample_nearest_exact2d upsample_linear1d upsample_bilinear2d upsample_bicubic2d "
-    "upsample_trilinear3d native_dropout"
-)
+@_rule(" ".join({*MOVES, *SUMMARIES} - {*RULES}))
 def _linear(c: Context, call: Call) -> Form:
     """An operation that is linear in its values. Its indices are constants."""
     values = [x for x in call.signals if x is call.args[0] or x.place.is_floating_point()]
@@ -373,21 +467,21 @@ def _linear(c: Context, call: Call) -> Form:
         raise NoRule(call)
     if call.name == "native_dropout":
         return Gains([(values[0], c.real(call.results[1]) / (1 - call.args[1]))])
-    return _replayed(c, call, values)
+    return _replayed(call, values)
 
 
 def _any_other(c: Context, call: Call) -> Form:
     x, result = call.signals[0], call.results[0]
-    cellwise = torch.Tag.pointwise in call.function.tags or call.name in _ACTIVATIONS
+    cellwise = is_cellwise(call)
     if c.rule == REACH and cellwise:
         return Gains([(operand, 1) for operand in call.signals])
     values = [operand for operand in call.signals if operand.place.is_floating_point()]
     if c.rule in (GRADIENT, REACH):
         if call.name in _SLOPES:
             return Gains([(x, _SLOPES[call.name](result.values))])
-        return _replayed(c, call, values) if values and result.place.is_floating_point() else Gains([])
+        return _replayed(call, values) if values and result.place.is_floating_point() else Gains([])
     if cellwise and call.signals == values == [x] and result.place.is_floating_point():
-        rest = _replay(c, call, [x], torch.zeros_like(x.values))
+        rest = replay(call, [x], torch.zeros_like(x.values))
         if rest.isfinite().all():
             gain = torch.where(x.values != 0, (result.values - rest) / x.values, 0)
             return Gains([(x, gain)], lambda: rest)
@@ -399,26 +493,29 @@ _SLOPES: dict[str, Callable[[Tensor], Tensor]] = {
     "sigmoid": lambda y: y * (1 - y),
     "tanh": lambda y: 1 - y * y,
 }
-_ACTIVATIONS = set(
-    "elu celu gelu hardtanh hardswish hardsigmoid leaky_relu softplus softshrink hardshrink threshold mish silu "
-    "_prelu_kernel log_sigmoid_forward".split()
-)
 
 
-def _replayed(c: Context, call: Call, operands: list[Operand]) -> Mapping:
+def _replayed(call: Call, operands: list[Operand]) -> Mapping:
     operands = list(dict.fromkeys(operands))
-    return Mapping(operands, partial(_replay, c, call, operands))
+    return Mapping(operands, partial(replay, call, operands))
 
 
-def _replay(c: Context, call: Call, operands: list[Operand], *values: Tensor) -> Tensor:
+def replay(call: Call, operands: list[Operand], *values: Tensor) -> Tensor:
     """The call's first result, with `values` in place of `operands`."""
     given = dict(zip(operands, values, strict=True))
-    args, kwargs = substituted(call, lambda operand: given.get(operand, operand.values))
+
+    def value_of(operand: Operand) -> Tensor:
+        value = given.get(operand, operand.values)
+        value = value.clone() if value.is_inference() else value  # Autograd cannot keep one of those.
+        return operand.restored(value) if operand.restored else value
+
+    args, kwargs = substituted(call, value_of)
     if call.function._schema.is_mutable and operands_in(call.args[:1]):
         args[0] = args[0].clone()
     kwargs.pop("dtype", None)
     result = call.function(*args, **kwargs)
-    return result if isinstance(result, Tensor) else result[0]
+    result = result if isinstance(result, Tensor) else result[0]
+    return torch.view_as_real(result.resolve_conj()) if result.is_complex() else result
 
 
 def times(values: Any, gain: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from snn_tsa.errors import InputError
+from snn_tsa.values.readouts import CHANCES
 
 
 class Objective(ABC):
@@ -19,8 +20,6 @@ class Objective(ABC):
     """Whether there is a decision that can change. The output of a regression only moves."""
     exclusive = False
     """Whether the outputs are rivals, of which one wins."""
-    by_order = False
-    """Whether only the order of the scores matters, so that counts may stand for rates."""
 
     def scores(self, outputs: np.ndarray) -> np.ndarray:
         """The scores, from what the readout gives."""
@@ -77,7 +76,7 @@ class Objective(ABC):
 class Classes(Objective):
     """The highest score wins. The margin is the target's lead over the other classes, weighted by their softmax."""
 
-    task, exclusive, by_order = "classes", True, True
+    task, exclusive = "classes", True
 
     def prediction(self, scores: np.ndarray) -> np.ndarray:
         """Tied scores go to the lowest class."""
@@ -111,10 +110,15 @@ class Classes(Objective):
         return self.lead(scores, self.prediction(scores)) == 0
 
 
+class Chances(Classes):
+    """The scores are sums or means of probabilities, so no further softmax applies."""
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        return scores / scores.sum(1, keepdims=True)
+
+
 class TwoClasses(Classes):
     """One logit decides between two classes. Class 0 has the score 0, so that the softmax is the logit's sigmoid."""
-
-    by_order = False
 
     def scores(self, outputs: np.ndarray) -> np.ndarray:
         return np.concatenate([np.zeros_like(outputs), outputs], -1)
@@ -169,6 +173,8 @@ def objective_for(task: str, outputs: int, squash: str | None = None) -> Objecti
     """The objective of a readout with so many `outputs`, to which the model may have applied a `squash`."""
     if task == "auto":
         task = "classes" if outputs > 1 or squash == "sigmoid" else "regression"
+    if squash == CHANCES:
+        return Chances() if task == "classes" else OBJECTIVES[task]
     if task == "classes":
         return OBJECTIVES[task] if outputs > 1 else TwoClasses()
     if squash not in (None, "sigmoid"):

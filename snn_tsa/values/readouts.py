@@ -15,6 +15,9 @@ from snn_tsa.values.network import Layer, Network, Scaling
 FUNCTION = "function"
 """Stands for the user's own function where only a name can be kept."""
 
+CHANCES = "probabilities"
+"""Stands in place of a final squash where the scores are sums or means of probabilities."""
+
 NOT_TO_BE_REACHED = 100
 """A threshold from which a layer is taken for an integrator that is not meant to fire."""
 

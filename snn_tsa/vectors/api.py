@@ -105,7 +105,7 @@ def _is_spiking(model: Any) -> bool:
         return isinstance(model, Network | Recording)
     from snn_tsa.capture.neurons import neurons_of
 
-    return bool(neurons_of(model))
+    return bool(neurons_of(dict(model.named_modules())))
 
 
 def _of_rates(model: Any, x: Any, reference: Any, sigma: float | None, seed: int, running: dict[str, Any]) -> _Problem:

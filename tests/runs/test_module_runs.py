@@ -170,7 +170,7 @@ def test_a_tape_that_outgrows_its_memory_is_cut_into_smaller_batches(monkeypatch
     model, x = FOREIGN["lines in a loop"].make()
     x = x.repeat(1, 4, 1)
     expected, cells = snn_tsa.explain(model, x, method="lookahead", passes=2), open_runner(model, x, RunOptions()).cells
-    for module in ("capture.reader", "runs.runner"):
+    for module in ("runs.batching", "runs.tape_run"):
         monkeypatch.setattr(f"snn_tsa.{module}.TAPE_CELLS", 6 * cells)
     assert [len(range(20)[batch]) for batch in open_runner(model, x, RunOptions()).batches] == [5] * 4
     assert_close(snn_tsa.explain(model, x, method="lookahead", passes=2).values, expected.values)
@@ -181,7 +181,7 @@ def test_wide_operations_start_with_a_smaller_batch(monkeypatch):
     x = x.repeat(1, 4, 1)
     expected, cells = snn_tsa.explain(model, x), open_runner(model, x, RunOptions()).cells
     monkeypatch.setattr("snn_tsa.tape.log.WIDE", 100)
-    monkeypatch.setattr("snn_tsa.capture.reader.TAPE_CELLS", 40 * cells)
+    monkeypatch.setattr("snn_tsa.runs.batching.TAPE_CELLS", 40 * cells)
     assert open_runner(model, x, RunOptions()).batches == [slice(0, 5), slice(5, 20)]
     assert_close(snn_tsa.explain(model, x).values, expected.values)
 
@@ -191,7 +191,7 @@ def test_a_tape_is_freed_without_a_search_for_garbage():
     with without_collection():
         runner = open_runner(model, x, RunOptions())
         run = runner.run(runner.batches[0])
-        flow = weakref.ref(run.taped.flow)
+        flow = weakref.ref(run.capture.flow)
         assert explain_batch(runner, Request("path-s"), runner.batches[0], run).values.any()
         del runner, run
         assert flow() is None

@@ -145,14 +145,9 @@ def tangents(
 
 @lean
 def misfit(
-    parameters: np.ndarray,
-    terms: Terms,
-    state: np.ndarray,
-    worst: np.ndarray,
-    history: tuple[np.ndarray, ...],
-    traced: np.ndarray,
+    parameters: np.ndarray, terms: Terms, state: np.ndarray, worst: np.ndarray, history: tuple[np.ndarray, ...]
 ) -> None:
-    """Raise `worst` to each cell's largest current, membrane, error of `traced`, and departure from the rule.
+    """Raise `worst` to each cell's largest current, membrane, and departure from the rule.
 
     `history` is the recorded currents, spikes and membranes. `state` (rows of `U` and `I`) moves past them.
     The caller looks for NaN.
@@ -172,8 +167,7 @@ def misfit(
                 store(state, 1, i, n, current)
                 _raise(worst, 0, i, n, x)
                 _raise(worst, 1, i, n, new)
-                _raise(worst, 2, i, n, x - load(traced, t, i, n))
-                _raise(worst, 3, i, n, error)
+                _raise(worst, 2, i, n, error)
 
 
 @inlined

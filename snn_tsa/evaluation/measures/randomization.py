@@ -13,7 +13,7 @@ from snn_tsa.evaluation.batch import Batch, Settings, on_a_layer
 from snn_tsa.evaluation.explainers import Explainer, Function
 from snn_tsa.evaluation.scores import Score, for_some, mean
 from snn_tsa.runs.run import Run
-from snn_tsa.runs.runner import ModuleRunner
+from snn_tsa.runs.runner import ModelRunner
 
 
 def objection(settings: Settings) -> str | None:
@@ -22,7 +22,7 @@ def objection(settings: Settings) -> str | None:
 
 def observe(batch: Batch, values: np.ndarray, explainer: Explainer) -> list[float]:
     """One correlation for each sample, or none at all if the new weights cannot reach `explainer`."""
-    if isinstance(explainer, Function) and not isinstance(batch.settings.runner, ModuleRunner):
+    if isinstance(explainer, Function) and not isinstance(batch.settings.runner, ModelRunner):
         return []
     totals, layers = np.zeros((2, len(batch)))
     for draw, redrawn in enumerate(batch.settings.redrawn, 1):

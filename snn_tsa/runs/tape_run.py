@@ -1,0 +1,420 @@
+"""The Run that works from the tape of a model's own operations."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from snn_tsa.capture.driver import Driver
+from snn_tsa.capture.model import label
+from snn_tsa.capture.reader import Capture, Reader, changes_to_spikes
+from snn_tsa.engine.tensors import array, tensor
+from snn_tsa.errors import InputError, UnsupportedModelError
+from snn_tsa.runs.batching import TAPE_CELLS
+from snn_tsa.runs.run import Link, PassBack, Run, padded
+from snn_tsa.tape.attribution import carried_back, first_without_rule
+from snn_tsa.tape.layers import Series
+from snn_tsa.tape.responses import decay_of, has_route, looks_ahead, same_step
+from snn_tsa.tape.rules import NoRule
+from snn_tsa.values.network import INPUT
+from snn_tsa.values.network.spikes import SpikeRule
+from snn_tsa.values.readouts import Activity, Slopes
+from snn_tsa.values.recording import Recording
+
+HEAD = "<output>"
+"""The name of what a model computes behind its last spiking layer."""
+
+NO_ROUTE = (
+    "No slope leads from the scores back to x, since a step on the way uses its values only as positions, as a latency "
+    "code or an argmax does. Encode x before the model, or for spike times at the output pass readout='first-spike'."
+)
+
+
+class NoDecisionYet(InputError):
+    """The model has no scores at an earlier step."""
+
+
+class Pass(NamedTuple):
+    """One run of the module. Its samples `taken` are the Run's `rows`. Any others only fill the model's batch."""
+
+    rows: np.ndarray
+    taken: np.ndarray
+    capture: Capture
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TapeRun(Run):
+    """`given` is the input as [time, batch, ...], and stands for `samples` of the user's `x`.
+
+    A Run of one pass keeps that as `capture`. One of several makes them anew when needed, so that memory stays bounded.
+
+    Attributes:
+        pooled: Whether the model gives no activity for each step, so that an earlier decision needs a run of its own.
+        drawn: The spikes that a model which draws its own is given in place of those.
+        kept: For some layers, which neurons pass their spikes on.
+        sent: For some layers, the spikes that they pass on in place of their own.
+        around: For a rerun of a model that needs its whole batch, the Run on that batch.
+    """
+
+    reader: Reader
+    driver: Driver
+    given: np.ndarray
+    samples: np.ndarray
+    layer_shapes: dict[str, tuple[int, ...]]
+    length: int
+    pooled: bool
+    drawn: np.ndarray | None = None
+    kept: Mapping[str, np.ndarray] = field(default_factory=dict)
+    sent: Mapping[str, np.ndarray] = field(default_factory=dict)
+    around: "TapeRun | None" = None
+    capture: Capture | None = None
+
+    @cached_property
+    def inputs(self) -> np.ndarray:
+        if self.reader.draws and self.drawn is None:
+            return self._gathered(lambda capture: capture.inputs)
+        return np.asarray(self.given if self.drawn is None else self.drawn, self.reader.dtype)
+
+    @property
+    def steps(self) -> int:
+        return self.length
+
+    @property
+    def layers(self) -> dict[str, tuple[int, ...]]:
+        return self.layer_shapes
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return self.layers | ({HEAD: self.activity.membranes.shape[2:]} if self.output == HEAD else {})
+
+    @property
+    def output(self) -> str:
+        decision = self.reader.decision
+        return self.neurons_of or (decision.layer if decision.signal else HEAD)
+
+    @cached_property
+    def activity(self) -> Activity:
+        parts = []
+        for rows, taken, capture in self._passes():
+            spikes, membranes = (series and self._values(series)[:, taken] for series in self._read(capture))
+            at = self.at[rows] if len(membranes) == self.steps else np.full(len(rows), len(membranes) - 1)
+            parts.append((rows, spikes, membranes, at))
+        rows, spikes, membranes, at = zip(*parts, strict=True)
+        order, at = np.argsort(np.concatenate(rows)), np.concatenate(at)
+
+        def joined(signals: tuple[Any, ...]) -> np.ndarray:
+            whole = np.concatenate([padded(s[: at.max() + 1], at.max() + 1) for s in signals], 1)
+            return whole.reshape(len(whole), len(at), -1)[:, order]
+
+        return Activity(None if spikes[0] is None else joined(spikes), joined(membranes), at[order], None, self.first)
+
+    @property
+    def fired(self) -> dict[str, bool]:
+        found = dict.fromkeys((name for name in self.layers if name != self.output), False)
+        for _, _, capture in self._passes():
+            used = capture.flow.sending | capture.flow.fact(self._read(capture)[1].marks[-1].operand).made_of
+            sending = {name: layer for name, layer in capture.layers.items() if layer.sites & used}
+            found = {name: fired or bool(sending[name].fired.any()) for name, fired in found.items() if name in sending}
+            if all(found.values()):
+                break
+        return found
+
+    @cached_property
+    def recurrent(self) -> bool:
+        return bool(self._first.feedback.loops)
+
+    @property
+    def capacity(self) -> int:
+        return self.room_for(self.steps) * len(self.inputs)
+
+    @cached_property
+    def without_paths(self) -> str | None:
+        call = first_without_rule(self._first.flow, list(filter(None, self._read(self._first))))
+        return None if call is None else self._no_rule(call)
+
+    @property
+    def without_links(self) -> str | None:
+        capture = self._first
+        if self.reader.mixes or any(len(layer.spikes.values) < capture.steps for layer in capture.layers.values()):
+            return "TSA and SAM need samples that stay apart, and every step of the input in every layer."
+        return self.without_paths
+
+    def check_route(self) -> None:
+        capture = self._first
+        if self.at.max() == self.steps - 1 and not has_route(capture.flow, self._read(capture)[1], capture.source):
+            raise UnsupportedModelError(NO_ROUTE)
+
+    def source(self, layer: str | None) -> np.ndarray:
+        """A token counts as one spike, whatever its number."""
+        return np.ones_like(self.inputs) if layer is None and self.reader.tokens else super().source(layer)
+
+    def spikes(self, layer: str) -> np.ndarray:
+        return self._gathered(lambda capture: self._values(capture.layers[layer].spikes))
+
+    def recording(self) -> Recording:
+        def membranes_of(name: str) -> np.ndarray:
+            return self._gathered(lambda capture: self._values(capture.layers[name].membranes))
+
+        spikes, membranes = ({name: of(name) for name in self.layers} for of in (self.spikes, membranes_of))
+        inputs = self.inputs
+        if len(inputs) == 1:
+            inputs = np.broadcast_to(inputs, (self.steps, *inputs.shape[1:]))
+        return Recording(None, inputs, spikes, membranes, time_axis=self.reader.layout.time_axis)  # type: ignore[arg-type]
+
+    def back(self, slopes: Slopes, rule: SpikeRule, layer: str | None = None, *, silences: bool = True) -> PassBack:
+        source = self.source(layer)
+        result = PassBack(np.zeros_like(source), np.zeros(len(self.at)) + slopes.constant, np.zeros(len(self.at)))
+        for rows, taken, capture in self._passes():
+            origin = capture.source if layer is None else capture.layers[layer].spikes
+            batch = capture.inputs.shape[1]
+            # Where samples affect each other, each needs a pass of its own.
+            for some in np.arange(len(rows))[:, None] if self.reader.mixes else [slice(None)]:
+                seeds = [
+                    (series, _spread(series, part[:, rows[some]], taken[some]))
+                    for series, part in zip(self._read(capture), slopes, strict=False)
+                    if series is not None and part is not None
+                ]
+                here = rule.for_samples(rows[some], taken[some], batch)
+                try:
+                    found, bias, residual = carried_back(
+                        capture.flow, capture.layers, capture.feedback, seeds, here, origin, layer is not None
+                    )
+                except NoRule as error:
+                    raise UnsupportedModelError(self._no_rule(error.args[0])) from None
+                values = array(found).reshape(len(found), batch, *source.shape[2:])
+                result.slopes[: len(values), rows[some]] = values[:, taken[some]]
+                result.bias_share[rows[some]] += bias[taken[some]]
+                result.residual[rows[some]] += residual[taken[some]]
+                if self.reader.mixes and not rule.surrogate:  # What the other samples add is a bias to this one.
+                    shares = array((found * origin.values).transpose(0, 1).flatten(1).sum(1))
+                    result.bias_share[rows[some]] += shares.sum() - shares[taken[some]]
+        return result
+
+    def links(self, name: str, steps: Any, *, weighted: bool) -> list[Link]:
+        if self.without_links:
+            raise UnsupportedModelError(self.without_links)
+        names = list(self.layers)
+        sources = [INPUT, *(names if name == HEAD else names[: names.index(name)])]
+        sent = {source: self.source(None if source == INPUT else source) for source in sources}
+
+        @cache
+        def sent_back(received: Tensor) -> dict[str, np.ndarray]:
+            whole = np.zeros((self.steps, len(self.at), received[0, 0].numel()), self.reader.dtype)
+            whole[steps] = array(received.flatten(2))
+            found = {source: np.zeros_like(values) for source, values in sent.items()}
+            for rows, taken, capture in self._passes():
+                receiver = self._read(capture)[1] if name == HEAD else capture.layers[name]
+                origins = {s: capture.source if s == INPUT else capture.layers[s].spikes for s in sources}
+                at = np.zeros(capture.inputs.shape[1], int)
+                at[taken] = self.at[rows]
+                seed = _spread(capture.layers[names[-1] if name == HEAD else name].spikes, whole[:, rows], taken)
+                for source, values in same_step(
+                    capture.flow, capture.layers, receiver, seed, origins, at, weighted
+                ).items():
+                    found[source][: len(values), rows] = array(values).reshape(
+                        len(values), len(at), *sent[source].shape[2:]
+                    )[:, taken]
+            return found
+
+        def during(values: np.ndarray) -> Tensor:
+            return tensor(values[: self.steps][steps] if len(values) > 1 else values, self.reader.dtype, self.device)
+
+        def back(source: str, received: Tensor, _: Tensor | None) -> Tensor:
+            return during(sent_back(received)[source])
+
+        return [Link(source, during(sent[source]), 0, partial(back, source)) for source in sources]
+
+    def decay(self, layer: str) -> np.ndarray:
+        return array(decay_of(self._first.flow, self._first.layers[layer]))
+
+    def rerun(self, inputs: np.ndarray, samples: np.ndarray | None = None) -> "TapeRun":
+        if self.reader.tokens and not np.array_equal(
+            inputs, self.inputs[:, slice(None) if samples is None else samples]
+        ):
+            raise UnsupportedModelError(
+                "The model's input is tokens, which cannot be flipped or scaled as spikes can. Use a method of one "
+                "pass, such as the default."
+            )
+        chosen = slice(None) if samples is None else samples
+        given, drawn = (self.given[:, chosen], inputs) if self.reader.draws else (inputs, None)
+        if self.reader.layout.time_axis is None and not self.reader.draws and not self.reader.layout.stepwise:
+            given = given[:1]
+        around = self.around or (replace(self, sent={}) if self.together else None)
+        changed = replace(self, given=given, drawn=drawn, samples=self.samples[chosen], at=self.at[chosen])
+        return replace(changed, around=around, capture=None).ready()
+
+    def silenced(self, kept: Mapping[str, np.ndarray]) -> "TapeRun":
+        masks = {name: mask * self.kept.get(name, 1) for name, mask in kept.items()}
+        drawn = self.inputs if self.reader.draws else None
+        return replace(self, kept={**self.kept, **masks}, drawn=drawn, capture=None).ready()
+
+    def scores_if(self, layer: str, spikes: np.ndarray, samples: np.ndarray) -> np.ndarray:
+        return replace(self, sent={layer: spikes}).rerun(self.inputs[:, samples], samples).scores
+
+    def until(self, at: np.ndarray) -> "TapeRun":
+        if np.array_equal(at, self.at):
+            return self
+        return replace(self, at=at, capture=None).ready() if self._pooled else replace(self, at=at)
+
+    def timeline(self) -> np.ndarray:
+        """Activity that looks ahead, as a convolution over time may, needs a run for each step too."""
+        if self.is_causal or (self.reader.layout.time_axis is None and not self._pooled):
+            return super().timeline()
+        scores = np.full((self.steps, *self.scores.shape), np.nan, self.scores.dtype)
+        for step in reversed(range(self.steps)):
+            try:
+                scores[step] = replace(self, pooled=True, at=np.full_like(self.at, step), capture=None).ready().scores
+            except NoDecisionYet:
+                if step < self.steps - 2:
+                    break
+                if self._pooled:
+                    raise
+                return super().timeline()  # It takes only one length, so its activity is all there is to go by.
+        return scores
+
+    @property
+    def is_causal(self) -> bool:
+        """Whether the model gives activity for each step, and none of it depends on later input."""
+        return not self._pooled and not looks_ahead(self._first.flow, self._read(self._first)[1], self._first.source)
+
+    @property
+    def together(self) -> bool:
+        """Whether samples run only in the user's own batch. One or two do not show that any other batch will do."""
+        layout = self.reader.layout
+        few = layout.batching == "any" and self.driver.inputs(layout).shape[1] < 3
+        return self.reader.interacts or layout.batching == "whole" or few
+
+    def room_for(self, steps: int) -> int:
+        """How many samples of so many `steps` one run may have."""
+        return 1 if self.reader.layout.batching == "single" else max(1, TAPE_CELLS // (self.reader.cells * steps))
+
+    def on_input(self, given: np.ndarray, at: np.ndarray) -> "TapeRun":
+        """The decisions on a batch of its own, which may have other steps."""
+        return replace(self, given=given, samples=np.arange(len(at)), at=at, length=len(given), capture=None).ready()
+
+    @property
+    def _pooled(self) -> bool:
+        return self.pooled and self.neurons_of is None
+
+    @property
+    def _first(self) -> Capture:
+        return next(self._passes()).capture
+
+    def _groups(self) -> list[tuple[np.ndarray, int]]:
+        """The rows of each pass, and how many steps of input it gets."""
+        groups = []
+        ends = self.at + 1 if self._pooled else np.full_like(self.at, self.steps)
+        for end in np.unique(ends).tolist():
+            rows = np.flatnonzero(ends == end)
+            if self.around is None:
+                size = len(rows) if self.together else self.room_for(self.steps)
+                groups += [(rows[start : start + size], end) for start in range(0, len(rows), size)]
+                continue
+            while len(rows):  # A sample takes its own place in the batch. If samples interact, only one may change.
+                now = np.unique(self.samples[rows], return_index=True)[1][: 1 if self.reader.interacts else None]
+                groups.append((rows[now], end))
+                rows = np.delete(rows, now)
+        return groups
+
+    def ready(self) -> "TapeRun":
+        """This Run with its pass made and kept, if one is enough."""
+        groups = self._groups()
+        return replace(self, capture=self._play(*groups[0]).capture) if len(groups) == 1 else self
+
+    def _passes(self) -> Iterator[Pass]:
+        for rows, end in [(np.arange(len(self.at)), 0)] if self.capture and self.around is None else self._groups():
+            yield self._play(rows, end)
+
+    def _play(self, rows: np.ndarray, end: int) -> Pass:
+        batch = self.around or (self if self.together else None)
+        taken = np.arange(len(rows)) if batch is None else self.samples[rows] - batch.samples[0]
+        if self.capture:
+            return Pass(rows, taken, self.capture)
+
+        def fed(own: np.ndarray, others: np.ndarray) -> np.ndarray:
+            if batch is None:
+                return own[:, rows]
+            whole = np.array(np.broadcast_to(others[: len(own)], (len(own), *others.shape[1:])), self.reader.dtype)
+            whole[:, taken] = own[:, rows]
+            return whole
+
+        inputs = fed(self.given, (batch or self).given)
+        drawn = None if self.drawn is None else fed(self.drawn, batch.inputs if batch else self.drawn)
+        sent = {name: fed(spikes, batch.spikes(name) if batch else spikes) for name, spikes in self.sent.items()}
+        play = partial(self._captured, batch.samples if batch else self.samples[rows], inputs, drawn, sent)
+        if end == self.steps:
+            return Pass(rows, taken, play(None, 0))
+        if self.reader.layout.time_axis is not None:
+            with suppress(InputError):
+                return Pass(rows, taken, play(end, 0))
+        return Pass(rows, taken, play(None, self.steps - end))
+
+    def _captured(
+        self, samples: np.ndarray, inputs: np.ndarray, drawn: Any, sent: dict[str, Any], end: int | None, dropped: int
+    ) -> Capture:
+        """A run on the steps up to `end`. The model's own sum or mean over steps leaves the last `dropped` out.
+
+        A first run shows which operations a second one must change.
+        """
+        run = partial(self.reader.run, self.driver, inputs[:end], samples, drawn if drawn is None else drawn[:end])
+        capture = run()
+        kept, sent = (
+            {
+                name: tensor(values[:end], self.reader.dtype, self.device)
+                for name, values in part.items()
+                if name in capture.layers
+            }
+            for part in ({name: mask[None, None] for name, mask in self.kept.items()}, sent)
+        )
+        changes = changes_to_spikes(capture, kept, sent)
+        if dropped:
+            pool = capture.ending and capture.ending.pool
+            if not pool or pool.steps <= dropped:
+                raise NoDecisionYet(
+                    f"The model has no scores after {self.steps - dropped} of its {self.steps} steps: it cannot run "
+                    "fewer, and takes no sum, mean or maximum over those. Return its output at each step."
+                )
+            changes |= pool.cut(dropped)
+        return run(changes=changes) if changes else capture
+
+    def _read(self, capture: Capture) -> tuple[Series | None, Series]:
+        """The spikes and the membranes that the readout reads. A head has only membranes, and scores have one step."""
+        if self.output == HEAD:
+            assert capture.ending is not None
+            return None, capture.ending.activity
+        return capture.layers[self.output].spikes, capture.layers[self.output].membranes
+
+    def _values(self, series: Series) -> np.ndarray:
+        if series.values.element_size() < 4 and series.values.is_floating_point():
+            raise UnsupportedModelError(
+                f"The model computes in {series.values.dtype}. Run it in float32, without autocast."
+            )
+        return array(series.values.to(getattr(torch, self.reader.dtype)))
+
+    def _gathered(self, values_of: Callable[[Capture], np.ndarray]) -> np.ndarray:
+        """[time, batch, ...] from what `values_of` gives for each pass."""
+        rows, parts = zip(
+            *((rows, values_of(capture)[:, taken]) for rows, taken, capture in self._passes()), strict=True
+        )
+        steps = max(*map(len, parts), self.steps * (self._pooled and self.at.min() < self.steps - 1))
+        return np.concatenate([padded(part, steps) for part in parts], 1)[:, np.argsort(np.concatenate(rows))]
+
+    def _no_rule(self, call: Any) -> str:
+        where = label(call.module, self.driver.modules)
+        return (
+            f"The operation {call.name.strip('_')!r} in {where} has no rule that keeps the sum exact. "
+            "The default method still explains this model."
+        )
+
+
+def _spread(series: Series, slopes: np.ndarray, taken: np.ndarray) -> Tensor:
+    """`slopes` for the samples `taken` of a pass and for its first steps, with zeros for the rest."""
+    steps, batch = series.values.shape[:2]
+    whole = np.zeros((steps, batch, slopes.shape[2]), slopes.dtype)
+    whole[: len(slopes), taken] = slopes[:steps]
+    return torch.from_numpy(whole).to(series.values.device)

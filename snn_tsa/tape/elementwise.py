@@ -1,0 +1,86 @@
+"""Functions of one cell of the input, or of one spike, such as `x > 0`, a clamp or `relu(sign(u - 1))`.
+
+They keep no state, so a threshold among them is no layer of neurons. They pass credit on by their chord: the slope
+from silence to the cell's value, and for a silent cell the slope from silence to one spike.
+"""
+
+from typing import Any
+
+import torch
+
+from snn_tsa.tape.log import COMPARISONS, Call, Entry, Operand, Source, operands_in
+
+MOVES = set(
+    "cat stack repeat flip roll index index_select gather take index_put _index_put_impl index_copy index_fill "
+    "masked_fill where tril triu constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d "
+    "replication_pad2d replication_pad3d pixel_shuffle pixel_unshuffle channel_shuffle im2col select_scatter "
+    "slice_scatter upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d "
+    "_upsample_nearest_exact2d clone _to_copy copy".split()
+)
+"""The operations that only move cells, as long as their indices and masks are constants."""
+TWO_VALUED = {*COMPARISONS, "heaviside", "sign", "sgn"}
+SUMS = {"add", "sub", "rsub"}
+_ACTIVATIONS = set(
+    "elu celu gelu hardtanh hardswish hardsigmoid leaky_relu softplus softshrink hardshrink threshold mish silu "
+    "_prelu_kernel log_sigmoid_forward heaviside floor_divide _to_copy masked_fill".split()
+)
+
+
+def is_cellwise(call: Call) -> bool:
+    """Whether each cell of a call's result depends only on the same cell of its arguments."""
+    if call.name == "index_put":
+        return selection_of(call) is not None
+    return call.name in _ACTIVATIONS or torch.Tag.pointwise in getattr(call.function, "tags", ())
+
+
+def only_moves(call: Call) -> bool:
+    """Whether a call rearranges signals, and uses none of them as an index or a mask."""
+    whole_numbers = [operand for operand in call.signals if not operand.place.is_floating_point()]
+    moved = call.args[1:2] if call.name == "copy" else () if call.name == "where" else operands_in(call.args[:1])
+    return call.name in MOVES and all(operand in moved for operand in whole_numbers)
+
+
+def selection_of(call: Call) -> tuple[Any, Any, Any] | None:
+    """A call as the three arguments of `where`, if it can be written so."""
+    if call.name == "where":
+        return call.args[0], call.args[1], call.args[2]
+    into, mask, value = call.args[:3]
+    if call.name == "index_put":
+        mask = mask[0] if len(mask) == 1 and call.args[3:] != [True] and value.place.numel() == 1 else None
+        if mask is None or mask.place.dtype is not torch.bool or mask.place.shape != into.place.shape:
+            return None
+    return mask, value, into
+
+
+def place_of(operand: Operand) -> tuple[Any, ...]:
+    return operand.key, operand.place.storage_offset(), operand.place.shape
+
+
+def elementwise_calls(entries: list[Entry], neurons: frozenset[Any] = frozenset()) -> set[int]:
+    """The positions of the calls whose results are such functions. Thresholds at the sites of `neurons` are none."""
+    found, stateful, held = set(), set(), set()
+    cells: dict[Any, Any] = {}  # For each result, the cells of the input or of the spikes that it is a function of.
+    for position, entry in enumerate(entries):
+        if type(entry) is Source:
+            held.add(entry.result.key)
+        if type(entry) is not Call or not entry.results:
+            continue
+        result, elementwise = entry.results[0], entry.signals and entry.site not in neurons
+        if elementwise := elementwise and all(operand.key in held for operand in entry.signals):
+            roots = {cells.get(place, place) for place in map(place_of, entry.signals)}
+            if len(roots) == 1 and is_cellwise(entry) and (len(entry.signals) == 1 or entry.name not in SUMS):
+                cells[place_of(result)] = roots.pop()
+            else:
+                elementwise = only_moves(entry)
+        if elementwise:
+            found.add(position)
+        elif entry.site:
+            stateful.add(entry.site)
+        if elementwise or entry.name in TWO_VALUED:
+            held.add(result.key)
+        else:
+            held.discard(result.key)
+    # The first step of a neuron that gets spikes without weights looks like such a function too.
+    if any(entries[position].site in stateful for position in found):  # type: ignore[union-attr]
+        return elementwise_calls(entries, neurons | stateful)
+    return found
