@@ -122,7 +122,9 @@ class Results:
             if pool.steps == self._steps == len(layer.spikes.values):
                 activity, readout, factor = pooled, pool.readout, pool.factor
         running = readout == COUNT.name and self._flow.maker(activity.marks[0].operand)
-        if running and running.name == "cummax" and running.args[1] == activity.axes[0]:  # It counts from the first spike.
+        if (
+            running and running.name == "cummax" and running.args[1] == activity.axes[0]
+        ):  # It counts from the first spike.
             spikes = replace(activity, marks=[Mark(self._flow.fact(running.results[0]).maker, running.args[0])])
             if self._own(spikes, layer, False) == ("spikes", 1):
                 return replace(decision, readout=FIRST_SPIKE.name, signal="spikes", scaling=Scaling(factor, 0, squash))

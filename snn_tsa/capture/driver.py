@@ -199,7 +199,7 @@ class Driver:
         return [keep(parts) for parts in results_in(output, steps or (tape.most_calls if tape else 0))]
 
     def _seeds(self, samples: np.ndarray) -> list[int]:
-        return [self.options.seed + sample * SEED_STRIDE for sample in samples.tolist()]
+        return [self.options.seed + sample * SEED_STRIDE for sample in [*samples.tolist(), -1]]
 
     def _arguments_for(self, layout: Layout, samples: np.ndarray) -> dict[str, Any]:
         """The user's `forward_kwargs`. A tensor with a row for each sample of `x` is cut down to `samples`."""

@@ -88,8 +88,9 @@ class _Trial:
         """The axis of the input along which a neuron's sources change most from call to call, if they do."""
         first, last = self.steps[0], self.steps[-1]
         profiles = [(_profile(first, axis), _profile(last, axis)) for axis in range(first.ndim)]
-        moves = [(bool(((a > 0) != (b > 0)).any()), float((a - b).abs().max())) for a, b in profiles]
-        return moves.index(max(moves)) if max(moves) > (False, 1e-3) else None
+        grown = [axis for axis, (a, b) in enumerate(profiles) if ((a > 0) != (b > 0)).any()]
+        moves = [float((a - b).abs().max()) for a, b in profiles]
+        return grown[0] if grown else moves.index(max(moves)) if max(moves) > 1e-3 else None
 
 
 def _profile(strengths: Tensor, axis: int) -> Tensor:
@@ -160,6 +161,8 @@ def _trial(driver: Driver, layout: Layout) -> _Trial:
     inputs = driver.inputs(layout)[:, : TRIAL_SAMPLES[layout.batching]]
     if layout.stepwise:
         inputs = inputs[np.arange(layout.steps or 1) % len(inputs)]
+    elif layout.time_axis == 0 and len(inputs) == 1 and driver.options.time_axis == "auto":
+        inputs = inputs.repeat(PATIENCE[0], 0)  # One step would not show a loop.
     for calls in PATIENCE[layout.stepwise :]:
         taped = driver.taped(layout, inputs, np.arange(inputs.shape[1]), calls=calls, watch_exits=True)
         trial = _Trial(taped, Flow(taped.tape.entries, getattr(torch, driver.dtype)))
@@ -176,7 +179,8 @@ def _all_at_once(
     loopless: tuple[Layout | None, _Trial | None] = None, None
     for layout, trial in _trials(driver, [Layout(axis, False, None) for axis in axes], failures, lambda: loopless[0]):
         if not trial.steps and trial.taped.tape.most_calls > 1:
-            return layout, None  # No input reaches its loop. Reading the model will tell why.
+            loopless = layout, None  # No input reaches its loop. Reading the model will tell why.
+            continue
         axis = trial.moving_axis if trial.steps else None
         if axis is None and x.ndim > 2 and trial.mixes(0) and trial.stays_apart(1):
             axis = 0  # A layer takes all steps at once.

@@ -107,7 +107,7 @@ def _reduction(position: int, call: Call, steps: int, is_later: Callable[..., bo
     mark, shape = Mark(position, call.args[0]), call.args[0].place.shape
     for axis in (np.atleast_1d(call.args[1]) % len(shape)).tolist():
         first, last = ((slice(None),) * axis + (end,) for end in (0, -1))
-        if shape[axis] == steps == 1 or is_later((mark, first), (mark, last)):
+        if shape[axis] == steps == 1 or (shape[axis] > 1 and is_later((mark, first), (mark, last))):
             readout = REDUCTIONS[call.name]
             return {"readout": readout, "marks": [mark], "time": axis, "steps": shape[axis], "calls": [[(call, 0)]]}
     return None

@@ -90,12 +90,14 @@ class Reader:
         if not self.settled:
             self.exit = exit_that_matters(taped.exits, lambda place: play(falsified=place).tape)
             self._refuse_exits(taped)
-        return self.read(taped.tape, taped.results, inputs, self.layout.stepwise and not self.options.scores)
+        by_step = self.layout.stepwise or (self.layout.time_axis is None and self.layout.steps == 1)
+        return self.read(taped.tape, taped.results, inputs, by_step and not self.options.scores)
 
     @torch.inference_mode(False)
     @torch.no_grad()
     def read(self, tape: Tape, results: list[list[Mark]], inputs: np.ndarray, by_step: bool) -> Capture:
         """The Capture of a run on `inputs` that gave these `results`, which may have come `by_step`."""
+        tape.leave_inference_mode()
         flow, batch = Flow(tape.entries, getattr(torch, self.dtype)), inputs.shape[1]
         steps = self.layout.steps if self.layout.time_axis is None else len(inputs)
         source, inputs = self.source_on(tape, inputs)
@@ -165,7 +167,8 @@ class Reader:
         ):
             raise UnsupportedModelError(
                 f"After its layer {last!r} the model returns no scores, but a label, or something else without a "
-                "slope or a batch axis. Return the scores from forward, or pass scores= if they are among its results."
+                "slope or a batch axis. Return the scores from forward, or pass scores= if they are among its results. "
+                "For the times of its first spikes, pass readout='first-spike'."
             )
         decision = choose(found, layers, fires, readout) if found else Decision(last)
         mere_pooling = not decision.signal and not decision.weights and readout != "auto"

@@ -90,9 +90,9 @@ class Sandbox:
         candidates, stale = self._candidates(), False
         for path, new in walk(ran.model) if candidates else ():
             old = candidates.get(path)
-            if old is None or not tape.holds_signal(new) or new.ndim != old.ndim or batch not in new.shape[:2]:
+            if old is None or not tape.holds_signal(new) or new.ndim != old.ndim or batch not in (1, *new.shape[:2]):
                 continue
-            axis = new.shape.index(batch)
+            axis = int(len(new) != batch == new.shape[1])
             rest = old.narrow(axis, 0, 1)
             uniform = bool(old.max() == old.min() != 1)  # Ones are spikes. No run leaves any other state so.
             if not (uniform or path in self._reset):
@@ -125,7 +125,7 @@ class Sandbox:
             for method in (getattr(module, name, None) for name in RESETS):
                 if inspect.ismethod(method):
                     weights = [(p, p.clone()) for p in nn.Module.parameters(module)] if not kind_of(module) else []
-                    with suppress(Exception), Tape(Generators([0])):  # One that needs arguments is something else.
+                    with suppress(Exception), Tape(Generators([0, 1])):  # One that needs arguments is something else.
                         method()
                     for parameter, values in weights:  # Some draw the weights anew.
                         parameter.data = values

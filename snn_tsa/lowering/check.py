@@ -69,8 +69,8 @@ class Watch:
         self.membranes.append(module.mem.detach().clone())
         if self.probed:
             if not len(self.sent):
-                random = torch.Generator().manual_seed(spikes[0].numel())
-                self.sent = torch.rand(PROBE_STEPS, *spikes.shape[1:], generator=random).round().to(spikes)
+                random = np.random.default_rng(spikes[0].numel())
+                self.sent = torch.from_numpy(random.integers(0, 2, (PROBE_STEPS, *spikes.shape[1:]), bool)).to(spikes)
             spikes[-1] = self.sent[(len(self.spikes) - 1) % PROBE_STEPS]
 
 

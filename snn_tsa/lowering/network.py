@@ -170,7 +170,7 @@ def _objection(flow: Flow, call: Any, in_neuron: bool) -> str | None:
     """Why a connection cannot hold a call. In a neuron, spikes may gate the membrane."""
     if any(operand.restored for operand in (*call.signals, *call.results)):
         return "works with complex numbers"
-    if "noise" in call.results[0].origins:
+    if call.name == "native_dropout" or not all(map(is_signal, call.signals)):
         return "takes random numbers (is the model in train mode?)"
     if call.name in NORMS:
         fixed = len(call.args) == 8 and not call.args[5]

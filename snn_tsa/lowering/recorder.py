@@ -143,7 +143,7 @@ class Recorder:
         if not self._results:
             raise InputError("Read the recording after the model's call has returned.")
         calls, steps = [as_array(x, "The model's input") for x in self._inputs], self._steps
-        if steps in (len(calls), 2 * len(calls) * (len(calls) > 2)):  # One module may serve two layers.
+        if steps == len(calls) or (calls[0].ndim < 3 and steps == 2 * len(calls) > 4):  # A module may serve two layers.
             return self._described(calls, Layout(0, True, len(calls)))
         axes: list[int | None] = [a for a in range(calls[0].ndim) if sum(x.shape[a] for x in calls) == steps]
         axes = [*axes, None] if calls[0].ndim > 2 else [None]

@@ -13,13 +13,13 @@ ELEMENTWISE = {"bernoulli", "poisson", "uniform", "normal", "exponential"}
 
 
 class Generators:
-    """Draws for a batch whose samples have these `seeds`.
+    """Draws for a batch whose samples have these `seeds`. The last seed is for what belongs to no sample.
 
     A tensor with several axes of the batch's size has its samples on axis 1 if it has `time_first_axes` or more.
     """
 
     def __init__(self, seeds: Sequence[int], time_first_axes: float = float("inf")) -> None:
-        self._batch, self._time_first_axes = len(seeds), time_first_axes
+        self._batch, self._time_first_axes = len(seeds) - 1, time_first_axes
         self._generator = cache(lambda sample, device: torch.Generator(device).manual_seed(int(seeds[sample])))
 
     def draw(self, operation: Any, *args: Any, **kwargs: Any) -> Any:
@@ -34,7 +34,7 @@ class Generators:
         if not axes:
             device = first.device if isinstance(first, Tensor) else kwargs.get("device", "cpu")
             try:
-                return operation(*args, **kwargs, generator=self._generator(0, device))
+                return operation(*args, **kwargs, generator=self._generator(-1, device))
             except RuntimeError:  # It takes no generator.
                 return operation(*args, **kwargs)
         axis, parts = axes[-1] if first.ndim >= self._time_first_axes else axes[0], []

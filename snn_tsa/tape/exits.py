@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from snn_tsa.errors import SnnTsaError
-from snn_tsa.tape.log import Call, Operand, Reading, Source, Tape, Waiting, cells_in, code_location
+from snn_tsa.tape.log import Call, Operand, Reading, Source, Tape, Waiting, cells_in, code_location, operands_in
 
 _METHODS = "item tolist numpy __array__ __bool__ __float__ __int__ __index__ equal allclose"
 EXITS = {getattr(Tensor, name) for name in _METHODS.split()} | {torch.equal, torch.allclose}
@@ -63,12 +63,25 @@ def exit_that_matters(exits: Exits, rerun: Callable[[Any], Tape]) -> Exit | None
     """A call by which a value leaves torch and then changes the run. `rerun` falsifies one place."""
     for place, found in sorted(exits.found.items(), key=lambda item: not item[1].signal):
         try:
-            if differ(exits.tape, rerun(place)):
-                return found
+            if differ(exits.tape, falsified := rerun(place)):
+                whole = found.name in ("numpy", "array", "tolist")
+                return found._replace(signal=_comes_back(exits.tape, falsified)) if whole else found
         except SnnTsaError:
             if found.name not in TESTS:  # A test that fails is one of the model's checks of its input.
                 return found
     return None
+
+
+def _comes_back(true: Tape, false: Tape) -> bool:
+    """Whether an array that left torch comes back as more than one number."""
+    ours, theirs = (
+        [x for entry in tape.entries for x in operands_in(getattr(entry, "args", getattr(entry, "operands", [])))]
+        for tape in (true, false)
+    )
+    pairs = zip(ours, theirs, strict=False)
+    return len(ours) != len(theirs) or any(
+        not b.origins and b.place.numel() > 1 and not torch.equal(a.values, b.values) for a, b in pairs
+    )
 
 
 def differ(first: Tape, second: Tape) -> bool:

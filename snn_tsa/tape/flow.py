@@ -20,6 +20,7 @@ GATES = set("sigmoid hardsigmoid _softmax _safe_softmax exp rsqrt reciprocal".sp
 TESTS = set("eq ne isnan isinf argmax argmin any all".split())
 LOOKUPS = {"embedding", "index", "index_select", "scatter"}
 STEPS = {"heaviside", "sign", "sgn"}
+FINISHING = {"_to_copy", "clamp", "clamp_max", "masked_fill", "copy"}
 MOST_SPIKES = 8
 """The most spikes in one step. Rounding to more levels than that is taken for quantization."""
 PRODUCTS = {"mul", "logical_and", "bitwise_and", *WEIGHTED}
@@ -120,20 +121,22 @@ class Flow:
         idle = [_like(model, position, call) for position, call in waiting if call.site == model.call.site]
         return sorted(crossings + idle, key=lambda crossing: crossing.position)
 
-    def as_zeros_and_ones(self, crossing: Crossing) -> Mark:
-        """A crossing's spikes. If it gives other values, the first result after it that is 1 for a spike and else 0."""
-        if crossing.rest:
-            spikes = (crossing.spikes.operand.values == crossing.peak).float()
-            for position in range(crossing.position + 1, min(crossing.position + 5, len(self.entries))):
-                entry = self.entries[position]
-                if type(entry) is Call and entry.results and torch.equal(entry.results[0].values.float(), spikes):
-                    return Mark(position + 1, entry.results[0])
-        position, spikes = crossing.spikes
-        while type(entry := self.entries[position]) is Call and entry.name in ("masked_fill", "copy"):
-            if entry.signals != [spikes] or entry.results[0].key != spikes.key:
+    def finished(self, crossing: Crossing) -> Mark:
+        """A crossing's spikes, once the next few operations have capped or masked them, or turned signs into ones."""
+        found = crossing.spikes
+        for position in range(found.position, min(found.position + 8, len(self.entries))):
+            call = self.entries[position]
+            if type(call) is not Call or self.credited.get(position, call.signals) != [found.operand]:
+                continue
+            if not call.results or self.fact(call.results[0]).kind != SPIKES:
+                continue
+            result = call.results[0]
+            if result.place.shape != found.operand.place.shape:
                 break
-            position, spikes = position + 1, entry.results[0]  # Some of them are silenced or replaced.
-        return Mark(position, spikes)
+            signed = crossing.rest and (found.operand.values != (crossing.spikes.operand.values == crossing.peak)).any()
+            if signed or position in self.credited or call.name in FINISHING:
+                found = Mark(position + 1, result)
+        return found
 
     def _note(self, call: Call, fact: Fact) -> None:
         for result in call.results:
@@ -160,6 +163,8 @@ class Flow:
         if name in LOOKUPS and self._holds_tokens(signals[0]) and signals[0] is not call.args[0]:
             self.lookups.add(position)
             return Fact(maker=position)
+        if name == "argmax" and facts[0].kind == SPIKES and facts[0].maker in self.elementwise and len(call.args) > 1:
+            return _joined(facts, position)  # It finds the first spike.
         if len(signals) == 2 and name in SUMS and (fact := self._left_over(call)):
             self.cancelling.update([position, *(each.maker for each in facts)] if fact.kind == SPIKES else ())
             return fact._replace(maker=position)

@@ -183,7 +183,7 @@ def _layer(
     calls: dict[int, Visit],
     others: list[Crossing],
 ) -> SpikingLayer:
-    spikes, membranes = replace(potentials, marks=list(map(flow.as_zeros_and_ones, crossings))), potentials
+    spikes, membranes = replace(potentials, marks=list(map(flow.finished, crossings))), potentials
     ends, shape = list(calls), crossings[0].membrane.operand.place.shape
     visits = {ends[n]: calls[ends[n]] for c in crossings if (n := bisect(ends, c.position)) < len(ends)}
     if len(visits) == len(crossings) and all(visit.given.place.shape == shape for visit in visits.values()):

@@ -190,7 +190,7 @@ class Tape(TorchDispatchMode):
         super().__init__()
         self.entries: list[Entry] = []
         self.draws: list[Tensor] = []
-        self.rearranged = self.paused = self.random = False
+        self.rearranged = self.paused = self.random = self._inference = False
         self.cells = self._number = self._thresholds = 0
         self.kernel: tuple[str, str] | None = None
         self.stopped: type[Stopped] | None = None
@@ -234,6 +234,12 @@ class Tape(TorchDispatchMode):
         """Mark `tensors` as they are now."""
         self.entries.append(entry := Reading([self._operand(tensor) for tensor in tensors]))
         return [Mark(len(self.entries) - 1, operand) for operand in entry.operands]
+
+    def leave_inference_mode(self) -> None:
+        """Copy the tensors that were made in inference mode, since autograd cannot work with those."""
+        for call in self.entries if self._inference else ():
+            for operand in operands_in([*call.args, *call.results]) if isinstance(call, Call) else ():
+                operand.values = operand.values.clone() if operand.values.is_inference() else operand.values
 
     def refuse_kernel(self, how: str) -> None:
         self.kernel = self.kernel or (how, self.module)
@@ -326,6 +332,7 @@ class Tape(TorchDispatchMode):
                 self.cells += tensor.numel()
         self.entries.append(call)
         if traits.threshold:
+            self._inference |= torch.is_inference_mode_enabled()
             self._count_threshold(call)
 
     def _opened(self, func: Any, signal: Tensor, args: Any, kwargs: Any) -> Any:

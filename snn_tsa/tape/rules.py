@@ -428,14 +428,28 @@ def _extreme(c: Context, call: Call) -> Form:
     x, result = call.args[0], call.results[0].values
     axes = call.args[1] if len(call.args) > 1 else None
     axes = [axes] if isinstance(axes, int) else axes or list(range(x.place.ndim))
-    best, share = c.real(x), torch.ones((), dtype=c.dtype)
-    for axis in sorted((axis % x.place.ndim for axis in axes), reverse=True):
-        values, best = best, (torch.amax if "max" in call.name else torch.amin)(best, axis, keepdim=True)
-        won = torch.ones_like(values) if c.rule == REACH else (values == best).to(c.dtype)
-        if len(call.results) > 1 and c.rule != REACH:  # The call names one winner.
-            won = torch.zeros_like(won).scatter_(axis, call.results[1].values.view(best.shape), 1)
-        share = share * won / won.sum(axis, keepdim=True)
-    return Mapping([x], lambda v: (v * share).sum(axes).view(result.shape), lambda g: [g.reshape(best.shape) * share])
+    ends, values = list(range(-len(axes), 0)), c.real(x)
+    won = (values == (torch.amax if "max" in call.name else torch.amin)(values, axes, keepdim=True)) | (c.rule == REACH)
+    if c.rule == GRADIENT:  # The first winner takes all, as in max pooling.
+        rows = won.movedim(axes, ends)
+        won = won & (rows.flatten(ends[0]).cumsum(-1) == 1).view(rows.shape).movedim(ends, axes)
+    winners = won.sum(axes, keepdim=True, dtype=c.dtype)
+    share = won / winners
+    return Mapping(
+        [x], lambda v: (v * share).sum(axes).view(result.shape), lambda g: [g.reshape(winners.shape) * share]
+    )
+
+
+@_rule("argmax")
+def _first_spike(c: Context, call: Call) -> Form:
+    """The place of the first spike. That spike makes it earlier than the end, and so would any spike before it."""
+    if c.flow.fact(call.results[0]).kind != SPIKES:
+        return _any_other(c, call)
+    x, axis, first = call.args[0], call.args[1], c.real(call.results[0])
+    places = torch.ones_like(c.real(x)).cumsum(axis) - 1
+    end = first.view(places.sum(axis, keepdim=True).shape)
+    gains = torch.where(places == end, end - x.place.shape[axis], (places - end).clamp_max(0))
+    return Mapping([x], lambda v: first + (gains * (v - c.real(x))).sum(axis).view(first.shape))
 
 
 @_rule("cummax cummin sort topk")
@@ -506,7 +520,6 @@ def replay(call: Call, operands: list[Operand], *values: Tensor) -> Tensor:
 
     def value_of(operand: Operand) -> Tensor:
         value = given.get(operand, operand.values)
-        value = value.clone() if value.is_inference() else value  # Autograd cannot keep one of those.
         return operand.restored(value) if operand.restored else value
 
     args, kwargs = substituted(call, value_of)
