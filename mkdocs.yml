@@ -5,6 +5,7 @@ use_directory_urls: false  # So that site/index.html works without a server.
 theme:
   name: readthedocs
   navigation_depth: 3
+exclude_docs: shared_options.py
 extra_css: [style.css]
 
 nav:
@@ -46,6 +47,7 @@ plugins:
         python:
           paths: [., hardware]
           options:
+            extensions: [docs/shared_options.py]
             heading_level: 3
             show_root_heading: true
             show_source: false

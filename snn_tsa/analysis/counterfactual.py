@@ -1,22 +1,24 @@
 """`counterfactual`: the few spikes to add or remove that change a decision."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from typing_extensions import Unpack
 
 from snn_tsa.analysis.request import Request
-from snn_tsa.capture.options import ReadoutOption, RunOptions
+from snn_tsa.capture.options import RunArguments, run_options, with_run_options
 from snn_tsa.errors import InputError, warn
 from snn_tsa.methods.flips import by_step, changed
 from snn_tsa.methods.search import search
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Model, open_runner
-from snn_tsa.values.arguments import TimeAxis, whole_number
+from snn_tsa.values.arguments import whole_number
 from snn_tsa.values.counterfactual import Counterfactual
 
 
+@with_run_options()
 def counterfactual(
     model: Model,
     x: Any = None,
@@ -26,18 +28,10 @@ def counterfactual(
     against: Any = None,
     labels: Any = None,
     at: Any = -1,
-    readout: ReadoutOption = "auto",
-    scores: Callable[[Any], Any] | None = None,
-    task: str = "auto",
-    silence: Mapping[str, Any] | None = None,
-    time_axis: TimeAxis = "auto",
-    steps: int | None = None,
-    loop: bool | None = None,
-    forward_kwargs: dict[str, Any] | None = None,
     channels: Sequence[str] | None = None,
     classes: Sequence[str] | None = None,
     batch_size: int | None = None,
-    seed: int = 0,
+    **options: Unpack[RunArguments],
 ) -> Counterfactual:
     """Find few spikes to add or remove that give another decision the lead, and confirm that by running it.
 
@@ -52,8 +46,8 @@ def counterfactual(
     """
     max_flips = whole_number(max_flips, "max_flips")
     request = Request(against=against, labels=labels, channels=channels, classes=classes)
-    options = RunOptions(time_axis, steps, loop, forward_kwargs, seed, readout, scores, request.task(task), silence)
-    runner = open_runner(request.matched(model), x, options, batch_size)
+    running = run_options(options, request.labels)
+    runner = open_runner(request.matched(model), x, running, batch_size)
 
     def solve(samples: slice, run: Run) -> Counterfactual:
         original, objective = run.inputs, run.objective

@@ -1,24 +1,25 @@
 """`explain`, `record` and `trace`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from torch import nn
+from typing_extensions import Unpack
 
 from snn_tsa.analysis.explaining import explain_all
 from snn_tsa.analysis.request import Request
-from snn_tsa.capture.options import ReadoutOption, RunOptions
+from snn_tsa.capture.options import MethodArguments, RunArguments, method_options, run_options, with_run_options
 from snn_tsa.errors import check_cells, warn
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Model, Runner, open_runner
 from snn_tsa.runs.tracing import require_network
-from snn_tsa.values.arguments import TimeAxis
 from snn_tsa.values.explanation import Explanation
 from snn_tsa.values.network import Network
 from snn_tsa.values.recording import Recording, join
 
 
+@with_run_options(open_ended=True)
 def explain(
     model: Model,
     x: Any = None,
@@ -29,19 +30,10 @@ def explain(
     labels: Any = None,
     at: Any = -1,
     layer: str | None = None,
-    readout: ReadoutOption = "auto",
-    scores: Callable[[Any], Any] | None = None,
-    task: str = "auto",
-    silence: Mapping[str, Any] | None = None,
-    time_axis: TimeAxis = "auto",
-    steps: int | None = None,
-    loop: bool | None = None,
-    forward_kwargs: dict[str, Any] | None = None,
     channels: Sequence[str] | None = None,
     classes: Sequence[str] | None = None,
     batch_size: int | None = None,
-    seed: int = 0,
-    **options: Any,
+    **options: Unpack[MethodArguments],
 ) -> Explanation:
     """Show which input spikes, and which silences, drove each sample's decision.
 
@@ -84,34 +76,27 @@ def explain(
         InputError: An argument is not what was expected, or one is needed to settle what only you can know.
         UnsupportedModelError: The model has no spikes, or the method cannot follow one of its operations.
     """
-    request = Request(method, target, against, layer, labels, channels, classes, options)
-    running = RunOptions(time_axis, steps, loop, forward_kwargs, seed, readout, scores, request.task(task), silence)
+    request = Request(method, target, against, layer, labels, channels, classes, method_options(options))
+    running = run_options(options, request.labels)
     return explain_all(open_runner(request.matched(model), x, running, batch_size), request, at)
 
 
+@with_run_options()
 def record(
     model: nn.Module | Network,
     x: Any,
     *,
-    readout: ReadoutOption = "auto",
-    scores: Callable[[Any], Any] | None = None,
-    task: str = "auto",
-    silence: Mapping[str, Any] | None = None,
-    time_axis: TimeAxis = "auto",
-    steps: int | None = None,
-    loop: bool | None = None,
-    forward_kwargs: dict[str, Any] | None = None,
     channels: Sequence[str] | None = None,
     classes: Sequence[str] | None = None,
     batch_size: int | None = None,
-    seed: int = 0,
+    **options: Unpack[RunArguments],
 ) -> Recording:
     """Run a module or a Network on `x`, and keep every layer's spikes and membranes.
 
     The arguments are those of `explain`. The Network keeps the names, the task and the readout, but a readout function
     must be passed to `explain` again. If no Network describes the module, the Recording's `network` is None.
     """
-    running = RunOptions(time_axis, steps, loop, forward_kwargs, seed, readout, scores, task, silence)
+    running = run_options(options)
     request = Request(channels=channels, classes=classes)
     runner = open_runner(request.matched(model), x, running, batch_size, network=True)
     check_cells(runner.batch * runner.cells, "The recording", "Record fewer samples at once.")
@@ -123,22 +108,15 @@ def record(
     return replace(join(parts), network=_named(runner, run, request))
 
 
+@with_run_options()
 def trace(
     model: nn.Module,
     x: Any,
     *,
-    readout: ReadoutOption = "auto",
-    scores: Callable[[Any], Any] | None = None,
-    task: str = "auto",
-    silence: Mapping[str, Any] | None = None,
-    time_axis: TimeAxis = "auto",
-    steps: int | None = None,
-    loop: bool | None = None,
-    forward_kwargs: dict[str, Any] | None = None,
     channels: Sequence[str] | None = None,
     classes: Sequence[str] | None = None,
     batch_size: int | None = None,
-    seed: int = 0,
+    **options: Unpack[RunArguments],
 ) -> Network:
     """Describe a module as a Network, and check the description against its run on all of `x`.
 
@@ -148,7 +126,7 @@ def trace(
     Raises:
         UnsupportedModelError: No Network describes the module. The message says why.
     """
-    running = RunOptions(time_axis, steps, loop, forward_kwargs, seed, readout, scores, task, silence)
+    running = run_options(options)
     runner = require_network(open_runner(model, x, running, batch_size, network=True))
     for samples in runner.batches:
         run = runner.run(samples)

@@ -1,24 +1,26 @@
 """`rank_neurons`: which hidden neurons a decision owes most to, and a test of that ranking by silencing them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from typing_extensions import Unpack
 
 from snn_tsa.analysis.checks import Checks
 from snn_tsa.analysis.explaining import explain_batch
 from snn_tsa.analysis.request import Request
-from snn_tsa.capture.options import ReadoutOption, RunOptions
+from snn_tsa.capture.options import RunArguments, RunOptions, run_options, with_run_options
 from snn_tsa.errors import InputError
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Model, open_runner
-from snn_tsa.values.arguments import TimeAxis, neuron_mask
+from snn_tsa.values.arguments import neuron_mask
 from snn_tsa.values.readouts import covered
 from snn_tsa.values.tables import Table
 
 
+@with_run_options()
 def rank_neurons(
     model: Model,
     x: Any = None,
@@ -29,17 +31,9 @@ def rank_neurons(
     against: Any = None,
     labels: Any = None,
     at: Any = -1,
-    readout: ReadoutOption = "auto",
-    scores: Callable[[Any], Any] | None = None,
-    task: str = "auto",
-    silence: Mapping[str, Any] | None = None,
-    time_axis: TimeAxis = "auto",
-    steps: int | None = None,
-    loop: bool | None = None,
-    forward_kwargs: dict[str, Any] | None = None,
     classes: Sequence[str] | None = None,
     batch_size: int | None = None,
-    seed: int = 0,
+    **options: Unpack[RunArguments],
 ) -> pd.DataFrame:
     """A row for each hidden neuron, the most relevant first: `layer`, `neuron`, `relevance` and `rate`.
 
@@ -54,7 +48,7 @@ def rank_neurons(
     request = Request(method, target, against, layer or "", labels, classes=classes)
     if request.all_targets:
         raise InputError("Neurons are ranked for one target at a time, so target='all' does not apply.")
-    running = RunOptions(time_axis, steps, loop, forward_kwargs, seed, readout, scores, request.task(task), silence)
+    running = run_options(options, request.labels)
     runner, totals = open_runner(model, x, running, batch_size), dict[str, np.ndarray]()
     checks = Checks()
     for samples, run in runner.runs(at):

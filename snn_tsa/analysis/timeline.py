@@ -1,36 +1,30 @@
 """`timeline`: the decision at every step, and when it fell."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from typing_extensions import Unpack
 
 from snn_tsa.analysis.checks import Checks
 from snn_tsa.analysis.request import Request
-from snn_tsa.capture.options import ReadoutOption, RunOptions
+from snn_tsa.capture.options import RunArguments, run_options, with_run_options
 from snn_tsa.errors import check_cells
 from snn_tsa.runs.run import decisions_over, settled_steps
 from snn_tsa.runs.runner import Model, open_runner
-from snn_tsa.values.arguments import TimeAxis, label_array
+from snn_tsa.values.arguments import label_array
 from snn_tsa.values.timeline import Timeline
 
 
+@with_run_options()
 def timeline(
     model: Model,
     x: Any = None,
     *,
     labels: Any = None,
-    readout: ReadoutOption = "auto",
-    scores: Callable[[Any], Any] | None = None,
-    task: str = "auto",
-    silence: Mapping[str, Any] | None = None,
-    time_axis: TimeAxis = "auto",
-    steps: int | None = None,
-    loop: bool | None = None,
-    forward_kwargs: dict[str, Any] | None = None,
     classes: Sequence[str] | None = None,
     batch_size: int | None = None,
-    seed: int = 0,
+    **options: Unpack[RunArguments],
 ) -> Timeline:
     """The scores and the decision as if the input ended at each step, and the step from which the decision holds.
 
@@ -42,8 +36,7 @@ def timeline(
     labels = label_array(labels)
     request = Request(classes=classes, labels=labels)
     fractional = labels is not None and labels.dtype.kind == "f" and bool((labels % 1).any())
-    task = request.task(task) if fractional or np.ndim(labels) < 2 else task
-    running = RunOptions(time_axis, steps, loop, forward_kwargs, seed, readout, scores, task, silence)
+    running = run_options(options, labels if fractional or np.ndim(labels) < 2 else None)
     runner, parts = open_runner(model, x, running, batch_size), []
     checks, for_each_sample = Checks(), np.ndim(labels) == 1
     for samples, run in runner.runs():

@@ -1,17 +1,23 @@
 """`explain_dataset`: many samples into one file, in bounded memory, with nothing lost if it is stopped."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from torch import nn
+from typing_extensions import Unpack
 
 from snn_tsa.analysis.checks import Checks
 from snn_tsa.analysis.request import NO_CONTRAST, Request
-from snn_tsa.capture.options import ReadoutOption, RunOptions
+from snn_tsa.capture.options import (
+    MethodArguments,
+    method_options,
+    run_options,
+    with_run_options,
+)
 from snn_tsa.datasets.journal import Journal, claimed
 from snn_tsa.datasets.parts import Work
 from snn_tsa.datasets.samples import checked_length, for_each
@@ -22,10 +28,11 @@ from snn_tsa.files import as_path
 from snn_tsa.formats.datasets import ExplainedDataset, open_dataset
 from snn_tsa.progress import progress_bar
 from snn_tsa.runs.runner import check_model
-from snn_tsa.values.arguments import TimeAxis, whole_number
+from snn_tsa.values.arguments import whole_number
 from snn_tsa.values.network import Network
 
 
+@with_run_options(open_ended=True)
 def explain_dataset(
     model: nn.Module | Network,
     dataset: Any,
@@ -38,20 +45,11 @@ def explain_dataset(
     labels: Any = None,
     at: Any = -1,
     layer: str | None = None,
-    readout: ReadoutOption = "auto",
-    scores: Callable[[Any], Any] | None = None,
-    task: str = "auto",
-    silence: Mapping[str, Any] | None = None,
-    time_axis: TimeAxis = "auto",
-    steps: int | None = None,
-    loop: bool | None = None,
-    forward_kwargs: dict[str, Any] | None = None,
     channels: Sequence[str] | None = None,
     classes: Sequence[str] | None = None,
     batch_size: int | None = None,
-    seed: int = 0,
     progress: bool = True,
-    **options: Any,
+    **options: Unpack[MethodArguments],
 ) -> ExplainedDataset:
     """Explain every sample of a dataset into one file, and return what `load` gives for it.
 
@@ -76,10 +74,10 @@ def explain_dataset(
         InputError: A sample is bad, or `path` is in use or holds work with another model, dataset or options.
     """
     count, path = checked_length(dataset), as_path(path)
-    running = RunOptions(time_axis, steps, loop, forward_kwargs, seed, readout, scores, task, silence)
+    running = run_options(options)
     check_model(model, running)
     check_executor(executor)
-    request = Request(method, target, against, layer, labels, channels, classes, options)
+    request = Request(method, target, against, layer, labels, channels, classes, method_options(options))
     if request.labels is not None and request.labels.shape[:1] != (count,):
         raise InputError(
             f"labels must have one entry for each of {count} samples, not the shape {request.labels.shape}."

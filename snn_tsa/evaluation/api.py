@@ -1,16 +1,21 @@
 """`evaluate`: check the arguments, then take each measure of each method, batch by batch."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
+from typing_extensions import Unpack
 
 from snn_tsa.analysis.checks import Checks
 from snn_tsa.analysis.request import Request
-from snn_tsa.capture.options import ReadoutOption, RunOptions
+from snn_tsa.capture.options import (
+    RunArguments,
+    run_options,
+    with_run_options,
+)
 from snn_tsa.datasets.samples import is_dataset
 from snn_tsa.datasets.whole import as_one_input
 from snn_tsa.errors import InputError, warn
@@ -24,11 +29,12 @@ from snn_tsa.methods.flips import perturbation
 from snn_tsa.progress import progress_bar
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Model, open_runner
-from snn_tsa.values.arguments import TimeAxis, whole_number
+from snn_tsa.values.arguments import whole_number
 
 FEW_SAMPLES = 20
 
 
+@with_run_options()
 def evaluate(
     model: Model,
     x: Any = None,
@@ -42,18 +48,10 @@ def evaluate(
     max_ranks: int | None = 128,
     at: Any = -1,
     layer: str | None = None,
-    readout: ReadoutOption = "auto",
-    scores: Callable[[Any], Any] | None = None,
-    task: str = "auto",
-    silence: Mapping[str, Any] | None = None,
-    time_axis: TimeAxis = "auto",
-    steps: int | None = None,
-    loop: bool | None = None,
-    forward_kwargs: dict[str, Any] | None = None,
     classes: Sequence[str] | None = None,
     batch_size: int | None = None,
-    seed: int = 0,
     progress: bool = True,
+    **options: Unpack[RunArguments],
 ) -> Report:
     """Measure how well methods explain the predicted classes, beside a `random` row.
 
@@ -85,12 +83,12 @@ def evaluate(
     if not (isinstance(epsilon, int | float | np.number) and 0 <= epsilon < np.inf):
         raise InputError(f"epsilon must be a number of 0 or more, not {epsilon!r}.")
     ranks = None if max_ranks is None else whole_number(max_ranks, "max_ranks", 2)
-    options = RunOptions(time_axis, steps, loop, forward_kwargs, seed, readout, scores, task, silence)
+    running = run_options(options)
     if is_dataset(x):
-        x, options, at, own_labels = as_one_input(model, x, options, at)
+        x, running, at, own_labels = as_one_input(model, x, running, at)
         labels = own_labels if labels is None else labels
     request = Request(labels=labels, classes=classes)
-    runner = open_runner(model, x, replace(options, task=request.task(task)), batch_size)
+    runner = open_runner(model, x, replace(running, task=request.task(running.task)), batch_size)
     runs = runner.runs(at)
     samples, first = next(runs)
     if layer is not None:
@@ -110,7 +108,7 @@ def evaluate(
         None if truth is None else _checked_truth(truth, layout),
         float(epsilon),
         ranks,
-        options.seed,
+        running.seed,
     )
     names, notes = _suited(asked, settings)
     if "randomization" in names:

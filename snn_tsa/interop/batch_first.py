@@ -1,6 +1,5 @@
 """A spiking model as the plain classifier that Captum and Quantus expect."""
 
-from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -8,15 +7,16 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from typing_extensions import Unpack
 
-from snn_tsa.capture.options import ReadoutOption, RunOptions
+from snn_tsa.capture.options import RunArguments, run_options, with_run_options
 from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.methods.gradient import surrogate_slopes
 from snn_tsa.runs.network_run import NetworkRun
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import check_model, open_runner
-from snn_tsa.values.arguments import TimeAxis, as_array
+from snn_tsa.values.arguments import as_array
 from snn_tsa.values.network import Network
 from snn_tsa.values.network.operations import Operation
 from snn_tsa.values.network.spikes import SNNTORCHS_GRADIENT
@@ -35,26 +35,21 @@ class BatchFirst(nn.Module):
         x: An input as `explain` takes it. The other arguments are also those of `explain`, with one `at` for all.
     """
 
+    @with_run_options(but=("seed", "silence"))
     def __init__(
         self,
         model: nn.Module | Network,
         x: Any,
         *,
         at: int = -1,
-        readout: ReadoutOption = "auto",
-        scores: Callable[[Any], Any] | None = None,
-        task: str = "auto",
-        time_axis: TimeAxis = "auto",
-        steps: int | None = None,
-        loop: bool | None = None,
-        forward_kwargs: dict[str, Any] | None = None,
+        **options: Unpack[RunArguments],
     ) -> None:
         super().__init__()
-        options = RunOptions(time_axis, steps, loop, forward_kwargs, 0, readout, scores, task)
-        check_model(model, options)
+        running = run_options(options)
+        check_model(model, running)
         if np.ndim(at) or isinstance(at, str):
             raise InputError("at must be one step for all samples, because Captum and Quantus regroup them.")
-        self._runner = open_runner(model, x, options, 3)
+        self._runner = open_runner(model, x, running, 3)
         self._example, self._time_axis = self._runner.run(self._runner.batches[0], at), self._runner.time_axis
         if self._runner.draws:
             raise UnsupportedModelError(

@@ -1,6 +1,6 @@
 """The figure that tests a ranking of neurons by silencing them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,10 +8,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from typing_extensions import Unpack
 
+from snn_tsa.capture.options import RunArguments, run_options, with_run_options
 from snn_tsa.errors import InputError
 from snn_tsa.plots import style
-from snn_tsa.values.arguments import TimeAxis, whole_number
+from snn_tsa.values.arguments import whole_number
 
 if TYPE_CHECKING:
     from snn_tsa.runs.runner import Model
@@ -24,6 +26,7 @@ CURVES = {
 
 
 @style.plot
+@with_run_options()
 def plot_silencing(
     model: "Model",
     x: Any,
@@ -31,17 +34,9 @@ def plot_silencing(
     *,
     counts: Sequence[int] | None = None,
     at: Any = -1,
-    readout: str | Callable[..., Any] = "auto",
-    scores: Callable[[Any], Any] | None = None,
-    task: str = "auto",
-    silence: Mapping[str, Any] | None = None,
-    time_axis: TimeAxis = "auto",
-    steps: int | None = None,
-    loop: bool | None = None,
-    forward_kwargs: dict[str, Any] | None = None,
     batch_size: int | None = None,
-    seed: int = 0,
     ax: Axes | None = None,
+    **options: Unpack[RunArguments],
 ) -> Figure:
     """Draw the share of the decisions on `x` that are kept as ever more of a ranking's neurons are silenced.
 
@@ -55,15 +50,14 @@ def plot_silencing(
 
     The other arguments are those of `explain`.
     """
-    # These need torch, which no other figure does.
+    # This needs torch, which no other figure does.
     from snn_tsa.analysis.neurons import decisions_kept
-    from snn_tsa.capture.options import RunOptions
 
     needed = {"layer", "neuron", "relevance", "rate"}
     if not isinstance(ranking, pd.DataFrame) or ranking.empty or not needed <= set(ranking.columns):
         raise InputError("ranking must be what rank_neurons gave, or some of its rows.")
     given = None if ax is None else style.given_axes(ax, 1)[0]
-    running = RunOptions(time_axis, steps, loop, forward_kwargs, seed, readout, scores, task, silence)
+    running = run_options(options)
     kept = decisions_kept(model, x, ranking, _checked_counts(counts, len(ranking)), running, at, batch_size)
     ax = style.one_axes(given, 6.5, 3.4)
     style.frame(ax)

@@ -1,15 +1,16 @@
 """`explain_stream`: one long input, with a decision at every step."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import nn
+from typing_extensions import Unpack
 
 from snn_tsa.analysis.explaining import explain_batch
 from snn_tsa.analysis.request import Request
-from snn_tsa.capture.options import ReadoutOption, RunOptions
+from snn_tsa.capture.options import MethodArguments, RunOptions, method_options, run_options, with_run_options
 from snn_tsa.errors import InputError, UnsupportedModelError, check_cells
 from snn_tsa.methods import METHODS
 from snn_tsa.runs.module_run import ModuleRun
@@ -18,7 +19,7 @@ from snn_tsa.runs.runner import Runner, check_model, open_runner
 from snn_tsa.runs.tracing import for_network, runner_on_sample, telling
 from snn_tsa.streams.passes import Results, whole_pass
 from snn_tsa.streams.windows import ModuleWindows, NetworkWindows, Windows
-from snn_tsa.values.arguments import TimeAxis, as_array, whole_number
+from snn_tsa.values.arguments import as_array, whole_number
 from snn_tsa.values.explanation import Explanation
 from snn_tsa.values.network import Network
 from snn_tsa.values.readouts import NamedReadout
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 TRACED_STEPS = 100
 
 
+@with_run_options(but=("steps",), open_ended=True)
 def explain_stream(
     model: nn.Module | Network,
     spikes: Any,
@@ -38,18 +40,10 @@ def explain_stream(
     target: Any = None,
     against: Any = None,
     layer: str | None = None,
-    readout: ReadoutOption = "auto",
-    scores: Callable[[Any], Any] | None = None,
-    task: str = "auto",
-    silence: Mapping[str, Any] | None = None,
-    time_axis: TimeAxis = "auto",
-    loop: bool | None = None,
-    forward_kwargs: dict[str, Any] | None = None,
     channels: Sequence[str] | None = None,
     classes: Sequence[str] | None = None,
-    seed: int = 0,
     progress: bool = True,
-    **options: Any,
+    **options: Unpack[MethodArguments],
 ) -> "Stream":
     """Explain the decision at any step of one long input, through which the network's state is carried.
 
@@ -63,13 +57,12 @@ def explain_stream(
 
     The other arguments are those of `explain`.
     """
-    request, window = (
-        Request(method, target, against, layer, None, channels, classes, options),
-        whole_number(window, "window"),
-    )
-    running = RunOptions(time_axis, None, loop, forward_kwargs, seed, readout, scores, task, silence)
+    request = Request(method, target, against, layer, None, channels, classes, method_options(options))
+    window = whole_number(window, "window")
+    running = run_options(options)
     check_model(model, running)
     inputs = as_array(spikes, "spikes")
+    time_axis = running.time_axis
     if inputs.ndim < 2 or time_axis is None:
         raise InputError(f"A stream is [time, channels], but spikes has the shape {inputs.shape}, {time_axis=}.")
     inputs, window = inputs.copy() if inputs.flags.writeable else inputs, min(window, len(inputs))
