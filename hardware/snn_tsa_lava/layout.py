@@ -10,7 +10,7 @@ from math import prod
 import numpy as np
 
 from snn_tsa.values.network import INPUT, Connection, Network, Neuron
-from snn_tsa.values.network.graph import shapes_along
+from snn_tsa.values.network.graph import shapes_along, upstream
 from snn_tsa.values.network.operations import Gather, MaxPool, Operation, Reshape
 from snn_tsa.values.network.shapes import Shape
 from snn_tsa_lava.matrices import Matrix, diagonal, flat, lower, pooling_windows
@@ -72,10 +72,7 @@ class Layout:
 
     def reaches(self, source: str, target: str) -> bool:
         """Whether a signal can get from one node to another."""
-        found = {source}
-        while new := {link.target for link in self.links if link.source in found} - found:
-            found |= new
-        return target in found
+        return source == target or source in upstream(self.links, target)
 
 
 def layout_of(network: Network) -> Layout:

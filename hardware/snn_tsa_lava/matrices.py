@@ -8,7 +8,18 @@ from scipy import sparse
 from scipy.sparse import csr_matrix as Matrix  # Lava takes no sparse arrays, only matrices.
 
 from snn_tsa.errors import check_cells
-from snn_tsa.values.network.operations import AvgPool, Bias, Conv, Gather, Linear, MaxPool, Operation, Reshape, Scale
+from snn_tsa.values.network.operations import (
+    AvgPool,
+    Bias,
+    Conv,
+    Gather,
+    Linear,
+    MaxPool,
+    Operation,
+    Reshape,
+    Scale,
+    taps,
+)
 from snn_tsa.values.network.shapes import Shape
 
 
@@ -40,21 +51,10 @@ def reciprocal(values: np.ndarray) -> np.ndarray:
     return np.divide(1, values, out=np.zeros_like(values), where=values != 0)
 
 
-def side_by_side(matrix: Matrix, copies: int) -> Matrix:
-    """The block-diagonal matrix that applies `matrix` to each of `copies` samples."""
-    block = np.arange(copies, dtype=np.int32)[:, None]
-    indices = (matrix.indices + block * matrix.shape[1]).ravel()
-    starts = np.append(matrix.indptr[:-1] + block * matrix.nnz, copies * matrix.nnz)
-    shape = copies * matrix.shape[0], copies * matrix.shape[1]
-    return Matrix((np.tile(matrix.data, copies), indices, starts), shape=shape)
-
-
 def pooling_windows(pooling: MaxPool, shape: Shape) -> np.ndarray:
     """The cells [outputs, window] that each output of `pooling` reads. One in the padding repeats one that is not."""
-    after = pooling.shape_after(shape)[1:]
-    read, inside = _taps(shape[1:], after, pooling.kernel, pooling.stride, pooling.padding, pooling.dilation)
-    cells = np.ravel_multi_index(tuple(read), shape[1:], mode="clip")
-    cells = np.where(inside, cells, np.take_along_axis(cells, inside.argmax(1)[:, None], 1))
+    cells = pooling.members(shape)
+    cells = np.where(cells >= 0, cells, cells.max(1, keepdims=True))
     return (cells + prod(shape[1:]) * np.arange(shape[0])[:, None, None]).reshape(-1, cells.shape[1])
 
 
@@ -103,7 +103,7 @@ def as_operations(matrix: Matrix, like: Sequence[Operation], shape: Shape, to: S
 def _matrix(operation: Operation, shape: Shape) -> Matrix:
     match operation:
         case Linear(weight):
-            return side_by_side(Matrix(weight.astype(np.float64)), prod(shape[:-1]))
+            return sparse.block_diag([Matrix(weight.astype(np.float64))] * prod(shape[:-1]), "csr")
         case Scale(factor):
             return diagonal(flat(factor, shape))
         case Gather(index):
@@ -120,23 +120,11 @@ def _convolution(conv: Conv, shape: Shape) -> Matrix:
     outputs, inputs, *kernel = conv.weight.shape
     before, after = shape[1:], conv.shape_after(shape)[1:]
     check_cells(conv.weight.size * prod(after), "A convolution as separate synapses")
-    read, inside = _taps(before, after, tuple(kernel), conv.stride, conv.padding, conv.dilation)
-    position, tap = np.nonzero(inside)
-    cell = np.ravel_multi_index(tuple(read[:, position, tap]), before)
+    read = taps(before, after, tuple(kernel), conv.stride, conv.padding, conv.dilation)
+    position, tap = np.nonzero(read >= 0)
 
     output, channel = np.indices((outputs, inputs, 1))[:2]
     channel = channel + output // (outputs // conv.groups) * inputs
-    rows, columns = output * prod(after) + position, channel * prod(before) + cell
+    rows, columns = output * prod(after) + position, channel * prod(before) + read[position, tap]
     values = conv.weight.reshape(outputs, inputs, -1)[:, :, tap].astype(np.float64)
     return Matrix((values.ravel(), (rows.ravel(), columns.ravel())), shape=(outputs * prod(after), prod(shape)))
-
-
-def _taps(before: Shape, after: Shape, kernel: Shape, *options: Shape) -> tuple[np.ndarray, np.ndarray]:
-    """The places [axes, output positions, kernel positions] that a sliding window reads, and which are no padding.
-
-    The `options` are its stride, padding and dilation.
-    """
-    stride, padding, dilation, size = np.reshape([*options, before], (4, -1, 1, 1))
-    corner = np.indices(after).reshape(len(after), -1, 1) * stride - padding
-    read = corner + np.indices(kernel).reshape(len(kernel), 1, -1) * dilation
-    return read, ((read >= 0) & (read < size)).all(0)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from snn_tsa_lava.matrices import as_operations, lower, pooling_windows, side_by_side
+from snn_tsa_lava.matrices import as_operations, lower, pooling_windows
 
 from snn_tsa.values.network.operations import AvgPool, Conv, MaxPool
 
@@ -24,7 +24,7 @@ def test_overlapping_padded_pooling_matches_torch_for_each_sample_of_a_batch():
     x = torch.randn(3, 2, 7, 6, dtype=torch.float64)
     matrix, _ = lower([AvgPool((3, 2), (2, 1), (1, 1))], (2, 7, 6))
     expected = torch.nn.functional.avg_pool2d(x, (3, 2), (2, 1), (1, 1))
-    np.testing.assert_allclose(side_by_side(matrix, 3) @ x.numpy().ravel(), expected.ravel(), atol=1e-12)
+    np.testing.assert_allclose(x.flatten(1).numpy() @ matrix.T, expected.flatten(1), atol=1e-12)
 
 
 @pytest.mark.parametrize("options", [((2, 2), (2, 2), (0, 0), (1, 1), False), ((3, 2), (2, 3), (1, 1), (2, 1), True)])

@@ -30,15 +30,8 @@ def _cells(images: Tensor) -> np.ndarray:
 
 
 def _members(pool: MaxPool, x: Tensor) -> np.ndarray:
-    """For each window, where in `_cells(x)` each of its pixels starts. A pixel in the padding has -1."""
-    (channels, height, width), windows = x.shape[1:], pool.shape_after(x.shape[1:])[1:]
-    lines, columns = (
-        np.arange(count)[:, None] * stride - padding + np.arange(kernel) * dilation
-        for count, kernel, stride, padding, dilation in zip(windows, *pool.options[:4], strict=True)
-    )
-    lines, columns = lines[:, None, :, None], columns[:, None]
-    inside = (lines >= 0) & (lines < height) & (columns >= 0) & (columns < width)
-    return np.where(inside, (lines * width + columns) * channels, -1).reshape(windows[0] * windows[1], -1)
+    """For each window, where in `_cells(x)` each of its pixels starts. A pixel in the padding is below 0."""
+    return pool.members(x.shape[1:]) * x.shape[1]
 
 
 @compiled

@@ -165,8 +165,8 @@ def cells_per_step(network: Network) -> int:
     return prod(network.input_shape) + sum(2 * layer.size for layer in network.layers.values())
 
 
-def upstream(connections: Iterable[Connection], layer: str) -> set[str]:
-    """Every source from which a signal can reach `layer`."""
+def upstream(connections: Iterable[Any], layer: str) -> set[str]:
+    """Every source from which a signal can reach `layer`, over anything that has a `source` and a `target`."""
     edges = [(connection.source, connection.target) for connection in connections]
     found: set[str] = set()
     while new := {source for source, target in edges if target in {layer, *found}} - found:

@@ -8,7 +8,6 @@ The names of these classes and of their fields are part of the file format.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from itertools import product
 from math import prod
 from typing import Any
 
@@ -185,21 +184,15 @@ class MaxPool(Nonlinear):
         return torch.ops.aten.max_pool2d_with_indices_backward(g, x, *self.options, winners)
 
     def backward_on_paths(self, g: Any, x: Any) -> Any:
-        torch, best = _torch(), self.forward(x)
-        (top, left), (height, width) = self.padding, x.shape[2:]
-        margins = (left, left + self.stride[1], top, top + self.stride[0])
-        padded = torch.nn.functional.pad(x, margins, value=-np.inf)
-        offsets = [
-            [slice(k * gap, k * gap + (count - 1) * stride + 1, stride) for k in range(kernel)]
-            for kernel, stride, gap, count in zip(self.kernel, self.stride, self.dilation, g.shape[2:], strict=True)
-        ]
-        places = [(..., rows, columns) for rows, columns in product(*offsets)]
-        won = [padded[place] == best for place in places]
-        share = g / torch.stack(won).sum(0, dtype=g.dtype)
-        spread = torch.zeros_like(padded)
-        for place, mask in zip(places, won, strict=True):
-            spread[place] += share * mask
-        return spread[..., top : top + height, left : left + width]
+        members = _torch().as_tensor(self.members(x.shape[1:]), device=x.device)
+        won = (x.flatten(2)[..., members] == self.forward(x).flatten(2)[..., None]) & (members >= 0)
+        shares = won * (g.flatten(2) / won.sum(-1))[..., None]
+        spread = x.new_zeros(x.shape).flatten(2)
+        return spread.index_add_(2, members.clamp(0).flatten(), shares.flatten(2)).view(x.shape)
+
+    def members(self, shape: Shape) -> np.ndarray:
+        """The `taps` of its windows on an input of `shape`."""
+        return taps(shape[1:], self.shape_after(shape)[1:], *self.options[:4])
 
     @property
     def options(self) -> tuple[Any, ...]:
@@ -282,6 +275,17 @@ class Gather(Operation):
     def backward(self, g: Any, x: Any) -> Any:
         spread = g.new_zeros(len(g), prod(x.shape[1:]) + 1)  # Its first cell takes what the padding gets.
         return spread.index_add_(1, self.index.flatten() + 1, g.reshape(len(g), -1))[:, 1:].reshape(x.shape)
+
+
+def taps(before: Shape, after: Shape, kernel: Shape, *options: Shape) -> np.ndarray:
+    """The flat places [output positions, kernel positions] that a sliding window reads, and -1 in the padding.
+
+    It takes a map of the size `before` to one of the size `after`. The `options` are its stride, padding and dilation.
+    """
+    stride, padding, dilation, size = np.reshape([*options, before], (4, -1, 1, 1))
+    corner = np.indices(after).reshape(len(after), -1, 1) * stride - padding
+    read = corner + np.indices(kernel).reshape(len(kernel), 1, -1) * dilation
+    return np.where(((read >= 0) & (read < size)).all(0), np.ravel_multi_index(tuple(read), before, "clip"), -1)
 
 
 def _torch() -> Any:
