@@ -20,9 +20,16 @@ PAPER_ARCHITECTURES = {  # Layer sizes and the membrane's decay, by task and num
 
 
 class Layered(nn.Module):
-    """Layers `fc1`, `lif1`, `fc2`, `lif2` and so on. The largest output membrane names the class."""
+    """Layers `fc1`, `lif1`, `fc2`, `lif2` and so on. The largest output membrane names the class.
+
+    Attributes:
+        states: How many values a layer of neurons returns: its spikes first, and its membranes last.
+        delays: Whether spikes reach the next layer a step later.
+    """
 
     readout = "membrane"
+    states = 2
+    delays = False
 
     def __init__(self, layers: Sequence[tuple[nn.Linear, nn.Module]]) -> None:
         super().__init__()
@@ -33,6 +40,19 @@ class Layered(nn.Module):
 
     def layers(self) -> list[tuple[nn.Linear, snntorch.LIF]]:
         return [(getattr(self, f"fc{n}"), getattr(self, f"lif{n}")) for n in range(1, self.depth + 1)]
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        layers = self.layers()
+        states = [[x.new_zeros(x.shape[1], fc.out_features) for _ in range(self.states)] for fc, _ in layers]
+        spikes, membranes = [], []
+        for signal in x:
+            for index, (fc, lif) in enumerate(layers):
+                earlier_spikes, *state = states[index]
+                states[index] = lif(fc(signal.to(x.dtype)), *state)
+                signal = earlier_spikes if self.delays else states[index][0]
+            spikes.append(states[-1][0])
+            membranes.append(states[-1][-1])
+        return torch.stack(spikes), torch.stack(membranes)
 
 
 class LeakyClassifier(Layered):
@@ -52,17 +72,6 @@ class LeakyClassifier(Layered):
             layers.append((nn.Linear(inputs, outputs), lif))
         super().__init__(layers)
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        layers = self.layers()
-        states = [x.new_zeros(x.shape[1], fc.out_features) for fc, _ in layers]
-        spikes, membranes = [], []
-        for signal in x:
-            for index, (fc, lif) in enumerate(layers):
-                signal, states[index] = lif(fc(signal.to(x.dtype)), states[index])
-            spikes.append(signal)
-            membranes.append(states[-1])
-        return torch.stack(spikes), torch.stack(membranes)
-
 
 class PaperNetwork(Layered):
     """Dense layers of Synaptic neurons with a zero reset and no biases. Spikes reach the next layer a step later.
@@ -70,20 +79,12 @@ class PaperNetwork(Layered):
     It takes [time, batch, inputs], and returns the output layer's spikes and membranes as [time, batch, classes].
     """
 
+    states = 3
+    delays = True
+
     def __init__(self, sizes: Sequence[int], beta: float) -> None:
         layers = [
             (nn.Linear(inputs, outputs, bias=False), snntorch.Synaptic(PAPER_ALPHA, beta, reset_mechanism="zero"))
             for inputs, outputs in pairwise(sizes)
         ]
         super().__init__(layers)
-
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        layers = self.layers()
-        states = [[x.new_zeros(x.shape[1], fc.out_features) for _ in range(3)] for fc, _ in layers]
-        spikes, membranes = [], []
-        for frame in x:
-            arriving = [frame, *(state[0].to(x.dtype) for state in states[:-1])]
-            states = [lif(fc(s), *state[1:]) for (fc, lif), s, state in zip(layers, arriving, states, strict=True)]
-            spikes.append(states[-1][0])
-            membranes.append(states[-1][2])
-        return torch.stack(spikes), torch.stack(membranes)

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from snn_tsa.evaluation.scores import balanced
 from snn_tsa.training.batches import Series
 from snn_tsa.training.compiled import Values, rest, run
 from snn_tsa.training.models import Layered
@@ -41,5 +42,4 @@ def score(model: Layered, values: Values, series: Sequence[Series]) -> Performan
             loss += losses(membranes, y).sum().item()
             predicted.append(membranes.numpy().argmax(2).ravel())
     truth = np.concatenate([one.labels for one in series])
-    counts, hits = np.bincount(truth), np.bincount(truth, np.concatenate(predicted) == truth)
-    return Performance(loss / len(truth), float(np.mean(hits[counts > 0] / counts[counts > 0])))
+    return Performance(loss / len(truth), balanced(truth, np.concatenate(predicted) == truth))

@@ -111,8 +111,8 @@ def _is_spiking(model: Any) -> bool:
 def _of_rates(model: Any, x: Any, reference: Any, sigma: float | None, seed: int, running: dict[str, Any]) -> _Problem:
     from snn_tsa.vectors.rates import rates_of
 
-    own = rates_of(model, x, seed, **running)
-    known = own if reference is None else rates_of(model, reference, seed, **running)
+    own = rates_of(model, x, seed=seed, **running)
+    known = own if reference is None else rates_of(model, reference, seed=seed, **running)
     if own.labels.dtype.kind != known.labels.dtype.kind:
         raise InputError("Only one of points and reference has names for its classes. Pass classes=.")
     points = Points(own.values, ())

@@ -1,13 +1,12 @@
 """A spiking network as a hard classifier of its input's firing rates."""
 
-from dataclasses import fields
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from snn_tsa.analysis.checks import Checks
 from snn_tsa.analysis.request import Request
-from snn_tsa.capture.options import RunOptions
+from snn_tsa.capture.options import RunOptions, with_run_options
 from snn_tsa.errors import InputError
 from snn_tsa.runs.runner import open_runner
 from snn_tsa.values.readouts import covered
@@ -22,10 +21,10 @@ class Rates(NamedTuple):
     features: tuple[str, ...] | None
 
 
+@with_run_options()
 def rates_of(
     model: Any,
     x: Any,
-    seed: int,
     *,
     at: Any = -1,
     channels: Any = None,
@@ -34,15 +33,11 @@ def rates_of(
     **running: Any,
 ) -> Rates:
     """A Recording as `x` gives its own decisions. Other input runs on `model`, or on its Network."""
-    if unknown := running.keys() - {field.name for field in fields(RunOptions)}:
-        raise InputError(
-            f"Unknown option {', '.join(unknown)}. A spiking network takes the arguments of record, and at=."
-        )
     if isinstance(x, Recording):
         model, x, running = x, None, running | {"forward_kwargs": None, "scores": None}
     elif isinstance(model, Recording) and x is not None:
         model = model.network
-    runner, checks = open_runner(model, x, RunOptions(seed=seed, **running), batch_size), Checks()
+    runner, checks = open_runner(model, x, RunOptions(**running), batch_size), Checks()
     values, labels = [], []
     for _, run in runner.runs(at):
         if not run.objective.exclusive:
