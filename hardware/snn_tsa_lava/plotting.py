@@ -19,7 +19,14 @@ from snn_tsa_lava.matrices import flat
 
 STEPS_AROUND = 15
 """How many steps of the membrane are shown on each side of the first difference."""
-_LEGEND: dict[str, Any] = {"frameon": False, "fontsize": style.SMALL - 1, "borderaxespad": 0}
+_LEGEND: dict[str, Any] = {
+    "frameon": False,
+    "fontsize": style.SMALL - 1,
+    "borderaxespad": 0,
+    "loc": "lower right",
+    "bbox_to_anchor": (1, 0.96),
+}
+_RING: dict[str, Any] = {"mfc": "none", "mec": style.GREEN, "mew": 1.8, "ms": 13, "clip_on": False}
 
 
 def plot_comparison(
@@ -48,7 +55,7 @@ def plot_comparison(
     except Exception:
         plt.close(figure)
         raise
-    axes = bottom.subplots(len(heights) - 1, 1, squeeze=False, height_ratios=heights[1:])[:, 0]
+    axes = style.framed(bottom.subplots(len(heights) - 1, 1, squeeze=False, height_ratios=heights[1:]).flat)
     inks = {"both": style.GREY, "only the model": style.BLUE, "only Lava": style.RED}
     for ax, name in zip(axes, model.spikes, strict=False):
         expected, found = (run.spikes[name].reshape(count, -1).T != 0 for run in (model, lava))
@@ -57,7 +64,7 @@ def plot_comparison(
         label_time(ax, shown, count, clock)
         ax.set_xlabel(ax.get_xlabel() if name == list(model.spikes)[-1] else "")
     patches = [Patch(color=ink, label=label) for label, ink in inks.items()]
-    axes[0].legend(handles=patches, ncols=4, loc="lower right", bbox_to_anchor=(1, 0.96), **_LEGEND)
+    axes[0].legend(handles=patches, ncols=4, **_LEGEND)
     if first:
         _membranes(axes[-1], model, lava, first, clock)
     style.set_heading(axes[0], f"Sample {sample}: {_outcome(explanations, sample)}")
@@ -67,15 +74,13 @@ def plot_comparison(
 def _spikes(ax: Axes, name: str, model: np.ndarray, lava: np.ndarray, shown: range, first: Difference | None) -> bool:
     """One layer's spikes [neurons, time] in both runs. Returns whether a cell holds both kinds of difference."""
     model, lava = model[:, shown.start : shown.stop], lava[:, shown.start : shown.stop]
-    style.frame(ax)
     draw_shade(ax, model & lava, shown.start, 0.5)
-    extent = ax.images[0].get_extent()
-    mixed = draw_changes(ax, lava & ~model, model & ~lava)
-    ax.images[-1].set_extent(extent)
+    missing, added = model & ~lava, lava & ~model
+    mixed = draw_changes(ax, added, missing, shown.start)
     style.name_rows(ax, len(model), None, "Neuron")
     if first and first.layer == name and first.step in shown:
-        ax.plot(first.step, first.neuron, "o", mfc="none", mec=style.GREEN, mew=1.8, ms=13, clip_on=False)
-    words = f"{np.sum(model & ~lava):,} of {model.sum():,} spikes missing, {np.sum(lava & ~model):,} added"
+        ax.plot(first.step, first.neuron, "o", **_RING)
+    words = f"{missing.sum():,} of {model.sum():,} spikes missing, {added.sum():,} added"
     words = words if model.any() or lava.any() else "no spikes in either run"
     style.set_title(ax, f"Layer {name}: {words}", loc="left")
     return mixed
@@ -87,16 +92,15 @@ def _membranes(ax: Axes, model: Recording, lava: Recording, first: Difference, c
     assert layer.neuron is not None
     shown = range(max(0, first.step - STEPS_AROUND), min(count, first.step + STEPS_AROUND + 1))
     threshold = flat(layer.neuron.threshold, layer.shape)[first.neuron]
-    style.frame(ax)
     ax.axhline(threshold, color=style.GREY, linewidth=0.8, linestyle=":", label="threshold")
     values = []
     for run, label, ink, width in ((model, "model", style.BLUE, 2.4), (lava, "Lava", style.RED, 1.2)):
         membrane = run.membranes[first.layer].reshape(count, -1)[:, first.neuron]
         ax.plot(shown, membrane[shown.start : shown.stop], color=ink, linewidth=width, label=label)
         values.append(membrane[first.step])
-    ax.plot(first.step, threshold, "o", mfc="none", mec=style.GREEN, mew=1.8, ms=13, clip_on=False)
-    ax.set_ylabel("Membrane", fontsize=style.SMALL)
-    ax.legend(ncols=3, loc="lower right", bbox_to_anchor=(1, 0.96), **_LEGEND)
+    ax.plot(first.step, threshold, "o", **_RING)
+    ax.set_ylabel("Membrane")
+    ax.legend(ncols=3, **_LEGEND)
     label_time(ax, shown, count, clock)
     where = f"step {first.step}, neuron {first.neuron} of layer {first.layer}"
     title = f"The runs part at {where}: {values[0]:.5g} against {values[1]:.5g}"

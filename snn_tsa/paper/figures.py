@@ -97,8 +97,7 @@ def _stretch(task: Task, steps: range, channels: Any, classes: Any, heading: str
 
 
 def _bands(ax: Axes, active: np.ndarray, steps: range, names: list[str], unit: str, colour: str) -> None:
-    style.frame(ax)
     for row, column in enumerate(active.T):
         ax.broken_barh(bar_spans(column != 0, steps.start), (row - 0.3, 0.6), color=colour, linewidth=0)
     style.name_rows(ax, len(names), names, unit)
-    ax.set_ylabel(unit, fontsize=style.SMALL)
+    ax.set_ylabel(unit)

@@ -48,11 +48,11 @@ def draw_map(ax: Axes, values: np.ndarray, limit: float, first: int = 0) -> Axes
     return _show(ax, peaks(values, block), values.shape, first, cmap=COLOURS, vmin=-limit, vmax=limit)
 
 
-def draw_changes(ax: Axes, added: np.ndarray, removed: np.ndarray) -> bool:
+def draw_changes(ax: Axes, added: np.ndarray, removed: np.ndarray, first: int = 0) -> bool:
     """Red where `added`, blue where `removed`, and black where both. Returns whether any cell is black."""
     block = block_of(ax, added.shape)
     kinds = (peaks(added, block) + 2 * peaks(removed, block)).astype(int)
-    _show(ax, to_rgba_array(["none", RED, BLUE, INK])[kinds], added.shape, 0)
+    _show(ax, to_rgba_array(["none", RED, BLUE, INK])[kinds], added.shape, first)
     return bool((kinds == 3).any())
 
 

@@ -30,42 +30,39 @@ def plot_timeline(
     """Draw a line for each output. Classes get strips of the decision and the label, and a regression its truth."""
     count, batch, outputs = timeline.scores.shape
     sample, shown = checked_sample(sample, batch), checked_steps(steps, count)
-    clock, part = sample_clock(start, step, sample, batch), np.array(shown)
+    clock = sample_clock(start, step, sample, batch)
     ax = style.one_axes(ax, 8.5, 3.6)
-    scores, (one, several) = timeline.scores[part, sample], OUTPUT_WORDS[timeline.task]
-    decided, truth = (None if a is None else a[part, sample] for a in (timeline.prediction, timeline.labels))
+    scores, (one, several) = timeline.scores[shown, sample], OUTPUT_WORDS[timeline.task]
+    decided, truth = (None if a is None else a[shown, sample] for a in (timeline.prediction, timeline.labels))
     names = timeline.classes or [f"{one} {index}" for index in range(outputs)]
     held = [] if decided is None else [each for each in (decided, truth) if each is not None]
     chosen = shown_outputs(scores[-1], held)
-    style.frame(ax)
-    if len(chosen) < outputs:
-        ax.fill_between(part, scores.min(1), scores.max(1), color=style.FAINT, alpha=0.5, linewidth=0)
-    drawn, keys = style.draw_lines(ax, part, scores[:, chosen]), [names[index] for index in chosen]
+    drawn, keys = style.draw_lines(ax, shown, scores, chosen), [names[index] for index in chosen]
     colours = {index: line.get_color() for index, line in zip(chosen, drawn, strict=True)}
     if decided is None:
         if truth is not None:
             for index, colour in colours.items():
-                ax.plot(part, truth.reshape(scores.shape)[:, index], color=colour, linewidth=1, linestyle=":")
+                ax.plot(shown, truth.reshape(scores.shape)[:, index], color=colour, linewidth=1, linestyle=":")
             drawn, keys = [*drawn, Line2D([], [], color=style.INK, linewidth=1, linestyle=":")], [*keys, "true value"]
     else:
         if decided.ndim == 1:
             decided = np.where((scores == scores.max(1, keepdims=True)).sum(1) > 1, TIE, decided)
         strips = {"decided": decided} if truth is None else {"decided": decided, "true": truth}
-        _draw_strips(ax, strips, part, colours)
+        _draw_strips(ax, strips, shown, colours)
         if decided.ndim > 1:
             ax.axhline(0, color=style.GREY, linewidth=0.8)
     if timeline.settled is not None and timeline.settled[sample] in shown:
         ax.axvline(timeline.settled[sample], color=style.INK, linewidth=0.8, linestyle="--")
     style.add_legend(ax, drawn, keys, loc="center left", bbox_to_anchor=(1, 0.5), labelspacing=0.3)
     some = f" ({len(chosen)} of {outputs} {several})" * (len(chosen) < outputs)
-    ax.set_ylabel(("Output" if decided is None else "Score") + some, fontsize=style.SMALL)
+    ax.set_ylabel(("Output" if decided is None else "Score") + some)
     label_time(ax, shown, count, clock)
     title = _outcome(timeline, sample, style.short_names(names), clock)
     style.set_title(ax, f"Sample {sample}: {title}" if batch > 1 else capital(title))
     return style.figure_of(ax)
 
 
-def _draw_strips(ax: Axes, strips: dict[str, np.ndarray], steps: np.ndarray, colours: dict[int, Any]) -> None:
+def _draw_strips(ax: Axes, strips: dict[str, np.ndarray], steps: range, colours: dict[int, Any]) -> None:
     """Under the lines, the class at each step in its line's colour. Several labels get a thin row each."""
     low, high = ax.get_ylim()
     ticks = [tick for tick in ax.get_yticks() if low + 0.02 * (high - low) <= tick <= high]

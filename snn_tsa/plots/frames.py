@@ -65,13 +65,13 @@ def film(panels: list[Panel], whole: range, shown: range, frames: int, clock: Cl
         _draw_picture(ax, picture, _span_text(span, clock))
     if len(whole) == len(panels[0].values):
         style.set_title(top[0], "All steps")
-    top[0].set_ylabel(_input_text(panels[0]), fontsize=style.SMALL, **style.LITERAL)
+    top[0].set_ylabel(_input_text(panels[0]), **style.LITERAL)
     sums = draw_sums([row[0] for row in rows], panels, whole, shaded=False)
     parts = [np.stack([_total(panel.values, span).sum(0) / len(span) for span in spans]) for panel in panels]
     for row, panel, total, maps, limit in zip(rows, panels, sums, parts, colour_limits(panels, parts), strict=True):
         images = [draw_image(ax, values, limit, "") for ax, values in zip(row[1:], maps, strict=True)]
         style.set_title(row[0], "")
-        row[0].set_ylabel(panel.title or "Attribution", fontsize=style.SMALL, **style.LITERAL)
+        row[0].set_ylabel(panel.title or "Attribution", **style.LITERAL)
         if bars and limit:
             style.add_colourbar(total, row[:1])
             style.add_colourbar(images[0], row[-1:], f"mean per step\n{scale_text(panel.source)}")
@@ -126,7 +126,6 @@ def _draw_picture(ax: Axes, picture: np.ndarray, title: str) -> None:
 
 
 def _bare(ax: Axes, shape: tuple[int, ...], title: str) -> None:
-    style.frame(ax)
     style.set_title(ax, title)
     ax.set(xticks=[], yticks=[], box_aspect=_box_aspect(shape))
     ax.apply_aspect()

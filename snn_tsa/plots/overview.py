@@ -45,11 +45,13 @@ def plot_overview(
     figure = style.new_figure(across + width, max(down, height, 3.6))
     halves = figure.add_gridspec(1, 2, width_ratios=[across, width])
     left, right = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
-    if tally:
-        _draw_tally(left.subplots(), tally)
-    else:
-        _draw_outputs(left.subplots(), e)
+    ax = left.subplots()
     axes = [right.add_subplot(rows, columns, n + 1) for n in range(len(means.maps) if is_image(e) else 1)]
+    style.framed([ax, *axes])
+    if tally:
+        _draw_tally(ax, tally)
+    else:
+        _draw_outputs(ax, e)
     draw_means(axes, e, means)
     titles = lines(tally.title if tally else "Outputs", outcomes.result_text(e)), means.title
     for part, title in zip((left, right), titles, strict=True):
@@ -63,25 +65,23 @@ def _draw_tally(ax: Axes, tally: outcomes.Tally) -> None:
     colours = to_rgba_array([style.GREY, style.ORANGE])[mistaken.astype(int)]
     most = np.where(mistaken, counts[mistaken].max(initial=1), counts[~mistaken].max(initial=1))
     colours[..., 3] = np.where(counts, 0.1 + 0.5 * counts / most, 0)
-    style.frame(ax)
     ax.imshow(colours, aspect="auto", interpolation="none")
     for row, column in np.argwhere(counts):
         ax.text(column, row, str(counts[row, column]), ha="center", va="center", size=style.SMALL - 1)
     ax.set_yticks(range(len(tally.rows)), style.short_names(tally.rows), **style.LITERAL)
     style.name_columns(ax, style.short_names(tally.columns))
-    ax.set_xlabel(tally.column_title, fontsize=style.SMALL)
-    ax.set_ylabel(tally.row_title, fontsize=style.SMALL)
+    ax.set_xlabel(tally.column_title)
+    ax.set_ylabel(tally.row_title)
 
 
 def _draw_outputs(ax: Axes, e: Explanation) -> None:
     """A regression's outputs against their true values, or else against the samples' numbers."""
-    style.frame(ax)
     across = e.samples if e.labels is None else e.labels.reshape(e.scores.shape)
     dots = ax.plot(across, e.scores, "o", markersize=3, alpha=0.6)
     if e.labels is not None:
         ax.axline((e.labels.mean(),) * 2, slope=1, color=style.GREY, linewidth=0.8)
     if 1 < len(dots) <= 10:
         style.add_legend(ax, dots, [class_name(e, index) for index in range(len(dots))])
-    ax.set_xlabel("Sample" if e.labels is None else "True value", fontsize=style.SMALL)
+    ax.set_xlabel("Sample" if e.labels is None else "True value")
     name = "Output" if len(dots) > 1 else style.short(class_name(e, 0) if e.classes else capital(class_name(e, 0)))
-    ax.set_ylabel(name, fontsize=style.SMALL, **style.LITERAL)
+    ax.set_ylabel(name, **style.LITERAL)

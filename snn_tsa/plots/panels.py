@@ -194,7 +194,5 @@ def lines(*texts: str) -> str:
 
 def colour_limits(panels: list[Panel], maps: list[np.ndarray]) -> list[float]:
     """For each panel, the largest size among the `maps` of its group."""
-    largest: dict[int, float] = {}
-    for panel, values in zip(panels, maps, strict=True):
-        largest[panel.group] = max(largest.get(panel.group, 0), float(np.abs(values).max()))
-    return [largest[panel.group] for panel in panels]
+    sizes = [(panel.group, float(np.abs(values).max())) for panel, values in zip(panels, maps, strict=True)]
+    return [max(size for group, size in sizes if group == panel.group) for panel in panels]

@@ -43,7 +43,6 @@ def plot_recording(
     for (ax, side), (name, kind), values in zip(grid, rows, signals, strict=True):
         names = network and {INPUT: network.channels, network.output: network.classes}.get(name)
         names = names if names and len(names) == values.shape[1] else None
-        style.frame(ax)
         if kind == "membranes":
             _membranes(ax, side, values, names, shown)
             title = f"{_row_name(name)}: membranes"
@@ -97,7 +96,6 @@ def _raster(ax: Axes, side: Axes, values: np.ndarray, names: Any, shown: range, 
     if not values.any():
         style.note(ax, "No spikes")
     style.name_rows(ax, values.shape[1], names, unit)
-    style.frame(side)
     rates = values.mean(0, dtype=float)
     if len(rates) <= 50:
         side.barh(range(len(rates)), rates, 0.7, color=style.GREY)
@@ -111,10 +109,8 @@ def _raster(ax: Axes, side: Axes, values: np.ndarray, names: Any, shown: range, 
 def _membranes(ax: Axes, side: Axes, values: np.ndarray, names: Any, shown: range) -> None:
     """Lines for the neurons that end highest, in front of the range of all."""
     chosen = largest(values[-1], MOST_LINES)
-    if len(chosen) < values.shape[1]:
-        ax.fill_between(shown, values.min(1), values.max(1), color=style.FAINT, alpha=0.5, linewidth=0)
-    lines = style.draw_lines(ax, np.array(shown), values[:, chosen])
-    ax.set_ylabel("Membrane", fontsize=style.SMALL)
+    lines = style.draw_lines(ax, shown, values, chosen)
+    ax.set_ylabel("Membrane")
     side.set_axis_off()
     labels = [names[neuron] if names else f"neuron {neuron}" for neuron in chosen]
     style.add_legend(side, lines, labels, loc="center left", borderaxespad=0, labelspacing=0.2, handlelength=1)

@@ -38,7 +38,6 @@ def plot_report(
     colours = {method: style.GREY if method == "random" else next(palette) for method in rows}
     for panel, name in zip(axes, names, strict=True):
         scores = {method: row[name] for method, row in rows.items() if name in row}
-        style.frame(panel)
         style.set_title(panel, f"{name}: {direction(name)} is better" if name in report["random"] else name)
         if scores["random"].curve:
             _curves(panel, scores, colours)
@@ -70,8 +69,8 @@ def _label_curves(ax: Axes, measure: str, amounts: Sequence[float], settings: di
         ax.set_xticks(amounts, [str(amount) for amount in amounts])
         across = "Cells flipped" if settings["perturb"] == "flip" else "Nonzero cells removed, %"
         up = "Decisions that survive"
-    ax.set_xlabel(across, fontsize=style.SMALL)
-    ax.set_ylabel(up, fontsize=style.SMALL)
+    ax.set_xlabel(across)
+    ax.set_ylabel(up)
 
 
 def _values(ax: Axes, scores: dict[str, Score], colours: dict[str, Any]) -> None:

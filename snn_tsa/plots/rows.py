@@ -43,7 +43,6 @@ def drop_repeated_labels(axes: Sequence[Axes], panels: list[Panel], columns: int
 
 def _draw(ax: Axes, panel: Panel, limit: float, shown: range, clock: Clock) -> AxesImage:
     values, inputs = (array[shown.start : shown.stop].T for array in (panel.values, panel.inputs))
-    style.frame(ax)
     image = draw_map(ax, values, limit, shown.start)
     if has_room_for_marks(ax, values.shape):
         draw_marks(ax, inputs, shown.start)

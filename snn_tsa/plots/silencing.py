@@ -60,15 +60,14 @@ def plot_silencing(
     running = run_options(options)
     kept = decisions_kept(model, x, ranking, _checked_counts(counts, len(ranking)), running, at, batch_size)
     ax = style.one_axes(given, 6.5, 3.4)
-    style.frame(ax)
     for order, (name, colour, dashes) in CURVES.items():
         ax.plot(kept.index, kept[order], label=name, color=colour, linestyle=dashes, marker="o", markersize=3)
     ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=style.SMALL)
     ax.set_ylim(-0.03, 1.03)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
-    ax.set_xlabel(f"Neurons silenced, of {len(ranking):,}", fontsize=style.SMALL)
-    ax.set_ylabel("Decisions kept", fontsize=style.SMALL)
+    ax.set_xlabel(f"Neurons silenced, of {len(ranking):,}")
+    ax.set_ylabel("Decisions kept")
     return style.figure_of(ax)
 
 

@@ -78,7 +78,6 @@ def plot_stream(
         style.note(bottom, "No attribution\nin these steps")
 
     for panel, (rows, names, unit) in zip(axes, strips, strict=True):
-        style.frame(panel)
         style.name_rows(panel, rows, names, unit)
         label_time(panel, shown, total, clock)
         style.rule_rows(panel, rows)

@@ -1,6 +1,6 @@
 """What all figures share: colours, literal text, and how a figure is made and shown."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial, wraps
 from inspect import signature
 from itertools import zip_longest
@@ -79,7 +79,9 @@ def new_figure(width: float, height: float) -> Figure:
 
 def new_axes(rows: int, columns: int, width: float, height: float, **options: Any) -> np.ndarray:
     """The axes [rows, columns] of a new figure."""
-    return new_figure(width, height).subplots(rows, columns, squeeze=False, **options)
+    axes = new_figure(width, height).subplots(rows, columns, squeeze=False, **options)
+    framed(axes.flat)
+    return axes
 
 
 def new_grid(count: int, columns: int, width: float, row_height: float) -> list[Axes]:
@@ -98,7 +100,7 @@ def given_axes(axes: Any, count: int, advice: str = "") -> list[Axes]:
         raise InputError(f"Expected matplotlib Axes to draw on, not {axes!r}.")
     if len(found) != count:
         raise InputError(f"This plot has {count} panels, but got {len(found)} Axes. {advice}".strip())
-    return found
+    return framed(found)
 
 
 def one_axes(given: Any, width: float, height: float) -> Axes:
@@ -111,11 +113,15 @@ def figure_of(ax: Axes) -> Figure:
     return ax.figure.figure
 
 
-def frame(ax: Axes) -> None:
-    """A light frame, set off from the data so that it hides no cell at the edge."""
-    for spine in ax.spines.values():
-        spine.set(color=FAINT, position=("outward", 1))
-    ax.tick_params(labelsize=SMALL, color=GREY, length=3)
+def framed(axes: Iterable[Axes]) -> list[Axes]:
+    """Give `axes` small labels and a light frame, set off so that it hides no cell at the edge."""
+    axes = list(axes)
+    for ax in axes:
+        for spine in ax.spines.values():
+            spine.set(color=FAINT, position=("outward", 1))
+        ax.tick_params(labelsize=SMALL, color=GREY, length=3)
+        plt.setp([ax.xaxis.label, ax.yaxis.label], fontsize=SMALL)
+    return axes
 
 
 def set_title(ax: Axes, text: str, **options: Any) -> None:
@@ -163,7 +169,7 @@ def name_rows(ax: Axes, count: int, names: Sequence[str] | None, unit: str) -> N
     room = max(2, int(ax.bbox.height * 72 / figure_of(ax).dpi / SMALL))
     if names is None:
         ax.yaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
-        ax.set_ylabel(unit, fontsize=SMALL, **LITERAL)
+        ax.set_ylabel(unit, **LITERAL)
     else:
         every = 1 if count <= room else -(-2 * count // room)
         ax.set_yticks(range(0, count, every), short_names(names)[::every], **LITERAL)
@@ -209,11 +215,17 @@ def add_colourbar(image: ScalarMappable, axes: Sequence[Axes], words: str = "") 
         bar.set_label(words, fontsize=SMALL - 1, color=GREY)
 
 
-def draw_lines(ax: Axes, steps: np.ndarray, values: np.ndarray) -> list[Line2D]:
-    """A line for each column of `values` [time, lines], each in its own colour as far as 20 go."""
+def draw_lines(ax: Axes, steps: range, values: np.ndarray, chosen: Any = slice(None)) -> list[Line2D]:
+    """A line for each `chosen` column of `values` [time, columns], in its own colour as far as 20 go.
+
+    If some columns get none, the lines lie in front of the range of all.
+    """
+    lines = values[:, chosen]
+    if lines.size < values.size:
+        ax.fill_between(steps, values.min(1), values.max(1), color=FAINT, alpha=0.5, linewidth=0)
     palette = matplotlib.colormaps["tab20"]
     ax.set_prop_cycle(color=palette([*range(0, 20, 2), *range(1, 20, 2)]))
-    return ax.plot(steps, values, linewidth=1.2, marker="o" if len(steps) == 1 else "")
+    return ax.plot(steps, lines, linewidth=1.2, marker="o" if len(steps) == 1 else "")
 
 
 def add_legend(ax: Axes, lines: Sequence[Line2D], names: Sequence[str], **where: Any) -> None:

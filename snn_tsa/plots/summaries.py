@@ -75,7 +75,6 @@ def draw_means(axes: Sequence[Axes], e: Explanation, means: Means) -> None:
         for ax, values, title in zip(axes, maps, _counted(means, 24, "\n") or [""], strict=True):
             image = draw_image(ax, values, limit, title)
     else:
-        style.frame(axes[0])
         if means.names:
             image = draw_map(axes[0], maps.T, limit)
             style.name_columns(axes[0], _counted(means, 40, ", "))
@@ -105,19 +104,18 @@ def _bars(ax: Axes, values: np.ndarray) -> None:
         ax.hlines(rows, 0, values, colors=colours, linewidth=1)
     ax.axvline(0, color=style.GREY, linewidth=0.8)
     ax.use_sticky_edges = False
-    ax.set_xlabel("Attribution, summed over steps", fontsize=style.SMALL)
+    ax.set_xlabel("Attribution, summed over steps")
 
 
 def _steps(ax: Axes, table: np.ndarray, classes: list[str], shown: range, clock: Clock) -> None:
-    style.frame(ax)
     values = table[shown.start : shown.stop]
     ax.axhline(0, color=style.GREY, linewidth=0.8)
-    drawn = style.draw_lines(ax, np.array(shown), values)
+    drawn = style.draw_lines(ax, shown, values)
     if len(drawn) == 1:
         drawn[0].set(color=style.INK, linewidth=1)
         for colour, side in ((style.RED, values[:, 0] > 0), (style.BLUE, values[:, 0] < 0)):
             ax.fill_between(shown, values[:, 0], where=side, interpolate=True, color=colour, alpha=0.45, lw=0)
     elif len(drawn) <= 20:
         style.add_legend(ax, drawn, classes, loc="center left", bbox_to_anchor=(1, 0.5), labelspacing=0.3)
-    ax.set_ylabel("Attribution, summed over channels", fontsize=style.SMALL)
+    ax.set_ylabel("Attribution, summed over channels")
     label_time(ax, shown, len(table), clock)

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from snn_tsa.errors import InputError
-from snn_tsa.plots.style import SMALL, figure_of
+from snn_tsa.plots.style import figure_of
 
 DAY = 86_400
 FEWEST_STEPS = 20
@@ -111,7 +111,7 @@ def label_time(ax: Axes, shown: range, count: int, clock: Clock) -> None:
         label = "Step"
     if not whole:
         label += f" ({part})" if label == "Step" else f" (steps {part})"
-    ax.set_xlabel(label, fontsize=SMALL)
+    ax.set_xlabel(label)
     ax.set_xlim(shown.start - 0.5, shown.stop - 0.5)
 
 

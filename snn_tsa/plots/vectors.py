@@ -70,12 +70,11 @@ def _bars(result: ExplanationVectors, names: list[str], sample: int | None, give
     which = f"\n(the {len(shown)} largest of {len(names):,})" if len(shown) < len(names) else ""
     for place, (ax, (title, rows), values) in enumerate(zip(axes, groups, means, strict=True)):
         sign, meaning = _reading(result, result.prediction[rows][0])
-        style.frame(ax)
         ax.barh(range(len(shown)), values[shown], 0.7, color=style.colours_of(sign * values[shown]))
         ax.axvline(0, color=style.GREY, linewidth=0.8)
         ax.set_xlim(np.array([-1.08, 1.08]) * (sizes.max() or 1))
         ax.locator_params("x", nbins=4)
-        ax.set_xlabel(meaning + which, fontsize=style.SMALL, **style.LITERAL)
+        ax.set_xlabel(meaning + which, **style.LITERAL)
         style.name_rows(ax, len(shown), labels, "")
         ax.tick_params(labelleft=given is not None or place % columns == 0)
         style.set_title(ax, title)
@@ -94,10 +93,9 @@ def _four_panels(result: ExplanationVectors, names: list[str], given: Any) -> li
         "(d) Their directions",
     )
     for ax, title in zip(axes, titles, strict=True):
-        style.frame(ax)
         style.set_title(ax, title)
-        ax.set_xlabel(style.short(names[0]), fontsize=style.SMALL, **style.LITERAL)
-        ax.set_ylabel(style.short(names[1]), fontsize=style.SMALL, **style.LITERAL)
+        ax.set_xlabel(style.short(names[0]), **style.LITERAL)
+        ax.set_ylabel(style.short(names[1]), **style.LITERAL)
         ax.update_datalim(points)
         ax.autoscale_view()
         if land:
