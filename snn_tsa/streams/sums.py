@@ -93,16 +93,11 @@ def _by_decay(relevance: Tensor, beta: np.ndarray) -> Iterator[tuple[float, Tens
             yield rate, relevance * torch.from_numpy(np.asarray(beta == rate))
 
 
-@compiled
 def _union(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The steps that lie in any range from `low` to `high`, and the place of each `high` among them."""
-    first, last = low.min(), high.max()
-    opened = np.zeros(last - first + 2, np.int64)
-    for j in range(len(low)):
-        opened[low[j] - first] += 1
-        opened[high[j] - first + 1] -= 1
-    inside = np.cumsum(opened) > 0
-    return np.flatnonzero(inside) + first, np.cumsum(inside)[high - first] - 1
+    opened, closed = np.bincount(low, minlength=high.max() + 2), np.bincount(high + 1)
+    inside = np.cumsum(opened - closed) > 0
+    return np.flatnonzero(inside), np.cumsum(inside)[high] - 1
 
 
 @compiled

@@ -1,7 +1,7 @@
 """The loops over time, compiled for the CPU. `engine/plain.py` has their twins.
 
 Sequences are [time, cells], with the batch and the neurons flattened to cells. `parameters` holds a row for
-each of the rule's `Parameters`. Cells go through all steps in blocks that stay in the cache.
+each of the rule's `Parameters`.
 """
 
 from typing import Any
@@ -35,20 +35,19 @@ def forward(
 ) -> None:
     """Fill `spikes` and `membranes`, and move `state` (rows of `U` and `I`) past the last step."""
     steps, n = currents.shape
-    for block in range(0, n, BLOCK):
-        for t in range(steps):
-            for i in range(block, min(block + BLOCK, n), WIDTH):
-                p = rule.Parameters(*load_rows(parameters, PARAMETERS, i, n))
-                old = load(state, 0, i, n)
-                current = flushed(p.alpha * load(state, 1, i, n) + p.gain * load(currents, t, i, n), TINY)
-                r = old > p.threshold
-                u = crossing(old, current, r, p, terms)
-                s = u > p.threshold
-                new = flushed(settled(u, s, r, p, terms), min(abs(p.threshold), TINY))
-                store(state, 0, i, n, new)
-                store(state, 1, i, n, current)
-                store(spikes, t, i, n, s * p.spike_size)
-                store(membranes, t, i, n, new)
+    for t in range(steps):
+        for i in range(0, n, WIDTH):
+            p = rule.Parameters(*load_rows(parameters, PARAMETERS, i, n))
+            old = load(state, 0, i, n)
+            current = flushed(p.alpha * load(state, 1, i, n) + p.gain * load(currents, t, i, n), TINY)
+            r = old > p.threshold
+            u = crossing(old, current, r, p, terms)
+            s = u > p.threshold
+            new = flushed(settled(u, s, r, p, terms), min(abs(p.threshold), TINY))
+            store(state, 0, i, n, new)
+            store(state, 1, i, n, current)
+            store(spikes, t, i, n, s * p.spike_size)
+            store(membranes, t, i, n, new)
 
 
 @lean
@@ -74,27 +73,24 @@ def backward(
     """
     spikes, membranes, crossings = history
     n, instant, zeros = d_currents.shape[1], terms[3] + terms[4] > 0, filled(d_currents, 0)
-    for block in range(0, n, BLOCK):
-        for t in range(stop - 1, first - 1, -1):
-            for i in range(block, min(block + BLOCK, n), WIDTH):
-                p = rule.Parameters(*load_rows(parameters, PARAMETERS, i, n))
-                old = load(membranes, t - 1, i, n) if t else load(start, 0, i, n)
-                d_spike = load(d_spikes, t, i, n) * p.spike_size if len(d_spikes) else zeros
-                d_new = load(adjoint, 0, i, n) + (load(d_membranes, t, i, n) if len(d_membranes) else zeros)
-                u, s = load(crossings, t, i, n), load(spikes, t, i, n) != 0
-                r = old > p.threshold if instant or not t else load(spikes, t - 1, i, n) != 0
-                scale = load(d_currents, t, i, n) if scaled else filled(d_currents, surrogate)
-                _, d_step, d_old, share, withheld = rule.backward(
-                    d_spike, d_new, old, u, s, r, p, terms, surrogate, scale
-                )
-                d_current = flushed(load(adjoint, 1, i, n) + d_step, TINY)
-                if not surrogate:
-                    if scaled:
-                        store(adjoint, 3, i, n, load(adjoint, 3, i, n) + withheld)
-                    store(adjoint, 2, i, n, load(adjoint, 2, i, n) + share)
-                store(adjoint, 1, i, n, p.alpha * d_current)
-                store(adjoint, 0, i, n, flushed(d_old, TINY))
-                store(d_currents, t, i, n, p.gain * d_current)
+    for t in range(stop - 1, first - 1, -1):
+        for i in range(0, n, WIDTH):
+            p = rule.Parameters(*load_rows(parameters, PARAMETERS, i, n))
+            old = load(membranes, t - 1, i, n) if t else load(start, 0, i, n)
+            d_spike = load(d_spikes, t, i, n) * p.spike_size if len(d_spikes) else zeros
+            d_new = load(adjoint, 0, i, n) + (load(d_membranes, t, i, n) if len(d_membranes) else zeros)
+            u, s = load(crossings, t, i, n), load(spikes, t, i, n) != 0
+            r = old > p.threshold if instant or not t else load(spikes, t - 1, i, n) != 0
+            scale = load(d_currents, t, i, n) if scaled else filled(d_currents, surrogate)
+            _, d_step, d_old, share, withheld = rule.backward(d_spike, d_new, old, u, s, r, p, terms, surrogate, scale)
+            d_current = flushed(load(adjoint, 1, i, n) + d_step, TINY)
+            if not surrogate:
+                if scaled:
+                    store(adjoint, 3, i, n, load(adjoint, 3, i, n) + withheld)
+                store(adjoint, 2, i, n, load(adjoint, 2, i, n) + share)
+            store(adjoint, 1, i, n, p.alpha * d_current)
+            store(adjoint, 0, i, n, flushed(d_old, TINY))
+            store(d_currents, t, i, n, p.gain * d_current)
 
 
 @lean

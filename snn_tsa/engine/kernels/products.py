@@ -46,16 +46,11 @@ def linear(x: np.ndarray, weights: np.ndarray, out: np.ndarray, crowded: np.ndar
     for left in range(0, n, TILE_OUTPUTS):
         for tile in range(bounds.shape[1] - 1):
             for row in range(len(x)):
-                for j in range(left, min(left + TILE_OUTPUTS, n), 4 * WIDTH):
-                    p, q, r, s = _four(out, row, j) if tile else (zeros, zeros, zeros, zeros)
+                for j in range(left, min(left + TILE_OUTPUTS, n), WIDTH):
+                    sums = load(out, row, j, n) if tile else zeros
                     for k in range(bounds[row, tile], bounds[row, tile + 1]):
-                        (a, b, c, d), value = _four(weights, places[k], j), values[k]
-                        p, q = multiply_add(a, value, p), multiply_add(b, value, q)
-                        r, s = multiply_add(c, value, r), multiply_add(d, value, s)
-                    store(out, row, j, n, p)
-                    store(out, row, j + WIDTH, n, q)
-                    store(out, row, j + 2 * WIDTH, n, r)
-                    store(out, row, j + 3 * WIDTH, n, s)
+                        sums = multiply_add(load(weights, places[k], j, n), values[k], sums)
+                    store(out, row, j, n, sums)
 
 
 @compiled
@@ -154,13 +149,6 @@ def _scatter(places: np.ndarray, values: np.ndarray, bounds: np.ndarray, out: np
         out[row] = 0
         for k in range(bounds[row, 0], bounds[row, -1]):
             out[row, places[k]] = values[k]
-
-
-@inlined
-def _four(array: np.ndarray, row: int, j: int) -> tuple[Any, ...]:
-    n = array.shape[1]
-    a, b = load(array, row, j, n), load(array, row, j + WIDTH, n)
-    return a, b, load(array, row, j + 2 * WIDTH, n), load(array, row, j + 3 * WIDTH, n)
 
 
 @inlined
