@@ -30,9 +30,11 @@ def test_silencing_equals_a_plain_hook(name):
     layer = next(iter(snn_tsa.record(model, x, **case.options).spikes))
     recording = snn_tsa.record(model, x, silence={layer: [0, 2]}, **case.options)
     hooked.get_submodule(layer).register_forward_hook(withheld([0, 2]))
-    torch.manual_seed(0)
+    given = x
+    if case.values == "rates":  # The plain model gets the spikes that were drawn.
+        hooked.body, given = CASES["event counts"].build().body, torch.tensor(recording.inputs)
     with torch.no_grad():
-        spikes = spied(hooked, lambda: case.run(hooked, x))[0]
+        spikes = spied(hooked, lambda: case.run(hooked, given))[0]
     for each, found in recording.spikes.items():
         np.testing.assert_array_equal(found, spikes[each])
     e = snn_tsa.explain(model, x, silence={layer: [0, 2]}, method="path-s", **case.options)

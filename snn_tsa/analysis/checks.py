@@ -69,8 +69,7 @@ class Checks:
             getattr(self, name).update(getattr(other, name))
         self.classes, self.outputs, self.readout = max(self.classes, other.classes), other.outputs, other.readout
 
-    def report(self, unit: str = "samples") -> bool:
-        """Whether there was anything to warn of."""
+    def report(self, unit: str = "samples") -> None:
         self.check_readout()
         if silent := [name for name, fired in self.fired.items() if not fired]:
             warn(
@@ -78,13 +77,12 @@ class Checks:
                 "shows only what nearly made it fire. Check the scale of the input and the layer's threshold."
             )
         # A few silent samples are ordinary, and each is shown as a tie.
-        if mute := 2 * self.counts["silent"] > self.counts["decisions"]:
+        if 2 * self.counts["silent"] > self.counts["decisions"]:
             warn(
                 f"No output neuron fires for {self.counts['silent']:,} of {self.counts['decisions']:,} {unit}. Their "
                 "scores all tie, so the prediction is class 0. If the model decides by its membranes, pass "
                 "readout='membrane', 'mean' or 'max'."
             )
-        return bool(silent or mute)
 
     def _note_fired(self, layers: dict[str, bool]) -> None:
         self.fired |= {name: fired or self.fired.get(name, False) for name, fired in layers.items()}

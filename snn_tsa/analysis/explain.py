@@ -98,7 +98,7 @@ def record(
     """
     running = run_options(options)
     request = Request(channels=channels, classes=classes)
-    runner = open_runner(request.matched(model), x, running, batch_size, network=True)
+    runner = open_runner(request.matched(model), x, running, batch_size, network=True, decides=False)
     check_cells(runner.batch * runner.cells, "The recording", "Record fewer samples at once.")
     parts = []
     for _, run in runner.runs():
@@ -127,7 +127,7 @@ def trace(
         UnsupportedModelError: No Network describes the module. The message says why.
     """
     running = run_options(options)
-    runner = require_network(open_runner(model, x, running, batch_size, network=True))
+    runner = require_network(open_runner(model, x, running, batch_size, network=True, decides=False))
     for samples in runner.batches:
         run = runner.run(samples)
     if run.steps == 1:

@@ -8,7 +8,7 @@ import numpy as np
 
 from snn_tsa.analysis.checks import Checks
 from snn_tsa.analysis.request import NO_CONTRAST, Request
-from snn_tsa.errors import InputError, check_cells, warn
+from snn_tsa.errors import InputError, check_cells
 from snn_tsa.methods import METHODS, chosen_for
 from snn_tsa.methods.method import Attribution, margin_of
 from snn_tsa.runs.run import Run
@@ -37,8 +37,7 @@ def explain_all(runner: Runner, request: Request, at: Any) -> Explanation:
     assert whole is not None
     if whole.against is not None and (whole.against == whole.target).all():
         raise InputError(NO_CONTRAST)
-    if not checks.report() and not whole.values.any():
-        warn(f"The map is empty. {_why_empty(whole)}")
+    checks.report()
     # The input may be the user's own array.
     return replace(whole, inputs=whole.inputs.copy()) if np.may_share_memory(whole.inputs, runner.x) else whole
 
@@ -91,8 +90,10 @@ def explain_batch(
         each = zip(*map(attributed, target), strict=True)
         stacked: list[Any] = [None if parts[0] is None else np.stack(parts) for parts in each]
         found = Attribution(*stacked)
+    notes = [_assumed(runner, run, input_text or _input_text(runner)), method.caveat(run, layer)]
     if not (found.values[..., -1:].any() or found.values.any()):
-        run.check_route()
+        run.check_route(found.bias_share is not None)
+        notes.append(f"The map is empty. {_why_empty(inputs, found)}")
     labels, history = request.true_labels(runner, run), run.scores_at(history_steps(run.at, run.first))
     return Explanation(
         values=found.values,
@@ -120,21 +121,19 @@ def explain_batch(
         target_layer=request.target_layer,
         history=None if history is None else history.swapaxes(0, 1),
         of_spikes=run.readout.reads_spikes(run.activity) and not run.scaling.squash,
-        notes=tuple(
-            filter(None, (_assumed(runner, run, input_text or _input_text(runner)), method.caveat(run, layer)))
-        ),
+        notes=tuple(filter(None, notes)),
     )
 
 
-def _why_empty(e: Explanation) -> str:
-    if not e.inputs.any():
+def _why_empty(inputs: np.ndarray, found: Attribution) -> str:
+    if not inputs.any():
         return "There are no spikes to credit. The method 'gradient' credits silences too."
-    if e.bias_share is not None and e.bias_share.any():
+    if found.bias_share is not None and found.bias_share.any():
         return (
             "All of the margin is in bias_share: it comes from biases, or from neurons with a threshold of zero or less, "
             "which need no input to fire. The method 'gradient' sees through those."
         )
-    return f"No spike has a route to the output that {e.method!r} follows, up to the step that is explained."
+    return "No spike has a route to the output that this method follows, up to the step that is explained."
 
 
 def _input_text(runner: Runner) -> str:

@@ -15,13 +15,17 @@ import torch
 from torch import Tensor
 
 from snn_tsa.capture.driver import ARGUMENTS_HINT, AXIS_HINT, TRIAL_SAMPLES, Driver, Layout, ModelFailed, Taped
-from snn_tsa.errors import InputError, SnnTsaError, check_cells
+from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError, check_cells
 from snn_tsa.tape.flow import Crossing, Flow
 from snn_tsa.tape.passes import inputs_of, reach
 from snn_tsa.values.arguments import checked_axis
 
 PATIENCE = (3, 48, 10**9)
 """After how many calls of one threshold a trial is stopped. A longer one follows if it has not shown enough."""
+NO_ROUTE = (
+    "No slope leads from the scores back to x, since a step on the way uses its values only as positions, as a latency "
+    "code or an argmax does. Encode x before the model, or for spike times at the output pass readout='first-spike'."
+)
 TIME_FIRST_HINT = (
     "For one sample pass x[:, None]. For tokens [time, batch] pass x.T, and lambda x: model(x.T) as the model."
 )
@@ -110,6 +114,8 @@ def find_layout(driver: Driver) -> Layout:
         axes = [0, None] if x.ndim > 2 else [None]
     failures: list[SnnTsaError] = []
     layout, trial = (None, None) if options.loop else _all_at_once(driver, axes, failures)
+    if any(isinstance(failure, UnsupportedModelError) for failure in failures) and not layout:
+        raise _most_telling(failures)
     if trial or layout is None:
         stepwise = None if options.loop is False else _step_by_step(driver, axes, failures)
         layout = stepwise or (layout and trial and _without_a_loop(driver, layout, trial))
@@ -179,7 +185,7 @@ def _all_at_once(
     loopless: tuple[Layout | None, _Trial | None] = None, None
     for layout, trial in _trials(driver, [Layout(axis, False, None) for axis in axes], failures, lambda: loopless[0]):
         if not trial.steps and trial.taped.tape.most_calls > 1:
-            loopless = layout, None  # No input reaches its loop. Reading the model will tell why.
+            failures.append(UnsupportedModelError(NO_ROUTE))
             continue
         axis = trial.moving_axis if trial.steps else None
         if axis is None and x.ndim > 2 and trial.mixes(0) and trial.stays_apart(1):

@@ -178,22 +178,10 @@ class Reader:
             decision = Decision(decision.layer)  # It has no membranes or spike times of its own to read.
         if decision.signal == "spikes" and not decision.pooled and decision.layer not in fires:
             decision = replace(decision, readout=MEMBRANE.name, scaling=Scaling())
-        self._check_meaning(flow, results, decision)
-        return decision
-
-    def _check_meaning(self, flow: Flow, results: Results, decision: Decision) -> None:
-        """Ask about a result that cannot be meant as it would be read."""
-        options = self.options
-        if sum(size > 1 for size in decision.shape) > 1 and options.readout == options.task == "auto":
-            raise InputError(
-                f"The model's output has the shape {decision.shape} for each sample, which is an image and not one "
-                "score for each class. Say which numbers to explain with scores=, such as the mean of a region: "
-                "scores=lambda output: output[..., :4, :4].flatten(1).mean(1, keepdim=True)."
-            )
-        if decision.result is None or decision.scaling.squash or decision.width > 1 or options.task != "classes":
-            return
-        if flow.fact(results.marks[decision.result][-1].operand).kind == GATE:
+        is_gate = found and flow.fact(results.marks[decision.result or 0][-1].operand).kind == GATE
+        if is_gate and decision.width == 1 and not decision.scaling.squash and self.options.task == "classes":
             raise InputError("The model's one output looks like a probability. Pass its logit: scores=torch.logit.")
+        return decision
 
 
 def _placed(samples: Samples, name: str, crossings: list[Crossing], steps: int) -> Series:

@@ -75,7 +75,7 @@ def backward(
         s, r = (spikes[t] != 0).to(old.dtype), resets(fired, old, p.threshold, terms)
         scale = d_currents[t] if scaled else float(surrogate)
         d_u, d_step, d_old, share, withheld = rule.backward(
-            d_spike, d_new, old, crossings[t], s, r, p, terms, surrogate, scale
+            d_spike, d_new, old, crossings[t], s, r, p, terms, surrogate, scale, scaled
         )
         total = d_current + d_step
         d_currents[t], d_current = p.gain * total, p.alpha * total

@@ -4,7 +4,6 @@ import torch
 
 from snn_tsa.engine.kernels.recurrence import feeds_only_itself
 from snn_tsa.errors import check_cells
-from snn_tsa.values.arguments import whole_number
 from snn_tsa.values.network import Network
 from snn_tsa.values.network.graph import cells_per_step, is_recurrent, stages
 
@@ -50,6 +49,5 @@ def slices(count: int, cells: int, limit: int, batch_size: int | None, threads: 
     if batch_size is None:
         rounds = -(-count * cells // (limit * threads))
         batch_size = -(-count // (rounds * threads if count * cells > min(limit, WORTH_THREADS) else 1))
-    size = whole_number(batch_size, "batch_size")
-    check_cells(min(size, count) * cells, "One batch", "Use a smaller batch_size or fewer steps.")
-    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+    check_cells(min(batch_size, count) * cells, "One batch", "Use a smaller batch_size or fewer steps.")
+    return [slice(start, min(start + batch_size, count)) for start in range(0, count, batch_size)]

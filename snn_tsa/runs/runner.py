@@ -28,7 +28,7 @@ from snn_tsa.runs.readout_function import FunctionReadout
 from snn_tsa.runs.run import Run, settled_steps
 from snn_tsa.runs.tape_run import TapeRun
 from snn_tsa.tape.log import Overflow
-from snn_tsa.values.arguments import as_array, indices, network_input, neuron_mask
+from snn_tsa.values.arguments import as_array, indices, network_input, neuron_mask, whole_number
 from snn_tsa.values.network import Network
 from snn_tsa.values.network.graph import cells_per_step
 from snn_tsa.values.network.validation import check_network
@@ -62,7 +62,7 @@ class Runner(ABC):
     threads, draws, interacts, rule_is_known = 1, False, False, False
 
     def __init__(self, options: RunOptions, batch_size: int | None) -> None:
-        self.options, self.batch_size = options, batch_size
+        self.options, self.batch_size = options, None if batch_size is None else whole_number(batch_size, "batch_size")
 
     @property
     @abstractmethod
@@ -194,16 +194,26 @@ class ModelRunner(Runner):
         size = {"any": self.batch_size, "whole": self.batch, "single": 1}[self._layout.batching]
         if self._lowered:
             return batching.slices(self.batch, self.cells, batching.LARGE_BATCH, size)
-        most = (
-            self.batch if self.reader.interacts else min(size or self.batch, max(1, batching.TAPE_CELLS // self.cells))
-        )
-        later = batching.slices(self.batch - self._first, self.cells, batching.TAPE_CELLS, most)
-        if self.reader.interacts or self._first > (size or self.batch):
-            return batching.slices(self.batch, self.cells, batching.TAPE_CELLS, most)
-        return [slice(0, self._first), *(slice(self._first + s.start, self._first + s.stop) for s in later)]
+        if self.reader.interacts:
+            return [slice(0, self.batch)]
+        first = min(self._first, size or self.batch)
+        size = size and min(size, max(1, batching.TAPE_CELLS // self.cells))
+        later = batching.slices(self.batch - first, self.cells, batching.TAPE_CELLS, size) if first < self.batch else []
+        return [slice(0, first), *(slice(first + part.start, first + part.stop) for part in later)]
 
     def names(self, attribute: str, run: Run, count: int) -> tuple[str, ...] | None:
         return own_names(self.driver.model, attribute, count)
+
+    def require_scores(self) -> Runner:
+        """Ask about an output that is no list of scores."""
+        shape = self.reader.decision.shape
+        if sum(size > 1 for size in shape) > 1 and self.options.readout == self.options.task == "auto":
+            raise InputError(
+                f"The model's output has the shape {shape} for each sample, which is an image and not one score for each "
+                "class. Say which numbers to explain with scores=, such as the mean of a region: "
+                "scores=lambda output: output[..., :4, :4].flatten(1).mean(1, keepdim=True)."
+            )
+        return self
 
     def with_weights(self, weights: dict[str, Tensor]) -> Callable[[Run], Run]:
         """A function that repeats a Run of this model with other values for some of its parameters."""
@@ -220,14 +230,16 @@ class ModelRunner(Runner):
             try:
                 self._lower()
                 return
-            except SnnTsaError as error:  # If it is no mere refusal, reading the first batch will raise it too.
+            except UntraceableError as error:  # A new one has no frames, which would keep the tape alive.
                 self._lowered, self.refusal = None, UntraceableError(*error.args)
         self._read()
 
     def _lower(self) -> None:
         try:
             lowered = Lowered(self.driver, self._layout, bool(self._wants_network))
-        except ModelFailed:  # The model may take only its own number of steps.
+        except SnnTsaError as error:  # The model may take only its own number of steps.
+            if self._wants_network or isinstance(error, UntraceableError):
+                raise
             lowered = Lowered(self.driver, self._layout, True)
         self._lowered, self.reader = lowered, lowered.reader
         self.cells, self.refusal = lowered.steps * cells_per_step(lowered.network), None
@@ -316,14 +328,21 @@ def check_model(model: Any, options: RunOptions, *, recordings: bool = False) ->
 
 
 def open_runner(
-    model: Any, x: Any, options: RunOptions, batch_size: int | None = None, *, network: bool | None = None
+    model: Any,
+    x: Any,
+    options: RunOptions,
+    batch_size: int | None = None,
+    *,
+    network: bool | None = None,
+    decides: bool = True,
 ) -> Runner:
-    """Check a call's model and input. `network` is as in `ModelRunner`."""
+    """Check a call's model and input. `network` is as in `ModelRunner`. A call that `decides` needs scores."""
     check_model(model, options, recordings=True)
     if isinstance(model, Recording) and x is not None:
         raise InputError("A Recording holds its own input, so pass no x. For other input, pass recording.network.")
     if not isinstance(model, Recording) and x is None:
         raise InputError("x is missing. Only a Recording holds its own input.")
     if callable(model):
-        return ModelRunner(Driver(model, as_array(x), options), batch_size, network=network)
+        runner = ModelRunner(Driver(model, as_array(x), options), batch_size, network=network)
+        return runner.require_scores() if decides else runner
     return EngineRunner(model, x, options, batch_size)

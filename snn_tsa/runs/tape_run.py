@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from snn_tsa.capture.driver import Driver
+from snn_tsa.capture.layout import NO_ROUTE
 from snn_tsa.capture.model import label
 from snn_tsa.capture.reader import Capture, Reader, changes_to_spikes
 from snn_tsa.engine.tensors import array, tensor
@@ -28,11 +29,6 @@ from snn_tsa.values.recording import Recording
 
 HEAD = "<output>"
 """The name of what a model computes behind its last spiking layer."""
-
-NO_ROUTE = (
-    "No slope leads from the scores back to x, since a step on the way uses its values only as positions, as a latency "
-    "code or an argmax does. Encode x before the model, or for spike times at the output pass readout='first-spike'."
-)
 
 
 class NoDecisionYet(InputError):
@@ -144,8 +140,13 @@ class TapeRun(Run):
             return "TSA and SAM need samples that stay apart, and every step of the input in every layer."
         return self.without_paths
 
-    def check_route(self) -> None:
+    def check_route(self, on_paths: bool) -> None:
         capture = self._first
+        if on_paths and (free := [name for name, layer in capture.layers.items() if not layer.thresholds.any()]):
+            raise UnsupportedModelError(
+                f"The map is empty, since layer {free[0]!r} has a threshold of zero. Its spikes need no input, so paths "
+                "count them as a bias. Use method='gradient'."
+            )
         if self.at.max() == self.steps - 1 and not has_route(capture.flow, self._read(capture)[1], capture.source):
             raise UnsupportedModelError(NO_ROUTE)
 

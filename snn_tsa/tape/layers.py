@@ -74,7 +74,7 @@ class SpikingLayer:
     visits: dict[int, Visit]
     others: list[Crossing]
 
-    @property
+    @cached_property
     def sites(self) -> int:
         return sum({1 << crossing.site for crossing in self.crossings})
 
@@ -195,10 +195,21 @@ def _layer(
 
 def feedback_of(flow: Flow, layers: list[SpikingLayer]) -> Feedback:
     calls = [(position, entry) for position, entry in enumerate(flow.entries) if type(entry) is Call and entry.results]
-    return Feedback(_loops(flow, layers, calls), _resets(flow, layers, calls))
+    feedback = Feedback(_loops(flow, layers, calls), {})
+    kept = {layer.name for layer in layers if layer.membranes is not layer.potentials}
+    for position, term in _own_spikes(flow, layers, calls).items():
+        maker = flow.maker(term)
+        # A module that keeps its membranes also resets them. What comes from elsewhere is a loop, one to one.
+        home = next((layer.name for layer in layers if layer.sites & flow.fact(term).made_of), "") if kept else ""
+        if home not in kept or (maker and maker.module == home):
+            feedback.resets[position] = term
+        elif maker and maker.name == "mul":
+            feedback.loops.add(flow.fact(term).maker)
+    return feedback
 
 
-def _resets(flow: Flow, layers: list[SpikingLayer], calls: list[tuple[int, Call]]) -> dict[int, Operand]:
+def _own_spikes(flow: Flow, layers: list[SpikingLayer], calls: list[tuple[int, Call]]) -> dict[int, Operand]:
+    """The sums in which a layer's spikes join its own membranes without weights, and that term of each."""
     membranes, all_sites = dict[int, int](), 0
     for layer in layers:
         all_sites |= (sites := layer.sites)

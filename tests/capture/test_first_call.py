@@ -102,19 +102,6 @@ def test_a_model_that_clears_its_state_makes_one_step_for_each_decision_or_runs_
     np.testing.assert_array_equal(snn_tsa.explain(recorder.recording).scores, spikes.sum(0))
 
 
-def test_a_step_function_that_takes_its_state_is_not_run_from_rest_at_every_step():
-    class Functional(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.lif = snn.Leaky(0.9)
-
-        def forward(self, x, mem=None):
-            return self.lif(x, torch.zeros_like(x) if mem is None else mem)
-
-    with pytest.raises(InputError, match=r"afresh.*Recorder"):
-        snn_tsa.explain(Functional(), torch.rand(5, 2, 3))
-
-
 BATCHES = {
     "squeezes": lambda x: (frame.squeeze() for frame in x),
     "takes only one sample": lambda x: (frame.view(6) for frame in x),

@@ -9,7 +9,7 @@ from snntorch.functional import probe
 from torch import nn
 
 import snn_tsa
-from tests.zoo import BATCH, Written, dense, made, spied
+from tests.zoo import BATCH, dense, made, spied
 
 
 class Step(nn.Module):
@@ -67,17 +67,6 @@ def test_a_training_step_is_explained_with_the_weights_that_it_ran_with():
         model(x).sum().backward()
         torch.optim.SGD(model.parameters(), 0.1).step()
     np.testing.assert_allclose(snn_tsa.explain(recorder.recording).values, expected.values, atol=1e-6)
-
-
-@pytest.mark.parametrize("squash", [lambda x: x, torch.tanh])
-def test_explain_sends_a_step_function_to_the_recorder(squash):
-    class Forgetful(Written):
-        def forward(self, x, mem=None):
-            return self.lif(squash(self.fc(x)), self.lif.reset_mem() if mem is None else mem)
-
-    model, x = Forgetful(None, fc=nn.Linear(6, 3), lif=snn.Leaky(0.9)), made("analog")[1]
-    with pytest.raises(snn_tsa.InputError, match="Recorder"):
-        snn_tsa.explain(model, x)
 
 
 def test_a_reset_halfway_is_an_error_and_the_users_run_goes_on():

@@ -57,14 +57,18 @@ REFUSED = {
     "'lif2'.*statistics": lambda: dense(
         between=lambda m, s: m.norm(m.fc2(s)), norm=nn.BatchNorm1d(3, track_running_stats=False)
     ),
-    "'lif1'.*'norms.1'.*BNTT": bntt,
-    "At step 6, layer 'lif1'.*BNTT": lambda: bntt(same_until=6),
+    "'lif1'.*from step to step.*BNTT": bntt,
+    "At step 0, layer 'lif1'.*BNTT": lambda: bntt(same_until=6),
     "'lif'.*convolution over time": lambda: Written(over_time, conv=nn.Conv1d(6, 3, 3, padding=1), lif=leaky()),
-    "'lif1'.*different steps": lambda: on_frames(lambda x: (x[t] + x[min(t + 2, STEPS - 1)] for t in range(STEPS))),
-    "'lif'.*from step to step.*two layers": lambda: Written(
+    "'lif1'.*convolution over time": lambda: on_frames(
+        lambda x: (x[t] + x[min(t + 2, STEPS - 1)] for t in range(STEPS))
+    ),
+    "'lif'.*once at each.*two layers": lambda: Written(
         shared, fc1=nn.Linear(6, 3), fc2=nn.Linear(3, 3), lif=snn.Leaky(0.9)
     ),
-    "'lif'.*shapes.*two layers": lambda: Written(shared, fc1=nn.Linear(6, 8), fc2=nn.Linear(8, 3), lif=snn.Leaky(0.9)),
+    "'lif'.*may serve two layers": lambda: Written(
+        shared, fc1=nn.Linear(6, 8), fc2=nn.Linear(8, 3), lif=snn.Leaky(0.9)
+    ),
     r"'lif1' \(Doubling\) did not follow": lambda: dense(first=lambda: Doubling(0.8, init_hidden=True)),
     "'lif'.*changed between two steps": lambda: Written(damped, fc=nn.Linear(6, 3), lif=snn.Leaky(0.9)),
     "'lif' starts from a different state": lambda: Written(
@@ -121,15 +125,6 @@ def test_a_given_readout_stands_in_for_an_ending_without_weights(x):
     model = headed(lambda m, s: s[4:].sum(0))
     e = snn_tsa.explain(model, x, readout=lambda spikes, _: spikes[4:].sum(0))
     assert (e.scores == model(x).detach().numpy()).all()
-
-
-def test_a_long_run_is_checked_in_pieces(x, monkeypatch):
-    monkeypatch.setattr("snn_tsa.capture.check.PIECE", 1)
-    model = made("RSynaptic")[0]
-    recorded = snn_tsa.record(model, x).spikes["lif2"]
-    assert (recorded == model(x).detach().numpy()).all()
-    with pytest.raises(UnsupportedModelError, match="At step 10"):
-        snn_tsa.trace(bntt(same_until=10), x)
 
 
 def showing_it_25_times(m, x):

@@ -11,8 +11,10 @@ pytestmark = pytest.mark.parametrize("name", CASES)
 
 
 def users_run(name):
-    model, x, _ = made(name)
-    torch.manual_seed(0)
+    """A model that draws its spikes is given those that snn_tsa's generator drew."""
+    model, x, options = made(name)
+    if CASES[name].values == "rates":
+        model, x = made("event counts")[0], torch.tensor(snn_tsa.record(model, x, **options).inputs)
     with torch.no_grad():
         return spied(model, lambda: CASES[name].run(model, x))
 
@@ -44,6 +46,8 @@ def test_a_recorder_sees_the_same(name):
         with context(), snn_tsa.Recorder(model) as recorder:
             CASES[name].run(model, x)
         found = snn_tsa.explain(recorder.recording, method="path-s")
+        if CASES[name].values == "rates":  # The user's own run draws other spikes.
+            expected = snn_tsa.explain(made("event counts")[0], found.inputs, method="path-s")
         assert found.readout == expected.readout
         np.testing.assert_allclose(found.values, expected.values, atol=1e-4, err_msg=context.__name__)
 
@@ -58,16 +62,13 @@ def test_auto_explains_the_models_own_decision(name):
     if CASES[name].returns_scores:
         returned = users_run(name)[2].numpy()
         np.testing.assert_array_equal(e.prediction, returned.reshape(len(returned), -1).argmax(1))
-        if not name.startswith(("softmax", "log-softmax", "summed", "sigmoid")):
+        if not name.startswith(("softmax", "log-softmax", "sigmoid")):
             np.testing.assert_allclose(e.scores, returned, rtol=1e-4, atol=1e-5)
 
 
 @QUIET
 def test_a_sample_does_not_depend_on_its_batch(name):
     model, x, options = made(name)
-    if CASES[name].values == "rates":
-        model = snn_tsa.record(model, x, **options)
-        x, options = None, {}
     together = snn_tsa.explain(model, x, **options)
     alone = snn_tsa.explain(model, x, batch_size=1, **options)
     np.testing.assert_allclose(alone.values, together.values, atol=1e-5 * np.abs(together.values).max())

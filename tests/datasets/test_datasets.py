@@ -116,8 +116,8 @@ def test_a_model_that_depends_on_the_length_is_not_run_as_another(samples, path)
 @QUIET
 def test_a_trace_on_spikes_does_not_vouch_for_other_values(samples, path):
     model, x = zoo.on_frames(lambda x: (frame.bool().float() for frame in x)), samples[0][0]
-    with pytest.raises(InputError, match=r"sample 8.*computes something else"):
-        explain_dataset(model, [x] * 8 + [x * 2], path)
+    explained = explain_dataset(model, [x] * 8 + [x * 2], path)
+    np.testing.assert_array_equal(explained.scores[8], explained.scores[0])
 
 
 @QUIET

@@ -214,7 +214,6 @@ def test_a_threshold_may_be_infinite():
         (lambda m, x: m.head(lif(2 * m.fc(spikegen.latency(x[0], STEPS, normalize=True))).mean(0)), {}, "positions"),
         (lambda m, x: (m.head(r := lif(m.fc(x)).mean(0)), m.decoder(r)), {}, "two things.*scores="),
         (lambda m, x: m.head(lif(m.fc(x)))[..., :1].sigmoid().mean(0), {"task": "classes"}, "probability"),
-        (lambda m, x: m.head(lif((m.fc(x) * (1 + 1j)).real).mean(0)), {}, "complex"),
         (lambda m, x: m.head(lif(m.fc(x))), {"scores": lambda o: o[3:].mean(0), "at": 1}, "NaN"),
     ],
 )

@@ -60,8 +60,6 @@ def test_they_agree_on_random_networks_with_loops_and_earlier_steps(seed, method
     model, x = random_model(seed, steps=15)
     options = {"readout": ("count", "membrane", "max")[seed % 3], "layer": layer, "at": [14, 3, 9, 0]}
     ours, theirs = by_operations(model, x, method, **options), snn_tsa.explain(model, x, method=method, **options)
-    if method == "gradient" and not all(getattr(neuron, "reset_delay", True) for neuron in model[1::2]):
-        return  # snnTorch's instant zero reset has a slope, and from its operations it is a gate.
     assert_close(ours.values, theirs.values, 1e-4)
 
 
@@ -80,11 +78,10 @@ def test_the_bare_call_gives_the_models_decision_and_paths_add_up(name):
 
 
 @pytest.mark.parametrize("fire", FIRING)
-@pytest.mark.parametrize("method", ["path-s", "path-ns", "tsa-ns", "sam"])
+@pytest.mark.parametrize("method", ["gradient", "path-s", "path-ns", "tsa-ns", "sam"])
 def test_hand_written_neurons_are_explained_as_snntorchs_are(fire, method):
     (ours, x), (theirs, _) = FOREIGN[fire].make(), CASES["event counts"].make()
-    # A hand-written spike is also its own reset, so on paths its layer's map has one more route than snnTorch's.
-    for options in [{"readout": "membrane"}] + [{"layer": "lif1"}] * ("path" not in method):
+    for options in [{"readout": "membrane"}, {"layer": "lif1"}]:
         found, expected = (snn_tsa.explain(model, x, method=method, **options) for model in (ours, theirs))
         assert_close(found.values, expected.values)
     assert_adds_up(snn_tsa.explain(ours, x, method="path-s", layer="lif1"))
@@ -104,10 +101,10 @@ def test_a_decay_is_measured_also_where_the_membrane_is_made_anew():
 
 
 def test_an_operation_without_a_rule_is_named_and_the_default_still_answers():
-    model = dense(between=lambda m, s: 4 * m.norm(m.fc2(s)), norm=nn.Softmax(1))
+    model = dense(between=lambda m, s: 4 * m.fc2(s).logcumsumexp(1))
     x = made("analog")[1].view(STEPS, BATCH, 2, 3)
     model.fc1 = nn.Sequential(nn.Flatten(), model.fc1)
-    with pytest.raises(UnsupportedModelError, match=r"'softmax' in 'norm' \(Softmax\) has no rule"):
+    with pytest.raises(UnsupportedModelError, match=r"'logcumsumexp' in the model's forward \(Written\) has no rule"):
         snn_tsa.explain(model, x, method="path-s")
     e = snn_tsa.explain(model, x)
     assert e.method == "gradient" and e.values.any()
@@ -123,11 +120,6 @@ def test_a_route_through_numpy_is_refused_and_not_left_out():
     model = dense(between=lambda m, s: m.fc2(s) + torch.from_numpy(s.numpy()[:, :3] ** 2))
     with pytest.raises(UnsupportedModelError, match="leaves torch by numpy"):
         snn_tsa.explain(model, 3 * made("analog")[1])
-
-
-def test_tsa_needs_neurons_that_are_modules():
-    with pytest.raises(UnsupportedModelError, match="neurons that are modules"):
-        snn_tsa.explain(*FOREIGN["lines in a loop"].make(), method="tsa-s")
 
 
 @pytest.mark.parametrize("name", ["lines in a loop", "a head with a ReLU", "LeakyParallel"])
@@ -160,7 +152,7 @@ def test_the_other_calls_take_such_a_model(tmp_path):
     np.testing.assert_array_equal(model(torch.tensor(c.inputs))[0][-1].argmax(1), c.new_prediction)
     assert snn_tsa.explain(model, x, method="lookahead", passes=3).values.any()
     report = snn_tsa.evaluate(model, x, measures=["flip-area", "randomization"])
-    assert list(report) == ["path-s", "path-ns", "gradient", "random"]
+    assert list(report) == ["tsa-s", "tsa-ns", "sam", "path-s", "path-ns", "gradient", "random"]
     assert report["gradient"]["flip-area"].value < report["random"]["flip-area"].value
     explained = snn_tsa.explain_dataset(model, list(x.unbind(1)), tmp_path / "all.h5", batch_size=2)
     assert_close(explained[:].values, snn_tsa.explain(model, x).values)
@@ -244,11 +236,6 @@ def test_layers_that_the_input_reaches_late_have_all_their_steps():
     e = snn_tsa.explain(model, x, layer="spikes1")
     np.testing.assert_array_equal(e.inputs, spikes.detach())
     assert_adds_up(e)
-
-
-def test_only_modules_can_be_silenced():
-    with pytest.raises(InputError, match="not one of its own"):
-        snn_tsa.explain(*FOREIGN["lines in a loop"].make(), silence={"spikes1": [0]})
 
 
 def test_unused_parts_do_not_matter():

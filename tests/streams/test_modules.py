@@ -14,7 +14,8 @@ WINDOW = 7
 
 @pytest.fixture(autouse=True)
 def short_trace(monkeypatch):
-    monkeypatch.setattr(streams, "TRACED_STEPS", 6)
+    monkeypatch.setattr(streams, "BEYOND_WINDOW", 0)
+    monkeypatch.setattr("snn_tsa.streams.windows.FEWEST_STEPS", 6)
 
 
 def made(name):

@@ -82,7 +82,9 @@ def backward(
             u, s = load(crossings, t, i, n), load(spikes, t, i, n) != 0
             r = old > p.threshold if instant or not t else load(spikes, t - 1, i, n) != 0
             scale = load(d_currents, t, i, n) if scaled else filled(d_currents, surrogate)
-            _, d_step, d_old, share, withheld = rule.backward(d_spike, d_new, old, u, s, r, p, terms, surrogate, scale)
+            _, d_step, d_old, share, withheld = rule.backward(
+                d_spike, d_new, old, u, s, r, p, terms, surrogate, scale, scaled
+            )
             d_current = flushed(load(adjoint, 1, i, n) + d_step, TINY)
             if not surrogate:
                 if scaled:
@@ -123,8 +125,8 @@ def tangents(
             old = load(membranes, t - 1, i, n) if t else load(start, 0, i, n)
             u, s, scale = load(crossings, t, i, n), load(fired, t, i, n) != 0, load(scales, t, i, n)
             r = old > p.threshold if instant or not t else load(fired, t - 1, i, n) != 0
-            _, a, b, _, _ = rule.backward(p.spike_size, zeros, old, u, s, r, p, terms, surrogate, scale)
-            _, c, d, _, _ = rule.backward(zeros, ones, old, u, s, r, p, terms, surrogate, scale)
+            _, a, b, _, _ = rule.backward(p.spike_size, zeros, old, u, s, r, p, terms, surrogate, scale, True)
+            _, c, d, _, _ = rule.backward(zeros, ones, old, u, s, r, p, terms, surrogate, scale, True)
             alpha, gain = p.alpha, p.gain
             if growth:
                 a, b, c, d = abs(a), abs(b) * growth, abs(c), abs(d) * growth

@@ -140,12 +140,22 @@ def departure(u: Any, r: Any, sent: Any, new: Any, p: Any, terms: Any) -> Any:
 
 
 def backward(
-    d_spike: Any, d_new: Any, old: Any, u: Any, s: Any, r: Any, p: Any, terms: Any, surrogate: bool, scale: Any
+    d_spike: Any,
+    d_new: Any,
+    old: Any,
+    u: Any,
+    s: Any,
+    r: Any,
+    p: Any,
+    terms: Any,
+    surrogate: bool,
+    scale: Any,
+    tamed: bool,
 ) -> tuple[Any, Any, Any, Any, Any]:
     """From the gradients by the spike and by `V`: those by `u`, `I` and `U`, the share of constants, and the residual.
 
     On paths, a spike is its membrane times a gain, and so is the threshold that a reset subtracts. With the
-    surrogate, the delayed reset is detached and the instant one is not, as in snnTorch.
+    surrogate, a reset is a constant. Only snnTorch's own gradient, which is not `tamed`, passes through the instant one.
     `scale` is one of `SpikeRule.scales`.
     """
     subtract, clear_old, clear_new, subtract_now, clear_now = terms
@@ -158,7 +168,9 @@ def backward(
     d_u, d_fired, d_reset = d_new + d_spike * gain, d_spike, nothing
     if subtract_now or clear_now:
         taken = subtract_now * threshold
-        taken_now = taken + clear_now * u if surrogate else taken
+        taken_now = taken
+        if surrogate:
+            taken_now = nothing if tamed else taken + clear_now * u
         d_u = d_new * (ONE - clear_now * (s - r) - taken_now * gain) + d_spike * gain
         d_fired, d_reset = d_spike - d_new * taken, d_new * taken
     d_current = d_u * (ONE - clear_new * r)

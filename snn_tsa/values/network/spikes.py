@@ -5,6 +5,8 @@ A spike has no slope of its own, so it is given one:
 - on paths it is its membrane `u` times the gain `s / u`, which keeps every sum exact;
 - for a gradient it has the slope of an arctangent, as wide as the threshold or half the layer's typical membrane.
 
+A gradient takes a reset for a constant, however it is written, and paths follow it.
+
 A layer's typical membrane is the root mean square over its neurons, for one sample at one step.
 
 Two things can make slopes explode, and a pass that is *tamed* bounds both. A gain is at most that of half the typical
