@@ -150,7 +150,9 @@ def _assumed(runner: Runner, run: Run, input_text: str) -> str:
     rule += f" before the {run.scaling.squash}" * (run.scaling.squash not in (None, CHANCES) and run.objective.decides)
     if runner.options.silence:
         rule += f", with neurons of {', '.join(map(repr, runner.options.silence))} silenced"
-    cleared = f" Cleared the state left in {', '.join(map(repr, runner.cleared))}." * bool(runner.cleared)
+    names = [*map(repr, runner.cleared)]
+    names[4:] = [f"and {len(names) - 4} more"] if len(names) > 5 else names[4:]
+    cleared = f" Cleared the state left in {', '.join(names)}." if names else ""
     return f"Read {input_text}, and the {'decision' if run.objective.decides else 'regression'} from {rule}.{cleared}"
 
 

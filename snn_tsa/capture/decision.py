@@ -79,6 +79,7 @@ class Results:
         marks = self.marks[number]
         fact, place = self._flow.fact(marks[-1].operand), marks[-1].operand.place
         name = next((name for name, layer in reversed(self._layers.items()) if layer.sites & fact.behind), None)
+        name = name or next(reversed(self._layers), None) if fact.behind else None
         if name is None or not (place.is_floating_point() or fact.kind == SPIKES):
             return None
         places = places_in(tuple(place.shape), self._samples.batch)

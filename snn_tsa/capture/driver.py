@@ -251,13 +251,17 @@ def _hand_back(state: Sequence[Any], arguments: dict[str, Any], names: tuple[str
     if all(arguments.get(name) is None for name in names):
         arguments |= zip(names, [tuple(state)] if len(names) == 1 < len(state) else state, strict=False)
         return
+    leaves, structure = tree_flatten([arguments.get(name) for name in names])
     returned = tree_leaves(state)
-    for name in reversed(names):  # Each tensor takes the last one of its shape that is left.
-        leaves, structure = tree_flatten(arguments.get(name))
-        for number, leaf in reversed(list(enumerate(leaves))):
-            fits = [n for n, part in enumerate(returned) if _could_follow(part, leaf)]
-            leaves[number] = returned.pop(fits[-1]) if fits else leaf
-        arguments[name] = tree_unflatten(leaves, structure)
+    for number, leaf in reversed(list(enumerate(leaves))):  # Each takes the last one of its shape that is left.
+        if fits := [n for n, part in enumerate(returned) if _could_follow(part, leaf)]:
+            leaves[number] = returned.pop(fits[-1])
+        elif any(_could_follow(part, leaf) for part in tree_leaves(state)):
+            raise InputError(
+                f"Of the arguments {', '.join(names)}, more have the shape of the state that the model returns than it "
+                "returns. Leave only the state in forward_kwargs=, and bind the others with functools.partial."
+            )
+    arguments |= zip(names, tree_unflatten(leaves, structure), strict=True)
 
 
 def _could_follow(new: Any, old: Any) -> bool:
@@ -278,15 +282,22 @@ def _stacked(*steps: Any) -> Any:
 
 
 def results_in(output: Any, steps: int) -> list[list[Tensor]]:
-    """The tensors with a batch axis and more, anywhere in `output`. A list with one for each step is one result."""
+    """The tensors with a batch axis and more, anywhere in `output`. A list with one for each step is one result.
+
+    NumPy's arrays are mostly logs, and count only where they are all that the model returns.
+    """
     if isinstance(output, np.ndarray) and output.dtype.kind in "fi":
         output = torch.from_numpy(output)
+    return _tensors_in(output, steps)
+
+
+def _tensors_in(output: Any, steps: int) -> list[list[Tensor]]:
     if isinstance(output, Tensor):
         return [[output]] if output.ndim and output.numel() else []
     if type(output).__name__.endswith("State"):  # Norse hands back its neurons' state so.
         return []
     if isinstance(output, list | tuple) and len(output) == steps > (1 if isinstance(output, list) else 3):
-        each = [[result[0] for result in results_in(item, 0)] for item in output]
+        each = [[result[0] for result in _tensors_in(item, 0)] for item in output]
         shapes = {tuple(part.shape for part in parts) for parts in each}
         sequences = steps <= 3 and all(part.ndim > 2 and len(part) == steps for part in each[0])  # As in [spk, mem].
         if len(shapes) == 1 and not sequences:
@@ -294,4 +305,4 @@ def results_in(output: Any, steps: int) -> list[list[Tensor]]:
     if hasattr(output, "__dict__") and not isinstance(output, dict | tuple | nn.Module):
         output = vars(output)
     items = output.values() if isinstance(output, dict) else output if isinstance(output, tuple | list) else ()
-    return [result for item in items for result in results_in(item, steps)]
+    return [result for item in items for result in _tensors_in(item, steps)]

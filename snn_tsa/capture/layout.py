@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice, takewhile
+from itertools import islice, permutations, takewhile
 
 import numpy as np
 import torch
@@ -114,8 +114,6 @@ def find_layout(driver: Driver) -> Layout:
         axes = [0, None] if x.ndim > 2 else [None]
     failures: list[SnnTsaError] = []
     layout, trial = (None, None) if options.loop else _all_at_once(driver, axes, failures)
-    if any(isinstance(failure, UnsupportedModelError) for failure in failures) and not layout:
-        raise _most_telling(failures)
     if trial or layout is None:
         stepwise = None if options.loop is False else _step_by_step(driver, axes, failures)
         layout = stepwise or (layout and trial and _without_a_loop(driver, layout, trial))
@@ -183,9 +181,12 @@ def _all_at_once(
     """The layout in which one call takes all of `x`. If the model shows no loop over time, the trial comes with it."""
     x, given = driver.x, driver.options.time_axis != "auto"
     loopless: tuple[Layout | None, _Trial | None] = None, None
-    for layout, trial in _trials(driver, [Layout(axis, False, None) for axis in axes], failures, lambda: loopless[0]):
-        if not trial.steps and trial.taped.tape.most_calls > 1:
-            failures.append(UnsupportedModelError(NO_ROUTE))
+    unreached = False
+    for layout, trial in _trials(
+        driver, [Layout(axis, False, None) for axis in axes], failures, lambda: loopless[0] or unreached
+    ):
+        if not trial.steps and any(len(crossings) > 1 for crossings in trial.sites):
+            unreached = True
             continue
         axis = trial.moving_axis if trial.steps else None
         if axis is None and x.ndim > 2 and trial.mixes(0) and trial.stays_apart(1):
@@ -204,12 +205,16 @@ def _all_at_once(
         if (axis == 0) != (layout.time_axis == 0):
             continue  # The trial was cut along another axis than that of the samples.
         if axis == 0 and trial.mixes(1) and not given:
+            if len(x) == 1:
+                continue
             raise InputError(
                 f"The model takes its steps along axis 0 of x {x.shape} and mixes the rows of axis 1, so neither holds "
                 f"samples. For one sample pass x[:, None]. {FOLDED_HINT}"
             )
         if trial.stays_apart(int(axis == 0)) or trial.mixes(int(axis == 0)):
             return replace(layout, time_axis=axis, steps=None if axis is None else x.shape[axis]), None
+    if unreached:
+        raise UnsupportedModelError(NO_ROUTE)
     return loopless
 
 
@@ -230,7 +235,8 @@ def _step_by_step(driver: Driver, axes: list[int | None], failures: list[SnnTsaE
     if trial is None:
         return None
     if not _remembers(trial) and (names := driver.possible_state()):
-        layout = replace(layout, state=names)
+        orders = [replace(layout, state=order) for order in (permutations(names) if len(names) < 4 else [names])]
+        layout = max(orders, key=lambda order: _own_states(_trial(driver, order))) if orders[1:] else orders[0]
         if not _remembers(trial := _trial(driver, layout)) and (steps or 1 + (layout.time_axis is not None)) > 1:
             raise InputError(f"The model's neurons start afresh at each call. {ARGUMENTS_HINT}")
     if layout.time_axis is not None:
@@ -241,6 +247,12 @@ def _step_by_step(driver: Driver, axes: list[int | None], failures: list[SnnTsaE
             "of steps to show it for. If x is the steps of one sample, pass x[:, None]."
         )
     return replace(layout, steps=steps or 1, stepwise=steps is not None)
+
+
+def _own_states(trial: _Trial) -> int:
+    """How many of a model's results follow from their own last values. A state does, if it went to its own argument."""
+    each = ((marks[-2], marks[-1], torch.ones_like(marks[-1].operand.values)) for marks in trial.taped.results)
+    return sum(bool(reach(trial.flow, [(new, ones)], lambda _: True, [old])[0][0].any()) for old, new, ones in each)
 
 
 def _remembers(trial: _Trial) -> bool:

@@ -124,17 +124,17 @@ def _running_total(
             return Mark(flow.fact(operand).maker, leak.signals[0]), [(leak, leak.args.index(leak.signals[0]))]
         return None, []
 
-    def rank(operand: Operand) -> tuple[bool, int]:
-        """The total so far is a sum itself, and older than the term."""
+    def is_term(operand: Operand) -> bool:
+        """The total so far is a sum itself. If both are, it comes first."""
         base = mark.operand if (mark := before_leak(operand)[0]) else operand
-        return getattr(flow.maker(base), "name", "") != "add", flow.fact(base).maker
+        return getattr(flow.maker(base), "name", "") != "add"
 
     terms, totals, calls = [], [Mark(position + 1, call.results[0])], []
     link: Call | None = call
     while link and link.name == "add" and len(link.signals) == 2 and len(calls) < steps - 1:
         if link.kwargs or any(x.place.shape != call.results[0].place.shape for x in link.signals):
             break
-        total, term = sorted(link.signals, key=rank) if len(calls) < steps - 2 else link.signals
+        total, term = sorted(link.signals, key=is_term) if len(calls) < steps - 2 else link.signals
         unleaked, leak = before_leak(total)
         terms.append(Mark(position, term))
         totals.append(unleaked or Mark(position, total))

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from snn_tsa.capture.decision import Decision, Ending, Results, choose
-from snn_tsa.capture.driver import AXIS_HINT, Driver, Layout, ModelFailed, Taped
+from snn_tsa.capture.driver import AXIS_HINT, Driver, Layout, Taped
+from snn_tsa.capture.layout import FOLDED_HINT
 from snn_tsa.capture.model import Modules, label
 from snn_tsa.capture.neurons import kind_of
 from snn_tsa.capture.options import RunOptions
@@ -26,6 +27,9 @@ from snn_tsa.tape.passes import Feedback, inputs_of
 from snn_tsa.values.network import Scaling
 from snn_tsa.values.readouts import COUNT, MEAN, MEMBRANE, NOT_TO_BE_REACHED, RETURNED
 
+NO_SAMPLES = (
+    f"The rows of x do not stay apart up to the model's output, so they are no samples. {AXIS_HINT} {FOLDED_HINT}"
+)
 NO_SPIKES = "The model has no spiking layer: nothing that depends on x is held against a threshold and passed on."
 
 
@@ -101,17 +105,15 @@ class Reader:
         flow, batch = Flow(tape.entries, getattr(torch, self.dtype)), inputs.shape[1]
         steps = self.layout.steps if self.layout.time_axis is None else len(inputs)
         source, inputs = self.source_on(tape, inputs)
-        samples, returned = Samples(flow, source, batch, self._places), 0
-        for marks in results:
-            returned |= flow.fact(marks[-1].operand).made_of
-        layers = layers_of(flow, steps, returned, partial(_placed, samples))
+        samples = Samples(flow, source, batch, self._places)
+        layers = layers_of(flow, steps, partial(_placed, samples))
         if not (layers or self.settled):
-            raise UnsupportedModelError(NO_SPIKES)
+            raise InputError(NO_SAMPLES) if samples.mixed else UnsupportedModelError(NO_SPIKES)
         steps = steps or min((n for layer in layers.values() if (n := len(layer.spikes.values)) > 1), default=1)
         capture = Capture(flow, layers, source, np.asarray(inputs, self.dtype), steps)
         reading = Results(flow, layers, samples, steps, results, by_step)
         if not self.settled:
-            self.decision, self.settled = self._decision(capture, reading), True
+            self.decision, self.settled = self._decision(capture, reading, samples), True
             self.draws, self.tokens = bool(tape.draws), bool(flow.lookups)
             if tape.draws and tape.rearranged:
                 warn(
@@ -154,13 +156,15 @@ class Reader:
         flattened = drawn.ndim == 3 and drawn.shape[2] == prod(inputs.shape[2:]) and not tape.rearranged
         return source, drawn.reshape(*drawn.shape[:2], *inputs.shape[2:]) if flattened else drawn
 
-    def _decision(self, capture: Capture, results: Results) -> Decision:
+    def _decision(self, capture: Capture, results: Results, samples: Samples) -> Decision:
         """The result that is the decision. Without one, the last layer's own activity is read."""
         flow, layers, readout = capture.flow, capture.layers, self.options.readout
         fires = {name for name, layer in layers.items() if _fires(layer, self.modules.get(name))}
         found = [decision for number in range(len(results.marks)) if (decision := results.described(number))]
         if len(found) > 1:
             found = [d for d in found if not (d.weights and _is_state(capture, results, d, found))] or found
+        if not found and samples.mixed:
+            raise InputError(NO_SAMPLES)
         last = list(layers)[-1]
         if not found and (
             any(is_signal(marks[-1].operand) for marks in results.marks) or layers[last].sites & flow.sending
@@ -168,7 +172,7 @@ class Reader:
             raise UnsupportedModelError(
                 f"After its layer {last!r} the model returns no scores, but a label, or something else without a "
                 "slope or a batch axis. Return the scores from forward, or pass scores= if they are among its results. "
-                "For the times of its first spikes, pass readout='first-spike'."
+                "For the times of its first spikes, pass readout='first-spike'. "
             )
         decision = choose(found, layers, fires, readout) if found else Decision(last)
         mere_pooling = not decision.signal and not decision.weights and readout != "auto"
@@ -184,7 +188,7 @@ class Reader:
         return decision
 
 
-def _placed(samples: Samples, name: str, crossings: list[Crossing], steps: int) -> Series:
+def _placed(samples: Samples, name: str, crossings: list[Crossing], steps: int) -> Series | None:
     """A layer's membranes. One that applies its threshold once may have all steps in that tensor."""
     marks, batch, options = [crossing.membrane for crossing in crossings], samples.batch, {}
     own = tuple(marks[0].operand.place.shape)
@@ -193,14 +197,13 @@ def _placed(samples: Samples, name: str, crossings: list[Crossing], steps: int) 
         times = [other for other, size in enumerate(shape) if other != axis and size == steps > 1] + [0] * (axis == 1)
         whole = len(marks) == 1 != steps and len(shape) > 2 and times
         options[place] = series_at(marks, place, batch, times[0] if whole else None)
-    if series := samples.chosen(name, options, crossings):
-        return series
-    raise ModelFailed(f"Layer {name!r} has the shape {own}, but x has a batch of {batch}. {AXIS_HINT}")
+    return samples.chosen(name, options, crossings)
 
 
 def _fires(layer: SpikingLayer, module: Any) -> bool:
     """Whether a layer is meant to fire. One that never resets, or has a threshold out of reach, only integrates."""
-    never_resets = kind_of(module) and int(getattr(module, "reset_mechanism_val", 0)) == 2
+    leaks_only = "LSTM" not in (kind_of(module) or "LSTM")  # An LSTM forgets by its gates, and needs no reset.
+    never_resets = leaks_only and int(getattr(module, "reset_mechanism_val", 0)) == 2
     return not never_resets and bool(layer.thresholds[-1].min() < NOT_TO_BE_REACHED)
 
 
@@ -210,26 +213,3 @@ def _is_state(capture: Capture, results: Results, decision: Decision, others: li
     loops = {flow.fact(flow.entries[position].results[0]).weight for position in capture.feedback.loops}  # type: ignore[union-attr]
     recurrent = flow.fact(results.marks[decision.result or 0][-1].operand).weight in loops
     return recurrent or any(other.weights and results.is_last_step_of(decision, other) for other in others)
-
-
-def changes_to_spikes(
-    capture: Capture, kept: Mapping[str, Tensor], sent: Mapping[str, Tensor]
-) -> dict[int, Callable[..., Any]]:
-    """The changes to a run by which only the neurons that are `kept` fire, and some layers fire as in `sent`."""
-    changes = {}
-    for name, values in (*kept.items(), *sent.items()):
-        layer, replaces = capture.layers[name], name in sent
-        parts = layer.potentials.scatter(values.expand_as(layer.potentials.values))
-        positions = [crossing.position for crossing in layer.crossings]
-        for crossing in (*layer.crossings, *layer.others):
-            step = int(np.searchsorted(positions, crossing.position, "right")) - 1
-            if step >= 0 and crossing.membrane.operand.place.shape == parts[step].shape:
-                changes[crossing.call.number] = partial(_changed, crossing, parts[step], replaces)
-    return changes
-
-
-def _changed(crossing: Crossing, values: Tensor, replaces: bool, func: Any, *args: Any, **kwargs: Any) -> Tensor:
-    spikes = func(*args, **kwargs).masked_fill_(values == 0, crossing.rest)
-    if replaces:
-        spikes.copy_(values if crossing.counts else torch.where(values != 0, crossing.peak, crossing.rest))
-    return spikes

@@ -59,8 +59,9 @@ class Samples:
             place = next(iter(options), None)
         elif place not in options:
             place = next((place for place, series in options.items() if self._stay_apart(series, crossings)), None)
-            if place is None and (place := next((place for place in options if place.part == "all"), None)):
-                self.mixed = True
+            if place is None:
+                self.mixed |= bool(options or crossings)
+                place = next((place for place in options if place.part == "all"), None)
             if place:
                 self._settled[name] = place
         if place:

@@ -95,6 +95,8 @@ class Sandbox:
             axis = int(len(new) != batch == new.shape[1])
             rest = old.narrow(axis, 0, 1)
             uniform = bool(old.max() == old.min() != 1)  # Ones are spikes. No run leaves any other state so.
+            if old.shape[axis] == 1 and (uniform or path[:-1] in self._reset):
+                continue  # It is at rest, and fits any batch.
             if not (uniform or path in self._reset):
                 rest = torch.zeros_like(rest)
                 if tape.has_read(ran.copies[id(old)]):
@@ -119,17 +121,19 @@ class Sandbox:
         }
 
     def _call_resets(self) -> set[Path]:
-        """Reset each module that has a method for it, the innermost first. Gives the paths of what they wrote."""
+        """Reset each module that has a method for it, the innermost first. Gives the paths of those, and of what they wrote."""
         before = {path: (value, value._version, _is_set(value)) for path, value in _tensors(self.model).items()}
-        for module in reversed(self.modules.values()):
+        written: set[Path] = set()
+        for path, module in reversed([item for item in walk(self.model) if isinstance(item[1], nn.Module)]):
             for method in (getattr(module, name, None) for name in RESETS):
                 if inspect.ismethod(method):
                     weights = [(p, p.clone()) for p in nn.Module.parameters(module)] if not kind_of(module) else []
                     with suppress(Exception), Tape(Generators([0, 1])):  # One that needs arguments is something else.
                         method()
+                        written |= {path, (*path, "_buffers")}
                     for parameter, values in weights:  # Some draw the weights anew.
                         parameter.data = values
-        after, written = _tensors(self.model), set()
+        after = _tensors(self.model)
         for path, (value, version, was_set) in before.items():
             now = after.get(path)
             if not isinstance(value, nn.Parameter) and (now is not value or now._version != version):

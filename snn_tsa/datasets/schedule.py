@@ -21,8 +21,6 @@ from snn_tsa.values.network import Network
 from snn_tsa.values.objectives import checked_task
 from snn_tsa.values.readouts import FUNCTION
 
-FEWEST_STEPS = 3
-"""A shorter run may not show delayed or recurrent connections."""
 CANDIDATES = 8
 """A model is traced on the longest of this many samples."""
 
@@ -52,7 +50,8 @@ class Schedule:
             self._asked = replace(asked, options=replace(options, silence=None))
             self._static, self._steps, self._alone = runner.time_axis is None, run.steps, runner.interacts
             self._shape = probe.shape[not self._static :]
-            self._proven = {len(probe)}
+            self._proven, self._disproven = {len(probe)}, set[int]()
+            self._own = replace(asked, options=options, rule_is_known=known)
             model = _network_of(runner, run) or model
         else:
             self._static = time_axis_for(model, first[0].inputs, options) is None
@@ -100,27 +99,28 @@ class Schedule:
     def parts(self, start: int) -> Iterator[Part]:
         """The samples from `start` on, in order. Those before a bad one still come."""
         gathered: list[Sample] = []
-        longest = 0
+        longest, work = 0, self.work
         for index in range(start, self._count):
             try:
                 sample = self.sample(index)
                 with _about(index):
                     self._check(sample.inputs, index)
+                    needed = self._work_for(sample.inputs)
             except InputError:
                 if gathered:
-                    yield part_of(self.work, index - len(gathered), gathered)
+                    yield part_of(work, index - len(gathered), gathered)
                 raise
-            if gathered and not self._has_room(len(gathered), longest, sample.inputs):
-                yield part_of(self.work, index - len(gathered), gathered)
+            if gathered and not (needed is work and self._has_room(work, len(gathered), longest, sample.inputs)):
+                yield part_of(work, index - len(gathered), gathered)
                 gathered, longest = [], 0
             gathered.append(sample)
-            longest = max(longest, len(sample.inputs))
+            longest, work = max(longest, len(sample.inputs)), needed
         if gathered:
-            yield part_of(self.work, self._count - len(gathered), gathered)
+            yield part_of(work, self._count - len(gathered), gathered)
 
-    def _has_room(self, count: int, longest: int, inputs: np.ndarray) -> bool:
+    def _has_room(self, work: Work, count: int, longest: int, inputs: np.ndarray) -> bool:
         """A Network is causal, so its samples can be padded. A module's cannot."""
-        model, steps = self.work.model, (self._steps or 1) if self._static else max(longest, len(inputs))
+        model, steps = work.model, (self._steps or 1) if self._static else max(longest, len(inputs))
         if callable(model) and len(inputs) != longest:
             return False
         if self._batch_size is not None:
@@ -134,20 +134,17 @@ class Schedule:
             raise InputError(f"Its input has the shape {inputs.shape}, but the model takes {self._shape} at each step.")
         if not self._static and not isinstance(at := self.work.at, str):
             indices(at[index] if np.ndim(at) else at, "at", 1, len(inputs))
-        if callable(self._asked.model) and isinstance(self.work.model, Network):
-            self._check_trace(self._asked.model, inputs)
 
-    def _check_trace(self, model: Any, inputs: np.ndarray) -> None:
-        """Trace again at a length beyond those that are proven. The same Network at two stands for those between."""
-        if len(inputs) < FEWEST_STEPS or min(self._proven) <= len(inputs) <= max(self._proven):
-            return
-        runner = runner_on_sample(model, inputs, self._asked.options)
-        if not alike(_network_of(runner, runner.run(runner.batches[0])), self.work.model):
-            raise InputError(
-                f"The model computes something else on its {len(inputs)} steps than on {max(self._proven)}. "
-                "Give all samples one length, or pass the Network from snn_tsa.trace to run them all alike."
-            )
-        self._proven.add(len(inputs))
+    def _work_for(self, inputs: np.ndarray) -> Work:
+        """A model runs itself at a length at which its Network is another. The same at two stands for those between."""
+        steps = len(inputs)
+        if self.work.model is self._asked.model or not callable(self._asked.model):
+            return self.work
+        if steps not in self._disproven and not min(self._proven) <= steps <= max(self._proven):
+            runner = runner_on_sample(self._asked.model, inputs, self._asked.options)
+            same = alike(_network_of(runner, runner.run(runner.batches[0])), self.work.model)
+            (self._proven if same else self._disproven).add(steps)
+        return self._own if steps in self._disproven else self.work
 
 
 def _network_of(runner: Runner, run: Run) -> Network | None:

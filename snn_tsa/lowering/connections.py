@@ -296,6 +296,8 @@ class Routes:
                 return (len(rows) * block[0], *block[1:]), replace(operation, weight=weight, groups=groups)
 
             total = self._by_rows(Mark(position, x), taken, given, index, build)
+            if isinstance(operation, AvgPool) and (divisor := (*call.args, *[None] * 6)[6]):
+                total = total.then(Scale(np.array(prod(operation.kernel) / divisor, self._dtype)))
         elif "max" in call.name or prod(block) * max(prod(block), given.shape[1]) > LARGEST_MATRIX:
             raise Indescribable(call, "has windows of a kind that we cannot describe at this size")
         else:
@@ -327,7 +329,7 @@ class Routes:
         if "max" in call.name:
             return MaxPool(*sizes, *_each(rest[:1], 2), bool(rest[1]))  # type: ignore[call-arg]
         ceil, counts_padding, divisor = rest
-        return None if ceil or divisor or (any(sizes[2]) and not counts_padding) else AvgPool(*sizes)
+        return None if ceil or (any(sizes[2]) and not (counts_padding or divisor)) else AvgPool(*sizes)
 
 
 def latest_step(total: Sum) -> int | None:

@@ -136,5 +136,5 @@ def require_same_output(
 
 
 def _dense_like(inputs: np.ndarray) -> np.ndarray:
-    """Random values of the size of spikes."""
-    return np.random.default_rng(0).random(inputs.shape, np.float32)
+    """Random spikes in half of the cells."""
+    return np.random.default_rng(0).integers(0, 2, inputs.shape, bool)

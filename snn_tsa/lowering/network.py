@@ -23,7 +23,7 @@ from snn_tsa.values.network.graph import stages, upstream
 from snn_tsa.values.readouts import COUNT, MAX, MEMBRANE
 
 LONGEST_DELAY = 32
-LINEAR = {*SUMS, *SUMMARIES, *WEIGHTED, *"mul div neg zero fill lerp addcmul".split()} - {"native_dropout"}
+LINEAR = {*SUMS, *SUMMARIES, *WEIGHTED, *"mul div neg zero fill".split()} - {"native_dropout"}
 NORMS = {"native_batch_norm", "cudnn_batch_norm", "_native_batch_norm_legit"}
 MAXIMA = {"amax", "max", "max_pool2d_with_indices", "adaptive_max_pool2d"}
 
@@ -190,11 +190,11 @@ def _objection(flow: Flow, call: Any, in_neuron: bool) -> str | None:
     if call.name in NORMS:
         fixed = len(call.args) == 8 and not call.args[5]
         return None if fixed else "normalizes by the statistics of its own input (is the model in train mode?)"
-    factors = call.args[1:3] if call.name == "addcmul" else factors_of(call)
-    if call.name in ("mul", "addcmul", *WEIGHTED) and all(map(is_signal, factors)):
+    factors = factors_of(call)
+    if call.name in ("mul", *WEIGHTED) and all(map(is_signal, factors)):
         gated = in_neuron and any(flow.fact(factor).kind == SPIKES for factor in factors)
         return None if gated else "combines two signals in a way that is not linear"
-    divides = call.name in ("div", "lerp") and (call.site or is_signal(call.args[-1]))
+    divides = call.name == "div" and (call.site or is_signal(call.args[-1]))
     rounds = not call.results[0].place.is_floating_point() and flow.fact(call.results[0]).kind != SPIKES
     linear = call.name in LINEAR or call.name in MAXIMA or only_moves(call)
     return None if linear and not (divides or rounds or "out" in call.kwargs) else "is not linear, or is unknown to us"

@@ -293,6 +293,10 @@ class ModelRunner(Runner):
         try:
             return self.on_recording(self._lowered.record(np.arange(self.batch)[samples]), self.driver.device)
         except UntraceableError as refusal:
+            if not self._wants_network:
+                self._lowered = None
+                self._read()
+                return self._run(samples)
             raise UnsupportedModelError(
                 f"{refusal.args[0]} The model treated the samples before number {samples.start} otherwise. Pass "
                 f"batch_size={self.batch} to run them all at once."

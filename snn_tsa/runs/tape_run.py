@@ -13,12 +13,13 @@ from torch import Tensor
 from snn_tsa.capture.driver import Driver
 from snn_tsa.capture.layout import NO_ROUTE
 from snn_tsa.capture.model import label
-from snn_tsa.capture.reader import Capture, Reader, changes_to_spikes
+from snn_tsa.capture.reader import Capture, Reader
 from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.runs.batching import TAPE_CELLS
 from snn_tsa.runs.run import Link, PassBack, Run, padded
 from snn_tsa.tape.attribution import carried_back, first_without_rule
+from snn_tsa.tape.changes import changes_to_spikes
 from snn_tsa.tape.layers import Series
 from snn_tsa.tape.responses import decay_of, has_route, looks_ahead, same_step
 from snn_tsa.tape.rules import NoRule
@@ -99,7 +100,7 @@ class TapeRun(Run):
         for rows, taken, capture in self._passes():
             spikes, membranes = (series and self._values(series)[:, taken] for series in self._read(capture))
             at = self.at[rows] if len(membranes) == self.steps else np.full(len(rows), len(membranes) - 1)
-            parts.append((rows, spikes, membranes, at))
+            parts.append((rows, self._passed_on(self.output, spikes), membranes, at))
         rows, spikes, membranes, at = zip(*parts, strict=True)
         order, at = np.argsort(np.concatenate(rows)), np.concatenate(at)
 
@@ -113,7 +114,7 @@ class TapeRun(Run):
     def fired(self) -> dict[str, bool]:
         found = dict.fromkeys((name for name in self.layers if name != self.output), False)
         for _, _, capture in self._passes():
-            used = capture.flow.sending | capture.flow.fact(self._read(capture)[1].marks[-1].operand).made_of
+            used = capture.flow.sending | capture.flow.returned
             sending = {name: layer for name, layer in capture.layers.items() if layer.sites & used}
             found = {name: fired or bool(sending[name].fired.any()) for name, fired in found.items() if name in sending}
             if all(found.values()):
@@ -155,7 +156,7 @@ class TapeRun(Run):
         return np.ones_like(self.inputs) if layer is None and self.reader.tokens else super().source(layer)
 
     def spikes(self, layer: str) -> np.ndarray:
-        return self._gathered(lambda capture: self._values(capture.layers[layer].spikes))
+        return self._passed_on(layer, self._gathered(lambda capture: self._values(capture.layers[layer].spikes)))
 
     def recording(self) -> Recording:
         def membranes_of(name: str) -> np.ndarray:
@@ -168,7 +169,7 @@ class TapeRun(Run):
         return Recording(None, inputs, spikes, membranes, time_axis=self.reader.layout.time_axis)  # type: ignore[arg-type]
 
     def back(self, slopes: Slopes, rule: SpikeRule, layer: str | None = None, *, silences: bool = True) -> PassBack:
-        source = self.source(layer)
+        source, slopes = self.source(layer), slopes._replace(spikes=self._passed_on(self.output, slopes.spikes))
         result = PassBack(np.zeros_like(source), np.zeros(len(self.at)) + slopes.constant, np.zeros(len(self.at)))
         for rows, taken, capture in self._passes():
             origin = capture.source if layer is None else capture.layers[layer].spikes
@@ -364,15 +365,14 @@ class TapeRun(Run):
         """
         run = partial(self.reader.run, self.driver, inputs[:end], samples, drawn if drawn is None else drawn[:end])
         capture = run()
-        kept, sent = (
-            {
-                name: tensor(values[:end], self.reader.dtype, self.device)
-                for name, values in part.items()
-                if name in capture.layers
-            }
-            for part in ({name: mask[None, None] for name, mask in self.kept.items()}, sent)
-        )
-        changes = changes_to_spikes(capture, kept, sent)
+        given = {name: (mask, 0 * mask) for name, mask in self.kept.items()}
+        given |= {name: (0 * spikes[:end], spikes[:end]) for name, spikes in sent.items()}
+        changed: Any = {
+            layer: [tensor(values, self.reader.dtype, self.device) for values in given[name]]
+            for name, layer in capture.layers.items()
+            if name in given
+        }
+        changes = changes_to_spikes(capture.flow, capture.feedback, changed) if changed else {}
         if dropped:
             pool = capture.ending and capture.ending.pool
             if not pool or pool.steps <= dropped:
@@ -382,6 +382,11 @@ class TapeRun(Run):
                 )
             changes |= pool.cut(dropped)
         return run(changes=changes) if changes else capture
+
+    def _passed_on(self, layer: str, spikes: Any) -> Any:
+        """`spikes` [time, batch, ...] without those of silenced neurons."""
+        silences = spikes is not None and layer in self.kept
+        return spikes * self.kept[layer].reshape(spikes.shape[2:]).astype(spikes.dtype) if silences else spikes
 
     def _read(self, capture: Capture) -> tuple[Series | None, Series]:
         """The spikes and the membranes that the readout reads. A head has only membranes, and scores have one step."""

@@ -33,7 +33,7 @@ def carried_back(
     A `hidden` origin is a layer's spikes. On paths they count as inputs, and the real input as a bias.
     """
     dtype, batch, tamed = flow.dtype, origin.values.shape[1], np.any(rule.tamed)
-    feedback = Feedback(feedback.loops if tamed else set(), feedback.resets if tamed and rule.surrogate else {})
+    feedback = Feedback(feedback.loops if tamed else set(), feedback.resets if tamed and rule.surrogate else {}, {})
     spikes = _Spikes(flow, layers, rule, batch)
     backward = Backward(flow, GRADIENT if rule.surrogate else PATH, spikes.form, feedback, spikes.loop_factor)
     for series, slopes in seeds:
@@ -90,7 +90,7 @@ class _Spikes:
         membrane, spikes = crossing.membrane.operand, partial(crossing.spikes.operand.values.to, self._flow.dtype)
         gain, name = self._gains.get(crossing, (None, None))
         if gain is None:
-            if self._rule.surrogate and not self._flow.sending >> crossing.site & 1:
+            if self._rule.surrogate and not (self._flow.sending | self._flow.returned) >> crossing.site & 1:
                 return Gains([])  # It is a reset or a mask, which a surrogate gradient takes for a constant.
             threshold = threshold_of(crossing)
             width = torch.where(threshold != 0, threshold.abs(), 1) if self._rule.surrogate else 0.0

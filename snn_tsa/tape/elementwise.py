@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from snn_tsa.tape.log import COMPARISONS, Call, Entry, Operand, Source, operands_in
+from snn_tsa.tape.log import COMPARISONS, Call, Operand, operands_in
 
 MOVES = set(
     "cat stack repeat flip roll index index_select gather take index_put _index_put_impl index_copy index_fill "
@@ -56,31 +56,37 @@ def place_of(operand: Operand) -> tuple[Any, ...]:
     return operand.key, operand.place.storage_offset(), operand.place.shape
 
 
-def elementwise_calls(entries: list[Entry], neurons: frozenset[Any] = frozenset()) -> set[int]:
-    """The positions of the calls whose results are such functions. Thresholds at the sites of `neurons` are none."""
-    found, stateful, held = set(), set(), set()
-    cells: dict[Any, Any] = {}  # For each result, the cells of the input or of the spikes that it is a function of.
-    for position, entry in enumerate(entries):
-        if type(entry) is Source:
-            held.add(entry.result.key)
-        if type(entry) is not Call or not entry.results:
-            continue
-        result, elementwise = entry.results[0], entry.signals and entry.site not in neurons
-        if elementwise := elementwise and all(operand.key in held for operand in entry.signals):
-            roots = {cells.get(place, place) for place in map(place_of, entry.signals)}
-            if len(roots) == 1 and is_cellwise(entry) and (len(entry.signals) == 1 or entry.name not in SUMS):
-                cells[place_of(result)] = roots.pop()
+class Elementwise:
+    """Finds such functions while a tape is read from its start.
+
+    Attributes:
+        positions: Where they are on the tape.
+        stateful: The sites that apply a threshold to anything else, which are those of neurons.
+    """
+
+    def __init__(self, neurons: set[Any]) -> None:
+        self.positions: set[int] = set()
+        self.stateful, self._held = set(neurons), set[int]()
+        self._cells: dict[Any, Any] = {}
+        """For each result, the cells of the input or of the spikes that it is a function of."""
+
+    def hold(self, operand: Operand) -> None:
+        """Take note of an input, or of spikes."""
+        self._held.add(operand.key)
+
+    def takes(self, position: int, call: Call) -> bool:
+        """Whether a call is such a function, or only moves the results of some."""
+        result = call.results[0]
+        found = call.site not in self.stateful and all(operand.key in self._held for operand in call.signals)
+        if found:
+            roots = {self._cells.get(place, place) for place in map(place_of, call.signals)}
+            if len(roots) == 1 and is_cellwise(call) and (len(call.signals) == 1 or call.name not in SUMS):
+                self._cells[place_of(result)] = roots.pop()
             else:
-                elementwise = only_moves(entry)
-        if elementwise:
-            found.add(position)
-        elif entry.site:
-            stateful.add(entry.site)
-        if elementwise or entry.name in TWO_VALUED:
-            held.add(result.key)
-        else:
-            held.discard(result.key)
-    # The first step of a neuron that gets spikes without weights looks like such a function too.
-    if any(entries[position].site in stateful for position in found):  # type: ignore[union-attr]
-        return elementwise_calls(entries, neurons | stateful)
-    return found
+                found = only_moves(call)
+        if found:
+            self.positions.add(position)
+        elif call.site:
+            self.stateful.add(call.site)
+        (self._held.add if found or call.name in TWO_VALUED else self._held.discard)(result.key)
+        return found

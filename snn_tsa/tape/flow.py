@@ -1,12 +1,13 @@
 """How signals flow through a tape: which values are spikes, which act as gates, and where thresholds are crossed."""
 
 from dataclasses import dataclass, replace
+from itertools import permutations
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from snn_tsa.tape.elementwise import SUMS, elementwise_calls, place_of, selection_of
+from snn_tsa.tape.elementwise import SUMS, Elementwise, place_of, selection_of
 from snn_tsa.tape.log import COMPARISONS, NOTHING, WEIGHTED, Call, Entry, Mark, Operand, Reading, Source, Visit, Waiting
 from snn_tsa.values.network.neurons import NEVER
 
@@ -16,11 +17,11 @@ ANALOG, SPIKES, GATE, ZERO = range(4)
 `u - u.detach()` and its multiples are ZERO, and only serve training.
 """
 
-GATES = set("sigmoid hardsigmoid _softmax _safe_softmax exp rsqrt reciprocal".split())
+GATES = set("sigmoid hardsigmoid _softmax _safe_softmax exp rsqrt reciprocal var std linalg_vector_norm".split())
 TESTS = set("eq ne isnan isinf argmax argmin any all".split())
 LOOKUPS = {"embedding", "index", "index_select", "scatter"}
 STEPS = {"heaviside", "sign", "sgn"}
-FINISHING = {"_to_copy", "clamp", "clamp_max", "masked_fill", "copy"}
+FINISHING = {"_to_copy", "clamp", "clamp_max", "minimum"}
 MOST_SPIKES = 8
 """The most spikes in one step. Rounding to more levels than that is taken for quantization."""
 PRODUCTS = {"mul", "logical_and", "bitwise_and", *WEIGHTED}
@@ -76,31 +77,41 @@ class Flow:
         credited: For each product of two signals, by its position, those factors that are no gates.
         elementwise: The positions of the functions of one cell of the input, or of one spike.
         lookups: The positions of the calls that look the input up in a table, as an embedding does.
-        cancelling: The positions of the sums in `(spikes - u).detach() + u`, which leave only the spikes.
-        sending: The sites whose spikes meet weights.
+        cancelled: For the two sums in `(spikes - u).detach() + u`, by their positions, the term `u`.
+        sending, returned: The sites whose spikes meet weights, and those whose spikes the model returns.
     """
 
     def __init__(self, entries: list[Entry], dtype: torch.dtype) -> None:
         self.entries, self.dtype = entries, dtype
+        self._read(set())
+        # The first step of neurons that get spikes without weights looks like an elementwise function.
+        while any(entries[position].site in self._functions.stateful for position in self.elementwise):  # type: ignore[union-attr]
+            self._read(self._functions.stateful)
+
+    def _read(self, neurons: set[Any]) -> None:
         self.crossings: dict[int, Crossing] = {}
         self.credited: dict[int, list[Operand]] = {}
-        self.elementwise = elementwise_calls(entries)
+        self._functions = Elementwise(neurons)
+        self.elementwise = self._functions.positions
         self.lookups: set[int] = set()
-        self.cancelling: set[int] = set()
-        self.sending = self._counting = 0
+        self.cancelled: dict[int, Operand] = {}
+        self.sending = self.returned = self._counting = 0
         self._sites: dict[Any, int] = {}
         self._by_operand: dict[Operand, Fact] = {}
         self._by_storage: dict[int, Fact] = {}
         self._by_place: dict[tuple[Any, ...], Fact] = {}
-        for position, entry in enumerate(entries):
+        for position, entry in enumerate(self.entries):
             if type(entry) is Call:
                 if entry.results and entry.signals:
                     self._note(entry, self._fact_after(position, entry))
             elif isinstance(entry, Source):
                 self._by_storage[entry.result.key] = Fact(maker=position)
-            elif isinstance(entry, Reading | Visit):
-                for operand in entry.operands if isinstance(entry, Reading) else [entry.given]:
-                    self.fact(operand)  # A later write in place must not change what is known of it.
+                self._functions.hold(entry.result)
+            elif isinstance(entry, Visit):
+                self.fact(entry.given)  # A later write in place must not change what is known of it.
+            elif isinstance(entry, Reading):
+                for operand in entry.operands:
+                    self.returned |= self.fact(operand).made_of
 
     def fact(self, operand: Operand) -> Fact:
         if not (fact := self._by_operand.get(operand)):
@@ -149,8 +160,8 @@ class Flow:
             self._by_storage[result.key] = fact if whole else _joined([old, fact], fact.maker)
 
     def _fact_after(self, position: int, call: Call) -> Fact:
-        name, signals = call.name, call.signals
-        if call.site and position not in self.elementwise and (crossing := self._crossing(position, call)):
+        name, signals, elementwise = call.name, call.signals, self._functions.takes(position, call)
+        if call.site and not elementwise and (crossing := self._crossing(position, call)):
             self.crossings[position], bit = crossing, 1 << crossing.site
             self._counting |= bit * crossing.counts
             membrane = crossing.membrane.operand
@@ -158,15 +169,16 @@ class Flow:
             self._by_storage[membrane.key] = self._by_operand[membrane]
             return Fact(SPIKES, bit, bit, 0, 0, position)
         facts = [self.fact(operand) for operand in signals]
-        if position in self.elementwise and name not in GATES:
+        if elementwise and name not in GATES:
             return _joined(facts, position)
         if name in LOOKUPS and self._holds_tokens(signals[0]) and signals[0] is not call.args[0]:
             self.lookups.add(position)
             return Fact(maker=position)
         if name == "argmax" and facts[0].kind == SPIKES and facts[0].maker in self.elementwise and len(call.args) > 1:
             return _joined(facts, position)  # It finds the first spike.
-        if len(signals) == 2 and name in SUMS and (fact := self._left_over(call)):
-            self.cancelling.update([position, *(each.maker for each in facts)] if fact.kind == SPIKES else ())
+        if _is_sum_of_two(call) and (fact := self._left_over(position, call)):
+            if fact.kind == SPIKES:
+                self._functions.hold(call.results[0])
             return fact._replace(maker=position)
         if name == "mul" and any(fact.kind == ZERO for fact in facts):
             self.credited[position] = [operand for operand in signals if self.fact(operand).kind == ZERO]
@@ -205,18 +217,29 @@ class Flow:
         own = fact.maker in self.elementwise or type(self.entries[fact.maker]) is Source
         return own and not fact.behind and index.place.dtype in (torch.int32, torch.int64)
 
-    def _left_over(self, call: Call) -> Fact | None:
+    def _left_over(self, position: int, call: Call) -> Fact | None:
         """The fact of a sum in which a signal cancels, as in `u - u.detach()` or `(spikes - u).detach() + u`."""
         terms = _terms(call)
-        if same_cells(*call.signals):
+        if left := [self.fact(a) for a, b in permutations(call.signals) if self.fact(b).kind == ZERO]:
+            return left[0]
+        if self._same(*call.signals):
             return Fact(ZERO) if terms[0][0] == -terms[1][0] else None
-        for sign, operand in terms:
-            if (maker := self.maker(operand)) and maker.name in SUMS and len(maker.signals) == 2:
-                opened = [(sign * inner, part) for inner, part in _terms(maker)]
-                terms = opened + [term for term in terms if term[1] is not operand]
-                break
-        left = [a for sign, a in terms if not any(sign == -other and same_cells(a, b) for other, b in terms)]
-        return self.fact(left[0]) if len(left) == 1 else None
+        for (sign, first), (other_sign, other) in permutations(terms):
+            maker = self.maker(first)
+            for (inner, part), (_, rest) in permutations(_terms(maker)) if _is_sum_of_two(maker) else ():
+                if sign * inner == -other_sign and self._same(part, other) and self.fact(rest).kind == SPIKES:
+                    self.cancelled |= {position: other, self.fact(first).maker: part}
+                    return self.fact(rest)
+        return None
+
+    def _same(self, a: Operand, b: Operand) -> bool:
+        """Whether two signals are the same cells, or come from those by the same operations."""
+        if a.key == b.key:
+            return a.place.is_set_to(b.place) and torch.equal(a.values, b.values)
+        first, second = self.maker(a), self.maker(b)
+        if not (first and second and first.function is second.function and len(first.signals) == 1):
+            return False
+        return self._same(first.signals[0], second.signals[0]) and torch.equal(a.values, b.values)
 
     def _values_among(self, call: Call) -> list[Fact]:
         """The facts of those arguments that are values, and no indices."""
@@ -325,17 +348,15 @@ def factors_of(call: Call) -> list[Any]:
     return call.args[1:3] if call.name in ("addmm", "baddbmm") else call.args[:2]
 
 
-def _terms(call: Call) -> list[tuple[float, Operand]]:
+def _is_sum_of_two(call: Call | None) -> bool:
+    return call is not None and call.name in SUMS and len(call.signals) == 2
+
+
+def _terms(call: Any) -> list[tuple[float, Operand]]:
     """The two signals of a sum, each with its factor."""
     alpha = call.kwargs.get("alpha", 1)
     factors = {"add": (1, alpha), "sub": (1, -alpha), "rsub": (-alpha, 1)}[call.name]
     return list(zip(factors, call.signals, strict=True))
-
-
-def same_cells(a: Any, b: Any) -> bool:
-    """Whether two arguments are the same memory, with no write to it in between."""
-    alike = type(a) is type(b) is Operand and a.key == b.key
-    return alike and a.place.is_set_to(b.place) and torch.equal(a.values, b.values)
 
 
 def makes_spikes(call: Call) -> bool:

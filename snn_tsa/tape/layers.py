@@ -62,8 +62,7 @@ class Series:
 class SpikingLayer:
     """`spikes` is what the layer sends. `potentials` are the membranes that met the threshold in its `crossings`.
 
-    `membranes` are those that the module keeps, after any reset. `visits` are its calls, by their positions. A neuron
-    with a second threshold, such as one with signed spikes, has the crossings of that in `others`.
+    `membranes` are those that the module keeps, after any reset. `visits` are its calls, by their positions.
     """
 
     name: str
@@ -72,7 +71,6 @@ class SpikingLayer:
     potentials: Series
     membranes: Series
     visits: dict[int, Visit]
-    others: list[Crossing]
 
     @cached_property
     def sites(self) -> int:
@@ -95,12 +93,15 @@ def _same(first: object, second: object) -> bool:
     return first is second or (isinstance(first, float | int) and first == second)
 
 
-Placing = Callable[[str, list[Crossing], int], Series]
-"""Gives the membranes of a layer's crossings as a Series, from the layer's name and the number of steps, if known."""
+Placing = Callable[[str, list[Crossing], int], Series | None]
+"""Gives the membranes of a layer's crossings as a Series, from the layer's name and the number of steps, if known.
+
+Neurons that take the samples for their steps have none, and count as no layer.
+"""
 
 
-def layers_of(flow: Flow, steps: int | None, returned: int, placing: Placing) -> dict[str, SpikingLayer]:
-    """The layers in signal order. `returned` has the sites whose spikes are among the model's results.
+def layers_of(flow: Flow, steps: int | None, placing: Placing) -> dict[str, SpikingLayer]:
+    """The layers in signal order.
 
     Without `steps`, the layer with the fewest calls, if it has several, tells how many there are.
     """
@@ -117,7 +118,7 @@ def layers_of(flow: Flow, steps: int | None, returned: int, placing: Placing) ->
     homes: dict[str | int, list[Crossing]] = defaultdict(list)
     for site, crossings in by_site.items():
         module = _home(flow, crossings[0], given)
-        if module or (flow.sending | returned) >> site & 1:
+        if module or (flow.sending | flow.returned) >> site & 1:
             homes[module or site] += flow.all_steps(crossings)
     groups = {home: _first_threshold(crossings, calls[home]) for home, crossings in homes.items()}
     steps = steps or min((n for crossings in groups.values() if (n := _repeats(crossings)) > 1), default=0)
@@ -127,9 +128,10 @@ def layers_of(flow: Flow, steps: int | None, returned: int, placing: Placing) ->
         for number, part in enumerate(_split(crossings, steps or 1)):
             unnamed += isinstance(home, int)
             name = f"spikes{unnamed}" if isinstance(home, int) else f"{home}#{number + 1}" if number else home
-            parts[name] = part, calls[home], list(set(homes[home]) - set(crossings))
+            parts[name] = part, calls[home]
     order = sorted(parts, key=lambda name: next((c.position for c in parts[name][0] if c.call.signals), 0))
-    return {name: _layer(flow, name, placing(name, parts[name][0], steps), *parts[name]) for name in order}
+    placed = {name: placing(name, parts[name][0], steps) for name in order}
+    return {name: _layer(flow, name, series, *parts[name]) for name, series in placed.items() if series}
 
 
 def _home(flow: Flow, crossing: Crossing, given: dict[tuple[str, ...], int]) -> str | None:
@@ -181,7 +183,6 @@ def _layer(
     potentials: Series,
     crossings: list[Crossing],
     calls: dict[int, Visit],
-    others: list[Crossing],
 ) -> SpikingLayer:
     spikes, membranes = replace(potentials, marks=list(map(flow.finished, crossings))), potentials
     ends, shape = list(calls), crossings[0].membrane.operand.place.shape
@@ -190,14 +191,14 @@ def _layer(
         spikes = replace(potentials, marks=[Mark(end, visit.given) for end, visit in visits.items()])
         if len(kept := [Mark(end, visit.membrane) for end, visit in visits.items() if visit.membrane]) == len(visits):
             membranes = replace(potentials, marks=kept)
-    return SpikingLayer(name, crossings, spikes, potentials, membranes, visits, others)
+    return SpikingLayer(name, crossings, spikes, potentials, membranes, visits)
 
 
 def feedback_of(flow: Flow, layers: list[SpikingLayer]) -> Feedback:
     calls = [(position, entry) for position, entry in enumerate(flow.entries) if type(entry) is Call and entry.results]
-    feedback = Feedback(_loops(flow, layers, calls), {})
+    feedback = Feedback(_loops(flow, layers, calls), {}, {})
     kept = {layer.name for layer in layers if layer.membranes is not layer.potentials}
-    for position, term in _own_spikes(flow, layers, calls).items():
+    for position, term in _own_spikes(flow, layers, calls, feedback.inner).items():
         maker = flow.maker(term)
         # A module that keeps its membranes also resets them. What comes from elsewhere is a loop, one to one.
         home = next((layer.name for layer in layers if layer.sites & flow.fact(term).made_of), "") if kept else ""
@@ -208,8 +209,8 @@ def feedback_of(flow: Flow, layers: list[SpikingLayer]) -> Feedback:
     return feedback
 
 
-def _own_spikes(flow: Flow, layers: list[SpikingLayer], calls: list[tuple[int, Call]]) -> dict[int, Operand]:
-    """The sums in which a layer's spikes join its own membranes without weights, and that term of each."""
+def _own_spikes(flow: Flow, layers: list[SpikingLayer], calls: list[tuple[int, Call]], inner: dict[int, int]) -> dict[int, Operand]:
+    """The sums in which a layer's spikes join its own membranes without weights, and that term of each. It fills `inner`."""
     membranes, all_sites = dict[int, int](), 0
     for layer in layers:
         all_sites |= (sites := layer.sites)
@@ -218,10 +219,10 @@ def _own_spikes(flow: Flow, layers: list[SpikingLayer], calls: list[tuple[int, C
     for position, call in reversed(calls):
         if position in flow.crossings or call.name in WEIGHTED:
             continue
-        own = feeds.get(call.results[0].key, 0)
+        own = inner[position] = feeds.get(call.results[0].key, 0)
         for operand in call.signals:
             feeds[operand.key] = feeds.get(operand.key, 0) | own
-        if call.name in SUMS and len(call.signals) == 2 and position not in flow.cancelling:
+        if call.name in SUMS and len(call.signals) == 2 and position not in flow.cancelled:
             for term, other in (call.signals, call.signals[::-1]):
                 sites, spikes, rest = own | membranes.get(other.key, 0), flow.fact(term).made_of, flow.fact(other)
                 joins = rest.kind == ANALOG or (rest.kind == SPIKES and rest.made_of & all_sites & ~sites)

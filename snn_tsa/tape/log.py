@@ -28,6 +28,13 @@ THRESHOLDS = {*COMPARISONS, "heaviside", "sign", "sgn", "floor", "trunc", "floor
 WEIGHTED = {"mm", "bmm", "mv", "addmm", "baddbmm", "convolution"}
 """The operations that apply a model's weights."""
 
+SPELLED_OUT: dict[str, Callable[..., Tensor]] = {
+    "addcmul": lambda a, b, c, value=1: a + value * b * c,
+    "addcdiv": lambda a, b, c, value=1: a + value * b / c,
+    "lerp": lambda a, b, weight: a + weight * (b - a),
+}
+"""The fused operations that are run as their parts."""
+
 WIDE = 1 << 16
 """The cells of an operation from which its arithmetic outweighs Python, so that a smaller batch costs nothing."""
 
@@ -280,6 +287,10 @@ class Tape(TorchDispatchMode):
         if traits.compound:
             with self:  # In inference mode, compound operations such as `linear` arrive whole.
                 return func._op_dk(COMPOUND, *args, **kwargs)
+        if traits.name in SPELLED_OUT and "out" not in kwargs:
+            with self:
+                result = SPELLED_OUT[traits.name](*args, **kwargs)
+                return args[0].copy_(result) if traits.written else result
         if traits.foreign and (held := next(filter(self.holds_signal, args), None)) is not None:
             return self._opened(func, held, args, kwargs)
         if traits.reshapes_in_place:
@@ -339,7 +350,7 @@ class Tape(TorchDispatchMode):
         """Run another library's operation under the tape. It can be followed if it is written in torch."""
         start = len(self.entries)
         with self:
-            result = func._op_dk(getattr(torch._C.DispatchKey, signal.device.type.upper()), *args, **kwargs)
+            result = func.redispatch(torch.DispatchKeySet(getattr(torch.DispatchKey, signal.device.type.upper())), *args, **kwargs)
         if len(self.entries) == start:
             self.refuse_kernel(f"in {func.name()}")
         return result

@@ -17,14 +17,16 @@ class Feedback(NamedTuple):
     """The routes from a layer's spikes back to it.
 
     `loops` has the positions of recurrent weights. `resets` has, by their positions, the sums in which a layer's own
-    spikes join its membranes without weights, and that term of each.
+    spikes join its membranes without weights, and that term of each. `inner` has, for the position of each call that
+    leads to some layers' membranes without weights, their sites.
     """
 
     loops: set[int]
     resets: dict[int, Operand]
+    inner: dict[int, int]
 
 
-NO_FEEDBACK = Feedback(set(), {})
+NO_FEEDBACK = Feedback(set(), {}, {})
 
 
 class Shadow:
@@ -128,7 +130,7 @@ class Backward:
     ) -> None:
         self.flow, self.slopes, self._looped = flow, Shadow(flow.dtype), Shadow(flow.dtype)
         self._context, self._spikes, self._bound = Context(flow, rule), spikes, bound
-        self._loops, self._resets = feedback
+        self._loops, self._resets, _ = feedback
         self._actions: dict[int, list[Callable[[], Any]]] = defaultdict(list)
         self._start = 0
         self._forms: dict[int, Form] = {}

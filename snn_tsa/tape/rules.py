@@ -24,7 +24,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from snn_tsa.tape.elementwise import MOVES, SUMS, is_cellwise, selection_of
-from snn_tsa.tape.flow import SELECTIONS, SPIKES, Flow, factors_of, is_signal, makes_spikes, same_cells, values_of
+from snn_tsa.tape.flow import SELECTIONS, SPIKES, ZERO, Flow, factors_of, is_signal, makes_spikes, values_of
 from snn_tsa.tape.log import Call, Operand, cells_in, operands_in, substituted
 
 PATH, GRADIENT, UNWEIGHTED, REACH = "path", "gradient", "unweighted", "reach"
@@ -235,9 +235,10 @@ def _any_spikes(c: Context, call: Call) -> Form:
 def _sum(c: Context, call: Call) -> Form:
     a, b = call.args[1::-1] if call.name == "rsub" else call.args[:2]
     alpha = call.kwargs.get("alpha", (*call.args, 1)[2])
-    if call.name == "sub" and alpha == 1 and c.rule != REACH and same_cells(a, b):  # As in `soft - soft.detach()`.
+    if c.flow.fact(call.results[0]).kind == ZERO:
         return Gains([])
-    return Gains([(a, 1), (b, 1 if c.rule == REACH else alpha if call.name == "add" else -alpha)])
+    terms = [(a, 1), (b, 1 if c.rule == REACH else alpha if call.name == "add" else -alpha)]
+    return Gains([term for term in terms if term[0] is not c.flow.cancelled.get(c.position)])
 
 
 @_rule("mul logical_and bitwise_and")
@@ -268,21 +269,6 @@ def _quotient(c: Context, call: Call) -> Form:
     return Gains([(a, 1 / c.real(b))])
 
 
-@_rule("addcmul addcdiv lerp")
-def _compound(c: Context, call: Call) -> Form:
-    first, a, b = call.args[:3]
-    if c.rule in (GRADIENT, REACH):
-        return _any_other(c, call)
-    if call.name == "lerp":
-        return Gains([(first, 1 - c.real(b)), (a, c.real(b))])
-    value = call.kwargs.get("value", 1)
-    if call.name == "addcdiv":
-        return Gains([(first, 1), (a, value / c.real(b))])
-    share = 0.5 if is_signal(a) and is_signal(b) else 1
-    factors = [(x, value * share * c.real(y)) for x, y in ((a, b), (b, a)) if is_signal(x)]
-    return Gains([(first, 1), *(factors or [(a, value * c.real(b))])])
-
-
 @_rule("where masked_fill index_put")
 def _selection(c: Context, call: Call) -> Form:
     if (parts := selection_of(call)) is None:
@@ -292,6 +278,11 @@ def _selection(c: Context, call: Call) -> Form:
         return Gains([(condition, 1 if c.rule == REACH else c.real(yes) - c.real(no)), (no, 1)])
     if c.rule == REACH and is_signal(condition):
         return Gains([(yes, 1), (no, 1)])
+    if c.rule == PATH and is_signal(condition) and c.flow.fact(condition).kind == SPIKES:  # It may be a reset.
+        if not is_signal(yes):
+            return Gains([(condition, c.real(yes)), (no, 1 - c.real(condition))])
+        if (shift := c.flow.maker(yes)) and shift.name in ("add", "sub") and shift.signals == [no]:
+            return Gains([(condition, c.real(yes) - c.real(no)), (no, 1)])
     return Gains([(yes, c.real(condition)), (no, 1 - c.real(condition))])
 
 

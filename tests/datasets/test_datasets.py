@@ -7,6 +7,7 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 import snn_tsa
+import snn_tsa
 from snn_tsa import InputError, SnnTsaWarning, explain, explain_dataset
 from snn_tsa.values.explanation import arrays_of
 from tests import zoo
@@ -106,11 +107,12 @@ def test_models_that_no_network_can_stand_in_for_run_themselves(samples, tmp_pat
     assert_same(explained[1], explain(model, samples[1][0][:, None], method="gradient"))
 
 
+@QUIET
 def test_a_model_that_depends_on_the_length_is_not_run_as_another(samples, path):
     model = zoo.Case(lambda: zoo.dense(between=lambda m, s: m.fc2(s) / m.steps)).make()[0]
     model.register_forward_pre_hook(lambda m, given: setattr(m, "steps", len(given[0])))
-    with pytest.raises(InputError, match="computes something else"):
-        explain_dataset(model, samples, path)
+    expected = [snn_tsa.explain(model, x[:, None]).scores[0] for x, _ in samples]
+    np.testing.assert_array_equal(explain_dataset(model, samples, path).scores, expected)
 
 
 @QUIET

@@ -1,0 +1,52 @@
+"""Changes to a run by which a layer passes on other spikes than it fired. Its own resets still follow those."""
+
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+from torch.utils._pytree import tree_map
+
+from snn_tsa.tape.flow import Flow
+from snn_tsa.tape.layers import SpikingLayer
+from snn_tsa.tape.log import Call, Change, Operand, substituted
+from snn_tsa.tape.passes import Feedback, Shadow
+
+
+def changes_to_spikes(
+    flow: Flow, feedback: Feedback, layers: Mapping[SpikingLayer, tuple[Tensor, Tensor]]
+) -> dict[int, Change]:
+    """Each of the `layers` has a mask and spikes, [time, batch, ...], and passes on `mask * fired + spikes`."""
+    edits: dict[Call, dict[Operand, Any]] = defaultdict(dict)
+    for layer, given in layers.items():
+        parts = [layer.spikes.scatter(values.expand_as(layer.spikes.values)) for values in given]
+        starts, shadows = [crossing.position for crossing in layer.crossings], [Shadow(flow.dtype) for _ in given]
+        marks = {position - 1: operand for position, operand in layer.spikes.marks}
+        for position, call in enumerate(flow.entries):
+            fired = marks.get(position)
+            if isinstance(call, Call) and feedback.inner.get(position, 0) & layer.sites:
+                result = call.results[0]  # It may be the spikes again, in another form.
+                fired = result if flow.fact(result).made_of and result.place.shape == parts[0][0].shape else fired
+            elif isinstance(call, Call):
+                for operand in (operand for operand in call.signals if operand.key in shadows[0].cells):
+                    edits[call][operand] = partial(_edited, *(shadow.read(operand) for shadow in shadows))
+            for shadow, steps in zip(shadows, parts, strict=True):
+                if fired:
+                    shadow.write(fired, steps[bisect(starts, position) - 1])
+                elif isinstance(call, Call) and call.results:
+                    shadow.take(call.results[0])
+    return {call.number: partial(_changed, substituted(call, own.get)[0]) for call, own in edits.items()}
+
+
+def _edited(mask: Tensor, spikes: Tensor, fired: Tensor) -> Tensor:
+    return (fired * mask + spikes).to(fired.dtype)
+
+
+def _changed(edits: list[Any], func: Any, *args: Any, **kwargs: Any) -> Any:
+    """`func` on arguments of which some are edited first."""
+    edited = tree_map(lambda edit, value: edit(value) if isinstance(edit, partial) else value, edits, list(args))
+    if func._schema.is_mutable and edited[0] is not args[0]:
+        edited[0] = args[0].copy_(edited[0])
+    return func(*edited, **kwargs)
