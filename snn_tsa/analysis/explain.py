@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from torch import nn
 from typing_extensions import Unpack
 
 from snn_tsa.analysis.explaining import explain_all
@@ -83,7 +82,7 @@ def explain(
 
 @with_run_options()
 def record(
-    model: nn.Module | Network,
+    model: Model,
     x: Any,
     *,
     channels: Sequence[str] | None = None,
@@ -110,7 +109,7 @@ def record(
 
 @with_run_options()
 def trace(
-    model: nn.Module,
+    model: Model,
     x: Any,
     *,
     channels: Sequence[str] | None = None,

@@ -130,8 +130,8 @@ def _why_empty(inputs: np.ndarray, found: Attribution) -> str:
         return "There are no spikes to credit. The method 'gradient' credits silences too."
     if found.bias_share is not None and found.bias_share.any():
         return (
-            "All of the margin is in bias_share: it comes from biases, or from neurons with a threshold of zero or less, "
-            "which need no input to fire. The method 'gradient' sees through those."
+            "All of the margin is in bias_share: it comes from biases, or from neurons with a threshold of zero or "
+            "less, which need no input to fire. The method 'gradient' sees through those."
         )
     return "No spike has a route to the output that this method follows, up to the step that is explained."
 

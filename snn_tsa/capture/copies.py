@@ -6,7 +6,7 @@
 import copy
 import inspect
 import sys
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum
@@ -89,6 +89,8 @@ class Copies(dict[int, Any]):
     def of(self, value: Any, depth: int = 0) -> Any:
         if type(value) in PLAIN:
             return value
+        if type(value) in (dict, OrderedDict) and not value:  # Each module has a dozen of these.
+            return type(value)()
         if id(value) not in self:
             shares = isinstance(value, FunctionType | MethodType | partial)
             self[id(value)] = value if shares and not _has_module(value, depth) else self._rebuilt(value, depth, shares)
@@ -113,7 +115,7 @@ class Copies(dict[int, Any]):
             for key, part in list(parts.items())
         }
         if isinstance(value, FunctionType):
-            return _with_variables(value, parts)
+            return with_variables(value, parts)
         if isinstance(value, MethodType):
             return MethodType(value.__func__, parts["self"])
         if isinstance(value, partial):
@@ -141,7 +143,8 @@ def _has_module(value: Any, depth: int) -> bool:
     return any(isinstance(part, nn.Module) for _, part in walk(value, depth=depth))
 
 
-def _with_variables(function: FunctionType, variables: dict[str, Any]) -> FunctionType:
+def with_variables(function: FunctionType, variables: dict[str, Any]) -> FunctionType:
+    """A copy of `function` in which some `variables` have other values."""
     code, originals = function.__code__, _variables(function)
     changed = {name: value for name, value in variables.items() if value is not originals[name]}
     cells = zip(code.co_freevars, function.__closure__ or (), strict=True)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -146,14 +147,9 @@ class Results:
         """What a pool takes in, if it leaves each sample's cells at one step as they are."""
         shape, batch = tuple(pool.marks[0].operand.place.shape), self._samples.batch
         places = [place for place in places_in(shape, batch) if place.part == "all" and place.axis != pool.time]
-        if not places and batch == 1:
-            series = Series(
-                pool.marks, (len(pool.marks), *shape, 1), (0 if pool.time is None else pool.time + 1, len(shape) + 1)
-            )
-        else:
-            series = self._samples.chosen(
-                ("pool", decision.result), {p: series_at(pool.marks, p, batch, pool.time) for p in places}
-            )  # type: ignore[assignment]
+        series = self._samples.chosen(
+            ("pool", decision.result), {p: series_at(pool.marks, p, batch, pool.time) for p in places}
+        )
         return series if series and series.values[0, 0].numel() == decision.width else None
 
     def _time_axis(self, marks: list[Mark], place: Place, layer: str) -> int | None:
@@ -192,55 +188,46 @@ class Results:
         steps = len(values)
         if values.shape[2] != own.shape[2] or (steps != len(own) and not (steps == 1 and may_be_last)):
             return None, 1.0
-        slopes = (
-            torch.rand(values.shape, generator=torch.Generator().manual_seed(0))
-            .add(1)
-            .to(values.device, self._flow.dtype)
+        slopes = torch.from_numpy(np.random.default_rng(0).uniform(1, 2, values.shape)).to(
+            values.device, self._flow.dtype
         )
-        for signal, series in (("spikes", layer.spikes), ("membranes", layer.membranes)):
-            backward = Backward(self._flow, PATH)
-            for mark, part in zip(activity.marks, activity.scatter(slopes), strict=True):
-                backward.add(mark, part)
-            found = backward.collect(series.marks, stop=True)
-            if signal == "spikes":
-                backward.collect(layer.membranes.marks, stop=True)
-            try:
-                backward.run()
-            except NoRule:
-                break
-            arrived, first = series.gather(found).flatten(2), max(0, series.arrival - (len(own) - steps))
-            gain = float(arrived[-1, 0, 0] / slopes[-1, 0, 0])
-            gain = 1.0 if abs(gain - 1) < 1e-6 else gain
-            same_values = _close(values, gain * series.values.flatten(2)[-steps:])
-            if (
-                gain > 0
-                and _close(arrived[-steps:][first:], gain * slopes[first:])
-                and not arrived[:-steps].any()
-                and same_values
-            ):
-                return signal, gain
-        return None, 1.0
+        slopes[-1, 0, 0] = 1
+        are_spikes = self._flow.fact(activity.marks[-1].operand).kind == SPIKES
+        signal, series = ("spikes", layer.spikes) if are_spikes else ("membranes", layer.membranes)
+        backward = Backward(self._flow, PATH)
+        for mark, part in zip(activity.marks, activity.scatter(slopes), strict=True):
+            backward.add(mark, part)
+        found = backward.collect(series.marks, stop=True)
+        try:
+            backward.run()
+        except NoRule:
+            return None, 1.0
+        arrived, first = series.gather(found).flatten(2), max(0, series.arrival - (len(own) - steps))
+        gain = float(arrived[-1, 0, 0])
+        same_slopes = _close(arrived[-steps:][first:], gain * slopes[first:]) and not arrived[:-steps].any()
+        same = gain > 0 and same_slopes and _close(values, gain * series.values.flatten(2)[-steps:])
+        return (signal, gain) if same else (None, 1.0)
 
     def _unsquashed(self, series: Series) -> tuple[Series, str | None]:
         """A result as it was before a final softmax or sigmoid, and the name of that."""
-        flow, parts = self._flow, [mark.operand for mark in series.marks]
+        flow, parts, (time, batch) = self._flow, [mark.operand for mark in series.marks], series.axes
+        stack, opened = flow.maker(parts[0]), series
         if (
             len(parts) == 1
-            and (call := flow.maker(parts[0]))
-            and call.name == "stack"
+            and stack
+            and stack.name == "stack"
+            and (*stack.args, 0)[1] == time
             and parts[0].place.is_contiguous()
         ):
-            if series.axes[0] == (*call.args, 0)[1] % parts[0].place.ndim and len(series.values) == len(call.args[0]):
-                parts, axis = call.args[0], series.axes[1] + (series.axes[1] < series.axes[0])
-                shape = (len(parts), *(size for axis, size in enumerate(series.shape) if axis != series.axes[0]))
-                opened = Series([], shape, (0, axis))
+            parts = stack.args[0]  # Each step may have had a softmax of its own.
+            opened = Series([], (len(parts), *parts[0].place.shape), (0, batch + (batch < time)))
         calls = [call for part in parts if part.place.is_contiguous() and (call := flow.maker(part))]
         if len(calls) < len(parts) or len({call.name for call in calls}) > 1 or calls[0].name not in SQUASHES:
             return series, None
         if calls[0].name != "sigmoid" and (calls[0].args[1] + 1) % calls[0].args[0].place.ndim:
             return series, None  # This softmax is not over the classes.
         before = [Mark(flow.fact(part).maker, call.args[0]) for part, call in zip(parts, calls, strict=True)]
-        return replace(series if len(before) == len(series.marks) else opened, marks=before), SQUASHES[calls[0].name]
+        return replace(opened, marks=before), SQUASHES[calls[0].name]
 
     def is_last_step_of(self, decision: Decision, other: Decision) -> bool:
         """Whether a result is only the last step of another, handed back to be passed in again."""

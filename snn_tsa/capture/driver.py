@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -19,7 +19,7 @@ from snn_tsa.capture.sandbox import Copy, Sandbox, global_random_state, has_move
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
 from snn_tsa.tape.draws import Generators
 from snn_tsa.tape.exits import Exits, differ
-from snn_tsa.tape.log import Mark, Overflow, Stopped, Tape
+from snn_tsa.tape.log import NOTHING, Mark, Operand, Overflow, Stopped, Tape
 from snn_tsa.values.arguments import time_first
 
 SEED_STRIDE = 1_000_003
@@ -122,9 +122,11 @@ class Driver:
             # State from a batch of another size breaks a run before it can be seen to be state.
             for size in sorted(self.sandbox.leftover_batches() - {len(samples), 1}):
                 rows = np.arange(size) % len(samples)
+                known = len(self.sandbox.states)
                 with suppress(ModelFailed):
-                    if self._play(layout, inputs[:, rows], samples[rows], calls=options.get("calls", 10**9))[1]:
-                        return self.taped(layout, inputs, samples, **options)
+                    self._play(layout, inputs[:, rows], samples[rows], calls=options.get("calls", 10**9))
+                if len(self.sandbox.states) > known:
+                    return self.taped(layout, inputs, samples, **options)
             if self.x.dtype.kind in "iu" and not self._keeps_whole_numbers:  # They may be tokens.
                 self._keeps_whole_numbers = True
                 with suppress(ModelFailed):
@@ -151,7 +153,10 @@ class Driver:
         falsified: Any = None,
         **options: Any,
     ) -> tuple[Taped, bool]:
-        """One run, and whether it began from leftover state. `options` are the Tape's. A run of few `calls` is a trial."""
+        """One run, and whether it began from leftover state.
+
+        `options` are the Tape's. A run of few `calls` is a trial.
+        """
         watches = watch_exits or self._deep_copies
         scores = None if "calls" in options else self.options.scores
         tape, results = self.tape(layout, samples, **options), []
@@ -165,18 +170,19 @@ class Driver:
             stale = self.sandbox.learn(copy, tape, len(samples))
         if tape.kernel:
             raise UnsupportedModelError(
-                f"In {label(tape.kernel[1], self.modules)} a signal leaves torch for a foreign kernel, {tape.kernel[0]}, "
-                "so its route cannot be followed. Choose the torch backend there, or write it with torch's operations."
+                f"In {label(tape.kernel[1], self.modules)} a signal leaves torch for a foreign kernel, "
+                f"{tape.kernel[0]}, so its route cannot be followed. Choose the torch backend there, or write it "
+                "with torch's operations."
             )
         self.random, self._deep_copies = self.random or tape.random, self._deep_copies or exits.copies
         return Taped(tape, results, exits), stale
 
     def call_model(
         self, model: Any, layout: Layout, inputs: np.ndarray, samples: np.ndarray, scores: Any, tape: Tape | None = None
-    ) -> list[list[Any]]:
-        """Call a copy of the model on `inputs`, and give its results: as Marks on a `tape`, or else as tensors."""
+    ) -> list[list[Mark]]:
+        """Call a copy of the model on `inputs`, and give its results."""
         arguments, outputs, results = self._arguments_for(layout, samples), [], []
-        keep: Callable[[list[Tensor]], list[Any]] = tape.reading if tape else lambda parts: [p.clone() for p in parts]
+        keep = tape.reading if tape else _unlogged
         steps = layout.steps if layout.time_axis is None else len(inputs)
         if layout.stepwise:
             frames = [inputs[step % len(inputs)] for step in range(steps or 1)]
@@ -231,6 +237,10 @@ class Driver:
         tensors = [name for name in given if any(isinstance(part, Tensor) for part in tree_leaves(given[name]))]
         names = dict.fromkeys([*list(parameters)[1:], *given])
         return tuple(n for n in names if n in tensors or given.get(n, getattr(parameters.get(n), "default", 0)) is None)
+
+
+def _unlogged(tensors: Iterable[Tensor]) -> list[Mark]:
+    return [Mark(0, Operand(tensor.clone(), 0, NOTHING)) for tensor in tensors]
 
 
 def _decided(function: Callable[[Any], Any], output: Any, batch: int) -> Tensor:

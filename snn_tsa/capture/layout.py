@@ -5,16 +5,24 @@ moves from step to step. A reading of `x` is tried by running it, and is taken i
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice, permutations, takewhile
+from itertools import islice, permutations
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.capture.driver import ARGUMENTS_HINT, AXIS_HINT, TRIAL_SAMPLES, Driver, Layout, ModelFailed, Taped
+from snn_tsa.capture.driver import (
+    ARGUMENTS_HINT,
+    AXIS_HINT,
+    TRIAL_SAMPLES,
+    Batching,
+    Driver,
+    Layout,
+    ModelFailed,
+    Taped,
+)
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError, check_cells
 from snn_tsa.tape.flow import Crossing, Flow
 from snn_tsa.tape.passes import inputs_of, reach
@@ -113,24 +121,32 @@ def find_layout(driver: Driver) -> Layout:
     else:
         axes = [0, None] if x.ndim > 2 else [None]
     failures: list[SnnTsaError] = []
-    layout, trial = (None, None) if options.loop else _all_at_once(driver, axes, failures)
-    if trial or layout is None:
-        stepwise = None if options.loop is False else _step_by_step(driver, axes, failures)
-        layout = stepwise or (layout and trial and _without_a_loop(driver, layout, trial))
-    if layout is None:
-        raise _most_telling(failures)
+    silent = None
+    for batching in TRIAL_SAMPLES:
+        at_once, loopless = (None, None) if options.loop else _all_at_once(driver, axes, batching, failures)
+        layout = None if loopless else at_once
+        if not layout and options.loop is not False:
+            layout = _step_by_step(driver, axes, batching, failures)
+        if layout := layout or (at_once and _without_a_loop(driver, at_once)):
+            break
+        if loopless and loopless.mixes(0):
+            raise _most_telling(failures)  # Fewer samples would only hide that.
+        silent = silent or (at_once if loopless and not loopless.sites else None)
+    else:
+        if (layout := silent) is None:  # Reading a model without spikes will say so.
+            raise _most_telling(failures)
     checked_axis(x, layout.time_axis, options.steps)
     check_cells((layout.steps or 1) * driver.inputs(layout)[0].size, f"Showing x for {layout.steps or 1:,} steps")
     return layout
 
 
-def _without_a_loop(driver: Driver, layout: Layout, trial: _Trial) -> Layout | None:
-    """A call that shows no loop is right for an input of one step. Without any spikes, reading it will say so."""
+def _without_a_loop(driver: Driver, layout: Layout) -> Layout | None:
+    """A call that shows no loop is right for an input of one step."""
     x, options = driver.x, driver.options
     single = [axis for axis in range(x.ndim - 1) if x.shape[axis] == 1 and x.ndim > 2]
     given = options.time_axis != "auto"
     axis = layout.time_axis if given else next(iter(single), None)
-    if axis in single or (given and options.loop is False) or not trial.sites:
+    if axis in single or (given and options.loop is False):
         return replace(layout, time_axis=axis, steps=None if axis is None else x.shape[axis])
     return None
 
@@ -145,20 +161,12 @@ def _most_telling(failures: list[SnnTsaError]) -> SnnTsaError:
     return failure
 
 
-def _trials(
-    driver: Driver, layouts: list[Layout], failures: list[SnnTsaError], done: Callable[[], object] = bool
-) -> Iterator[tuple[Layout, _Trial]]:
-    """Runs that the model does not fail on: on two samples, and until the caller is `done`, on all and on one."""
-    for batching in takewhile(lambda _: not done(), TRIAL_SAMPLES):
-        for layout in (replace(layout, batching=batching) for layout in layouts):
-            batch = driver.inputs(layout).shape[1]
-            repeats = batch == 1 if batching == "single" else batch <= 2 and batching == "whole"
-            if repeats and not driver.options.forward_kwargs:
-                continue
-            try:
-                yield layout, _trial(driver, layout)
-            except ModelFailed as error:
-                failures.insert(len(failures) * (batching != "whole"), error)  # That one was on x as it was given.
+def _tried(driver: Driver, layout: Layout, failures: list[SnnTsaError]) -> _Trial | None:
+    try:
+        return _trial(driver, layout)
+    except ModelFailed as error:
+        failures.insert(len(failures) * (layout.batching != "whole"), error)  # That one was on x as it was given.
+        return None
 
 
 def _trial(driver: Driver, layout: Layout) -> _Trial:
@@ -176,15 +184,15 @@ def _trial(driver: Driver, layout: Layout) -> _Trial:
 
 
 def _all_at_once(
-    driver: Driver, axes: list[int | None], failures: list[SnnTsaError]
+    driver: Driver, axes: list[int | None], batching: Batching, failures: list[SnnTsaError]
 ) -> tuple[Layout | None, _Trial | None]:
     """The layout in which one call takes all of `x`. If the model shows no loop over time, the trial comes with it."""
     x, given = driver.x, driver.options.time_axis != "auto"
     loopless: tuple[Layout | None, _Trial | None] = None, None
     unreached = False
-    for layout, trial in _trials(
-        driver, [Layout(axis, False, None) for axis in axes], failures, lambda: loopless[0] or unreached
-    ):
+    for layout in (Layout(axis, False, None, batching) for axis in axes):
+        if (trial := _tried(driver, layout, failures)) is None:
+            continue
         if not trial.steps and any(len(crossings) > 1 for crossings in trial.sites):
             unreached = True
             continue
@@ -193,6 +201,8 @@ def _all_at_once(
             axis = 0  # A layer takes all steps at once.
         if axis is None and len(trial.steps) < 2:
             loopless = layout, trial
+            if trial.steps and not trial.mixes(1):
+                break  # Both axes stay apart, so the model takes them both for samples.
             continue
         if axis == 0 and x.ndim == 2:
             raise InputError(
@@ -218,12 +228,14 @@ def _all_at_once(
     return loopless
 
 
-def _step_by_step(driver: Driver, axes: list[int | None], failures: list[SnnTsaError]) -> Layout | None:
+def _step_by_step(
+    driver: Driver, axes: list[int | None], batching: Batching, failures: list[SnnTsaError]
+) -> Layout | None:
     """Time is first by convention, unless the model can only take `x` as a static input."""
     x, steps = driver.x, driver.options.steps
-    layout, trial = _one_step(driver, axes[0], failures)
+    layout, trial = _one_step(driver, Layout(axes[0], True, 2, batching), failures)
     if len(axes) > 1 and (trial is None or x.ndim == 4 or steps is not None):
-        static, other = _one_step(driver, None, failures)
+        static, other = _one_step(driver, Layout(None, True, 2, batching), failures)
         if other and other.sites and (trial is None or other.shapes == trial.shapes):
             if trial and steps is None:
                 raise InputError(
@@ -234,7 +246,7 @@ def _step_by_step(driver: Driver, axes: list[int | None], failures: list[SnnTsaE
             layout, trial = static, other
     if trial is None:
         return None
-    if not _remembers(trial) and (names := driver.possible_state()):
+    if (names := driver.possible_state()) and not _remembers(trial):
         orders = [replace(layout, state=order) for order in (permutations(names) if len(names) < 4 else [names])]
         layout = max(orders, key=lambda order: _own_states(_trial(driver, order))) if orders[1:] else orders[0]
         if not _remembers(trial := _trial(driver, layout)) and (steps or 1 + (layout.time_axis is not None)) > 1:
@@ -260,14 +272,12 @@ def _remembers(trial: _Trial) -> bool:
     return any(trial.strengths(crossings[-1], set(), 0).any() for crossings in trial.sites)
 
 
-def _one_step(driver: Driver, axis: int | None, failures: list[SnnTsaError]) -> tuple[Layout, _Trial | None]:
+def _one_step(driver: Driver, layout: Layout, failures: list[SnnTsaError]) -> tuple[Layout, _Trial | None]:
     """A few calls on one step each, if the model takes them without a loop and keeps their rows apart."""
-    for layout, trial in _trials(driver, [Layout(axis, True, 2)], failures):
-        if not trial.sites:  # A layer may fire before it takes its input.
-            trial = _trial(driver, layout := replace(layout, steps=5))
-        if len(trial.steps) > 1 or trial.mixes(0):
-            failures.append(InputError(f"The model seems to loop over time by itself, or to mix its rows. {AXIS_HINT}"))
-            break
-        if trial.stays_apart(0):
-            return layout, trial
-    return Layout(axis, True, None), None
+    trial = _tried(driver, layout, failures)
+    if trial and not trial.sites:  # A layer may fire before it takes its input.
+        trial = _trial(driver, layout := replace(layout, steps=5))
+    if trial and (len(trial.steps) > 1 or trial.mixes(0)):
+        failures.append(InputError(f"The model seems to loop over time by itself, or to mix its rows. {AXIS_HINT}"))
+        return layout, None
+    return layout, trial if trial and trial.stays_apart(0) else None

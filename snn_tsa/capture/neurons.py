@@ -24,7 +24,8 @@ def neurons_of(modules: dict[str, nn.Module]) -> dict[str, Any]:
 def rounding_logged(modules: dict[str, nn.Module], tape: Tape) -> ExitStack:
     """Let each `state_quant` be one operation on the tape. Its search for a level has no slope."""
     stack = ExitStack()
-    for attributes in map(vars, neurons_of(modules).values()):
+    for neuron in neurons_of(modules).values():
+        attributes = neuron.__dict__
         if callable(quantize := attributes.get("state_quant")):
             attributes["state_quant"] = partial(tape.as_rounding, quantize)
             stack.callback(attributes.update, state_quant=quantize)

@@ -1,4 +1,4 @@
-"""The operation by which a model turns its activity over steps into scores: a sum, a mean, a maximum or a running total."""
+"""How a model turns its activity over steps into scores: by a sum, a mean, a maximum or a running total."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -129,7 +129,7 @@ def _running_total(
         base = mark.operand if (mark := before_leak(operand)[0]) else operand
         return getattr(flow.maker(base), "name", "") != "add"
 
-    terms, totals, calls = [], [Mark(position + 1, call.results[0])], []
+    terms, totals, calls = [], [Mark(position + 1, call.results[0])], list[list[tuple[Call, int]]]()
     link: Call | None = call
     while link and link.name == "add" and len(link.signals) == 2 and len(calls) < steps - 1:
         if link.kwargs or any(x.place.shape != call.results[0].place.shape for x in link.signals):

@@ -1,6 +1,5 @@
 """The Reader, the one front end. It runs a model under the tape, and finds its layers and its decision there."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import prod
@@ -8,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from snn_tsa.capture.decision import Decision, Ending, Results, choose
 from snn_tsa.capture.driver import AXIS_HINT, Driver, Layout, Taped
@@ -23,7 +21,7 @@ from snn_tsa.tape.exits import Exit, exit_that_matters
 from snn_tsa.tape.flow import GATE, Crossing, Flow, is_signal
 from snn_tsa.tape.layers import Series, SpikingLayer, feedback_of, layers_of
 from snn_tsa.tape.log import Mark, Tape, without_collection
-from snn_tsa.tape.passes import Feedback, inputs_of
+from snn_tsa.tape.passes import Feedback, inputs_of, reach
 from snn_tsa.values.network import Scaling
 from snn_tsa.values.readouts import COUNT, MEAN, MEMBRANE, NOT_TO_BE_REACHED, RETURNED
 
@@ -115,15 +113,31 @@ class Reader:
         if not self.settled:
             self.decision, self.settled = self._decision(capture, reading, samples), True
             self.draws, self.tokens = bool(tape.draws), bool(flow.lookups)
+            self._require_all_steps(capture)
             if tape.draws and tape.rearranged:
                 warn(
-                    "The model rearranges or transforms x before it draws spikes. The map is over those spikes, not over x."
+                    "The model rearranges or transforms x before it draws spikes. The map is over those spikes, not "
+                    "over x."
                 )
         if (self.decision.result or 0) >= len(results) + (self.decision.result is None):
             raise InputError(f"On {steps} steps the model returns no scores.")
         ending = None if self.decision.result is None else reading.ending(self.decision)
         self.cells, self.mixes = max(self.cells, -(-tape.cells // (batch * steps))), self.mixes or samples.mixed
         return replace(capture, ending=ending)
+
+    def _require_all_steps(self, capture: Capture) -> None:
+        """snnTorch's tutorials fix the number of steps, and would ignore the rest of a longer input."""
+        name, first = next(iter(capture.layers.items()))
+        calls = len(first.crossings)
+        if kind_of(self.modules.get(name)) and 1 < calls < len(capture.inputs):  # type: ignore[arg-type]
+            last = first.potentials.last_sample(calls)
+            if not capture.source.gather(reach(capture.flow, last, lambda _: True, capture.source.marks)[0])[
+                calls:
+            ].any():
+                raise InputError(
+                    f"Layer {label(name, self.modules)} was called {calls} times for {capture.steps} steps. x must "
+                    "have as many steps as the model runs."
+                )
 
     def _refuse_exits(self, taped: Taped) -> None:
         """Refuse a run in which the signal itself leaves torch and is needed: further on, or as the only result."""

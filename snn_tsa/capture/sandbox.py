@@ -49,7 +49,7 @@ class Sandbox:
         self._originals = modules_of(model)
         check_weights(self._originals)
         self.cleared: dict[str, None] = {}
-        self._states: dict[Path, tuple[int, Tensor]] = {}
+        self.states: dict[Path, tuple[int, Tensor]] = {}
         """For each attribute that carries state, the axis of its samples, and one sample's value at rest."""
         with torch.inference_mode(False), torch.no_grad():
             self.model = _replacing(self._originals, weights).of_model(model)
@@ -63,7 +63,7 @@ class Sandbox:
         """A copy for one run on so many samples."""
         copies = _replacing(self.modules, weights)
         with _LOCK, torch.inference_mode(False):
-            for path, (axis, rest) in self._states.items():
+            for path, (axis, rest) in self.states.items():
                 if _is_norses(owner := self._held[path[:-1]]):
                     copies[id(owner)] = None  # Norse then starts from its own state at rest.
                 copies[id(self._held[path])] = rest.repeat_interleave(batch, axis)
@@ -103,7 +103,7 @@ class Sandbox:
                     stale, self.cleared[_name(path)] = True, None
                     if not _is_norses(self._held[path[:-1]]):
                         _require_rest_near_zero(path, old)
-            self._states[path] = axis, rest
+            self.states[path] = axis, rest
             stale |= old.shape[axis] not in (1, batch)
         return stale
 
@@ -116,12 +116,15 @@ class Sandbox:
         return {
             path: value
             for path, value in self._held.items()
-            if isinstance(value, Tensor) and not isinstance(value, nn.Parameter) and path not in self._states
+            if isinstance(value, Tensor) and not isinstance(value, nn.Parameter) and path not in self.states
             if value.ndim > 1 and value.numel() and not value.is_sparse
         }
 
     def _call_resets(self) -> set[Path]:
-        """Reset each module that has a method for it, the innermost first. Gives the paths of those, and of what they wrote."""
+        """Reset each module that has a method for it, the innermost first.
+
+        Gives the paths of those, and of what they wrote.
+        """
         before = {path: (value, value._version, _is_set(value)) for path, value in _tensors(self.model).items()}
         written: set[Path] = set()
         for path, module in reversed([item for item in walk(self.model) if isinstance(item[1], nn.Module)]):
@@ -186,7 +189,7 @@ def _to_eval_mode(modules: Modules) -> None:
 
 
 def global_random_state() -> tuple[Any, ...]:
-    return random.getstate(), np.random.get_state(), torch.get_rng_state()  # type: ignore[return-value]
+    return random.getstate(), np.random.get_state(), torch.get_rng_state()
 
 
 def has_moved(state: tuple[Any, ...]) -> bool:

@@ -1,13 +1,12 @@
 """`explain_dataset`: many samples into one file, in bounded memory, with nothing lost if it is stopped."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from torch import nn
 from typing_extensions import Unpack
 
 from snn_tsa.analysis.checks import Checks
@@ -34,7 +33,7 @@ from snn_tsa.values.network import Network
 
 @with_run_options(open_ended=True)
 def explain_dataset(
-    model: nn.Module | Network,
+    model: Network | Callable[..., Any],
     dataset: Any,
     path: str | os.PathLike[str],
     *,

@@ -1,10 +1,10 @@
 """A part of a data set, and the work on it. Both are plain data, which an executor can send."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from torch import nn
 
 from snn_tsa.analysis.checks import Checks
 from snn_tsa.analysis.explaining import explain_batch
@@ -25,7 +25,7 @@ from snn_tsa.values.network import Network
 class Work:
     """`model` is a module only where no Network can stand in for it."""
 
-    model: Network | nn.Module
+    model: Network | Callable[..., Any]
     options: RunOptions
     request: Request
     at: Any

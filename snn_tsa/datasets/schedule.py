@@ -41,7 +41,7 @@ class Schedule:
             asked = replace(asked, options=replace(asked.options, task=task))
         model, options, known = asked.model, asked.options, asked.options.readout != "auto"
         self._steps, self._alone = options.steps, False
-        if callable(model):
+        if not isinstance(model, Network):
             fitting = (s.inputs for s in first if s.inputs.shape[1:] == first[0].inputs.shape[1:])
             probe = max(fitting, key=len)
             runner = runner_on_sample(model, probe, replace(options, silence=None))
@@ -125,7 +125,7 @@ class Schedule:
             return False
         if self._batch_size is not None:
             return count < self._batch_size
-        if callable(model):  # Where samples affect each other, each is given to the model alone.
+        if not isinstance(model, Network):  # Where samples affect each other, each is given to the model alone.
             return not self._alone and (count + 1) * steps * int(np.prod(self._shape)) <= INPUT_BATCH
         return (count + 1) * steps <= batch_steps(model)
 

@@ -13,9 +13,8 @@ from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.methods.gradient import surrogate_slopes
 from snn_tsa.runs.run import Run
-from snn_tsa.runs.runner import check_model, open_runner
+from snn_tsa.runs.runner import Model, check_model, open_runner
 from snn_tsa.values.arguments import as_array
-from snn_tsa.values.network import Network
 from snn_tsa.values.network.spikes import SNNTORCHS_GRADIENT
 
 
@@ -35,7 +34,7 @@ class BatchFirst(nn.Module):
     @with_run_options(but=("seed", "silence"))
     def __init__(
         self,
-        model: nn.Module | Network,
+        model: Model,
         x: Any,
         *,
         at: int = -1,

@@ -5,10 +5,11 @@ input and every layer's spikes are dense and random. Between spikes a lowered mo
 linear maps do not agree on random values.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from snn_tsa.engine.cells import Cells, cells_of, flat
 from snn_tsa.engine.forward import Signals
 from snn_tsa.engine.kernels import neurons as kernels
 from snn_tsa.engine.replay import currents_from, expected
-from snn_tsa.engine.tensors import array
+from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.errors import InputError
 from snn_tsa.lowering.neurons import state_passed
 from snn_tsa.lowering.refusal import MisfitError, UntraceableError
@@ -40,93 +41,108 @@ PROBE_STEPS = 61
 
 
 class Watch:
-    """Hooks that keep what one neuron module gives at each step, and the state and current that it starts with.
+    """What one neuron module gives at each step for the `rows` of a batch, and what it starts with.
 
-    With `probed`, the last sample passes on random spikes, which are kept as `sent`, in place of its own.
+    Attributes:
+        start: The membrane and the synaptic current before step 0, and then the parts of that step's current.
+        kept: The spikes and the membranes, as [2, time, batch, ...], with room for more than the `steps` so far.
     """
 
-    def __init__(self, probed: bool) -> None:
-        self.spikes: list[Tensor] = []
-        self.membranes: list[Tensor] = []
-        self.start: list[Tensor] = []
-        self.probed, self.sent = probed, torch.zeros(0)
+    def __init__(self, rows: slice = slice(None), room: int = 1) -> None:
+        self.rows, self.room, self.steps = rows, room, 0
+        self.start: list[np.ndarray] = []
+        self.kept: np.ndarray = np.empty(0)
+        self.misfit = False
 
-    def before(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if not self.start and args and isinstance(current := args[0], Tensor):
-            for part in ("mem", "syn"):
-                state = state_passed(module, part, args, kwargs)
-                kept = isinstance(state, Tensor) and state.shape == current.shape  # snnTorch drops any other.
-                self.start.append(state.detach().clone() if kept else torch.zeros_like(current))
-            self.start.append(current.detach().clone())
-
-    def after_recurrent(self, module: nn.Module, args: Any, output: Tensor) -> None:
-        if len(self.start) == 3 and not self.spikes:
-            self.start.append(output.detach().clone())
-
-    def after(self, module: Any, args: Any, output: Any) -> None:
-        spikes = output[0] if isinstance(output, tuple | list) else output
-        self.spikes.append(spikes.detach().clone())
-        self.membranes.append(module.mem.detach().clone())
-        if self.probed:
-            if not len(self.sent):
-                random = np.random.default_rng(spikes[0].numel())
-                self.sent = torch.from_numpy(random.integers(0, 2, (PROBE_STEPS, *spikes.shape[1:]), bool)).to(spikes)
-            spikes[-1] = self.sent[(len(self.spikes) - 1) % PROBE_STEPS]
+    def keep(self, spikes: np.ndarray, membranes: np.ndarray) -> None:
+        spikes, membranes = spikes[self.rows], membranes[self.rows]
+        if not self.steps:
+            self.kept = np.empty((2, self.room, *spikes.shape), np.result_type(membranes, np.float32))
+        elif self.steps == self.kept.shape[1]:
+            self.kept = np.concatenate([self.kept, self.kept], 1)
+        self.misfit |= not spikes.shape == membranes.shape == self.kept.shape[2:]
+        if not self.misfit:
+            self.kept[0, self.steps], self.kept[1, self.steps] = spikes, membranes
+        self.steps += 1
 
 
 @contextmanager
-def watching(neurons: Mapping[str, nn.Module], probed: bool = False) -> Iterator[dict[str, Watch]]:
-    watches = {name: Watch(probed) for name in neurons}
+def watching(
+    neurons: Mapping[str, nn.Module], watches: Sequence[Mapping[str, Watch]], probed: bool = False
+) -> Iterator[None]:
+    """Fill each of the `watches`.
+
+    If the run is `probed`, its last sample passes on `probe_spikes` in place of its own.
+    """
+
+    def before(own: list[Watch], module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if not own[0].steps and args and isinstance(current := args[0], Tensor):
+            states = (state_passed(module, part, args, kwargs) for part in ("mem", "syn"))
+            # snnTorch drops a state of another shape.
+            for part in (*(s if getattr(s, "shape", None) == current.shape else 0 * current for s in states), current):
+                begin(own, part)
+
+    def begin(own: list[Watch], part: Tensor) -> None:
+        for watch in own if not own[0].steps else ():
+            watch.start += [array(part)[watch.rows].copy()] * (len(watch.start) < 4)
+
+    def after(own: list[Watch], sent: Any, module: Any, args: Any, output: Any) -> None:
+        spikes = output[0] if isinstance(output, tuple | list) else output
+        values = array(spikes), array(module.mem)
+        for watch in own:
+            watch.keep(*values)
+        if probed:
+            spikes[own[-1].rows] = sent(values[0][own[-1].rows].shape, spikes.device)[(own[0].steps - 1) % PROBE_STEPS]
+
     with ExitStack() as hooks:
         for name, module in neurons.items():
-            hooks.enter_context(module.register_forward_pre_hook(watches[name].before, with_kwargs=True))
-            hooks.enter_context(module.register_forward_hook(watches[name].after, prepend=True))
+            own = [each[name] for each in watches]
+            sent = cache(lambda shape, device, name=name: torch.unbind(probe_spikes(name, shape).to(device)))
+            hooks.enter_context(module.register_forward_pre_hook(partial(before, own), with_kwargs=True))
+            hooks.enter_context(module.register_forward_hook(partial(after, own, sent), prepend=True))
             if isinstance(inner := getattr(module, "recurrent", None), nn.Module):
-                hooks.enter_context(inner.register_forward_hook(watches[name].after_recurrent))
-        yield watches
+                hooks.enter_context(inner.register_forward_hook(lambda _, __, output, own=own: begin(own, output)))
+        yield
+
+
+def probe_spikes(name: str, shape: tuple[int, ...], steps: int = PROBE_STEPS) -> Tensor:
+    """Random spikes [steps, *shape] for the input or the layer of this `name`, in half of the cells."""
+    spikes = np.random.default_rng(list(name.encode())).integers(0, 2, (min(steps, PROBE_STEPS), *shape), bool)
+    return torch.from_numpy(spikes[np.arange(steps) % PROBE_STEPS]).float()
 
 
 def checked(
     network: Network, watches: Mapping[str, Watch], inputs: Tensor, modules: Modules, probe: bool = False
 ) -> Recording:
     """The Recording of a run on `inputs`, or of its `probe`, once it is shown to be what `network` does."""
-    (steps, batch), dtype = inputs.shape[:2], inputs.dtype
-    watches = {name: watches[name] for name, layer in network.layers.items() if layer.neuron}
-
-    def stacked(name: str, rows: list[Tensor], count: int = steps) -> Tensor:
-        shape, probed = network.layers[name].shape, watches[name].probed
-        if len({row.shape for row in rows}) > 1:
-            sizes = list(dict.fromkeys(len(row) for row in rows))
-            raise MisfitError(
-                f"The batch of layer {name!r} changed from {sizes[0]} to {sizes[-1]}, which resets its state."
+    steps, batch = inputs.shape[:2]
+    fired, starts, signals = {}, {}, Signals(inputs, {}, {})
+    for name, layer in network.layers.items():
+        if layer.neuron:
+            watch, shape = watches[name], (batch, *layer.shape)
+            if watch.misfit or watch.steps != steps or watch.kept[0, 0].size != prod(shape):
+                raise UntraceableError(f"Layer {label(name, modules)} is not called once a step on a batch of {batch}.")
+            fired[name], signals.membranes[name], starts[name] = (
+                tensor(part, network.dtype, inputs.device).view(-1, *shape)
+                for part in (*watch.kept[:, :steps], np.array(watch.start))
             )
-        if probed:
-            rows = [row[-1:] if probe else row[:-1] for row in rows]
-        if len(rows) != count or rows[0].numel() != batch * network.layers[name].size:
-            raise UntraceableError(f"Layer {label(name, modules)} is not called once a step on a batch of {batch}.")
-        return torch.stack(rows).view(count, batch, *shape).to(dtype)
-
-    fired = {name: stacked(name, watch.spikes) for name, watch in watches.items()}
-    sent = {
-        name: watch.sent[torch.arange(steps) % PROBE_STEPS, None].to(dtype) for name, watch in watches.items() if probe
-    }
-    signals = Signals(inputs, sent or fired, {name: stacked(name, watch.membranes) for name, watch in watches.items()})
-    for name in (name for name in network.layers if name not in watches):
+            signals.spikes[name] = probe_spikes(name, shape, steps).to(inputs) if probe else fired[name]
+    for name in (name for name in network.layers if name not in fired):
         signals.membranes[name] = currents_from(network, name, signals, None).contiguous()
-    states = {}
-    for name, watch in watches.items():
-        start = stacked(name, watch.start, max(3, len(watch.start)))
-        state = _check_layer(network, name, signals, fired[name], start, label(name, modules))
-        states |= {} if state.at_rest else {name: state}
-    spikes, membranes = (
-        {name: array(part[name]) for name in network.layers if name in part}
-        for part in (signals.spikes, signals.membranes)
+    states = {
+        name: _check_layer(network, name, signals, fired[name], starts[name], label(name, modules)) for name in fired
+    }
+    return Recording(
+        network,
+        array(inputs),
+        {name: array(spikes) for name, spikes in signals.spikes.items()},
+        {name: array(signals.membranes[name]) for name in network.layers},
+        {name: state for name, state in states.items() if not state.at_rest},
     )
-    return Recording(network, array(inputs), spikes, membranes, states)
 
 
 def _check_layer(network: Network, name: str, signals: Signals, fired: Tensor, start: Tensor, where: str) -> State:
-    """`start` has the membrane and the synaptic current before step 0, and then the parts of that step's current."""
+    """The state that a layer began with, from the `start` that its Watch kept."""
     tolerance = TOLERANCE if fired.is_cpu else GPU_TOLERANCE
     drive, first = torch.zeros_like(start[0]), start[2:].sum(0)
     if any(connection.delay for connection in incoming(network, name)):
@@ -170,7 +186,7 @@ def _diagnosis(where: str, cells: Cells, history: tuple[Tensor, ...], allowed: f
             f"The state of layer {where} was reset halfway, at step {step}. Record one run at a time. {ARGUMENTS_HINT}"
         )
     return UntraceableError(
-        f"At step {step}, layer {where} did not follow the rule of its snnTorch class with the wiring of the last step. "
-        "Its input may be computed differently from step to step (BNTT, a switch, a convolution over time), a subclass "
-        "may have changed the rule, or its state was changed between two steps."
+        f"At step {step}, layer {where} did not follow the rule of its snnTorch class with the wiring of the last "
+        "step. Its input may be computed differently from step to step (BNTT, a switch, a convolution over time), a "
+        "subclass may have changed the rule, or its state was changed between two steps."
     )

@@ -104,7 +104,7 @@ class Routes:
 
     def of_step(self, series: Series, step: int, pool: Pool | None = None, with_pool: bool = True) -> Sum:
         """The last sample's cells of `series` at a `step`. A `pool` on the way gives its last step, or else nothing."""
-        self._pool, self.weighted_in = pool and (pool, with_pool), ""
+        self._pool, self.weighted_in = (pool, with_pool) if pool else None, ""
         marks = series.marks if len(series.marks) == 1 else [series.marks[step]]
         cells = torch.arange(marks[0].operand.place.numel())
         return self.of(marks[0], array(series.gather([cells])[step if len(series.marks) == 1 else 0, -1]))
@@ -114,7 +114,7 @@ class Routes:
         total = Sum((), np.zeros(index.shape, self._dtype))
         addresses = np.where(wanted, _addresses(place).ravel()[index], -1)
         writes = [write for write in self._writes.get(mark.operand.key, ()) if write[0] <= mark.position]
-        for _, written, describe in reversed(sorted(writes, key=lambda write: write[0])):
+        for _, written, describe in sorted(writes, key=lambda write: write[0])[::-1]:
             if not wanted.any():
                 break
             if written.place.element_size() != place.element_size():
@@ -211,19 +211,14 @@ class Routes:
         rows = np.unique(row[index >= 0])
         shape, operation = build(rows)
         before = self.of(mark, array(taken)[rows].reshape(shape))
-        if isinstance(operation, MaxPool):
-            before = self._as_one_route(before)
+        if isinstance(operation, MaxPool) and len(before.routes) > 1:  # A maximum cannot be taken route by route.
+            self.junctions[name := f"<sum {len(self.junctions) + 1}>"] = before
+            before = Sum((Route(name, "membranes", latest_step(before)),), 0 * before.constant)
+        elif before.routes:  # A bias stays where the model has it.
+            before = Sum(before.with_bias(), 0 * before.constant)
         return before.then(operation).picked(
             np.where(index >= 0, rows.searchsorted(row) * given[0].numel() + column, -1)
         )
-
-    def _as_one_route(self, total: Sum) -> Sum:
-        """A maximum cannot be taken route by route."""
-        nothing = np.zeros_like(total.constant)
-        if len(total.routes) == 1:
-            return Sum(total.with_bias(), nothing)
-        self.junctions[name := f"<sum {len(self.junctions) + 1}>"] = total
-        return Sum((Route(name, "membranes", latest_step(total)),), nothing)
 
     def _by_matrix(
         self, mark: Mark, taken: Tensor, given: Tensor, index: np.ndarray, weights: Any, learned: bool
@@ -314,8 +309,9 @@ class Routes:
         x, *options = call.args
         if call.name == "convolution":
             weight, _, *sizes, transposed, _, groups = options
+            stride, padding, dilation = _each(sizes, weight.place.ndim - 2)
             kernel = array(weight.values).astype(self._dtype)
-            return None if transposed else Conv(kernel, *_each(sizes, kernel.ndim - 2), groups)  # type: ignore[call-arg]
+            return None if transposed else Conv(kernel, stride, padding, dilation, groups)
         if "pool2d" not in call.name:
             return None
         if "adaptive" in call.name:
@@ -323,11 +319,11 @@ class Routes:
             if uneven.any():
                 return None
             options = [kernel]
-        defaults = [None, [], 0, 1, False] if "max" in call.name else [None, [], 0, False, True, None]
+        defaults: list[Any] = [None, [], 0, 1, False] if "max" in call.name else [None, [], 0, False, True, None]
         kernel, stride, padding, *rest = options + defaults[len(options) :]
         sizes = _each([kernel, stride or kernel, padding], 2)
         if "max" in call.name:
-            return MaxPool(*sizes, *_each(rest[:1], 2), bool(rest[1]))  # type: ignore[call-arg]
+            return MaxPool(sizes[0], sizes[1], sizes[2], _each(rest, 2)[0], bool(rest[1]))
         ceil, counts_padding, divisor = rest
         return None if ceil or (any(sizes[2]) and not (counts_padding or divisor)) else AvgPool(*sizes)
 

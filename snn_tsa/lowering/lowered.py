@@ -1,29 +1,35 @@
 """A model with its Network: the model runs each batch, and the Network then stands for its operations."""
 
+import re
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from types import MethodType
 
 import numpy as np
 import torch
 from scipy.special import expit, log_softmax, softmax
+from torch import nn
 
+from snn_tsa.capture.copies import with_variables
 from snn_tsa.capture.driver import TRIAL_SAMPLES, Driver, Layout
 from snn_tsa.capture.model import own_names
 from snn_tsa.capture.reader import Reader
 from snn_tsa.capture.samples import Place, places_in, series_at
 from snn_tsa.engine.tensors import array, one_thread, tensor
-from snn_tsa.lowering.check import checked, watching
+from snn_tsa.lowering.check import Watch, checked, probe_spikes, watching
 from snn_tsa.lowering.network import lowered
 from snn_tsa.lowering.refusal import UntraceableError
-from snn_tsa.tape.log import NOTHING, Mark, Operand
-from snn_tsa.values.network import Network, State
-from snn_tsa.values.network.graph import cells_per_step
+from snn_tsa.tape.log import Mark
+from snn_tsa.values.network import INPUT, Network, State
+from snn_tsa.values.network.graph import cells_per_step, weights_of
 from snn_tsa.values.readouts import READOUTS
 from snn_tsa.values.recording import Recording, signal_of
 
 SHORT_STEPS = 4
 """Step 0 has nothing on its delayed connections, and the others show the wiring and short delays."""
+STEP_COUNT = re.compile("^T$|step|time", re.IGNORECASE)
 LIGHT_STEP = 1 << 20
 """The arithmetic in one step below which torch's threads spend more time waiting for each other than they save."""
 SQUASHES = {"softmax": partial(softmax, axis=-1), "log_softmax": partial(log_softmax, axis=-1), "sigmoid": expit}
@@ -37,56 +43,56 @@ class Lowered:
 
     def __init__(self, driver: Driver, layout: Layout, proven: bool) -> None:
         self._driver, self._layout, self._inputs = driver, layout, driver.inputs(layout)
-        few = self._inputs[:, : TRIAL_SAMPLES[layout.batching]]
-        steps = layout.steps if proven or layout.steps is None else min(layout.steps, SHORT_STEPS)
-        self.reader = Reader(driver.modules, replace(layout, steps=steps), driver.options, driver.dtype)
-        capture = self.reader.run(driver, few[:steps], np.arange(few.shape[1]))
-        self.reader.layout, self.steps = layout, layout.steps or capture.steps
-        self.network = named(lowered(self.reader, capture), driver.model)
-        self._probed = False
+        few, steps, short = self._inputs[:, : TRIAL_SAMPLES[layout.batching]], layout.steps, layout
+        if not proven:
+            driver, own_steps = _shortened(driver)
+            steps, few = steps or own_steps, few[:SHORT_STEPS]
+            short = replace(layout, steps=layout.steps and min(layout.steps, SHORT_STEPS))
+        self.reader = Reader(driver.modules, short, driver.options, driver.dtype)
+        capture = self.reader.run(driver, few, np.arange(few.shape[1]))
+        self.steps = steps if steps and (layout.steps or capture.steps == SHORT_STEPS) else capture.steps
+        self.network, self._probed = named(lowered(self.reader, capture), driver.model), False
         if driver.options.time_axis == "auto" and layout.time_axis != 0:
             self.network = replace(self.network, traced_on=(layout.time_axis, self.steps, self._inputs.shape[1]))
 
     def record(self, samples: np.ndarray) -> Recording:
         """The checked Recording of the model's own run."""
-        inputs, probing = self._inputs[:, samples[0] : samples[-1] + 1], not self._probed
-        if not probing:
-            recording = self._run(inputs, samples, False)
-        elif self._layout.batching == "any":
-            recording = self._run(np.concatenate([inputs, _dense_like(inputs[:, :1])], 1), np.append(samples, 0), True)
-        else:  # The probe needs a run of its own, in which it takes the last sample's place.
-            few = self._inputs[:, : TRIAL_SAMPLES[self._layout.batching]]
-            self._run(np.concatenate([few[:, :-1], _dense_like(few[:, :1])], 1), np.arange(few.shape[1]), True)
-            recording = self._run(inputs, samples, False)
+        inputs, probe = self._inputs[:, samples[0] : samples[-1] + 1], None
+        if not self._probed:
+            probe = array(probe_spikes(INPUT, inputs[0, :1].shape, len(inputs)))
+        if probe is not None and self._layout.batching != "any":  # It needs a run of its own, in a sample's place.
+            few = self._inputs[:, : TRIAL_SAMPLES[self._layout.batching]][:, :-1]
+            self._run(few, np.arange(few.shape[1]), probe)
+            probe = None
+        recording, network = self._run(inputs, samples, probe), self.network
         return replace(
-            recording, network=self.network, initial_state=self.network.initial_state, time_axis=self._layout.time_axis
+            recording, network=network, initial_state=network.initial_state, time_axis=self._layout.time_axis
         )
 
-    def _run(self, inputs: np.ndarray, samples: np.ndarray, probed: bool) -> Recording:
-        driver, layout, network = self._driver, self._layout, self.network
-        weights = sum(step.weight.size for c in network.connections for step in c.operations if step.learned)
-        light = len(samples) * (weights + 8 * cells_per_step(network)) < LIGHT_STEP
-        with one_thread() if light else nullcontext(), driver.running(layout, samples) as copy:
-            neurons = {name: copy.modules[name] for name, layer in network.layers.items() if layer.neuron}
-            with (
-                watching(neurons, probed) as watches,
-                driver.tape(layout, samples) if driver.random else nullcontext() as tape,
-            ):
-                results = driver.call_model(
-                    copy.model, replace(layout, steps=self.steps), inputs, samples, driver.options.scores, tape
-                )
-        if tape:
-            inputs = self.reader.source_on(tape, inputs)[1]
-        else:
-            results = [[Mark(0, Operand(part, 0, NOTHING)) for part in parts] for parts in results]
-        inputs = np.broadcast_to(inputs, (self.steps, *inputs.shape[1:]))
-        for probe, rows in [(True, slice(-1, None)), (False, slice(-1))] if probed else [(False, slice(None))]:
-            if inputs[:, rows].size:
-                recording = checked(
-                    network, watches, tensor(inputs[:, rows], network.dtype, driver.device), driver.modules, probe
-                )
-                require_same_output(self.reader, recording, results, len(samples), rows)
-                self._require_common_start(recording.initial_state)
+    def _run(self, inputs: np.ndarray, samples: np.ndarray, probe: np.ndarray | None) -> Recording:
+        driver, network, layout = self._driver, self.network, replace(self._layout, steps=self.steps)
+        parts, given = [(slice(None), inputs)], inputs
+        if probe is not None:
+            parts = [(slice(-1), inputs), (slice(-1, None), probe)] if len(samples) else [(slice(None), probe)]
+            given, samples = np.concatenate([inputs, probe], 1, dtype=driver.dtype), np.append(samples, 0)
+        names = [name for name, layer in network.layers.items() if layer.neuron]
+        watches = [{name: Watch(rows, self.steps) for name in names} for rows, _ in parts]
+        light = len(samples) * (sum(w.size for w in weights_of(network)) + 8 * cells_per_step(network)) < LIGHT_STEP
+        with (
+            one_thread() if light else nullcontext(),
+            driver.running(layout, samples) as copy,
+            watching({name: copy.modules[name] for name in names}, watches, probe is not None),
+            driver.tape(layout, samples) if driver.random else nullcontext() as tape,
+        ):
+            results = driver.call_model(copy.model, layout, given, samples, driver.options.scores, tape)
+        drawn = self.reader.source_on(tape, given)[1] if tape and tape.draws else None
+        for (rows, own), watched in zip(parts[::-1], watches[::-1], strict=True):
+            seen = np.broadcast_to(own, (self.steps, *own.shape[1:])) if drawn is None else drawn[:, rows]
+            recording = checked(
+                network, watched, tensor(seen, network.dtype, driver.device), driver.modules, own is probe
+            )
+            require_same_output(self.reader, recording, results, len(samples), rows)
+            self._require_common_start(recording.initial_state)
         return recording
 
     def _require_common_start(self, seen: dict[str, State]) -> None:
@@ -100,6 +106,32 @@ class Lowered:
                     f"Layer {name!r} starts from a different state for each sample, one that is random or computed "
                     "from the input. A Recorder can watch a run from any state."
                 )
+
+
+def _shortened(driver: Driver) -> tuple[Driver, int | None]:
+    """The Driver of a copy whose own number of steps is `SHORT_STEPS`, and the true number, if it seems to have one.
+
+    That number is found by its name. A wrong guess does no harm, since the check is made on the model as it is.
+    """
+
+    def counts(module: nn.Module) -> Iterator[tuple[str, int, bool]]:
+        forward = type(module).forward
+        for name in filter(STEP_COUNT.search, forward.__code__.co_names if hasattr(forward, "__code__") else ()):
+            for is_global, variables in enumerate((vars(module), forward.__globals__)):
+                if type(variables.get(name)) is int and variables[name] > SHORT_STEPS:
+                    yield name, variables[name], bool(is_global)
+
+    found = [(owner, *count) for owner, module in driver.modules.items() for count in counts(module)]
+    if not found:
+        return driver, None
+    short = Driver(driver.model, driver.x, driver.options)
+    for owner, name, _, is_global in found:
+        module = short.modules[owner]
+        if is_global:
+            vars(module)["forward"] = MethodType(with_variables(module.forward.__func__, {name: SHORT_STEPS}), module)  # type: ignore[attr-defined]
+        else:
+            vars(module)[name] = SHORT_STEPS
+    return short, found[0][2]
 
 
 def named(network: Network, model: object) -> Network:
@@ -133,8 +165,3 @@ def require_same_output(
         f"What the model returns is not what its operations after layer {decision.layer!r} give at the last step. They "
         "may differ from step to step."
     )
-
-
-def _dense_like(inputs: np.ndarray) -> np.ndarray:
-    """Random spikes in half of the cells."""
-    return np.random.default_rng(0).integers(0, 2, inputs.shape, bool)

@@ -1,4 +1,4 @@
-"""The Network that the last step of a Capture shows, once all of its steps are known to be linear between the spikes."""
+"""The Network that the last step of a Capture shows, if all of its steps are linear between the spikes."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,7 +8,6 @@ import torch
 
 from snn_tsa.capture.model import label
 from snn_tsa.capture.reader import Capture, Reader
-from snn_tsa.errors import InputError
 from snn_tsa.lowering.connections import Indescribable, Routes, Sum, latest_step
 from snn_tsa.lowering.neurons import rule_of
 from snn_tsa.lowering.refusal import UntraceableError
@@ -81,14 +80,10 @@ def _neuron(reader: Reader, capture: Capture, layer: SpikingLayer) -> Neuron:
     name, shape = layer.name.partition("#")[0], tuple(layer.spikes.values.shape[2:])
     where = label(name, reader.modules)
     neuron = rule_of(where, reader.modules.get(name), shape, reader.dtype)
-    if len(layer.crossings) < capture.steps == len(capture.inputs) and not _takes_last_step(capture):
-        raise InputError(
-            f"Layer {where} was called {len(layer.crossings)} times for {capture.steps} steps. x must have as many steps "
-            "as the model runs."
-        )
     if f"{name}#2" in capture.layers or not len(layer.visits) == len(layer.crossings) == capture.steps:
         raise UntraceableError(
-            f"Layer {where} is not called once at each of the {capture.steps} steps. One neuron module may serve two layers."
+            f"Layer {where} is not called once at each of the {capture.steps} steps. One neuron module may serve two "
+            "layers."
         )
     own = torch.from_numpy(neuron.threshold)
     for crossing in capture.flow.crossings.values():
@@ -102,15 +97,6 @@ def _neuron(reader: Reader, capture: Capture, layer: SpikingLayer) -> Neuron:
         if is_signal(before.operand) and not kept.any():
             return replace(neuron, beta=np.zeros_like(neuron.beta), alpha=np.zeros_like(neuron.beta), reset="none")
     return neuron
-
-
-def _takes_last_step(capture: Capture) -> bool:
-    seeds = [
-        (mark, torch.ones_like(mark.operand.values))
-        for layer in capture.layers.values()
-        for mark in layer.potentials.marks
-    ]
-    return bool(capture.source.gather(reach(capture.flow, seeds, lambda _: True, capture.source.marks)[0])[-1].any())
 
 
 def _currents(flow: Flow, layer: SpikingLayer) -> list[Series]:
@@ -175,9 +161,9 @@ def _require_linear(capture: Capture, series: Series, layer: str | None) -> None
         inside = call.module == layer
         if call.module in capture.layers and not inside and call.results[0].key in needed_elsewhere:
             continue
-        if not (inside and (position in flow.crossings or call.function is None)):
-            if reason := _objection(flow, call, inside):
-                raise Indescribable(call, reason)
+        fires = inside and (position in flow.crossings or call.function is None)
+        if not fires and (reason := _objection(flow, call, inside)):
+            raise Indescribable(call, reason)
         needed.update(operand.key for operand in call.signals)
 
 

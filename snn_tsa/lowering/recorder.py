@@ -17,7 +17,7 @@ from snn_tsa.capture.options import ReadoutOption, RunOptions
 from snn_tsa.capture.reader import Reader
 from snn_tsa.engine.tensors import tensor
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
-from snn_tsa.lowering.check import checked, watching
+from snn_tsa.lowering.check import Watch, checked, watching
 from snn_tsa.lowering.lowered import named
 from snn_tsa.lowering.network import LONGEST_DELAY, lowered
 from snn_tsa.tape.log import Mark, Tape, hookable
@@ -80,7 +80,8 @@ class Recorder:
         self._results: dict[nn.Module, list[list[list[Mark]]]] = defaultdict(list)
         """For each module that the user calls, the results of each call. The one that was called last comes last."""
         with ExitStack() as hooks:
-            self._watches = hooks.enter_context(watching(neurons_of(self._modules)))
+            self._watches = {name: Watch() for name in neurons_of(self._modules)}
+            hooks.enter_context(watching(neurons_of(self._modules), [self._watches]))
             hooks.enter_context(rounding_logged(self._modules, self._tape))
             hooks.enter_context(self._tape.following(self._modules))
             for module in hookable(self._modules).values():
@@ -103,7 +104,7 @@ class Recorder:
 
     @property
     def _steps(self) -> int:
-        return max(len(watch.spikes) for watch in self._watches.values())
+        return max(watch.steps for watch in self._watches.values())
 
     def _before(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._depth += 1

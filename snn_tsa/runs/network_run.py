@@ -17,7 +17,7 @@ from snn_tsa.runs.batching import batch_steps
 from snn_tsa.runs.chunks import LongRun
 from snn_tsa.runs.run import Link, PassBack, Run, padded
 from snn_tsa.values.network import INPUT, Network, Neuron
-from snn_tsa.values.network.graph import incoming, is_recurrent, sends_spikes
+from snn_tsa.values.network.graph import incoming, is_recurrent, sends_spikes, weights_of
 from snn_tsa.values.network.spikes import SpikeRule
 from snn_tsa.values.readouts import Activity, Slopes
 from snn_tsa.values.recording import Recording, signal_of, take
@@ -81,9 +81,7 @@ class NetworkRun(Run):
 
     @property
     def weights(self) -> list[np.ndarray]:
-        return [
-            step.weight for connection in self.network.connections for step in connection.operations if step.learned
-        ]
+        return weights_of(self.network)
 
     def with_weights(self, weights: Sequence[np.ndarray]) -> "NetworkRun":
         given, connections = iter(weights), []

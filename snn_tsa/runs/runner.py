@@ -209,8 +209,8 @@ class ModelRunner(Runner):
         shape = self.reader.decision.shape
         if sum(size > 1 for size in shape) > 1 and self.options.readout == self.options.task == "auto":
             raise InputError(
-                f"The model's output has the shape {shape} for each sample, which is an image and not one score for each "
-                "class. Say which numbers to explain with scores=, such as the mean of a region: "
+                f"The model's output has the shape {shape} for each sample, which is an image and not one score for "
+                "each class. Say which numbers to explain with scores=, such as the mean of a region: "
                 "scores=lambda output: output[..., :4, :4].flatten(1).mean(1, keepdim=True)."
             )
         return self

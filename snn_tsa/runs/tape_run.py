@@ -98,7 +98,8 @@ class TapeRun(Run):
     def activity(self) -> Activity:
         parts = []
         for rows, taken, capture in self._passes():
-            spikes, membranes = (series and self._values(series)[:, taken] for series in self._read(capture))
+            fired, read = self._read(capture)
+            spikes, membranes = fired and self._values(fired)[:, taken], self._values(read)[:, taken]
             at = self.at[rows] if len(membranes) == self.steps else np.full(len(rows), len(membranes) - 1)
             parts.append((rows, self._passed_on(self.output, spikes), membranes, at))
         rows, spikes, membranes, at = zip(*parts, strict=True)
@@ -145,8 +146,8 @@ class TapeRun(Run):
         capture = self._first
         if on_paths and (free := [name for name, layer in capture.layers.items() if not layer.thresholds.any()]):
             raise UnsupportedModelError(
-                f"The map is empty, since layer {free[0]!r} has a threshold of zero. Its spikes need no input, so paths "
-                "count them as a bias. Use method='gradient'."
+                f"The map is empty, since layer {free[0]!r} has a threshold of zero. Its spikes need no input, so "
+                "paths count them as a bias. Use method='gradient'."
             )
         if self.at.max() == self.steps - 1 and not has_route(capture.flow, self._read(capture)[1], capture.source):
             raise UnsupportedModelError(NO_ROUTE)
@@ -178,7 +179,7 @@ class TapeRun(Run):
             for some in np.arange(len(rows))[:, None] if self.reader.mixes else [slice(None)]:
                 seeds = [
                     (series, _spread(series, part[:, rows[some]], taken[some]))
-                    for series, part in zip(self._read(capture), slopes, strict=False)
+                    for series, part in zip(self._read(capture), slopes[:2], strict=True)
                     if series is not None and part is not None
                 ]
                 here = rule.for_samples(rows[some], taken[some], batch)

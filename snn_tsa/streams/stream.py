@@ -1,11 +1,10 @@
 """`explain_stream`: one long input, with a decision at every step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from torch import nn
 from typing_extensions import Unpack
 
 from snn_tsa.analysis.explaining import explain_batch
@@ -20,7 +19,6 @@ from snn_tsa.streams.passes import Results, whole_pass
 from snn_tsa.streams.windows import ModelWindows, NetworkWindows, Windows
 from snn_tsa.values.arguments import as_array, whole_number
 from snn_tsa.values.explanation import Explanation
-from snn_tsa.values.network import Network
 from snn_tsa.values.readouts import NamedReadout
 
 if TYPE_CHECKING:
@@ -32,7 +30,7 @@ BEYOND_WINDOW = 100
 
 @with_run_options(but=("steps",), open_ended=True)
 def explain_stream(
-    model: nn.Module | Network,
+    model: Network | Callable[..., Any],
     spikes: Any,
     *,
     window: int = 1000,
@@ -48,8 +46,8 @@ def explain_stream(
     """Explain the decision at any step of one long input, through which the network's state is carried.
 
     Args:
-        model: A torch module or a Network. A module is traced on twice the window and more, and its Network runs the stream. A
-            module that no Network describes runs itself, each time from step 0.
+        model: A torch module, a function or a Network. A model is traced on twice the window and 100 steps more, and
+            its Network runs the stream. One that no Network describes runs itself, each time from step 0.
         spikes: [time, channels], or [time, ...] for images. There is no batch axis.
         window: How many steps, up to the explained one, a map and a readout such as "count" cover.
         time_axis: Where a module takes time in its input, as in `explain`. `spikes` always has time first.
@@ -66,7 +64,7 @@ def explain_stream(
     if inputs.ndim < 2 or time_axis is None:
         raise InputError(f"A stream is [time, channels], but spikes has the shape {inputs.shape}, {time_axis=}.")
     inputs, window = inputs.copy() if inputs.flags.writeable else inputs, min(window, len(inputs))
-    if callable(model):
+    if not isinstance(model, Network):
         runner, run = _traced(model, inputs, inputs[: 2 * window + BEYOND_WINDOW], running)
         if run.network is None:
             return Stream(ModelWindows(runner, inputs, window, run), request, progress)

@@ -40,7 +40,7 @@ def changes_to_spikes(
     return {call.number: partial(_changed, substituted(call, own.get)[0]) for call, own in edits.items()}
 
 
-def _edited(mask: Tensor, spikes: Tensor, fired: Tensor) -> Tensor:
+def _edited(mask: Any, spikes: Any, fired: Any) -> Tensor:
     return (fired * mask + spikes).to(fired.dtype)
 
 

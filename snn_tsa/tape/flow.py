@@ -180,8 +180,7 @@ class Flow:
             if fact.kind == SPIKES:
                 self._functions.hold(call.results[0])
             return fact._replace(maker=position)
-        if name == "mul" and any(fact.kind == ZERO for fact in facts):
-            self.credited[position] = [operand for operand in signals if self.fact(operand).kind == ZERO]
+        if name in ("mul", "div") and any(fact.kind == ZERO for fact in facts):
             return Fact(ZERO, maker=position)
         if name in PRODUCTS and len(factors := factors_of(call)) == 2 and all(map(is_signal, factors)):
             ranks = [self._rank(factor, call) for factor in factors]
@@ -193,6 +192,7 @@ class Flow:
         else:
             carried = facts if _is_float(signals[-1]) or len(facts) == 1 else self._values_among(call)
         fact = _joined(facts, position)
+        fact = fact._replace(kind=ANALOG) if fact.kind == ZERO else fact  # A function of zero may be anything.
         if name in WEIGHTED:
             for each in facts:
                 self.sending |= each.made_of

@@ -209,8 +209,13 @@ def feedback_of(flow: Flow, layers: list[SpikingLayer]) -> Feedback:
     return feedback
 
 
-def _own_spikes(flow: Flow, layers: list[SpikingLayer], calls: list[tuple[int, Call]], inner: dict[int, int]) -> dict[int, Operand]:
-    """The sums in which a layer's spikes join its own membranes without weights, and that term of each. It fills `inner`."""
+def _own_spikes(
+    flow: Flow, layers: list[SpikingLayer], calls: list[tuple[int, Call]], inner: dict[int, int]
+) -> dict[int, Operand]:
+    """The sums in which a layer's spikes join its own membranes without weights, and that term of each.
+
+    It fills `inner`.
+    """
     membranes, all_sites = dict[int, int](), 0
     for layer in layers:
         all_sites |= (sites := layer.sites)

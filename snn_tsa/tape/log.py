@@ -350,7 +350,9 @@ class Tape(TorchDispatchMode):
         """Run another library's operation under the tape. It can be followed if it is written in torch."""
         start = len(self.entries)
         with self:
-            result = func.redispatch(torch.DispatchKeySet(getattr(torch.DispatchKey, signal.device.type.upper())), *args, **kwargs)
+            result = func.redispatch(
+                torch.DispatchKeySet(getattr(torch.DispatchKey, signal.device.type.upper())), *args, **kwargs
+            )
         if len(self.entries) == start:
             self.refuse_kernel(f"in {func.name()}")
         return result

@@ -76,6 +76,8 @@ class Context:
         self.position = position
         if "out" in call.kwargs:
             raise NoRule(call)
+        if self.flow.fact(call.results[0]).kind == ZERO:
+            return Gains([])
         if call.results[0].restored or call.signals[0].restored:
             return _complex(self, call)
         if position in self.flow.lookups:
@@ -165,7 +167,7 @@ def _chord(c: Context, call: Call) -> Form | None:
     if not (lows[-1] + ones[-1]).isfinite().all():
         return None
     *moves, change = (c.real(operand) - low for operand, low in zip([*operands, result], lows, strict=True))
-    silent = sum(move.abs() for move in moves) == 0
+    silent = torch.stack(torch.broadcast_tensors(*moves)).eq(0).all(0)
     *moves, change = (
         torch.where(silent, one - low, m) for m, low, one in zip([*moves, change], lows, ones, strict=True)
     )
@@ -201,7 +203,7 @@ def _softmax(c: Context, call: Call) -> Form:
     x, axis, logarithm = call.args[0], call.args[1], call.name == "_log_softmax"
     on_the_way = [(x.values * (k + 0.5) / 8).softmax(axis) for k in range(8)]
 
-    def slope(v: Tensor) -> Tensor:
+    def slope(v: Tensor) -> Any:
         return sum((1 if logarithm else p) * (v - (p * v).sum(axis, keepdim=True)) for p in on_the_way) / 8
 
     return Mapping([x], lambda v: slope(v - x.values) + call.results[0].values)
@@ -235,8 +237,6 @@ def _any_spikes(c: Context, call: Call) -> Form:
 def _sum(c: Context, call: Call) -> Form:
     a, b = call.args[1::-1] if call.name == "rsub" else call.args[:2]
     alpha = call.kwargs.get("alpha", (*call.args, 1)[2])
-    if c.flow.fact(call.results[0]).kind == ZERO:
-        return Gains([])
     terms = [(a, 1), (b, 1 if c.rule == REACH else alpha if call.name == "add" else -alpha)]
     return Gains([term for term in terms if term[0] is not c.flow.cancelled.get(c.position)])
 

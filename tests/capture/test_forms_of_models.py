@@ -455,7 +455,7 @@ def test_any_neurons_can_be_silenced(body, name, batch):
 @pytest.mark.parametrize("options", [{}, {"readout": "membrane"}, {"layer": "spikes1"}])
 def test_tsa_on_lines_in_a_loop_is_that_on_modules(options):
     def by_hand(m, x):
-        current = u = z = out = torch.zeros(())
+        current = u = z = torch.zeros(())
         outputs = []
         for frame in x:
             current = 0.6 * current + m.fc(frame)
@@ -475,7 +475,7 @@ def test_tsa_on_lines_in_a_loop_is_that_on_modules(options):
 
 def test_an_empty_map_comes_with_its_cause():
     torch.manual_seed(0)
-    lstm = spikingjelly("rnn").SpikingLSTM(CHANNELS, HIDDEN, 1)
+    lstm = spikingjelly("rnn").SpikingLSTM(CHANNELS, HIDDEN, 1, bias=False)
     model = written(lambda m, x: m.head(m.lstm(x)[0].mean(0)), lstm=lstm).eval()
     with pytest.raises(UnsupportedModelError, match=r"threshold of zero.*'gradient'"):
         snn_tsa.explain(model, spikes(), method="path-s")

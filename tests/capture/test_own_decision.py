@@ -253,7 +253,7 @@ def test_a_model_of_one_step_gets_its_state_back(batch_size):
         assert_explains(snn_tsa.explain(step, x, forward_kwargs=arguments, batch_size=batch_size), expected)
     with pytest.raises(InputError, match="forward_kwargs="):
         snn_tsa.explain(policy.one, x)
-    with pytest.raises(InputError, match="functools.partial"):
+    with pytest.raises(InputError, match=r"functools\.partial"):
         snn_tsa.explain(policy.two, x, forward_kwargs={"mem": start, "syn": zeros, "gain": gain})
 
 
@@ -302,7 +302,7 @@ def test_another_thread_keeps_its_random_numbers_and_the_weights_that_it_loads(f
             model.load_state_dict({"fc.weight": torch.full((HIDDEN, CHANNELS), 0.25)}, strict=False)
             done.put(True)
 
-    model.register_forward_pre_hook(lambda *_: asked.put(True) or done.get() and None)
+    model.register_forward_pre_hook(lambda *_: asked.put(True) or (done.get() and None))
     (thread := threading.Thread(target=work, daemon=True)).start()
     found = snn_tsa.explain(model, x)
     asked.put(False), thread.join()

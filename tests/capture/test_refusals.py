@@ -9,7 +9,7 @@ from torch import nn
 import snn_tsa
 from snn_tsa import UnsupportedModelError
 from tests.foreign import shared, with_norms
-from tests.zoo import BATCH, STEPS, Tutorial, Written, dense, headed, leaky, looped, made, on_frames, with_layers
+from tests.zoo import BATCH, STEPS, Tutorial, Written, dense, headed, leaky, looped, on_frames, with_layers
 
 
 class Doubling(snn.Leaky):

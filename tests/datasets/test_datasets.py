@@ -7,7 +7,6 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 import snn_tsa
-import snn_tsa
 from snn_tsa import InputError, SnnTsaWarning, explain, explain_dataset
 from snn_tsa.values.explanation import arrays_of
 from tests import zoo

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import snn_tsa
-from snn_tsa import InputError, UnsupportedModelError
+from snn_tsa import UnsupportedModelError
 from snn_tsa.analysis.explaining import explain_all, explain_batch
 from snn_tsa.analysis.request import Request
 from snn_tsa.capture.options import RunOptions

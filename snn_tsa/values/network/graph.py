@@ -138,6 +138,10 @@ def incoming(network: Network, layer: str) -> list[Connection]:
     return [connection for connection in network.connections if connection.target == layer]
 
 
+def weights_of(network: Network) -> list[np.ndarray]:
+    return [step.weight for connection in network.connections for step in connection.operations if step.learned]
+
+
 def sends_spikes(network: Network, layer: str) -> bool:
     return any(c.source == layer and c.signal == "spikes" for c in network.connections)
 

@@ -155,8 +155,8 @@ def backward(
     """From the gradients by the spike and by `V`: those by `u`, `I` and `U`, the share of constants, and the residual.
 
     On paths, a spike is its membrane times a gain, and so is the threshold that a reset subtracts. With the
-    surrogate, a reset is a constant. Only snnTorch's own gradient, which is not `tamed`, passes through the instant one.
-    `scale` is one of `SpikeRule.scales`.
+    surrogate, a reset is a constant. Only snnTorch's own gradient, which is not `tamed`, passes through the
+    instant one. `scale` is one of `SpikeRule.scales`.
     """
     subtract, clear_old, clear_new, subtract_now, clear_now = terms
     threshold, nothing = p.threshold, s - s
