@@ -19,6 +19,7 @@ from snn_tsa.streams.passes import Results, whole_pass
 from snn_tsa.streams.windows import ModelWindows, NetworkWindows, Windows
 from snn_tsa.values.arguments import as_array, whole_number
 from snn_tsa.values.explanation import Explanation
+from snn_tsa.values.network import Network
 from snn_tsa.values.readouts import NamedReadout
 
 if TYPE_CHECKING:
