@@ -200,6 +200,8 @@ def feedback_of(flow: Flow, layers: list[SpikingLayer]) -> Feedback:
     kept = {layer.name for layer in layers if layer.membranes is not layer.potentials}
     for position, term in _own_spikes(flow, layers, calls, feedback.inner).items():
         maker = flow.maker(term)
+        if flow.fact(term).maker in flow.credited:
+            continue  # Spikes times an adaptive threshold are part of the adaptation, and keep their slopes.
         # A module that keeps its membranes also resets them. What comes from elsewhere is a loop, one to one.
         home = next((layer.name for layer in layers if layer.sites & flow.fact(term).made_of), "") if kept else ""
         if home not in kept or (maker and maker.module == home):
