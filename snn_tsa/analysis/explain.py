@@ -37,8 +37,8 @@ def explain(
     """Show which input spikes, and which silences, drove each sample's decision.
 
     Args:
-        model: A torch module with spiking neurons, a Network, or a Recording (then no `x`). A module runs in eval mode
-            from rest, and is left as it was found.
+        model: A torch module or a function with spiking neurons, a Network, or a Recording (then no `x`). A copy of a
+            module runs, in eval mode and from rest.
         x: A tensor or array of any real or boolean type.
         method: "auto" picks the most faithful fast method for the model and the shape of `x`. The others are
             "gradient", "path-s", "path-ns", "lookahead", "integrated-gradients", "tsa-ns", "tsa-s", "sam" and
@@ -54,7 +54,7 @@ def explain(
         readout: How the output layer gives scores: "auto", "membrane", "count", "mean", "max", "first-spike", or a
             torch function of its [time, batch, n] spikes and membranes.
         scores: Your own decision rule: a torch function that gives [batch, outputs] from what the model returns. For
-            a model that takes one step a call, each returned tensor is first stacked over steps.
+            a model that is called once a step, each returned tensor is first stacked over steps.
         task: "classes", "multilabel" or "regression". "auto" means classes, but regression for fractional labels and
             for a single output without a sigmoid.
         silence: Neurons whose spikes are withheld from all that follows them, as `{"lif1": [3, 7]}`. Give flat
@@ -64,6 +64,7 @@ def explain(
         steps: How long a static input is shown, if the model has no loop of its own.
         loop: Whether to call the model once a step. By default this is found from how often its neurons run.
         forward_kwargs: Passed to the model's forward. A tensor with a row for each sample is cut into batches with `x`.
+            For a state that forward takes and returns, give its value at rest.
         channels: Names of the input channels. If a Network has the same names in another order, they are matched.
         classes: Names of the classes or outputs.
         batch_size: Samples run at once. The default bounds memory.

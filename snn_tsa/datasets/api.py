@@ -55,8 +55,8 @@ def explain_dataset(
     If the call is stopped in any way, the same call again goes on from the finished work.
 
     Args:
-        model: A torch module or a Network. A module is traced on one sample, and its Network runs them all. A module
-            that no Network describes runs them itself.
+        model: A torch module, a function or a Network. A model is traced on one sample, and its Network runs them all.
+            A model that no Network describes runs them itself.
         dataset: A torch or Tonic Dataset, or a list. Each item is an input [time, ...], or an input and its label.
             Samples may differ in length.
         path: The file to write. Unfinished work lies in a folder beside it, whose name ends in `.parts`.

@@ -547,3 +547,20 @@ def test_logs_in_numpy_are_not_the_decision():
         return (scores := m.head(fired.mean(0))), [s.numpy() for s in fired], m.head(fired).numpy(), scores.tolist()
 
     assert_explains(snn_tsa.explain(written(body), spikes()), written(usual)(spikes()))
+
+
+@pytest.mark.parametrize(("rise", "slope"), [(None, 1), (1.0, 1 - 1 / (1 + np.pi**2))])
+def test_only_a_reset_whose_size_adapts_has_a_slope(rise, slope):
+    """The membrane is 1 and the threshold 0.5, so the spike's slope is 2 / (1 + pi^2)."""
+
+    def model(x):
+        u, threshold = 0, 0.5
+        for frame in x:
+            u = 0.9 * u + frame @ torch.ones(1, 1)
+            fired = (u > threshold).float()
+            u = u - fired * threshold
+            threshold = threshold if rise is None else threshold + rise * fired
+        return u + 0 * (fired @ torch.ones(1, 1))
+
+    x = torch.tensor([0.0, 0, 1]).reshape(3, 1, 1).repeat(1, 2, 1)
+    assert_close(snn_tsa.explain(model, x, method="gradient").values[-1], np.full((2, 1), slope))
