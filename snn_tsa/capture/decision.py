@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.capture.pools import Pool, pool_of
+from snn_tsa.capture.pools import REDUCTIONS, Pool, pool_of
 from snn_tsa.capture.samples import Place, Samples, places_in, series_at
 from snn_tsa.errors import InputError
 from snn_tsa.tape.flow import SPIKES, Flow, is_signal
@@ -31,6 +31,7 @@ class Decision:
         pooled: Whether the model applies the readout itself. If not, it returns the activity of each step.
         place, time: Where the result has its samples, and its steps if it is one tensor for all of them.
         weights: How many sets of weights lie between the layer and the result.
+        summed: Whether a sum, a mean or a maximum over steps lies on the way, so that the result is no state.
         shape: The shape of one sample's scores.
     """
 
@@ -44,6 +45,7 @@ class Decision:
     time: int | None = None
     weights: int = 0
     shape: tuple[int, ...] = ()
+    summed: bool = False
 
     @property
     def width(self) -> int:
@@ -84,10 +86,9 @@ class Results:
         if name is None or not (place.is_floating_point() or fact.kind == SPIKES):
             return None
         places = places_in(tuple(place.shape), self._samples.batch)
-        places = [each for each in places if each.part == "all" and each.axis < 2] or places[:1] * (
-            self._samples.batch == 1
-        )
-        if len(places) > 1 and self._samples.batch == 1 and place.ndim > 2:
+        alone = self._samples.batch == 1
+        places = [each for each in places if each.part == "all" and each.axis < 2] or places[:alone]
+        if alone and place.ndim > 2:
             places.reverse()  # Of two axes of size 1, time is the first.
         times = {each: self._time_axis(marks, each, name) for each in places}
         options = {each: series_at(marks, each, self._samples.batch, time) for each, time in times.items()}
@@ -118,15 +119,17 @@ class Results:
         layer, ending = self._layers[decision.layer], self.ending(decision)
         activity, pool, readout, factor = ending.returned, ending.pool, RETURNED.name, 1.0
         squash = self._unsquashed(replace(activity, marks=self.marks[decision.result]))[1]
+        last = self._flow.maker(activity.marks[0].operand)
+        summed = pool.readout != MEMBRANE.name if pool else last is not None and last.name in REDUCTIONS
+        decision = replace(decision, summed=summed)
         if pool and pool.factor and (pooled := self._activity_in(pool, decision)):
             if pool.readout in (COUNT.name, MEAN.name) and not squash and self._unsquashed(pooled)[1] == "softmax":
                 squash = CHANCES
             if pool.steps == self._steps == len(layer.spikes.values):
                 activity, readout, factor = pooled, pool.readout, pool.factor
         running = readout == COUNT.name and self._flow.maker(activity.marks[0].operand)
-        if (
-            running and running.name == "cummax" and running.args[1] == activity.axes[0]
-        ):  # It counts from the first spike.
+        # A running maximum of the spikes counts the steps from the first one.
+        if running and running.name == "cummax" and running.args[1] == activity.axes[0]:
             spikes = replace(activity, marks=[Mark(self._flow.fact(running.results[0]).maker, running.args[0])])
             if self._own(spikes, layer, False) == ("spikes", 1):
                 return replace(decision, readout=FIRST_SPIKE.name, signal="spikes", scaling=Scaling(factor, 0, squash))
@@ -258,7 +261,7 @@ def choose(decisions: list[Decision], layers: dict[str, SpikingLayer], fires: se
 
     def rank(d: Decision) -> tuple[int, int, bool, bool, bool]:
         first = d is next((other for other in decisions if other.layer == d.layer and not is_statistic(other)), None)
-        is_state = d.readout in (MEMBRANE.name, RETURNED.name) and not first and not d.weights
+        is_state = d.readout in (MEMBRANE.name, RETURNED.name) and not (first or d.weights or d.summed)
         usual = (d.signal == "spikes") == (d.layer in fires)
         return list(layers).index(d.layer), d.weights, not is_statistic(d), d.pooled and not is_state, usual
 

@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
+from threading import active_count
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -15,7 +17,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflat
 from snn_tsa.capture.model import label, placement
 from snn_tsa.capture.neurons import rounding_logged
 from snn_tsa.capture.options import RunOptions
-from snn_tsa.capture.sandbox import Copy, Sandbox, global_random_state, has_moved, restore, seeded
+from snn_tsa.capture.sandbox import Copy, Sandbox, global_random_state, has_moved, restore, seeded, unknown_rest
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
 from snn_tsa.tape.draws import Generators
 from snn_tsa.tape.exits import Exits, differ
@@ -73,6 +75,7 @@ class Driver:
 
     Attributes:
         random: Whether the model draws random numbers with torch. It then always runs under the tape.
+        draws_globally: Whether it draws with NumPy or `random`, or None as long as nothing has shown that.
     """
 
     def __init__(
@@ -80,9 +83,12 @@ class Driver:
     ) -> None:
         self.x, self.options, self.sandbox = x, options, Sandbox(model, weights)
         self.model, self.modules = self.sandbox.model, self.sandbox.modules
-        self.device, self.dtype = placement(self.modules)
-        self.random = self._deep_copies = self._keeps_whole_numbers = False
-        self._draws_globally: bool | None = None
+        self.device, self.dtype = placement(self.model)
+        self.random = self._deep_copies = False
+        self._last_trial: Tape | None = None
+        self._own_type: bool | None = False if x.dtype.kind == "f" else None
+        """Whether the model needs whole numbers or booleans as they are. Otherwise it gets floats."""
+        self.draws_globally: bool | None = None
 
     def inputs(self, layout: Layout) -> np.ndarray:
         """`x` as [time, batch, ...]. A static input has one step."""
@@ -90,13 +96,15 @@ class Driver:
 
     def tensor(self, values: np.ndarray) -> Tensor:
         """A copy for the model, which may write to its input."""
-        dtype = np.int64 if self._keeps_whole_numbers else self.dtype
-        return torch.from_numpy(np.array(values, dtype, order="C")).to(self.device)
+        given = np.array(values, self.x.dtype if self._own_type else self.dtype, order="C")
+        if self._own_type and not np.array_equal(given, values):
+            raise InputError(f"The model takes x as {self.x.dtype}, and this method would give it other values.")
+        return torch.from_numpy(given).to(self.device)
 
     @contextmanager
     def running(self, layout: Layout, samples: np.ndarray) -> Iterator[Copy]:
         """A copy of the model to run on `samples`. Whatever its code raises becomes a `ModelFailed`."""
-        seeding = seeded(self._seeds(samples)[0]) if self._draws_globally else nullcontext()
+        seeding = seeded(self._seeds(samples)[0]) if self.draws_globally else nullcontext()
         try:
             with self.sandbox.copy(len(samples)) as copy, seeding, torch.no_grad():
                 yield copy
@@ -116,8 +124,9 @@ class Driver:
 
     def taped(self, layout: Layout, inputs: np.ndarray, samples: np.ndarray, **options: Any) -> Taped:
         """Run `inputs` [time, batch, ...], which stand for `samples`, from rest. `options` are those of `_play`."""
+        again = partial(self._from_rest, layout, inputs, samples, options)
         try:
-            return self._from_rest(layout, inputs, samples, options)
+            taped = again()
         except ModelFailed:
             # State from a batch of another size breaks a run before it can be seen to be state.
             for size in sorted(self.sandbox.leftover_batches() - {len(samples), 1}):
@@ -127,21 +136,39 @@ class Driver:
                     self._play(layout, inputs[:, rows], samples[rows], calls=options.get("calls", 10**9))
                 if len(self.sandbox.states) > known:
                     return self.taped(layout, inputs, samples, **options)
-            if self.x.dtype.kind in "iu" and not self._keeps_whole_numbers:  # They may be tokens.
-                self._keeps_whole_numbers = True
-                with suppress(ModelFailed):
-                    return self.taped(layout, inputs, samples, **options)
-                self._keeps_whole_numbers = False
+            if own := self._with_own_type(again, None):
+                return own
             raise
+        return self._with_own_type(again, taped) or taped
+
+    def _with_own_type(self, again: Callable[[], Taped], with_floats: Taped | None) -> Taped | None:
+        """The run on `x` in its own type, if the model takes no floats in its place or treats those otherwise."""
+        if self._own_type is not None:
+            return None
+        self._own_type = True
+        with suppress(ModelFailed):
+            own = again()
+            if with_floats is None or differ(own.tape, with_floats.tape):
+                return own
+        self._own_type = False if with_floats else None
+        return None
 
     def _from_rest(self, layout: Layout, inputs: np.ndarray, samples: np.ndarray, options: dict[str, Any]) -> Taped:
-        state = global_random_state()
-        taped, stale = self._play(layout, inputs, samples, **options)
-        if not stale and self._draws_globally is None and has_moved(state):
+        state, play = global_random_state(), partial(self._play, layout, inputs, samples, **options)
+        taped, stale = play()
+        earlier, self._last_trial = self._last_trial, taped.tape if "calls" in options else None
+        if earlier and taped.tape.draws_on(earlier) and differ(taped.tape, play()[0].tape):
+            raise UnsupportedModelError(
+                "The model keeps state outside itself, as in a global variable, so it cannot be brought to rest. Keep "
+                "that state in an attribute of a module, or set it at the start of forward."
+            )
+        if not stale and self.draws_globally is None and has_moved(state):
             # Either another thread drew those numbers, or the model did, and then a second run differs.
-            stale = self._draws_globally = differ(taped.tape, self._play(layout, inputs, samples, **options)[0].tape)
+            stale = self.draws_globally = active_count() == 1 or differ(taped.tape, play()[0].tape)
             if stale:
                 restore(state)
+        if not stale and (counter := self.sandbox.restart_counters()) and differ(taped.tape, play()[0].tape):
+            raise unknown_rest(counter, "a count")
         return self._from_rest(layout, inputs, samples, options) if stale else taped
 
     def _play(
@@ -159,6 +186,7 @@ class Driver:
         """
         watches = watch_exits or self._deep_copies
         scores = None if "calls" in options else self.options.scores
+        options |= {"calls": np.inf} if self.sandbox.doubtful else {}  # Only a whole run shows all that is state.
         tape, results = self.tape(layout, samples, **options), []
         exits = Exits(tape, falsified)
         with self.running(layout, samples) as copy:
@@ -167,7 +195,7 @@ class Driver:
                 results = self.call_model(copy.model, layout, inputs, samples, scores, tape)
             if tape.stopped is Overflow:
                 raise Overflow
-            stale = self.sandbox.learn(copy, tape, len(samples))
+            stale = self.sandbox.learn(copy, tape, len(samples), (layout.time_axis == 0, layout.stepwise))
         if tape.kernel:
             raise UnsupportedModelError(
                 f"In {label(tape.kernel[1], self.modules)} a signal leaves torch for a foreign kernel, "
@@ -192,8 +220,8 @@ class Driver:
             if tape:
                 tape.source("input", step, frame)
             output = model(frame, **arguments)
-            if layout.state and isinstance(output, tuple | list):
-                _hand_back(output[1:], arguments, layout.state)
+            if layout.state and isinstance(output, tuple | list | dict):
+                _hand_back(list(output.values()) if isinstance(output, dict) else output, arguments, layout.state)
             if scores:
                 outputs.append(output)
             elif layout.stepwise:
@@ -228,15 +256,15 @@ class Driver:
         return 0 if shape[:1] == (batch,) and (batch > 1 or len(shape) > 1) else None
 
     def possible_state(self) -> tuple[str, ...]:
-        """The arguments after the input that could be state: those that are given as tensors, or left at None."""
+        """The arguments after the input that could be state: those given as tensors or zeros, or else left at rest."""
         given = self.options.forward_kwargs or {}
         try:
             parameters = inspect.signature(getattr(self.model, "forward", self.model)).parameters
         except ValueError:  # A scripted module may have no signature.
             return ()
-        tensors = [name for name in given if any(isinstance(part, Tensor) for part in tree_leaves(given[name]))]
-        names = dict.fromkeys([*list(parameters)[1:], *given])
-        return tuple(n for n in names if n in tensors or given.get(n, getattr(parameters.get(n), "default", 0)) is None)
+        values = {name: parameter.default for name, parameter in list(parameters.items())[1:]} | given
+        held = [name for name in values if any(map(_could_be_state, tree_leaves(given.get(name, []))))]
+        return tuple(held or [name for name, value in values.items() if value is None or _could_be_state(value)])
 
 
 def _unlogged(tensors: Iterable[Tensor]) -> list[Mark]:
@@ -256,12 +284,14 @@ def _decided(function: Callable[[Any], Any], output: Any, batch: int) -> Tensor:
     return scores
 
 
-def _hand_back(state: Sequence[Any], arguments: dict[str, Any], names: tuple[str, ...]) -> None:
-    """Put the `state` that a model returned after its output in the `arguments` of these `names`."""
+def _hand_back(output: Sequence[Any], arguments: dict[str, Any], names: tuple[str, ...]) -> None:
+    """Put the state that a model returned in the `arguments` of these `names`. It mostly follows the output."""
+    state = output[1:]
     if all(arguments.get(name) is None for name in names):
         arguments |= zip(names, [tuple(state)] if len(names) == 1 < len(state) else state, strict=False)
         return
     leaves, structure = tree_flatten([arguments.get(name) for name in names])
+    state = state if any(_could_follow(part, leaf) for part in tree_leaves(state) for leaf in leaves) else output
     returned = tree_leaves(state)
     for number, leaf in reversed(list(enumerate(leaves))):  # Each takes the last one of its shape that is left.
         if fits := [n for n, part in enumerate(returned) if _could_follow(part, leaf)]:
@@ -274,9 +304,17 @@ def _hand_back(state: Sequence[Any], arguments: dict[str, Any], names: tuple[str
     arguments |= zip(names, tree_unflatten(leaves, structure), strict=True)
 
 
+def _could_be_state(value: Any) -> bool:
+    return isinstance(value, Tensor) or (type(value) in (int, float) and value == 0)
+
+
 def _could_follow(new: Any, old: Any) -> bool:
-    """Whether `new` could be the next value of the state `old`. snnTorch's are empty at rest."""
-    return isinstance(new, Tensor) and isinstance(old, Tensor) and (not old.numel() or new.shape[1:] == old.shape[1:])
+    """Whether `new` could be the next value of the state `old`. At rest that may be empty, or zeros for any batch."""
+    if not (isinstance(new, Tensor) and _could_be_state(old)):
+        return False
+    old = torch.as_tensor(old)
+    fits_any_batch = old.numel() <= 1 or old.shape == new.shape[1:]
+    return (old.ndim > 0 and new.shape[1:] == old.shape[1:]) or (fits_any_batch and not old.any())
 
 
 def _hint(error: Exception) -> str:
@@ -312,7 +350,8 @@ def _tensors_in(output: Any, steps: int) -> list[list[Tensor]]:
         sequences = steps <= 3 and all(part.ndim > 2 and len(part) == steps for part in each[0])  # As in [spk, mem].
         if len(shapes) == 1 and not sequences:
             return [list(parts) for parts in zip(*each, strict=True)]
-    if hasattr(output, "__dict__") and not isinstance(output, dict | tuple | nn.Module):
-        output = vars(output)
+    if not isinstance(output, dict | tuple | list | nn.Module):
+        output = [getattr(output, name, None) for name in getattr(output, "__dict__", getattr(output, "__slots__", ()))]
+        steps = 0
     items = output.values() if isinstance(output, dict) else output if isinstance(output, tuple | list) else ()
     return [result for item in items for result in _tensors_in(item, steps)]

@@ -46,7 +46,7 @@ def check_weights(modules: Modules) -> None:
     for name, values in tensors_of(modules):
         if nn.parameter.is_lazy(values):
             raise InputError(f"The model's {name!r} has no values yet. Run the model once, or load its weights.")
-        if not values.is_floating_point() or not values.numel() or values.is_sparse:
+        if not values.is_floating_point() or not values.numel() or values.layout is not torch.strided:
             continue
         if values.element_size() < 4:
             raise UnsupportedModelError(f"{name!r} is {values.dtype}. Convert the model with model.float().")
@@ -56,13 +56,11 @@ def check_weights(modules: Modules) -> None:
             raise InputError(f"The model's {name!r} holds NaN or infinity. Weights must be finite.")
 
 
-def placement(modules: Modules) -> tuple[torch.device, str]:
+def placement(model: Any) -> tuple[torch.device, str]:
     """The device that the model is on, and the name of the float type that it computes in."""
-    floats = sorted(
-        (values for _, values in tensors_of(modules) if values.is_floating_point()),
-        key=lambda values: not isinstance(values, nn.Parameter),
-    )
-    values = floats[0] if floats else torch.zeros(())
+    tensors = [values for _, values in tensors_of(modules_of(model))] or [part for _, part in walk(model)]
+    floats = [values for values in tensors if isinstance(values, Tensor) and values.is_floating_point()]
+    values = min(floats, key=lambda values: not isinstance(values, nn.Parameter), default=torch.zeros(()))
     return values.device, "float64" if values.dtype == torch.float64 else "float32"
 
 

@@ -20,7 +20,7 @@ from snn_tsa.errors import InputError, UnsupportedModelError, warn
 from snn_tsa.tape.exits import Exit, exit_that_matters
 from snn_tsa.tape.flow import GATE, Crossing, Flow, is_signal
 from snn_tsa.tape.layers import Series, SpikingLayer, feedback_of, layers_of
-from snn_tsa.tape.log import Mark, Tape, without_collection
+from snn_tsa.tape.log import WEIGHTED, Call, Mark, Tape, without_collection
 from snn_tsa.tape.passes import Feedback, inputs_of, reach
 from snn_tsa.values.network import Scaling
 from snn_tsa.values.readouts import COUNT, MEAN, MEMBRANE, NOT_TO_BE_REACHED, RETURNED
@@ -57,7 +57,9 @@ class Reader:
         mixes: Whether a sample's result depends on the other samples through torch's operations.
         draws: Whether the model draws spikes from its input.
         tokens: Whether it looks its input up in a table.
+        seeded: Whether it draws from the global generators, so that a sample's numbers depend on its batch.
         exit: The call by which a number leaves torch and changes the run, as `item` may, or None.
+        readouts: For each of its results the name of the readout, or None if it could be no decision.
         cells: The values that the tape holds for one sample at one step.
     """
 
@@ -65,16 +67,16 @@ class Reader:
 
     def __init__(self, modules: Modules, layout: Layout, options: RunOptions, dtype: str) -> None:
         self.modules, self.layout, self.options, self.dtype = modules, layout, options, dtype
-        self.settled = self.mixes = self.draws = self.tokens = False
+        self.settled = self.mixes = self.draws = self.tokens = self.seeded = False
         self.exit: Exit | None = None
-        self.cells = 0
+        self.cells, self.readouts = 0, list[str | None]()
         self._places: dict[Any, Place] = {}
         self._drawn_axis: int | None = None
 
     @property
     def interacts(self) -> bool:
         """Whether a sample's result may depend on the other samples."""
-        return self.mixes or self.exit is not None
+        return self.mixes or self.seeded or self.exit is not None
 
     @without_collection()
     def run(
@@ -88,7 +90,7 @@ class Reader:
             spikes = torch.from_numpy(np.array(drawn)).to(driver.device)
             options["given"] = list(spikes) if self._drawn_axis is None else [spikes.movedim(0, self._drawn_axis)]
         play = partial(driver.taped, self.layout, inputs, samples, watch_exits=not self.settled, **options)
-        taped = play()
+        taped, self.seeded = play(), bool(driver.draws_globally)
         if not self.settled:
             self.exit = exit_that_matters(taped.exits, lambda place: play(falsified=place).tape)
             self._refuse_exits(taped)
@@ -101,6 +103,9 @@ class Reader:
         """The Capture of a run on `inputs` that gave these `results`, which may have come `by_step`."""
         tape.leave_inference_mode()
         flow, batch = Flow(tape.entries, getattr(torch, self.dtype)), inputs.shape[1]
+        weighted = (entry for entry in flow.entries if isinstance(entry, Call) and entry.name in WEIGHTED)
+        if any(result.place.element_size() == 2 for call in weighted for result in call.results):
+            raise UnsupportedModelError("The model computes in half precision. Explain it outside torch.autocast.")
         steps = self.layout.steps if self.layout.time_axis is None else len(inputs)
         source, inputs = self.source_on(tape, inputs)
         samples = Samples(flow, source, batch, self._places)
@@ -162,6 +167,8 @@ class Reader:
             raise UnsupportedModelError("The model draws random spikes in more than one place.")
         if len(marks) > 1 or self.layout.stepwise or len(shape) < 3:
             axis = None
+        elif axis is None and shape[:-1] == inputs.shape[1:] and _spreads_along_last_axis(tape, marks[0]):
+            axis = len(shape) - 1
         else:
             axis = int(shape[1] != batch) if axis is None else min(axis, len(shape) - 1)
         self._drawn_axis, place = axis, Place(int(axis == 0)) if shape[axis == 0] == batch else Place(0, "outer")
@@ -174,14 +181,16 @@ class Reader:
         """The result that is the decision. Without one, the last layer's own activity is read."""
         flow, layers, readout = capture.flow, capture.layers, self.options.readout
         fires = {name for name, layer in layers.items() if _fires(layer, self.modules.get(name))}
-        found = [decision for number in range(len(results.marks)) if (decision := results.described(number))]
+        each = [results.described(number) for number in range(len(results.marks))]
+        found, self.readouts = [d for d in each if d], [d.readout if d else None for d in each]
         if len(found) > 1:
             found = [d for d in found if not (d.weights and _is_state(capture, results, d, found))] or found
         if not found and samples.mixed:
             raise InputError(NO_SAMPLES)
         last = list(layers)[-1]
         if not found and (
-            any(is_signal(marks[-1].operand) for marks in results.marks) or layers[last].sites & flow.sending
+            any(is_signal(marks[-1].operand) or readout == "auto" for marks in results.marks)
+            or layers[last].sites & flow.sending
         ):
             raise UnsupportedModelError(
                 f"After its layer {last!r} the model returns no scores, but a label, or something else without a "
@@ -200,6 +209,12 @@ class Reader:
         if is_gate and decision.width == 1 and not decision.scaling.squash and self.options.task == "classes":
             raise InputError("The model's one output looks like a probability. Pass its logit: scores=torch.logit.")
         return decision
+
+
+def _spreads_along_last_axis(tape: Tape, drawn: Mark) -> bool:
+    """Whether spikes were drawn from rates that are the same along that axis."""
+    entry: Any = tape.entries[drawn.position - 1]
+    return bool((entry.rates.values == entry.rates.values[..., :1]).all())
 
 
 def _placed(samples: Samples, name: str, crossings: list[Crossing], steps: int) -> Series | None:

@@ -17,11 +17,14 @@ from snn_tsa.capture.model import Modules, check_weights, modules_of, tensors_of
 from snn_tsa.capture.neurons import kind_of
 from snn_tsa.errors import InputError
 from snn_tsa.tape.draws import Generators
-from snn_tsa.tape.log import Tape
+from snn_tsa.tape.flow import Flow
+from snn_tsa.tape.log import Tape, storage
 
 RESETS = ("reset", "reset_mem", "reset_state", "reset_states")
 """The methods that bring a module to rest: in SpikingJelly and most models, snnTorch, Rockpool and Sinabs."""
 FEW_CELLS = 16
+Attribute = tuple[str, str]
+"""The name of a module, and that of one of its attributes."""
 
 _LOCK = RLock()
 """Lets one model run at a time, since snnTorch's list of neurons is global."""
@@ -43,6 +46,8 @@ class Sandbox:
 
     Attributes:
         cleared: The names of the modules and attributes whose leftover state was set aside.
+        doubtful: The values that a reset has changed, by module and attribute. Those that a run does not change are no
+            state, but weights or settings, and are put back.
     """
 
     def __init__(self, model: Any, weights: dict[str, Tensor] | None = None) -> None:
@@ -55,7 +60,16 @@ class Sandbox:
             self.model = _replacing(self._originals, weights).of_model(model)
             self.modules = modules_of(self.model)
             _to_eval_mode(self.modules)
+            own = any(hasattr(m, name) for m in self.modules.values() if not kind_of(m) for name in RESETS)
+            before = Copies().of(_attributes(self.modules)) if own else {}
             self._reset = self._call_resets()
+        if own:  # A reset may have built new layers.
+            self.modules = modules_of(self.model)
+            _to_eval_mode(self.modules)
+        self.doubtful, self._counters = _changed(before, self.modules), dict[Attribute, Any]()
+        self._numbers = {at: n for at, n in _attributes(self.modules).items() if type(n) is int and n > 1}
+        self._shared: set[tuple[Path, Any]] = set()
+        """The attributes that a run changes for all samples together, such as plastic weights, with its layout."""
         self._held = dict(walk(self.model))
 
     @contextmanager
@@ -85,12 +99,18 @@ class Sandbox:
             copies = Copies({id(module): ran.modules[name] for name, module in self._originals.items()})
             return copies.of(function)(*arguments)
 
-    def learn(self, ran: Copy, tape: Tape, batch: int) -> bool:
+    def learn(self, ran: Copy, tape: Tape, batch: int, layout: Any) -> bool:
         """Note the attributes that carry state, and tell whether the run began from some that was left over."""
-        candidates, stale = self._candidates(), False
+        candidates, stale = self._candidates(), self._put_back(ran, tape)
+        self._counters = _changed(self._numbers, ran.modules)
         for path, new in walk(ran.model) if candidates else ():
-            old = candidates.get(path)
-            if old is None or not tape.holds_signal(new) or new.ndim != old.ndim or batch not in (1, *new.shape[:2]):
+            if (held := candidates.get(path)) is None or not tape.holds_signal(new):
+                continue
+            old = torch.atleast_2d(held)  # A run on one sample may have had no batch axis.
+            if new.ndim != old.ndim or (path, layout) in self._shared:
+                continue
+            if batch not in (1, *new.shape[:2]):
+                self._shared.add((path, layout))
                 continue
             axis = int(len(new) != batch == new.shape[1])
             rest = old.narrow(axis, 0, 1)
@@ -99,17 +119,37 @@ class Sandbox:
                 continue  # It is at rest, and fits any batch.
             if not (uniform or path in self._reset):
                 rest = torch.zeros_like(rest)
-                if tape.has_read(ran.copies[id(old)]):
+                if tape.has_read(read := ran.copies[id(held)]):
                     stale, self.cleared[_name(path)] = True, None
                     if not _is_norses(self._held[path[:-1]]):
-                        _require_rest_near_zero(path, old)
+                        _require_rest_near_zero(path, old, _is_threshold(read, tape))
             self.states[path] = axis, rest
             stale |= old.shape[axis] not in (1, batch)
         return stale
 
+    def restart_counters(self) -> str:
+        """Set the whole numbers that the last run changed to zero, and name them."""
+        for name, key in self._counters:
+            setattr(self.modules[name], key, 0)
+            del self._numbers[name, key]
+        return ", ".join(f"{name}.{key}".lstrip(".") for name, key in self._counters)
+
+    def _put_back(self, ran: Copy, tape: Tape) -> bool:
+        """Undo what a reset did to anything that a whole run leaves as it is, and tell whether there was any."""
+        doubtful, self.doubtful = self.doubtful, {}
+        if not doubtful:
+            return False
+        written, after = _changed(_attributes(self.modules), ran.modules), _attributes(ran.modules)
+        constants = [at for at in doubtful if at not in written and not tape.holds_signal(after.get(at, None))]
+        for name, key in constants:
+            setattr(self.modules[name], key, doubtful[name, key])
+            self.cleared.pop(name or key, None)
+        self._held = dict(walk(self.model))
+        return bool(constants)
+
     def leftover_batches(self) -> set[int]:
         """The batch sizes that an earlier run may have had, going by what it may have left."""
-        return {len(value) for path, value in self._candidates().items() if path not in self._reset}
+        return {len(value) for path, value in self._candidates().items() if path not in self._reset and value.ndim > 1}
 
     def _candidates(self) -> dict[Path, Tensor]:
         """The attributes that are not yet known to carry state, but could."""
@@ -117,7 +157,7 @@ class Sandbox:
             path: value
             for path, value in self._held.items()
             if isinstance(value, Tensor) and not isinstance(value, nn.Parameter) and path not in self.states
-            if value.ndim > 1 and value.numel() and not value.is_sparse
+            if value.ndim and storage(value)
         }
 
     def _call_resets(self) -> set[Path]:
@@ -130,12 +170,9 @@ class Sandbox:
         for path, module in reversed([item for item in walk(self.model) if isinstance(item[1], nn.Module)]):
             for method in (getattr(module, name, None) for name in RESETS):
                 if inspect.ismethod(method):
-                    weights = [(p, p.clone()) for p in nn.Module.parameters(module)] if not kind_of(module) else []
                     with suppress(Exception), Tape(Generators([0, 1])):  # One that needs arguments is something else.
                         method()
                         written |= {path, (*path, "_buffers")}
-                    for parameter, values in weights:  # Some draw the weights anew.
-                        parameter.data = values
         after = _tensors(self.model)
         for path, (value, version, was_set) in before.items():
             now = after.get(path)
@@ -152,12 +189,29 @@ def _replacing(modules: Modules, weights: dict[str, Tensor] | None) -> Copies:
     return Copies({id(own[name]): nn.Parameter(values.clone(), False) for name, values in (weights or {}).items()})
 
 
+def _attributes(modules: Modules) -> dict[Attribute, Any]:
+    """The modules' numbers and dense tensors."""
+    return {
+        (name, key): value
+        for name, module in modules.items()
+        for key, value in (*vars(module).items(), *module._parameters.items(), *module._buffers.items())
+        if type(value) in (int, float) or (isinstance(value, Tensor) and storage(value))
+    }
+
+
+def _changed(before: dict[Attribute, Any], modules: Modules) -> dict[Attribute, Any]:
+    """Those of the attributes from `before` that now have other values of the same shape."""
+    now = _attributes(modules) if before else {}
+    pairs = {at: (torch.as_tensor(old), torch.as_tensor(now[at])) for at, old in before.items() if at in now}
+    return {at: before[at] for at, (old, new) in pairs.items() if old.shape == new.shape and (old != new).any()}
+
+
 def _tensors(model: Any) -> dict[Path, Tensor]:
     return {path: value for path, value in walk(model) if isinstance(value, Tensor)}
 
 
 def _is_set(value: Tensor) -> bool:
-    return value.ndim > 1 and not isinstance(value, nn.Parameter) and not value.is_sparse and bool(value.any())
+    return value.ndim > 1 and not isinstance(value, nn.Parameter) and bool(storage(value) and value.any())
 
 
 def _name(path: Path) -> str:
@@ -168,14 +222,23 @@ def _is_norses(value: Any) -> bool:
     return isinstance(value, tuple) and type(value).__module__.startswith("norse.")
 
 
-def _require_rest_near_zero(path: Path, left: Tensor) -> None:
-    """State that stays further from zero than it varies, as around -65 mV, has another value at rest."""
+def _is_threshold(values: Tensor, tape: Tape) -> bool:
+    crossings = Flow(tape.entries, values.dtype).crossings.values()
+    return any([getattr(part, "key", None) for part in c.thresholds] == [storage(values)] for c in crossings)
+
+
+def _require_rest_near_zero(path: Path, left: Tensor, is_threshold: bool) -> None:
+    """A threshold has another value at rest, and so has state that stays further from zero than it varies."""
     low, high = (float(end) for end in left.float().aminmax())
-    if left.numel() > FEW_CELLS and 0 < high - low < max(-high, low / 4):
-        raise InputError(
-            f"The model's {_name(path)!r} holds state from an earlier run, between {low:.3g} and {high:.3g}, and its "
-            "value at rest is not known. Reset the model before you explain it, or give it a reset() method."
-        )
+    if is_threshold or (left.numel() > FEW_CELLS and 0 < high - low < max(-high, low / 4)):
+        raise unknown_rest(_name(path), f"values between {low:.3g} and {high:.3g}")
+
+
+def unknown_rest(name: str, held: str) -> InputError:
+    return InputError(
+        f"The model's {name!r} holds {held} from an earlier run, and its value at rest is not known. Reset the model "
+        "before you explain it, or give it a reset() method."
+    )
 
 
 def _to_eval_mode(modules: Modules) -> None:

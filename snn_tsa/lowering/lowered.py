@@ -18,13 +18,14 @@ from snn_tsa.capture.model import own_names
 from snn_tsa.capture.reader import Reader
 from snn_tsa.capture.samples import Place, places_in, series_at
 from snn_tsa.engine.tensors import array, one_thread, tensor
+from snn_tsa.errors import InputError
 from snn_tsa.lowering.check import Watch, checked, probe_spikes, watching
 from snn_tsa.lowering.network import lowered
 from snn_tsa.lowering.refusal import UntraceableError
 from snn_tsa.tape.log import Mark
 from snn_tsa.values.network import INPUT, Network, State
 from snn_tsa.values.network.graph import cells_per_step, weights_of
-from snn_tsa.values.readouts import READOUTS
+from snn_tsa.values.readouts import READOUTS, RETURNED
 from snn_tsa.values.recording import Recording, signal_of
 
 SHORT_STEPS = 4
@@ -50,6 +51,8 @@ class Lowered:
             short = replace(layout, steps=layout.steps and min(layout.steps, SHORT_STEPS))
         self.reader = Reader(driver.modules, short, driver.options, driver.dtype)
         capture = self.reader.run(driver, few, np.arange(few.shape[1]))
+        if not proven and len(self.reader.readouts) > 1 and RETURNED.name in self.reader.readouts:
+            raise InputError("A few steps do not show what the model returns. It may read only later ones.")
         self.steps = steps if steps and (layout.steps or capture.steps == SHORT_STEPS) else capture.steps
         self.network, self._probed = named(lowered(self.reader, capture), driver.model), False
         if driver.options.time_axis == "auto" and layout.time_axis != 0:
@@ -155,7 +158,7 @@ def require_same_output(
     ours = SQUASHES.get(str(scaling.squash), np.asarray)(
         ours * scaling.factor * len(recording.inputs) ** float(scaling.power)
     )
-    marks = results[decision.result] if decision.result < len(results) else []
+    marks = results[decision.result] if len(results) == len(reader.readouts) else []
     if sum(mark.operand.place.numel() for mark in marks) == ours[:, 0].size * batch:
         usual = decision.place in places_in(tuple(marks[0].operand.place.shape), batch)
         theirs = series_at(marks, decision.place if usual else Place(0, "outer"), batch, decision.time).values[:, rows]

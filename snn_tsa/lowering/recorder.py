@@ -159,7 +159,7 @@ class Recorder:
         raise errors[0]
 
     def _described(self, calls: list[np.ndarray], layout: Layout) -> Recording:
-        (device, dtype), readout = placement(self._modules), self._options.readout
+        (device, dtype), readout = placement(self._model), self._options.readout
         parts = [x[None] if layout.stepwise else time_first(x, layout.time_axis, layout.steps) for x in calls]
         if len({part.shape[1] for part in parts}) > 1:
             raise InputError(

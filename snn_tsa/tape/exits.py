@@ -18,6 +18,7 @@ _METHODS = "item tolist numpy __array__ __bool__ __float__ __int__ __index__ equ
 EXITS = {getattr(Tensor, name) for name in _METHODS.split()} | {torch.equal, torch.allclose}
 POINTERS = {Tensor.data_ptr, Tensor.__dlpack__}
 """The calls by which a tensor is handed to a foreign kernel."""
+SET_DATA = Tensor.data.__set__  # type: ignore[attr-defined]
 TESTS = ("bool", "equal", "allclose")
 
 
@@ -32,18 +33,28 @@ class Exit(NamedTuple):
 class Exits(TorchFunctionMode):
     """Notes each place in the code where a signal leaves torch, and falsifies the value that leaves at `falsified`.
 
-    It also turns the deep copy of a signal, which works on bytes, into an operation that the tape can follow.
+    It also lets the tape follow a deep copy and `u.data = ...`, which the dispatcher does not see. If there are such
+    `copies`, every run needs it.
     """
 
     def __init__(self, tape: Tape, falsified: Any = None) -> None:
         super().__init__()
         self.tape, self.falsified, self.copies = tape, falsified, False
         self.found: dict[Any, Exit] = {}
+        self._lent: list[tuple[Tensor, int, np.ndarray, bytes]] = []
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__(*error)
+        if any(tensor._version == version and lent.tobytes() != held for tensor, version, lent, held in self._lent):
+            self.tape.refuse_kernel("by a write into its numpy()")
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is Tensor.__deepcopy__:
             self.copies = True
             return args[0].clone()
+        if func == SET_DATA:
+            self.copies = True
+            self.tape.release(args[0])
         result = func(*args, **(kwargs or {}))
         if not (func in EXITS or func in POINTERS) or self.tape.paused or not self.tape.holds_signal(args[0]):
             return result
@@ -52,6 +63,8 @@ class Exits(TorchFunctionMode):
             self.tape.refuse_kernel(f"by {name}()")
             return result
         self.found[place := code_location()] = Exit(name, self.tape.module, name not in TESTS and cells_in(args[0]) > 1)
+        if name == "numpy" and not args[0].is_inference():
+            self._lent.append((args[0], args[0]._version, result, result.tobytes()))
         if place != self.falsified:
             return result
         values = np.asarray(result)

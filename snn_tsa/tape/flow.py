@@ -145,7 +145,7 @@ class Flow:
             if result.place.shape != found.operand.place.shape:
                 break
             signed = crossing.rest and (found.operand.values != (crossing.spikes.operand.values == crossing.peak)).any()
-            if signed or position in self.credited or call.name in FINISHING:
+            if signed or position in self.credited or (call.name in FINISHING and _is_float(result)):
                 found = Mark(position + 1, result)
         return found
 
@@ -198,6 +198,7 @@ class Flow:
                 self.sending |= each.made_of
             weight = next((o.key for o in factors_of(call) if not o.origins), 0)
             return Fact(ANALOG, 0, fact.behind, fact.weights + 1, weight, position)
+        self.returned |= fact.made_of * ("softmax" in name)  # They are read as votes.
         reciprocal = name == "pow" and isinstance(call.args[1], float | int) and call.args[1] < 0
         if name in GATES or name in TESTS or reciprocal or not carried:
             return fact._replace(kind=GATE, made_of=0)
@@ -254,12 +255,16 @@ class Flow:
             return None
         with_zero = name not in COMPARISONS or (_is_zero(right) if isinstance(right, Operand) else right == 0)
         mark, ceiling = self._before_clipping(Mark(position, left)) if with_zero else (Mark(position, left), None)
-        if name in ("round", "ceil") and (ceiling is None or ceiling > MOST_SPIKES):
+        squash = self.maker(left)
+        if squash and squash.name == "sigmoid" and (name == "round" or right == 0.5):  # It asks for a sign.
+            mark, with_zero, counts = Mark(self.fact(left).maker, squash.args[0]), True, False
+        elif name in ("round", "ceil") and (ceiling is None or ceiling > MOST_SPIKES):
             return None  # It quantizes a value.
         if name == "div" and not call.kwargs.get("rounding_mode"):
             return None
         if counts:
             membrane, thresholds = mark, [right if len(call.args) > 1 else 1]
+            counts = name == "round" or ceiling != 1
         elif not with_zero:
             membrane, thresholds = mark, [right]
         elif turned := self._taken_from_threshold(mark):

@@ -18,6 +18,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from snn_tsa.errors import UnsupportedModelError
 from snn_tsa.tape.draws import Generators
 
 COMPOUND = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -248,6 +249,11 @@ class Tape(TorchDispatchMode):
             for operand in operands_in([*call.args, *call.results]) if isinstance(call, Call) else ():
                 operand.values = operand.values.clone() if operand.values.is_inference() else operand.values
 
+    def release(self, tensor: Tensor) -> None:
+        """Keep what was logged of `tensor`, which is about to get another shape or storage."""
+        if operand := self._operands.pop(id(tensor), None):
+            operand.place = operand.values = tensor.detach()
+
     def refuse_kernel(self, how: str) -> None:
         self.kernel = self.kernel or (how, self.module)
 
@@ -263,6 +269,10 @@ class Tape(TorchDispatchMode):
     def most_calls(self) -> int:
         """How often the busiest line of code has applied a threshold."""
         return max((count + self._waits[site] for site, count in self._sites.items()), default=0)
+
+    def draws_on(self, earlier: "Tape") -> bool:
+        """Whether this run has read a signal that an `earlier` one left behind."""
+        return any(map(earlier._origins.get, self._in_storage))
 
     def holds_signal(self, tensor: Any) -> bool:
         return isinstance(tensor, Tensor) and bool(self._origins.get(storage(tensor)))
@@ -287,15 +297,19 @@ class Tape(TorchDispatchMode):
         if traits.compound:
             with self:  # In inference mode, compound operations such as `linear` arrive whole.
                 return func._op_dk(COMPOUND, *args, **kwargs)
-        if traits.name in SPELLED_OUT and "out" not in kwargs:
+        if "out" in kwargs:
+            with self:
+                out = kwargs.pop("out")
+                result = func.overloadpacket(*args, **kwargs)
+                return (out if out.shape == result.shape else out.resize_(result.shape)).copy_(result)
+        if traits.name in SPELLED_OUT:
             with self:
                 result = SPELLED_OUT[traits.name](*args, **kwargs)
                 return args[0].copy_(result) if traits.written else result
         if traits.foreign and (held := next(filter(self.holds_signal, args), None)) is not None:
             return self._opened(func, held, args, kwargs)
         if traits.reshapes_in_place:
-            if operand := self._operands.pop(id(args[0]), None):
-                operand.place = operand.values = args[0].detach()
+            self.release(args[0])
             return func(*args, **kwargs)
         if (traits.is_view or traits.takes_only_shape) and not traits.random:
             return self._allocated(traits, func(*args, **kwargs))
@@ -317,6 +331,8 @@ class Tape(TorchDispatchMode):
             self.random, result = True, self._generators.draw(func.overloadpacket, *args, **kwargs)
         else:
             result = func(*args, **kwargs)
+        if signals and getattr(result, "layout", torch.strided) is not torch.strided:
+            self.refuse_kernel("for sparse tensors")
         call = Call(traits.name, func, logged, named, signals, [], self._modules, number, before)
         if signals or traits.random:
             self._log(call, traits, result)
@@ -333,6 +349,11 @@ class Tape(TorchDispatchMode):
         if "input" in origins and self._is_draw(call, origins):
             self._note_draw(call, result)
             return
+        by_chance = call.name in DRAWS or (call.name in COMPARISONS and "noise" in origins)
+        if by_chance and self.rearranged and origins >= {"input", "drawn"}:
+            raise UnsupportedModelError(
+                "The model's neurons fire at random. Only spikes at a threshold can be followed."
+            )
         origins = origins | {"noise"} if traits.random else origins
         if traits.threshold and "spikes" not in origins:
             origins = origins | {"signs" if origins == {"input"} and call.name in ("sign", "sgn") else "spikes"}

@@ -74,8 +74,6 @@ class Context:
 
     def form(self, position: int, call: Call) -> Form:
         self.position = position
-        if "out" in call.kwargs:
-            raise NoRule(call)
         if self.flow.fact(call.results[0]).kind == ZERO:
             return Gains([])
         if call.results[0].restored or call.signals[0].restored:
@@ -198,9 +196,11 @@ def _complex(c: Context, call: Call) -> Form:
 
 @_rule("_softmax _log_softmax")
 def _softmax(c: Context, call: Call) -> Form:
-    if c.rule in (GRADIENT, REACH):
-        return _any_other(c, call)
     x, axis, logarithm = call.args[0], call.args[1], call.name == "_log_softmax"
+    if c.rule == GRADIENT:
+        return _any_other(c, call)
+    if c.rule == REACH:
+        return Mapping([x], lambda v: v + v.mean(axis, keepdim=True))
     on_the_way = [(x.values * (k + 0.5) / 8).softmax(axis) for k in range(8)]
 
     def slope(v: Tensor) -> Any:
@@ -272,6 +272,11 @@ def _quotient(c: Context, call: Call) -> Form:
 @_rule("where masked_fill index_put")
 def _selection(c: Context, call: Call) -> Form:
     if (parts := selection_of(call)) is None:
+        into, (mask, *_), new = call.args[:3]
+        shift: Any = c.rule == PATH and is_signal(mask) and mask.place.shape == into.place.shape and c.flow.maker(new)
+        picked = shift and shift.name in ("add", "sub") and c.flow.maker(shift.args[0])
+        if picked and picked.name == "index" and picked.args[0].key == into.key and not is_signal(shift.args[1]):
+            return Gains([(mask, c.real(call.results[0]) - c.real(into)), (into, 1)])  # It is `u[fired] -= threshold`.
         return _linear(c, call)
     condition, yes, no = parts
     if makes_spikes(call):
