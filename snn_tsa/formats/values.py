@@ -14,7 +14,6 @@ import h5py
 import numpy as np
 
 from snn_tsa.errors import InputError, check_cells
-from snn_tsa.formats.arrays import write_array
 from snn_tsa.values.counterfactual import Counterfactual
 from snn_tsa.values.explanation import Explanation
 from snn_tsa.values.network import Connection, Layer, Network, Neuron, Scaling, State, operations
@@ -26,12 +25,14 @@ TYPES: dict[str, Any] = {kind.__name__: kind for kind in (Network, Recording, Ex
 """The only classes that a file can name."""
 
 STRUCTURE = "structure"
+CHUNK = 1 << 16
+"""The values that are compressed together."""
 
 
 def write_value(group: h5py.Group, value: Any) -> None:
     """Fill an empty group with one of `TYPES`, or a dict, list or tuple of those, arrays and plain data."""
     structure = json.dumps(_write(group, value, ""))
-    write_array(group, STRUCTURE, np.frombuffer(structure.encode(), np.uint8))
+    _write_array(group, STRUCTURE, np.frombuffer(structure.encode(), np.uint8))
 
 
 def read_value(group: h5py.Group) -> Any:
@@ -59,7 +60,7 @@ def _write(group: h5py.Group, value: Any, place: str) -> Any:
 
     match value:
         case np.ndarray() if value.dtype.kind in "biuf":
-            write_array(group, place, value)
+            _write_array(group, place, value)
             return {"type": "array", "dataset": place, "shape": value.shape}
         case np.generic() if value.dtype.kind in "biuf":
             return value.item()
@@ -78,6 +79,18 @@ def _write(group: h5py.Group, value: Any, place: str) -> Any:
         f"Cannot save {place} ({type(value).__name__}): a file holds only numeric arrays, numbers, text, "
         "and lists and text-keyed dicts of those."
     )
+
+
+def _write_array(group: h5py.Group, name: str, array: np.ndarray) -> None:
+    """Write a compressed dataset with a checksum. HDF5 compresses no scalar, so that gets one axis.
+
+    Chunks of whole rows are faster and smaller than those that h5py would choose.
+    """
+    array = np.atleast_1d(array)
+    chunks = None
+    if array.size > CHUNK >= array[0].size:
+        chunks = (CHUNK // array[0].size, *array.shape[1:])
+    group.create_dataset(name, data=array, chunks=chunks, compression=1, shuffle=True, fletcher32=True)
 
 
 def _dataset_name(key: str, position: int) -> str:
