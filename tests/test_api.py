@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 import torch
@@ -155,6 +156,34 @@ def test_summaries_average_over_samples(model, x):
     np.testing.assert_allclose(e.summary(by="step")["value"], e.values.sum(2).mean(1), rtol=1e-4)
     np.testing.assert_allclose(e.summary(by="class").loc["z"], e.values[:, 2:].sum(0).mean(0), rtol=1e-4)
     assert list(e.summary(by="class").index) == ["x", "z"]
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        lambda e: e.summary()["value"],
+        lambda e: e.summary().sum(axis=1).sort_values(),
+        lambda e: e.summary()["value"].to_frame(),
+        lambda e: e.summary().loc["=1+1"],
+        lambda e: e.summary(by="class").iloc[0],
+        lambda e: e.summary(by="class").set_index("=1+1"),
+        lambda e: e.to_frame()["channel"].astype("category"),
+        lambda e: e.to_frame().groupby(["channel", "step"])["value"].sum(),
+        lambda e: e.to_frame().pivot_table("value", "step", "channel"),
+    ],
+)
+def test_no_part_of_a_table_writes_a_formula(model, x, tmp_path, part):
+    found = part(snn_tsa.explain(model, x, channels=["=1+1", *"bcdef"]))
+    assert found.to_csv().count("=1+1") == found.to_csv().count("'=1+1") > 0
+    found.to_excel(tmp_path / "part.xlsx")
+    cells = [cell for row in openpyxl.load_workbook(tmp_path / "part.xlsx").active for cell in row]
+    assert "f" not in {cell.data_type for cell in cells}
+
+
+def test_a_sparse_tensor_over_the_limit_is_refused_before_it_is_made_dense(model):
+    x = torch.sparse_coo_tensor([[0], [0], [0]], [1.0], (10**7, 10**7, 6), check_invariants=True)
+    with pytest.raises(snn_tsa.InputError, match="over the limit"):
+        snn_tsa.explain(model, x)
 
 
 def test_names_stay_text_in_csv_and_in_jupyter(model, x, tmp_path):

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 def causes_of(plan: Plan, model: Recording, lava: Recording) -> "DataFrame":
     """A row for each source of error alone, and the row "all" for Lava's own run. See `Comparison.causes`."""
-    import pandas as pd
+    from snn_tsa.values.tables import Table
 
     rows, reference = {}, model
     if plan.changes:
@@ -30,7 +30,7 @@ def causes_of(plan: Plan, model: Recording, lava: Recording) -> "DataFrame":
     for cause in (*PARAMETERS, *EFFECTS) if plan.fixed else ():
         rows[cause] = _row(reference, _emulated(plan, model.inputs, {cause}))
     rows["all"] = _row(model, lava)
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("cause")
+    return Table.from_dict(rows, orient="index").rename_axis("cause")
 
 
 def _emulated(plan: Plan, inputs: np.ndarray, causes: Collection[str]) -> Recording:

@@ -174,7 +174,7 @@ def compare(
 
 
 def _layers(plan: Plan, usage: Usage) -> "DataFrame":
-    import pandas as pd
+    from snn_tsa.values.tables import Table
 
     rows = {}
     for layer, own in plan.layers.items():
@@ -188,7 +188,7 @@ def _layers(plan: Plan, usage: Usage) -> "DataFrame":
         }
         if plan.fixed:
             rows[layer] |= {"threshold": _threshold_units(plan, layer), **usage.shares[layer]}
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("layer")
+    return Table.from_dict(rows, orient="index").rename_axis("layer")
 
 
 def _threshold_units(plan: Plan, name: str) -> float:

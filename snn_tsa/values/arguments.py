@@ -15,6 +15,7 @@ TimeAxis = int | Literal["auto"] | None
 def as_array(x: Any, name: str = "x") -> np.ndarray:
     """`x` as a NumPy array of finite real numbers, not copied if it need not be."""
     if hasattr(x, "detach"):
+        check_cells(x.numel(), name, "Pass fewer samples at once.")  # A sparse tensor is not yet of this size.
         x = x.detach().cpu().to_dense()
         x = x.float() if x.is_floating_point() and x.element_size() < 4 else x
     try:

@@ -14,18 +14,34 @@ if TYPE_CHECKING:
     from snn_tsa.values.explanation import Explanation
 
 
-class Table(pd.DataFrame):
-    """A DataFrame whose text a spreadsheet does not take for formulas when it is written as CSV."""
-
-    @property
-    def _constructor(self) -> type["Table"]:
-        return Table
+class _WrittenAsText:
+    """Writes a pandas object so that a spreadsheet takes none of its text for a formula."""
 
     def to_csv(self, *args: Any, **kwargs: Any) -> Any:
-        guarded = pd.DataFrame(self).rename(index=_guard, columns=_guard)
-        text = guarded.select_dtypes(exclude="number").columns
-        guarded[text] = guarded[text].map(_guard)
-        return guarded.to_csv(*args, **kwargs)
+        return _guarded(self).to_csv(*args, **kwargs)
+
+    def to_excel(self, *args: Any, **kwargs: Any) -> None:
+        _guarded(self).to_excel(*args, **kwargs)
+
+
+class Table(_WrittenAsText, pd.DataFrame):
+    """A DataFrame that is safe to open in a spreadsheet. So is each part of it, and what pandas derives from it."""
+
+    _constructor = property(lambda _: Table)
+    _constructor_sliced = property(lambda _: Column)
+
+
+class Column(_WrittenAsText, pd.Series):
+    """A column or a row of a Table."""
+
+    _constructor = property(lambda _: Column)
+    _constructor_expanddim = property(lambda _: Table)
+
+
+def _guarded(table: Any) -> pd.DataFrame:
+    """A plain copy with a quote before each cell, label and name of an axis that starts like a formula."""
+    plain = pd.DataFrame(table).rename(index=_guard, columns=_guard).rename_axis(index=_guard, columns=_guard)
+    return plain.apply(lambda column: column if pd.api.types.is_numeric_dtype(column) else column.map(_guard))
 
 
 def _guard(cell: Any) -> Any:
