@@ -1,9 +1,11 @@
-"""File names from users, and the one safe way to write a file."""
+"""File names from users, the one safe way to write a file, and a Ctrl-C that cannot get lost."""
 
 import io
 import os
+import signal
 import stat
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -30,6 +32,38 @@ def check_writable(path: Path) -> None:
 
 
 @contextmanager
+def interruptible() -> Iterator[Callable[[], None]]:
+    """Make sure that Ctrl-C ends the block with a KeyboardInterrupt.
+
+    Python drops one that is raised inside a weakref callback or a `__del__`, and a library may turn it into another
+    error. So it is noted, and raised again at the end of the block, or sooner by the function that the block is given.
+    """
+    usual, interrupted = signal.getsignal(signal.SIGINT), False
+
+    def note(*arguments: Any) -> None:
+        nonlocal interrupted
+        try:
+            usual(*arguments)  # type: ignore[misc, operator]
+        except KeyboardInterrupt:
+            interrupted = True
+            raise
+
+    def stop_if_interrupted() -> None:
+        if interrupted:
+            raise KeyboardInterrupt from None
+
+    watching = callable(usual) and threading.current_thread() is threading.main_thread()
+    try:
+        if watching:
+            signal.signal(signal.SIGINT, note)
+        yield stop_if_interrupted
+    finally:
+        if watching:
+            signal.signal(signal.SIGINT, usual)
+        stop_if_interrupted()
+
+
+@contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """A temporary file to write to. It replaces `path` if the block succeeds, and is removed if not.
 
@@ -43,7 +77,8 @@ def atomic(path: Path) -> Iterator[Path]:
             temporary.touch(0o600 if target.exists() else 0o666)
             if target.exists():
                 _copy_permissions(target.stat(), temporary)
-            yield temporary
+            with interruptible():  # A library that drops a Ctrl-C may have dropped a write with it.
+                yield temporary
             with temporary.open("rb+") as file:  # Some disks report only now that they are full.
                 os.fsync(file.fileno())
             temporary.replace(target)

@@ -18,7 +18,7 @@ from snn_tsa.datasets.samples import checked_length, for_each
 from snn_tsa.datasets.schedule import Schedule
 from snn_tsa.datasets.workers import check_executor, explained
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
-from snn_tsa.files import as_path
+from snn_tsa.files import as_path, interruptible
 from snn_tsa.formats.datasets import ExplainedDataset, open_dataset
 from snn_tsa.progress import progress_bar
 from snn_tsa.runs.runner import check_model
@@ -92,7 +92,7 @@ def explain_dataset(
         raise InputError(NO_CONTRAST)
     size = None if batch_size is None else whole_number(batch_size, "batch_size")
     work = Work(request.matched(model), running, request, for_each(at, "at", count))
-    with claimed(path):
+    with interruptible() as stop_if_interrupted, claimed(path):
         schedule = Schedule(work, dataset, count, size)
         if executor is not None and isinstance(schedule.work.model, nn.Module):
             raise UnsupportedModelError(
@@ -100,18 +100,21 @@ def explain_dataset(
                 "forward. Leave out executor=."
             )
         journal = Journal(path, schedule.provenance)
-        journal.check(schedule, progress)
-        _fill(journal, schedule, executor, progress)
+        journal.check(schedule, progress, stop_if_interrupted)
+        _fill(journal, schedule, executor, progress, stop_if_interrupted)
         journal.finish()
         return open_dataset(path)
 
 
-def _fill(journal: Journal, schedule: Schedule, executor: Any, progress: bool) -> None:
+def _fill(
+    journal: Journal, schedule: Schedule, executor: Any, progress: bool, stop_if_interrupted: Callable[[], None]
+) -> None:
     checks, count = Checks(), journal.provenance["samples"]
     results = explained(schedule.work, schedule.parts(journal.done), executor)
     try:
         with closing(results), progress_bar(count, "samples", progress, journal.done) as bar:
             for part, explanation, found in results:
+                stop_if_interrupted()
                 journal.add(part, explanation)
                 checks.absorb(found)
                 bar.update(len(explanation))

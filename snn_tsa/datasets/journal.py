@@ -5,7 +5,7 @@ is put together from those, gets its name likewise, and only then are they delet
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -60,11 +60,12 @@ class Journal:
             raise self._refusal(cause)
         self._found, self.done = Parts(saved or provenance, places), places[-1].stop if places else 0
 
-    def check(self, schedule: Schedule, progress: bool) -> None:
+    def check(self, schedule: Schedule, progress: bool, stop_if_interrupted: Callable[[], None]) -> None:
         """Make sure that the finished work is that of `schedule`, in all that the provenance cannot tell."""
         checksums = (checksum for contents in self._found.contents() for checksum in contents.checksums)
         with progress_bar(self.done, "samples", progress, doing="Checking") as bar:
             for index, checksum in enumerate(checksums):
+                stop_if_interrupted()
                 if (sample := schedule.sample(index)).checksum != checksum:
                     others = "".join(f", another {name}" for name in sample.asked)
                     raise self._refusal(f"another dataset{others} or random transforms (sample {index} differs)")

@@ -1,6 +1,7 @@
 import multiprocessing
 import os
 import signal
+import weakref
 from dataclasses import replace
 from pathlib import Path
 
@@ -172,3 +173,35 @@ def test_a_samples_own_option_can_be_repaired_until_it_is_finished(network, samp
         explain_dataset(network, samples[:3], path, **options, **{name: [0, 2, 2]})
     resumed = explain_dataset(network, samples[:3], path, **options, **{name: torch.arange(3)})
     assert getattr(resumed[:], name).tolist() == written == [0, 1, 2]
+
+
+def in_a_callback():
+    weakref.finalize(set(), signal.raise_signal, signal.SIGINT)
+
+
+def as_another_error():
+    try:
+        signal.raise_signal(signal.SIGINT)
+    except KeyboardInterrupt:
+        raise RuntimeError("The worker was stopped") from None
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("press", [in_a_callback, as_another_error])
+@pytest.mark.parametrize("index", [0, 12, 22])
+def test_ctrl_c_stops_the_call_wherever_it_lands(network, samples, whole, path, written, index, press):
+    class Interrupted(list):
+        def __getitem__(self, asked):
+            if asked == index:
+                press()
+            return super().__getitem__(asked)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            explain_dataset(network, Interrupted(samples), path, **OPTIONS)
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert not path.exists() and max(written, default=0) <= index
+    np.testing.assert_allclose(explain_dataset(network, samples, path, **OPTIONS)[:].values, whole.values, atol=1e-6)
