@@ -42,7 +42,7 @@ FILES = {
         "e2fa55bda7aab5a772485e1b690358bcb825b303eca7dc426e3973937fcb5bcb",
     ),
 }
-DIGITS = "bamsumit/slayerPytorch/01beeeb6/example/01_NMNIST_MLP/NMNISTsmall.zip"
+DIGITS = "bamsumit/slayerPytorch/01beeeb6/example/02_NMNIST_MLP/NMNISTsmall.zip"
 DIGITS_SHA256 = "975fb2ca31b0ce56a735044b2e27aa92e2c51b5a2bf5a819f6884dd4cc8a7cdd"
 """Of the recordings' names and contents, so that it does not depend on how they are packed."""
 
