@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from snn_tsa.errors import SnnTsaError
+from snn_tsa.files import reason_of
 from snn_tsa_lava.plan import Plan
 from snn_tsa_lava.readings import steps_done
 
@@ -23,8 +24,7 @@ from snn_tsa_lava.readings import steps_done
 @contextmanager
 def finished_run(plan: Plan, inputs: np.ndarray, timeout: float) -> Iterator[Path]:
     """Run one batch on Lava, and lend the folder in which the probes wrote."""
-    with _sigterm_as_exit(), tempfile.TemporaryDirectory(prefix="snn_tsa_lava-") as name:
-        folder = Path(name)
+    with _sigterm_as_exit(), _scratch_folder() as folder:
         (folder / "job").write_bytes(pickle.dumps((os.getpid(), plan, inputs)))
         worker = _start(folder)
         try:
@@ -34,6 +34,19 @@ def finished_run(plan: Plan, inputs: np.ndarray, timeout: float) -> Iterator[Pat
         finally:
             _end(worker)
         yield folder
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    """A temporary folder. A failure to write there becomes an error that says how to choose another."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="snn_tsa_lava-") as name:
+            yield Path(name)
+    except OSError as error:
+        raise SnnTsaError(
+            f"Lava cannot run with its temporary files: {reason_of(error)}. If their disk is full, make room, or "
+            "set the environment variable TMPDIR to a folder on another."
+        ) from error
 
 
 def _start(folder: Path) -> subprocess.Popen[bytes]:
@@ -64,6 +77,7 @@ def _watch(worker: subprocess.Popen[bytes], plan: Plan, folder: Path, inputs: np
     if worker.returncode < 0:
         raise SnnTsaError(f"Lava was ended by signal {-worker.returncode}, perhaps for lack of memory.")
     if worker.returncode:
+        (folder / "room").write_bytes(bytes(2**16))  # This raises on a full disk, where the log tells nothing.
         log = (folder / "log").read_text(errors="replace").strip()
         raise SnnTsaError(f"Lava failed. {log.splitlines()[-1] if log else ''}") from RuntimeError(log)
 

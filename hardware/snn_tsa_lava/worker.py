@@ -46,7 +46,8 @@ def main(folder: Path) -> NoReturn:
         allow_many_files()
         _run(folder, *pickle.loads((folder / "job").read_bytes()))
     except Exception:
-        traceback.print_exc()
+        with contextlib.suppress(OSError):  # The log's disk may be full.
+            traceback.print_exc()
         _leave(1)
     _leave(0)
 
@@ -85,7 +86,8 @@ def _check(actors: list[Any]) -> None:
 def _leave(status: int) -> NoReturn:
     """End the group and wait for it. Lava's own `stop()` hangs after a fault, and so does a normal exit."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    sys.stderr.flush()
+    with contextlib.suppress(OSError):
+        sys.stderr.flush()
     with contextlib.suppress(ChildProcessError):
         while True:
             os.killpg(os.getpid(), signal.SIGTERM)

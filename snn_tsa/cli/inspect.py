@@ -10,7 +10,7 @@ import snn_tsa
 from snn_tsa.cli import jobs
 from snn_tsa.cli import options as shared
 from snn_tsa.cli.explain import report_of
-from snn_tsa.errors import InputError, warn
+from snn_tsa.errors import InputError
 from snn_tsa.files import write_figure
 
 if TYPE_CHECKING:
@@ -43,8 +43,7 @@ def inspect(
     value: Any
     if inputs:
         job = jobs.job_of(file, inputs, reading)
-        if job.at.min() != job.at.max():
-            warn("The inputs differ in length, so the shorter ones are filled up with silence.")
+        job.check_one_length()
         value, clock = snn_tsa.record(job.network, job.x, **job.layout), job.clock
     elif reading.channels or reading.window or reading.static or (reading.for_events if saved else reading.for_load):
         raise InputError(f"Not all of these options apply to {file} alone. See --help.")

@@ -36,6 +36,11 @@ class Job:
     def network(self) -> "Network":
         return self.model.network if isinstance(self.model, snn_tsa.Recording) else self.model
 
+    def check_one_length(self) -> None:
+        """Refuse samples of several lengths, for a command whose result would include the steps that fill them up."""
+        if len(set(self.at)) > 1:
+            raise InputError("The inputs differ in length. Cut them to one with --start and --end, or --window.")
+
 
 def is_saved(path: Path) -> bool:
     """Whether a file is for `load`, and not for `read_events`."""

@@ -9,7 +9,6 @@ import typer
 import snn_tsa
 from snn_tsa.cli import jobs
 from snn_tsa.cli import options as shared
-from snn_tsa.errors import InputError
 from snn_tsa.files import write_figure
 
 app = typer.Typer(help="Run a network on Lava, the simulator for Loihi chips.", no_args_is_help=True)
@@ -99,7 +98,10 @@ def export(
 ) -> None:
     """Write a folder with the network, its input if one is given, and a script that needs nothing but Lava."""
     import snn_tsa_lava
+    from snn_tsa_lava.exporting import FILES
 
+    for name in FILES:
+        shared.check_not_an_input(out / name, [network, *(inputs or ())])
     saved, x, layout = jobs.loaded(network, reading), None, {}
     if inputs or isinstance(saved, snn_tsa.Recording):
         job = jobs.job_of(network, inputs, reading)
@@ -132,6 +134,5 @@ def _batch(job: jobs.Job) -> tuple[Any, Any]:
     """The Network, and its input."""
     if isinstance(job.model, snn_tsa.Recording):
         return job.model.network, job.model.inputs
-    if len(set(job.at)) > 1:
-        raise InputError("The inputs differ in length. Cut them to one with --start and --end, or --window.")
+    job.check_one_length()
     return job.model, job.x

@@ -50,11 +50,16 @@ def checked_out(out: Path | None, sources: list[Path], *endings: str) -> str | N
         raise InputError(f"--out must end in {', '.join(endings)}, not {out.name!r}.")
     if out:
         check_writable(out.expanduser())
-    if out and out.expanduser().exists():
-        for source in sources:
-            if source.expanduser().exists() and out.expanduser().samefile(source.expanduser()):
-                raise InputError(f"--out {out} would overwrite the input {source}. Choose another name.")
+        check_not_an_input(out, sources)
     return out.suffix.lower() if out else None
+
+
+def check_not_an_input(out: Path, sources: list[Path]) -> None:
+    """Refuse to write a file that the command reads, under whatever name or link."""
+    for source in sources:
+        with suppress(OSError):  # One of the two does not exist.
+            if out.expanduser().samefile(source.expanduser()):
+                raise InputError(f"Writing {out} would overwrite the input {source}. Choose another --out.")
 
 
 @dataclass(frozen=True)

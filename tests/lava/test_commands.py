@@ -66,6 +66,15 @@ def test_an_export_says_how_to_run_it_and_what_keeps_it_off_a_chip(lava, tmp_pat
     assert "not run on a chip: layer lif is no stock process" in lava("export odd.h5 --out odd")[1]
 
 
+def test_an_export_never_replaces_its_own_input(lava, tmp_path):
+    assert lava("export network.h5 log.csv --out plain")[0] == 0
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    for line in ("network.h5 --out .", "plain/network.h5 --out plain", "network.h5 plain/input.npy --out plain"):
+        status, _, errors = lava(f"export {line}")
+        assert status == 2 and "would overwrite the input" in errors
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
+
+
 def test_an_adl_window_runs_on_lava_and_is_explained_and_drawn(lava, data_dir, tmp_path):
     model = snn_tsa.paper.published_model(data_dir / "tsa-paper", "adl", 1)
     snn_tsa.trace(model, np.ones((3, 1, 14))).save("adl.h5")

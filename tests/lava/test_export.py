@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import snn_tsa_lava
 from snn_tsa_lava.emulator import emulate
+from snn_tsa_lava.exporting import FILES
 from snn_tsa_lava.plan import Options
 from snn_tsa_lava.planning import make_plan
 
@@ -105,3 +106,30 @@ def test_an_export_never_replaces_what_is_not_its_own(one_layer, tmp_path):
     with pytest.raises(InputError, match="Cannot write"):
         snn_tsa_lava.export(one_layer([[0.5]]), tmp_path / "run.py")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("exported", [False, True])
+@pytest.mark.parametrize("name", FILES)
+def test_a_file_that_is_foreign_or_was_changed_stays_and_nothing_is_written(one_layer, tmp_path, name, exported):
+    network, x = one_layer([[0.5]], instant_reset="subtract"), np.ones((3, 1, 1))
+    if exported:
+        snn_tsa_lava.export(network, tmp_path, x=x)
+    (path := tmp_path / name).parent.mkdir(exist_ok=True)
+    path.write_bytes(path.read_bytes().replace(b"fixed_pt", b"mine") + b" " if exported else b"mine")
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match=f"{name}.*move that away"):
+        snn_tsa_lava.export(network, tmp_path, x=x)
+    assert contents(tmp_path) == before
+
+
+def test_a_folder_holds_one_export(one_layer, tmp_path):
+    snn_tsa_lava.export(one_layer([[0.5]], instant_reset="subtract"), tmp_path / "used", x=np.ones((3, 1, 1)))
+    (tmp_path / "used/run.py").write_text("edited")
+    (tmp_path / "used/run.py").rename(tmp_path / "mine.py")
+    for name in ("used", "fresh"):
+        snn_tsa_lava.export(one_layer([[0.1, 0.2]]), tmp_path / name)
+    assert contents(tmp_path / "used") == contents(tmp_path / "fresh")

@@ -126,3 +126,21 @@ def test_a_script_needs_no_main_guard_and_no_more_than_256_files(maze, scratch):
         output, errors = script.communicate(timeout=120)
     assert (script.returncode, errors) == (0, "")
     assert "Recording: 40 steps" in output
+
+
+@pytest.mark.parametrize("room", [0, 100, 20_000])
+def test_a_full_disk_is_named(one_layer, scratch, room):
+    """With the most room, the job fits and the probes run out."""
+    script = f"""
+import pickle, resource, sys
+import snn_tsa, snn_tsa_lava
+
+resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room}))
+try:
+    snn_tsa_lava.run(*pickle.load(sys.stdin.buffer))
+except snn_tsa.SnnTsaError as error:
+    print(error)
+"""
+    job = pickle.dumps((one_layer([[1.0]] * 50), ENDLESS[:200]))
+    done = subprocess.run([sys.executable, "-B", "-c", script], input=job, capture_output=True)
+    assert b"If their disk is full" in done.stdout, done
