@@ -32,11 +32,12 @@ def check_writable(path: Path) -> None:
 
 
 @contextmanager
-def interruptible() -> Iterator[Callable[[], None]]:
+def interruptible(*, at_once: bool = True) -> Iterator[Callable[[], None]]:
     """Make sure that Ctrl-C ends the block with a KeyboardInterrupt.
 
     Python drops one that is raised inside a weakref callback or a `__del__`, and a library may turn it into another
     error. So it is noted, and raised again at the end of the block, or sooner by the function that the block is given.
+    Without `at_once`, it is raised only then.
     """
     usual, interrupted = signal.getsignal(signal.SIGINT), False
 
@@ -46,7 +47,8 @@ def interruptible() -> Iterator[Callable[[], None]]:
             usual(*arguments)  # type: ignore[misc, operator]
         except KeyboardInterrupt:
             interrupted = True
-            raise
+            if at_once:
+                raise
 
     def stop_if_interrupted() -> None:
         if interrupted:
@@ -77,7 +79,7 @@ def atomic(path: Path) -> Iterator[Path]:
             temporary.touch(0o600 if target.exists() else 0o666)
             if target.exists():
                 _copy_permissions(target.stat(), temporary)
-            with interruptible():  # A library that drops a Ctrl-C may have dropped a write with it.
+            with interruptible(at_once=False):  # HDF5 crashes if it is interrupted inside a write.
                 yield temporary
             with temporary.open("rb+") as file:  # Some disks report only now that they are full.
                 os.fsync(file.fileno())

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import stat
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pytest
 
 import snn_tsa
 from snn_tsa import InputError
+from snn_tsa.files import output
 from tests.cli.test_commands import NETWORK, X
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions and limits")
@@ -66,6 +68,18 @@ def test_a_write_protected_file_is_not_replaced(tmp_path):
     with pytest.raises(InputError, match="write-protected"):
         NETWORK.save(path)
     assert path.read_text() == "old"
+
+
+def test_ctrl_c_waits_for_a_write_and_keeps_the_old_file(tmp_path):
+    (path := tmp_path / "net.h5").write_text("old")
+    before, written = signal.signal(signal.SIGINT, signal.default_int_handler), 0
+    try:
+        with pytest.raises(KeyboardInterrupt), output(path) as file:
+            signal.raise_signal(signal.SIGINT)
+            written = file.write(b"new")
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert (written, path.read_text(), list(tmp_path.iterdir())) == (3, "old", [path])
 
 
 ONE_KERNEL = """
