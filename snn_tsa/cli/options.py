@@ -69,7 +69,7 @@ class Reading:
     dt: Annotated[float | None, _reading("For a .nir graph: the seconds in a step, or 1 if it counts steps.")] = None
     reset: Annotated[str | None, _reading("For a .nir graph: how its neurons reset, zero or subtract.")] = None
     reset_delay: Annotated[bool | None, _reading("Whether that reset comes a step late, as in snnTorch.")] = None
-    exporter: Annotated[str | None, _reading("For a .nir graph: norse, or nir to follow NIR's equations.")] = None
+    exporter: Annotated[str | None, _reading("For a .nir graph: the tool that wrote it, or nir for none.")] = None
     step: Annotated[float | None, _reading("Seconds in a step of the input files. By default the network's.")] = None
     start: Annotated[str | None, _reading("Where to start in the input files: a date and time, or seconds.")] = None
     end: Annotated[str | None, _reading("Where to end.")] = None

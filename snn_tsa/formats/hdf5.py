@@ -43,14 +43,11 @@ def writing(path: Path, kind: str, options: dict[str, Any]) -> Iterator[h5py.Fil
 def reading(path: Path) -> Iterator[h5py.File]:
     """An open file whose header has been checked. Damage that the block runs into becomes an InputError."""
     try:
-        with path.open("rb") as stream:
-            start = stream.read(8)
+        path.open("rb").close()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {reason_of(error)}.") from None
-    if not b"\x89HDF\r\n\x1a\n".startswith(start):
-        raise InputError(f"{path} is not a file that snn_tsa saved: it is not HDF5.")
-    if len(start) < 8:
-        raise InputError(f"{path} is empty or cut off. Copy or save it again.")
+    if not h5py.is_hdf5(path):
+        raise InputError(f"{path} is not a file that snn_tsa saved: it is not HDF5, or it is empty or cut off.")
     try:
         with h5py.File(path, "r") as file:
             _check_header(file, path)

@@ -34,7 +34,8 @@ def load(
         dt: The seconds in a step, or 1 for a graph that counts time in steps.
         reset: How the neurons reset after a spike: "zero", which is NIR's own way, or "subtract".
         reset_delay: Whether the reset comes a step after the spike, as it does by default in snnTorch.
-        exporter: "norse" for a graph that Norse wrote, or "nir" to follow NIR's equations whoever wrote it.
+        exporter: Which tool wrote the graph: "snntorch", "norse", "spikingjelly" or "spyx". With "nir", it follows
+            NIR's equations whoever wrote it.
     """
     path = as_path(path)
     options: dict[str, Any] = {"dt": dt, "reset": reset, "reset_delay": reset_delay, "exporter": exporter}

@@ -89,9 +89,11 @@ def network_input(
     time_axis = checked_axis(array, time_axis, steps)
     inputs = time_first(array, time_axis, steps)
     if inputs.shape[2:] != network.input_shape:
+        lacks_one = network.input_shape == (1, *inputs.shape[2:])
+        advice = " Its axis of 1 is a channel, or the batch axis of an exported graph. Give x that axis too."
         raise InputError(
             f"The network takes {network.input_shape} for each sample at each step, but x of shape "
-            f"{array.shape} with time_axis={time_axis} gives {inputs.shape[2:]}."
+            f"{array.shape} with time_axis={time_axis} gives {inputs.shape[2:]}.{advice if lacks_one else ''}"
         )
     return inputs, time_axis
 

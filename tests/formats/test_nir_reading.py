@@ -80,6 +80,25 @@ def test_a_hidden_integrator_sends_its_membranes(loaded):
     check_output(loaded({"li": first, "lif": second}), x, euler(second, euler(first, x)))
 
 
+@pytest.mark.parametrize("reset", [None, "subtract"])
+def test_a_threshold_fires_while_its_input_is_above_it(loaded, reset, tmp_path):
+    node, x, levels = neuron("LI", v_leak=0.0), spikes(3), np.array([1.0, -0.1, 0.8])
+    network = loaded({"li": node, "t": nir.Threshold(levels)}, reset=reset)
+    check_output(network, x, 1.0 * (euler(node, x) > levels))
+    network.save(tmp_path / "again.nir")
+    check_output(snn_tsa.load(tmp_path / "again.nir"), x, 1.0 * (euler(node, x) > levels))
+
+
+def test_a_batch_axis_of_one_is_dropped_or_named(loaded):
+    node, x, weight = neuron("LIF"), spikes(1, 2, 2), np.eye(3, 4)
+    expected, flat = euler(node, x.reshape(60, 2, 4)[..., :3]), x.reshape(60, 2, 4)
+    check_output(loaded({"w": nir.Linear(weight), "n": node}, shape=(1, 4)), flat, expected)
+    nodes = {"f": nir.Flatten(np.array([1, 1, 2, 2])), "w": nir.Linear(weight), "n": node}
+    check_output(network := loaded(nodes, shape=(1, 1, 2, 2)), x, expected)
+    with pytest.raises(InputError, match="batch axis of an exported graph"):
+        snn_tsa.record(network, x[:, :, 0], time_axis=0)
+
+
 @pytest.mark.parametrize("nested", [False, True])
 def test_a_loop_takes_one_step(loaded, nested):
     node, x, back = neuron("CubaLIF"), spikes(3), nir.Affine(np.eye(3)[::-1] - 0.4, np.array([0.1, 0, -0.1]))
@@ -186,7 +205,6 @@ def test_a_subgraph_is_read_whatever_nirs_type_check_makes_of_it(loaded):
         ({"n": neuron("LIF", (4,))}, {}, InputError, "shape"),
         ({"w": nir.Linear(np.ones((3, 5))), "n": neuron("LIF")}, {}, InputError, "'w'.*does not fit"),
         ({"w": nir.Linear(np.ones((3, 3)))}, {}, UnsupportedModelError, "no spiking layer"),
-        ({"n": neuron("LI"), "t": nir.Threshold(np.ones(3))}, {}, UnsupportedModelError, "'t' is a Threshold"),
         ({"d": nir.Delay(np.arange(3) * DT), "n": neuron("LIF")}, {}, UnsupportedModelError, "delays by 0 to 2"),
         ({"n": neuron("LIF"), "x": nir.Input(np.array([3]))}, {}, UnsupportedModelError, "one Input"),
         ({"n": neuron("LIF")}, {"edges": [("input", "m")]}, InputError, "'m'"),

@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import h5py
 import numpy as np
 import pytest
 import snntorch as snn
@@ -8,6 +9,7 @@ from torch import nn
 
 import snn_tsa
 from snn_tsa import InputError, SnnTsaWarning, UnsupportedModelError
+from snn_tsa.values.network import Scaling
 from tests import zoo
 
 nir = pytest.importorskip("nir")
@@ -60,8 +62,8 @@ def test_a_graph_reads_back_with_the_same_decisions_and_maps(name, tmp_path):
     [
         (lambda: [nn.Conv2d(2, 3, 3), nn.AvgPool2d(2, divisor_override=1)], ["Conv2d", "SumPool2d"]),
         (lambda: [nn.ZeroPad2d(1), nn.Conv2d(2, 3, 3)], ["Conv2d"]),
-        (lambda: [nn.ZeroPad2d((2, 1, 0, 1)), nn.Conv2d(2, 3, 2, stride=2)], ["Conv2d"]),
-        (lambda: [nn.ZeroPad2d(1), nn.AvgPool2d(2), nn.Conv2d(2, 3, 1)], ["AvgPool2d", "Conv2d", "Conv2d"]),
+        (lambda: [nn.ZeroPad2d((2, 1, 0, 1)), nn.Conv2d(2, 3, 2, stride=2)], ["Affine", "Flatten", "Linear"]),
+        (lambda: [nn.ZeroPad2d(1), nn.AvgPool2d(2), nn.Conv2d(2, 3, 1)], ["Affine", "Flatten", "Linear", "Linear"]),
         (lambda: [nn.AvgPool2d(3, 2, 1, count_include_pad=False)], ["Flatten", "Linear"]),
         (lambda: [nn.Conv2d(2, 3, 3, padding=1, padding_mode="reflect")], ["Affine", "Flatten", "Linear"]),
     ],
@@ -121,7 +123,50 @@ def test_what_nir_cannot_say_is_named_unless_allowed(name, words, tmp_path):
     assert not list(tmp_path.iterdir())
     with pytest.warns(SnnTsaWarning, match=words):
         network.save(path, approximate=True)
-    assert list(snn_tsa.load(path).layers) == list(network.layers)
+    assert list(snn_tsa.load(path, exporter="nir").layers) == list(network.layers)
+    nir.read(path)
+
+
+@pytest.mark.filterwarnings("ignore::snn_tsa.SnnTsaWarning")
+@pytest.mark.parametrize(
+    "name",
+    [
+        "loop inside", "RLeaky", "convolution modules", "quantized state", "learned initial state", "head after a sum",
+        "zero reset",
+    ],
+)  # fmt: skip
+def test_our_own_file_loads_as_it_was_saved(name, tmp_path):
+    model, x, options = zoo.made(name)
+    snn_tsa.trace(model, x, **options).save(tmp_path / "n.nir", approximate=True)
+    ours, back = snn_tsa.explain(model, x, **options), snn_tsa.explain(snn_tsa.load(tmp_path / "n.nir"), x, **options)
+    np.testing.assert_allclose(back.scores, ours.scores, atol=1e-5)
+    np.testing.assert_allclose(back.values, ours.values, atol=1e-4)
+
+
+def test_the_layout_the_task_and_the_scaling_are_kept(tmp_path):
+    kept = {"scaling": Scaling(2.0, -1, "sigmoid"), "task": "multilabel", "traced_on": (1, 20, 4)}
+    replace(traced("zero reset")[0], **kept).save(tmp_path / "n.nir")
+    assert kept.items() <= vars(snn_tsa.load(tmp_path / "n.nir")).items()
+
+
+@pytest.mark.filterwarnings("ignore:To other tools")
+def test_an_approximated_file_is_never_read_in_another_way_unasked(tmp_path):
+    (network, x), path = traced("loop inside"), tmp_path / "n.nir"
+    network.save(path, approximate=True)
+    assert repr(snn_tsa.load(path, dt=1e-4, reset="subtract", reset_delay=True)) == repr(network)
+    for options in ({"dt": 1e-5}, {"reset": "zero"}, {"reset_delay": False}):
+        with pytest.raises(InputError, match="Leave out the options"):
+            snn_tsa.load(path, **options)
+    nir.write(tmp_path / "copy.nir", nir.read(path))
+    with h5py.File(path, "r+") as file:
+        file["node/nodes/lif1/v_threshold"][0] = 5
+    for changed in (path, tmp_path / "copy.nir"):
+        with pytest.raises(InputError, match=r'was changed.*exporter="nir"'):
+            snn_tsa.load(changed)
+    found, expected = (
+        snn_tsa.record(n, x).spikes for n in (snn_tsa.load(changed, exporter="nir"), within_nir(network))
+    )
+    np.testing.assert_array_equal(found["lif2"], expected["lif2"])
 
 
 @pytest.mark.parametrize(

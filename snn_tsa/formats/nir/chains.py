@@ -1,8 +1,8 @@
 """A connection's operations as NIR nodes.
 
 NIR has no node for a bias, an index or a reshape other than Flatten. So scales and biases are folded into the
-weights before them, and zero padding into a convolution. Whatever else rearranges a signal leaves it flat, and from
-there on each operation is written as a matrix.
+weights before them, and symmetric zero padding into the convolution after it. Whatever else rearranges a signal leaves
+it flat, and from there on each operation is written as a matrix.
 """
 
 from dataclasses import replace
@@ -32,13 +32,14 @@ class Chain:
         operations, shapes = list(connection.operations), shapes_along(network, connection)
         while operations:
             operation, before = operations.pop(0), shapes.pop(0)
-            if isinstance(operation, Gather) and before == self.shape and (margins := _margins(operation, before)):
-                follows = operations[0] if operations else None
-                if isinstance(follows, Conv) and max(follows.dilation) == 1:
-                    del operations[0], shapes[0]
-                    operation = _padded(follows, margins)
-                else:
-                    operation = _padded(self._identity(), margins)
+            follows = operations[0] if operations and before == self.shape else None
+            if (
+                isinstance(operation, Gather)
+                and isinstance(follows, Conv)
+                and (both := _padded(operation, follows, before))
+            ):
+                operation = both
+                del operations[0], shapes[0]
             self._add(operation, before, shapes[0])
 
     @property
@@ -127,25 +128,15 @@ class Chain:
         return UnsupportedModelError(f"NIR has nothing like {what}, which feeds layer {self._target!r}. Save as .h5.")
 
 
-def _margins(gather: Gather, shape: Shape) -> list[tuple[int, int]] | None:
-    """The zeros before and after each spatial axis, if adding them to a signal of `shape` is all that `gather` does."""
-    index, corner = gather.index, np.argwhere(gather.index == 0)
-    if index.ndim != len(shape) or len(shape) not in (2, 3) or len(corner) != 1:
+def _padded(gather: Gather, conv: Conv, shape: Shape) -> Conv | None:
+    """One Conv for both, if all that `gather` does to a signal of `shape` is to add as many zeros before as after."""
+    if gather.index.ndim != len(shape):
         return None
-    margins = [
-        (int(first), int(new - old - first)) for first, new, old in zip(corner[0], index.shape, shape, strict=True)
-    ]
-    if np.min(margins) < 0 or any(margins[0]):
-        return None
+    margins = np.subtract(gather.index.shape, shape).clip(0)[:, None] // 2
     padded = np.pad(np.arange(prod(shape)).reshape(shape), margins, constant_values=-1)
-    return margins[1:] if np.array_equal(padded, index) else None
-
-
-def _padded(conv: Conv, margins: list[tuple[int, int]]) -> Conv:
-    """`conv` after zero padding. NIR pads both sides alike, so the kernel gets zeros where that is too much."""
-    spare = [(max(pair) - pair[0], max(pair) - pair[1]) for pair in margins]
-    padding = tuple(own + max(pair) for own, pair in zip(conv.padding, margins, strict=True))
-    return replace(conv, weight=np.pad(conv.weight, [(0, 0), (0, 0), *spare]), padding=padding)
+    if margins[0] or not np.array_equal(padded, gather.index):
+        return None
+    return replace(conv, padding=tuple(margins[1:, 0] + conv.padding))
 
 
 def _by_channel(values: np.ndarray) -> np.ndarray | None:

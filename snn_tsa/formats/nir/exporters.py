@@ -1,102 +1,205 @@
-"""The exporters whose graphs do not mean what NIR's equations say, and how to tell them apart.
+"""The tools whose graphs do not mean what NIR's equations say: how to know them, and how to restate their neurons.
 
-No file names its exporter, but each leaves a mark:
+No file names its exporter, but each has a form:
 
-    snnTorch   r = tau / 1e-4 whatever the real step was, and a reset to zero whatever the real reset was
-    Norse      r = 1 and tau = dt / tau_inv. Its current jumps by the whole input, and its shapes keep the batch axis.
-    Sinabs     r = 1 and tau in steps. Its neurons decay by exp(-1 / tau), and fire several spikes at once.
+    snnTorch      r = tau / 1e-4, whatever the real step was. The reset is left out.
+    Norse 1.1     float32, r = 1 and tau = dt / tau_inv. Its current jumps by the whole input.
+    Norse, later  The same with tau in seconds, and the names of torch.fx.
+    SpikingJelly  float64, one value for all neurons of a layer, and the names of torch.fx. Neurons fire at v_threshold.
+    Sinabs        As Norse 1.1, with tau in steps. Its neurons fire several spikes at once.
+    Rockpool      float32, and an Output with axes for batch and time. Biases and recurrent weights are left out.
+    Spyx          Nodes named layer_0 and so on, and r = beta. Its neurons add their whole input, and fire a step late.
 """
 
+import re
 from typing import Any
 
 import numpy as np
 
 from snn_tsa.errors import InputError, UnsupportedModelError
-from snn_tsa.formats.nir.files import LEAST_LEAK, USUAL_DT
-from snn_tsa.formats.nir.nodes import NEURONS, kind
+from snn_tsa.formats.nir.files import LEAST_LEAK, USUAL_DT, Graph, ends, library
+from snn_tsa.formats.nir.nodes import kind
 
-Nodes = dict[str, Any]
-_PAIRS = (("tau", "r"), ("tau_mem", "r"), ("tau_syn", "w_in"))  # Each time constant, and the gain that goes with it.
-_AXES = {"Affine": 1, "Conv1d": 2, "Conv2d": 3}
+READABLE = ("snnTorch", "Norse", "SpikingJelly", "Spyx")
+EXPORTERS = ("nir", *map(str.lower, READABLE))
 OWN_MODEL = "Explain the model itself, with snn_tsa.explain(model, x)"
+_GAINS = {"tau": "r", "tau_mem": "r", "tau_syn": "w_in"}
+"""Each time constant, and the gain that goes with it."""
+_NORSE_OR_SINABS = set("Input Output Affine Conv1d Conv2d SumPool2d Flatten LIF CubaLIF LI IF".split())
+"""The nodes that these two write."""
+_AXES = {"Linear": 1, "Affine": 1, "Conv1d": 2, "Conv2d": 3, "Flatten": 3}
 
 
-def is_snntorch(nodes: Nodes) -> bool:
-    """Whether every neuron adds its whole input in a step of 1e-4, as snnTorch's do."""
-    pairs = [(getattr(node, tau), getattr(node, gain)) for node, tau, gain in _constants(nodes)]
-    leaky = all(kind(node) in ("LIF", "CubaLIF") for node in nodes.values() if kind(node) in NEURONS)
-    fits = all(np.allclose(tau, np.multiply(gain, USUAL_DT), rtol=1e-4, atol=0) for tau, gain in pairs)
-    return leaky and fits and any(np.any(gain != 1) for _, gain in pairs)
+def exporter_of(graph: Graph, dt: float | None, batched: bool) -> str:
+    """One of `EXPORTERS`. If the graph's form leaves it open, the error asks."""
+    tools = _tools_that_fit(graph, dt, batched) if _neurons(graph) else {}
+    if len(tools) <= 1 and all(tools.values()):
+        return next(iter(tools), "nir").lower()
+    question = f"This graph may be an export from {' or '.join(tools)}, which does not follow NIR's equations."
+    for tool in tools:
+        if tool in READABLE:
+            question += f' If it is from {tool}, pass exporter="{tool.lower()}".'
+        else:
+            question += f" Neurons of {tool} fire several spikes at once, which no file records. {OWN_MODEL}."
+    error = InputError if set(tools) <= set(READABLE) else UnsupportedModelError
+    raise error(f'{question} If it was made to follow those equations, pass exporter="nir".')
 
 
-def from_snntorch(nodes: Nodes) -> None:
-    """Give a finite time constant to the neurons that do not leak, for which snnTorch writes infinity."""
-    for node, tau, gain in _constants(nodes):
-        setattr(node, tau, np.minimum(np.asarray(getattr(node, tau), float), USUAL_DT / LEAST_LEAK))
-        setattr(node, gain, getattr(node, tau) / USUAL_DT)
+def _tools_that_fit(graph: Graph, dt: float | None, batched: bool) -> dict[str, bool]:
+    """The tools that write graphs of this form, each with whether a graph that is built by hand would not have it."""
+    nodes, gains = graph.nodes, [node.r for node in _neurons(graph)]
+    learned = any(node.weight.dtype == np.float32 for node in nodes.values() if hasattr(node, "weight"))
+    by_fx = "input" not in nodes and "output" in nodes
+    tools = {}
+    if by_fx and all(gain.dtype == float and np.ptp(gain) == 0 for gain in gains):
+        tools["SpikingJelly"] = learned
+    elif _is_snntorch(graph) and (learned or "dt" not in graph.metadata):
+        tools["snnTorch"] = True
+    if graph.is_old:  # The NIR paper's files follow its equations.
+        return {"snnTorch": True} if "snnTorch" in tools else {}
+    if by_fx and _has_gains_of_one(graph) and graph.kinds & {"CubaLIF", "IF"}:
+        tools["Norse"] = "input_tensor" in nodes
+    if _is_norse_or_sinabs(graph):
+        shortest = min((np.min(getattr(node, tau)) for node, tau in _constants(graph)), default=np.inf)
+        if shortest < (dt or 1) * (1 - 1e-5):
+            tools["Norse"] = True
+        elif shortest >= 1 or graph.from_tensors or batched:
+            tools |= {"Sinabs": False, "Norse": False}
+    elif learned and max(map(np.ndim, gains)) == 1 and len(nodes[ends(nodes)[1]].output_type["output"]) == 3:
+        tools["Rockpool"] = False
+    if learned and all(re.match(r"layer_\d|input$|output$", name) for name in nodes) and max(map(np.max, gains)) < 1.1:
+        tools["Spyx"] = False
+    return tools
 
 
-def is_norse_or_sinabs(nodes: Nodes) -> bool:
-    """Whether the graph has the form that both write: torch's float32, r = 1, and a bias with every matrix."""
-    neurons = [node for node in nodes.values() if kind(node) in NEURONS]
-    plain = all(np.asarray(node.r).dtype == np.float32 and np.all(node.r == 1) for node in neurons)
-    written = {*_AXES, "Input", "Output", "SumPool2d", "Flatten", "LIF", "CubaLIF", "LI", "IF"}
-    return bool(neurons) and plain and {"input", "output"} <= nodes.keys() and set(map(kind, nodes.values())) <= written
-
-
-def drop_batch_axis(nodes: Nodes, edges: list[tuple[str, str]]) -> bool:
-    """Remove leading axes of the input that its first node does not take. Returns whether there were any."""
-    shape = nodes["input"].input_type["input"]
-    first = next((nodes[target] for source, target in edges if source == "input"), None)
-    axes = _AXES.get(kind(first)) or np.ndim(getattr(first, "r", 0)) or len(shape)
-    nodes["input"].input_type = {"input": shape[-axes:]}
-    return len(shape) > axes
-
-
-def which_of_the_two(nodes: Nodes, batched: bool, dt: float | None) -> str:
-    """The exporter of a graph that `is_norse_or_sinabs`: "norse", or "nir" if its time constants are plain seconds."""
-    taus = np.concatenate([np.ravel(getattr(node, tau)) for node, tau, _ in _constants(nodes)] or [np.empty(0)])
-    if taus.size and taus.max() < 1:
-        return "norse" if batched or taus.min() < (dt or 0) * (1 - 1e-5) else "nir"
-    raise UnsupportedModelError(
-        "This graph looks like an export from Sinabs, whose neurons count time in steps and fire several spikes at "
-        f'once. The file records neither. {OWN_MODEL}. Or pass exporter="nir" to follow NIR\'s equations, with one '
-        'spike a step, or exporter="norse" if it is from Norse.'
+def _is_snntorch(graph: Graph) -> bool:
+    """Whether every neuron leaks towards zero, and adds its whole input in a step of 1e-4."""
+    return all(kind(node) in ("LIF", "CubaLIF") and not np.any(node.v_leak) for node in _neurons(graph)) and all(
+        np.allclose(getattr(node, tau), getattr(node, _GAINS[tau]) * USUAL_DT, rtol=1e-4, atol=0)
+        for node, tau in _constants(graph)
     )
 
 
-def check_whole_steps(nodes: Nodes, dt: float | None) -> None:
+def _has_gains_of_one(graph: Graph) -> bool:
+    return all(
+        node.r.dtype == np.float32 and np.all(node.r == 1) and np.all(getattr(node, "w_in", 1) == 1)
+        for node in _neurons(graph)
+    )
+
+
+def _is_norse_or_sinabs(graph: Graph) -> bool:
+    return "input" in graph.nodes and _has_gains_of_one(graph) and graph.kinds <= _NORSE_OR_SINABS
+
+
+def drop_batch_axes(graph: Graph) -> bool:
+    """Remove the leading axes that the Input has from the sample it was exported with. Return whether it had any."""
+    start = ends(graph.nodes)[0]
+    types = graph.nodes[start].input_type
+    first = next((graph.nodes[target] for source, target in graph.edges if source == start), None)
+    extra = types["input"][: -(_AXES.get(kind(first)) or np.ndim(getattr(first, "r", 0)))]
+    if np.all(extra == 1) or _is_norse_or_sinabs(graph):
+        types["input"] = types["input"][len(extra) :]
+    return len(extra) > 0
+
+
+def step_of(graph: Graph, exporter: str, given: float | None) -> float:
+    """The `dt` that the graph's time constants were written for. Some exports tell it, as their gains depend on it."""
+    steps = [USUAL_DT] if exporter == "snntorch" else []
+    if exporter == "spikingjelly":
+        telling = [node for node in _neurons(graph) if kind(node) == "IF" or np.any(node.r != 1)]
+        steps = [np.max(getattr(node, "tau", getattr(node, "tau_mem", 1)) / node.r) for node in telling]
+    if steps and given and abs(given / steps[0] - 1) > 1e-4:
+        raise InputError(
+            f"This graph's decays were exported for dt={steps[0]:g}, whatever the real step was. Leave out dt=, and "
+            'give the real step when you read the input. To use another anyway, pass exporter="nir".'
+        )
+    if step := steps[0] if steps else given:
+        return float(step)
+    raise InputError(
+        "The graph does not say how long a step is. Pass dt=, in seconds, as it was when the graph was exported. By "
+        "default that is 0.001 in Norse, 0.0001 in SpikingJelly and 1 in Spyx. It is 1 for IF neurons that add "
+        "r * input at each step."
+    )
+
+
+def check_whole_steps(graph: Graph, dt: float) -> None:
     """Refuse a step in seconds for an older export of IF neurons, which would shrink their input by that factor."""
-    if dt not in (None, 1) and not _constants(nodes):
+    if dt != 1 and graph.is_old and _has_gains_of_one(graph) and not _constants(graph):
         raise InputError(
             "The IF neurons of this graph add their whole input at each step, so it counts time in steps. Pass dt=1, "
             'and give the real step when you read the input. To use another anyway, pass exporter="nir".'
         )
 
 
-def from_norse(nodes: Nodes, dt: float, reset: str | None) -> None:
-    """Restate Norse's neurons in NIR's terms."""
-    if reset == "subtract":
-        raise UnsupportedModelError(f"Norse's reset by subtraction is not one that a Network has. {OWN_MODEL}.")
-    for node, tau, _ in _constants(nodes):
-        setattr(node, tau, np.asarray(getattr(node, tau), float) / dt)
-    for node in nodes.values():
-        if kind(node) == "CubaLIF":
-            node.w_in = node.tau_syn / dt
-        elif kind(node) == "IF":
-            node.r = np.asarray(node.r, float) / dt
-
-
-def check_snntorch_reset(nodes: Nodes, reset: str | None, reset_delay: bool | None) -> None:
+def check_snntorch_reset(graph: Graph, reset: str | None, reset_delay: bool | None) -> None:
     """Ask for the settings that snnTorch leaves out of its export, where they change the spikes."""
-    plain = all(kind(node) != "CubaLIF" and not name.endswith(".w_rec") for name, node in nodes.items())
+    plain = "CubaLIF" not in graph.kinds and not any(name.endswith(".w_rec") for name in graph.nodes)
     if reset is None or (reset_delay is None and (reset == "subtract" or not plain)):
         raise InputError(
             "snnTorch's export does not record how its neurons reset. Pass their reset_mechanism as reset=, and their "
             'reset_delay=. Unless the model set them, they are reset="subtract" and reset_delay=True. If its layers '
-            "differ in this, use snn_tsa.trace(model, x)."
+            'differ in this, use snn_tsa.trace(model, x). If the graph is not from snnTorch, pass exporter="nir".'
         )
 
 
-def _constants(nodes: Nodes) -> list[tuple[Any, str, str]]:
-    return [(node, tau, gain) for node in nodes.values() for tau, gain in _PAIRS if hasattr(node, tau)]
+def from_snntorch(graph: Graph, dt: float) -> None:
+    """Give a finite time constant to the neurons that do not leak, for which snnTorch writes infinity."""
+    for node, tau in _constants(graph):
+        _add_whole_input(node, tau, dt)
+
+
+def from_norse(graph: Graph, dt: float) -> None:
+    for node, tau in _constants(graph):
+        if "input" in graph.nodes:  # Norse 1.1 multiplies by dt.
+            setattr(node, tau, np.asarray(getattr(node, tau), float) / dt)
+        if tau == "tau_syn":
+            _add_whole_input(node, tau, dt)
+    for node in _neurons(graph):
+        if kind(node) == "IF":
+            node.r, node.v_start = 1 / dt, node.v_reset
+
+
+def from_spikingjelly(graph: Graph, dt: float) -> None:
+    """To reach a threshold is to exceed the float just below it."""
+    for node in _neurons(graph):
+        node.v_start = node.v_reset
+        node.v_threshold = node.v_reset + np.nextafter(np.float32(node.v_threshold - node.v_reset), np.float32(-np.inf))
+
+
+def from_spyx(graph: Graph, dt: float) -> None:
+    """A neuron that fires on its last step's membrane is one whose input comes a step late."""
+    last = next(graph.nodes[source] for source, target in graph.edges if target == "output")
+    if graph.kinds & {"CubaLIF", "Conv2d", "SumPool2d"} or "." in "".join(graph.nodes) or hasattr(last, "weight"):
+        raise UnsupportedModelError(
+            "Spyx's export is not its model if that has CuBaLIF, recurrent or convolutional layers, or an LI at the "
+            "end. Write the same layers in PyTorch, and explain that model with snn_tsa.explain(model, x)."
+        )
+    for name, node in list(graph.nodes.items()):
+        if kind(node) == "IF":
+            node.r = 1 / dt
+        if kind(node) == "LIF":
+            node.tau = dt / np.clip(1 - node.r.astype(float), LEAST_LEAK, 1)
+        if kind(node) in ("LIF", "LI"):
+            _add_whole_input(node, "tau", dt)
+        if kind(node) in ("LIF", "IF"):
+            graph.nodes[late := f"{name}.delay"] = library().Delay(np.array([dt]))
+            graph.edges[:] = [(a, late if b == name else b) for a, b in graph.edges] + [(late, name)]
+
+
+RESTATE = {"snntorch": from_snntorch, "norse": from_norse, "spikingjelly": from_spikingjelly, "spyx": from_spyx}
+"""For each exporter, the function that changes its graph into one that means the same by NIR's equations."""
+
+
+def _add_whole_input(node: Any, tau: str, dt: float) -> None:
+    """Set the gain that goes with the time constant `tau` so that a step adds the input as it is."""
+    setattr(node, tau, np.minimum(np.asarray(getattr(node, tau), float), dt / LEAST_LEAK))
+    setattr(node, _GAINS[tau], getattr(node, tau) / dt)
+
+
+def _neurons(graph: Graph) -> list[Any]:
+    return [node for node in graph.nodes.values() if hasattr(node, "r")]
+
+
+def _constants(graph: Graph) -> list[tuple[Any, str]]:
+    """Each node with the name of each of its time constants."""
+    return [(node, tau) for node in graph.nodes.values() for tau in _GAINS if hasattr(node, tau)]

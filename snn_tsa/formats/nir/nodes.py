@@ -7,6 +7,7 @@ NIR states its neurons in continuous time. A step of length `dt` is one of forwa
     a spike if v > v_threshold, and then v = v_reset
 
 Our rule resets to zero, so the membrane is `v - v_reset`. The pull towards `v_leak` is then a constant current.
+Neurons start at `v_leak`, unless the node was given a `v_start`. A Threshold is a neuron that keeps nothing.
 """
 
 from math import prod
@@ -20,7 +21,8 @@ from snn_tsa.values.network.neurons import NEVER
 from snn_tsa.values.network.operations import AvgPool, Bias, Conv, Linear, Operation, Reshape, Scale
 from snn_tsa.values.network.shapes import Shape
 
-SPIKING = ("LIF", "CubaLIF", "IF")
+RESETTING = ("LIF", "CubaLIF", "IF")
+SPIKING = (*RESETTING, "Threshold")
 NEURONS = (*SPIKING, "LI", "CubaLI", "I")
 SUPPORTED = (*NEURONS, "Linear", "Affine", "Scale", "Conv1d", "Conv2d", "SumPool2d", "AvgPool2d", "Flatten", "Delay")
 LONGEST_DELAY = 32
@@ -56,12 +58,14 @@ def stepped(name: str, node: Any, shape: Shape, dt: float, dtype: str) -> Steppe
         array = np.asarray(values, dtype)
         return np.asarray(array.flat[0]) if (array == array.flat[0]).all() else array
 
+    if kind(node) == "Threshold":
+        return Stepped(Neuron("Threshold", kept(0), kept(given("threshold")), reset="zero-old"), np.zeros(()), None)
     two_stages, leaks = kind(node).startswith("Cuba"), kind(node) not in ("IF", "I")
     synaptic = rate("tau_syn") if two_stages else 1.0
     lost = rate("tau_mem" if two_stages else "tau") if leaks else 0.0
     gain = (lost if leaks else dt) * given("r") * synaptic * given("w_in", 1.0)
-    rest = given("v_leak") - given("v_reset")
-    pull = lost * rest
+    pull = lost * (given("v_leak") - given("v_reset"))
+    rest = given("v_start" if hasattr(node, "v_start") else "v_leak") - given("v_reset")
     if ((gain == 0) & (pull != 0)).any():
         raise UnsupportedModelError(f"Node {name!r} has neurons that take no input, and whose v_leak is not v_reset.")
     neuron = Neuron(
@@ -93,43 +97,33 @@ def delay_of(name: str, node: Any, dt: float) -> int:
 
 
 def operations_of(name: str, node: Any, shape: Shape, dtype: str) -> list[Operation]:
-    """What a node without state does to a signal of `shape`."""
+    """What a node without state does to a signal of `shape`. The caller checks that the operations take it."""
 
-    def require(fits: Any) -> None:
-        if not fits:
-            raise InputError(f"Node {name!r} ({kind(node)}) does not fit its input, which has the shape {shape}.")
-
-    def sizes(field: str, least: int = 1) -> Shape:
-        values = np.ravel(getattr(node, field))
-        require(len(values) in (1, len(shape) - 1) and values.min() >= least)
-        return tuple(int(value) for value in np.broadcast_to(values, len(shape) - 1))
+    def sizes(field: str) -> Shape:
+        values = np.ravel(getattr(node, field)).astype(int).tolist()
+        return tuple(values * (len(shape) - 1) if len(values) == 1 else values)
 
     if kind(node) == "Scale":
         return [Scale(_for_each(name, "scale", node.scale, shape).astype(dtype))]
     if kind(node) == "Flatten":
-        require(all(-len(shape) <= axis < len(shape) for axis in (node.start_dim, node.end_dim)))
-        first, stop = node.start_dim % len(shape), node.end_dim % len(shape) + 1
-        require(first < stop)
-        return [Reshape((*shape[:first], prod(shape[first:stop]), *shape[stop:]))]
+        batch = max(0, np.size(node.input_type["input"]) - len(shape))  # The node may count axes that were dropped.
+        first, last = (
+            max(0, axis - batch if axis >= 0 else axis + len(shape)) for axis in (node.start_dim, node.end_dim)
+        )
+        return [Reshape((*shape[:first], prod(shape[first : last + 1]), *shape[last + 1 :]))]
     if kind(node) in ("SumPool2d", "AvgPool2d"):
-        require(len(shape) == 3)
-        pool = AvgPool(sizes("kernel_size"), sizes("stride"), sizes("padding", 0))
-        require(all(2 * padding <= size for padding, size in zip(pool.padding, pool.kernel, strict=True)))
+        pool = AvgPool(sizes("kernel_size"), sizes("stride"), sizes("padding"))
+        if (2 * np.array(pool.padding) > pool.kernel).any():
+            raise UnsupportedModelError(f"Node {name!r} pads by more than half of its kernel.")
         return [pool, Scale(np.array(prod(pool.kernel), dtype))] if kind(node) == "SumPool2d" else [pool]
 
     weight = _numbers(name, "weight", node.weight).astype(dtype)
-    bias = _numbers(name, "bias", getattr(node, "bias", 0)).astype(dtype).ravel()
-    require(len(bias) in (1, len(weight)))
-    if kind(node) in ("Linear", "Affine"):
-        if weight.ndim != 2:
-            raise UnsupportedModelError(f"Node {name!r} has a weight of shape {weight.shape}. Supported is a matrix.")
-        require(weight.shape[1] == shape[-1])
-        return [Linear(weight), Bias(bias)] if bias.any() else [Linear(weight)]
-    groups = int(node.groups)
-    require(weight.ndim == len(shape) + 1 and weight.shape[1] * groups == shape[0] and len(weight) % groups == 0)
-    padding = _named_padding(name, node, sizes("dilation")) if isinstance(node.padding, str) else sizes("padding", 0)
-    conv = Conv(weight, sizes("stride"), padding, sizes("dilation"), groups)
-    return [conv, Bias(bias.reshape(-1, *[1] * len(padding)))] if bias.any() else [conv]
+    bias = _numbers(name, "bias", getattr(node, "bias", 0)).astype(dtype).reshape(-1, *[1] * (weight.ndim - 2))
+    operation: Operation = Linear(weight)
+    if kind(node) in ("Conv1d", "Conv2d"):
+        padding = _named_padding(name, node, sizes("dilation")) if isinstance(node.padding, str) else sizes("padding")
+        operation = Conv(weight, sizes("stride"), padding, sizes("dilation"), int(node.groups))
+    return [operation, Bias(bias)] if bias.any() else [operation]
 
 
 def _named_padding(name: str, node: Any, dilation: Shape) -> Shape:

@@ -3,17 +3,21 @@
 import json
 from dataclasses import replace
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
-from snn_tsa.errors import InputError
+import h5py
+
+from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.files import as_path
 from snn_tsa.formats.nir import exporters
-from snn_tsa.formats.nir.files import NOTES, USUAL_DT, checked_dt, opening, read_graph, seconds_in
-from snn_tsa.formats.nir.nodes import SPIKING
-from snn_tsa.formats.nir.wiring import flattened, network_of
+from snn_tsa.formats.nir.files import NOTES, USUAL_DT, Graph, checked_dt, checksum, opening, read_graph, seconds_in
+from snn_tsa.formats.nir.nodes import RESETTING
+from snn_tsa.formats.nir.wiring import network_of
+from snn_tsa.formats.values import read_value
 from snn_tsa.values.arguments import checked_names
-from snn_tsa.values.network import Network, Neuron
-from snn_tsa.values.readouts import FUNCTION, READOUTS
+from snn_tsa.values.network import Network, Neuron, Scaling
+from snn_tsa.values.network.validation import check_network
 
 ASSUMED_RESET = "'zero' (NIR's own, as the file records no other; see reset=)"
 
@@ -30,53 +34,68 @@ def read_nir(
     for name, value, allowed in (
         ("reset", reset, ("zero", "subtract")),
         ("reset_delay", reset_delay, (True, False)),
-        ("exporter", exporter, ("nir", "norse")),
+        ("exporter", exporter, exporters.EXPORTERS),
     ):
         if value is not None and value not in allowed:
-            raise InputError(f"{name} must be {allowed[0]!r} or {allowed[1]!r}, not {value!r}.")
+            raise InputError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}.")
     path, given = as_path(path), None if dt is None else checked_dt(dt)
     with opening(path, "a NIR graph"):
-        graph, version = read_graph(path)
-        nodes, edges = flattened(graph)
+        graph = read_graph(path)
         notes = json.loads(graph.metadata.get(NOTES, "{}"))
         dt = given or (checked_dt(graph.metadata["dt"]) if "dt" in graph.metadata else None)
+        if notes.get("approximate") and exporter is None:
+            return _original(path, dt == graph.metadata["dt"], reset, reset_delay)
         step = seconds_in(dt) if given or not notes else notes.get("step", seconds_in(dt) if dt != USUAL_DT else None)
-        # The marks are those of the exporters for nir 1.0 and later. The NIR paper's older files follow its equations.
-        exported = not graph.metadata and not version.startswith("0.")
-        if not graph.metadata and exporter is None and exporters.is_snntorch(nodes):
-            dt = _snntorch_dt(given)
-            exporters.from_snntorch(nodes)
-            if exported:
-                exporters.check_snntorch_reset(nodes, reset, reset_delay)
-        elif exporter == "norse" or (exported and exporters.is_norse_or_sinabs(nodes)):
-            batched = exporters.drop_batch_axis(nodes, edges)
-            exporter = exporter or exporters.which_of_the_two(nodes, batched, dt)
-        elif exporter is None and not graph.metadata and exporters.is_norse_or_sinabs(nodes):
-            exporters.check_whole_steps(nodes, dt)
-        if dt is None:
-            raise InputError(
-                f"{path} does not say how long a step is. Pass dt=, in seconds. It is 0.001 in Norse unless the model "
-                "set it, and 1 for IF neurons that add r * input at each step."
-            )
-        if exporter == "norse":
-            exporters.from_norse(nodes, dt, reset)
-        network = network_of(nodes, edges, dt, "float64" if notes.get("dtype") == "float64" else "float32")
+        if not notes:
+            exporter, dt = _restate(graph, exporter, dt, reset, reset_delay)
+        if exporter == "spyx" and reset is None:
+            reset, reset_delay = "subtract", True
+        network = network_of(graph, checked_dt(dt), "float64" if notes.get("dtype") == "float64" else "float32")
         return replace(
-            _with_reset(network, reset, bool(reset_delay), known=bool(notes)),
-            readout=notes["readout"] if notes.get("readout") in (*READOUTS, FUNCTION) else network.readout,
+            _with_reset(network, reset, bool(reset_delay), known=bool(notes) or exporter == "spikingjelly"),
+            readout=notes.get("readout", network.readout),
             channels=checked_names(notes.get("channels"), network.input_shape[0], "channels"),
-            classes=tuple(map(str, notes.get("classes") or ())) or None,
-            step=None if step is None else checked_dt(step),
+            classes=checked_names(notes.get("classes"), None, "classes"),
+            step=step and checked_dt(step),
+            scaling=Scaling(**notes.get("scaling", {})),
+            task=notes.get("task", "auto"),
+            traced_on=tuple(notes["traced_on"]) if notes.get("traced_on") else None,
         )
 
 
-def _snntorch_dt(given: float | None) -> float:
-    if given is not None and abs(given / USUAL_DT - 1) > 1e-4:
-        raise InputError(
-            f"This graph is from snnTorch, which writes its decays for dt={USUAL_DT:g} whatever the real step was. "
-            'Leave out dt=, and give the real step when you read the input. To use another anyway, pass exporter="nir".'
-        )
-    return USUAL_DT
+def _original(path: Path, same_step: bool, reset: str | None, reset_delay: bool | None) -> Network:
+    """The Network that we saved beside a graph which only approximates it."""
+    advice = 'To read the graph as other tools do, with NIR\'s equations, pass exporter="nir".'
+    with h5py.File(path, "r") as file:
+        if NOTES not in file or file[NOTES].attrs["checksum"] != checksum(file):
+            raise InputError(f"{path} approximates a Network, and was changed after snn_tsa saved it. {advice}")
+        network = read_value(file[NOTES])
+    check_network(network)
+    rules = [layer.neuron for layer in network.layers.values() if layer.neuron and any(layer.neuron.terms)]
+    same = (
+        rule.reset.startswith(reset or "") and reset_delay in (None, rule.instant_reset == "none") for rule in rules
+    )
+    if not (same_step and all(same)):
+        raise InputError(f"{path} holds a Network with another step or reset. Leave out the options. {advice}")
+    return network
+
+
+def _restate(
+    graph: Graph, exporter: str | None, dt: float | None, reset: str | None, reset_delay: bool | None
+) -> tuple[str, float]:
+    """Change another tool's graph into one that follows NIR's equations. Return the exporter and the step."""
+    batched = exporters.drop_batch_axes(graph)
+    found = exporter or exporters.exporter_of(graph, dt, batched)
+    dt = exporters.step_of(graph, found, dt)
+    if exporter is None:
+        exporters.check_whole_steps(graph, dt)
+    if found == "snntorch" and not graph.is_old:
+        exporters.check_snntorch_reset(graph, reset, reset_delay)
+    if found == "norse" and reset == "subtract":
+        raise UnsupportedModelError(f"No Network resets by subtraction as Norse does. {exporters.OWN_MODEL}.")
+    if found != "nir":
+        exporters.RESTATE[found](graph, dt)
+    return found, dt
 
 
 def _with_reset(network: Network, reset: str | None, delayed: bool, *, known: bool) -> Network:
@@ -92,7 +111,7 @@ def _with_reset(network: Network, reset: str | None, delayed: bool, *, known: bo
     firing = {
         name: replace(layer, neuron=changed(name, layer.neuron))
         for name, layer in network.layers.items()
-        if layer.neuron and layer.neuron.kind in SPIKING
+        if layer.neuron and layer.neuron.kind in RESETTING
     }
     words = f"{reset or 'zero'!r}{', delayed by a step' * delayed}" if reset or delayed or known else ASSUMED_RESET
     return replace(network, layers=network.layers | firing, reset=words if firing else None)

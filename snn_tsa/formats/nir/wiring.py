@@ -6,14 +6,13 @@ from math import prod
 from typing import Any, NamedTuple
 
 from snn_tsa.errors import InputError, UnsupportedModelError, check_cells
+from snn_tsa.formats.nir.files import Graph, ends
 from snn_tsa.formats.nir.nodes import NEURONS, SPIKING, SUPPORTED, delay_of, kind, operations_of, stepped
 from snn_tsa.values.network import INPUT, Connection, Layer, Network, State
 from snn_tsa.values.network.graph import stages
 from snn_tsa.values.network.operations import Bias
 from snn_tsa.values.network.shapes import Shape
 from snn_tsa.values.readouts import COUNT, default_readout
-
-Edges = list[tuple[str, str]]
 
 
 class Signal(NamedTuple):
@@ -23,25 +22,9 @@ class Signal(NamedTuple):
     shape: Shape
 
 
-def flattened(graph: Any, prefix: str = "") -> tuple[dict[str, Any], Edges]:
-    """The nodes and edges, with each subgraph's own in its place under dotted names."""
-    nodes = {prefix + name: node for name, node in graph.nodes.items()}
-    edges = [(prefix + source, prefix + target) for source, target in graph.edges]
-    if unknown := {name for edge in edges for name in edge} - nodes.keys():
-        raise InputError(f"An edge names the node {min(unknown)!r}, which the graph lacks.")
-    for name in [name for name, node in nodes.items() if kind(node) == "NIRGraph"]:
-        inner, inner_edges = flattened(nodes.pop(name), f"{name}.")
-        first, last = _ends(inner, f"The subgraph {name!r}")
-        edges = [(last if a == name else a, first if b == name else b) for a, b in edges] + inner_edges
-        for port in (first, last):
-            through = [(a, d) for a, b in edges if b == port for c, d in edges if c == port]
-            edges = [edge for edge in edges if port not in edge] + through
-        nodes |= {key: node for key, node in inner.items() if key not in (first, last)}
-    return nodes, edges
-
-
-def network_of(nodes: dict[str, Any], edges: Edges, dt: float, dtype: str) -> Network:
-    first, last = _ends(nodes, "The graph")
+def network_of(graph: Graph, dt: float, dtype: str) -> Network:
+    nodes, edges = graph.nodes, graph.edges
+    first, last = ends(nodes)
     needed = _reached(last, [(b, a) for a, b in edges])
     edges = [edge for edge in edges if edge[1] in needed]
     order = _reached(first, edges)
@@ -106,6 +89,8 @@ class _Builder:
             connection = replace(connection, delay=connection.delay + steps)
         elif kind(node) != "Output":
             for operation in operations_of(name, node, shape, self.dtype):
+                if not operation.takes(shape):
+                    raise InputError(f"Node {name!r} ({kind(node)}) does not fit its input, of the shape {shape}.")
                 connection = replace(connection, operations=(*connection.operations, operation))
                 shape = _checked(name, operation.shape_after(shape))
         return Signal(connection, shape)
@@ -147,13 +132,6 @@ def _reached(start: str, edges: Iterable[tuple[str, str]]) -> list[str]:
     for name in found:
         found += [b for a, b in ordered if a == name and b not in found]
     return found
-
-
-def _ends(nodes: dict[str, Any], what: str) -> tuple[str, str]:
-    inputs, outputs = ([name for name, node in nodes.items() if kind(node) == end] for end in ("Input", "Output"))
-    if len(inputs) != 1 or len(outputs) != 1:
-        raise UnsupportedModelError(f"{what} must have one Input and one Output node, but has {inputs} and {outputs}.")
-    return inputs[0], outputs[0]
 
 
 def _checked(name: str, shape: Shape) -> Shape:

@@ -1,18 +1,21 @@
 """A Network as a NIR file."""
 
+import io
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 from os import PathLike
 from typing import Any
 
+import h5py
 import numpy as np
 
 from snn_tsa.errors import InputError, UnsupportedModelError, warn
 from snn_tsa.files import as_path, output
 from snn_tsa.formats.nir.chains import Chain
 from snn_tsa.formats.nir.departures import departures, integrates
-from snn_tsa.formats.nir.files import LEAST_LEAK, NOTES, USUAL_DT, checked_dt, library, seconds_in
+from snn_tsa.formats.nir.files import LEAST_LEAK, NOTES, USUAL_DT, checked_dt, checksum, library, seconds_in
 from snn_tsa.formats.nir.nodes import kind
+from snn_tsa.formats.values import write_value
 from snn_tsa.values.network import INPUT, Network
 from snn_tsa.values.network.graph import shape_of
 from snn_tsa.values.network.shapes import Shape
@@ -20,6 +23,8 @@ from snn_tsa.values.readouts import readout_of, reads_spikes
 
 KNOWN_FIELDS = ("kind", "alpha", "beta", "gain", "threshold", "spike_size", "reset", "instant_reset", "levels")
 """The fields of a Neuron that are written here or accounted for in `departures`. Any other is refused."""
+NOTED = ("readout", "channels", "classes", "dtype", "step", "scaling", "task", "traced_on")
+"""The fields of a Network that go into the graph's metadata."""
 
 
 def write_nir(
@@ -28,27 +33,29 @@ def write_nir(
     """Write the graph whose steps of length `dt` are the Network's.
 
     What NIR cannot say is refused by name. With `approximate`, its nearest equal is written, with a warning.
+    The file then holds the Network too, for `load`.
     """
     if unknown:
         raise InputError(f"A .nir file takes the options dt and approximate, not {', '.join(unknown)}.")
     dt = None if dt is None else checked_dt(dt)
     network = replace(network, step=network.step or seconds_in(dt))
-    path, dt, nir = as_path(path), checked_dt(dt or network.step or USUAL_DT), library()
-    graph, found = _graph(network, dt), departures(network)
+    path, dt, nir = as_path(path), dt or network.step or USUAL_DT, library()
+    graph, found = _graph(network, dt), "; ".join(departures(network))
     if found and not approximate:
         raise UnsupportedModelError(
-            f"NIR cannot say this exactly: {'; '.join(what for what, _ in found)}. Save as .h5, which keeps "
-            "everything, or pass approximate=True."
+            f"NIR cannot say this exactly: {found}. Save as .h5, or pass approximate=True for what is in brackets."
         )
-    with output(path) as file:
-        nir.write(file, graph)
+    notes = {name: getattr(network, name) for name in NOTED}
+    graph.metadata[NOTES] = json.dumps(notes | {"approximate": bool(found)}, default=asdict)
+    nir.write(content := io.BytesIO(), graph)
     if found:
-        changes = "; ".join(f"{what} ({instead})" for what, instead in found)
-        warn(f"{path} only approximates the network, and may decide differently: {changes}.")
-    try:
-        nir.NIRGraph(graph.nodes, graph.edges)
-    except ValueError as error:
-        warn(f"nir's type check misjudges grouped and oblong kernels ({error}). Read with type_check=False there.")
+        with h5py.File(content, "r+") as file:
+            write_value(file.create_group(NOTES), network)
+            file[NOTES].attrs["checksum"] = checksum(file)
+    with output(path) as stream:
+        stream.write(content.getbuffer())
+    if found:
+        warn(f"To other tools, {path} only approximates the network, and may decide differently: {found}.")
 
 
 def _graph(network: Network, dt: float) -> Any:
@@ -92,8 +99,7 @@ def _graph(network: Network, dt: float) -> Any:
         edges.append((last, entries[connection.target]))
     if head is None:
         add("output", outlet, exits[network.output])
-    notes = {name: getattr(network, name) for name in ("readout", "channels", "classes", "dtype", "step")}
-    return nir.NIRGraph(nodes, edges, {"dt": dt, NOTES: json.dumps(notes)}, type_check=False)
+    return nir.NIRGraph(nodes, edges, {"dt": dt}, type_check=False)
 
 
 def _laid_out(network: Network, head: str | None) -> tuple[dict[str, Shape], list[list[Any]]]:
