@@ -47,7 +47,7 @@ def is_saved(path: Path) -> bool:
     import h5py
 
     with suppress(OSError), h5py.File(path.expanduser()) as file:
-        return "spikes/times" not in file or "format_version" in file.attrs
+        return "format_version" in file.attrs or not ("spikes" in file or "nwb_version" in file.attrs)
     return path.suffix.lower() in (".nir", ".h5", ".hdf5")
 
 

@@ -30,16 +30,16 @@ def read(arrays: dict[str, np.ndarray], options: Options) -> Events:
     arrays, names = dict(arrays), None
     if "channels" in arrays and arrays["channels"].dtype.kind == "U" and any(a.ndim > 1 for a in arrays.values()):
         names = tuple(tidy(name) for name in arrays.pop("channels").ravel().tolist())
-    shapes = {array.shape for array in arrays.values()}
-    if options.item is None and len(arrays) > 1 and len(shapes) == 1 and len(shapes.pop()) == 1:
-        return _from_fields(arrays, options)
+    lengths = {array.size for array in arrays.values()} | {len(np.atleast_1d(array)) for array in arrays.values()}
+    if options.item is None and len(arrays) > 1 and len(lengths) == 1:
+        return _from_fields({name: array.ravel() for name, array in arrays.items()}, options)
     array = arrays[options.choose(list(arrays), "arrays")]
     if array.dtype.names and array.ndim == 1:
         return _from_fields({name: array[name] for name in array.dtype.names}, options)
     if array.dtype.kind not in "biuf" or not array.size or not array.ndim:
         raise options.error(f"expected numbers of shape [time, ...], found {array.dtype} of shape {array.shape}.")
-    for position in np.argwhere(~np.isfinite(array))[:1]:
-        raise options.error(f"expected finite numbers, found {array[tuple(position)]} at {position.tolist()}.")
+    if not np.isfinite(array).all():
+        raise options.error(f"expected finite numbers, found none at {np.argwhere(~np.isfinite(array))[0].tolist()}.")
     table = array[:, None] if array.ndim == 1 else array
     table = table.view(np.uint8) if table.dtype == bool else table
     if table.ndim == 2 and (options.columns or options.kind not in (None, "table")):

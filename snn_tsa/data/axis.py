@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from snn_tsa.data import dates
-from snn_tsa.data.dates import DAY, HOUR
+from snn_tsa.data.dates import HOUR
 from snn_tsa.data.options import Moment, Options
 from snn_tsa.errors import InputError
 
@@ -55,16 +55,14 @@ class Axis:
         return int(time)
 
     def _in_utc(self, time: int) -> int | None:
-        """A local time in UTC, by the offset in force then; None if that is not known."""
+        """A local time in UTC, by the zone or else by the offset of the rows around it. None if that is unclear."""
         if not self.written:
             found = pd.Timestamp(time).tz_localize(self.zone, "NaT", "NaT")
             return None if found is pd.NaT else found.value
-        order = np.argsort(self.written[0], kind="stable")
-        local, offsets = (values[order] for values in self.written)
-        near = np.clip(np.searchsorted(local, time) - np.array([1, 0]), 0, len(local) - 1)
-        if np.ptp(offsets[near]):
-            near = near[~_may_change(np.minimum(local[near], time), np.maximum(local[near], time))]
-        return time - offsets[near[0]] if len(set(offsets[near])) == 1 else None
+        local, offsets = self.written
+        order = np.argsort(local)
+        before, after = offsets[order.take(np.searchsorted(local[order], time) - np.array([1, 0]), mode="clip")]
+        return time - before if before == after else None
 
 
 def fixed_zone(offset: int) -> tzinfo:
@@ -108,16 +106,11 @@ def to_utc(local: np.ndarray, lines: np.ndarray, options: Options) -> np.ndarray
 
 
 def check_unchanged(local: np.ndarray, lines: np.ndarray, options: Options) -> None:
-    """Refuse local times [columns, rows] that go back by up to an hour on a night when clocks may go back."""
+    """Refuse local times [columns, rows] that go back by up to an hour early on a Sunday in spring or autumn."""
     gaps = np.diff(local[0]) * (-1 if local[0, 0] > local[0, -1] + HOUR else 1)
     back = np.append(False, (gaps < 0) & (gaps >= -HOUR)) | (local[-1] < local[0])
-    rows = np.flatnonzero(back & _may_change(local[0], local[0]))
-    for row in rows[pd.DatetimeIndex(local[0, rows]).month.isin((3, 4, 9, 10, 11))][:1]:
+    clock = pd.DatetimeIndex(local[0, back])
+    suspects = lines[back][(clock.day_of_week == 6) & (clock.hour < 4) & clock.month.isin((3, 4, 9, 10, 11))]
+    if len(suspects):
         advice = 'Pass timezone=, such as "Europe/Berlin", or "UTC" if they did not.'
-        raise options.error(f"the time goes back, and the clocks may have changed that night. {advice}", lines[row])
-
-
-def _may_change(first: np.ndarray, last: np.ndarray) -> np.ndarray:
-    """Whether the span between two local times touches the small hours of a Sunday, when clocks change."""
-    since = (first - 3 * DAY) % (7 * DAY)  # 1970 began on a Thursday.
-    return (since < 4 * HOUR) | (since + (last - first) >= 7 * DAY)
+        raise options.error(f"the time goes back, and the clocks may have changed that night. {advice}", suspects[0])

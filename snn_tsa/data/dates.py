@@ -1,7 +1,8 @@
 """Dates as people write them. This module finds the order of their parts, and pandas reads them."""
 
 import re
-from operator import itemgetter
+from operator import getitem
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,41 +28,42 @@ DAY = 24 * HOUR
 
 def parse(cells: np.ndarray, lines: np.ndarray, options: Options) -> tuple[np.ndarray, np.ndarray | None]:
     """The times as the clock showed them, in nanoseconds since 1970, and their UTC offsets if they have any."""
-    zeroed, shapes = "\0".join([*cells.tolist(), ""]).translate(ZEROED), [cells[0].translate(ZEROED)]
-    codes = np.zeros(len(cells), int)
-    if zeroed != f"{shapes[0]}\0" * len(cells):
-        codes, shapes = pd.factorize(np.array(zeroed.split("\0")[:-1], object))
-    groups = [(np.flatnonzero(codes == code), _STAMP.fullmatch(shape)) for code, shape in enumerate(shapes)]
-    for rows in [rows for rows, form in groups if not form][:1]:
-        found = listing([cells[rows[0]]]) if cells[rows[0]].strip() else "an empty cell"
-        raise options.bad_line(f"expected a time such as '2024-01-31 08:00:00', found {found}.", lines[rows[0]])
-    forms = [(rows, form) for rows, form in groups if form]
-    for rows in [rows for rows, form in forms if bool(form[4]) != bool(forms[0][1][4])][:1]:
-        raise options.error("some times have a UTC offset and some have none. Write them one way.", lines[rows[0]])
+    zeroed = "\0".join(cells).translate(ZEROED).split("\0")
+    codes, shapes = pd.factorize(np.array(zeroed, object))
+    forms: list[Any] = list(map(_STAMP.fullmatch, shapes))
+    if None in forms:
+        row = np.argmax(codes == forms.index(None))
+        raise options.bad_line(
+            f"expected a time such as '2024-01-31 08:00:00', found {listing([cells[row]])}.", lines[row]
+        )
+    zoned = np.array([bool(form[4]) for form in forms])[codes]
+    if zoned.any() != zoned.all():
+        message = "some times have a UTC offset and some have none. Write them one way."
+        raise options.error(message, lines[np.argmax(zoned != zoned[0])])
 
-    def part(first: int, last: int | None = None) -> np.ndarray:
-        """One group of `STAMP` in each cell, or the text from one group to another."""
-        found = np.empty(len(cells), object)
-        for rows, form in forms:
-            found[rows] = list(map(itemgetter(slice(form.start(first), form.end(last or first))), cells[rows]))
-        return found
+    def part(first: int, last: int) -> np.ndarray:
+        """The text of each cell from one group of `STAMP` to another."""
+        cuts = np.array([slice(form.start(first), form.end(last)) for form in forms])
+        return np.array(list(map(getitem, cells, cuts[codes])), object)
 
     if all(re.fullmatch(r"0000-00-00[T ]00:[0:.]+(Z|[+-][0:]+)?", shape) for shape in shapes):
-        texts = part(1, 2) if forms[0][1][4] else cells
+        texts = part(1, 2) if zoned[0] else cells
     else:
-        codes, days = pd.factorize(part(1))
-        firsts = lines[np.unique(codes, return_index=True)[1]]
-        texts = np.array(_iso_days(dict(zip(days, firsts, strict=True)), options), object)[codes]
-        texts = texts + [f" {clock or '0:00'}".replace(",", ".") for clock in part(2)]
+        which, days = pd.factorize(part(1, 1))
+        firsts = lines[np.unique(which, return_index=True)[1]]
+        texts = np.array(_iso_days(dict(zip(days, firsts, strict=True)), options), object)[which]
+        texts = texts + [f" {clock or '0:00'}".replace(",", ".") for clock in part(2, 2)]
     parsed = pd.to_datetime(texts, format="ISO8601", errors="coerce", cache=False)
-    codes, zones = pd.factorize(part(4)) if forms[0][1][4] else (np.zeros(len(cells), int), [""])
-    midnights = [f"1970-01-01 00:00{re.sub('[^-+:0-9]', '', zone)}" for zone in zones]
-    shifted = pd.to_datetime(midnights, format="ISO8601", utc=True, errors="coerce").as_unit("ns")
-    for row in np.flatnonzero(~((parsed >= _FIRST) & (parsed < _END)) | shifted.isna()[codes])[:1]:
-        raise options.bad_line(f"{cells[row]!r} is not a valid time between 1830 and 2109.", lines[row])
+    valid, offsets = (parsed >= _FIRST) & (parsed < _END), None
+    if zoned[0]:
+        which, zones = pd.factorize(part(4, 4))
+        midnights = [f"1970-01-01 00:00{re.sub('[^-+:0-9]', '', zone)}" for zone in zones]
+        shifted = pd.to_datetime(midnights, format="ISO8601", utc=True, errors="coerce").as_unit("ns")[which]
+        valid, offsets = valid & shifted.notna(), -shifted.asi8
+    if not valid.all():
+        raise options.bad_line(f"{cells[~valid][0]!r} is not a valid time between 1830 and 2109.", lines[~valid][0])
     times = parsed.as_unit("ns").asi8
-    times = in_24_hours(times, part(3)) if any(form[3] for _, form in forms) else times
-    return times, -shifted.asi8[codes] if forms[0][1][4] else None
+    return in_24_hours(times, part(3, 3)) if any(form[3] for form in forms) else times, offsets
 
 
 def in_24_hours(times: np.ndarray, halves: np.ndarray) -> np.ndarray:
@@ -73,8 +75,11 @@ def in_24_hours(times: np.ndarray, halves: np.ndarray) -> np.ndarray:
 def _iso_days(lines: dict[str, int], options: Options) -> list[str]:
     """Each date in ISO form. `lines` has the line on which each first appears."""
     parts = {day: re.findall(r"\d+|[a-z]+", day.lower()) for day in lines}
-    unclear = {day: found for day, found in parts.items() if "".join(found).isdigit() and len(found[0]) < 4}
-    unclear = {day: found for day, found in unclear.items() if len(found[2]) == 4 or not options.yearfirst}
+    unclear = {
+        day: found
+        for day, found in parts.items()
+        if "".join(found).isdigit() and len(found[0]) < 4 and (len(found[2]) == 4 or not options.yearfirst)
+    }
     dayfirst, days = _is_day_first(unclear, lines, options), []
     for day, (first, second, third) in parts.items():
         if len(third) < 4 and (options.yearfirst or len(first) == 4):

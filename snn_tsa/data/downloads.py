@@ -1,5 +1,6 @@
 """Hash-checked downloads into a cache."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -14,20 +15,16 @@ def fetch(url: str, sha256: str, *, notice: str = "") -> Path:
     """
     import pooch
 
-    name = f"{sha256[:16]}{Path(url).suffix}"
-    cache = pooch.create(
-        pooch.os_cache("snn_tsa"), base_url="", env="SNN_TSA_CACHE", registry={name: sha256}, urls={name: url}
-    )
-
-    def download(source: str, target: str, owner: pooch.Pooch) -> None:
+    def download(source: str, target: str, owner: None) -> None:
         print(f"{notice}\nDownloading {source}".strip(), file=sys.stderr)
         pooch.HTTPDownloader(timeout=30)(source, target, owner)
 
+    cache = os.environ.get("SNN_TSA_CACHE") or pooch.os_cache("snn_tsa")
     level = pooch.get_logger().level
     pooch.get_logger().setLevel("WARNING")
     advice = "Get it another way, and pass the folder that holds it: as folder= or data=, or as --data to a command."
     try:
-        return Path(cache.fetch(name, downloader=download))
+        return Path(pooch.retrieve(url, sha256, sha256[:16] + Path(url).suffix, cache, downloader=download))
     except OSError as error:
         raise SnnTsaError(f"Could not download {url} ({type(error).__name__}). {advice}") from error
     except ValueError as error:

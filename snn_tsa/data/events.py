@@ -43,16 +43,16 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
-def match_channels(events: Events, names: Sequence[str], *, always_on: Sequence[str] = ()) -> Events:
+def match_channels(events: Events, names: Sequence[str], *, always_on: Sequence[str] | None = None) -> Events:
     """Put the channels of `events` in the order of a network's input `names`, whatever their case.
 
     A channel that the network lacks is left out and an input that the file lacks stays silent, each with a
-    warning. The inputs in `always_on`, such as the paper's "Bias", spike at every step. Channels without names
-    are taken in order.
+    warning. The inputs in `always_on`, such as the paper's "Bias", spike at every step. If the file lacks a
+    "Bias", that must be given. Channels without names are taken in order.
     """
     if isinstance(names, str) or isinstance(always_on, str):
         raise InputError("names and always_on must be lists of names, not single texts.")
-    names, always_on = tuple(map(str, names)), tuple(map(str, always_on))
+    names, asked, always_on = tuple(map(str, names)), always_on is not None, tuple(map(str, always_on or ()))
     if len(set(names)) < len(names) or not set(always_on) <= set(names):
         raise InputError("names must all differ, and must include those in always_on.")
     inputs = [name for name in names if name not in always_on]
@@ -69,6 +69,8 @@ def match_channels(events: Events, names: Sequence[str], *, always_on: Sequence[
         extra = [name for i, name in enumerate(events.channels) if i not in used]
         missing = [name for name in inputs if name not in sources]
         _check_unrelated(extra, missing)
+        if not asked and "bias" in map(folded, missing):
+            raise InputError("The file has no channel for the bias. List it in always_on=, or pass always_on=[].")
         if extra:
             warn(f"The network has no input for {listing(extra)}, so they are left out.")
         if missing:
@@ -95,14 +97,10 @@ def _check_unrelated(extra: list[str], missing: list[str]) -> None:
 
 def _sources(channels: tuple[str, ...], names: tuple[str, ...]) -> dict[str, int]:
     """For each input that has one, its column. Case counts only among inputs that differ in nothing else."""
-    alike: dict[str, list[str]] = {}
-    for name in names:
-        alike.setdefault(folded(name), []).append(name)
     sources: dict[str, int] = {}
     for column, channel in enumerate(channels):
-        fits = alike.get(folded(channel), [])
-        for name in [channel] if channel in fits else fits:
-            if name in sources or (len(fits) > 1 and name != channel):
-                raise InputError(f"The channel {channel!r} and the input {name!r} do not pair up one to one.")
-            sources[name] = column
+        fits = [channel] if channel in names else [name for name in names if folded(name) == folded(channel)]
+        if len(fits) > 1 or sources.keys() & fits:
+            raise InputError(f"The channel {channel!r} and the input {fits[0]!r} do not pair up one to one.")
+        sources |= dict.fromkeys(fits, column)
     return sources

@@ -12,6 +12,7 @@ from snn_tsa.errors import check_cells, warn
 from snn_tsa.values.network.shapes import Shape
 
 Names = tuple[str, ...] | None
+_IF_EVENTS = 'If each row is one event, pass kind="spikes" instead, or name its x and y in columns=.'
 Lines = np.ndarray | None  # The line of the file that each row came from.
 
 
@@ -61,10 +62,9 @@ def cut(times: np.ndarray, axis: Axis, width: int, options: Options, lines: Line
         warn(f"{options.name}: nothing happens between start and end; {span}.")
     steps = int(_index(np.array(end - 1 - start), options.seconds)) + 1
     advice = "Pass a longer step=, or start= and end=."
-    if lines is not None and times.size > 1 and (options.start is None or options.end is None):
-        middle = np.median(times.flat[:: times.size // 1000 + 1])
-        outer = times.argmin() if middle - first > last - middle else times.argmax()
-        advice = f"Is the time on line {lines[outer % len(lines)]} mistyped? If not: {advice.lower()}"
+    if lines is not None:
+        outermost = np.abs(times - times.mean()).argmax() % len(lines)
+        advice = f"Is the time on line {lines[outermost]} mistyped? If not: {advice.lower()}"
     check_cells(steps * width, f"{options.name}, in {steps:,} steps from {axis.moment(start)},", advice)
     return Grid(axis, start, end, options.seconds, steps)
 
@@ -82,18 +82,12 @@ def count(grid: Grid, times: np.ndarray, cells: np.ndarray, shape: Shape, counts
 def paint(grid: Grid, starts: np.ndarray, ends: np.ndarray, channels: np.ndarray, width: int) -> np.ndarray:
     """uint8 [time, width], with 1 in each step that an interval touches, both ends included."""
     inside = (ends >= grid.start) & (starts < grid.end)
-    # Lay the channels end to end. There, with starts and stops sorted apart, a run ends where a stop
-    # comes before the next start.
-    offsets = channels[inside] * grid.steps
-    first = np.sort(offsets + grid.index(np.maximum(starts[inside], grid.start)))
-    stop = np.sort(offsets + grid.index(np.minimum(ends[inside], grid.end - 1)) + 1)
-    gaps = np.flatnonzero(first[1:] > stop[:-1])
-    inner = np.stack([stop[gaps], first[gaps + 1]], axis=1).ravel()
-    lengths = np.diff(np.concatenate([[0], first[:1], inner, stop[-1:], [grid.steps * width]]))
-    levels = np.zeros(len(lengths), np.uint8)
-    levels[1::2] = 1
-    line = np.repeat(levels, lengths)
-    return np.ascontiguousarray(line.reshape(width, grid.steps).T)
+    first = grid.index(np.maximum(starts[inside], grid.start))
+    stop = grid.index(np.minimum(ends[inside], grid.end - 1)) + 1
+    spikes = np.zeros((width, grid.steps), np.uint8)
+    for channel, a, b in zip(channels[inside], first, stop, strict=True):
+        spikes[channel, a:b] = 1
+    return spikes.T.copy()
 
 
 def untimed(rows: np.ndarray, names: Names, options: Options) -> Events:
@@ -112,7 +106,7 @@ def timed(rows: np.ndarray, names: Names, times: np.ndarray, axis: Axis, lines: 
     if np.diff(index).all() and np.abs(elapsed / step - index).max() < 0.2:
         times = times[0] + nanoseconds(index, step)
     elif options.step is None:
-        message = 'the rows are not evenly spaced in time. Pass step= and hold=, or kind="spikes" if each is a spike.'
+        message = f"the rows are not evenly spaced in time. If they are a table's, pass step=. {_IF_EVENTS}"
         raise options.error(message, lines[np.abs(np.diff(elapsed) / step - 1).argmax() + 1])
     return _placed(rows, names, times, axis, lines, replace(options, step=step))
 
@@ -126,8 +120,9 @@ def _placed(rows: np.ndarray, names: Names, times: np.ndarray, axis: Axis, lines
         values = rows[inside]
     elif options.hold is None:
         raise options.error(
-            f"not every step of {grid.step:g} s has exactly one row. Pass hold=True for readings, which last until the "
-            "next row and are averaged, or hold=False for counts, which are added up.",
+            f"not every step of {grid.step:g} s has exactly one row. {_IF_EVENTS} If the rows are a table's, pass "
+            "hold=True for readings, which last until the next row and are averaged, or hold=False for counts, which "
+            "are added up.",
             None if lines is None else lines[min(np.argmax(inside) + odd[0], len(lines) - 1)],
         )
     elif options.hold:

@@ -29,7 +29,7 @@ class Options:
     end: Moment = None
     kind: str | None = None
     columns: Columns = field(default_factory=dict)
-    time_unit: str | None = None
+    time_unit: str | float | None = None
     dayfirst: bool | None = None
     yearfirst: bool = False
     clock: str | None = None
@@ -43,13 +43,13 @@ class Options:
     item: str | int | None = None
 
     def __post_init__(self) -> None:
-        if self.step is not None and not (isinstance(self.step, Real) and 1e-9 <= self.step <= 1e9):
+        if self.step is not None and not _is_seconds(self.step):
             raise InputError(f"step must be a positive number of seconds, not {self.step!r}.")
         if not isinstance(self.columns, Mapping):
             raise InputError('columns must map roles to column names, as in {"channel": "Place"}.')
         for option, value, allowed in (
             ("kind", self.kind, KINDS),
-            ("time_unit", self.time_unit, (*SECONDS, "step", "excel")),
+            ("time_unit", None if _is_seconds(self.time_unit) else self.time_unit, (*SECONDS, "step", "excel")),
             ("clock", self.clock, ("hh:mm", "mm:ss")),
             ("decimal", self.decimal, (".", ",")),
             *((name, getattr(self, name), (True, False)) for name in ("dayfirst", "yearfirst", "hold")),
@@ -69,6 +69,10 @@ class Options:
         """The length of a step, as it prints: a float32 of 0.2 stands for 0.2, and not for 0.200000003."""
         return float(str(self.step)) if hasattr(self.step, "dtype") else float(self.step or 1.0)
 
+    def seconds_in(self, unit: Any) -> float:
+        """The length of a unit of time, which is a name or a number of seconds."""
+        return (SECONDS | {"step": self.seconds, "excel": 86_400}).get(unit, unit)
+
     @property
     def zone(self) -> tzinfo | None:
         try:
@@ -83,12 +87,12 @@ class Options:
         """The error for rows that cannot be read as they stand. It says how to leave them out."""
         return self.error(f"{fault} To leave it out, pass skip=[{listing(lines, 20)}].", lines[0])
 
-    def choose(self, names: Sequence[str], what: str) -> str:
+    def choose(self, names: Sequence[Any], what: str) -> Any:
         """The name that `item` picks, by name or position, or the only one."""
         item = 0 if self.item is None and len(names) == 1 else self.item
         if isinstance(item, int) and 0 <= item < len(names):
             return names[item]
-        if isinstance(item, str) and item in names:
+        if item in names:
             return item
         raise self.error(f"pass item= to pick one of its {len(names)} {what}: {listing(names)}.")
 
@@ -109,6 +113,10 @@ def listing(items: Sequence[object], most: int = 8) -> str:
     """The first few items, for a message."""
     shown = ", ".join(repr(str(item)[:60]) if isinstance(item, str) else str(item) for item in items[:most])
     return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def _is_seconds(value: Any) -> bool:
+    return isinstance(value, Real) and 1e-9 <= float(value) <= 1e9
 
 
 def _is_shape(value: Any) -> bool:

@@ -13,6 +13,21 @@ from snn_tsa.data.options import Columns, Moment, Options
 from snn_tsa.data.text import files
 from snn_tsa.errors import InputError
 
+_PASS = "and pass the array that it gives to read_events."
+FOREIGN = {
+    ".raw": f"Read Prophesee's events with expelliarmus, {_PASS}",
+    ".dat": f"If it holds Prophesee's events, read them with expelliarmus, {_PASS}",
+    ".es": f"Read Event Stream files with event_stream, {_PASS}",
+    ".bs2": f"Read SLAYER's events with tonic.io.read_mnist_file, {_PASS}",
+    ".aedat": f"Read it with the function of tonic.io for its camera, {_PASS}",
+    ".aedat4": f"Read it with tonic.io.read_aedat4, {_PASS}",
+    ".nwb": f"Read its units with pynwb. {sensors.AS_LIST}",
+    ".mat": f"Read it with scipy.io.loadmat, {_PASS}",
+    **dict.fromkeys((".xls", ".ods", ".parquet", ".pkl", ".pt"), "Save it as text, .xlsx, .npy or .npz."),
+    **dict.fromkeys((".zip", ".gz"), "Unpack it."),
+}
+"""The formats that other libraries read, and the way from each to one of ours. A .dat or .raw file may also be text."""
+
 
 def read_events(
     path: str | PathLike | np.ndarray,
@@ -22,7 +37,7 @@ def read_events(
     end: Moment = None,
     kind: str | None = None,
     columns: Columns | None = None,
-    time_unit: str | None = None,
+    time_unit: str | float | None = None,
     dayfirst: bool | None = None,
     yearfirst: bool = False,
     clock: str | None = None,
@@ -47,7 +62,8 @@ def read_events(
         kind: "intervals", "states" (ON/OFF), "spikes" or "table".
         columns: A name or position from 0 for any of "time", "start", "end", "duration", "channel", "state",
             "count", "x", "y" and "polarity". A list of columns is joined. In a table, "channel" lists those to read.
-        time_unit: Of times that are numbers: "ns", "us", "ms", "s", "min", "h", "step" or "excel".
+        time_unit: Of times that are numbers: "ns", "us", "ms", "s", "min", "h", "step", "excel", or the seconds in
+            one unit, such as 1 / 30000 for the samples of a spike sorter.
         dayfirst: Whether 01/02/2024 is in February.
         yearfirst: Whether 24/01/15 is in 2024.
         clock: Whether 00:40 without a date is "hh:mm" or "mm:ss".
@@ -70,18 +86,18 @@ def read_events(
     if isinstance(path, np.ndarray):
         return arrays.read({"": path}, options)
     file = Path(path).expanduser()
-    match file.suffix.lower():
+    if (suffix := file.suffix.lower()) in FOREIGN and (
+        suffix not in (".dat", ".raw") or files.is_binary(file, options)
+    ):
+        raise options.error(f"{suffix} is a binary format that snn_tsa does not read. {FOREIGN[suffix]}")
+    match suffix:
         case ".bin":
-            with options.opening("an N-MNIST file"):
-                raw = file.read_bytes()
-            return sensors.from_bytes(raw, options)
+            return sensors.from_file(file, options)
         case ".h5" | ".hdf5":
             return sensors.heidelberg(file, options)
         case ".npy" | ".npz":
             return arrays.read(arrays.load(file, options), options)
         case ".xlsx" | ".xlsm":
             return text.read(files.workbook(file, options), options, ",")
-        case ".xls" | ".ods" | ".mat" | ".zip" | ".gz" | ".parquet" | ".pkl" | ".pt" | ".aedat" | ".aedat4":
-            raise options.error("expected a text, .xlsx, .npy, .npz, .bin or .h5 file. Save it as one of those.")
         case _:
             return text.read(files.text_of(file, options), options)

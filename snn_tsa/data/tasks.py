@@ -5,8 +5,7 @@ import zipfile
 from dataclasses import dataclass
 from datetime import datetime
 from os import PathLike
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +16,7 @@ from snn_tsa.data.downloads import fetch
 from snn_tsa.data.options import Options, listing
 from snn_tsa.data.text import files, sheets, times
 from snn_tsa.errors import InputError
+from snn_tsa.files import as_path
 
 SYNTHETIC_CHANNELS = ("bias", "x1", "x2")
 SYNTHETIC_CLASSES = ("x1 only", "both", "x2 only", "neither")
@@ -84,13 +84,9 @@ def adl(house: str = "A", folder: str | PathLike | None = None, *, split_doors: 
     """
     if house not in ("A", "B"):
         raise InputError(f'house must be "A" or "B", not {house!r}.')
-    with TemporaryDirectory() as unpacked:
-        if folder is None:
-            with zipfile.ZipFile(fetch(ADL_URL, ADL_SHA256, notice=ADL_NOTICE)) as archive:
-                archive.extractall(unpacked)
-        home = Path(unpacked if folder is None else folder).expanduser()
-        events, names, places = _read(home, f"Ordonez{house}_Sensors.txt", "Location", ADL_CHANNELS)
-        spans, activities, _ = _read(home, f"Ordonez{house}_ADLs.txt", "Activity", ADL_CLASSES)
+    home = zipfile.Path(fetch(ADL_URL, ADL_SHA256, notice=ADL_NOTICE)) if folder is None else as_path(folder)
+    events, names, places = _read(home, f"Ordonez{house}_Sensors.txt", "Location", ADL_CHANNELS)
+    spans, activities, _ = _read(home, f"Ordonez{house}_ADLs.txt", "Activity", ADL_CLASSES)
 
     channels: tuple[str, ...] = ADL_CHANNELS
     if split_doors and "Door" in names:
@@ -108,11 +104,15 @@ def adl(house: str = "A", folder: str | PathLike | None = None, *, split_doors: 
     return Task(spikes, labels, channels, ADL_CLASSES, pd.Timestamp(grid.start).to_pydatetime(), 1.0, *splits)
 
 
-def _read(folder: Path, name: str, column: str, known: tuple[str, ...]) -> tuple[np.ndarray, list[str], np.ndarray]:
-    """One file's starts and ends [2, rows], the name in each row's `column`, and each row's last cell."""
-    places = (folder / inner / name for inner in ("", ADL_FOLDER, "uci-adl"))
-    path = next((path for path in places if path.is_file()), None)
-    if path is None:
+def _read(folder: Any, name: str, column: str, known: tuple[str, ...]) -> tuple[np.ndarray, list[str], np.ndarray]:
+    """One file's starts and ends [2, rows], the name in each row's `column`, and each row's last cell.
+
+    `folder` is a Path, or the like in a zip file.
+    """
+    for inner in ("", ADL_FOLDER, "uci-adl"):
+        if (path := folder / inner / name).is_file():
+            break
+    else:
         raise InputError(f"{name} is not in {folder}, nor in a folder {ADL_FOLDER!r} or 'uci-adl' inside it.")
     options = Options(name, columns={"channel": column})
     sheet = sheets.parse(files.text_of(path, options), options)

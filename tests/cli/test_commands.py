@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 from math import prod
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -139,6 +140,20 @@ def test_a_graphs_step_and_reset_are_asked_for_and_kept(run):
     assert "see --reset" in run("explain g.nir batch.npy --dt 0.001").err
     run("inspect g.nir --dt 0.001 --reset subtract --reset-delay --out g.h5")
     assert "steps of 0.001 s, reset 'subtract', delayed by a step" in run("inspect g.h5").out
+
+
+def test_a_run_is_not_described_with_steps_that_only_fill_it_up(run):
+    np.save("short.npy", X[:4, 0])
+    assert "differ in length" in run("inspect net.h5 batch.npy short.npy", status=2).err
+    assert run("inspect net.h5 batch.npy short.npy --end 4 --json")["steps"] == 4
+
+
+@pytest.mark.parametrize(("name", "library"), [("sonata.h5", "libsonata"), ("units.nwb", "pynwb")])
+def test_another_programs_hdf5_is_named(run, name, library):
+    with h5py.File(name, "w") as file:
+        file.attrs.update({"nwb_version": "2.8"} if name == "units.nwb" else {})
+        file.create_group("units" if name == "units.nwb" else "spikes/cortex")
+    assert library in run(f"explain net.h5 {name}", status=2).err
 
 
 def test_numbered_channels_keep_their_places(run, tmp_path):

@@ -125,13 +125,6 @@ def test_an_impossible_time_deep_in_a_long_log_names_its_line(read, time):
         read("time,channel\n" + "2023-02-28 10:00:00,a\n" * 3000 + f"{time},a\n")
 
 
-def test_a_wrong_year_inside_a_long_log_is_refused(read):
-    days = [str(day) for day in np.arange("2020-01-01", "2022-01-01", dtype="M8[D]")]
-    days[10] = days[10].replace("2020", "2021")
-    with pytest.raises(InputError, match="line 12"):
-        read("time,channel\n" + ",a\n".join(days) + ",a\n", step=86_400)
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -87,12 +87,57 @@ def test_fields_may_be_spelled_in_other_ways(names):
     assert np.argwhere(read_events(events, shape=(2, 2, 3)).spikes).tolist() == [[0, 1, 1, 2]]
 
 
+def test_the_array_of_an_aedat4_file_is_read():
+    events = np.array([(0, 0, 0, True)], [("t", "<u8"), ("x", "<u2"), ("y", "<u2"), ("on", "?")])
+    assert read_events(events, shape=(2, 1, 1)).spikes.ravel().tolist() == [0, 1]
+
+
 def test_a_field_that_may_be_the_polarity_asks():
-    events = np.array([(0, 0, 0, 1)], [(name, int) for name in ("t", "x", "y", "on")])
-    with pytest.raises(InputError, match=r"'on'.*columns="):
+    events = np.array([(0, 0, 0, 1)], [(name, int) for name in ("t", "x", "y", "sign")])
+    with pytest.raises(InputError, match=r"""'sign'.*columns=\{"polarity":"""):
         read_events(events, shape=(2, 1, 1))
-    found = read_events(events, shape=(2, 1, 1), columns={"x": "x", "polarity": "on"}, time_unit="us")
+    with pytest.raises(InputError, match="time_unit="):
+        read_events(events, shape=(2, 1, 1), columns={"polarity": "sign"})
+    found = read_events(events, shape=(2, 1, 1), columns={"polarity": "sign"}, time_unit="us")
     assert found.spikes.ravel().tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(("off", "on"), [(0, 1), (-1, 1), (1, 2), (0, 255)])
+def test_the_lower_of_two_polarities_is_off(read, off, on):
+    text = f"t (ms),x,y,p\n0,1,0,{on}\n1,0,2,{off}\n"
+    with pytest.raises(InputError, match=r"shape=.*at least \(2, 3, 2\)"):
+        read(text, step=1e-3)
+    assert np.argwhere(read(text, step=1e-3, shape=(2, 3, 2)).spikes).tolist() == [[0, 1, 0, 1], [1, 0, 2, 0]]
+
+
+@pytest.mark.parametrize(
+    ("name", "library"),
+    [
+        ("a.raw", "expelliarmus"), ("a.dat", "expelliarmus"), ("a.es", "event_stream"), ("a.bs2", "tonic"),
+        ("a.AEDAT4", "tonic"), ("a.nwb", "pynwb"), ("a.unheard", "its own library"),
+    ],
+)  # fmt: skip
+def test_a_binary_format_is_named_with_its_library(read, name, library):
+    with pytest.raises(InputError, match=f"binary format.*{library}"):
+        read(b"% Version 2\n\0\x08" + RECORDING, name)
+
+
+def test_a_dat_file_may_be_text(read):
+    text = "time,neuron\n0,é\n"
+    assert read(text, "a.dat").channels == ("é",)
+    for encoding in ("cp1252", "utf-16"):
+        with pytest.raises(InputError, match="encoding="):
+            read(text.encode(encoding), "a.dat")
+        assert read(text.encode(encoding), "a.dat", encoding=encoding).channels == ("é",)
+
+
+def test_sonata_is_named_and_its_spikes_can_be_brought_over(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["spikes/cortex/timestamps"], file["spikes/cortex/node_ids"] = [0.0, 2.0], [1, 0]
+    with pytest.raises(InputError, match=r"libsonata.*savez\(path, times=..., neurons=...\)"):
+        read_events(tmp_path / "a.h5")
+    np.savez(tmp_path / "a.npz", times=[0, 0.002], neurons=[1, 0])
+    assert read_events(tmp_path / "a.npz", step=1e-3).spikes.tolist() == [[0, 1], [0, 0], [1, 0]]
 
 
 def test_a_recording_is_never_squeezed_into_steps_of_a_second(read):

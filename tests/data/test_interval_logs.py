@@ -132,6 +132,17 @@ def test_a_reversed_row_is_left_out_only_on_request(read):
     assert read(text, skip=[5]).spikes.tolist() == SPIKES
 
 
+def test_columns_that_are_the_wrong_way_round_are_not_met_with_advice_to_skip_all(read):
+    text = log("", "{b},{a},{name}")
+    with pytest.raises(InputError, match=r"most ends lie before.*columns="):
+        read(text)
+    assert read(text, columns={"start": 1, "end": 0}).spikes.tolist() == SPIKES
+
+
+def test_an_offset_ends_what_an_onset_starts(read):
+    assert read(log("onset,offset,sensor")).spikes.tolist() == SPIKES
+
+
 def test_two_columns_that_may_name_the_channels_ask(read):
     text = log("start,end,who,thing", "{a},{b},Ann,{name}")
     with pytest.raises(InputError, match=r"'who' or 'thing'.*columns="):

@@ -190,16 +190,62 @@ def test_columns_numbered_in_brackets_are_a_table(read):
     assert (events.channels, events.spikes.tolist()) == (("neuron[0]", "neuron[1]"), [[0, 1], [1, 1]])
 
 
-@pytest.mark.parametrize(("name", "values"), [("sensor", [0, 1, 0]), ("sensor", [0.5, 0.25, 1]), ("input", [1, 1, 0])])
-def test_readings_are_not_taken_for_channels(read, name, values):
-    events = read(f"time,{name}\n" + "".join(f"{i},{value}\n" for i, value in enumerate(values)))
-    assert (events.channels, events.spikes[:, 0].tolist()) == ((name,), values)
+def test_readings_are_not_taken_for_channels(read):
+    events = read("time,sensor\n0,0.5\n1,0.25\n2,1\n")
+    assert (events.channels, events.spikes[:, 0].tolist()) == (("sensor",), [0.5, 0.25, 1])
 
 
-def test_whole_numbers_that_may_be_readings_or_channels_ask(read):
-    text = "time,sensor\n0,21\n1,22\n"
+@pytest.mark.parametrize(
+    "text", ["time,sensor\n0,21\n1,22\n", "time,input\n0,0\n1,1\n", "time,sensor\n0,3\n1,7\n5,3\n"]
+)
+def test_whole_numbers_that_may_be_readings_or_channels_ask(read, text):
     with pytest.raises(InputError, match="kind="):
         read(text)
-    assert [read(text, kind=kind).channels for kind in ("table", "spikes")] == [("sensor",), ("21", "22")]
-    assert read("time,sensor\n0,3\n1,7\n5,3\n").channels == ("3", "7")
+    assert [len(read(text, kind=kind, hold=True).channels) for kind in ("table", "spikes")] == [1, 2]
     assert read("time,neuron\n0,0\n1,1\n").channels == ("0", "1")
+
+
+SAMPLES, CLUSTERS = np.array([0, 29, 30, 95], np.uint64), np.array([4, 4, 9, 4], np.int32)
+
+
+@pytest.mark.parametrize("times", [SAMPLES, SAMPLES[:, None], SAMPLES[None], SAMPLES / 30_000])
+def test_spike_times_alone_are_not_taken_for_a_table(read, times):
+    times = np.concatenate([times, times + 100], axis=np.argmax(times.shape))
+    with pytest.raises(InputError, match=r'kind="table".*spike_clusters='):
+        read_events(times)
+    assert read_events(times, kind="table").spikes.size == 8
+    for header in ("", "Zeit\n"):
+        with pytest.raises(InputError, match='kind="table"'):
+            read(header + "".join(f"{time}\n" for time in times.ravel()))
+
+
+@pytest.mark.parametrize("times", [SAMPLES, SAMPLES[:, None]])
+def test_a_spike_sorters_output_asks_for_its_sampling_rate(tmp_path, times):
+    np.savez(path := tmp_path / "sorted.npz", spike_times=times, spike_clusters=CLUSTERS)
+    for options in ({}, {"step": 1e-3}, {"step": 1e-3, "kind": "spikes"}):
+        with pytest.raises(InputError, match=r"time_unit=1 / 30000"):
+            read_events(path, **options)
+    events = read_events(path, step=1e-3, kind="spikes", time_unit=1 / 30_000)
+    assert (events.channels, events.spikes.tolist()) == (("4", "9"), [[2, 0], [0, 1], [0, 0], [1, 0]])
+    np.savez(path, spike_times=times / 30_000, spike_clusters=CLUSTERS)
+    assert read_events(path, step=1e-3).spikes.tolist() == events.spikes.tolist()
+
+
+def test_events_under_an_unknown_name_are_not_steered_to_a_sum(read):
+    text = "time,gid\n0,4\n0,9\n3,4\n"
+    for step in (None, 1):
+        with pytest.raises(InputError, match='one event, pass kind="spikes"'):
+            read(text, step=step)
+    assert read(text, kind="spikes").spikes.tolist() == [[1, 1], [0, 0], [0, 0], [1, 0]]
+
+
+@pytest.mark.parametrize("mark", ["", "# "])
+def test_nests_steps_and_offsets_are_spikes(read, mark):
+    text = f"# NEST version: 3.8\n# RecordingBackendASCII version: 2\n{mark}sender\ttime_step\ttime_offset\n"
+    text += "2\t1\t0.000\n1\t3\t0.000\n"
+    assert read(text, "a.dat", step=1e-4).spikes.tolist() == [[0, 0], [0, 1], [0, 0], [1, 0]]
+    assert read(text, step=2e-4, time_unit=1e-4, start=0).spikes.tolist() == [[0, 1], [1, 0]]
+    precise = text.replace("3\t0.000", "3\t0.025")
+    with pytest.raises(InputError, match='kind="spikes"'):
+        read(precise, step=1e-4)
+    assert read(precise, step=1e-4, kind="spikes").spikes.tolist() == read(text, step=1e-4).spikes.tolist()

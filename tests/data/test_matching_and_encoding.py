@@ -28,6 +28,14 @@ def test_a_channel_is_not_dropped_while_its_likely_input_stays_silent(channel):
         match_channels(events([[2, 3]], ("Bed", channel)), ["Bed", "Front door"])
 
 
+def test_a_bias_that_the_file_lacks_is_not_left_silent_unasked():
+    with pytest.raises(InputError, match="always_on="):
+        match_channels(events([[2]], ("a",)), ["Bias", "a"])
+    assert match_channels(events([[2]], ("a",)), ["Bias", "a"], always_on=["Bias"]).spikes.tolist() == [[1, 2]]
+    with pytest.warns(SnnTsaWarning, match="stay silent"):
+        assert match_channels(events([[2]], ("a",)), ["Bias", "a"], always_on=[]).spikes.tolist() == [[0, 2]]
+
+
 def test_unnamed_channels_go_in_order():
     assert match_channels(events([[2, 3]]), ["b", "a"]).spikes.tolist() == [[2, 3]]
 

@@ -139,7 +139,8 @@ def test_a_time_zone_closes_the_gap_in_spring_and_never_guesses_in_autumn(read):
 
 
 def test_a_start_without_an_offset_takes_the_one_in_force_then(read):
-    text = "time,sensor\n2024-03-30T08:00:00+01:00,a\n2024-04-01T08:00:02+02:00,a\n"
+    text = "time,sensor\n2024-03-30T08:00:00+01:00,a\n2024-04-01T07:00:00+02:00,a\n"
+    text += "2024-04-01T08:00:02+02:00,a\n"
     events = read(text, start="2024-04-01 08:00")
     assert (events.start.isoformat(), events.spikes.tolist()) == ("2024-04-01T08:00:00+02:00", [[0], [0], [1]])
     sparse = text.replace("03-30", "03-20")

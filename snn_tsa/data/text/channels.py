@@ -32,8 +32,7 @@ def read(sheet: Sheet, roles: Roles, options: Options) -> tuple[np.ndarray, tupl
             codes, names = _by_place(roles, other, codes, names)
     whole = all(re.fullmatch(r"-?\d{1,18}", name) for name in names)
     ordered = sorted(set(names), key=(lambda name: (int(name), name)) if whole else None)
-    position = {name: i for i, name in enumerate(ordered)}
-    return np.array([position[name] for name in names])[codes], tuple(ordered)
+    return pd.Index(ordered).get_indexer(names)[codes], tuple(ordered)
 
 
 def _names(cells: np.ndarray) -> tuple[np.ndarray, list[str]]:
@@ -59,8 +58,7 @@ def _by_place(roles: Roles, other: int, codes: np.ndarray, names: list[str]) -> 
     pairs, rows = np.unique(codes * len(places) + where, return_inverse=True)
     owners, sites = np.divmod(pairs, len(places))
     shared = np.bincount(owners)[owners] > 1
-    is_remark = not is_place and ("" in places or len(places) > max(2, len(codes) / 2))
-    if is_remark or not shared.any():
+    if not shared.any():
         return codes, names
     if not is_place or "" in [places[site] for site in sites[shared]]:
         ours, theirs = sheet.label(roles["channel"]), sheet.label(other)

@@ -13,12 +13,22 @@ from snn_tsa.data.text.cells import VALUES, kind_of
 from snn_tsa.data.text.sheets import check_size
 
 
+def is_binary(path: Path, options: Options) -> bool:
+    """Whether a file starts with control characters, which no text has."""
+    with options.opening("a file"), path.open(encoding=options.encoding, errors="replace") as file:
+        start = file.read(2**16)
+    return not start.startswith("\ufffd\ufffd") and min(start, default=" ") < "\t"  # The first is the mark of UTF-16.
+
+
 def text_of(path: Path, options: Options) -> str:
     with options.opening("a text file"):
         try:
-            return path.read_text(options.encoding)
+            return path.read_text(encoding=options.encoding)
         except UnicodeDecodeError as error:
-            message = f'this is not {error.encoding} text. Pass encoding=, such as "cp1252" or "utf-16".'
+            message = (
+                f'this is not {error.encoding} text. If it is text, pass encoding=, such as "cp1252" or "utf-16". '
+                "If it is a binary format, read it with its own library, and pass the array."
+            )
             raise options.error(message, error.object.count(b"\n", 0, error.start) + 1) from None
         except LookupError:
             raise options.error(f"encoding={options.encoding!r} is not known.") from None

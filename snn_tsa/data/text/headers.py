@@ -11,7 +11,7 @@ _NAMES = {
     "eventtime epoch unixtime elapsed when step timestep frame",
     "surely channel": "channel channels sensor sensors entity neuron neurons",
     "channel": "channel channels sensor sensors entity neuron neurons location activity device name label "
-    "unit units cell cluster sender senders source address item input ch id i event",
+    "unit units cell cluster clusters sender senders source address item input ch id i event",
     "state": "state status value val message action reading event",
     "count": "count counts spikecount",
     "note": "note notes comment comments remark remarks description annotation activity label",
@@ -31,7 +31,7 @@ _UNITS = {
 UNITS = {word: unit for unit, words in _UNITS.items() for word in words.split()}
 _OTHER_UNITS = {"days", "weeks", "years", "samples", "ticks", "bins", "frames"}
 _TIME_FILLERS = {"time", "date", "datetime", "timestamp", "stamp", "t", "at", "in", "utc", "local", "unix", "epoch"}
-_FILLERS = {"channel": {"id", "ids", "name", "index", "idx", "number", "no", "nr"}, "state": {"sensor", "new"}}
+_FILLERS = {"channel": {"id", "ids", "name", "index", "idx", "number", "no", "nr", "spike"}, "state": {"sensor", "new"}}
 _REMARK = re.compile(r"[(\[](?!\d+[)\]]).*")  # As in `time (ms)`. The number in `neuron[0]` is part of the name.
 
 

@@ -20,13 +20,14 @@ _LOST = ("unavailable", "unknown")  # Nothing says that a sensor in one of these
 def intervals(sheet: Sheet, roles: Roles, options: Options) -> Events:
     if "end" in roles:
         spans, axis = times.read(sheet, [roles["time"], roles["end"]], options)
-        if not sheet.name(roles["end"]) and (spans[1] <= spans[0]).all():
-            spans = spans[::-1]
     else:
         (starts,), axis = times.read(sheet, [roles["time"]], options)
         spans = np.stack([starts, starts + times.durations(sheet, roles["duration"], roles["time"], options)])
     which, names = channels.read(sheet, roles, options)
-    if (backwards := spans[1] < spans[0]).any():
+    if (backwards := spans[1] < spans[0]).sum() > max(1, len(which) / 2):
+        advice = 'Name the right columns, as in columns={"start": ..., "end": ...}, or pass kind="spikes".'
+        raise options.error(f"most ends lie before their starts. {advice}", sheet.lines[0])
+    if backwards.any():
         raise options.bad_line("the end lies before the start.", *sheet.lines[backwards])
     on = np.ones(len(which), bool)
     if "state" in roles:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from snn_tsa.data.options import Options, listing
-from snn_tsa.data.text import headers, times
+from snn_tsa.data.text import headers
 from snn_tsa.data.text.cells import STATES
 from snn_tsa.data.text.sheets import Sheet
 from snn_tsa.errors import InputError
@@ -61,15 +61,23 @@ class Roles(dict[str, int]):
         candidates = dated or self.free("number", "")
         self._take("time", [] if self.options.kind == "table" else self.named("start", candidates))
         self._take("time", self.named("time", candidates))
-        ends = [] if "duration" in self or self.options.kind == "table" else self.named("end", candidates)
-        self._take("end", ends)
+        self._take("end", self._ends_among(candidates))
         self._take("time", dated)
         if "time" in self and not self.keys() & {"end", "duration"}:
             # A second time is the end, unless it is a time under another name, as `last_updated` is.
             twins = [i for i in self.named("time", dated) if self.sheet.name(i) != self.sheet.name(self["time"])]
+            if self.sheet.kinds[self["time"]] != "date":  # A day alone does not end what starts at a time of day.
+                twins += self.free("date")
             self._take("end", [i for i in dated if i not in twins or self.options.kind == "intervals"])
-            self._take("end", self.named("end", self.free("", "text", "number")))
+            self._take("end", self._ends_among(self.free("", "text", "number")))
             self._take("duration", [] if "end" in self else lengths)
+
+    def _ends_among(self, columns: list[int]) -> list[int]:
+        """The columns that are named like an end. An offset is one only beside a start: NEST's is part of a step."""
+        if "duration" in self or self.options.kind == "table":
+            return []
+        has_start = self.named("start", self.values())
+        return [i for i in self.named("end", columns) if has_start or "offset" not in self.sheet.name(i).lower()]
 
     def _find_channel_and_state(self) -> None:
         switches = [i for i in self.free("text", "number") if _holds_states(self.sheet.columns[i])]
@@ -111,12 +119,7 @@ class Roles(dict[str, int]):
         cells = {re.sub(r"[.,]0+$", "", cell.strip()) for cell in set(self.sheet.columns[column])}
         if "time" not in self or 2 * sum(bool(re.fullmatch(r"-?\d*[.,]\d+", cell)) for cell in cells) > len(cells):
             return True
-        if (name := headers.plain(self.sheet.name(column))) not in _MEASURED:
-            return False
-        gaps = np.abs(np.diff(times.read(self.sheet, [self["time"]], self.options)[0][0]))
-        if cells <= {"0", "1"} and gaps.all() and name in ("sensor", "input"):
-            return True
-        if not gaps.size or np.ptp(gaps) >= gaps.mean() / 5:  # Events come at any time, and readings at even steps.
+        if headers.plain(self.sheet.name(column)) not in _MEASURED:
             return False
         label = self.sheet.label(column)
         raise self._ask(f'column {label} may hold readings or number the channels. Pass kind="table" or kind="spikes".')
@@ -135,9 +138,7 @@ class Roles(dict[str, int]):
                 label = sheet.label(self["end"])
                 raise self._ask(f'column {label} may hold the ends or not. Pass kind="intervals" or kind="spikes".')
             return "intervals"
-        if "time" not in self and not sheet.names and len(numbers := self.free("number")) > 1:
-            if numbers[1] < self["channel"]:
-                return "intervals"
+        if "time" not in self and not sheet.names and len(self.free("number")) > 1:
             raise self._ask("without a header, this may be a log of several kinds. Pass kind=.")
         switched = "state" in self and any(cell.strip() != "1" for cell in sheet.columns[self["state"]])
         return "states" if switched else "spikes"

@@ -15,7 +15,8 @@ from snn_tsa.data.text.sheets import Sheet
 
 TABLE_OR_EVENTS = (
     'this may be a table or a list of events. Pass kind="table", or name the columns of one event a row: '
-    'columns={"time": 0, "channel": 1}, or for a camera columns={"x": 0, "y": 1, "time": 2, "polarity": 3}.'
+    'columns={"time": 0, "channel": 1}, or for a camera columns={"x": 0, "y": 1, "time": 2, "polarity": 3}. '
+    "Spike times alone need their neurons beside them, as in numpy.savez(path, spike_times=..., spike_clusters=...)."
 )
 
 
@@ -59,8 +60,10 @@ def _is_channel(sheet: Sheet, column: int, options: Options) -> bool:
 
 
 def may_be_events(values: np.ndarray) -> bool:
-    """Whether two to four columns include one of whole numbers, as channels are, and one that looks like times."""
-    if not 2 <= values.shape[1] <= min(4, len(values) + 1):
+    """Whether a single column rises, or up to four include one of whole numbers and one that looks like times."""
+    if values.shape[1] == 1:
+        return _rising(values)[0]
+    if values.shape[1] > min(4, len(values) + 1):
         return False
     whole = ((values % 1 == 0) & (values >= 0)).all(axis=0)
     varied = np.array([len(np.unique(column)) > max(1, len(values) / 2) for column in values.T])
@@ -78,7 +81,7 @@ def _check_channels(sheet: Sheet, columns: list[int], values: np.ndarray, roles:
     if not (sheet.names or options.columns) and (is_pair or ("time" not in roles and may_be_events(values))):
         raise options.error(TABLE_OR_EVENTS, sheet.lines[0])
     rises = {columns[i]: np.diff(values[:, i]) for i in np.flatnonzero(_rising(values))}
-    untimed = "time" not in roles and (len(rises) < len(columns) or len(columns) == 2)
+    untimed = "time" not in roles and (len(rises) < len(columns) or len(columns) <= 2)
     for column, rise in rises.items():
         if roles.named("index", [column]) or (untimed and (column == columns[0] or np.ptp(rise) < rise.mean() / 5)):
             raise options.error(

@@ -14,7 +14,7 @@ from snn_tsa.data.text import headers, numbers
 from snn_tsa.data.text.cells import TIMES, kind_of
 from snn_tsa.data.text.sheets import Sheet
 
-_MONTH, _YEAR = 27 * DAY, 330 * DAY  # A little short, to catch a slip of one in either.
+_MONTH = 27 * DAY  # A little short, to catch a slip of one.
 _EXCEL_1970 = 25_569
 
 
@@ -49,8 +49,7 @@ def durations(sheet: Sheet, column: int, start: int, options: Options) -> np.nda
         message = f'the unit of column {sheet.label(column)} is not known. Pass time_unit=, such as "s" or "min".'
         raise options.error(message, sheet.lines[0])
     unit = unit or _unit(numbers.read(sheet, [start], options), sheet, [start], options)
-    scale = options.seconds if unit == "step" else SECONDS.get(unit, 86_400)
-    return _scaled(numbers.read(sheet, [column], options), scale, sheet, options)[0]
+    return _scaled(numbers.read(sheet, [column], options), options.seconds_in(unit), sheet, options)[0]
 
 
 def _elapsed(sheet: Sheet, column: int, options: Options) -> np.ndarray:
@@ -59,12 +58,11 @@ def _elapsed(sheet: Sheet, column: int, options: Options) -> np.ndarray:
     halves = cells.str.extract(r"\d\s?([ap])m$")[0].fillna("").to_numpy()
     cells = cells.str.replace(r"\s?[ap]m$", "", regex=True).str.replace(r",(?=\d)", ".", regex=True)
     short = cells.str.fullmatch(r"\d+:\d\d").to_numpy(bool)
-    name = re.search(r"(?i)h:mm\b(?!:)|(?<!:)mm:ss", sheet.name(column))
-    clock = options.clock or (name and name[0].lower())
-    for row in np.flatnonzero(short & (halves == ""))[: 0 if clock else 1]:
+    if not options.clock and (unclear := short & (halves == "")).any():
+        row = unclear.argmax()
         message = f'{cells[row]!r} may be hours or minutes. Pass clock="hh:mm" or clock="mm:ss".'
         raise options.error(message, sheet.lines[row])
-    cells[short] = "0:" + cells[short] if clock == "mm:ss" else cells[short] + ":00"
+    cells[short] = "0:" + cells[short] if options.clock == "mm:ss" else cells[short] + ":00"
     found = pd.to_timedelta(cells.where(cells.str.contains(r"\d.*[:a-z]"), "?"), errors="coerce")
     for row in np.flatnonzero(~(found.abs() < pd.Timedelta(seconds=LIMIT)))[:1]:
         fault = f"expected a time such as '08:00:00', found {listing([sheet.columns[column][row]])}."
@@ -111,17 +109,18 @@ def _date_columns(sheet: Sheet, columns: list[int], options: Options) -> dict[in
 def _from_numbers(sheet: Sheet, columns: list[int], options: Options) -> tuple[np.ndarray, Axis]:
     values = numbers.read(sheet, columns, options)
     unit = options.time_unit or _unit(values, sheet, columns, options)
-    if unit == "step":
-        return _scaled(values, options.seconds, sheet, options), Axis(origin=0 if values.min() >= 0 else None)
     if unit == "excel":
         times = _scaled(np.rint((values - _EXCEL_1970) * 86_400_000.0), 1e-3, sheet, options)
         return to_utc(times, sheet.lines, options) if options.zone else times, Axis(True, options.zone)
-    axis = Axis(True, options.zone or timezone.utc) if _is_epoch(values, unit) else Axis()
-    return _scaled(values, SECONDS[unit], sheet, options), axis
+    seconds = options.seconds_in(unit)
+    axis = Axis(True, options.zone or timezone.utc) if _is_epoch(values, seconds) else Axis()
+    if unit == "step":  # Steps count from 0, or from the first if that is earlier.
+        axis = Axis(origin=0)
+    return _scaled(values, seconds, sheet, options), axis
 
 
-def _is_epoch(values: np.ndarray, unit: str) -> bool:
-    return bool(6e8 < np.median(values[0, :1001]) * SECONDS[unit] < 4e9)
+def _is_epoch(values: np.ndarray, seconds: float) -> bool:
+    return bool(6e8 < np.median(values[0, :1001]) * seconds < 4e9)
 
 
 def _unit(values: np.ndarray, sheet: Sheet, columns: list[int], options: Options) -> str:
@@ -129,9 +128,11 @@ def _unit(values: np.ndarray, sheet: Sheet, columns: list[int], options: Options
     names = [sheet.name(column) for column in columns]
     if len(units := set(filter(None, map(headers.unit_of, names)))) > 1:
         raise options.error(f"the columns {listing(names)} differ in their unit. Write both in one.")
-    if units := units or {unit for unit in ("s", "ms", "us", "ns") if _is_epoch(values, unit)}:
+    if units := units or {unit for unit in ("s", "ms", "us", "ns") if _is_epoch(values, SECONDS[unit])}:
         return units.pop()
-    if values.min() > 32_000 and values.max() < 55_000 and (values % 1).any():
+    if values.dtype == int and "spike_clusters" in (sheet.names or ()) and not (options.kind and options.seconds >= 1):
+        message = 'a spike sorter counts samples. Pass kind="spikes" and their length, as in time_unit=1 / 30000.'
+    elif values.min() > 32_000 and values.max() < 55_000 and (values % 1).any():
         message = 'these times may be seconds or spreadsheet dates. Pass time_unit="s" or time_unit="excel".'
     elif any(map(headers.has_unknown_unit, names)):
         message = f'the unit of {listing(names)} is not known. Pass time_unit=, such as "ms" or "step".'
@@ -166,17 +167,10 @@ def _check_whole(sheet: Sheet, columns: list[int], options: Options) -> None:
 
 
 def _check_strays(times: np.ndarray, lines: np.ndarray, options: Options) -> None:
-    """Refuse a few dates that lie a month or more from the rest, or a year from the rows on both sides."""
-    if np.ptp(times) < _MONTH:
-        return
+    """Refuse a few dates that lie a month or more from the rest."""
     ordered = np.sort(times, axis=None)
     core = max(np.split(ordered, np.flatnonzero(np.diff(ordered) > _MONTH) + 1), key=len)
-    stray, few = (times < core[0]) | (times > core[-1]), min(times.size / 2, max(6, times.size / 50))
-    if not 0 < stray.sum() <= few:
-        jumps = np.abs(np.diff(times, prepend=times[:, :1], append=times[:, -1:])) > _YEAR
-        stray = jumps[:, 1:] & jumps[:, :-1]
-    elif 4 * stray.sum() > times.size:  # In so short a log, a month between rows is nothing odd.
-        stray &= np.maximum(times - core[0], core[-1] - times) > _YEAR
-    if 0 < stray.sum() <= few:
+    stray = (times < core[0]) | (times > core[-1])
+    if 0 < stray.sum() <= min(times.size / 2, max(6, times.size / 50)):
         fault = "this date is far from the rest of the log. Is it mistyped? If it is right, pass start= and end=."
         raise options.bad_line(fault, *lines[stray.any(axis=0)])
