@@ -50,11 +50,16 @@ def checked_out(out: Path | None, sources: list[Path], *endings: str) -> str | N
         raise InputError(f"--out must end in {', '.join(endings)}, not {out.name!r}.")
     if out:
         check_writable(out.expanduser())
-    if out and out.expanduser().exists():
-        for source in sources:
-            if source.expanduser().exists() and out.expanduser().samefile(source.expanduser()):
-                raise InputError(f"--out {out} would overwrite the input {source}. Choose another name.")
+        check_not_an_input(out, sources)
     return out.suffix.lower() if out else None
+
+
+def check_not_an_input(out: Path, sources: list[Path]) -> None:
+    """Refuse to write a file that the command reads, under whatever name or link."""
+    for source in sources:
+        with suppress(OSError):  # One of the two does not exist.
+            if out.expanduser().samefile(source.expanduser()):
+                raise InputError(f"Writing {out} would overwrite the input {source}. Choose another --out.")
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,7 @@ class Reading:
     dt: Annotated[float | None, _reading("For a .nir graph: the seconds in a step, or 1 if it counts steps.")] = None
     reset: Annotated[str | None, _reading("For a .nir graph: how its neurons reset, zero or subtract.")] = None
     reset_delay: Annotated[bool | None, _reading("Whether that reset comes a step late, as in snnTorch.")] = None
-    exporter: Annotated[str | None, _reading("For a .nir graph: norse, or nir to follow NIR's equations.")] = None
+    exporter: Annotated[str | None, _reading("For a .nir graph: the tool that wrote it, or nir for none.")] = None
     step: Annotated[float | None, _reading("Seconds in a step of the input files. By default the network's.")] = None
     start: Annotated[str | None, _reading("Where to start in the input files: a date and time, or seconds.")] = None
     end: Annotated[str | None, _reading("Where to end.")] = None
