@@ -1,5 +1,7 @@
 """Silencing, ranking and targeting hidden neurons; the timeline; labels and samples."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import snntorch as snn
@@ -137,14 +139,55 @@ def test_labels_and_sample_numbers_survive_selection_and_saving(tmp_path):
         np.testing.assert_allclose(e.summary(by="label").loc["z"], whole.values[:, 2:4].sum(0).mean(0), atol=1e-5)
 
 
-def test_a_target_against_itself_is_an_error_for_all_and_marked_for_some():
+@QUIET
+@pytest.mark.parametrize("method", ["gradient", "path-s", "path-ns", "integrated-gradients", "lookahead"])
+@pytest.mark.parametrize("name", ["loop inside", "lines in a loop"])
+def test_with_labels_a_wrong_sample_is_contrasted_with_its_class_and_a_right_one_is_not(name, method, tmp_path):
+    model, x = (CASES.get(name) or FOREIGN[name]).make()
+    usual = snn_tsa.explain(model, x, method=method)
+    wrong, rivals = np.arange(len(usual)) % 2 == 1, (usual.prediction + 1) % usual.scores.shape[1]
+    labels, contrast = (
+        np.where(wrong, rivals, usual.prediction),
+        snn_tsa.explain(model, x, method=method, against=rivals),
+    )
+    dataset = list(zip(x.unbind(1), labels, strict=True))
+    for e in (
+        snn_tsa.explain(model, x, method=method, labels=labels),
+        snn_tsa.explain(model, x, method=method, labels=labels, against="label"),
+        snn_tsa.explain(model, x, method=method, against=labels),
+        snn_tsa.explain_dataset(model, dataset, tmp_path / "all.h5", method=method)[:],
+    ):
+        for samples, expected in ((wrong, contrast), (~wrong, usual)):
+            for field in ("values", "margin"):
+                found, wanted = (getattr(each[samples], field) for each in (e, expected))
+                np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-5)
+        assert "map is against" in repr(e[1]) and "map is against" not in repr(e[0])
+
+
+def test_labels_bring_no_contrast_to_a_named_target_or_to_tsa():
     model, x, _ = made("loop inside")
-    prediction = snn_tsa.explain(model, x).prediction
+    for options in ({"target": 1}, {"target": "all"}, {"target": "label"}, {"method": "tsa-s"}):
+        assert snn_tsa.explain(model, x, labels=[0, 1, 2, 0, 1], **options).against is None
+
+
+def test_a_target_against_itself_is_an_error_only_if_it_is_named_for_every_sample():
+    model, x, _ = made("loop inside")
+    usual = snn_tsa.explain(model, x)
     with pytest.raises(InputError, match="target itself"):
-        snn_tsa.explain(model, x, labels=prediction, against="label")
-    e = snn_tsa.explain(model, x, labels=[prediction[0], *(prediction[1:] + 1) % 3], against="label")
-    assert "contrasted with itself" in repr(e[0]) and "contrasted" not in repr(e[1:])
-    assert "contrasted with itself" in e.plot().axes[0].get_title()
+        snn_tsa.explain(model, x, target=1, against=1)
+    e = snn_tsa.explain(model, x, labels=usual.prediction, against="label")
+    np.testing.assert_array_equal(e.values, usual.values)
+    as_saved_by_0_2_0 = replace(e, values=0 * e.values, margin=0 * e.margin)
+    assert "contrasted with itself" in repr(as_saved_by_0_2_0) and "contrasted" not in repr(e)
+
+
+def test_a_stream_explains_the_steps_that_predict_its_rival():
+    model, x, _ = made("loop inside")
+    usual = snn_tsa.explain_stream(model, x[:, 0], window=4)
+    rival = usual.prediction[-1]
+    contrasted, own = snn_tsa.explain_stream(model, x[:, 0], window=4, against=rival), usual.prediction == rival
+    np.testing.assert_allclose(contrasted.by_channel[own], usual.by_channel[own], rtol=1e-4, atol=1e-6)
+    assert f"the predicted class against class {rival}" in contrasted.plot().axes[1].get_title()
 
 
 def test_a_counterfactual_is_saved_with_its_margins(tmp_path):

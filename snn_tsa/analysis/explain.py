@@ -56,7 +56,9 @@ def explain(
             `classes`; one for each sample; "label" for the true class; "all"; or a hidden neuron's spike count, as
             `("lif1", 7)`.
         against: A class to contrast the target with, one for each sample, or "label". TSA and SAM take none.
-        labels: The true classes or values. The result keeps them.
+            A sample for which this is the target itself gets its usual map, against all other classes.
+        labels: The true classes or values. The result keeps them. Unless you pass `target` or `against`, the map of a
+            wrong sample then shows why the predicted class beat the true one.
         at: The step whose decision is explained, one for each sample, or "settled" for the first step from which each
             sample's final decision holds. Later steps get zero.
         layer: Attribute to this hidden layer's spikes in place of the input. Names are as in `named_modules()`.

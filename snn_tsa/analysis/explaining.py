@@ -10,7 +10,7 @@ from snn_tsa.analysis.checks import Checks
 from snn_tsa.analysis.request import NO_CONTRAST, Request
 from snn_tsa.errors import InputError, check_cells
 from snn_tsa.methods import METHODS, chosen_for
-from snn_tsa.methods.method import Attribution, margin_of
+from snn_tsa.methods.method import Attribution, Method, margin_of
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Runner
 from snn_tsa.values.arguments import checked_names, indices
@@ -34,7 +34,7 @@ def explain_all(runner: Runner, request: Request, at: Any) -> Explanation:
 
     runner.each(work, at)
     assert whole is not None
-    if whole.against is not None and (whole.against == whole.target).all():
+    if request.against is not None and not request.of_mistakes and np.all(whole.against == whole.target):
         raise InputError(NO_CONTRAST)
     checks.report()
     # The input may be the user's own array.
@@ -62,10 +62,8 @@ def explain_batch(
     if hidden:
         channels = checked_names(request.channels, inputs.shape[2], "channels") if of_layer else None
 
-    given: dict[str, Any] = {
-        "layer": layer,
-        "against": None if request.against is None else request.chosen("against", runner, run)[samples],
-    }
+    rivals = request.rivals(runner, run)
+    given: dict[str, Any] = {"layer": layer, "against": None if rivals is None else rivals[samples]}
     options = {option: value for option, value in given.items() if option in method.options} | request.options
     if request.target_layer:
         run.check_layer(request.target_layer, hidden=False)
@@ -79,7 +77,7 @@ def explain_batch(
         target = run.target if request.target is None else request.chosen("target", runner, run)[samples]
 
     def attributed(target: np.ndarray) -> Attribution:
-        found = method.attribute(read, target, **options)
+        found = _attribution(method, read, target, options)
         known = found.margin is not None or read.objective.exclusive
         return found if known else found._replace(margin=margin_of(read, target, None)[1])
 
@@ -122,6 +120,21 @@ def explain_batch(
             filter(None, (_assumed(runner, run, input_text or _input_text(runner)), method.caveat(run, layer)))
         ),
     )
+
+
+def _attribution(method: Method, run: Run, target: np.ndarray, options: dict[str, Any]) -> Attribution:
+    """Apply a method. A sample whose rival is its own target gets the very map that it has without a rival."""
+    alone = target == options.get("against")
+    if not alone.any():
+        return method.attribute(run, target, **options)
+    usual = method.attribute(run, target, **options | {"against": None})
+    if not alone.all():
+        contrast = method.attribute(run, target, **options)
+        usual.values[:, ~alone] = contrast.values[:, ~alone]
+        for numbers, contrasted in zip(usual[1:], contrast[1:], strict=True):
+            if numbers is not None and contrasted is not None:
+                numbers[~alone] = contrasted[~alone]
+    return usual
 
 
 def _input_text(runner: Runner) -> str:

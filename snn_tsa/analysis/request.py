@@ -82,6 +82,12 @@ class Request:
         classes = checked_names(self.classes, None, "classes") or runner.names("classes", run, run.scores.shape[1])
         return checked_labels(self.labels, run.objective, runner.batch, run.scores.shape[1], classes)
 
+    def rivals(self, runner: Runner, run: Run) -> np.ndarray | None:
+        """The output that each of all samples is contrasted with. For the predicted class, that is the true one."""
+        if self.against is not None:
+            return self.chosen("against", runner, run)
+        return self.true_labels(runner, run) if self.target is None and run.objective.exclusive else None
+
     def chosen(self, argument: str, runner: Runner, run: Run) -> np.ndarray:
         """The output that "target" or "against" names for each of all samples."""
         value, count = getattr(self, argument), run.scores.shape[1]

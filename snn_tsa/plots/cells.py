@@ -12,7 +12,7 @@ from snn_tsa.plots.style import BLUE, COLOURS, INK, RED, figure_of
 LEAST_POINTS = 1.5
 """No cell is drawn smaller: about two pixels on a screen."""
 MOST_COUNTS = 20
-"""Whole numbers that swing by more than this, and are seldom zero, are the readings of a signal."""
+"""Whole numbers that swing by more than this are readings, and no counts."""
 
 
 def peaks(values: np.ndarray, block: tuple[int, int]) -> np.ndarray:
@@ -87,26 +87,34 @@ def has_room_for_marks(ax: Axes, shape: tuple[int, ...]) -> bool:
     return bool(cell_points(ax, shape)[0] >= 4)
 
 
-def is_analog(inputs: np.ndarray) -> bool:
-    """Whether [channels, time] is a signal that varies, rather than spikes, counts or a static input."""
-    dense = np.count_nonzero(inputs) > inputs.size / 2
-    if inputs.dtype == bool or not dense:
-        return False
-    swing = (inputs.max(1).astype(float) - inputs.min(1)).max()
-    return bool(swing > MOST_COUNTS or (swing and (inputs % 1).any()))
+def analog_rows(inputs: np.ndarray) -> np.ndarray:
+    """Which rows of [channels, time] are a signal, rather than spikes, counts or a static input.
+
+    A signal varies, takes values that are no counts, and is mostly on for several steps in a row. Beside it, a steady
+    reading is a signal too.
+    """
+    inputs, on = inputs.astype(float), inputs != 0
+    swing = inputs.max(1, where=on, initial=-np.inf) - inputs.min(1, where=on, initial=np.inf)
+    readings = (swing > MOST_COUNTS) | (inputs % 1).any(1)
+    unbroken = 2 * (on[:, 1:] & on[:, :-1]).sum(1) > on.sum(1)
+    signals = readings & unbroken & (swing > 0)
+    return signals | (readings & on.all(1) & signals.any())
 
 
 def draw_marks(ax: Axes, inputs: np.ndarray, first: int = 0) -> None:
-    """The input [channels, time] inside its rows: ticks, bands where ticks would merge, or traces."""
-    draw = _traces if is_analog(inputs) else _bands if block_of(ax, inputs.shape)[1] > 1 else _ticks
-    draw(ax, inputs.astype(float), first)
+    """The input [channels, time] inside its rows: traces of signals, and ticks, or bands where ticks would merge."""
+    inputs, analog = inputs.astype(float), analog_rows(inputs)
+    _traces(ax, inputs[analog], np.flatnonzero(analog), first)
+    draw = _bands if block_of(ax, inputs.shape)[1] > 1 else _ticks
+    draw(ax, np.where(analog[:, None], 0, inputs), first)
 
 
-def _traces(ax: Axes, inputs: np.ndarray, first: int) -> None:
-    """Each channel fills its own row, since channels may differ in unit."""
-    low, high = inputs.min(1, keepdims=True), inputs.max(1, keepdims=True)
-    level = (inputs - (low + high) / 2) / np.where(high > low, high - low, 1)
-    ax.plot(first + np.arange(inputs.shape[1]), np.arange(len(inputs)) - 0.7 * level.T, color=INK, lw=0.6)
+def _traces(ax: Axes, signals: np.ndarray, rows: np.ndarray, first: int) -> None:
+    """Each signal fills its own row, since channels may differ in unit."""
+    low, high = signals.min(1, keepdims=True), signals.max(1, keepdims=True)
+    levels = (signals - (low + high) / 2) / np.where(high > low, high - low, 1)
+    for row, level in zip(rows, levels, strict=True):
+        ax.plot(first + np.arange(len(level)), row - 0.7 * level, color=INK, lw=0.6)
 
 
 def _ticks(ax: Axes, inputs: np.ndarray, first: int) -> None:

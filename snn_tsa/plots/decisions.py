@@ -40,7 +40,7 @@ def plot_timeline(
     style.frame(ax)
     if len(chosen) < outputs:
         ax.fill_between(part, scores.min(1), scores.max(1), color=style.FAINT, alpha=0.5, linewidth=0)
-    drawn, keys = style.draw_lines(ax, part, scores[:, chosen]), [names[index] for index in chosen]
+    drawn, keys = style.draw_lines(ax, part, scores, chosen), [names[index] for index in chosen]
     colours = {index: line.get_color() for index, line in zip(chosen, drawn, strict=True)}
     if decided is None:
         if truth is not None:

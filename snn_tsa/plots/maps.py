@@ -31,6 +31,7 @@ from snn_tsa.plots.panels import (
     question_text,
     scale_text,
     target_text,
+    title_text,
 )
 from snn_tsa.plots.rows import draw_rows, drop_repeated_labels, row_axes
 from snn_tsa.plots.timing import Clock, Start, busy_steps, checked_steps, sample_clock
@@ -68,7 +69,7 @@ def plot_explanation(
     method = ", ".join(filter(None, [method_text(e), "" if apart else credit_text(kind)]))
     decision = decision_text(e, sample, clock)
     if len(places) == 1:
-        heading, titles = lines(f"{method}: {question_text(e, sample, places[0])}", decision), [""]
+        heading, titles = lines(f"{method}: {title_text(e, sample, places[0])}", decision), [""]
     else:
         if targets is None and len(places) < len(e.target):
             method += f", the {len(places)} highest of {len(e.target)} {OUTPUT_WORDS[e.task][1]}"

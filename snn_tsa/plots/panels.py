@@ -17,7 +17,10 @@ from snn_tsa.values.explanation import (
     class_name,
     credit_to,
     is_regression,
+    named_rival,
+    objective_of,
     predicted_text,
+    strongest_rival,
     target_name,
 )
 
@@ -155,13 +158,29 @@ def method_text(e: Explanation) -> str:
 def target_text(e: Explanation, sample: int, place: int) -> str:
     short = shortener(e)
     text = short(target_name(e, by_target(e)[1][place, sample]))
-    if e.against is not None:
-        text += f", not {short(class_name(e, e.against[sample]))}"
+    if (rival := named_rival(e, sample, place)) is not None:
+        text += f", not {short(class_name(e, rival))}"
     return text
 
 
 def question_text(e: Explanation, sample: int, place: int) -> str:
     return f"{'what drives' if is_regression(e) else 'why'} {target_text(e, sample, place)}"
+
+
+def title_text(e: Explanation, sample: int, place: int) -> str:
+    """The question that one map answers. A map of the lead over all other classes also names the strongest of them."""
+    question = question_text(e, sample, place)
+    of_lead = e.margin is not None and objective_of(e).exclusive and not e.target_layer
+    if not of_lead or named_rival(e, sample, place) is not None:
+        return question
+    target, scores = by_target(e)[1][place, sample], e.scores[sample]
+    rival = strongest_rival(e, sample, target)
+    name = shortener(e)(class_name(e, rival))
+    if len(scores) == 2:
+        return f"{question}, not {name}"
+    if np.count_nonzero(np.delete(scores, target) == scores[rival]) > 1:
+        return f"{question}, not the others"
+    return f"{question}, not the others (led by {name})"
 
 
 def decision_text(e: Explanation, sample: int, clock: Clock) -> str:

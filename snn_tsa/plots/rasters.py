@@ -113,7 +113,7 @@ def _membranes(ax: Axes, side: Axes, values: np.ndarray, names: Any, shown: rang
     chosen = largest(values[-1], MOST_LINES)
     if len(chosen) < values.shape[1]:
         ax.fill_between(shown, values.min(1), values.max(1), color=style.FAINT, alpha=0.5, linewidth=0)
-    lines = style.draw_lines(ax, np.array(shown), values[:, chosen])
+    lines = style.draw_lines(ax, np.array(shown), values, chosen)
     ax.set_ylabel("Membrane", fontsize=style.SMALL)
     side.set_axis_off()
     labels = [names[neuron] if names else f"neuron {neuron}" for neuron in chosen]

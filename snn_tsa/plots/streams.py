@@ -70,6 +70,8 @@ def plot_stream(
     image = _show(bottom, means, len(means), block, shown, cmap=style.COLOURS, vmin=-limit or -1, vmax=limit or 1)
     target = course.target or 0 if is_regression(e) else course.target
     explained = "the predicted class" if target is None else style.short(class_name(e, target))
+    if e.against is not None:
+        explained += f" against {style.short(class_name(e, e.against[0]))}"
     averaged = f", mean of {block:,} steps a column" if block > 1 else ""
     style.set_title(bottom, f"Attribution to {explained} by {method_text(e)}{averaged}")
     if limit:

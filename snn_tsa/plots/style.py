@@ -1,6 +1,6 @@
 """What all figures share: colours, literal text, and how a figure is made and shown."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial, wraps
 from inspect import signature
 from itertools import zip_longest
@@ -11,7 +11,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.colors import LinearSegmentedColormap, hsv_to_rgb, to_hex
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
@@ -25,6 +25,11 @@ GREEN, ORANGE = "#1b9e77", "#e6820a"
 SCALE = (BLUE, "#5ba0d0", "#b3d5e9", "#ffffff", "#f9c3ab", "#ea7862", RED)
 DARK_SCALE = ("#6cb8ff", "#3b80c4", "#274b70", "#17181b", "#742d31", "#c4474a", "#ff8573")
 """For the page's dark theme, in which zero has the colour of the background."""
+LINES = (
+    *("#3987c9", "#f08a24", "#3aa648", "#dc4446", "#9c75c4", "#a0705f", "#e377c2", "#8c8c8c", "#b0b122", "#1fb9c9"),
+    *("#4343d9", "#f2c200", "#0b7564", "#a3245f", "#b517e0", "#d1a884", "#7fdb6a", "#566b8c", "#6f7a12", "#9dbdf5"),
+)
+"""The colours of the first classes. They show on a light and on a dark background."""
 COLOURS = LinearSegmentedColormap.from_list("snn_tsa", SCALE, N=255)
 """Blue opposes and red supports. The odd number of levels makes zero pure white."""
 
@@ -209,11 +214,19 @@ def add_colourbar(image: ScalarMappable, axes: Sequence[Axes], words: str = "") 
         bar.set_label(words, fontsize=SMALL - 1, color=GREY)
 
 
-def draw_lines(ax: Axes, steps: np.ndarray, values: np.ndarray) -> list[Line2D]:
-    """A line for each column of `values` [time, lines], each in its own colour as far as 20 go."""
-    palette = matplotlib.colormaps["tab20"]
-    ax.set_prop_cycle(color=palette([*range(0, 20, 2), *range(1, 20, 2)]))
-    return ax.plot(steps, values, linewidth=1.2, marker="o" if len(steps) == 1 else "")
+def line_colour(index: int) -> str:
+    """The colour of the class, output or neuron with this number. It is the same in every figure and on the page."""
+    if index < len(LINES):
+        return LINES[index]
+    golden = (5**0.5 - 1) / 2  # Steps of this share of a turn keep the hues as far apart as they can be.
+    saturation, value = ((0.9, 0.6), (0.55, 0.75), (1, 0.8))[index % 3]
+    return to_hex(tuple(hsv_to_rgb((index * golden % 1, saturation, value))))
+
+
+def draw_lines(ax: Axes, steps: np.ndarray, values: np.ndarray, chosen: Iterable[int]) -> list[Line2D]:
+    """A line for each of the `chosen` columns of `values` [time, columns], in that column's colour."""
+    marker = "o" if len(steps) == 1 else ""
+    return [ax.plot(steps, values[:, n], color=line_colour(n), linewidth=1.2, marker=marker)[0] for n in chosen]
 
 
 def add_legend(ax: Axes, lines: Sequence[Line2D], names: Sequence[str], **where: Any) -> None:

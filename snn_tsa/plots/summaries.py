@@ -43,12 +43,12 @@ def plot_summary(
         raise InputError('steps=, start= and step= are only for by="step".')
     else:
         if not is_image(e):
-            axes = [style.one_axes(ax, *chart_size(e, means))]
+            axes = [style.one_axes(ax, *_chart_size(e, means))]
         elif ax is None:
             axes = image_axes(len(means.maps), image_columns(len(means.maps)), drawn_shape(e.inputs.shape[2:]))
         else:
             axes = style.given_axes(ax, len(means.maps))
-        draw_means(axes, e, means)
+        _draw_means(axes, e, means)
     if len(axes) == 1:
         style.set_title(axes[0], lines(means.title, axes[0].get_title()))
     elif ax is None:
@@ -56,7 +56,7 @@ def plot_summary(
     return style.figure_of(axes[0])
 
 
-def chart_size(e: Explanation, means: Means) -> tuple[float, float]:
+def _chart_size(e: Explanation, means: Means) -> tuple[float, float]:
     """The inches for the means of an input that is no image."""
     across, height = style.rows_size(means.maps.shape[1], channel_names(e))
     return across + np.clip(2.3 + 0.45 * len(means.maps), 5.8, 13), height + (2 if means.names else 1.2)
@@ -66,7 +66,7 @@ def image_columns(count: int) -> int:
     return min(count, max(5, int(count**0.5)))
 
 
-def draw_means(axes: Sequence[Axes], e: Explanation, means: Means) -> None:
+def _draw_means(axes: Sequence[Axes], e: Explanation, means: Means) -> None:
     """An image on each of `axes`, or else bars or a heat map on the one."""
     maps, limit = means.maps, np.abs(means.maps).max()
     if is_image(e):
@@ -112,7 +112,7 @@ def _steps(ax: Axes, table: np.ndarray, classes: list[str], shown: range, clock:
     style.frame(ax)
     values = table[shown.start : shown.stop]
     ax.axhline(0, color=style.GREY, linewidth=0.8)
-    drawn = style.draw_lines(ax, np.array(shown), values)
+    drawn = style.draw_lines(ax, np.array(shown), values, range(values.shape[1]))
     if len(drawn) == 1:
         drawn[0].set(color=style.INK, linewidth=1)
         for colour, side in ((style.RED, values[:, 0] > 0), (style.BLUE, values[:, 0] < 0)):

@@ -71,7 +71,8 @@ class Explanation:
             an output's value. None for TSA and SAM on classes.
         bias_share: For path methods, the part of `margin` that comes from biases and the initial state.
         residual: For path methods, the part that comes from rounding, or from routes that had to be tamed.
-        against: The class that the target is contrasted with, [batch], or None for all the others.
+        against: The class that the target is contrasted with, [batch], or None for all the others. A sample whose
+            entry is its own target is contrasted with all the others too.
         layer: The hidden layer that is attributed to, or None for the input.
         time_axis: Where time lay in the input as it was given; None for a static input.
         options: The method's options.
@@ -259,22 +260,42 @@ def predicted_text(e: Explanation, sample: int, shorten: Callable[[str], str] = 
         truth = "" if e.labels is None else f" (true: {names(np.flatnonzero(e.labels[sample]))})"
         return f"predicted {names(np.flatnonzero(e.prediction[sample]))}{when}{truth}"
     predicted, best = e.prediction[sample], np.flatnonzero(scores == scores.max())
+    measure = [f"score {score:.3g}" for score in scores]
+    if not e.of_spikes:
+        measure = [f"p = {chance:.2f}" for chance in e.probabilities[sample]]
+    clarity, told = measure[predicted], [predicted]
     if len(best) > 1:
         clarity = f"a tie with {names(best[1:], 2)}" if len(best) < len(scores) or len(best) == 2 else "all classes tie"
+        told = list(best)
     elif e.of_spikes:
-        clarity = f"score {scores[predicted]:.3g} against {np.sort(scores)[-2]:.3g}"
-    else:
-        clarity = f"p = {e.probabilities[sample, predicted]:.2f}"
-    truth = ""
-    if e.labels is not None:
-        truth = ", rightly" if e.labels[sample] == predicted else f", but it is {names([e.labels[sample]])}"
-    return f"predicted {names([predicted])} ({clarity}){when}{truth}"
+        second = strongest_rival(e, sample, predicted)
+        clarity += f" against {scores[second]:.3g} for {names([second])}"
+        told.append(second)
+    text = f"predicted {names([predicted])} ({clarity}){when}"
+    if e.labels is None:
+        return text
+    truth = e.labels[sample]
+    if truth == predicted:
+        return f"{text}, rightly"
+    return f"{text}, but it is {names([truth])}" + ("" if truth in told else f" ({measure[truth]})")
+
+
+def strongest_rival(e: Explanation, sample: int, target: int) -> int:
+    """The class with the highest score but for `target`."""
+    return int(np.where(np.arange(e.scores.shape[1]) == target, -np.inf, e.scores[sample]).argmax())
+
+
+def named_rival(e: Explanation, sample: int, place: int = 0) -> int | None:
+    """The one class that the map at `place` on the class axis is contrasted with, if there is one."""
+    if e.against is None or e.against[sample] == np.atleast_2d(e.target)[place, sample]:
+        return None
+    return int(e.against[sample])
 
 
 def bias_text(e: Explanation, sample: int, place: int = 0, *, brief: bool = False) -> str:
     """What the map at `place` on the class axis leaves out of the margin, or "" if that is little."""
-    if e.against is not None and e.against[sample] == by_target(e)[1][place, sample]:
-        return "no map, since the target is contrasted with itself"
+    if _was_left_empty(e, sample, place):
+        return "no map, since the target was contrasted with itself"
     if e.margin is None or e.bias_share is None or e.residual is None:
         return ""
     margin, *shares = (np.atleast_2d(array)[place, sample] for array in (e.margin, e.bias_share, e.residual))
@@ -285,6 +306,14 @@ def bias_text(e: Explanation, sample: int, place: int = 0, *, brief: bool = Fals
     if brief:
         return f"{left_out} of {margin:.3g}"
     return f"not in the map: {left_out} of the {'output' if is_regression(e) else 'margin'} {margin:.3g}"
+
+
+def _was_left_empty(e: Explanation, sample: int, place: int) -> bool:
+    """Whether this is the empty map that a file of release 0.2.0 or earlier holds for a target against itself."""
+    if e.against is None or e.margin is None or named_rival(e, sample, place) is not None:
+        return False
+    lead = objective_of(e).lead(e.scores[[sample]], e.against[[sample]])
+    return bool(lead[0] and not np.atleast_2d(e.margin)[place, sample])
 
 
 def by_target(explanation: Explanation) -> tuple[np.ndarray, np.ndarray]:
@@ -341,11 +370,9 @@ def _sample_text(e: Explanation, sample: int) -> str:
     usual = objective.exclusive and e.target[sample] == objective.target(e.scores[[sample]])
     if e.target_layer or (objective.decides and not usual):
         text += f", explains {target_name(e, e.target[sample])}"
-    if e.against is not None:
-        text += f", against {class_name(e, e.against[sample])}"
-    if e.against is None or e.against[sample] != e.target[sample]:
-        text += f"; {_strongest(e, sample)}"
-    return "; ".join(filter(None, [text, bias_text(e, sample)]))
+    if (rival := named_rival(e, sample)) is not None:
+        text += f"; the map is against {class_name(e, rival)}"
+    return "; ".join(filter(None, [text, _strongest(e, sample), bias_text(e, sample)]))
 
 
 def _strongest(e: Explanation, sample: int) -> str:

@@ -1,6 +1,7 @@
 """Objectives: which number is explained, and what it means that a decision changes.
 
-All scores here are [batch, outputs]. `target` and `against` name an output for each sample.
+All scores here are [batch, outputs]. `target` and `against` name an output for each sample. Where `against` is the
+target itself there is no contrast, and the sample is treated as without `against`.
 """
 
 from abc import ABC, abstractmethod
@@ -47,7 +48,15 @@ class Objective(ABC):
 
     def weights(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
         """The weights for which `(weights * scores).sum(1)` is the margin, the number that is explained."""
-        return _chosen(scores, target).astype(scores.dtype) - (0 if against is None else _chosen(scores, against))
+        chosen = _chosen(scores, target)
+        rivals = self._others(scores, chosen)
+        if against is not None:
+            rivals = np.where((against == target)[:, None], rivals, _chosen(scores, against))
+        return chosen - rivals.astype(scores.dtype)
+
+    def _others(self, scores: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        """How much each output counts against the `chosen` one, where no rival is named."""
+        return np.zeros_like(scores)
 
     def rival(self, scores: np.ndarray, target: np.ndarray) -> np.ndarray | None:
         """The strongest of the other outputs, where they compete."""
@@ -89,14 +98,14 @@ class Classes(Objective):
     def target(self, scores: np.ndarray) -> np.ndarray:
         return self.prediction(scores)
 
-    def weights(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
-        chosen = _chosen(scores, target)
-        rivals = softmax(np.where(chosen, -np.inf, scores)) if against is None else _chosen(scores, against)
-        return chosen - rivals.astype(scores.dtype)
+    def _others(self, scores: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        return softmax(np.where(chosen, -np.inf, scores))
 
     def lead(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
-        rows = np.arange(len(scores))
-        return scores[rows, target] - scores[rows, self.rival(scores, target) if against is None else against]
+        rows, rival = np.arange(len(scores)), self.rival(scores, target)
+        if against is not None:
+            rival = np.where(against == target, rival, against)  # type: ignore[arg-type]
+        return scores[rows, target] - scores[rows, rival]
 
     def holds(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
         return self.prediction(scores) == target if against is None else super().holds(scores, target, against)

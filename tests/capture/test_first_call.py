@@ -281,7 +281,7 @@ def test_the_repr_flags_a_tie_and_gives_counts_no_probability():
     x = np.zeros((4, 2, 2))
     x[:3, 0, 0] = x[0, 0, 1] = x[:2, 1] = 1
     text = repr(snn_tsa.explain(nn.Sequential(leaky(beta=0.0, reset_mechanism="zero")), x))
-    assert "class 0 (score 3 against 1)" in text and "(a tie with class 1)" in text and "p =" not in text
+    assert "class 0 (score 3 against 1 for class 1)" in text and "(a tie with class 1)" in text and "p =" not in text
 
 
 NORMALISED = {

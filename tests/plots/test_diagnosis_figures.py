@@ -57,6 +57,13 @@ def test_of_many_classes_a_timeline_keeps_the_true_one():
     assert {"class 3", "class 29", "Score (10 of 30 classes)"} <= set(text) and "class 4" not in text
 
 
+def test_a_class_has_one_colour_in_all_timelines():
+    network = Network((30,), {"out": Layer((30,))}, (Connection(INPUT, "out"),), "mean")
+    timeline = snn_tsa.timeline(network, np.stack([np.arange(30.0), np.roll(np.arange(30.0), -5)])[None])
+    first, second = ([line.get_color() for line in timeline.plot(sample=n).axes[0].lines[:10]] for n in (0, 1))
+    assert first[:5] == second[5:] and len({*first, *second}) == 15
+
+
 def test_silencing_tells_a_relevant_neuron_from_busy_ones():
     model = nn.Sequential(leaky(0.0, reset_mechanism="zero"), nn.Linear(8, 2, bias=False))
     model[1].weight.data[:] = 0.01
@@ -90,10 +97,18 @@ def test_a_data_set_plots_its_confusions_and_its_means_by_label(tmp_path):
     overview.savefig(io.BytesIO(), format="svg")
     counts = {text.get_position()[::-1]: text.get_text() for text in overview.axes[0].texts}
     assert counts == {(0, 0): "1", (0, 1): "1", (1, 1): "2", (1, 2): "1"} and "3 of 5 right" in words(overview)
-    for figure in (overview, explained.plot(by="label"), explained[:].plot(by="label")):
+    groups = {image.axes.get_title().replace("\n", " "): image.get_array() for image in maps(overview)}
+    assert list(groups) == [
+        "why _tea 1 sample, right",
+        r"why $\lunch$ 2 samples, right",
+        r"why $\lunch$, not _tea 1 sample, wrong",
+        r"why bed, not $\lunch$ 1 sample, wrong",
+    ]
+    np.testing.assert_allclose(groups[r"why $\lunch$ 2 samples, right"][1], [1, 1, 1, 3 / 7, 0], rtol=1e-6)
+    for figure in (explained.plot(by="label"), explained[:].plot(by="label")):
         np.testing.assert_allclose(maps(figure)[0].get_array(), explained[:].summary("label", "spikes").T, atol=1e-6)
         assert {"_tea, 2 samples", r"$\lunch$, 3 samples"} <= set(words(figure).splitlines())
-        assert "each map explains the predicted class" in words(figure)
+        assert "the predicted class against the true class, where they differ" in words(figure)
     starts = [datetime(2024, 1, 1, hour) for hour in range(5)]
     assert "Sample 3: predicted bed" in (title := words(explained.plot(sample=3, start=starts))) and "03:00:01" in title
     with pytest.raises(InputError, match=r"\.html"):

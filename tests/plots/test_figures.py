@@ -108,7 +108,7 @@ def test_the_title_says_what_is_explained(e):
     ax = contrast.plot(sample=1).axes[0]
     assert ax.get_title().splitlines() == [
         "tsa-s at layer lif1: why bed, not _tea",
-        r"Sample 1: predicted $\lunch$ (score -0.357 against -1.61) at step 199",
+        r"Sample 1: predicted $\lunch$ (score -0.357 against -1.61 for bed) at step 199",
     ]
     assert "(p = 0.70)" in words(replace(e, readout="mean", of_spikes=False).plot())
     assert ax.get_ylabel() == "Neuron of lif1"
@@ -146,6 +146,14 @@ def test_analog_input_is_a_trace_and_counts_are_longer_ticks(explanation_of):
     counts = np.array([1, 0, 4])[:, None, None]
     one, four = explanation_of(counts * 1.0, counts).plot().axes[0].collections[0].get_segments()
     assert np.ptp(four[:, 1]) > 2 * np.ptp(one[:, 1])
+
+
+def test_a_signal_among_spikes_is_a_trace(explanation_of):
+    inputs = np.zeros((60, 1, 5))
+    inputs[20:40, 0, 3], inputs[7, 0, 1] = 9 * np.sin(np.arange(20.0)), 1
+    ax = explanation_of(inputs, inputs).plot(steps="all").axes[0]
+    (trace,), (tick,) = ax.lines, ax.collections[0].get_segments()
+    assert round(trace.get_ydata().mean()) == 3 and tick.mean(0).tolist() == [7, 1]
 
 
 @pytest.mark.parametrize("shape", [(5, 6), (1, 5, 6), (2, 5, 6), (3, 5, 6), (16, 5, 6)])
@@ -299,7 +307,10 @@ def test_each_sample_has_its_own_start(e):
 
 
 def test_the_truth_follows_the_time_in_a_title(e):
-    assert "at step 199, but it is bed" in words(replace(e, labels=np.array([2, 1])).plot())
+    assert "for bed) at step 199, but it is bed\n" in words(replace(e, labels=np.array([2, 1])).plot())
+    e = replace(e, labels=np.array([0, 1]))
+    assert "for bed) at step 199, but it is _tea (score -2.3)" in words(e.plot())
+    assert "(p = 0.70) at step 199, but it is _tea (p = 0.10)" in words(replace(e, of_spikes=False).plot())
 
 
 @pytest.mark.parametrize("most", [11, 40])

@@ -5,6 +5,8 @@ const [channels, height, width] = data.shape;
 const isImage = data.shape.length > 1;
 const pixels = isImage ? height * width : 1;
 const cells = channels * pixels;
+const ofLayer = data.layer === null ? "" : ` of ${data.layer ? `layer ${data.layer}` : "the layer"}`;
+const source = ofLayer ? "Spikes" : "Input";
 const [blueDoes, redDoes] = data.signs;
 const [dark, touch] = ["(prefers-color-scheme: dark)", "(pointer: coarse)"].map((query) => matchMedia(query));
 
@@ -45,11 +47,11 @@ async function unpack(text, size) {
 // Text
 
 const literal = (name) => name.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-const capital = (text) => text[0].toUpperCase() + text.slice(1);
+const capital = (text) => text.slice(0, 1).toUpperCase() + text.slice(1);
 const number = (value, digits = 4) => String(Number(value.toPrecision(digits)));
 const whole = (count) => count.toLocaleString("en");
 const samplesText = (count) => `${whole(count)} sample${count === 1 ? "" : "s"}`;
-const channelName = (index) => data.channels?.[index] ?? `${data.unit} ${index}`;
+const channelName = (index) => data.channels?.[index] ?? (ofLayer ? `Neuron ${index}${ofLayer}` : `Channel ${index}`);
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -63,20 +65,14 @@ function fill(id, options) {
   for (const [value, text] of options) byId(id).add(new Option(text, value));
 }
 
+// A control that is hidden or disabled drops the keyboard's focus. This hands it on to the first of `heirs` on show.
+function rescueFocus(...heirs) {
+  const usable = (each) => each && each !== document.body && !each.disabled && each.getClientRects().length;
+  if (!usable(document.activeElement)) heirs.find(usable)?.focus({ preventScroll: true });
+}
+
 // Colours
 
-const LINES = [
-  "#3987c9",
-  "#f08a24",
-  "#3aa648",
-  "#dc4446",
-  "#9c75c4",
-  "#a0705f",
-  "#e377c2",
-  "#8c8c8c",
-  "#b0b122",
-  "#1fb9c9",
-];
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 const scale = () => data.scales[dark.matches ? "dark" : "light"];
 const rgb = (hex) => [1, 3, 5].map((start) => parseInt(hex.slice(start, start + 2), 16));
@@ -93,19 +89,20 @@ function palette(limit) {
   };
 }
 
+// A `limit` of null gives a scale without numbers, for maps that each have their own.
 function drawScale(id, limit) {
-  const ends = [`−${number(limit, 3)} ${blueDoes}`, "0", `${redDoes} +${number(limit, 3)}`];
+  const ends = limit ? [`−${number(limit, 3)} ${blueDoes}`, "0", `${redDoes} +${number(limit, 3)}`] : data.signs;
   byId(id).replaceChildren(element("div"), element("div", {}, ...ends.map((text) => element("span", {}, text))));
   byId(id).firstChild.style.background = `linear-gradient(to right, ${scale()})`;
-  byId(id).style.visibility = limit ? "" : "hidden";
+  byId(id).style.visibility = limit === 0 ? "hidden" : "";
 }
 
 // Cells are square, unless that would make a sliver of the image.
-function paint(canvas, colourOf) {
-  const image = new ImageData(width, height);
-  for (let pixel = 0; pixel < pixels; pixel++) image.data.set([...colourOf(pixel), 255], 4 * pixel);
-  Object.assign(canvas, { width, height }).getContext("2d").putImageData(image, 0, 0);
-  canvas.style.aspectRatio = clamp(width / height, 1 / 2, 3);
+function paint(canvas, colourOf, [rows, columns] = [height, width]) {
+  const image = new ImageData(columns, rows);
+  for (let pixel = 0; pixel < rows * columns; pixel++) image.data.set([...colourOf(pixel), 255], 4 * pixel);
+  Object.assign(canvas, { width: columns, height: rows }).getContext("2d").putImageData(image, 0, 0);
+  canvas.style.aspectRatio = isImage ? clamp(columns / rows, 1 / 2, 3) : 3 / 2;
   return canvas;
 }
 
@@ -121,7 +118,7 @@ function rowAxis([first, stop], room) {
   const least = Math.max(1, ((stop - first) * 14) / room);
   const tickvals = multiples(first, stop - 1, data.channels ? Math.ceil(least) : roundGap(least));
   const ticktext = tickvals.map((row) => literal(rowNames()?.[row] ?? String(row)));
-  const title = { text: data.channels ? "" : literal(data.unit), standoff: 4 };
+  const title = { text: data.channels ? "" : ofLayer ? literal(`Neuron${ofLayer}`) : "Channel", standoff: 4 };
   return { range: [stop - 0.5, first - 0.5], fixedrange: true, title, tickvals, ticktext };
 }
 
@@ -169,6 +166,7 @@ function chart(id, traces, layout, describe) {
   const tools = layout.xaxis.fixedrange ? ["toImage"] : ["zoom2d", "pan2d", "toImage"];
   const config = {
     staticPlot: touch.matches,
+    displayModeBar: touch.matches ? false : "hover",
     displaylogo: false,
     showTips: false,
     typesetMath: false,

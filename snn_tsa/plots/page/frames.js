@@ -41,7 +41,7 @@ function drawFrame() {
       return [
         where,
         when,
-        `${data.source}: ${number(inputs[y * width + x])}`,
+        `${source}: ${number(inputs[y * width + x])}`,
         `Attribution: ${number(values[y * width + x])}`,
       ];
     };
@@ -49,6 +49,7 @@ function drawFrame() {
   byId("showing").textContent = capital(when);
   Object.assign(byId("frame"), { min: view.steps[0], max: view.steps[1] - 1, value: frame });
   showTip();
+  noteAddress();
   return drawTotals(mode === "sum" ? null : frame);
 }
 
@@ -98,9 +99,12 @@ function setUpFilm() {
   const each = range(0, channels).map((n) => [n, data.channels?.[n] ?? `Channel ${n}`]);
   fill("channel", channels > 1 ? [["", "All channels"], ...each] : each);
   byId("channel").parentNode.hidden = channels < 2;
-  byId("source").textContent = data.source;
+  byId("source").textContent = source + ofLayer;
   byId("channel").onchange = drawFilm;
-  byId("play").onclick = () => setPlaying(film.player === null);
+  byId("play").onclick = () => {
+    setPlaying(film.player === null);
+    noteAddress();
+  };
   byId("mode").onchange = () => {
     if (byId("mode").value === "sum") setPlaying(false);
     drawFrame();

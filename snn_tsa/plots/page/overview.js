@@ -11,7 +11,7 @@ const SORTS = [
   ["output", 1, "Lowest output first"],
 ].filter(([key]) => key in samples[0]);
 
-// `part` is a cell of the table or a group, as { name, count, has(sample), button }, or null.
+// `part` is a cell of the table or a group, as { name, count, has(sample), id } with the id of its button, or null.
 const list = { samples, rows: ROWS_AT_ONCE, part: null };
 const overview = data.overview;
 
@@ -38,7 +38,7 @@ function drawList() {
     const link = element(
       "td",
       {},
-      element("button", { ariaLabel: `Open sample ${sample.number}` }, String(sample.number)),
+      element("button", { id: `open-${sample.number}`, ariaLabel: `Open sample ${sample.number}` }, String(sample.number)),
     );
     const kindOf = (title, field) => (!title ? "notice" : typeof sample[field] === "string" ? "name" : "");
     const rest = columns.map(([title, field, text]) =>
@@ -63,13 +63,20 @@ function refilter() {
   drawList();
 }
 
-function choose(part) {
-  list.part?.button?.setAttribute("aria-pressed", false);
+function markPart() {
+  for (const button of document.querySelectorAll("#tally button, #cards button")) {
+    button.ariaPressed = button.id === list.part?.id;
+  }
+}
+
+function choose(part, scrolls = true) {
   list.part = part;
-  part?.button?.setAttribute("aria-pressed", true);
+  markPart();
   if (part) byId("filter").value = "";
   refilter();
-  if (part && byId("list").getBoundingClientRect().top > innerHeight - 120) byId("list-title").scrollIntoView();
+  rescueFocus(byId("filter"), byId("sort"));
+  const isHidden = byId("list").getBoundingClientRect().top > innerHeight - 120;
+  if (part && scrolls && isHidden) byId("list-title").scrollIntoView();
 }
 
 // Mistakes are orange, on a scale of their own, since they are few.
@@ -80,10 +87,10 @@ function drawTally() {
     const cell = row * columns.length + column;
     const name = `${rowTitle} ${rows[row]}${columnTitle && `, ${columnTitle.toLowerCase()} ${columns[column]}`}`;
     const count = counts[cell];
-    const button = element("button", { title: name, disabled: !count }, count ? whole(count) : "");
+    const button = element("button", { id: `cell-${cell}`, title: name, disabled: !count }, count ? whole(count) : "");
     const ink = colour(mistaken[cell] ? "mistake" : "grey");
     if (count) button.style.background = rgba(ink, 0.12 + (0.48 * count) / most[Number(mistaken[cell])]);
-    button.onclick = () => choose({ name, count, button, has: (sample) => sample.cells.includes(cell) });
+    button.onclick = () => choose({ name, count, id: button.id, has: (sample) => sample.cells.includes(cell) });
     return element("td", {}, button);
   };
   const heading = (text, properties = {}) => element("th", properties, element("span", {}, text));
@@ -101,6 +108,8 @@ function drawTally() {
   byId("tally").classList.toggle("upright", textWidth(shortColumns) > Math.max(26, 220 / columns.length));
   byId("outcomes-title").textContent = title;
   byId("outcomes-hint").textContent = "Choose a cell to list its samples.";
+  const box = byId("tally").parentNode;
+  byId("wider").hidden = box.scrollWidth <= box.clientWidth + 1;
 }
 
 function drawDots() {
@@ -109,11 +118,11 @@ function drawDots() {
   const reach = (keys) =>
     padded(...[Math.min, Math.max].map((end) => end(...dots.flatMap((dot) => keys.map((key) => dot[key])))));
   const [across, up] = labelled ? [reach(["x", "y"]), reach(["x", "y"])] : [reach(["x"]), reach(["y"])];
-  const traces = series.map(({ x, y }, n) => ({
+  const traces = series.map(({ x, y, colour }) => ({
     x,
     y,
     mode: "markers",
-    marker: { color: LINES[n], size: 5, opacity: 0.7 },
+    marker: { color: colour, size: 5, opacity: 0.7 },
   }));
   if (labelled) traces.push({ x: across, y: across, mode: "lines", line: { color: colour("grey"), width: 1 } });
   const axis = (shown, text) => ({ range: shown, fixedrange: true, title: { text, standoff: 4 } });
@@ -132,8 +141,9 @@ function drawDots() {
   byId("outcomes-title").textContent = "Outputs";
   byId("outcomes-hint").textContent =
     `${numbers.length < data.total ? `${samplesText(numbers.length)} are drawn. ` : ""}Choose a dot to list its sample.`;
-  const key = ({ name }, n) => element("span", { style: `color: ${LINES[n]}` }, ` ● ${name}`);
+  const key = ({ name, colour }) => element("span", { style: `color: ${colour}` }, ` ● ${name}`);
   if (series.length > 1) byId("outcomes-hint").append(element("br"), ...series.map(key));
+  if (series.length < data.outputs) byId("outcomes-title").append(`, the first ${series.length} of ${data.outputs}`);
   return chart("dots", traces, layout, (x, y) => {
     const distance = (dot) => Math.hypot((dot.x - x) / (across[1] - across[0]), (dot.y - y) / (up[1] - up[0]));
     nearest = dots.reduce((best, dot) => (distance(dot) < distance(best) ? dot : best));
@@ -145,64 +155,83 @@ function drawDots() {
   });
 }
 
-function drawCards(values, limit) {
-  const [{ groups, filters }, hue] = [overview.means, palette(limit)];
-  const card = ({ id, name, short, count }, n) => {
-    const canvas = paint(element("canvas"), (pixel) => hue(values[n * pixels + pixel]));
-    const button = element(
-      "button",
-      { title: name, disabled: !filters },
-      canvas,
-      element("span", {}, short),
-      element("span", {}, samplesText(count)),
-    );
-    button.onclick = () => choose({ name, count, button, has: (sample) => sample.group === id });
-    return button;
-  };
-  byId("cards").replaceChildren(...groups.map(card));
+// The mean maps [groups, rows, columns] once they are unpacked, and the group whose map over time is drawn large.
+const means = { ...overview?.means, cells: null, group: 0 };
+const meanSize = () => means.shape[0] * means.shape[1];
+const meanAt = (group, row, column) => means.cells[group * meanSize() + row * means.shape[1] + column];
+const meanLimit = (group) => largest(means.cells.subarray(group * meanSize(), (group + 1) * meanSize()));
+const groupText = ({ question, who }) => `${capital(question)}: ${who}`;
+
+// A group's mean map in blocks of `dy` channels and `dx` columns. Each is its strongest cell, so that none is lost.
+function meanBlocks(group, dy, dx) {
+  const columns = means.shape[1];
+  const strongest = (top, left) =>
+    range(top, Math.min(top + dy, channels))
+      .flatMap((channel) =>
+        range(left, Math.min(left + dx, columns)).map((column) => ({ channel, value: meanAt(group, channel, column) })),
+      )
+      .reduce((a, b) => (Math.abs(b.value) > Math.abs(a.value) ? b : a));
+  return range(0, channels, dy).map((top) => range(0, columns, dx).map((left) => strongest(top, left)));
 }
 
-// Channels by groups. Where rows are too thin to see, each block of them shows its strongest.
-function drawMeanRows(values, limit) {
-  const { groups } = overview.means;
-  const room = clamp(22 * channels, 140, 420);
+function drawCards() {
+  const picture = (n) => {
+    const hue = palette(meanLimit(n));
+    if (isImage) return paint(element("canvas"), (pixel) => hue(meanAt(n, 0, pixel)));
+    const rows = meanBlocks(n, Math.ceil(channels / 25), Math.ceil(means.shape[1] / 35));
+    const flat = rows.flat();
+    return paint(element("canvas"), (pixel) => hue(flat[pixel].value), [rows.length, rows[0].length]);
+  };
+  const card = (group, n) => {
+    const id = `group-${n}`;
+    const onclick = () => {
+      means.group = n;
+      if (!isImage) drawMeanRows();
+      choose({ name: groupText(group), count: group.count, id, has: (sample) => sample.groups.includes(n) }, isImage);
+      if (!isImage) byId("means-group").scrollIntoView({ block: "nearest" });
+    };
+    const who = meanLimit(n) ? group.who : `${group.who}; the map is empty`;
+    const texts = [capital(group.question), who].map((text) => element("span", {}, text));
+    return element("button", { id, className: group.mistaken ? "mistaken" : "", onclick }, picture(n), ...texts);
+  };
+  byId("cards").replaceChildren(...means.groups.map(card));
+}
+
+// One group's mean map, large enough for the names of its channels. A static input has a single column.
+function drawMeanRows() {
+  const [{ group, block, steps }, limit] = [means, meanLimit(means.group)];
+  const [room, dx] = [clamp(22 * channels, 140, 320), block ?? steps];
   const dy = Math.ceil((2 * channels) / room);
-  const strongest = (first, n) =>
-    range(first, Math.min(first + dy, channels)).reduce((a, b) =>
-      Math.abs(values[n * channels + b]) > Math.abs(values[n * channels + a]) ? b : a,
-    );
-  const rows = range(0, channels, dy).map((first) => groups.map((_, n) => strongest(first, n)));
-  const z = rows.map((row) => row.map((channel, n) => values[n * channels + channel]));
-  const names = groups.map(({ short, count }) => `${short} (${whole(count)})`);
-  const upright = textWidth(names) + 8 > (byId("means").clientWidth - rowMargin()) / groups.length;
-  const margin = { l: rowMargin(), r: 8, t: 24, b: upright ? textWidth(names) + 12 : 26 };
-  const ticks = { tickvals: range(0, groups.length), ticktext: names.map(literal), tickangle: upright ? -90 : 0 };
-  const xaxis = { range: [-0.5, groups.length - 0.5], fixedrange: true, ...ticks };
+  const rows = meanBlocks(group, dy, 1);
+  const margin = { l: rowMargin(), r: 8, t: touch.matches ? 6 : 24, b: block ? 40 : 8 };
+  const gap = roundGap(Math.max(1, (60 * steps) / (byId("means").clientWidth - margin.l)));
+  const xaxis = {
+    range: [-0.5, steps - 0.5],
+    fixedrange: true,
+    tickvals: block ? multiples(0, steps - 1, gap) : [],
+    title: { text: block ? "Step" : "", standoff: 4 },
+  };
   const layout = { height: room + margin.t + margin.b, margin, xaxis, yaxis: rowAxis([0, channels], room) };
-  return chart("means", [{ ...heatMap(z, limit), y0: (dy - 1) / 2, dy }], layout, (x, y) => {
-    const [n, row] = [
-      clamp(Math.round(x), 0, groups.length - 1),
-      clamp(Math.floor((y + 0.5) / dy), 0, rows.length - 1),
-    ];
-    return [
-      channelName(rows[row][n]),
-      `${groups[n].name}, ${samplesText(groups[n].count)}`,
-      `Mean attribution: ${number(z[row][n])}`,
-    ];
+  const z = rows.map((row) => row.map((cell) => cell.value));
+  Object.assign(byId("means-group"), { hidden: false, textContent: groupText(means.groups[group]) });
+  drawScale("means-scale", limit);
+  return chart("means", [{ ...heatMap(z, limit), x0: (dx - 1) / 2, dx, y0: (dy - 1) / 2, dy }], layout, (x, y) => {
+    const column = Math.floor((x + 0.5) / dx);
+    const { channel, value } = rows[clamp(Math.floor((y + 0.5) / dy), 0, rows.length - 1)][column];
+    const [first, last] = [column * dx, Math.min(steps, (column + 1) * dx) - 1];
+    const when = first === last ? `step ${first}` : `steps ${first} to ${last}`;
+    return [channelName(channel), when, `Mean attribution${block > 1 ? " in a step" : ""}: ${number(value)}`];
   });
 }
 
 async function drawOverview() {
-  const { groups, of, title } = overview.means;
-  const values = await unpack(overview.means.values, groups.length * (isImage ? pixels : channels));
-  const remarks = [
-    groups.length < of && `the ${groups.length} largest of ${of} groups`,
-    !isImage && "in brackets, the number of samples",
-  ];
-  byId("means-title").textContent = `${[...title.split("\n"), ...remarks.filter(Boolean)].join("; ")}.`;
+  means.cells ??= await unpack(means.values, means.groups.length * meanSize());
+  const choice = isImage ? "Choose one to list its samples." : "Choose one to enlarge it and list its samples.";
+  byId("means-title").textContent = `The mean map of each group of samples, ${means.title}. ${choice}`;
   await (overview.tally ? drawTally() : drawDots());
-  await (isImage ? drawCards : drawMeanRows)(values, largest(values));
-  drawScale("means-scale", largest(values));
+  drawCards();
+  markPart();
+  await (isImage ? drawScale("means-scale", null) : drawMeanRows());
 }
 
 function setUpOverview() {
@@ -211,9 +240,7 @@ function setUpOverview() {
     .filter(([kind]) => kind === "unsure" || kind === "tied")
     .map(([kind, count]) => `${whole(count)} ${kind}`);
   byId("heading").textContent = `${samplesText(data.total)}, explained by ${data.method}`;
-  byId("verdict").textContent = capital(
-    [overview.verdict, ...close, `with the ${data.readout} readout`].filter(Boolean).join(", "),
-  );
+  byId("verdict").textContent = capital([overview.verdict, ...close].filter(Boolean).join(", "));
   byId("limit").hidden = samples.length === data.total;
   const first = isRegression ? "the largest errors, or without labels the most unusual outputs," : "mistakes and ties";
   byId("limit").textContent =
@@ -238,10 +265,16 @@ function setUpOverview() {
     SORTS.map(([, , text], n) => [n, text]),
   );
   byId("filter").onchange = byId("sort").onchange = refilter;
+  byId("to-list").onclick = () => {
+    byId("list-title").scrollIntoView();
+    byId("list-title").focus();
+  };
   byId("clear").onclick = () => choose(null);
   byId("more").onclick = () => {
+    const first = list.samples[list.rows];
     list.rows += 4 * ROWS_AT_ONCE;
     drawList();
+    byId(`open-${first.number}`).focus({ preventScroll: true });
   };
   drawList();
 }

@@ -4,23 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from snn_tsa.plots import outcomes, panels, style
+from snn_tsa.plots import outcomes, style
 from snn_tsa.plots.page.samples import packed
-from snn_tsa.plots.sets import SampleSet, means_of, usual_grouping
+from snn_tsa.plots.sets import SampleSet, group_means
 from snn_tsa.values.explanation import class_name, objective_of
-from snn_tsa.values.tables import groups_of
 
-MOST_DOTS = 5000
+MOST_DOTS, MOST_GROUPS = 5000, 60
 
 
 class Overview:
     """The counts and means are those of all samples, also where the page holds only some."""
 
     def __init__(self, samples: SampleSet) -> None:
-        self._samples, self._e = samples, samples.outline
-        e, self._by = self._e, usual_grouping(self._e)
+        e = self._e = samples.outline
+        self._steps, self._means = int(samples.lengths.max()), group_means(samples, MOST_GROUPS)
         self._tally, self._kinds = outcomes.tally(e), outcomes.kinds(e)
-        self._groups = groups_of(e, self._by).reshape(len(e), -1)
         output = None if objective_of(e).decides else e.scores[:, 0]
         measures = {"lead": outcomes.leads(e), "error": outcomes.errors(e), "output": output}
         self._measures = {name: np.nan_to_num(values) for name, values in measures.items() if values is not None}
@@ -30,7 +28,7 @@ class Overview:
         return {
             "kinds": [kind for kind, mask in self._kinds.items() if mask[place]],
             "cells": [] if self._tally is None else self._tally.cells[place].tolist(),
-            "group": int(self._groups[place, 0]),
+            "groups": [number for number, group in enumerate(self._means.groups) if group.members[place]],
             **{name: float(values[place]) for name, values in self._measures.items()},
         }
 
@@ -45,7 +43,7 @@ class Overview:
             "unsure": None if lead is None else {"share": outcomes.UNSURE, "median": float(np.median(lead))},
             "tally": self._table(),
             "dots": None if self._tally else self._dots(),
-            "means": self._means(),
+            "means": self._mean_maps(),
         }
 
     def _table(self) -> dict[str, Any] | None:
@@ -72,21 +70,27 @@ class Overview:
         return {
             "labelled": e.labels is not None,
             "numbers": e.samples[some].tolist(),
-            "series": [{"name": class_name(e, n), "x": x[n].tolist(), "y": y[n].tolist()} for n in outputs],
+            "series": [
+                {"name": class_name(e, n), "colour": style.line_colour(n), "x": x[n].tolist(), "y": y[n].tolist()}
+                for n in outputs
+            ],
         }
 
-    def _means(self) -> dict[str, Any]:
-        """The mean map of each of the largest groups, summed over the channels of an image."""
-        means, shape = means_of(self._samples, self._by), panels.drawn_shape(self._e.inputs.shape[2:])
-        shown = panels.largest(np.array(means.counts), outcomes.MOST_ROWS)
-        maps, names = means.maps[shown], [means.names[place] for place in shown]
+    def _mean_maps(self) -> dict[str, Any]:
+        means = self._means
         return {
             "title": means.title,
-            "of": len(means.maps),
-            "filters": self._groups.shape[1] == 1,
+            "steps": self._steps,
+            "block": means.block,
+            "shape": means.maps.shape[1:],
             "groups": [
-                {"id": means.groups[place], "count": means.counts[place], "name": name, "short": short}
-                for place, name, short in zip(shown, names, style.short_names(names, 18), strict=True)
+                {
+                    "question": each.question,
+                    "who": each.who,
+                    "mistaken": each.mistaken,
+                    "count": int(each.members.sum()),
+                }
+                for each in means.groups
             ],
-            "values": packed(maps.reshape(-1, *shape).sum(1) if len(shape) > 1 else maps),
+            "values": packed(means.maps),
         }

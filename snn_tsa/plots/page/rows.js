@@ -1,35 +1,40 @@
 // A map as channels by time, with the input drawn over it.
 
-// Cells too small to see are drawn in blocks. Each keeps its strongest cell and the extremes of its input.
+// Cells too small to see are drawn in blocks. Each keeps its strongest cell, the strongest of those
+// that have input, and the extremes of its input.
 function pooled(stepsInBlock, rowsInBlock) {
   const [[first, stop], [top, bottom], { values, inputs }] = [view.steps, view.rows, view];
   const block = (row, step) => {
-    let [peak, activity, low, high] = [step * channels + row, 0, Infinity, -Infinity];
+    let [peak, spike, activity, low, high] = [step * channels + row, null, 0, Infinity, -Infinity];
     const [lastStep, lastRow] = [Math.min(stop, step + stepsInBlock), Math.min(bottom, row + rowsInBlock)];
     for (let t = step; t < lastStep; t++) {
       for (let cell = t * channels + row; cell < t * channels + lastRow; cell++) {
         if (Math.abs(values[cell]) > Math.abs(values[peak])) peak = cell;
+        if (inputs[cell] && (spike === null || Math.abs(values[cell]) > Math.abs(values[spike]))) spike = cell;
         activity += Math.abs(inputs[cell]);
         low = Math.min(low, inputs[cell]);
         high = Math.max(high, inputs[cell]);
       }
     }
-    return { peak, value: values[peak], low, high, activity: activity / (lastStep - step) / (lastRow - row) };
+    return { peak, spike, value: values[peak], low, high, activity: activity / (lastStep - step) / (lastRow - row) };
   };
   return range(top, bottom, rowsInBlock).map((row) => range(first, stop, stepsInBlock).map((t) => block(row, t)));
 }
 
 const largestOf = (blocks, measure) => largest(blocks.map((row) => largest(row.map(measure))));
 
-// An analog input is a trace through each block's extremes. Any other is a tick, whose length shows the values,
+// An analog channel is a trace through each block's extremes. Any other is a tick, whose length shows the values,
 // or for zeros and ones how many spikes there are.
 function inputMarks(blocks, place) {
   const [x, y] = [[], []];
-  const signed = view.inputs.some((value) => value < 0);
-  const size = view.inputs.every((value) => value === 0 || value === 1)
-    ? (b) => b.activity
-    : (b) => Math.max(b.high, -b.low);
-  const most = largestOf(blocks, size);
+  const analog = new Set(view.sample.analog);
+  const ticked = view.inputs.filter((value, cell) => value && !analog.has(cell % channels));
+  const signed = ticked.some((value) => value < 0);
+  const size = ticked.every((value) => value === 1) ? (b) => b.activity : (b) => Math.max(b.high, -b.low);
+  const most = largestOf(
+    blocks.filter((_, n) => !analog.has(place.y0 + n)),
+    size,
+  );
   const length = (value) => Math.sign(value) * 0.28 * (0.2 + (0.8 * Math.abs(value)) / most);
   blocks.forEach((row, n) => {
     const centre = place.y0 + n;
@@ -37,7 +42,7 @@ function inputMarks(blocks, place) {
     const level = (value) => centre - (0.7 * (value - (low + high) / 2)) / (high - low || 1);
     row.forEach((block, column) => {
       const time = place.x0 + column * place.dx;
-      if (view.sample.analog) {
+      if (analog.has(centre)) {
         const ends = [level(block.low), level(block.high)];
         x.push(time, time);
         y.push(...(Math.abs(ends[0] - y.at(-1)) < Math.abs(ends[1] - y.at(-1)) ? ends : ends.reverse()));
@@ -78,6 +83,24 @@ function inputShade(blocks, place, limit) {
   };
 }
 
+// A mark is drawn for any input in a block, so the tip is about a cell with input if there is one.
+function blockText({ peak, spike, low, high }, isPooled) {
+  const [cell, stepOf] = [spike ?? peak, (each) => timeText(Math.floor(each / channels))];
+  const around = low < high ? ` (around it, ${number(low)} to ${number(high)})` : "";
+  const lines = [
+    channelName(cell % channels),
+    stepOf(cell),
+    `${source}: ${number(view.inputs[cell])}${around}`,
+    `Attribution: ${number(view.values[cell])}`,
+  ];
+  if (!isPooled) return lines;
+  if (view.values[cell] === view.values[peak]) {
+    return [...lines, "The strongest cell here; zoom in for the rest"];
+  }
+  const row = peak % channels === cell % channels ? "" : ` in ${channelName(peak % channels)}`;
+  return [...lines, `The colour is that of a silence${row} at ${stepOf(peak)}: ${number(view.values[peak])}`];
+}
+
 function drawRows() {
   const room = clamp(28 * channels, 200, 460);
   const [steps, rows] = [view.steps[1] - view.steps[0], view.rows[1] - view.rows[0]];
@@ -93,16 +116,11 @@ function drawRows() {
     ...place,
   };
   const input = room / rows >= 6 ? inputMarks(blocks, place) : inputShade(blocks, place, limit);
-  const layout = timeLayout("map", room, { ...rowAxis(view.rows, room), fixedrange: channels <= 32 });
+  const layout = timeLayout("map", room, { ...rowAxis(view.rows, room), fixedrange: !rowsZoom });
   layout.xaxis.range[1] = view.steps[0] + blocks[0].length * dx - 0.5;
   layout.yaxis.range[0] = view.rows[0] + blocks.length * dy - 0.5;
   return chart("map", [map, input], layout, (x, y) => {
     const block = blocks[Math.round((y - place.y0) / dy)]?.[Math.round((x - place.x0) / dx)];
-    if (!block) return null;
-    const { peak, value, low, high } = block;
-    const lines = [channelName(peak % channels), timeText(Math.floor(peak / channels))];
-    const around = low < high ? ` (around it, ${number(low)} to ${number(high)})` : "";
-    lines.push(`${data.source}: ${number(view.inputs[peak])}${around}`, `Attribution: ${number(value)}`);
-    return dx * dy > 1 ? [...lines, "The strongest cell here; zoom in for the rest"] : lines;
+    return block && blockText(block, dx * dy > 1);
   });
 }

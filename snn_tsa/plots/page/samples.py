@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from snn_tsa.plots import panels, style
-from snn_tsa.plots.cells import is_analog
+from snn_tsa.plots.cells import analog_rows
 from snn_tsa.plots.timing import ROUND_SECONDS, Clock, busy_steps
 from snn_tsa.values.explanation import (
     Explanation,
@@ -17,10 +17,12 @@ from snn_tsa.values.explanation import (
     class_name,
     history_steps,
     is_regression,
+    named_rival,
     objective_of,
     predicted_text,
     target_name,
 )
+from snn_tsa.values.readouts import READOUTS
 
 
 def header_of(e: Explanation) -> dict[str, Any]:
@@ -29,13 +31,11 @@ def header_of(e: Explanation) -> dict[str, Any]:
     return {
         "total": len(e),
         "method": panels.method_text(e),
-        "readout": e.readout,
-        "notes": e.notes,
+        "layer": e.layer,
+        "notes": _notes(e),
         "shape": panels.drawn_shape(e.inputs.shape[2:]),
         "channels": channels,
         "shortChannels": channels and {"wide": style.short_names(channels), "narrow": style.short_names(channels, 11)},
-        "unit": panels.row_unit(e),
-        "source": "Input" if e.layer is None else "Spikes",
         "signs": panels.sign_words(e),
         "task": e.task,
         "outputWords": panels.OUTPUT_WORDS[e.task],
@@ -46,6 +46,20 @@ def header_of(e: Explanation) -> dict[str, Any]:
         "faintest": style.FAINTEST,
         "scales": {"light": style.SCALE, "dark": style.DARK_SCALE},
     }
+
+
+def _notes(e: Explanation) -> list[str]:
+    """What a reader must know to trust the page. How the call was understood concerns only the one who made it."""
+    notes = []
+    if e.of_spikes and e.readout in READOUTS:
+        what = "scores" if objective_of(e).decides else "outputs"
+        notes.append(f"The {what} come from {READOUTS[e.readout].words[0]} the last layer.")
+    for note in e.notes:
+        if not note.startswith("Read "):
+            notes.append(note.partition(" The default method")[0])
+        elif silenced := note.partition(", with ")[2]:
+            notes.append(f"The network ran with {silenced}")
+    return notes
 
 
 def sample_of(e: Explanation, sample: int, steps: int, clock: Clock) -> dict[str, Any]:
@@ -59,12 +73,14 @@ def sample_of(e: Explanation, sample: int, steps: int, clock: Clock) -> dict[str
         "decision": predicted_text(e, sample),
         **_decision(e, sample),
         **_scores(e, sample),
-        "analog": is_analog(inputs.reshape(steps, -1).T),
+        "analog": [] if panels.is_image(e) else np.flatnonzero(analog_rows(inputs.reshape(steps, -1).T)).tolist(),
         "inputs": packed(inputs),
         "first": 0 if is_regression(e) else panels.chosen_maps(e, sample, None, 1)[0],
         "maps": [
             {
-                "question": panels.question_text(e, sample, place),
+                "question": panels.title_text(e, sample, place),
+                "target": target_name(e, by_target(e)[1][place, sample]),
+                "rival": None if (rival := named_rival(e, sample, place)) is None else class_name(e, rival),
                 "bias": bias_text(e, sample, place),
                 "busy": [shown.start, shown.stop],
                 "values": packed(values),
@@ -98,7 +114,7 @@ def _decision(e: Explanation, sample: int) -> dict[str, str | None]:
 def _scores(e: Explanation, sample: int) -> dict[str, Any]:
     """The outputs that matter most, at the decision and on the way there."""
     objective, scores = objective_of(e), e.scores[sample]
-    held = [part[[sample]] for part in (e.prediction, e.labels) if part is not None and objective.decides]
+    held = [part[[sample]] for part in (e.prediction, e.labels, e.against) if part is not None and objective.decides]
     if e.target.ndim == 1 and not e.target_layer:
         held.append(e.target[[sample]])
     shown, chances = panels.shown_outputs(scores, held), None if e.of_spikes else e.probabilities
@@ -114,6 +130,7 @@ def _scores(e: Explanation, sample: int) -> dict[str, Any]:
     outputs = [
         {
             "name": class_name(e, index),
+            "colour": style.line_colour(index),
             "score": float(np.nan_to_num(scores[index])),
             "probability": None if chances is None else f"{chances[sample, index]:.2f}",
             "truth": truth(index),

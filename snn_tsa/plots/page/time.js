@@ -1,6 +1,6 @@
 // The time axis of the sample on show. Its coordinates are steps.
 
-// `steps` and `rows` are [first, stop). `zoom` and `target` are the reader's choices, or null, and outlast the sample.
+// `steps` and `rows` are [first, stop). `zoom` holds the steps that the reader chose, or null, and outlasts the sample.
 const view = {
   sample: null,
   map: null,
@@ -9,8 +9,9 @@ const view = {
   steps: null,
   rows: [0, channels],
   zoom: null,
-  target: null,
 };
+
+const rowsZoom = !isImage && channels > 32; // Fewer rows all have room for their names.
 
 const DAY = 86400;
 const isoTime = (seconds) => new Date(Math.round(seconds * 1000)).toISOString();
