@@ -39,8 +39,8 @@ def test_samples_of_different_lengths_are_explained_as_if_alone(network, samples
     explain_dataset(network, samples[:11], path, batch_size=4, **options)
     explained = snn_tsa.load(path)
     assert len(explained) == 11 and list(path.parent.iterdir()) == [path]
-    for (x, _), e in zip(samples[:11], explained, strict=True):
-        assert_same(e, explain(network, x[:, None], **options))
+    for (x, label), e in zip(samples[:11], explained, strict=True):
+        assert_same(e, explain(network, x[:, None], labels=[label], **options))
     assert explained.labels.tolist() == [label for _, label in samples[:11]]
     assert explained.lengths.tolist() == [len(x) for x, _ in samples[:11]]
     assert explained[[7, 2]].samples.tolist() == [7, 2]
@@ -103,7 +103,7 @@ def test_models_that_no_network_can_stand_in_for_run_themselves(samples, tmp_pat
     model = zoo.Case(lambda: zoo.dense(between=lambda m, s: m.fc2(s).tanh())).make()[0]
     for _ in range(2):
         explained = explain_dataset(model, samples[:2], tmp_path / "b.h5", method="gradient")
-    assert_same(explained[1], explain(model, samples[1][0][:, None], method="gradient"))
+    assert_same(explained[1], explain(model, samples[1][0][:, None], labels=[1], method="gradient"))
 
 
 def test_a_model_that_depends_on_the_length_is_not_run_as_another(samples, path):

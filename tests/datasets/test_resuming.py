@@ -59,7 +59,7 @@ def killed_at_call(owner, name, count, *arguments):
     ("moment", "left"),
     [
         ((h5py.Group, "create_dataset", 3), [0, 5, 10, 15, 20]),
-        ((h5py.Group, "create_dataset", 30), [10, 15, 20]),
+        ((h5py.Group, "create_dataset", 35), [10, 15, 20]),
         ((Path, "replace", 4), [15, 20]),
         ((h5py.Group, "copy", 3), []),
         ((Path, "unlink", 9), []),
