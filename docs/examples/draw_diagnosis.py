@@ -28,8 +28,7 @@ with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
     browser = playwright.chromium.launch(
         executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
     )
-    tab = browser.new_page(offline=True, viewport={"width": 1000, "height": 800})
+    tab = browser.new_page(offline=True, viewport={"width": 1200, "height": 860})
     tab.goto(Path(folder, "digits.html").as_uri())
     tab.wait_for_selector("#cards button")
-    tab.select_option("#filter", "wrong")
     tab.screenshot(path=pictures / "page.png")

@@ -105,11 +105,12 @@ def _credited_parts(samples: SampleSet, credit: Any) -> tuple[str, Iterator[Expl
 
 
 def group_means(samples: SampleSet, most: int, credit: Any = None) -> GroupMeans:
-    """The means of the `most` largest groups. Maps that answer different questions are never averaged."""
+    """The means of the `most` largest groups. Mistakes come last, with the most common first."""
     e, (kind, parts) = samples.outline, _credited_parts(samples, credit)
     numbers = _group_numbers(e)
     counts = np.bincount(numbers[numbers >= 0])
-    shown = largest(counts, most)
+    groups = {number: _group(e, numbers == number) for number in largest(counts, most)}
+    shown = sorted(groups, key=lambda number: -counts[number] if groups[number].mistaken else -np.inf)
     steps, shape = int(samples.lengths.max()), drawn_shape(e.inputs.shape[2:])
     over_time = not is_image(e) and e.time_axis is not None and steps > 1
     block = -(-steps // min(MOST_COLUMNS, max(10, MOST_MEAN_CELLS // shape[0]))) if over_time else steps
@@ -131,7 +132,7 @@ def group_means(samples: SampleSet, most: int, credit: Any = None) -> GroupMeans
         f"the {most} largest of {len(counts)} groups" if len(counts) > most else "",
     ]
     return GroupMeans(
-        [_group(e, numbers == number) for number in shown],
+        [groups[number] for number in shown],
         maps / counts[shown, None, None],
         block if over_time else None,
         "; ".join(filter(None, remarks)),
@@ -143,7 +144,7 @@ def _true_classes(e: Explanation) -> np.ndarray | None:
 
 
 def _group_numbers(e: Explanation) -> np.ndarray:
-    """The group of each map [targets, batch], with the mistakes last. A map that is in no group has -1.
+    """The group of each map [targets, batch]. A map that is in no group has -1.
 
     Of a labelled sample's maps for every class, only that of the predicted class is in a group.
     """
@@ -151,7 +152,7 @@ def _group_numbers(e: Explanation) -> np.ndarray:
     traits = [targets, targets if e.against is None else e.against]
     counted = np.ones(targets.shape, bool)
     if truth is not None:
-        traits = [truth != e.prediction, truth, e.prediction, *traits]  # type: ignore[list-item]
+        traits = [truth, e.prediction, *traits]  # type: ignore[list-item]
         counted &= (targets == e.prediction) | (e.target.ndim == 1)
     numbers = np.full(targets.shape, -1)
     table = np.stack(np.broadcast_arrays(*traits), -1)[counted]

@@ -98,7 +98,8 @@ function followAddress() {
   const asked = /^#sample-([^&]*)/.exec(location.hash)?.[1];
   const sample = samples.find((each) => String(each.number) === asked);
   const isMissing = asked !== undefined && !sample;
-  const why = samples.length < data.total ? ` It has room for ${whole(samples.length)} of ${samplesText(data.total)}.` : "";
+  const room = ` It has room for ${whole(samples.length)} of ${samplesText(data.total)}.`;
+  const why = samples.length < data.total ? room : "";
   const instead = overview ? "the overview" : `sample ${samples[0].number}`;
   byId("missing").hidden = !isMissing;
   byId("missing").textContent = `This page does not hold sample ${asked}, so it shows ${instead}.${why}`;

@@ -35,11 +35,8 @@ function drawList() {
     ["", "lead", (sample) => sample.kinds.filter((each) => each !== "right").join(", ")],
   ].filter(([, field]) => (samples[0][field] ?? null) !== null);
   const row = (sample) => {
-    const link = element(
-      "td",
-      {},
-      element("button", { id: `open-${sample.number}`, ariaLabel: `Open sample ${sample.number}` }, String(sample.number)),
-    );
+    const names = { id: `open-${sample.number}`, ariaLabel: `Open sample ${sample.number}` };
+    const link = element("td", {}, element("button", names, String(sample.number)));
     const kindOf = (title, field) => (!title ? "notice" : typeof sample[field] === "string" ? "name" : "");
     const rest = columns.map(([title, field, text]) =>
       element("td", { className: kindOf(title, field) }, text(sample)),

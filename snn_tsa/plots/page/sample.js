@@ -30,7 +30,8 @@ function drawFacts() {
     return { row, score };
   });
   if (!isRegression) rows.sort((a, b) => b.score - a.score);
-  const head = line("th", capital(outputWord), isRegression ? "Value" : "Score", sample.outputs[0].probability && "Probability");
+  const chance = sample.outputs[0].probability && "Probability";
+  const head = line("th", capital(outputWord), isRegression ? "Value" : "Score", chance);
   byId("scores").replaceChildren(head, ...rows.map(({ row }) => row));
 }
 
