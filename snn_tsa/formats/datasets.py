@@ -131,11 +131,19 @@ class Parts:
 
     def explanation(self, number: int) -> Explanation:
         (found,) = self.each(lambda group: read_value(group["explanation"]), [self.places[number]])
-        return found
+        return replace(found, against=found.target) if found.against is None and self._has_rivals else found
+
+    @cached_property
+    def _has_rivals(self) -> bool:
+        """Whether any part has `against`. In the others each sample is then its own rival, which means none."""
+        return any(list(self.each(lambda group: "against" in group["explanation"])))
 
     def column(self, name: str, axis: int = 0) -> Any:
         """One of the Explanation's arrays for all samples, or None if it has no such array."""
         parts = list(self.each(lambda group: group["explanation"][name][()] if name in group["explanation"] else None))
+        if name == "against" and self._has_rivals:
+            targets = self.each(lambda group: group["explanation/target"][()])
+            parts = [target if part is None else part for part, target in zip(parts, targets, strict=True)]
         return None if parts[0] is None else np.concatenate(parts, axis)
 
 

@@ -39,8 +39,8 @@ def test_samples_of_different_lengths_are_explained_as_if_alone(network, samples
     explain_dataset(network, samples[:11], path, batch_size=4, **options)
     explained = snn_tsa.load(path)
     assert len(explained) == 11 and list(path.parent.iterdir()) == [path]
-    for (x, _), e in zip(samples[:11], explained, strict=True):
-        assert_same(e, explain(network, x[:, None], **options))
+    for (x, label), e in zip(samples[:11], explained, strict=True):
+        assert_same(e, explain(network, x[:, None], labels=[label], **options))
     assert explained.labels.tolist() == [label for _, label in samples[:11]]
     assert explained.lengths.tolist() == [len(x) for x, _ in samples[:11]]
     assert explained[[7, 2]].samples.tolist() == [7, 2]
@@ -103,7 +103,7 @@ def test_models_that_no_network_can_stand_in_for_run_themselves(samples, tmp_pat
     model = zoo.Case(lambda: zoo.dense(between=lambda m, s: m.fc2(s).tanh())).make()[0]
     for _ in range(2):
         explained = explain_dataset(model, samples[:2], tmp_path / "b.h5", method="gradient")
-    assert_same(explained[1], explain(model, samples[1][0][:, None], method="gradient"))
+    assert_same(explained[1], explain(model, samples[1][0][:, None], labels=[1], method="gradient"))
 
 
 @QUIET
@@ -173,3 +173,14 @@ def test_a_file_of_another_kind_is_left_alone_unless_it_is_empty(network, sample
     with pytest.raises(InputError, match="holds a saved Network"):
         explain_dataset(network, samples, path)
     assert isinstance(snn_tsa.load(path), snn_tsa.Network)
+
+
+@pytest.mark.parametrize("unknown", [0, 5])
+def test_a_file_reads_whole_if_only_some_of_its_parts_have_rivals(network, samples, path, unknown):
+    """So it is if a label is no class, or if release 0.2.0 began the file."""
+    dataset = [(x, -1 if n == unknown else label) for n, (x, label) in enumerate(samples[:6])]
+    explained = explain_dataset(network, dataset, path, batch_size=3)
+    e, rivals = explained[:], np.array([label for _, label in dataset])
+    without = np.arange(6) // 3 == unknown // 3
+    assert e.against.tolist() == np.where(without, e.target, rivals).tolist()
+    explained.save(path.with_suffix(".html"))
