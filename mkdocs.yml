@@ -22,7 +22,7 @@ nav:
       - Reading your own files: inputs.md
       - Datasets: datasets.md
       - Running on Lava: lava.md
-      - NIR, Captum and Quantus: interop.md
+      - NIR, netx, Captum and Quantus: interop.md
       - The command line: command-line.md
       - Training: training.md
   - Background:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @shared.reads_files
 def inspect(
-    file: Annotated[Path, typer.Argument(help="Anything that snn_tsa saved, a .nir graph, or an input file.")],
+    file: Annotated[Path, typer.Argument(help="Anything that snn_tsa saved, a .nir or netx file, or an input file.")],
     inputs: shared.Inputs = None,
     out: Annotated[
         Path | None, typer.Option(help="Save as .h5 or as a .html page, or plot as .png, .pdf or .svg.")

@@ -48,7 +48,7 @@ def is_saved(path: Path) -> bool:
 
     with suppress(OSError), h5py.File(path.expanduser()) as file:
         return "format_version" in file.attrs or not ("spikes" in file or "nwb_version" in file.attrs)
-    return path.suffix.lower() in (".nir", ".h5", ".hdf5")
+    return path.suffix.lower() in (".nir", ".net", ".h5", ".hdf5")
 
 
 def loaded(path: Path, reading: Reading) -> Any:

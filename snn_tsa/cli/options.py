@@ -23,7 +23,9 @@ def _reading(text: str, **more: Any) -> Any:
     return typer.Option(help=text, rich_help_panel="Reading the files", **more)
 
 
-Saved = Annotated[Path, typer.Argument(help="A saved Network, a .nir graph, or a saved Recording with its own input.")]
+Saved = Annotated[
+    Path, typer.Argument(help="A saved Network, a .nir or netx file, or a saved Recording with its own input.")
+]
 Inputs = Annotated[list[Path] | None, typer.Argument(help="Logs, tables or event files, or saved Recordings.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
 Task = Annotated[str, typer.Option(help="auto, classes, multilabel or regression.")]
@@ -70,6 +72,9 @@ class Reading:
     reset: Annotated[str | None, _reading("For a .nir graph: how its neurons reset, zero or subtract.")] = None
     reset_delay: Annotated[bool | None, _reading("Whether that reset comes a step late, as in snnTorch.")] = None
     exporter: Annotated[str | None, _reading("For a .nir graph: the tool that wrote it, or nir for none.")] = None
+    input_shape: Annotated[
+        tuple[int, int, int] | None, _reading("For a netx file: the size of the input's images.", metavar="C H W")
+    ] = None
     step: Annotated[float | None, _reading("Seconds in a step of the input files. By default the network's.")] = None
     start: Annotated[str | None, _reading("Where to start in the input files: a date and time, or seconds.")] = None
     end: Annotated[str | None, _reading("Where to end.")] = None

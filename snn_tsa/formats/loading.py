@@ -1,5 +1,6 @@
 """`load`, which opens any file that we can read a value from."""
 
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from snn_tsa.files import as_path
 from snn_tsa.formats.datasets import KIND as DATASET
 from snn_tsa.formats.datasets import open_dataset, parts_folder
 from snn_tsa.formats.hdf5 import header_text, reading
+from snn_tsa.formats.netx import is_netx, read_netx
 from snn_tsa.formats.values import read_value
 from snn_tsa.values.network import Network
 from snn_tsa.values.network.validation import check_network
@@ -24,10 +26,12 @@ def load(
     reset: str | None = None,
     reset_delay: bool | None = None,
     exporter: str | None = None,
+    input_shape: Sequence[int] | None = None,
 ) -> Any:
-    """Open any file that a `save` or `explain_dataset` wrote, or a NIR graph. Nothing in it is unpickled or run.
+    """Open any file that a `save` or `explain_dataset` wrote, a NIR graph, or a netx file of lava-dl.
 
-    The options give what a `.nir` file does not record, and a message names the one that is needed.
+    Nothing in it is unpickled or run. The options give what a `.nir` or netx file does not record, and a message names
+    the one that is needed.
 
     Args:
         path: The file.
@@ -36,15 +40,22 @@ def load(
         reset_delay: Whether the reset comes a step after the spike, as it does by default in snnTorch.
         exporter: Which tool wrote the graph: "snntorch", "norse", "spikingjelly" or "spyx". With "nir", it follows
             NIR's equations whoever wrote it.
+        input_shape: For a netx file that starts with a convolution, the input's channels, height and width.
+            With it, a dense network takes images too.
     """
     path = as_path(path)
     options: dict[str, Any] = {"dt": dt, "reset": reset, "reset_delay": reset_delay, "exporter": exporter}
+    netx = is_netx(path)
+    if input_shape is not None and not netx:
+        raise InputError(f"input_shape= is only for a netx file, not for {path}.")
     if path.suffix.lower() == ".nir":
         from snn_tsa.formats.nir import read_nir
 
         return read_nir(path, **options)
     if given := [name for name, value in options.items() if value is not None]:
         raise InputError(f"{given[0]}= is only for a .nir graph, not for {path}.")
+    if netx:
+        return read_netx(path, input_shape)
     if not path.exists() and parts_folder(path).is_dir():
         return open_dataset(path)
     with reading(path) as file:
