@@ -13,8 +13,9 @@ from torch import Tensor
 from snn_tsa.engine.operations import on_device
 from snn_tsa.engine.tensors import delayed, tensor
 from snn_tsa.errors import InputError, UnsupportedModelError
+from snn_tsa.tape.counting import convolution_count, product_count
 from snn_tsa.values.network.graph import incoming
-from snn_tsa.values.network.operations import Bias, Operation, Reshape
+from snn_tsa.values.network.operations import Bias, Conv, Operation, Reshape
 from snn_tsa.values.recording import Recording, check_recording, signal_of
 from snn_tsa.values.tables import Table
 
@@ -33,8 +34,9 @@ def cost(recording: Recording, *, joules_per_operation: float | tuple[float, flo
 
     `spikes` counts the layer's nonzero outputs, and `sparsity` is the share of its outputs that are zero.
     `synaptic_operations` counts how often a nonzero value meets a nonzero weight on its way into the layer. It is the
-    sum of `accumulates`, at the steps in which all those values are 1 or -1, and `multiply_accumulates`.
-    If the recording has no Network, its weights are not known, and these three columns hold NaN.
+    sum of `accumulates`, where the weights get a vector or an image of only 0, 1 and -1, and `multiply_accumulates`.
+    If no Network describes the model, these are counted as its own code ran, with the products of two signals in
+    attention. What it computes behind its last layer is then in the row "<output>".
 
     Args:
         recording: What `snn_tsa.record` or `snn_tsa_lava.run` returned.
@@ -45,12 +47,16 @@ def cost(recording: Recording, *, joules_per_operation: float | tuple[float, flo
         raise InputError(f"cost takes a Recording, not {type(recording).__name__}. Pass snn_tsa.record(model, x).")
     check_recording(recording)
     joules = None if joules_per_operation is None else _checked_joules(joules_per_operation)
-    if joules is not None and recording.network is None:
-        raise UnsupportedModelError("No Network describes this model, so its operations and energy are not known.")
     rows = []
-    for name in recording.network.layers if recording.network else recording.spikes:
+    for name in recording.network.layers if recording.network else recording.spikes | (recording.operations or {}):
         spikes = recording.spikes.get(name, np.zeros(0))
         fired, counts = np.count_nonzero(spikes), _operations_into(recording, name)
+        if joules is not None and np.isnan(counts).any():
+            raise UnsupportedModelError(
+                f"The operations into {name!r} were not counted, so the energy is not known. Record the model again "
+                "if the Recording is from an earlier release. Otherwise, write its weights as matrix products or "
+                "convolutions."
+            )
         rows.append(
             {
                 "layer": name,
@@ -75,11 +81,12 @@ def _checked_joules(given: Any) -> np.ndarray:
 
 def _operations_into(recording: Recording, layer: str) -> np.ndarray:
     """The accumulates and the multiply-accumulates of one sample."""
-    if recording.network is None:
-        return np.full(2, np.nan)
     counts = np.zeros(2)
-    for routes in _routes_into(recording, layer):
-        _summed(routes, counts)
+    if recording.network is not None:
+        for routes in _routes_into(recording, layer):
+            _summed(routes, counts)
+    else:
+        counts += np.nan if recording.operations is None else recording.operations.get(layer, 0)
     return counts / recording.inputs.shape[1]
 
 
@@ -123,10 +130,11 @@ def _summed(routes: Sequence[Route], counts: np.ndarray) -> Tensor:
 
 
 def _count(arriving: Tensor, weights: Operation) -> np.ndarray:
-    synapses = weights.with_fields(weight=(weights.weight != 0).astype(np.float32))
-    each_step = _through((arriving != 0).float(), [synapses]).round().flatten(1).sum(1, dtype=torch.float64)
-    binary = ((arriving == 0) | ((arriving.abs() - 1).abs() < 1e-6)).flatten(1).all(1)
-    return np.array([each_step[binary].sum().item(), each_step[~binary].sum().item()])
+    weight = torch.tensor(weights.weight)
+    if isinstance(weights, Conv):
+        window = weights.stride, weights.padding, weights.dilation
+        return convolution_count(arriving, weight, *window, False, [0] * len(weights.stride), weights.groups)
+    return product_count(arriving, weight.T, (True, False))
 
 
 def _through(signal: Tensor, operations: Sequence[Operation]) -> Tensor:

@@ -20,13 +20,14 @@ from snn_tsa.runs.batching import TAPE_CELLS
 from snn_tsa.runs.run import Link, PassBack, Run, padded
 from snn_tsa.tape.attribution import carried_back, first_without_rule
 from snn_tsa.tape.changes import changes_to_spikes
+from snn_tsa.tape.counting import operations_on
 from snn_tsa.tape.layers import Series
 from snn_tsa.tape.responses import decay_of, has_route, looks_ahead, same_step
 from snn_tsa.tape.rules import NoRule
 from snn_tsa.values.network import INPUT
 from snn_tsa.values.network.spikes import SpikeRule
 from snn_tsa.values.readouts import Activity, Slopes
-from snn_tsa.values.recording import Recording
+from snn_tsa.values.recording import Recording, summed_operations
 
 HEAD = "<output>"
 """The name of what a model computes behind its last spiking layer."""
@@ -167,7 +168,12 @@ class TapeRun(Run):
         inputs = self.inputs
         if len(inputs) == 1:
             inputs = np.broadcast_to(inputs, (self.steps, *inputs.shape[1:]))
-        return Recording(None, inputs, spikes, membranes, time_axis=self.reader.layout.time_axis)  # type: ignore[arg-type]
+        counts = [  # A pass that other samples fill up would count those too.
+            operations_on(capture.flow, capture.layers.values(), HEAD) if len(rows) == capture.inputs.shape[1] else None
+            for rows, _, capture in self._passes()
+        ]
+        time_axis, operations = self.reader.layout.time_axis, summed_operations(counts)
+        return Recording(None, inputs, spikes, membranes, time_axis=time_axis, operations=operations)  # type: ignore[arg-type]
 
     def back(self, slopes: Slopes, rule: SpikeRule, layer: str | None = None, *, silences: bool = True) -> PassBack:
         source, slopes = self.source(layer), slopes._replace(spikes=self._passed_on(self.output, slopes.spikes))

@@ -27,6 +27,8 @@ class Recording:
         initial_state: The state before step 0 of each layer that did not start at rest.
         time_axis: Where time lay in the input as it was given; None for a static input.
         rounded: Whether the platform departed from the Network's rule, as fixed point does by rounding.
+        operations: Without a Network, the accumulates and multiply-accumulates into each layer, summed over all
+            samples. `cost` reads them.
     """
 
     network: Network  # Typed so for all that need one. `check_model` turns a Recording without one away.
@@ -36,6 +38,7 @@ class Recording:
     initial_state: dict[str, State] = field(default_factory=dict)
     time_axis: int | None = 0
     rounded: bool = False
+    operations: dict[str, np.ndarray] | None = None
 
     @property
     def output(self) -> str:
@@ -90,6 +93,7 @@ def take(recording: Recording, samples: slice | np.ndarray) -> Recording:
         spikes={name: values[:, samples] for name, values in recording.spikes.items()},
         membranes={name: values[:, samples] for name, values in recording.membranes.items()},
         initial_state={name: state[samples] for name, state in recording.initial_state.items()},
+        operations=None,  # They are not known for single samples.
     )
 
 
@@ -103,7 +107,18 @@ def join(parts: list[Recording]) -> Recording:
         inputs=np.concatenate([part.inputs for part in parts], 1),
         spikes={name: np.concatenate([part.spikes[name] for part in parts], 1) for name in first.spikes},
         membranes={name: np.concatenate([part.membranes[name] for part in parts], 1) for name in first.membranes},
+        operations=summed_operations([part.operations for part in parts]),
     )
+
+
+def summed_operations(parts: list[dict[str, np.ndarray] | None]) -> dict[str, np.ndarray] | None:
+    """The `operations` of several batches together, or None if those of one are not known."""
+    totals: dict[str, np.ndarray] = {}
+    for part in parts:
+        if part is None:
+            return None
+        totals |= {name: totals.get(name, 0) + counts for name, counts in part.items()}
+    return totals
 
 
 def check_recording(recording: Recording) -> None:

@@ -1,0 +1,126 @@
+"""The synaptic operations on a tape: how often two nonzero numbers meet in a matrix product or a convolution.
+
+Each count is a pair, of accumulates and multiply-accumulates. A product is an accumulate if a signal's vector, or its
+image in a convolution, holds only 0, 1 and -1. Both factors may be signals, as in attention.
+"""
+
+from collections import defaultdict
+from collections.abc import Container, Iterable
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from snn_tsa.tape.elementwise import is_cellwise, place_of
+from snn_tsa.tape.flow import Flow, factors_of, is_signal
+from snn_tsa.tape.layers import SpikingLayer
+from snn_tsa.tape.log import WEIGHTED, Call, Operand, operands_in, substituted
+from snn_tsa.tape.rules import RULES
+
+
+def operations_on(flow: Flow, layers: Iterable[SpikingLayer], rest: str) -> dict[str, np.ndarray]:
+    """The counts of all samples together, by the layer that they feed. What feeds none has the name `rest`."""
+    calls = {position: entry for position, entry in enumerate(flow.entries) if type(entry) is Call and entry.signals}
+    counts = {position: count for position, call in calls.items() if (count := _count(call)) is not None}
+    names = {crossing.position: layer.name for layer in layers for crossing in layer.crossings}
+    reached = _first_reached(calls, names)
+    # The last step's product may come too late to reach a layer. It belongs where its weights lead at other steps.
+    usual = {_weights_of(calls[position]): names[reached[position]] for position in counts if position in reached}
+    totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
+    seen = set()
+    for position, count in counts.items():
+        call, crossing = calls[position], reached.get(position)
+        name = usual.get(_weights_of(call), rest) if crossing is None else names[crossing]
+        product = crossing, *map(place_of, operands_in(call.args))
+        # A neuron may work out the same current twice for one step, as snnTorch's do to reset to zero.
+        if not (name in call.modules and product in seen):
+            totals[name] += count
+        seen.add(product)
+    return dict(totals)
+
+
+def product_count(left: Tensor, right: Tensor, signals: tuple[bool, bool] = (True, True)) -> np.ndarray:
+    """The count of `left @ right`. `signals` says which of the two are signals, and not weights."""
+    met, multiplied = [], []
+    for vectors, signal in zip((left, right.mT), signals, strict=True):
+        nonzero = vectors != 0
+        met.append(nonzero.sum(-2))
+        multiplied.append((nonzero & ~_are_binary(vectors)[..., None]).sum(-2) if signal else met[-1])
+    total, multiplications = ((a * b).sum().item() for a, b in (met, multiplied))
+    return np.array([total - multiplications, multiplications], float)
+
+
+def convolution_count(images: Tensor, weight: Tensor, *options: Any) -> np.ndarray:
+    """The count of `torch.convolution(images, weight, None, *options)`."""
+    met = torch.convolution((images != 0).float(), (weight != 0).float(), None, *options)
+    each, binary = met.round().flatten(1).sum(1, dtype=torch.float64), _are_binary(images.flatten(1))
+    return np.array([each[binary].sum().item(), each[~binary].sum().item()])
+
+
+def _are_binary(vectors: Tensor) -> Tensor:
+    return ((vectors == 0) | ((vectors.abs() - 1).abs() < 1e-6)).all(-1)
+
+
+def _count(call: Call) -> np.ndarray | None:
+    """None for a call without synapses. NaN for one that combines matrices in a way that is not known here."""
+    if call.name == "convolution":
+        images, weight, _, *options = substituted(call, _values)[0]
+        return convolution_count(images, weight, *options)
+    if call.name in WEIGHTED:
+        a, b = factors_of(call)
+        right = _values(b)[:, None] if call.name == "mv" else _values(b)
+        return product_count(_values(a), right, (is_signal(a), is_signal(b)))
+    if call.name.startswith("_scaled_dot_product"):
+        return _attention_count(**_arguments(call))
+    if call.name == "mkldnn_rnn_layer":
+        return _lstm_count(_values(call.results[0]), **_arguments(call))
+    if call.name in RULES or call.name in ("complex", "polar") or is_cellwise(call):
+        return None
+    matrices = [o for o in operands_in(call.args) if o.place.ndim > 1 and o.place.is_floating_point()]
+    return np.full(2, np.nan) if len(matrices) > 1 or call.name == "addmv" else None
+
+
+def _attention_count(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> np.ndarray:
+    """torch's fused attention is two products. Attending to an identity matrix gives the shares between them."""
+    key, value = (part.repeat_interleave(query.shape[-3] // part.shape[-3], -3) for part in (key, value))
+    identity = torch.eye(key.shape[-2]).to(key).expand(*key.shape[:-1], -1)
+    mask, causal = options.get("attn_mask", options.get("attn_bias")), options.get("is_causal", False)
+    shares = F.scaled_dot_product_attention(query, key, identity, mask, is_causal=causal, scale=options.get("scale"))
+    return product_count(query, key.mT) + product_count(shares, value)
+
+
+def _lstm_count(output: Tensor, input: Tensor, weight0: Tensor, weight1: Tensor, hx_: Tensor, **options: Any) -> Any:
+    """One layer of torch's fused LSTM. Its recurrent weights meet the first state, and all outputs but the last."""
+    earlier = output[1:] if options["reverse"] else output[:-1]
+    pairs = (input, weight0), (hx_, weight1), (earlier, weight1)
+    return sum(product_count(signal, weight.T, (True, False)) for signal, weight in pairs)
+
+
+def _first_reached(calls: dict[int, Call], crossings: Container[int]) -> dict[int, int]:
+    """For the position of each call on which some of the `crossings` depend, the position of the first of those."""
+    by_storage: dict[int, int] = {}
+    reached = {}
+    for position, call in reversed(calls.items()):
+        ahead = (
+            [position] if position in crossings else [by_storage[o.key] for o in call.results if o.key in by_storage]
+        )
+        if ahead:
+            first = reached[position] = min(ahead)
+            by_storage |= {operand.key: min(first, by_storage.get(operand.key, first)) for operand in call.signals}
+    return reached
+
+
+def _weights_of(call: Call) -> tuple[Any, ...]:
+    return call.module, *(operand.key for operand in operands_in(factors_of(call)) if not is_signal(operand))
+
+
+def _values(operand: Operand) -> Tensor:
+    return operand.restored(operand.values) if operand.restored else operand.values.to_dense()
+
+
+def _arguments(call: Call) -> dict[str, Any]:
+    """A call's arguments by their names."""
+    args, kwargs = substituted(call, _values)
+    return dict(zip((argument.name for argument in call.function._schema.arguments), args, strict=False)) | kwargs
