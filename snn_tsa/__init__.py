@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from snn_tsa.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from snn_tsa.analysis.compare import compare as compare
     from snn_tsa.analysis.cost import cost as cost
     from snn_tsa.analysis.counterfactual import counterfactual as counterfactual
     from snn_tsa.analysis.explain import explain as explain
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from snn_tsa.analysis.explain import trace as trace
     from snn_tsa.analysis.neurons import rank_neurons as rank_neurons
     from snn_tsa.analysis.timeline import timeline as timeline
+    from snn_tsa.analysis.timing import timing as timing
     from snn_tsa.data.reading import read_events as read_events
     from snn_tsa.datasets.api import explain_dataset as explain_dataset
     from snn_tsa.errors import InputError as InputError
@@ -44,6 +46,7 @@ _HOMES = {
     "SnnTsaError": "errors",
     "SnnTsaWarning": "errors",
     "UnsupportedModelError": "errors",
+    "compare": "analysis.compare",
     "cost": "analysis.cost",
     "counterfactual": "analysis.counterfactual",
     "evaluate": "evaluation",
@@ -56,6 +59,7 @@ _HOMES = {
     "read_events": "data.reading",
     "record": "analysis.explain",
     "timeline": "analysis.timeline",
+    "timing": "analysis.timing",
     "trace": "analysis.explain",
     "train": "training.api",
 }

@@ -1,10 +1,12 @@
 """Which source of error changes the decisions: the emulator runs the network with one of them at a time."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from snn_tsa.values.accuracy import alike
+from snn_tsa.values.comparison import spike_f1
 from snn_tsa.values.readouts import readout_of
 from snn_tsa.values.recording import Recording, join
 from snn_tsa_lava.emulator import EFFECTS, emulate
@@ -44,12 +46,16 @@ def _emulated(plan: Plan, inputs: np.ndarray, causes: Collection[str]) -> Record
 
 
 def _row(expected: Recording, found: Recording) -> dict[str, float]:
-    before, after = _decided(expected), _decided(found)
+    from snn_tsa.analysis.compare import course_of  # It imports torch, which Lava's worker can do without.
+
+    runs = _decided(expected), _decided(found)
+    before, after = (run.objective.prediction(run.scores) for run in runs)
     row: dict[str, float] = {}
-    if (kept := decisions_kept(*(run.objective.prediction(run.scores) for run in (before, after)))) is not None:
+    if before is not None and after is not None:
+        kept = alike(before, after)
         row = {"decisions_kept": int(kept.sum()), "decision_agreement": float(kept.mean())}
-    change = float(np.abs(after.scores - before.scores).mean())
-    return row | {"spike_f1": spike_f1(expected, found, found.spikes), "score_change": change}
+    row["spike_f1"] = spike_f1(expected, found, [(name, name) for name in found.spikes])
+    return row | {"score_change": float(np.abs(course_of(runs[1]) - course_of(runs[0])).mean())}
 
 
 def _decided(recording: Recording) -> "Run":
@@ -59,15 +65,3 @@ def _decided(recording: Recording) -> "Run":
     network, (steps, batch) = recording.network, recording.inputs.shape[:2]
     at, readout = np.full(batch, steps - 1), readout_of(network)
     return NetworkRun(recorded=recording, at=at, readout=readout, task=network.task, scaling=network.scaling)
-
-
-def decisions_kept(before: np.ndarray | None, after: np.ndarray | None) -> np.ndarray | None:
-    """For each sample, whether two predictions are the same, in every label. A regression has none."""
-    return None if before is None else np.asarray(np.reshape(before == after, (len(before), -1)).all(1))
-
-
-def spike_f1(expected: Recording, found: Recording, layers: Iterable[str]) -> float:
-    """The F1 score of the spikes `found` in these layers, at exact times."""
-    pairs = [(expected.spikes[name] != 0, found.spikes[name] != 0) for name in layers]
-    total = sum(np.count_nonzero(spikes) for pair in pairs for spikes in pair)
-    return 2 * sum(np.count_nonzero(a & b) for a, b in pairs) / total if total else 1.0

@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 import snn_tsa
+from snn_tsa.values import comparison
 from snn_tsa.values.arguments import TimeAxis, network_input
-from snn_tsa.values.explanation import Explanation
 from snn_tsa.values.network import Network
-from snn_tsa.values.recording import Recording
 from snn_tsa_lava import chip
-from snn_tsa_lava.causes import causes_of, decisions_kept, spike_f1
-from snn_tsa_lava.differences import Difference, first_difference
+from snn_tsa_lava.causes import causes_of
 from snn_tsa_lava.matrices import flat
 from snn_tsa_lava.notes import input_notes, plan_notes, warn_of
 from snn_tsa_lava.plan import PROCESSES, Options, Plan
@@ -22,43 +20,33 @@ from snn_tsa_lava.registers import LIMITS, Usage, usage_of
 from snn_tsa_lava.running import TIMEOUT, check_run, run_plan
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
     from pandas import DataFrame
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(comparison.Comparison):
     """What changed when a network moved to Lava, and why.
+
+    It has all members of what `snn_tsa.compare` gives, with the model as `a` and Lava as `b`. Its `culprit` is None in
+    fixed point, where `causes` tells more.
 
     Attributes:
         precision: "float" or "fixed".
-        recordings: The model's Recording and Lava's.
-        explanations: The model's and Lava's, both for the model's own prediction.
-        decision_agreement: The share of samples whose prediction stayed. It is None for a regression.
-        first_difference: The `step`, `layer`, `sample` and `neuron` of the earliest spike that only one run has, or
-            None if they have the same spikes.
-        spike_f1: For each layer, the F1 score of Lava's spikes against the model's, at exact times.
         zeroed_weights: For each layer, the share of its nonzero weights that were rounded to zero.
         explanation_similarity: The cosine between a sample's two maps, averaged over samples.
         approximations: Each departure from the model other than the ordinary rounding of fixed point.
         layers: A DataFrame with a row for each layer, its gate and pooling included. It gives the `process`, and the
             `neurons`, `cores`, `synapses` and mean `synaptic_operations` for one sample. In fixed point it also gives
             the fewest units that a `threshold` has, and the largest share of its range that the `current`, `u` and
-            `v` called for.
+            `v` called for. The last column is the `spike_f1`.
         cores: An estimate of the Loihi 2 cores needed.
         chip_obstacles: Each known reason why the network would not run on one chip.
     """
 
     precision: str
-    recordings: tuple[Recording, Recording]
-    explanations: tuple[Explanation, Explanation]
-    decision_agreement: float | None
-    first_difference: Difference | None
-    spike_f1: dict[str, float]
     zeroed_weights: dict[str, float]
     explanation_similarity: float
     approximations: list[str]
-    layers: "DataFrame"
     cores: int
     chip_obstacles: list[str]
     _plan: Plan
@@ -77,35 +65,28 @@ class Comparison:
         `rule` gives the cost of that, and the rows for rounding are measured against the changed network.
 
         The columns are `decisions_kept`, their share as `decision_agreement`, the `spike_f1` of all layers, and the
-        mean size of the `score_change`. A regression has only the last two.
+        mean size of the `score_change`. A regression has only the last two, and its change is that of all steps.
         """
         return causes_of(self._plan, *self.recordings)
 
-    def plot(self, **options: Any) -> "Figure":
-        """Draw one sample's two explanations, each layer's differing spikes, and the membrane where the runs part.
+    @property
+    def _names(self) -> tuple[str, str]:
+        return "the model", "Lava"
 
-        By default `sample` is the first whose decision changed, or else the one that differs first. The options are
-        those of `plots.plot_explanations`. With `ax` or `frames`, only the explanations are drawn.
-        """
-        from snn_tsa_lava.plotting import plot_comparison
-
-        kept = decisions_kept(*(e.prediction for e in self.explanations))
-        if kept is not None and not kept.all():
-            options.setdefault("sample", int(kept.argmin()))
-        options.setdefault("sample", self.first_difference.sample if self.first_difference else 0)
-        titles = "Model", f"Lava, {_words(self.precision)}"
-        return plot_comparison(self.recordings, self.explanations, titles, **options)
+    @property
+    def _titles(self) -> tuple[str, str]:
+        return "Model", f"Lava, {_words(self.precision)}"
 
     def __repr__(self) -> str:
-        first, fixed = self.first_difference, self.precision == "fixed"
+        fixed = self.precision == "fixed"
         usual = "rounding to fixed point" if fixed else "none"
         lines = [
             f"Lava in {_words(self.precision)} against the model",
-            _outcome(*self.explanations),
+            *self._outcome(),
             f"similarity of the {self.explanations[0].method} explanations: {self.explanation_similarity:.3f}",
-            "first difference: step {}, layer {}, sample {}, neuron {}".format(*first) if first else "no spike differs",
+            *self._first_text(),
             f"approximations: {'; '.join([usual] * (fixed or not self.approximations) + self.approximations)}",
-            *_table(self.layers.assign(spike_f1=self.spike_f1.values()).rename(columns=_HEADINGS)),
+            *_table(self.layers.rename(columns=_HEADINGS)),
         ]
         if (fixed or self._plan.changes) and self.decision_agreement not in (1, None):
             kept = self.causes["decisions_kept"].drop("all")
@@ -131,6 +112,7 @@ _HEADINGS = {
 def compare(
     network: Network,
     x: Any,
+    labels: Any = None,
     *,
     precision: Literal["float", "fixed"] = "fixed",
     method: str = "path-s",
@@ -143,6 +125,7 @@ def compare(
 ) -> Comparison:
     """Run `network` on `x` as the model does and on Lava, and explain both runs by `method`.
 
+    With `labels`, the true class or value of each sample, the result tells how right each run is.
     The other arguments, and the errors, are those of `run`.
     """
     plan = make_plan(network, Options(precision, compact, approximate, headroom))
@@ -150,23 +133,19 @@ def compare(
     check_run(plan, inputs, timeout)
     notes = plan_notes(plan) + input_notes(plan, inputs)
     model = replace(snn_tsa.record(network, inputs, time_axis=0), time_axis=time_axis)
-    before = snn_tsa.explain(model, method=method)
+    snn_tsa.explain(model, labels=labels, method=method)  # A mistake in these shows before Lava's long run.
     usage = usage_of(plan, inputs)
     lava = replace(run_plan(plan, inputs, timeout), time_axis=time_axis)
-    after = snn_tsa.explain(lava, method=before.method, target=before.target)
+    general = snn_tsa.compare(model, lava, labels=labels, method=method)
     warn_of(notes + usage.notes)
-    kept, layers = decisions_kept(before.prediction, after.prediction), _layers(plan, usage)
+    (before, after), layers = general.explanations, _layers(plan, usage)
+    layers["spike_f1"] = general.spike_f1
     return Comparison(
+        **vars(general) | {"layers": layers},
         precision=precision,
-        recordings=(model, lava),
-        explanations=(before, after),
-        decision_agreement=None if kept is None else float(kept.mean()),
-        first_difference=first_difference(model, lava),
-        spike_f1={name: spike_f1(model, lava, [name]) for name in plan.layers},
         zeroed_weights={name: plan.zeroed.get(name, 0.0) for name in plan.layers},
         explanation_similarity=float(np.mean([*map(_cosine, *(e.values.swapaxes(0, 1) for e in (before, after)))])),
         approximations=notes + usage.notes,
-        layers=layers,
         cores=int(layers["cores"].sum()),
         chip_obstacles=chip.obstacles(plan, usage),
         _plan=plan,
@@ -204,13 +183,6 @@ def _table(frame: "DataFrame") -> list[str]:
     formats |= {name: "{:.0%}".format for name in frame.columns if name.endswith("used")}
     formats["spike F1"] = "{:.3f}".format
     return frame.reset_index().to_string(formatters=formats, index=False).splitlines()
-
-
-def _outcome(model: Explanation, lava: Explanation) -> str:
-    if (kept := decisions_kept(model.prediction, lava.prediction)) is not None:
-        return f"decisions kept: {kept.sum()} of {len(kept)} ({kept.mean():.1%})"
-    moved, size = np.abs(lava.scores - model.scores), np.abs(model.scores).mean()
-    return f"the output, of mean size {size:.3g}, moves by {moved.mean():.3g} on average and {moved.max():.3g} at most"
 
 
 def _cosine(a: np.ndarray, b: np.ndarray) -> float:

@@ -70,6 +70,7 @@ def counterfactual(
         margin, new_margin = (objective.side(run.scores, own) * objective.lead(s, own) for s in (run.scores, after))
         new_prediction, (channels, classes) = objective.prediction(after), request.names(runner, run)
         assert new_prediction is not None
+        truth = request.true_labels(runner, run)
         return Counterfactual(
             inputs=inputs,
             original=original,
@@ -82,6 +83,7 @@ def counterfactual(
             at=run.at,
             channels=channels,
             classes=classes,
+            labels=None if truth is None else truth[samples],
         )
 
     parts = [solve(samples, run) for samples, run in runner.runs(at)]

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from snn_tsa.cli import demo, evaluate, explain, inspect, lava, reproduce, train
+from snn_tsa.cli import compare, demo, evaluate, explain, inspect, lava, reproduce, timing, train
 from snn_tsa.errors import SnnTsaError
 from snn_tsa.version import __version__
 
@@ -22,6 +22,8 @@ app.command()(train.train)
 app.command()(inspect.inspect)
 app.command()(explain.explain)
 app.command()(evaluate.evaluate)
+app.command()(timing.timing)
+app.command()(compare.compare)
 app.command()(reproduce.reproduce)
 app.add_typer(lava.app, name="lava")
 

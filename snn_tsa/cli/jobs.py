@@ -108,6 +108,24 @@ def job_of(path: Path, files: list[Path] | None, reading: Reading) -> Job:
     return Job(network, np.concatenate(padded, 1), lengths - 1, _joined(clocks))
 
 
+def labels_in(text: str | None, classes: tuple[str, ...] | None) -> Any:
+    """What `--labels` lists, or what the file that it names holds."""
+    import numpy as np
+
+    if text is None:
+        return None
+    if text.lower().endswith(".npy"):
+        try:
+            return np.load(Path(text).expanduser(), allow_pickle=False)
+        except (OSError, ValueError, EOFError) as error:
+            raise InputError(f"Cannot read --labels {text} as an array: {error}") from None
+    items = [item.strip() for item in text.split(",")]
+    try:
+        return [classes.index(item) if classes and item in classes else float(item) for item in items]
+    except ValueError:
+        return items
+
+
 def _joined(clocks: list[tuple[dict[str, Any], int]]) -> dict[str, Any]:
     """The options of a plot, from the clock of each sample's file and the step in it at which the sample starts."""
     import pandas as pd

@@ -9,6 +9,7 @@ import typer
 import snn_tsa
 from snn_tsa.cli import jobs
 from snn_tsa.cli import options as shared
+from snn_tsa.cli.compare import report_of
 from snn_tsa.files import write_figure
 
 app = typer.Typer(help="Run a network on Lava, the simulator for Loihi chips.", no_args_is_help=True)
@@ -61,6 +62,7 @@ def compare(
     inputs: shared.Inputs = None,
     out: Annotated[Path | None, typer.Option(help="A picture of one sample: both runs, and where they part.")] = None,
     as_json: shared.AsJson = False,
+    labels: shared.Labels = None,
     precision: Precision = "fixed",
     method: Annotated[str, typer.Option(help="The method that explains both runs.")] = "path-s",
     compact: Compact = False,
@@ -77,7 +79,8 @@ def compare(
     job = jobs.job_of(network, inputs, reading)
     model, x = _batch(job)
     mapping = _mapping(precision, compact, approximate, headroom)
-    comparison = snn_tsa_lava.compare(model, x, method=method, timeout=timeout, **mapping, **job.layout)
+    truth = jobs.labels_in(labels, model.classes)
+    comparison = snn_tsa_lava.compare(model, x, truth, method=method, timeout=timeout, **mapping, **job.layout)
     print(json.dumps(_report(comparison), indent=2) if as_json else comparison)
     if out:
         write_figure(out, comparison.plot(**job.clock))
@@ -114,15 +117,7 @@ def export(
 
 
 def _report(comparison: Any) -> dict[str, Any]:
-    """A Comparison without its arrays."""
-    left_out = "recordings", "explanations", "_plan"
-    first = comparison.first_difference
-    return {key: value for key, value in vars(comparison).items() if key not in left_out} | {
-        "first_difference": first and first._asdict(),
-        "layers": comparison.layers.to_dict("index"),
-        "causes": comparison.causes.to_dict("index"),
-        "fits_chip": comparison.fits_chip,
-    }
+    return report_of(comparison) | {"causes": comparison.causes.to_dict("index"), "fits_chip": comparison.fits_chip}
 
 
 def _mapping(precision: str, compact: bool, approximate: bool, headroom: float) -> dict[str, Any]:

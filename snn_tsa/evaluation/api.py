@@ -29,6 +29,7 @@ from snn_tsa.methods.flips import perturbation
 from snn_tsa.progress import progress_bar
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Model, open_runner
+from snn_tsa.values.accuracy import accuracy_text
 from snn_tsa.values.arguments import whole_number
 
 FEW_SAMPLES = 20
@@ -133,6 +134,7 @@ def _measure(
 ) -> Report:
     records: dict[tuple[str, str], list[Any]] = defaultdict(list)
     count, checks, unsteady = settings.runner.batch, Checks(), 0
+    outputs = []
     with progress_bar(count * len(explainers) * len(measures), None, progress, doing="Evaluating") as bar:
         settings = replace(settings, pulse=lambda: bar.update(0))
         for samples, run in runs:
@@ -141,6 +143,7 @@ def _measure(
             batch = Batch(settings, samples, run, target, decided, side if objective.decides else np.abs(side))
             labels = None if settings.labels is None else settings.labels[samples]
             checks.note(run, labels, settings.runner.rule_is_known)
+            outputs.append(run.scores)
             if objective.decides:
                 unsteady += int(np.sum(batch.reruns.decisions(batch.cells, np.arange(len(batch))) != decided))
             for method, explainer in explainers.items():
@@ -149,6 +152,9 @@ def _measure(
                     records[method, measure] += MEASURES[measure].observe(batch, values, explainer)
                     bar.update(len(batch))
     checks.report()
+    if settings.labels is not None:
+        whole = np.concatenate(outputs)
+        notes.insert(0, f"The model's result: {accuracy_text(objective.prediction(whole), settings.labels, whole)}.")
     if unsteady:
         notes.append(
             f"Rerun on the same input, {unsteady} of {count} decisions come out differently, as after rounding on "

@@ -5,7 +5,7 @@ file of its own with the same layout, in a folder beside the final name. docs/fi
 """
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,6 +21,7 @@ import numpy as np
 from snn_tsa.errors import InputError, check_cells, warn
 from snn_tsa.formats.hdf5 import header_text, reading, writing
 from snn_tsa.formats.values import read_value, write_value
+from snn_tsa.values.accuracy import accuracy_text
 from snn_tsa.values.arguments import checked_labels
 from snn_tsa.values.explanation import OVER_TIME, Explanation, arrays_of, chosen_samples, objective_of, zeros_like
 
@@ -234,7 +235,7 @@ class ExplainedDataset:
     def __iter__(self) -> Iterator[Explanation]:
         return (self[sample] for sample in range(len(self)))
 
-    def summary(self, by: str = "channel", credit: str = "all") -> "pd.DataFrame":
+    def summary(self, by: str | Sequence[str] = "channel", credit: str = "all") -> "pd.DataFrame":
         """What `explained[:].summary(by, credit)` gives, with one part in memory at a time."""
         from snn_tsa.values.tables import summary_of_parts
 
@@ -259,7 +260,10 @@ class ExplainedDataset:
     def __repr__(self) -> str:
         total = self._parts.provenance["samples"]
         count = f"{total:,}" if len(self) == total else f"{len(self):,} of {total:,}"
-        return f"ExplainedDataset of {count} samples, by {self.method}, readout {self.readout!r}"
+        text = f"ExplainedDataset of {count} samples, by {self.method}, readout {self.readout!r}"
+        if self._true_labels is None:
+            return text
+        return f"{text}\n  {accuracy_text(self.prediction, self._true_labels, self.scores)}"
 
 
 def parts_of(explained: ExplainedDataset) -> Iterator[Explanation]:

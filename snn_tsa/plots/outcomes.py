@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from snn_tsa.plots.panels import largest
+from snn_tsa.values.accuracy import alike
 from snn_tsa.values.explanation import Explanation, class_name, objective_of
 
 MOST_ROWS = 40
@@ -55,8 +56,8 @@ def kinds(e: Explanation) -> dict[str, np.ndarray]:
     lead = leads(e)
     if lead is None:
         return {}
-    if e.labels is not None:
-        found["wrong"] = np.asarray(e.prediction != e.labels).reshape(len(e), -1).any(1)
+    if e.prediction is not None and e.labels is not None:
+        found["wrong"] = ~alike(e.prediction, e.labels)
         found["right"] = ~found["wrong"]
     return found | {"unsure": lead <= UNSURE * np.median(lead), "tied": lead == 0}
 

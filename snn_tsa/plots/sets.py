@@ -32,7 +32,7 @@ from snn_tsa.values.explanation import (
     objective_of,
     target_name,
 )
-from snn_tsa.values.tables import groups_of, summary_of_parts
+from snn_tsa.values.tables import groups_of, summary_keys, summary_of_parts
 
 Source = Explanation | ExplainedDataset
 
@@ -176,17 +176,18 @@ def _group(e: Explanation, maps: np.ndarray) -> Group:
     return Group(question_text(e, sample, place), who, mistaken, np.asarray(maps.any(0)))
 
 
-def means_of(samples: SampleSet, by: str, credit: Any = None) -> Means:
+def means_of(samples: SampleSet, by: Any, credit: Any = None) -> Means:
     e, (kind, parts) = samples.outline, _credited_parts(samples, credit)
     table, counts = summary_of_parts(parts, by, kind).to_numpy(), np.zeros(0, int)
-    if by in ("class", "label"):
+    by = summary_keys(by)[0]
+    if by:
         groups, counts = np.unique(groups_of(e, by), return_counts=True)
     else:
         table, groups = table.T, e.target[:, 0] if e.target.ndim == 2 else np.zeros(0, int)
         counts = np.full(len(groups), len(e))
     names = [(class_name if by == "label" else target_name)(e, group) for group in groups]
     title = f"{method_text(e)}: mean of {samples_text(len(e))}"
-    if by in ("class", "label"):
+    if by:
         explained = "neuron" if e.target_layer else OUTPUT_WORDS[e.task][0]
         title += ", by true class" if by == "label" else f", by the {explained} explained"
     contrasted = e.against is not None and (e.against != e.target).any()
@@ -195,7 +196,7 @@ def means_of(samples: SampleSet, by: str, credit: Any = None) -> Means:
     return Means(table, names, counts.tolist(), lines(title, remark))
 
 
-def _target_text(e: Explanation, by: str) -> str:
+def _target_text(e: Explanation, by: str | None) -> str:
     """What the maps are about, where the names of the groups do not tell."""
     if e.target.ndim == 2:
         text = "the true class" if by == "label" else "its own class"

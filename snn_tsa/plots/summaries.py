@@ -16,13 +16,14 @@ from snn_tsa.plots.panels import channel_names, drawn_shape, is_image, lines, ro
 from snn_tsa.plots.sets import Means, Source, means_of, sample_set
 from snn_tsa.plots.timing import Clock, busy_steps, checked_clock, checked_steps, label_time
 from snn_tsa.values.explanation import Explanation
+from snn_tsa.values.tables import summary_keys
 
 
 @style.plot
 def plot_summary(
     e: Source,
     *,
-    by: str,
+    by: str | Sequence[str],
     steps: Any = None,
     start: datetime | None = None,
     step: float | None = None,
@@ -33,7 +34,18 @@ def plot_summary(
     """Draw `e.summary(by)`: bars by "channel", a line by "step", a heat map by "class" or "label", or images."""
     samples, clock = sample_set(e, shape), checked_clock(start, step)
     e, means = samples.outline, means_of(samples, by, credit)
-    if by == "step":
+    group, axis = summary_keys(by)
+    if group and axis == "step":
+        names = _counted(means, 40, ", ")
+        across, height = style.rows_size(len(names), names)
+        axes = [style.one_axes(ax, 7.5 + across, 1.3 + height)]
+        shown = checked_steps("all" if steps is None else steps, means.maps.shape[1])
+        image = draw_map(axes[0], means.maps[:, shown.start : shown.stop], np.abs(means.maps).max(), shown.start)
+        style.name_rows(axes[0], len(names), names, "")
+        label_time(axes[0], shown, means.maps.shape[1], clock)
+        style.add_colourbar(image, axes, scale_text(e))
+        _note_if_empty(axes[0], means)
+    elif axis == "step":
         table = means.maps.T
         shown = busy_steps([table], len(table)) if steps is None else checked_steps(steps, len(table))
         axes = [style.one_axes(ax, 8, 3.4)]

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from snn_tsa.values.accuracy import accuracy_text
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -26,6 +28,7 @@ class Counterfactual:
         at: The step of the decision, [batch].
         channels: Names of the input channels, or None.
         classes: Names of the classes, or None.
+        labels: The true classes, if they were given.
     """
 
     inputs: np.ndarray
@@ -39,6 +42,7 @@ class Counterfactual:
     at: np.ndarray
     channels: tuple[str, ...] | None = None
     classes: tuple[str, ...] | None = None
+    labels: np.ndarray | None = None
 
     @property
     def tied(self) -> np.ndarray:
@@ -62,6 +66,8 @@ class Counterfactual:
 
     def __repr__(self) -> str:
         lines = [f"Counterfactual: found for {self.found.sum()} of {len(self.found)} samples"]
+        if self.labels is not None:
+            lines.append(f"on the original input, {accuracy_text(self.prediction, self.labels)}")
         lines += [f"sample {sample}: {outcome(self, sample)}" for sample in range(min(5, len(self.found)))]
         return "\n  ".join(lines + [f"and {len(self.found) - 5} more"] * (len(self.found) > 5))
 

@@ -1,6 +1,6 @@
 """The Explanation: a signed map over time and input, with what is needed to read it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from html import escape
 from os import PathLike
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from snn_tsa.errors import InputError
+from snn_tsa.values.accuracy import accuracy_text
 from snn_tsa.values.arguments import to_numpy
 from snn_tsa.values.network.shapes import shape_text
 from snn_tsa.values.objectives import OBJECTIVES, Objective, objective_for
@@ -148,9 +149,10 @@ class Explanation:
 
         return top(self, k)
 
-    def summary(self, by: str = "channel", credit: str = "all") -> "pd.DataFrame":
+    def summary(self, by: str | Sequence[str] = "channel", credit: str = "all") -> "pd.DataFrame":
         """The attribution averaged over samples, by "channel", "step", explained "class" or true "label".
 
+        `["class", "step"]` and `["label", "step"]` give a row for each class and a column for each step.
         `credit` counts only the "spikes" or only the "silences". Use it with methods that credit both, since the many
         silences otherwise drown the spikes. Image-like input has a MultiIndex of channel, y and x for the channels.
         """
@@ -181,8 +183,8 @@ class Explanation:
                 the maps of unlikely classes, which TSA makes faint.
             colorbar (bool): Whether to draw the colour scale; by default True.
             ax (Axes | list): Where to draw: one Axes for each class shown.
-            by (str): Draw `summary(by)` of all samples instead. That takes `shape`, `credit` and `ax`, and by "step"
-                also `steps`, `start` and `step`.
+            by (str | list): Draw `summary(by)` of all samples instead. That takes `shape`, `credit` and `ax`, and by
+                "step" also `steps`, `start` and `step`.
         """
         from snn_tsa.plots.maps import plot_explanation
         from snn_tsa.plots.summaries import plot_summary
@@ -356,6 +358,8 @@ def _describe(e: Explanation) -> list[str]:
         f"Explanation by {e.method}, readout {e.readout!r}: "
         f"{steps} steps, batch of {batch}, {source} {shape_text(shape)}"
     ]
+    if e.labels is not None and batch:
+        lines.append(accuracy_text(e.prediction, e.labels, e.scores))
     lines += [_sample_text(e, sample) for sample in range(min(MOST_DESCRIBED, batch))]
     if batch > MOST_DESCRIBED:
         lines.append(f"and {batch - MOST_DESCRIBED} more")

@@ -13,6 +13,9 @@ from snn_tsa.values.arguments import whole_number
 if TYPE_CHECKING:
     from snn_tsa.values.explanation import Explanation
 
+GROUPS, AXES = ("class", "label"), ("channel", "step")
+"""What a summary can group its samples by, and what it can keep of their maps."""
+
 
 class _WrittenAsText:
     """Writes a pandas object so that a spreadsheet takes none of its text for a formula."""
@@ -63,38 +66,51 @@ def top(e: "Explanation", k: int) -> Table:
     return _rows(e, values, *np.unravel_index(np.concatenate(chosen), values.shape))
 
 
-def summary(e: "Explanation", by: str) -> Table:
+def summary_keys(by: Any) -> tuple[str | None, str]:
+    """The user's `by` as what samples are grouped by, if by anything, and whether "channel" or "step" is kept."""
+    keys = list(by) if isinstance(by, list | tuple) else [by]
+    groups, axes = ([key for key in keys if isinstance(key, str) and key in known] for known in (GROUPS, AXES))
+    if not keys or len(groups) > 1 or len(axes) > 1 or len(groups) + len(axes) < len(keys):
+        raise InputError(
+            f"by must be 'channel', 'step', 'class' or 'label', or a pair such as ['class', 'step'], not {by!r}."
+        )
+    return groups[0] if groups else None, axes[0] if axes else "channel"
+
+
+def summary(e: "Explanation", by: Any) -> Table:
     """Each map is summed over what `by` leaves out, and the sums are averaged over samples."""
     if not len(e):
         raise InputError("This explanation has no samples to average over.")
-    values, targets, channels = _flat(e), np.atleast_2d(e.target).T, _cell_index(e)
-    if by in ("class", "label"):
-        groups, sums = groups_of(e, by), values.sum(2)
-        if by == "label" and e.target.ndim == 2:  # Each sample has a map of its own label.
-            sums = sums[np.arange(len(e)), groups]
-        means = pd.DataFrame(sums.reshape(len(groups), -1), columns=channels).groupby(groups).mean()
-        index = means.index.to_numpy()
-        return Table(means.set_axis(pd.Index(_classes(e, index, of_targets=by == "class"), name=by)))
-    if by not in ("channel", "step"):
-        raise InputError(f"by must be 'channel', 'step', 'class' or 'label', not {by!r}.")
-    index = channels if by == "channel" else pd.RangeIndex(values.shape[2], name="step")
-    columns = _classes(e, targets[0]) if e.target.ndim == 2 else ["value"]
-    return Table(values.sum(2 if by == "channel" else 3).mean(0).T, index=index, columns=columns)
+    group, axis = summary_keys(by)
+    sums = _flat(e).sum(2 if axis == "channel" else 3)
+    index = _cell_index(e) if axis == "channel" else pd.RangeIndex(sums.shape[2], name="step")
+    if group is None:
+        columns = _classes(e, e.target[:, 0]) if e.target.ndim == 2 else ["value"]
+        return Table(sums.mean(0).T, index=index, columns=columns)
+    groups = groups_of(e, group)
+    if group == "label" and e.target.ndim == 2:  # Each sample has a map of its own label.
+        sums = sums[np.arange(len(e)), groups]
+    return _named(e, pd.DataFrame(sums.reshape(len(groups), -1), columns=index).groupby(groups).mean(), group)
 
 
-def summary_of_parts(parts: Iterable["Explanation"], by: str, credit: str) -> Table:
+def summary_of_parts(parts: Iterable["Explanation"], by: Any, credit: str) -> Table:
     """The `summary` of samples that come in parts. A shorter part counts as zero at the steps that it lacks."""
-    sums, groups, count, grouped = None, [], 0, by in ("class", "label")
+    sums, groups, count, group = None, [], 0, summary_keys(by)[0]
     for e in parts:
-        means = (replace(e, classes=None) if grouped else e).summary(by, credit)
-        groups += [groups_of(e, by)] if grouped else []
-        total = means.astype(float).mul(np.unique(groups[-1], return_counts=True)[1] if grouped else len(e), axis=0)
-        sums, count = total if sums is None else sums.add(total, fill_value=0), count + len(e)
+        means = (replace(e, classes=None) if group else e).summary(by, credit)
+        groups += [groups_of(e, group)] if group else []
+        total = means.astype(float).mul(np.unique(groups[-1], return_counts=True)[1] if group else len(e), axis=0)
+        sums, count = total if sums is None else sums.add(total, fill_value=0).fillna(0), count + len(e)
     assert sums is not None
-    if not grouped:
+    if not group:
         return Table(sums / count)
-    index, counts = np.unique(np.concatenate(groups), return_counts=True)
-    return Table(sums.div(counts, axis=0).set_axis(pd.Index(_classes(e, index, of_targets=by == "class"), name=by)))
+    return _named(e, sums.div(np.unique(np.concatenate(groups), return_counts=True)[1], axis=0), group)
+
+
+def _named(e: "Explanation", means: pd.DataFrame, group: str) -> Table:
+    """`means`, which have a row for each number of a class, with the names of those classes."""
+    names = _classes(e, means.index.to_numpy(), of_targets=group == "class")
+    return Table(means.set_axis(pd.Index(names, name=group)))
 
 
 def groups_of(e: "Explanation", by: str) -> np.ndarray:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from snn_tsa.values.accuracy import accuracy_text
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -44,6 +46,9 @@ class Timeline:
     def __repr__(self) -> str:
         steps, batch, outputs = self.scores.shape
         text = f"Timeline, readout {self.readout!r}: {steps} steps, batch of {batch}, {outputs} outputs"
+        if self.labels is not None:
+            last = None if self.prediction is None else self.prediction[-1]
+            text += f"\n  at the last step, {accuracy_text(last, self.labels[-1], self.scores[-1])}"
         if self.settled is None:
             return text
         low, middle, high = np.percentile(self.settled, [0, 50, 100], method="lower")
