@@ -11,10 +11,9 @@ from typing_extensions import Unpack
 from snn_tsa.analysis.checks import Checks
 from snn_tsa.analysis.explaining import explain_batch
 from snn_tsa.analysis.request import Request
-from snn_tsa.capture.activations import activations_of
+from snn_tsa.capture.activations import activations_of, is_ann
 from snn_tsa.capture.options import RunArguments, RunOptions, run_options, with_run_options
-from snn_tsa.capture.reader import NO_SPIKES
-from snn_tsa.errors import InputError, UnsupportedModelError, check_cells
+from snn_tsa.errors import InputError, check_cells
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Model, Runner, open_runner
 from snn_tsa.runs.tape_run import NoDecisionYet
@@ -78,39 +77,40 @@ def compare(
     """
     request = Request(method, labels=labels, channels=channels, classes=classes)
     running = run_options(options, request.labels)
-    first, second = _runners(a, b, x, request, running, batch_size)
-    if first is None:
-        after = _side(second, request)
-        return _comparison(_ann_side(a, as_array(x), second.batches, after), after)
+    if x is not None and is_ann(b, as_array(x)):
+        raise InputError("b has no spiking layer. Pass an ANN first, and its converted network second.")
+    if x is not None and is_ann(a, as_array(x)):
+        static = replace(running, time_axis=None) if running.time_axis == "auto" and callable(b) else running
+        converted = _opened(request.matched(b), x, static, batch_size)
+        after = _side(converted, request)
+        return _comparison(_ann_side(a, as_array(x), converted.batches, after), after)
+    first, second = _runners(request.matched(a), request.matched(b), x, running, batch_size)
     before = _side(first, request)
     e = before.explanation
     after = _side(second, replace(request, method=e.method, target=e.target, against=e.against, labels=None), before)
+    if isinstance(a, Recording) or isinstance(b, Recording):
+        inputs = before.recording.inputs, after.recording.inputs
+        if inputs[0].shape != inputs[1].shape or not np.allclose(*inputs):
+            raise InputError("A Recording holds its own input, which is not the input that the other model got.")
     after.explanation = replace(after.explanation, labels=e.labels)
     return _comparison(before, after)
 
 
-def _runners(
-    a: Any, b: Any, x: Any, request: Request, options: RunOptions, batch_size: int | None
-) -> tuple[Runner | None, Runner]:
-    """A Runner for each model, or None for an ANN. Modules are opened first, since they show how `x` is laid out."""
-    models, runners = [request.matched(a), request.matched(b)], dict[int, Runner]()
-    own = [model.inputs for model in models if isinstance(model, Recording)]
-    if x is None and own:
-        x, options = own[0], replace(options, time_axis=0) if options.time_axis == "auto" else options
-    for place in sorted((1, 0), key=lambda place: not callable(models[place])):
-        model, given, how = models[place], x, options
-        if not callable(model) and any(callable(models[opened]) for opened in runners):
-            given, how = _as_taken_by(next(iter(runners.values())), x, options)
-        try:
-            runners[place] = open_runner(model, None if isinstance(model, Recording) else given, how, batch_size)
-        except UnsupportedModelError as error:
-            if str(error) != NO_SPIKES:
-                raise
-            if place:
-                raise InputError(
-                    "b has no spiking layer. Pass an ANN first, and its converted network second."
-                ) from None
-    return runners.get(0), runners[1]
+def _runners(a: Any, b: Any, x: Any, options: RunOptions, batch_size: int | None) -> tuple[Runner, Runner]:
+    """A Runner for each model. Without `x`, a Recording gives the input."""
+    if callable(b) and not callable(a):  # A module is opened first, since it shows how x is laid out.
+        return _runners(b, a, x, options, batch_size)[::-1]
+    recording = next((model for model in (a, b) if isinstance(model, Recording)), None)
+    if x is None and recording and not callable(a):
+        x, options = recording.inputs, replace(options, time_axis=0, steps=None)
+    first = _opened(a, x, options, batch_size)
+    if callable(a) and not callable(b):
+        x, options = _as_taken_by(first, x, options)
+    return first, _opened(b, x, options, batch_size)
+
+
+def _opened(model: Any, x: Any, options: RunOptions, batch_size: int | None) -> Runner:
+    return open_runner(model, None if isinstance(model, Recording) else x, options, batch_size)
 
 
 def _as_taken_by(runner: Runner, x: Any, options: RunOptions) -> tuple[Any, RunOptions]:
@@ -131,7 +131,7 @@ def _side(runner: Runner, request: Request, other: Side | None = None) -> Side:
         recordings.append(run.recording())
         if other:
             _check_comparable(other, runner, run)
-            swaps.append(_swapped(other.recording, samples, run, recordings[-1]))
+        swaps.append(_swapped(other.recording, samples, run, recordings[-1]) if other else {})
         explanations.append(explain_batch(runner, request, samples, run))
         checks.note_labels(run, explanations[-1].labels, runner.rule_is_known)
         courses.append(course_of(run))
@@ -144,7 +144,7 @@ def _side(runner: Runner, request: Request, other: Side | None = None) -> Side:
         explanation=_joined(explanations),
         objective=run.objective,
         output=run.output,
-        swapped={name: np.concatenate([part[name] for part in swaps]) for name in (swaps[0] if swaps else ())},
+        swapped={name: np.concatenate([part[name] for part in swaps]) for name in swaps[0]},
     )
 
 
@@ -195,9 +195,9 @@ def _swapped(reference: Recording, samples: slice, run: Run, own: Recording) -> 
     """The scores of `run` when each hidden layer in turn passes on the spikes of the `reference`."""
     if own.rounded:  # A rerun would not round as the platform did.
         return {}
-    scores, part = {}, take(reference, samples)
+    scores, part, sending = {}, take(reference, samples), run.fired.keys()
     for name, match in _spike_matches(part, own).items():
-        if match != run.output:
+        if match in sending:
             spikes = spike_counts(part, name).reshape(own.spikes[match].shape) * spike_size(own, match)
             scores[name] = run.scores_if(match, spikes.astype(own.spikes[match].dtype), np.arange(len(run.at)))
     return scores
@@ -205,8 +205,10 @@ def _swapped(reference: Recording, samples: slice, run: Run, own: Recording) -> 
 
 def _ann_side(model: Any, x: np.ndarray, batches: list[slice], converted: Side) -> Side:
     """Each layer of the `converted` network gets the next activation of its size, or the ANN's output."""
-    if converted.explanation.time_axis is not None and len(x) != converted.course.shape[1]:
-        raise InputError("x must be the ANN's input, [batch, ...]. To show it to b for some steps, pass steps=.")
+    if converted.explanation.time_axis == 0:
+        raise InputError(
+            "x must be the ANN's input, [batch, ...]. To show it to b for some steps, pass time_axis=None and steps=."
+        )
     each, *outputs = zip(*(activations_of(model, x, samples) for samples in batches), strict=True)
     output, logits = map(np.concatenate, outputs)
     scores = converted.objective.scores(logits) if converted.objective.decides else output
@@ -268,13 +270,15 @@ def _loss(objective: Objective, expected: np.ndarray, found: np.ndarray) -> floa
 def _culprit(a: Side, b: Side, losses: dict[str, float], correlations: dict[str, float]) -> str | None:
     """The layer whose swap wins back over half of the whole loss, beyond what the swaps of earlier layers win back.
 
-    A swap mends a layer and all that leads to it, so the loss that no hidden layer's swap mends is the output's.
+    A swap mends a layer and all that passes through it. The loss that no hidden layer's swap mends is the output's.
     """
     hidden = [[name for name in side.rates if name != side.output] for side in (a, b)]
-    if b.recording.rounded or len(hidden[0]) != len(hidden[1]) or not set(hidden[0]) <= losses.keys():
+    if b.recording.rounded or len(hidden[0]) != len(hidden[1]):
         return None
     whole = least = _loss(b.objective, a.course[-1], b.course[-1])
     for name in hidden[0]:
+        if name not in losses:  # It has no match, or passes on its membranes and not its spikes.
+            return None
         if least - losses[name] > whole / 2:
             return name
         if correlations[name] < RELATED:  # The later layers of b cannot be expected to read these spikes.

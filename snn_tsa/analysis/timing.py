@@ -124,7 +124,9 @@ def _notes(tests: set[str], prediction: np.ndarray | None) -> tuple[str, ...]:
     if "steps" not in tests:
         notes.append("Ending early was not tested, since the model has no scores before its last step.")
     if "shuffle" not in tests:
-        notes.append("Memory and shuffling were not tested, since the input is static, or made of tokens.")
+        notes.append(
+            "Memory and shuffling were not tested, since the input is static, one step long, or made of tokens."
+        )
     if prediction is not None and len(prediction) > 1 and (prediction == prediction[0]).all():
         notes.append("All samples get the same decision, so that decision may not rest on the input at all.")
     return tuple(notes)

@@ -120,7 +120,7 @@ def _membranes(ax: Axes, c: Comparison, runs: Sequence[Recording], first: Differ
         membrane = run.membranes[layer].reshape(count, -1)[:, first.neuron]
         ax.plot(shown, membrane[shown.start : shown.stop], color=ink, linewidth=width, label=label)
         values.append(membrane[first.step])
-    ax.plot(first.step, np.mean(values), "o", **_RING)
+    ax.plot(first.step, max(values), "o", **_RING)
     ax.set_ylabel("Membrane")
     ax.legend(ncols=3, **_LEGEND)
     label_time(ax, shown, count, clock)

@@ -59,7 +59,7 @@ class Timing:
             text = f"It needs {row['size']} of the {self._steps} steps. Ending there keeps {self._outcome(row)}."
         else:
             text = f"It needs all {self._steps} steps."
-        if (rows["accuracy"] >= self._accuracy + NOTABLE).any():
+        if (rows["accuracy"] >= self._accuracy + max(NOTABLE, 1.5 / self._samples)).any():
             best = rows.loc[rows["accuracy"].idxmax()]
             text += f" The accuracy is highest after {_steps(best['size'])}, at {best['accuracy']:.0%}."
         return text

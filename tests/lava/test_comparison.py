@@ -88,9 +88,28 @@ def test_several_labels_are_kept_only_if_all_are(one_layer):
 def test_a_single_output_is_compared_by_its_value(one_layer):
     comparison = snn_tsa_lava.compare(one_layer([[2.0]]), np.ones((4, 1, 1)), precision="float")
     assert comparison.decision_agreement is None
-    assert "of mean size 4, moves by 0 on average" in repr(comparison)
+    assert "over all 4 steps, the output moves by 0 on average" in repr(comparison)
     assert comparison.causes.loc["all"].to_dict() == {"spike_f1": 1, "score_change": 0}
     assert "the model gives 4, and Lava 4" in words_in(comparison.plot())
+
+
+def test_a_regression_is_compared_at_every_step_and_not_only_at_the_last(one_layer):
+    # The small weight is rounded to zero. Its spike at step 0 has all but leaked away by the end.
+    network = replace(one_layer([[0.1, 100]], beta=0.5, threshold=1e9), readout="membrane")
+    x = np.zeros((12, 1, 2))
+    x[0, 0, 0] = 1
+    with pytest.warns(SnnTsaWarning, match="became zero"):
+        comparison = snn_tsa_lava.compare(network, x, labels=[0.5], compact=True)
+    np.testing.assert_allclose(comparison.output_change.ravel(), -0.1 * 0.5 ** np.arange(12), rtol=1e-5)
+    assert "0.1 at most" in repr(comparison) and "Lava: mean absolute error 0.5" in repr(comparison)
+    assert comparison.causes.loc["weights", "score_change"] == pytest.approx(0.2 / 12, rel=1e-3)
+
+
+def test_labels_give_the_accuracy_of_both_runs(huge_weight):
+    with pytest.warns(SnnTsaWarning, match="lif: most of its weights"):
+        comparison = snn_tsa_lava.compare(*huge_weight, labels=[0, 1], compact=True)
+    assert comparison.accuracy == (1, 0.5) and "Lava: accuracy 50.0% (1 of 2 right)" in repr(comparison)
+    assert comparison.culprit is None
 
 
 @pytest.mark.parametrize(
