@@ -15,6 +15,8 @@ nav:
       - Choosing a method: choosing.md
       - Plots: plots.md
       - Diagnosing mistakes: diagnosis.md
+      - Does it use time?: timing.md
+      - Comparing two models: comparing.md
       - Measuring explanations: evaluation.md
       - Explanation vectors: vectors.md
       - Streams and datasets: scale.md

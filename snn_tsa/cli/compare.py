@@ -40,6 +40,7 @@ def compare(
     shared.checked_out(out, [a, b, *(inputs or ())], *shared.PICTURES)
     job = jobs.job_of(a, inputs, _for_file(reading, a, b))
     other = jobs.loaded(b, _for_file(reading, b, a))
+    jobs.note_reset(b, other)
     if job.x is not None:
         job.check_one_length()
     truth = jobs.labels_in(labels, job.network.classes)

@@ -56,6 +56,12 @@ def loaded(path: Path, reading: Reading) -> Any:
         return snn_tsa.load(path, **reading.for_load)
 
 
+def note_reset(path: Path, network: "Network") -> None:
+    """Say which reset was assumed for a NIR graph that records none."""
+    if path.suffix.lower() == ".nir" and "reset=" in (network.reset or ""):
+        print(f"note: the reset is {network.reset}".replace("reset=", "--reset"), file=sys.stderr)
+
+
 def events_in(path: Path, options: dict[str, Any]) -> "Events":
     with naming_flags():
         return snn_tsa.read_events(path, **options)
@@ -75,8 +81,7 @@ def job_of(path: Path, files: list[Path] | None, reading: Reading) -> Job:
         raise InputError(f"{path} is a Recording of a model that no Network describes. Explain that model in Python.")
     if not isinstance(network, snn_tsa.Network):
         raise InputError(f"{path} must hold a Network or a Recording, not {type(saved).__name__}.")
-    if path.suffix.lower() == ".nir" and "reset=" in (network.reset or ""):
-        print(f"note: the reset is {network.reset}".replace("reset=", "--reset"), file=sys.stderr)
+    note_reset(path, network)
     names = None if channels is None else [name.strip() for name in channels.split(",")]
     order = checked_names(names, network.input_shape[0], "--channels")
     if order and set(map(folded, order)) != set(map(folded, network.channels or ())):

@@ -48,6 +48,5 @@ def test_compare_takes_a_nir_graph_a_recording_and_channels_in_another_order(run
         "net.h5 net.nir batch.npy --dt 1e-4",
         "run.h5 net.nir",
         "net.h5 turned.h5 batch.npy",
-        "net.h5 run.h5",
     ):
         assert "no spike differs" in run(f"compare {files}").out

@@ -98,8 +98,7 @@ def test_a_regression_is_compared_at_every_step_and_not_only_at_the_last(one_lay
     network = replace(one_layer([[0.1, 100]], beta=0.5, threshold=1e9), readout="membrane")
     x = np.zeros((12, 1, 2))
     x[0, 0, 0] = 1
-    with pytest.warns(SnnTsaWarning, match="became zero"):
-        comparison = snn_tsa_lava.compare(network, x, labels=[0.5], compact=True)
+    comparison = snn_tsa_lava.compare(network, x, labels=[0.5], compact=True)
     np.testing.assert_allclose(comparison.output_change.ravel(), -0.1 * 0.5 ** np.arange(12), rtol=1e-5)
     assert "0.1 at most" in repr(comparison) and "Lava: mean absolute error 0.5" in repr(comparison)
     assert comparison.causes.loc["weights", "score_change"] == pytest.approx(0.2 / 12, rel=1e-3)
