@@ -186,5 +186,7 @@ def test_what_cannot_be_compared_is_refused():
         snn_tsa.compare(network, replace(network, task="regression"), X)
     with pytest.raises(snn_tsa.InputError, match="not the input that the other model got"):
         snn_tsa.compare(network, snn_tsa.record(network, 1 - X), X)
+    with pytest.raises(snn_tsa.InputError, match="x must be"):
+        snn_tsa.compare(by_hand(), by_hand(), 3.0)
     with pytest.raises(snn_tsa.InputError, match="x is missing"):
         snn_tsa.compare(network, network)

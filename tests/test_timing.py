@@ -96,7 +96,7 @@ def test_shuffling_keeps_each_count_and_does_not_depend_on_the_batches():
     assert (rows(counting, "shuffle")["kept"] == 1).all() and counting.table["accuracy"].isna().all()
     leaking = integrator(np.eye(3), 0.5)
     result = snn_tsa.timing(leaking, x)
-    assert rows(result, "shuffle").loc[11, "kept"] < 0.7
+    assert rows(result, "shuffle").loc[11, "kept"] < 0.7 and "It is sensitive to timing" in sentences(result)
     pd.testing.assert_frame_equal(snn_tsa.timing(leaking, x, batch_size=7).table, result.table)
     assert not snn_tsa.timing(leaking, x, seed=1).table.equals(result.table)
 

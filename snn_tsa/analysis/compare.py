@@ -70,6 +70,7 @@ def compare(
         a: The reference: a module, a function, a Network or a Recording. It may also be the ANN that `b` was converted
             from. Then `x` is the ANN's input, the options are for `b`, and each ReLU is held against a layer's rates.
         b: The other model. A Network beside a module takes `x` in that module's layout, and the spikes that it draws.
+        x: The input. Only a Recording, beside a Network or another Recording, needs none.
         labels: The true class or value of each sample.
         method: The method that explains both.
 

@@ -46,7 +46,7 @@ class _Activations(TorchFunctionMode):
 
 def is_ann(model: Any, x: np.ndarray) -> bool:
     """Whether `model` takes `x` as a plain batch, and holds nothing that depends on it against a threshold."""
-    if not callable(model) or isinstance(model, type):
+    if not callable(model) or isinstance(model, type) or x.ndim < 2:
         return False
     driver, layout = Driver(model, x, RunOptions()), Layout(None, True, TRIAL_STEPS)
     try:

@@ -99,7 +99,8 @@ class Comparison:
         if len(self.layers):
             same = "in_b" in self.layers and (self.layers["in_b"] == self.layers.index).all()
             table = self.layers.drop(columns="in_b") if same else self.layers
-            lines += table.reset_index().to_string(index=False, na_rep="", float_format="{:.3f}".format).splitlines()
+            text = table.reset_index().to_string(index=False, na_rep="", float_format="{:.3f}".format)
+            lines += map(str.rstrip, text.splitlines())
         return "\n  ".join([*lines, *self._notes])
 
     def _outcome(self) -> list[str]:

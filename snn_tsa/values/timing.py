@@ -49,7 +49,7 @@ class Timing:
     def __repr__(self) -> str:
         verdicts = {"steps": self._on_steps, "memory": self._on_memory, "shuffle": self._on_shuffle}
         sentences = [verdicts[str(test)](rows) for test, rows in self.table.groupby("test", sort=False)]
-        title = f"Timing: {self._steps} steps, batch of {self._samples}" + (self._result and f", {self._result}")
+        title = f"Timing: {_steps(self._steps)}, batch of {self._samples}" + (self._result and f", {self._result}")
         lines = [fill(text, 110, initial_indent="  ", subsequent_indent="    ") for text in (*sentences, *self._notes)]
         return "\n".join([title, *lines])
 
@@ -58,7 +58,7 @@ class Timing:
         if row["size"] < self._steps:
             text = f"It needs {row['size']} of the {self._steps} steps. Ending there keeps {self._outcome(row)}."
         else:
-            text = f"It needs all {self._steps} steps."
+            text = "It needs every step."
         if (rows["accuracy"] >= self._accuracy + max(NOTABLE, 1.5 / self._samples)).any():
             best = rows.loc[rows["accuracy"].idxmax()]
             text += f" The accuracy is highest after {_steps(best['size'])}, at {best['accuracy']:.0%}."
@@ -83,6 +83,9 @@ class Timing:
         if loss < by_chance:
             return f"It takes more samples to tell whether it needs timing or only rates: {evidence}"
         harmless = f" Shuffling within {_steps(finest['size'].max())} does little harm." if len(finest) else ""
+        if np.isnan(loss):
+            advice = " Labels would tell whether it needs that timing." if self._decides else ""
+            return f"It is sensitive to timing: {evidence}{harmless}{advice}"
         return f"It uses timing: {evidence}{harmless}"
 
     def _outcome(self, row: Any) -> str:
