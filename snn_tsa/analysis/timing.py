@@ -128,5 +128,5 @@ def _notes(tests: set[str], prediction: np.ndarray | None) -> tuple[str, ...]:
             "Memory and shuffling were not tested, since the input is static, one step long, or made of tokens."
         )
     if prediction is not None and len(prediction) > 1 and (prediction == prediction[0]).all():
-        notes.append("All samples get the same decision, so that decision may not rest on the input at all.")
+        notes.append("All samples get the same decision, so these figures say little about the model as a whole.")
     return tuple(notes)
