@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from snn_tsa.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from snn_tsa.analysis.checkup import check as check
     from snn_tsa.analysis.cost import cost as cost
     from snn_tsa.analysis.counterfactual import counterfactual as counterfactual
     from snn_tsa.analysis.explain import explain as explain
@@ -44,6 +45,7 @@ _HOMES = {
     "SnnTsaError": "errors",
     "SnnTsaWarning": "errors",
     "UnsupportedModelError": "errors",
+    "check": "analysis.checkup",
     "cost": "analysis.cost",
     "counterfactual": "analysis.counterfactual",
     "evaluate": "evaluation",

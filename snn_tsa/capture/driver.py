@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
-from snn_tsa.capture.model import label, placement
+from snn_tsa.capture.model import Modules, label, placement
 from snn_tsa.capture.neurons import rounding_logged
 from snn_tsa.capture.options import RunOptions
 from snn_tsa.capture.sandbox import Copy, Sandbox, global_random_state, has_moved, restore, seeded
@@ -66,6 +66,7 @@ class Taped(NamedTuple):
     tape: Tape
     results: list[list[Mark]]
     exits: Exits
+    modules: Modules
 
 
 class Driver:
@@ -175,7 +176,7 @@ class Driver:
                 "with torch's operations."
             )
         self.random, self._deep_copies = self.random or tape.random, self._deep_copies or exits.copies
-        return Taped(tape, results, exits), stale
+        return Taped(tape, results, exits, copy.modules), stale
 
     def call_model(
         self, model: Any, layout: Layout, inputs: np.ndarray, samples: np.ndarray, scores: Any, tape: Tape | None = None

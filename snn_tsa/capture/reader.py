@@ -15,6 +15,7 @@ from snn_tsa.capture.model import Modules, label
 from snn_tsa.capture.neurons import kind_of
 from snn_tsa.capture.options import RunOptions
 from snn_tsa.capture.samples import Place, Samples, places_in, series_at
+from snn_tsa.capture.weights import weights_into
 from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, UnsupportedModelError, warn
 from snn_tsa.tape.exits import Exit, exit_that_matters
@@ -59,6 +60,7 @@ class Reader:
         tokens: Whether it looks its input up in a table.
         exit: The call by which a number leaves torch and changes the run, as `item` may, or None.
         cells: The values that the tape holds for one sample at one step.
+        weights: For each layer, the names of the weights and biases that its input passes last.
     """
 
     decision: Decision
@@ -68,6 +70,7 @@ class Reader:
         self.settled = self.mixes = self.draws = self.tokens = False
         self.exit: Exit | None = None
         self.cells = 0
+        self.weights: dict[str, list[str]] = {}
         self._places: dict[Any, Place] = {}
         self._drawn_axis: int | None = None
 
@@ -93,7 +96,9 @@ class Reader:
             self.exit = exit_that_matters(taped.exits, lambda place: play(falsified=place).tape)
             self._refuse_exits(taped)
         by_step = self.layout.stepwise or (self.layout.time_axis is None and self.layout.steps == 1)
-        return self.read(taped.tape, taped.results, inputs, by_step and not self.options.scores)
+        capture = self.read(taped.tape, taped.results, inputs, by_step and not self.options.scores)
+        self.weights = self.weights or weights_into(capture.layers, capture.flow, taped.modules)
+        return capture
 
     @torch.inference_mode(False)
     @torch.no_grad()

@@ -54,7 +54,7 @@ class Sandbox:
         with torch.inference_mode(False), torch.no_grad():
             self.model = _replacing(self._originals, weights).of_model(model)
             self.modules = modules_of(self.model)
-            _to_eval_mode(self.modules)
+            set_mode(self.modules, training=False)
             self._reset = self._call_resets()
         self._held = dict(walk(self.model))
 
@@ -178,14 +178,14 @@ def _require_rest_near_zero(path: Path, left: Tensor) -> None:
         )
 
 
-def _to_eval_mode(modules: Modules) -> None:
-    """By `train(False)` only if a model switches modes in its own way, and none has a `train` that really trains."""
+def set_mode(modules: Modules, *, training: bool) -> None:
+    """By `train(mode)` only if a model switches modes in its own way, and none has a `train` that really trains."""
     own = {type(module).train for module in modules.values()} - {nn.Module.train}
     switches = own and all(list(inspect.signature(train).parameters)[1:] == ["mode"] for train in own)
     for module in modules.values():
         if switches and type(module).train in own:
-            module.train(False)
-        module.training = False
+            module.train(training)
+        module.training = training
 
 
 def global_random_state() -> tuple[Any, ...]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from snn_tsa.cli import demo, evaluate, explain, inspect, lava, reproduce, train
+from snn_tsa.cli import check, demo, evaluate, explain, inspect, lava, reproduce, train
 from snn_tsa.errors import SnnTsaError
 from snn_tsa.version import __version__
 
@@ -20,6 +20,7 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.command()(train.train)
 app.command()(inspect.inspect)
+app.command()(check.check)
 app.command()(explain.explain)
 app.command()(evaluate.evaluate)
 app.command()(reproduce.reproduce)

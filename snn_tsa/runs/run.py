@@ -132,6 +132,10 @@ class Run(ABC):
         """[time, batch, ...]."""
 
     @abstractmethod
+    def potentials(self, layer: str) -> tuple[np.ndarray, np.ndarray]:
+        """A layer's membranes [time, batch, ...] before any reset, and their thresholds, which broadcast to them."""
+
+    @abstractmethod
     def recording(self) -> Recording: ...
 
     @abstractmethod

@@ -204,6 +204,11 @@ class ModelRunner(Runner):
     def names(self, attribute: str, run: Run, count: int) -> tuple[str, ...] | None:
         return own_names(self.driver.model, attribute, count)
 
+    @property
+    def layout(self) -> Layout:
+        """How the model takes its input."""
+        return self._layout
+
     def require_scores(self) -> Runner:
         """Ask about an output that is no list of scores."""
         shape = self.reader.decision.shape

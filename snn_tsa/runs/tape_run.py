@@ -159,6 +159,10 @@ class TapeRun(Run):
     def spikes(self, layer: str) -> np.ndarray:
         return self._passed_on(layer, self._gathered(lambda capture: self._values(capture.layers[layer].spikes)))
 
+    def potentials(self, layer: str) -> tuple[np.ndarray, np.ndarray]:
+        membranes = self._gathered(lambda capture: self._values(capture.layers[layer].potentials))
+        return membranes, self._gathered(lambda capture: array(capture.layers[layer].thresholds))
+
     def recording(self) -> Recording:
         def membranes_of(name: str) -> np.ndarray:
             return self._gathered(lambda capture: self._values(capture.layers[name].membranes))

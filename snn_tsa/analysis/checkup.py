@@ -1,0 +1,409 @@
+"""`check`: why a network does not learn. Each kind of fault has a function here that looks for it."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import logit
+from torch.nn import Parameter
+from typing_extensions import Unpack
+
+from snn_tsa.analysis.patient import Patient
+from snn_tsa.analysis.request import Request
+from snn_tsa.capture.driver import ModelFailed
+from snn_tsa.capture.model import modules_of, tensors_of
+from snn_tsa.capture.options import RunArguments, run_options, with_run_options
+from snn_tsa.capture.untaped import TrainingPass, Untaped
+from snn_tsa.runs.runner import Model, ModelRunner, open_runner
+from snn_tsa.values.arguments import as_array
+from snn_tsa.values.checkup import Checkup
+from snn_tsa.values.readouts import Activity
+from snn_tsa.values.recording import Recording
+from snn_tsa.values.tables import Table
+
+SATURATED = 0.75
+"""The firing rate above which a layer is saturated."""
+WAKEFUL, CALM = 0.05, 0.3
+"""The firing rates that a gain is to bring a silent and a saturated layer to."""
+GAINS = [2**power for power in range(15)]
+ODD_SIZE = 4
+"""The factor by which the input's typical value must differ from 1, before its scale is suspected."""
+OVERDRIVEN = 10
+"""How many thresholds wide the middle half of a first layer's membranes may be, on input of such an odd size."""
+VANISHED = 1e-7
+"""The share of the largest layer's gradient below which a layer's own counts as none."""
+GRADIENT_SAMPLES = (16, 128)
+"""The gradient is taken on a few samples, and on more only if it misses a layer."""
+FORGOTTEN = 0.05
+"""Input is forgotten if its effect is less than this share of what it would be at the end."""
+GOOD_ACCURACY = 0.9
+
+
+class Finding(NamedTuple):
+    kind: str
+    layer: str
+    evidence: str
+    advice: str
+
+
+@with_run_options(but=("silence",))
+def check(
+    model: Model,
+    x: Any = None,
+    labels: Any = None,
+    *,
+    classes: Sequence[str] | None = None,
+    batch_size: int | None = None,
+    **options: Unpack[RunArguments],
+) -> Checkup:
+    """Look for the faults that keep a network from learning, and test the advice on copies of it.
+
+    The model may be trained or not. The kinds of finding are "input-scale", "silent", "saturated", "blocked-gradient",
+    "leftover-state", "forgets" and "ties".
+
+    Args:
+        x: A typical batch, such as one that you train on.
+        labels: The true class or value of each sample. They give the accuracy, and show which steps hold the answer.
+
+    The other arguments are those of `explain`.
+    """
+    request = Request(classes=classes, labels=labels)
+    running = run_options(options, request.labels)
+    if isinstance(model, Recording):  # Its inputs have time first, however they were given.
+        model, running = replace(model, time_axis=0), replace(running, time_axis=0, steps=None)
+    runner = open_runner(model, x, running, batch_size)
+    if isinstance(model, Recording):
+        model, x = model.network, model.inputs
+    patient = Patient(runner, model, as_array(x), request)
+    training, notes = _training_pass(patient)
+    if training.statistics:
+        patient = patient.changed(replaced=training.statistics)
+        notes.append("The batch norms have seen no data yet, so they were given the statistics of x, as in training.")
+    gradients = _gradients(patient, training)
+    of_activity = list(_input_scale(patient)) or _silent_and_saturated(patient)
+    findings = [*of_activity, *_blocked_gradient(patient, training, bool(of_activity)), *_leftover_state(patient)]
+    if not of_activity:
+        findings += list(_forgets(patient)) or _ties(patient)
+    if not findings:
+        patient.checks.check_readout()
+    if patient.accuracy is not None:
+        notes.append(
+            f"The accuracy is that of {patient.run.readout.describe(patient.run.output, patient.run.activity)}."
+        )
+    layers = [
+        {"layer": name, "neurons": vitals.rates.size, "rate": vitals.rate, "unused": (vitals.rates == 0).mean()}
+        | vitals.membranes
+        | {"gradient": gradients.get(name, np.nan)}
+        for name, vitals in patient.vitals.items()
+    ]
+    return Checkup(Table(findings, columns=list(Finding._fields)), Table(layers), patient.accuracy, tuple(notes))
+
+
+def _fault(patient: Patient, layer: str) -> str | None:
+    """Whether a layer is "silent" or "saturated". Samples without any input have a right to be silent."""
+    vitals, run = patient.vitals[layer], patient.run
+    if layer not in patient.senders:
+        return None
+    counts = vitals.counts[patient.stimulated] if patient.stimulated.any() else vitals.counts
+    if layer != run.output:
+        silent = counts.mean() < 1
+    elif run.objective.exclusive and vitals.rates.size > 1:
+        silent = (counts > 0).mean() < 0.5
+    else:  # Here silence is an answer too.
+        silent = not counts.any()
+    return "silent" if silent else "saturated" if vitals.rate > SATURATED else None
+
+
+def _outcome(before: Patient, after: Patient, layer: str) -> str:
+    """What a rerun with some advice gave."""
+    text = f"In a rerun, {layer!r} then fired at a rate of {after.vitals[layer].rate:.2g}"
+    if before.accuracy is None:
+        return f"{text}."
+    return f"{text}, and the accuracy went from {before.accuracy:.0%} to {after.accuracy:.0%}."
+
+
+def _input_scale(patient: Patient) -> Iterator[Finding]:
+    """Values far from 1 are a fault if values near 1 cure the first layer, or raise the accuracy clearly."""
+    x, first, runner = patient.x, next(iter(patient.vitals), None), patient.runner
+    if first is None or (isinstance(runner, ModelRunner) and runner.reader.tokens):
+        return
+    if not (nonzero := np.count_nonzero(x != 0)):
+        yield Finding("input-scale", first, "Every value of x is zero.", "Check how the input is read and encoded.")
+        return
+    typical = np.abs(x).sum(dtype=float) / nonzero
+    if 1 / ODD_SIZE <= typical <= ODD_SIZE:
+        return
+
+    def spread(trial: Patient) -> float:
+        membranes = trial.vitals[first].membranes
+        return membranes["upper_quartile"] - membranes["lower_quartile"]
+
+    def ailing(trial: Patient) -> bool:
+        return bool(_fault(trial, first)) or spread(trial) > OVERDRIVEN
+
+    peak, accuracy = float(np.abs(x).max()), patient.accuracy
+    if 1 / ODD_SIZE <= peak <= ODD_SIZE or not (ailing(patient) or (accuracy is not None and accuracy < GOOD_ACCURACY)):
+        return
+    for new_peak in (1, 2, 4, 8) if ailing(patient) else (1,):
+        if not ailing(trial := patient.changed(x=x * (new_peak / peak))):
+            break
+    gained = (trial.accuracy or 0) - (accuracy or 0)
+    clearly = max(0.15, 2 / np.sqrt(runner.batch))
+    if gained > clearly or (ailing(patient) and not ailing(trial) and gained > -clearly):
+        action = f"Divide x by {peak / new_peak:.3g}" if peak > new_peak else f"Multiply x by {new_peak / peak:.3g}"
+        yield Finding(
+            "input-scale",
+            first,
+            f"The values of x reach {peak:.3g}. The layer fires at a rate of {patient.vitals[first].rate:.2g}, and its "
+            f"membranes reach {patient.vitals[first].membranes['highest']:.3g} times the threshold.",
+            f"{action}. {_outcome(patient, trial, first)}",
+        )
+
+
+def _silent_and_saturated(patient: Patient) -> list[Finding]:
+    """Cure the layers in signal order. One that only follows an earlier fault adds to the advice for that."""
+    findings: list[Finding] = []
+    cured = patient
+    for layer in patient.vitals:
+        if not (kind := _fault(cured, layer)):
+            continue
+        trial, advice = _cure(cured, layer, kind)
+        if kind == _fault(patient, layer) and kind not in (finding.kind for finding in findings):
+            findings.append(Finding(kind, layer, _activity(patient, layer, kind), advice))
+        else:
+            advice = f"{findings[-1].advice} That leaves {layer!r} {kind}. {advice}"
+            findings[-1] = findings[-1]._replace(advice=advice)
+        if trial is None:
+            break
+        cured = trial
+    return findings
+
+
+def _activity(patient: Patient, layer: str, kind: str) -> str:
+    """The evidence for a silent or a saturated layer."""
+    rates, counts, membranes = patient.vitals[layer]
+    if kind == "saturated":
+        return f"Its neurons fire at {rates.mean():.0%} of all steps, so their spikes say little about the input."
+    return (
+        f"It fires for {np.count_nonzero(counts)} of {len(counts)} samples, with {counts.sum():,} spikes in all. Its "
+        f"highest membrane is {membranes['highest']:.2g} times the threshold."
+    )
+
+
+def _cure(patient: Patient, layer: str, kind: str) -> tuple[Patient | None, str]:
+    """The Patient with the smallest of `GAINS` that brings a layer to a healthy rate, if any does, and the advice.
+
+    The bias is set to zero too, if a much smaller gain then does it. Failing a healthy rate, any that ends the fault does.
+    """
+    silent = kind == "silent"
+    by_hand = "Lower its threshold, or raise its bias." if silent else "Raise its threshold, or lower its bias."
+    if not (names := patient.weights_into(layer)):
+        return None, f"{by_hand} This was not tested, since no weights of its own were found to lead into it."
+
+    @cache
+    def trial(gain: int, keeps_bias: bool) -> Patient:
+        return patient.with_gain(layer, gain if silent else 1 / gain, float(keeps_bias))
+
+    def is_enough(gain: int, keeps_bias: bool, goal: float) -> bool:
+        after = trial(gain, keeps_bias)
+        rate = after.vitals[layer].rate
+        return _fault(after, layer) != kind and (rate >= goal if silent else rate <= goal)
+
+    what = " and ".join(map(repr, names))
+    what = what if isinstance(patient.runner, ModelRunner) else f"the weights from {what} to {layer!r}"
+    for goal in (WAKEFUL, 0) if silent else (CALM, SATURATED):
+        place, keeps_bias = bisect_left(GAINS, True, key=partial(is_enough, keeps_bias=True, goal=goal)), True
+        if place > 1 and is_enough(GAINS[place - 2], False, goal):
+            place = bisect_left(GAINS[: place - 2], True, key=partial(is_enough, keeps_bias=False, goal=goal))
+            keeps_bias = False
+        if place < len(GAINS) and not _fault(cured := trial(GAINS[place], keeps_bias), layer):
+            actions = [] if keeps_bias else [f"Set the bias that goes with {what} to zero."]
+            if GAINS[place] > 1:
+                actions.append(f"{'Multiply' if silent else 'Divide'} {what} by {GAINS[place]}.")
+            return cured, " ".join([*actions, _outcome(patient, cured, layer)])
+    return None, f"{by_hand} Scaling {what} by factors of up to {GAINS[-1]:,} did not help in reruns."
+
+
+def _untaped(patient: Patient) -> Untaped | None:
+    """A way to run the user's own code, if there is some and it returns its decision."""
+    runner, run = patient.runner, patient.run
+    if not isinstance(runner, ModelRunner) or runner.reader.decision.result is None:
+        return None
+    return Untaped(runner.driver, runner.layout, runner.reader.decision, run.readout.reads_spikes(run.activity))
+
+
+def _training_pass(patient: Patient) -> tuple[TrainingPass, list[str]]:
+    """The model's own gradient, and a note if there is none to be had."""
+    untaped, batch, nothing = _untaped(patient), patient.runner.batch, TrainingPass({}, {})
+    if untaped is None:
+        return nothing, [
+            "The gradient and leftover state were not checked. That takes a model that returns its output."
+        ]
+    tensors = dict(tensors_of(untaped.driver.modules))
+    if not any(isinstance(values, Parameter) for values in tensors.values()):
+        return nothing, ["The gradient was not checked, since the model has no parameters."]
+    for count in GRADIENT_SAMPLES:
+        count = {"any": min(count, batch), "whole": batch, "single": 1}[untaped.layout.batching]
+        try:
+            training = untaped.training_pass(np.arange(count) * batch // count)
+        except ModelFailed as error:
+            return nothing, [f"The gradient was not checked, since the model fails in train mode: {error.__cause__}"]
+        if count == batch or all(_gradients(patient, training).values()):
+            break
+    unknown = [] if training.error else [name for name in patient.vitals if name not in _gradients(patient, training)]
+    note = f"The gradient of {', '.join(map(repr, unknown))} was not checked, since no parameters were found for it."
+    return training, [note] if unknown else []
+
+
+def _gradients(patient: Patient, training: TrainingPass) -> dict[str, float]:
+    """The size of the gradient by the weights into each layer, where that was measured."""
+    each = {
+        layer: [training.sizes[name] or 0.0 for name in patient.weights_into(layer) if name in training.sizes]
+        for layer in patient.vitals
+    }
+    return {layer: float(np.max(sizes)) for layer, sizes in each.items() if sizes}
+
+
+def _blocked_gradient(patient: Patient, training: TrainingPass, has_cause: bool) -> Iterator[Finding]:
+    """The last layer that the gradient misses. If it `has_cause` in a layer's activity, a small one is no finding."""
+    if training.error:
+        advice = "Replace operations in place, such as mem += current, with ones that make a new tensor."
+        advice = advice if "inplace" in training.error else "Mend the operation that this error names."
+        yield Finding("blocked-gradient", list(patient.vitals)[-1], f"Autograd fails: {training.error}", advice)
+    if not (gradients := _gradients(patient, training)):
+        return
+    largest = max(filter(np.isfinite, gradients.values()), default=0.0)
+    own = dict(tensors_of(modules_of(patient.source)))
+    is_trained = any(values.requires_grad for values in own.values())  # A model may be frozen whole, for inference.
+    for layer, size in reversed(gradients.items()):
+        names = [name for name in patient.weights_into(layer) if name in training.sizes]
+        what = " and ".join(map(repr, names))
+        if all(training.sizes[name] is None for name in names):
+            evidence = f"The gradient by {what} is None: autograd has no route from the output to it."
+            advice = (
+                "Give this layer's spikes a surrogate gradient, since a plain comparison has none. Look also for "
+                "detach(), .data or no_grad() between these weights and the next layer."
+            )
+        elif is_trained and not any(own[name].requires_grad for name in names):
+            evidence = f"The gradient by {what} is None, since requires_grad is False."
+            advice = f"Unless you froze it on purpose, call requires_grad_() on it. Its gradient is then {size:.2g}."
+        elif not np.isfinite(size):
+            evidence = f"The gradient by {what} is {size}."
+            advice = (
+                "Look for a division, root or logarithm at zero in or after this layer, or a surrogate that is steep."
+            )
+        elif size <= VANISHED * largest and not has_cause:
+            evidence = f"The gradient by {what} has the size {size:.2g}, and the largest of any layer {largest:.2g}."
+            advice = (
+                "Give this layer a wider surrogate gradient, such as an arctangent: round(), sign() and a narrow one "
+                "have no slope where its membranes lie. Check also that the weights after it are not zero."
+            )
+        else:
+            continue
+        yield Finding("blocked-gradient", layer, evidence, advice)
+        return
+
+
+def _leftover_state(patient: Patient) -> Iterator[Finding]:
+    """State in the user's model with which a call on `x` decides otherwise than from rest."""
+    untaped, run, cleared = _untaped(patient), patient.run, list(patient.runner.cleared)
+    if untaped is None or not cleared:
+        return
+    samples = np.arange(1 if untaped.layout.batching == "single" else patient.runner.batch)
+
+    def scores(left: Any) -> np.ndarray:
+        output = untaped.output(samples, left)
+        if untaped.decision.pooled:
+            return run.objective.scores(logit(output[0]) if run.scaling.squash == "sigmoid" else output[0])
+        at = np.full(len(samples), len(output) - 1)
+        return run.scores_from(run.readout.scores(Activity(output, output, at)), at + 1)
+
+    def changes(first: np.ndarray, second: np.ndarray) -> int:
+        return int(_differ(patient, first, second).sum())
+
+    with suppress(ModelFailed):  # State of another batch size may stop the model, which changes no decision unseen.
+        left = scores(patient.source)
+        if changes(left, patient.scores[samples]) and (changed := changes(left, at_rest := scores(None))):
+            holders = (name for name in patient.vitals if any(f"{part}.".startswith(f"{name}.") for part in cleared))
+            evidence = f"State of an earlier run is left in {', '.join(map(repr, sorted(cleared)))}. "
+            evidence += f"It changes {changed} of {len(samples)} decisions."
+            if patient.accuracy is not None and len(samples) == patient.runner.batch:
+                evidence += f" The accuracy is {patient.accuracy_of(left):.0%} with it, and "
+                evidence += f"{patient.accuracy_of(at_rest):.0%} from rest."
+            advice = (
+                "Reset the neurons before each batch, if your loop does not yet: utils.reset(model) in snnTorch, "
+                "functional.reset_net(model) in SpikingJelly, or reset_states(model) in Sinabs."
+            )
+            yield Finding("leftover-state", next(holders, cleared[0]), evidence, advice)
+
+
+def _differ(patient: Patient, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """For each sample, whether two scores give other decisions, or in a regression values over 1% apart."""
+    objective = patient.run.objective
+    if not objective.decides:
+        return (np.abs(first - second) > 0.01 * np.abs(second).max()).any(1)
+    return np.not_equal(objective.prediction(first), objective.prediction(second)).reshape(len(first), -1).any(1)  # type: ignore[arg-type]
+
+
+def _forgets(patient: Patient) -> Iterator[Finding]:
+    """The samples are told apart by early steps, which count for next to nothing beside the same steps at the end."""
+    runner, run, axis = patient.runner, patient.run, patient.runner.time_axis
+    if axis is None or runner.batch < 2 or not patient.vitals or (patient.accuracy or 0) >= GOOD_ACCURACY:
+        return
+    x = np.moveaxis(patient.x, axis, 0)
+    end = _end_of_cue(x, patient.labels if run.objective.exclusive else None)
+    if not 0 < end <= 0.75 * len(x):
+        return
+
+    def scores(inputs: np.ndarray, shift: int) -> np.ndarray:
+        return patient.changed(x=np.moveaxis(np.roll(inputs, shift, 0), 0, axis)).scores
+
+    gap, order = len(x) - end, np.random.default_rng(0).permutation(runner.batch)
+    swapped = x.copy()
+    swapped[:end, order] = x[:end, np.roll(order, 1)]
+    after = scores(swapped, 0)
+    if (changed := _differ(patient, after, patient.scores)).mean() > 0.1:
+        return
+    early, late = np.abs(after - patient.scores).mean(), np.abs(scores(swapped, gap) - scores(x, gap)).mean()
+    if early < FORGOTTEN * late:
+        decays = {name: float(np.mean(run.decay(name))) for name in patient.vitals}
+        layer = min(decays, key=lambda name: round(decays[name], 3))
+        yield Finding(
+            "forgets",
+            layer,
+            f"The samples are told apart by the first {end} of {len(x)} steps, but swapping those between samples "
+            f"changes {changed.sum()} of {len(changed)} decisions. It moves the scores by {early:.2g}, and by "
+            f"{late:.2g} if those steps come last. The layer keeps {decays[layer]:.2g} of its membrane in a step.",
+            f"To bridge {gap} steps, give the neurons a decay of about {np.exp(-1 / gap):.3g}, which is a time "
+            f"constant of {gap} steps, or recurrent weights. Or sum the output over all steps.",
+        )
+
+
+def _end_of_cue(x: np.ndarray, labels: np.ndarray | None) -> int:
+    """How many steps of `x` [time, batch, ...] it takes until the classes, or else the samples, differ little."""
+    steps, batch = x.shape[:2]
+    x = x.reshape(steps, batch, -1).astype(np.float32)
+    x -= x.mean(1, keepdims=True)
+    signal = total = np.einsum("tbc,tbc->t", x, x)
+    if labels is not None and 1 < len(classes := np.unique(labels)) < batch:
+        members = (labels == classes[:, None]).astype(np.float32)
+        between = np.square(members / np.sqrt(members.sum(1, keepdims=True)) @ x).sum((1, 2))
+        signal = between - (total - between) * (len(classes) - 1) / (batch - len(classes))  # Less what chance gives.
+    return int(np.flatnonzero(signal > signal.max() / 4).max(initial=-1)) + 1
+
+
+def _ties(patient: Patient) -> list[Finding]:
+    """Most of the decisions rest on the rule for ties."""
+    tied = patient.run.objective.ties(patient.scores)[patient.stimulated]
+    if 2 * tied.sum() <= len(tied):
+        return []
+    evidence = f"The highest scores are equal for {tied.sum()} of {len(tied)} samples, so the lowest such class wins."
+    advice = (
+        "Check that the output's weights differ from class to class. If its spike counts are small, run more steps, "
+        "lower its threshold, or decide by its membranes."
+    )
+    return [Finding("ties", patient.run.output, evidence, advice)]

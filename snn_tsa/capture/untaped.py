@@ -1,0 +1,95 @@
+"""Runs of a model as its owner makes them: from the state that it was left in, or in train mode with autograd."""
+
+from copy import copy
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from snn_tsa.capture.copies import Copies
+from snn_tsa.capture.decision import Decision
+from snn_tsa.capture.driver import Driver, Layout
+from snn_tsa.capture.model import modules_of, tensors_of
+from snn_tsa.capture.samples import series_at
+from snn_tsa.capture.sandbox import Copy, seeded, set_mode
+from snn_tsa.engine.tensors import array
+
+
+class TrainingPass(NamedTuple):
+    """What one pass forward and back in train mode gave.
+
+    Attributes:
+        sizes: The root mean square of each parameter's gradient, or None if the graph does not lead to it.
+        statistics: The means and variances that were seen by batch norms which had seen no data before.
+        error: Why autograd failed, if it did.
+    """
+
+    sizes: dict[str, float | None]
+    statistics: dict[str, Tensor]
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Untaped:
+    """Runs copies of a model whose `layout` and `decision` are known. `by_spikes` says if its readout reads spikes."""
+
+    driver: Driver
+    layout: Layout
+    decision: Decision
+    by_spikes: bool
+
+    def output(self, samples: np.ndarray, left: Any = None) -> np.ndarray:
+        """The result [time, batch, outputs] that holds the decision: from rest, or from the state `left` in a model."""
+        driver = copy(self.driver)
+        if left is not None:
+            sandbox = driver.sandbox = copy(driver.sandbox)
+            sandbox.model, sandbox.states = Copies().of_model(left), {}
+            sandbox.modules = modules_of(sandbox.model)
+            set_mode(sandbox.modules, training=False)
+        with driver.running(self.layout, samples) as ran, seeded(driver.options.seed):
+            return array(self._result(ran, samples).double())
+
+    def training_pass(self, samples: np.ndarray) -> TrainingPass:
+        """The gradient of a random mix of each sample's outputs, which stands for any loss on them."""
+        seed = self.driver.options.seed
+        with self.driver.running(self.layout, samples) as ran, seeded(seed), torch.enable_grad():
+            set_mode(ran.modules, training=True)
+            new = {name: module for name, module in ran.modules.items() if _is_new_norm(module)}
+            for norm in new.values():
+                vars(norm)["momentum"] = None  # It then keeps the plain average.
+            parameters = {
+                name: values.requires_grad_()
+                for name, values in tensors_of(ran.modules)
+                if isinstance(values, nn.Parameter) and values.is_floating_point()
+            }
+            result = self._result(ran, samples)
+            statistics = {name: values for name, values in tensors_of(new) if ".running_" in name}
+            try:
+                if result.requires_grad:
+                    (result.mean(0) * torch.randn(result.shape[1:]).to(result)).mean().backward()
+            except RuntimeError as error:
+                return TrainingPass({}, statistics, str(error))
+        return TrainingPass({name: _size(values.grad) for name, values in parameters.items()}, statistics)
+
+    def _result(self, ran: Copy, samples: np.ndarray) -> Tensor:
+        driver, decision = self.driver, self.decision
+        assert decision.result is not None
+        inputs = driver.inputs(self.layout)[:, samples]
+        results = driver.call_model(ran.model, self.layout, inputs, samples, driver.options.scores)
+        marks = results[decision.result]
+        if decision.signal == "spikes" and not self.by_spikes:  # The membranes come after the spikes.
+            shape = marks[0].operand.place.shape
+            marks = [other for other in results if other[0].operand.place.shape == shape][-1]
+        return series_at(marks, decision.place, len(samples), decision.time).values.flatten(2)
+
+
+def _is_new_norm(module: nn.Module) -> bool:
+    """Whether this is a batch norm that still has the statistics that it was made with."""
+    means, variances = (module._buffers.get(name) for name in ("running_mean", "running_var"))
+    return means is not None and variances is not None and not means.any() and bool((variances == 1).all())
+
+
+def _size(gradient: Tensor | None) -> float | None:
+    return None if gradient is None else float(gradient.to_dense().double().square().mean().sqrt())
