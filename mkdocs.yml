@@ -14,6 +14,7 @@ nav:
       - Explaining your model: models.md
       - Choosing a method: choosing.md
       - Plots: plots.md
+      - Checking a network: checkup.md
       - Diagnosing mistakes: diagnosis.md
       - Measuring explanations: evaluation.md
       - Explanation vectors: vectors.md

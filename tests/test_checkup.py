@@ -3,6 +3,7 @@
 import copy
 import json
 import re
+from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -124,6 +125,14 @@ def test_a_sound_network_has_no_findings_and_its_figures_are_torchs(neuron):
     assert f"no findings, accuracy {checkup.accuracy:.0%}" in repr(checkup)
 
 
+def test_a_sound_network_is_run_only_once_on_all_samples_and_once_on_a_few(neuron):
+    model, (x, labels), rows = Net(neuron), task(), []
+    model(x)
+    model.fc1.register_forward_hook(lambda _, __, output: rows.append(len(output)))
+    assert found(lambda x: model.rest()(x), x, labels) == []
+    assert STEPS * BATCH < sum(rows) < 2 * STEPS * BATCH
+
+
 @pytest.mark.parametrize("layer", [0, 1, 2])
 def test_a_silent_layer_is_the_only_finding_and_its_advice_was_tested(neuron, layer):
     model, (x, labels) = Net(neuron, thresholds=[40.0 if n == layer else 1.0 for n in range(3)]), task()
@@ -168,6 +177,13 @@ def test_a_saturated_layer(neuron):
     assert 0 < rate_in(follow(advice, model), layer, x) <= 0.3
 
 
+def test_a_layer_whose_neurons_fire_always_or_never(neuron):
+    model = Net(neuron)
+    model.fc2.bias.data[::2], model.fc2.bias.data[1::2] = 5, -5
+    assert rate_in(model, "lif2", task()[0]) == 0.5
+    assert found(model, *task())[0] == ["saturated", "lif2"]
+
+
 @pytest.mark.parametrize(("factor", "words"), [(255, "Divide x by 255"), (1 / 255, "Multiply x by 255")])
 def test_input_on_the_wrong_scale(neuron, factor, words):
     model, (x, labels) = Net(neuron), task()
@@ -190,8 +206,13 @@ def test_leftover_state_counts_only_if_it_changes_decisions(neuron):
     ((kind, layer, evidence, _),) = snn_tsa.check(model, x, labels).findings.to_numpy()
     assert (kind, layer) == ("leftover-state", "lif1") and f"changes {changed} of {BATCH} decisions" in evidence
     assert found(lambda x: model.rest()(x), x, labels) == []
-    model.rest().lif3(torch.tensor([[0.0, 0.9, 0.9]] * BATCH))
-    assert found(model, x) == [["leftover-state", "lif3"]]
+
+    def resets_the_first(x):
+        model.lif1.reset_mem() if neuron is leaky else model.lif1.reset()
+        return model(x)
+
+    model.rest().lif3(torch.tensor([[0.0, -99.0, 0.0]] * BATCH))
+    assert found(resets_the_first, x) == [["leftover-state", "model.lif3"]]
 
 
 def cued(noise):
@@ -209,6 +230,14 @@ def test_a_memory_too_short_for_an_early_cue(neuron, noise, labelled):
     assert (first.kind, first.layer) == ("forgets", "lif2") and "first 4 of 40 steps" in first.evidence
     assert ["forgets", "lif2"] not in found(model, x, labels)  # A count over all steps needs no memory.
     assert ["forgets", "lif2"] not in found(model, x.flip(0), labels, **options)
+
+
+def test_a_trace_of_the_cue_that_is_too_faint_to_train_on():
+    model, (x, labels) = Net(leaky, decays=(0.5, 0.5, 0.4), thresholds=(0.6, 0.6, 0.6)), cued(0.0)
+    model.fc1.bias = model.fc2.bias = model.fc3.bias = None
+    assert found(model, x, labels, readout="membrane") == [["forgets", "lif3"]]
+    model.lif3.beta.fill_(0.98)
+    assert found(model, x, labels, readout="membrane") == []
 
 
 BLOCKS = {
@@ -327,8 +356,9 @@ def test_labels_of_another_length_are_refused():
 @pytest.mark.parametrize(("name", "flags"), [("net.h5", []), ("net.nir", ["--dt", "0.001"])])
 def test_the_command(tmp_path, monkeypatch, capsys, name, flags):
     monkeypatch.chdir(tmp_path)
-    (x, labels), options = task(), {"dt": 0.001, "approximate": True} if flags else {}
-    snn_tsa.trace(Net(leaky, thresholds=(1.0, 40.0, 1.0)), x).save(name, **options)
+    (x, labels), options = task(), {"dt": 0.001} if flags else {}
+    neuron = partial(snn.Leaky, reset_mechanism="zero", reset_delay=False, init_hidden=True)
+    snn_tsa.trace(Net(neuron, thresholds=(1.0, 40.0, 1.0)), x).save(name, **options)
     np.save("x.npy", x)
     np.save("labels.npy", labels)
     for out in ("findings.csv", "checkup.png"):

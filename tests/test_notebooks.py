@@ -122,6 +122,19 @@ def test_a_few_neurons_make_fives_of_sixes(run, data_dir, monkeypatch):
     )
 
 
+def test_a_silent_network_learns_with_the_advice(run):
+    run(
+        "6-why-it-does-not-learn",
+        """
+        (kind, layer, _, advice), = before.findings.to_numpy()
+        assert (kind, layer, before.accuracy) == ("silent", "lif1", 0.25)
+        assert advice.count("Multiply") == 2 and "'fc1.weight' by 8" in advice and "'fc3.weight' by 16" in advice
+        assert after.findings.empty and after.accuracy > 0.85
+        assert scaled.findings["kind"][0] == "input-scale"
+        """,
+    )
+
+
 @pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_is_stored_small_with_its_pictures_and_no_local_path(path):
     cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]

@@ -12,7 +12,7 @@ from snn_tsa.methods import METHODS
 from snn_tsa.plots import plot_silencing
 from tests.zoo import made
 
-LEFT_OUT = {snn_tsa.explain_stream: {"steps"}, BatchFirst: {"seed", "silence"}}
+LEFT_OUT = {snn_tsa.explain_stream: {"steps"}, BatchFirst: {"seed", "silence"}, snn_tsa.check: {"silence"}}
 NAMES = "explain record trace counterfactual timeline rank_neurons evaluate explain_dataset".split()
 CALLS = [*(getattr(snn_tsa, name) for name in NAMES), plot_silencing, *LEFT_OUT]
 

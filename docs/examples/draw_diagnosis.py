@@ -1,4 +1,4 @@
-"""Draw the pictures of diagnosis.md, and the page in Chromium: python docs/examples/draw_diagnosis.py DATA_FOLDER"""
+"""Draw the pictures of diagnosis.md and checkup.md, and the page: python docs/examples/draw_diagnosis.py DATA_FOLDER"""
 
 import re
 import shutil
@@ -17,6 +17,8 @@ model, x = names["model"], names["x"]
 timeline = snn_tsa.timeline(model, x, labels=x[:, :, :3].sum(0).argmax(1))
 timeline.plot(sample=timeline.settled.argmax()).savefig(pictures / "timeline.png")
 snn_tsa.plots.plot_silencing(model, x, snn_tsa.rank_neurons(model, x)).savefig(pictures / "silencing.png")
+exec(re.search(r"```python\n(.*?)```", (docs / "checkup.md").read_text("utf-8"), re.DOTALL)[1], names)
+names["checkup"].plot().savefig(pictures / "checkup.png")
 
 network = snn_tsa.load(data / "nir/cnn_sinabs.nir", dt=1)
 spikes, digits = snn_tsa.data.nmnist(data / "nmnist/nmnist_small.zip", "train", step=1e-3, steps=40)

@@ -12,13 +12,16 @@ from scipy.special import logit
 from torch.nn import Parameter
 from typing_extensions import Unpack
 
+from snn_tsa.analysis.checks import FEWEST_SAMPLES
 from snn_tsa.analysis.patient import Patient
 from snn_tsa.analysis.request import Request
 from snn_tsa.capture.driver import ModelFailed
 from snn_tsa.capture.model import modules_of, tensors_of
 from snn_tsa.capture.options import RunArguments, run_options, with_run_options
 from snn_tsa.capture.untaped import TrainingPass, Untaped
+from snn_tsa.errors import InputError
 from snn_tsa.runs.runner import Model, ModelRunner, open_runner
+from snn_tsa.tape.log import hookable
 from snn_tsa.values.arguments import as_array
 from snn_tsa.values.checkup import Checkup
 from snn_tsa.values.readouts import Activity
@@ -27,6 +30,8 @@ from snn_tsa.values.tables import Table
 
 SATURATED = 0.75
 """The firing rate above which a layer is saturated."""
+ALWAYS = 0.9
+"""A hidden layer is also saturated if many neurons fire at a higher rate than this, and hardly any at a lower one."""
 WAKEFUL, CALM = 0.05, 0.3
 """The firing rates that a gain is to bring a silent and a saturated layer to."""
 GAINS = [2**power for power in range(15)]
@@ -40,7 +45,10 @@ GRADIENT_SAMPLES = (16, 128)
 """The gradient is taken on a few samples, and on more only if it misses a layer."""
 FORGOTTEN = 0.05
 """Input is forgotten if its effect is less than this share of what it would be at the end."""
+FAINTEST_TRACE = 1e-4
+"""The same share, for input that still sways the decisions."""
 GOOD_ACCURACY = 0.9
+"""The accuracy from which no rerun is spent on a network whose layers look sound."""
 
 
 class Finding(NamedTuple):
@@ -77,15 +85,18 @@ def check(
         model, running = replace(model, time_axis=0), replace(running, time_axis=0, steps=None)
     runner = open_runner(model, x, running, batch_size)
     if isinstance(model, Recording):
-        model, x = model.network, model.inputs
+        x, model = model.inputs, model.network
     patient = Patient(runner, model, as_array(x), request)
+    if not patient.vitals:
+        raise InputError("This Network has no layer of neurons, so there is nothing to check.")
+    leftover = list(_leftover_state(patient))
     training, notes = _training_pass(patient)
     if training.statistics:
         patient = patient.changed(replaced=training.statistics)
         notes.append("The batch norms have seen no data yet, so they were given the statistics of x, as in training.")
     gradients = _gradients(patient, training)
     of_activity = list(_input_scale(patient)) or _silent_and_saturated(patient)
-    findings = [*of_activity, *_blocked_gradient(patient, training, bool(of_activity)), *_leftover_state(patient)]
+    findings = [*of_activity, *_blocked_gradient(patient, training, bool(of_activity)), *leftover]
     if not of_activity:
         findings += list(_forgets(patient)) or _ties(patient)
     if not findings:
@@ -115,21 +126,29 @@ def _fault(patient: Patient, layer: str) -> str | None:
         silent = (counts > 0).mean() < 0.5
     else:  # Here silence is an answer too.
         silent = not counts.any()
-    return "silent" if silent else "saturated" if vitals.rate > SATURATED else None
+    if silent:
+        return "silent"
+    stuck = ((vitals.rates > ALWAYS) | (vitals.rates == 0)).mean()
+    is_stuck = stuck > 0.9 and vitals.rate > CALM and layer != run.output and len(counts) >= FEWEST_SAMPLES
+    return "saturated" if vitals.rate > SATURATED or is_stuck else None
 
 
-def _outcome(before: Patient, after: Patient, layer: str) -> str:
+def _outcome(before: Patient, after: Patient, *layers: str) -> str:
     """What a rerun with some advice gave."""
-    text = f"In a rerun, {layer!r} then fired at a rate of {after.vitals[layer].rate:.2g}"
+    first, *others = ((layer, after.vitals[layer].rate) for layer in layers)
+    text = f"In a rerun, {first[0]!r} then fired at a rate of {first[1]:.2g}"
+    text += "".join(f", {layer!r} at {rate:.2g}" for layer, rate in others)
     if before.accuracy is None:
         return f"{text}."
-    return f"{text}, and the accuracy went from {before.accuracy:.0%} to {after.accuracy:.0%}."
+    old, new = f"{before.accuracy:.0%}", f"{after.accuracy:.0%}"
+    change = f"stayed at {old}" if old == new else f"went from {old} to {new}"
+    return f"{text}, and the accuracy {change}."
 
 
 def _input_scale(patient: Patient) -> Iterator[Finding]:
     """Values far from 1 are a fault if values near 1 cure the first layer, or raise the accuracy clearly."""
-    x, first, runner = patient.x, next(iter(patient.vitals), None), patient.runner
-    if first is None or (isinstance(runner, ModelRunner) and runner.reader.tokens):
+    x, first = patient.x, next(iter(patient.vitals))
+    if patient.has_tokens:
         return
     if not (nonzero := np.count_nonzero(x != 0)):
         yield Finding("input-scale", first, "Every value of x is zero.", "Check how the input is read and encoded.")
@@ -138,28 +157,24 @@ def _input_scale(patient: Patient) -> Iterator[Finding]:
     if 1 / ODD_SIZE <= typical <= ODD_SIZE:
         return
 
-    def spread(trial: Patient) -> float:
-        membranes = trial.vitals[first].membranes
-        return membranes["upper_quartile"] - membranes["lower_quartile"]
-
-    def ailing(trial: Patient) -> bool:
-        return bool(_fault(trial, first)) or spread(trial) > OVERDRIVEN
-
-    peak, accuracy = float(np.abs(x).max()), patient.accuracy
-    if 1 / ODD_SIZE <= peak <= ODD_SIZE or not (ailing(patient) or (accuracy is not None and accuracy < GOOD_ACCURACY)):
+    peak, accuracy, membranes = float(np.abs(x).max()), patient.accuracy, patient.vitals[first].membranes
+    if 1 / ODD_SIZE <= peak <= ODD_SIZE:
         return
-    for new_peak in (1, 2, 4, 8) if ailing(patient) else (1,):
-        if not ailing(trial := patient.changed(x=x * (new_peak / peak))):
+    ailing = _fault(patient, first) or membranes["upper_quartile"] - membranes["lower_quartile"] > OVERDRIVEN
+    if not ailing and (accuracy is None or accuracy >= GOOD_ACCURACY):
+        return
+    for new_peak in (1, 2, 4) if ailing else (1,):
+        if cured := not _fault(trial := patient.changed(x=x * (new_peak / peak)), first):
             break
     gained = (trial.accuracy or 0) - (accuracy or 0)
-    clearly = max(0.15, 2 / np.sqrt(runner.batch))
-    if gained > clearly or (ailing(patient) and not ailing(trial) and gained > -clearly):
+    clearly = max(0.15, 2 / np.sqrt(patient.runner.batch))
+    if gained > clearly or (ailing and cured and gained > -clearly):
         action = f"Divide x by {peak / new_peak:.3g}" if peak > new_peak else f"Multiply x by {new_peak / peak:.3g}"
         yield Finding(
             "input-scale",
             first,
             f"The values of x reach {peak:.3g}. The layer fires at a rate of {patient.vitals[first].rate:.2g}, and its "
-            f"membranes reach {patient.vitals[first].membranes['highest']:.3g} times the threshold.",
+            f"membranes reach {membranes['highest']:,.1f} times the threshold.",
             f"{action}. {_outcome(patient, trial, first)}",
         )
 
@@ -173,31 +188,37 @@ def _silent_and_saturated(patient: Patient) -> list[Finding]:
             continue
         trial, advice = _cure(cured, layer, kind)
         if kind == _fault(patient, layer) and kind not in (finding.kind for finding in findings):
-            findings.append(Finding(kind, layer, _activity(patient, layer, kind), advice))
+            findings.append(Finding(kind, layer, _activity(patient, layer, kind), ""))
+            start, treated, actions = cured, list[str](), list[str]()
         else:
-            advice = f"{findings[-1].advice} That leaves {layer!r} {kind}. {advice}"
-            findings[-1] = findings[-1]._replace(advice=advice)
+            advice = f"That leaves {layer!r} {kind}. {advice}"
         if trial is None:
+            findings[-1] = findings[-1]._replace(advice=f"{findings[-1].advice} {advice}".strip())
             break
-        cured = trial
+        cured, treated, actions = trial, [*treated, layer], [*actions, advice]
+        findings[-1] = findings[-1]._replace(advice=" ".join([*actions, _outcome(start, cured, *treated)]))
     return findings
 
 
 def _activity(patient: Patient, layer: str, kind: str) -> str:
     """The evidence for a silent or a saturated layer."""
-    rates, counts, membranes = patient.vitals[layer]
+    rates, counts, membranes, threshold = patient.vitals[layer]
     if kind == "saturated":
-        return f"Its neurons fire at {rates.mean():.0%} of all steps, so their spikes say little about the input."
+        return (
+            f"Its neurons fire at {rates.mean():.0%} of all steps, and {(rates > ALWAYS).sum()} of {rates.size} at "
+            f"over {ALWAYS:.0%}, so their spikes say little about the input."
+        )
     return (
         f"It fires for {np.count_nonzero(counts)} of {len(counts)} samples, with {counts.sum():,} spikes in all. Its "
-        f"highest membrane is {membranes['highest']:.2g} times the threshold."
+        f"highest membrane is {membranes['highest']:.2g} times its threshold of {threshold:.3g}."
     )
 
 
 def _cure(patient: Patient, layer: str, kind: str) -> tuple[Patient | None, str]:
     """The Patient with the smallest of `GAINS` that brings a layer to a healthy rate, if any does, and the advice.
 
-    The bias is set to zero too, if a much smaller gain then does it. Failing a healthy rate, any that ends the fault does.
+    The bias is set to zero too, if a much smaller gain then does it. If no gain gives a healthy rate, it is enough
+    that the fault ends.
     """
     silent = kind == "silent"
     by_hand = "Lower its threshold, or raise its bias." if silent else "Raise its threshold, or lower its bias."
@@ -224,7 +245,7 @@ def _cure(patient: Patient, layer: str, kind: str) -> tuple[Patient | None, str]
             actions = [] if keeps_bias else [f"Set the bias that goes with {what} to zero."]
             if GAINS[place] > 1:
                 actions.append(f"{'Multiply' if silent else 'Divide'} {what} by {GAINS[place]}.")
-            return cured, " ".join([*actions, _outcome(patient, cured, layer)])
+            return cured, " ".join(actions)
     return None, f"{by_hand} Scaling {what} by factors of up to {GAINS[-1]:,} did not help in reruns."
 
 
@@ -241,7 +262,7 @@ def _training_pass(patient: Patient) -> tuple[TrainingPass, list[str]]:
     untaped, batch, nothing = _untaped(patient), patient.runner.batch, TrainingPass({}, {})
     if untaped is None:
         return nothing, [
-            "The gradient and leftover state were not checked. That takes a model that returns its output."
+            "The gradient and leftover state were not checked. That takes a torch model that returns its output."
         ]
     tensors = dict(tensors_of(untaped.driver.modules))
     if not any(isinstance(values, Parameter) for values in tensors.values()):
@@ -326,6 +347,9 @@ def _leftover_state(patient: Patient) -> Iterator[Finding]:
         return int(_differ(patient, first, second).sum())
 
     with suppress(ModelFailed):  # State of another batch size may stop the model, which changes no decision unseen.
+        layers = hookable(untaped.driver.modules).keys() & patient.vitals.keys()
+        if layers.issuperset(cleared) and untaped.discards(samples, patient.source, cleared):
+            return
         left = scores(patient.source)
         if changes(left, patient.scores[samples]) and (changed := changes(left, at_rest := scores(None))):
             holders = (name for name in patient.vitals if any(f"{part}.".startswith(f"{name}.") for part in cleared))
@@ -344,32 +368,26 @@ def _leftover_state(patient: Patient) -> Iterator[Finding]:
 def _differ(patient: Patient, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """For each sample, whether two scores give other decisions, or in a regression values over 1% apart."""
     objective = patient.run.objective
-    if not objective.decides:
-        return (np.abs(first - second) > 0.01 * np.abs(second).max()).any(1)
-    return np.not_equal(objective.prediction(first), objective.prediction(second)).reshape(len(first), -1).any(1)  # type: ignore[arg-type]
+    one, other = objective.prediction(first), objective.prediction(second)
+    differs = np.abs(first - second) > 0.01 * np.abs(second).max() if one is None else one != other
+    return differs.reshape(len(first), -1).sum(1) > 0
 
 
 def _forgets(patient: Patient) -> Iterator[Finding]:
     """The samples are told apart by early steps, which count for next to nothing beside the same steps at the end."""
-    runner, run, axis = patient.runner, patient.run, patient.runner.time_axis
-    if axis is None or runner.batch < 2 or not patient.vitals or (patient.accuracy or 0) >= GOOD_ACCURACY:
+    run, axis = patient.run, patient.runner.time_axis
+    if axis is None or patient.has_tokens or (patient.accuracy or 0) >= GOOD_ACCURACY:
         return
-    x = np.moveaxis(patient.x, axis, 0)
-    end = _end_of_cue(x, patient.labels if run.objective.exclusive else None)
-    if not 0 < end <= 0.75 * len(x):
+    end = _end_of_cue(np.moveaxis(patient.x, axis, 0), patient.labels if run.objective.exclusive else None)
+    if not 0 < end <= 0.75 * run.steps:
         return
-
-    def scores(inputs: np.ndarray, shift: int) -> np.ndarray:
-        return patient.changed(x=np.moveaxis(np.roll(inputs, shift, 0), 0, axis)).scores
-
-    gap, order = len(x) - end, np.random.default_rng(0).permutation(runner.batch)
+    x, gap, order = run.inputs, run.steps - end, np.random.default_rng(0).permutation(len(run.at))
     swapped = x.copy()
     swapped[:end, order] = x[:end, np.roll(order, 1)]
-    after = scores(swapped, 0)
-    if (changed := _differ(patient, after, patient.scores)).mean() > 0.1:
-        return
-    early, late = np.abs(after - patient.scores).mean(), np.abs(scores(swapped, gap) - scores(x, gap)).mean()
-    if early < FORGOTTEN * late:
+    after = run.rerun(swapped).scores
+    early, changed = np.abs(after - run.scores).mean(), _differ(patient, after, run.scores)
+    late = np.abs(np.subtract(*(run.rerun(np.roll(each, gap, 0)).scores for each in (x, swapped)))).mean()
+    if early < (FORGOTTEN if changed.mean() < 0.1 else FAINTEST_TRACE) * late:
         decays = {name: float(np.mean(run.decay(name))) for name in patient.vitals}
         layer = min(decays, key=lambda name: round(decays[name], 3))
         yield Finding(

@@ -23,11 +23,15 @@ SAMPLED_MEMBRANES = 4096
 
 
 class Vitals(NamedTuple):
-    """One layer's `rates` [neurons], its spike `counts` [batch], and the `QUANTILES` of its membranes in thresholds."""
+    """One layer's `rates` [neurons] and spike `counts` [batch].
+
+    `membranes` has the `QUANTILES`, in units of the mean size of its `threshold`.
+    """
 
     rates: np.ndarray
     counts: np.ndarray
     membranes: dict[str, float]
+    threshold: float
 
     @property
     def rate(self) -> float:
@@ -66,6 +70,10 @@ class Patient:
         self.vitals = {name: _joined(each) for name, each in parts.items()}
         read = [run.output] if run.readout.reads_spikes(run.activity) else []
         self.senders = [*run.fired, *read]
+
+    @property
+    def has_tokens(self) -> bool:
+        return isinstance(self.runner, ModelRunner) and self.runner.reader.tokens
 
     @property
     def accuracy(self) -> float | None:
@@ -120,20 +128,20 @@ def _amplified(connection: Connection, gain: float, bias_gain: float) -> Connect
     return replace(connection, operations=tuple(operations))
 
 
-def _measured(run: Run, layer: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """One batch's sum of each neuron's rates, each sample's spike count, and some membranes with the extreme ones."""
+def _measured(run: Run, layer: str) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """One batch's sum of each neuron's rates, each sample's spike count, some membranes, and the threshold."""
     spikes = run.spikes(layer)
     fired = spikes > 0 if spikes.all() else spikes != 0  # Some neurons send -1 at rest.
     counts = fired.reshape(*fired.shape[:2], -1).sum(0, dtype=np.int32)
-    membranes, thresholds = run.potentials(layer)
-    distances = (membranes - thresholds).ravel("K")
-    some = distances[np.random.default_rng(0).integers(len(distances), size=SAMPLED_MEMBRANES)]
-    unit = float(np.abs(thresholds[-1] if np.ndim(thresholds) == membranes.ndim else thresholds).mean()) or 1.0
-    return counts.sum(0) / len(fired), counts.sum(1), 1 + np.append(some, [distances.min(), distances.max()]) / unit
+    excess, threshold = run.excess(layer)
+    excess = excess.ravel("K")
+    some = excess[np.random.default_rng(0).integers(len(excess), size=SAMPLED_MEMBRANES)]
+    membranes = 1 + np.append(some, [excess.min(), excess.max()]).astype(float) / (threshold or 1)
+    return counts.sum(0) / len(fired), counts.sum(1), membranes, threshold
 
 
-def _joined(parts: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Vitals:
-    rates, counts, membranes = zip(*parts, strict=True)
+def _joined(parts: list[tuple[np.ndarray, np.ndarray, np.ndarray, float]]) -> Vitals:
+    rates, counts, membranes, thresholds = zip(*parts, strict=True)
     quantiles = np.quantile(np.concatenate(membranes), list(QUANTILES.values())).tolist()
     whole = np.concatenate(counts)
-    return Vitals(np.sum(rates, 0) / len(whole), whole, dict(zip(QUANTILES, quantiles, strict=True)))
+    return Vitals(np.sum(rates, 0) / len(whole), whole, dict(zip(QUANTILES, quantiles, strict=True)), thresholds[0])

@@ -1,20 +1,24 @@
 """Runs of a model as its owner makes them: from the state that it was left in, or in train mode with autograd."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from snn_tsa.capture.copies import Copies
+from snn_tsa.capture.copies import Copies, walk
 from snn_tsa.capture.decision import Decision
 from snn_tsa.capture.driver import Driver, Layout
 from snn_tsa.capture.model import modules_of, tensors_of
 from snn_tsa.capture.samples import series_at
 from snn_tsa.capture.sandbox import Copy, seeded, set_mode
 from snn_tsa.engine.tensors import array
+from snn_tsa.tape.log import Stopped
 
 
 class TrainingPass(NamedTuple):
@@ -42,14 +46,41 @@ class Untaped:
 
     def output(self, samples: np.ndarray, left: Any = None) -> np.ndarray:
         """The result [time, batch, outputs] that holds the decision: from rest, or from the state `left` in a model."""
-        driver = copy(self.driver)
-        if left is not None:
-            sandbox = driver.sandbox = copy(driver.sandbox)
-            sandbox.model, sandbox.states = Copies().of_model(left), {}
-            sandbox.modules = modules_of(sandbox.model)
-            set_mode(sandbox.modules, training=False)
+        driver = self.driver if left is None else self._driver_of(left)
         with driver.running(self.layout, samples) as ran, seeded(driver.options.seed):
             return array(self._result(ran, samples).double())
+
+    def discards(self, samples: np.ndarray, left: Any, names: Sequence[str]) -> bool:
+        """Whether the model `left` is shown to discard the state in these modules by itself, which takes one step.
+
+        That state is filled with NaN. It is discarded if each module is free of NaN after its first call.
+        """
+        waiting = set(names)
+
+        def after(name: str, module: nn.Module, *_: Any) -> None:
+            if any(state.isnan().any() for state in _states(module)):
+                raise Stopped
+            waiting.discard(name)
+            if not waiting:
+                raise Stopped
+
+        with self._driver_of(left).running(self.layout, samples) as ran, seeded(0), suppress(Stopped):
+            for name in names:
+                for state in _states(ran.modules[name]):
+                    state.fill_(torch.nan)
+                ran.modules[name].register_forward_hook(partial(after, name))
+            self._result(ran, samples)
+        return not waiting
+
+    def _driver_of(self, left: Any) -> Driver:
+        """A Driver whose copies of the model are in eval mode, but not at rest."""
+        driver = copy(self.driver)
+        sandbox = driver.sandbox = copy(driver.sandbox)
+        with torch.inference_mode(False):
+            sandbox.model, sandbox.states = Copies().of_model(left), {}
+        sandbox.modules = modules_of(sandbox.model)
+        set_mode(sandbox.modules, training=False)
+        return driver
 
     def training_pass(self, samples: np.ndarray) -> TrainingPass:
         """The gradient of a random mix of each sample's outputs, which stands for any loss on them."""
@@ -83,6 +114,12 @@ class Untaped:
             shape = marks[0].operand.place.shape
             marks = [other for other in results if other[0].operand.place.shape == shape][-1]
         return series_at(marks, decision.place, len(samples), decision.time).values.flatten(2)
+
+
+def _states(module: nn.Module) -> list[Tensor]:
+    """The tensors in a module that could be state."""
+    tensors = (value for _, value in walk(module) if isinstance(value, Tensor) and not isinstance(value, nn.Parameter))
+    return [value for value in tensors if value.ndim > 1 and value.is_floating_point() and not value.is_sparse]
 
 
 def _is_new_norm(module: nn.Module) -> bool:

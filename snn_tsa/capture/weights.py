@@ -1,9 +1,10 @@
 """Which of a model's weights lead into each of its layers, as the tape shows it."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 from snn_tsa.capture.model import Modules, tensors_of
-from snn_tsa.tape.flow import Flow
+from snn_tsa.tape.flow import SPIKES, Flow
 from snn_tsa.tape.layers import SpikingLayer
 from snn_tsa.tape.log import WEIGHTED, Call, operands_in, storage
 
@@ -16,17 +17,18 @@ def weights_into(layers: Mapping[str, SpikingLayer], flow: Flow, modules: Module
     names = {storage(values): name for name, values in tensors_of(modules) if "running_" not in name}
     firsts = {next((c.position for c in layer.crossings if c.call.signals), 0): name for name, layer in layers.items()}
     found: dict[str, list[str]] = {name: [] for name in layers}
-    leads_to: dict[int, str] = {}
+    leads_to: dict[int, set[str]] = defaultdict(set)
     for position in range(max(firsts, default=-1), -1, -1):
         call = flow.entries[position]
         if not isinstance(call, Call) or not call.results:
             continue
-        layer = firsts.get(position) if position in flow.crossings else leads_to.get(call.results[0].key)
-        if layer is None or found[layer]:
-            continue
-        leads_to |= {operand.key: layer for operand in call.signals}
-        if call.name in WEIGHTED or "_norm" in call.name:
-            found[layer] = _tensors_in(call, names)
+        reached = {firsts[position]} if position in firsts else leads_to[call.results[0].key]
+        reached = {layer for layer in reached if not found[layer]}
+        for operand in call.signals if reached else ():
+            if flow.fact(operand).kind != SPIKES:  # What lies before spikes leads into their own layer.
+                leads_to[operand.key] |= reached
+        if reached and (call.name in WEIGHTED or "_norm" in call.name):
+            found |= dict.fromkeys(reached, _tensors_in(call, names))
     return found
 
 

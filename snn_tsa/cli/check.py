@@ -9,7 +9,6 @@ import typer
 import snn_tsa
 from snn_tsa.cli import jobs
 from snn_tsa.cli import options as shared
-from snn_tsa.cli.explain import _labels
 from snn_tsa.files import write_figure, write_text
 
 
@@ -17,10 +16,7 @@ from snn_tsa.files import write_figure, write_text
 def check(
     network: shared.Saved,
     inputs: shared.Inputs = None,
-    labels: Annotated[
-        str | None,
-        typer.Option(help="Each sample's true class or value, in a list or in a .npy file.", metavar="A,B,..."),
-    ] = None,
+    labels: shared.Labels = None,
     readout: shared.Readout = "auto",
     task: shared.Task = "auto",
     out: Annotated[Path | None, typer.Option(help="A .csv table of the findings, or a .png, .pdf, .svg plot.")] = None,
@@ -39,7 +35,7 @@ def check(
     job = jobs.job_of(network, inputs, reading)
     if job.x is not None:
         job.check_one_length()
-    truth = _labels(labels, job.network.classes or ())
+    truth = jobs.labels_in(labels, job.network.classes)
     checkup = snn_tsa.check(job.model, job.x, truth, readout=readout, task=task, **job.layout)
     if out and ending == ".csv":
         write_text(out, checkup.findings.to_csv(index=False))

@@ -26,10 +26,7 @@ def explain(
     method: Annotated[str, typer.Option(help="auto, gradient, path-s, path-ns, tsa-ns, tsa-s and others.")] = "auto",
     target: Annotated[str | None, typer.Option(help="A class by name or number, or all. Else the predicted.")] = None,
     against: Annotated[str | None, typer.Option(help="A class to contrast the target with.")] = None,
-    labels: Annotated[
-        str | None,
-        typer.Option(help="Each sample's true class or value, in a list or in a .npy file.", metavar="A,B,..."),
-    ] = None,
+    labels: shared.Labels = None,
     readout: shared.Readout = "auto",
     task: shared.Task = "auto",
     at: Annotated[int, typer.Option(help="The step whose decision is explained.")] = -1,
@@ -66,7 +63,7 @@ def explain(
         method=method,
         target=_class(target, classes),
         against=_class(against, classes),
-        labels=_labels(labels, classes),
+        labels=jobs.labels_in(labels, classes),
         readout=readout,
         task=task,
         at=_step_of_each(at, job),
@@ -117,23 +114,6 @@ def _text(e: "Explanation", top: int) -> str:
 
 def _class(text: str | None, classes: tuple[str, ...]) -> int | str | None:
     return int(text) if text and text.isdecimal() and text not in classes else text
-
-
-def _labels(text: str | None, classes: tuple[str, ...]) -> Any:
-    import numpy as np
-
-    if text is None:
-        return None
-    if text.lower().endswith(".npy"):
-        try:
-            return np.load(Path(text).expanduser(), allow_pickle=False)
-        except (OSError, ValueError, EOFError) as error:
-            raise InputError(f"Cannot read --labels {text} as an array: {error}") from None
-    items = [item.strip() for item in text.split(",")]
-    try:
-        return [classes.index(item) if item in classes else float(item) for item in items]
-    except ValueError:
-        return items
 
 
 def _step_of_each(at: int, job: jobs.Job) -> Any:

@@ -56,6 +56,12 @@ def loaded(path: Path, reading: Reading) -> Any:
         return snn_tsa.load(path, **reading.for_load)
 
 
+def note_reset(path: Path, network: "Network") -> None:
+    """Say which reset was assumed for a NIR graph that records none."""
+    if path.suffix.lower() == ".nir" and "reset=" in (network.reset or ""):
+        print(f"note: the reset is {network.reset}".replace("reset=", "--reset"), file=sys.stderr)
+
+
 def events_in(path: Path, options: dict[str, Any]) -> "Events":
     with naming_flags():
         return snn_tsa.read_events(path, **options)
@@ -75,8 +81,7 @@ def job_of(path: Path, files: list[Path] | None, reading: Reading) -> Job:
         raise InputError(f"{path} is a Recording of a model that no Network describes. Explain that model in Python.")
     if not isinstance(network, snn_tsa.Network):
         raise InputError(f"{path} must hold a Network or a Recording, not {type(saved).__name__}.")
-    if path.suffix.lower() == ".nir" and "reset=" in (network.reset or ""):
-        print(f"note: the reset is {network.reset}".replace("reset=", "--reset"), file=sys.stderr)
+    note_reset(path, network)
     names = None if channels is None else [name.strip() for name in channels.split(",")]
     order = checked_names(names, network.input_shape[0], "--channels")
     if order and set(map(folded, order)) != set(map(folded, network.channels or ())):
@@ -106,6 +111,24 @@ def job_of(path: Path, files: list[Path] | None, reading: Reading) -> Job:
     check_cells(lengths.max() * len(lengths) * prod(network.input_shape), "The inputs", "Pass fewer files.")
     padded = [np.pad(x, [(0, lengths.max() - len(x))] + [(0, 0)] * (x.ndim - 1)) for x in batches]
     return Job(network, np.concatenate(padded, 1), lengths - 1, _joined(clocks))
+
+
+def labels_in(text: str | None, classes: tuple[str, ...] | None) -> Any:
+    """What `--labels` lists, or what the file that it names holds."""
+    import numpy as np
+
+    if text is None:
+        return None
+    if text.lower().endswith(".npy"):
+        try:
+            return np.load(Path(text).expanduser(), allow_pickle=False)
+        except (OSError, ValueError, EOFError) as error:
+            raise InputError(f"Cannot read --labels {text} as an array: {error}") from None
+    items = [item.strip() for item in text.split(",")]
+    try:
+        return [classes.index(item) if classes and item in classes else float(item) for item in items]
+    except ValueError:
+        return items
 
 
 def _joined(clocks: list[tuple[dict[str, Any], int]]) -> dict[str, Any]:

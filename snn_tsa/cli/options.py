@@ -26,6 +26,9 @@ def _reading(text: str, **more: Any) -> Any:
 Saved = Annotated[Path, typer.Argument(help="A saved Network, a .nir graph, or a saved Recording with its own input.")]
 Inputs = Annotated[list[Path] | None, typer.Argument(help="Logs, tables or event files, or saved Recordings.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
+Labels = Annotated[
+    str | None, typer.Option(help="Each sample's true class or value, in a list or in a .npy file.", metavar="A,B,...")
+]
 Task = Annotated[str, typer.Option(help="auto, classes, multilabel or regression.")]
 Readout = Annotated[str, typer.Option(help="auto, membrane, count, mean, max or first-spike.")]
 

@@ -49,9 +49,12 @@ def _draw_membranes(ax: Axes, layers: pd.DataFrame, colours: list[str]) -> None:
     ax.scatter(layers["median"], rows, 70, style.INK, marker="|", linewidths=1, zorder=3)
     ax.axvline(1, color=style.INK, linestyle="--", linewidth=1)
     low, high = ax.get_xlim()
-    powers = 10.0 ** np.arange(1, np.log10(largest := max(-low, high, 10)), 1 + np.log10(largest) // 3)
-    ticks = [*-powers, -1, 0, 1, *powers]
-    ax.set_xticks(ticks, [f"{tick:g}".replace("-", "\N{MINUS SIGN}") for tick in ticks])
+    most = int(np.log10(max(-low, high, 10)))
+    ticks = {-1.0: "\N{MINUS SIGN}1", 0.0: "0", 1.0: "1"} if most < 3 else {0.0: "0"}
+    for power in {most, -(-most // 2)}:
+        ticks |= {10.0**power: f"$10^{{{power}}}$", -(10.0**power): f"$-10^{{{power}}}$"}
+    ax.minorticks_off()
+    ax.set_xticks(list(ticks), list(ticks.values()))
     ax.set(xlim=(min(low, -0.1), max(high, 1.2)), xlabel="Range and quartiles, in thresholds")
     style.set_title(ax, "Membranes")
 

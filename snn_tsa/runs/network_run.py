@@ -93,12 +93,13 @@ class NetworkRun(Run):
     def spikes(self, layer: str) -> np.ndarray:
         return self.recorded.spikes[layer]
 
-    def potentials(self, layer: str) -> tuple[np.ndarray, np.ndarray]:
+    def excess(self, layer: str) -> tuple[np.ndarray, float]:
         """What an instant reset took is not recorded, so a neuron that fired is given at least its threshold."""
-        neuron, membranes = self._neuron(layer), self.recorded.membranes[layer]
+        neuron = self._neuron(layer)
+        excess = self.recorded.membranes[layer] - neuron.threshold
         if neuron.instant_reset != "none":
-            membranes = np.where(self.spikes(layer), np.maximum(membranes, neuron.threshold), membranes)
-        return membranes, neuron.threshold
+            excess[(excess < 0) & (self.spikes(layer) != 0)] = 0
+        return excess, float(np.abs(neuron.threshold).mean())
 
     def recording(self) -> Recording:
         return self.recorded

@@ -132,8 +132,8 @@ class Run(ABC):
         """[time, batch, ...]."""
 
     @abstractmethod
-    def potentials(self, layer: str) -> tuple[np.ndarray, np.ndarray]:
-        """A layer's membranes [time, batch, ...] before any reset, and their thresholds, which broadcast to them."""
+    def excess(self, layer: str) -> tuple[np.ndarray, float]:
+        """A layer's membranes less their thresholds, [time, batch, ...], and the mean size of those thresholds."""
 
     @abstractmethod
     def recording(self) -> Recording: ...

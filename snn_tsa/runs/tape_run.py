@@ -159,9 +159,11 @@ class TapeRun(Run):
     def spikes(self, layer: str) -> np.ndarray:
         return self._passed_on(layer, self._gathered(lambda capture: self._values(capture.layers[layer].spikes)))
 
-    def potentials(self, layer: str) -> tuple[np.ndarray, np.ndarray]:
-        membranes = self._gathered(lambda capture: self._values(capture.layers[layer].potentials))
-        return membranes, self._gathered(lambda capture: array(capture.layers[layer].thresholds))
+    def excess(self, layer: str) -> tuple[np.ndarray, float]:
+        def of(capture: Capture) -> np.ndarray:
+            return array(capture.layers[layer].potentials.values - capture.layers[layer].thresholds)
+
+        return self._gathered(of), float(self._first.layers[layer].thresholds[-1].double().abs().mean())
 
     def recording(self) -> Recording:
         def membranes_of(name: str) -> np.ndarray:
