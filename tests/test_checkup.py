@@ -11,6 +11,7 @@ import pytest
 import snntorch as snn
 import torch
 import torch.nn.functional as F
+from snntorch import surrogate
 from torch import nn
 
 import snn_tsa
@@ -194,6 +195,19 @@ def test_input_on_the_wrong_scale(neuron, factor, words):
     assert found(model, factor * x, labels) == []
 
 
+def test_an_input_too_small_to_be_heard_beside_the_biases(neuron):
+    model, (x, _) = Net(neuron), task()
+    model.fc1.bias.data += 0.15
+    assert rate_in(model, "lif1", x / 1000) > 0
+    assert found(model, x / 1000) == [["input-scale", "lif1"]]
+
+
+def test_an_output_out_of_reach_is_silent_unless_its_membranes_are_read(neuron):
+    model, (x, _) = Net(neuron, thresholds=(1.0, 1.0, 1000.0)), task()
+    assert found(model, x) == [["silent", "lif3"]]
+    assert ["silent", "lif3"] not in found(model, x, readout="membrane")
+
+
 def test_an_input_of_zeros():
     assert found(Net(leaky), 0 * task()[0])[0] == ["input-scale", "lif1"]
 
@@ -212,7 +226,7 @@ def test_leftover_state_counts_only_if_it_changes_decisions(neuron):
         return model(x)
 
     model.rest().lif3(torch.tensor([[0.0, -99.0, 0.0]] * BATCH))
-    assert found(resets_the_first, x) == [["leftover-state", "model.lif3"]]
+    assert found(resets_the_first, x) == [["leftover-state", "lif3"]]
 
 
 def cued(noise):
@@ -257,6 +271,12 @@ def test_a_layer_that_the_gradient_does_not_reach(neuron, block):
     F.cross_entropy(model.train()(x).sum(0), labels).backward()
     gradient = getattr(model, layer.replace("lif", "fc")).weight.grad
     assert gradient is None or not gradient.any() or gradient.isnan().any()
+
+
+def test_a_surrogate_that_is_too_narrow():
+    model = Net(leaky)
+    model.lif2.spike_grad = surrogate.fast_sigmoid(1e6)
+    assert found(model, *task()) == [["blocked-gradient", "lif2"]]
 
 
 def test_a_model_that_is_frozen_whole_is_sound(neuron):

@@ -39,8 +39,10 @@ ODD_SIZE = 4
 """The factor by which the input's typical value must differ from 1, before its scale is suspected."""
 OVERDRIVEN = 10
 """How many thresholds wide the middle half of a first layer's membranes may be, on input of such an odd size."""
-VANISHED = 1e-7
-"""The share of the largest layer's gradient below which a layer's own counts as none."""
+DEAF = 0.03
+"""The share by which a layer's spike counts differ between samples, below which it may fire by its bias alone."""
+VANISHED = 1e-5
+"""The share of a later layer's gradient below which a layer's own counts as none."""
 GRADIENT_SAMPLES = (16, 128)
 """The gradient is taken on a few samples, and on more only if it misses a layer."""
 FORGOTTEN = 0.05
@@ -161,11 +163,14 @@ def _input_scale(patient: Patient) -> Iterator[Finding]:
     if 1 / ODD_SIZE <= peak <= ODD_SIZE:
         return
     ailing = _fault(patient, first) or membranes["upper_quartile"] - membranes["lower_quartile"] > OVERDRIVEN
-    if not ailing and (accuracy is None or accuracy >= GOOD_ACCURACY):
+    counts = patient.vitals[first].counts
+    is_deaf = peak < 1 and counts.std() <= DEAF * counts.mean()
+    if not (ailing or is_deaf) and (accuracy is None or accuracy >= GOOD_ACCURACY):
         return
     for new_peak in (1, 2, 4) if ailing else (1,):
         if cured := not _fault(trial := patient.changed(x=x * (new_peak / peak)), first):
             break
+    ailing = ailing or (is_deaf and trial.vitals[first].counts.std() > 4 * counts.std())
     gained = (trial.accuracy or 0) - (accuracy or 0)
     clearly = max(0.15, 2 / np.sqrt(patient.runner.batch))
     if gained > clearly or (ailing and cured and gained > -clearly):
@@ -246,7 +251,8 @@ def _cure(patient: Patient, layer: str, kind: str) -> tuple[Patient | None, str]
             if GAINS[place] > 1:
                 actions.append(f"{'Multiply' if silent else 'Divide'} {what} by {GAINS[place]}.")
             return cured, " ".join(actions)
-    return None, f"{by_hand} Scaling {what} by factors of up to {GAINS[-1]:,} did not help in reruns."
+    failed = f"Scaling {what} by factors of up to {GAINS[-1]:,} did not help in reruns."
+    return None, f"{by_hand} {failed} Check also that these weights are not all zero, or all of one sign."
 
 
 def _untaped(patient: Patient) -> Untaped | None:
@@ -297,7 +303,7 @@ def _blocked_gradient(patient: Patient, training: TrainingPass, has_cause: bool)
         yield Finding("blocked-gradient", list(patient.vitals)[-1], f"Autograd fails: {training.error}", advice)
     if not (gradients := _gradients(patient, training)):
         return
-    largest = max(filter(np.isfinite, gradients.values()), default=0.0)
+    largest = 0.0
     own = dict(tensors_of(modules_of(patient.source)))
     is_trained = any(values.requires_grad for values in own.values())  # A model may be frozen whole, for inference.
     for layer, size in reversed(gradients.items()):
@@ -318,12 +324,14 @@ def _blocked_gradient(patient: Patient, training: TrainingPass, has_cause: bool)
                 "Look for a division, root or logarithm at zero in or after this layer, or a surrogate that is steep."
             )
         elif size <= VANISHED * largest and not has_cause:
-            evidence = f"The gradient by {what} has the size {size:.2g}, and the largest of any layer {largest:.2g}."
+            evidence = f"The gradient by {what} has the size {size:.2g}"
+            evidence += f", against {largest:.2g} in a later layer." if largest else "."
             advice = (
                 "Give this layer a wider surrogate gradient, such as an arctangent: round(), sign() and a narrow one "
                 "have no slope where its membranes lie. Check also that the weights after it are not zero."
             )
         else:
+            largest = max(largest, size)
             continue
         yield Finding("blocked-gradient", layer, evidence, advice)
         return
@@ -331,8 +339,8 @@ def _blocked_gradient(patient: Patient, training: TrainingPass, has_cause: bool)
 
 def _leftover_state(patient: Patient) -> Iterator[Finding]:
     """State in the user's model with which a call on `x` decides otherwise than from rest."""
-    untaped, run, cleared = _untaped(patient), patient.run, list(patient.runner.cleared)
-    if untaped is None or not cleared:
+    untaped, run = _untaped(patient), patient.run
+    if untaped is None or not (cleared := untaped.cleared):
         return
     samples = np.arange(1 if untaped.layout.batching == "single" else patient.runner.batch)
 

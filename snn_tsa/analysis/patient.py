@@ -68,8 +68,10 @@ class Patient:
                 parts[name].append(_measured(run, name))
         self.run, self.scores, self.stimulated = run, np.concatenate(scores), np.concatenate(stimulated)
         self.vitals = {name: _joined(each) for name, each in parts.items()}
-        read = [run.output] if run.readout.reads_spikes(run.activity) else []
-        self.senders = [*run.fired, *read]
+        # Behind a very high threshold the membranes are read by default, even if the model returns only the spikes.
+        returns_spikes = isinstance(self.runner, ModelRunner) and self.runner.reader.decision.signal == "spikes"
+        is_read = run.readout.reads_spikes(run.activity) or (returns_spikes and self.runner.options.readout == "auto")
+        self.senders = [*run.fired, run.output] if is_read else list(run.fired)
 
     @property
     def has_tokens(self) -> bool:

@@ -44,6 +44,13 @@ class Untaped:
     decision: Decision
     by_spikes: bool
 
+    @property
+    def cleared(self) -> list[str]:
+        """Where state was left over, named as the layers are: without the variable of a function's only module."""
+        driver = self.driver
+        path = next((path for path, value in walk(driver.model) if value is driver.modules.get("", self)), ())
+        return [name.removeprefix(".".join(map(str, path)) + ".") for name in driver.sandbox.cleared]
+
     def output(self, samples: np.ndarray, left: Any = None) -> np.ndarray:
         """The result [time, batch, outputs] that holds the decision: from rest, or from the state `left` in a model."""
         driver = self.driver if left is None else self._driver_of(left)
