@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from snn_tsa.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from snn_tsa.analysis.checkup import check as check
     from snn_tsa.analysis.compare import compare as compare
     from snn_tsa.analysis.cost import cost as cost
     from snn_tsa.analysis.counterfactual import counterfactual as counterfactual
@@ -46,6 +47,7 @@ _HOMES = {
     "SnnTsaError": "errors",
     "SnnTsaWarning": "errors",
     "UnsupportedModelError": "errors",
+    "check": "analysis.checkup",
     "compare": "analysis.compare",
     "cost": "analysis.cost",
     "counterfactual": "analysis.counterfactual",

@@ -59,13 +59,13 @@ class Sandbox:
         with torch.inference_mode(False), torch.no_grad():
             self.model = _replacing(self._originals, weights).of_model(model)
             self.modules = modules_of(self.model)
-            _to_eval_mode(self.modules)
+            set_mode(self.modules, training=False)
             own = any(hasattr(m, name) for m in self.modules.values() if not kind_of(m) for name in RESETS)
             before = Copies().of(_attributes(self.modules)) if own else {}
             self._reset = self._call_resets()
         if own:  # A reset may have built new layers.
             self.modules = modules_of(self.model)
-            _to_eval_mode(self.modules)
+            set_mode(self.modules, training=False)
         self.doubtful, self._counters = _changed(before, self.modules), dict[Attribute, Any]()
         self._numbers = {at: n for at, n in _attributes(self.modules).items() if type(n) is int and n > 1}
         self._shared: set[tuple[Path, Any]] = set()
@@ -241,14 +241,14 @@ def unknown_rest(name: str, held: str) -> InputError:
     )
 
 
-def _to_eval_mode(modules: Modules) -> None:
-    """By `train(False)` only if a model switches modes in its own way, and none has a `train` that really trains."""
+def set_mode(modules: Modules, *, training: bool) -> None:
+    """By `train(mode)` only if a model switches modes in its own way, and none has a `train` that really trains."""
     own = {type(module).train for module in modules.values()} - {nn.Module.train}
     switches = own and all(list(inspect.signature(train).parameters)[1:] == ["mode"] for train in own)
     for module in modules.values():
         if switches and type(module).train in own:
-            module.train(False)
-        module.training = False
+            module.train(training)
+        module.training = training
 
 
 def global_random_state() -> tuple[Any, ...]:

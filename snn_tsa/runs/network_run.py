@@ -93,6 +93,14 @@ class NetworkRun(Run):
     def spikes(self, layer: str) -> np.ndarray:
         return self.recorded.spikes[layer]
 
+    def excess(self, layer: str) -> tuple[np.ndarray, float]:
+        """What an instant reset took is not recorded, so a neuron that fired is given at least its threshold."""
+        neuron = self._neuron(layer)
+        excess = self.recorded.membranes[layer] - neuron.threshold
+        if neuron.instant_reset != "none":
+            excess[(excess < 0) & (self.spikes(layer) != 0)] = 0
+        return excess, float(np.abs(neuron.threshold).mean())
+
     def recording(self) -> Recording:
         return self.recorded
 

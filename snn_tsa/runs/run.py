@@ -132,6 +132,10 @@ class Run(ABC):
         """[time, batch, ...]."""
 
     @abstractmethod
+    def excess(self, layer: str) -> tuple[np.ndarray, float]:
+        """A layer's membranes less their thresholds, [time, batch, ...], and the mean size of those thresholds."""
+
+    @abstractmethod
     def recording(self) -> Recording: ...
 
     @abstractmethod

@@ -160,6 +160,12 @@ class TapeRun(Run):
     def spikes(self, layer: str) -> np.ndarray:
         return self._passed_on(layer, self._gathered(lambda capture: self._values(capture.layers[layer].spikes)))
 
+    def excess(self, layer: str) -> tuple[np.ndarray, float]:
+        def of(capture: Capture) -> np.ndarray:
+            return array(capture.layers[layer].potentials.values - capture.layers[layer].thresholds)
+
+        return self._gathered(of), float(self._first.layers[layer].thresholds[-1].double().abs().mean())
+
     def recording(self) -> Recording:
         def membranes_of(name: str) -> np.ndarray:
             return self._gathered(lambda capture: self._values(capture.layers[name].membranes))
