@@ -14,9 +14,8 @@ from snn_tsa.analysis.request import Request
 from snn_tsa.capture.activations import activations_of, is_ann
 from snn_tsa.capture.options import RunArguments, RunOptions, run_options, with_run_options
 from snn_tsa.errors import InputError, check_cells
-from snn_tsa.runs.run import Run
+from snn_tsa.runs.run import NoDecisionYet, Run
 from snn_tsa.runs.runner import Model, Runner, open_runner
-from snn_tsa.runs.tape_run import NoDecisionYet
 from snn_tsa.values.accuracy import share_alike
 from snn_tsa.values.arguments import as_array
 from snn_tsa.values.comparison import Comparison, Decisions, first_difference, spike_counts, spike_f1, spike_size

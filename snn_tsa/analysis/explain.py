@@ -9,7 +9,7 @@ from typing_extensions import Unpack
 from snn_tsa.analysis.explaining import explain_all
 from snn_tsa.analysis.request import Request
 from snn_tsa.capture.options import MethodArguments, RunArguments, method_options, run_options, with_run_options
-from snn_tsa.errors import check_cells, warn
+from snn_tsa.errors import InputError, check_cells
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Model, Runner, open_runner
 from snn_tsa.runs.tracing import require_network
@@ -132,8 +132,8 @@ def trace(
     runner = require_network(open_runner(model, x, running, batch_size, network=True, decides=False))
     for samples in runner.batches:
         run = runner.run(samples)
-    if run.steps == 1:
-        warn("A run of one step may not show delayed or recurrent connections. Trace with three steps or more.")
+    if run.steps == 1 and (running.steps or not runner.is_static):
+        raise InputError("A run of one step does not show delayed or recurrent connections. Trace with more steps.")
     return _named(runner, run, Request(channels=channels, classes=classes))
 
 

@@ -12,9 +12,8 @@ from snn_tsa.analysis.checks import Checks
 from snn_tsa.analysis.request import Request
 from snn_tsa.capture.options import RunArguments, run_options, with_run_options
 from snn_tsa.errors import InputError, UnsupportedModelError, check_cells
-from snn_tsa.runs.run import Run
+from snn_tsa.runs.run import NoDecisionYet, Run
 from snn_tsa.runs.runner import Model, open_runner
-from snn_tsa.runs.tape_run import NoDecisionYet
 from snn_tsa.values.accuracy import accuracy_text, share_alike
 from snn_tsa.values.objectives import Objective
 from snn_tsa.values.tables import Table

@@ -18,6 +18,10 @@ from snn_tsa.values.readouts import COUNT, Activity, NamedReadout, Readout, Slop
 from snn_tsa.values.recording import Recording
 
 
+class NoDecisionYet(InputError):
+    """The model has no scores at an earlier step."""
+
+
 class PassBack(NamedTuple):
     """The slopes [time, batch, ...] of a margin by the input. On paths also the shares [batch] that no input has."""
 

@@ -17,7 +17,7 @@ from snn_tsa.capture.reader import Capture, Reader
 from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.runs.batching import TAPE_CELLS
-from snn_tsa.runs.run import Link, PassBack, Run, padded
+from snn_tsa.runs.run import Link, NoDecisionYet, PassBack, Run, padded
 from snn_tsa.tape.attribution import carried_back, first_without_rule
 from snn_tsa.tape.changes import changes_to_spikes
 from snn_tsa.tape.counting import operations_on
@@ -31,10 +31,6 @@ from snn_tsa.values.recording import Recording, summed_operations
 
 HEAD = "<output>"
 """The name of what a model computes behind its last spiking layer."""
-
-
-class NoDecisionYet(InputError):
-    """The model has no scores at an earlier step."""
 
 
 class Pass(NamedTuple):

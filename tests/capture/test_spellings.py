@@ -168,3 +168,8 @@ def test_weights_that_are_doubles_in_a_function_or_sparse_in_a_buffer():
     model = by_snntorch(lambda s, v: s.sum(0))
     model.register_buffer("unused", torch.eye(3).to_sparse_csr())
     assert_explains(snn_tsa.explain(model, spikes()), model(spikes()))
+
+
+def test_one_step_is_too_few_to_trace():
+    with pytest.raises(InputError, match="Trace with more steps"):
+        snn_tsa.trace(by_snntorch(lambda s, v: s), spikes()[:1], time_axis=0)
