@@ -85,6 +85,7 @@ def test_the_planted_shortcut_is_found_and_accuracy_recovers(run):
 
 
 def test_lava_keeps_the_decisions_and_their_reasons(run):
+    pytest.importorskip("norse.torch")
     run(
         "4-from-snntorch-to-lava",
         """
@@ -93,6 +94,7 @@ def test_lava_keeps_the_decisions_and_their_reasons(run):
         assert 0.9 < min(comparison.spike_f1.values()) < 1
         assert comparison.decision_agreement == 1 and comparison.explanation_similarity > 0.99
         assert not comparison.approximations
+        assert norse_accuracy > 0.9 and differing == 0 and norse_comparison.decision_agreement == 1
         f1 = compact.causes["spike_f1"]
         assert compact.decision_agreement == 1 and f1.drop("all").idxmin() == "weights"
         assert f1["all"] < comparison.causes.loc["all", "spike_f1"]

@@ -44,7 +44,7 @@ def _neurons(p: Population, fixed: bool, custom: str) -> dict[str, Any]:
         values, shared = {}, {"inputs": p.synapses[0].weights.shape[0], "windows": p.windows}
     elif p.neuron is not None:
         values = {"alpha": p.keep.u, "beta": p.keep.v, "threshold": p.vth / p.scale, "scale": p.scale, "bias": p.bias}
-        levels = p.neuron.levels
+        values["drop"], levels = p.drop, p.neuron.levels
         shared = {"reset": list(p.neuron.terms), "lag": p.lag, "levels": None if levels is None else levels.tolist()}
     else:
         values = _stock(p, fixed)

@@ -37,7 +37,7 @@ def causes_of(plan: Plan, model: Recording, lava: Recording) -> "DataFrame":
 
 def _emulated(plan: Plan, inputs: np.ndarray, causes: Collection[str]) -> Recording:
     populations = Planner(plan.unrounded, plan.options, causes).populations()
-    partial = Plan(plan.unrounded, plan.unrounded, plan.options, populations)
+    partial = Plan(plan.unrounded, plan.unrounded, plan.options, populations, origins=plan.origins)
     parts = []
     for samples in batches(plan, inputs):
         emulation = emulate(partial, inputs[:, samples], causes)

@@ -141,7 +141,7 @@ class _Process:
     def _custom(self, current: np.ndarray) -> np.ndarray:
         p, neuron = self.population, self.population.neuron
         assert neuron is not None
-        named = rule.Parameters(beta=p.keep.v, threshold=p.vth / p.scale)
+        named = rule.Parameters(beta=p.keep.v, threshold=p.vth / p.scale, drop=p.drop)
         resets = 1.0 * (self.v > named.threshold)
         synaptic = p.keep.u * self.u + (current + p.bias) / p.scale
         crossing = _nearest(rule.crossing(self.v, synaptic, resets, named, neuron.terms), neuron.levels)

@@ -79,7 +79,7 @@ class Population:
         start_u, start_v: The state before Lava's first step. It stands for a neuron at rest.
         lowered: Whether `vth` stands in for a threshold that is too high to hold, so that no neuron may reach it.
         keep_r: For ATRLIF, the share of past resets that each step keeps. It is None in a layer without a reset.
-        neuron: For "custom", the rule to follow.
+        neuron, drop: For "custom", the rule to follow, and what its reset subtracts in the model's units.
         windows: For "max", the inputs [outputs, window] of which each output is the largest.
         bits: For "max", how many bits of what it sends lie after the binary point.
     """
@@ -99,6 +99,7 @@ class Population:
     neuron: Neuron | None = None
     windows: np.ndarray | None = None
     bits: int = 0
+    drop: np.ndarray | None = None
 
     @property
     def size(self) -> int:
@@ -120,6 +121,7 @@ class Plan:
         populations: By name. A layer of the model has its own name.
         changes: The words for each rule that was changed.
         zeroed: For each layer, the share of its nonzero weights that were rounded to zero.
+        origins: The reset potentials from which both Networks count some layers' membranes, as Lava resets to zero.
     """
 
     network: Network
@@ -128,6 +130,7 @@ class Plan:
     populations: dict[str, Population]
     changes: tuple[str, ...] = ()
     zeroed: dict[str, float] = field(default_factory=dict)
+    origins: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def fixed(self) -> bool:

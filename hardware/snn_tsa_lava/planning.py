@@ -6,22 +6,30 @@ from math import floor, log2, prod
 
 import numpy as np
 
+from snn_tsa.errors import InputError
 from snn_tsa.values.network import INPUT, Network
+from snn_tsa.values.network.potentials import counted_from, reset_potentials
 from snn_tsa_lava import fixed
 from snn_tsa_lava.layout import Layout, Link, lags_of, layout_of
-from snn_tsa_lava.matrices import Matrix, diagonal, reciprocal, window_sums
+from snn_tsa_lava.matrices import Matrix, diagonal, flat, reciprocal, window_sums
 from snn_tsa_lava.plan import CLOCK, Decays, Mapping, Options, Plan, Population, Synapses, bits_of, gate_of
 from snn_tsa_lava.refusals import check_mappable
 from snn_tsa_lava.rounded import rounded_network
-from snn_tsa_lava.rules import decays_of, with_stock_rules
+from snn_tsa_lava.rules import decays_of, drop_of, with_stock_rules
 from snn_tsa_lava.scales import FORCING, NodeScale, rounds_sums, scales_of
 
+HAIR = 2.0**-25
+"""A share of a threshold that lies between it and the next lower number in float32."""
 PARAMETERS = ("weights", "biases", "decays")
 """The kinds of parameter that fixed point rounds."""
 
 
 def make_plan(model: Network, options: Options) -> Plan:
     """The Plan that Lava runs, after all checks."""
+    if not isinstance(model, Network):
+        raise InputError(f"network must be a Network, not {type(model).__name__}. snn_tsa.trace(model, x) makes one.")
+    origins = reset_potentials(model)
+    model = counted_from(model, origins)
     check_mappable(model, options)
     network, changes = with_stock_rules(model) if options.approximate else (model, [])
     planner = Planner(network, options, PARAMETERS if options.fixed else ())
@@ -29,7 +37,7 @@ def make_plan(model: Network, options: Options) -> Plan:
     rounded = network
     if options.fixed:
         rounded = rounded_network(network, planner.layout, populations, planner.matrices, planner.biases)
-    return Plan(rounded, network, options, populations, tuple(changes), planner.zeroed())
+    return Plan(rounded, network, options, populations, tuple(changes), planner.zeroed(), origins)
 
 
 class Planner:
@@ -84,18 +92,21 @@ class Planner:
         keep = self._decays(keep) if mapping != "custom" else keep
         synapses, fraction = self._feeds(name)
         subtracts = node.neuron.reset == "subtract" and not scale.lowered
+        drop = units * flat(drop_of(node.neuron), node.shape)
+        # Lava must exceed a threshold, so one that need only be reached is lowered a little.
+        margin = node.neuron.inclusive * (1 if self.options.fixed and mapping != "custom" else HAIR * units)
         zeros = np.zeros_like(units)
         layer = Population(mapping, name, self.lags[name], (), scale.units, keep, units, zeros, zeros, zeros)
         layer = replace(layer, lowered=scale.lowered)
 
         if mapping == "custom":
-            layer = replace(layer, neuron=node.neuron, bias=fraction)
+            layer = replace(layer, neuron=node.neuron, bias=fraction, drop=drop / scale.units)
         elif mapping == "in-u":
             # `v` is only a copy of `u`, so a bias moves the threshold. It also offsets what Loihi's `v` always keeps.
             vth = np.full_like(units, units.min())
             layer = replace(layer, vth=vth, bias=vth * (1 - keep.v) - units)
             if subtracts:
-                synapses += self._synapses(name, diagonal(-units))
+                synapses += self._synapses(name, diagonal(-drop))
         elif mapping == "in-v" and np.ptp(units):
             # A neuron with a higher threshold than the process's rests below 0, where a self-loop returns it after a
             # spike. A second loop takes back what the first has left in `u`.
@@ -110,8 +121,11 @@ class Planner:
             synapses += self._synapses(gate_of(name), diagonal(-forcing * (1 + keep.u)))
         elif mapping == "atrlif":
             # It resets by twice its own threshold, which decays once before it counts. An offset mends the rest.
-            theta = self._whole(units / (2 * keep.v)) if subtracts else units
-            layer = self._resting_at(replace(layer, vth=theta, keep_r=keep.v if subtracts else None), theta - units)
+            theta = self._whole(drop / (2 * keep.v)) if subtracts else units
+            layer = replace(layer, vth=theta, keep_r=keep.v if subtracts else None)
+            layer = self._resting_at(layer, theta - units + margin)
+        if mapping != "atrlif":
+            layer = replace(layer, vth=layer.vth - margin)
         if mapping != "custom" and fraction.any():
             # What the fraction of a unit would build up in `u` is added to `v` instead, and `u` starts below 0.
             built_up = fraction / np.maximum(1 - keep.u, 1 / fixed.DECAY_UNITS)

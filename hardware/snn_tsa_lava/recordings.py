@@ -1,7 +1,10 @@
 """A Recording from what a Plan's layers did, on Lava or in the emulator."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from snn_tsa.values.network.potentials import counted_from
 from snn_tsa.values.recording import Recording
 from snn_tsa_lava.matrices import flat
 from snn_tsa_lava.plan import Plan
@@ -21,14 +24,17 @@ def recording_of(
         fired = spikes[name]
         membranes = np.divide(crossings[name], plan.populations[name].scale, out=np.empty(fired.shape, network.dtype))
         if layer.neuron.instant_reset == "none":  # Rounding must not carry a membrane to the threshold's other side.
-            threshold = flat(layer.neuron.threshold, layer.shape).astype(network.dtype)
+            threshold = flat(layer.neuron.parameters(network.dtype).threshold, layer.shape).astype(network.dtype)
             np.maximum(membranes, np.nextafter(threshold, np.inf), out=membranes, where=fired)
             np.minimum(membranes, threshold, out=membranes, where=~fired)
         elif plan.populations[name].stock:
             membranes *= ~fired
         recording.spikes[name] = fired.reshape(shape) * layer.neuron.spike_size.astype(network.dtype)
         recording.membranes[name] = membranes.reshape(shape)
-    return recording
+    for name, origin in plan.origins.items():
+        recording.membranes[name] += origin
+    own = counted_from(network, {name: -origin for name, origin in plan.origins.items()})
+    return replace(recording, network=own, initial_state=own.initial_state)
 
 
 def _head(recording: Recording, name: str) -> np.ndarray:

@@ -1,7 +1,7 @@
 """What has no exact counterpart in Lava is refused here, by name, before Lava starts."""
 
 from numbers import Real
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -12,12 +12,10 @@ from snn_tsa.values.network.operations import AvgPool, Bias, Conv, Gather, Linea
 from snn_tsa_lava.plan import Options
 
 MAPPED_OPERATIONS = (Linear, Conv, AvgPool, MaxPool, Scale, Bias, Reshape, Gather)
-MAPPED_FIELDS = ("kind", "alpha", "beta", "gain", "threshold", "spike_size", "reset", "instant_reset", "levels")
+MAPPED_FIELDS = tuple("kind alpha beta gain threshold inclusive spike_size reset instant_reset levels".split())
 
 
-def check_mappable(network: Any, options: Options) -> None:
-    if not isinstance(network, Network):
-        raise InputError(f"network must be a Network, not {type(network).__name__}. snn_tsa.trace(model, x) makes one.")
+def check_mappable(network: Network, options: Options) -> None:
     _check_options(options)
     if not any(layer.neuron for layer in network.layers.values()):
         refuse(network.output, "the network has no layer of neurons")
@@ -30,7 +28,7 @@ def check_mappable(network: Any, options: Options) -> None:
             refuse(name, "the input never reaches it")
         if layer.neuron is None:
             continue
-        if unknown := layer.neuron.beyond(MAPPED_FIELDS):
+        if unknown := layer.neuron.beyond(MAPPED_FIELDS + ("drop",) * (layer.neuron.reset == "subtract")):
             refuse(name, f"Lava's neurons have nothing like its {unknown[0]}")
         if np.any(layer.neuron.threshold <= 0):
             refuse(name, "it has a threshold of zero or below")

@@ -36,7 +36,13 @@ def mapping_of(neuron: Neuron, fixed: bool) -> Mapping:
         return "in-u"
     suits = ATRLIF_BETAS[0] <= neuron.beta.min() and neuron.beta.max() <= neuron.beta.dtype.type(ATRLIF_BETAS[1])
     suits &= fixed or neuron.threshold.max() < 1e6  # It is added to `v`, where a huge one would drown the membrane.
+    suits &= drop_of(neuron).min() > 0
     return "atrlif" if suits or neuron.reset == "none" else "custom"
+
+
+def drop_of(neuron: Neuron) -> np.ndarray:
+    """What a reset subtracts, in thresholds."""
+    return np.ones(()) if neuron.drop is None else neuron.drop / neuron.threshold.astype(float)
 
 
 def decays_of(neuron: Neuron, shape: Shape, mapping: Mapping) -> Decays:
@@ -62,7 +68,7 @@ def with_stock_rules(network: Network) -> tuple[Network, list[str]]:
             neuron = replace(neuron, reset="subtract", instant_reset="none")
             changes.append(f"{name}: reset_delay=False becomes reset_delay=True")
         if mapping_of(neuron, fixed=True) == "custom":
-            neuron = replace(neuron, reset="zero-old")
+            neuron = replace(neuron, reset="zero-old", drop=None)
             changes.append(f"{name}: the reset by subtraction becomes a reset to zero")
         layers[name] = replace(layer, neuron=neuron)
     return replace(network, layers=layers, connections=tuple(connections)), changes

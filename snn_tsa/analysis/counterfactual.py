@@ -47,7 +47,7 @@ def counterfactual(
     max_flips = whole_number(max_flips, "max_flips")
     request = Request(against=against, labels=labels, channels=channels, classes=classes)
     running = run_options(options, request.labels)
-    runner = open_runner(request.matched(model), x, running, batch_size)
+    runner = open_runner(request.matched(model), x, running, batch_size).for_reruns()
 
     def solve(samples: slice, run: Run) -> Counterfactual:
         original, objective = run.inputs, run.objective

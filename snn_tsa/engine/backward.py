@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.engine import plain
+from snn_tsa.engine import dynamics, plain
 from snn_tsa.engine.cells import flat
 from snn_tsa.engine.chain import Chain, Operands
-from snn_tsa.engine.forward import Signals, parts_of
+from snn_tsa.engine.forward import Signals, input_current, parts_of
 from snn_tsa.engine.kernels import neurons as kernels
 from snn_tsa.engine.kernels import recurrence
 from snn_tsa.engine.replay import history_of
@@ -58,7 +58,7 @@ def backpropagate(
             for name in reversed(stage)
         ]
         total = len(signals.inputs)
-        stride = 1 if any(layer.loops for layer in layers) else total
+        stride = 1 if any(layer.loops or layer.further for layer in layers) else total
         for t in reversed(range(0, total, stride)):
             for layer in layers:
                 layer.retreat(slice(t, t + stride))
@@ -102,18 +102,29 @@ class _Returning:
         self.d_currents = empty(signals.inputs, *signals.membranes[name].shape)
         self.kernel: Callable[..., None] = kernels.backward
         self.compiled_loop: Chain | None = None
+        self.further: dynamics.Backward | None = None
         if (cells := self.cells) is None:
             return
         for key in {(name, "spikes"), (name, "membranes")} & gradients.by_signal.keys():
             gradients.by_signal[key] = gradients.by_signal[key].contiguous()  # Or else each step would copy it.
-        self.adjoint = cells.start.new_zeros(4, cells.start.shape[1])
+        self.adjoint = cells.start.new_zeros(len(cells.start) + 2, cells.start.shape[1])
         rounded = not surrogate and (recording.rounded or cells.levels is not None)
         self.history, self.errors = history_of(recording, name, signals, rounded=rounded)
+        self.by_reset = torch.zeros_like(cells.start[0])
+        """What the next step's reset passes back to a spike. It has not come around a loop."""
         self.bound = cells.start.new_zeros(signals.inputs.shape[1])
+        thresholds = cells.named.threshold.view(self.d_currents.shape[1:])
+        if cells.neuron.dynamics is not None:
+            currents = flat(input_current(network, name, chains, signals, self.state))
+            self.further = dynamics.Backward(currents, cells, self.history, rule.surrogate, self.tamed)
+            thresholds = self.further.states[:, -1].reshape(self.d_currents.shape)
+            if self.further.adapts:
+                gradients.by_signal.setdefault((name, "spikes"), torch.zeros_like(self.d_currents))
         if self.tamed:
-            thresholds = cells.named.threshold.view(self.d_currents.shape[1:])
             self.d_currents.copy_(rule.scales(self.history[2].view_as(self.d_currents), thresholds, self.d_currents))
-        plain_loop = rounded or stops or cells.silenced or not cells.has_kernel
+        tames_resets = self.tamed and not surrogate and cells.neuron.drop is not None
+        self.has_kernel = cells.has_kernel and not (rounded or tames_resets)
+        plain_loop = stops or cells.silenced or not self.has_kernel
         if self.loops and not plain_loop and recurrence.feeds_only_itself(network, stage):
             self.compiled_loop, _ = self.loops.popitem()
             self.kernel = partial(
@@ -171,9 +182,9 @@ class _Returning:
             )
         if self.cells:
             if self.state:
-                self._book(self.gradients.bias_share, (self.adjoint[:2] * self.cells.start).sum(0))
-            self._book(self.gradients.bias_share, self.adjoint[2])
-            self._book(self.gradients.residual, self.adjoint[3])
+                self._book(self.gradients.bias_share, (self.adjoint[:-2] * self.cells.start).sum(0))
+            self._book(self.gradients.bias_share, self.adjoint[-2])
+            self._book(self.gradients.residual, self.adjoint[-1])
 
     @staticmethod
     def _book(share: np.ndarray, cells: Tensor) -> None:
@@ -185,11 +196,12 @@ class _Returning:
             part[t].view(batch, -1) for part in (self.gradients.by_signal[self.name, "spikes"], self.looped[self.name])
         )
         shares = direct.new_tensor(self.loop_shares)
-        factor, self.bound = loop_factor(direct.norm(dim=1), looped.norm(dim=1), self.bound, shares)
+        outside = direct + self.by_reset.view_as(direct)
+        factor, self.bound = loop_factor(outside.norm(dim=1), looped.norm(dim=1), self.bound, shares)
         factor = torch.where((shares > 0) & (not self.stops), factor, 1)[:, None]
         direct += factor * looped
         if not self.surrogate:
-            self.adjoint[3] += ((1 - factor) * looped).flatten() * self.signals.spikes[self.name][t].flatten()
+            self.adjoint[-1] += ((1 - factor) * looped).flatten() * self.signals.spikes[self.name][t].flatten()
 
     def _through_neurons(self, steps: slice) -> None:
         cells = self.cells
@@ -199,11 +211,23 @@ class _Returning:
         given = cells.start, flat(d_spikes), flat(by_signal.get((self.name, "membranes"), none)), cells.parameters
         flags = self.surrogate, self.tamed
         filled, span = (self.adjoint, flat(self.d_currents)), (steps.start, steps.stop)
-        if cells.has_kernel and self.errors is None:
+        if self.further:
+            t = steps.start
+            returning = self.further.step(t, *given[1:3], *filled)
+            if not self.surrogate:
+                self.by_reset = returning
+            elif self.further.adapts and t:  # An adaptive threshold is a loop too.
+                total = by_signal[self.name, "spikes"]
+                if self.tamed and self.name not in self.looped:
+                    self.looped[self.name] = torch.zeros_like(total)
+                flat(self.looped.get(self.name, total))[t - 1] += returning
+        elif self.has_kernel:
             history = tuple(map(array, self.history))
             self.kernel(history, *map(array, given), cells.kernel_terms, *flags, *map(array, filled), *span)
         else:
-            plain.backward(self.history, *given, cells.terms, *flags, *filled, *span, self.errors)
+            d_step = plain.backward(self.history, cells, *given[1:3], *flags, *filled, *span, self.errors)
+            if not self.surrogate and cells.neuron.drop is not None:
+                self.by_reset = -d_step * cells.named.drop
 
     def _through(self, chain: Chain, gradient: Tensor, operands: Operands, events: Tensor | None = None) -> Tensor:
         bias_share = None if self.surrogate else self.gradients.bias_share

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.engine import plain
+from snn_tsa.engine import dynamics, plain
 from snn_tsa.engine.cells import Cells, cells_of, flat
 from snn_tsa.engine.chain import Chain, Operands
 from snn_tsa.engine.kernels import neurons as kernels
@@ -75,14 +75,14 @@ def resume(
 ) -> tuple[Recording, dict[str, State]]:
     """Run `inputs` from `state`. Gives the recording, and the state to go on from."""
     signals = Signals(tensor(inputs, network.dtype, device), {}, {})
-    final = {name: layer.final_state(signals) for name, layer in _fill(network, signals, state).items()}
+    final = {name: layer.final_state(signals) for name, layer in fill(network, signals, state).items()}
     return _recording(network, signals, state), final
 
 
 def run(network: Network, inputs: np.ndarray, state: dict[str, State], device: Device) -> tuple[Recording, Signals]:
     """Run `inputs` from `state`. Gives the recording, and the tensors that a pass back through it needs."""
     signals = Signals(tensor(inputs, network.dtype, device), {}, {})
-    _fill(network, signals, state)
+    fill(network, signals, state)
     return _recording(network, signals, state), signals
 
 
@@ -90,7 +90,7 @@ def run_with(recording: Recording, layer: str, device: Device) -> Recording:
     """The run of a recording's input in which `layer` does just what the recording says, whatever it is given."""
     network, given = recording.network, signals_of(recording, device, slice(len(recording.spikes[layer])))
     signals = Signals(given.inputs, {layer: given.spikes[layer]}, {layer: given.membranes[layer]})
-    _fill(network, signals, recording.initial_state)
+    fill(network, signals, recording.initial_state)
     return _recording(network, signals, recording.initial_state)
 
 
@@ -150,12 +150,16 @@ class _Running:
         if cells.has_kernel:
             kernel = partial(recurrence.forward, *self.feedback) if self.feedback else kernels.forward
             kernel(x.numpy(), cells.parameters.numpy(), cells.kernel_terms, *map(array, outputs))
+        elif cells.neuron.dynamics is not None:
+            dynamics.forward(x, cells, *outputs)
         else:
-            plain.forward(x, cells.parameters, cells.terms, *outputs, cells.levels)
+            plain.forward(x, cells, *outputs)
 
     def final_state(self, signals: Signals) -> State:
         zeros, delays = torch.zeros_like(self.membranes[0]), [chain.connection.delay for chain in self.chains]
-        membrane, current = self.state.view(2, *zeros.shape) if self.cells else (zeros, zeros)
+        states = self.state.view(-1, *zeros.shape) if self.cells else zeros.expand(2, *zeros.shape)
+        further = self.cells and self.cells.neuron.dynamics is not None
+        membrane, current = states[0], states[1:].transpose(0, 1) if further else states[1]
         drives = zeros.repeat(max(1, len(self.unspent), *delays), *[1] * zeros.ndim)
         for row, drive in zip(drives, self.unspent, strict=False):
             row += torch.from_numpy(drive).to(row)
@@ -168,7 +172,7 @@ class _Running:
         return State(array(membrane), array(current), array(drives[0]), later)
 
 
-def _fill(network: Network, signals: Signals, state: dict[str, State]) -> dict[str, _Running]:
+def fill(network: Network, signals: Signals, state: dict[str, State]) -> dict[str, _Running]:
     """Enter the activity of every layer that is not yet in `signals`."""
     finished: dict[str, _Running] = {}
     total, given = len(signals.inputs), set(signals.spikes)

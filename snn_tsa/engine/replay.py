@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.engine import plain
+from snn_tsa.engine import dynamics, plain
 from snn_tsa.engine.cells import Cells, flat
 from snn_tsa.engine.chain import Chain
 from snn_tsa.engine.forward import Signals, input_current, parts_of
@@ -39,8 +39,8 @@ def expected(cells: Cells, currents: Tensor, spikes: Tensor, membranes: Tensor) 
         for row in synaptic:
             current = plain.nearest(row.add_(p.alpha * current), cells.levels)
     old = delayed(membranes, membrane)
-    r = plain.resets(delayed(spikes, membrane > p.threshold), old, p.threshold, cells.terms)
-    return Expected(rule.crossing(old, synaptic, r, p, cells.terms), r)
+    r = plain.resets(delayed(spikes, membrane > p.threshold), old, p.threshold, cells.terms, cells.neuron)
+    return Expected(rule.crossing(cells.raised(old), synaptic, r, p, cells.terms), r)
 
 
 def history_of(
@@ -52,6 +52,8 @@ def history_of(
     assert cells is not None
     spikes, membranes = flat(signals.spikes[name]), flat(signals.membranes[name])
     crossings, errors = membranes, None
+    if cells.neuron.dynamics is not None:
+        return (spikes, membranes, crossings), None
     if rounded or any(cells.terms[3:]):
         currents = flat(input_current(network, name, chains, signals, state))
         crossings, errors = crossings_and_errors(cells, currents, spikes, membranes)
@@ -84,7 +86,10 @@ def infer_membranes(network: Network, inputs: np.ndarray, spikes: dict[str, np.n
         if cells:
             membranes = signals.membranes[name] = torch.empty(currents.shape, dtype=currents.dtype)
             outputs = cells.start, flat(given[name]), flat(membranes)
-            plain.forward(flat(currents), cells.parameters, cells.terms, *outputs, cells.levels, given_spikes=True)
+            if cells.neuron.dynamics is not None:
+                membranes.copy_(dynamics.states(flat(currents), cells, outputs[1])[:, 0].view_as(membranes))
+            else:
+                plain.forward(flat(currents), cells, *outputs, given_spikes=True)
     return Recording(
         network,
         array(signals.inputs),

@@ -28,7 +28,7 @@ Matrices = dict[Connection, Linear]
 
 
 def matrices_of(network: Network) -> Matrices | None:
-    """Each connection as one matrix between flat layers. A network with a loop or a maximum has no such form."""
+    """Each connection as one matrix between flat layers. Loops, maxima and unusual neurons have no such form."""
 
     def size(name: str) -> int:
         return prod(shape_of(network, name))
@@ -38,6 +38,8 @@ def matrices_of(network: Network) -> Matrices | None:
         rows = Chain(network, c, "cpu").backward(units.view(-1, 1, *shape_of(network, c.target)), {})
         return Linear(array(rows.flatten(1)))
 
+    if any(not replace(layer.neuron, levels=None).has_kernel for layer in network.layers.values() if layer.neuron):
+        return None
     for c in network.connections:
         large = size(c.target) * max(size(c.source), size(c.target)) > LARGEST_MATRIX
         if large or is_recurrent(network, c) or any(isinstance(operation, Nonlinear) for operation in c.operations):

@@ -17,7 +17,7 @@ from snn_tsa.files import output, reason_of
 from snn_tsa.version import __version__
 
 FORMAT = "snn_tsa"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LIBRARIES = ("numpy", "h5py", "torch", "snntorch")
 HDF5_VERSIONS = ("v110", "v110")
 """From this version on, HDF5 keeps checksums of its own structures."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from snn_tsa.engine import infer_membranes
+from snn_tsa.engine import dynamics, infer_membranes, plain
 from snn_tsa.engine.cells import cells_of, flat
 from snn_tsa.engine.forward import signals_of
 from snn_tsa.engine.replay import crossings_and_errors, currents_from
@@ -88,7 +88,11 @@ def _fit(recording: Recording, name: str) -> float:
     state, spikes = recording.initial_state.get(name), flat(signals.spikes[name])
     cells = cells_of(network, name, recording.inputs.shape[1], state, "cpu")
     currents = flat(currents_from(network, name, signals, state))
-    crossings, _ = crossings_and_errors(cells, currents, spikes, flat(signals.membranes[name]))
-    due, fired = crossings > cells.named.threshold, spikes != 0
+    crossings, threshold = flat(signals.membranes[name]), cells.named.threshold
+    if cells.neuron.dynamics is None:
+        crossings, _ = crossings_and_errors(cells, currents, spikes, crossings)
+    else:
+        threshold = dynamics.states(currents, cells, spikes)[:, -1]
+    due, fired = plain.fire(crossings, threshold, cells.neuron) != 0, spikes != 0
     total = int(due.sum() + fired.sum())
     return 2 * int((due & fired).sum()) / total if total else 1.0

@@ -18,9 +18,10 @@ from torch import Tensor, nn
 
 from snn_tsa.capture.driver import ARGUMENTS_HINT
 from snn_tsa.capture.model import Modules, label
-from snn_tsa.engine import plain
+from snn_tsa.capture.reader import Capture
+from snn_tsa.engine import dynamics, plain
 from snn_tsa.engine.cells import Cells, cells_of, flat
-from snn_tsa.engine.forward import Signals
+from snn_tsa.engine.forward import Signals, fill
 from snn_tsa.engine.kernels import neurons as kernels
 from snn_tsa.engine.replay import currents_from, expected
 from snn_tsa.engine.tensors import array, tensor
@@ -118,6 +119,8 @@ def checked(
     steps, batch = inputs.shape[:2]
     fired, starts, signals = {}, {}, Signals(inputs, {}, {})
     for name, layer in network.layers.items():
+        if layer.neuron and name not in watches:
+            raise UntraceableError(f"Layer {name!r} is no neuron of snnTorch, so hooks cannot watch it.")
         if layer.neuron:
             watch, shape = watches[name], (batch, *layer.shape)
             if watch.misfit or watch.steps != steps or watch.kept[0, 0].size != prod(shape):
@@ -141,6 +144,72 @@ def checked(
     )
 
 
+def checked_on_tape(
+    network: Network, capture: Capture, modules: Modules, sent: Mapping[str, Tensor] | None = None
+) -> Recording:
+    """The same for a run under the tape. For a probe, each layer has `sent` other spikes than it fired.
+
+    The probe finds the state that the layers start from, and every other run must start from that of `network`.
+    """
+    inputs, states = tensor(capture.inputs, network.dtype, capture.source.values.device), dict(network.initial_state)
+    signals, fired = Signals(inputs.expand(capture.steps, *inputs.shape[1:]).contiguous(), {}, {}), {}
+    for name in network.layers.keys() & capture.layers.keys():
+        layer = capture.layers[name]
+        fired[name], signals.membranes[name] = (
+            s.values.to(inputs).contiguous() for s in (layer.spikes, layer.membranes)
+        )
+        signals.spikes[name] = fired[name]
+        if sent and name in sent and (neuron := network.layers[name].neuron):
+            # At some steps a module may have handed the probe's spikes on as its own, and scaled them.
+            handed_on = (
+                ((fired[name] != 0) == (sent[name] != 0)).flatten(1).all(1).view(-1, *[1] * (sent[name].ndim - 1))
+            )
+            signals.spikes[name], crossing = torch.where(handed_on, fired[name], sent[name]), layer.crossings[-1]
+            counts = ((layer.fired - crossing.rest) / (crossing.peak - crossing.rest)).clamp(0, neuron.most_spikes)
+            own = counts * tensor(neuron.spike_size, network.dtype, inputs.device)
+            fired[name] = torch.where(handed_on, own, fired[name])
+    fill(network, signals, states)  # What has no spikes is not on the tape as a layer. The output will show it.
+    for name in (name for name in network.layers if name in fired):
+        if sent is not None:
+            start = _start_of(network, name, signals, fired[name], capture.layers[name].thresholds)
+            states |= {} if start.at_rest else {name: start}
+        _check_steps(network, name, signals, fired[name], states.get(name), label(name, modules))
+    spikes, membranes = (
+        {name: array(part[name]) for name in network.layers if name in part}
+        for part in (signals.spikes, signals.membranes)
+    )
+    return Recording(network, array(signals.inputs), spikes, membranes, states)
+
+
+def _start_of(network: Network, name: str, signals: Signals, fired: Tensor, thresholds: Tensor) -> State:
+    """The state from which the first sample's first few membranes and thresholds follow."""
+    cells, shape = cells_of(network, name, 1, None, fired.device), (1, *fired.shape[2:])
+    steps = slice(len(cells.start))
+    currents, spikes, membranes, thresholds = (
+        flat(part[steps, :1])
+        for part in (
+            currents_from(network, name, signals.during(steps), None),
+            fired,
+            signals.membranes[name],
+            thresholds,
+        )
+    )
+    p, errors, noise = cells.named, torch.zeros_like(membranes), TOLERANCE * membranes.abs().max()
+    if cells.neuron.dynamics is not None:
+        z = array(dynamics.start_of(currents, cells, spikes, torch.stack([membranes, thresholds], 1), noise))
+        return State(z[0].reshape(shape), z[1:].reshape(1, -1, *shape[1:]), np.zeros(shape, z.dtype))
+    if cells.neuron.instant_reset == "none":
+        errors = membranes - expected(cells, currents, spikes, membranes).crossings
+
+    def divided(error: Tensor, factor: Tensor) -> Tensor:
+        return torch.where((error.abs() > noise) & (factor != 0), error / factor, 0)
+
+    current = divided(errors[1], p.alpha)
+    rest = errors[0] - current
+    parts = divided(rest, p.beta), divided(current, p.alpha), divided(rest * (p.beta == 0), p.gain)
+    return State(*(array(part).reshape(shape) for part in parts))
+
+
 def _check_layer(network: Network, name: str, signals: Signals, fired: Tensor, start: Tensor, where: str) -> State:
     """The state that a layer began with, from the `start` that its Watch kept."""
     tolerance = TOLERANCE if fired.is_cpu else GPU_TOLERANCE
@@ -150,6 +219,12 @@ def _check_layer(network: Network, name: str, signals: Signals, fired: Tensor, s
         difference = first - currents_from(network, name, signals.during(slice(1)), None)[0]
         drive = difference if difference.abs().max() > tolerance * first.abs().max() else drive
     state = State(*map(array, (start[0], start[1], drive)))
+    _check_steps(network, name, signals, fired, state, where)
+    return state
+
+
+def _check_steps(network: Network, name: str, signals: Signals, fired: Tensor, state: State | None, where: str) -> None:
+    tolerance = TOLERANCE if fired.is_cpu else GPU_TOLERANCE
     cells = cells_of(network, name, fired.shape[1], state, fired.device)
     history = flat(currents_from(network, name, signals, state)), flat(fired), flat(signals.membranes[name])
     if cells.has_kernel:
@@ -166,12 +241,18 @@ def _check_layer(network: Network, name: str, signals: Signals, fired: Tensor, s
         raise InputError(f"The state of layer {where} reached NaN or infinity. Check the weights and the input.")
     if not departure <= (allowed := tolerance * (membrane + current * float(cells.named.gain.abs().max()))):
         raise _diagnosis(where, cells, history, allowed)
-    return state
 
 
 def _departures(cells: Cells, history: tuple[Tensor, ...]) -> Tensor:
     _, spikes, membranes = history
+    if cells.neuron.dynamics is not None:
+        z = dynamics.states(history[0], cells, spikes, membranes)
+        wrong = (spikes - (membranes > z[:, -1]) * cells.named.spike_size).abs()
+        return (z[:, 0] - membranes).abs() + wrong * (membranes - z[:, -1]).abs()
     u, r = expected(cells, *history)
+    if cells.neuron.counts:
+        counts = plain.fire(membranes, cells.named.threshold, cells.neuron)
+        return (u - membranes).abs() + (spikes - counts * cells.named.spike_size).abs()
     nudge = 0 if cells.levels is None else TOLERANCE * float(cells.levels.abs().max())
     # A membrane halfway between two levels may go to either.
     errors = partial(rule.departure, r=r, sent=spikes, new=membranes, p=cells.named, terms=cells.terms)
@@ -186,7 +267,8 @@ def _diagnosis(where: str, cells: Cells, history: tuple[Tensor, ...], allowed: f
             f"The state of layer {where} was reset halfway, at step {step}. Record one run at a time. {ARGUMENTS_HINT}"
         )
     return UntraceableError(
-        f"At step {step}, layer {where} did not follow the rule of its snnTorch class with the wiring of the last "
+        f"At step {step}, layer {where} did not follow its rule with the wiring of the last "
         "step. Its input may be computed differently from step to step (BNTT, a switch, a convolution over time), a "
-        "subclass may have changed the rule, or its state was changed between two steps."
+        "subclass may have changed the rule, or its state was changed between two steps or "
+        "starts at random."
     )

@@ -8,20 +8,21 @@ from functools import partial
 from types import MethodType
 
 import numpy as np
-import torch
 from scipy.special import expit, log_softmax, softmax
-from torch import nn
+from torch import Tensor, nn
 
 from snn_tsa.capture.copies import with_variables
 from snn_tsa.capture.driver import TRIAL_SAMPLES, Driver, Layout
 from snn_tsa.capture.model import own_names
-from snn_tsa.capture.reader import Reader
+from snn_tsa.capture.neurons import neurons_of
+from snn_tsa.capture.reader import Capture, Reader
 from snn_tsa.capture.samples import Place, places_in, series_at
 from snn_tsa.engine.tensors import array, one_thread, tensor
 from snn_tsa.errors import InputError
-from snn_tsa.lowering.check import Watch, checked, probe_spikes, watching
+from snn_tsa.lowering.check import Watch, checked, checked_on_tape, probe_spikes, watching
 from snn_tsa.lowering.network import lowered
 from snn_tsa.lowering.refusal import UntraceableError
+from snn_tsa.tape.changes import changes_to_spikes
 from snn_tsa.tape.log import Mark
 from snn_tsa.values.network import INPUT, Network, State
 from snn_tsa.values.network.graph import cells_per_step, weights_of
@@ -39,7 +40,11 @@ SQUASHES = {"softmax": partial(softmax, axis=-1), "log_softmax": partial(log_sof
 class Lowered:
     """The Network comes from a tape of two samples: of all their steps if it must be `proven`, and else of a few.
 
-    Either way it is checked on all steps of each batch, and once on a probe.
+    Either way it is checked on all steps of each batch, and once on a probe. Hooks show what snnTorch's neurons do.
+    Any others are watched by the tape, which is too slow for a Network that need not be proven.
+
+    Attributes:
+        cells: The memory that checking one sample needs, in values.
     """
 
     def __init__(self, driver: Driver, layout: Layout, proven: bool) -> None:
@@ -55,12 +60,25 @@ class Lowered:
             raise InputError("A few steps do not show what the model returns. It may read only later ones.")
         self.steps = steps if steps and (layout.steps or capture.steps == SHORT_STEPS) else capture.steps
         self.network, self._probed = named(lowered(self.reader, capture), driver.model), False
+        hooked = neurons_of(driver.modules)
+        self._taped = any(layer.neuron and name not in hooked for name, layer in self.network.layers.items())
+        self.cells = self.steps * max(cells_per_step(self.network), self.reader.cells * self._taped)
+        if self._taped and not proven:
+            raise UntraceableError("Not all of its neurons are snnTorch's.")
+        if self._taped:
+            try:
+                self._probe_on_tape(capture, few)
+            except InputError as error:  # The user's input is not to blame.
+                raise UntraceableError(f"The model cannot be tried on random spikes: {error}") from None
         if driver.options.time_axis == "auto" and layout.time_axis != 0:
             self.network = replace(self.network, traced_on=(layout.time_axis, self.steps, self._inputs.shape[1]))
 
     def record(self, samples: np.ndarray) -> Recording:
         """The checked Recording of the model's own run."""
         inputs, probe = self._inputs[:, samples[0] : samples[-1] + 1], None
+        if self._taped:
+            recording = self._checked(self.reader.run(self._driver, inputs, samples))
+            return replace(recording, time_axis=self._layout.time_axis)
         if not self._probed:
             probe = array(probe_spikes(INPUT, inputs[0, :1].shape, len(inputs)))
         if probe is not None and self._layout.batching != "any":  # It needs a run of its own, in a sample's place.
@@ -71,6 +89,29 @@ class Lowered:
         return replace(
             recording, network=network, initial_state=network.initial_state, time_axis=self._layout.time_axis
         )
+
+    def _probe_on_tape(self, capture: Capture, few: np.ndarray) -> None:
+        """Repeat the run on `few` samples with random spikes from the input and from every layer."""
+        sent, decision = {}, self.reader.decision
+        for name, layer in capture.layers.items():
+            if not (decision.signal and name == decision.layer):  # The model may return those as they are.
+                own, arrival = layer.spikes.values, layer.potentials.arrival
+                sent[name] = probe_spikes(name, own.shape[1:], capture.steps).to(own.device)
+                sent[name][:arrival] = own[:arrival]
+        edits = {capture.layers[name]: (0 * spikes, spikes) for name, spikes in sent.items()}
+        changes = changes_to_spikes(capture.flow, capture.feedback, edits)
+        inputs = array(probe_spikes(INPUT, capture.inputs.shape[1:], len(capture.inputs)))
+        given, drawn = (few, inputs) if self.reader.draws else (inputs, None)
+        probe = self.reader.run(self._driver, given, np.arange(few.shape[1]), drawn, changes=changes)
+        if list(probe.layers) != list(capture.layers) or probe.steps != capture.steps:
+            raise UntraceableError("The model's operations differ from input to input.")
+        self.network = replace(self.network, initial_state=self._checked(probe, sent).initial_state)
+
+    def _checked(self, capture: Capture, sent: dict[str, Tensor] | None = None) -> Recording:
+        recording = checked_on_tape(self.network, capture, self._driver.modules, sent)
+        if capture.ending:
+            require_same_output(self.reader, recording, array(capture.ending.returned.values), squashed=False)
+        return recording
 
     def _run(self, inputs: np.ndarray, samples: np.ndarray, probe: np.ndarray | None) -> Recording:
         driver, network, layout = self._driver, self.network, replace(self._layout, steps=self.steps)
@@ -94,7 +135,8 @@ class Lowered:
             recording = checked(
                 network, watched, tensor(seen, network.dtype, driver.device), driver.modules, own is probe
             )
-            require_same_output(self.reader, recording, results, len(samples), rows)
+            if self.reader.decision.result is not None:
+                require_same_output(self.reader, recording, _returned(self.reader, results, len(samples))[:, rows])
             self._require_common_start(recording.initial_state)
         return recording
 
@@ -143,28 +185,28 @@ def named(network: Network, model: object) -> Network:
     return replace(network, channels=channels, classes=own_names(model, "classes", network.layers[network.output].size))
 
 
-def require_same_output(
-    reader: Reader, recording: Recording, results: list[list[Mark]], batch: int, rows: slice
-) -> None:
-    """The Network's readout of `recording` must be what the model returned for these `rows` of its `batch`."""
+def _returned(reader: Reader, results: list[list[Mark]], batch: int) -> np.ndarray:
+    """The model's decision among its `results`, as [time, batch, ...]. It is empty if it has no such form."""
+    decision = reader.decision
+    marks = results[decision.result or 0] if len(results) == len(reader.readouts) else []
+    if not marks or marks[0].operand.place.numel() % batch:
+        return np.empty((0, batch))
+    usual = decision.place in places_in(tuple(marks[0].operand.place.shape), batch)
+    return array(series_at(marks, decision.place if usual else Place(0, "outer"), batch, decision.time).values)
+
+
+def require_same_output(reader: Reader, recording: Recording, theirs: np.ndarray, *, squashed: bool = True) -> None:
+    """The Network's readout of `recording` must be what the model returned, before or after a final softmax."""
     decision, network = reader.decision, recording.network
-    if decision.result is None:
-        return
     ours = signal_of(recording, network.output, decision.signal or "membranes")
     ours, scaling = ours.reshape(*ours.shape[:2], -1), decision.scaling if decision.signal else network.scaling
     if decision.pooled:
         offset = 0 if network.score_offset is None else network.score_offset
         ours = (READOUTS[network.readout].read(ours, np.full(ours.shape[1], len(ours) - 1)) + offset)[None]
-    ours = SQUASHES.get(str(scaling.squash), np.asarray)(
-        ours * scaling.factor * len(recording.inputs) ** float(scaling.power)
-    )
-    marks = results[decision.result] if len(results) == len(reader.readouts) else []
-    if sum(mark.operand.place.numel() for mark in marks) == ours[:, 0].size * batch:
-        usual = decision.place in places_in(tuple(marks[0].operand.place.shape), batch)
-        theirs = series_at(marks, decision.place if usual else Place(0, "outer"), batch, decision.time).values[:, rows]
-        if np.abs(array(theirs.to(torch.float64)).reshape(ours.shape) - ours).max() <= 1e-4 * np.abs(ours).max():
-            return
-    raise UntraceableError(
-        f"What the model returns is not what its operations after layer {decision.layer!r} give at the last step. They "
-        "may differ from step to step."
-    )
+    ours = ours * scaling.factor * len(recording.inputs) ** float(scaling.power)
+    ours = SQUASHES.get(str(squashed and scaling.squash), np.asarray)(ours)
+    if theirs.size != ours.size or not np.abs(theirs.reshape(ours.shape) - ours).max() <= 1e-4 * np.abs(ours).max():
+        raise UntraceableError(
+            f"What the model returns is not what its operations after layer {decision.layer!r} give at the last step. "
+            "They may differ from step to step."
+        )

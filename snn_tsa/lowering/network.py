@@ -1,5 +1,6 @@
 """The Network that the last step of a Capture shows, if all of its steps are linear between the spikes."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -7,14 +8,17 @@ import numpy as np
 import torch
 
 from snn_tsa.capture.model import label
+from snn_tsa.capture.neurons import kind_of
 from snn_tsa.capture.reader import Capture, Reader
-from snn_tsa.lowering.connections import Indescribable, Routes, Sum, latest_step
+from snn_tsa.lowering.connections import Indescribable, Route, Routes, Sum, latest_step
 from snn_tsa.lowering.neurons import rule_of
-from snn_tsa.lowering.refusal import UntraceableError
-from snn_tsa.tape.elementwise import SUMS, only_moves
-from snn_tsa.tape.flow import SPIKES, Flow, factors_of, is_signal, threshold_of
+from snn_tsa.lowering.refusal import MisfitError, UntraceableError
+from snn_tsa.lowering.rules import Rule
+from snn_tsa.lowering.steps import BOUNDS, Writes, copied
+from snn_tsa.tape.elementwise import SUMS, is_cellwise, only_moves
+from snn_tsa.tape.flow import SELECTIONS, SPIKES, ZERO, Flow, factors_of, is_signal, threshold_of
 from snn_tsa.tape.layers import Series, SpikingLayer
-from snn_tsa.tape.log import WEIGHTED, Call, Mark
+from snn_tsa.tape.log import NOTHING, WEIGHTED, Call, Mark, Operand, cells_in
 from snn_tsa.tape.passes import reach
 from snn_tsa.tape.rules import SUMMARIES
 from snn_tsa.values.network import INPUT, Connection, Layer, Network, Neuron
@@ -22,6 +26,8 @@ from snn_tsa.values.network.graph import stages, upstream
 from snn_tsa.values.readouts import COUNT, MAX, MEMBRANE
 
 LONGEST_DELAY = 32
+INTEGRATOR = "integrator"
+"""The name of a head that keeps a state."""
 LINEAR = {*SUMS, *SUMMARIES, *WEIGHTED, *"mul div neg zero fill".split()} - {"native_dropout"}
 NORMS = {"native_batch_norm", "cudnn_batch_norm", "_native_batch_norm_legit"}
 MAXIMA = {"amax", "max", "max_pool2d_with_indices", "adaptive_max_pool2d"}
@@ -37,23 +43,41 @@ def lowered(reader: Reader, capture: Capture) -> Network:
     layers, decision = {}, reader.decision
     sources = {(INPUT, "spikes"): capture.source}
     for name, layer in capture.layers.items():
-        layers[name] = Layer(tuple(layer.spikes.values.shape[2:]), _neuron(reader, capture, layer))
+        by_class = kind_of(reader.modules.get(name.partition("#")[0]))  # type: ignore[arg-type]
+        layers[name] = Layer(
+            tuple(layer.spikes.values.shape[2:]), _neuron(reader, capture, layer) if by_class else None
+        )
         sources |= {(name, "spikes"): layer.spikes, (name, "membranes"): layer.membranes}
+    writes, leaky = Writes(capture.flow), INTEGRATOR + ".head" * (INTEGRATOR in layers)
+    if integrator := None if decision.signal else _integrator(capture, writes):
+        layers[leaky], sources[leaky, "membranes"] = Layer(tuple(integrator.shape[2:])), integrator
     shapes = {INPUT: capture.inputs.shape[2:]} | {name: layer.shape for name, layer in layers.items()}
     routes, sums, output = Routes(capture.flow, sources, shapes, reader.dtype), {}, decision.layer
     network = Network(shapes[INPUT], {}, (), decision.readout, dtype=reader.dtype, scaling=decision.scaling)
     try:
         for name, layer in capture.layers.items():
             where = f"The input of layer {label(name, reader.modules)}"
-            _require_linear(capture, layer.potentials, name)
-            parts = [routes.of_step(series, -1) for series in _currents(capture.flow, layer)]
-            sums[name] = sum(parts[1:], parts[0])
+            if layers[name].neuron:
+                _require_linear(capture, layer.potentials, name)
+                parts = [routes.of_step(series, -1) for series in _currents(capture.flow, layer)]
+                sums[name] = sum(parts[1:], parts[0])
+                continue
+            _require_steps(reader, capture, layer)
+            neuron, sums[name] = Rule(capture, writes, layer.potentials, layer).read(routes)
+            _require_linear(capture, layer.potentials, name, _gates(capture.flow, layer))
+            layers[name] = replace(layers[name], neuron=neuron)
         if not decision.signal:
             where = f"The model's output after layer {output!r}"
             head, network = _head(reader, capture, routes, network)
             output = routes.weighted_in or "head"
             output += ".head" * (output in layers)
-            sums[output] = head
+            if integrator:
+                neuron, sums[leaky] = Rule(capture, writes, integrator, None).read(routes)
+                layers[leaky] = replace(layers[leaky], neuron=neuron)
+            if head.routes == (Route(leaky, "membranes", capture.steps - 1),) and not head.constant.any():
+                output = leaky
+            else:
+                sums[output] = head
     except (Indescribable, RecursionError) as error:
         call, reason = error.args if isinstance(error, Indescribable) else (None, "keeps a state outside the neurons")
         subject = (
@@ -97,6 +121,54 @@ def _neuron(reader: Reader, capture: Capture, layer: SpikingLayer) -> Neuron:
         if is_signal(before.operand) and not kept.any():
             return replace(neuron, beta=np.zeros_like(neuron.beta), alpha=np.zeros_like(neuron.beta), reset="none")
     return neuron
+
+
+def _require_steps(reader: Reader, capture: Capture, layer: SpikingLayer) -> None:
+    """A rule shows in the step from one membrane to the next. A state that spikes set going shows a step later."""
+    where = label(layer.name, reader.modules)
+    if len(layer.crossings) != capture.steps or len(layer.potentials.values) != capture.steps:
+        raise MisfitError(f"Layer {where} does not fire once at each of the {capture.steps} steps.")
+    if capture.steps < (fewest := layer.potentials.arrival + (3 if reader.layout.steps else 2)):
+        raise UntraceableError(f"Layer {where} shows its rule only in a run of {fewest} steps or more.")
+
+
+def _gates(flow: Flow, layer: SpikingLayer) -> set[int]:
+    """The positions of the calls that depend on nothing but whether a layer has fired."""
+    membranes, found = {mark.operand.key for mark in layer.potentials.marks}, set[int]()
+    for position, call in enumerate(flow.entries):
+        if type(call) is not Call or not (call.results and call.signals):
+            continue
+        if crossing := flow.crossings.get(position):
+            found |= {position} if crossing.membrane.operand.key in membranes else set()
+        elif is_cellwise(call) or copied(call):
+            operands = (x for x in call.signals if x is not flow.cancelled.get(position) and flow.fact(x).kind != ZERO)
+            found |= {position} if all(flow.fact(x).maker in found for x in operands) else set()
+    return found
+
+
+def _integrator(capture: Capture, writes: Writes) -> Series | None:
+    """The membranes of neurons without a threshold behind the last layer: a sum that takes in its own last value."""
+    flow, ending, steps = capture.flow, capture.ending, capture.steps
+    assert ending is not None
+    pooling = ending.pool and ending.pool.readout != MEMBRANE.name
+    sums = [p for p, _ in _behind(capture, ending.pool.marks if pooling else ending.returned.marks, None)]  # type: ignore[union-attr]
+    last = next((p for p in sums if flow.entries[p].name in SUMS and len(flow.entries[p].signals) > 1), None)  # type: ignore[union-attr]
+    if last is None or steps < 3:
+        return None
+    top: Any = flow.entries[last]
+    ancestors, alike = {last}, []
+    for position in sums:
+        if position in ancestors and (call := writes.cellwise(position)):
+            ancestors.update(writes.last(Mark(position, x)) for x in call.signals)
+            alike += [position] * (call.function is top.function)
+    shape, known = top.results[0].place.shape, set(alike)
+    for period in (last - position for position in alike[1:LONGEST_DELAY]):
+        chain = range(last - (steps - 2) * period, last + 1, period)
+        if known.issuperset(chain) and shape[:1] == capture.inputs.shape[1:2]:
+            marks = [Mark(position + 1, flow.entries[position].results[0]) for position in chain]  # type: ignore[union-attr]
+            first = Mark(0, Operand(torch.zeros_like(top.results[0].values), 0, NOTHING))  # Step 0 has other calls.
+            return Series([first, *marks], (steps, *shape))
+    return None
 
 
 def _currents(flow: Flow, layer: SpikingLayer) -> list[Series]:
@@ -149,22 +221,41 @@ def _connections(target: str, total: Sum, step: int | None, steps: int) -> list[
     return found
 
 
-def _require_linear(capture: Capture, series: Series, layer: str | None) -> None:
-    """All that leads from the spikes and the input to `series`, at any step, must be linear or a max pooling."""
-    flow, needed = capture.flow, {mark.operand.key for mark in series.marks}
+def _behind(
+    capture: Capture, marks: list[Mark], layer: str | None, gates: Collection[int] = ()
+) -> Iterator[tuple[int, Call]]:
+    """The calls that lead to `marks`, the last first, from the input, the `gates`, and all layers but `layer`."""
+    flow, needed = capture.flow, {mark.operand.key for mark in marks}
     others = [each for each in capture.layers.values() if each.name != layer]
-    needed_elsewhere = {mark.operand.key for each in others for mark in (*each.spikes.marks, *each.membranes.marks)}
-    for position in reversed(range(series.marks[-1].position)):
+    ends = {flow.fact(mark.operand).maker for each in others for mark in (*each.spikes.marks, *each.membranes.marks)}
+    for position in reversed(range(max(mark.position for mark in marks))):
         call = flow.entries[position]
         if not isinstance(call, Call) or not any(result.key in needed for result in call.results):
             continue
-        inside = call.module == layer
-        if call.module in capture.layers and not inside and call.results[0].key in needed_elsewhere:
+        if position in ends or position in gates or flow.fact(call.results[0]).kind == ZERO:
+            needed -= (
+                {call.results[0].key} if call.results[0].place.numel() == cells_in(call.results[0].place) else set()
+            )
             continue
-        fires = inside and (position in flow.crossings or call.function is None)
-        if not fires and (reason := _objection(flow, call, inside)):
-            raise Indescribable(call, reason)
+        if same := flow.unchanged(call):
+            needed.add(same.key)
+            continue
+        yield position, call
         needed.update(operand.key for operand in call.signals)
+
+
+def _require_linear(capture: Capture, series: Series, layer: str | None, gates: Collection[int] = ()) -> None:
+    """All that leads from the spikes and the input to `series`, at any step, must be linear or a max pooling."""
+    flow = capture.flow
+    for position, call in _behind(capture, series.marks, layer, gates):
+        inside = call.module == layer and not gates
+        fires = inside and (position in flow.crossings or call.function is None)
+        gated = call.name in ("mul", *SELECTIONS) and any(flow.fact(x).maker in gates for x in call.signals)
+        # `Rule` has read each step's bound on the membrane.
+        own = flow.fact(call.signals[0]) if gates and call.name in BOUNDS else None
+        bounds = own and not own.weights and own.behind & capture.layers[str(layer)].sites and own.kind != SPIKES
+        if not (fires or gated or bounds) and (reason := _objection(flow, call, inside)):
+            raise Indescribable(call, reason)
 
 
 def _objection(flow: Flow, call: Any, in_neuron: bool) -> str | None:

@@ -23,7 +23,7 @@ MOST_THREADS = 8
 def is_compiled(network: Network) -> bool:
     """Whether compiled code takes all of the engine's steps."""
     looped = {connection.target for connection in network.connections if is_recurrent(network, connection)}
-    return not any(layer.neuron and layer.neuron.levels is not None for layer in network.layers.values()) and all(
+    return all(layer.neuron.has_kernel for layer in network.layers.values() if layer.neuron) and all(
         not looped.intersection(stage) or feeds_only_itself(network, stage)
         for stage in (stages(network.layers, network.connections) if looped else ())
     )

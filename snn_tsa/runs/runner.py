@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +22,7 @@ from snn_tsa.engine.forward import Signals, run
 from snn_tsa.engine.tensors import Device, one_thread
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError, warn
 from snn_tsa.lowering.lowered import Lowered
-from snn_tsa.lowering.refusal import UntraceableError
+from snn_tsa.lowering.refusal import MisfitError, UntraceableError
 from snn_tsa.runs import batching
 from snn_tsa.runs.network_run import NetworkRun
 from snn_tsa.runs.readout_function import FunctionReadout
@@ -36,6 +37,8 @@ from snn_tsa.values.readouts import READOUTS, RETURNED, Readout, readout_of, res
 from snn_tsa.values.recording import Recording, check_recording, take
 
 Model = nn.Module | Callable[..., Any] | Network | Recording
+FIXED_BATCH = 256
+"""The largest batch that is taped whole in search of a Network."""
 
 
 class Runner(ABC):
@@ -76,6 +79,10 @@ class Runner(ABC):
     def is_static(self) -> bool:
         """Whether `x` has no time axis."""
         return self.time_axis is None
+
+    def for_reruns(self) -> "Runner":
+        """This Runner, made ready for a call that runs the model many times."""
+        return self
 
     def names(self, attribute: str, run: Run, count: int) -> tuple[str, ...] | None:
         """The model's own names of its `count` "channels" or "classes", if it has any."""
@@ -165,7 +172,10 @@ class ModelRunner(Runner):
     """A torch module or a function with an input. Its first batch is run at once, and settles how the others are."""
 
     def __init__(self, driver: Driver, batch_size: int | None, *, network: bool | None = None) -> None:
-        """With `network` True, a Network must be proven on all steps, and with False none is looked for."""
+        """With `network` True, a Network must be proven on all steps, and with False none is looked for.
+
+        By default only snnTorch's neurons are lowered, since one pass over a tape costs less than proving a Network.
+        """
         driver.options = replace(driver.options, readout=readout_for(driver.model, driver.options.readout))
         super().__init__(driver.options, batch_size)
         self.driver, self.x, layout = driver, driver.x, find_layout(driver)
@@ -220,6 +230,15 @@ class ModelRunner(Runner):
             )
         return self
 
+    def for_reruns(self) -> Runner:
+        """Look for a Network now, unless that was done. A static input is changed as a whole, which the tape does."""
+        if self._wants_network is None and not (neurons_of(self.driver.modules) or self.is_static or self.interacts):
+            lowering = copy(self)
+            with suppress(SnnTsaError):
+                lowering._lower(proven=True)
+                return lowering
+        return self
+
     def with_weights(self, weights: dict[str, Tensor]) -> Callable[[Run], Run]:
         """A function that repeats a Run of this model with other values for some of its parameters."""
         driver = Driver(self.driver.model, self.x, self.options, weights)
@@ -231,23 +250,28 @@ class ModelRunner(Runner):
     def _open(self, layout: Layout) -> None:
         self._layout, self._lowered = layout, None
         self.refusal = UntraceableError("Its neurons are not snnTorch's.")
-        if self._wants_network is not False and neurons_of(self.driver.modules):
+        if self._wants_network or (self._wants_network is None and neurons_of(self.driver.modules)):
             try:
-                self._lower()
+                self._lower(bool(self._wants_network))
                 return
             except UntraceableError as error:  # A new one has no frames, which would keep the tape alive.
                 self._lowered, self.refusal = None, UntraceableError(*error.args)
         self._read()
 
-    def _lower(self) -> None:
+    def _lower(self, proven: bool) -> None:
         try:
-            lowered = Lowered(self.driver, self._layout, bool(self._wants_network))
+            lowered = Lowered(self.driver, self._layout, proven)
+        except MisfitError:  # Neurons that unfold a batch of one fixed size take other batches for other steps.
+            if not (self._wants_network and self._layout.batching == "any" and 2 < self.batch <= FIXED_BATCH):
+                raise
+            lowered = Lowered(self.driver, replace(self._layout, batching="whole"), True)
+            self._layout = replace(self._layout, batching="whole")
         except SnnTsaError as error:  # The model may take only its own number of steps.
-            if self._wants_network or isinstance(error, UntraceableError):
+            if proven or isinstance(error, UntraceableError):
                 raise
             lowered = Lowered(self.driver, self._layout, True)
         self._lowered, self.reader = lowered, lowered.reader
-        self.cells, self.refusal = lowered.steps * cells_per_step(lowered.network), None
+        self.cells, self.refusal = lowered.cells, None
         self._next = self.on_recording(lowered.record(np.arange(self.batch)[self.batches[0]]), self.driver.device)
 
     def _read(self) -> None:

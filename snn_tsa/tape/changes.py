@@ -20,16 +20,19 @@ def changes_to_spikes(
 ) -> dict[int, Change]:
     """Each of the `layers` has a mask and spikes, [time, batch, ...], and passes on `mask * fired + spikes`."""
     edits: dict[Call, dict[Operand, Any]] = defaultdict(dict)
-    for layer, given in layers.items():
+    for layer, (mask, spikes) in layers.items():
+        given = 1 - mask.to(flow.dtype), spikes  # Zeros then leave the other cells of a storage as they are.
         parts = [layer.spikes.scatter(values.expand_as(layer.spikes.values)) for values in given]
         starts, shadows = [crossing.position for crossing in layer.crossings], [Shadow(flow.dtype) for _ in given]
+        own = set(starts)
         marks = {position - 1: operand for position, operand in layer.spikes.marks}
         for position, call in enumerate(flow.entries):
             fired = marks.get(position)
             if isinstance(call, Call) and feedback.inner.get(position, 0) & layer.sites:
                 result = call.results[0]  # It may be the spikes again, in another form.
-                fired = result if flow.fact(result).made_of and result.place.shape == parts[0][0].shape else fired
-            elif isinstance(call, Call):
+                is_own = flow.fact(result).made_of & layer.sites
+                fired = result if is_own and result.place.shape == parts[0][0].shape else fired
+            elif isinstance(call, Call) and position not in own:
                 for operand in (operand for operand in call.signals if operand.key in shadows[0].cells):
                     edits[call][operand] = partial(_edited, *(shadow.read(operand) for shadow in shadows))
             for shadow, steps in zip(shadows, parts, strict=True):
@@ -37,11 +40,11 @@ def changes_to_spikes(
                     shadow.write(fired, steps[bisect(starts, position) - 1])
                 elif isinstance(call, Call) and call.results:
                     shadow.take(call.results[0])
-    return {call.number: partial(_changed, substituted(call, own.get)[0]) for call, own in edits.items()}
+    return {call.number: partial(_changed, substituted(call, each.get)[0]) for call, each in edits.items()}
 
 
-def _edited(mask: Any, spikes: Any, fired: Any) -> Tensor:
-    return (fired * mask + spikes).to(fired.dtype)
+def _edited(held_back: Any, spikes: Any, fired: Any) -> Tensor:
+    return (fired * (1 - held_back) + spikes).to(fired.dtype)
 
 
 def _changed(edits: list[Any], func: Any, *args: Any, **kwargs: Any) -> Any:

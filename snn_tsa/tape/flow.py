@@ -149,6 +149,28 @@ class Flow:
                 found = Mark(position + 1, result)
         return found
 
+    def unchanged(self, call: Call) -> Operand | None:
+        """The `x` of `x ** 1` or of `sign(x) * relu(abs(x))`, as they occur in Sinabs' sum pooling."""
+        if call.name == "pow" and call.args[1] == 1:
+            return call.args[0]
+        sign, relu = map(self.maker, call.args) if call.name == "mul" and len(call.signals) == 2 else (None, None)
+        size = self.maker(relu.args[0]) if sign and relu and (sign.name, relu.name) == ("sign", "relu") else None
+        return size.args[0] if sign and size and size.name == "abs" and size.args[0] is sign.args[0] else None
+
+    def bounded_count(self, call: Call) -> Operand | None:
+        """The count of spikes that a call only keeps in bounds, as a cap or the gate in `(u > 0) * floor(u)` does."""
+        if not self._counting:
+            return None
+        if call.name in FINISHING and len(call.signals) == 1:
+            return call.signals[0] if self.fact(call.signals[0]).made_of & self._counting else None
+        for gate, count in permutations(call.signals) if call.name == "mul" and len(call.signals) == 2 else ():
+            crossing = self.crossings.get(self.fact(gate).maker)
+            if crossing and not crossing.counts and (sites := self.fact(count).made_of & self._counting):
+                near = (self.crossings.get(crossing.position + n) for n in range(-3, 4))
+                if any(c and sites >> c.site & 1 and c.membrane.operand is crossing.membrane.operand for c in near):
+                    return count
+        return None
+
     def _note(self, call: Call, fact: Fact) -> None:
         for result in call.results:
             self._by_operand[result] = fact
@@ -312,7 +334,8 @@ class Flow:
             if call.name == "sub" or (call.name == "add" and not is_signal(right)):
                 thresholds = [*thresholds, right if call.name == "sub" else -values_of(right)]
                 best = (mark, thresholds) if len(thresholds) == 1 or not is_signal(right) else best
-                if not is_signal(right):
+                at_rest = _is_zero(right) and right.place.shape == left.place.shape  # As an adaptation is at first.
+                if not (is_signal(right) or at_rest):
                     break
             elif thresholds or call.name not in ("mul", "div") or not torch.as_tensor(values_of(right)).gt(0).all():
                 break

@@ -223,6 +223,9 @@ def _own_spikes(
         all_sites |= (sites := layer.sites)
         membranes |= dict.fromkeys((crossing.membrane.operand.key for crossing in layer.crossings), sites)
     feeds, resets = dict(membranes), {}  # For each storage, the sites whose membranes it joins without weights.
+    for layer in layers:  # A threshold that adapts is a part of its neuron too.
+        moving = (c for c in layer.crossings if any(map(is_signal, c.thresholds)))
+        feeds |= {part.key: layer.sites for crossing in moving for part in crossing.call.signals}
     for position, call in reversed(calls):
         if position in flow.crossings or call.name in WEIGHTED:
             continue

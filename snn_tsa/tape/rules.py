@@ -78,6 +78,8 @@ class Context:
             return Gains([])
         if call.results[0].restored or call.signals[0].restored:
             return _complex(self, call)
+        if same := self.flow.unchanged(call) or (self.rule == GRADIENT and self.flow.bounded_count(call)):
+            return Gains([(same, 1)])
         if position in self.flow.lookups:
             return _lookup(self, call)
         if position in self.flow.elementwise and not _is_affine(call) and (form := _chord(self, call)):

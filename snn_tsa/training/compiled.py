@@ -52,7 +52,7 @@ class _Neurons(torch.autograd.Function):
     def forward(
         ctx: Any, currents: Tensor, beta: Tensor, lif: Any, state: Tensor, slope: float | None
     ) -> tuple[Tensor, Tensor]:
-        parameters = Parameters(alpha=getattr(lif, "alpha", 0), beta=beta, threshold=lif.threshold)
+        parameters = Parameters(alpha=getattr(lif, "alpha", 0), beta=beta, threshold=lif.threshold, drop=lif.threshold)
         rows = currents.new_empty(len(parameters), *currents.shape[1:])
         for number, value in enumerate(parameters):
             rows[number] = value

@@ -137,14 +137,22 @@ def test_one_network_gives_one_map(seed):
     by_hand = lambda kind: ByHand(rng.choice(SPIKES), rng.choice(RESETS[kind]))  # noqa: E731
     makers = [by_hand, by_hand, by_hand, of_snntorch, of_spikingjelly, of_sinabs]
     usual, other = Network(seed, lambda: of_snntorch(kind)), Network(seed, lambda: rng.choice(makers)(kind), rng.choice)
-    network = snn_tsa.trace(usual, x)
+    network, idle = snn_tsa.trace(usual, x), (other.first, other.between)
+    other.first = other.between = IDLE_ON_SPIKES[-1]  # The others are not linear for input that is no spikes.
+    traced = snn_tsa.trace(other, x.movedim(0, other.time_axis)) if seed < 20 else network
+    other.first, other.between = idle
     for method in METHODS:
         expected = snn_tsa.explain(network, x, method=method)
         assert expected.values.any()
         with rng.choice([nullcontext, torch.no_grad, torch.inference_mode])():
             options = {"method": method, "batch_size": rng.choice([None, 1, 2])}
             found = snn_tsa.explain(other, x.movedim(0, other.time_axis), **options)
-        for e in (found, by_operations(usual, x, method), snn_tsa.explain(usual, x, method=method)):
+        for e in (
+            found,
+            snn_tsa.explain(traced, x, method=method, time_axis=0),
+            by_operations(usual, x, method),
+            snn_tsa.explain(usual, x, method=method),
+        ):
             assert_close(e.scores, expected.scores)
             assert_close(e.values, expected.values)
 

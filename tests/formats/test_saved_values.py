@@ -105,6 +105,17 @@ def later_counterfactual():
     return Counterfactual(1 - x, x, numbers > 0, numbers, numbers, 0 * numbers, ramp(2), -ramp(2), numbers, ("a", "b"))
 
 
+def latest_network():
+    """What the file of format version 3 holds."""
+    first = later_network()
+    rule = {"drop": ramp(4), "lowest": -ramp(4), "inclusive": True, "most_spikes": float("inf"), "rounds": True}
+    layer = replace(first.layers["net.lif"], neuron=replace(first.layers["net.lif"].neuron, **rule))
+    further = replace(layer, neuron=replace(layer.neuron, dynamics=ramp(2, 3, 5, 4)))
+    state = State(ramp(1, 4), ramp(1, 2, 4), ramp(1, 4))
+    layers = {"further": further} | first.layers | {"net.lif": layer}
+    return replace(first, layers=layers, initial_state={"further": state})
+
+
 def assert_same(found, expected):
     assert type(found) is type(expected)
     if is_dataclass(expected):
@@ -143,6 +154,10 @@ def test_files_of_format_version_2_still_open(make):
     assert_same(load(FIXTURES / f"{make.__name__.removeprefix('later_')}-v2.h5"), make())
 
 
+def test_a_file_of_format_version_3_opens():
+    assert_same(load(FIXTURES / "network-v3.h5"), latest_network())
+
+
 def test_every_operation_can_be_saved():
     assert {ops.Linear, ops.Conv, ops.AvgPool, ops.MaxPool, ops.Scale, ops.Bias, ops.Reshape, ops.Gather} <= set(
         TYPES.values()
@@ -168,7 +183,7 @@ def test_empty_selections_views_and_numpy_numbers_are_saved(path):
 
 def test_other_programs_find_the_header_and_the_arrays(path):
     with h5py.File(path) as file:
-        assert (file.attrs["kind"], file.attrs["format_version"]) == (b"Explanation", 2)
+        assert (file.attrs["kind"], file.attrs["format_version"]) == (b"Explanation", 3)
         assert json.loads(file.attrs["versions"])["numpy"] == np.__version__
         assert json.loads(file.attrs["options"]).items() >= {"method": "path-s", "gamma": 0.1}.items()
         assert_same(file["values"][()], explanation().values)
@@ -223,7 +238,7 @@ def test_wrong_arguments_are_refused(path):
         load(None)
 
 
-@pytest.mark.parametrize(("name", "value"), [("format_version", 3), ("kind", "Hologram")])
+@pytest.mark.parametrize(("name", "value"), [("format_version", 4), ("kind", "Hologram")])
 def test_a_file_from_a_newer_release_says_so(name, value, path):
     with h5py.File(path, "r+") as file:
         file.attrs[name] = value

@@ -73,6 +73,9 @@ def test_the_bare_call_gives_the_models_decision_and_paths_add_up(name):
     paths = snn_tsa.explain(model, x, method="path-s", batch_size=3)
     assert_adds_up(paths)
     assert paths.values.any()
+    if name in (*FIRING, "lines in a loop"):
+        assert_close(snn_tsa.explain(snn_tsa.trace(model, x), x, method="path-s").values, paths.values)
+        return
     with pytest.raises(UnsupportedModelError, match="no Network describes"):
         snn_tsa.trace(model, x)
 

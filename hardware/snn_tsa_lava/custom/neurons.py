@@ -42,12 +42,12 @@ class RuleLIFModel(PyLoihiProcessModel):
         self.s_out.send(self.advance(x) if self.time_step > self.proc_params["lag"] else np.zeros_like(x))
 
     def advance(self, x: np.ndarray) -> np.ndarray:
-        alpha, beta, threshold = (self.proc_params[key] for key in ("alpha", "beta", "threshold"))
+        alpha, beta, threshold, drop = (self.proc_params[key] for key in ("alpha", "beta", "threshold", "drop"))
         subtract, clear_old, clear_new, subtract_now, clear_now = self.proc_params["reset"]
         r = self.v > threshold
         current = alpha * self.u + (x + self.proc_params["bias"]) / self.proc_params["scale"]
         kept = beta * ((1 - clear_old * r) * self.v)
-        crossing = self.nearest((kept + current - subtract * r * threshold) * (1 - clear_new * r))
+        crossing = self.nearest((kept + current - subtract * r * drop) * (1 - clear_new * r))
         s = (crossing > threshold).astype(float)
         self.u[:] = self.nearest(current)
         self.v[:] = crossing - (s - r) * (subtract_now * threshold + clear_now * crossing)

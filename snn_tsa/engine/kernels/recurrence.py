@@ -26,7 +26,7 @@ def feeds_only_itself(network: Network, stage: list[str]) -> bool:
         len(loops) != 1
         or (loops[0].signal, loops[0].delay) != ("spikes", 1)
         or layer.neuron is None
-        or layer.neuron.levels is not None
+        or not layer.neuron.has_kernel
     ):
         return False
     match [operation for operation in loops[0].operations if not isinstance(operation, Bias | Reshape)]:

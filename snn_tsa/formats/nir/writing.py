@@ -18,10 +18,11 @@ from snn_tsa.formats.nir.nodes import kind
 from snn_tsa.formats.values import write_value
 from snn_tsa.values.network import INPUT, Network
 from snn_tsa.values.network.graph import shape_of
+from snn_tsa.values.network.potentials import counted_from, reset_potentials
 from snn_tsa.values.network.shapes import Shape
 from snn_tsa.values.readouts import readout_of, reads_spikes
 
-KNOWN_FIELDS = ("kind", "alpha", "beta", "gain", "threshold", "spike_size", "reset", "instant_reset", "levels")
+KNOWN_FIELDS = tuple("kind alpha beta gain threshold inclusive spike_size reset instant_reset levels".split())
 """The fields of a Neuron that are written here or accounted for in `departures`. Any other is refused."""
 NOTED = ("readout", "channels", "classes", "dtype", "step", "scaling", "task", "traced_on")
 """The fields of a Network that go into the graph's metadata."""
@@ -40,7 +41,8 @@ def write_nir(
     dt = None if dt is None else checked_dt(dt)
     network = replace(network, step=network.step or seconds_in(dt))
     path, dt, nir = as_path(path), dt or network.step or USUAL_DT, library()
-    graph, found = _graph(network, dt), "; ".join(departures(network))
+    written = counted_from(network, reset_potentials(network))
+    graph, found = _graph(written, dt), "; ".join(departures(written))
     if found and not approximate:
         raise UnsupportedModelError(
             f"NIR cannot say this exactly: {found}. Save as .h5, or pass approximate=True for what is in brackets."
@@ -121,11 +123,11 @@ def _neurons(network: Network, name: str, shape: Shape, dt: float) -> Any:
     nir, layer = library(), network.layers[name]
     neuron = layer.neuron
     assert neuron is not None
-    if unknown := neuron.beyond(KNOWN_FIELDS):
+    if unknown := neuron.beyond(KNOWN_FIELDS + ("drop",) * (neuron.reset == "subtract")):
         raise UnsupportedModelError(f"NIR has nothing like the {unknown[0]} of layer {name!r}. Save as .h5.")
     alpha, beta, gain, threshold = (
         np.full(layer.shape, values, np.float64).reshape(shape)
-        for values in (neuron.alpha, neuron.beta, neuron.gain, neuron.threshold)
+        for values in (neuron.alpha, neuron.beta, neuron.gain, neuron.parameters(network.dtype).threshold)
     )
     if min(alpha.min(), beta.min()) < 0 or max(alpha.max(), beta.max()) > 1:
         raise UnsupportedModelError(f"Layer {name!r} has a decay outside 0 to 1, which no time constant gives.")

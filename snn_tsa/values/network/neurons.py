@@ -14,6 +14,14 @@ from snn_tsa.values.network.spikes import ONE, larger, path_gain, surrogate_gain
 NEVER = 1e30
 """A threshold that is never reached. An infinite one would give `0 * inf` in the rule."""
 
+_WORDS = {
+    "drop": "reset potential where membranes are read",
+    "most_spikes": "several spikes in a step",
+    "rounds": "rounded count of spikes",
+    "lowest": "lower bound on the membrane",
+    "dynamics": "further state, such as an adaptation or a resonance",
+}
+
 
 class Parameters(NamedTuple):
     """The fields of `Neuron` that the engine hands to the rule, with a value for each neuron."""
@@ -23,6 +31,7 @@ class Parameters(NamedTuple):
     gain: Any = 1
     threshold: Any = 1
     spike_size: Any = 1
+    drop: Any = 1
 
 
 class Reset(NamedTuple):
@@ -41,12 +50,23 @@ class Neuron:
 
         r = U > threshold
         I = alpha I + gain x
-        u = (beta (1 - clear_old r) U + I - subtract r threshold) (1 - clear_new r)
+        u = (beta (1 - clear_old r) U + I - subtract r drop) (1 - clear_new r)
         s = u > threshold
         V = u - (s - r) (subtract_now threshold + clear_now u)
 
     The layer sends `spike_size * s`. With `levels`, `u` and `I` are rounded to the nearest level.
     Parameters broadcast against the layer's shape. `kind` is only a label.
+
+    Attributes:
+        drop: What the spike that was sent takes from the next membrane. Without one, the neuron compares `U` anew, as
+            snnTorch's do, and subtracts its threshold. A reset that comes before the decay has the drop
+            `beta * threshold`, or `-beta * reset potential`.
+        inclusive: Whether reaching the threshold is enough.
+        most_spikes: Above 1, `s` and `r` count how often the threshold fits into the membrane, up to this number.
+        rounds: Whether that count is rounded to the nearest number, and not down.
+        lowest: A value to which `U` is raised before it decays.
+        dynamics: For a neuron with further states, [2, n, n + 2, *shape], which replaces the rule above. Its `n`
+            states `z` begin with the membrane and end with the threshold, and follow `z = dynamics[r] @ (z, x, 1)`.
     """
 
     kind: str
@@ -58,11 +78,33 @@ class Neuron:
     reset: Literal["none", "subtract", "zero-old", "zero-new"] = "none"
     instant_reset: Literal["none", "subtract", "zero"] = "none"
     levels: np.ndarray | None = None
+    drop: np.ndarray | None = None
+    inclusive: bool = False
+    most_spikes: float = 1
+    rounds: bool = False
+    lowest: np.ndarray | None = None
+    dynamics: np.ndarray | None = None
+
+    def parameters(self, dtype: str) -> Parameters:
+        """To reach a threshold is to exceed the number just below it."""
+        threshold = np.asarray(self.threshold, dtype)
+        below = np.nextafter(threshold, np.array(-np.inf, dtype)) if self.inclusive and not self.counts else threshold
+        drop = threshold if self.drop is None else self.drop
+        return Parameters(self.alpha, self.beta, self.gain, below, self.spike_size, drop)
+
+    @property
+    def counts(self) -> bool:
+        return self.most_spikes > 1 or self.rounds
+
+    @property
+    def has_kernel(self) -> bool:
+        """Whether the compiled loops follow this rule."""
+        return self.levels is None and self.lowest is None and self.dynamics is None and not self.counts
 
     @property
     def terms(self) -> Reset:
         return Reset(
-            subtract=float(self.reset == "subtract"),
+            subtract=float(self.reset == "subtract" or self.drop is not None),
             clear_old=float(self.reset == "zero-old"),
             clear_new=float(self.reset == "zero-new"),
             subtract_now=float(self.instant_reset == "subtract"),
@@ -70,15 +112,22 @@ class Neuron:
         )
 
     def beyond(self, known: tuple[str, ...]) -> list[str]:
-        """The fields that are in use and not among the `known` ones. An exporter refuses a neuron that has any."""
+        """Words for the fields that are in use and not among the `known` ones. An exporter refuses those."""
         defaults = {f.name: f.default if f.default_factory is MISSING else f.default_factory() for f in fields(self)}
-        return [name for name, usual in defaults.items() if name not in known and np.any(getattr(self, name) != usual)]
+        unknown = (name for name in defaults if name not in known)
+        return [_WORDS.get(name, name) for name in unknown if np.any(getattr(self, name) != defaults[name])]
 
     def __str__(self) -> str:
         shown = {"alpha": self.alpha} if np.any(self.alpha) else {}
         shown |= {"beta": self.beta, "threshold": self.threshold}
         parts = [f"{name}={_span(value)}" for name, value in shown.items()]
-        parts.append(f"reset={self.reset.partition('-')[0]}")
+        parts.append(f"reset={self.reset.partition('-')[0]}" if self.dynamics is None else "with further states")
+        if self.drop is not None:
+            parts.append(f"drop={_span(self.drop)}")
+        if self.lowest is not None:
+            parts.append(f"lowest={_span(self.lowest)}")
+        if self.counts:
+            parts.append(f"most_spikes={self.most_spikes:g}")
         if self.instant_reset != "none":
             parts.append("reset_delay=False")
         return f"{self.kind}({', '.join(parts)})"
@@ -90,7 +139,8 @@ class State:
 
     `membrane` and `current` are `U` and `I` of the rule. `drive` is input that is still under way on
     delayed connections: it adds to the next step's input current, on top of what silent sources would give. With
-    longer delays, `later` [batch, steps, ...] is the same for the steps after that.
+    longer delays, `later` [batch, steps, ...] is the same for the steps after that. Of a neuron with `dynamics`,
+    `current` is [batch, n - 1, ...], and holds the states after the membrane.
     """
 
     membrane: np.ndarray
@@ -123,7 +173,7 @@ def _span(values: np.ndarray) -> str:
 def crossing(old: Any, current: Any, r: Any, p: Any, terms: Any) -> Any:
     """The membrane `u` that is held against the threshold, in snnTorch's order of operations."""
     subtract, clear_old, clear_new, _, _ = terms
-    return (p.beta * ((ONE - clear_old * r) * old) + current - subtract * r * p.threshold) * (ONE - clear_new * r)
+    return (p.beta * ((ONE - clear_old * r) * old) + current - subtract * r * p.drop) * (ONE - clear_new * r)
 
 
 def settled(u: Any, s: Any, r: Any, p: Any, terms: Any) -> Any:
@@ -178,5 +228,5 @@ def backward(
     if surrogate or not (subtract or subtract_now):
         return d_u, d_current, d_old, share, d_fired * withheld
     old_gain, old_constant = path_gain(old, r, threshold, old)
-    d_reset = d_reset - d_current * subtract * threshold
+    d_reset = d_reset - d_current * subtract * p.drop
     return d_u, d_current, d_old + d_reset * old_gain, share + d_reset * old_constant, d_fired * withheld

@@ -74,12 +74,13 @@ def larger(a: Any, b: Any) -> Any:
 
 
 def path_gain(membrane: Any, spike: Any, threshold: Any, size: Any) -> tuple[Any, Any]:
-    """Write a spike of 0 or 1 as `gain * size + constant`, where `size` is its membrane, or more if it is tamed.
+    """Write a number of spikes as `gain * size + constant`, where `size` is its membrane, or more if it is tamed.
 
     Only a spike that no input need cause is a constant.
     """
     caused = spike * (membrane > 0) * (threshold > 0)
-    return caused / (caused * size + (ONE - caused)), spike - caused
+    some = (caused > 0) * ONE
+    return caused / (some * size + (ONE - some)), spike - caused
 
 
 def surrogate_gain(membrane: Any, threshold: Any, width: Any) -> Any:

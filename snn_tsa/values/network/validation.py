@@ -1,5 +1,7 @@
 """Whether the parts of a Network fit together. The kernels check no bounds, and rely on it."""
 
+from dataclasses import replace
+
 from snn_tsa.errors import InputError
 from snn_tsa.values.network.graph import INPUT, Connection, Layer, Network, shape_of
 from snn_tsa.values.network.neurons import Parameters, State
@@ -24,7 +26,9 @@ def check_network(network: Network) -> None:
 
 def check_states(network: Network, states: dict[str, State], batch: int) -> None:
     for name, state in states.items():
-        layer, parts = network.layers.get(name), (state.membrane, state.current, *state.under_way)
+        layer, parts = network.layers.get(name), [state.membrane, *state.under_way]
+        further = layer and layer.neuron and layer.neuron.dynamics is not None
+        parts += list(state.current.swapaxes(0, 1)) if further else [state.current]
         if layer is None or not all(broadcasts(part, (batch, *layer.shape)) for part in parts):
             raise InputError(f"The initial state of {name!r} does not fit a layer and a batch of {batch}.")
 
@@ -32,10 +36,16 @@ def check_states(network: Network, states: dict[str, State], batch: int) -> None
 def _check_layer(name: str, layer: Layer) -> None:
     _require(are_sizes(layer.shape), f"layer {name!r} has the shape {layer.shape}")
     if neuron := layer.neuron:
-        for part in Parameters._fields:
-            _require(broadcasts(getattr(neuron, part), layer.shape), f"{part} does not fit the shape of layer {name!r}")
-        resets = neuron.reset, neuron.instant_reset
-        _require(sum(neuron.terms) + resets.count("none") == 2, f"layer {name!r} has an unknown reset")
+        for part, values in zip(Parameters._fields, neuron.parameters("float64"), strict=True):
+            _require(broadcasts(values, layer.shape), f"{part} does not fit the shape of layer {name!r}")
+        fits = neuron.lowest is None or broadcasts(neuron.lowest, layer.shape)
+        _require(fits, f"lowest does not fit the shape of layer {name!r}")
+        resets, terms = (neuron.reset, neuron.instant_reset), replace(neuron, drop=None).terms
+        _require(sum(terms) + resets.count("none") == 2, f"layer {name!r} has an unknown reset")
+        if neuron.dynamics is not None:
+            count = (*neuron.dynamics.shape, 0, 0)[1]
+            fits = count > 1 and neuron.dynamics.shape == (2, count, count + 2, *layer.shape)
+            _require(fits, f"dynamics does not fit the shape of layer {name!r}")
 
 
 def _check_connection(network: Network, connection: Connection) -> None:
