@@ -62,7 +62,7 @@ class Backward:
     """A pass back, step by step. A *trace* is a state that is made of the neuron's own spikes alone.
 
     A gradient takes all that spikes do to the other states for a reset, which is a constant. It reaches the traces
-    only through the threshold. On paths a spike only gates another state, and shares its product with a trace by half.
+    only through the threshold, and through a reset whose size they set. On paths a spike only gates another state, and shares its product with a trace by half.
 
     Attributes:
         adapts: Whether slopes come back to the spikes through the threshold.
@@ -101,15 +101,17 @@ class Backward:
         old = self.states[t - 1] if t else cells.start
         r = self._fired[t - 1] if t else old[0] > old[-1]
         silent, fired = cells.dynamics
+        moved = t > 1 or bool(cells.start.any())  # At the first step from rest, a trace is still a constant.
         if self._surrogate:
             by_trace, by_other = d_z * self._traces, d_z * ~self._traces
             d_old = (by_trace[:, None] * torch.where(r, fired, silent)).sum(0)
             around = (by_other[:, None] * torch.where(r, fired, silent)).sum(0)
             around[:-2] *= ~self._traces
-            adjoint[:-2], d_currents[t] = (d_old + around)[:-2], around[-2]
-            return (by_trace * (fired - silent)[:, -1]).sum(0)
+            sizes = (fired - silent)[:, :-2] * self._traces * moved
+            d_sizes = (by_other[:, None] * sizes).sum(0)
+            adjoint[:-2], d_currents[t] = (d_old + around)[:-2] + r * d_sizes, around[-2]
+            return ((by_trace + by_other * sizes.any(1)) * (fired - silent)[:, -1] + d_sizes * old).sum(0)
         d_silent, d_change = ((d_z[:, None] * matrix).sum(0) for matrix in (silent, fired - silent))
-        moved = t > 1 or bool(cells.start.any())  # At the first step from rest, a trace is still a constant.
         shared = d_change[:-2] * self._traces * (0.5 if moved else 1)
         self._d_fired = d_change[-1] + (shared * old).sum(0)
         adjoint[:-2], d_currents[t] = d_silent[:-2] + r * (d_change[:-2] - shared), d_silent[-2]

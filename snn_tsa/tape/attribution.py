@@ -33,7 +33,10 @@ def carried_back(
     A `hidden` origin is a layer's spikes. On paths they count as inputs, and the real input as a bias.
     """
     dtype, batch, tamed = flow.dtype, origin.values.shape[1], np.any(rule.tamed)
-    feedback = Feedback(feedback.loops if tamed else set(), feedback.resets if tamed and rule.surrogate else {}, {})
+    if tamed and rule.surrogate:
+        feedback = feedback._replace(loops=feedback.loops | feedback.adaptive)
+    else:
+        feedback = feedback._replace(loops=feedback.loops if tamed else set(), resets={})
     spikes = _Spikes(flow, layers, rule, batch)
     backward = Backward(flow, GRADIENT if rule.surrogate else PATH, spikes.form, feedback, spikes.loop_factor)
     for series, slopes in seeds:

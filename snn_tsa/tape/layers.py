@@ -196,12 +196,13 @@ def _layer(
 
 def feedback_of(flow: Flow, layers: list[SpikingLayer]) -> Feedback:
     calls = [(position, entry) for position, entry in enumerate(flow.entries) if type(entry) is Call and entry.results]
-    feedback = Feedback(_loops(flow, layers, calls), {}, {})
+    feedback = Feedback(_loops(flow, layers, calls), {}, {}, set())
     kept = {layer.name for layer in layers if layer.membranes is not layer.potentials}
     for position, term in _own_spikes(flow, layers, calls, feedback.inner).items():
         maker = flow.maker(term)
         if flow.fact(term).maker in flow.credited:
-            continue  # Spikes times an adaptive threshold are part of the adaptation, and keep their slopes.
+            feedback.adaptive.add(flow.fact(term).maker)
+            continue
         # A module that keeps its membranes also resets them. What comes from elsewhere is a loop, one to one.
         home = next((layer.name for layer in layers if layer.sites & flow.fact(term).made_of), "") if kept else ""
         if home not in kept or (maker and maker.module == home):

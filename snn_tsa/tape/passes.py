@@ -18,15 +18,17 @@ class Feedback(NamedTuple):
 
     `loops` has the positions of recurrent weights. `resets` has, by their positions, the sums in which a layer's own
     spikes join its membranes without weights, and that term of each. `inner` has, for the position of each call that
-    leads to some layers' membranes without weights, their sites.
+    leads to some layers' membranes without weights, their sites. `adaptive` has the products of spikes and their adaptive
+    threshold. A reset of that size is no constant, but a part of the adaptation's loop.
     """
 
     loops: set[int]
     resets: dict[int, Operand]
     inner: dict[int, int]
+    adaptive: set[int]
 
 
-NO_FEEDBACK = Feedback(set(), {}, {})
+NO_FEEDBACK = Feedback(set(), {}, {}, set())
 
 
 class Shadow:
@@ -130,7 +132,7 @@ class Backward:
     ) -> None:
         self.flow, self.slopes, self._looped = flow, Shadow(flow.dtype), Shadow(flow.dtype)
         self._context, self._spikes, self._bound = Context(flow, rule), spikes, bound
-        self._loops, self._resets, _ = feedback
+        self._loops, self._resets, *_ = feedback
         self._actions: dict[int, list[Callable[[], Any]]] = defaultdict(list)
         self._start = 0
         self._forms: dict[int, Form] = {}

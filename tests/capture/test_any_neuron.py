@@ -212,6 +212,7 @@ def test_trained_heartbeat_networks_lower(kind, data_dir, monkeypatch):
     model, x = handwritten.Heartbeat(kind), handwritten.heartbeats("test")[0][:150, :6]
     network = snn_tsa.trace(model, x[:40, :2])
     assert_close(snn_tsa.record(network, x).membranes[network.output], model(x).numpy(), 1e-4)
+    assert_close(snn_tsa.explain(network, x).values, snn_tsa.explain(model, x).values, 1e-4)
 
 
 def quadratic(x, s, u, w):
