@@ -93,7 +93,7 @@ def test_the_sdist_holds_the_project_and_no_stray_files(dist):
         "hardware": {".py", ".typed"},
         "notebooks": {".ipynb"},
         "snn_tsa": {".html", ".js", ".py", ".typed"},
-        "tests": {".h5", ".py", ".txt"},
+        "tests": {".h5", ".nir", ".py", ".txt"},
     }
     assert not [file for file in files if len(file.parts) > 1 and file.suffix not in kinds.get(file.parts[0], ())]
 

@@ -66,8 +66,7 @@ class Sandbox:
         if own:  # A reset may have built new layers.
             self.modules = modules_of(self.model)
             set_mode(self.modules, training=False)
-        self.doubtful, self._counters = _changed(before, self.modules), dict[Attribute, Any]()
-        self._numbers = {at: n for at, n in _attributes(self.modules).items() if type(n) is int and n > 1}
+        self.doubtful, self._counters = _changed(before, self.modules), list[Attribute]()
         self._shared: set[tuple[Path, Any]] = set()
         """The attributes that a run changes for all samples together, such as plastic weights, with its layout."""
         self._held = dict(walk(self.model))
@@ -102,7 +101,12 @@ class Sandbox:
     def learn(self, ran: Copy, tape: Tape, batch: int, layout: Any) -> bool:
         """Note the attributes that carry state, and tell whether the run began from some that was left over."""
         candidates, stale = self._candidates(), self._put_back(ran, tape)
-        self._counters = _changed(self._numbers, ran.modules)
+        self._counters = [
+            (name, key)
+            for name, module in self.modules.items()
+            for key, value in vars(module).items()
+            if type(value) is int and value > 1 and _counts(getattr(ran.modules[name], key, value), value)
+        ]
         for path, new in walk(ran.model) if candidates else ():
             if (held := candidates.get(path)) is None or not tape.holds_signal(new):
                 continue
@@ -131,7 +135,6 @@ class Sandbox:
         """Set the whole numbers that the last run changed to zero, and name them."""
         for name, key in self._counters:
             setattr(self.modules[name], key, 0)
-            del self._numbers[name, key]
         return ", ".join(f"{name}.{key}".lstrip(".") for name, key in self._counters)
 
     def _put_back(self, ran: Copy, tape: Tape) -> bool:
@@ -204,6 +207,10 @@ def _changed(before: dict[Attribute, Any], modules: Modules) -> dict[Attribute, 
     now = _attributes(modules) if before else {}
     pairs = {at: (torch.as_tensor(old), torch.as_tensor(now[at])) for at, old in before.items() if at in now}
     return {at: before[at] for at, (old, new) in pairs.items() if old.shape == new.shape and (old != new).any()}
+
+
+def _counts(new: Any, old: int) -> bool:
+    return type(new) is int and new != old
 
 
 def _tensors(model: Any) -> dict[Path, Tensor]:

@@ -62,7 +62,8 @@ class Backward:
     """A pass back, step by step. A *trace* is a state that is made of the neuron's own spikes alone.
 
     A gradient takes all that spikes do to the other states for a reset, which is a constant. It reaches the traces
-    only through the threshold, and through a reset whose size they set. On paths a spike only gates another state, and shares its product with a trace by half.
+    only through the threshold, and through a reset whose size they set. On paths a spike only gates another state,
+    and shares its product with a trace by half.
 
     Attributes:
         adapts: Whether slopes come back to the spikes through the threshold.

@@ -18,8 +18,8 @@ class Feedback(NamedTuple):
 
     `loops` has the positions of recurrent weights. `resets` has, by their positions, the sums in which a layer's own
     spikes join its membranes without weights, and that term of each. `inner` has, for the position of each call that
-    leads to some layers' membranes without weights, their sites. `adaptive` has the products of spikes and their adaptive
-    threshold. A reset of that size is no constant, but a part of the adaptation's loop.
+    leads to some layers' membranes without weights, their sites. `adaptive` has the products of spikes and their
+    adaptive threshold. A reset of that size is no constant, but a part of the adaptation's loop.
     """
 
     loops: set[int]

@@ -140,3 +140,21 @@ def test_numbers_that_a_model_draws_and_never_uses_are_put_back(draw, monkeypatc
     before = torch.get_rng_state().tolist(), random.getstate(), np.random.get_state()[2]
     snn_tsa.explain(model, x)
     assert (torch.get_rng_state().tolist(), random.getstate(), np.random.get_state()[2]) == before
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_a_bare_call_runs_all_steps_of_a_snntorch_model_only_once(static):
+    calls = []
+
+    class Tutorial(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.fc, self.lif, self.num_steps = linear(CHANNELS, CLASSES), leaky(), 100
+            self.fc.register_forward_hook(lambda *_: calls.append(1))
+
+        def forward(self, x):
+            self.lif.reset_mem()
+            return torch.stack([self.lif(self.fc(x if static else x[t])) for t in range(self.num_steps)])
+
+    snn_tsa.explain(Tutorial(), spikes(BATCH, CHANNELS) if static else spikes(100, BATCH, CHANNELS))
+    assert 100 <= len(calls) < 150

@@ -58,7 +58,7 @@ def test_a_readout_of_all_steps_covers_each_window(options):
 
 
 def test_a_run_that_would_not_fit_in_memory_is_refused():
-    model, x = made("lines in a loop")
+    model, x = made("a head with a ReLU")
     stream = explain_stream(model, np.broadcast_to(x[0].numpy(), (1_000_000, 6)), window=WINDOW)
     assert stream[20].values.any()
     with pytest.raises(InputError, match="runs from step 0"):
