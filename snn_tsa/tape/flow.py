@@ -183,6 +183,8 @@ class Flow:
 
     def _fact_after(self, position: int, call: Call) -> Fact:
         name, signals, elementwise = call.name, call.signals, self._functions.takes(position, call)
+        if call.site and not elementwise and self._tests_a_count(call):
+            return self.fact(signals[0])._replace(kind=GATE, made_of=0, maker=position)
         if call.site and not elementwise and (crossing := self._crossing(position, call)):
             self.crossings[position], bit = crossing, 1 << crossing.site
             self._counting |= bit * crossing.counts
@@ -228,6 +230,12 @@ class Flow:
             return fact
         kept = _joined(carried, position)
         return fact._replace(kind=kept.kind, made_of=kept.made_of)
+
+    def _tests_a_count(self, call: Call) -> bool:
+        """Whether a neuron compares its own number of spikes with the most that it may send, as Rockpool's do."""
+        maker = self.maker(call.args[0]) if call.name == "gt" and self._counting else None
+        own = maker is not None and maker.name == "mul" and maker.modules == call.modules
+        return own and bool(self.fact(call.args[0]).made_of & self._counting) and len(call.signals) == 1
 
     def _rank(self, factor: Operand, product: Call) -> tuple[int, bool, bool]:
         """Of two factors, the one of higher rank is a gate. So is the comparison in `(u >= 1) * floor(u)`."""

@@ -230,7 +230,7 @@ def _copy(c: Context, call: Call) -> Form:
 @_rule("gt")
 def _any_spikes(c: Context, call: Call) -> Form:
     """`spikes > 0`. Every other comparison of a signal is a crossing, or a gate."""
-    if not is_signal(x := call.args[0]) or c.flow.fact(x).kind != SPIKES:
+    if not is_signal(x := call.args[0]) or c.flow.fact(call.results[0]).kind != SPIKES:
         return _any_other(c, call)
     return Gains([(x, torch.where(c.real(x) > 0, 1 / c.real(x), (c.real(x) == 0).to(c.dtype)))])
 

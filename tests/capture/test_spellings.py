@@ -173,3 +173,14 @@ def test_weights_that_are_doubles_in_a_function_or_sparse_in_a_buffer():
 def test_one_step_is_too_few_to_trace():
     with pytest.raises(InputError, match="Trace with more steps"):
         snn_tsa.trace(by_snntorch(lambda s, v: s), spikes()[:1], time_axis=0)
+
+
+@pytest.mark.parametrize("method", ["auto", "path-s"])
+@pytest.mark.parametrize("most", [2, 1000])
+def test_a_cap_that_takes_the_surplus_of_spikes_away(most, method):
+    def fire(u):
+        count = (u >= 1) * u.floor()
+        return count - (count > most).float() * (count - most)
+
+    model, x = by_hand(lambda s: s.sum(0), fire=fire), 3 * spikes()
+    assert_explains(snn_tsa.explain(model, x, method=method), model(x))
