@@ -79,7 +79,7 @@ class Sandbox:
             for path, (axis, rest) in self.states.items():
                 if _is_norses(owner := self._held[path[:-1]]):
                     copies[id(owner)] = None  # Norse then starts from its own state at rest.
-                copies[id(self._held[path])] = rest.repeat_interleave(batch, axis)
+                copies[id(self._held[path])] = torch.cat([rest] * batch, axis)  # It must be no view.
             model = copies.of_model(self.model)
             modules = {name: copies.get(id(module), module) for name, module in self.modules.items()}
             # A forward that calls `snntorch.utils.reset` would clear every neuron on this global list.

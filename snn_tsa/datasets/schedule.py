@@ -14,7 +14,7 @@ from snn_tsa.errors import InputError
 from snn_tsa.formats.datasets import Provenance
 from snn_tsa.runs.batching import INPUT_BATCH, batch_steps
 from snn_tsa.runs.run import Run
-from snn_tsa.runs.runner import Runner
+from snn_tsa.runs.runner import ModelRunner, Runner
 from snn_tsa.runs.tracing import for_network, runner_on_sample, time_axis_for
 from snn_tsa.values.arguments import indices, label_array, to_numpy
 from snn_tsa.values.network import Network
@@ -46,7 +46,9 @@ class Schedule:
             probe = max(fitting, key=len)
             runner = runner_on_sample(model, probe, replace(options, silence=None))
             run = runner.run(runner.batches[0])
-            options, known = replace(options, time_axis=runner.time_axis), runner.rule_is_known
+            assert isinstance(runner, ModelRunner)
+            loop = options.loop if runner.is_static else runner.layout.stepwise  # One step would not show it.
+            options, known = replace(options, time_axis=runner.time_axis, loop=loop), runner.rule_is_known
             self._asked = replace(asked, options=replace(options, silence=None))
             self._static, self._steps, self._alone = runner.time_axis is None, run.steps, runner.interacts
             self._shape = probe.shape[not self._static :]

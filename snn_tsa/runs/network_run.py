@@ -198,9 +198,8 @@ class NetworkRun(Run):
             return whole[: at.max() + 1].reshape(at.max() + 1, len(at), -1)
 
         offset = None if self.neurons_of else self.network.score_offset
-        return Activity(
-            joined("spikes") if self.output in self.layers else None, joined("membranes"), at, offset, self.first
-        )
+        spikes = joined("spikes") if self.network.layers[self.output].has_spikes else None
+        return Activity(spikes, joined("membranes"), at, offset, self.first)
 
     @cached_property
     def _signals(self) -> Signals:

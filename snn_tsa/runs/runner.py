@@ -114,7 +114,7 @@ class Runner(ABC):
     def on_recording(self, recording: Recording, device: Device = "cpu", ran: Signals | None = None) -> NetworkRun:
         """The decisions at the last step of a recording of this model."""
         network, option = recording.network, self.options.readout
-        has_spikes = network.layers[network.output].neuron is not None
+        has_spikes = network.layers[network.output].has_spikes
         return NetworkRun(
             recorded=recording,
             device=device,

@@ -1,6 +1,7 @@
 """`explain_stream`: one long input, with a decision at every step."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ from typing_extensions import Unpack
 from snn_tsa.analysis.explaining import explain_batch
 from snn_tsa.analysis.request import Request
 from snn_tsa.capture.options import MethodArguments, RunOptions, method_options, run_options, with_run_options
-from snn_tsa.errors import InputError, UnsupportedModelError, check_cells
+from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError, check_cells
 from snn_tsa.methods import METHODS
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Runner, check_model, open_runner
@@ -79,6 +80,16 @@ def explain_stream(
     return Stream(NetworkWindows(runner, inputs, window), request, progress)
 
 
+def _scales_by_length(model: Any, piece: np.ndarray, options: RunOptions, runner: Any) -> bool:
+    """Whether the factor on the model's scores is another on half of the `piece` that the `runner` has run."""
+    whole = runner.reader.decision
+    if whole.scaling.factor != 1:
+        with suppress(SnnTsaError):  # It may take no other length.
+            runner = runner_on_sample(model, piece[: len(piece) // 2 + 1], options, static=False)
+    half = runner.reader.decision
+    return half.readout == whole.readout and not np.isclose(half.scaling.factor, whole.scaling.factor)
+
+
 def _traced(model: Any, inputs: np.ndarray, piece: np.ndarray, options: RunOptions) -> tuple[Runner, Run]:
     """The model on a `piece` of the stream."""
     try:
@@ -98,6 +109,11 @@ def _traced(model: Any, inputs: np.ndarray, piece: np.ndarray, options: RunOptio
         raise UnsupportedModelError(
             f"A value leaves torch by {runner.exit}() inside forward and changes the run, so a step may depend on "
             "later ones. Do that part before the model, or pass pieces of the stream to explain."
+        )
+    if _scales_by_length(model, piece, options, runner):
+        raise UnsupportedModelError(
+            "The model scales its scores by the length of its input, and not as a mean does, so a window has no scores "
+            "of its own. Pass a model without that factor."
         )
     output = list(run.layers.values())[-1]
     if inputs.ndim > 2 and len(output) > 1 and output[0] == inputs.shape[1]:

@@ -196,7 +196,8 @@ def _layer(
 
 def feedback_of(flow: Flow, layers: list[SpikingLayer]) -> Feedback:
     calls = [(position, entry) for position, entry in enumerate(flow.entries) if type(entry) is Call and entry.results]
-    feedback = Feedback(_loops(flow, layers, calls), {}, {}, set())
+    loops, entering = _loops(flow, layers, calls)
+    feedback = Feedback(loops, {}, {}, set(), entering)
     kept = {layer.name for layer in layers if layer.membranes is not layer.potentials}
     for position, term in _own_spikes(flow, layers, calls, feedback.inner).items():
         maker = flow.maker(term)
@@ -242,8 +243,13 @@ def _own_spikes(
     return resets
 
 
-def _loops(flow: Flow, layers: list[SpikingLayer], calls: list[tuple[int, Call]]) -> set[int]:
-    """The positions of the weights that lead from a layer's spikes back to it, or to an earlier layer."""
+def _loops(
+    flow: Flow, layers: list[SpikingLayer], calls: list[tuple[int, Call]]
+) -> tuple[set[int], set[tuple[int, Operand]]]:
+    """The positions of the weights that lead from a layer's spikes back to it, or to an earlier layer.
+
+    With them come the signals that are only joined to those spikes on the way in, as `Feedback.entering` has them.
+    """
     numbers = {crossing.position: number for number, layer in enumerate(layers) for crossing in layer.crossings}
     latest_source: dict[int, int] = {}
     sources = {}
@@ -256,13 +262,17 @@ def _loops(flow: Flow, layers: list[SpikingLayer], calls: list[tuple[int, Call]]
             sources[position], source = source, -1
         latest_source[call.results[0].key] = source
     earliest_target: dict[int, int] = {}
-    loops, nowhere = set(), len(layers)
+    loops, entering, nowhere = set(), set(), len(layers)
     for position, call in reversed(calls):
         target = numbers.get(position, nowhere) if position in flow.crossings else None
         target = earliest_target.get(call.results[0].key, nowhere) if target is None else target
         if sources.get(position, -1) >= target:
             loops.add(position)
+            for joined in call.signals:
+                if (cat := flow.maker(joined)) and cat.name == "cat":
+                    outside = (part for part in cat.signals if latest_source.get(part.key, -1) < target)
+                    entering |= {(flow.fact(joined).maker, part) for part in outside}
         elif target < nowhere:
             for operand in filter(is_signal, call.signals):
                 earliest_target[operand.key] = min(target, earliest_target.get(operand.key, nowhere))
-    return loops
+    return loops, entering

@@ -19,16 +19,18 @@ class Feedback(NamedTuple):
     `loops` has the positions of recurrent weights. `resets` has, by their positions, the sums in which a layer's own
     spikes join its membranes without weights, and that term of each. `inner` has, for the position of each call that
     leads to some layers' membranes without weights, their sites. `adaptive` has the products of spikes and their
-    adaptive threshold. A reset of that size is no constant, but a part of the adaptation's loop.
+    adaptive threshold. A reset of that size is no constant, but a part of the adaptation's loop. `entering` has
+    the parts of a `cat` before recurrent weights that come from outside the loop, each with that call's position.
     """
 
     loops: set[int]
     resets: dict[int, Operand]
     inner: dict[int, int]
     adaptive: set[int]
+    entering: set[tuple[int, Operand]]
 
 
-NO_FEEDBACK = Feedback(set(), {}, {}, set())
+NO_FEEDBACK = Feedback(set(), {}, {}, set(), set())
 
 
 class Shadow:
@@ -132,7 +134,7 @@ class Backward:
     ) -> None:
         self.flow, self.slopes, self._looped = flow, Shadow(flow.dtype), Shadow(flow.dtype)
         self._context, self._spikes, self._bound = Context(flow, rule), spikes, bound
-        self._loops, self._resets, *_ = feedback
+        self._loops, self._resets, self._entering = feedback.loops, feedback.resets, feedback.entering
         self._actions: dict[int, list[Callable[[], Any]]] = defaultdict(list)
         self._start = 0
         self._forms: dict[int, Form] = {}
@@ -197,7 +199,8 @@ class Backward:
             for operand, values in (
                 () if crossing or position in self._loops else _transposed(form, looped, self._context)
             ):
-                self._looped.add(operand, values)
+                if (position, operand) not in self._entering:
+                    self._looped.add(operand, values)
         for operand, values in _transposed(form, slopes, self._context):
             self.slopes.add(operand, values)
             if position in self._loops or (crossing and operand is not crossing.membrane.operand):
@@ -220,7 +223,8 @@ class Backward:
         def value(operand: Any, in_loop: bool = False) -> Any:
             if not is_signal(operand):
                 return None if remainders else context.real(operand)
-            return (looping if in_loop and operand.key in looping.cells else shadow).read(operand)
+            in_loop = in_loop and operand.key in looping.cells and (position, operand) not in self._entering
+            return (looping if in_loop else shadow).read(operand)
 
         found: dict[int, Tensor] = {}
         for position, entry in enumerate(self.flow.entries[: max(wanted)]):

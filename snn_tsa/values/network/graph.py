@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from snn_tsa.errors import UnsupportedModelError
-from snn_tsa.values.network.neurons import Neuron, State
+from snn_tsa.values.network.neurons import NEVER, Neuron, State
 from snn_tsa.values.network.operations import Gather, Operation, Reshape
 from snn_tsa.values.network.shapes import Shape, shape_text
 
@@ -28,6 +28,11 @@ class Layer:
     @property
     def size(self) -> int:
         return prod(self.shape)
+
+    @property
+    def has_spikes(self) -> bool:
+        """False for a head, and for neurons without a threshold, which only integrate."""
+        return self.neuron is not None and bool(np.min(self.neuron.threshold) < NEVER / 2)
 
 
 @dataclass(frozen=True, eq=False)
