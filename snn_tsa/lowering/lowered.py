@@ -23,7 +23,7 @@ from snn_tsa.lowering.check import Watch, checked, checked_on_tape, probe_spikes
 from snn_tsa.lowering.network import lowered
 from snn_tsa.lowering.refusal import UntraceableError
 from snn_tsa.tape.changes import changes_to_spikes
-from snn_tsa.tape.log import Mark
+from snn_tsa.tape.log import Mark, without_collection
 from snn_tsa.values.network import INPUT, Network, State
 from snn_tsa.values.network.graph import cells_per_step, weights_of
 from snn_tsa.values.readouts import READOUTS, RETURNED
@@ -47,6 +47,7 @@ class Lowered:
         cells: The memory that checking one sample needs, in values.
     """
 
+    @without_collection()
     def __init__(self, driver: Driver, layout: Layout, proven: bool) -> None:
         self._driver, self._layout, self._inputs = driver, layout, driver.inputs(layout)
         few, steps, short = self._inputs[:, : TRIAL_SAMPLES[layout.batching]], layout.steps, layout

@@ -70,7 +70,7 @@ def explain_stream(
         runner, run = _traced(model, inputs, inputs[: 2 * window + BEYOND_WINDOW], running)
         if run.network is None:
             return Stream(ModelWindows(runner, inputs, window, run), request, progress)
-        model = run.network
+        model, running = run.network, runner.options  # Those have the readout that the model names.
     if inputs.shape[1:] != model.input_shape:
         raise InputError(
             f"The network takes {model.input_shape} at each step, but spikes has the shape {inputs.shape}. "

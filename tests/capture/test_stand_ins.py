@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import snntorch as snn
 import torch
 
 import snn_tsa
@@ -68,3 +69,19 @@ def test_a_stream_refuses_scores_that_are_scaled_by_the_length():
     model = written(lambda m, x: m.head(lif(m.fc(x))).sum(0) / len(x) ** 0.5)
     with pytest.raises(UnsupportedModelError, match="scales its scores by the length"):
         snn_tsa.explain_stream(model, spikes(40, CHANNELS), window=5)
+
+
+@pytest.mark.parametrize("name", ["membrane", "max"])
+def test_the_readout_that_a_model_names_holds_wherever_its_network_runs(name, tmp_path):
+    def body(m, x):
+        m.lif.reset_mem()
+        return tuple(map(torch.stack, zip(*(m.lif(m.fc(frame)) for frame in x), strict=True)))
+
+    model, x = written(body, lif=snn.Leaky(0.9), readout=name), spikes()
+    membranes = model(x)[1]
+    scores = membranes[-1] if name == "membrane" else membranes.amax(0)
+    assert_close(snn_tsa.explain_dataset(model, list(x.unbind(1)), tmp_path / "all.h5").scores, scores)
+    assert_close(snn_tsa.explain_stream(model, x[:, 0], window=len(x))[-1].scores, scores[:1])
+    for found in (snn_tsa.explain(snn_tsa.trace(model, x), x), snn_tsa.explain(snn_tsa.record(model, x))):
+        assert_close(found.scores, scores)
+    assert_close(snn_tsa.timeline(model, x).scores[-1], scores)
