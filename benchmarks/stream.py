@@ -69,7 +69,7 @@ def main(folder):
         networks.Looped(nn.Linear(14, 100), loop, nn.Linear(100, 11), networks.leaky()),
         spikes[:5000],
     )
-    report("alif, without a Network", handwritten.Heartbeat("alif"), handwritten.heartbeats("test")[0][:, 0].numpy())
+    report("alif", handwritten.Heartbeat("alif"), handwritten.heartbeats("test")[0][:, 0].numpy())
     print(f"stream[t] on ADL 2L takes {each * 1000:.1f} ms.")
 
 
