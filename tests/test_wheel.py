@@ -105,7 +105,7 @@ def test_the_wheel_requires_every_library_that_it_imports(dist):
     modules += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     libraries = {module.split(".")[0] for module in modules} - sys.stdlib_module_names
     (wheel,) = distributions(path=[str(next(dist.glob("*.whl")))])
-    required = {each.name for each in map(Requirement, wheel.requires) if not each.marker}
+    required = {each.name.replace("-", "_") for each in map(Requirement, wheel.requires) if not each.marker}
     assert libraries - required == {"snn_tsa", "snn_tsa_lava", "lava", "nir"}
 
 
