@@ -18,6 +18,7 @@ import snn_tsa
 from snn_tsa.capture.sandbox import global_random_state, has_moved
 from snn_tsa.cli import main
 from tests.capture.test_promises import fingerprint
+from tests.zoo import Passage
 
 STEPS, BATCH, CHANNELS, CLASSES = 16, 48, 12, 3
 
@@ -44,15 +45,6 @@ class Net(nn.Module):
         for lif in (self.lif1, self.lif2, self.lif3):
             lif.reset_mem() if isinstance(lif, snn.Leaky) else lif.reset()
         return self
-
-
-class Apply(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 def leaky(decay, threshold):
@@ -255,10 +247,10 @@ def test_a_trace_of_the_cue_that_is_too_faint_to_train_on():
 
 
 BLOCKS = {
-    "detached": (lambda model: setattr(model, "between", Apply(torch.detach)), "lif1", "no route"),
+    "detached": (lambda model: setattr(model, "between", Passage(torch.detach)), "lif1", "no route"),
     "frozen": (lambda model: model.fc2.requires_grad_(False), "lif2", "requires_grad is False"),
-    "rounded": (lambda model: setattr(model, "between", Apply(torch.round)), "lif1", "the size 0,"),
-    "not a number": (lambda model: setattr(model, "between", Apply(torch.sqrt)), "lif1", "is nan"),
+    "rounded": (lambda model: setattr(model, "between", Passage(torch.round)), "lif1", "the size 0,"),
+    "not a number": (lambda model: setattr(model, "between", Passage(torch.sqrt)), "lif1", "is nan"),
 }
 
 

@@ -16,6 +16,17 @@ from torch.nn.utils import parametrizations, prune
 STEPS, BATCH = 12, 5
 
 
+class Passage(nn.Module):
+    """A function as a module."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
 class Written(nn.Module):
     """A model whose forward is `body(self, x)`, with the given submodules and parameters."""
 

@@ -48,10 +48,8 @@ class Schedule:
             run = runner.run(runner.batches[0])
             assert isinstance(runner, ModelRunner)
             loop = options.loop if runner.is_static else runner.layout.stepwise  # One step would not show it.
-            options, known = (
-                replace(options, time_axis=runner.time_axis, loop=loop, readout=runner.options.readout),
-                runner.rule_is_known,
-            )
+            options = replace(options, time_axis=runner.time_axis, loop=loop, readout=runner.options.readout)
+            known = runner.rule_is_known
             self._asked = replace(asked, options=replace(options, silence=None))
             self._static, self._steps, self._alone = runner.time_axis is None, run.steps, runner.interacts
             self._shape = probe.shape[not self._static :]

@@ -201,7 +201,7 @@ class ModelRunner(Runner):
 
     @property
     def batches(self) -> list[slice]:
-        size = {"any": self.batch_size, "whole": self.batch, "single": 1}[self._layout.batching]
+        size = {"any": self.batch_size, "whole": self.batch, "single": 1}[self.layout.batching]
         if self._lowered:
             return batching.slices(self.batch, self.cells, batching.LARGE_BATCH, size)
         if self.reader.interacts:
@@ -213,11 +213,6 @@ class ModelRunner(Runner):
 
     def names(self, attribute: str, run: Run, count: int) -> tuple[str, ...] | None:
         return own_names(self.driver.model, attribute, count)
-
-    @property
-    def layout(self) -> Layout:
-        """How the model takes its input."""
-        return self._layout
 
     def require_scores(self) -> Runner:
         """Ask about an output that is no list of scores."""
@@ -248,7 +243,7 @@ class ModelRunner(Runner):
         return lambda run: run.with_weights(other).rerun(run.inputs)
 
     def _open(self, layout: Layout) -> None:
-        self._layout, self._lowered = layout, None
+        self.layout, self._lowered = layout, None
         self.refusal = UntraceableError("Its neurons are not snnTorch's.")
         if self._wants_network or (self._wants_network is None and neurons_of(self.driver.modules)):
             try:
@@ -260,23 +255,23 @@ class ModelRunner(Runner):
 
     def _lower(self, proven: bool) -> None:
         try:
-            lowered = Lowered(self.driver, self._layout, proven)
+            lowered = Lowered(self.driver, self.layout, proven)
         except MisfitError:  # Neurons that unfold a batch of one fixed size take other batches for other steps.
-            if not (self._wants_network and self._layout.batching == "any" and 2 < self.batch <= FIXED_BATCH):
+            if not (self._wants_network and self.layout.batching == "any" and 2 < self.batch <= FIXED_BATCH):
                 raise
-            lowered = Lowered(self.driver, replace(self._layout, batching="whole"), True)
-            self._layout = replace(self._layout, batching="whole")
+            lowered = Lowered(self.driver, replace(self.layout, batching="whole"), True)
+            self.layout = replace(self.layout, batching="whole")
         except SnnTsaError as error:  # The model may take only its own number of steps.
             if proven or isinstance(error, UntraceableError):
                 raise
-            lowered = Lowered(self.driver, self._layout, True)
+            lowered = Lowered(self.driver, self.layout, True)
         self._lowered, self.reader = lowered, lowered.reader
         self.cells, self.refusal = lowered.cells, None
         self._next = self.on_recording(lowered.record(np.arange(self.batch)[self.batches[0]]), self.driver.device)
 
     def _read(self) -> None:
         """Run the first batch under the tape, with fewer samples for as long as that asks for it."""
-        driver, layout = self.driver, self._layout
+        driver, layout = self.driver, self.layout
         reader = self.reader = Reader(driver.modules, layout, self.options, driver.dtype)
         inputs, size = driver.inputs(layout), TRIAL_SAMPLES[layout.batching] or self.batch
         if layout.batching == "any":

@@ -27,7 +27,7 @@ from tests.capture.plain import (
     written,
 )
 from tests.capture.test_promises import fingerprint
-from tests.zoo import Written, leaky
+from tests.zoo import Passage, Written, leaky
 
 METHODS = pytest.mark.parametrize("method", ["auto", "path-s"])
 
@@ -503,15 +503,6 @@ def foreign(s: torch.Tensor) -> torch.Tensor:
 @torch.library.custom_op("snn_tsa_tests::in_torch", mutates_args=())
 def in_torch(s: torch.Tensor) -> torch.Tensor:
     return s * 1.0
-
-
-class Passage(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, s):
-        return self.function(s)
 
 
 @pytest.mark.parametrize("neurons", ["snnTorch", "by hand"])
