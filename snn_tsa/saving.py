@@ -6,12 +6,11 @@ from typing import Any
 from snn_tsa.errors import InputError
 from snn_tsa.files import as_path, write_text
 from snn_tsa.formats.datasets import ExplainedDataset
-from snn_tsa.formats.hdf5 import NOT_HDF5, writing
-from snn_tsa.formats.values import write_value
-from snn_tsa.values.counterfactual import Counterfactual
+from snn_tsa.formats.hdf5 import NOT_HDF5, write_value, writing
 from snn_tsa.values.explanation import Explanation
 from snn_tsa.values.network import Network
 from snn_tsa.values.recording import Recording
+from snn_tsa.values.results import Counterfactual
 
 Value = Network | Recording | Explanation | Counterfactual
 

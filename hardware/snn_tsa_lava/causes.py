@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from snn_tsa.values.accuracy import alike
-from snn_tsa.values.comparison import spike_f1
+from snn_tsa.values.objectives import alike
 from snn_tsa.values.readouts import readout_of
 from snn_tsa.values.recording import Recording, join
+from snn_tsa.values.results import spike_f1
 from snn_tsa_lava.emulator import EFFECTS, emulate
 from snn_tsa_lava.plan import Plan
 from snn_tsa_lava.planning import PARAMETERS, Planner

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 import snn_tsa
-from snn_tsa.values import comparison
+from snn_tsa.values import results
 from snn_tsa.values.arguments import TimeAxis, network_input
 from snn_tsa.values.network import Network
 from snn_tsa_lava import chip
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison(comparison.Comparison):
+class Comparison(results.Comparison):
     """What changed when a network moved to Lava, and why.
 
     It has all members of what `snn_tsa.compare` gives, with the model as `a` and Lava as `b`. Its `culprit` is None in

@@ -11,8 +11,7 @@ import numpy as np
 
 from snn_tsa.values.network import INPUT, Connection, Network, Neuron
 from snn_tsa.values.network.graph import shapes_along, upstream
-from snn_tsa.values.network.operations import Gather, MaxPool, Operation, Reshape
-from snn_tsa.values.network.shapes import Shape
+from snn_tsa.values.network.operations import Gather, MaxPool, Operation, Reshape, Shape
 from snn_tsa_lava.matrices import Matrix, diagonal, flat, lower, pooling_windows
 from snn_tsa_lava.refusals import refuse, served_by
 

@@ -18,9 +18,9 @@ from snn_tsa.values.network.operations import (
     Operation,
     Reshape,
     Scale,
+    Shape,
     taps,
 )
-from snn_tsa.values.network.shapes import Shape
 
 
 def flat(values: np.ndarray, shape: Shape) -> np.ndarray:

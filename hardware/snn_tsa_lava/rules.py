@@ -16,8 +16,7 @@ from dataclasses import replace
 import numpy as np
 
 from snn_tsa.values.network import Connection, Network, Neuron
-from snn_tsa.values.network.operations import Scale
-from snn_tsa.values.network.shapes import Shape
+from snn_tsa.values.network.operations import Scale, Shape
 from snn_tsa_lava.matrices import flat
 from snn_tsa_lava.plan import Decays, Mapping
 

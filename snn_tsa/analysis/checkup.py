@@ -23,9 +23,9 @@ from snn_tsa.errors import InputError
 from snn_tsa.runs.runner import Model, ModelRunner, open_runner
 from snn_tsa.tape.log import hookable
 from snn_tsa.values.arguments import as_array
-from snn_tsa.values.checkup import Checkup
 from snn_tsa.values.readouts import Activity
 from snn_tsa.values.recording import Recording
+from snn_tsa.values.results import Checkup
 from snn_tsa.values.tables import Table
 
 SATURATED = 0.75

@@ -16,12 +16,11 @@ from snn_tsa.capture.options import RunArguments, RunOptions, run_options, with_
 from snn_tsa.errors import InputError, check_cells
 from snn_tsa.runs.run import NoDecisionYet, Run
 from snn_tsa.runs.runner import Model, Runner, open_runner
-from snn_tsa.values.accuracy import share_alike
 from snn_tsa.values.arguments import as_array
-from snn_tsa.values.comparison import Comparison, Decisions, first_difference, spike_counts, spike_f1, spike_size
 from snn_tsa.values.explanation import Explanation, arrays_of
-from snn_tsa.values.objectives import Objective
+from snn_tsa.values.objectives import Objective, share_alike
 from snn_tsa.values.recording import Recording, join, take
+from snn_tsa.values.results import Comparison, Decisions, first_difference, spike_counts, spike_f1, spike_size
 from snn_tsa.values.tables import Table
 
 RELATED = 0.5

@@ -15,7 +15,7 @@ from snn_tsa.methods.search import search
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Model, open_runner
 from snn_tsa.values.arguments import whole_number
-from snn_tsa.values.counterfactual import Counterfactual
+from snn_tsa.values.results import Counterfactual
 
 
 @with_run_options()

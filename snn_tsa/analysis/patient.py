@@ -13,10 +13,10 @@ from snn_tsa.capture.driver import Driver
 from snn_tsa.capture.model import tensors_of
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import ModelRunner, Runner, open_runner
-from snn_tsa.values.checkup import QUANTILES
 from snn_tsa.values.network import Connection, Network
 from snn_tsa.values.network.graph import incoming, is_recurrent
 from snn_tsa.values.network.operations import Bias
+from snn_tsa.values.results import QUANTILES
 
 SAMPLED_MEMBRANES = 4096
 """How many membranes of each batch the quartiles are taken from."""

@@ -13,7 +13,7 @@ from snn_tsa.errors import check_cells
 from snn_tsa.runs.run import decisions_over, settled_steps
 from snn_tsa.runs.runner import Model, open_runner
 from snn_tsa.values.arguments import label_array
-from snn_tsa.values.timeline import Timeline
+from snn_tsa.values.results import Timeline
 
 
 @with_run_options()

@@ -14,10 +14,9 @@ from snn_tsa.capture.options import RunArguments, run_options, with_run_options
 from snn_tsa.errors import InputError, UnsupportedModelError, check_cells
 from snn_tsa.runs.run import NoDecisionYet, Run
 from snn_tsa.runs.runner import Model, open_runner
-from snn_tsa.values.accuracy import accuracy_text, share_alike
-from snn_tsa.values.objectives import Objective
+from snn_tsa.values.objectives import Objective, accuracy_text, share_alike
+from snn_tsa.values.results import Timing
 from snn_tsa.values.tables import Table
-from snn_tsa.values.timing import Timing
 
 Trials = Iterator[tuple[str, int, np.ndarray]]
 """For each test and size, the scores [batch, outputs]."""

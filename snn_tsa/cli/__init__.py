@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
+from snn_tsa import __version__
 from snn_tsa.cli import check, compare, demo, evaluate, explain, inspect, lava, reproduce, timing, train
 from snn_tsa.errors import SnnTsaError
-from snn_tsa.version import __version__
 
 app = typer.Typer(
     help="Explain why a spiking neural network decided as it did.",

@@ -13,7 +13,7 @@ from snn_tsa.cli import options as shared
 from snn_tsa.files import write_figure
 
 if TYPE_CHECKING:
-    from snn_tsa.values.comparison import Comparison
+    from snn_tsa.values.results import Comparison
 
 
 @shared.reads_files

@@ -9,7 +9,7 @@ from snn_tsa.data.axis import Axis, nanoseconds
 from snn_tsa.data.events import Events
 from snn_tsa.data.options import Options
 from snn_tsa.errors import check_cells, warn
-from snn_tsa.values.network.shapes import Shape
+from snn_tsa.values.network.operations import Shape
 
 Names = tuple[str, ...] | None
 _IF_EVENTS = 'If each row is one event, pass kind="spikes" instead, or name its x and y in columns=.'

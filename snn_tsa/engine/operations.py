@@ -11,8 +11,7 @@ from torch import Tensor
 
 from snn_tsa.engine.kernels import pooling, products
 from snn_tsa.engine.tensors import Device, array, empty, tensor
-from snn_tsa.values.network.operations import Conv, Linear, MaxPool, Nonlinear, Operation
-from snn_tsa.values.network.shapes import Shape
+from snn_tsa.values.network.operations import Conv, Linear, MaxPool, Nonlinear, Operation, Shape
 
 Backward = Callable[[Tensor, Tensor], Tensor]
 

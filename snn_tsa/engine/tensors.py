@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 import torch
 
-from snn_tsa.values.network.memory import aligned
+from snn_tsa.values.network.operations import aligned
 
 Device = torch.device | str
 LARGE = 1 << 18

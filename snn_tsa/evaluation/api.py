@@ -29,8 +29,8 @@ from snn_tsa.methods.flips import perturbation
 from snn_tsa.progress import progress_bar
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Model, open_runner
-from snn_tsa.values.accuracy import accuracy_text
 from snn_tsa.values.arguments import whole_number
+from snn_tsa.values.objectives import accuracy_text
 
 FEW_SAMPLES = 20
 

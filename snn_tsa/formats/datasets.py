@@ -19,11 +19,10 @@ import h5py
 import numpy as np
 
 from snn_tsa.errors import InputError, check_cells, warn
-from snn_tsa.formats.hdf5 import header_text, reading, writing
-from snn_tsa.formats.values import read_value, write_value
-from snn_tsa.values.accuracy import accuracy_text
+from snn_tsa.formats.hdf5 import header_text, read_value, reading, write_value, writing
 from snn_tsa.values.arguments import checked_labels
 from snn_tsa.values.explanation import OVER_TIME, Explanation, arrays_of, chosen_samples, objective_of, zeros_like
+from snn_tsa.values.objectives import accuracy_text
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,11 +9,10 @@ from snn_tsa.errors import InputError
 from snn_tsa.files import as_path
 from snn_tsa.formats.datasets import KIND as DATASET
 from snn_tsa.formats.datasets import open_dataset, parts_folder
-from snn_tsa.formats.hdf5 import header_text, reading
+from snn_tsa.formats.hdf5 import header_text, read_value, reading
 from snn_tsa.formats.netx import is_netx, read_netx
-from snn_tsa.formats.values import read_value
 from snn_tsa.values.network import Network
-from snn_tsa.values.network.validation import check_network
+from snn_tsa.values.network.graph import check_network
 from snn_tsa.values.recording import Recording, check_recording
 
 KINDS = ("Network", "Recording", "Explanation", "Counterfactual", DATASET)

@@ -18,10 +18,9 @@ import numpy as np
 
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError, check_cells
 from snn_tsa.values.network import INPUT, Connection, Layer, Network, Neuron, State
+from snn_tsa.values.network.graph import check_network
 from snn_tsa.values.network.neurons import NEVER
-from snn_tsa.values.network.operations import Bias, Conv, Gather, Linear, Operation, Reshape, Scale
-from snn_tsa.values.network.shapes import Shape, are_sizes
-from snn_tsa.values.network.validation import check_network
+from snn_tsa.values.network.operations import Bias, Conv, Gather, Linear, Operation, Reshape, Scale, Shape, are_sizes
 
 FULL_DECAY = 4096
 INPUT_WEIGHT = 64

@@ -11,7 +11,7 @@ from snn_tsa.errors import InputError, check_cells
 from snn_tsa.files import as_path
 from snn_tsa.formats.nir.files import library, opening
 from snn_tsa.values.arguments import as_array
-from snn_tsa.values.network.shapes import Shape
+from snn_tsa.values.network.operations import Shape
 
 
 def by_node(spikes: Any, prefix: str = "") -> dict[str, Any]:

@@ -25,8 +25,18 @@ from snn_tsa.tape.flow import Flow, factors_of, is_signal, values_of
 from snn_tsa.tape.layers import Series
 from snn_tsa.tape.log import Call, Mark, Operand, cells_in, operands_in
 from snn_tsa.tape.rules import PATH, SUMMARIES, Context, Gains, replay
-from snn_tsa.values.network.operations import AvgPool, Bias, Conv, Gather, Linear, MaxPool, Operation, Reshape, Scale
-from snn_tsa.values.network.shapes import Shape
+from snn_tsa.values.network.operations import (
+    AvgPool,
+    Bias,
+    Conv,
+    Gather,
+    Linear,
+    MaxPool,
+    Operation,
+    Reshape,
+    Scale,
+    Shape,
+)
 
 LARGEST_MATRIX = 50_000_000
 MOST_CALLS = 5000

@@ -11,7 +11,7 @@ from snn_tsa.capture.neurons import kind_of
 from snn_tsa.lowering.refusal import UntraceableError
 from snn_tsa.values.network import Neuron
 from snn_tsa.values.network.neurons import NEVER
-from snn_tsa.values.network.shapes import Shape
+from snn_tsa.values.network.operations import Shape
 
 STATE_ARGUMENTS = {
     "Leaky": ("mem",),

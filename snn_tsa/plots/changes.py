@@ -12,8 +12,8 @@ from snn_tsa.plots.cells import draw_changes
 from snn_tsa.plots.maps import draw_panels
 from snn_tsa.plots.panels import capital, checked_explanation, checked_sample, panel_of
 from snn_tsa.plots.timing import Start, checked_steps, sample_clock
-from snn_tsa.values.counterfactual import Counterfactual, outcome
 from snn_tsa.values.explanation import Explanation
+from snn_tsa.values.results import Counterfactual, outcome
 
 
 @style.plot

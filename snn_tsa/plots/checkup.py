@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from snn_tsa.plots import style
-from snn_tsa.values.checkup import Checkup
+from snn_tsa.values.results import Checkup
 
 LINEAR_RANGE = 2
 """Beyond so many thresholds, membranes are drawn on a logarithmic scale."""

@@ -15,10 +15,10 @@ from snn_tsa.plots.cells import draw_changes, draw_shade
 from snn_tsa.plots.maps import plot_explanations
 from snn_tsa.plots.panels import checked_sample
 from snn_tsa.plots.timing import Clock, checked_steps, label_time, sample_clock
-from snn_tsa.values.accuracy import alike
-from snn_tsa.values.comparison import Comparison, Difference, differing, first_difference
 from snn_tsa.values.explanation import Explanation
+from snn_tsa.values.objectives import alike
 from snn_tsa.values.recording import Recording, take
+from snn_tsa.values.results import Comparison, Difference, differing, first_difference
 
 MOST_DOTS = 5000
 STEPS_AROUND = 15

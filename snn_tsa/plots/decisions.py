@@ -11,7 +11,7 @@ from snn_tsa.plots import style
 from snn_tsa.plots.cells import bar_spans
 from snn_tsa.plots.panels import OUTPUT_WORDS, capital, checked_sample, shown_outputs
 from snn_tsa.plots.timing import Clock, Start, checked_steps, label_time, sample_clock
-from snn_tsa.values.timeline import Timeline
+from snn_tsa.values.results import Timeline
 
 TIE = -1
 """Stands for the class at a step where the highest scores are equal. Its strip stays white there."""

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from snn_tsa.plots.panels import largest
-from snn_tsa.values.accuracy import alike
 from snn_tsa.values.explanation import Explanation, class_name, objective_of
+from snn_tsa.values.objectives import alike
 
 MOST_ROWS = 40
 UNSURE = 0.25

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from snn_tsa.plots import style
-from snn_tsa.values.timing import Timing
+from snn_tsa.values.results import Timing
 
 TESTS = {
     "steps": ("How many steps are enough?", "Steps after which the input ends"),

@@ -31,8 +31,7 @@ from snn_tsa.runs.tape_run import TapeRun
 from snn_tsa.tape.log import Overflow
 from snn_tsa.values.arguments import as_array, indices, network_input, neuron_mask, whole_number
 from snn_tsa.values.network import Network
-from snn_tsa.values.network.graph import cells_per_step
-from snn_tsa.values.network.validation import check_network
+from snn_tsa.values.network.graph import cells_per_step, check_network
 from snn_tsa.values.readouts import READOUTS, RETURNED, Readout, readout_of, rescaled
 from snn_tsa.values.recording import Recording, check_recording, take
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from snn_tsa import __version__
 from snn_tsa.analysis.explain import trace
 from snn_tsa.errors import InputError, check_cells
 from snn_tsa.files import as_path, check_writable
@@ -18,7 +19,6 @@ from snn_tsa.training.progress import epoch_bar
 from snn_tsa.training.scoring import score
 from snn_tsa.training.splits import splits_of
 from snn_tsa.values.arguments import whole_number
-from snn_tsa.version import __version__
 
 TASKS = ("synthetic", "adl")
 MODELS = ("leaky", "paper-1L", "paper-2L", "paper-3L")  # A paper's model has as many layers as its index.

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from snn_tsa.errors import InputError
-from snn_tsa.values.accuracy import accuracy_text
 from snn_tsa.values.arguments import to_numpy
-from snn_tsa.values.network.shapes import shape_text
-from snn_tsa.values.objectives import OBJECTIVES, Objective, objective_for
+from snn_tsa.values.network.operations import shape_text
+from snn_tsa.values.objectives import OBJECTIVES, Objective, accuracy_text, objective_for
 from snn_tsa.values.readouts import READOUTS
 
 if TYPE_CHECKING:

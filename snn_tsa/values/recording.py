@@ -8,8 +8,8 @@ import numpy as np
 
 from snn_tsa.errors import InputError
 from snn_tsa.values.network import INPUT, Network, State
-from snn_tsa.values.network.shapes import shape_text
-from snn_tsa.values.network.validation import check_network, check_states
+from snn_tsa.values.network.graph import check_network, check_states
+from snn_tsa.values.network.operations import shape_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 
 from snn_tsa.errors import InputError
+from snn_tsa.formats.hdf5 import TYPES
 from snn_tsa.formats.loading import load
-from snn_tsa.formats.values import TYPES
 from snn_tsa.saving import save
-from snn_tsa.values.counterfactual import Counterfactual
 from snn_tsa.values.explanation import Explanation
 from snn_tsa.values.network import INPUT, Connection, Layer, Network, Neuron, Scaling, State
 from snn_tsa.values.network import operations as ops
 from snn_tsa.values.recording import Recording
+from snn_tsa.values.results import Counterfactual
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

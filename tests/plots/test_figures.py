@@ -13,9 +13,9 @@ from nbclient import NotebookClient
 from snn_tsa.errors import InputError
 from snn_tsa.plots import plot_explanations
 from snn_tsa.plots.style import BLUE, INK, RED, short_names
-from snn_tsa.values.counterfactual import Counterfactual
 from snn_tsa.values.network import Layer, Network, Neuron
 from snn_tsa.values.recording import Recording
+from snn_tsa.values.results import Counterfactual
 from tests.plots.figures import maps, words
 
 CHANNELS, CLASSES = ("$x", r"$\nope$", "<b>", "=1+1"), ("_tea", r"$\lunch$", "bed")

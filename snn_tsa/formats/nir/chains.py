@@ -16,8 +16,18 @@ from snn_tsa.formats.nir.files import library
 from snn_tsa.formats.nir.nodes import kind
 from snn_tsa.values.network import Connection, Network
 from snn_tsa.values.network.graph import shapes_along
-from snn_tsa.values.network.operations import AvgPool, Bias, Conv, Gather, Linear, MaxPool, Operation, Reshape, Scale
-from snn_tsa.values.network.shapes import Shape
+from snn_tsa.values.network.operations import (
+    AvgPool,
+    Bias,
+    Conv,
+    Gather,
+    Linear,
+    MaxPool,
+    Operation,
+    Reshape,
+    Scale,
+    Shape,
+)
 
 
 class Chain:

@@ -18,8 +18,7 @@ import numpy as np
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.values.network import Neuron, State
 from snn_tsa.values.network.neurons import NEVER
-from snn_tsa.values.network.operations import AvgPool, Bias, Conv, Linear, Operation, Reshape, Scale
-from snn_tsa.values.network.shapes import Shape
+from snn_tsa.values.network.operations import AvgPool, Bias, Conv, Linear, Operation, Reshape, Scale, Shape
 
 RESETTING = ("LIF", "CubaLIF", "IF")
 SPIKING = (*RESETTING, "Threshold")

@@ -10,14 +10,14 @@ import h5py
 
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.files import as_path
+from snn_tsa.formats.hdf5 import read_value
 from snn_tsa.formats.nir import exporters
 from snn_tsa.formats.nir.files import NOTES, USUAL_DT, Graph, checked_dt, checksum, opening, read_graph, seconds_in
 from snn_tsa.formats.nir.nodes import RESETTING
 from snn_tsa.formats.nir.wiring import network_of
-from snn_tsa.formats.values import read_value
 from snn_tsa.values.arguments import checked_names
 from snn_tsa.values.network import Network, Neuron, Scaling
-from snn_tsa.values.network.validation import check_network
+from snn_tsa.values.network.graph import check_network
 
 ASSUMED_RESET = "'zero' (NIR's own, as the file records no other; see reset=)"
 

@@ -10,8 +10,7 @@ from snn_tsa.formats.nir.files import Graph, ends
 from snn_tsa.formats.nir.nodes import NEURONS, SPIKING, SUPPORTED, delay_of, kind, operations_of, stepped
 from snn_tsa.values.network import INPUT, Connection, Layer, Network, State
 from snn_tsa.values.network.graph import stages
-from snn_tsa.values.network.operations import Bias
-from snn_tsa.values.network.shapes import Shape
+from snn_tsa.values.network.operations import Bias, Shape
 from snn_tsa.values.readouts import COUNT, default_readout
 
 

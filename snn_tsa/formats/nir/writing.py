@@ -11,15 +11,15 @@ import numpy as np
 
 from snn_tsa.errors import InputError, UnsupportedModelError, warn
 from snn_tsa.files import as_path, output
+from snn_tsa.formats.hdf5 import write_value
 from snn_tsa.formats.nir.chains import Chain
 from snn_tsa.formats.nir.departures import departures, integrates
 from snn_tsa.formats.nir.files import LEAST_LEAK, NOTES, USUAL_DT, checked_dt, checksum, library, seconds_in
 from snn_tsa.formats.nir.nodes import kind
-from snn_tsa.formats.values import write_value
 from snn_tsa.values.network import INPUT, Network
 from snn_tsa.values.network.graph import shape_of
+from snn_tsa.values.network.operations import Shape
 from snn_tsa.values.network.potentials import counted_from, reset_potentials
-from snn_tsa.values.network.shapes import Shape
 from snn_tsa.values.readouts import readout_of, reads_spikes
 
 KNOWN_FIELDS = tuple("kind alpha beta gain threshold inclusive spike_size reset instant_reset levels".split())

@@ -7,14 +7,39 @@ The names of these classes and of their fields are part of the file format.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from snn_tsa.values.network.memory import aligned
-from snn_tsa.values.network.shapes import Shape, are_sizes, broadcasts, shape_text
+Shape = tuple[int, ...]
+
+
+def shape_text(shape: Iterable[int]) -> str:
+    return "x".join(map(str, shape)) or "1"
+
+
+def are_sizes(sizes: Any, least: int = 1) -> bool:
+    return isinstance(sizes, tuple) and all(isinstance(size, int | np.integer) and size >= least for size in sizes)
+
+
+def broadcasts(values: np.ndarray, shape: Shape) -> bool:
+    """Whether `values` broadcast to `shape`."""
+    if (own := np.shape(values)) in ((), shape):
+        return True
+    return len(own) <= len(shape) and all(a in (1, b) for a, b in zip(own[::-1], shape[::-1], strict=False))
+
+
+LINE = 64
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """As `np.empty`."""
+    room = np.empty(prod(shape) * np.dtype(dtype).itemsize + LINE, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.ctypes.data % LINE)
 
 
 class Operation(ABC):

@@ -1,0 +1,440 @@
+"""What `counterfactual`, `timeline`, `check`, `timing` and `compare` return, and how each tells its result in words."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from os import PathLike
+from textwrap import fill
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from snn_tsa.values.explanation import Explanation
+from snn_tsa.values.objectives import accuracy_text, alike
+from snn_tsa.values.recording import Recording
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Counterfactual:
+    """Inputs that differ from the given ones in few cells, and that the network decides otherwise.
+
+    Attributes:
+        inputs: The changed input, [time, batch, ...]. It is unchanged for a sample where nothing was found.
+        original: The given input, in the same shape.
+        found: Whether the decision changed, [batch].
+        flips: The number of cells changed, [batch]. A cell of a static input counts once for all its steps.
+        prediction: The class chosen for `original`, [batch]. For several labels, which are on, [batch, labels].
+        new_prediction: The same for `inputs`.
+        margin: How far the original decision is ahead of the next best for `original`, [batch].
+        new_margin: The same for `inputs`. It is negative where a counterfactual was found.
+        at: The step of the decision, [batch].
+        channels: Names of the input channels, or None.
+        classes: Names of the classes, or None.
+        labels: The true classes, if they were given.
+    """
+
+    inputs: np.ndarray
+    original: np.ndarray
+    found: np.ndarray
+    flips: np.ndarray
+    prediction: np.ndarray
+    new_prediction: np.ndarray
+    margin: np.ndarray
+    new_margin: np.ndarray
+    at: np.ndarray
+    channels: tuple[str, ...] | None = None
+    classes: tuple[str, ...] | None = None
+    labels: np.ndarray | None = None
+
+    @property
+    def tied(self) -> np.ndarray:
+        """Whether the decision for `inputs` rests on a tie, [batch]. That is never so where one was `found`."""
+        return self.new_margin == 0
+
+    def plot(self, **options: Any) -> "Figure":
+        """Draw one sample's input, with the added spikes in red and the removed ones in blue.
+
+        It takes `sample`, `steps`, `start`, `step`, `shape` and `ax`, as in `Explanation.plot`.
+        """
+        from snn_tsa.plots.changes import plot_counterfactual
+
+        return plot_counterfactual(self, **options)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write an HDF5 file that `snn_tsa.load` opens."""
+        from snn_tsa.saving import save
+
+        save(self, path)
+
+    def __repr__(self) -> str:
+        lines = [f"Counterfactual: found for {self.found.sum()} of {len(self.found)} samples"]
+        if self.labels is not None:
+            lines.append(f"on the original input, {accuracy_text(self.prediction, self.labels)}")
+        lines += [f"sample {sample}: {outcome(self, sample)}" for sample in range(min(5, len(self.found)))]
+        return "\n  ".join(lines + [f"and {len(self.found) - 5} more"] * (len(self.found) > 5))
+
+
+def outcome(c: Counterfactual, sample: int) -> str:
+    """One sample's result in words."""
+
+    def name(decision: np.ndarray) -> str:
+        kind, chosen = ("label", np.flatnonzero(decision)) if decision.ndim else ("class", [decision])
+        return " and ".join(c.classes[k] if c.classes else f"{kind} {k}" for k in chosen) or "no label"
+
+    old, new = name(c.prediction[sample]), name(c.new_prediction[sample])
+    if not c.found[sample]:  # With against=, other changes may well overturn the decision.
+        return f"nothing was found, so the decision stays {old}"
+    changes = f"{c.flips[sample]} {'change turns' if c.flips[sample] == 1 else 'changes turn'}"
+    return f"{changes} {old} into {new}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Timeline:
+    """What a model would have decided if its input had ended at each step.
+
+    Attributes:
+        scores: [time, batch, outputs].
+        prediction: The class, [time, batch], or -1 while the scores are NaN. For several labels, which are on,
+            [time, batch, labels]. None for a regression.
+        settled: The first step from which the final decision holds, [batch]. None for a regression.
+        task: "classes", "multilabel" or "regression".
+        readout: The readout's name.
+        classes: Names of the classes or outputs, or None.
+        labels: The true classes or values at each step, [time, batch, ...], or None.
+    """
+
+    scores: np.ndarray
+    prediction: np.ndarray | None
+    settled: np.ndarray | None
+    task: str
+    readout: str
+    classes: tuple[str, ...] | None = None
+    labels: np.ndarray | None = None
+
+    def plot(self, **options: Any) -> "Figure":
+        """Draw one sample's scores over time, with the step at which its decision settled.
+
+        It takes `sample`, `steps`, `start`, `step` and `ax`, as in `Explanation.plot`.
+        """
+        from snn_tsa.plots.decisions import plot_timeline
+
+        return plot_timeline(self, **options)
+
+    def __repr__(self) -> str:
+        steps, batch, outputs = self.scores.shape
+        text = f"Timeline, readout {self.readout!r}: {steps} steps, batch of {batch}, {outputs} outputs"
+        if self.labels is not None:
+            last = None if self.prediction is None else self.prediction[-1]
+            text += f"\n  at the last step, {accuracy_text(last, self.labels[-1], self.scores[-1])}"
+        if self.settled is None:
+            return text
+        low, middle, high = np.percentile(self.settled, [0, 50, 100], method="lower")
+        return f"{text}\n  settled at step {middle}" + f" (the median; from {low} to {high})" * (batch > 1)
+
+
+QUANTILES = {"lowest": 0.0, "lower_quartile": 0.25, "median": 0.5, "upper_quartile": 0.75, "highest": 1.0}
+"""The columns of `Checkup.layers` that describe the membranes."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Checkup:
+    """What `check` found.
+
+    Attributes:
+        findings: A row for each fault, the likeliest root cause first: `kind`, `layer`, `evidence` and `advice`.
+        layers: A row for each spiking `layer`. `rate` is the share of its `neurons` that fire in a step, and `unused`
+            the share that never do. `lowest`, `lower_quartile`, `median`, `upper_quartile` and `highest` describe its
+            membranes, in units in which the threshold is 1. `gradient` is the root mean square of the model's own
+            gradient by the weights into the layer, or NaN if that was not measured.
+        accuracy: The share of samples that are decided rightly. None without labels, and for a regression.
+        notes: What could not be checked, and what was assumed.
+    """
+
+    findings: "DataFrame"
+    layers: "DataFrame"
+    accuracy: float | None
+    notes: tuple[str, ...] = ()
+
+    def plot(self, **options: Any) -> "Figure":
+        """Draw each layer's firing rate, its membranes against the threshold, and the size of its gradient.
+
+        Keyword Args:
+            axes (list): Three Axes to draw on.
+        """
+        from snn_tsa.plots.checkup import plot_checkup
+
+        return plot_checkup(self, **options)
+
+    @property
+    def _headline(self) -> str:
+        count = len(self.findings)
+        found = {0: "no findings", 1: "1 finding"}.get(count, f"{count} findings")
+        return f"Checkup: {found}" + ("" if self.accuracy is None else f", accuracy {self.accuracy:.0%}")
+
+    def __repr__(self) -> str:
+        lines = [self._headline]
+        for number, (kind, layer, *texts) in enumerate(self.findings.to_numpy(), 1):
+            lines += [f"{number}. {kind}, in {layer!r}", *map(_indented, texts)]
+        formats = {"rate": "{:.3g}", "unused": "{:.0%}", "highest": "{:.3g}", "gradient": "{:.1e}"}
+        table = self.layers[["layer", "neurons", *formats]].dropna(axis=1, how="all")
+        text = table.to_string(
+            index=False,
+            header=[name.replace("highest", "peak/threshold") for name in table],
+            formatters={name: form.format for name, form in formats.items()},
+        )
+        return "\n".join([*lines, "", text, *(fill(note, 100) for note in self.notes)])
+
+
+def _indented(text: str) -> str:
+    return fill(text, 100, initial_indent="   ", subsequent_indent="   ")
+
+
+NEARLY_ALL = 0.95
+"""The share of decisions that a test must keep, for the part of the input that it takes away to be of no account."""
+NOTABLE = 0.03
+"""The least change in accuracy that is pointed out."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Timing:
+    """How many steps a model needs, how far back it looks, and whether it uses the timing of its input.
+
+    Attributes:
+        table: A DataFrame of `test`, `size`, `kept` and `accuracy`. Under the test "steps" the input ends after `size`
+            steps. Under "memory" all but its last `size` steps are zero. Under "shuffle" each channel is shuffled
+            within blocks of `size` steps, which keeps its count. `kept` is the share of decisions that are those on
+            the whole input, and for a regression the share of the outputs' variance over samples that is kept.
+            `accuracy` is NaN without labels and for a regression.
+    """
+
+    table: "DataFrame"
+    _steps: int
+    _samples: int
+    _decides: bool
+    _result: str  # The accuracy on the whole input in words, or "" without labels.
+    _accuracy: float
+    _notes: tuple[str, ...]
+
+    def plot(self, **options: Any) -> "Figure":
+        """Draw a panel for each test, with the decisions kept and the accuracy against its size.
+
+        Keyword Args:
+            ax (list): Where to draw: one Axes for each test in the table.
+        """
+        from snn_tsa.plots.time_tests import plot_timing
+
+        return plot_timing(self, **options)
+
+    def __repr__(self) -> str:
+        verdicts = {"steps": self._on_steps, "memory": self._on_memory, "shuffle": self._on_shuffle}
+        sentences = [verdicts[str(test)](rows) for test, rows in self.table.groupby("test", sort=False)]
+        title = f"Timing: {_steps(self._steps)}, batch of {self._samples}" + (self._result and f", {self._result}")
+        lines = [fill(text, 110, initial_indent="  ", subsequent_indent="    ") for text in (*sentences, *self._notes)]
+        return "\n".join([title, *lines])
+
+    def _on_steps(self, rows: "DataFrame") -> str:
+        row = _first_that_holds(rows)
+        if row["size"] < self._steps:
+            text = f"It needs {row['size']} of the {self._steps} steps. Ending there keeps {self._outcome(row)}."
+        else:
+            text = "It needs every step."
+        if (rows["accuracy"] >= self._accuracy + max(NOTABLE, 1.5 / self._samples)).any():
+            best = rows.loc[rows["accuracy"].idxmax()]
+            text += f" The accuracy is highest after {_steps(best['size'])}, at {best['accuracy']:.0%}."
+        return text
+
+    def _on_memory(self, rows: "DataFrame") -> str:
+        row, bound = _first_that_holds(rows), "no more than"
+        if row["size"] == self._steps:
+            row, bound = rows.iloc[-2], "more than"
+        return f"It looks back {bound} {_steps(row['size'])}. Without earlier input it keeps {self._outcome(row)}."
+
+    def _on_shuffle(self, rows: "DataFrame") -> str:
+        whole, finest = rows.iloc[-1], rows[rows["kept"].cummin() >= NEARLY_ALL]
+        evidence = f"shuffling all steps keeps {self._outcome(whole)}."
+        if whole["kept"] >= NEARLY_ALL:
+            return f"It uses only rates: {evidence}"
+        # Decisions that change by chance turn right as often as wrong. This is twice the standard error of that.
+        by_chance = 2 * np.sqrt((1 - whole["kept"]) / self._samples)
+        loss = self._accuracy - whole["accuracy"]
+        if loss < NOTABLE:
+            return f"Rates are enough for its accuracy, though the order of steps sways some decisions: {evidence}"
+        if loss < by_chance:
+            return f"It takes more samples to tell whether it needs timing or only rates: {evidence}"
+        harmless = f" Shuffling within {_steps(finest['size'].max())} does little harm." if len(finest) else ""
+        if np.isnan(loss):
+            advice = " Labels would tell whether it needs that timing." if self._decides else ""
+            return f"It is sensitive to timing: {evidence}{harmless}{advice}"
+        return f"It uses timing: {evidence}{harmless}"
+
+    def _outcome(self, row: Any) -> str:
+        kept = f"{row['kept']:.0%} of the " + ("decisions" if self._decides else "outputs' variance")
+        return kept if np.isnan(row["accuracy"]) else f"{kept}, at an accuracy of {row['accuracy']:.0%}"
+
+
+def _first_that_holds(rows: "DataFrame") -> Any:
+    """The row of the smallest size from which on nearly all decisions are kept, or else the last."""
+    losing = np.flatnonzero(rows["kept"] < NEARLY_ALL)
+    return rows.iloc[min(losing.max(initial=-1) + 1, len(rows) - 1)]
+
+
+def _steps(count: int) -> str:
+    return "1 step" if count == 1 else f"{count} steps"
+
+
+class Difference(NamedTuple):
+    """A spike that only one of two runs has. `neuron` is a flat index."""
+
+    step: int
+    layer: str
+    sample: int
+    neuron: int
+
+
+class Decisions(NamedTuple):
+    """One model's `scores` [batch, outputs], and its `prediction`, which is None for a regression."""
+
+    scores: np.ndarray
+    prediction: np.ndarray | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """How a model `b` differs from a model `a` on the same input. Each pair is in that order.
+
+    Attributes:
+        recordings: The two Recordings. An ANN has None.
+        explanations: The two Explanations, both of the class that `a` predicts. An ANN has None.
+        decision_agreement: The share of samples whose prediction stayed. It is None for a regression.
+        accuracy: The two shares of right decisions. It is None without labels and for a regression.
+        output_change: For a regression, the output of `b` less that of `a` at every step, [time, batch, outputs]. It
+            has only the last step if the models do not both give an output at each of the same steps.
+        first_difference: The `step`, `layer`, `sample` and `neuron` of the earliest spike that only one run has, or
+            None if they have the same spikes, or if `spike_f1` is None.
+        spike_f1: For each layer, the F1 score of the spikes of `b` against those of `a`, at exact times. It is None
+            for an ANN, for runs of different lengths, and if no layers match.
+        culprit: The layer that causes most of the changed decisions, or None if swapping spikes shows no such layer.
+        layers: A DataFrame with a row for each layer of `a` that has a match in `b`. It gives that match as `in_b`,
+            the mean rates `rate_a` and `rate_b`, the `correlation` of the rates over all samples and neurons, and the
+            `spike_f1`. `kept_if_swapped` is the share of decisions that `b` keeps when this layer passes on the spikes
+            that it has in `a`. A regression has `change_if_swapped`, the mean size of the last output's change.
+            For an ANN, the rows are the layers of `b`, and `rate_a` is the mean activation.
+    """
+
+    recordings: tuple[Recording, Recording]
+    explanations: tuple[Explanation, Explanation]
+    decision_agreement: float | None
+    accuracy: tuple[float, float] | None
+    output_change: np.ndarray | None
+    first_difference: Difference | None
+    spike_f1: dict[str, float] | None
+    culprit: str | None
+    layers: "DataFrame"
+    _decisions: tuple[Decisions, Decisions]
+    _labels: np.ndarray | None
+    _matches: dict[str, str]  # For each layer of `a` whose spikes can be compared, its name in `b`.
+    _rates: dict[str, tuple[np.ndarray, np.ndarray]]  # For each row of `layers`, both rates [batch, neurons].
+    _notes: tuple[str, ...]
+
+    def plot(self, **options: Any) -> "Figure":
+        """Draw one sample's two explanations, each layer's differing spikes, and the membrane where the runs part.
+
+        By default `sample` is the first whose decision changed, or else the one that differs first. The options are
+        those of `plots.plot_explanations`. With `ax` or `frames`, only the explanations are drawn.
+
+        For an ANN, and for runs of different lengths, it draws each layer's rates in `b` against those in `a`. That
+        takes only `ax`, with one Axes for each layer.
+        """
+        from snn_tsa.plots.comparison import plot_comparison
+
+        return plot_comparison(self, **options)
+
+    @property
+    def _names(self) -> tuple[str, str]:
+        """What sentences call the two models."""
+        return "the ANN" if self.recordings[0] is None else "model a", "model b"
+
+    @property
+    def _titles(self) -> tuple[str, str]:
+        return "Model a", "Model b"
+
+    def __repr__(self) -> str:
+        title = f"Comparison of {' and '.join(self._names)}, batch of {len(self._decisions[0].scores)}"
+        lines = [title, *self._outcome(), *self._first_text()]
+        if self.culprit:
+            lines.append(f"most of the change arises in layer {self.culprit}")
+        if len(self.layers):
+            same = "in_b" in self.layers and (self.layers["in_b"] == self.layers.index).all()
+            table = self.layers.drop(columns="in_b") if same else self.layers
+            text = table.reset_index().to_string(index=False, na_rep="", float_format="{:.3f}".format)
+            lines += map(str.rstrip, text.splitlines())
+        return "\n  ".join([*lines, *self._notes])
+
+    def _outcome(self) -> list[str]:
+        """What became of the decisions or the outputs, and how right each model is."""
+        a, b = self._decisions
+        if self.output_change is None:
+            assert a.prediction is not None and b.prediction is not None
+            kept = alike(a.prediction, b.prediction)
+            lines = [f"decisions kept: {kept.sum()} of {len(kept)} ({kept.mean():.1%})"]
+        else:
+            moved = np.abs(self.output_change)
+            span = f"over all {len(moved)} steps" if len(moved) > 1 else "at the last step"
+            lines = [
+                f"{span}, the output moves by {np.nanmean(moved):.3g} on average and {np.nanmax(moved):.3g} at most; "
+                f"it ends at a mean size of {np.abs(a.scores).mean():.3g}"
+            ]
+        if self._labels is not None:
+            for name, (scores, prediction) in zip(self._names, self._decisions, strict=True):
+                lines.append(f"{name}: {accuracy_text(prediction, self._labels, scores)}")
+        return lines
+
+    def _first_text(self) -> list[str]:
+        if self.first_difference:
+            return ["first difference: step {}, layer {}, sample {}, neuron {}".format(*self.first_difference)]
+        return ["no spike differs"] if self.spike_f1 else []
+
+
+def spike_counts(recording: Recording, layer: str) -> np.ndarray:
+    """How often each neuron fires in each step, [time, batch, neurons], whatever size its Network gives a spike."""
+    spikes = recording.spikes[layer]
+    if np.any((size := spike_size(recording, layer)) != 1):
+        spikes = spikes / np.where(size, size, 1).astype(spikes.dtype)
+    return spikes.reshape(*spikes.shape[:2], -1)
+
+
+def spike_size(recording: Recording, layer: str) -> np.ndarray:
+    neuron = recording.network and recording.network.layers[layer].neuron
+    return neuron.spike_size if neuron else np.ones((), np.float32)
+
+
+def differing(a: Recording, b: Recording, names: tuple[str, str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Masks [time, batch, neurons] of where a layer fires in `a`, where its match does in `b`, and where they differ.
+
+    A burst of two spikes differs from one of three, and a negative spike from a positive one.
+    """
+    first, second = map(spike_counts, (a, b), names)
+    return first != 0, second != 0, np.abs(first - second) > 1e-3 * np.abs(first)
+
+
+def first_difference(a: Recording, b: Recording, matches: Iterable[tuple[str, str]]) -> Difference | None:
+    """The difference at the earliest step. Within a step it is that of the earliest layer."""
+    found = []
+    for names in matches:
+        if (differs := differing(a, b, names)[2]).any():
+            step, sample, neuron = map(int, np.unravel_index(differs.argmax(), differs.shape))
+            found.append(Difference(step, names[0], sample, neuron))
+    return min(found, key=lambda difference: difference.step, default=None)
+
+
+def spike_f1(a: Recording, b: Recording, matches: Iterable[tuple[str, str]]) -> float:
+    """The F1 score of the spikes of `b` against those of `a` in these layers, at exact times."""
+    shared = total = 0
+    for names in matches:
+        first, second, differs = differing(a, b, names)
+        shared += int((first & ~differs).sum())
+        total += int(first.sum() + second.sum())
+    return 2 * shared / total if total else 1.0
