@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from typing_extensions import Unpack
 
-from snn_tsa.analysis.checks import Checks
-from snn_tsa.analysis.explaining import explain_batch
-from snn_tsa.analysis.request import Request
-from snn_tsa.capture.activations import activations_of, is_ann
+from snn_tsa.analysis.explain import explain_batch
+from snn_tsa.analysis.request import Checks, Request
 from snn_tsa.capture.options import RunArguments, RunOptions, run_options, with_run_options
+from snn_tsa.capture.untaped import activations_of, is_ann
 from snn_tsa.errors import InputError, check_cells
 from snn_tsa.runs.run import NoDecisionYet, Run
 from snn_tsa.runs.runner import Model, Runner, open_runner

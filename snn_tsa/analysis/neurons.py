@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 from typing_extensions import Unpack
 
-from snn_tsa.analysis.checks import Checks
-from snn_tsa.analysis.explaining import explain_batch
-from snn_tsa.analysis.request import Request
+from snn_tsa.analysis.explain import explain_batch
+from snn_tsa.analysis.request import Checks, Request
 from snn_tsa.capture.options import RunArguments, RunOptions, run_options, with_run_options
 from snn_tsa.errors import InputError
 from snn_tsa.runs.run import Run

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from typing_extensions import Unpack
 
-from snn_tsa.analysis.checks import Checks
-from snn_tsa.analysis.request import Request
+from snn_tsa.analysis.request import Checks, Request
 from snn_tsa.capture.options import RunArguments, run_options, with_run_options
 from snn_tsa.errors import check_cells
 from snn_tsa.runs.run import decisions_over, settled_steps

@@ -14,8 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
-from snn_tsa.capture.model import Modules, label, placement
-from snn_tsa.capture.neurons import rounding_logged
+from snn_tsa.capture.model import Modules, label, placement, rounding_logged
 from snn_tsa.capture.options import RunOptions
 from snn_tsa.capture.sandbox import Copy, Sandbox, global_random_state, has_moved, restore, seeded, unknown_rest
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError

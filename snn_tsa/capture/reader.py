@@ -1,5 +1,7 @@
-"""The Reader, the one front end. It runs a model under the tape, and finds its layers and its decision there."""
+"""The one front end. It runs a model under the tape, and finds its layers and its decision there."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import prod
@@ -11,17 +13,15 @@ import torch
 from snn_tsa.capture.decision import Decision, Ending, Results, choose
 from snn_tsa.capture.driver import AXIS_HINT, Driver, Layout, Taped
 from snn_tsa.capture.layout import FOLDED_HINT
-from snn_tsa.capture.model import Modules, label
-from snn_tsa.capture.neurons import kind_of
+from snn_tsa.capture.model import Modules, kind_of, label, tensors_of
 from snn_tsa.capture.options import RunOptions
 from snn_tsa.capture.samples import Place, Samples, places_in, series_at
-from snn_tsa.capture.weights import weights_into
 from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, UnsupportedModelError, warn
 from snn_tsa.tape.exits import Exit, exit_that_matters
-from snn_tsa.tape.flow import GATE, Crossing, Flow, is_signal
+from snn_tsa.tape.flow import GATE, SPIKES, Crossing, Flow, is_signal
 from snn_tsa.tape.layers import Series, SpikingLayer, feedback_of, layers_of
-from snn_tsa.tape.log import WEIGHTED, Call, Mark, Tape, without_collection
+from snn_tsa.tape.log import WEIGHTED, Call, Mark, Tape, operands_in, storage, without_collection
 from snn_tsa.tape.passes import Feedback, inputs_of, reach
 from snn_tsa.values.network import Scaling
 from snn_tsa.values.readouts import COUNT, MEAN, MEMBRANE, NOT_TO_BE_REACHED, RETURNED
@@ -247,3 +247,40 @@ def _is_state(capture: Capture, results: Results, decision: Decision, others: li
     loops = {flow.fact(flow.entries[position].results[0]).weight for position in capture.feedback.loops}  # type: ignore[union-attr]
     recurrent = flow.fact(results.marks[decision.result or 0][-1].operand).weight in loops
     return recurrent or any(other.weights and results.is_last_step_of(decision, other) for other in others)
+
+
+def weights_into(layers: Mapping[str, SpikingLayer], flow: Flow, modules: Modules) -> dict[str, list[str]]:
+    """For each layer, the names of the tensors in the last weights or norm on the way by which input first reaches it.
+
+    So recurrent weights are not among them. `modules` are those that ran.
+    """
+    names = {storage(values): name for name, values in tensors_of(modules) if "running_" not in name}
+    firsts = {next((c.position for c in layer.crossings if c.call.signals), 0): name for name, layer in layers.items()}
+    found: dict[str, list[str]] = {name: [] for name in layers}
+    leads_to: dict[int, set[str]] = defaultdict(set)
+    for position in range(max(firsts, default=-1), -1, -1):
+        call = flow.entries[position]
+        if not isinstance(call, Call) or not call.results:
+            continue
+        reached = {firsts[position]} if position in firsts else leads_to[call.results[0].key]
+        reached = {layer for layer in reached if not found[layer]}
+        for operand in call.signals if reached else ():
+            if flow.fact(operand).kind != SPIKES:  # What lies before spikes leads into their own layer.
+                leads_to[operand.key] |= reached
+        if reached and (call.name in WEIGHTED or "_norm" in call.name):
+            found |= dict.fromkeys(reached, _tensors_in(call, names))
+    return found
+
+
+def _tensors_in(call: Call, names: dict[int, str]) -> list[str]:
+    """The names of a call's constants. If one is computed, as a masked weight is, the module's weights stand for it."""
+    keys = {operand.key for operand in operands_in(call.args) if not operand.origins}
+    found = [name for key, name in names.items() if key in keys]
+    if keys and call.module and all(name.endswith("bias") for name in found):
+        return [name for name in names.values() if name.startswith(f"{call.module}.") and _is_weight(name)] + found
+    return found
+
+
+def _is_weight(name: str) -> bool:
+    """Whether this is what torch calls a weight, also after pruning or a parametrization."""
+    return name.rpartition(".")[2] in ("weight", "weight_orig", "weight_g", "original", "original0")

@@ -12,9 +12,7 @@ import snntorch
 import torch
 from torch import Tensor, nn
 
-from snn_tsa.capture.copies import Copies, Path, walk
-from snn_tsa.capture.model import Modules, check_weights, modules_of, tensors_of
-from snn_tsa.capture.neurons import kind_of
+from snn_tsa.capture.model import Copies, Modules, Path, check_weights, kind_of, modules_of, tensors_of, walk
 from snn_tsa.errors import InputError
 from snn_tsa.tape.draws import Generators
 from snn_tsa.tape.flow import Flow

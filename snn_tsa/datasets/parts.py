@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from snn_tsa.analysis.checks import Checks
-from snn_tsa.analysis.explaining import explain_batch
-from snn_tsa.analysis.request import Request
+from snn_tsa.analysis.explain import explain_batch
+from snn_tsa.analysis.request import Checks, Request
 from snn_tsa.capture.driver import SEED_STRIDE
 from snn_tsa.capture.options import RunOptions
 from snn_tsa.datasets.samples import Sample, side_by_side

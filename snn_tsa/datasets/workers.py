@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from snn_tsa.analysis.checks import Checks
+from snn_tsa.analysis.request import Checks
 from snn_tsa.datasets.parts import Part, Work, explain_part
 from snn_tsa.engine.tensors import one_thread
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from typing_extensions import Unpack
 
-from snn_tsa.analysis.checks import Checks
-from snn_tsa.analysis.request import Request
+from snn_tsa.analysis.request import Checks, Request
 from snn_tsa.capture.options import (
     RunArguments,
     run_options,

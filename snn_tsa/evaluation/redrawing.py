@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from snn_tsa.capture.model import tensors_of
-from snn_tsa.capture.neurons import neurons_of
+from snn_tsa.capture.model import neurons_of, tensors_of
 from snn_tsa.engine.tensors import array
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import ModelRunner, Runner

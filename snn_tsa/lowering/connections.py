@@ -17,7 +17,7 @@ import scipy.linalg
 import torch
 from torch import Tensor
 
-from snn_tsa.capture.pools import Pool
+from snn_tsa.capture.decision import Pool
 from snn_tsa.engine.operations import on_device
 from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.tape.elementwise import only_moves

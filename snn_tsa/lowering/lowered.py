@@ -11,10 +11,8 @@ import numpy as np
 from scipy.special import expit, log_softmax, softmax
 from torch import Tensor, nn
 
-from snn_tsa.capture.copies import with_variables
 from snn_tsa.capture.driver import TRIAL_SAMPLES, Driver, Layout
-from snn_tsa.capture.model import own_names
-from snn_tsa.capture.neurons import neurons_of
+from snn_tsa.capture.model import neurons_of, own_names, with_variables
 from snn_tsa.capture.reader import Capture, Reader
 from snn_tsa.capture.samples import Place, places_in, series_at
 from snn_tsa.engine.tensors import array, one_thread, tensor

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from snn_tsa.capture.model import label
-from snn_tsa.capture.neurons import kind_of
+from snn_tsa.capture.model import kind_of, label
 from snn_tsa.capture.reader import Capture, Reader
 from snn_tsa.lowering.connections import Indescribable, Route, Routes, Sum, latest_step
 from snn_tsa.lowering.neurons import rule_of

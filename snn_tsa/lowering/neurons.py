@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from snn_tsa.capture.neurons import kind_of
+from snn_tsa.capture.model import kind_of
 from snn_tsa.lowering.refusal import UntraceableError
 from snn_tsa.values.network import Neuron
 from snn_tsa.values.network.neurons import NEVER

@@ -9,10 +9,8 @@ from typing import Any, NoReturn
 import numpy as np
 from torch import Tensor, nn
 
-from snn_tsa.capture.copies import Copies
 from snn_tsa.capture.driver import AXIS_HINT, Layout, results_in
-from snn_tsa.capture.model import check_weights, modules_of, placement, readout_for
-from snn_tsa.capture.neurons import neurons_of, rounding_logged
+from snn_tsa.capture.model import Copies, check_weights, modules_of, neurons_of, placement, readout_for, rounding_logged
 from snn_tsa.capture.options import ReadoutOption, RunOptions
 from snn_tsa.capture.reader import Reader
 from snn_tsa.engine.tensors import tensor

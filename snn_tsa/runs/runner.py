@@ -14,8 +14,7 @@ from torch import Tensor, nn
 
 from snn_tsa.capture.driver import TRIAL_SAMPLES, Driver, Layout, ModelFailed
 from snn_tsa.capture.layout import find_layout
-from snn_tsa.capture.model import own_names, readout_for
-from snn_tsa.capture.neurons import neurons_of
+from snn_tsa.capture.model import neurons_of, own_names, readout_for
 from snn_tsa.capture.options import ReadoutOption, RunOptions
 from snn_tsa.capture.reader import Reader
 from snn_tsa.engine.forward import Signals, run

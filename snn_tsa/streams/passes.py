@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snn_tsa.analysis.checks import Checks
-from snn_tsa.analysis.request import Request
+from snn_tsa.analysis.request import Checks, Request
 from snn_tsa.engine.tangents import matrices_of
 from snn_tsa.engine.tensors import one_thread
 from snn_tsa.methods import METHODS

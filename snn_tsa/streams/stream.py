@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from typing_extensions import Unpack
 
-from snn_tsa.analysis.explaining import explain_batch
+from snn_tsa.analysis.explain import explain_batch
 from snn_tsa.analysis.request import Request
 from snn_tsa.capture.options import MethodArguments, RunOptions, method_options, run_options, with_run_options
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError, check_cells

@@ -103,7 +103,7 @@ def explanation_vectors(
 def _is_spiking(model: Any) -> bool:
     if not hasattr(model, "named_modules"):
         return isinstance(model, Network | Recording)
-    from snn_tsa.capture.neurons import neurons_of
+    from snn_tsa.capture.model import neurons_of
 
     return bool(neurons_of(dict(model.named_modules())))
 

@@ -4,8 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from snn_tsa.analysis.checks import Checks
-from snn_tsa.analysis.request import Request
+from snn_tsa.analysis.request import Checks, Request
 from snn_tsa.capture.options import RunOptions, with_run_options
 from snn_tsa.errors import InputError
 from snn_tsa.runs.runner import open_runner

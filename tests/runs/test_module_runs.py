@@ -11,7 +11,7 @@ from torch import nn
 
 import snn_tsa
 from snn_tsa import UnsupportedModelError
-from snn_tsa.analysis.explaining import explain_all, explain_batch
+from snn_tsa.analysis.explain import explain_all, explain_batch
 from snn_tsa.analysis.request import Request
 from snn_tsa.capture.options import RunOptions
 from snn_tsa.runs.runner import open_runner
