@@ -20,6 +20,17 @@ class UnsupportedModelError(SnnTsaError):
     """The model does something that cannot be described exactly."""
 
 
+class UntraceableError(UnsupportedModelError):
+    """The model runs, but no Network describes it. It can still be explained from its own operations."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} So no Network describes this model. explain(model, x) and record work without one."
+
+
+class MisfitError(UntraceableError, InputError):
+    """A layer changed its batch, or was cleared halfway. Under a Recorder, that is a fault of the user's loop."""
+
+
 class SnnTsaWarning(UserWarning):
     """The result stands, but needs care in reading."""
 

@@ -25,9 +25,8 @@ from snn_tsa.engine.forward import Signals, fill
 from snn_tsa.engine.kernels import neurons as kernels
 from snn_tsa.engine.replay import currents_from, expected
 from snn_tsa.engine.tensors import array, tensor
-from snn_tsa.errors import InputError
-from snn_tsa.lowering.neurons import state_passed
-from snn_tsa.lowering.refusal import MisfitError, UntraceableError
+from snn_tsa.errors import InputError, MisfitError, UntraceableError
+from snn_tsa.lowering.snntorch_neurons import state_passed
 from snn_tsa.values.network import Network, State
 from snn_tsa.values.network import neurons as rule
 from snn_tsa.values.network.graph import incoming

@@ -16,10 +16,9 @@ from snn_tsa.capture.model import neurons_of, own_names, with_variables
 from snn_tsa.capture.reader import Capture, Reader
 from snn_tsa.capture.samples import Place, places_in, series_at
 from snn_tsa.engine.tensors import array, one_thread, tensor
-from snn_tsa.errors import InputError
+from snn_tsa.errors import InputError, UntraceableError
+from snn_tsa.lowering.assembly import lowered
 from snn_tsa.lowering.check import Watch, checked, checked_on_tape, probe_spikes, watching
-from snn_tsa.lowering.network import lowered
-from snn_tsa.lowering.refusal import UntraceableError
 from snn_tsa.tape.changes import changes_to_spikes
 from snn_tsa.tape.log import Mark, without_collection
 from snn_tsa.values.network import INPUT, Network, State

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from snn_tsa.lowering.connections import Indescribable
+from snn_tsa.lowering.routes import Indescribable
 from snn_tsa.tape.elementwise import SUMS, is_cellwise, selection_of
 from snn_tsa.tape.flow import SELECTIONS, SPIKES, ZERO, Crossing, Flow, is_signal, values_of
 from snn_tsa.tape.log import Call, Mark, Operand

@@ -19,9 +19,8 @@ from snn_tsa.capture.options import ReadoutOption, RunOptions
 from snn_tsa.capture.reader import Reader
 from snn_tsa.engine.forward import Signals, run
 from snn_tsa.engine.tensors import Device, one_thread
-from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError, warn
+from snn_tsa.errors import InputError, MisfitError, SnnTsaError, UnsupportedModelError, UntraceableError, warn
 from snn_tsa.lowering.lowered import Lowered
-from snn_tsa.lowering.refusal import MisfitError, UntraceableError
 from snn_tsa.runs import batching
 from snn_tsa.runs.network_run import NetworkRun
 from snn_tsa.runs.readout_function import FunctionReadout

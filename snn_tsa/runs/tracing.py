@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from snn_tsa.capture.options import RunOptions
-from snn_tsa.errors import InputError
-from snn_tsa.lowering.refusal import UntraceableError
+from snn_tsa.errors import InputError, UntraceableError
 from snn_tsa.runs.runner import Runner, open_runner
 from snn_tsa.values.network import Network
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from snn_tsa.capture.reader import Capture
 from snn_tsa.engine.plain import fire
 from snn_tsa.engine.tensors import array
-from snn_tsa.lowering.connections import Indescribable, Routes, Sum, compact
+from snn_tsa.lowering.routes import Indescribable, Routes, Sum, compact
 from snn_tsa.lowering.steps import CONSTANT, MEMBRANE, Current, Form, Step, Writes, combined, known
 from snn_tsa.tape.flow import is_signal, threshold_of, values_of
 from snn_tsa.tape.layers import Series, SpikingLayer

@@ -9,10 +9,10 @@ import torch
 
 from snn_tsa.capture.model import kind_of, label
 from snn_tsa.capture.reader import Capture, Reader
-from snn_tsa.lowering.connections import Indescribable, Route, Routes, Sum, latest_step
-from snn_tsa.lowering.neurons import rule_of
-from snn_tsa.lowering.refusal import MisfitError, UntraceableError
-from snn_tsa.lowering.rules import Rule
+from snn_tsa.errors import MisfitError, UntraceableError
+from snn_tsa.lowering.equations import Rule
+from snn_tsa.lowering.routes import Indescribable, Route, Routes, Sum, latest_step
+from snn_tsa.lowering.snntorch_neurons import rule_of
 from snn_tsa.lowering.steps import BOUNDS, Writes, copied
 from snn_tsa.tape.elementwise import SUMS, is_cellwise, only_moves
 from snn_tsa.tape.flow import SELECTIONS, SPIKES, ZERO, Flow, factors_of, is_signal, threshold_of

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from snn_tsa.capture.model import kind_of
-from snn_tsa.lowering.refusal import UntraceableError
+from snn_tsa.errors import UntraceableError
 from snn_tsa.values.network import Neuron
 from snn_tsa.values.network.neurons import NEVER
 from snn_tsa.values.network.operations import Shape
