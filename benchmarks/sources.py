@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import pooch
 
-from snn_tsa.data.downloads import fetch
+from snn_tsa.data.tasks import fetch
 
 GITHUB = "https://raw.githubusercontent.com/"
 HEARTBEATS = "AdaptiveAILab/brf-neurons/5d45b0e7d545f09b79d029bb40573200fde57fd7/experiments/ecg/"

@@ -1,10 +1,13 @@
 """The two tasks of Nguyen et al.: a synthetic one, and daily activities in two homes."""
 
 import math
+import os
+import sys
 import zipfile
 from dataclasses import dataclass
 from datetime import datetime
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,10 +15,9 @@ import pandas as pd
 
 from snn_tsa.data import frames
 from snn_tsa.data.axis import Axis
-from snn_tsa.data.downloads import fetch
 from snn_tsa.data.options import Options, listing
 from snn_tsa.data.text import files, sheets, times
-from snn_tsa.errors import InputError
+from snn_tsa.errors import InputError, SnnTsaError
 from snn_tsa.files import as_path
 
 SYNTHETIC_CHANNELS = ("bias", "x1", "x2")
@@ -124,3 +126,29 @@ def _read(folder: Any, name: str, column: str, known: tuple[str, ...]) -> tuple[
     if unknown := sorted(set(names) - set(known)):
         raise options.error(f"{listing(unknown)} is not part of the UCI ADL data. Read other logs with read_events.")
     return spans[:, keep], names, sheet.columns[-1][keep]
+
+
+def fetch(url: str, sha256: str, *, notice: str = "") -> Path:
+    """Return the cached copy of `url`, downloading it first if it is missing or damaged.
+
+    The cache is the user's cache folder, or the one that `SNN_TSA_CACHE` names. `notice` goes to standard
+    error before a download.
+    """
+    import pooch
+
+    def download(source: str, target: str, owner: None) -> None:
+        print(f"{notice}\nDownloading {source}".strip(), file=sys.stderr)
+        pooch.HTTPDownloader(timeout=30)(source, target, owner)
+
+    cache = os.environ.get("SNN_TSA_CACHE") or pooch.os_cache("snn_tsa")
+    level = pooch.get_logger().level
+    pooch.get_logger().setLevel("WARNING")
+    advice = "Get it another way, and pass the folder that holds it: as folder= or data=, or as --data to a command."
+    try:
+        return Path(pooch.retrieve(url, sha256, sha256[:16] + Path(url).suffix, cache, downloader=download))
+    except OSError as error:
+        raise SnnTsaError(f"Could not download {url} ({type(error).__name__}). {advice}") from error
+    except ValueError as error:
+        raise SnnTsaError(f"{url} is not the expected file: its SHA-256 differs. {advice}") from error
+    finally:
+        pooch.get_logger().setLevel(level)

@@ -6,8 +6,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from snn_tsa.data.downloads import fetch
-from snn_tsa.data.tasks import ADL_CHANNELS, ADL_CLASSES, SYNTHETIC_CHANNELS, SYNTHETIC_CLASSES
+from snn_tsa.data.tasks import ADL_CHANNELS, ADL_CLASSES, SYNTHETIC_CHANNELS, SYNTHETIC_CLASSES, fetch
 from snn_tsa.errors import InputError
 from snn_tsa.training.models import PAPER_ARCHITECTURES, PaperNetwork
 

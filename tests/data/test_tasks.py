@@ -14,7 +14,7 @@ import pytest
 
 from snn_tsa import InputError, SnnTsaError
 from snn_tsa.data import adl, synthetic, tasks
-from snn_tsa.data.downloads import fetch
+from snn_tsa.data.tasks import fetch
 
 
 def rows(header, *entries):
