@@ -3,7 +3,7 @@
 Importing this package is enough to make `import lava` work, once `snn-tsa lava setup` has run.
 """
 
-from snn_tsa_lava.comparison import Comparison, compare
+from snn_tsa_lava.comparing import Comparison, compare
 from snn_tsa_lava.exporting import export
 from snn_tsa_lava.installing import make_importable
 from snn_tsa_lava.processes import Processes, to_processes

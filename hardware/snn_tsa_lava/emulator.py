@@ -1,178 +1,195 @@
 """Lava's processes in NumPy, step by step. For a fixed-point Plan it gives Lava's spikes and states bit for bit.
 
-Unlike Lava it tells how full each register got, and it can leave out one kind of rounding at a time. It computes in
-float64, which holds all of Loihi's integers and their products exactly.
+Lava says nothing when a register overflows. The emulator tells how full each one got, and it can leave out one kind of
+rounding at a time. It computes in float64, which holds all of Loihi's integers and their products exactly.
 """
 
-from collections import deque
-from collections.abc import Collection
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections import Counter, deque
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from math import prod
 
 import numpy as np
 
+from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.values.network import INPUT
-from snn_tsa.values.network import neurons as rule
-from snn_tsa_lava.fixed import STATE_LIMIT, STATE_UNITS, as_graded, truncated
-from snn_tsa_lava.plan import INPUT_BITS, Plan, Population, Synapses
+from snn_tsa.values.network.graph import cells_per_step
+from snn_tsa.values.readouts import reads_spikes
+from snn_tsa_lava.custom import advance
+from snn_tsa_lava.loihi import CURRENT_LIMIT, INPUT_BITS, LARGEST_STATE, STATE_LIMIT, rounded_input, truncated
+from snn_tsa_lava.planning import Plan, replanned
+from snn_tsa_lava.populations import PerNeuron, Population
 
 EFFECTS = ("input", "state", "range")
 """What fixed point does as it runs: it rounds the input, cuts states to whole bits, and limits their range."""
+LIMITS = {"current": CURRENT_LIMIT, "u": STATE_LIMIT, "v": STATE_LIMIT}
+CELLS_AT_ONCE = 40_000_000
 
 
-class Overflow(NamedTuple):
-    """The first place at which a layer left its rule without a word, and `how`."""
-
-    how: str
-    layer: str
-    step: int
-    sample: int
-    neuron: int
-
-
-@dataclass
 class Emulation:
-    """What the processes did, over the model's steps.
+    """What a Plan's processes do with `inputs` [time, batch, ...]. In fixed point they have the named `effects`.
 
     Attributes:
         spikes: For each layer, which neurons fired, as [time, batch, neurons].
         crossings: The same for the membranes that met the threshold, in the layer's units.
-        peaks: For each population, the largest size that "current", "u" and "v" called for.
+        shares: For each population and register, the largest share of its range that was called for.
         operations: For each population, how many synapses carried something to it, over all samples.
+        overflow: The words for the first place at which a layer left its rule, or None.
     """
 
-    spikes: dict[str, np.ndarray] = field(default_factory=dict)
-    crossings: dict[str, np.ndarray] = field(default_factory=dict)
-    peaks: dict[str, dict[str, float]] = field(default_factory=dict)
-    operations: dict[str, int] = field(default_factory=dict)
-    overflow: Overflow | None = None
+    def __init__(self, plan: Plan, inputs: np.ndarray, effects: Collection[str] = EFFECTS) -> None:
+        self.inputs, self.effects = inputs, effects if plan.fixed else ()
+        self.crossings = {name: np.zeros((*inputs.shape[:2], p.size)) for name, p in plan.layers.items()}
+        self.spikes = {name: np.zeros(values.shape, bool) for name, values in self.crossings.items()}
+        self.shares = {p: dict.fromkeys(LIMITS, 0.0) for p in plan.populations}
+        self.operations: Counter[Population] = Counter()
+        self.overflow: str | None = None
+
+        memory = 1 + max(synapses.delay for p in plan.populations for synapses in p.synapses)
+        for self._samples in batches(plan, inputs):
+            processes = {p.name: self._stock(p) if p.stock else self._custom(p) for p in plan.populations}
+            self._past: deque[dict[str, np.ndarray]] = deque([{}] * memory, memory)  # What was sent, latest first.
+            for self._now in range(len(inputs) + plan.lag):
+                sent = {name: next(process) for name, process in processes.items()}
+                if self._now < len(inputs):
+                    frame = inputs[self._now, self._samples].reshape(len(self._samples), -1)
+                    sent[INPUT] = rounded_input(frame) if "input" in self.effects else frame.astype(float)
+                self._past.appendleft(sent)
+
+    def _currents(self, p: Population) -> Iterator[np.ndarray]:
+        """The current [batch, inputs] that the synapses of `p` deliver at each step."""
+        feeds = []
+        for synapses in p.synapses:
+            weights = synapses.weights.T * 2.0**synapses.exponent
+            dense_is_faster = 20 * weights.nnz > prod(weights.shape)
+            feeds.append((synapses, weights.toarray() if dense_is_faster else weights, weights.getnnz(1)))
+        while True:
+            current = np.zeros((len(self._samples), prod(p.shape) if p.graded else p.size))
+            for synapses, weights, fan_out in feeds:
+                if (sent := self._past[synapses.delay].get(synapses.source.name)) is not None:
+                    delivered = sent @ weights
+                    current += np.floor(delivered) if synapses.weights.dtype.kind == "i" else delivered
+                    if self._counts(p):
+                        self.operations[p] += np.count_nonzero(sent, axis=0) @ fan_out
+            self._is_full(p, "current", current)
+            yield current
+
+    def _stock(self, p: Population) -> Iterator[np.ndarray]:
+        """What a LIF, a LIFRefractory or an ATRLIF sends at each step."""
+        u, v, r, fired = p.start_u, p.start_v, 0.0, np.False_
+        for current in self._currents(p):
+            u = self._decayed(u, p.keep_u) + current
+            if self._is_full(p, "u", u):
+                wrapped = STATE_LIMIT - (STATE_LIMIT - u) % (2 * STATE_LIMIT)
+                self._note(p, "wraps around", wrapped != u)
+                u = wrapped
+            v = self._decayed(v, p.keep_v) + u + p.bias
+            if p.mapping == "refractory":
+                v *= ~fired
+            if self._is_full(p, "v", v):
+                v = v.clip(-LARGEST_STATE, LARGEST_STATE)
+
+            if p.mapping == "atrlif":
+                r = self._decayed(r, p.keep_r)
+                crossing, sent = v - r - p.start_v, v - r >= p.vth
+                r = r + 2 * p.vth * sent
+            else:
+                crossing, sent = u - p.start_u if p.mapping == "in-u" else v - p.start_v, v > p.vth
+                v *= ~sent
+            if p.lowered:
+                self._note(p, "fires", sent)
+            if p.gate:  # The spike after a true one is forced, and only clears `v`.
+                self._note(p, "misses a reset", fired & ~sent)
+                crossing, fired = crossing * ~fired, sent & ~fired
+            else:
+                fired = sent
+            self._record(p, fired, crossing)
+            yield sent.astype(float)
+
+    def _custom(self, p: Population) -> Iterator[np.ndarray]:
+        """What one of our own processes sends at each step."""
+        u = v = np.zeros(1)
+        for current in self._currents(p):
+            if p.graded:
+                yield current[:, p.windows].max(-1) / 2**p.bits
+            elif self._now < p.lag:
+                yield 0 * current
+            else:
+                u, v, fired = advance(u, v, current, **p.rule)
+                self._record(p, fired, v * p.scale)
+                yield fired
+
+    def _counts(self, p: Population) -> bool:
+        """Whether `p` is now at one of the model's steps."""
+        return 0 <= self._now - p.lag < len(self.inputs)
+
+    def _decayed(self, state: PerNeuron, keep: PerNeuron) -> np.ndarray:
+        return truncated(state * keep) if "state" in self.effects else state * keep
+
+    def _is_full(self, p: Population, register: str, values: np.ndarray) -> bool:
+        """Note how much of a register `values` call for, and tell whether they meet a limit."""
+        share = max(values.max(), -values.min()) / LIMITS[register]
+        if self._counts(p):
+            self.shares[p][register] = max(self.shares[p][register], share)
+        return share >= 1 and "range" in self.effects
+
+    def _record(self, p: Population, fired: np.ndarray, crossing: np.ndarray) -> None:
+        if p.neuron and self._counts(p):
+            place = self._now - p.lag, self._samples
+            self.spikes[p.name][place], self.crossings[p.name][place] = fired, crossing
+
+    def _note(self, p: Population, how: str, where: np.ndarray) -> None:
+        if not self.overflow and self._counts(p) and where.any():
+            row, neuron = np.argwhere(where)[0]
+            self.overflow = (
+                f"The state of layer {p.layer!r} overflows in fixed point, and {how}: at step {self._now - p.lag}, "
+                f"neuron {neuron} of sample {self._samples[row]} gets more than its registers hold."
+            )
 
 
-def emulate(plan: Plan, inputs: np.ndarray, effects: Collection[str] | None = None) -> Emulation:
-    """Run `inputs` [time, batch, ...] with these `effects` of fixed point. By default they are the Plan's own."""
-    effects = (EFFECTS if plan.fixed else ()) if effects is None else effects
-    steps, batch = inputs.shape[:2]
-    processes = {name: _Process(population, batch, effects) for name, population in plan.populations.items()}
-    memory = 1 + max(synapses.delay for population in plan.populations.values() for synapses in population.synapses)
-    past: deque[dict[str, np.ndarray]] = deque(maxlen=memory)
-    found = Emulation()
-    for name, population in plan.layers.items():
-        found.spikes[name] = np.zeros((steps, batch, population.size), bool)
-        found.crossings[name] = np.zeros((steps, batch, population.size))
-
-    for now in range(steps + plan.lag):
-        sent = {}
-        if now < steps:
-            frame = inputs[now].reshape(batch, -1)
-            sent[INPUT] = as_graded(frame) / 2**INPUT_BITS if "input" in effects else frame.astype(np.float64)
-        for name, process in processes.items():
-            step = now - process.population.lag
-            sent[name] = process.advance(past, step, counts=0 <= step < steps)
-            if name in found.spikes and 0 <= step < steps:
-                found.spikes[name][step], found.crossings[name][step] = process.fired, process.crossing
-                if process.fault and not found.overflow:
-                    how, where = process.fault
-                    found.overflow = Overflow(how, name, step, *map(int, np.argwhere(where)[0]))
-        past.appendleft(sent)
-    found.peaks = {name: process.peaks for name, process in processes.items()}
-    found.operations = {name: process.operations for name, process in processes.items()}
-    return found
+def batches(plan: Plan, inputs: np.ndarray, most: float = np.inf) -> list[np.ndarray]:
+    """The samples of `inputs` in batches of even size that fit in memory, and hold at `most` so many."""
+    count = inputs.shape[1]
+    most = max(1, min(most, CELLS_AT_ONCE // (len(inputs) * cells_per_step(plan.network))))
+    return np.array_split(np.arange(count), np.ceil(count / most))
 
 
-class _Process:
-    """One population and the synapses that lead to it. Its state is [batch, neurons]."""
+def checked_emulation(plan: Plan, inputs: np.ndarray) -> tuple[Emulation, list[str]]:
+    """Emulate `inputs`, and refuse them if a layer would leave its rule. Also give words for each lesser harm."""
+    notes, emulation = input_notes(plan, inputs), Emulation(plan, inputs)
+    if emulation.overflow:
+        advice = "A stronger leak or a smaller input avoids it"
+        for headroom in plan.headroom * 2 ** np.arange(1, 13):
+            if not Emulation(replanned(replace(plan, headroom=headroom)), inputs).overflow:
+                advice = f"headroom={headroom:g} makes room for this input, at the price of coarser weights"
+                break
+        raise UnsupportedModelError(f"{emulation.overflow} {advice}. precision='float' has no such limit.")
 
-    def __init__(self, population: Population, batch: int, effects: Collection[str]) -> None:
-        self.population, self.cuts, self.limits = population, "state" in effects, "range" in effects
-        self.feeds = [(synapses, _dense_if_faster(synapses)) for synapses in population.synapses]
-        self.fan_outs = [synapses.weights.getnnz(0) for synapses in population.synapses]
-        self.inputs = (batch, population.synapses[0].weights.shape[0] if population.synapses else population.size)
-        self.u, self.v = (np.tile(start, (batch, 1)) for start in (population.start_u, population.start_v))
-        self.r, self.crossing = np.zeros_like(self.u), np.zeros_like(self.u)
-        self.fired = np.zeros(self.u.shape, bool)
-        self.fault: tuple[str, np.ndarray] | None = None
-        self.peaks, self.operations = dict.fromkeys(("current", "u", "v"), 0.0), 0
-        self.counts = False
-
-    def advance(self, past: deque[dict[str, np.ndarray]], step: int, counts: bool) -> np.ndarray:
-        """Take the model's step `step`, and return what the process sends. Only one that `counts` is measured."""
-        population, self.counts = self.population, counts
-        current = np.zeros(self.inputs)
-        for (synapses, weights), fan_out in zip(self.feeds, self.fan_outs, strict=True):
-            if synapses.delay < len(past) and (sent := past[synapses.delay].get(synapses.source)) is not None:
-                delivered = sent @ weights
-                current += np.floor(delivered) if synapses.weights.dtype.kind == "i" else delivered
-                self.operations += int(np.count_nonzero(sent, axis=0) @ fan_out) if counts else 0
-        self._measure("current", current)
-        if population.windows is not None:
-            return current[:, population.windows].max(-1) / 2**population.bits
-        if population.mapping == "custom":
-            return self._custom(current) if step >= 0 else 0 * current
-        return self._stock(current).astype(np.float64)
-
-    def _stock(self, current: np.ndarray) -> np.ndarray:
-        p, just_fired = self.population, self.fired
-        self.u = self._decayed(self.u, p.keep.u) + current
-        if self._measure("u", self.u) >= STATE_LIMIT and self.limits:
-            wrapped = STATE_LIMIT - (STATE_LIMIT - self.u) % (2 * STATE_LIMIT)
-            self._note("wraps around", wrapped != self.u)
-            self.u = wrapped
-        self.v = self._decayed(self.v, p.keep.v) + self.u + p.bias
-        if p.mapping == "refractory":
-            self.v *= ~just_fired
-        if self._measure("v", self.v) >= STATE_LIMIT and self.limits:
-            self.v = self.v.clip(1 / STATE_UNITS - STATE_LIMIT, STATE_LIMIT - 1 / STATE_UNITS)
-
-        if p.mapping == "atrlif":
-            self.r = 0 * self.r if p.keep_r is None else self._decayed(self.r, p.keep_r)
-            self.crossing, self.fired = self.v - self.r - p.start_v, self.v - self.r >= p.vth
-            self.r = self.r + 2 * p.vth * self.fired
-            return self.fired
-        sent = self.fired = self.v > p.vth
-        self.crossing = self.u - p.start_u if p.mapping == "in-u" else self.v - p.start_v
-        self.v = self.v * ~sent
-        if p.mapping == "gated":
-            self._note("misses a reset", just_fired & ~sent)
-            self.crossing, self.fired = self.crossing * ~just_fired, sent & ~just_fired
-        if p.lowered:
-            self._note("fires", sent)
-        return sent
-
-    def _custom(self, current: np.ndarray) -> np.ndarray:
-        p, neuron = self.population, self.population.neuron
-        assert neuron is not None
-        named = rule.Parameters(beta=p.keep.v, threshold=p.vth / p.scale, drop=p.drop)
-        resets = 1.0 * (self.v > named.threshold)
-        synaptic = p.keep.u * self.u + (current + p.bias) / p.scale
-        crossing = _nearest(rule.crossing(self.v, synaptic, resets, named, neuron.terms), neuron.levels)
-        self.fired = crossing > named.threshold
-        self.u = _nearest(synaptic, neuron.levels)
-        self.v = rule.settled(crossing, 1.0 * self.fired, resets, named, neuron.terms)
-        self.crossing = self.v * p.scale
-        return 1.0 * self.fired
-
-    def _decayed(self, state: np.ndarray, keep: np.ndarray) -> np.ndarray:
-        return truncated(state * keep) if self.cuts else state * keep
-
-    def _measure(self, register: str, values: np.ndarray) -> float:
-        size = max(float(values.max()), -float(values.min()))
-        if self.counts:
-            self.peaks[register] = max(self.peaks[register], size)
-        return size
-
-    def _note(self, how: str, where: np.ndarray) -> None:
-        if not self.fault and where.any():
-            self.fault = how, where
+    # A `v` that met its limit matters only if the run would have gone otherwise without that limit.
+    saturated = [name for name, p in plan.layers.items() if emulation.shares[p]["v"] >= 1]
+    if saturated and plan.fixed:
+        free, network = Emulation(plan, inputs, ("input", "state")), plan.network
+        read = {connection.source for connection in network.connections if connection.signal == "membranes"}
+        if not reads_spikes(network, network.output):
+            read.add(network.output)
+        notes += [
+            f"{name}: its membrane saturated at {STATE_LIMIT / plan.layers[name].scale.max():.3g} either way, which "
+            "changed spikes or scores; a larger headroom= avoids that at the price of coarser weights"
+            for name in saturated
+            if (free.spikes[name] != emulation.spikes[name]).any()
+            or (name in read and (free.crossings[name] != emulation.crossings[name]).any())
+        ]
+    return emulation, notes
 
 
-def _dense_if_faster(synapses: Synapses) -> Any:
-    """The weights as [inputs, outputs], with their exponent applied."""
-    weights = synapses.weights.T * 2.0**synapses.exponent
-    return weights.toarray() if 20 * weights.nnz > np.prod(weights.shape) else weights
-
-
-def _nearest(values: np.ndarray, levels: np.ndarray | None) -> np.ndarray:
-    if levels is None:
-        return values
-    levels = np.sort(levels).astype(np.float64)
-    return levels[np.searchsorted((levels[1:] + levels[:-1]) / 2, values)]
+def input_notes(plan: Plan, inputs: np.ndarray) -> list[str]:
+    """Say so if fixed point rounds a small input coarsely, and refuse an input that it cannot hold."""
+    if not plan.fixed:
+        return []
+    limit, largest = 2 ** (23 - INPUT_BITS), max(float(inputs.max()), -float(inputs.min()))
+    if not largest < limit:
+        raise InputError(f"In fixed point the input must lie within {limit} of zero, but it reaches {largest:g}.")
+    # An input that keeps 64 levels is rounded no worse than ordinary weights are.
+    if largest * 2**INPUT_BITS >= 64 or all((rounded_input(frame) == frame).all() for frame in inputs):
+        return []
+    return [f"the input, of up to {largest:.3g} in size, is rounded to multiples of 1/{2**INPUT_BITS}"]

@@ -1,8 +1,8 @@
 """`export`: a Network as a folder that runs in plain Lava, with neither snn_tsa nor snn_tsa_lava."""
 
-import io
 import json
 import os
+import shutil
 import tempfile
 from contextlib import ExitStack, suppress
 from hashlib import sha256
@@ -15,16 +15,13 @@ from snn_tsa.errors import InputError
 from snn_tsa.files import as_path, atomic, reason_of
 from snn_tsa.values.arguments import TimeAxis, network_input
 from snn_tsa.values.network import Network
-from snn_tsa_lava import chip
-from snn_tsa_lava.blueprint import blueprint
-from snn_tsa_lava.notes import input_notes, plan_notes, warn_of
-from snn_tsa_lava.plan import Options, Plan
-from snn_tsa_lava.planning import make_plan
-from snn_tsa_lava.registers import usage_of
+from snn_tsa_lava.emulator import Emulation, checked_emulation
+from snn_tsa_lava.loihi import obstacles
+from snn_tsa_lava.planning import Plan, make_plan, warn_of
+from snn_tsa_lava.processes import blueprint
 
-CUSTOM = ("custom/__init__.py", "custom/neurons.py")
 DESCRIPTION = "network.json"
-FILES = ("run.py", *CUSTOM, "input.npy", "network.h5", "parameters.npz", DESCRIPTION)
+FILES = ("run.py", "custom/__init__.py", "custom/neurons.py", "input.npy", "network.h5", "parameters.npz", DESCRIPTION)
 """All that an export may hold. The description has the checksum of each file, by which a later export knows it."""
 
 
@@ -51,49 +48,55 @@ def export(
     Raises:
         InputError: A file is in the way that no export wrote, or that has changed since. Nothing is written then.
     """
-    plan, folder = make_plan(network, Options(precision, compact, approximate, headroom)), as_path(folder)
-    notes, inputs, usage = plan_notes(plan), None, None
+    plan, folder = make_plan(network, precision, compact, approximate, headroom), as_path(folder)
+    emulation, notes = None, list[str]()
     if x is not None:
-        inputs, _ = network_input(network, x, time_axis, steps)
-        notes += input_notes(plan, inputs)
-        usage = usage_of(plan, inputs)
-        notes += usage.notes
+        emulation, notes = checked_emulation(plan, network_input(network, x, time_axis, steps)[0])
     try:
-        _replace_export(folder, _contents(plan, inputs, chip.obstacles(plan, usage)))
+        with tempfile.TemporaryDirectory() as scratch:
+            _replace_export(folder, _contents(plan, emulation, Path(scratch)))
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {reason_of(error)}.") from error
-    warn_of(notes)
+    warn_of(plan.notes + notes)
     return folder
 
 
-def _contents(plan: Plan, inputs: np.ndarray | None, obstacles: list[str]) -> dict[str, bytes]:
-    """The export's files by name."""
-    package, arrays = Path(__file__).parent, dict[str, Any]()
+def _contents(plan: Plan, emulation: Emulation | None, scratch: Path) -> dict[str, bytes]:
+    """The export's files by name. They are first written to `scratch`."""
+    package = Path(__file__).parent
+    arrays: dict[str, Any] = {}
 
-    def named(array: np.ndarray) -> dict[str, str]:
-        arrays[key := f"array{len(arrays)}"] = array
+    def stored(value: Any) -> Any:
+        """What stands in the description for a NumPy value."""
+        if not value.ndim:
+            return value.item()
+        arrays[key := f"array{len(arrays)}"] = value
         return {"@": key}
 
-    text = json.dumps({"chip_obstacles": obstacles, **blueprint(plan, custom="custom.neurons")}, default=named)
-    np.savez_compressed(parameters := io.BytesIO(), **arrays)
-    files = {"run.py": (package / "script.py").read_bytes(), "parameters.npz": parameters.getvalue()}
-    if not all(population.stock for population in plan.populations.values()):
-        files |= {name: (package / name).read_bytes() for name in CUSTOM}
-    if inputs is not None:
-        np.save(saved := io.BytesIO(), inputs)
-        files["input.npy"] = saved.getvalue()
-    with tempfile.TemporaryDirectory() as scratch:
-        plan.network.save(path := Path(scratch, "network.h5"))
-        files[path.name] = path.read_bytes()
-    checksums = {name: _checksum(content) for name, content in (files | {DESCRIPTION: text.encode()}).items()}
-    return files | {DESCRIPTION: json.dumps(json.loads(text) | {"checksums": checksums}, indent=1).encode()}
+    text = json.dumps(
+        {"chip_obstacles": obstacles(plan, emulation), **blueprint(plan, "custom.neurons")}, default=stored
+    )
+    (scratch / DESCRIPTION).write_text(text)
+    np.savez_compressed(scratch / "parameters.npz", **arrays)
+    plan.network.save(scratch / "network.h5")
+    shutil.copyfile(package / "script.py", scratch / "run.py")
+    if not all(population.stock for population in plan.populations):
+        shutil.copytree(package / "custom", scratch / "custom")
+    if emulation:
+        np.save(scratch / "input.npy", emulation.inputs)
+    files = _files_in(scratch)
+    return files | {DESCRIPTION: json.dumps(dict(json.loads(text), checksums=_checksums(files)), indent=1).encode()}
 
 
 def _replace_export(folder: Path, files: dict[str, bytes]) -> None:
     """Put `files` in the place of the export that `folder` holds, if it holds one. All are written before any moves."""
-    earlier = _earlier_export(folder)
-    present = [name for name in files | earlier if (folder / name).exists()]
-    if foreign := [name for name in present if not earlier.get(name)]:
+    present, recorded = _files_in(folder), {}
+    with suppress(ValueError, LookupError, TypeError, AttributeError):  # There is no earlier export.
+        described = json.loads(present[DESCRIPTION])
+        recorded = dict(described.pop("checksums"))
+        present[DESCRIPTION] = json.dumps(described).encode()
+    replaced = {name: checksum for name, checksum in _checksums(present).items() if name in files | recorded}
+    if foreign := [name for name in replaced if replaced[name] != recorded.get(name)]:
         raise InputError(
             f"{folder} holds a {' and a '.join(foreign)} that is no export's, or that has changed since it was "
             "exported. Choose another folder, or move that away."
@@ -102,20 +105,13 @@ def _replace_export(folder: Path, files: dict[str, bytes]) -> None:
         for name, content in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             renames.enter_context(atomic(folder / name)).write_bytes(content)
-    for name in earlier.keys() - files.keys():
+    for name in replaced.keys() - files:
         (folder / name).unlink()
 
 
-def _earlier_export(folder: Path) -> dict[str, bool]:
-    """The files of an earlier export that are still in `folder`, and whether each is as it was written."""
-    with suppress(FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):  # There is none.
-        described = json.loads((folder / DESCRIPTION).read_bytes())
-        checksums = described.pop("checksums")
-        found = {name: (folder / name).read_bytes() for name in FILES if name in checksums and (folder / name).exists()}
-        found[DESCRIPTION] = json.dumps(described).encode()
-        return {name: _checksum(content) == checksums[name] for name, content in found.items()}
-    return {}
+def _files_in(folder: Path) -> dict[str, bytes]:
+    return {name: (folder / name).read_bytes() for name in FILES if (folder / name).exists()}
 
 
-def _checksum(content: bytes) -> str:
-    return sha256(content).hexdigest()
+def _checksums(files: dict[str, bytes]) -> dict[str, str]:
+    return {name: sha256(content).hexdigest() for name, content in files.items()}

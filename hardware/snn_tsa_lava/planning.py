@@ -1,251 +1,359 @@
-"""From a Network to its Plan: the populations, their parameters, and the synapses between them."""
+"""From a Network to its Plan: the parameters of each population, their synapses, and the Network that they follow."""
 
-from collections.abc import Collection
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from math import floor, log2, prod
+from numbers import Real
 
 import numpy as np
 
-from snn_tsa.errors import InputError
-from snn_tsa.values.network import INPUT, Network
+from snn_tsa.errors import InputError, check_cells, warn
+from snn_tsa.values.network import Connection, Network, Neuron
+from snn_tsa.values.network.operations import Bias, Conv, Linear, Operation, Reshape, Scale, Shape
 from snn_tsa.values.network.potentials import counted_from, reset_potentials
-from snn_tsa_lava import fixed
-from snn_tsa_lava.layout import Layout, Link, lags_of, layout_of
-from snn_tsa_lava.matrices import Matrix, diagonal, flat, reciprocal, window_sums
-from snn_tsa_lava.plan import CLOCK, Decays, Mapping, Options, Plan, Population, Synapses, bits_of, gate_of
-from snn_tsa_lava.refusals import check_mappable
-from snn_tsa_lava.rounded import rounded_network
-from snn_tsa_lava.rules import decays_of, drop_of, with_stock_rules
-from snn_tsa_lava.scales import FORCING, NodeScale, rounds_sums, scales_of
+from snn_tsa_lava.loihi import (
+    DECAY_UNITS,
+    LONGEST_DELAY,
+    LOWEST_EXPONENT,
+    STATE_UNITS,
+    Matrix,
+    rounded_bias,
+    rounded_decay,
+    split,
+    truncated,
+)
+from snn_tsa_lava.mappings import FORCING, drop_of, reciprocal, set_mapping, with_stock_rules
+from snn_tsa_lava.populations import (
+    Link,
+    PerNeuron,
+    Population,
+    Synapses,
+    as_matrix,
+    check_mappable,
+    diagonal,
+    flat,
+    passing_on,
+    populations_of,
+    set_lags,
+)
 
-HAIR = 2.0**-25
-"""A share of a threshold that lies between it and the next lower number in float32."""
 PARAMETERS = ("weights", "biases", "decays")
 """The kinds of parameter that fixed point rounds."""
+HAIR = 2**-25
+"""A share of a threshold that lies between it and the next lower number in float32."""
+MANY_INPUTS = 64
+"""Rounding each weight costs 0.29 units times the root of the number of inputs that fire, and rounding their sum costs
+at most half a unit. From this many inputs on, of which one in twenty fires, the sum is the better one to round."""
 
 
-def make_plan(model: Network, options: Options) -> Plan:
-    """The Plan that Lava runs, after all checks."""
-    if not isinstance(model, Network):
-        raise InputError(f"network must be a Network, not {type(model).__name__}. snn_tsa.trace(model, x) makes one.")
-    origins = reset_potentials(model)
-    model = counted_from(model, origins)
-    check_mappable(model, options)
-    network, changes = with_stock_rules(model) if options.approximate else (model, [])
-    planner = Planner(network, options, PARAMETERS if options.fixed else ())
-    populations = planner.populations()
-    rounded = network
-    if options.fixed:
-        rounded = rounded_network(network, planner.layout, populations, planner.matrices, planner.biases)
-    return Plan(rounded, network, options, populations, tuple(changes), planner.zeroed(), origins)
+@dataclass
+class Plan:
+    """The processes for one Network, in plain data.
 
-
-class Planner:
-    """Builds the populations of a Network, with those kinds of parameter `rounded` that are named.
-
-    Lava runs either all or none of them rounded. The other choices serve to find out what each kind costs.
-    `matrices` and `biases` collect what each link and each node is left with, in the model's units.
+    Attributes:
+        network: The Network that the processes really follow.
+        unrounded: The same before its parameters were rounded.
+        origins: The reset potentials from which both Networks count some layers' membranes, as Lava resets to zero.
+        changes: The words for each rule that was changed.
+        zeroed: For each layer, the share of its nonzero weights that were rounded to zero.
     """
 
-    def __init__(self, network: Network, options: Options, rounded: Collection[str]) -> None:
-        self.options, self.rounded = options, rounded
-        self.layout: Layout = layout_of(network)
-        self.scales: dict[str, NodeScale] = scales_of(self.layout, options)
-        self.lags = lags_of(self.layout, {link: 1 + self._through_gate(link) for link in self.layout.links})
-        self.matrices: dict[Link, Matrix] = {}
-        self.biases: dict[str, np.ndarray] = {}
+    network: Network
+    unrounded: Network
+    origins: dict[str, np.ndarray]
+    fixed: bool
+    compact: bool
+    headroom: float
+    changes: list[str]
+    populations: list[Population]
+    zeroed: dict[str, float]
 
-    def populations(self) -> dict[str, Population]:
-        found = {}
-        for name, node in self.layout.nodes.items():
-            found[name] = self._layer(name) if node.neuron else self._pooling(name)
-            if found[name].mapping == "gated":
-                twos = diagonal(np.full(found[name].size, 2))
-                synapses = [Synapses(name, twos), Synapses(gate_of(name), -twos)]
-                found[gate_of(name)] = self._any_input(name, self.lags[name] + 1, synapses)
-        if biased := [p for p in found.values() if any(s.source == CLOCK for s in p.synapses)]:
-            # Each neuron climbs by 1 a step, and fires at every step once it is above 0.
-            ones = np.ones(max(self.lags.values()))
-            found[CLOCK] = replace(
-                self._memoryless("in-v", biased[0].layer, 0, [], ones),
-                keep=Decays(0 * ones, ones),
-                vth=0 * ones,
-                bias=ones,
-                start_v=-np.arange(len(ones), dtype=float),
-            )
-        return self._with_relays(found)
+    @property
+    def layers(self) -> dict[str, Population]:
+        """The populations that are layers of the model."""
+        return {p.name: p for p in self.populations if p.neuron}
 
-    def zeroed(self) -> dict[str, float]:
-        """For each layer, the share of its nonzero weights that were rounded to zero."""
-        counts: dict[str, np.ndarray] = {}
-        for link, matrix in self.matrices.items():
-            before, after = (m.count_nonzero() for m in (link.matrix, matrix))
-            layer = self.layout.nodes[link.target].layer
-            counts[layer] = counts.get(layer, 0) + np.array([before, after])
-        return {name: float(1 - after / before) if before else 0.0 for name, (before, after) in counts.items()}
+    @property
+    def lag(self) -> int:
+        """By how many steps a run must outlast its input."""
+        return max(p.sender.lag for p in self.layers.values())
 
-    def _layer(self, name: str) -> Population:
-        node, scale = self.layout.nodes[name], self.scales[name]
-        assert node.neuron is not None
-        mapping, units = scale.mapping, scale.threshold
-        keep = decays_of(node.neuron, node.shape, mapping)
-        keep = self._decays(keep) if mapping != "custom" else keep
-        synapses, fraction = self._feeds(name)
-        subtracts = node.neuron.reset == "subtract" and not scale.lowered
-        drop = units * flat(drop_of(node.neuron), node.shape)
+    @property
+    def select_tag(self) -> str:
+        return "fixed_pt" if self.fixed else "floating_pt"
+
+    @property
+    def notes(self) -> list[str]:
+        """The words for each way in which it departs from the model, other than ordinary rounding."""
+        bits, advice = (8, "; without compact=True they get 16") if self.compact else (16, "")
+        return self.changes + [
+            f"{name}: {'nearly all' if share >= 0.9 else 'most'} of its weights ({share:.1%}) became zero, "
+            f"because {bits} bits cannot hold them beside its largest{advice}"
+            for name, share in self.zeroed.items()
+            if share > 0.5
+        ]
+
+
+def warn_of(notes: list[str]) -> None:
+    if notes:
+        warn(f"Lava runs an approximation of this network: {'; '.join(notes)}.")
+
+
+def make_plan(
+    model: Network, precision: str = "fixed", compact: bool = False, approximate: bool = False, headroom: float = 1
+) -> Plan:
+    """The Plan that Lava runs, after all checks. `snn_tsa_lava.run` describes the options."""
+    fixed = precision == "fixed"
+    if not isinstance(model, Network):
+        raise InputError(f"network must be a Network, not {type(model).__name__}. snn_tsa.trace(model, x) makes one.")
+    if precision not in ("float", "fixed"):
+        raise InputError(f"precision must be 'float' or 'fixed', not {precision!r}.")
+    for name, value in [("compact", compact), ("approximate", approximate)]:
+        if not isinstance(value, bool | np.bool_):
+            raise InputError(f"{name} must be True or False, not {value!r}.")
+    if not isinstance(headroom, Real) or not 0 < headroom < np.inf:
+        raise InputError(f"headroom must be a number above 0, not {headroom!r}.")
+    if not fixed and (compact or headroom != 1):
+        raise InputError("compact and headroom shape the numbers of fixed point, so they need precision='fixed'.")
+
+    origins = reset_potentials(model)
+    model = counted_from(model, origins)
+    check_mappable(model, fixed)
+    network, changes = with_stock_rules(model) if approximate else (model, [])
+    plan = replanned(Plan(network, network, origins, fixed, compact, headroom, changes, [], {}))
+    for name in plan.layers:
+        links = [link for p in plan.populations if p.layer == name for link in p.links if link.weights is not None]
+        before, after = np.sum([(link.matrix.count_nonzero(), link.weights.count_nonzero()) for link in links], 0)
+        plan.zeroed[name] = float(1 - after / before) if before else 0.0
+    if fixed:
+        plan.network = _rounded_network(plan)
+    for population in plan.populations:
+        population.links.clear()  # They take more memory than the synapses, and have done their work.
+    return plan
+
+
+def replanned(plan: Plan, rounded: Collection[str] = PARAMETERS) -> Plan:
+    """`plan` with new populations for its unrounded Network. In fixed point, the named parameters are `rounded`.
+
+    Lava runs all of them rounded. The other choices serve to find out what each kind costs.
+    """
+    planner = _Planner(plan, rounded if plan.fixed else ())
+    return replace(plan, network=plan.unrounded, populations=list(planner.populations.values()))
+
+
+class _Planner:
+    """Gives the populations of a Network their parameters and synapses, and adds the helpers that those need."""
+
+    def __init__(self, plan: Plan, rounded: Collection[str]) -> None:
+        self.plan, self.rounded = plan, rounded
+        self.populations: dict[str, Population] = {}
+        own = populations_of(plan.unrounded)
+        for p in own:
+            set_mapping(p, plan.fixed, plan.headroom)
+        set_lags(own)
+        self.lags = np.arange(max(p.lag for p in own))
+        for p in own:
+            if p.gate:
+                p.gate.lag = p.lag + 1
+        for p in own:
+            self.populations[p.name] = p
+            if p.neuron:
+                self._set_neurons(p, p.neuron)
+            elif p.graded:
+                self._feed(p)
+            else:  # A pooling of spikes fires if any cell of its window does.
+                (link,) = p.links
+                self._connect(link, [(2 * sum(link.matrix[cells] for cells in p.windows.T).sign(), 0)])
+
+    def _set_neurons(self, p: Population, neuron: Neuron) -> None:
+        """Give a layer the parameters and the self-loops by which its process follows the rule of `neuron`."""
+        units, fraction = p.threshold, self._feed(p)
+        subtracts = neuron.reset == "subtract" and not p.lowered
+        drop = units * flat(drop_of(neuron), p.shape)
         # Lava must exceed a threshold, so one that need only be reached is lowered a little.
-        margin = node.neuron.inclusive * (1 if self.options.fixed and mapping != "custom" else HAIR * units)
-        zeros = np.zeros_like(units)
-        layer = Population(mapping, name, self.lags[name], (), scale.units, keep, units, zeros, zeros, zeros)
-        layer = replace(layer, lowered=scale.lowered)
+        margin = neuron.inclusive * (1 if self.plan.fixed and p.stock else HAIR * units)
+        if p.mapping == "custom":
+            p.rule = {
+                "alpha": p.keep_u,
+                "beta": p.keep_v,
+                "threshold": (units - margin) / p.scale,
+                "drop": drop / p.scale,
+                "scale": p.scale,
+                "bias": fraction,
+                "reset": neuron.terms,
+                "levels": None if neuron.levels is None else sorted(neuron.levels.tolist()),
+            }
+            return
 
-        if mapping == "custom":
-            layer = replace(layer, neuron=node.neuron, bias=fraction, drop=drop / scale.units)
-        elif mapping == "in-u":
+        if "decays" in self.rounded:  # Loihi's `u` always loses 1/4096, and its `v` always keeps as much.
+            p.keep_u = rounded_decay(p.keep_u).clip(max=1 - 1 / DECAY_UNITS)
+            p.keep_v = rounded_decay(p.keep_v).clip(min=1 / DECAY_UNITS)
+        p.vth = units.min()
+        if p.mapping == "in-u":
             # `v` is only a copy of `u`, so a bias moves the threshold. It also offsets what Loihi's `v` always keeps.
-            vth = np.full_like(units, units.min())
-            layer = replace(layer, vth=vth, bias=vth * (1 - keep.v) - units)
+            p.bias = p.vth * (1 - p.keep_v) - units
             if subtracts:
-                synapses += self._synapses(name, diagonal(-drop))
-        elif mapping == "in-v" and np.ptp(units):
+                self._loop(p, p, -drop)
+        elif p.mapping == "in-v" and np.ptp(units):
             # A neuron with a higher threshold than the process's rests below 0, where a self-loop returns it after a
             # spike. A second loop takes back what the first has left in `u`.
-            layer = self._resting_at(replace(layer, vth=np.full_like(units, units.min())), units.min() - units)
-            back = self._whole(keep.v * layer.start_v, np.floor)
-            synapses += self._synapses(name, diagonal(back))
-            if keep.u.any():
-                synapses += [replace(s, delay=1) for s in self._synapses(name, diagonal(self._whole(-keep.u * back)))]
-        elif mapping == "gated":
-            forcing = np.full_like(units, FORCING)
-            synapses += self._synapses(name, diagonal(forcing))
-            synapses += self._synapses(gate_of(name), diagonal(-forcing * (1 + keep.u)))
-        elif mapping == "atrlif":
+            self._rest_at(p, p.vth - units)
+            back = self._whole(p.keep_v * p.start_v, np.floor)
+            self._loop(p, p, back)
+            if p.keep_u.any():
+                self._loop(p, p, self._whole(-p.keep_u * back), delay=1)
+        elif gate := p.gate:
+            self._loop(p, p, FORCING)
+            self._loop(gate, p, -FORCING * (1 + p.keep_u))
+            twos = diagonal(flat(2, p.shape))
+            gate.synapses = [Synapses(p, twos), Synapses(gate, -twos)]
+            self.populations[gate.name] = gate
+        if p.mapping == "atrlif":
             # It resets by twice its own threshold, which decays once before it counts. An offset mends the rest.
-            theta = self._whole(drop / (2 * keep.v)) if subtracts else units
-            layer = replace(layer, vth=theta, keep_r=keep.v if subtracts else None)
-            layer = self._resting_at(layer, theta - units + margin)
-        if mapping != "atrlif":
-            layer = replace(layer, vth=layer.vth - margin)
-        if mapping != "custom" and fraction.any():
-            # What the fraction of a unit would build up in `u` is added to `v` instead, and `u` starts below 0.
-            built_up = fraction / np.maximum(1 - keep.u, 1 / fixed.DECAY_UNITS)
-            layer = replace(layer, bias=layer.bias + built_up, start_u=-built_up)
-        if "biases" in self.rounded and mapping != "custom":
-            start_u, start_v = fixed.truncated(layer.start_u), fixed.truncated(layer.start_v)
-            layer = replace(layer, bias=fixed.rounded_bias(layer.bias), start_u=start_u, start_v=start_v)
-        return replace(layer, synapses=tuple(synapses))
+            if subtracts:
+                p.vth, p.keep_r = self._whole(drop / (2 * p.keep_v)), p.keep_v
+            self._rest_at(p, p.vth - units + margin)
+        else:
+            p.vth = p.vth - margin
 
-    def _resting_at(self, layer: Population, rest: np.ndarray) -> Population:
-        """`layer` with `v` offset by `rest`, and a hair's margin, so that merely reaching the threshold fires none."""
-        bias = rest * (1 - layer.keep.v)
+        # What the fraction of a unit would build up in `u` is added to `v` instead, and `u` starts below 0.
+        p.start_u = -fraction / (1 - p.keep_u).clip(1 / DECAY_UNITS)
+        p.bias -= p.start_u
         if "biases" in self.rounded:
-            return replace(layer, start_v=rest, bias=fixed.rounded_bias(bias - 1 / fixed.STATE_UNITS, np.floor))
-        return replace(layer, start_v=rest, bias=bias, vth=layer.vth * (1 + 1e-13))
+            p.bias, p.start_u, p.start_v = rounded_bias(p.bias), truncated(p.start_u), truncated(p.start_v)
+
+    def _rest_at(self, p: Population, rest: np.ndarray) -> None:
+        """Offset `v` by `rest`, and by a hair's margin, so that merely reaching the threshold fires no neuron."""
+        p.start_v, p.bias = rest, rest * (1 - p.keep_v)
+        if "biases" in self.rounded:
+            p.bias = rounded_bias(p.bias - 1 / STATE_UNITS, np.floor)
+        else:
+            p.vth *= 1 + 1e-13
 
     def _whole(self, weights: np.ndarray, to_whole: np.ufunc = np.rint) -> np.ndarray:
         return to_whole(weights) if "weights" in self.rounded else weights
 
-    def _pooling(self, name: str) -> Population:
-        node, lag = self.layout.nodes[name], self.lags[name]
-        if node.spike_size is None:
-            units = np.full(len(node.windows), self.scales[name].units[0])
-            pooling = self._memoryless("max", node.layer, lag, self._feeds(name)[0], units)
-            return replace(pooling, windows=node.windows, bits=fixed.POOLED_BITS * self.options.fixed)
-        (link,) = self.layout.into(name)
-        weights = 2 * (window_sums(node.windows, prod(node.shape)) @ link.matrix).sign()
-        return self._any_input(node.layer, lag, self._linked(link, [Synapses(link.source, weights)]))
+    def _loop(self, source: Population, target: Population, weights: PerNeuron, delay: int = 0) -> None:
+        """Connect each neuron of `source` to the same neuron of `target`."""
+        for part in self._split(diagonal(flat(weights, (target.size,)))):
+            target.synapses.append(Synapses(source, *part, delay))
 
-    def _feeds(self, name: str) -> tuple[list[Synapses], np.ndarray]:
-        """The synapses for a node's links and its bias, and the fraction of a unit by which each step falls short."""
-        units, lag, found = self.scales[name].units, self.lags[name], []
-        lost = np.zeros_like(units)
-        for link in self.layout.into(name):
-            sent = self._sent(link)
-            weights, fine = diagonal(units) @ link.matrix @ diagonal(sent), rounds_sums(link, self.scales[name])
-            parts = self._synapses(link.source, weights, self._finest(link, weights, fine), self.options.compact)
-            for part in parts:
-                if fine and fixed.has_fractions(part.weights, part.exponent):
-                    lost += (part.weights.getnnz(1) > 0) / 2  # On average, when Lava rounds the sum down.
-            total = sum(part.weights * 2.0**part.exponent for part in parts)
-            self.matrices[link] = diagonal(1 / units) @ total @ diagonal(reciprocal(sent))
-            found += self._linked(link, parts)
-        bias = units * self.layout.bias(name)
+    def _split(
+        self, weights: Matrix, finest: int = 0, compact: bool = False, kind: str = "weights"
+    ) -> list[tuple[Matrix, int]]:
+        return split(weights, finest, compact) if kind in self.rounded else [(weights, 0)]
+
+    def _feed(self, p: Population) -> np.ndarray:
+        """Add the synapses for the links and the bias of `p`. Return by which fraction of a unit a step falls short."""
+        lost = 0 * p.scale
+        for link in p.links:
+            weights = diagonal(p.scale) @ link.matrix @ diagonal(link.source.sends)
+            # Many weights keep their fractions of a unit, and Lava rounds only their sum down. The bias gives back the
+            # half unit that this loses on average. It does so in silence too, so that half unit must hardly count.
+            rounds_sum = link.matrix.getnnz(1).mean() >= MANY_INPUTS and p.sensitivity < 1 / 16
+            finest = LOWEST_EXPONENT if rounds_sum else 0
+            if link.source.graded and weights.count_nonzero():  # It may send large values, so its weights keep 7 bits.
+                finest = min(finest, floor(log2(abs(weights).max())) - 6)
+            parts = self._split(weights, finest, self.plan.compact)
+            self._connect(link, parts)
+            link.weights = 0
+            for mantissas, exponent in parts:
+                link.weights += (part := mantissas * 2.0**exponent)
+                if rounds_sum and exponent < 0 and (part.data % 1).any():
+                    lost += (part.getnnz(1) > 0) / 2
+
+        bias = p.scale * sum(link.bias for link in p.links)
         whole = np.rint(bias) if "biases" in self.rounded else bias
         if whole.any():
-            (rows,) = np.nonzero(whole)
-            weights = Matrix((whole[rows], (rows, np.full(len(rows), lag - 1))), (len(bias), max(self.lags.values())))
-            found += self._synapses(CLOCK, weights, kind="biases")
+            # The clock's neuron `k` climbs by 1 a step, and fires at every step from step `k` on.
+            clock = Population("<clock>", p.layer, self.lags, lag=0, keep_v=1.0, vth=0.0, bias=1.0, start_v=-self.lags)
+            clock = self.populations.setdefault(clock.name, clock)
+            weights = Matrix(np.outer(whole, self.lags == p.lag - 1))
+            p.synapses += [Synapses(clock, *part) for part in self._split(weights, kind="biases")]
         # The fraction acts from Lava's first step on, so it is dropped where it could fire a neuron before the lag.
-        safe = self.scales[name].threshold > 2 * lag**2
-        self.biases[name] = (whole + safe * (bias - whole)) / units
-        return found, safe * (bias - whole + lost)
+        safe = p.threshold > 2 * p.lag**2
+        p.offset = whole + safe * (bias - whole)
+        return safe * (bias - whole + lost)
 
-    def _finest(self, link: Link, weights: Matrix, rounds_sums: bool) -> int:
-        """The power of two to which weights are rounded. A graded value may be large, so its weights keep 7 bits."""
-        finest = fixed.EXPONENTS[0] if rounds_sums else 0
-        graded = link.source == INPUT or self.layout.nodes[link.source].spike_size is None
-        return min(finest, floor(log2(abs(weights).max())) - 6) if graded and weights.count_nonzero() else finest
+    def _connect(self, link: Link, parts: list[tuple[Matrix, int]]) -> None:
+        """Add the synapses for the `parts` of a link's weights, with the link's timing."""
+        source, target = link.source, link.target
+        signs = {source.sender: 1}
+        if source.gate and not link.by_gate:  # The synapses do the gate's work, and take the second spike back.
+            signs = {source: 1, source.gate: -1}
+        for sender, sign in signs.items():
+            delay = link.wait
+            while delay > LONGEST_DELAY:
+                sender, delay = self._relay(sender, target.layer), delay - LONGEST_DELAY - 1
+            target.synapses += [Synapses(sender, sign * weights, exponent, delay) for weights, exponent in parts]
 
-    def _sent(self, link: Link) -> np.ndarray:
-        """What a 1 from each neuron of the link's source stands for in the model."""
-        if link.source == INPUT:
-            return np.ones(prod(link.shape))
-        size = self.layout.nodes[link.source].spike_size
-        return np.full(prod(link.shape), self.scales[link.source].peak) if size is None else size
+    def _relay(self, source: Population, layer: str) -> Population:
+        """A population that repeats what `source` sends, after the longest delay that a synapse has."""
+        relay = passing_on(f"{source.name} <relay>", layer, (source.size,))
+        weights = diagonal(relay.sends)
+        if not source.graded:
+            relay.mapping, weights = "in-v", 2 * weights
+        relay.lag, relay.bits = source.lag + LONGEST_DELAY + 1, source.bits
+        relay.synapses = [Synapses(source, weights, source.bits, LONGEST_DELAY)]
+        return self.populations.setdefault(relay.name, relay)
 
-    def _synapses(
-        self, source: str, weights: Matrix, finest: int = 0, compact: bool = False, kind: str = "weights"
-    ) -> list[Synapses]:
-        parts = fixed.split(weights, finest, compact) if kind in self.rounded else [(weights, 0)]
-        return [Synapses(source, mantissas, exponent=exponent) for mantissas, exponent in parts]
 
-    def _linked(self, link: Link, parts: list[Synapses]) -> list[Synapses]:
-        """`parts` with the link's timing. Inside a loop there is no step to spare for a gate, so they do its work."""
-        delay = self.lags[link.target] + link.delay - self.lags[link.source] - 1
-        if self._through_gate(link):
-            return [replace(part, source=gate_of(link.source), delay=delay - 1) for part in parts]
-        if self._is_gated(link.source):
-            parts = parts + [replace(part, source=gate_of(link.source), weights=-part.weights) for part in parts]
-        return [replace(part, delay=delay) for part in parts]
+def _rounded_network(plan: Plan) -> Network:
+    """The Network that a fixed-point Plan really runs: the model with its weights, biases and decays rounded."""
+    network, dtype = plan.unrounded, plan.unrounded.dtype
+    layers = dict(network.layers)
+    chains: dict[Connection, list[Operation]] = defaultdict(list)
+    for p in plan.populations:
+        per_unit = reciprocal(p.scale * p.gain)
+        for link in p.links:
+            chain = chains[link.connection]
+            if link.weights is None:
+                chain += link.operations
+            else:
+                matrix = diagonal(per_unit) @ link.weights @ diagonal(reciprocal(link.source.sends))
+                chain += as_operations(matrix, link.operations, link.shape, p.shape, dtype)
+                if link is p.links[0] and p.offset.any():
+                    chain.append(Bias((per_unit * p.offset).reshape(p.shape).astype(dtype)))
+            if p.pooling:
+                chain.append(p.pooling)
+        if p.neuron:
+            decays = (0 * p.keep_v, p.keep_u) if p.mapping == "in-u" else (p.keep_u, p.keep_v)
+            alpha, beta = (np.array(keep.reshape(p.shape) if np.ptp(keep) else keep[0], dtype) for keep in decays)
+            layers[p.name] = replace(layers[p.name], neuron=replace(p.neuron, alpha=alpha, beta=beta))
+    connections = (replace(c, operations=tuple(chains.get(c, c.operations))) for c in network.connections)
+    return replace(network, layers=layers, connections=tuple(connections))
 
-    def _is_gated(self, name: str) -> bool:
-        return name in self.scales and self.scales[name].mapping == "gated"
 
-    def _through_gate(self, link: Link) -> bool:
-        return self._is_gated(link.source) and not self.layout.reaches(link.target, link.source)
+def as_operations(
+    matrix: Matrix, like: Sequence[Operation], shape: Shape, to: Shape, dtype: str = "float64"
+) -> list[Operation]:
+    """Operations from `shape` to `to` that apply `matrix`, which is `like` with its entries rounded.
 
-    def _with_relays(self, populations: dict[str, Population]) -> dict[str, Population]:
-        """A delay that is too long for a synapse goes by way of neurons that pass their input on."""
-        found, longest = dict(populations), fixed.LONGEST_DELAY
-        for name, population in populations.items():
-            shortened = []
-            for synapses in population.synapses:
-                while synapses.delay > longest:
-                    source, size = synapses.source, synapses.weights.shape[1]
-                    relay, lag = f"{source} <relay>", longest + 1 + (found[source].lag if source in found else 0)
-                    if source == INPUT or found[source].mapping == "max":
-                        feed = Synapses(source, diagonal(np.ones(size)), longest, bits_of(found, source))
-                        passing = self._memoryless("max", population.layer, lag, [feed], np.ones(size))
-                        passing = replace(passing, windows=np.arange(size)[:, None], bits=feed.exponent)
-                    else:
-                        feed = Synapses(source, diagonal(np.full(size, 2)), longest)
-                        passing = self._any_input(population.layer, lag, [feed])
-                    found.setdefault(relay, passing)
-                    synapses = replace(synapses, source=relay, delay=synapses.delay - longest - 1)
-                shortened.append(synapses)
-            found[name] = replace(population, synapses=tuple(shortened))
-        return found
+    They are those of `like` with other weights if that can be, so that a convolution stays one.
+    """
+    chain = [operation for operation in like if not isinstance(operation, Bias)]
+    if weighted := [place for place, operation in enumerate(chain) if isinstance(operation, Linear | Conv)]:
+        place, field = weighted[-1], "weight"
+    else:
+        chain += [Reshape(to), Scale(np.ones(to))]
+        place, field = -1, "factor"
+    weights = np.zeros(getattr(chain[place], field).shape)
 
-    def _any_input(self, layer: str, lag: int, synapses: list[Synapses]) -> Population:
-        """Neurons that fire at each step at which their input is above 1."""
-        return self._memoryless("in-v", layer, lag, synapses, np.ones(synapses[0].weights.shape[0]))
+    def with_weights(values: np.ndarray) -> list[Operation]:
+        chain[place] = chain[place].with_fields(**{field: values.reshape(weights.shape)})
+        return chain
 
-    def _memoryless(
-        self, mapping: Mapping, layer: str, lag: int, synapses: list[Synapses], scale: np.ndarray
-    ) -> Population:
-        zeros = np.zeros_like(scale)
-        keep = self._decays(Decays(zeros, zeros))
-        return Population(mapping, layer, lag, tuple(synapses), scale, keep, zeros + 1, zeros, zeros, zeros)
-
-    def _decays(self, keep: Decays) -> Decays:
-        return fixed.rounded_decays(keep) if "decays" in self.rounded else keep
+    # Where each entry is one weight times a factor, numbering the weights shows which it is.
+    wanted = matrix.tocoo()
+    if wanted.nnz:
+        factors, numbered = (
+            as_matrix(with_weights(values), shape)[0][wanted.row, wanted.col].A1
+            for values in (weights + 1, np.arange(weights.size))
+        )
+        per_factor = reciprocal(factors)
+        weights.put(np.rint(numbered * per_factor).astype(int), wanted.data * per_factor, mode="clip")
+    if abs(as_matrix(with_weights(weights), shape)[0] - matrix).max() <= 1e-9 * abs(matrix).max():
+        return with_weights(weights.astype(dtype))
+    check_cells(prod(matrix.shape), "The rounded weights of one connection")
+    return [Reshape((prod(shape),)), Linear(matrix.astype(dtype).toarray()), Reshape(to)]

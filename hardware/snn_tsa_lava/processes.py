@@ -1,32 +1,28 @@
-"""`to_processes`: a Network as Lava processes, for a Lava script of the user's own."""
+"""A Plan as Lava's processes, the probes that read them, and `to_processes` for a Lava script of the user's own."""
 
+import os
 import tempfile
-from contextlib import suppress
-from dataclasses import replace
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from snn_tsa.errors import InputError
 from snn_tsa.values.arguments import TimeAxis, network_input
-from snn_tsa.values.network import Network
+from snn_tsa.values.network import INPUT, Network
+from snn_tsa.values.network.potentials import counted_from
 from snn_tsa.values.recording import Recording
-from snn_tsa_lava.blueprint import select_tag
+from snn_tsa_lava.emulator import checked_emulation, input_notes
 from snn_tsa_lava.installing import require_lava
-from snn_tsa_lava.notes import input_notes, plan_notes, warn_of
-from snn_tsa_lava.plan import Options, Plan
-from snn_tsa_lava.planning import make_plan
-from snn_tsa_lava.readings import read, steps_done
-from snn_tsa_lava.recordings import recording_of
-from snn_tsa_lava.registers import usage_of
+from snn_tsa_lava.loihi import DECAY_UNITS, INPUT_BITS, LARGEST_STATE, STATE_UNITS, bias_parts, truncated
+from snn_tsa_lava.planning import Plan, make_plan, warn_of
+from snn_tsa_lava.populations import PerNeuron, Population, flat
 
-if TYPE_CHECKING:
-    from snn_tsa_lava.wiring import Circuit
-
-OPEN_FILES = 10_240
+PROCESSES = {"refractory": "LIFRefractory", "atrlif": "ATRLIF", "custom": "RuleLIF", "max": "MaxPool"}
+"""The process behind each mapping that is not a plain LIF. The last two are our own."""
 
 
 def to_processes(
@@ -42,10 +38,9 @@ def to_processes(
     Run them with `select_tag="floating_pt"`, or with `"fixed_pt"` for `precision="fixed"`. The options are those
     of `run`.
     """
-    plan = make_plan(network, Options(precision, compact, approximate, headroom))
+    plan = make_plan(network, precision, compact, approximate, headroom)
     require_lava()
-    allow_many_files()
-    warn_of(plan_notes(plan))
+    warn_of(plan.notes)
     return Processes(plan)
 
 
@@ -53,93 +48,272 @@ class Processes:
     """A network's Lava processes, as `to_processes` makes them."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._batch = 1
-        self._inputs: np.ndarray | None = None
+        self._circuit, self._layers = Circuit(plan, np.zeros((0, 1))), plan.layers
         self._time_axis: int | None = 0
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
 
     @property
     def input(self) -> Any:
         """The InPort, in the shape and the units of one step of the model's input."""
-        return self._circuit.inlet.a_in
+        return self._circuit.processes[INPUT].a_in
 
     @property
     def layers(self) -> dict[str, Any]:
         """For each layer of neurons, the process whose flat `s_out` sends its spikes. That may be a gate."""
-        return {name: self._circuit.processes[self._plan.sender(name)] for name in self._plan.layers}
+        return {name: self._circuit.processes[p.sender.name] for name, p in self._layers.items()}
 
     @property
     def neurons(self) -> dict[str, Any]:
         """For each layer of neurons, the process that holds its state: `v`, and `u`, which ATRLIF calls `i`."""
-        return {name: self._circuit.processes[name] for name in self._plan.layers}
+        return {name: self._circuit.processes[name] for name in self._layers}
 
     @property
     def lags(self) -> dict[str, int]:
         """By how many steps each layer's spikes trail the model. Run for the input's length plus the largest."""
-        return {name: self._plan.populations[self._plan.sender(name)].lag for name in self._plan.layers}
+        return {name: p.sender.lag for name, p in self._layers.items()}
 
     def attach(self, x: Any = None, *, time_axis: TimeAxis = "auto", steps: int | None = None) -> None:
         """Wire probes for `recording`, and a source that plays `x`. Without `x`, use a source of your own.
 
         For a batch of several samples, call this before using `input` or `layers`, whose size it sets.
         """
-        from snn_tsa_lava import wiring
-
-        built = "_circuit" in vars(self)
-        if self._folder or (built and self._circuit.inlet.runtime):
+        circuit = self._circuit
+        built = "processes" in vars(circuit)
+        if self._scratch or (built and self.input.process.runtime):
             raise InputError("attach() can be called once, before the run. For another, call to_processes again.")
         if x is not None:
-            inputs, time_axis = network_input(self._plan.network, x, time_axis, steps)
+            inputs, time_axis = network_input(circuit.plan.network, x, time_axis, steps)
             if built and self.input.in_connections:
                 raise InputError("The input already has a source. To record its run, call attach() without x.")
             if built and inputs.shape[1] > 1:
                 raise InputError("For a batch of several samples, call attach(x) before using input or layers.")
-            warn_of(input_notes(self._plan, inputs))
-            self._inputs, self._batch, self._time_axis = inputs.copy(), inputs.shape[1], time_axis
-            wiring.play(self._circuit, self._inputs)
-        self._folder = tempfile.TemporaryDirectory(prefix="snn_tsa_lava-")
-        self._circuit.inlet.proc_params["path"] = Path(self._folder.name, "input")
-        wiring.add_probes(self._plan, self._circuit, Path(self._folder.name), self._batch)
+            warn_of(input_notes(circuit.plan, inputs))
+            circuit.inputs, self._time_axis = inputs.copy(), time_axis
+        self._scratch = tempfile.TemporaryDirectory(prefix="snn_tsa_lava-")
+        circuit.folder = Path(self._scratch.name)
+        circuit.input_log = circuit.folder / "input"
+        circuit.add_probes()
 
     def recording(self) -> Recording:
         """What the probes have seen, in the model's timing and units. It can be read after `stop()`."""
-        if self._folder is None or self._circuit.inlet.model_class is None:
+        circuit, plan = self._circuit, self._circuit.plan
+        if not (model := self._scratch and self.input.process.model_class):
             raise InputError("There is nothing to read yet: call attach(), and then run the processes.")
-        plan, folder = self._plan, Path(self._folder.name)
-        if select_tag(plan) not in self._circuit.inlet.model_class.tags:
-            raise InputError(f"These processes ran in the wrong precision: use select_tag={select_tag(plan)!r}.")
-        done = steps_done(plan, folder, self._batch)
-        steps = max(1, done - plan.lag) if self._inputs is None else len(self._inputs)
+        if plan.select_tag not in model.tags:
+            raise InputError(f"These processes ran in the wrong precision: use select_tag={plan.select_tag!r}.")
+        done = circuit.steps_done()
+        steps = len(circuit.inputs) or max(1, done - plan.lag)
         if done < steps + plan.lag:
             raise InputError(
                 f"Lava has run {done} steps, and the recording needs {steps + plan.lag}: {steps} of input, "
                 f"and {plan.lag} by which the last layer lags."
             )
-        shape = (steps, self._batch, *plan.network.input_shape)
-        inputs = np.fromfile(folder / "input", count=prod(shape)).reshape(shape)
-        notes = input_notes(plan, inputs)
-        inputs = inputs if self._inputs is None else inputs + self._inputs
-        warn_of(notes + (usage_of(plan, inputs).notes if plan.fixed else []))
-        recording = recording_of(plan, inputs, *read(plan, folder, steps, self._batch))
-        return replace(recording, time_axis=self._time_axis)
+        shape = (steps, circuit.batch, *plan.network.input_shape)
+        inputs = np.fromfile(circuit.input_log, count=prod(shape)).reshape(shape)
+        if plan.fixed:
+            warn_of(checked_emulation(plan, inputs)[1])
+        return replace(recording_of(plan, inputs, *circuit.read(steps)), time_axis=self._time_axis)
 
     def __repr__(self) -> str:
         layers = ", ".join(f"{name} (lag {lag})" for name, lag in self.lags.items())
-        return f"Processes for select_tag={select_tag(self._plan)!r}: {layers}"
+        return f"Processes for select_tag={self._circuit.plan.select_tag!r}: {layers}"
+
+
+@dataclass
+class Circuit:
+    """A Plan's processes for a batch of samples side by side, with an inlet and probes of our own.
+
+    Each probe appends a row to its file at every step. That is far faster than `Var.get`, which sends values one by
+    one, and it can be read after `stop()` and from another process.
+
+    Attributes:
+        inputs: What the inlet plays, [time, batch, ...], on top of what reaches its own port.
+        folder: Where the probes write.
+        input_log: Where the inlet writes what it sends.
+    """
+
+    plan: Plan
+    inputs: np.ndarray
+    folder: Path = Path()
+    input_log: Path = Path(os.devnull)
+
+    @property
+    def batch(self) -> int:
+        return self.inputs.shape[1]
 
     @cached_property
-    def _circuit(self) -> "Circuit":
-        from snn_tsa_lava import wiring
+    def processes(self) -> dict[str, Any]:
+        """The inlet and each population's process, by name. The first use imports Lava and builds them."""
+        from snn_tsa_lava import script
+        from snn_tsa_lava.custom.neurons import Function
 
-        return wiring.build(self._plan, self._batch)
+        shape = self.plan.network.input_shape
+        takes = shape if self.batch == 1 else (self.batch, *shape)
+        network = blueprint(self.plan, "snn_tsa_lava.custom.neurons")
+        for synapses in network["synapses"]:
+            synapses["graded"] = True  # Spikes of size 1 give the same sums, and are simulated twice as fast.
+        return script.build(network, Function(INPUT, takes, (prod(takes),), self._inlet), self.batch)
+
+    def _inlet(self, step: int, values: np.ndarray) -> np.ndarray:
+        if step < len(self.inputs):
+            values = values + self.inputs[step]
+        _append(self.input_log, float, values)
+        return np.rint(values * 2**INPUT_BITS) if self.plan.fixed else values
+
+    def add_probes(self) -> None:
+        from snn_tsa_lava.custom.neurons import Probe
+
+        for p, path, row in self._files():
+            process = self.processes[p.name]
+            probe = Probe(process.s_out.shape, partial(_append, path, row))
+            self.processes[p.sender.name].s_out.connect(probe.a_in)
+            probe.u.connect_var(process.r if p.mapping == "atrlif" else process.u)
+            probe.v.connect_var(process.v)
+
+    def _files(self) -> list[tuple[Population, Path, np.dtype]]:
+        """Each layer with its probe's file, and the type of one row of that."""
+        files = []
+        for number, p in enumerate(self.plan.layers.values()):
+            state, size = np.int32 if self.plan.fixed and p.stock else float, (self.batch * p.size,)
+            row = np.dtype([("u", state, size), ("v", state, size), ("s", bool, size)])
+            files.append((p, self.folder / f"layer{number}", row))
+        return files
+
+    def steps_done(self) -> int:
+        """How many of Lava's steps every probe has written."""
+        return min(path.stat().st_size // row.itemsize if path.exists() else 0 for _, path, row in self._files())
+
+    def read(self, steps: int) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """For each layer, which neurons fired, and the membranes that met the threshold, in the layer's units.
+
+        Both are [time, batch, neurons], in the model's timing.
+        """
+        spikes, crossings = {}, {}
+        for p, path, row in self._files():
+            table = np.asarray(np.memmap(path, row, "r", shape=steps + self.plan.lag))
+            u, v, s = (table[key].reshape(len(table), self.batch, -1) for key in "uvs")
+            if self.plan.fixed and p.stock:
+                u, v = u / STATE_UNITS, v / STATE_UNITS
+            old_v, u, v = v[p.lag - 1 :][:steps], u[p.lag :][:steps], v[p.lag :][:steps]
+            spikes[p.name] = fired = s[p.sender.lag :][:steps].copy()
+
+            # A probe sees a state only after the reset, which is undone here.
+            if p.mapping == "custom":
+                crossing = v * p.scale
+            elif p.mapping == "in-u":
+                crossing = u - p.start_u
+            elif p.mapping == "atrlif":  # Its probe has `r` in the place of `u`.
+                crossing = v - p.start_v - u + 2 * p.vth * fired
+            else:
+                kept = old_v * p.keep_v
+                reached = (
+                    (truncated(kept) + u + p.bias).clip(max=LARGEST_STATE) if self.plan.fixed else kept + u + p.bias
+                )
+                crossing = np.where(fired, reached, v) - p.start_v
+            crossings[p.name] = crossing
+        return spikes, crossings
 
 
-def allow_many_files() -> None:
-    """Raise this process's soft limit of open files. At 256, as on macOS, Lava hangs on a few layers."""
-    import resource
+def _append(path: Path, dtype: Any, *values: np.ndarray) -> None:
+    with path.open("ab") as file:
+        file.write(np.array(values, dtype).tobytes())
 
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < OPEN_FILES:
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (min(OPEN_FILES, hard) if hard >= 0 else OPEN_FILES, hard))
+
+def recording_of(
+    plan: Plan, inputs: np.ndarray, spikes: dict[str, np.ndarray], crossings: dict[str, np.ndarray]
+) -> Recording:
+    """A Recording of what a Plan's layers did, on Lava or in the emulator, as snnTorch would have returned it."""
+    network, dtype = plan.network, plan.network.dtype
+    recording = Recording(network, inputs.astype(dtype), {}, {}, rounded=plan.fixed)
+    for name, layer in network.layers.items():
+        if (neuron := layer.neuron) is None:
+            recording.membranes[name] = _on_the_host(recording, name)
+            continue
+        p, fired, shape = plan.layers[name], spikes[name], (*inputs.shape[:2], *layer.shape)
+        membranes = (crossings[name] / p.scale).astype(dtype)
+        if neuron.instant_reset == "none":  # Rounding must not carry a membrane to the threshold's other side.
+            threshold = flat(neuron.parameters(dtype).threshold, layer.shape).astype(dtype)
+            np.maximum(membranes, np.nextafter(threshold, np.inf), out=membranes, where=fired)
+            np.minimum(membranes, threshold, out=membranes, where=~fired)
+        elif p.stock:
+            membranes *= ~fired
+        recording.spikes[name] = fired.reshape(shape) * neuron.spike_size.astype(dtype)
+        recording.membranes[name] = membranes.reshape(shape)
+    for name, origin in plan.origins.items():
+        recording.membranes[name] += origin
+    own = counted_from(network, {name: -origin for name, origin in plan.origins.items()})
+    return replace(recording, network=own, initial_state=own.initial_state)
+
+
+def _on_the_host(recording: Recording, name: str) -> np.ndarray:
+    """The values of a layer without neurons, computed from the layers before it."""
+    # The engine imports torch, which takes seconds, and which Lava's worker and most runs can do without.
+    from snn_tsa.engine.forward import signals_of
+    from snn_tsa.engine.replay import currents_from
+    from snn_tsa.engine.tensors import array
+
+    return array(currents_from(recording.network, name, signals_of(recording, "cpu"), None)).copy()
+
+
+def blueprint(plan: Plan, custom: str) -> dict[str, Any]:
+    """A Plan as the arguments of Lava's processes, in plain data, from which `script.build` makes them.
+
+    `custom` is the module from which our own processes are imported.
+    """
+    neurons, synapses = {}, []
+    for p in plan.populations:
+        module = f"lava.proc.{'atrlif' if p.mapping == 'atrlif' else 'lif'}.process" if p.stock else custom
+        shared, each = {}, {}
+        for key, value in _arguments(p, plan.fixed).items():
+            if isinstance(value, np.ndarray) and value.ndim == 1 and np.ptp(value):
+                each[key] = value
+            else:
+                shared[key] = value.item(0) if isinstance(value, np.ndarray | np.generic) and value.ndim < 2 else value
+        process = f"{module}.{PROCESSES.get(p.mapping, 'LIF')}"
+        neurons[p.name] = {"process": process, "size": p.size, "shared": shared, "each": each}
+
+        for source, weights, exponent, delay in p.synapses:
+            weights = weights.astype(np.int32 if plan.fixed else float)
+            weights.eliminate_zeros()
+            synapses.append(
+                {
+                    "source": source.name,
+                    "target": p.name,
+                    "delay": delay if weights.nnz else 0,
+                    "weight_exp": exponent - source.bits if plan.fixed else 0,
+                    "graded": source.graded,
+                    "shape": weights.shape,
+                    "weights": weights.data,
+                    "columns": weights.indices,
+                    "row_starts": weights.indptr,
+                }
+            )
+    layers = {name: {"sender": p.sender.name, "lag": p.sender.lag, "shape": p.shape} for name, p in plan.layers.items()}
+    return {
+        "select_tag": plan.select_tag,
+        "input_shape": plan.network.input_shape,
+        "input_bits": INPUT_BITS,
+        "layers": layers,
+        "neurons": neurons,
+        "synapses": synapses,
+    }
+
+
+def _arguments(p: Population, fixed: bool) -> dict[str, Any]:
+    """The keywords of a population's process."""
+    if p.mapping == "max":
+        return {"inputs": prod(p.shape), "windows": p.windows}
+    if p.mapping == "custom":
+        return {"lag": p.lag, **p.rule}
+
+    def whole(values: PerNeuron, units: int) -> PerNeuron:
+        return np.rint(values * units).astype(int) if fixed else values
+
+    du, dv, vth = 1 - p.keep_u, 1 - p.keep_v, whole(p.vth, 1)
+    u, common = whole(p.start_u, STATE_UNITS), {"v": whole(p.start_v, STATE_UNITS), "bias_mant": p.bias}
+    if fixed:
+        du -= 1 / DECAY_UNITS  # Loihi adds this.
+        common["bias_mant"], common["bias_exp"] = bias_parts(p.bias)
+    if p.mapping == "atrlif":  # It takes its decays as fractions in fixed point, too.
+        return dict(common, i=u, delta_i=du, delta_v=dv, delta_r=1 - p.keep_r, theta=vth, theta_0=vth, theta_step=0)
+    return dict(common, u=u, du=whole(du, DECAY_UNITS), dv=whole(dv, DECAY_UNITS), vth=vth)

@@ -1,24 +1,40 @@
-"""`run`: a Network and an input go to Lava, and a Recording comes back."""
+"""`run`: a Network and an input go to Lava, and a Recording comes back.
 
+Lava hangs after any fault, so it runs in a worker with a process group of its own. The caller watches its progress, and
+ends the group on every way out. The worker leans on private parts of Lava, which is safe since its version is pinned.
+"""
+
+import mmap
+import os
+import pickle
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from numbers import Real
-from typing import Any, Literal
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
-from snn_tsa.errors import InputError, check_cells
+from snn_tsa.errors import InputError, SnnTsaError, check_cells
+from snn_tsa.files import reason_of
 from snn_tsa.values.arguments import TimeAxis, network_input
-from snn_tsa.values.network import Network
+from snn_tsa.values.network import INPUT, Network
 from snn_tsa.values.network.graph import cells_per_step
 from snn_tsa.values.recording import Recording, join
+from snn_tsa_lava.emulator import batches, checked_emulation
 from snn_tsa_lava.installing import require_lava
-from snn_tsa_lava.notes import input_notes, plan_notes, warn_of
-from snn_tsa_lava.plan import Options, Plan
-from snn_tsa_lava.planning import make_plan
-from snn_tsa_lava.readings import read
-from snn_tsa_lava.recordings import recording_of
-from snn_tsa_lava.registers import batches, usage_of
-from snn_tsa_lava.supervising import finished_run
+from snn_tsa_lava.planning import Plan, make_plan, warn_of
+from snn_tsa_lava.processes import Circuit, recording_of
 
 TIMEOUT = 60.0
 SYNAPSES_AT_ONCE = 12_000_000
@@ -53,13 +69,12 @@ def run(
         UnsupportedModelError: The network cannot be mapped, or on this input its state overflows in fixed point.
         SnnTsaError: Lava is not installed, has failed or has stalled.
     """
-    plan = make_plan(network, Options(precision, compact, approximate, headroom))
+    plan = make_plan(network, precision, compact, approximate, headroom)
     inputs, time_axis = network_input(network, x, time_axis, steps)
     check_run(plan, inputs, timeout)
-    notes = plan_notes(plan) + input_notes(plan, inputs)
-    notes += usage_of(plan, inputs).notes if plan.fixed else []
+    notes = checked_emulation(plan, inputs)[1] if plan.fixed else []
     recording = run_plan(plan, inputs, timeout)
-    warn_of(notes)
+    warn_of(plan.notes + notes)
     return replace(recording, time_axis=time_axis)
 
 
@@ -73,11 +88,160 @@ def check_run(plan: Plan, inputs: np.ndarray, timeout: float) -> None:
 
 
 def run_plan(plan: Plan, inputs: np.ndarray, timeout: float) -> Recording:
+    """The Recording of a Plan's run on Lava, in as many batches as memory calls for."""
     # Each sample holds a copy of the weights. A delayed connection makes several more at each step.
-    synapses = sum(s.weights.nnz * (5 if s.delay else 1) for p in plan.populations.values() for s in p.synapses)
+    synapses = sum(s.weights.nnz * (5 if s.delay else 1) for p in plan.populations for s in p.synapses)
     parts = []
     for samples in batches(plan, inputs, SYNAPSES_AT_ONCE // max(synapses, 1)):
-        batch = inputs[:, samples]
-        with finished_run(plan, batch, timeout) as folder:
-            parts.append(recording_of(plan, batch, *read(plan, folder, *batch.shape[:2])))
+        batch = inputs.take(samples, 1)
+        parts.append(recording_of(plan, batch, *run_batch(plan, batch, timeout)))
     return join(parts)
+
+
+def run_batch(plan: Plan, inputs: np.ndarray, timeout: float) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """Have a worker run one batch, and return what `Circuit.read` gives."""
+    try:
+        with _sigterm_as_exit(), tempfile.TemporaryDirectory(prefix="snn_tsa_lava-") as folder:
+            circuit = Circuit(plan, inputs, Path(folder))
+            Path(folder, "job").write_bytes(pickle.dumps((os.getpid(), circuit)))
+            with _worker(circuit.folder) as worker:
+                _watch(worker, circuit, timeout)
+            return circuit.read(len(inputs))
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt("The run on Lava was interrupted, and its processes have ended.") from None
+    except OSError as error:
+        raise SnnTsaError(
+            f"Lava cannot run with its temporary files: {reason_of(error)}. If their disk is full, make room, or "
+            "set the environment variable TMPDIR to a folder on another."
+        ) from error
+
+
+@contextmanager
+def _worker(folder: Path) -> Iterator[subprocess.Popen]:
+    """A process that calls `work` in `folder`. With the block it ends, and so do all that it started."""
+    path = os.pathsep.join(map(os.path.abspath, sys.path))
+    with (folder / "log").open("wb") as log:
+        worker = subprocess.Popen(
+            [sys.executable, "-c", "from snn_tsa_lava.running import work; work()"],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=log,
+            cwd=folder,
+            env=dict(os.environ, PYTHONPATH=path, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1"),
+            start_new_session=True,
+        )
+    try:
+        yield worker
+    finally:
+        try:  # Ask the worker to end its group, which leaves no zombies, and then make sure.
+            worker.terminate()
+            worker.send_signal(signal.SIGCONT)
+            with suppress(subprocess.TimeoutExpired):
+                worker.wait(2)
+        finally:
+            if worker.returncode not in (0, 1):
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(worker.pid, signal.SIGKILL)
+            worker.wait()
+
+
+def _watch(worker: subprocess.Popen, circuit: Circuit, timeout: float) -> None:
+    """Wait until the worker has finished. Raise if it fails or stalls."""
+    done, since = 0, time.monotonic()
+    while (status := worker.poll()) is None:
+        if (now_done := circuit.steps_done()) > done:
+            done, since = now_done, time.monotonic()
+        if time.monotonic() - since > timeout:
+            raise SnnTsaError(
+                f"Lava timed out: it made no progress for {timeout:g} s, after {done} of "
+                f"{len(circuit.inputs) + circuit.plan.lag} steps. If it is only slow, raise timeout=."
+            )
+        time.sleep(0.02)
+    if status < 0:
+        raise SnnTsaError(f"Lava was ended by signal {-status}, perhaps for lack of memory.")
+    if status:
+        (circuit.folder / "room").write_bytes(bytes(2**16))  # This raises on a full disk, where the log tells nothing.
+        log = (circuit.folder / "log").read_text(errors="replace").strip()
+        raise SnnTsaError("Lava failed. " + log.split("\n")[-1]) from RuntimeError(log)
+
+
+@contextmanager
+def _sigterm_as_exit() -> Iterator[None]:
+    """Let SIGTERM unwind the stack before it ends the program, unless the user handles it."""
+
+    def leave(*_: Any) -> None:
+        print("The run on Lava was stopped by SIGTERM.", file=sys.stderr)
+        sys.exit(128 + signal.SIGTERM)
+
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, leave)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def work() -> NoReturn:
+    """The worker's program: run the job in the current folder. However it ends, it takes Lava's processes along."""
+    signal.signal(signal.SIGTERM, lambda *_: _leave(1))
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    try:
+        _run_circuit(*pickle.loads(Path("job").read_bytes()))
+        _leave(0)
+    except Exception:
+        traceback.print_exc()
+    finally:  # Printing fails if the log's disk is full.
+        _leave(1)
+
+
+def _run_circuit(caller: int, circuit: Circuit) -> None:
+    from lava.magma.core.run_conditions import RunSteps
+    from lava.magma.core.run_configs import Loihi2SimCfg
+    from lava.magma.runtime.message_infrastructure import multiprocessing as messaging
+
+    messaging.SharedMemoryManager = _UnnamedMemory
+    plan, inlet = circuit.plan, circuit.processes[INPUT]
+    steps = len(circuit.inputs) + plan.lag
+    circuit.add_probes()
+    inlet.run(RunSteps(steps, blocking=False), Loihi2SimCfg(select_tag=plan.select_tag), {"pypy_channel_size": 4})
+    actors = inlet.runtime._messaging_infrastructure.actors
+    while circuit.steps_done() < steps:
+        if os.getppid() != caller:
+            shutil.rmtree(circuit.folder, ignore_errors=True)
+            _leave(1)
+        # Lava itself waits for ever on a process that has raised or died.
+        ended = [actor.exitcode for actor in actors if actor.exitcode is not None]
+        reports = [actor.exception[1] for actor in actors if actor.exception]
+        if reports or ended:
+            print(reports[0] if reports else f"One of its processes ended with status {min(ended)}.", file=sys.stderr)
+            _leave(1)
+        time.sleep(0.02)
+
+
+class _UnnamedMemory:
+    """Stands in for Lava's manager of shared memory, with memory that forked processes simply inherit.
+
+    It has no name and no file descriptor, so nothing is left behind even after SIGKILL, and a small
+    /dev/shm, as in Docker, is no limit.
+    """
+
+    def start(self) -> None:
+        pass
+
+    def create_shared_memory(self, size: int) -> SimpleNamespace:
+        return SimpleNamespace(buf=memoryview(mmap.mmap(-1, size)))
+
+
+def _leave(status: int) -> NoReturn:
+    """End the group and wait for it. Lava's own `stop()` hangs after a fault, and so does a normal exit."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    with suppress(ChildProcessError):
+        while True:
+            os.killpg(os.getpid(), signal.SIGTERM)
+            os.killpg(os.getpid(), signal.SIGCONT)
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+            time.sleep(0.005)
+    os._exit(status)

@@ -11,6 +11,8 @@ In fixed point, Lava does not tell if an input makes a state overflow. snn_tsa_l
 import json
 import resource
 import sys
+from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -23,6 +25,8 @@ from lava.proc.sparse.process import DelaySparse, Sparse
 from scipy.sparse import block_diag, csr_matrix
 
 INPUT = "<input>"
+OPEN_FILES = 10_240
+"""Lava opens some 50 files for each layer."""
 
 
 def run_config(network: dict[str, Any]) -> Any:
@@ -40,26 +44,27 @@ def weights_of(synapses: dict[str, Any]) -> csr_matrix:
     return csr_matrix((synapses["weights"], synapses["columns"], synapses["row_starts"]), synapses["shape"])
 
 
-def build(network: dict[str, Any], sender: Any, batch: int, graded: bool, bits: int) -> dict[str, Any]:
-    """The network's neurons by name, connected to each other and to the `sender` of the input.
+def build(network: dict[str, Any], sender: Any, batch: int) -> dict[str, Any]:
+    """The network's neurons by name, connected to each other and to the `sender` of the input."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < OPEN_FILES:  # At a limit of 256, as on macOS, Lava hangs on a few layers.
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard if 0 <= hard < OPEN_FILES else OPEN_FILES, hard))
 
-    That sends plain spikes, or `graded` ones that have `bits` bits after the binary point.
-    """
     processes = {INPUT: sender}
     for name, neurons in network["neurons"].items():
         each = {key: np.tile(values, batch) for key, values in neurons["each"].items()}
         process = resolve_name(neurons["process"])
         processes[name] = process(shape=(batch * neurons["size"],), name=name, **each, **neurons["shared"])
     for synapses in network["synapses"]:
-        weights, from_input = block_diag([weights_of(synapses)] * batch, "csr"), synapses["source"] == INPUT
+        weights = block_diag([weights_of(synapses)] * batch, "csr")
         options = {
             "weights": weights,
-            "weight_exp": synapses["weight_exp"] - bits * from_input,
-            "num_message_bits": 24 * (graded if from_input else synapses["graded"]),
+            "weight_exp": synapses["weight_exp"],
+            "num_message_bits": 24 * synapses["graded"],
         }
-        if synapses["delay"]:
-            delays = (weights != 0).astype(int) * synapses["delay"]
-            connection = DelaySparse(**options, delays=delays, max_delay=synapses["delay"])
+        if delay := synapses["delay"]:
+            connection = DelaySparse(**options, delays=(weights != 0).astype(int) * delay, max_delay=delay)
         else:
             connection = Sparse(**options)
         processes[synapses["source"]].s_out.connect(connection.s_in)
@@ -71,37 +76,43 @@ def run(network: dict[str, Any], x: np.ndarray) -> dict[str, Any]:
     """Each layer's spikes for the input `x`."""
     if list(x.shape[2:]) != network["input_shape"] or not x.size or not np.isfinite(x).all():
         sys.exit(f"The input must be finite and of the shape [time, batch, *{network['input_shape']}], not {x.shape}.")
-    (time, batch), steps = x.shape[:2], len(x) + max(layer["lag"] for layer in network["layers"].values())
-    data, bits = np.pad(x.reshape(time, -1).astype(float), [(0, steps - time), (0, 0)]), 0
-    if network["select_tag"] == "fixed_pt":
-        bits = network["input_bits"] if (data % 1).any() else 0
+    network, (time, batch) = deepcopy(network), x.shape[:2]
+    layers, fixed = network["layers"], network["select_tag"] == "fixed_pt"
+    steps = time + max(layer["lag"] for layer in layers.values())
+
+    # In fixed point, an input with fractions is sent with `input_bits` bits after the binary point.
+    data = np.pad(x.reshape(time, -1).astype(float), [(0, steps - time), (0, 0)])
+    bits = network["input_bits"] if (data % 1).any() else 0
+    if fixed:
         data = np.rint(data * 2**bits)
-        sizes = abs(data).reshape(steps * batch, -1).T
-        sums = [(abs(weights_of(s)) @ sizes).max() for s in network["synapses"] if s["source"] == INPUT]
-        if sizes.max() >= 2**23 or max(sums) >= 2**31:
-            sys.exit("The input is too large for fixed point: its values must fit 24 bits, and their sums 32.")
+    sizes = abs(data).reshape(steps * batch, -1).T
+    for synapses in network["synapses"]:
+        if synapses["source"] == INPUT:
+            synapses["graded"] = not np.isin(data, (0, 1)).all()
+            if fixed:
+                synapses["weight_exp"] += network["input_bits"] - bits
+                if sizes.max() >= 2**23 or (abs(weights_of(synapses)) @ sizes).max() >= 2**31:
+                    sys.exit("The input is too large for fixed point: its values must fit 24 bits, and their sums 32.")
 
     sender = source.RingBuffer(data=data.T)
-    processes, sinks = build(network, sender, batch, not np.isin(data, (0, 1)).all(), bits), {}
-    for name, layer in network["layers"].items():
-        sinks[name] = sink.RingBuffer(shape=processes[layer["sender"]].s_out.shape, buffer=steps)
-        processes[layer["sender"]].s_out.connect(sinks[name].a_in)
+    processes, sinks = build(network, sender, batch), {}
+    for name, layer in layers.items():
+        port = processes[layer["sender"]].s_out
+        sinks[name] = sink.RingBuffer(shape=port.shape, buffer=steps)
+        port.connect(sinks[name].a_in)
     try:
         sender.run(RunSteps(steps), run_config(network))
-        fired = {name: sinks[name].data.get().T != 0 for name in sinks}
+        return {
+            name: sinks[name].data.get().T[layer["lag"] :][:time].reshape(time, batch, *layer["shape"]) != 0
+            for name, layer in layers.items()
+        }
     finally:
         sender.stop()  # Without this, Lava hangs at exit.
-    return {
-        name: fired[name][layer["lag"] :][:time].reshape(time, batch, *layer["shape"])
-        for name, layer in network["layers"].items()
-    }
 
 
 def main(input_file: str | None = None, spikes_file: str = "spikes.npz") -> None:
     folder = Path(__file__).resolve().parent
     sys.path.insert(0, str(folder))  # For the processes in custom/, if the network has any.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # Lava opens some 50 files for each layer.
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(10_240, hard) if hard > 0 else 10_240), hard))
     network = load(folder)
     x = np.load(input_file) if input_file else np.random.default_rng(0).random((20, 1, *network["input_shape"])) < 0.2
     spikes = run(network, x)

@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 import snn_tsa_lava
 from matplotlib.text import Text
-from snn_tsa_lava import chip
-from snn_tsa_lava.plan import Options
+from snn_tsa_lava.emulator import Emulation
+from snn_tsa_lava.loihi import obstacles
 from snn_tsa_lava.planning import make_plan
-from snn_tsa_lava.registers import usage_of
 
 from snn_tsa import SnnTsaWarning
 
@@ -123,14 +122,14 @@ def test_labels_give_the_accuracy_of_both_runs(huge_weight):
     ],
 )
 def test_what_keeps_a_network_off_a_chip_is_named(one_layer, weight, rule, precision, size, words):
-    plan = make_plan(one_layer(weight, **rule), Options(precision))
-    (obstacle,) = chip.obstacles(plan, usage_of(plan, np.full((1, 1, 1), size)))
+    plan = make_plan(one_layer(weight, **rule), precision)
+    (obstacle,) = obstacles(plan, Emulation(plan, np.full((1, 1, 1), size)))
     assert words in obstacle
 
 
 def test_gates_atrlif_and_the_pooling_of_spikes_suit_a_chip(mixed):
     network, _ = mixed
-    assert {obstacle.split()[1] for obstacle in chip.obstacles(make_plan(network, Options()))} == {"gated", "custom"}
+    assert {obstacle.split()[1] for obstacle in obstacles(make_plan(network))} == {"gated", "custom"}
     slow = replace(network.connections[0], delay=100)
-    found = chip.obstacles(make_plan(replace(network, connections=(slow, *network.connections[1:])), Options()))
+    found = obstacles(make_plan(replace(network, connections=(slow, *network.connections[1:]))))
     assert any("a delay of over 63 steps" in obstacle for obstacle in found)

@@ -10,9 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import snn_tsa_lava
-from snn_tsa_lava.emulator import emulate
+from snn_tsa_lava.emulator import Emulation
 from snn_tsa_lava.exporting import FILES
-from snn_tsa_lava.plan import Options
 from snn_tsa_lava.planning import make_plan
 
 import snn_tsa
@@ -61,7 +60,7 @@ def test_the_script_gives_the_spikes_of_run_and_they_can_be_explained(
 
     with np.load(tmp_path / "out.npz") as spikes:
         recording = snn_tsa.interop.recording_from_spikes(snn_tsa.load(folder / "network.h5"), x, spikes)
-    for name, expected in emulate(make_plan(network, Options(precision)), x).spikes.items():
+    for name, expected in Emulation(make_plan(network, precision), x).spikes.items():
         np.testing.assert_array_equal(recording.spikes[name].reshape(expected.shape) != 0, expected)
     e = snn_tsa.explain(recording, method="path-s")
     assert e.values.any()

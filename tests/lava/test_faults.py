@@ -8,13 +8,11 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import numpy as np
 import psutil
 import pytest
 import snn_tsa_lava
-from snn_tsa_lava.plan import Decays, Options
 from snn_tsa_lava.planning import make_plan
 from snn_tsa_lava.running import run_plan
 
@@ -77,10 +75,10 @@ def start_script(folder, network, x):
 
 
 def test_an_exception_inside_a_lava_process_is_raised(one_layer):
-    plan = make_plan(one_layer([[1.0], [1.0]]), Options("float"))
-    broken = replace(plan, populations={"lif": replace(plan.populations["lif"], keep=Decays(*np.eye(2, 3)))})
+    plan = make_plan(one_layer([[1.0], [1.0]]), "float")
+    plan.layers["lif"].keep_u = np.eye(3)[0]  # One decay too many.
     with pytest.raises(SnnTsaError, match=r"Lava failed\. ValueError: operands could not be broadcast") as error:
-        run_plan(broken, ENDLESS[:5], timeout=60)
+        run_plan(plan, ENDLESS[:5], timeout=60)
     assert "subthr_dynamics" in str(error.value.__cause__)
 
 

@@ -5,15 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import snn_tsa_lava
-from snn_tsa_lava.blueprint import blueprint
-from snn_tsa_lava.emulator import emulate
-from snn_tsa_lava.fixed import split
-from snn_tsa_lava.matrices import Matrix
-from snn_tsa_lava.notes import input_notes
-from snn_tsa_lava.plan import Options
+from snn_tsa_lava.emulator import Emulation, input_notes
+from snn_tsa_lava.loihi import Matrix, split
+from snn_tsa_lava.mappings import with_stock_rules
 from snn_tsa_lava.planning import make_plan
-from snn_tsa_lava.recordings import recording_of
-from snn_tsa_lava.rules import with_stock_rules
+from snn_tsa_lava.processes import blueprint, recording_of
 
 import snn_tsa
 from snn_tsa import InputError, SnnTsaWarning, UnsupportedModelError
@@ -52,8 +48,8 @@ def test_weights_are_split_as_worked_out_by_hand(weights, compact, parts):
 
 
 def test_a_layer_is_rounded_as_worked_out_by_hand(one_layer):
-    plan = make_plan(one_layer([[0.4, -0.1, 0.001, 0.0001]], beta=0.9), Options())
-    parameters = blueprint(plan)["neurons"]["lif"]["shared"]
+    plan = make_plan(one_layer([[0.4, -0.1, 0.001, 0.0001]], beta=0.9))
+    parameters = blueprint(plan, "custom")["neurons"]["lif"]["shared"]
     assert [parameters[name] for name in ("du", "dv", "vth")] == [409, 4095, 2048]
     assert plan.zeroed == {"lif": pytest.approx(1 / 4)}
     np.testing.assert_array_equal(plan.network.connections[0].operations[0].weight * 2048, [[819, -205, 2, 0]])
@@ -65,7 +61,7 @@ def test_every_parameter_lies_within_loihis_range(maze, mixed, one_layer):
     ranges = {"du": (0, 4095), "dv": (0, 4095), "vth": (0, 2**17 - 1), "theta_0": (0, 4095), "bias_exp": (0, 7)}
     ranges["bias_mant"] = -4096, 4095
     for network in (maze[0], mixed[0], tiny, huge, replace(one_layer([[0.4]], threshold=1e9), readout="membrane")):
-        described = blueprint(make_plan(network, Options()))
+        described = blueprint(make_plan(network), "custom")
         for neurons in described["neurons"].values():
             for name, values in (neurons["shared"] | neurons["each"]).items():
                 if name in ranges:
@@ -93,20 +89,20 @@ def test_a_neuron_keeps_its_spikes_beside_one_with_300_times_its_input(one_layer
     sizes, x = np.array([small, 300 * small]), np.ones((400, 1, 1), np.float32)
     network = one_layer(sizes[:, None] * (through == "weights"), beta=0.98, **RULES[rule])
     network = with_bias(network, sizes * (through == "bias"))
-    emulation, expected = emulate(make_plan(network, Options()), x), simulate(network, x).spikes["lif"].sum((0, 1))
+    emulation, expected = Emulation(make_plan(network), x), simulate(network, x).spikes["lif"].sum((0, 1))
     assert expected[0] >= 7 and emulation.overflow is None
     np.testing.assert_allclose(emulation.spikes["lif"].sum((0, 1)), expected, rtol=0.02)
 
 
 @pytest.mark.parametrize("rule", RULES)
 def test_a_membrane_that_just_reaches_the_threshold_does_not_fire(one_layer, rule):
-    plan = make_plan(one_layer([[1.0], [1.01], [20.0]], **RULES[rule]), Options())
-    assert emulate(plan, np.ones((1, 1, 1))).spikes["lif"].ravel().tolist() == [False, True, True]
+    plan = make_plan(one_layer([[1.0], [1.01], [20.0]], **RULES[rule]))
+    assert Emulation(plan, np.ones((1, 1, 1))).spikes["lif"].ravel().tolist() == [False, True, True]
 
 
 def test_the_recording_holds_the_network_that_really_ran(maze):
-    plan = make_plan(maze[0], Options(compact=True))
-    emulation = emulate(plan, maze[1])
+    plan = make_plan(maze[0], compact=True)
+    emulation = Emulation(plan, maze[1])
     recording = recording_of(plan, maze[1], emulation.spikes, emulation.crossings)
     assert recording.rounded
     x = np.rint(maze[1] * 256) / 256
@@ -124,8 +120,8 @@ def test_the_recording_holds_the_network_that_really_ran(maze):
 
 def test_by_default_every_membrane_is_what_the_models_own_rule_makes_of_the_spikes(mixed):
     network, x = mixed
-    plan = make_plan(network, Options())
-    emulation = emulate(plan, x)
+    plan = make_plan(network)
+    emulation = Emulation(plan, x)
     found = recording_of(plan, x, emulation.spikes, emulation.crossings)
     implied = infer_membranes(network, x, found.spikes)
     for name in network.layers:
@@ -200,6 +196,6 @@ def test_an_input_too_large_for_a_graded_spike_is_refused(one_layer):
 
 def test_only_a_small_input_is_warned_of_for_its_rounding(maze):
     network, x = maze
-    plan = make_plan(network, Options("fixed", False, False, 1))
+    plan = make_plan(network)
     assert not input_notes(plan, x)
     assert "rounded to multiples of 1/256" in input_notes(plan, x / 100)[0]

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from snn_tsa_lava.matrices import as_operations, lower, pooling_windows
+from snn_tsa_lava.planning import as_operations
+from snn_tsa_lava.populations import as_matrix, pooling_windows
 
 from snn_tsa.values.network.operations import AvgPool, Conv, MaxPool
 
@@ -16,13 +17,13 @@ def test_a_convolution_matches_torch(seed):
     x, weight = rng.normal(size=(4, *rng.integers(7, 10, axes))), rng.normal(size=(6, 4 // groups, *kernel))
     convolve = getattr(torch.nn.functional, f"conv{axes}d")
     expected = convolve(torch.tensor(x), torch.tensor(weight), None, stride, padding, dilation, groups)
-    matrix, _ = lower([Conv(weight, stride, padding, dilation, groups)], x.shape)
+    matrix, _ = as_matrix([Conv(weight, stride, padding, dilation, groups)], x.shape)
     np.testing.assert_allclose(matrix @ x.ravel(), expected.ravel(), atol=1e-12)
 
 
 def test_overlapping_padded_pooling_matches_torch_for_each_sample_of_a_batch():
     x = torch.randn(3, 2, 7, 6, dtype=torch.float64)
-    matrix, _ = lower([AvgPool((3, 2), (2, 1), (1, 1))], (2, 7, 6))
+    matrix, _ = as_matrix([AvgPool((3, 2), (2, 1), (1, 1))], (2, 7, 6))
     expected = torch.nn.functional.avg_pool2d(x, (3, 2), (2, 1), (1, 1))
     np.testing.assert_allclose(x.flatten(1).numpy() @ matrix.T, expected.flatten(1), atol=1e-12)
 
@@ -39,11 +40,11 @@ def test_a_rounded_matrix_becomes_a_chain_again(maze):
     for connection in network.connections:
         shape = network.layers[connection.source].shape if connection.source in network.layers else (2, 6, 6)
         target = network.layers[connection.target].shape
-        matrix, _ = lower(connection.operations, shape)
+        matrix, _ = as_matrix(connection.operations, shape)
         matrix.data = matrix.data.round(1)
         matrix.eliminate_zeros()
         chain = as_operations(matrix, connection.operations, shape, target)
-        again, bias = lower(chain, shape)
+        again, bias = as_matrix(chain, shape)
         assert abs(again - matrix).max() < 1e-12 and not bias.any()
         for operation in chain:
             shape = operation.shape_after(shape)
