@@ -7,15 +7,15 @@ from snn_tsa.errors import InputError
 from snn_tsa.files import as_path, write_text
 from snn_tsa.formats.datasets import ExplainedDataset
 from snn_tsa.formats.hdf5 import NOT_HDF5, write_value, writing
+from snn_tsa.formats.nir_writing import write_nir
 from snn_tsa.values.explanation import Explanation
 from snn_tsa.values.network import Network
-from snn_tsa.values.recording import Recording
-from snn_tsa.values.results import Counterfactual
 
-Value = Network | Recording | Explanation | Counterfactual
+MADE_WITH = ("method", "readout", "layer", "dtype", "time_axis", "rounded")
+"""The fields that a file's header shows, of those that its value has. `load` takes them from the value itself."""
 
 
-def save(value: Value | ExplainedDataset, path: str | PathLike[str], **options: Any) -> None:
+def save(value: Any, path: str | PathLike[str], **options: Any) -> None:
     """Write a value to an HDF5 file that `load` opens. An older file stays until the new one is whole.
 
     Under a `.html` name, explained samples become a page, with the `options` of `plots.explanation_page`.
@@ -26,32 +26,15 @@ def save(value: Value | ExplainedDataset, path: str | PathLike[str], **options: 
         from snn_tsa.plots import explanation_page
 
         write_text(path, explanation_page(value, **options).html)
-        return
-    if isinstance(value, ExplainedDataset):
-        raise InputError("An explained dataset is in its HDF5 file already. To write a page, name the file .html.")
-    if suffix == ".nir" and isinstance(value, Network):
-        from snn_tsa.formats.nir import write_nir
-
+    elif suffix == ".nir" and isinstance(value, Network):
         write_nir(value, path, **options)
-        return
-    if suffix in NOT_HDF5:
+    elif isinstance(value, ExplainedDataset):
+        raise InputError("An explained dataset is in its HDF5 file already. To write a page, name the file .html.")
+    elif suffix in NOT_HDF5:
         raise InputError(f"Cannot save this {kind} as {suffix}: name the file .h5. {NOT_HDF5[suffix]}")
-    if options:
+    elif options:
         raise InputError(f"An HDF5 file takes no options, but got {', '.join(options)}.")
-    with writing(path, kind, _made_with(value)) as file:
-        write_value(file, value)
-
-
-def _made_with(value: Value) -> dict[str, Any]:
-    """The options that the header shows. `load` takes them from the value itself."""
-    if isinstance(value, Explanation):
-        return {"method": value.method, "readout": value.readout, "layer": value.layer, **value.options}
-    if isinstance(value, Counterfactual):
-        return {}
-    if isinstance(value, Recording):
-        return {
-            **(_made_with(value.network) if value.network else {}),
-            "time_axis": value.time_axis,
-            "rounded": value.rounded,
-        }
-    return {"readout": value.readout, "dtype": value.dtype}
+    else:
+        header = {name: getattr(value, name) for name in MADE_WITH if hasattr(value, name)}
+        with writing(path, kind, header | getattr(value, "options", {})) as file:
+            write_value(file, value)

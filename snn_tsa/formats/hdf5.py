@@ -1,4 +1,8 @@
-"""What every HDF5 file of ours shares: the header, and errors that say what is wrong with a file."""
+"""Our HDF5 files: a header, each array of a value as a dataset, and everything else as JSON in `structure`.
+
+The names of the `TYPES`, and of their fields, are part of the file format. A field may be added if it has a default.
+None may be renamed or removed. docs/files.md gives the layout.
+"""
 
 import json
 import platform
@@ -23,11 +27,16 @@ from snn_tsa.values.network import Connection, Layer, Network, Neuron, Scaling, 
 from snn_tsa.values.recording import Recording
 from snn_tsa.values.results import Counterfactual
 
-FORMAT = "snn_tsa"
 FORMAT_VERSION = 3
-LIBRARIES = ("numpy", "h5py", "torch", "snntorch")
-HDF5_VERSIONS = ("v110", "v110")
-"""From this version on, HDF5 keeps checksums of its own structures."""
+
+TYPES: dict[str, Any] = dict(getmembers(operations, is_dataclass)) | {
+    kind.__name__: kind
+    for kind in (Network, Recording, Explanation, Counterfactual, Layer, Neuron, State, Connection, Scaling)
+}
+"""The only classes that a file can name."""
+
+CHUNK = 16_384
+"""The values that are compressed together. So many fit into a processor's cache."""
 
 NOT_HDF5 = {
     **dict.fromkeys((".png", ".pdf", ".svg", ".jpg", ".jpeg"), "For a picture, use .plot().savefig(path)."),
@@ -41,123 +50,105 @@ NOT_HDF5 = {
 @contextmanager
 def writing(path: Path, kind: str, options: dict[str, Any]) -> Iterator[h5py.File]:
     """A new file with its header. It appears at `path` only once it is whole."""
-    with output(path) as stream, h5py.File(stream, "w", libver=HDF5_VERSIONS) as file:
-        _write_header(file, kind, options)
+    # From version 1.10 on, HDF5 keeps checksums of its own structures.
+    with output(path) as stream, h5py.File(stream, "w", libver=("v110", "v110")) as file:
+        # Text of a fixed length lies inside the checksummed header. A Python str would not.
+        file.attrs.update(
+            format=np.bytes_("snn_tsa"),
+            format_version=FORMAT_VERSION,
+            kind=np.bytes_(kind),
+            versions=np.bytes_(_versions()),
+            options=np.bytes_(json.dumps(options, default=str)),
+        )
         yield file
+
+
+@cache
+def _versions() -> str:
+    libraries = {
+        name: found.version
+        for name in ("numpy", "h5py", "torch", "snntorch")
+        for found in metadata.distributions(name=name)
+    }
+    return json.dumps({"snn_tsa": __version__, "python": platform.python_version(), **libraries})
+
+
+@contextmanager
+def opened(path: Path, what: str) -> Iterator[h5py.File]:
+    """Any HDF5 file, open for reading. If the block fails on its content, an InputError says that it is not `what`."""
+    try:
+        with h5py.File(path) as file:
+            yield file
+    except (SnnTsaError, MemoryError):
+        raise
+    except BlockingIOError:
+        raise InputError(f"Cannot read {path}: another program has it open for writing.") from None
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise InputError(f"Cannot read {path}: {reason_of(error)}.") from None
+    except Exception as error:  # Damage can show as any error, in h5py and in the constructors that get its data.
+        if not h5py.is_hdf5(path):
+            raise InputError(f"{path} is not {what}: it is not HDF5, or it is empty or cut off.") from None
+        raise InputError(
+            f"{path} is not {what}, or it is cut off or damaged. Copy or save it again. ({error!r})"
+        ) from error
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[h5py.File]:
-    """An open file whose header has been checked. Damage that the block runs into becomes an InputError."""
-    try:
-        path.open("rb").close()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {reason_of(error)}.") from None
-    if not h5py.is_hdf5(path):
-        raise InputError(f"{path} is not a file that snn_tsa saved: it is not HDF5, or it is empty or cut off.")
-    try:
-        with h5py.File(path, "r") as file:
-            _check_header(file, path)
-            yield file
-    except SnnTsaError:
-        raise
-    except BlockingIOError:
-        raise InputError(f"Cannot read {path}: another program has it open for writing.") from None
-    except (OSError, RuntimeError, LookupError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"{path} is cut off or damaged. Copy or save it again. ({error})") from error
-
-
-@cache
-def _versions() -> dict[str, str]:
-    versions = {"snn_tsa": __version__, "python": platform.python_version()}
-    return versions | {name: found.version for name in LIBRARIES for found in metadata.distributions(name=name)}
-
-
-def _write_header(file: h5py.File, kind: str, options: dict[str, Any]) -> None:
-    # Text of a fixed length lies inside the checksummed header; a Python str would not.
-    file.attrs["format"] = np.bytes_(FORMAT)
-    file.attrs["format_version"] = FORMAT_VERSION
-    file.attrs["kind"] = np.bytes_(kind)
-    file.attrs["versions"] = np.bytes_(json.dumps(_versions()))
-    file.attrs["options"] = np.bytes_(json.dumps(options, default=str))
-
-
-def _check_header(file: h5py.File, path: Path) -> None:
-    if "format" not in file.attrs or header_text(file, "format") != FORMAT:
-        raise InputError(f"{path} is an HDF5 file, but not one that snn_tsa saved.")
-    if (version := int(file.attrs["format_version"])) > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {version}, from a newer snn_tsa. This one ({__version__}) reads "
-            f"up to version {FORMAT_VERSION}. Upgrade snn_tsa to open it."
-        )
+    """One of our own files, open for reading, in a version of the format that this release knows."""
+    with opened(path, "a file that snn_tsa saved") as file:
+        if "format" not in file.attrs or header_text(file, "format") != "snn_tsa":
+            raise InputError(f"{path} is an HDF5 file, but not one that snn_tsa saved.")
+        if (version := file.attrs["format_version"]) > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format version {version}, from a newer snn_tsa. This one reads up to version "
+                f"{FORMAT_VERSION}. Upgrade snn_tsa to open it."
+            )
+        yield file
 
 
 def header_text(file: h5py.File, name: str) -> str:
-    """One of "format", "kind", "versions" and "options". The last two are JSON."""
-    value = file.attrs[name]
-    return value.decode() if isinstance(value, bytes) else str(value)
-
-
-OPERATIONS: list[Any] = [kind for _, kind in getmembers(operations, is_dataclass)]
-PARTS = (Layer, Neuron, State, Connection, Scaling, *OPERATIONS)
-TYPES: dict[str, Any] = {kind.__name__: kind for kind in (Network, Recording, Explanation, Counterfactual, *PARTS)}
-"""The only classes that a file can name."""
-
-STRUCTURE = "structure"
-CHUNK = 1 << 16
-"""The values that are compressed together."""
+    """The header's "format", "kind", "versions" or "options". The last two are JSON."""
+    return np.bytes_(file.attrs[name]).decode()
 
 
 def write_value(group: h5py.Group, value: Any) -> None:
-    """Fill an empty group with one of `TYPES`, or a dict, list or tuple of those, arrays and plain data."""
-    structure = json.dumps(_write(group, value, ""))
-    _write_array(group, STRUCTURE, np.frombuffer(structure.encode(), np.uint8))
+    """Fill an empty group with one of the `TYPES`, or with dicts, lists and tuples of those, arrays and plain data."""
 
+    def described(item: Any, place: str) -> Any:
+        """The node that stands for `item` in the structure. Its arrays are written on the way."""
+        match item:
+            case None | int() | float() | str():
+                return item
+            case np.ndarray() if item.dtype.kind in "biuf":
+                _write_array(group, place[1:], item)
+                return {"type": "array", "dataset": place[1:], "shape": item.shape}
+            case np.bool_() | np.integer() | np.floating():
+                return item.item()
+            case list():
+                return [described(part, f"{place}/{position}") for position, part in enumerate(item)]
+            case tuple():
+                return {"type": "tuple", "items": described(list(item), place)}
+            case dict() if all(isinstance(key, str) for key in item):
+                return {"type": "dict", "items": entries(item, place)}
+            case _ if type(item) in TYPES.values():
+                parts = {field.name: getattr(item, field.name) for field in fields(item)}
+                return {"type": type(item).__name__, "fields": entries(parts, place)}
+        raise InputError(
+            f"Cannot save {place[1:]} ({type(item).__name__}): a file holds only numeric arrays, numbers, text, "
+            "and lists and text-keyed dicts of those."
+        )
 
-def read_value(group: h5py.Group) -> Any:
-    """What `write_value` wrote."""
-    what = f"Loading {group.file.filename}"
-    check_cells(group[STRUCTURE].size, what)
-    structure = json.loads(group[STRUCTURE][()].tobytes())
-    check_cells(_cells(group, structure), what)
-    return _read(group, structure)
+    def entries(parts: dict[str, Any], place: str) -> dict[str, Any]:
+        """The nodes of named parts. A dataset has its part's name where HDF5 allows it, and otherwise its position."""
+        nodes = {}
+        for position, (key, part) in enumerate(parts.items()):
+            is_plain = re.fullmatch(r"\w[\w.-]*", key, re.ASCII) and key != "structure"
+            nodes[key] = described(part, f"{place}/{key}" if is_plain else f"{place}/#{position}")
+        return nodes
 
-
-def _cells(group: h5py.Group, node: Any) -> int:
-    """The arrays are found by the structure, since listing a damaged group can crash HDF5 before version 2."""
-    match node:
-        case {"type": "array", "dataset": str(name)}:
-            return group[name].size
-        case dict() | list():
-            return sum(_cells(group, item) for item in (node.values() if isinstance(node, dict) else node))
-    return 0
-
-
-def _write(group: h5py.Group, value: Any, place: str) -> Any:
-    def inner(name: Any, item: Any) -> Any:
-        return _write(group, item, f"{place}/{name}".lstrip("/"))
-
-    match value:
-        case np.ndarray() if value.dtype.kind in "biuf":
-            _write_array(group, place, value)
-            return {"type": "array", "dataset": place, "shape": value.shape}
-        case np.generic() if value.dtype.kind in "biuf":
-            return value.item()
-        case None | bool() | int() | float() | str():
-            return value
-        case list() | tuple():
-            items = [inner(position, item) for position, item in enumerate(value)]
-            return items if isinstance(value, list) else {"type": "tuple", "items": items}
-        case dict() if all(isinstance(key, str) for key in value):
-            entries = {key: inner(_dataset_name(key, n), item) for n, (key, item) in enumerate(value.items())}
-            return {"type": "dict", "items": entries}
-        case _ if type(value) in TYPES.values():
-            entries = {field.name: inner(field.name, getattr(value, field.name)) for field in fields(value)}
-            return {"type": type(value).__name__, "fields": entries}
-    raise InputError(
-        f"Cannot save {place} ({type(value).__name__}): a file holds only numeric arrays, numbers, text, "
-        "and lists and text-keyed dicts of those."
-    )
+    structure = json.dumps(described(value, ""))
+    _write_array(group, "structure", np.frombuffer(structure.encode(), np.uint8))
 
 
 def _write_array(group: h5py.Group, name: str, array: np.ndarray) -> None:
@@ -167,32 +158,43 @@ def _write_array(group: h5py.Group, name: str, array: np.ndarray) -> None:
     """
     array = np.atleast_1d(array)
     chunks = None
-    if array.size > CHUNK >= array[0].size:
-        chunks = (CHUNK // array[0].size, *array.shape[1:])
+    if array.size > CHUNK and array[0].size <= 4 * CHUNK:
+        chunks = (CHUNK // array[0].size or 1, *array.shape[1:])
     group.create_dataset(name, data=array, chunks=chunks, compression=1, shuffle=True, fletcher32=True)
 
 
-def _dataset_name(key: str, position: int) -> str:
-    """The key itself where HDF5 allows it, so that the file reads well in other programs."""
-    plain = re.fullmatch(r"\w[\w.-]*", key, re.ASCII) and key != STRUCTURE
-    return key if plain else f"#{position}"
+def read_value(group: h5py.Group) -> Any:
+    """The value that `write_value` wrote."""
 
+    def cells(node: Any) -> int:
+        """The size of all arrays under `node`. Listing a damaged group instead can crash HDF5 before version 2."""
+        match node:
+            case {"type": "array", "dataset": str(name)}:
+                return group[name].size
+            case dict():
+                return sum(map(cells, node.values()))
+            case list():
+                return sum(map(cells, node))
+        return 0
 
-def _read(group: h5py.Group, node: Any) -> Any:
-    match node:
-        case list():
-            return [_read(group, item) for item in node]
-        case {"type": "array"}:
-            return group[node["dataset"]][()].reshape(node["shape"])
-        case {"type": "tuple"}:
-            return tuple(_read(group, node["items"]))
-        case {"type": "dict"}:
-            return {key: _read(group, item) for key, item in node["items"].items()}
-        case {"type": name} if name in TYPES:
-            return TYPES[name](**{key: _read(group, item) for key, item in node["fields"].items()})
-        case dict():
-            raise InputError(
-                f"{group.file.filename} holds a {node['type']!r}, which this snn_tsa does not know. "
-                "If a newer snn_tsa saved it, upgrade to open it."
-            )
-    return node
+    def built(node: Any) -> Any:
+        match node:
+            case list():
+                return list(map(built, node))
+            case {"type": "array", "dataset": name, "shape": shape}:
+                return group[name][()].reshape(shape)
+            case {"type": "tuple", "items": items}:
+                return tuple(built(items))
+            case {"type": "dict", "items": parts}:
+                return {key: built(part) for key, part in parts.items()}
+            case {"type": name, "fields": parts} if name in TYPES:
+                return TYPES[name](**{key: built(part) for key, part in parts.items()})
+            case {"type": name}:
+                raise InputError(f"{path} holds a {name!r}, from a newer snn_tsa. Upgrade snn_tsa to open it.")
+        return node
+
+    path = group.file.filename
+    check_cells(group["structure"].size, f"Loading {path}")
+    structure = json.loads(group["structure"][()].tobytes())
+    check_cells(cells(structure), f"Loading {path}")
+    return built(structure)

@@ -2,20 +2,18 @@
 
 from collections.abc import Sequence
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from snn_tsa.errors import InputError
 from snn_tsa.files import as_path
 from snn_tsa.formats.datasets import KIND as DATASET
 from snn_tsa.formats.datasets import open_dataset, parts_folder
-from snn_tsa.formats.hdf5 import header_text, read_value, reading
+from snn_tsa.formats.hdf5 import TYPES, header_text, read_value, reading
 from snn_tsa.formats.netx import is_netx, read_netx
+from snn_tsa.formats.nir_reading import read_nir
 from snn_tsa.values.network import Network
 from snn_tsa.values.network.graph import check_network
 from snn_tsa.values.recording import Recording, check_recording
-
-KINDS = ("Network", "Recording", "Explanation", "Counterfactual", DATASET)
 
 
 def load(
@@ -43,32 +41,30 @@ def load(
             With it, a dense network takes images too.
     """
     path = as_path(path)
-    options: dict[str, Any] = {"dt": dt, "reset": reset, "reset_delay": reset_delay, "exporter": exporter}
     netx = is_netx(path)
     if input_shape is not None and not netx:
         raise InputError(f"input_shape= is only for a netx file, not for {path}.")
     if path.suffix.lower() == ".nir":
-        from snn_tsa.formats.nir import read_nir
-
-        return read_nir(path, **options)
-    if given := [name for name, value in options.items() if value is not None]:
-        raise InputError(f"{given[0]}= is only for a .nir graph, not for {path}.")
+        return read_nir(path, dt, reset, reset_delay, exporter)
+    for name, value in {"dt": dt, "reset": reset, "reset_delay": reset_delay, "exporter": exporter}.items():
+        if value is not None:
+            raise InputError(f"{name}= is only for a .nir graph, not for {path}.")
     if netx:
         return read_netx(path, input_shape)
     if not path.exists() and parts_folder(path).is_dir():
         return open_dataset(path)
     with reading(path) as file:
-        if (kind := header_text(file, "kind")) not in KINDS:
+        kind = header_text(file, "kind")
+        if kind == DATASET:
+            return open_dataset(path)
+        if kind not in TYPES:
             raise InputError(f"{path} holds a {kind!r}, from a newer snn_tsa. Upgrade snn_tsa to open it.")
-        return open_dataset(path) if kind == DATASET else _checked(read_value(file), path)
-
-
-def _checked(value: Any, path: Path) -> Any:
-    try:
-        if isinstance(value, Network):
-            check_network(value)
-        elif isinstance(value, Recording):
-            check_recording(value)
-    except InputError as error:
-        raise InputError(f"{path} is damaged or was edited. {error}") from None
-    return value
+        loaded = read_value(file)
+        try:
+            if isinstance(loaded, Network):
+                check_network(loaded)
+            elif isinstance(loaded, Recording):
+                check_recording(loaded)
+        except InputError as error:
+            raise InputError(f"{path} is damaged or was edited. {error}") from None
+    return loaded

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from math import ceil, isclose, prod
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -11,15 +13,18 @@ from snn_tsa.engine.cells import cells_of, flat
 from snn_tsa.engine.forward import signals_of
 from snn_tsa.engine.replay import crossings_and_errors, currents_from
 from snn_tsa.errors import InputError, check_cells, warn
-from snn_tsa.formats.nir.departures import integrates
-from snn_tsa.formats.nir.files import checked_dt
-from snn_tsa.interop.spike_data import by_node, extent, grid_step, gridded
-from snn_tsa.values.arguments import network_input, whole_number
+from snn_tsa.files import as_path
+from snn_tsa.formats.nir_graph import checked_dt, kind, library, opened_nir
+from snn_tsa.formats.nir_writing import integrates
+from snn_tsa.values.arguments import as_array, network_input, whole_number
 from snn_tsa.values.network import Network
-from snn_tsa.values.network.graph import cells_per_step
+from snn_tsa.values.network.graph import cells_per_step, neurons_of
+from snn_tsa.values.network.operations import Shape
 from snn_tsa.values.recording import Recording
 
 LEAST_FIT = 0.8
+"""The F1 score under which recorded spikes are said to fit a layer poorly."""
+NO_SPIKES = ((), (), ())
 
 
 def recording_from_spikes(
@@ -37,33 +42,40 @@ def recording_from_spikes(
             shorter than `x` by the largest.
     """
     if not isinstance(network, Network):
-        raise InputError(f"network must be a Network, from trace or load, not {type(network).__name__}.")
-    data = by_node(spikes)
-    dt = grid_step(data, None if dt is None else checked_dt(dt))
-    if in_data := x is None:
-        if not hasattr(data.get("input"), "t_max"):
-            raise InputError('x is missing, and spikes holds no NIR data for a node "input".')
-        x = gridded(data["input"], "input", (*extent(data["input"], dt, "input"), *network.input_shape), dt)
-    inputs, _ = network_input(network, x, 0 if in_data else "auto")
-    check_cells(len(inputs) * inputs.shape[1] * cells_per_step(network), "The recording", "Pass fewer samples.")
+        raise InputError(f"network must be a Network, from trace or load, not {kind(network)}.")
+    data = _by_node(spikes)
+    dt = _one_step_length(data, checked_dt(dt))
+    if x is not None:
+        inputs, _ = network_input(network, x, "auto")
+    elif hasattr(data.get("input"), "t_max"):
+        grid = _from_nir(data["input"], "The spikes of 'input'", dt)
+        inputs = _gridded(grid, "input", grid.shape[:2], network.input_shape, dt)
+    else:
+        raise InputError('x is missing, and spikes holds no NIR data for a node "input".')
+    check_cells(prod(inputs.shape[:2]) * cells_per_step(network), "The recording", "Pass fewer samples.")
 
-    neurons = {name: layer.neuron for name, layer in network.layers.items() if layer.neuron}
-    firing = [name for name in neurons if name in data or not integrates(network, name)]
+    neurons = neurons_of(network)
+    firing = [name for name in neurons if name in data or not integrates(network, name, neurons[name])]
     if missing := [name for name in firing if name not in data]:
         raise InputError(f"Every layer that fires needs its spikes. Missing are {missing}; given are {list(data)}.")
     if extra := [name for name in data if name not in (*neurons, "input", "output")]:
         warn(f"The network has no layer of neurons for the spikes of {extra}, so they are left out.")
-    lags = _lags(lag, firing, len(inputs))
-    steps = len(inputs) - max(lags.values(), default=0)
+    lags = lag if isinstance(lag, Mapping) else dict.fromkeys(firing, lag)
+    if unknown := [name for name in lags if name not in firing]:
+        raise InputError(f"lag names {unknown}, but the layers that fire are {firing}.")
+    steps = len(inputs) - max((whole_number(late, "lag", 0) for late in lags.values()), default=0)
+    if steps < 1:
+        raise InputError(f"lag must be less than the {len(inputs)} steps of x.")
+
     sent = {}
     for name, neuron in neurons.items():
-        shape = (*inputs.shape[:2], *network.layers[name].shape)
-        grid = gridded(data[name], name, shape, dt) if name in firing else np.zeros(shape, bool)
-        if not ((grid == 0) | (grid == 1) | np.isclose(grid, neuron.spike_size)).all():
+        late = lags.get(name, 0)
+        grid = _gridded(data.get(name, NO_SPIKES), name, inputs.shape[:2], network.layers[name].shape, dt)
+        if not np.all((grid == 0) | (grid == 1) | np.isclose(grid, neuron.spike_size)):
             raise InputError(f"A neuron fires 0 or 1 times a step, but {name!r} has {grid.min():g} to {grid.max():g}.")
-        if grid[: lags.get(name, 0)].any():
-            raise InputError(f"Layer {name!r} fires within its first {lags[name]} steps, so its lag must be less.")
-        sent[name] = (grid[lags.get(name, 0) :][:steps] != 0) * neuron.spike_size
+        if grid[:late].any():
+            raise InputError(f"Layer {name!r} fires within its first {late} steps, so its lag must be less.")
+        sent[name] = (grid[late : late + steps] != 0) * neuron.spike_size
     recording = replace(infer_membranes(network, inputs[:steps].copy(), sent), rounded=True)
     if poor := [f"{name!r} ({fit:.2f})" for name in firing if (fit := _fit(recording, name)) < LEAST_FIT]:
         warn(
@@ -73,17 +85,8 @@ def recording_from_spikes(
     return recording
 
 
-def _lags(lag: int | Mapping[str, int], names: list[str], steps: int) -> dict[str, int]:
-    given = lag if isinstance(lag, Mapping) else dict.fromkeys(names, lag)
-    if unknown := [name for name in given if name not in names]:
-        raise InputError(f"lag names {unknown}, but the layers that fire are {names}.")
-    lags = {name: whole_number(given.get(name, 0), "lag", 0) for name in names}
-    if max(lags.values(), default=0) >= steps:
-        raise InputError(f"lag must be less than the {steps} steps of x.")
-    return lags
-
-
 def _fit(recording: Recording, name: str) -> float:
+    """The F1 score of a layer's recorded spikes against those that its membranes call for."""
     network, signals = recording.network, signals_of(recording, "cpu")
     state, spikes = recording.initial_state.get(name), flat(signals.spikes[name])
     cells = cells_of(network, name, recording.inputs.shape[1], state, "cpu")
@@ -96,3 +99,83 @@ def _fit(recording: Recording, name: str) -> float:
     due, fired = plain.fire(crossings, threshold, cells.neuron) != 0, spikes != 0
     total = int(due.sum() + fired.sum())
     return 2 * int((due & fired).sum()) / total if total else 1.0
+
+
+def _by_node(spikes: Any, prefix: str = "") -> dict[str, Any]:
+    """Each node's spikes, from a dict, from NIR's graph data or from a file of that."""
+    if isinstance(spikes, Mapping):
+        return dict(spikes)
+    if isinstance(spikes, str | PathLike):
+        with opened_nir(as_path(spikes), "NIR graph data") as file:
+            spikes = library().read_data(file.filename)
+    if kind(spikes) != "NIRGraphData":
+        raise InputError(f"spikes must map layer names to spikes, or be NIR graph data, not {kind(spikes)}.")
+    found = {}
+    for name, node in spikes.nodes.items():
+        if kind(node) == "NIRGraphData":
+            found.update(_by_node(node, f"{prefix}{name}."))
+        elif "spikes" in node.observables:
+            found[prefix + name] = node.observables["spikes"]
+    return found
+
+
+def _one_step_length(data: dict[str, Any], dt: float | None) -> float | None:
+    """The length of a step that `dt` and all time-gridded data agree on."""
+    for spikes in data.values():
+        if hasattr(spikes, "dt"):
+            dt = dt or spikes.dt
+            if not isclose(dt, spikes.dt, rel_tol=1e-6):
+                raise InputError(f"The spikes and dt= must have one length of step, but have {dt} and {spikes.dt}.")
+    return dt
+
+
+def _gridded(spikes: Any, name: str, rows: Shape, layer: Shape, dt: float | None) -> np.ndarray:
+    """The spikes of `name`, in whatever form they came, as [*rows, *layer]. `rows` are the steps and the samples."""
+    what, shape, flat_shape = f"The spikes of {name!r}", rows + layer, (*rows, prod(layer))
+    if hasattr(spikes, "t_max"):
+        spikes = _from_nir(spikes, what, dt)
+    elif isinstance(spikes, tuple):
+        if len(spikes) != 3 and (len(spikes) != 2 or rows[1] > 1):
+            raise InputError(f"{what} must be (times, neurons, samples), or (times, neurons) for a batch of one.")
+        spikes = _counted(what, flat_shape, dt or 1, *spikes)
+    grid = as_array(spikes, what)
+    if grid.shape not in (shape, flat_shape):
+        raise InputError(f"{what} must have the shape {shape} of steps, samples and neurons, not {grid.shape}.")
+    return grid.reshape(shape)
+
+
+def _from_nir(spikes: Any, what: str, dt: float | None) -> np.ndarray:
+    """NIR's gridded data or its events as [time, batch, neurons]."""
+    if hasattr(spikes, "data"):
+        return spikes.data.swapaxes(0, 1)
+    if dt is None:
+        raise InputError(f"{what} are events in time. Pass dt=, the length of a step.")
+    shape = ceil(spikes.t_max / dt * 0.9999999), spikes.n_samples, spikes.n_neurons
+    real = spikes.idx != -1
+    values = spikes.value[real] if hasattr(spikes, "value") else 1
+    return _counted(what, shape, dt, spikes.time[real], spikes.idx[real], real.nonzero()[0], values)
+
+
+def _counted(
+    what: str, shape: Shape, dt: float, times: Any, neurons: Any, samples: Any = 0, values: Any = 1
+) -> np.ndarray:
+    """The sum of the events' `values` in each cell of the `shape` [time, batch, neurons]."""
+    check_cells(prod(shape), what)
+    grid = np.zeros(shape, "float32")
+    if not np.size(times):
+        return grid
+    times = as_array(times, what)
+    # A time on the border of two steps starts the later one, even if it was stored a little short.
+    slack = 2 * float(np.finfo("float32" if times.dtype == "float32" else float).eps)
+    steps = np.floor(times.astype(float) / dt * (1 + slack))
+    index = []
+    for axis, given, size in zip(("step", "sample", "neuron"), (steps, samples, neurons), shape, strict=True):
+        found = as_array(given, what)
+        if found.shape not in ((), times.shape):
+            raise InputError(f"{what} have times of shape {times.shape}, but {axis}s of shape {found.shape}.")
+        if wrong := found[(found < 0) | (found >= size) | (found % 1 != 0)].tolist():
+            advice = " Check dt=." if axis == "step" else ""
+            raise InputError(f"{what} must lie in {axis}s 0 to {size - 1}, but one has {wrong[0]:g}.{advice}")
+        index.append(found.astype(int))
+    np.add.at(grid, tuple(index), values)
+    return grid

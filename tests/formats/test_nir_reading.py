@@ -111,6 +111,19 @@ def test_a_loop_takes_one_step(loaded, nested):
     check_output(network, x, euler(node, x, lambda z: z @ back.weight.T + back.bias))
 
 
+def test_a_loop_with_a_delay_keeps_it(loaded):
+    node, x, back = neuron("LIF"), spikes(3), nir.Linear(np.eye(3)[::-1] - 0.4)
+    nodes = {"n": node, "d": nir.Delay(np.full(3, 3 * DT)), "back": back}
+    edges = [("input", "n"), ("n", "d"), ("d", "back"), ("back", "n"), ("n", "output")]
+    under_way = [np.zeros((2, 3))] * 2
+
+    def after_three_steps(last_spikes):
+        under_way.append(last_spikes)
+        return under_way.pop(0) @ back.weight.T
+
+    check_output(loaded(nodes, edges), x, euler(node, x, after_three_steps))
+
+
 def test_a_loop_through_several_layers_is_delayed_on_the_way_back(loaded):
     edges = [("z", "m"), ("m", "a"), ("a", "z"), ("input", "z"), ("input", "a"), ("a", "output")]
     network = loaded({name: neuron("LIF") for name in "zma"}, edges)

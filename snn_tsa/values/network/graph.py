@@ -16,6 +16,9 @@ from snn_tsa.values.network.operations import Gather, Operation, Reshape, Shape,
 INPUT = "<input>"
 """The source of connections that start at the input."""
 
+Edges = list[tuple[str, str]]
+"""The source and the target of each edge of a graph."""
+
 
 @dataclass(frozen=True, eq=False)
 class Layer:
@@ -47,6 +50,10 @@ class Connection:
     operations: tuple[Operation, ...] = ()
     delay: int = 0
     signal: Literal["spikes", "membranes"] = "spikes"
+
+    def then(self, operation: Operation) -> "Connection":
+        """The connection with one more operation at its end."""
+        return replace(self, operations=(*self.operations, operation))
 
     def __str__(self) -> str:
         parts = [self.source + (".membranes" if self.signal == "membranes" else "")]
@@ -138,6 +145,11 @@ def is_reordering(names: tuple[str, ...] | None, own: tuple[str, ...] | None) ->
     return bool(names and own and names != own and len(set(own)) == len(own) and sorted(names) == sorted(own))
 
 
+def neurons_of(network: Network) -> dict[str, Neuron]:
+    """The rule of each layer that has neurons."""
+    return {name: layer.neuron for name, layer in network.layers.items() if layer.neuron}
+
+
 def incoming(network: Network, layer: str) -> list[Connection]:
     return [connection for connection in network.connections if connection.target == layer]
 
@@ -173,18 +185,34 @@ def cells_per_step(network: Network) -> int:
     return prod(network.input_shape) + sum(2 * layer.size for layer in network.layers.values())
 
 
-def upstream(connections: Iterable[Any], layer: str) -> set[str]:
-    """Every source from which a signal can reach `layer`, over anything that has a `source` and a `target`."""
-    edges = [(connection.source, connection.target) for connection in connections]
-    found: set[str] = set()
-    while new := {source for source, target in edges if target in {layer, *found}} - found:
-        found |= new
+def edges_of(connections: Iterable[Any]) -> Edges:
+    """The edges of anything that has a `source` and a `target`."""
+    return [(connection.source, connection.target) for connection in connections]
+
+
+def reached_from(start: str, edges: Edges) -> list[str]:
+    """`start` and the nodes that it leads to, nearest first."""
+    found, edges = [start], sorted(set(edges))
+    for name in found:
+        found += [target for source, target in edges if source == name and target not in found]
     return found
+
+
+def leading_to(end: str, edges: Edges) -> list[str]:
+    """`end` and the nodes that lead to it, nearest first."""
+    return reached_from(end, [(target, source) for source, target in edges])
+
+
+def upstream(connections: Iterable[Any], layer: str) -> set[str]:
+    """Every source from which a signal can reach `layer`. That includes the layer itself only if it is in a loop."""
+    edges = edges_of(connections)
+    before = leading_to(layer, edges)
+    return {source for source, target in edges if target in before}
 
 
 def stages(names: Iterable[str], connections: Sequence[Connection]) -> list[list[str]]:
     """Layers in signal order, with the layers of each loop together in one stage."""
-    before = {name: upstream(connections, name) | {name} for name in names}
+    before = {name: leading_to(name, edges_of(connections)) for name in names}
     loops: dict[frozenset[str], list[str]] = {}
     for name in sorted(before, key=lambda name: len(before[name])):
         loops.setdefault(frozenset(before[name]), []).append(name)

@@ -36,6 +36,11 @@ def broadcasts(values: np.ndarray, shape: Shape) -> bool:
 LINE = 64
 
 
+def by_channel(values: np.ndarray, axes: int) -> np.ndarray:
+    """A value for each channel, in the shape that broadcasts against [channels, ...] of so many `axes`."""
+    return np.expand_dims(values.ravel(), tuple(range(1, axes)))
+
+
 def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """As `np.empty`."""
     room = np.empty(prod(shape) * np.dtype(dtype).itemsize + LINE, np.uint8)

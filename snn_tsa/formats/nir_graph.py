@@ -1,0 +1,152 @@
+"""What reading and writing NIR share: the `nir` package, a file's graph without subgraphs, and the length of a step.
+
+No NIR module needs torch to be imported, and none needs the package `nir` until it is called.
+"""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from math import inf
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError, check_cells
+from snn_tsa.formats.hdf5 import opened
+from snn_tsa.values.network.graph import Edges
+
+USUAL_DT = 1e-4
+"""The step, in seconds, that snnTorch assumes in its own NIR export and import."""
+
+LEAST_LEAK = 1e-15
+"""Stands for no leak, which would need an infinite time constant. The difference is lost in rounding."""
+
+NOTES = "snn_tsa"
+"""The key in a graph's metadata under which we keep, as JSON, what NIR has no place for.
+
+If the graph only approximates its Network, a group of this name beside it holds the Network whole.
+"""
+
+
+@dataclass
+class Graph:
+    """The nodes and edges of a file, with the settings that NIR leaves out.
+
+    Attributes:
+        is_old: Whether a release of nir before 1.0 wrote the file.
+        from_tensors: Whether nir was handed the neurons' parameters as torch's tensors, which it alone leaves
+            uncompressed.
+        dt: The length of a step, once the user, the metadata or the exporter has told it.
+        reset: As in `load`, and so is `reset_delay`.
+    """
+
+    nodes: dict[str, Any]
+    edges: Edges
+    metadata: dict[str, Any]
+    is_old: bool
+    from_tensors: bool
+    dt: Any
+    reset: str | None
+    reset_delay: bool | None
+
+    @property
+    def kinds(self) -> set[str]:
+        return set(map(kind, self.nodes.values()))
+
+    @property
+    def neurons(self) -> list[Any]:
+        return [node for node in self.nodes.values() if hasattr(node, "r")]
+
+
+def library() -> Any:
+    """The package `nir`, which is optional."""
+    try:
+        import nir
+    except ImportError:
+        raise SnnTsaError("NIR files need the package nir: pip install nir.") from None
+    return nir
+
+
+def kind(node: Any) -> str:
+    """The name of a node's class, such as "LIF"."""
+    return type(node).__name__
+
+
+@contextmanager
+def opened_nir(path: Path, what: str) -> Iterator[h5py.File]:
+    """A file that nir wrote, open for reading, once its size is known to be sane."""
+    with opened(path, f"{what} that nir {library().version} can read") as file:
+        sizes: list[int] = []
+        file.visititems(lambda _, item: sizes.append(getattr(item, "size", 0)))
+        check_cells(sum(sizes), f"Loading {path}")
+        yield file
+
+
+def read_graph(file: h5py.File, dt: float | None, reset: str | None, reset_delay: bool | None) -> Graph:
+    """The graph in a file. `nir.read` does not serve, since its type check refuses grouped and oblong convolutions."""
+    content = library().serialization.hdf2dict(file)
+    metadata = content["node"].get("metadata", {})
+    if dt is None:
+        dt = metadata.get("dt")
+    return Graph(
+        *_flattened(content["node"], ""),
+        metadata,
+        is_old=content.get("version", "").startswith("0."),
+        from_tensors=any("r" in node and not node["r"].compression for node in file["node/nodes"].values()),
+        dt=checked_dt(dt),
+        reset=reset,
+        reset_delay=reset_delay,
+    )
+
+
+def _flattened(graph: dict[str, Any], prefix: str) -> tuple[dict[str, Any], Edges]:
+    """The nodes and edges, with each subgraph's own in its place under dotted names."""
+    nodes = {}
+    edges = [(prefix + source.decode(), prefix + target.decode()) for source, target in graph["edges"]]
+    for key, node in graph["nodes"].items():
+        name = prefix + key
+        if node["type"] != "NIRGraph":
+            nodes[name] = library().dict2NIRNode(node)
+            continue
+        inner_nodes, inner_edges = _flattened(node, f"{name}.")
+        first, last = ends(inner_nodes, f"The subgraph {name!r}")
+        nodes |= inner_nodes
+        edges = [(last if a == name else a, first if b == name else b) for a, b in edges] + inner_edges
+        for port in (first, last):
+            through = [(a, d) for a, b in edges for c, d in edges if b == port == c]
+            edges = [edge for edge in edges if port not in edge] + through
+            del nodes[port]
+    if unknown := set().union(*edges).difference(nodes):
+        raise InputError(f"An edge names the node {min(unknown)!r}, which the graph lacks.")
+    return nodes, edges
+
+
+def ends(nodes: dict[str, Any], what: str = "The graph") -> list[str]:
+    """The names of the Input and the Output."""
+    inputs, outputs = ([name for name in nodes if kind(nodes[name]) == end] for end in ("Input", "Output"))
+    if not len(inputs) == len(outputs) == 1:
+        raise UnsupportedModelError(f"{what} must have one Input and one Output node, but has {inputs} and {outputs}.")
+    return inputs + outputs
+
+
+def checksum(file: h5py.File) -> int:
+    """A checksum of all parameters of a graph that has no subgraphs."""
+    fields = (field for node in file["node/nodes"].values() for field in node.values())
+    return zlib.crc32(b"".join(field[()].tobytes() for field in fields if field.dtype.kind == "f"))
+
+
+def seconds_in(dt: float | None) -> float | None:
+    """The seconds in a step of `dt`. A graph whose `dt` is 1 or more counts steps or milliseconds, and not seconds."""
+    return dt if dt and dt < 1 else None
+
+
+def checked_dt(dt: Any) -> float | None:
+    """The length of a step as a float, or None if it was not given."""
+    if dt is None:
+        return None
+    if isinstance(dt, bool) or not isinstance(dt, Real) or not 0 < float(dt) < inf:
+        raise InputError(f"dt must be a positive number, the length of one step, not {dt!r}.")
+    return float(dt)

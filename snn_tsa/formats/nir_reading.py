@@ -1,0 +1,338 @@
+"""A NIR file as a Network.
+
+NIR states its neurons in continuous time. A step of length `dt` is one of forward Euler, the current first:
+
+    I += dt / tau_syn (w_in x - I)          CubaLIF and CubaLI; in the others, I = x
+    v += dt / tau (v_leak - v + r I)        in IF and I, v += dt r I
+    a spike if v > v_threshold, and then v = v_reset
+
+Our rule resets to zero, so the membrane is `v - v_reset`. The pull towards `v_leak` is then a constant current.
+Neurons start at `v_leak`, unless the node was given a `v_start`. A Threshold is a neuron that keeps nothing.
+"""
+
+import json
+from dataclasses import replace
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from snn_tsa.errors import InputError, UnsupportedModelError, check_cells
+from snn_tsa.formats.hdf5 import read_value
+from snn_tsa.formats.nir_exporters import RESTATE, restate
+from snn_tsa.formats.nir_graph import (
+    NOTES,
+    USUAL_DT,
+    Graph,
+    checked_dt,
+    checksum,
+    ends,
+    kind,
+    opened_nir,
+    read_graph,
+    seconds_in,
+)
+from snn_tsa.values.arguments import checked_names
+from snn_tsa.values.network import INPUT, Connection, Layer, Network, Neuron, Scaling, State
+from snn_tsa.values.network.graph import check_network, edges_of, leading_to, neurons_of, reached_from, stages
+from snn_tsa.values.network.neurons import NEVER
+from snn_tsa.values.network.operations import (
+    AvgPool,
+    Bias,
+    Conv,
+    Linear,
+    Operation,
+    Reshape,
+    Scale,
+    Shape,
+    broadcasts,
+    by_channel,
+)
+from snn_tsa.values.readouts import default_readout
+
+RESETTING = ("LIF", "CubaLIF", "IF")
+SPIKING = (*RESETTING, "Threshold")
+NEURONS = (*SPIKING, "LI", "CubaLI", "I")
+LONGEST_DELAY = 32
+
+
+def read_nir(
+    path: Path, dt: float | None, reset: str | None, reset_delay: bool | None, exporter: str | None
+) -> Network:
+    """The graph in a file as a Network. `load` describes the options."""
+    for name, value, allowed in (
+        ("reset", reset, ("zero", "subtract")),
+        ("reset_delay", reset_delay, (True, False)),
+        ("exporter", exporter, ("nir", *RESTATE)),
+    ):
+        if value not in (None, *allowed):
+            raise InputError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}.")
+    with opened_nir(path, "a NIR graph") as file:
+        graph = read_graph(file, dt, reset, reset_delay)
+        notes = json.loads(graph.metadata.get(NOTES, "{}"))
+        if notes.get("approximate") and not exporter:
+            return _original(file, graph)
+        step = seconds_in(graph.dt)
+        if notes:
+            graph.reset = reset or "zero"
+            if not dt:  # We write the usual dt where the Network has no step.
+                step = checked_dt(notes.get("step", None if step == USUAL_DT else step))
+        else:
+            restate(graph, exporter)
+        network = _network(graph, notes.get("dtype", "float32"))
+        check_network(network)
+        return replace(
+            network,
+            readout=notes.get("readout", network.readout),
+            channels=checked_names(notes.get("channels"), network.input_shape[0], "channels"),
+            classes=checked_names(notes.get("classes"), None, "classes"),
+            step=step,
+            scaling=Scaling(**notes.get("scaling", {})),
+            task=notes.get("task", "auto"),
+            traced_on=notes.get("traced_on") and tuple(notes["traced_on"]),
+            reset=_reset_text(graph),
+        )
+
+
+def _original(file: h5py.File, graph: Graph) -> Network:
+    """The Network that we saved beside a graph which only approximates it."""
+    advice = 'To read the graph as other tools do, with NIR\'s equations, pass exporter="nir".'
+    if NOTES not in file or file[NOTES].attrs["checksum"] != checksum(file):
+        raise InputError(f"{file.filename} approximates a Network, and was changed after snn_tsa saved it. {advice}")
+    network = read_value(file[NOTES])
+    check_network(network)
+    agrees = graph.dt == graph.metadata["dt"]
+    for neuron in neurons_of(network).values():
+        if any(neuron.terms):
+            agrees &= neuron.reset.startswith(graph.reset or "")
+            agrees &= graph.reset_delay in (None, neuron.instant_reset == "none")
+    if not agrees:
+        raise InputError(f"{file.filename} holds a Network with another step or reset. Leave out the options. {advice}")
+    return network
+
+
+def _reset_text(graph: Graph) -> str | None:
+    """The reset that the graph's neurons were given, in words."""
+    if graph.kinds.isdisjoint(RESETTING):
+        return None
+    if graph.reset_delay:
+        return f"{graph.reset or 'zero'!r}, delayed by a step"
+    return repr(graph.reset) if graph.reset else "'zero' (NIR's own, as the file records no other; see reset=)"
+
+
+def _network(graph: Graph, dtype: str) -> Network:
+    """The graph's layers and connections.
+
+    Each node of neurons becomes a layer, and so does each place where signals must be summed or held.
+    """
+    nodes = graph.nodes
+    first, last = ends(nodes)
+    needed = leading_to(last, graph.edges)
+    edges = [(source, target) for source, target in graph.edges if target in needed]
+    order = reached_from(first, edges)
+    if unfed := set(needed).difference(order):
+        raise UnsupportedModelError(f"No route leads from the input to the node {min(unfed)!r}.")
+    if any(source == last or target == first for source, target in edges):
+        raise InputError("An edge leads into the graph's Input node, or out of its Output node.")
+
+    input_shape = _checked_shape(first, tuple(map(int, nodes[first].input_type["input"])))
+    layers, states, leaks, connections = {}, {}, {}, []
+    leaving = {first: (Connection(INPUT, ""), input_shape)}  # For each node, a connection that has no target yet.
+    for name in order[1:]:
+        node, sources = nodes[name], [source for source, target in edges if target == name]
+        route, shape = next(leaving[source] for source in sources if source in leaving)
+        if kind(node) in NEURONS:
+            neuron, leaks[name], states[name] = _in_steps(name, node, shape, graph.dt, dtype)
+            layers[name] = Layer(shape, neuron)
+            route = Connection(name, "", signal="spikes" if kind(node) in SPIKING else "membranes")
+        elif len(sources) > 1 or (name == last and (route.operations or route.delay)):
+            layers[name] = Layer(shape)
+            route = Connection(name, "")
+        if kind(node) == "Delay":
+            steps = _delay_of(name, node, graph.dt)
+            # A connection delays before its operations, so a bias among those would arrive too early.
+            if steps and Bias in map(type, route.operations):
+                held = f"{name}[0]"
+                layers[held] = Layer(shape)
+                connections.append(replace(route, target=held))
+                route = Connection(held, "")
+            route = replace(route, delay=route.delay + steps)
+        for operation in _operations_of(name, node, shape, dtype):
+            if not operation.takes(shape):
+                raise InputError(f"Node {name!r} ({kind(node)}) does not fit its input, of the shape {shape}.")
+            route = route.then(operation)
+            shape = _checked_shape(name, operation.shape_after(shape))
+        leaving[name] = route, shape
+    if not states:
+        raise UnsupportedModelError(f"The graph has no spiking layer: no node is one of {', '.join(NEURONS)}.")
+
+    for source, target in edges:
+        if target in layers:
+            route, leak = replace(leaving[source][0], target=target), leaks.pop(target, 0)
+            connections.append(route.then(Bias(leak)) if np.any(leak) else route)
+    output = leaving[last][0].source
+    _delay_loops(connections, output)
+    names = [name for stage in stages(layers, connections) for name in stage if name != output]
+    return Network(
+        input_shape,
+        {name: _with_reset(layers[name], graph, (name, name) in edges_of(connections)) for name in [*names, output]},
+        tuple(connections),
+        # A spiking node puts out its spikes, however high its threshold.
+        "count" if kind(nodes[output]) in SPIKING else default_readout(layers[output]).name,
+        initial_state={name: state for name, state in states.items() if not state.at_rest},
+        dtype=dtype,
+    )
+
+
+def _delay_loops(connections: list[Connection], output: str) -> None:
+    """Give each loop without a delay one step, on the connection that leads furthest back towards the input."""
+    edges = edges_of(connections)
+    forward, backward = reached_from(INPUT, edges), leading_to(output, edges)
+    place = {name: forward.index(name) - backward.index(name) for name in forward}
+    for connection in sorted(connections, key=lambda c: place[c.target] - place[c.source]):
+        undelayed = edges_of(other for other in connections if not other.delay)
+        if not connection.delay and connection.source in reached_from(connection.target, undelayed):
+            connections[connections.index(connection)] = replace(connection, delay=1)
+
+
+def _with_reset(layer: Layer, graph: Graph, recurrent: bool) -> Layer:
+    """The layer with the reset that the user gave, which follows snnTorch's rule for the same settings."""
+    neuron = layer.neuron
+    if neuron and neuron.kind in RESETTING:
+        if graph.reset == "subtract":  # Without a leak, it makes no difference when the threshold is taken off.
+            late = graph.reset_delay or neuron.kind == "IF"
+            neuron = replace(neuron, reset="subtract", instant_reset="none" if late else "subtract")
+        elif graph.reset_delay and (recurrent or neuron.kind == "CubaLIF"):
+            neuron = replace(neuron, reset="zero-new")
+    return Layer(layer.shape, neuron)
+
+
+def _in_steps(name: str, node: Any, shape: Shape, dt: float, dtype: str) -> tuple[Neuron, Any, State]:
+    """A node's rule for steps of `dt`, the constant to add to its input, and the state that it starts from."""
+
+    def given(field: str, default: Any = 0) -> Any:
+        return _numbers(name, field, getattr(node, field, default), shape)
+
+    def share_lost(field: str, default: float) -> Any:
+        """The share of a state that the time constant `field` takes in a step."""
+        if not hasattr(node, field):
+            return default
+        tau = given(field)
+        if tau.min() < 0.99999 * dt:
+            raise InputError(
+                f"dt={dt:g} is longer than {field}={tau.min():g} of node {name!r}. "
+                "Pass the step that the network was made for, in the graph's unit of time."
+            )
+        return np.minimum(dt / tau, 1)
+
+    def compact(values: Any) -> np.ndarray:
+        """One number if it is the same for all neurons."""
+        array = np.asarray(values, dtype)
+        return np.asarray(array.max()) if array.min() == array.max() else array
+
+    has_current = hasattr(node, "tau_syn")
+    membrane_tau = "tau_mem" if has_current else "tau"
+    synaptic = share_lost("tau_syn", 1)
+    if kind(node) == "Threshold":
+        lost, gain, threshold = 1, np.ones(shape), given("threshold")
+    else:
+        lost = share_lost(membrane_tau, 0)
+        gain = share_lost(membrane_tau, dt) * given("r") * synaptic * given("w_in", 1)
+        threshold = given("v_threshold", NEVER) - given("v_reset")
+    pull = lost * (given("v_leak") - given("v_reset"))
+    start = given("v_start", given("v_leak")) - given("v_reset")
+    if pull[gain == 0].any():
+        raise UnsupportedModelError(f"Node {name!r} has neurons that take no input, and whose v_leak is not v_reset.")
+    reset: Any = "zero-old" if kind(node) in SPIKING else "none"
+    neuron = Neuron(kind(node), *map(compact, (1 - lost, threshold, 1 - synaptic, gain)), reset=reset)
+
+    # Our rule takes a membrane above the threshold for one that has just fired, so such a start enters as a current.
+    above = start * (start > neuron.threshold)
+    if has_current and above.any():
+        raise UnsupportedModelError(f"Node {name!r} is a CubaLIF whose v_leak lies above its v_threshold.")
+    gain[gain == 0] = 1
+    state = np.array([start - above, pull * has_current, (1 - lost) * above / gain], dtype)
+    return neuron, np.asarray(pull * synaptic / gain, dtype), State(*state[:, None])
+
+
+def _delay_of(name: str, node: Any, dt: float) -> int:
+    """The steps by which a Delay node delays."""
+    steps = _numbers(name, "delay", node.delay) / dt
+    whole = round(steps.max())
+    if np.any(abs(steps - whole) > 1e-3) or not 0 <= whole <= LONGEST_DELAY:
+        raise UnsupportedModelError(
+            f"Node {name!r} delays by {steps.min():g} to {steps.max():g} steps of dt={dt:g}. Supported is one whole "
+            f"number of steps for all channels, up to {LONGEST_DELAY}."
+        )
+    return whole
+
+
+def _operations_of(name: str, node: Any, shape: Shape, dtype: str) -> list[Operation]:
+    """What a node does to a signal of `shape`, apart from neurons and delays."""
+
+    def sizes(field: str) -> Shape:
+        """A field's size along each axis of an image, which the node may give as one number."""
+        return tuple(np.full(len(shape) - 1, getattr(node, field), int).tolist())
+
+    operation: Operation
+    match kind(node):
+        case other if other in (*NEURONS, "Delay", "Output"):
+            return []
+        case "Scale":
+            return [Scale(_numbers(name, "scale", node.scale, shape).astype(dtype))]
+        case "Flatten":
+            dropped = max(0, np.size(node.input_type["input"]) - len(shape))  # The node may count batch axes.
+            first, last = (
+                max(0, axis - dropped if axis >= 0 else axis + len(shape)) for axis in (node.start_dim, node.end_dim)
+            )
+            return [Reshape((*shape[:first], prod(shape[first : last + 1]), *shape[last + 1 :]))]
+        case "SumPool2d" | "AvgPool2d":
+            if np.any(np.multiply(2, node.padding) > node.kernel_size):
+                raise UnsupportedModelError(f"Node {name!r} pads by more than half of its kernel.")
+            pool = AvgPool(sizes("kernel_size"), sizes("stride"), sizes("padding"))
+            return [pool, Scale(np.array(prod(pool.kernel), dtype))] if kind(node) == "SumPool2d" else [pool]
+        case "Linear" | "Affine":
+            operation = Linear(_numbers(name, "weight", node.weight).astype(dtype))
+        case "Conv1d" | "Conv2d":
+            weight = _numbers(name, "weight", node.weight).astype(dtype)
+            if isinstance(node.padding, str):
+                node.padding = np.subtract(weight.shape[2:], 1) * node.dilation * (node.padding == "same") / 2
+                if np.any(node.padding % 1) or (node.padding.any() and np.max(node.stride) > 1):
+                    raise UnsupportedModelError(
+                        f"Node {name!r} has padding='same' with an even kernel or a stride, which platforms pad "
+                        "differently."
+                    )
+            operation = Conv(weight, sizes("stride"), sizes("padding"), sizes("dilation"), int(node.groups))
+        case other:
+            raise UnsupportedModelError(
+                f"Node {name!r} is a {other}. Supported are {', '.join(NEURONS)}, Linear, Affine, Scale, Conv1d, "
+                "Conv2d, SumPool2d, AvgPool2d, Flatten and Delay."
+            )
+    bias = _numbers(name, "bias", getattr(node, "bias", 0)).astype(dtype)
+    return [operation, Bias(by_channel(bias, operation.weight.ndim - 1))] if bias.any() else [operation]
+
+
+def _numbers(name: str, field: str, value: Any, shape: Shape | None = None) -> np.ndarray:
+    """A node's field as finite floats. With the `shape` of the node's input, there is one for each cell of that."""
+    array = np.asarray(value, float)
+    if field == "v_threshold":
+        array = array.clip(-NEVER, NEVER)
+    if not np.isfinite(array).all():
+        raise InputError(f"The {field} of node {name!r} must be finite numbers, without NaN or infinity.")
+    if shape is None:
+        return array
+    if array.size == prod(shape):
+        return array.reshape(shape)
+    if not broadcasts(array, shape):
+        raise InputError(f"The {field} of node {name!r} has the shape {array.shape}, but its input {shape}.")
+    return np.full(shape, array)
+
+
+def _checked_shape(name: str, shape: Shape) -> Shape:
+    """The shape of the signal that a node gives, once it is known to be neither empty nor too large."""
+    if min(shape, default=0) < 1:
+        raise InputError(f"Node {name!r} gives a signal of shape {shape}, which is empty.")
+    check_cells(8 * prod(shape), f"Node {name!r}")
+    return shape
