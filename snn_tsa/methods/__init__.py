@@ -7,18 +7,12 @@ A method is a function `(run, target, *, options) -> Attribution`. Its keywords 
 from collections.abc import Iterable
 
 from snn_tsa.errors import InputError
-from snn_tsa.methods import gradient, lookahead, path, sam_layer, tsa
+from snn_tsa.methods import gradient, path, search, tsa
 from snn_tsa.methods.method import Method
 from snn_tsa.runs.run import Run
 
 AUTO = "auto"
-METHODS: dict[str, Method] = {
-    **tsa.METHODS,
-    **sam_layer.METHODS,
-    **path.METHODS,
-    **gradient.METHODS,
-    **lookahead.METHODS,
-}
+METHODS = tsa.METHODS | path.METHODS | gradient.METHODS | search.METHODS
 
 
 def chosen_for(name: str, run: Run, layer: str | None, static: bool) -> str:
@@ -35,17 +29,12 @@ def chosen_for(name: str, run: Run, layer: str | None, static: bool) -> str:
 
 def method_named(name: str, options: Iterable[str] = ()) -> Method:
     """The method `name`, which must support each of `options`."""
-    if not isinstance(name, str) or name not in (AUTO, *METHODS):
-        raise InputError(f"Unknown method {name!r}. Choose from {_listed([AUTO, *METHODS])}.")
-    method = METHODS["gradient" if name == AUTO else name]  # Both choices of "auto" have the same options.
+    if str(name) not in (AUTO, *METHODS):
+        raise InputError(f"Unknown method {name!r}. Choose from {[AUTO, *METHODS]}.")
+    method = METHODS.get(name, METHODS["gradient"])  # Whatever "auto" picks has the gradient's options.
     for option in options:
-        if option in method.options:
-            continue
-        if others := [other for other, candidate in METHODS.items() if option in candidate.options]:
-            raise InputError(f"The method {name!r} does not support {option}=. These do: {_listed(others)}.")
-        raise InputError(f"Unknown option {option}=. The method {name!r} takes {_listed(method.options)}.")
+        if option not in method.options:
+            if others := [other for other in METHODS if option in METHODS[other].options]:
+                raise InputError(f"The method {name!r} does not support {option}=. These do: {others}.")
+            raise InputError(f"Unknown option {option}=. The method {name!r} takes {method.options}.")
     return method
-
-
-def _listed(names: Iterable[str]) -> str:
-    return ", ".join(map(repr, names))

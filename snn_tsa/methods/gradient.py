@@ -24,9 +24,10 @@ def gradient(
 def integrated_gradients(
     run: Run, target: np.ndarray, *, against: np.ndarray | None = None, passes: int = 16
 ) -> Attribution:
-    passes, x, (weights, margin) = whole_number(passes, "passes"), run.inputs, margin_of(run, target, against)
-    total = sum(surrogate_slopes(run.rerun(x * ((k + 0.5) / passes)), weights) for k in range(passes))
-    return Attribution(x * total / passes, margin)
+    passes = whole_number(passes, "passes")
+    weights, margin = margin_of(run, target, against)
+    total = sum(surrogate_slopes(run.rerun(run.inputs * ((k + 0.5) / passes)), weights) for k in range(passes))
+    return Attribution(run.inputs * total / passes, margin)
 
 
 def surrogate_slopes(
@@ -34,7 +35,7 @@ def surrogate_slopes(
 ) -> np.ndarray:
     """The gradient of `(weights * scores).sum(1)` by the input, or by the spikes of `layer`."""
     slopes = run.back(run.slopes(weights, surrogate=True), rule, layer).slopes
-    if not np.isfinite([slopes.min(), slopes.max()]).all():
+    if not np.isfinite(np.ptp(slopes)):
         raise UnsupportedModelError(f"The gradient grows beyond what {slopes.dtype} holds. Explain fewer steps.")
     return slopes
 

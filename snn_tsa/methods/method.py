@@ -1,10 +1,8 @@
 """What a method is, and what it gives."""
 
-import inspect
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from inspect import getfullargspec
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,8 +30,7 @@ class LinearForm(NamedTuple):
     silences: bool
 
 
-@dataclass(frozen=True)
-class Method:
+class Method(NamedTuple):
     """A method with its traits.
 
     Attributes:
@@ -52,10 +49,10 @@ class Method:
     window_sums: dict[str, bool] | None = None
     linear_form: LinearForm | None = None
 
-    @cached_property
+    @property
     def options(self) -> list[str]:
-        parameters = inspect.signature(self.attribute).parameters.values()
-        return [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
+        """The names of the keywords that the method takes."""
+        return getfullargspec(self.attribute).kwonlyargs
 
 
 def whole_past(run: Run, options: dict[str, Any]) -> int:

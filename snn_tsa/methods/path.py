@@ -24,39 +24,37 @@ from snn_tsa.values.readouts import MAX, Slopes, covered
 CELL_LIMIT, TOTAL_LIMIT = 5, 40
 """How many times the whole output one cell may claim, and all cells together, before the shares count as exploded."""
 BEYOND_TAMING = 20
+"""How many times those limits the tamed shares of a recurrent network may reach. Any others need only be finite."""
 
 
 def path(
     silences: bool, run: Run, target: np.ndarray, *, against: np.ndarray | None = None, layer: str | None = None
 ) -> Attribution:
+    """The map `m * x`. With `silences`, each zero of `x` gets `-m`."""
     weights, margin = margin_of(run, target, against)
     slopes = run.slopes(weights, surrogate=False)
     if run.readout.reads_spikes(run.activity):
         slopes = _with_silent_outputs(run, slopes, weights, contrast=against is not None)
     x, size = np.asarray(run.source(layer), run.inputs.dtype), _largest_output(run)
-
-    def shares(rule: SpikeRule) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The second result is how far each sample's shares exceed the limits."""
-        m, bias_share, residual = run.back(slopes, rule, layer, silences=silences)
-        values, cell, total = weighed(m, x, -silences)
-        return values, np.maximum(cell / CELL_LIMIT, total / TOTAL_LIMIT) / size, bias_share, residual
-
-    values, excess, bias_share, residual = shares(PATHS)
-    if (exploded := ~(excess <= 1)).any():
-        values, excess, bias_share, residual = shares(SpikeRule(False, exploded))
-        if not (excess <= (BEYOND_TAMING if run.recurrent else np.finfo(np.float32).max)).all():
-            raise UnsupportedModelError(
-                "The shares along this network's paths explode into huge values that cancel, even when they are tamed. "
-                "Use method='gradient', or explain fewer steps."
-            )
-    return Attribution(values, margin, bias_share.astype(margin.dtype), residual.astype(margin.dtype))
+    rule = PATHS
+    for limit in (1, BEYOND_TAMING if run.recurrent else 1e38):
+        m, *left_out = run.back(slopes, rule, layer, silences=silences)
+        values, largest, total = weighed(m, x, -silences)
+        sound = np.maximum(largest / CELL_LIMIT, total / TOTAL_LIMIT) / size <= limit
+        if sound.all():
+            return Attribution(values, margin, *np.array(left_out, margin.dtype))
+        rule = SpikeRule(False, tamed=~sound)
+    raise UnsupportedModelError(
+        "The shares along this network's paths explode into huge values that cancel, even when they are tamed. "
+        "Use method='gradient', or explain fewer steps."
+    )
 
 
 def _largest_output(run: Run) -> np.ndarray:
     """The largest output that each sample had, or infinity if it had none."""
-    activity, size = run.activity, np.abs(run.scores).max(1)
+    activity, size = run.activity, abs(run.scores).max(1)
     if not run.readout.reads_spikes(activity):
-        size = np.maximum(size, MAX.read(np.abs(activity.membranes), activity.at).max(1) * abs(run.scaling.factor))
+        size = np.maximum(size, MAX.read(abs(activity.membranes), activity.at).max(1) * abs(run.scaling.factor))
     return np.where(size > 0, size, np.inf)
 
 
@@ -67,14 +65,13 @@ def _with_silent_outputs(run: Run, slopes: Slopes, weights: np.ndarray, *, contr
     same is done for a sample in which no output fired at all, whose map would be empty.
     """
     activity = run.activity
-    assert activity.spikes is not None
-    steps = covered(len(activity.spikes), activity.at) & ~covered(len(activity.spikes), activity.first - 1)
-    silent = ~(activity.spikes != 0).any(0, where=steps)
+    steps = covered(len(activity.membranes), activity.at) & ~covered(len(activity.membranes), activity.first - 1)
+    silent = ~np.any(activity.spikes != 0, 0, where=steps)
     silent = silent if contrast else silent & silent.all(1, keepdims=True)
     if not silent.any():
         return slopes
     highest = np.arange(len(steps))[:, None, None] == np.where(steps, activity.membranes, -np.inf).argmax(0)
-    largest = np.abs(activity.membranes).max((0, 2), where=steps, initial=0)[:, None]
+    largest = abs(activity.membranes).max((0, 2), where=steps, initial=0)[:, None]
     membranes = highest * silent * run.on_readout(weights)[0] / np.where(largest > 0, largest, np.inf)
     return Slopes(slopes.spikes, membranes, slopes.constant - (membranes * activity.membranes).sum((0, 2)))
 

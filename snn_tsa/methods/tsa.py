@@ -1,4 +1,4 @@
-"""Temporal Spike Attribution (Nguyen et al.), and the paper's SAM baseline.
+"""Temporal Spike Attribution (Nguyen et al.), the paper's SAM baseline, and the original SAM.
 
 For each step `t` of the `T` up to the explained one, from the input through each hidden layer `l`:
 
@@ -10,11 +10,13 @@ computes. The printed form (`cumulative`) sums `beta ** (t - k) * n_l[k]` over `
 has no factor `beta ** (T - t)`, and takes `P` at step `t`. The product is evaluated from the output backwards.
 """
 
-from functools import partial
+from collections import defaultdict
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from snn_tsa.engine.tensors import advanced, array, or_silence, tensor
@@ -23,6 +25,10 @@ from snn_tsa.methods.method import Attribution, Method
 from snn_tsa.runs.run import Link, Run, padded
 from snn_tsa.values.network import INPUT
 from snn_tsa.values.readouts import covered
+
+SAM_GAMMA = 0.5
+INTERPOLATIONS = {2: "linear", 3: "bilinear", 4: "trilinear"}
+"""How the map of a layer with so many axes is resized."""
 
 
 def tsa(
@@ -35,41 +41,54 @@ def tsa(
     gamma: float | None = None,
     cumulative: bool = False,
 ) -> Attribution:
-    """With `silences`, each zero of `n_l` is `-1 / units`. Without `weighted`, every weight is 1."""
-    betas, attributed, read = decays(run, gamma), run.source(layer), run.at
-    if run.readout.one_step and not cumulative:
-        direction = run.objective.direction(run.scores, target)
-        read = run.readout.step_read(run.activity)[np.arange(len(target)), np.abs(direction).argmax(1)]
+    """The map `A`. With `silences`, each zero of `n_l` is `-1 / units`. Without `weighted`, every weight is 1."""
+    betas, source = decays(run, gamma), run.source(layer)
+    direction = run.objective.direction(run.scores, target)
+    read, start = run.at, 0
+    if cumulative:
+        runs = [run.until(run.at.clip(max=t)) for t in range(run.first, read.max() + 1)]
+    else:
+        runs = [run]
+        if run.readout.one_step:
+            read = run.readout.step_read(run.activity)[range(len(target)), abs(direction).argmax(1)]
+        start = max(0, read.min() - reach(betas[run.output], source.dtype))
     end = read.max() + 1
-    start = 0 if cumulative else max(0, read.min() - reach(betas[run.output], attributed.dtype))
-    age = np.maximum(read + 1 - np.arange(start, end)[:, None], 0)
+    ages = (read + 1 - np.arange(start, end)[:, None]).clip(0)
+    if (read == read[0]).all():
+        ages = ages[:, :1]  # The samples then share their powers of `beta`.
 
-    seed = _output_weights(run, target, cumulative) * covered(end, read)[start:]
-    relevance = {run.output: tensor(seed, str(attributed.dtype), run.device).unflatten(2, run.shapes[run.output])}
-    shares = []
-    for name in (name for name in list(run.shapes)[::-1] if name in relevance):
-        received, beta = relevance.pop(name), betas[name]
+    chances = np.stack([probability(each, each.scores, each.at - each.first + 1, target) for each in runs])
+    if cumulative:
+        chances = padded(chances, end, run.first)
+    seed = run.readout.spread(run.activity, direction) * chances[..., None] * covered(end, read)[start:]
+    shares: dict[str | None, list[Tensor]] = defaultdict(list)
+    """What each layer has got so far. Those of the map itself are under None."""
+    shares[run.output].append(tensor(seed, source.dtype.name, run.device).unflatten(2, run.shapes[run.output]))
+    for name in filter(shares.get, reversed(list(run.shapes))):
+        received, beta = reduce(torch.add, shares.pop(name)), betas[name]
         if not cumulative and (beta != 1).any():
-            received = received * _powers(beta, age, received)
+            received = received * received.new_tensor(beta ** ages.reshape(ages.shape + (1,) * len(run.shapes[name])))
         for link in run.links(name, slice(start, end), weighted=weighted):
-            share = _summed_share(link, received, beta, silences) if cumulative else share_of(link, received, silences)
-            if link.source == (INPUT if layer is None else layer) and link.arriving is not None:
-                shares.append(advanced(share, link.delay) if link.delay else share)
-            elif link.source != INPUT:
-                share = advanced(share, lag) if (lag := lag_of(link)) else share
-                relevance[link.source] = share + relevance[link.source] if link.source in relevance else share
-    if not shares:
-        return Attribution(np.zeros_like(attributed))
-    return Attribution(padded(array(sum(shares[1:], shares[0])), len(attributed), start))
+            spiking = link.arriving is not None
+            if cumulative and spiking:
+                share = _summed_share(link, received, beta, silences)
+            else:
+                share = share_of(link, received, silences)
+            mapped = spiking and link.source == (layer or INPUT)
+            lag = link.delay if mapped else lag_of(link)
+            shares[None if mapped else link.source].append(advanced(share, lag) if lag else share)
+    if None not in shares:
+        return Attribution(np.zeros_like(source))
+    return Attribution(padded(array(reduce(torch.add, shares[None])), len(source), start))
 
 
 def share_of(link: Link, received: Tensor, silences: bool) -> Tensor:
     """`diag(n_l) . W_l . received`. A membrane passes on what it got."""
     if link.arriving is None:
         return link.back(received, None)
-    sparse = not silences and len(received) == len(link.arriving)
-    weights = link.back(received, link.arriving if sparse else None)
-    return _spikes(link.arriving, silences).mul_(weights) if silences else link.arriving * weights
+    if silences:
+        return _with_silences(link.arriving).mul_(link.back(received, None))
+    return link.arriving * link.back(received, link.arriving if len(received) == len(link.arriving) else None)
 
 
 def lag_of(link: Link) -> int:
@@ -77,74 +96,60 @@ def lag_of(link: Link) -> int:
     return 0 if link.delay == 1 and link.arriving is not None else link.delay
 
 
-def _summed_share(link: Link, received: Tensor, beta: np.ndarray, silences: bool) -> Tensor:
+def _summed_share(link: Link, received: Tensor, beta: np.ndarray, silences: bool) -> Any:
     """The printed form of `share_of`, for each group of receiving neurons with one decay in turn."""
-    if link.arriving is None:
-        return link.back(received, None)
-    n = _spikes(link.arriving, silences)
-    groups = ((rate, torch.from_numpy(np.asarray(beta == rate)).to(received)) for rate in np.unique(beta).tolist())
-    return sum((running_sum(n, rate) * link.back(received * mask, None) for rate, mask in groups), torch.zeros_like(n))
+    n = _with_silences(link.arriving) if silences else link.arriving
+    return sum(
+        _running_sum(n, rate) * link.back(received * received.new_tensor(beta == rate), None)
+        for rate in np.unique(beta)
+    )
 
 
-def _spikes(n: Tensor, silences: bool) -> Tensor:
-    return or_silence(n, -1 / n[0, 0].numel()) if silences else n
+def _with_silences(n: Any) -> Tensor:
+    return or_silence(n, -1 / n[0, 0].numel())
+
+
+def _running_sum(n: Any, rate: float) -> Tensor:
+    """`sum_{k <= t} rate ** (t - k) * n[k]` for each step `t`."""
+    total = n.clone()
+    for t in range(1, len(n)):
+        total[t].add_(total[t - 1], alpha=rate)
+    return total
 
 
 def probability(run: Run, scores: np.ndarray, steps: np.ndarray, target: np.ndarray) -> np.ndarray:
     """`P[c]` for `scores` [rows, outputs] over so many `steps`. A readout of all steps is taken for one step."""
-    each_step = scores / steps[:, None] ** (1 + run.scaling.power)
-    probabilities = run.objective.probabilities(scores if run.readout.one_step else each_step)
-    return np.ones(len(target)) if probabilities is None else probabilities[np.arange(len(target)), target]
-
-
-def _output_weights(run: Run, target: np.ndarray, cumulative: bool) -> np.ndarray:
-    """`[:, c] * P[c]` on the output neurons: [1, batch, n], or [time, batch, n] for the printed form."""
-    spread = run.readout.spread(run.activity, run.objective.direction(run.scores, target))
-    runs = (run.until(np.minimum(run.at, t)) for t in range(run.first, run.at.max() + 1)) if cumulative else [run]
-    factors = np.stack([probability(r, r.scores, r.at - r.first + 1, target) for r in runs])
-    return spread * (padded(factors, len(factors) + run.first, run.first) if cumulative else factors)[..., None]
+    if not run.readout.one_step:
+        scores = scores / steps[:, None] ** (1 + run.scaling.power)
+    probabilities = run.objective.probabilities(scores)
+    return np.ones(len(target)) if probabilities is None else probabilities[range(len(target)), target]
 
 
 def decays(run: Run, gamma: float | None) -> dict[str, np.ndarray]:
     """Each layer's `beta`. Under a readout of all steps, every step counts alike, so nothing decays."""
+    betas = dict.fromkeys(run.shapes, np.ones(()))
     if gamma is not None:
-        check_gamma(gamma)
-    own = gamma is None and run.readout.one_step
-    found = {name: run.decay(name) if own else np.exp(-(gamma or 0)) for name in run.layers}
-    return {name: np.asarray(found.get(name, 1), np.float64) for name in run.shapes}
+        return betas | dict.fromkeys(run.layers, np.exp(-checked_gamma(gamma)))
+    return betas | {name: run.decay(name).astype(float) for name in run.layers if run.readout.one_step}
 
 
-def check_gamma(gamma: float) -> None:
+def checked_gamma(gamma: Any) -> float:
     if not (isinstance(gamma, int | float | np.number) and 0 <= gamma < np.inf):
         raise InputError(f"gamma must be a number of 0 or more, not {gamma!r}.")
+    return float(gamma)
 
 
 def reach(beta: np.ndarray, dtype: np.dtype) -> int:
     """The age at which the slowest decay has underflowed to zero."""
-    slowest = float(np.abs(beta).max())
-    if slowest >= 1:
-        return np.iinfo(np.int32).max
-    return 2 + int(np.log(np.finfo(dtype).smallest_subnormal) / np.log(max(slowest, 1e-300)))
-
-
-def _powers(beta: np.ndarray, age: np.ndarray, like: Tensor) -> Tensor:
-    """`beta ** age`, for ages [time, batch], in a shape that broadcasts against `like`."""
-    age = age[:, :1] if (age == age[:, :1]).all() else age
-    return torch.from_numpy(beta ** age.reshape(*age.shape, *[1] * (like.ndim - 2))).to(like)
-
-
-def running_sum(n: Tensor, rate: float) -> Tensor:
-    total = n.clone()
-    for t in range(1, len(n)):
-        total[t] += rate * total[t - 1]
-    return total
+    slowest = max(float(abs(beta).max()), 1e-300)
+    return 2 + int(np.log(np.finfo(dtype).smallest_subnormal) / np.log(slowest)) if slowest < 1 else 2**31 - 1
 
 
 def _caveat(run: Run, layer: str | None) -> str | None:
-    notes = ["TSA leaves recurrent connections out."] * run.recurrent
-    if any(name not in (run.output, layer) for name in run.layers):
-        notes.append("TSA links only spikes of the same step, so with hidden layers it is weak.")
-    return f"{' '.join(notes)} The default method follows the routes through time." if notes else None
+    note = "TSA leaves recurrent connections out. " if run.recurrent else ""
+    if run.layers.keys() - {run.output, layer}:
+        note += "TSA links only spikes of the same step, so with hidden layers it is weak. "
+    return note and note + "The default method follows the routes through time."
 
 
 def _lead(run: Run, options: dict[str, Any]) -> int:
@@ -155,7 +160,33 @@ def _lead(run: Run, options: dict[str, Any]) -> int:
     return max(reach(beta, run.inputs.dtype) for beta in betas) if run.readout.last_step_only else 0
 
 
+def sam_layer(run: Run, target: np.ndarray, *, layer: str | None = None, gamma: float = SAM_GAMMA) -> Attribution:
+    """Kim and Panda's Spike Activation Map of a convolutional layer, resized to the input. It ignores the class.
+
+    M[t] = sum_channels s[t] * sum_{k <= t} exp(-gamma (t - k)) s[k]
+    """
+    x = run.inputs
+    suitable = [name for name, own in run.layers.items() if len(own) in INTERPOLATIONS and x.ndim - len(own) in (1, 2)]
+    if layer not in suitable:
+        choices = suitable or "none"
+        raise InputError(f"sam-layer needs layer=, a convolutional layer over the input. This network has: {choices}.")
+    s = tensor(run.spikes(layer)[: run.at.max() + 1], x.dtype.name, run.device)
+    activation = (s * _running_sum(s, np.exp(-checked_gamma(gamma)))).sum(2)
+    size = x.shape[3 - s.ndim :]
+    resized = array(F.interpolate(activation, size, mode=INTERPOLATIONS[s.ndim - 2]))  # It takes samples for channels.
+    resized[~covered(len(s), run.at)[..., 0]] = 0
+    if len(x) == 1:
+        resized = resized.sum(0, keepdims=True)
+    return Attribution(
+        np.zeros(x.shape, x.dtype) + padded(resized[:, :, None] if x.ndim == s.ndim else resized, len(x))
+    )
+
+
+def _sam_lead(run: Run, options: dict[str, Any]) -> int:
+    return reach(np.exp(-options.get("gamma", SAM_GAMMA)), run.inputs.dtype)
+
+
 METHODS = {
     name: Method(partial(tsa, silences, weighted), False, _caveat, _lead, {"silences": silences, "weighted": weighted})
     for name, silences, weighted in (("tsa-ns", True, True), ("tsa-s", False, True), ("sam", False, False))
-}
+} | {"sam-layer": Method(sam_layer, maps_input=True, lead=_sam_lead)}
