@@ -5,6 +5,9 @@ import matplotlib
 import matplotlib.pyplot as plt
 import pytest
 
+from snn_tsa.tape import log
+from tests.tape.biases import check_every_pass
+
 matplotlib.use("Agg")
 
 
@@ -20,3 +23,11 @@ def data_dir():
 def close_figures():
     yield
     plt.close("all")
+
+
+@pytest.fixture(autouse=True)
+def exact_paths(monkeypatch):
+    """Hold every pass on paths to an independent sum. With SNN_TSA_TEST_RECIPES, the tape lets go of all it can."""
+    check_every_pass(monkeypatch)
+    if os.environ.get("SNN_TSA_TEST_RECIPES"):
+        monkeypatch.setattr(log, "LARGE", 1)

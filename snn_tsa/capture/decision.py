@@ -11,9 +11,10 @@ from torch import Tensor
 
 from snn_tsa.capture.samples import Place, Samples, places_in, series_at
 from snn_tsa.errors import InputError
-from snn_tsa.tape.flow import SPIKES, Flow, is_signal, values_of
+from snn_tsa.tape.entries import Call, Mark, Operand, values_of
+from snn_tsa.tape.flow import SPIKES, Flow, is_signal
 from snn_tsa.tape.layers import Series, SpikingLayer
-from snn_tsa.tape.log import Call, Change, Mark, Operand
+from snn_tsa.tape.log import Change
 from snn_tsa.tape.passes import Backward, reach
 from snn_tsa.tape.responses import integrates
 from snn_tsa.tape.rules import PATH, NoRule
@@ -235,7 +236,7 @@ class Results:
         where = next(each for each in options if options[each] is series)
         pooled = len(marks) == 1 and times[where] is None and not self._by_step
         decision = Decision(name, number, RETURNED.name, None, pooled, Scaling(), where, times[where], fact.weights)
-        return self._with_readout(replace(decision, shape=tuple(series.values.shape[2:])))
+        return self._with_readout(replace(decision, shape=tuple(series.size[2:])))
 
     def ending(self, decision: Decision) -> Ending:
         """The tensors of this run that the `decision` speaks of."""
@@ -263,7 +264,7 @@ class Results:
         if pool and pool.factor and (pooled := self._activity_in(pool, decision)):
             if pool.readout in (COUNT.name, MEAN.name) and not squash and self._unsquashed(pooled)[1] == "softmax":
                 squash = CHANCES
-            if pool.steps == self._steps == len(layer.spikes.values):
+            if pool.steps == self._steps == layer.spikes.size[0]:
                 activity, readout, factor = pooled, pool.readout, pool.factor
         running = readout == COUNT.name and self._flow.maker(activity.marks[0].operand)
         # A running maximum of the spikes counts the steps from the first one.
@@ -291,7 +292,7 @@ class Results:
         series = self._samples.chosen(
             ("pool", decision.result), {p: series_at(pool.marks, p, batch, pool.time) for p in places}
         )
-        return series if series and series.values[0, 0].numel() == decision.width else None
+        return series if series and series.size[2:].numel() == decision.width else None
 
     def _time_axis(self, marks: list[Mark], place: Place, layer: str) -> int | None:
         """The axis of a result along which its cells depend on ever later spikes. Scores have none."""
@@ -388,7 +389,7 @@ def choose(decisions: list[Decision], layers: dict[str, SpikingLayer], fires: se
     """
 
     def size(d: Decision) -> int:
-        return layers[d.layer].spikes.values[0, 0].numel()
+        return layers[d.layer].spikes.size[2:].numel()
 
     def is_last_spikes(d: Decision) -> bool:
         return d.readout == RETURNED.name and not d.weights and d.width == size(d)

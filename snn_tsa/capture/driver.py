@@ -19,8 +19,9 @@ from snn_tsa.capture.options import RunOptions
 from snn_tsa.capture.sandbox import Copy, Sandbox, global_random_state, has_moved, restore, seeded, unknown_rest
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
 from snn_tsa.tape.draws import Generators
+from snn_tsa.tape.entries import NOTHING, Mark, Operand
 from snn_tsa.tape.exits import Exits, differ
-from snn_tsa.tape.log import NOTHING, Mark, Operand, Overflow, Stopped, Tape
+from snn_tsa.tape.log import Overflow, Stopped, Tape
 from snn_tsa.values.arguments import time_first
 
 SEED_STRIDE = 1_000_003

@@ -18,10 +18,11 @@ from snn_tsa.capture.options import RunOptions
 from snn_tsa.capture.samples import Place, Samples, places_in, series_at
 from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, UnsupportedModelError, warn
+from snn_tsa.tape.entries import Call, Mark, operands_in, storage
 from snn_tsa.tape.exits import Exit, exit_that_matters
 from snn_tsa.tape.flow import GATE, SPIKES, Crossing, Flow, is_signal
 from snn_tsa.tape.layers import Series, SpikingLayer, feedback_of, layers_of
-from snn_tsa.tape.log import WEIGHTED, Call, Mark, Tape, operands_in, storage, without_collection
+from snn_tsa.tape.log import WEIGHTED, Tape, without_collection
 from snn_tsa.tape.passes import Feedback, inputs_of, reach
 from snn_tsa.values.network import Scaling
 from snn_tsa.values.readouts import COUNT, MEAN, MEMBRANE, NOT_TO_BE_REACHED, RETURNED
@@ -117,7 +118,7 @@ class Reader:
         layers = layers_of(flow, steps, partial(_placed, samples))
         if not (layers or self.settled):
             raise InputError(NO_SAMPLES) if samples.mixed else UnsupportedModelError(NO_SPIKES)
-        steps = steps or min((n for layer in layers.values() if (n := len(layer.spikes.values)) > 1), default=1)
+        steps = steps or min((n for layer in layers.values() if (n := layer.spikes.size[0]) > 1), default=1)
         capture = Capture(flow, layers, source, np.asarray(inputs, self.dtype), steps)
         reading = Results(flow, layers, samples, steps, results, by_step)
         if not self.settled:

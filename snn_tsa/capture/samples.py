@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from snn_tsa.tape.entries import Mark
 from snn_tsa.tape.flow import Crossing, Flow
 from snn_tsa.tape.layers import Series
-from snn_tsa.tape.log import Mark
 from snn_tsa.tape.passes import reach
 
 

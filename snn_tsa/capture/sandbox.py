@@ -15,8 +15,9 @@ from torch import Tensor, nn
 from snn_tsa.capture.model import Copies, Modules, Path, check_weights, kind_of, modules_of, tensors_of, walk
 from snn_tsa.errors import InputError
 from snn_tsa.tape.draws import Generators
+from snn_tsa.tape.entries import storage
 from snn_tsa.tape.flow import Flow
-from snn_tsa.tape.log import Tape, storage
+from snn_tsa.tape.log import Tape
 
 RESETS = ("reset", "reset_mem", "reset_state", "reset_states")
 """The methods that bring a module to rest: in SpikingJelly and most models, snnTorch, Rockpool and Sinabs."""

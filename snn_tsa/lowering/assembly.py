@@ -15,9 +15,10 @@ from snn_tsa.lowering.routes import Indescribable, Route, Routes, Sum, latest_st
 from snn_tsa.lowering.snntorch_neurons import rule_of
 from snn_tsa.lowering.steps import BOUNDS, Writes, copied
 from snn_tsa.tape.elementwise import SUMS, is_cellwise, only_moves
+from snn_tsa.tape.entries import NOTHING, Call, Mark, Operand, cells_in
 from snn_tsa.tape.flow import SELECTIONS, SPIKES, ZERO, Flow, factors_of, is_signal, threshold_of
 from snn_tsa.tape.layers import Series, SpikingLayer
-from snn_tsa.tape.log import NOTHING, WEIGHTED, Call, Mark, Operand, cells_in
+from snn_tsa.tape.log import WEIGHTED
 from snn_tsa.tape.passes import reach
 from snn_tsa.tape.rules import SUMMARIES
 from snn_tsa.values.network import INPUT, Connection, Layer, Network, Neuron
@@ -43,9 +44,7 @@ def lowered(reader: Reader, capture: Capture) -> Network:
     sources = {(INPUT, "spikes"): capture.source}
     for name, layer in capture.layers.items():
         by_class = kind_of(reader.modules.get(name.partition("#")[0]))  # type: ignore[arg-type]
-        layers[name] = Layer(
-            tuple(layer.spikes.values.shape[2:]), _neuron(reader, capture, layer) if by_class else None
-        )
+        layers[name] = Layer(tuple(layer.spikes.size[2:]), _neuron(reader, capture, layer) if by_class else None)
         sources |= {(name, "spikes"): layer.spikes, (name, "membranes"): layer.membranes}
     writes, leaky = Writes(capture.flow), INTEGRATOR + ".head" * (INTEGRATOR in layers)
     if integrator := None if decision.signal else _integrator(capture, writes):
@@ -100,7 +99,7 @@ def lowered(reader: Reader, capture: Capture) -> Network:
 
 
 def _neuron(reader: Reader, capture: Capture, layer: SpikingLayer) -> Neuron:
-    name, shape = layer.name.partition("#")[0], tuple(layer.spikes.values.shape[2:])
+    name, shape = layer.name.partition("#")[0], tuple(layer.spikes.size[2:])
     where = label(name, reader.modules)
     neuron = rule_of(where, reader.modules.get(name), shape, reader.dtype)
     if f"{name}#2" in capture.layers or not len(layer.visits) == len(layer.crossings) == capture.steps:
@@ -125,7 +124,7 @@ def _neuron(reader: Reader, capture: Capture, layer: SpikingLayer) -> Neuron:
 def _require_steps(reader: Reader, capture: Capture, layer: SpikingLayer) -> None:
     """A rule shows in the step from one membrane to the next. A state that spikes set going shows a step later."""
     where = label(layer.name, reader.modules)
-    if len(layer.crossings) != capture.steps or len(layer.potentials.values) != capture.steps:
+    if len(layer.crossings) != capture.steps or layer.potentials.size[0] != capture.steps:
         raise MisfitError(f"Layer {where} does not fire once at each of the {capture.steps} steps.")
     if capture.steps < (fewest := layer.potentials.arrival + (3 if reader.layout.steps else 2)):
         raise UntraceableError(f"Layer {where} shows its rule only in a run of {fewest} steps or more.")

@@ -20,7 +20,8 @@ from snn_tsa.errors import InputError, UntraceableError
 from snn_tsa.lowering.assembly import lowered
 from snn_tsa.lowering.check import Watch, checked, checked_on_tape, probe_spikes, watching
 from snn_tsa.tape.changes import changes_to_spikes
-from snn_tsa.tape.log import Mark, without_collection
+from snn_tsa.tape.entries import Mark
+from snn_tsa.tape.log import without_collection
 from snn_tsa.values.network import INPUT, Network, State
 from snn_tsa.values.network.graph import cells_per_step, weights_of
 from snn_tsa.values.readouts import READOUTS, RETURNED

@@ -18,7 +18,8 @@ from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
 from snn_tsa.lowering.assembly import LONGEST_DELAY, lowered
 from snn_tsa.lowering.check import Watch, checked, watching
 from snn_tsa.lowering.lowered import named
-from snn_tsa.tape.log import Mark, Tape, hookable
+from snn_tsa.tape.entries import Mark
+from snn_tsa.tape.log import Tape, hookable
 from snn_tsa.tape.passes import inputs_of
 from snn_tsa.values.arguments import as_array, checked_axis, time_first
 from snn_tsa.values.readouts import FUNCTION, rescaled

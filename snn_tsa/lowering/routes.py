@@ -21,9 +21,9 @@ from snn_tsa.capture.decision import Pool
 from snn_tsa.engine.operations import on_device
 from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.tape.elementwise import only_moves
-from snn_tsa.tape.flow import Flow, factors_of, is_signal, values_of
+from snn_tsa.tape.entries import Call, Mark, Operand, cells_in, operands_in, values_of
+from snn_tsa.tape.flow import Flow, factors_of, is_signal
 from snn_tsa.tape.layers import Series
-from snn_tsa.tape.log import Call, Mark, Operand, cells_in, operands_in
 from snn_tsa.tape.rules import PATH, SUMMARIES, Context, Gains, replay
 from snn_tsa.values.network.operations import (
     AvgPool,
@@ -148,7 +148,7 @@ class Routes:
         )
 
     def _source(self, name: str, signal: str, series: Series, labels: Any, number: int, index: np.ndarray) -> Sum:
-        (steps, batch, *_), shape = series.values.shape, self._shapes[name]
+        (steps, batch, *_), shape = series.size, self._shapes[name]
         step, sample, cell = np.unravel_index(labels()[number][index], (steps, batch, prod(shape)))
         if (sample != batch - 1)[index >= 0].any():
             raise Indescribable(None, "mixes the samples of a batch")
@@ -178,7 +178,7 @@ class Routes:
         if position in self._flow.crossings or not isinstance(form := self._context.form(position, call), Gains):
             raise Indescribable(call, "is not linear")
         shape = call.results[0].place.shape
-        total = self._constant(form.constant() if form.constant else 0, shape, index)
+        total = self._constant(form.constant, shape, index)
         for term, gain in form.terms:
             if is_signal(term):
                 part = self.of(Mark(position, term), _picks(_numbers(term).expand(shape), index))
@@ -200,7 +200,7 @@ class Routes:
         operands = [x for x in dict.fromkeys(operands_in(call.args)) if x.place.is_floating_point() or is_signal(x)]
         starts = FIRST_LABEL + np.cumsum([0, *(x.place.numel() for x in operands)])
         given = [
-            _numbers(x).to(x.place.device, torch.float64) + start if is_signal(x) else x.values.double()
+            _numbers(x).to(x.device, torch.float64) + start if is_signal(x) else x.values.double()
             for x, start in zip(operands, starts, strict=False)
         ]
         labels = np.where(index >= 0, array(replay(call, operands, *given)).ravel()[index], 0)
@@ -369,6 +369,4 @@ def _addresses(place: Tensor) -> np.ndarray:
 
 def _labels(series: Series) -> list[np.ndarray]:
     """For each tensor of a Series, where its cells lie in the flattened [time, batch, ...]."""
-    return [
-        array(part).ravel() for part in series.scatter(torch.arange(series.values.numel()).view(series.values.shape))
-    ]
+    return [array(part).ravel() for part in series.scatter(torch.arange(series.size.numel()).view(series.size))]

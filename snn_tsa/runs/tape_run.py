@@ -114,7 +114,7 @@ class TapeRun(Run):
         for _, _, capture in self._passes():
             used = capture.flow.sending | capture.flow.returned
             sending = {name: layer for name, layer in capture.layers.items() if layer.sites & used}
-            found = {name: fired or bool(sending[name].fired.any()) for name, fired in found.items() if name in sending}
+            found = {name: fired or sending[name].has_fired() for name, fired in found.items() if name in sending}
             if all(found.values()):
                 break
         return found
@@ -135,7 +135,7 @@ class TapeRun(Run):
     @property
     def without_links(self) -> str | None:
         capture = self._first
-        if self.reader.mixes or any(len(layer.spikes.values) < capture.steps for layer in capture.layers.values()):
+        if self.reader.mixes or any(layer.spikes.size[0] < capture.steps for layer in capture.layers.values()):
             return "TSA and SAM need samples that stay apart, and every step of the input in every layer."
         return self.without_paths
 
@@ -178,33 +178,32 @@ class TapeRun(Run):
         return Recording(None, inputs, spikes, membranes, time_axis=time_axis, operations=operations)  # type: ignore[arg-type]
 
     def back(self, slopes: Slopes, rule: SpikeRule, layer: str | None = None, *, silences: bool = True) -> PassBack:
+        """Paths add up to the margin, so the bias share is what the source and the residual leave of that."""
         source, slopes = self.source(layer), slopes._replace(spikes=self._passed_on(self.output, slopes.spikes))
-        result = PassBack(np.zeros_like(source), np.zeros(len(self.at)) + slopes.constant, np.zeros(len(self.at)))
+        by_source, margin, residual = np.zeros_like(source), np.zeros(len(self.at)), np.zeros(len(self.at))
         for rows, taken, capture in self._passes():
             origin = capture.source if layer is None else capture.layers[layer].spikes
             batch = capture.inputs.shape[1]
             # Where samples affect each other, each needs a pass of its own.
             for some in np.arange(len(rows))[:, None] if self.reader.mixes else [slice(None)]:
+                ours, theirs = rows[some], taken[some]
                 seeds = [
-                    (series, _spread(series, part[:, rows[some]], taken[some]))
+                    (series, _spread(series, part[:, ours], theirs))
                     for series, part in zip(self._read(capture), slopes[:2], strict=True)
                     if series is not None and part is not None
                 ]
-                here = rule.for_samples(rows[some], taken[some], batch)
+                here = rule.for_samples(ours, theirs, batch)
                 try:
-                    found, bias, residual = carried_back(
-                        capture.flow, capture.layers, capture.feedback, seeds, here, origin, layer is not None
-                    )
+                    found, withheld = carried_back(capture.flow, capture.layers, capture.feedback, seeds, here, origin)
                 except NoRule as error:
                     raise UnsupportedModelError(self._no_rule(error.args[0])) from None
-                values = array(found).reshape(len(found), batch, *source.shape[2:])
-                result.slopes[: len(values), rows[some]] = values[:, taken[some]]
-                result.bias_share[rows[some]] += bias[taken[some]]
-                result.residual[rows[some]] += residual[taken[some]]
-                if self.reader.mixes and not rule.surrogate:  # What the other samples add is a bias to this one.
-                    shares = array((found * origin.values).transpose(0, 1).flatten(1).sum(1))
-                    result.bias_share[rows[some]] += shares.sum() - shares[taken[some]]
-        return result
+                by_source[: len(found), ours] = array(found).reshape(len(found), batch, *source.shape[2:])[:, theirs]
+                residual[ours] = withheld[theirs]
+                for series, seed in seeds:
+                    margin[ours] += _products(array(series.values), array(seed))[theirs]
+        if rule.surrogate:
+            return PassBack(by_source, residual, residual)
+        return PassBack(by_source, margin + slopes.constant - _products(by_source, source) - residual, residual)
 
     def links(self, name: str, steps: Any, *, weighted: bool) -> list[Link]:
         if self.without_links:
@@ -429,7 +428,12 @@ class TapeRun(Run):
 
 def _spread(series: Series, slopes: np.ndarray, taken: np.ndarray) -> Tensor:
     """`slopes` for the samples `taken` of a pass and for its first steps, with zeros for the rest."""
-    steps, batch = series.values.shape[:2]
+    steps, batch = series.size[:2]
     whole = np.zeros((steps, batch, slopes.shape[2]), slopes.dtype)
     whole[: len(slopes), taken] = slopes[:steps]
-    return torch.from_numpy(whole).to(series.values.device)
+    return torch.from_numpy(whole).to(series.marks[0].operand.device)
+
+
+def _products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """For each sample, the sum of `a * b`. Both are [time, batch, ...]."""
+    return np.einsum("tbn,tbn->tb", *(x.reshape(*x.shape[:2], -1) for x in (a, b))).sum(0, dtype=float)

@@ -9,9 +9,10 @@ from typing import Any
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
+from snn_tsa.tape.entries import Call, Operand, substituted
 from snn_tsa.tape.flow import Flow
 from snn_tsa.tape.layers import SpikingLayer
-from snn_tsa.tape.log import Call, Change, Operand, substituted
+from snn_tsa.tape.log import Change
 from snn_tsa.tape.passes import Feedback, Shadow
 
 
@@ -22,7 +23,7 @@ def changes_to_spikes(
     edits: dict[Call, dict[Operand, Any]] = defaultdict(dict)
     for layer, (mask, spikes) in layers.items():
         given = 1 - mask.to(flow.dtype), spikes  # Zeros then leave the other cells of a storage as they are.
-        parts = [layer.spikes.scatter(values.expand_as(layer.spikes.values)) for values in given]
+        parts = [layer.spikes.scatter(values.expand(layer.spikes.size)) for values in given]
         starts, shadows = [crossing.position for crossing in layer.crossings], [Shadow(flow.dtype) for _ in given]
         own = set(starts)
         marks = {position - 1: operand for position, operand in layer.spikes.marks}

@@ -14,9 +14,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from snn_tsa.tape.elementwise import is_cellwise, place_of
+from snn_tsa.tape.entries import Call, Operand, operands_in, substituted
 from snn_tsa.tape.flow import Flow, factors_of, is_signal
 from snn_tsa.tape.layers import SpikingLayer
-from snn_tsa.tape.log import WEIGHTED, Call, Operand, operands_in, substituted
+from snn_tsa.tape.log import WEIGHTED
 from snn_tsa.tape.rules import RULES
 
 

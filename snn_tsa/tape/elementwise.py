@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from snn_tsa.tape.log import COMPARISONS, Call, Operand, operands_in
+from snn_tsa.tape.entries import Call, Operand, operands_in
+from snn_tsa.tape.log import COMPARISONS
 
 MOVES = set(
     "cat stack repeat flip roll index index_select gather take index_put _index_put_impl index_copy index_fill "

@@ -12,7 +12,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from snn_tsa.errors import SnnTsaError
-from snn_tsa.tape.log import Call, Operand, Reading, Source, Tape, Waiting, cells_in, code_location, operands_in
+from snn_tsa.tape.entries import Call, Operand, Reading, Source, Waiting, cells_in, operands_in
+from snn_tsa.tape.log import Tape, code_location
 
 _METHODS = "item tolist numpy __array__ __bool__ __float__ __int__ __index__ equal allclose"
 EXITS = {getattr(Tensor, name) for name in _METHODS.split()} | {torch.equal, torch.allclose}

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from snn_tsa.tape.elementwise import SUMS, Elementwise, place_of, selection_of
-from snn_tsa.tape.log import COMPARISONS, NOTHING, WEIGHTED, Call, Entry, Mark, Operand, Reading, Source, Visit, Waiting
+from snn_tsa.tape.entries import NOTHING, Call, Entry, Mark, Operand, Reading, Source, Visit, Waiting, values_of
+from snn_tsa.tape.log import COMPARISONS, WEIGHTED
 from snn_tsa.values.network.neurons import NEVER
 
 ANALOG, SPIKES, GATE, ZERO = range(4)
@@ -266,7 +267,9 @@ class Flow:
     def _same(self, a: Operand, b: Operand) -> bool:
         """Whether two signals are the same cells, or come from those by the same operations."""
         if a.key == b.key:
-            return a.place.is_set_to(b.place) and torch.equal(a.values, b.values)
+            unwritten = self.fact(a).maker == self.fact(b).maker
+            same_cells = place_of(a) == place_of(b) and a.place.stride() == b.place.stride()
+            return same_cells and (unwritten or torch.equal(a.values, b.values))
         first, second = self.maker(a), self.maker(b)
         if not (first and second and first.function is second.function and len(first.signals) == 1):
             return False
@@ -364,9 +367,8 @@ def _like(model: Crossing, position: int, call: Call) -> Crossing:
 
 
 def threshold_of(crossing: Crossing) -> Tensor:
-    like = crossing.membrane.operand.values
     parts = [values_of(part) for part in crossing.thresholds] or [0]
-    threshold = torch.as_tensor(sum(parts[1:], parts[0]), device=like.device)
+    threshold = torch.as_tensor(sum(parts[1:], parts[0]), device=crossing.membrane.operand.device)
     return threshold.clamp(-NEVER, NEVER) if threshold.is_floating_point() else threshold
 
 
@@ -403,10 +405,6 @@ def makes_spikes(call: Call) -> bool:
 
 def is_signal(value: Any) -> bool:
     return type(value) is Operand and bool(value.origins) and value.origins != {"noise"}
-
-
-def values_of(value: Any) -> Any:
-    return value.values if type(value) is Operand else value
 
 
 def _is_float(operand: Operand) -> bool:

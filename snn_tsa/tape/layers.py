@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 
 from snn_tsa.tape.elementwise import SUMS
+from snn_tsa.tape.entries import Call, Mark, Operand, Visit
 from snn_tsa.tape.flow import ANALOG, CONSTANT, SPIKES, Crossing, Flow, is_signal, threshold_of
-from snn_tsa.tape.log import WEIGHTED, Call, Mark, Operand, Visit
+from snn_tsa.tape.log import WEIGHTED
 from snn_tsa.tape.passes import Feedback
 
 
@@ -33,15 +34,27 @@ class Series:
     def values(self) -> Tensor:
         return self.gather([mark.operand.values for mark in self.marks])
 
+    @cached_property
+    def size(self) -> torch.Size:
+        """The shape of the `values`, which costs far less than those."""
+        rest = [size for axis, size in enumerate(self.shape) if axis not in self.axes]
+        return torch.Size([self.shape[self.axes[0]], self.shape[self.axes[1]], *rest])
+
+    @cached_property
+    def one_mark(self) -> "Series":
+        """The same order of cells, for the tensor of any one mark."""
+        return Series(self.marks[:1], (self.shape[0] // len(self.marks), *self.shape[1:]), self.axes)
+
     def gather(self, tensors: Sequence[Tensor]) -> Tensor:
         """One tensor for each mark, or for some steps, as [time, batch, ...]."""
         whole = tensors[0] if len(tensors) == 1 else torch.stack(list(tensors))
         return whole.reshape(-1, *self.shape[1:]).movedim(self.axes, (0, 1))
 
     def scatter(self, values: Tensor) -> list[Tensor]:
-        """[time, batch, ...] as one tensor for each mark."""
-        rest = [size for axis, size in enumerate(self.shape) if axis not in self.axes]
-        whole = values.reshape(*values.shape[:2], *rest).movedim((0, 1), self.axes)
+        """[time, batch, ...] as one tensor for each mark. One value for a step and sample stands for all its cells."""
+        spread = values[0, 0].numel() == 1
+        cells = values.reshape(*values.shape[:2], *([1] * len(self.size[2:]) if spread else self.size[2:]))
+        whole = cells.expand(self.size).movedim((0, 1), self.axes)
         return list(whole.reshape(len(self.marks), *self.marks[0].operand.place.shape))
 
     @property
@@ -50,12 +63,12 @@ class Series:
         return next((number for number, mark in enumerate(self.marks) if is_signal(mark.operand)), 0)
 
     def last_sample(self, step: int) -> list[tuple[Mark, Tensor]]:
-        """For the marks that hold them, ones in the last sample's cells, `step` steps after the input first arrives."""
-        step += self.arrival
-        cells, step = torch.zeros(self.values.shape, device=self.values.device), min(step, len(self.values) - 1)
+        """For the mark that holds them, ones in the last sample's cells, `step` steps after the input first arrives."""
+        step = min(step + self.arrival, self.size[0] - 1)
+        number, step = divmod(step, self.one_mark.size[0])
+        cells = torch.zeros(*self.one_mark.size[:2], 1, device=self.marks[0].operand.device)
         cells[step, -1] = 1
-        seeds = list(zip(self.marks, self.scatter(cells), strict=True))
-        return [seeds[step]] if len(seeds) == len(cells) else seeds
+        return [(self.marks[number], self.one_mark.scatter(cells)[0])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,13 +93,16 @@ class SpikingLayer:
     def fired(self) -> Tensor:
         return self.potentials.gather([c.spikes.operand.values for c in self.crossings]).to(self.potentials.values)
 
+    def has_fired(self) -> bool:
+        return any(crossing.spikes.operand.values.any() for crossing in reversed(self.crossings))
+
     @cached_property
     def thresholds(self) -> Tensor:
         """The threshold of each of the `potentials`."""
-        like, first = self.crossings[0].membrane.operand.values, self.crossings[0]
+        like, first = self.crossings[0].membrane.operand.place, self.crossings[0]
         if all(len(c.thresholds) == 1 and _same(c.thresholds[0], first.thresholds[0]) for c in self.crossings):
             return self.potentials.gather([threshold_of(first).expand(len(self.crossings), *like.shape)])
-        return self.potentials.gather([threshold_of(crossing).expand_as(like) for crossing in self.crossings])
+        return self.potentials.gather([threshold_of(crossing).expand(like.shape) for crossing in self.crossings])
 
 
 def _same(first: object, second: object) -> bool:

@@ -9,17 +9,36 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.weak import WeakIdKeyDictionary
 
 from snn_tsa.errors import UnsupportedModelError
 from snn_tsa.tape.draws import Generators
+from snn_tsa.tape.entries import (
+    NOTHING,
+    Call,
+    Entry,
+    Mark,
+    Operand,
+    Reading,
+    Recipe,
+    Source,
+    Visit,
+    Waiting,
+    cells_in,
+    computed,
+    numbered,
+    operands_in,
+    storage,
+    stored,
+    viewed,
+)
 
 COMPOUND = torch._C.DispatchKey.CompositeImplicitAutograd
 DRAWS = {"bernoulli", "poisson"}
@@ -36,106 +55,22 @@ SPELLED_OUT: dict[str, Callable[..., Tensor]] = {
 }
 """The fused operations that are run as their parts."""
 
+CHEAP = {"add", "sub", "rsub", "neg", "mul", "div", "_to_copy"}
+"""The operations whose results are not worth their memory beside their arguments."""
+LINEAR = {*CHEAP, *WEIGHTED, "clone", "cat", "stack", "native_batch_norm", "cudnn_batch_norm", "avg_pool2d"}
+"""The operations that a pass back follows without their results, and without their arguments unless those multiply."""
+LARGE = 1 << 14
+"""The cells from which the tape lets go of such a result."""
+LONGEST_RECIPE = 32
+"""The most operations that it may take to compute such a result again."""
+
 WIDE = 1 << 16
 """The cells of an operation from which its arithmetic outweighs Python, so that a smaller batch costs nothing."""
 
-NOTHING: frozenset[str] = frozenset()
 Change = Callable[..., Any]
 """Takes one of torch's operations and its arguments, and is run in its place."""
 RATES_AND_NOISE = {frozenset({"input"}), frozenset({"noise"})}
 SPIKES_AND_SIGNS = {frozenset({"drawn"}), frozenset({"input", "signs"})}
-
-
-class Operand:
-    """A tensor as an operation read or wrote it. `place` tells where it lay, and `values` what it held then.
-
-    `key` identifies its storage. `origins` names the kinds of source that it depends on, and is empty for a constant.
-    A complex tensor is kept as pairs of real numbers, and `restored` turns such pairs into its form again.
-    """
-
-    __slots__ = ("key", "origins", "place", "restored", "values")
-
-    def __init__(self, tensor: Tensor, key: int, origins: frozenset[str]) -> None:
-        self.restored: Callable[[Tensor], Tensor] | None = None
-        if tensor.dtype.is_complex:
-            sign = torch.conj if tensor.is_conj() else torch.Tensor.contiguous
-            self.restored = lambda pairs: sign(torch.view_as_complex(pairs.contiguous()))
-            tensor = torch.view_as_real(tensor.conj() if tensor.is_conj() else tensor)
-        self.place = self.values = tensor
-        self.key, self.origins = key, origins
-
-
-class Mark(NamedTuple):
-    """A tensor as it was after the first `position` entries of the tape."""
-
-    position: int
-    operand: Operand
-
-
-@dataclass(slots=True, eq=False)
-class Call:
-    """One operation, with an Operand in place of each tensor. `signals` are those arguments that are no constants.
-
-    `modules` names the modules that were running, the outermost first. An operation that can make spikes has a
-    `site`, which identifies the line of code. One that writes a signal into a constant keeps that storage as `before`.
-    `number` counts all operations of the run, by which a second run can change this one.
-    """
-
-    name: str
-    function: Any
-    args: list[Any]
-    kwargs: dict[str, Any]
-    signals: list[Operand]
-    results: list[Operand]
-    modules: tuple[str, ...]
-    number: int = 0
-    before: Tensor | None = None
-    site: Any = None
-
-    @property
-    def module(self) -> str:
-        return self.modules[-1] if self.modules else ""
-
-
-@dataclass(frozen=True)
-class Source:
-    """A tensor that is declared a signal: the "input" of one call, or the spikes that were "drawn" from `rates`."""
-
-    signal: str
-    step: int
-    result: Operand
-    rates: Operand | None = None
-
-
-@dataclass(frozen=True)
-class Reading:
-    """The tensors that a call of the model returned."""
-
-    operands: list[Operand]
-
-
-@dataclass(frozen=True)
-class Visit:
-    """The end of a module's call in which a threshold was applied. The call began at entry `start`.
-
-    `taken` and `given` are its first argument and its first result, and `membrane` is snnTorch's `mem`.
-    """
-
-    modules: tuple[str, ...]
-    start: int
-    taken: Operand | None
-    given: Operand
-    membrane: Operand | None
-
-
-@dataclass(frozen=True)
-class Waiting:
-    """A threshold that was applied to a constant, as to neurons that no input has reached yet."""
-
-    call: Call
-
-
-Entry = Call | Source | Reading | Visit | Waiting
 
 
 class Stopped(BaseException):
@@ -164,13 +99,14 @@ class _Traits:
             if argument.alias_info and argument.alias_info.is_write
         ]
         self.threshold = self.name in THRESHOLDS or (self.name == "div" and "mode" in function._overloadname)
+        self.linear = self.name in LINEAR and not self.threshold
 
 
 _TRAITS: dict[int, _Traits] = {}
 
 
 class Tape(TorchDispatchMode):
-    """Logs operations while it is entered and not `paused`. It holds on to every tensor that it logs.
+    """Logs operations while it is entered and not `paused`. Large tensors are held only if needed.
 
     Attributes:
         draws: The spikes that the model drew from its input. They are then the input that is explained.
@@ -211,6 +147,8 @@ class Tape(TorchDispatchMode):
         self._unwritten: dict[int, Tensor] = {}
         self._origins: dict[int, frozenset[str]] = {}
         self._operands: dict[int, Operand] = {}
+        self._released = WeakIdKeyDictionary()  # The Operands that have let go, for as long as their tensors live.
+        self._bases: dict[int, Operand] = {}  # For the storages of those, the result that filled each.
         self._in_storage: dict[int, list[Operand]] = defaultdict(list)
 
     @classmethod
@@ -234,6 +172,7 @@ class Tape(TorchDispatchMode):
     def source(self, signal: str, step: int, tensor: Tensor, rates: Operand | None = None) -> None:
         key = storage(tensor)
         self._origins[key] = frozenset({signal})
+        self._bases.pop(key, None)
         for operand in self._in_storage[key]:
             self._operands.pop(id(operand.place), None)
         self.entries.append(Source(signal, step, self._operand(tensor), rates))
@@ -241,18 +180,23 @@ class Tape(TorchDispatchMode):
     def reading(self, tensors: Iterable[Tensor]) -> list[Mark]:
         """Mark `tensors` as they are now."""
         self.entries.append(entry := Reading([self._operand(tensor) for tensor in tensors]))
+        for operand in entry.operands:
+            operand.keep()
         return [Mark(len(self.entries) - 1, operand) for operand in entry.operands]
 
     def leave_inference_mode(self) -> None:
         """Copy the tensors that were made in inference mode, since autograd cannot work with those."""
         for call in self.entries if self._inference else ():
             for operand in operands_in([*call.args, *call.results]) if isinstance(call, Call) else ():
-                operand.values = operand.values.clone() if operand.values.is_inference() else operand.values
+                if operand.held is not None and operand.held.is_inference():
+                    operand.held = operand.held.clone()
 
     def release(self, tensor: Tensor) -> None:
         """Keep what was logged of `tensor`, which is about to get another shape or storage."""
         if operand := self._operands.pop(id(tensor), None):
-            operand.place = operand.values = tensor.detach()
+            operand.place = operand.held = tensor.detach()
+        elif operand := self._released.pop(tensor, None):
+            operand.held = tensor.detach()
 
     def refuse_kernel(self, how: str) -> None:
         self.kernel = self.kernel or (how, self.module)
@@ -285,6 +229,7 @@ class Tape(TorchDispatchMode):
         finally:
             self.paused = paused
         if not paused and (operand := self._operand(x)).origins:
+            operand.keep()
             self._origins[storage(result)] = operand.origins
             self.entries.append(Call("round", None, [operand], {}, [operand], [self._operand(result)], self._modules))
         return result
@@ -292,7 +237,7 @@ class Tape(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         traits, kwargs = _TRAITS.get(id(func)) or _TRAITS.setdefault(id(func), _Traits(func)), kwargs or {}
         if self.paused:
-            self._prepare_writes(traits, args, kwargs, False)
+            self._prepare_writes(traits, args, kwargs)
             return func(*args, **kwargs)
         if traits.compound:
             with self:  # In inference mode, compound operations such as `linear` arrive whole.
@@ -324,7 +269,8 @@ class Tape(TorchDispatchMode):
         signals: list[Operand] = []
         logged = self._logged(args, signals)
         named = dict(zip(kwargs, self._logged(kwargs.values(), signals), strict=True)) if kwargs else kwargs
-        before = self._prepare_writes(traits, args, kwargs, bool(signals)) if traits.written else None
+        if traits.written:
+            self._prepare_writes(traits, args, kwargs)
         if self._unwritten and any(operand.key in self._unwritten for operand in operands_in(logged)):
             self.refuse_kernel("that fills an empty tensor")
         if traits.random and self._generators:
@@ -333,7 +279,7 @@ class Tape(TorchDispatchMode):
             result = func(*args, **kwargs)
         if signals and getattr(result, "layout", torch.strided) is not torch.strided:
             self.refuse_kernel("for sparse tensors")
-        call = Call(traits.name, func, logged, named, signals, [], self._modules, number, before)
+        call = Call(traits.name, func, logged, named, signals, [], self._modules, number)
         if signals or traits.random:
             self._log(call, traits, result)
         elif traits.threshold:
@@ -357,11 +303,17 @@ class Tape(TorchDispatchMode):
         origins = origins | {"noise"} if traits.random else origins
         if traits.threshold and "spikes" not in origins:
             origins = origins | {"signs" if origins == {"input"} and call.name in ("sign", "sgn") else "spikes"}
-        for tensor in (result,) if isinstance(result, Tensor) else result if isinstance(result, tuple | list) else ():
+        tensors = (result,) if isinstance(result, Tensor) else result if isinstance(result, tuple | list) else ()
+        for tensor in tensors:
             if isinstance(tensor, Tensor) and (key := storage(tensor)):
+                recipe = None if call.results or tensor.numel() < LARGE else _recipe(call, traits, tensor)
+                key = numbered(tensor) if recipe else key
                 self._origins[key] = origins
-                call.results.append(self._new_operand(tensor, key, origins))
+                call.results.append(self._new_operand(tensor, key, origins, recipe))
                 self.cells += tensor.numel()
+        if self._bases and (not traits.linear or (len(signals) > 1 and call.name in {"mul", "div", *WEIGHTED})):
+            for operand in signals:
+                operand.keep()
         self.entries.append(call)
         if traits.threshold:
             self._inference |= torch.is_inference_mode_enabled()
@@ -387,13 +339,23 @@ class Tape(TorchDispatchMode):
     def _operand(self, tensor: Tensor) -> Operand:
         if operand := self._operands.get(id(tensor)):
             return operand
-        key = storage(tensor)
-        return self._new_operand(tensor, key, self._origins.get(key, NOTHING))
+        key, recipe = storage(tensor), None
+        if (base := self._bases.get(key)) and base.place.dtype is tensor.dtype:
+            if operand := self._released.get(tensor):
+                return operand
+            recipe = Recipe(partial(_part_of, base, viewed(base.place, tensor)), base.operations, [])
+        return self._new_operand(tensor, key, self._origins.get(key, NOTHING), recipe)
 
-    def _new_operand(self, tensor: Tensor, key: int, origins: frozenset[str]) -> Operand:
+    def _new_operand(self, tensor: Tensor, key: int, origins: frozenset[str], recipe: Recipe | None) -> Operand:
         operand = Operand(tensor, key, origins)
-        self._operands[id(operand.place)] = operand
         self._in_storage[key].append(operand)
+        if recipe is None:
+            self._operands[id(operand.place)] = operand
+            return operand
+        base = self._bases.setdefault(key, operand)
+        memory = torch.empty(cells_in(tensor), dtype=tensor.dtype, device="meta") if base is operand else base.place
+        operand.let_go(memory, recipe)
+        self._released[tensor] = operand
         return operand
 
     def _logged(self, values: Iterable[Any], signals: list[Operand]) -> list[Any]:
@@ -408,24 +370,22 @@ class Tape(TorchDispatchMode):
             logged.append(value)
         return logged
 
-    def _prepare_writes(self, traits: _Traits, args: Any, kwargs: dict[str, Any], signal: bool) -> Tensor | None:
-        """Save what an operation is about to overwrite. Gives the whole storage, if it turns into a signal."""
-        before = None
+    def _prepare_writes(self, traits: _Traits, args: Any, kwargs: dict[str, Any]) -> None:
+        """Save what an operation is about to overwrite."""
         for position, name in traits.written:
             written: Any = args[position] if position < len(args) else kwargs.get(name)
             for tensor in (t for t in (written if isinstance(written, list) else [written]) if isinstance(t, Tensor)):
                 self._preserve(key := storage(tensor))
                 self._unwritten.pop(key, None)
-                if signal and key and key not in self._origins:
-                    whole = Operand(tensor, key, NOTHING).place
-                    before = whole.as_strided([cells_in(whole)], [1], 0).clone()
-        return before
 
     def _preserve(self, key: int) -> None:
+        """Part the Operands in a storage from it, since it is about to be overwritten."""
         operands = self._in_storage.get(key, [])
+        self._bases.pop(key, None)
         while operands:
             operand = operands.pop()
-            operand.values = operand.values.detach().clone()
+            operand.held = None if operand.held is None else operand.held.detach().clone()
+            operand.original = lambda: None
             self._operands.pop(id(operand.place), None)
 
     def _is_draw(self, call: Call, origins: frozenset[str]) -> bool:
@@ -478,6 +438,22 @@ class Tape(TorchDispatchMode):
         self._modules = self._modules[:-1]
 
 
+def _recipe(call: Call, traits: _Traits, result: Tensor) -> Recipe | None:
+    """How to compute a call's first result again, if the tape may let go of it."""
+    updates_statistics = call.name.endswith("batch_norm") and call.args[5]
+    if not traits.linear or traits.written or updates_statistics or not result.is_floating_point():
+        return None
+    operations = 1 + sum(operand.operations for operand in call.signals)
+    if operations > LONGEST_RECIPE or any(operand.restored for operand in operands_in(call.args)):
+        return None
+    cheap = call.name in CHEAP and (len(call.signals) == 1 or call.name == "sub")  # As in `u - threshold`.
+    return Recipe(partial(computed, call.function, call.args, call.kwargs), operations, call.signals if cheap else [])
+
+
+def _part_of(whole: Operand, place: Tensor) -> Tensor:
+    return viewed(stored(whole.values, whole.place), place)
+
+
 @contextmanager
 def without_collection() -> Iterator[None]:
     """Pause Python's search for garbage. A tape has many objects and no cycles, so it would only cost time."""
@@ -511,28 +487,3 @@ def code_location() -> tuple[Any, ...]:
 def _in_order(tensor: Tensor) -> bool:
     strides = [stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1 and stride]
     return strides == sorted(strides, reverse=True)
-
-
-def storage(tensor: Tensor) -> int:
-    """Identifies the memory that a tensor and all its views share; 0 if it has none."""
-    return tensor.untyped_storage().data_ptr() if tensor.layout is torch.strided else 0
-
-
-def cells_in(tensor: Tensor) -> int:
-    """The size of a tensor's whole storage."""
-    return tensor.untyped_storage().nbytes() // tensor.element_size()
-
-
-def operands_in(values: Iterable[Any]) -> list[Operand]:
-    return [item for value in values for item in (value if type(value) is list else [value]) if type(item) is Operand]
-
-
-def substituted(call: Call, change: Callable[[Operand], Any]) -> tuple[list[Any], dict[str, Any]]:
-    """A call's arguments, with `change` applied to each Operand."""
-    return _each(change, call.args), {name: _each(change, value) for name, value in call.kwargs.items()}
-
-
-def _each(change: Callable[[Operand], Any], value: Any) -> Any:
-    if type(value) is list:
-        return [_each(change, item) for item in value]
-    return change(value) if type(value) is Operand else value

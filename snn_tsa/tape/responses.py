@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from snn_tsa.tape.elementwise import SUMS, is_cellwise
-from snn_tsa.tape.flow import Flow, is_signal, values_of
+from snn_tsa.tape.entries import Call, Mark, Operand, values_of
+from snn_tsa.tape.flow import Flow, is_signal
 from snn_tsa.tape.layers import Series, SpikingLayer
-from snn_tsa.tape.log import WEIGHTED, Call, Mark, Operand
+from snn_tsa.tape.log import WEIGHTED
 from snn_tsa.tape.passes import Backward, reach
 from snn_tsa.tape.rules import PATH, UNWEIGHTED
 
@@ -30,8 +31,8 @@ def same_step(
     """Take `received` [time, batch, ...] from the input of a layer, or from a head, back to each of `sources`."""
     backward = Backward(flow, PATH if weighted else UNWEIGHTED)
     if isinstance(receiver, Series):
-        if len(receiver.values) != len(received):  # These are scores, which have taken in all steps.
-            received = received[:1].expand(len(receiver.values), *received.shape[1:])
+        if receiver.size[0] != len(received):  # These are scores, which have taken in all steps.
+            received = received[:1].expand(receiver.size[0], *received.shape[1:])
         elif integrates(flow, receiver):
             received = received * torch.from_numpy(np.arange(len(received))[:, None, None] == at[:, None]).to(received)
         _seed(backward, receiver, received)
@@ -123,7 +124,7 @@ def _inflows(flow: Flow, layer: SpikingLayer) -> list[tuple[int, Mark]]:
 
 def integrates(flow: Flow, series: Series) -> bool:
     """Whether a head keeps something from step to step, as neurons without a threshold do. A mere delay does not."""
-    last = len(series.values) - 1 - series.arrival
+    last = series.size[0] - 1 - series.arrival
     before, now = (len(reach(flow, series.last_sample(max(0, step)), lambda _: True)[1]) for step in (last - 1, last))
     return now > before
 

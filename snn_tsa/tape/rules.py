@@ -13,10 +13,10 @@ Under both, a function of one cell of the input or of one spike has its chord, a
 `UNWEIGHTED` is `PATH` with every weight set to 1. `REACH` only shows which cells are connected.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import product
+from operator import lt
 from typing import Any
 
 import torch
@@ -24,8 +24,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from snn_tsa.tape.elementwise import MOVES, SUMS, is_cellwise, selection_of
-from snn_tsa.tape.flow import SELECTIONS, SPIKES, ZERO, Flow, factors_of, is_signal, makes_spikes, values_of
-from snn_tsa.tape.log import Call, Operand, cells_in, operands_in, substituted
+from snn_tsa.tape.entries import Call, Operand, operands_in, stored, substituted, values_of, viewed
+from snn_tsa.tape.flow import SELECTIONS, SPIKES, ZERO, Flow, factors_of, is_signal, makes_spikes
 
 PATH, GRADIENT, UNWEIGHTED, REACH = "path", "gradient", "unweighted", "reach"
 aten = torch.ops.aten
@@ -43,23 +43,22 @@ class NoRule(Exception):
 
 @dataclass(slots=True)
 class Gains:
-    """`sum(gain * value for value, gain in terms) + constant() + remainder()`, cell by cell.
+    """`sum(gain * value for value, gain in terms) + constant + remainder`, cell by cell.
 
     The `constant` counts as a bias. The `remainder` is what rounding or a bound has added.
     """
 
     terms: list[tuple[Any, Any]]
-    constant: Callable[[], Any] | None = None
-    remainder: Callable[[], Any] | None = None
+    constant: Any = 0
+    remainder: Tensor | None = None
 
 
 @dataclass(slots=True)
 class Mapping:
-    """`function(*operands)`. `transposed` takes slopes back to each operand; without one, autograd does."""
+    """A linear map of `operands` that mixes cells. `transposed` takes slopes back to each of them."""
 
     operands: list[Operand]
-    function: Callable[..., Tensor]
-    transposed: Callable[[Tensor], list[Tensor]] | None = None
+    transposed: Callable[[Tensor], Sequence[Tensor | None]]
 
 
 Form = Gains | Mapping
@@ -88,21 +87,17 @@ class Context:
 
     def levels(self, operand: Operand) -> list[Tensor]:
         """What an elementwise function would hold for silence, and for one spike."""
-        flow, place = self.flow, operand.place
+        flow = self.flow
         position = flow.fact(operand).maker
         if position not in flow.elementwise:
             crossing = flow.crossings.get(position)
-            return [torch.full_like(place, level) for level in ((crossing.rest, crossing.peak) if crossing else (0, 1))]
+            rest, peak = (crossing.rest, crossing.peak) if crossing else (0, 1)
+            return [operand.filled(rest), operand.filled(peak)]
         call: Any = flow.entries[position]
         if position not in self._levels:
             each = zip(*map(self.levels, call.signals), strict=True)
-            self._levels[position] = [_stored(call.results[0].place, replay(call, call.signals, *v)) for v in each]
-        return [_view(cells, place) for cells in self._levels[position]]
-
-    def further_result(self, call: Call) -> None:
-        """Slopes have reached another result of `call` than its first, such as the last state of an LSTM."""
-        if self.rule != REACH:
-            raise NoRule(call)
+            self._levels[position] = [stored(replay(call, call.signals, *v), call.results[0].place) for v in each]
+        return [viewed(cells, operand.place) for cells in self._levels[position]]
 
     def real(self, value: Any) -> Any:
         value = values_of(value)
@@ -138,17 +133,6 @@ def _rule(names: str) -> Callable[[Any], Any]:
     return register
 
 
-def _view(cells: Tensor, place: Tensor) -> Tensor:
-    return cells.as_strided(place.shape, place.stride(), place.storage_offset())
-
-
-def _stored(place: Tensor, values: Tensor) -> Tensor:
-    """The whole storage of `place`, had `values` been written there."""
-    cells = place.new_zeros(cells_in(place))
-    _view(cells, place).copy_(values)
-    return cells
-
-
 def _is_affine(call: Call) -> bool:
     if call.name == "_to_copy":
         return call.results[0].place.dtype is not torch.bool
@@ -174,13 +158,13 @@ def _chord(c: Context, call: Call) -> Form | None:
     size = sum(move.abs() for move in moves)
     gains = [(change * move.sign() / size).nan_to_num(0, 0, 0) for move in moves]
     constant = lows[-1] - sum(map(torch.mul, gains, lows))
-    return Gains(list(zip(operands, gains, strict=True)), lambda: constant)
+    return Gains(list(zip(operands, gains, strict=True)), constant)
 
 
 def _lookup(c: Context, call: Call) -> Form:
-    """A token's credit is that of all that was looked up for it. The pass forward starts at the result."""
+    """A token's credit is that of all that was looked up for it."""
     tokens, found = call.signals[0], c.weight(call.results[0]) if c.rule == REACH else c.real(call.results[0])
-    return Mapping([tokens], torch.clone, lambda g: [(g * found).reshape(tokens.place.numel(), -1).sum(1)])
+    return Mapping([tokens], lambda g: [(g * found).reshape(tokens.place.numel(), -1).sum(1)])
 
 
 def _complex(c: Context, call: Call) -> Form:
@@ -188,12 +172,12 @@ def _complex(c: Context, call: Call) -> Form:
     x, result = call.signals[0], call.results[0].values
     if call.name == "abs" and c.rule != REACH:
         direction = (x.values / result[..., None]).nan_to_num(0, 0, 0)
-        return Mapping([x], lambda pairs: (pairs * direction).sum(-1), lambda g: [g[..., None] * direction])
+        return Mapping([x], lambda g: [g[..., None] * direction])
     scales = call.name in ("mul", "mm", "bmm", "sum", "mean") and len(call.signals) == 1
     linear = scales or call.name in {*MOVES, *SUMS, "complex"} or call.name.startswith("_fft")
     if not linear and c.rule not in (GRADIENT, REACH):
         raise NoRule(call)
-    return _replayed(call, [operand for operand in call.signals if operand.place.is_floating_point()])
+    return _replayed(c, call, [operand for operand in call.signals if operand.place.is_floating_point()])
 
 
 @_rule("_softmax _log_softmax")
@@ -202,13 +186,14 @@ def _softmax(c: Context, call: Call) -> Form:
     if c.rule == GRADIENT:
         return _any_other(c, call)
     if c.rule == REACH:
-        return Mapping([x], lambda v: v + v.mean(axis, keepdim=True))
+        return Mapping([x], lambda g: [g + g.mean(axis, keepdim=True)])
     on_the_way = [(x.values * (k + 0.5) / 8).softmax(axis) for k in range(8)]
 
-    def slope(v: Tensor) -> Any:
-        return sum((1 if logarithm else p) * (v - (p * v).sum(axis, keepdim=True)) for p in on_the_way) / 8
+    def transposed(g: Tensor) -> Any:
+        weighted = [(p, g if logarithm else g * p) for p in on_the_way]
+        return [sum(h - p * h.sum(axis, keepdim=True) for p, h in weighted) / 8]
 
-    return Mapping([x], lambda v: slope(v - x.values) + call.results[0].values)
+    return Mapping([x], transposed)
 
 
 @_rule(
@@ -218,12 +203,14 @@ def _softmax(c: Context, call: Call) -> Form:
 )
 def _copy(c: Context, call: Call) -> Form:
     name, result = call.name, call.results[0]
-    x = 0 if name == "zero" else call.args[name in ("copy", "fill")]
+    if name == "zero":
+        return Gains([])
+    x = call.args[1] if name in ("copy", "fill") else call.args[0]
     if name in ("neg", "logical_not", "bitwise_not"):
-        return Gains([(x, 1 if c.rule == REACH else -1), (int(name != "neg"), 1)])
+        return Gains([(x, 1 if c.rule == REACH else -1)], 0 if name == "neg" else 1)
     rounds = name not in ("clone", "_to_copy", "copy", "fill") or not result.place.is_floating_point()
-    if rounds and is_signal(x):
-        return Gains([(x, 1)], None, lambda: c.real(result) - c.real(x))
+    if rounds and is_signal(x) and c.rule == PATH:
+        return Gains([(x, 1)], remainder=c.real(result) - c.real(x))
     return Gains([(x, 1)])
 
 
@@ -252,9 +239,7 @@ def _product(c: Context, call: Call) -> Form:
     if c.rule == REACH:
         return Gains([(factor, 1) for factor in shares])
     halved = c.rule != GRADIENT and a is b
-    return Gains(
-        [(x, times(c.real(y), 0.5 if halved else shares[x])) for x, y in ((a, b), (b, a)) if x in shares],
-    )
+    return Gains([(x, times(c.real(y), 0.5 if halved else shares[x])) for x, y in ((a, b), (b, a)) if x in shares])
 
 
 @_rule("div")
@@ -303,22 +288,22 @@ def _extreme_of_two(c: Context, call: Call) -> Form:
 @_rule("mm bmm addmm baddbmm mv")
 def _matrix_product(c: Context, call: Call) -> Form:
     (a, b), shares = factors_of(call), c.shares(call)
-    if c.rule == REACH and len(shares) == 2:
-        left, right = (torch.ones_like(x.values, dtype=c.dtype) for x in (a, b))
-    else:  # The values of a factor matter only to the other one's slopes.
-        left, right = (c.real(x) if is_signal(x) and (c.rule != REACH or x in shares) else c.weight(x) for x in (a, b))
-    added, beta = (call.args[0], call.kwargs.get("beta", 1)) if call.args[0] is not a else (0, 0)
-    of_a, of_b = (call.kwargs.get("alpha", 1) * shares.get(x, 0) for x in (a, b))
-    if call.name == "mv" or is_signal(added) or (of_a and of_b) or not shares:
+    added = [x for x in call.args[:1] if x is not a and is_signal(x)]
 
-        def function(x: Tensor, y: Tensor, z: Any = added) -> Tensor:
-            return of_a * (x @ right) + of_b * (left @ y) + beta * c.real(z) + (0 if shares else left @ right)
+    def other(factor: Operand) -> Tensor:
+        """A factor, as the slopes of the other one meet it."""
+        if c.rule == REACH and len(shares) == 2:
+            return factor.filled(1, c.dtype)
+        values = c.real(factor) if is_signal(factor) and c.rule != REACH else c.weight(factor)
+        return values[:, None] if values.ndim == 1 else values
 
-        return Mapping([a, b, added] if isinstance(added, Operand) and is_signal(added) else [a, b], function)
-    bias = times(c.real(added), beta)
-    if of_a:
-        return Mapping([a], lambda x: times(x @ right, of_a) + bias, lambda g: [times(g @ right.mT, of_a)])
-    return Mapping([b], lambda y: times(left @ y, of_b) + bias, lambda g: [times(left.mT @ g, of_b)])
+    def transposed(g: Tensor) -> list[Tensor | None]:
+        alpha, rows = call.kwargs.get("alpha", 1), g[:, None] if call.name == "mv" else g
+        to_a = times(rows @ other(b).mT, alpha * shares[a]) if a in shares else None
+        to_b = times(other(a).mT @ rows, alpha * shares[b]) if b in shares else None
+        return [to_a, to_b, *(times(g, call.kwargs.get("beta", 1)) for _ in added)]
+
+    return Mapping([a, b, *added], transposed)
 
 
 @_rule("convolution")
@@ -326,57 +311,57 @@ def _convolution(c: Context, call: Call) -> Form:
     x, weight, bias, *options = call.args
     if is_signal(weight) or is_signal(bias):
         return _any_other(c, call)
-    kernel = c.weight(weight)
-    return Mapping(
-        [x],
-        lambda x: aten.convolution(x, kernel, values_of(bias), *options),
-        lambda g: aten.convolution_backward(g, x.values, kernel, None, *options, (True, False, False))[:1],
-    )
+
+    def transposed(g: Tensor) -> Sequence[Tensor]:
+        unread = g.new_empty(x.place.shape)  # The slopes by the input need only its shape.
+        return aten.convolution_backward(g, unread, c.weight(weight), None, *options, (True, False, False))[:1]
+
+    return Mapping([x], transposed)
 
 
 @_rule("native_batch_norm cudnn_batch_norm _native_batch_norm_legit")
 def _batch_norm(c: Context, call: Call) -> Form:
     x, weight, bias, *rest = call.args
-    shape = (-1, *[1] * (x.place.ndim - 2))
-    scale, shift = (usual if p is None else c.real(p).view(shape) for p, usual in ((weight, 1), (bias, 0)))
+    scale = _by_channel(c, weight, x, 1)
     if len(rest) != 5 or rest[2]:
-        return _normalized(c, call, x.place.shape, [0, *range(2, x.place.ndim)], rest[-1], scale, shift)
-    mean, variance = (c.real(part).view(shape) for part in rest[:2])
-    gain = scale * torch.rsqrt(variance + rest[-1])
-    return Gains([(x, c.weight(gain))], lambda: shift - gain * mean)
+        return _normalized(c, call, x.place.shape, [0, *range(2, x.place.ndim)], rest[-1], scale)
+    gain = scale * torch.rsqrt(_by_channel(c, rest[1], x, 1) + rest[-1])
+    return Gains([(x, c.weight(gain))], _by_channel(c, bias, x, 0) - gain * _by_channel(c, rest[0], x, 0))
 
 
 @_rule("native_layer_norm")
 def _layer_norm(c: Context, call: Call) -> Form:
-    x, shape, weight, bias, eps = call.args
-    scale, shift = 1 if weight is None else c.real(weight), 0 if bias is None else c.real(bias)
-    return _normalized(c, call, x.place.shape, list(range(-len(shape), 0)), eps, scale, shift)
+    x, shape, weight, _, eps = call.args
+    return _normalized(c, call, x.place.shape, list(range(-len(shape), 0)), eps, 1 if weight is None else weight)
 
 
 @_rule("native_group_norm")
 def _group_norm(c: Context, call: Call) -> Form:
-    x, weight, bias, rows, _, _, groups, eps = call.args
-    shape = (-1, *[1] * (x.place.ndim - 2))
-    scale, shift = (usual if p is None else c.real(p).view(shape) for p, usual in ((weight, 1), (bias, 0)))
-    return _normalized(c, call, (rows, groups, -1), [2], eps, scale, shift)
+    x, weight, _, rows, _, _, groups, eps = call.args
+    return _normalized(c, call, (rows, groups, -1), [2], eps, _by_channel(c, weight, x, 1))
 
 
-def _normalized(c: Context, call: Call, shape: Any, axes: list[int], eps: float, scale: Any, shift: Any) -> Form:
+def _by_channel(c: Context, parameter: Operand | None, x: Operand, default: float) -> Any:
+    """A norm's parameter, in a shape that broadcasts against `x`."""
+    return default if parameter is None else c.real(parameter).view(-1, *[1] * (x.place.ndim - 2))
+
+
+def _normalized(c: Context, call: Call, shape: Any, axes: list[int], eps: float, scale: Any) -> Form:
     """A norm by the statistics of `axes`, once its input has `shape`."""
     x = call.args[0]
-    grouped = x.values.reshape(shape)
-    centred = grouped - grouped.mean(axes, keepdim=True)
-    inverse = 1 if c.rule == REACH else torch.rsqrt(centred.square().mean(axes, keepdim=True) + eps)
-    sign, scale = (-1, c.weight(scale)) if c.rule != REACH else (1, 1)
 
-    def centre(values: Tensor) -> Tensor:
-        values = values.reshape(shape)
-        result = values + sign * values.mean(axes, keepdim=True)
+    def transposed(g: Tensor) -> list[Tensor]:
+        if c.rule == REACH:
+            return [g.reshape(shape) + g.reshape(shape).mean(axes, keepdim=True)]
+        g, grouped = (g * c.weight(scale)).reshape(shape), x.values.reshape(shape)
+        centred = grouped - grouped.mean(axes, keepdim=True)
+        variance = centred.square().mean(axes, keepdim=True) + eps
+        result = g - g.mean(axes, keepdim=True)
         if c.rule == GRADIENT:
-            result = result - centred * (inverse**2 * (values * centred).mean(axes, keepdim=True))
-        return (result * inverse).view(x.place.shape)
+            result -= centred * (g * centred).mean(axes, keepdim=True) / variance
+        return [result * variance.rsqrt()]
 
-    return Mapping([x], lambda values: centre(values) * scale + shift, lambda g: [centre(g * scale)])
+    return Mapping([x], transposed)
 
 
 @_rule("max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d adaptive_max_pool3d")
@@ -391,15 +376,13 @@ def _max_pool(c: Context, call: Call) -> Form:
     uneven = "adaptive" in call.name and any(size % count for size, count in zip(sizes, counts, strict=True))
     if c.rule == GRADIENT or uneven:
         index = call.results[1].values.flatten(-axes)
-        return Mapping(
-            [x],
-            lambda values: values.flatten(-axes).gather(-1, index).view(best.shape),
-            lambda g: [g.new_zeros(x.place.shape).flatten(-axes).scatter_add_(-1, index, g.flatten(-axes))],
-        )
+        return Mapping([x], lambda g: [x.zeros(c.dtype).flatten(-axes).scatter_add_(-1, index, g.flatten(-axes))])
     defaults: list[list[int]] = [[], [], [0], [1]]
     kernel, stride, padding, dilation = list(options) + defaults[len(options) :]
     kernel, stride, padding, dilation = ((list(p) * axes)[:axes] for p in (kernel, stride or kernel, padding, dilation))
     margins = [side for p, s in zip(padding[::-1], stride[::-1], strict=True) for side in (p, p + s)]
+    reaches = [(n - 1) * s + (k - 1) * gap for n, s, k, gap in zip(counts, stride, kernel, dilation, strict=True)]
+    inside = not any(padding) and all(map(lt, reaches, sizes))
 
     def windows(padded: Tensor) -> Iterator[Tensor]:
         """For each place in a window, that cell of every window."""
@@ -408,22 +391,20 @@ def _max_pool(c: Context, call: Call) -> Form:
             index: Any = (..., *(slice(k * gap, k * gap + (n - 1) * s + 1, s) for k, gap, s, n in parts))
             yield padded[index]
 
-    padded = F.pad(x.values, margins, value=-torch.inf)
-    won = [cell > -torch.inf if c.rule == REACH else cell == best for cell in windows(padded)]
-    share = 1 / sum((wins.to(c.dtype) for wins in won[1:]), won[0].to(c.dtype))
-
     def transposed(g: Tensor) -> list[Tensor]:
-        spread, g = torch.zeros_like(padded), g * share
+        padded = x.values if inside else F.pad(x.values, margins, value=-torch.inf)
+        won = [cell > -torch.inf if c.rule == REACH else cell == best for cell in windows(padded)]
+        spread, g = torch.zeros_like(padded), g / sum(won[1:], won[0].short())
         for cell, wins in zip(windows(spread), won, strict=True):
-            cell += g * wins
-        return [F.pad(spread, [-side for side in margins])]
+            cell.addcmul_(g, wins)
+        return [spread if inside else F.pad(spread, [-side for side in margins])]
 
-    return Mapping([x], lambda values: share * sum(map(torch.mul, windows(F.pad(values, margins)), won)), transposed)
+    return Mapping([x], transposed)
 
 
 @_rule("amax amin max min")
 def _extreme(c: Context, call: Call) -> Form:
-    x, result = call.args[0], call.results[0].values
+    x = call.args[0]
     axes = call.args[1] if len(call.args) > 1 else None
     axes = [axes] if isinstance(axes, int) else axes or list(range(x.place.ndim))
     ends, values = list(range(-len(axes), 0)), c.real(x)
@@ -432,10 +413,7 @@ def _extreme(c: Context, call: Call) -> Form:
         rows = won.movedim(axes, ends)
         won = won & (rows.flatten(ends[0]).cumsum(-1) == 1).view(rows.shape).movedim(ends, axes)
     winners = won.sum(axes, keepdim=True, dtype=c.dtype)
-    share = won / winners
-    return Mapping(
-        [x], lambda v: (v * share).sum(axes).view(result.shape), lambda g: [g.reshape(winners.shape) * share]
-    )
+    return Mapping([x], lambda g: [g.reshape(winners.shape) * won / winners])
 
 
 @_rule("argmax")
@@ -447,28 +425,28 @@ def _first_spike(c: Context, call: Call) -> Form:
     places = torch.ones_like(c.real(x)).cumsum(axis) - 1
     end = first.view(places.sum(axis, keepdim=True).shape)
     gains = torch.where(places == end, end - x.place.shape[axis], (places - end).clamp_max(0))
-    return Mapping([x], lambda v: first + (gains * (v - c.real(x))).sum(axis).view(first.shape))
+    return Mapping([x], lambda g: [gains * g.reshape(end.shape)])
 
 
 @_rule("cummax cummin sort topk")
 def _ordering(c: Context, call: Call) -> Form:
     axis = call.kwargs.get("dim", (*call.args, -1, -1)[2 if call.name == "topk" else 1])
-    return Mapping(call.args[:1], lambda x: x.gather(axis, call.results[1].values))
+    return Mapping(call.args[:1], lambda g: [call.args[0].zeros(c.dtype).scatter_add_(axis, call.results[1].values, g)])
 
 
 @_rule("_scaled_dot_product_flash_attention_for_cpu")
 def _attention(c: Context, call: Call) -> Form:
     """Attention's weights are a gate, so on paths all goes to the values."""
-    return _replayed(call, call.signals if c.rule in (GRADIENT, REACH) else call.args[2:3])
+    return _replayed(c, call, call.signals if c.rule in (GRADIENT, REACH) else call.args[2:3])
 
 
 @_rule("cat stack")
 def _joining(c: Context, call: Call) -> Form:
     parts, axis = [part for part in call.args[0] if part.place.numel()], (*call.args, 0)[1]
     if call.name == "stack":
-        return Mapping(parts, lambda *values: torch.stack(values, axis), lambda g: list(g.unbind(axis)))
+        return Mapping(parts, lambda g: g.unbind(axis))
     sizes = [part.place.shape[axis] for part in parts]
-    return Mapping(parts, lambda *values: torch.cat(values, axis), lambda g: list(g.split(sizes, axis)))
+    return Mapping(parts, lambda g: g.split(sizes, axis))
 
 
 @_rule(" ".join({*MOVES, *SUMMARIES} - {*RULES}))
@@ -479,7 +457,7 @@ def _linear(c: Context, call: Call) -> Form:
         raise NoRule(call)
     if call.name == "native_dropout":
         return Gains([(values[0], c.real(call.results[1]) / (1 - call.args[1]))])
-    return _replayed(call, values)
+    return _replayed(c, call, values)
 
 
 def _any_other(c: Context, call: Call) -> Form:
@@ -491,12 +469,12 @@ def _any_other(c: Context, call: Call) -> Form:
     if c.rule in (GRADIENT, REACH):
         if call.name in _SLOPES:
             return Gains([(x, _SLOPES[call.name](result.values))])
-        return _replayed(call, values) if values and result.place.is_floating_point() else Gains([])
+        return _replayed(c, call, values) if values and result.place.is_floating_point() else Gains([])
     if cellwise and call.signals == values == [x] and result.place.is_floating_point():
         rest = replay(call, [x], torch.zeros_like(x.values))
         if rest.isfinite().all():
             gain = torch.where(x.values != 0, (result.values - rest) / x.values, 0)
-            return Gains([(x, gain)], lambda: rest)
+            return Gains([(x, gain)], rest)
     raise NoRule(call)
 
 
@@ -507,9 +485,19 @@ _SLOPES: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def _replayed(call: Call, operands: list[Operand]) -> Mapping:
+def _replayed(c: Context, call: Call, operands: list[Operand]) -> Mapping:
+    """The call's derivative by `operands`, which autograd finds."""
     operands = list(dict.fromkeys(operands))
-    return Mapping(operands, partial(replay, call, operands))
+
+    @torch.enable_grad()
+    def transposed(g: Tensor) -> Sequence[Tensor | None]:
+        values = [c.real(operand).detach().clone().requires_grad_() for operand in operands]
+        result = replay(call, operands, *values)
+        if not result.requires_grad:
+            return [None] * len(operands)
+        return torch.autograd.grad(result, values, g.to(result.dtype), allow_unused=True)
+
+    return Mapping(operands, transposed)
 
 
 def replay(call: Call, operands: list[Operand], *values: Tensor) -> Tensor:
