@@ -99,7 +99,7 @@ class _Spikes:
         above_rest = fired.to(dtype) - crossing.rest if crossing.rest else fired
         gain, direction = u.clamp_min(scale), 1 if height > 0 else -1
         torch.div(times(above_rest, direction), gain, out=gain).nan_to_num_(0, 0, 0).clamp_min_(0)
-        if crossing.thresholds and not (threshold > 0).all():
+        if (layer.crossings[0] if layer else crossing).thresholds and not (threshold > 0).all():
             gain *= (threshold > 0) & (u > 0)  # Such a spike needs no input, and counts as a bias.
         gain = times(gain, crossing.sign * direction)
         withheld = torch.where(gain != 0, above_rest.to(dtype) - gain * values, 0) if tamed else None
