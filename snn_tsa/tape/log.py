@@ -39,6 +39,7 @@ from snn_tsa.tape.entries import (
     stored,
     viewed,
 )
+from snn_tsa.tape.memory import LOOK_EVERY, require_room
 
 COMPOUND = torch._C.DispatchKey.CompositeImplicitAutograd
 DRAWS = {"bernoulli", "poisson"}
@@ -135,7 +136,8 @@ class Tape(TorchDispatchMode):
         self.entries: list[Entry] = []
         self.draws: list[Tensor] = []
         self.rearranged = self.paused = self.random = self._inference = False
-        self.cells = self._number = self._thresholds = 0
+        self.cells = self._number = self._thresholds = self._largest = 0
+        self._next_look = LOOK_EVERY
         self.kernel: tuple[str, str] | None = None
         self.stopped: type[Stopped] | None = None
         self._generators, self._given, self._changes = generators, list(given), dict(changes or {})
@@ -310,7 +312,7 @@ class Tape(TorchDispatchMode):
                 key = numbered(tensor) if recipe else key
                 self._origins[key] = origins
                 call.results.append(self._new_operand(tensor, key, origins, recipe))
-                self.cells += tensor.numel()
+                self._count_cells(tensor)
         if self._bases and (not traits.linear or (len(signals) > 1 and call.name in {"mul", "div", *WEIGHTED})):
             for operand in signals:
                 operand.keep()
@@ -318,6 +320,13 @@ class Tape(TorchDispatchMode):
         if traits.threshold:
             self._inference |= torch.is_inference_mode_enabled()
             self._count_threshold(call)
+
+    def _count_cells(self, result: Tensor) -> None:
+        self.cells += (cells := result.numel())
+        self._largest = max(self._largest, cells)
+        if self.cells > self._next_look:
+            self._next_look = self.cells + LOOK_EVERY
+            require_room(result.device, self._largest)
 
     def _opened(self, func: Any, signal: Tensor, args: Any, kwargs: Any) -> Any:
         """Run another library's operation under the tape. It can be followed if it is written in torch."""
@@ -343,7 +352,8 @@ class Tape(TorchDispatchMode):
         if (base := self._bases.get(key)) and base.place.dtype is tensor.dtype:
             if operand := self._released.get(tensor):
                 return operand
-            recipe = Recipe(partial(_part_of, base, viewed(base.place, tensor)), base.operations, [])
+            sources = [base] if tensor.numel() == base.place.numel() else []
+            recipe = Recipe(partial(_part_of, base, viewed(base.place, tensor)), base.operations, sources)
         return self._new_operand(tensor, key, self._origins.get(key, NOTHING), recipe)
 
     def _new_operand(self, tensor: Tensor, key: int, origins: frozenset[str], recipe: Recipe | None) -> Operand:
@@ -447,7 +457,9 @@ def _recipe(call: Call, traits: _Traits, result: Tensor) -> Recipe | None:
     if operations > LONGEST_RECIPE or any(operand.restored for operand in operands_in(call.args)):
         return None
     cheap = call.name in CHEAP and (len(call.signals) == 1 or call.name == "sub")  # As in `u - threshold`.
-    return Recipe(partial(computed, call.function, call.args, call.kwargs), operations, call.signals if cheap else [])
+    whole = all(cells_in(operand.place) <= result.numel() for operand in call.signals)
+    sources = call.signals if cheap and whole else []
+    return Recipe(partial(computed, call.function, call.args, call.kwargs), operations, sources)
 
 
 def _part_of(whole: Operand, place: Tensor) -> Tensor:
