@@ -1,45 +1,173 @@
-"""Read a command's network and input files into one batch."""
+"""A command's files: the options that say how to read them, and the one batch that they become."""
 
+import json
+import re
 import sys
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import partial, wraps
+from inspect import Signature, signature
 from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from typer import Argument, Option
+
 import snn_tsa
-from snn_tsa.cli.options import Reading, naming_flags
-from snn_tsa.errors import InputError, check_cells, warn
+from snn_tsa.errors import InputError, SnnTsaError, check_cells, warn
 
 if TYPE_CHECKING:
-    import numpy as np
+    from numpy import ndarray
 
     from snn_tsa.data import Events
     from snn_tsa.values.network import Network
-    from snn_tsa.values.recording import Recording
+
+_reading = partial(Option, None, rich_help_panel="Reading the files")
 
 
-@dataclass(frozen=True)
-class Job:
-    """`x` is None for a Recording. `at` is each sample's last step, and `clock` tells plots each one's time of step 0.
+@dataclass
+class Files:
+    """The arguments that name a command's files, and the options that say how to read them."""
 
-    `layout` holds the keywords that say whether `x` is [time, batch, ...] or static.
-    """
-
-    model: "Network | Recording"
-    x: "np.ndarray | None" = None
-    at: Any = -1
-    clock: dict[str, Any] = field(default_factory=dict)
-    layout: dict[str, Any] = field(default_factory=lambda: {"time_axis": 0})
+    network: Path = Argument(help="A saved Network, a .nir or netx file, or a saved Recording with its own input.")
+    inputs: list[Path] | None = Argument(None, help="Logs, tables or event files, or saved Recordings.")
+    dt: float | None = _reading(help="For a .nir graph: the seconds in a step, or 1 if it counts steps.")
+    reset: str | None = _reading(help="For a .nir graph: how its neurons reset, zero or subtract.")
+    reset_delay: bool | None = _reading(help="Whether that reset comes a step late, as in snnTorch.")
+    exporter: str | None = _reading(help="For a .nir graph: the tool that wrote it, or nir for none.")
+    input_shape: tuple[int, int, int] | None = _reading(help="For a netx file: its images' size.", metavar="C H W")
+    step: float | None = _reading(help="Seconds in a step of the input files. By default the network's.")
+    start: str | None = _reading(help="Where to start in the input files: a date and time, or seconds.")
+    end: str | None = _reading(help="Where to end.")
+    read: list[str] | None = _reading(
+        help="Another option of read_events, such as dayfirst=true, time_unit=ms or item=3.", metavar="NAME=VALUE"
+    )
+    channels: str | None = _reading(help="Names for the network's inputs, in its order.", metavar="A,B,...")
+    window: int | None = _reading(help="Cut each input into samples of this many steps.", min=1)
+    static: int | None = _reading(
+        help="Each input is a static array of samples, shown for N steps.", min=1, metavar="N"
+    )
 
     @property
-    def network(self) -> "Network":
-        return self.model.network if isinstance(self.model, snn_tsa.Recording) else self.model
+    def for_load(self) -> dict[str, Any]:
+        """The keywords of `load` that the user gave."""
+        return {name: getattr(self, name) for name in _keywords(snn_tsa.load) if getattr(self, name) is not None}
 
-    def check_one_length(self) -> None:
-        """Refuse samples of several lengths, for a command whose result would include the steps that fill them up."""
-        if len(set(self.at)) > 1:
-            raise InputError("The inputs differ in length. Cut them to one with --start and --end, or --window.")
+    @property
+    def for_events(self) -> dict[str, Any]:
+        """The keywords of `read_events` that the user gave."""
+        options, known = settings(self.read, "--read"), _keywords(snn_tsa.read_events)
+        for name in ("step", "start", "end"):
+            if (value := getattr(self, name)) is not None:
+                options[name] = value
+                with suppress(ValueError):
+                    options[name] = float(value)
+        if unknown := options.keys() - known:
+            raise InputError(f"--read knows {', '.join(known)}, but not {min(unknown)}.")
+        return options
+
+    def load(self, path: Path, beside: Path | None = None) -> Any:
+        """What `path` holds. The options of `load` are not for a saved value `beside` a file of another tool."""
+        own = [file.suffix.lower() in (".h5", ".hdf5") for file in (path, beside or path)]
+        return naming_flags(snn_tsa.load, path, **{} if own == [True, False] else self.for_load)
+
+    def protect(self, out: Path, other: Path | None = None) -> None:
+        """Refuse to write `out` if the command reads it, under whatever name or link. It also reads `other`."""
+        for source in filter(None, [self.network, other, *(self.inputs or ())]):
+            with suppress(OSError):  # One of the two does not exist.
+                if out.expanduser().samefile(source.expanduser()):
+                    raise InputError(f"Writing {out} would overwrite the input {source}. Choose another --out.")
+
+
+def reads_files(command: Callable) -> Callable:
+    """Give a command the arguments and options of `Files`. It gets them together, as its first argument.
+
+    An `--out` that would replace one of the files is refused.
+    """
+    network, *shared = signature(Files).parameters.values()
+    _, *own = signature(command).parameters.values()
+    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (network, *own, *shared)]
+
+    @wraps(command)
+    def with_files(**given: Any) -> None:
+        files = Files(*(given.pop(name) for name in signature(Files).parameters))
+        if out := given["out"]:
+            files.protect(out, given.get("other"))
+        command(files, **given)
+
+    vars(with_files)["__signature__"] = Signature(parameters)
+    return with_files
+
+
+def settings(pairs: list[str] | None, option: str) -> dict[str, Any]:
+    """NAME=VALUE texts as keywords. A value is JSON, or else text."""
+    found: dict[str, Any] = {}
+    for pair in pairs or ():
+        name, equals, text = pair.partition("=")
+        if not equals:
+            raise InputError(f"{option} takes NAME=VALUE, not {pair!r}.")
+        name = name.replace("-", "_")
+        found[name] = text
+        with suppress(ValueError):
+            found[name] = json.loads(text.lower() if text in ("True", "False") else text)
+    return found
+
+
+def listed(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",")]
+
+
+def naming_flags(function: Callable, *arguments: Any, **options: Any) -> Any:
+    """Call `function`. If its error names keywords of `load` or `read_events`, add how to give them to a command."""
+    try:
+        return function(*arguments, **options)
+    except SnnTsaError as error:
+        flags = []
+        for name in _keywords(snn_tsa.load) + _keywords(snn_tsa.read_events):
+            if re.search(rf"\b{name}=", str(error)):
+                flags.append(f"--{name.replace('_', '-')}" if hasattr(Files, name) else f"--read {name}=...")
+        if "--reset-delay" in flags:
+            flags.append("--no-reset-delay")
+        raise type(error)(f"{error} Here that is {', '.join(flags)}" if flags else error) from None
+
+
+def _keywords(function: Callable) -> list[str]:
+    return list(signature(function).parameters)[1:]
+
+
+@dataclass
+class Job:
+    """A command's network and its input.
+
+    Attributes:
+        model: The Network, or a Recording that brings its own input.
+        input: The keywords of a call that give `x` and its layout.
+        last: Each sample's last step.
+        clock: The keywords that tell a plot each sample's time of step 0.
+    """
+
+    model: Any
+    network: "Network"
+    input: dict[str, Any]
+    last: Any
+    clock: dict[str, Any]
+
+    def labels(self, text: str | None) -> Any:
+        """What `--labels` lists, or what the file that it names holds."""
+        import numpy as np
+
+        if text is None:
+            return None
+        if text.lower().endswith(".npy"):
+            try:
+                return np.load(Path(text).expanduser(), allow_pickle=False)
+            except (OSError, ValueError, EOFError) as error:
+                raise InputError(f"Cannot read --labels {text} as an array: {error}") from None
+        classes = self.network.classes or ()
+        with suppress(ValueError):
+            return [classes.index(item) if item in classes else float(item) for item in listed(text)]
+        return listed(text)
 
 
 def is_saved(path: Path) -> bool:
@@ -51,196 +179,151 @@ def is_saved(path: Path) -> bool:
     return path.suffix.lower() in (".nir", ".net", ".h5", ".hdf5")
 
 
-def loaded(path: Path, reading: Reading) -> Any:
-    with naming_flags():
-        return snn_tsa.load(path, **reading.for_load)
-
-
 def note_reset(path: Path, network: "Network") -> None:
     """Say which reset was assumed for a NIR graph that records none."""
-    if path.suffix.lower() == ".nir" and "reset=" in (network.reset or ""):
+    if path.suffix.lower() == ".nir" and "reset=" in str(network.reset):
         print(f"note: the reset is {network.reset}".replace("reset=", "--reset"), file=sys.stderr)
 
 
-def events_in(path: Path, options: dict[str, Any]) -> "Events":
-    with naming_flags():
-        return snn_tsa.read_events(path, **options)
+def job_of(files: Files, *, any_lengths: bool = False, beside: Path | None = None) -> Job:
+    """The network, and the input files as one batch. With `any_lengths`, shorter samples are filled up with silence.
 
-
-def job_of(path: Path, files: list[Path] | None, reading: Reading) -> Job:
-    """The network in `path`, and `files` as one batch. Shorter samples are filled up with silence."""
+    `beside` is as in `Files.load`.
+    """
     import numpy as np
+    import pandas as pd
 
     from snn_tsa.data.events import folded
     from snn_tsa.values.arguments import checked_names
 
-    options, channels, window, static = reading.for_events, reading.channels, reading.window, reading.static
-    saved = loaded(path, reading)
+    path, options, window, static = files.network, files.for_events, files.window, files.static
+    saved = files.load(path, beside)
     network = saved.network if isinstance(saved, snn_tsa.Recording) else saved
     if network is None:
         raise InputError(f"{path} is a Recording of a model that no Network describes. Explain that model in Python.")
     if not isinstance(network, snn_tsa.Network):
         raise InputError(f"{path} must hold a Network or a Recording, not {type(saved).__name__}.")
     note_reset(path, network)
-    names = None if channels is None else [name.strip() for name in channels.split(",")]
-    order = checked_names(names, network.input_shape[0], "--channels")
+    order = files.channels and checked_names(listed(files.channels), network.input_shape[0], "--channels")
     if order and set(map(folded, order)) != set(map(folded, network.channels or ())):
         network = replace(network, channels=order)
-    if not files:
-        if not isinstance(saved, snn_tsa.Recording):
+    if not files.inputs:
+        if isinstance(saved, snn_tsa.Network):
             raise InputError(f"{path} holds a Network, so an input file must follow it.")
         if options or window or static:
             raise InputError(f"{path} holds its own input, so the options for reading input files do not apply.")
-        return Job(replace(saved, network=network))
-
+        return Job(replace(saved, network=network), network, {}, -1, {})
     if static and (window or options.keys() - {"item"}):
         raise InputError(
             "A static input has no time, so --static goes with no --window, --step, --start or --end, "
             "and with no --read but item=."
         )
-    batches, clocks = [], []
-    for file in files:
-        network, x, clock = _samples(file, network, order, options, bool(static))
-        batches.append(_cut(x, window, file) if window else x)
-        clocks += [(clock, sample * (window or 0)) for sample in range(batches[-1].shape[1])]
+
+    samples, starts, steps = [], [], set()
+    for path in files.inputs:
+        x, names, dated = _input_in(path, network, options, static)
+        if names and not network.channels and (len(names),) == network.input_shape:
+            network = replace(network, channels=names)
+        names = names or order
+        if names and network.channels and names != network.channels:
+            position = {folded(name): place for place, name in enumerate(names)}
+            if sorted(position) != sorted(map(folded, network.channels)):
+                raise InputError(f"{path} was recorded with other channels than the network's.")
+            x = x[:, :, [position[folded(name)] for name in network.channels]]
+        length = window or len(x)
+        if len(x) < length:
+            raise InputError(f"{path} has {len(x)} steps, fewer than --window {window}.")
+        if rest := len(x) % length:
+            warn(f"The last {rest} steps of {path} do not fill a window, so they are left out.")
+        for first in range(0, len(x) - rest, length):
+            for sample in x[first : first + length].swapaxes(0, 1):
+                samples.append(sample)
+                starts.append(dated and pd.Timestamp(dated.start) + pd.Timedelta(seconds=first * dated.step))
+        if dated:
+            steps.add(dated.step)
+
+    lengths = np.array([static or len(sample) for sample in samples])
+    if np.ptp(lengths) and not any_lengths:
+        raise InputError("The inputs differ in length. Cut them to one with --start and --end, or --window.")
+    check_cells(lengths.max() * len(samples) * prod(network.input_shape), "The inputs", "Pass fewer samples or steps.")
     if static:
-        x = np.concatenate(batches, 1)[0]
-        check_cells(static * x.size, "The inputs", "Pass fewer samples or steps.")
-        return Job(network, x, np.full(len(x), static - 1), layout={"time_axis": None, "steps": static})
-    lengths = np.array([len(x) for x in batches for _ in range(x.shape[1])])
-    check_cells(lengths.max() * len(lengths) * prod(network.input_shape), "The inputs", "Pass fewer files.")
-    padded = [np.pad(x, [(0, lengths.max() - len(x))] + [(0, 0)] * (x.ndim - 1)) for x in batches]
-    return Job(network, np.concatenate(padded, 1), lengths - 1, _joined(clocks))
+        given = {"x": np.concatenate(samples), "time_axis": None, "steps": static}
+    else:
+        x = np.zeros((lengths.max(), len(samples), *network.input_shape), np.result_type(*{s.dtype for s in samples}))
+        for row, sample in enumerate(samples):
+            x[: len(sample), row] = sample
+        given = {"x": x, "time_axis": 0}
+    return Job(network, network, given, lengths - 1, {"start": starts, "step": steps.pop()} if len(steps) == 1 else {})
 
 
-def labels_in(text: str | None, classes: tuple[str, ...] | None) -> Any:
-    """What `--labels` lists, or what the file that it names holds."""
-    import numpy as np
+def _input_in(
+    path: Path, network: "Network", options: dict[str, Any], static: int | None
+) -> tuple["ndarray", tuple[str, ...] | None, "Events | None"]:
+    """One file's input [time, batch, ...], the names of its channels, and its Events if those have a date.
 
-    if text is None:
-        return None
-    if text.lower().endswith(".npy"):
-        try:
-            return np.load(Path(text).expanduser(), allow_pickle=False)
-        except (OSError, ValueError, EOFError) as error:
-            raise InputError(f"Cannot read --labels {text} as an array: {error}") from None
-    items = [item.strip() for item in text.split(",")]
-    try:
-        return [classes.index(item) if classes and item in classes else float(item) for item in items]
-    except ValueError:
-        return items
-
-
-def _joined(clocks: list[tuple[dict[str, Any], int]]) -> dict[str, Any]:
-    """The options of a plot, from the clock of each sample's file and the step in it at which the sample starts."""
-    import pandas as pd
-
-    steps = {clock["step"] for clock, _ in clocks if clock}
-    if len(steps) != 1:
-        return {}
-    (step,) = steps
-    starts = [
-        pd.Timestamp(clock["start"]) + pd.Timedelta(seconds=first * step) if clock else None for clock, first in clocks
-    ]
-    return {"start": starts, "step": step}
-
-
-def _samples(
-    path: Path, network: "Network", order: tuple[str, ...] | None, options: dict[str, Any], static: bool
-) -> tuple["Network", "np.ndarray", dict[str, Any]]:
-    """One file's input [time, batch, ...], of one step if `static`, and its clock.
-
-    `order` names the channels of a file that has no names. The network takes a table's names if it has none.
+    A `static` input has one step.
     """
-    from snn_tsa.data.events import folded
+    from snn_tsa.values.arguments import network_input
 
-    shape, clock = network.input_shape, {}
+    shape, dated = network.input_shape, None
     if static and path.suffix.lower() not in (".npy", ".npz"):
         raise InputError(f"--static is for an array [batch, ...] in a .npy or .npz file, not for {path}.")
     if is_saved(path):
         saved = snn_tsa.load(path)
         if not isinstance(saved, snn_tsa.Recording) or options:
             raise InputError(f"As an input, {path} must hold a Recording, and it takes no options for reading.")
-        x, order = saved.inputs, (saved.network and saved.network.channels) or order
+        x, names = saved.inputs, saved.network and saved.network.channels
     else:
-        events = events_in(path, options | {"kind": "table"}) if static else _events_for(network, path, options)
-        if events.channels:
-            network, events = _matched(network, events, path)
-        order = events.channels or order
-        batched = events.from_table and events.spikes.shape[2:] == shape != events.spikes.shape[1:]
-        x = events.spikes[None] if static else events.spikes if batched else events.spikes[:, None]
-        if network.traced_on and events.from_table and not (static or events.channels):
-            x = _as_the_model_takes_it(network, events.spikes, path)
-        dated = hasattr(events.start, "year") and x.shape[1] == 1
-        clock = {"start": events.start, "step": events.step} if dated else {}
+        events = _events_in(path, network, dict(options, kind="table", step=None) if static else options)
+        x, names = events.spikes, events.channels
+        if static:
+            x = x[None]
+        elif network.traced_on and events.from_table and not names:  # It is laid out as for the model.
+            axis, steps, _ = network.traced_on
+            if axis is None:
+                raise InputError(
+                    f"The network's model takes a static input. If {path} holds such samples, pass --static {steps}."
+                )
+            x = network_input(network, x, axis)[0] if x.ndim == len(shape) + 2 else x[:, None]
+        elif not events.from_table or x.shape[2:] != shape:
+            x = x[:, None]
+        if hasattr(events.start, "year") and x.shape[1] == 1:
+            dated = events
+
     if shape not in (x.shape[2:], (prod(x.shape[2:]),)):
-        advice = " With --static, its first axis is the batch." * static
-        advice += f" To add up both polarities, pass --read 'shape={list(shape)}'." * (x.shape[2:] == (2, *shape))
+        advice = " With --static, its first axis is the batch." if static else ""
+        if x.shape[2:] == (2, *shape):
+            advice += f" To add up both polarities, pass --read 'shape={list(shape)}'."
         raise InputError(f"The network takes {shape} at each step, but {path} gives {x.shape[2:]}.{advice}")
-    x = x.reshape(*x.shape[:2], *shape)
-    if order and network.channels and order != network.channels:
-        position = {folded(name): i for i, name in enumerate(order)}
-        if sorted(position) != sorted(map(folded, network.channels)):
-            raise InputError(f"{path} was recorded with other channels than the network's.")
-        x = x[:, :, [position[folded(name)] for name in network.channels]]
-    return network, x, clock
+    return x.reshape(*x.shape[:2], *shape), names, dated
 
 
-def _as_the_model_takes_it(network: "Network", array: "np.ndarray", path: Path) -> "np.ndarray":
-    """An `array` as [time, batch, ...], for a Network whose model does not take time first."""
-    from snn_tsa.values.arguments import network_input
+def _events_in(path: Path, network: "Network", options: dict[str, Any]) -> "Events":
+    """A file's events in the network's steps, with named channels in the network's order."""
+    from snn_tsa.data import match_channels
 
-    assert network.traced_on
-    axis, steps, _ = network.traced_on
-    if axis is None:
-        raise InputError(
-            f"The network's model takes a static input. If {path} holds such samples, pass --static {steps}."
-        )
-    is_batch = array.ndim == len(network.input_shape) + 2
-    return network_input(network, array, axis)[0] if is_batch else array[:, None]
-
-
-def _events_for(network: "Network", path: Path, options: dict[str, Any]) -> "Events":
-    """A file's events in the network's steps. In a list of events, a number is a position among its inputs."""
-    options = {"step": network.step} | options
-    sized: dict[str, Any] = {"shape": network.input_shape} | options
+    read = partial(naming_flags, snn_tsa.read_events, path, **{"step": network.step} | options)
+    shape, inputs = options.get("shape", network.input_shape), network.channels or ()
     try:
-        events = events_in(path, options)
+        events = read()
     except InputError as error:  # A shape without an axis for the polarities would add them up unasked.
         if "Pass shape=" not in str(error) or len(network.input_shape) == 2:
             raise
-        return events_in(path, sized)
-    if events.channels and all(name.isdecimal() and name not in (network.channels or ()) for name in events.channels):
-        with suppress(InputError):
-            return snn_tsa.read_events(path, **sized)
-    return events
+        events = read(shape=shape)
+    if events.channels and all(name.isdecimal() and name not in inputs for name in events.channels):
+        with suppress(InputError):  # In a list of events, a number is a position among the inputs.
+            events = read(shape=shape)
 
-
-def _matched(network: "Network", events: "Events", path: Path) -> tuple["Network", "Events"]:
-    """The events with their channels in the network's order, and the network with names."""
-    from snn_tsa.data import match_channels
-
-    assert events.channels
-    if network.channels:
-        absent = {"bias"} - {name.lower() for name in events.channels}
-        if always_on := [name for name in network.channels if name.lower() in absent]:
+    if events.channels and inputs:
+        always_on = []
+        if "bias" not in map(str.lower, events.channels):
+            always_on = [name for name in inputs if name.lower() == "bias"]
+        if always_on:
             warn(f"{path} has no channel {always_on[0]!r}, so that input spikes at every step.")
-        with naming_flags():
-            return network, match_channels(events, network.channels, always_on=always_on)
-    if not events.from_table and network.input_shape != (1,):
+        return naming_flags(match_channels, events, inputs, always_on=always_on)
+    if events.channels and not events.from_table and network.input_shape != (1,):
         raise InputError(
             f"The network's inputs have no names, and {path} gives its channels no order. "
             f"List them in the network's order, as in --channels '{','.join(events.channels)}'."
         )
-    fits = (len(events.channels),) == network.input_shape
-    return replace(network, channels=events.channels) if fits else network, events
-
-
-def _cut(x: "np.ndarray", window: int, path: Path) -> "np.ndarray":
-    count, rest = divmod(len(x), window)
-    if not count:
-        raise InputError(f"{path} has {len(x)} steps, fewer than --window {window}.")
-    if rest:
-        warn(f"The last {rest} steps of {path} do not fill a window, so they are left out.")
-    windows = x[: count * window].reshape(count, window, *x.shape[1:]).swapaxes(0, 1).swapaxes(1, 2)
-    return windows.reshape(window, -1, *x.shape[2:])
+    return events
