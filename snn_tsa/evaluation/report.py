@@ -75,7 +75,7 @@ class Report(Mapping[str, dict[str, Score]]):
         Keyword Args:
             ax (Axes | list): Where to draw: one Axes for each measure.
         """
-        from snn_tsa.plots.reports import plot_report
+        from snn_tsa.plots.diagnosis import plot_report
 
         return plot_report(self, measures, **options)
 

@@ -14,9 +14,9 @@ from snn_tsa.data import Task
 from snn_tsa.errors import SnnTsaWarning
 from snn_tsa.paper.windows import LENGTH, STEPS
 from snn_tsa.plots import plot_explanations, style
-from snn_tsa.plots.cells import bar_spans
+from snn_tsa.plots.excerpts import excerpt_of
 from snn_tsa.plots.maps import plot_explanation
-from snn_tsa.plots.timing import checked_clock, label_time
+from snn_tsa.plots.pixels import bar_spans
 from snn_tsa.values.explanation import Explanation
 from snn_tsa.values.network import Network
 
@@ -79,7 +79,7 @@ def _last_seconds(task: Task, end: int) -> dict[str, Any]:
 
 
 def _headed(figure: Figure, words: str) -> Figure:
-    style.set_heading(figure.axes[0], f"{words}: {figure.get_suptitle()}")
+    style.set_heading(figure, f"{words}: {figure.get_suptitle()}")
     return figure
 
 
@@ -88,11 +88,11 @@ def _stretch(task: Task, steps: range, channels: Any, classes: Any, heading: str
     spikes, labels = task.spikes[steps][:, channels], task.labels[steps]
     present = sorted(np.unique(labels), key=lambda label: classes[label])
     counts = spikes.shape[1], len(present)
-    top, bottom = style.new_axes(2, 1, 8, 1.2 + 0.25 * sum(counts), sharex=True, height_ratios=counts)[:, 0]
+    top, bottom = style.panel_axes(None, 8, 0.25 + sum(counts) / 8, 2, sharex=True, height_ratios=counts)
     _bands(top, spikes, steps, [task.channels[channel] for channel in channels], "Input", style.INK)
     _bands(bottom, labels[:, None] == present, steps, [classes[label] for label in present], "Class", style.BLUE)
-    label_time(bottom, steps, len(task.labels), checked_clock(task.start, None))
-    style.set_heading(top, heading)
+    excerpt_of(len(task.labels), (steps.start, steps.stop), task.start, None).label(bottom)
+    style.set_heading(top.figure, heading)
     return style.figure_of(top)
 
 

@@ -117,7 +117,7 @@ def _quality_rows(dataset: str, layers: int, report: Report) -> pd.DataFrame:
 
 
 def _curves(dataset: str, reports: dict[int, Report]) -> Figure:
-    axes = style.new_axes(len(reports), 2, 12, 3 * len(reports))
+    axes = np.reshape(style.panel_axes(None, 12, 2.8, 2 * len(reports), 2), (-1, 2))
     for row, (layers, report) in zip(axes, reports.items(), strict=True):
         figure = report.plot(["correctness", "flip-area"], ax=row)
         for ax in row:

@@ -1,18 +1,111 @@
-"""How the decisions of many samples turned out: which are wrong or close, and how many are of each kind."""
+"""How the decisions of many samples turned out, and the mean map of each outcome, for a figure or for the page."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from math import ceil
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from snn_tsa.plots.panels import largest
-from snn_tsa.values.explanation import Explanation, class_name, objective_of
+from snn_tsa.formats.datasets import ExplainedDataset, outline_of, parts_of
+from snn_tsa.plots.panels import (
+    counted,
+    credit_text,
+    drawable,
+    is_image,
+    joined,
+    largest,
+    question_text,
+    shortened,
+    summed_credit,
+)
+from snn_tsa.values.explanation import Explanation, by_target, class_name, credit_to, named_rival, objective_of
 from snn_tsa.values.objectives import alike
 
+Source = Explanation | ExplainedDataset
+
+CELLS_AT_ONCE = 20_000_000
+MOST_COLUMNS, MOST_MEAN_CELLS = 100, 20_000
+"""A mean map over time joins steps until it has at most so many columns and, if that leaves ten columns, cells."""
 MOST_ROWS = 40
 UNSURE = 0.25
 """A decision is unsure if its lead is at most this share of the median lead. Scores have no common unit."""
+
+
+class SampleSet:
+    """The samples of an Explanation or of an explained data set, whose maps need not fit in memory.
+
+    Attributes:
+        outline: An Explanation with the decisions of all samples. Their maps come from `parts()`.
+        lengths: The steps of each sample.
+        credit: Which cells count in a sum of maps.
+    """
+
+    def __init__(self, source: Any, shape: Any = None, credit: Any = None) -> None:
+        self._source, self._shape = source, shape
+        in_file = isinstance(source, ExplainedDataset)
+        self.outline = drawable(outline_of(source) if in_file else source, shape)
+        self.lengths = source.lengths if in_file else np.full(len(source), len(source.inputs))
+        first = next(self.parts())
+        self.credit = summed_credit(credit, first.values, first.inputs)
+
+    def parts(self) -> Iterator[Explanation]:
+        """Return the samples with their maps, some at a time."""
+        if isinstance(self._source, ExplainedDataset):
+            return (drawable(part, self._shape) for part in parts_of(self._source))
+        e = self.outline
+        size = ceil(CELLS_AT_ONCE * len(e) / e.values.size)
+        return iter([e]) if size >= len(e) else (e[n : n + size] for n in range(0, len(e), size))
+
+
+class Outcomes:
+    """How each decision of an Explanation turned out.
+
+    Attributes:
+        measures: A number for each sample. A decision has a "lead", which is how far it is from changing. A
+            regression has its first "output" and, with true values, the mean absolute "error".
+        kinds: Masks of the "wrong", "right", "unsure" and "tied" samples, as far as the task and the labels tell.
+        verdict: The result of all samples in a few words, or "" without labels.
+    """
+
+    def __init__(self, e: Explanation) -> None:
+        self.e, objective = e, objective_of(e)
+        self.kinds: dict[str, np.ndarray] = {}
+        self.verdict = ""
+        if e.prediction is None or not objective.decides:
+            self.measures = {"output": e.scores[:, 0]}
+            if e.labels is not None:
+                self.measures["error"] = error = np.abs(e.scores - e.labels.reshape(e.scores.shape)).mean(1)
+                self.verdict = f"mean absolute error {error.mean():.3g}"
+            return
+        lead = objective.lead(e.scores, objective.target(e.scores)) if objective.exclusive else np.abs(e.scores).min(1)
+        self.measures = {"lead": lead}
+        if e.labels is not None:
+            right = alike(e.prediction, e.labels)
+            self.kinds = {"wrong": ~right, "right": right}
+            self.verdict = f"{right.sum():,} of {len(e):,} right{'' if objective.exclusive else ' in every label'}"
+        self.kinds |= {"unsure": lead <= UNSURE * np.median(lead), "tied": lead == 0}
+
+    def most_telling(self) -> np.ndarray:
+        """Return all samples in the order in which a reader would miss them.
+
+        First come the mistakes, taking turns among their kinds, then the ties, then the clearest sample of each
+        decision, and then the closest calls. A regression goes by its errors, or else by the distance from the median.
+        """
+        e = self.e
+        if not self.kinds:
+            unusual = np.abs(e.scores - np.median(e.scores, 0)).mean(1)
+            return np.argsort(-self.measures.get("error", unusual), kind="stable")
+        lead, wrong = self.measures["lead"], self.kinds.get("wrong", False)
+        outcome = _numbered(np.column_stack([part for part in (e.prediction, e.labels) if part is not None]))
+        turn = pd.Series(lead).groupby(outcome).rank("first", ascending=False).to_numpy()
+        return np.lexsort((lead, wrong * turn, np.select([wrong, self.kinds["tied"], turn == 1], [0, 1, 2], 3)))
+
+
+def _numbered(rows: np.ndarray) -> np.ndarray:
+    """Return a number for each row, which equal rows share."""
+    return np.unique(rows, axis=0, return_inverse=True)[1].ravel()
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,91 +128,112 @@ class Tally:
         return np.bincount(self.cells.ravel(), minlength=self.mistaken.size).reshape(self.mistaken.shape)
 
 
-def leads(e: Explanation) -> np.ndarray | None:
-    """How far each decision is from changing: the lead over the next class, or the smallest size of a label's logit."""
-    objective = objective_of(e)
-    if not objective.decides:
-        return None
-    return objective.lead(e.scores, objective.target(e.scores)) if objective.exclusive else np.abs(e.scores).min(1)
-
-
-def errors(e: Explanation) -> np.ndarray | None:
-    """For a regression with true values, each sample's mean absolute error."""
-    if objective_of(e).decides or e.labels is None:
-        return None
-    return np.abs(e.scores - e.labels.reshape(e.scores.shape)).mean(1)
-
-
-def kinds(e: Explanation) -> dict[str, np.ndarray]:
-    """Masks of the "wrong", "right", "unsure" and "tied" samples, as far as the task and the labels tell."""
-    found: dict[str, Any] = {}
-    lead = leads(e)
-    if lead is None:
-        return {}
-    if e.prediction is not None and e.labels is not None:
-        found["wrong"] = ~alike(e.prediction, e.labels)
-        found["right"] = ~found["wrong"]
-    return found | {"unsure": lead <= UNSURE * np.median(lead), "tied": lead == 0}
-
-
-def result_text(e: Explanation) -> str:
-    """The result of all samples in a few words, or "" without labels."""
-    if (error := errors(e)) is not None:
-        return f"mean absolute error {error.mean():.3g}"
-    if (right := kinds(e).get("right")) is None:
-        return ""
-    return f"{right.sum():,} of {len(e):,} right" + " in every label" * (not objective_of(e).exclusive)
-
-
-def most_telling(e: Explanation) -> np.ndarray:
-    """All samples, in the order in which a reader would miss them.
-
-    First come the mistakes, taking turns among their kinds, then the ties, then the clearest sample of each decision,
-    and then the closest calls. A regression goes by its errors, or else by the distance from the median output.
-    """
-    lead, error = leads(e), errors(e)
-    if lead is None:
-        size = np.abs(e.scores - np.median(e.scores, 0)).mean(1) if error is None else error
-        return np.argsort(-size, kind="stable")
-    found = kinds(e)
-    outcome = np.column_stack([part for part in (e.prediction, e.labels) if part is not None])
-    kind = np.unique(outcome, axis=0, return_inverse=True)[1].ravel()
-    turn = pd.Series(lead).groupby(kind).rank(method="first", ascending=False).to_numpy()
-    wrong = found.get("wrong", np.zeros(len(e), bool))
-    return np.lexsort((lead, np.where(wrong, turn, 0), np.select([wrong, found["tied"], turn == 1], [0, 1, 2], 3)))
-
-
 def tally(e: Explanation) -> Tally | None:
-    """The confusion matrix, or what stands for it without labels or with several. A regression has none."""
+    """Return the confusion matrix, or what stands for it without labels or with several. A regression has none."""
     if e.prediction is None or not objective_of(e).decides:
         return None
-    return (_of_classes if objective_of(e).exclusive else _of_labels)(e, e.prediction)
-
-
-def _of_classes(e: Explanation, prediction: np.ndarray) -> Tally:
-    count = e.scores.shape[1]
-    truth = prediction if e.labels is None else e.labels
-    both = np.concatenate([prediction, truth])
-    shown = largest(np.bincount(both, np.tile(prediction != truth, 2) * len(both) + 1, count), MOST_ROWS)
-    names = _names(e, shown) + ["all others"] * (len(shown) < count)
-    place = np.full(count, len(shown))
-    place[shown] = range(len(shown))
+    predicted, outputs = e.prediction, e.scores.shape[1]
+    truth = predicted if e.labels is None else e.labels
+    wrong, names = predicted != truth, np.array(e.classes or range(outputs), str)
+    if predicted.ndim > 1:
+        shown = largest(wrong.sum(0) * len(e) + predicted.sum(0), MOST_ROWS)
+        columns = ["on", "off"] if e.labels is None else ["rightly on", "rightly off", "wrongly on", "wrongly off"]
+        row, column = np.indices((len(shown), len(columns)))
+        cells = row[:, 0] * len(columns) + (~predicted + 2 * wrong)[:, shown]
+        title = "Decisions by label" + (f", for {len(shown)} of {outputs}" if len(shown) < outputs else "")
+        return Tally(title, "Label", "Predicted", names[shown].tolist(), columns, cells, column > 1)
+    both = np.concatenate([predicted, truth])
+    shown = largest(np.bincount(both, np.tile(wrong, 2) * len(both) + 1, outputs), MOST_ROWS)
+    rows = names[shown].tolist() + (["all others"] if len(shown) < outputs else [])
+    place = np.full((outputs, 1), len(shown))
+    place[shown, 0] = range(len(shown))
     if e.labels is None:
-        mistaken = np.zeros((len(names), 1), bool)
-        return Tally("Decisions", "Predicted", "", names, ["samples"], place[prediction, None], mistaken)
-    cells = place[truth] * len(names) + place[prediction]
-    return Tally("Confusion matrix", "True", "Predicted", names, names, cells[:, None], ~np.eye(len(names), dtype=bool))
+        return Tally("Decisions", "Predicted", "", rows, ["samples"], place[predicted], np.zeros((len(rows), 1), bool))
+    cells = place[truth] * len(rows) + place[predicted]
+    return Tally("Confusion matrix", "True", "Predicted", rows, rows, cells, np.eye(len(rows)) == 0)
 
 
-def _of_labels(e: Explanation, prediction: np.ndarray) -> Tally:
-    wrong = np.zeros_like(prediction) if e.labels is None else prediction != e.labels
-    shown = largest(wrong.sum(0) * len(e) + prediction.sum(0), MOST_ROWS)
-    columns = ["on", "off"] if e.labels is None else ["rightly on", "rightly off", "wrongly on", "wrongly off"]
-    cells = (~prediction + 2 * wrong)[:, shown] + len(columns) * np.arange(len(shown))
-    title = "Decisions by label" + f", for {len(shown)} of {wrong.shape[1]}" * (len(shown) < wrong.shape[1])
-    mistaken = np.tile(np.arange(len(columns)) > 1, (len(shown), 1))
-    return Tally(title, "Label", "Predicted", _names(e, shown), columns, cells, mistaken)
+class Group:
+    """The samples whose maps answer the same question, and which with labels also have the same outcome.
+
+    Attributes:
+        question: What the maps answer.
+        members: A mask of the samples, and `count` their number.
+        who: The samples in words.
+        mistaken: Whether their decision is wrong.
+    """
+
+    def __init__(self, e: Explanation, maps: np.ndarray) -> None:
+        """`maps` is a mask [targets, batch] of the group's maps."""
+        place, sample = np.argwhere(maps)[0]
+        self.question, self.members, self.count = question_text(e, sample, place), maps.any(0), maps.sum()
+        self.who, self.mistaken = counted(self.count), False
+        if e.task != "classes" or e.labels is None or e.prediction is None:
+            return
+        truth, predicted = e.labels[sample], e.prediction[sample]
+        of_prediction = not e.target_layer and by_target(e)[1][place, sample] == predicted
+        self.mistaken = truth != predicted
+        if not of_prediction or truth not in (predicted, named_rival(e, sample, place)):
+            self.who += f" of {class_name(e, truth)}"  # The question alone does not tell.
+        if not self.mistaken:
+            self.who += ", right"
+        else:
+            self.who += ", wrong" if of_prediction else f", taken for {class_name(e, predicted)}"
 
 
-def _names(e: Explanation, indices: np.ndarray) -> list[str]:
-    return [class_name(e, index) if e.classes else str(index) for index in indices]
+class GroupMeans:
+    """The mean maps of the `most` largest groups of samples. Mistakes come last, with the most common first.
+
+    Attributes:
+        groups: The Groups.
+        maps: Their means [groups, rows, columns]. The rows are channels, and a column is the mean of `block` steps.
+        block: None for an image, which is summed over steps and channels, and a static input, summed over steps.
+        steps: The steps of the longest sample.
+        title: What a reader must know of the maps.
+    """
+
+    def __init__(self, samples: SampleSet, most: int) -> None:
+        e, steps = shortened(samples.outline), samples.lengths.max()
+        numbers = _group_numbers(e)
+        counts = np.bincount(numbers[numbers >= 0])
+        groups = {number: Group(e, numbers == number) for number in largest(counts, most)}
+        shown = sorted(groups, key=lambda number: -counts[number] if groups[number].mistaken else -np.inf)
+
+        over_time = not is_image(e) and e.time_axis is not None and steps > 1
+        columns = np.clip(MOST_MEAN_CELLS // e.inputs.shape[2], 10, MOST_COLUMNS) if over_time else 1
+        block = ceil(steps / columns)
+        firsts = np.arange(0, steps, block)
+        sums, start = np.zeros((len(shown), len(firsts), *e.inputs.shape[2:])), 0
+        for part in samples.parts():
+            values = credit_to(samples.credit, by_target(part)[0], part.inputs)
+            blocks = np.add.reduceat(values, firsts[firsts < len(part.inputs)], 1).swapaxes(1, 2)
+            for total, number in zip(sums, shown, strict=True):
+                total[: blocks.shape[2]] += blocks[numbers[:, start : start + len(part)] == number].sum(0)
+            start += len(part)
+
+        self.groups, self.steps, self.block = list(map(groups.get, shown)), steps, block if over_time else None
+        self.maps = (sums.sum((1, 2)) if is_image(e) else sums.swapaxes(1, 2)) / counts[shown, None, None]
+        if over_time:
+            self.maps /= np.diff(firsts, append=steps)
+        self.title = joined(
+            "each on its own scale",
+            not over_time and "summed over steps",
+            credit_text(samples.credit),
+            len(counts) > most and f"the {most} largest of {len(counts)} groups",
+            by="; ",
+        )
+
+
+def _group_numbers(e: Explanation) -> np.ndarray:
+    """Return the group of each map [targets, batch], or -1 for a map that is in none.
+
+    Of a labelled sample's maps for every class, only that of the predicted class is in a group.
+    """
+    targets = by_target(e)[1]
+    labelled = e.task == "classes" and e.labels is not None
+    traits: list[Any] = [e.labels, e.prediction] if labelled else []
+    traits += [targets, targets if e.against is None else e.against]
+    counts = (targets == e.prediction) if labelled and len(targets) > 1 else np.full(targets.shape, True)
+    numbers = np.full(targets.shape, -1)
+    numbers[counts] = _numbered(np.stack(np.broadcast_arrays(*traits), -1)[counts])
+    return numbers

@@ -1,5 +1,6 @@
 """The figure of an explained data set: how its decisions turned out, beside the mean map of each outcome."""
 
+from math import ceil
 from textwrap import fill
 from typing import Any
 
@@ -9,120 +10,117 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 
 from snn_tsa.formats.datasets import ExplainedDataset
-from snn_tsa.plots import outcomes, style
-from snn_tsa.plots.cells import draw_map
-from snn_tsa.plots.frames import draw_image
+from snn_tsa.plots.excerpts import checked_sample, checked_starts
+from snn_tsa.plots.images import bare
 from snn_tsa.plots.maps import plot_explanation
-from snn_tsa.plots.panels import (
-    capital,
-    channel_names,
-    checked_sample,
-    is_image,
-    lines,
-    method_text,
-    row_unit,
-    scale_text,
+from snn_tsa.plots.outcomes import GroupMeans, Outcomes, SampleSet, Tally, tally
+from snn_tsa.plots.panels import is_image, joined, method_text, row_unit, scale_text
+from snn_tsa.plots.pixels import Blocks
+from snn_tsa.plots.style import (
+    GREY,
+    INK,
+    LITERAL,
+    ORANGE,
+    SMALL,
+    add_colourbar,
+    add_legend,
+    framed,
+    name_columns,
+    name_rows,
+    new_figure,
+    note,
+    public,
+    rows_size,
+    set_heading,
+    short_names,
 )
-from snn_tsa.plots.sets import GroupMeans, group_means, sample_set
 from snn_tsa.plots.summaries import image_columns, plot_summary
-from snn_tsa.plots.timing import checked_starts
 from snn_tsa.values.explanation import Explanation, class_name
 
 MOST_GROUPS = 25
 
 
 def plot_dataset(explained: ExplainedDataset, **options: Any) -> Figure:
+    """Draw a summary, one sample or the overview, for `ExplainedDataset.plot`."""
     if "by" in options:
         return plot_summary(explained, **options)
     if "sample" not in options:
-        return plot_overview(explained, **options)
+        return _plot_overview(explained, **options)
     sample = checked_sample(options.pop("sample"), len(explained))
     if starts := checked_starts(options.get("start"), len(explained)):
         options["start"] = starts[sample]
     return plot_explanation(explained[sample], **options)
 
 
-@style.plot
-def plot_overview(
+@public
+def _plot_overview(
     explained: ExplainedDataset, *, shape: tuple[int, ...] | None = None, credit: str | None = None
 ) -> Figure:
-    samples = sample_set(explained, shape)
+    samples = SampleSet(explained, shape, credit)
     e = samples.outline
-    means, tally = group_means(samples, MOST_GROUPS, credit), outcomes.tally(e)
+    means, table = GroupMeans(samples, MOST_GROUPS), tally(e)
     columns = image_columns(len(means.groups))
-    rows = -(-len(means.groups) // columns)
-    width, height = max(4.5, 1 + 1.7 * columns), 0.7 + 2.1 * rows
-    if not is_image(e):
-        names, tall = style.rows_size(means.maps.shape[1], channel_names(e))
-        width, height = width + names, 0.7 + (min(tall, 2.5) + 0.9) * rows
-    across, down = 4.2, 3.6
-    if tally:
-        names = style.rows_size(len(tally.rows), tally.rows)[0]
-        across, down = names + max(2.6, 0.8 + 0.34 * len(tally.columns)), 1.8 + 0.26 * len(tally.rows)
-    figure = style.new_figure(across + width, max(down, height, 3.6))
-    parts = figure.add_gridspec(2, 2, width_ratios=[across, width], height_ratios=[down, max(height - down, 0.01)])
-    left, right = figure.add_subfigure(parts[0, 0]), figure.add_subfigure(parts[:, 1])
-    (ax,) = style.framed([left.subplots()])
-    if tally:
-        _draw_tally(ax, tally)
+    rows = ceil(len(means.groups) / columns)
+    names, down = (0, 1.2) if is_image(e) else rows_size(means.maps.shape[1], e.channels)
+    widths = [4.2, names + max(4.5, 1 + 1.7 * columns)]
+    heights = [3.6, 0.7 + (min(down, 2.5) + 0.9) * rows]
+    if table:
+        widths[0] = rows_size(1, table.rows)[0] + max(2.6, 0.8 + 0.34 * len(table.columns))
+        heights[0] = 1.8 + 0.26 * len(table.rows)
+    figure = new_figure(sum(widths), max(heights))
+    left, right = figure.subfigures(1, 2, width_ratios=widths)
+    ax, *axes = framed([left.subplots(), *(right.add_subplot(rows, columns, n + 1) for n in range(len(means.maps)))])
+    ax.set(box_aspect=heights[0] / widths[0], anchor="N")
+    if table:
+        _draw_tally(ax, table)
     else:
         _draw_outputs(ax, e)
-    axes = style.framed(right.add_subplot(rows, columns, n + 1) for n in range(len(means.groups)))
-    _draw_groups(axes, columns, e, means, int(samples.lengths.max()))
-    titles = (
-        lines(tally.title if tally else "Outputs", outcomes.result_text(e)),
-        lines(f"{method_text(e)}: mean maps", means.title),
-    )
-    for part, title in zip((left, right), titles, strict=True):
-        part.suptitle(title, fontsize=style.SMALL + 2, **style.LITERAL)
+    set_heading(left, joined(table.title if table else "Outputs", Outcomes(e).verdict))
+    _draw_groups(axes, columns, e, means)
+    set_heading(right, f"{method_text(e)}: mean maps\n{means.title}")
     return figure
 
 
-def _draw_groups(axes: list[Axes], columns: int, e: Explanation, means: GroupMeans, steps: int) -> None:
-    """Each group's mean map on one of `axes`, as a share of its largest value. The titles of mistakes are orange."""
+def _draw_groups(axes: list[Axes], columns: int, e: Explanation, means: GroupMeans) -> None:
+    """Draw each group's mean map as a share of its largest value. The titles of mistakes are orange."""
     for place, (ax, group, mean) in enumerate(zip(axes, means.groups, means.maps, strict=True)):
-        values = mean / (np.abs(mean).max() or 1)
+        ax.set(xticks=[], yticks=[])
         if is_image(e):
-            image = draw_image(ax, values, 1, "")
-        else:
-            style.name_rows(ax, len(values), channel_names(e), row_unit(e))
-            image = draw_map(ax, values, 1)
-            if means.block:
-                ax.set_xticks([-0.5, steps / means.block - 0.5], ["step 0", str(steps - 1)])
-            else:
-                ax.set_xticks([])
-            if place % columns:
-                ax.set(yticks=[], ylabel="")
+            bare(ax, mean.shape)
+        elif place % columns == 0:
+            name_rows(ax, len(mean), e.channels, row_unit(e))
+        image = Blocks(ax, mean.shape).draw_map(mean / (np.abs(mean).max() or 1), 1)
+        if means.block:
+            ax.set_xticks([-0.5, means.steps / means.block - 0.5], ["step 0", str(means.steps - 1)])
         if not mean.any():
-            style.note(ax, "Empty")
-        title = lines(fill(group.question, 26), fill(group.who, 26))
-        ax.set_title(title, size=style.SMALL - 1, c=style.ORANGE if group.mistaken else style.INK, **style.LITERAL)
-    style.add_colourbar(image, axes, scale_text(e))
+            note(ax, "Empty")
+        title = f"{fill(group.question, 26)}\n{fill(group.who, 26)}"
+        ax.set_title(title, size=SMALL - 1, c=ORANGE if group.mistaken else INK, **LITERAL)
+    add_colourbar(image, axes, scale_text(e))
 
 
-def _draw_tally(ax: Axes, tally: outcomes.Tally) -> None:
-    """Mistakes are orange, on a scale of their own, since they are few."""
-    counts, mistaken = tally.counts, tally.mistaken
-    colours = to_rgba_array([style.GREY, style.ORANGE])[mistaken.astype(int)]
+def _draw_tally(ax: Axes, table: Tally) -> None:
+    """Draw the counts. Mistakes are orange, on a scale of their own, since they are few."""
+    counts, mistaken = table.counts, table.mistaken
+    colours = to_rgba_array([GREY, ORANGE])[mistaken.astype(int)]
     most = np.where(mistaken, counts[mistaken].max(initial=1), counts[~mistaken].max(initial=1))
     colours[..., 3] = np.where(counts, 0.1 + 0.5 * counts / most, 0)
     ax.imshow(colours, aspect="auto", interpolation="none")
     for row, column in np.argwhere(counts):
-        ax.text(column, row, str(counts[row, column]), ha="center", va="center", size=style.SMALL - 1)
-    ax.set_yticks(range(len(tally.rows)), style.short_names(tally.rows), **style.LITERAL)
-    style.name_columns(ax, style.short_names(tally.columns))
-    ax.set_xlabel(tally.column_title)
-    ax.set_ylabel(tally.row_title)
+        ax.text(column, row, counts[row, column], ha="center", va="center", size=SMALL - 1)
+    name_rows(ax, len(counts), table.rows)
+    name_columns(ax, short_names(table.columns))
+    ax.set(xlabel=table.column_title, ylabel=table.row_title)
 
 
 def _draw_outputs(ax: Axes, e: Explanation) -> None:
-    """A regression's outputs against their true values, or else against the samples' numbers."""
-    across = e.samples if e.labels is None else e.labels.reshape(e.scores.shape)
-    dots = ax.plot(across, e.scores, "o", markersize=3, alpha=0.6)
+    """Draw a regression's outputs against their true values, or else against the samples' numbers."""
+    across, words = e.samples, "Sample"
     if e.labels is not None:
-        ax.axline((e.labels.mean(),) * 2, slope=1, color=style.GREY, linewidth=0.8)
-    if 1 < len(dots) <= 10:
-        style.add_legend(ax, dots, [class_name(e, index) for index in range(len(dots))])
-    ax.set_xlabel("Sample" if e.labels is None else "True value")
-    name = "Output" if len(dots) > 1 else style.short(class_name(e, 0) if e.classes else capital(class_name(e, 0)))
-    ax.set_ylabel(name, **style.LITERAL)
+        across, words = e.labels.reshape(e.scores.shape), "True value"
+    dots = ax.plot(across, e.scores, "o", ms=3, alpha=0.6)
+    if e.labels is not None:
+        ax.axline((across.mean(), across.mean()), slope=1, color=GREY, lw=0.8)
+    if len(dots) <= 10:
+        add_legend(ax, dots, [class_name(e, index) for index in range(len(dots))], loc="best")
+    ax.set(xlabel=words, ylabel="Output")

@@ -1,21 +1,25 @@
-"""What all figures share: colours, literal text, and how a figure is made and shown."""
+"""What all figures share: colours, Axes, labels, legends and colour bars."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, wraps
 from inspect import signature
 from itertools import zip_longest
+from math import ceil
 from typing import Any, ParamSpec, TypeVar
 
-import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, hsv_to_rgb, to_hex
-from matplotlib.figure import Figure
-from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.figure import Figure, FigureBase
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import Bbox
 
 from snn_tsa.errors import InputError
 
@@ -40,208 +44,239 @@ FAINTEST = 0.01
 """A scale reaches at least this share of a map's largest value, so that a zoom does not paint rounding errors."""
 
 SMALL = 9
-EMPTY = "The map is empty:\nevery value is zero"
+"""The size of most text, in points."""
+
+ROUND = (1, 2, 5, 10)
+"""Ticks lie so far apart, times a power of ten."""
 
 Options = ParamSpec("Options")
 Result = TypeVar("Result")
 
 
-def known_options(function: Callable[Options, Result]) -> Callable[Options, Result]:
-    """Make an unknown option an InputError that lists the known ones."""
+def check_options(taker: Callable[..., Any], options: Iterable[str]) -> None:
+    """Raise an InputError that lists the options of a function or class, if it does not take all of `options`."""
+    parameters = signature(taker).parameters
+    for name in options:
+        if name not in parameters:
+            known = [each.name for each in parameters.values() if each.default is not each.empty]
+            raise InputError(f"There is no option {name!r} here. There are {', '.join(known)}.")
 
-    @wraps(function)
-    def checked(*args: Options.args, **kwargs: Options.kwargs) -> Result:
-        known = list(signature(function).parameters)
-        if unknown := [name for name in kwargs if name not in known]:
-            raise InputError(f"There is no option {unknown[0]!r} here. There are {', '.join(known[1:])}.")
-        return function(*args, **kwargs)
+
+def public(draw: Callable[Options, Result]) -> Callable[Options, Result]:
+    """Make `draw` fit for users: its options are checked, and Jupyter shows its figure once."""
+
+    @wraps(draw)
+    def checked(*args: Options.args, **options: Options.kwargs) -> Result:
+        check_options(draw, options)
+        drawn = draw(*args, **options)
+        if isinstance(drawn, Figure):
+            vars(drawn)["_repr_mimebundle_"] = partial(_close_when_shown, drawn)
+        return drawn
 
     return checked
 
 
-def plot(draw: Callable[Options, Figure]) -> Callable[Options, Figure]:
-    """Make `draw` fit for users: its options are checked, and Jupyter shows its figure once."""
-
-    @wraps(draw)
-    def public(*args: Options.args, **kwargs: Options.kwargs) -> Figure:
-        figure = draw(*args, **kwargs)
-        vars(figure)["_repr_mimebundle_"] = partial(_shown, figure)
-        return figure
-
-    return known_options(public)
-
-
-def _shown(figure: Figure, **_: Any) -> None:
+def _close_when_shown(figure: Figure, **_: Any) -> None:
     """IPython calls this as it shows a figure. One left open would show again at the end of the cell."""
-    if "inline" in matplotlib.get_backend():
+    if "inline" in plt.get_backend():
         plt.close(figure)
 
 
+# Axes. All sizes are in inches.
+
+
 def new_figure(width: float, height: float) -> Figure:
-    """The size is in inches."""
-    return plt.figure(figsize=(width, height), layout=ConstrainedLayoutEngine(h_pad=0.06, w_pad=0.06))
+    return plt.figure(figsize=(width, height), layout="compressed")
 
 
-def new_axes(rows: int, columns: int, width: float, height: float, **options: Any) -> np.ndarray:
-    """The axes [rows, columns] of a new figure."""
-    axes = new_figure(width, height).subplots(rows, columns, squeeze=False, **options)
-    framed(axes.flat)
-    return axes
+def panel_axes(
+    given: Any, width: float, height: float, count: int = 1, columns: int = 1, advice: str = "", **grid: Any
+) -> list[Axes]:
+    """Return `count` Axes: those that the user has `given`, or else those of a new figure, row by row.
 
-
-def new_grid(count: int, columns: int, width: float, row_height: float) -> list[Axes]:
-    """`count` Axes, row by row, in a new figure with room for a heading."""
-    rows = -(-count // columns)
-    axes = list(new_axes(rows, columns, width, 0.7 + rows * row_height).flat)
-    for spare in axes[count:]:
-        spare.remove()
-    return axes[:count]
-
-
-def given_axes(axes: Any, count: int, advice: str = "") -> list[Axes]:
-    """A user's axes, once they are known to be as many as there are panels."""
-    found = list(np.ravel(np.array(axes, object)))
-    if not all(isinstance(ax, Axes) for ax in found):
-        raise InputError(f"Expected matplotlib Axes to draw on, not {axes!r}.")
-    if len(found) != count:
-        raise InputError(f"This plot has {count} panels, but got {len(found)} Axes. {advice}".strip())
-    return framed(found)
-
-
-def one_axes(given: Any, width: float, height: float) -> Axes:
-    """The Axes that a user has `given`, or else those of a new figure."""
-    return new_axes(1, 1, width, height)[0, 0] if given is None else given_axes(given, 1)[0]
-
-
-def figure_of(ax: Axes) -> Figure:
-    """The whole figure, also for axes in a subfigure."""
-    return ax.figure.figure
+    A new figure gives each row that `height`, and has room for a heading. `grid` goes to its `subplots`.
+    `advice` tells a user who gave too few or too many Axes what to do.
+    """
+    if given is None:
+        rows = ceil(count / columns)
+        axes = np.ravel(new_figure(width, 0.7 + rows * height).subplots(rows, columns, **grid))
+        for spare in axes[count:]:
+            spare.remove()
+        return framed(axes[:count])
+    axes = np.ravel(np.array(given, object))
+    if not all(isinstance(ax, Axes) for ax in axes):
+        raise InputError(f"Expected matplotlib Axes to draw on, not {given!r}.")
+    if len(axes) != count:
+        raise InputError(f"This plot has {count} panels, but got {len(axes)} Axes. {advice}".strip())
+    return framed(axes)
 
 
 def framed(axes: Iterable[Axes]) -> list[Axes]:
-    """Give `axes` small labels and a light frame, set off so that it hides no cell at the edge."""
+    """Return `axes` with small, literal labels and a light frame, set off so that it hides no cell at the edge."""
     axes = list(axes)
     for ax in axes:
-        for spine in ax.spines.values():
-            spine.set(color=FAINT, position=("outward", 1))
+        ax.spines[:].set(color=FAINT, position=("outward", 1))
         ax.tick_params(labelsize=SMALL, color=GREY, length=3)
-        plt.setp([ax.xaxis.label, ax.yaxis.label], fontsize=SMALL)
+        plt.setp([ax.xaxis.label, ax.yaxis.label], fontsize=SMALL, **LITERAL)
     return axes
 
 
-def set_title(ax: Axes, text: str, **options: Any) -> None:
-    ax.set_title(text, fontsize=SMALL + 1, **LITERAL, **options)
+def figure_of(ax: Axes) -> Figure:
+    """Return the whole figure, also for Axes in a subfigure."""
+    return ax.figure.figure
 
 
-def set_heading(ax: Axes, text: str) -> None:
-    figure_of(ax).suptitle(text, fontsize=SMALL + 2, **LITERAL)
+def inches(*axes: Axes) -> np.ndarray:
+    """Return the width and the height of the box around `axes`."""
+    return Bbox.union([ax.bbox for ax in axes]).size / axes[0].figure.dpi
+
+
+# Text
+
+
+def set_title(ax: Axes, text: str, loc: Any = "center") -> None:
+    ax.set_title(text, loc=loc, fontsize=SMALL + 1, **LITERAL)
+
+
+def set_heading(figure: FigureBase, text: str) -> None:
+    figure.suptitle(text, fontsize=SMALL + 2, **LITERAL)
 
 
 def note(ax: Axes, text: str) -> None:
-    box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85}
+    """Write `text` in the middle of `ax`, to say why there is nothing to see."""
+    box = {"color": "white", "alpha": 0.85}
     ax.text(0.5, 0.5, text, transform=ax.transAxes, ha="center", va="center", size=SMALL, c=GREY, bbox=box)
 
 
+def note_row(ax: Axes, y: float, text: str, x: float = 0.02, ha: str = "left") -> None:
+    """Write `text` at the height `y`. `x` is a share of the width of `ax`."""
+    ax.text(x, y, text, transform=ax.get_yaxis_transform(), ha=ha, va="center", size=SMALL, c=GREY)
+
+
 def short(name: str, most: int = 40) -> str:
+    """Return `name` in at most `most` characters, without its middle if need be."""
     return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
 
 
 def short_names(names: Sequence[str], most: int = 40) -> list[str]:
-    """Each name in about `most` characters. Names that differ stay different."""
-    alike: dict[str, list[str]] = {}
+    """Return each name in about `most` characters. Names that differ stay different.
+
+    Those that `short` makes equal show the place where they begin to differ, or failing that a number.
+    """
+    alike = defaultdict(list)
     for name in dict.fromkeys(names):
-        alike.setdefault(short(name, most), []).append(name)
+        alike[short(name, most)].append(name)
     found: dict[str, str] = {}
     for text, group in alike.items():
-        differs = next((place for place, letters in enumerate(zip_longest(*group)) if len(set(letters)) > 1), 0)
-        cut = max(0, differs - most // 4)
-        parts = [f"{name[: most // 4]}…{name[cut : cut + most // 2]}…" for name in group]
-        if len(set(parts)) < len(group) or not alike.keys().isdisjoint(parts) or set(parts) & set(found.values()):
-            parts = [f"{text} ({number})" for number in range(1, len(group) + 1)]
-        found.update(zip(group, parts if len(group) > 1 else [text], strict=True))
+        differs = np.argmax([len(set(letters)) > 1 for letters in zip_longest(*group)] or 0)
+        cut = max(0, int(differs) - most // 4)
+        for number, name in enumerate(group):
+            part = text if len(group) == 1 else f"{name[: most // 4]}…{name[cut : cut + most // 2]}…"
+            found[name] = f"{text} ({number})" if part in found.values() else part
     return [found[name] for name in names]
 
 
+# Rows and columns
+
+
 def rows_size(count: int, names: Sequence[str] | None) -> tuple[float, float]:
-    """The inches that the names of `count` rows take across, and that the rows take down."""
+    """Return the inches that the names of `count` rows take across, and that the rows take down."""
     across = 0.075 * max(len(short(name)) for name in names) if names else 0.6
-    return across, 0.17 * count if names and 24 < count <= 80 else min(max(0.22 * count, 1.6), 4.5)
+    if names and 24 < count <= 80:
+        return across, 0.17 * count
+    return across, np.clip(0.22 * count, 1.6, 4.5)
 
 
-def name_rows(ax: Axes, count: int, names: Sequence[str] | None, unit: str) -> None:
-    """Label rows 0 to `count`, from the top: all names if they fit, else evenly spaced ones."""
+def whole_ticks(axis: Axis) -> None:
+    """Put the ticks of `axis` on round whole numbers."""
+    axis.set_major_locator(MaxNLocator("auto", steps=ROUND, integer=True, min_n_ticks=1))
+    axis.set_major_formatter("{x:.0f}")
+
+
+def name_rows(ax: Axes, count: int, names: Sequence[str] | None, unit: str = "") -> None:
+    """Label `count` rows from the top down: with all `names` if they fit, with some, or else with numbers."""
     ax.set_ylim(count - 0.5, -0.5)
-    room = max(2, int(ax.bbox.height * 72 / figure_of(ax).dpi / SMALL))
     if names is None:
-        ax.yaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
-        ax.set_ylabel(unit, **LITERAL)
+        whole_ticks(ax.yaxis)
+        ax.set_ylabel(unit)
     else:
-        every = 1 if count <= room else -(-2 * count // room)
+        room = inches(ax)[1] * 72 / SMALL
+        every = 1 if count <= room else ceil(2 * count / room)
         ax.set_yticks(range(0, count, every), short_names(names)[::every], **LITERAL)
 
 
 def name_columns(ax: Axes, names: Sequence[str]) -> None:
-    """Label columns from 0 on with `names`, as they are. Long ones are slanted, and of very many only some show."""
-    every = -(-len(names) // 40)
-    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
-    ax.set_xticks(range(0, len(names), every), names[::every], **slant if max(map(len, names)) > 2 else {}, **LITERAL)
+    """Label the columns with `names`. Long ones are slanted, and of very many only some show."""
+    every = ceil(len(names) / 40)
+    labels = names[::every]
+    ax.set_xticks(range(0, len(names), every), labels, **LITERAL)
+    if max(map(len, labels)) > 2:
+        plt.setp(ax.get_xticklabels(), rotation=40, ha="right", rotation_mode="anchor")
 
 
 def rule_rows(ax: Axes, count: int) -> None:
-    """Faint lines between the rows, if they are few."""
+    """Draw faint lines between the rows, if they are few."""
     if count <= 32:
-        between = np.arange(0.5, count - 1)
-        ax.hlines(between, 0, 1, transform=ax.get_yaxis_transform(), color="black", alpha=0.08, linewidth=0.5)
+        ax.hlines(np.arange(0.5, count - 1), 0, 1, transform=ax.get_yaxis_transform(), color=INK, alpha=0.1, lw=0.5)
 
 
-def colours_of(support: np.ndarray) -> list[str]:
-    return np.where(support > 0, RED, BLUE).tolist()
+# Marks and their keys
 
 
-def add_colourbar(image: ScalarMappable, axes: Sequence[Axes], words: str = "") -> None:
-    """A scale of even thickness to the right of `axes`."""
-    dpi = figure_of(axes[0]).dpi
-    height = (max(ax.bbox.y1 for ax in axes) - min(ax.bbox.y0 for ax in axes)) / dpi
-    width = (max(ax.bbox.x1 for ax in axes) - min(ax.bbox.x0 for ax in axes)) / dpi
-    length = min(height, 3)
-    bar = axes[0].figure.colorbar(
-        image,
-        ax=list(axes) if len(axes) > 1 else axes[0],
-        shrink=length / height,
-        aspect=length / 0.11,
-        pad=0.08 / width,
-        fraction=min(0.15, 0.3 / width),
-        ticks=MaxNLocator(4, steps=[1, 2, 5, 10], symmetric=True),
-        format=lambda value, _: f"{value:g}".replace("-", "\N{MINUS SIGN}"),
-    )
-    bar.ax.spines["outline"].set_edgecolor(FAINT)
-    bar.ax.tick_params(labelsize=SMALL - 1, color=GREY, length=2)
-    if words:
-        bar.set_label(words, fontsize=SMALL - 1, color=GREY)
+def draw_bars(ax: Axes, values: np.ndarray, sign: int = 1, colour: str | None = None) -> None:
+    """Draw a bar in each row. Without a `colour`, those of that `sign` are red and the others blue."""
+    rows, colours = range(len(values)), colour or np.where(sign * values > 0, RED, BLUE).tolist()
+    if len(values) <= 100:
+        ax.barh(rows, values, 0.7, color=colours)
+    else:  # So many bars would be slow, and thinner than a pixel.
+        ax.hlines(rows, 0, values, color=colours, lw=0.8)
+    ax.axvline(0, color=GREY, lw=0.8)
+    ax.locator_params("x", nbins=4)
 
 
 def line_colour(index: int) -> str:
-    """The colour of the class, output or neuron with this number. It is the same in every figure and on the page."""
+    """Return the colour of the class, output or neuron with this number, for every figure and for the page."""
     if index < len(LINES):
         return LINES[index]
-    golden = (5**0.5 - 1) / 2  # Steps of this share of a turn keep the hues as far apart as they can be.
-    saturation, value = ((0.9, 0.6), (0.55, 0.75), (1, 0.8))[index % 3]
-    return to_hex(tuple(hsv_to_rgb((index * golden % 1, saturation, value))))
+    # Steps of 0.618 turns, the golden ratio, keep the hues as far apart as they can be.
+    return to_hex(tuple(hsv_to_rgb((index * 0.618 % 1, 0.8, 0.8 - index % 3 / 10))))
 
 
 def draw_lines(ax: Axes, steps: range, values: np.ndarray, chosen: Any) -> list[Line2D]:
-    """A line for each of the `chosen` columns of `values` [time, columns], in that column's colour.
+    """Draw and return a line for each of the `chosen` columns of `values` [time, columns], in that column's colour.
 
     If some columns get none, the lines lie in front of the range of all.
     """
     if len(chosen) < values.shape[1]:
-        ax.fill_between(steps, values.min(1), values.max(1), color=FAINT, alpha=0.5, linewidth=0)
+        ax.fill_between(steps, values.min(1), values.max(1), color=FAINT, alpha=0.5, lw=0)
     marker = "o" if len(steps) == 1 else ""
-    return [ax.plot(steps, values[:, n], color=line_colour(n), linewidth=1.2, marker=marker)[0] for n in chosen]
+    return [ax.plot(steps, values[:, n], color=line_colour(n), lw=1.2, marker=marker)[0] for n in chosen]
 
 
-def add_legend(ax: Axes, lines: Sequence[Line2D], names: Sequence[str], **where: Any) -> None:
+def add_legend(ax: Axes, marks: Sequence[Artist | str], names: Iterable[str], **where: Any) -> None:
+    """Add a legend of `marks`, which may be plain colours. It lies to the right of `ax`, unless `where` is given."""
+    handles = [Patch(color=mark) if isinstance(mark, str) else mark for mark in marks]
+    where = where or {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
     # The names are set afterwards, because a legend drops those that start with an underscore.
-    legend = ax.legend(lines, ["name"] * len(lines), frameon=False, fontsize=SMALL - 1, **where)
-    for text, name in zip(legend.get_texts(), short_names(names), strict=True):
+    legend = ax.legend(handles, ["name"] * len(marks), frameon=False, fontsize=SMALL - 1, labelspacing=0.3, **where)
+    for text, name in zip(legend.get_texts(), short_names(list(names)), strict=True):
         text.set(text=name, **LITERAL)
+
+
+def add_colourbar(image: ScalarMappable, axes: Sequence[Axes], words: str = "") -> None:
+    """Add a scale of even thickness to the right of `axes`."""
+    width, height = inches(*axes)
+    length = min(height, 3)
+    bar = axes[0].figure.colorbar(
+        image,
+        ax=axes if len(axes) > 1 else axes[0],
+        shrink=length / height,
+        aspect=length / 0.11,
+        pad=0.08 / width,
+        fraction=min(0.15, 0.3 / width),
+        ticks=MaxNLocator(4, steps=ROUND),
+        format=lambda value, _: f"{value:g}".replace("-", "\N{MINUS SIGN}"),
+    )
+    bar.ax.spines[:].set_edgecolor(FAINT)
+    bar.ax.tick_params(labelsize=SMALL - 1, color=GREY, length=2)
+    bar.set_label(words, fontsize=SMALL - 1, color=GREY)

@@ -1,6 +1,7 @@
 """Figures of `Explanation.summary`: the attribution averaged over samples."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -9,19 +10,49 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from snn_tsa.errors import InputError
-from snn_tsa.plots import style
-from snn_tsa.plots.cells import draw_map
-from snn_tsa.plots.frames import draw_image, image_axes
-from snn_tsa.plots.panels import channel_names, drawn_shape, is_image, lines, row_unit, samples_text, scale_text
-from snn_tsa.plots.sets import Means, Source, means_of, sample_set
-from snn_tsa.plots.timing import Clock, busy_steps, checked_clock, checked_steps, label_time
-from snn_tsa.values.explanation import Explanation
-from snn_tsa.values.tables import summary_keys
+from snn_tsa.plots.excerpts import Excerpt, busy_steps, excerpt_of
+from snn_tsa.plots.images import image_axes
+from snn_tsa.plots.outcomes import SampleSet, Source
+from snn_tsa.plots.panels import (
+    OUTPUT_WORDS,
+    counted,
+    credit_text,
+    is_image,
+    joined,
+    method_text,
+    row_unit,
+    scale_text,
+    shortened,
+    target_text,
+)
+from snn_tsa.plots.pixels import Blocks
+from snn_tsa.plots.style import (
+    BLUE,
+    GREY,
+    INK,
+    RED,
+    add_colourbar,
+    add_legend,
+    draw_bars,
+    draw_lines,
+    figure_of,
+    name_columns,
+    name_rows,
+    note,
+    panel_axes,
+    public,
+    rows_size,
+    set_heading,
+    set_title,
+    short_names,
+)
+from snn_tsa.values.explanation import Explanation, class_name, target_name
+from snn_tsa.values.tables import groups_of, summary_keys, summary_of_parts
 
 
-@style.plot
+@public
 def plot_summary(
-    e: Source,
+    source: Source,
     *,
     by: str | Sequence[str],
     steps: Any = None,
@@ -31,103 +62,109 @@ def plot_summary(
     credit: str | None = None,
     ax: Axes | Sequence[Axes] | None = None,
 ) -> Figure:
-    """Draw `e.summary(by)`: bars by "channel", a line by "step", a heat map by "class" or "label", or images."""
-    samples, clock = sample_set(e, shape), checked_clock(start, step)
-    e, means = samples.outline, means_of(samples, by, credit)
-    group, axis = summary_keys(by)
-    if group and axis == "step":
-        names = _counted(means, 40, ", ")
-        across, height = style.rows_size(len(names), names)
-        axes = [style.one_axes(ax, 7.5 + across, 1.3 + height)]
-        shown = checked_steps("all" if steps is None else steps, means.maps.shape[1])
-        image = draw_map(axes[0], means.maps[:, shown.start : shown.stop], np.abs(means.maps).max(), shown.start)
-        style.name_rows(axes[0], len(names), names, "")
-        label_time(axes[0], shown, means.maps.shape[1], clock)
-        style.add_colourbar(image, axes, scale_text(e))
-        _note_if_empty(axes[0], means)
-    elif axis == "step":
-        table = means.maps.T
-        shown = busy_steps([table], len(table)) if steps is None else checked_steps(steps, len(table))
-        axes = [style.one_axes(ax, 8, 3.4)]
-        _steps(axes[0], table, means.names, shown, clock)
-        _note_if_empty(axes[0], means)
-    elif steps is not None or clock != Clock():
+    """Draw `summary(by)`: bars by "channel", lines by "step", a heat map by "class" or "label", or images."""
+    samples = SampleSet(source, shape, credit)
+    e, (group, axis) = shortened(samples.outline), summary_keys(by)
+    if axis != "step" and not (steps is start is step is None):
         raise InputError('steps=, start= and step= are only for by="step".')
+    excerpt = excerpt_of(samples.lengths.max(), steps, start, step)
+    table = summary_of_parts(samples.parts(), by, samples.credit).to_numpy()
+    means = table if group else table.T  # [groups, cells or steps]
+    names, counts = [], []
+    if group or e.target.ndim == 2:
+        numbers, counts = np.unique(groups_of(e, group or "class"), return_counts=True)
+        names = [(class_name if group == "label" else target_name)(e, number) for number in numbers]
+    between, most = ("\n", 24) if is_image(e) and axis != "step" else (", ", 40)
+    labels = [name + between + counted(count) for name, count in zip(short_names(names, most), counts, strict=True)]
+
+    image = None
+    if axis == "step" and not group:
+        axes = panel_axes(ax, 8, 2.7)
+        _draw_steps(axes[0], table, names, replace(excerpt, shown=busy_steps(table)) if steps is None else excerpt)
+    elif axis == "step":
+        across, down = rows_size(len(labels), labels)
+        axes, shown = panel_axes(ax, 7.5 + across, 0.6 + down), means[:, excerpt.shown]
+        image = Blocks(axes[0], shown.shape, excerpt.shown.start).draw_map(shown, np.abs(means).max())
+        name_rows(axes[0], len(labels), labels)
+        excerpt.label(axes[0])
+    elif is_image(e):
+        maps = means.reshape(-1, *e.inputs.shape[2:]).sum(1)
+        axes = image_axes(ax, maps.shape, len(maps), image_columns(len(maps)))
+        for panel, values, label in zip(axes, maps, labels or [""], strict=True):
+            image = Blocks(panel, values.shape).draw_map(values, np.abs(maps).max())
+            set_title(panel, label)
     else:
-        if not is_image(e):
-            axes = [style.one_axes(ax, *_chart_size(e, means))]
-        elif ax is None:
-            axes = image_axes(len(means.maps), image_columns(len(means.maps)), drawn_shape(e.inputs.shape[2:]))
+        across, down = rows_size(means.shape[1], e.channels)
+        axes = panel_axes(ax, across + np.clip(2.3 + 0.45 * len(means), 5.8, 13), down + 1)
+        if labels:
+            image = Blocks(axes[0], means.T.shape).draw_map(means.T, np.abs(means).max())
+            name_columns(axes[0], labels)
         else:
-            axes = style.given_axes(ax, len(means.maps))
-        _draw_means(axes, e, means)
+            draw_bars(axes[0], means[0])
+            axes[0].set_xlabel("Attribution, summed over steps")
+        name_rows(axes[0], means.shape[1], e.channels, row_unit(e))
+
+    if not means.any():
+        note(axes[0], "Every mean is zero")
+    elif image:
+        add_colourbar(image, axes, scale_text(e))
+    title = _title(e, group, samples.credit)
     if len(axes) == 1:
-        style.set_title(axes[0], lines(means.title, axes[0].get_title()))
+        set_title(axes[0], joined(title, axes[0].get_title()))
     elif ax is None:
-        style.set_heading(axes[0], means.title)
-    return style.figure_of(axes[0])
-
-
-def _chart_size(e: Explanation, means: Means) -> tuple[float, float]:
-    """The inches for the means of an input that is no image."""
-    across, height = style.rows_size(means.maps.shape[1], channel_names(e))
-    return across + np.clip(2.3 + 0.45 * len(means.maps), 5.8, 13), height + (2 if means.names else 1.2)
+        set_heading(axes[0].figure, title)
+    return figure_of(axes[0])
 
 
 def image_columns(count: int) -> int:
     return min(count, max(5, int(count**0.5)))
 
 
-def _draw_means(axes: Sequence[Axes], e: Explanation, means: Means) -> None:
-    """An image on each of `axes`, or else bars or a heat map on the one."""
-    maps, limit = means.maps, np.abs(means.maps).max()
-    if is_image(e):
-        maps = maps.reshape(-1, *drawn_shape(e.inputs.shape[2:])).sum(1)
-        limit = np.abs(maps).max()
-        for ax, values, title in zip(axes, maps, _counted(means, 24, "\n") or [""], strict=True):
-            image = draw_image(ax, values, limit, title)
-    else:
-        if means.names:
-            image = draw_map(axes[0], maps.T, limit)
-            style.name_columns(axes[0], _counted(means, 40, ", "))
-        else:
-            _bars(axes[0], maps[0])
-        style.name_rows(axes[0], maps.shape[1], channel_names(e), row_unit(e))
-    if limit and (means.names or is_image(e)):
-        style.add_colourbar(image, axes, scale_text(e))
-    _note_if_empty(axes[0], means)
-
-
-def _counted(means: Means, most: int, between: str) -> list[str]:
-    names = style.short_names(means.names, most)
-    return [f"{name}{between}{samples_text(count)}" for name, count in zip(names, means.counts, strict=True)]
-
-
-def _note_if_empty(ax: Axes, means: Means) -> None:
-    if not means.maps.any():
-        style.note(ax, "Every mean is zero")
-
-
-def _bars(ax: Axes, values: np.ndarray) -> None:
-    rows, colours = np.arange(len(values)), style.colours_of(values)
-    if len(values) <= 100:
-        ax.barh(rows, values, 0.7, color=colours)
-    else:
-        ax.hlines(rows, 0, values, colors=colours, linewidth=1)
-    ax.axvline(0, color=style.GREY, linewidth=0.8)
-    ax.use_sticky_edges = False
-    ax.set_xlabel("Attribution, summed over steps")
-
-
-def _steps(ax: Axes, table: np.ndarray, classes: list[str], shown: range, clock: Clock) -> None:
-    values = table[shown.start : shown.stop]
-    ax.axhline(0, color=style.GREY, linewidth=0.8)
-    drawn = style.draw_lines(ax, shown, values, range(values.shape[1]))
-    if len(drawn) == 1:
-        drawn[0].set(color=style.INK, linewidth=1)
-        for colour, side in ((style.RED, values[:, 0] > 0), (style.BLUE, values[:, 0] < 0)):
-            ax.fill_between(shown, values[:, 0], where=side, interpolate=True, color=colour, alpha=0.45, lw=0)
-    elif len(drawn) <= 20:
-        style.add_legend(ax, drawn, classes, loc="center left", bbox_to_anchor=(1, 0.5), labelspacing=0.3)
+def _draw_steps(ax: Axes, table: np.ndarray, classes: list[str], excerpt: Excerpt) -> None:
+    """Draw a line for each column of [time, classes]. A single one is filled in red and blue."""
+    shown = excerpt.shown
+    ax.axhline(0, color=GREY, lw=0.8)
+    lines = draw_lines(ax, shown, table[shown], range(table.shape[1]))
+    if len(lines) == 1:
+        lines[0].set_color(INK)
+        for colour, side in ((RED, np.maximum), (BLUE, np.minimum)):
+            ax.fill_between(shown, side(table[shown, 0], 0), color=colour, alpha=0.45, lw=0)
+    elif len(lines) <= 20:
+        add_legend(ax, lines, classes)
     ax.set_ylabel("Attribution, summed over channels")
-    label_time(ax, shown, len(table), clock)
+    excerpt.label(ax)
+
+
+def _title(e: Explanation, group: str | None, credit: str) -> str:
+    title = f"{method_text(e)}: mean of {counted(len(e))}"
+    if group == "label":
+        title += ", by true class"
+    elif group:
+        title += f", by the {'neuron' if e.target_layer else OUTPUT_WORDS[e.task][0]} explained"
+    return joined(title, joined(_targets_text(e, group), credit_text(credit), by="; "))
+
+
+def _targets_text(e: Explanation, group: str | None) -> str:
+    """Return what the maps explain, or "" where the names of the groups tell."""
+    against = e.target if e.against is None else e.against
+    contrasted = against != e.target
+    if not (group == "label" or contrasted.any() or (e.target_layer and not group)):
+        return ""
+    if e.target.ndim == 2:
+        text = "the true class" if group == "label" else "its own class"
+    elif np.ptp(e.target) == np.ptp(against) == 0:
+        return f"each map explains {target_text(e, 0, 0)}"
+    elif e.target_layer:
+        text = f"a neuron of {e.target_layer}"
+    else:
+        text = _role(e, e.target) or "its own target"
+    if contrasted.any():
+        text += f" against {_role(e, against) or 'another'}{'' if contrasted.all() else ', where they differ'}"
+    return f"each map explains {text}"
+
+
+def _role(e: Explanation, classes: np.ndarray) -> str:
+    """Return what a class for each sample is, if it is the true or the predicted one throughout."""
+    if np.array_equal(classes, e.labels):
+        return "the true class"
+    return "the predicted class" if np.array_equal(classes, e.prediction) else ""

@@ -180,11 +180,11 @@ class Stream:
             labels: The true class at each step, drawn beside the predictions.
             ax: Two Axes to draw on, or one for a regression.
         """
-        from snn_tsa.plots.streams import Course, plot_stream
+        from snn_tsa.plots.timelines import plot_stream
 
         fixed = None if self._request.target is None else int(self._first.target.flat[0])
         results = self._with_sums("A plot of the whole stream", "stream[t].plot()")
-        return plot_stream(Course(results.sums, results.default_target, self._first, fixed), **options)
+        return plot_stream(results.sums, results.default_target, self._first, fixed, **options)
 
     def __repr__(self) -> str:
         return f"Stream of {len(self):,} steps, by {self.method}, readout {self.readout!r}, window {self.window:,}"

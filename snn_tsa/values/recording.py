@@ -54,7 +54,7 @@ class Recording:
 
         `sample`, `start` and `step` are as in `Explanation.plot`.
         """
-        from snn_tsa.plots.rasters import plot_recording
+        from snn_tsa.plots.timelines import plot_recording
 
         return plot_recording(self, **options)
 

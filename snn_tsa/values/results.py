@@ -59,7 +59,7 @@ class Counterfactual:
 
         It takes `sample`, `steps`, `start`, `step`, `shape` and `ax`, as in `Explanation.plot`.
         """
-        from snn_tsa.plots.changes import plot_counterfactual
+        from snn_tsa.plots.differences import plot_counterfactual
 
         return plot_counterfactual(self, **options)
 
@@ -119,7 +119,7 @@ class Timeline:
 
         It takes `sample`, `steps`, `start`, `step` and `ax`, as in `Explanation.plot`.
         """
-        from snn_tsa.plots.decisions import plot_timeline
+        from snn_tsa.plots.timelines import plot_timeline
 
         return plot_timeline(self, **options)
 
@@ -164,7 +164,7 @@ class Checkup:
         Keyword Args:
             axes (list): Three Axes to draw on.
         """
-        from snn_tsa.plots.checkup import plot_checkup
+        from snn_tsa.plots.diagnosis import plot_checkup
 
         return plot_checkup(self, **options)
 
@@ -224,7 +224,7 @@ class Timing:
         Keyword Args:
             ax (list): Where to draw: one Axes for each test in the table.
         """
-        from snn_tsa.plots.time_tests import plot_timing
+        from snn_tsa.plots.diagnosis import plot_timing
 
         return plot_timing(self, **options)
 
@@ -348,7 +348,7 @@ class Comparison:
         For an ANN, and for runs of different lengths, it draws each layer's rates in `b` against those in `a`. That
         takes only `ax`, with one Axes for each layer.
         """
-        from snn_tsa.plots.comparison import plot_comparison
+        from snn_tsa.plots.differences import plot_comparison
 
         return plot_comparison(self, **options)
 

@@ -26,7 +26,7 @@ function roundGap(least) {
   return power * [1, 2, 5, 10].find((factor) => factor * power >= least);
 }
 
-// The `size` values that samples.py packed.
+// The `size` values that _packed wrote.
 async function unpack(text, size) {
   const bytes = Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
   const buffer = await new Response(

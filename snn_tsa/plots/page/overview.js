@@ -78,7 +78,8 @@ function choose(part, scrolls = true) {
 
 // Mistakes are orange, on a scale of their own, since they are few.
 function drawTally() {
-  const { title, rowTitle, columnTitle, rows, columns, shortRows, shortColumns, counts, mistaken } = overview.tally;
+  const { title, rows, columns, shortRows, shortColumns, counts, mistaken } = overview.tally;
+  const { row_title: rowTitle, column_title: columnTitle } = overview.tally;
   const most = [false, true].map((wrong) => largest(counts.filter((_, cell) => mistaken[cell] === wrong)));
   const cellOf = (row, column) => {
     const cell = row * columns.length + column;
@@ -222,7 +223,7 @@ function drawMeanRows() {
 }
 
 async function drawOverview() {
-  means.cells ??= await unpack(means.values, means.groups.length * meanSize());
+  means.cells ??= await unpack(means.maps, means.groups.length * meanSize());
   const choice = isImage ? "Choose one to list its samples." : "Choose one to enlarge it and list its samples.";
   byId("means-title").textContent = `The mean map of each group of samples, ${means.title}. ${choice}`;
   await (overview.tally ? drawTally() : drawDots());

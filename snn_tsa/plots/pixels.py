@@ -1,0 +1,123 @@
+"""Drawing [rows, columns] of cells, however many there are for the pixels at hand.
+
+Cells that would be too small to see are drawn in blocks. Column 0 lies at x = `first`.
+"""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
+from matplotlib.image import AxesImage
+
+from snn_tsa.plots.style import BLUE, COLOURS, INK, RED, inches
+
+LEAST_POINTS = 1.5
+"""No block is drawn smaller: about two pixels on a screen."""
+MOST_COUNTS = 20
+"""Whole numbers that swing by more than this are readings, and no counts."""
+
+
+class Blocks:
+    """The blocks in which cells of some `shape` fit on `ax`."""
+
+    def __init__(self, ax: Axes, shape: tuple[int, ...], first: int = 0) -> None:
+        self.ax, self.first = ax, first
+        self.cell_points = inches(ax)[::-1] * 72 / shape
+        """The height and width of one cell."""
+        self.size = np.ceil(LEAST_POINTS / self.cell_points).astype(int)
+        """The rows and columns of cells in one block."""
+
+    def pool(self, combine: np.ufunc, cells: np.ndarray) -> np.ndarray:
+        """Return one number for each block."""
+        for axis in (1, 0):
+            cells = combine.reduceat(cells, range(0, cells.shape[axis], self.size[axis]), axis, float)
+        return cells
+
+    def peaks(self, cells: np.ndarray) -> np.ndarray:
+        """Return the value of largest size in each block, with its sign. A mean would hide a lone strong cell."""
+        high, low = self.pool(np.maximum, cells), self.pool(np.minimum, cells)
+        return np.where(high >= -low, high, low)
+
+    def density(self, activity: np.ndarray) -> np.ndarray:
+        """Return the mean size of the cells in each block, as a share of the largest such mean."""
+        means = self.pool(np.add, np.abs(activity)) / self.pool(np.add, np.broadcast_to(1.0, activity.shape))
+        return means / (means.max() or 1)
+
+    def show(self, pooled: np.ndarray, **look: Any) -> AxesImage:
+        """Draw a value or a colour for each block. The last blocks are drawn whole, even if they hold fewer cells."""
+        rows, columns = self.size * pooled.shape[:2]
+        extent = (self.first - 0.5, self.first + columns - 0.5, rows - 0.5, -0.5)
+        return self.ax.imshow(pooled, extent=extent, origin="upper", aspect="auto", interpolation="none", **look)
+
+    def draw_map(self, values: np.ndarray, limit: float) -> AxesImage:
+        """Draw red and blue cells, on a scale from `-limit` to `limit`."""
+        limit = limit or 1
+        return self.show(self.peaks(values), cmap=COLOURS, clim=(-limit, limit))
+
+    def draw_changes(self, added: np.ndarray, removed: np.ndarray) -> bool:
+        """Draw red where `added`, blue where `removed` and black where both. Return whether anything is black."""
+        kinds = (self.peaks(added) + 2 * self.peaks(removed)).astype(int)
+        self.show(to_rgba_array(["none", RED, BLUE, INK])[kinds])
+        return 3 in kinds
+
+    def draw_shade(self, activity: np.ndarray, strength: Any = 1) -> None:
+        """Draw grey cells, darker with more activity. A block with any activity at all stays visible."""
+        level = self.density(activity)
+        shade = np.zeros((*level.shape, 4))
+        shade[..., 3] = strength * np.where(level, 0.2 + 0.8 * level, 0)
+        self.show(shade)
+
+    def draw_input(self, inputs: np.ndarray, shade: Any = 1) -> None:
+        """Draw `inputs` [channels, time]: signals as traces, and the rest as ticks, or bands where ticks would merge.
+
+        Rows that are too thin for marks get grey cells of the strength `shade`.
+        """
+        height, width = self.cell_points
+        if height < 4:
+            return self.draw_shade(inputs, shade)
+        inputs = inputs.astype(float)
+        for row in analog_rows(inputs):  # Each signal fills its own row, since channels may differ in unit.
+            signal = inputs[row]
+            level = (signal - (signal.min() + signal.max()) / 2) / (np.ptp(signal) or 1)
+            self.ax.plot(self.first + np.arange(len(level)), row - 0.7 * level, color=INK, lw=0.6)
+            inputs[row] = 0
+        level, steps = self.density(inputs), self.size[1]
+        row, column = np.nonzero(level)
+        level, x = level[row, column], self.first + column * steps
+        if steps > 1:  # A band is darker where spikes are denser.
+            inks = [(0, 0, 0, 0.25 + 0.4 * share) for share in level]
+            self.ax.hlines(row, x - 0.5, x - 0.5 + steps, inks, lw=min(3, 0.3 * height), antialiased=False)
+        else:  # A tick is longer for a larger value. Where the input has both signs, it points up or down.
+            half = min(0.25, 9 / height) * (0.2 + 0.8 * level)
+            ends = (row - half, row + half)
+            if inputs.min() < 0:
+                ends = (row, row - 1.5 * half * np.sign(inputs[row, column]))
+            self.ax.vlines(x, *ends, color=INK, lw=np.clip(width / 4, 0.5, 1.2), snap=bool(width > 4))
+        return None
+
+
+def where_pale(image: AxesImage) -> np.ndarray:
+    """Return the strength of a light shade that shows where a map is pale, and leaves its colours alone elsewhere."""
+    size = np.abs(np.asarray(image.get_array())) / image.get_clim()[1]
+    return 0.12 * np.maximum(1 - 6 * size, 0)
+
+
+def analog_rows(inputs: np.ndarray) -> np.ndarray:
+    """Return the numbers of the rows of [channels, time] that are a signal, and not spikes, counts or static.
+
+    A signal varies, takes values that are no counts, and is mostly on for several steps in a row. Beside it, a steady
+    reading is a signal too.
+    """
+    inputs, on = inputs.astype(float), inputs != 0
+    swing = inputs.max(1, where=on, initial=-np.inf) - inputs.min(1, where=on, initial=np.inf)
+    readings = (swing > MOST_COUNTS) | (inputs % 1).any(1)
+    unbroken = 2 * (on[:, 1:] & on[:, :-1]).sum(1) > on.sum(1)
+    signals = readings & unbroken & (swing > 0)
+    return np.flatnonzero(signals | (readings & on.all(1) & signals.any()))
+
+
+def bar_spans(on: np.ndarray, first: int) -> list[tuple[float, float]]:
+    """Return the left edge and the width of each stretch in which a mask over the steps from `first` is `on`."""
+    ends = np.flatnonzero(np.diff(on, prepend=False, append=False)).reshape(-1, 2)
+    return [(first + start - 0.5, stop - start) for start, stop in ends]
