@@ -15,7 +15,7 @@ from networks import data_folder
 
 from snn_tsa import evaluate, explain, trace
 from snn_tsa.evaluation.explainers import explainers_of
-from snn_tsa.evaluation.measures.correctness import ranked_segments
+from snn_tsa.evaluation.measures import ranked_segments
 from snn_tsa.paper import published_model
 from snn_tsa.paper.windows import windows
 
@@ -35,7 +35,7 @@ def plain(model, x, method):
 def ours(network, x, method, max_ranks):
     """Without the random row, which the baseline does not run either."""
     options = {"measures": "correctness", "max_ranks": max_ranks, "progress": False}
-    with mock.patch("snn_tsa.evaluation.api.explainers_of", lambda methods: {method: explainers_of(methods)[method]}):
+    with mock.patch("snn_tsa.evaluation.explainers_of", lambda methods: {method: explainers_of(methods)[method]}):
         return evaluate(network, x, methods=[method], **options)[method]["correctness"].value
 
 

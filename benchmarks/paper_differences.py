@@ -13,10 +13,15 @@ import numpy as np
 from networks import data_folder
 
 from snn_tsa import evaluate, explain, trace
-from snn_tsa.evaluation.measures.correctness import ranked_segments
+from snn_tsa.evaluation.measures import ranked_segments
 from snn_tsa.paper import published_model
-from snn_tsa.paper.printed import METHODS, QUALITY
+from snn_tsa.paper.reproduction import PAPER_METHODS, printed
 from snn_tsa.paper.windows import tasks, windows_in
+
+
+def printed_1l(dataset, measure):
+    table = printed("table4").set_index(["dataset", "network", "measure", "method"])
+    return [table.paper[dataset, "1L", measure, method] for method in PAPER_METHODS]
 
 
 def first_rank(network, x, at, method):
@@ -46,17 +51,17 @@ def show(label, values, paper):
 
 
 warnings.simplefilter("ignore")
-print("Ours (the paper's), for", ", ".join(METHODS))
+print("Ours (the paper's), for", ", ".join(PAPER_METHODS))
 for dataset in ("synthetic", "adl"):
     found = tasks(dataset, data_folder())
     windows = windows_in(found)
     name = f"{dataset} 1L"
     network = trace(published_model(data_folder(), dataset, 1), windows.inputs[:50, :4])
-    values = [first_rank(network, windows.inputs, windows.at, method) for method in METHODS]
-    show(f"{name}, first rank, correctness", values, QUALITY[dataset, "correctness"][0])
+    values = [first_rank(network, windows.inputs, windows.at, method) for method in PAPER_METHODS]
+    show(f"{name}, first rank, correctness", values, printed_1l(dataset, "correctness"))
     if dataset == "adl":
         x, at = longer(found, windows)
-        report = evaluate(network, x, at=at, methods=METHODS, measures=["completeness", "compactness"])
+        report = evaluate(network, x, at=at, methods=PAPER_METHODS, measures=["completeness", "compactness"])
         for measure in report["sam"]:
-            values = [report[method][measure].value for method in METHODS]
-            show(f"{name}, 3,600 steps, {measure}", values, QUALITY[dataset, measure][0])
+            values = [report[method][measure].value for method in PAPER_METHODS]
+            show(f"{name}, 3,600 steps, {measure}", values, printed_1l(dataset, measure))

@@ -7,8 +7,7 @@ import time
 
 import torch
 
-from snn_tsa.training.compiled import rest, run
-from snn_tsa.training.models import PAPER_ARCHITECTURES, LeakyClassifier, PaperNetwork
+from snn_tsa.training.models import PAPER_ARCHITECTURES, LeakyClassifier, PaperNetwork, rest, run
 
 
 def compiled(model, x):

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from snn_tsa.analysis.timeline import timeline as timeline
     from snn_tsa.analysis.timing import timing as timing
     from snn_tsa.data.reading import read_events as read_events
-    from snn_tsa.datasets.api import explain_dataset as explain_dataset
+    from snn_tsa.datasets import explain_dataset as explain_dataset
     from snn_tsa.errors import InputError as InputError
     from snn_tsa.errors import SnnTsaError as SnnTsaError
     from snn_tsa.errors import SnnTsaWarning as SnnTsaWarning
@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from snn_tsa.evaluation import evaluate as evaluate
     from snn_tsa.formats.loading import load as load
     from snn_tsa.lowering.recorder import Recorder as Recorder
-    from snn_tsa.streams.stream import explain_stream as explain_stream
-    from snn_tsa.training.api import train as train
+    from snn_tsa.streams import explain_stream as explain_stream
+    from snn_tsa.training import train as train
     from snn_tsa.values.explanation import Explanation as Explanation
     from snn_tsa.values.network import Network as Network
     from snn_tsa.values.recording import Recording as Recording
@@ -53,8 +53,8 @@ _HOMES = {
     "counterfactual": "analysis.counterfactual",
     "evaluate": "evaluation",
     "explain": "analysis.explain",
-    "explain_dataset": "datasets.api",
-    "explain_stream": "streams.stream",
+    "explain_dataset": "datasets",
+    "explain_stream": "streams",
     "explanation_vectors": "vectors",
     "load": "formats.loading",
     "rank_neurons": "analysis.neurons",
@@ -63,7 +63,7 @@ _HOMES = {
     "timeline": "analysis.timeline",
     "timing": "analysis.timing",
     "trace": "analysis.explain",
-    "train": "training.api",
+    "train": "training",
 }
 _SUBPACKAGES = ("data", "interop", "paper", "plots")
 

@@ -14,7 +14,7 @@ from snn_tsa.files import write_figure
 from snn_tsa.paper import published_model
 from snn_tsa.paper.windows import windows_in
 from snn_tsa.plots import plot_explanations
-from snn_tsa.training.api import train
+from snn_tsa.training import train
 from snn_tsa.values.explanation import class_name, predicted_text
 
 

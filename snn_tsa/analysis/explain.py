@@ -15,7 +15,7 @@ from snn_tsa.methods import METHODS, chosen_for
 from snn_tsa.methods.method import Attribution, Method, margin_of
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Model, Runner, open_runner
-from snn_tsa.runs.tracing import require_network
+from snn_tsa.runs.tracing import network_of, traced
 from snn_tsa.values.arguments import checked_names, indices
 from snn_tsa.values.explanation import Explanation, arrays_of, history_steps, zeros_like
 from snn_tsa.values.network import Network
@@ -125,7 +125,7 @@ def trace(
     batch_size: int | None = None,
     **options: Unpack[RunArguments],
 ) -> Network:
-    """Describe a module as a Network, and check the description against its run on all of `x`.
+    """Describe a module as a Network, and check the description against its run on all of `x` and on a longer input.
 
     The arguments are those of `explain`. The Network keeps the names, the task and the readout, but a readout function
     must be passed to `explain` again.
@@ -133,21 +133,13 @@ def trace(
     Raises:
         UnsupportedModelError: No Network describes the module. The message says why.
     """
-    running = run_options(options)
-    runner = require_network(open_runner(model, x, running, batch_size, network=True, decides=False))
-    for samples in runner.batches:
-        run = runner.run(samples)
-    if run.steps == 1 and (running.steps or not runner.is_static):
-        raise InputError("A run of one step does not show delayed or recurrent connections. Trace with more steps.")
-    return _named(runner, run, Request(channels=channels, classes=classes))
+    runner = open_runner(model, x, run_options(options), batch_size, network=True, decides=False)
+    return _named(runner, traced(runner), Request(channels=channels, classes=classes))
 
 
 def _named(runner: Runner, run: Run, request: Request) -> Network:
-    assert run.network is not None
     channels, classes = request.names(runner, run)
-    return replace(
-        run.network, channels=channels, classes=classes, readout=run.readout.name, scaling=run.scaling, task=run.task
-    )
+    return replace(network_of(run), channels=channels, classes=classes)
 
 
 def explain_all(runner: Runner, request: Request, at: Any) -> Explanation:

@@ -1,1 +1,163 @@
-"""A whole data set, explained into one file in bounded memory."""
+"""`explain_dataset`: many samples into one file, in bounded memory, with nothing lost if it is stopped."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, nullcontext
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from typing_extensions import Unpack
+
+from snn_tsa.analysis.request import NO_CONTRAST, Checks, Request
+from snn_tsa.capture.options import MethodArguments, method_options, run_options, with_run_options
+from snn_tsa.datasets.journal import Journal, claimed
+from snn_tsa.datasets.samples import checked_length, for_each
+from snn_tsa.datasets.schedule import Explained, Part, Schedule, Work
+from snn_tsa.engine.tensors import one_thread
+from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
+from snn_tsa.files import as_path, interruptible
+from snn_tsa.formats.datasets import ExplainedDataset, open_dataset
+from snn_tsa.progress import progress_bar
+from snn_tsa.runs.batching import threads_for
+from snn_tsa.runs.runner import check_model
+from snn_tsa.values.arguments import whole_number
+from snn_tsa.values.network import Network
+
+
+@with_run_options(open_ended=True)
+def explain_dataset(
+    model: Network | Callable[..., Any],
+    dataset: Any,
+    path: str | os.PathLike[str],
+    *,
+    executor: Any = None,
+    method: str = "auto",
+    target: Any = None,
+    against: Any = None,
+    labels: Any = None,
+    at: Any = -1,
+    layer: str | None = None,
+    channels: Sequence[str] | None = None,
+    classes: Sequence[str] | None = None,
+    batch_size: int | None = None,
+    progress: bool = True,
+    **options: Unpack[MethodArguments],
+) -> ExplainedDataset:
+    """Explain every sample of a dataset into one file, and return what `load` gives for it.
+
+    If the call is stopped in any way, the same call again goes on from the finished work.
+
+    Args:
+        model: A torch module, a function or a Network. A model is traced on one sample, and its Network runs them all.
+            A model that no Network describes runs them itself.
+        dataset: A torch or Tonic Dataset, or a list. Each item is an input [time, ...], or an input and its label.
+            Samples may differ in length.
+        path: The file to write. Unfinished work lies in a folder beside it, whose name ends in `.parts`.
+        executor: A `concurrent.futures` executor or a Dask client, to explain batches in parallel.
+        labels: The true classes or values, in place of those in the items.
+        at: The step whose decision is explained, or one for each sample. A negative one counts from the sample's end.
+        time_axis: Where a module takes time in its input, as in `explain`. Samples always have time first, unless
+            they are static.
+        progress: Whether a run of more than two seconds shows a bar on standard error.
+
+    The other arguments are those of `explain`.
+
+    Raises:
+        InputError: A sample is bad, or `path` is in use or holds work with another model, dataset or options.
+    """
+    count, path = checked_length(dataset), as_path(path)
+    running = run_options(options)
+    check_model(model, running)
+    if not (executor is None or isinstance(executor, Executor) or hasattr(executor, "get_executor")):
+        raise InputError(f"executor must be a concurrent.futures executor or a Dask client, not {executor!r}.")
+    request = Request(method, target, against, layer, labels, channels, classes, method_options(options))
+    if request.labels is not None and request.labels.shape[:1] != (count,):
+        raise InputError(
+            f"labels must have one entry for each of {count} samples, not the shape {request.labels.shape}."
+        )
+    if not request.target_layer:
+        request = replace(
+            request, target=for_each(target, "target", count), against=for_each(against, "against", count)
+        )
+    if against is not None and np.array_equal(request.target, request.against):
+        raise InputError(NO_CONTRAST)
+    if batch_size is not None:
+        whole_number(batch_size, "batch_size")
+    asked = Work(request.matched(model), running, request, for_each(at, "at", count))
+
+    with interruptible() as stop_if_interrupted, claimed(path), ExitStack() as stack:
+        schedule = Schedule(asked, dataset, batch_size)
+        journal, checks = Journal(path, schedule), Checks()
+        results = _explained(schedule.work, schedule.parts(journal.done), executor, stack)
+        journal.check(progress, stop_if_interrupted)
+        bar = stack.enter_context(progress_bar(count, "samples", progress, journal.done))
+        try:
+            for explanation, contents, noted in results:
+                stop_if_interrupted()
+                journal.add(explanation, contents)
+                checks.absorb(noted)
+                bar.update(len(explanation))
+        except Exception as error:
+            message = str(error)
+            if not isinstance(error, SnnTsaError):
+                message = f"{'The executor' if executor else 'Explaining'} failed with {error!r}."
+            if journal.done:
+                message += f" The first {journal.done:,} samples are kept, and the same call goes on from there."
+            kind = next((kind for kind in (InputError, UnsupportedModelError) if isinstance(error, kind)), SnnTsaError)
+            raise kind(message) from error
+        checks.report()
+        journal.finish()
+        return open_dataset(path)
+
+
+def _explained(work: Work, parts: Iterable[Part], executor: Any, stack: ExitStack) -> Iterator[Explained]:
+    """The result of each part, in order. Without an executor, compiled work runs on threads while this one writes."""
+    if executor is None:
+        if callable(work.model) or callable(work.options.readout) or threads_for(work.model) == 1:
+            return map(Part.explain, parts)
+        stack.enter_context(one_thread())
+        executor = stack.enter_context(ThreadPoolExecutor(threads_for(work.model)))
+    elif callable(work.model):
+        raise UnsupportedModelError(
+            "An executor is sent the model's Network, but this model has none, or draws its input spikes inside "
+            "forward. Leave out executor=."
+        )
+    if isinstance(executor, Executor):  # It has no public way to tell its size.
+        workers = getattr(executor, "_max_workers", 0)
+    else:
+        workers, executor = sum(executor.nthreads().values()), executor.get_executor(pure=False)
+    futures = _submitted(parts, executor)
+    return stack.enter_context(closing(_results(futures, 2 * (workers or os.cpu_count() or 1))))
+
+
+def _submitted(parts: Iterable[Part], executor: Executor) -> Iterator[Future]:
+    """A Future for each part. A failure to read or to send one comes as a Future too, so it waits for its turn."""
+    try:
+        for part in parts:
+            yield executor.submit(_remotely, part, os.getpid())
+    except Exception as error:
+        failed: Future = Future()
+        failed.set_exception(error)
+        yield failed
+
+
+def _results(futures: Iterator[Future], most: int) -> Generator[Explained, None, None]:
+    """The results in order, with at most `most` of them under way."""
+    pending = deque(islice(futures, most))
+    try:
+        while pending:
+            yield pending.popleft().result()
+            pending.extend(islice(futures, 1))
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+def _remotely(part: Part, caller: int) -> Explained:
+    """Explain a part. Another process takes one thread: workers share the cores, and torch hangs after a fork."""
+    with nullcontext() if os.getpid() == caller else one_thread():
+        return part.explain()

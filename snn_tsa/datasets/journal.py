@@ -7,20 +7,27 @@ is put together from those, gets its name likewise, and only then are they delet
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
-from snn_tsa.datasets.parts import Part, explain_part, part_of
-from snn_tsa.datasets.provenance import alike, difference
-from snn_tsa.datasets.schedule import Schedule
+from snn_tsa.capture.model import modules_of, readout_for, tensors_of
+from snn_tsa.datasets.samples import checksum
+from snn_tsa.datasets.schedule import Part, Schedule
 from snn_tsa.errors import InputError
-from snn_tsa.formats.datasets import Parts, Provenance, find_parts, parts_folder, write_part, write_whole
+from snn_tsa.formats.datasets import Contents, Parts, Provenance, find_parts, parts_folder, write_part, write_whole
 from snn_tsa.formats.hdf5 import NOT_HDF5
 from snn_tsa.progress import progress_bar
+from snn_tsa.runs.tracing import alike
+from snn_tsa.values.arguments import to_numpy
 from snn_tsa.values.explanation import Explanation
+from snn_tsa.values.readouts import FUNCTION
 
 OURS = ("part-*.h5", "whole.h5", ".snn_tsa-*.tmp")
+NEURON_STATE = ("mem", "syn", "spk")
+CAUSES = {"model": "another model", "samples": "a dataset of another length"}
 
 
 @contextmanager
@@ -50,60 +57,103 @@ def claimed(path: Path) -> Iterator[None]:
 class Journal:
     """The work on a `claimed` path. Samples are finished in order, so `done`, their number, says which."""
 
-    def __init__(self, path: Path, provenance: Provenance) -> None:
+    def __init__(self, path: Path, schedule: Schedule) -> None:
         if path.is_file() and not path.stat().st_size:  # A name that was only reserved, as tempfile does.
-            Path(os.path.realpath(path)).unlink()
-        self._path, self._folder, self.provenance = path, parts_folder(path), provenance
-        saved, places = find_parts(path)
-        if saved is not None and (cause := difference(saved, provenance)):
-            raise self._refusal(cause)
-        self._found, self.done = Parts(saved or provenance, places), places[-1].stop if places else 0
+            path.resolve().unlink()
+        self._path, self._folder, self._schedule = path, parts_folder(path), schedule
+        self._provenance = _provenance(schedule)
+        self._found = self._find()
+        self.done = self._found.places[-1].stop if self._found.places else 0
 
-    def check(self, schedule: Schedule, progress: bool, stop_if_interrupted: Callable[[], None]) -> None:
-        """Make sure that the finished work is that of `schedule`, in all that the provenance cannot tell."""
-        checksums = (checksum for contents in self._found.contents() for checksum in contents.checksums)
+    def check(self, progress: bool, stop_if_interrupted: Callable[[], None]) -> None:
+        """Make sure that the finished work is that of this call, in all that the provenance cannot tell."""
+        schedule, work = self._schedule, self._schedule.work
+        checksums = (saved for contents in self._found.contents() for saved in contents.checksums)
         with progress_bar(self.done, "samples", progress, doing="Checking") as bar:
-            for index, checksum in enumerate(checksums):
+            for index, saved in enumerate(checksums):
                 stop_if_interrupted()
-                if (sample := schedule.sample(index)).checksum != checksum:
-                    others = "".join(f", another {name}" for name in sample.asked)
+                if checksum(schedule.sample(index)) != saved:
+                    others = "".join(f", another {name}" for name in work.per_sample)
                     raise self._refusal(f"another dataset{others} or random transforms (sample {index} differs)")
                 bar.update()
-        if self.done and (callable(schedule.work.options.readout) or callable(schedule.work.model)):
-            saved = self._found.explanation(0)  # Code has no checksum, so it is known by what it gives.
-            again, _ = explain_part(part_of(schedule.work, 0, [schedule.sample(index) for index in range(len(saved))]))
-            if not alike([saved.scores, saved.values], [again.scores, again.values]):
+        if self.done and (callable(work.options.readout) or callable(work.model)):
+            first = self._found.explanation(0)  # Code has no checksum, so it is known by what it gives.
+            again = Part(work, 0, list(map(schedule.sample, range(len(first))))).explain()[0]
+            if not alike([first.scores, first.values], [again.scores, again.values]):
                 raise self._refusal("another model or readout function")
 
-    def add(self, part: Part, explanation: Explanation) -> None:
-        contents = part.contents
-        if part.work.options.time_axis is None:
-            contents = contents._replace(lengths=[len(explanation.inputs)] * len(explanation))
+    def add(self, explanation: Explanation, contents: Contents) -> None:
+        """Keep the result of the next samples."""
         try:
             self._folder.mkdir(exist_ok=True)
         except OSError as error:
             raise InputError(f"Cannot write {self._folder}: {error.strerror}.") from None
-        write_part(self._folder, self.provenance, part.start, explanation, contents)
+        write_part(self._folder, self._provenance, self.done, explanation, contents)
         self.done += len(explanation)
 
     def finish(self) -> None:
+        """Put the parts together under the final name, and remove them."""
+        places = self._find().places
+        if not places or places[-1].stop != self.done:
+            raise InputError(f"Another program changed {self._folder} during the run. Call explain_dataset again.")
         if not self._path.exists():
-            saved, places = find_parts(self._path)
-            if saved is None or difference(saved, self.provenance) or places[-1].stop != self.done:
-                raise InputError(f"Another program changed {self._folder} during the run. Call explain_dataset again.")
             whole = self._folder / "whole.h5"
-            write_whole(whole, self.provenance, places)
-            with whole.open("rb+") as file:  # It must be on the disk before its parts go.
-                os.fsync(file.fileno())
-            whole.replace(os.path.realpath(self._path))
-        elif (saved := find_parts(self._path)[0]) and (cause := difference(saved, self.provenance)):
-            raise self._refusal(cause)
+            write_whole(whole, self._provenance, places)  # It is on the disk before its parts go.
+            whole.replace(self._path.resolve())
         for pattern in OURS:
             for leftover in self._folder.glob(pattern):
                 leftover.unlink()
         with suppress(OSError):  # The folder is gone already, or holds a file of the user's.
             self._folder.rmdir()
 
+    def _find(self) -> Parts:
+        """The finished parts, which must have been made with the same model and options."""
+        saved, places = find_parts(self._path)
+        wanted = self._provenance
+        for name in wanted | saved if saved else ():
+            then, now = saved.get(name), wanted.get(name)  # type: ignore[union-attr]
+            if then != now:
+                raise self._refusal(CAUSES.get(name, f"other options ({name}={then!r}, not {now!r})"))
+        return Parts(wanted, places)
+
     def _refusal(self, cause: str) -> InputError:
         holder = self._path if self._path.exists() else self._folder
         return InputError(f"{holder} holds work that was done with {cause}. Choose another path, or delete it.")
+
+
+def _provenance(schedule: Schedule) -> Provenance:
+    """What decides a dataset's result, in a form that a file can hold and a later run can compare."""
+    work = schedule.work
+    model, request, running = work.model, work.request, work.options
+    channels, classes, readout = request.channels, request.classes, readout_for(model, running.readout)
+    if callable(model):  # It is known by its weights.
+        tensors = tensors_of(modules_of(model))
+        model = {name: to_numpy(t.to_dense()) for name, t in tensors if name.rpartition(".")[2] not in NEURON_STATE}
+    else:
+        channels, classes = channels or model.channels, classes or model.classes
+        model = replace(model, readout="", channels=None, classes=None)
+    options = {
+        "method": request.method,
+        "readout": FUNCTION if callable(readout) else readout,
+        "layer": request.layer,
+        "steps": running.steps,
+        "task": running.task,
+        "silence": running.silence and checksum({name: to_numpy(v).tolist() for name, v in running.silence.items()}),
+        "channels": channels,
+        "classes": classes,
+        "seed": running.seed,
+        "target": str(request.target) if request.target_layer else request.target,
+        "against": request.against,
+        "at": work.at,
+        # These are in each sample's checksum, so that a bad one can be repaired and the finished work kept.
+        **dict.fromkeys(work.per_sample, "one for each sample"),
+        **request.options,
+    }
+    entries = {name: _entry(value) for name, value in options.items()}
+    return {"samples": schedule.count, "model": checksum(model), **entries}
+
+
+def _entry(option: Any) -> Any:
+    """An option as JSON can hold it. A list stands as its checksum, since a header is small."""
+    array = to_numpy(option)
+    return checksum(array.tolist()) if array.ndim else array.item()

@@ -1,18 +1,21 @@
-"""A user's dataset, read one checked sample at a time."""
+"""A user's dataset, read one checked sample at a time, or as one input for the calls that hold it in memory."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from hashlib import sha256
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from snn_tsa.datasets.provenance import checksum
-from snn_tsa.errors import InputError, check_cells
-from snn_tsa.values.arguments import as_array, to_numpy
+from snn_tsa.capture.options import RunOptions
+from snn_tsa.errors import InputError, SnnTsaError, check_cells
+from snn_tsa.runs.runner import check_model
+from snn_tsa.runs.tracing import batch_for, leaves, runner_on_sample, time_axis_for
+from snn_tsa.values.arguments import as_array, indices, to_numpy
 
 
-@dataclass(frozen=True)
-class Sample:
+class Sample(NamedTuple):
     """`inputs` is [time, ...], or [...] if static. `label` is a number, a list of numbers, a name or None.
 
     `asked` holds this sample's entry of each option that was given for each sample.
@@ -20,21 +23,39 @@ class Sample:
 
     inputs: np.ndarray
     label: Any
-    asked: dict[str, Any] = field(default_factory=dict)
+    asked: dict[str, Any]
 
-    @property
-    def checksum(self) -> str:
-        return checksum([self.inputs, self.label, self.asked])
+
+def checksum(value: Any) -> str:
+    """A short text by which a later run knows a Sample, a Network or an option again."""
+    digest = sha256()
+    for leaf in leaves(value):
+        if isinstance(leaf, np.ndarray):
+            digest.update(f"{leaf.dtype}{leaf.shape}".encode() + leaf.tobytes())
+        else:
+            digest.update(f"{leaf},".encode())
+    return digest.hexdigest()[:16]
+
+
+@contextmanager
+def prefixed(text: str) -> Iterator[None]:
+    """Put `text` before the message of any of our errors."""
+    try:
+        yield
+    except SnnTsaError as error:
+        error.args = (f"{text} {error.args[0]}",)
+        raise
 
 
 def is_dataset(x: Any) -> bool:
     """Whether `x` gives samples by index, and is not one array."""
     if isinstance(x, list | tuple):
-        return bool(x) and hasattr(x[0][0] if isinstance(x[0], list | tuple) and x[0] else x[0], "shape")
+        return bool(x) and hasattr(_input_and_label(x[0])[0], "shape")
     return hasattr(x, "__getitem__") and not (hasattr(x, "shape") or isinstance(x, str | Mapping))
 
 
 def checked_length(dataset: Any) -> int:
+    """The number of samples, once `dataset` is known to be one."""
     if isinstance(dataset, np.ndarray) or hasattr(dataset, "detach"):
         raise InputError(
             "dataset must hold samples, and an array does not say which of its axes they lie along. For x of "
@@ -63,25 +84,23 @@ def for_each(value: Any, name: str, count: int) -> Any:
     return array.item() if array.size == 1 else array
 
 
-def read_sample(dataset: Any, index: int, static: bool = True) -> Sample:
-    """An item is the input, or a tuple or list of the input and its label. Anything after those is left out."""
-    try:
-        item = dataset[index]
-    except Exception as error:
-        raise InputError(f"Reading it failed with {type(error).__name__}: {error}.") from error
-    x, label = (*item, None, None)[:2] if isinstance(item, tuple | list) else (item, None)
-    if getattr(getattr(x, "dtype", None), "names", None):
-        raise InputError("It is a list of events. Cut it into steps first, as tonic.transforms.ToFrame does.")
-    inputs = as_array(x, "Its input")
-    if inputs.ndim < 2 - static:
-        raise InputError(
-            f"Its input must be [time, channels], but has the shape {inputs.shape}. For static samples pass "
-            "time_axis=None."
-        )
-    return Sample(inputs.copy(), _plain(label))  # A dataset may fill the same buffer again.
+def read_sample(dataset: Any, index: int) -> Sample:
+    """A copy of one item, since a dataset may fill the same buffer again."""
+    with prefixed(f"Cannot explain sample {index}."):
+        try:
+            x, label = _input_and_label(dataset[index])
+        except Exception as error:
+            raise InputError(f"Reading it failed with {type(error).__name__}: {error}.") from error
+        if isinstance(x, np.ndarray) and x.dtype.names:
+            raise InputError("It is a list of events. Cut it into steps first, as tonic.transforms.ToFrame does.")
+        inputs = as_array(x, "Its input").copy()
+        if not inputs.ndim:
+            raise InputError("Its input must be [time, channels], but is a single number.")
+    return Sample(inputs, _plain(label), {})
 
 
 def _plain(label: Any) -> Any:
+    """A label as a number, a list of numbers or a name, or None if it is something else."""
     if hasattr(label, "item") and np.prod(label.shape) == 1:
         label = label.item()
     elif hasattr(label, "tolist") and np.ndim(label) == 1:
@@ -89,11 +108,49 @@ def _plain(label: Any) -> Any:
     return label if isinstance(label, int | float | str) else None
 
 
-def side_by_side(samples: list[Sample]) -> np.ndarray:
-    """The inputs as [batch, time, ...], padded with zeros to the longest, or as [batch, ...] if they are static."""
-    shape = (len(samples), max(len(sample.inputs) for sample in samples), *samples[0].inputs.shape[1:])
+def _input_and_label(item: Any) -> tuple:
+    """An item is the input, or a tuple or list of the input and its label. Anything after those is left out."""
+    return (*item, None, None)[:2] if isinstance(item, tuple | list) else (item, None)
+
+
+def as_one_batch(samples: list[Sample], options: RunOptions, at: Any) -> tuple[np.ndarray, Any]:
+    """The inputs in the layout that `options` name, padded with zeros to the longest, and the steps `at` in those.
+
+    A negative step counts from its sample's own end.
+    """
+    axis: Any = options.time_axis
+    lengths = [len(sample.inputs) for sample in samples]
+    shape = (len(samples), max(lengths), *samples[0].inputs.shape[1:])
     check_cells(np.prod(shape, dtype=float), "These samples together", "Use fewer of them.")
     inputs = np.zeros(shape, np.result_type(*{sample.inputs.dtype for sample in samples}))
     for row, sample in zip(inputs, samples, strict=True):
         row[: len(sample.inputs)] = sample.inputs
-    return inputs
+    if axis is not None and not isinstance(at, str):
+        at = at % np.array(lengths)
+    return batch_for(inputs, axis), at
+
+
+def check_sample(sample: Sample, index: int, shape: tuple[int, ...], static: bool, at: Any) -> None:
+    """Refuse a sample that does not have the `shape` at each step, or that ends before its step `at`."""
+    with prefixed(f"Cannot explain sample {index}."):
+        found = sample.inputs.shape
+        if (found if static else found[1:]) != shape:
+            wanted = f"{shape}" if static else f"[time, ...] with {shape} at each step"
+            raise InputError(f"Its input has the shape {found}, but the model takes {wanted}.")
+        if not static and not isinstance(at, str):
+            indices(at[index] if np.ndim(at) else at, "at", 1, found[0])
+
+
+def as_one_input(model: Any, dataset: Any, options: RunOptions, at: Any) -> tuple[np.ndarray, RunOptions, Any, Any]:
+    """All samples in the model's layout, the options that say which that is, the steps `at`, and the labels or None."""
+    check_model(model, options)
+    samples = [read_sample(dataset, index) for index in range(checked_length(dataset))]
+    first, at = samples[0].inputs, for_each(at, "at", len(samples))
+    axis = (
+        runner_on_sample(model, first, options).time_axis if callable(model) else time_axis_for(model, first, options)
+    )
+    for index, sample in enumerate(samples):
+        check_sample(sample, index, first.shape if axis is None else first.shape[1:], axis is None, at)
+    options, labels = replace(options, time_axis=axis), [sample.label for sample in samples]
+    x, at = as_one_batch(samples, options, at)
+    return x, options, at, None if None in labels else labels

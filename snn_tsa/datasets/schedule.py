@@ -1,163 +1,174 @@
-"""How a model meets a dataset: what runs the samples, which of them it can take, and how many at once."""
+"""How a model meets a dataset: what runs the samples, how many at once, and the work on each part."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from snn_tsa.datasets.parts import Part, Work, part_of
-from snn_tsa.datasets.provenance import alike, checksum, entry
-from snn_tsa.datasets.samples import Sample, read_sample
+from snn_tsa.analysis.explain import explain_batch
+from snn_tsa.analysis.request import Checks, Request
+from snn_tsa.capture.driver import SEED_STRIDE
+from snn_tsa.capture.options import RunOptions
+from snn_tsa.datasets.samples import Sample, as_one_batch, check_sample, checksum, prefixed, read_sample
 from snn_tsa.errors import InputError
-from snn_tsa.formats.datasets import Provenance
+from snn_tsa.formats.datasets import Contents
 from snn_tsa.runs.batching import INPUT_BATCH, batch_steps
-from snn_tsa.runs.run import Run
-from snn_tsa.runs.runner import ModelRunner, Runner
-from snn_tsa.runs.tracing import for_network, runner_on_sample, time_axis_for
-from snn_tsa.values.arguments import indices, label_array, to_numpy
-from snn_tsa.values.network import Network
+from snn_tsa.runs.run import settled_steps
+from snn_tsa.runs.runner import open_runner
+from snn_tsa.runs.tracing import first_run, for_network, holds_at, network_of, runner_on_sample, time_axis_for
+from snn_tsa.values.arguments import label_array
+from snn_tsa.values.explanation import Explanation
 from snn_tsa.values.objectives import checked_task
-from snn_tsa.values.readouts import FUNCTION
 
 CANDIDATES = 8
 """A model is traced on the longest of this many samples."""
 
+Explained = tuple[Explanation, Contents, Checks]
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """What is done to each sample. `model` is a Network wherever one can stand in.
+
+    `capacity` is the most steps that the samples of one part may have together.
+    """
+
+    model: Any
+    options: RunOptions
+    request: Request
+    at: Any
+    rule_is_known: bool = False
+    capacity: int = 0
+
+    @cached_property
+    def per_sample(self) -> dict[str, Any]:
+        """The arguments that were given as an array with an entry for each sample."""
+        given = {"target": self.request.target, "against": self.request.against, "at": self.at}
+        return {name: value for name, value in given.items() if isinstance(value, np.ndarray)}
+
+
+class Part(NamedTuple):
+    """The `samples` from number `start` on, with their `work`. It is plain data, which an executor can send."""
+
+    work: Work
+    start: int
+    samples: list[Sample]
+
+    def explain(self) -> Explained:
+        last = self.start + len(self.samples) - 1
+        name = f"sample {last}" if last == self.start else f"samples {self.start} to {last}"
+        with prefixed(f"Explaining {name} failed."):
+            return self._explained()
+
+    def _explained(self) -> Explained:
+        work, start, samples = self
+        own = {name: values[start : start + len(samples)] for name, values in work.per_sample.items()}
+        x, at = as_one_batch(samples, work.options, own.pop("at", work.at))
+        options = replace(work.options, seed=work.options.seed + start * SEED_STRIDE)  # Draws must not repeat.
+        runner, everything = open_runner(work.model, x, options, len(samples)), slice(0, len(samples))
+        static, lengths = runner.is_static, [len(sample.inputs) for sample in samples]
+        settles = isinstance(at, str) and not static
+        run = runner.run(everything, -1 if settles else at)
+        steps, lasts = np.arange(run.steps)[:, None], np.array(lengths) - 1
+        if settles:  # A decision settles by the end of its own sample.
+            settled = settled_steps(run.objective, run.timeline()[np.minimum(steps, lasts), np.arange(len(samples))])
+            run = runner.run(everything, at) if settled is None else run.until(settled)
+
+        given, labels, checks = [sample.label for sample in samples], None, Checks()
+        with suppress(InputError):  # The data set's labels are kept even if they are not the model's classes.
+            labels = replace(work.request, labels=given).true_labels(runner, run)
+        checks.note(run, labels, work.rule_is_known)
+        # Whatever layout the model takes, the samples themselves have time first.
+        input_text = None if static else "each sample as [time, ...]"
+        e = explain_batch(runner, replace(work.request, labels=labels, **own), everything, run, input_text)
+        e = replace(e, labels=None, samples=e.samples + start, time_axis=None if static else 0)
+        if static:
+            lengths = [len(e.inputs)] * len(samples)
+        elif e.layer is not None:  # A hidden layer goes on firing in the padding.
+            e.inputs[steps > lasts] = 0
+        return e, Contents(lengths, given, list(map(checksum, samples))), checks
+
 
 class Schedule:
-    """`asked` holds the user's arguments, and `work` what is run for them."""
+    """Cuts a dataset into Parts. `asked` holds the user's arguments, and `work` what is run for them."""
 
-    def __init__(self, asked: Work, dataset: Any, count: int, batch_size: int | None) -> None:
-        self._asked, self._dataset, self._count, self._batch_size = asked, dataset, count, batch_size
-        self._static = True  # Until the layout is known, a sample needs no time axis.
+    def __init__(self, asked: Work, dataset: Any, batch_size: int | None) -> None:
+        self.work, self.count, self._dataset, self._batch_size = asked, len(dataset), dataset, batch_size
         first = [self.sample(0)]
-        for index in range(1, min(CANDIDATES, count)):
+        for index in range(1, min(CANDIDATES, self.count)):
             with suppress(InputError):  # It is reported in its turn.
                 first.append(self.sample(index))
-        labels = [sample.label for sample in first] if asked.request.labels is None else asked.request.labels
+        model, options, example = asked.model, asked.options, first[0].inputs
         with suppress(ValueError):  # Labels of all kinds are kept, and only numbers tell the task.
-            task = checked_task(asked.options.task, label_array(labels))
-            asked = replace(asked, options=replace(asked.options, task=task))
-        model, options, known = asked.model, asked.options, asked.options.readout != "auto"
-        self._steps, self._alone = options.steps, False
-        if not isinstance(model, Network):
-            fitting = (s.inputs for s in first if s.inputs.shape[1:] == first[0].inputs.shape[1:])
-            probe = max(fitting, key=len)
-            runner = runner_on_sample(model, probe, replace(options, silence=None))
-            run = runner.run(runner.batches[0])
-            assert isinstance(runner, ModelRunner)
-            loop = options.loop if runner.is_static else runner.layout.stepwise  # One step would not show it.
-            options = replace(options, time_axis=runner.time_axis, loop=loop, readout=runner.options.readout)
-            known = runner.rule_is_known
-            self._asked = replace(asked, options=replace(options, silence=None))
-            self._static, self._steps, self._alone = runner.time_axis is None, run.steps, runner.interacts
-            self._shape = probe.shape[not self._static :]
-            self._proven, self._disproven = {len(probe)}, set[int]()
-            self._own = replace(asked, options=options, rule_is_known=known)
-            model = _network_of(runner, run) or model
-        else:
-            self._static = time_axis_for(model, first[0].inputs, options) is None
-            self._steps = self._steps or (model.traced_on or (0, None))[1]
-        if isinstance(model, Network):
-            options, self._shape = for_network(options, self._static, self._steps), model.input_shape
-        self.work = replace(asked, model=model, options=options, rule_is_known=known)
+            labels = [sample.label for sample in first] if asked.request.labels is None else asked.request.labels
+            options = replace(options, task=checked_task(options.task, label_array(labels)))
 
-    @property
-    def provenance(self) -> Provenance:
-        model, request, running = self.work.model, self.work.request, self.work.options
-        channels, classes, readout = request.channels, request.classes, running.readout
-        if isinstance(model, Network):
-            readout = model.readout if readout == "auto" else readout
-            channels, classes = channels or model.channels, classes or model.classes
-            model = replace(model, readout="", channels=None, classes=None)
-        silence = running.silence and checksum({name: to_numpy(v).tolist() for name, v in running.silence.items()})
-        options = {
-            "method": request.method,
-            "readout": readout if isinstance(readout, str) else FUNCTION,
-            "layer": request.layer,
-            "steps": running.steps,
-            "task": running.task,
-            "silence": silence,
-            "channels": channels,
-            "classes": classes,
-            "seed": running.seed,
-            "target": request.target,
-            "against": request.against,
-            "at": self.work.at,
-            # These are in each sample's checksum, so that a bad one can be repaired and the finished work kept.
-            **dict.fromkeys(self.work.per_sample, "one for each sample"),
-            **request.options,
-        }
-        entries = {name: entry(value) for name, value in options.items()}
-        return {"samples": self._count, "model": checksum(model), **entries}
+        self._runner: Any = None
+        if callable(model):
+            example = max((s.inputs for s in first if s.inputs.shape[1:] == example.shape[1:]), key=len)
+            runner = self._runner = runner_on_sample(model, example, replace(options, silence=None))
+            run = first_run(runner)
+            self._static, self._steps, known = runner.is_static, run.steps, runner.rule_is_known
+            self._shape = example.shape if self._static else example.shape[1:]
+            self._proven, self._disproven = {len(example)}, set[int]()
+            loop = options.loop if self._static else self._runner.layout.stepwise  # One step would not show it.
+            options = replace(options, time_axis=runner.time_axis, loop=loop)
+            # Where samples affect each other, each is given to the model alone.
+            capacity = 0 if runner.interacts else INPUT_BATCH // prod(self._shape)
+            self.work = self._by_model = replace(asked, options=options, rule_is_known=known, capacity=capacity)
+            if runner.draws or run.network is None:
+                return
+            model = replace(network_of(run), traced_on=None)
+        else:
+            self._static, known = time_axis_for(model, example, options) is None, options.readout != "auto"
+            self._steps = options.steps or (model.traced_on[1] if model.traced_on else None)
+        self._shape, options = model.input_shape, for_network(options, self._static, self._steps)
+        self.work = Work(model, options, asked.request, asked.at, known, batch_steps(model))
 
     def sample(self, index: int) -> Sample:
-        with _about(index):
-            sample = read_sample(self._dataset, index, self._static)
-        if (labels := self._asked.request.labels) is not None:
-            sample = replace(sample, label=np.asarray(labels[index]).tolist())
-        return replace(sample, asked={name: values[index] for name, values in self._asked.per_sample.items()})
+        """An item of the dataset, with the user's `labels=` in place of its own."""
+        inputs, label, _ = read_sample(self._dataset, index)
+        if (labels := self.work.request.labels) is not None:
+            label = np.asarray(labels[index]).tolist()
+        return Sample(inputs, label, {name: values[index] for name, values in self.work.per_sample.items()})
 
     def parts(self, start: int) -> Iterator[Part]:
         """The samples from `start` on, in order. Those before a bad one still come."""
-        gathered: list[Sample] = []
-        longest, work = 0, self.work
-        for index in range(start, self._count):
-            try:
+        part, longest = Part(self.work, start, []), 0
+        try:
+            for index in range(start, self.count):
                 sample = self.sample(index)
-                with _about(index):
-                    self._check(sample.inputs, index)
-                    needed = self._work_for(sample.inputs)
-            except InputError:
-                if gathered:
-                    yield part_of(work, index - len(gathered), gathered)
-                raise
-            if gathered and not (needed is work and self._has_room(work, len(gathered), longest, sample.inputs)):
-                yield part_of(work, index - len(gathered), gathered)
-                gathered, longest = [], 0
-            gathered.append(sample)
-            longest, work = max(longest, len(sample.inputs)), needed
-        if gathered:
-            yield part_of(work, self._count - len(gathered), gathered)
+                check_sample(sample, index, self._shape, self._static, self.work.at)
+                with prefixed(f"Cannot explain sample {index}."):
+                    work = self._work_for(len(sample.inputs))
+                steps = (self._steps or 1) if self._static else len(sample.inputs)
+                if work is not part.work or not self._has_room(part, longest, steps):
+                    if part.samples:
+                        yield part
+                    part, longest = Part(work, index, []), 0
+                part.samples.append(sample)
+                longest = max(longest, steps)
+        except InputError:
+            if part.samples:
+                yield part
+            raise
+        if part.samples:
+            yield part
 
-    def _has_room(self, work: Work, count: int, longest: int, inputs: np.ndarray) -> bool:
-        """A Network is causal, so its samples can be padded. A module's cannot."""
-        model, steps = work.model, (self._steps or 1) if self._static else max(longest, len(inputs))
-        if callable(model) and len(inputs) != longest:
+    def _has_room(self, part: Part, longest: int, steps: int) -> bool:
+        """Whether a sample of so many `steps` may join a part. Only a Network, which is causal, takes padding."""
+        if callable(part.work.model) and steps != longest:
             return False
-        if self._batch_size is not None:
-            return count < self._batch_size
-        if not isinstance(model, Network):  # Where samples affect each other, each is given to the model alone.
-            return not self._alone and (count + 1) * steps * int(np.prod(self._shape)) <= INPUT_BATCH
-        return (count + 1) * steps <= batch_steps(model)
+        return len(part.samples) < (self._batch_size or part.work.capacity // max(longest, steps))
 
-    def _check(self, inputs: np.ndarray, index: int) -> None:
-        if inputs.shape[not self._static :] != self._shape:
-            raise InputError(f"Its input has the shape {inputs.shape}, but the model takes {self._shape} at each step.")
-        if not self._static and not isinstance(at := self.work.at, str):
-            indices(at[index] if np.ndim(at) else at, "at", 1, len(inputs))
-
-    def _work_for(self, inputs: np.ndarray) -> Work:
+    def _work_for(self, length: int) -> Work:
         """A model runs itself at a length at which its Network is another. The same at two stands for those between."""
-        steps = len(inputs)
-        if self.work.model is self._asked.model or not callable(self._asked.model):
+        if self._runner is None or callable(self.work.model):
             return self.work
-        if steps not in self._disproven and not min(self._proven) <= steps <= max(self._proven):
-            runner = runner_on_sample(self._asked.model, inputs, self._asked.options)
-            same = alike(_network_of(runner, runner.run(runner.batches[0])), self.work.model)
-            (self._proven if same else self._disproven).add(steps)
-        return self._own if steps in self._disproven else self.work
-
-
-def _network_of(runner: Runner, run: Run) -> Network | None:
-    """The Network that can stand in for a module on other samples, if there is one."""
-    return None if runner.draws or run.network is None else replace(run.network, traced_on=None)
-
-
-@contextmanager
-def _about(index: int) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"Cannot explain sample {index}. {error}") from error.__cause__
+        if length not in self._disproven and not min(self._proven) <= length <= max(self._proven):
+            (self._proven if holds_at(self._runner, self.work.model, length) else self._disproven).add(length)
+        return self._by_model if length in self._disproven else self.work

@@ -1,115 +1,186 @@
-"""What the measures work on: the settings of a whole evaluation, and one batch of its decisions."""
+"""What the measures work on: the settings of a whole evaluation, and one batch with its maps and its reruns."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from zlib import crc32
 
 import numpy as np
 
-from snn_tsa.evaluation.inputs import InputFormat
-from snn_tsa.evaluation.reruns import Reruns
+from snn_tsa.errors import InputError
+from snn_tsa.methods.flips import changed, perturbation
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Runner
-from snn_tsa.values.objectives import Objective
+from snn_tsa.values.arguments import as_array, time_first, whole_number
 
-if TYPE_CHECKING:
-    from snn_tsa.evaluation.redrawing import Redrawn
+NEVER = np.iinfo(np.int32).max
+"""The rank of a cell that is never changed."""
+
+Explainer = Callable[["Batch"], np.ndarray]
+"""Gives the maps of a Batch, in the shape of its `cells`, and positive where they speak for the decision."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Settings:
-    """The checked arguments of `evaluate`.
+    """The arguments of `evaluate`, which are checked here. `first` is the Run of the first batch.
 
-    `cells` is what the measures change: `x`, or the spikes of the first batch if those of `layer` are changed, or if
-    the model draws its own. `pulse` is called during long work, to show that it goes on.
+    Attributes:
+        inputs: `x`, or a Recording's input, as [time, batch, ...]. A static one has one step.
+        changes_x: Whether the measures change `x`, and not a layer's spikes or those that the model draws.
+        static: Whether a cell changes at all steps together.
+        cells: What the measures change: the `inputs`, or else the first batch's spikes.
+        pulse: It is called during long work, to show that this goes on.
     """
 
     runner: Runner
-    layout: InputFormat
-    cells: np.ndarray
-    objective: Objective
+    first: Run
+    x: Any
     layer: str | None
-    perturb: str
+    perturb: Any
     labels: np.ndarray | None
-    truth: np.ndarray | None
+    truth: Any
     epsilon: float
     max_ranks: int | None
-    seed: int
-    redrawn: list["Redrawn"] = field(default_factory=list)
     pulse: Callable[[], Any] = lambda: None
 
-    @property
-    def static(self) -> bool:
-        return self.layout.time_axis is None and not self.runner.draws and self.layer is None
+    def __post_init__(self) -> None:
+        runner = self.runner
+        if not (isinstance(self.epsilon, int | float | np.number) and 0 <= self.epsilon < np.inf):
+            raise InputError(f"epsilon must be a number of 0 or more, not {self.epsilon!r}.")
+        if self.max_ranks is not None:
+            self.max_ranks = whole_number(self.max_ranks, "max_ranks", 2)
+        if self.layer is not None:
+            self.first.check_layer(self.layer, hidden=True)
 
-    @cached_property
-    def binary(self) -> bool:
-        return bool(((self.cells == 0) | (self.cells == 1)).all())
+        self.time_axis = runner.time_axis
+        if self.x is not None:
+            self.inputs = time_first(as_array(self.x), self.time_axis, 1)
+        elif runner.is_static and (runner.x == runner.x[0]).all():
+            self.inputs = runner.x[:1]
+        else:  # A Recording of a static input may hold spikes that were drawn from it.
+            self.inputs, self.time_axis = runner.x, self.time_axis or 0
+        self.changes_x = self.layer is None and not runner.draws
+        self.static = self.changes_x and self.time_axis is None
+        self.cells = self.inputs if self.changes_x else self.first.source(self.layer)
+        self.binary = ((self.cells == 0) | (self.cells == 1)).all()
+
+        if self.perturb is None and (self.static or self.layer is not None):
+            self.perturb = "remove"
+        self.perturb = perturbation(self.perturb, self.cells)
+        if self.truth is not None:
+            self.truth = self._checked_mask(as_array(self.truth, "truth"))
+
+    def in_layout_of_x(self, inputs: np.ndarray) -> np.ndarray:
+        """A view of `inputs` [time, batch, ...] with its axes where `x` has them."""
+        return inputs[0] if self.time_axis is None else np.moveaxis(inputs, 0, self.time_axis)
+
+    def summary(self) -> dict[str, Any]:
+        """The `settings` of the Report."""
+        summary = {
+            "seed": self.runner.options.seed,
+            "perturb": self.perturb,
+            "epsilon": float(self.epsilon),
+            "max_ranks": self.max_ranks,
+            "readout": self.first.readout.name,
+            "labels": self.labels is not None,
+        }
+        return summary | {"layer": self.layer} if self.layer else summary
+
+    def _checked_mask(self, mask: np.ndarray) -> np.ndarray:
+        """The user's `truth` as [time, batch, ...]."""
+        shape = self.in_layout_of_x(self.inputs).shape
+        if mask.ndim != len(shape) or any(size not in (1, full) for size, full in zip(mask.shape, shape, strict=True)):
+            raise InputError(f"truth must have the shape of x, {shape}, not {mask.shape}. An axis may have length 1.")
+        if not np.isin(mask, (0, 1)).all() or not mask.any():
+            raise InputError("truth must be a mask of zeros and ones that marks at least one cell.")
+        return time_first(np.broadcast_to(mask != 0, shape), self.time_axis, 1)
 
 
-def no_decision(settings: Settings) -> str | None:
-    """The objection of every measure that counts changed decisions."""
-    if not settings.objective.decides:
-        return "it counts changed decisions, and a regression has none. For a single logit, pass task='classes'"
-    return None
-
-
-def on_a_layer(settings: Settings) -> str | None:
-    """The objection of every measure that compares maps of different runs, or holds them against the input."""
-    return None if settings.layer is None else "it needs maps of the input, and not of a layer"
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Batch:
-    """The decisions for some `samples`. Maps are about `target`, the output that was first predicted.
+    """Some `samples`, and the maps that one `explainer` gives of them.
 
-    `decided` is the decision about it, and `side` is -1 where that is a label which is off.
+    Attributes:
+        original: The Run on the user's input. All maps are about the `target` that it predicted.
+        run: The Run that is explained: the original, or one with other input or other weights.
+        draw: A number for each such change, by which the random maps differ.
+        weights: The parameters of a module that were drawn anew for `run`, by name.
+        source: The input or the layer's spikes, as [time, batch, ...].
+        cells: `source` as [time, batch, channels]. A static input has one step.
+        ends: For each sample, how many steps of `cells` can have had an effect.
+        decided: The original decision about the target: the class, or whether that label is on.
     """
 
     settings: Settings
     samples: slice
+    original: Run
     run: Run
-    target: np.ndarray
-    decided: np.ndarray
-    side: np.ndarray
+    explainer: Explainer
+    draw: int = 0
+    weights: Any = None
+
+    def __post_init__(self) -> None:
+        settings, original = self.settings, self.original
+        self.source = self.run.source(settings.layer)
+        self.cells = self.flat(self.source[:1] if settings.static else self.source)
+        self.ends = np.minimum(original.at + 1, len(self.cells))
+        self.target = original.target
+        self.decided = original.objective.decision(original.scores, self.target)
+        self.labels = None if settings.labels is None else settings.labels[self.samples]
+        # A rerun can start at every `_stride`-th step, and needs input up to `_end`.
+        self._stride, self._end = self.run.starts() if settings.layer is None else (len(self.source),) * 2
 
     def __len__(self) -> int:
-        return len(self.target)
+        return len(self.original.at)
 
     @cached_property
-    def source(self) -> np.ndarray:
-        """The input or the layer's spikes, as [time, batch, ...]."""
-        return self.run.source(self.settings.layer)
-
-    @cached_property
-    def cells(self) -> np.ndarray:
-        """`source` as [time, batch, channels]. A static input has one step."""
-        source = self.source[:1] if self.settings.static else self.source
-        return source.reshape(len(source), len(self), -1)
-
-    @property
-    def ends(self) -> np.ndarray:
-        """For each sample, how many steps of `cells` can have had an effect."""
-        return np.minimum(self.run.at + 1, len(self.cells))
-
-    @cached_property
-    def reruns(self) -> Reruns:
-        return Reruns(self.run, self.settings.layer, self.cells, self.target, self.settings.pulse)
+    def maps(self) -> np.ndarray:
+        """The explainer's values, in the shape of `cells`."""
+        return self.explainer(self)
 
     def generator(self, purpose: str, sample: int) -> np.random.Generator:
         """Draws that depend on neither the batch nor the method."""
-        return np.random.default_rng([self.settings.seed, crc32(purpose.encode()), self.samples.start + sample])
+        seed = self.settings.runner.options.seed
+        return np.random.default_rng([seed, crc32(purpose.encode()), self.samples.start + sample])
 
-    def shaped(self, cells: np.ndarray) -> np.ndarray:
-        """[time, batch, channels] with the channels in their own shape."""
-        return cells.reshape(len(cells), *self.source.shape[1:])
+    def flat(self, values: np.ndarray) -> np.ndarray:
+        """[time, batch, ...] as [time, batch, channels]."""
+        return values.reshape(len(values), len(self), -1)
 
-    def on(self, cells: np.ndarray) -> "Batch":
-        """The same samples, rerun with other input."""
-        return replace(self, run=self.run.rerun(np.broadcast_to(self.shaped(cells), self.source.shape)))
+    def shaped(self, cells: np.ndarray, steps: int) -> np.ndarray:
+        """The first `steps` of `cells`, with the channels in their own shape. A static input is repeated."""
+        shape = cells.shape[1], *self.source.shape[2:]
+        return np.broadcast_to(cells[:steps].reshape(-1, *shape), (steps, *shape))
 
-    def fitted(self, values: np.ndarray) -> np.ndarray:
-        """`values` in the layout of `x`, time first, in the shape of `cells`. A static one holds at every step."""
-        return np.broadcast_to(values.reshape(len(values), len(self), -1), self.cells.shape)
+    def survives(self, cells: np.ndarray) -> np.ndarray:
+        """For each sample, whether its decision stays the same with these `cells` in place of its own."""
+        return self._decisions(cells, np.arange(len(self)), 0) == self.decided
+
+    def decisions_after(self, ranks: np.ndarray, counts: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """For each sample `i` and each `k` in `counts[i]`, the decision with the cells of rank below `k` changed.
+
+        `ranks` has the shape of `cells`. The changed copies run together, and since a change has no effect before its
+        step, each group starts at its earliest change.
+        """
+        lengths = list(map(len, counts))
+        samples, limits = np.repeat(np.arange(len(self)), lengths), np.concatenate(counts, dtype=ranks.dtype)
+        lowest_so_far = np.minimum.accumulate(ranks.min(2)).T
+        first_changes = [np.searchsorted(-low, -k, "right") for low, k in zip(lowest_so_far, counts, strict=True)]
+        starts = np.minimum(np.concatenate(first_changes), self.run.at[samples]) // self._stride * self._stride
+
+        decisions, waiting = np.empty_like(samples), np.argsort(starts, kind="stable")
+        while len(waiting):
+            start = starts[waiting[0]]
+            copies, waiting = np.split(waiting, [max(1, self.run.capacity // (self._end - start))])
+            steps, chosen = slice(start, self._end), samples[copies]
+            cells = changed(self.cells[steps].take(chosen, 1), ranks[steps].take(chosen, 1) < limits[copies, None])
+            decisions[copies] = self._decisions(cells, chosen, start)
+        return np.split(decisions, np.cumsum(lengths)[:-1])
+
+    def _decisions(self, cells: np.ndarray, samples: np.ndarray, start: int) -> np.ndarray:
+        """The decision for each of `samples`, with these `cells` from step `start` on."""
+        run, layer, shaped = self.run, self.settings.layer, self.shaped(cells, self._end - start)
+        scores = run.scores_after(start, shaped, samples) if layer is None else run.scores_if(layer, shaped, samples)
+        self.settings.pulse()
+        return run.objective.decision(scores, self.target[samples])

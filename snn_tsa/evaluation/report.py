@@ -1,6 +1,7 @@
 """The Report: every method's scores, as a table, CSV, JSON and plots."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from html import escape
@@ -11,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from snn_tsa.evaluation.measures import MEASURES
-from snn_tsa.evaluation.scores import Score
+from snn_tsa.evaluation.measures import MEASURES, Score
 from snn_tsa.files import write_text
 from snn_tsa.values.tables import Table
 
@@ -62,9 +62,7 @@ class Report(Mapping[str, dict[str, Score]]):
 
     def to_json(self, path: str | PathLike[str] | None = None) -> str | None:
         """Write the whole report, curves included, to `path`, or without one return the text."""
-        scores = {method: {name: _plain(score) for name, score in row.items()} for method, row in self.items()}
-        whole = {"scores": scores, "samples": self.samples, "settings": self.settings, "notes": self.notes}
-        return _written(json.dumps(whole, allow_nan=False) + "\n", path)
+        return _written(json.dumps(vars(self), allow_nan=False, default=_plain) + "\n", path)
 
     def plot(self, measures: Any = None, **options: Any) -> "Figure":
         """Draw a panel for each measure: deletion curves for correctness and flip area, else values with intervals.
@@ -80,30 +78,45 @@ class Report(Mapping[str, dict[str, Score]]):
         return plot_report(self, measures, **options)
 
     def __repr__(self) -> str:
+        table = self._texts().to_string(line_width=WIDTH)
+        table = re.sub(r"(?m) +\\?$", "", table)  # pandas marks a table that goes on below with a backslash.
         notes = [fill(note, WIDTH, subsequent_indent="  ", break_on_hyphens=False) for note in self.notes]
-        tables = _tables(self)
-        gap = [""] if notes and len(tables) > 1 else []
-        return "\n".join([self._title, "\n\n".join(tables), *gap, *notes])
+        return "\n".join([self._title, table, "", *notes]).rstrip()
 
     def _repr_html_(self) -> str:
         notes = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
-        return f"<b>{self._title}</b>{_texts(self).to_html(classes='tex2jax_ignore mathjax_ignore')}<ul>{notes}</ul>"
+        return f"<b>{self._title}</b>{self._texts().to_html(classes='tex2jax_ignore mathjax_ignore')}<ul>{notes}</ul>"
 
     @property
     def _title(self) -> str:
-        return f"Report on {self.samples} sample{'s' * (self.samples != 1)}, with 95% intervals"
+        return f"Report on {self.samples} sample{'' if self.samples == 1 else 's'}, with 95% intervals"
+
+    def _texts(self) -> pd.DataFrame:
+        """The scores as text, with a row for each method."""
+        rows = {
+            method: {heading(name): score_text(score) for name, score in with_details(scores).items()}
+            for method, scores in self.items()
+        }
+        return pd.DataFrame.from_dict(rows, orient="index").fillna("n/a")
 
 
 def with_details(scores: dict[str, Score]) -> dict[str, Score]:
     """Each score, followed by its details under names such as "compactness-scaled"."""
-    found: dict[str, Score] = {}
+    found = {}
     for name, score in scores.items():
-        found |= {name: score} | {f"{name}-{part}": detail for part, detail in score.details.items()}
+        found[name] = score
+        found |= {f"{name}-{part}": detail for part, detail in score.details.items()}
     return found
 
 
 def direction(measure: str) -> str:
-    return "higher" if getattr(MEASURES.get(measure), "HIGHER_IS_BETTER", False) else "lower"
+    """Which scores of a measure are better: "higher" or "lower"."""
+    return MEASURES[measure].better
+
+
+def heading(name: str) -> str:
+    """The name of a measure with its direction, or that of a detail as it is."""
+    return f"{name} ({direction(name)} is better)" if name in MEASURES else name
 
 
 def number(value: float) -> str:
@@ -112,42 +125,21 @@ def number(value: float) -> str:
         return "n/a"
     if 0 < value < 0.01:
         return f"{value:.2g}"
-    return f"{value:.3f}" if value < 10 else f"{value:.1f}" if value < 1e6 else f"{value:.2e}"
+    if value < 10:
+        return f"{value:.3f}"
+    return f"{value:.1f}" if value < 1e6 else f"{value:.2e}"
 
 
 def score_text(score: Score) -> str:
-    return number(score.value) + (f" [{', '.join(map(number, score.interval))}]" if score.interval else "")
-
-
-def _tables(report: Report) -> list[str]:
-    """The measures in as few tables as fit into `WIDTH`. Each stays beside its details."""
-    groups: list[list[str]] = []
-    for measure in next(iter(report.values())):
-        if groups and len(_texts(report, [*groups[-1], measure]).to_string().partition("\n")[0]) <= WIDTH:
-            groups[-1].append(measure)
-        else:
-            groups.append([measure])
-    return [_texts(report, group).to_string() for group in groups]
-
-
-def _texts(report: Report, measures: list[str] | None = None) -> pd.DataFrame:
-    rows = {
-        method: {
-            f"{name} ({direction(name)} is better)" if name in scores else name: score_text(score)
-            for name, score in with_details({measure: scores[measure] for measure in measures or scores}).items()
-        }
-        for method, scores in report.items()
-    }
-    return pd.DataFrame.from_dict(rows, orient="index").fillna("n/a")
+    """A score's value, with its interval in brackets."""
+    interval = f" [{', '.join(map(number, score.interval))}]" if score.interval else ""
+    return number(score.value) + interval
 
 
 def _plain(score: Score) -> dict[str, Any]:
-    details = {name: _plain(detail) for name, detail in score.details.items()}
-    return vars(score) | {"value": None if isnan(score.value) else score.value, "details": details}
+    """A score's fields for JSON, which has no NaN."""
+    return vars(score) | {"value": None if isnan(score.value) else score.value}
 
 
 def _written(text: str, path: str | PathLike[str] | None) -> str | None:
-    if path is None:
-        return text
-    write_text(path, text)
-    return None
+    return text if path is None else write_text(path, text)  # type: ignore[func-returns-value]

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from snn_tsa.analysis.explain import explain
 from snn_tsa.data import Task
 from snn_tsa.errors import SnnTsaWarning
+from snn_tsa.evaluation.report import Report
 from snn_tsa.paper.windows import LENGTH, STEPS
 from snn_tsa.plots import plot_explanations, style
 from snn_tsa.plots.excerpts import excerpt_of
@@ -28,17 +29,19 @@ LETTERS = "DBCA"
 """The paper's names of the synthetic classes."""
 
 
-def synthetic_figures(task: Task, networks: dict[int, Network]) -> Iterator[tuple[str, Figure]]:
+def synthetic_figures(task: Task, networks: dict[str, Network]) -> Iterator[tuple[str, Figure]]:
     names = [f"{letter}: {name}" for letter, name in zip(LETTERS, task.classes, strict=True)]
     yield "figure2", _stretch(task, range(4000), [1, 2], names, "Figure 2. The synthetic task")
 
     ends = (end for end in STEPS["synthetic"] if LETTERS[task.labels[task.test][end]] == "C")
-    end = next(end for end in ends if _explained(networks[1], task, end).target[0] == LETTERS.index("C"))
-    maps = [_explained(networks[1], task, end, method=method, classes=names) for method in ("tsa-ns", "tsa-s", "sam")]
+    end = next(end for end in ends if _explained(networks["1L"], task, end).target[0] == LETTERS.index("C"))
+    maps = [
+        _explained(networks["1L"], task, end, method=method, classes=names) for method in ("tsa-ns", "tsa-s", "sam")
+    ]
     yield "figure4", _headed(plot_explanations(maps, steps=(-7, None)), "Figure 4. Synthetic 1L")
 
 
-def adl_figures(task: Task, networks: dict[int, Network]) -> Iterator[tuple[str, Figure]]:
+def adl_figures(task: Task, networks: dict[str, Network]) -> Iterator[tuple[str, Figure]]:
     """`task` is house A."""
     basin, seat = (task.spikes[:, task.channels.index(name)] for name in ("Basin", "Seat"))
     sits = np.flatnonzero(np.diff(seat.astype(int)) > 0)
@@ -47,17 +50,28 @@ def adl_figures(task: Task, networks: dict[int, Network]) -> Iterator[tuple[str,
     yield "figure3", _stretch(task, range(middle - 60, middle + 60), range(len(task.channels)), task.classes, heading)
 
     shown = _last_seconds(task, BREAKFAST)
-    maps = [_explained(networks[1], task, BREAKFAST, method=method) for method in ("tsa-s", "tsa-ns", "sam")]
+    maps = [_explained(networks["1L"], task, BREAKFAST, method=method) for method in ("tsa-s", "tsa-ns", "sam")]
     yield "figure5", _headed(plot_explanations(maps, **shown), "Figure 5. ADL 1L")
 
-    every = _explained(networks[1], task, MISTAKEN, method="tsa-s", target="all")
+    every = _explained(networks["1L"], task, MISTAKEN, method="tsa-s", target="all")
     figure = plot_explanation(every, targets=["Lunch", "Breakfast"], **_last_seconds(task, MISTAKEN))
     for ax, name in zip(figure.axes, ("Lunch", "Breakfast"), strict=False):
         _number_peaks(ax, every.values[task.classes.index(name), :, 0])
     yield "figure6", _headed(figure, f"Figure 6. ADL 1L during {task.classes[task.labels[task.test][MISTAKEN]]}")
 
-    maps = [_explained(networks[layers], task, BREAKFAST, target="Breakfast") for layers in (2, 3)]
+    maps = [_explained(networks[name], task, BREAKFAST, target="Breakfast") for name in ("2L", "3L")]
     yield "figure7", _headed(plot_explanations(maps, ["2L", "3L"], **shown), "Figure 7. ADL, tsa-ns")
+
+
+def deletion_curves(reports: dict[str, Report]) -> Figure:
+    """The curves behind correctness and flip area, with a row for each network."""
+    axes = style.panel_axes(None, 12, 2.8, 2 * len(reports), 2)
+    for number, (name, report) in enumerate(reports.items()):
+        row = axes[2 * number : 2 * number + 2]
+        figure = report.plot(["correctness", "flip-area"], ax=row)
+        for ax in row:
+            style.set_title(ax, f"{name}, {ax.get_title()}")
+    return figure
 
 
 def _explained(network: Network, task: Task, end: int, **options: Any) -> Explanation:

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import isnan
 from pathlib import Path
@@ -11,43 +11,34 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 from tqdm import tqdm
 
 from snn_tsa.analysis.explain import trace
+from snn_tsa.data import Task
 from snn_tsa.errors import InputError
-from snn_tsa.evaluation import Report, evaluate
-from snn_tsa.evaluation.report import direction, number
+from snn_tsa.evaluation import evaluate
+from snn_tsa.evaluation.measures import balanced, rate
+from snn_tsa.evaluation.report import heading, number
 from snn_tsa.files import write_figure, write_text
-from snn_tsa.paper import printed
-from snn_tsa.paper.accuracy import accuracy_rows
-from snn_tsa.paper.figures import adl_figures, synthetic_figures
-from snn_tsa.paper.models import published_model
+from snn_tsa.paper import published_model
+from snn_tsa.paper.figures import adl_figures, deletion_curves, synthetic_figures
 from snn_tsa.paper.windows import tasks, windows_in
-from snn_tsa.plots import style
-from snn_tsa.values.tables import Table
+from snn_tsa.runs.chunks import LongRun
+from snn_tsa.training.series import split_of
+from snn_tsa.values.network import Network
 
-DATASETS, LAYERS = ("synthetic", "adl"), (1, 2, 3)
+DRAWINGS = {"synthetic": synthetic_figures, "adl": adl_figures}
 MEASURES = ("correctness", "completeness", "continuity", "compactness", "flip-area")
-
-
-@dataclass(frozen=True)
-class Extent:
-    """How much is run. Table IV takes every `every`-th window."""
-
-    splits: tuple[str, ...]
-    methods: tuple[str, ...]
-    every: int
-    max_ranks: int
-
-
-WHOLE = Extent(
-    ("test", "train", "validation"), (*printed.METHODS, "path-s", "path-ns", "gradient", "lookahead"), 1, 128
-)
-QUICK = Extent(("test",), (*printed.METHODS, "path-ns"), 10, 16)
+PAPER_METHODS = ("tsa-s", "tsa-ns", "sam")
+OUR_METHODS = ("path-s", "path-ns", "gradient", "lookahead")
 QUICK_NOTE = (
     "This is the quick subset: Table IV takes every tenth window and 16 ranks, so it is no match for the paper's."
 )
+
+
+def printed(table: str) -> pd.DataFrame:
+    """The figures that the paper prints in "table3" or "table4", in the column `paper`."""
+    return pd.read_csv(Path(__file__).with_name(f"{table}.csv"), comment="#")
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,13 +54,16 @@ class Results:
         return json.dumps({"quick": self.quick, **tables}, indent=1)
 
     def __str__(self) -> str:
-        parts = ["Table III. Balanced accuracy in %, as ours [95% interval] (the paper's)"]
-        parts.append(_laid_out(self.table3, ["dataset", "network"], "split", "{:.1f}".format, 1))
-        parts.append("Table IV. Quality of the explanations, as ours [95% interval] (the paper's)")
+        parts = [
+            "Table III. Balanced accuracy in %, as ours [95% interval] (the paper's)",
+            _laid_out(self.table3, "network", "split", "{:.1f}".format, 1),
+            "Table IV. Quality of the explanations, as ours [95% interval] (the paper's)",
+        ]
         for measure, rows in self.table4.groupby("measure", sort=False):
-            heading = f"{measure}, {direction(measure)} is better" if measure in MEASURES else measure
-            parts.append(f"{heading}\n{_laid_out(rows, ['dataset', 'method'], 'network', number, 3)}")
-        return "\n\n".join(parts + [QUICK_NOTE] * self.quick)
+            parts.append(f"{heading(measure)}\n{_laid_out(rows, 'method', 'network', number, 3)}")
+        if self.quick:
+            parts.append(QUICK_NOTE)
+        return "\n\n".join(parts)
 
 
 def reproduce(out: Path, folder: Path | None = None, *, quick: bool = False) -> Results:
@@ -78,30 +72,38 @@ def reproduce(out: Path, folder: Path | None = None, *, quick: bool = False) -> 
         raise InputError(f"{out} is a file. Name a folder to write the results into.")
     if folder is not None and not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Name the one that holds uci-adl/ and tsa-paper/.")
-    extent = QUICK if quick else WHOLE
-    models = {(dataset, n): published_model(folder, dataset, n) for dataset in DATASETS for n in LAYERS}
-    data = {dataset: tasks(dataset, folder) for dataset in DATASETS}
+    models = {(dataset, n): published_model(folder, dataset, n) for dataset in DRAWINGS for n in (1, 2, 3)}
+    data = {dataset: tasks(dataset, folder) for dataset in DRAWINGS}
+    every, max_ranks, our_methods = (10, 16, ("path-ns",)) if quick else (1, 128, OUR_METHODS)
+    table3 = printed("table3")
+    if quick:
+        table3 = table3[table3.split == "test"]
     out.mkdir(parents=True, exist_ok=True)
-    accuracy, quality = [], []
-    with tqdm(total=len(models), bar_format="{desc}: {n} of {total} networks done, {elapsed}", leave=False) as bar:
-        for dataset, found in data.items():
-            bar.set_description_str(f"Table III and figures, {dataset}")
-            windows = windows_in(found)[:: extent.every]
-            networks = {n: trace(models[dataset, n], windows.inputs[-50:, :4]) for n in LAYERS}
-            accuracy += accuracy_rows(dataset, list(found.values()), networks, extent.splits)
-            draw = adl_figures if dataset == "adl" else synthetic_figures
-            _save(draw(next(iter(found.values())), networks), out)
-            reports = {}
-            for n, network in networks.items():
-                bar.set_description_str(f"Table IV, {dataset} {n}L")
-                reports[n] = evaluate(
-                    network, windows.inputs, methods=extent.methods, measures=MEASURES, at=windows.at,
-                    max_ranks=extent.max_ranks, progress=sys.stderr.isatty(),
-                )  # fmt: skip
-                quality.append(_quality_rows(dataset, n, reports[n]))
-                bar.update()
-            _save([(f"curves-{dataset}", _curves(dataset, reports))], out)
-    results = Results(Table(accuracy), Table(pd.concat(quality, ignore_index=True)), quick)
+
+    accuracy, quality = list[Any](), []
+    for dataset, found in data.items():
+        windows, houses = windows_in(found)[::every], list(found.values())
+        networks = {f"{n}L": trace(models[dataset, n], windows.inputs[-50:, :4]) for n in (1, 2, 3)}
+        accuracy += _accuracy_rows(table3[table3.dataset == dataset], houses, networks)
+        reports = {}
+        for name, network in tqdm(networks.items(), f"Table IV, {dataset}", unit="network", leave=False):
+            report = reports[f"{dataset} {name}"] = evaluate(
+                network,
+                windows.inputs,
+                methods=PAPER_METHODS + our_methods,
+                measures=MEASURES,
+                at=windows.at,
+                max_ranks=max_ranks,
+                progress=sys.stderr.isatty(),
+            )
+            quality.append(pd.DataFrame({"dataset": dataset, "network": name, **report.to_frame()}))
+        figures = dict(DRAWINGS[dataset](houses[0], networks)) | {f"curves-{dataset}": deletion_curves(reports)}
+        for name, figure in figures.items():
+            write_figure(out / f"{name}.png", figure, dpi=130)
+            plt.close(figure)
+
+    table4 = pd.concat(quality).drop(columns="note").merge(printed("table4"), "left")
+    results = Results(pd.DataFrame(accuracy), table4, quick)
     write_text(out / "table3.csv", results.table3.to_csv(index=False))
     write_text(out / "table4.csv", results.table4.to_csv(index=False))
     write_text(out / "results.json", results.to_json() + "\n")
@@ -109,32 +111,27 @@ def reproduce(out: Path, folder: Path | None = None, *, quick: bool = False) -> 
     return results
 
 
-def _quality_rows(dataset: str, layers: int, report: Report) -> pd.DataFrame:
-    rows = report.to_frame().drop(columns="note")
-    paper = [printed.printed_quality(dataset, layers, *cell) for cell in zip(rows.method, rows.measure, strict=True)]
-    columns = ["dataset", "network", *rows, "paper"]
-    return rows.assign(dataset=dataset, network=f"{layers}L", paper=np.array(paper, float))[columns]
+def _accuracy_rows(cells: pd.DataFrame, houses: list[Task], networks: dict[str, Network]) -> Iterator[dict[str, Any]]:
+    """Our figure for some `cells` of Table III. Each split runs whole from zero state, and the houses are pooled."""
+    majority = np.bincount(np.concatenate([task.labels[task.train] for task in houses])).argmax()
+    for cell in cells.to_dict("records"):
+        inputs, labels = zip(*split_of(houses, cell["split"]), strict=True)
+        truth, predicted = np.concatenate(labels), majority
+        if network := networks.get(cell["network"]):
+            recordings = (recording for x in inputs for *_, recording in LongRun(network, x[:, None]).spans(0))
+            predicted = np.concatenate([each.membranes[each.output].argmax(2).ravel() for each in recordings])  # type: ignore[assignment]
+        score, paper = rate(balanced(truth, predicted == truth), len(truth)), cell.pop("paper")
+        low, high = 100 * np.array(score.interval)
+        yield cell | {"value": 100 * score.value, "low": low, "high": high, "paper": paper}
 
 
-def _curves(dataset: str, reports: dict[int, Report]) -> Figure:
-    axes = np.reshape(style.panel_axes(None, 12, 2.8, 2 * len(reports), 2), (-1, 2))
-    for row, (layers, report) in zip(axes, reports.items(), strict=True):
-        figure = report.plot(["correctness", "flip-area"], ax=row)
-        for ax in row:
-            style.set_title(ax, f"{dataset} {layers}L, {ax.get_title()}")
-    return figure
+def _laid_out(table: pd.DataFrame, row: str, column: str, show: Callable[[float], str], decimals: int) -> str:
+    """A table as text, with a line for each dataset and `row`, and each cell's figures side by side."""
 
+    def text(cell: pd.Series) -> str:
+        interval = "" if isnan(cell.low) else f" [{show(cell.low)}, {show(cell.high)}]"
+        paper = "" if isnan(cell.paper) else f" ({cell.paper:.{decimals}f})"
+        return show(cell.value) + interval + paper
 
-def _save(figures: Iterable[tuple[str, Figure]], out: Path) -> None:
-    for name, figure in figures:
-        write_figure(out / f"{name}.png", figure, dpi=130)
-        plt.close(figure)
-
-
-def _laid_out(rows: pd.DataFrame, index: list[str], column: str, show: Any, decimals: int) -> str:
-    cells: dict[tuple[str, ...], dict[str, str]] = {}
-    for row in rows.to_dict("records"):
-        interval = "" if isnan(row["low"]) else f" [{show(row['low'])}, {show(row['high'])}]"
-        paper = "" if isnan(row["paper"]) else f" ({row['paper']:.{decimals}f})"
-        cells.setdefault(tuple(row[name] for name in index), {})[row[column]] = show(row["value"]) + interval + paper
-    return pd.DataFrame(cells.values(), pd.MultiIndex.from_tuples(list(cells))).to_string(na_rep="")
+    texts = table.assign(text=table.apply(text, axis=1))
+    return texts.pivot_table("text", ["dataset", row], column, "first", "", sort=False).to_string(index_names=False)

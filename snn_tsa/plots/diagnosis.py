@@ -39,8 +39,8 @@ from snn_tsa.values.arguments import whole_number
 from snn_tsa.values.results import Checkup, Timing
 
 if TYPE_CHECKING:
+    from snn_tsa.evaluation.measures import Score
     from snn_tsa.evaluation.report import Report
-    from snn_tsa.evaluation.scores import Score
     from snn_tsa.runs.runner import Model
 
 SHARES = (-0.03, 1.03)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ class LongRun:
     ) -> None:
         self.network, self.inputs, self._cells, self._device = network, inputs, cells_per_step(network), device
         # Where Python takes a turn at every step, a second look at a long piece is dear.
-        self._piece = piece or max(SHORTEST_PIECE, PIECE_CELLS // self._cells * is_compiled(network))
+        self._piece = piece or max(SHORTEST_PIECE, PIECE_CELLS // self._cells if is_compiled(network) else 0)
         self._states = {0: network.initial_state if state is None else state}
 
     def state_before(self, step: int) -> dict[str, State]:
@@ -51,10 +52,10 @@ class LongRun:
         self._check_size(stop - start)
         first, offset = divmod(start, self._piece)
         state = self.state_before(start)
-        pieces = [self._run(number) for number in range(first, -(-stop // self._piece))]
+        pieces = [self._run(number) for number in range(first, ceil(stop / self._piece))]
         if offset:
             _, state = resume(self.network, pieces[0].inputs[:offset], state)
-        return replace(cut(_in_a_row(pieces), slice(offset, offset + stop - start)), initial_state=state)
+        return _joined(pieces, slice(offset, offset + stop - start), state)
 
     def side_by_side(self, starts: np.ndarray, steps: int) -> Recording:
         """The stretches of so many `steps` of one sample, as a batch. The `starts` are all 0, or rise from above it."""
@@ -66,21 +67,21 @@ class LongRun:
             name: State(*map(np.concatenate, zip(*(each[name].parts for each in states), strict=True)))
             for name in states[0]
         }
-        return replace(cut(whole, (np.arange(steps)[:, None] + offsets, 0)), initial_state=state)
+        return _joined([whole], (np.arange(steps)[:, None] + offsets, 0), state)
 
     def spans(self, context: int) -> Iterator[tuple[int, int, Recording]]:
         """The whole run as `(start, lead, recording)`, where step `lead` of the recording is step `start`.
 
         Each recording begins with at least `context` steps of the one before.
         """
-        kept, total = -(-context // self._piece), -(-len(self.inputs) // self._piece)
-        count = -(-max(SPAN_CELLS // self._cells, 2 * context) // self._piece)
+        kept, total = ceil(context / self._piece), ceil(len(self.inputs) / self._piece)
+        count = ceil(max(SPAN_CELLS // self._cells, 2 * context) / self._piece)
         self._check_size(min(len(self.inputs), (kept + count) * self._piece))
         pieces: list[Recording] = []
         for first in range(0, total, count):
             tail = pieces[-kept:] if kept else []
             pieces = [*tail, *map(self._run, range(first, min(first + count, total)))]
-            yield first * self._piece, len(tail) * self._piece, _in_a_row(pieces)
+            yield first * self._piece, len(tail) * self._piece, _joined(pieces, slice(None), pieces[0].initial_state)
 
     def _run(self, number: int) -> Recording:
         inputs = self.inputs[number * self._piece : (number + 1) * self._piece]
@@ -92,19 +93,16 @@ class LongRun:
         check_cells(steps * self._cells, f"Holding {steps:,} steps of the stream", advice)
 
 
-def cut(recording: Recording, steps: Any) -> Recording:
-    return replace(
-        recording,
-        inputs=recording.inputs[steps],
-        spikes={name: values[steps] for name, values in recording.spikes.items()},
-        membranes={name: values[steps] for name, values in recording.membranes.items()},
-    )
+def _joined(parts: list[Recording], steps: Any, state: dict[str, State]) -> Recording:
+    """Some `steps` of recordings that follow each other, with the `state` before those."""
 
+    def join(arrays: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate(arrays)[steps]
 
-def _in_a_row(parts: list[Recording]) -> Recording:
     return replace(
         parts[0],
-        inputs=np.concatenate([part.inputs for part in parts]),
-        spikes={name: np.concatenate([part.spikes[name] for part in parts]) for name in parts[0].spikes},
-        membranes={name: np.concatenate([part.membranes[name] for part in parts]) for name in parts[0].membranes},
+        inputs=join([part.inputs for part in parts]),
+        spikes={name: join([part.spikes[name] for part in parts]) for name in parts[0].spikes},
+        membranes={name: join([part.membranes[name] for part in parts]) for name in parts[0].membranes},
+        initial_state=state,
     )

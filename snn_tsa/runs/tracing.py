@@ -1,18 +1,72 @@
-"""The Network of a module, for the calls that go on without the module."""
+"""The Network of a model, for the calls that go on without the model: `trace`, data sets and streams.
 
-from dataclasses import replace
+A tape proves a Network only at its own length. A long delay does not show in a short run, and a model may read its
+last 20 steps, or divide by their number. So these calls lower the model again at another length, and compare.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import fields, is_dataclass, replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
+from snn_tsa.capture.model import neurons_of
 from snn_tsa.capture.options import RunOptions
 from snn_tsa.errors import InputError, UntraceableError
-from snn_tsa.runs.runner import Runner, open_runner
+from snn_tsa.runs.batching import TAPE_CELLS
+from snn_tsa.runs.run import Run
+from snn_tsa.runs.runner import ModelRunner, Runner, open_runner
 from snn_tsa.values.network import Network
 
+FURTHER_STEPS = 100
+"""How far `trace` looks beyond the steps that it is given."""
+COPIES = 3
+"""The samples in a batch on which a model is traced. Fewer do not show that any batch will do."""
 
-def require_network(runner: Runner) -> Runner:
-    """Refuse a module for which no Network can stand in on other input."""
+
+def network_of(run: Run) -> Any:
+    """The Network of a Run, with the readout and the task by which that Run decides, or None if it has none."""
+    return run.network and replace(run.network, readout=run.readout.name, scaling=run.scaling, task=run.task)
+
+
+def first_run(runner: Runner) -> Run:
+    return runner.run(runner.batches[0])
+
+
+def retraced(runner: Any, steps: int, network: bool | None = True) -> Run:
+    """The model of `runner` on a few of its samples, which are cut or repeated to so many `steps`."""
+    x, axis, options = runner.x, runner.time_axis, runner.options
+    if runner.layout.batching == "any" and not options.forward_kwargs:
+        x = x[:, :COPIES] if axis == 0 else x[:COPIES]
+    if axis is not None:
+        x = x.take(range(steps), axis, mode="wrap")
+    options = replace(options, time_axis=axis, loop=runner.layout.stepwise, steps=steps if axis is None else None)
+    other = open_runner(runner.driver.model, x, options, COPIES, network=network, decides=False)
+    run = first_run(other)
+    if run.steps != steps or other.interacts > runner.interacts:
+        raise InputError(f"The model has a number of steps of its own, and does not take {steps:,}.")
+    return run
+
+
+def holds_at(runner: Any, network: Network, steps: int) -> bool:
+    """Whether the model of `runner` has the same `network` on an input of so many `steps`.
+
+    snnTorch's neurons can be watched without a tape, which is far faster, so that is tried first.
+
+    Raises:
+        InputError: The model does not take that length.
+    """
+    for proven in (None, True) if neurons_of(runner.driver.modules) else (True,):
+        other = network_of(retraced(runner, steps, proven))
+        if other and alike(network, replace(other, traced_on=network.traced_on)):
+            return True
+    return False
+
+
+def traced(runner: Runner) -> Run:
+    """A Run whose Network stands for the model on all of its input, and on longer ones."""
     if runner.refusal:
         raise runner.refusal
     if runner.draws:
@@ -20,7 +74,32 @@ def require_network(runner: Runner) -> Runner:
             "The model draws its input spikes inside forward, and a Network takes spikes that are already drawn. "
             "r = record(model, x) gives both, as r.network and r.inputs."
         )
-    return runner
+    for samples in runner.batches:
+        run = runner.run(samples)
+    if run.steps == 1 and (runner.options.steps or not runner.is_static):
+        raise InputError("A run of one step does not show delayed or recurrent connections. Trace with more steps.")
+    if isinstance(runner, ModelRunner) and (runner.layout.stepwise or not runner.is_static):
+        with suppress(InputError):  # A model of a fixed number of steps has no longer input.
+            return _for_longer_input(runner, run)
+    return run
+
+
+def _for_longer_input(runner: ModelRunner, run: Run) -> Run:
+    """`run`, or the same on the Network of a longer input if only that shows all connections."""
+    affordable = TAPE_CELLS // (COPIES * runner.reader.cells) - run.steps
+    further = max(min(FURTHER_STEPS, affordable), run.steps // 8 + 1)
+    network, steps = network_of(run), run.steps + further
+    if holds_at(runner, network, steps):
+        return run
+    if longer := network_of(retraced(runner, steps)):
+        longer = replace(longer, traced_on=network.traced_on)
+        again = open_runner(longer, run.inputs, for_network(runner.options, False, None)).run(slice(None))
+        if alike(again.scores, run.scores) and holds_at(runner, longer, steps + further):
+            return again
+    raise UntraceableError(
+        f"The model does something else on {steps} steps than on the {run.steps} of x, as it does if it reads only its "
+        "last steps, or uses their number. record(model, x).network holds for this length alone."
+    )
 
 
 def batch_for(samples: np.ndarray, time_axis: int | None) -> np.ndarray:
@@ -37,7 +116,7 @@ def runner_on_sample(model: Any, sample: np.ndarray, options: RunOptions, *, sta
 
     For `time_axis="auto"`, the batch is laid out in each way in turn, until the model's own reading agrees with one.
     """
-    copies, failures = np.stack([sample] * 3), []
+    copies, failures = np.stack([sample] * COPIES), []
     axes: list[int | None] = [0, 1, sample.ndim, None] if sample.ndim > 1 else [None]
     if options.time_axis != "auto":
         return open_runner(model, batch_for(copies, options.time_axis), options, network=True)
@@ -66,3 +145,26 @@ def for_network(options: RunOptions, static: bool, steps: int | None) -> RunOpti
     """The options that are left once a module's Network runs samples that have time first, or are static."""
     axis, steps = (None, steps) if static else (0, None)
     return replace(options, time_axis=axis, steps=steps, loop=None, forward_kwargs=None, scores=None)
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """Every array and plain value inside `value`, in a fixed order."""
+    if is_dataclass(value):
+        value = [type(value).__name__, *(getattr(value, field.name) for field in fields(value))]
+    if isinstance(value, dict | list | tuple):
+        for item in value.items() if isinstance(value, dict) else value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def alike(first: Any, second: Any) -> bool:
+    """Whether two values are the same but for rounding."""
+    for a, b in zip_longest(leaves(first), leaves(second)):
+        if isinstance(a, np.ndarray | float) and isinstance(b, np.ndarray | float):
+            size = np.abs(a).max(where=np.isfinite(a), initial=0)
+            if np.shape(a) != np.shape(b) or not np.allclose(a, b, rtol=1e-3, atol=1e-5 * size):
+                return False
+        elif type(a) is not type(b) or a != b:
+            return False
+    return True

@@ -1,128 +1,26 @@
-"""`explain_stream`: one long input, with a decision at every step."""
+"""The Stream, and its pass over all steps for the decisions and for each window's sums."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from typing_extensions import Unpack
 
 from snn_tsa.analysis.explain import explain_batch
-from snn_tsa.analysis.request import Request
-from snn_tsa.capture.options import MethodArguments, RunOptions, method_options, run_options, with_run_options
-from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError, check_cells
+from snn_tsa.analysis.request import Checks, Request
+from snn_tsa.engine.tensors import one_thread
+from snn_tsa.errors import InputError, check_cells
 from snn_tsa.methods import METHODS
+from snn_tsa.progress import progress_bar
+from snn_tsa.runs.batching import is_compiled
 from snn_tsa.runs.run import Run
-from snn_tsa.runs.runner import Runner, check_model, open_runner
-from snn_tsa.runs.tracing import for_network, runner_on_sample
-from snn_tsa.streams.passes import Results, whole_pass
-from snn_tsa.streams.windows import ModelWindows, NetworkWindows, Windows
-from snn_tsa.values.arguments import as_array, whole_number
+from snn_tsa.streams.sums import Span, shared_pass, window_sums
+from snn_tsa.streams.windows import Windows
 from snn_tsa.values.explanation import Explanation
-from snn_tsa.values.network import Network
 from snn_tsa.values.readouts import NamedReadout
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-BEYOND_WINDOW = 100
-"""A model's operations are followed for twice its window and so many steps more, which then stand for the rest."""
-
-
-@with_run_options(but=("steps",), open_ended=True)
-def explain_stream(
-    model: Network | Callable[..., Any],
-    spikes: Any,
-    *,
-    window: int = 1000,
-    method: str = "auto",
-    target: Any = None,
-    against: Any = None,
-    layer: str | None = None,
-    channels: Sequence[str] | None = None,
-    classes: Sequence[str] | None = None,
-    progress: bool = True,
-    **options: Unpack[MethodArguments],
-) -> "Stream":
-    """Explain the decision at any step of one long input, through which the network's state is carried.
-
-    Args:
-        model: A torch module, a function or a Network. A model is traced on twice the window and 100 steps more, and
-            its Network runs the stream. One that no Network describes runs itself, each time from step 0.
-        spikes: [time, channels], or [time, ...] for images. There is no batch axis.
-        window: How many steps, up to the explained one, a map and a readout such as "count" cover.
-        time_axis: Where a module takes time in its input, as in `explain`. `spikes` always has time first.
-        progress: Whether a pass of more than two seconds shows a bar on standard error.
-
-    The other arguments are those of `explain`.
-    """
-    request = Request(method, target, against, layer, None, channels, classes, method_options(options))
-    window = whole_number(window, "window")
-    running = run_options(options)
-    check_model(model, running)
-    inputs = as_array(spikes, "spikes")
-    time_axis = running.time_axis
-    if inputs.ndim < 2 or time_axis is None:
-        raise InputError(f"A stream is [time, channels], but spikes has the shape {inputs.shape}, {time_axis=}.")
-    inputs, window = inputs.copy() if inputs.flags.writeable else inputs, min(window, len(inputs))
-    if not isinstance(model, Network):
-        runner, run = _traced(model, inputs, inputs[: 2 * window + BEYOND_WINDOW], running)
-        if run.network is None:
-            return Stream(ModelWindows(runner, inputs, window, run), request, progress)
-        model, running = run.network, runner.options  # Those have the readout that the model names.
-    if inputs.shape[1:] != model.input_shape:
-        raise InputError(
-            f"The network takes {model.input_shape} at each step, but spikes has the shape {inputs.shape}. "
-            "A stream has time first and no batch axis."
-        )
-    runner = open_runner(request.matched(model), inputs[:1, None], for_network(running, False, None))
-    return Stream(NetworkWindows(runner, inputs, window), request, progress)
-
-
-def _scales_by_length(model: Any, piece: np.ndarray, options: RunOptions, runner: Any) -> bool:
-    """Whether the factor on the model's scores is another on half of the `piece` that the `runner` has run."""
-    whole = runner.reader.decision
-    if whole.scaling.factor != 1:
-        with suppress(SnnTsaError):  # It may take no other length.
-            runner = runner_on_sample(model, piece[: len(piece) // 2 + 1], options, static=False)
-    half = runner.reader.decision
-    return half.readout == whole.readout and not np.isclose(half.scaling.factor, whole.scaling.factor)
-
-
-def _traced(model: Any, inputs: np.ndarray, piece: np.ndarray, options: RunOptions) -> tuple[Runner, Run]:
-    """The model on a `piece` of the stream."""
-    try:
-        runner = runner_on_sample(model, piece, options, static=False)
-        run = runner.run(runner.batches[0])
-    except InputError as error:
-        raise InputError(
-            f"Tracing the model on {len(piece)} steps of spikes {inputs.shape} failed. A stream has time first and "
-            f"no batch axis. For a model of a fixed number of steps, pass snn_tsa.trace(model, x) in its place. {error}"
-        ) from error
-    if runner.draws:
-        raise UnsupportedModelError(
-            "The model draws its input spikes inside forward, so two looks at one step of a stream would differ. Draw "
-            "the spikes first, and pass them with the rest of the model."
-        )
-    if runner.exit:
-        raise UnsupportedModelError(
-            f"A value leaves torch by {runner.exit}() inside forward and changes the run, so a step may depend on "
-            "later ones. Do that part before the model, or pass pieces of the stream to explain."
-        )
-    if _scales_by_length(model, piece, options, runner):
-        raise UnsupportedModelError(
-            "The model scales its scores by the length of its input, and not as a mean does, so a window has no scores "
-            "of its own. Pass a model without that factor."
-        )
-    output = list(run.layers.values())[-1]
-    if inputs.ndim > 2 and len(output) > 1 and output[0] == inputs.shape[1]:
-        raise InputError(
-            f"Axis 1 of spikes {inputs.shape} looks like a batch axis: the output layer keeps it, with the shape "
-            f"{output}. A stream has no batch axis, so pass one sample, such as spikes[:, 0]. If that axis does belong "
-            "to one sample, pass snn_tsa.trace(model, x) in place of the model."
-        )
-    return runner, run
 
 
 class Stream:
@@ -140,12 +38,11 @@ class Stream:
 
     def __init__(self, windows: Windows, request: Request, progress: bool) -> None:
         self._windows, self._request, self._progress = windows, request, progress
-        self._first = self._explained(windows.example)  # This checks the options.
-        self.window, self.method, self.readout = windows.window, self._first.method, self._first.readout
-        self.channels, self.classes = self._first.channels, self._first.classes
-        self._request = replace(request, method=self.method)
+        first = self._first = self._explained(windows.example)  # This checks the options.
+        self.window, self.method, self.readout = windows.window, first.method, first.readout
+        self.channels, self.classes = first.channels, first.classes
         self._lead = METHODS[self.method].lead(windows.example, request.options)
-        self._results: Results | None = None
+        self._results: dict[str, np.ndarray] = {}
 
     def __len__(self) -> int:
         return len(self._windows.inputs)
@@ -161,14 +58,16 @@ class Stream:
     @property
     def prediction(self) -> np.ndarray | None:
         """The class that the network chooses at each step, [time]. For other tasks it is as in an Explanation."""
-        self._check_named_readout("prediction", "stream[t].prediction")
-        self._results = self._results or whole_pass(self._windows, self._request, None, self._progress)
-        return self._results.prediction
+        if not self._results:
+            self._results = self._whole_pass(None)
+        return self._results.get("prediction")
 
     @property
     def by_channel(self) -> np.ndarray:
         """Each step's map summed over its window, [time, channels]. It needs a method of one pass."""
-        return self._with_sums("by_channel", "stream[t].values.sum(0)").sums
+        if "sums" not in self._results:
+            self._results = self._whole_pass(self._request_for_sums("by_channel", "stream[t].values.sum(0)"))
+        return self._results["sums"]
 
     def plot(self, **options: Any) -> "Figure":
         """Draw the predictions over `by_channel`, or for a regression `by_channel` alone.
@@ -182,47 +81,93 @@ class Stream:
         """
         from snn_tsa.plots.timelines import plot_stream
 
-        fixed = None if self._request.target is None else int(self._first.target.flat[0])
-        results = self._with_sums("A plot of the whole stream", "stream[t].plot()")
-        return plot_stream(results.sums, results.default_target, self._first, fixed, **options)
+        fixed = self._request_for_sums("A plot of the whole stream", "stream[t].plot()").target
+        return plot_stream(self.by_channel, self._results["target"], self._first, fixed, **options)
 
     def __repr__(self) -> str:
         return f"Stream of {len(self):,} steps, by {self.method}, readout {self.readout!r}, window {self.window:,}"
 
-    def _check_named_readout(self, what: str, instead: str) -> None:
-        if not isinstance(self._windows.example.readout, NamedReadout):
-            raise InputError(
-                f"{what} needs a named readout, not a function. Use {instead} for the steps that you need."
-            )
+    def _request_for_sums(self, what: str, instead: str) -> Request:
+        """The Request with its method by name and its classes by number, once it is known to have sums.
 
-    def _with_sums(self, what: str, instead: str) -> Results:
-        """An error speaks of `what` the user asked for, and of what to use `instead`."""
-        if self._results and self._results.sums.size:
-            return self._results
-        self._check_named_readout(what, instead)
+        An error speaks of `what` the user asked for, and of what to use `instead`.
+        """
+        request, first = self._request, self._first
         able = [name for name, method in METHODS.items() if method.window_sums or method.linear_form]
-        if self.method not in able or self._request.options.get("cumulative"):
+        if self.method not in able or request.options.get("cumulative"):
             raise InputError(
-                f"{what} needs a method of one pass: {', '.join(map(repr, able))}, without cumulative=True. Use "
-                f"{instead} for the steps that you need."
+                f"{what} needs a method of one pass, of {able}, without cumulative=True. Use {instead} for the steps "
+                "that you need."
             )
-        if self._first.target.ndim == 2 or self._first.target_layer:
+        if first.target.ndim == 2 or first.target_layer:
             raise InputError(f"{what} is for one class at each step, and supports no neuron and no target='all'.")
-        check_cells(len(self) * self._first.values[0].size, what, "Pass a shorter stream.")
-        self._results = whole_pass(self._windows, self._request, self._first, self._progress)
-        return self._results
+        check_cells(len(self) * first.values[0].size, what, "Pass a shorter stream.")
+        target = None if request.target is None else first.target.item()
+        against = None if first.against is None else first.against.item()
+        return replace(request, method=self.method, target=target, against=against)
+
+    def _whole_pass(self, request: Request | None) -> dict[str, np.ndarray]:
+        """Each step's "prediction" and default "target", and for a `request` its "sums".
+
+        All windows share one pass where they can. The others are explained on their own, in batches.
+        """
+        windows, example, checks = self._windows, self._windows.example, Checks()
+        if not isinstance(example.readout, NamedReadout):
+            raise InputError(
+                "prediction, by_channel and plot() need a named readout, not a function. Use stream[t] for the steps "
+                "that you need."
+            )
+        first_rows = {"prediction": self._first.prediction, "target": example.target}
+        if request:
+            first_rows["sums"] = self._first.values[0]
+        results = {
+            name: np.zeros_like(row, shape=(len(self), *row.shape[1:]))
+            for name, row in first_rows.items()
+            if row is not None
+        }
+        sums = results["sums"].reshape(len(self), -1) if request else np.empty((len(self), 0))
+        shared = request and shared_pass(example, request, self.window, sums.shape[1])
+
+        def note(steps: Any, run: Run, scores: np.ndarray, outputs: np.ndarray) -> None:
+            results["target"][steps] = run.objective.target(scores)
+            if run.objective.decides:
+                results["prediction"][steps] = run.objective.prediction(scores)
+            checks.note_layers(run)
+            checks.note_decisions(run, outputs)
+
+        def explain_alone(left: np.ndarray) -> None:
+            for steps, run in windows.batches(left):
+                if not windows.slides:
+                    note(steps, run, run.scores, run.scores)
+                if request:
+                    sums[steps] = window_sums(run, request, self.window)
+                bar.update(len(steps))
+
+        # Between the kernels, torch's operations are too short for a second thread.
+        threads = one_thread() if example.network and is_compiled(example.network) else nullcontext()
+        context = 0 if example.readout.last_step_only else self.window
+        with progress_bar(len(self), "steps", self._progress) as bar, threads:
+            if not windows.slides:
+                explain_alone(np.arange(len(self)))
+            for start, lead, run in windows.spans(shared.context if shared else context):
+                span = Span(run, start, lead, self.window, request or Request())
+                note(span.place, run, span.scores, span.outputs)
+                done = shared.add_sums(span, sums[span.place]) if shared else not request
+                left = np.flatnonzero(np.broadcast_to(np.logical_not(done), len(span.scores)))
+                bar.update(len(span.scores) - len(left))
+                explain_alone(start + left)
+        checks.report("steps")
+        return results
 
     def _explained(self, run: Run) -> Explanation:
         """The map of `run`, cut to its window. On paths, the share of all that came before counts as a bias."""
         e, stop = explain_batch(self._windows.runner, self._request, slice(0, 1), run), int(run.at[0]) + 1
-        first = max(0, stop - self._windows.window)
-        bias_share = e.bias_share
-        if bias_share is not None and first:
-            earlier = np.where(e.inputs[:first] != 0, e.values[(*[slice(None)] * (e.target.ndim - 1), slice(first))], 0)
-            bias_share = bias_share + earlier.reshape(*e.target.shape, -1).sum(-1)
-        values = e.values.take(np.arange(first, stop), e.target.ndim - 1)
-        inputs = e.inputs[first:stop].copy()
-        return replace(e, values=values, inputs=inputs, at=e.at - first, bias_share=bias_share, time_axis=0)
+        first, time = max(0, stop - self._windows.window), e.target.ndim - 1
+        if e.bias_share is not None and first:
+            earlier = np.where(e.inputs[:first] != 0, e.values.take(range(first), time), 0)
+            e = replace(e, bias_share=e.bias_share + earlier.reshape(*e.target.shape, -1).sum(-1))
+        values, inputs = e.values.take(np.arange(first, stop), time), e.inputs[first:stop].copy()
+        return replace(e, values=values, inputs=inputs, at=e.at - first, time_axis=0)
 
 
 class _NoSuchStep(InputError, IndexError):

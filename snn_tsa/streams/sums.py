@@ -1,18 +1,11 @@
-"""TSA and SAM at every step of a stream, summed over each window, from one pass.
+"""Each step's map summed over its window: for one window at a time, or for all of them from one shared pass.
 
-Along one route through the layers, whose decays multiply to `rate`, the map of the decision at step `t` is
-
-    A_t[k] = P_t[c] * rate ** (read - k + 1) * G[c, k]
-
-`read` is the step that the readout reads, and `G`, the product of spikes and weights at step `k`, does not depend
-on `t`. With the running sum `S[k] = rate * (S[k - 1] + G[c, k])`, the window from `low` to `read` sums to
-
-    P_t[c] * (S[read] - rate ** (read - low + 1) * S[low - 1])
-
-`G[c]` is computed only at the steps that a decision for class `c` reaches back to.
+A shared pass has a `context`, the number of earlier steps that a decision and its sum depend on. Its `add_sums` fills
+the `sums` [steps, cells] of a Span, and tells for each step, or for all at once, whether it vouches for the result.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,52 +14,118 @@ from torch import Tensor
 from snn_tsa.analysis.request import Request
 from snn_tsa.engine.cells import flat
 from snn_tsa.engine.kernels.compiling import compiled
-from snn_tsa.engine.tensors import array, tensor
+from snn_tsa.engine.tangents import Matrices, Tangents, matrices_of
+from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError
-from snn_tsa.methods import tsa
+from snn_tsa.methods import METHODS, tsa
+from snn_tsa.methods.flips import effect
+from snn_tsa.methods.path import CELL_LIMIT
 from snn_tsa.runs.run import Run
-from snn_tsa.streams.decisions import Decisions
 from snn_tsa.values.network import INPUT
+from snn_tsa.values.readouts import COUNT, MAX, MEAN, MEMBRANE, Slopes
 
 TINY = 1e-200  # Running sums that decay any further soon become denormal floats, which are slow.
+ROUNDING = 8
+"""By how many of the float type's smallest steps a sum may be off, beside the largest sum near it."""
+MARGIN = 1e4
+"""How much faster than needed the past must fade. It leaves room for the bound, in which nothing cancels."""
+
+
+class Span:
+    """The decisions from step `lead` of `run` on, which is step `start` of the stream. Each array has a row for each.
+
+    Attributes:
+        place: Where they lie in the stream.
+        lengths: The steps in each window.
+        outputs: What the readout gives over each window.
+        read: The step of the run that gave each output, or None if that is the window's last.
+    """
+
+    def __init__(self, run: Run, start: int, lead: int, window: int, request: Request) -> None:
+        readout: Any = run.readout
+        self.run, self.lead, count = run, lead, run.steps - lead
+        self.place, self.lengths = slice(start, start + count), np.minimum(start + 1 + np.arange(count), window)
+        outputs, read = readout.sliding(readout.signal(run.activity)[:, 0], window)
+        self.outputs = outputs[lead:] + readout.offset(run.activity)
+        self.read = None if read is None else read[lead:]
+        self.scores = run.scores_from(self.outputs, self.lengths)
+        self.target, self.against = _classes(run, self.scores, request)
+
+
+def _classes(run: Run, scores: np.ndarray, request: Request) -> tuple[np.ndarray, np.ndarray | None]:
+    """The target and the rival for each row of `scores`."""
+    target = run.objective.target(scores) if request.target is None else np.full(len(scores), request.target)
+    return target, None if request.against is None else np.full_like(target, request.against)
+
+
+def window_sums(run: Run, request: Request, window: int) -> np.ndarray:
+    """Each sample's map, summed over the `window` steps up to its decision, as [batch, cells]."""
+    target, against = _classes(run, run.scores, request)
+    rival = {} if against is None else {"against": against}
+    values = METHODS[request.method].attribute(run, target, layer=request.layer, **rival, **request.options).values
+    inside = np.arange(len(values))[:, None] > run.at - window
+    return values.reshape(*inside.shape, -1).sum(0, where=inside[..., None], dtype=float)
+
+
+def shared_pass(example: Run, request: Request, window: int, cells: int) -> "TsaPass | CarriedPass | None":
+    """The pass that suits a stream of so many `cells` a step, of which `example` is any Run, if there is one."""
+    if example.network is None:
+        return None
+    if METHODS[request.method].window_sums:
+        return TsaPass(example, request, window)
+    # Each cell is carried on its own, which only pays if a window has more steps than cells.
+    if example.readout in (MEMBRANE, COUNT, MEAN) and cells <= window and (matrices := matrices_of(example.network)):
+        return CarriedPass(matrices, request, window)
+    return None
 
 
 class TsaPass:
-    """`example` is any Run of the stream. `silences` and `weighted` are as in `tsa`.
+    """TSA and SAM at every step, from running sums.
 
-    Attributes:
-        context: How many earlier steps a decision and its sum depend on.
+    Along one route through the layers, whose decays multiply to `rate`, the map of the decision at step `t` is
+
+        A_t[k] = P_t[c] * rate ** (read - k + 1) * G[c, k]
+
+    `read` is the step that the readout reads, and `G`, the product of spikes and weights at step `k`, does not depend
+    on `t`. With the running sum `S[k] = rate * (S[k - 1] + G[c, k])`, the window from `low` to `read` sums to
+
+        P_t[c] * (S[read] - rate ** (read - low + 1) * S[low - 1])
+
+    `G[c]` is computed only at the steps that a decision for class `c` reaches back to.
     """
 
-    def __init__(self, example: Run, request: Request, window: int, lead: int, silences: bool, weighted: bool) -> None:
-        self._window, self._silences, self._weighted = window, silences, weighted
-        self._source = INPUT if request.layer is None else request.layer
-        self._betas = tsa.decays(example, request.options.get("gamma"))
-        if growing := [name for name, beta in self._betas.items() if np.abs(beta).max() > 1]:
-            raise InputError(
-                f"by_channel needs decays of size 1 or less, and layer {growing[0]!r} has more. Pass gamma=."
-            )
+    def __init__(self, example: Run, request: Request, window: int) -> None:
+        method: Any = METHODS[request.method]
+        self._silences, self._weighted = method.window_sums["silences"], method.window_sums["weighted"]
+        self._source, self._betas = request.layer or INPUT, tsa.decays(example, request.options.get("gamma"))
+        for name, beta in self._betas.items():
+            if np.abs(beta).max() > 1:
+                raise InputError(
+                    f"by_channel needs decays of size 1 or less, and layer {name!r} has more. Pass gamma=."
+                )
         self._reach = tsa.reach(self._betas[example.output], example.inputs.dtype)
-        self.context = (min(window, self._reach) if example.readout.last_step_only else window) + lead
+        self.context = min(window, self._reach) if example.readout.last_step_only else window
+        self.context += method.lead(example, request.options)
 
-    def add_sums(self, run: Run, decisions: Decisions, sums: np.ndarray) -> np.ndarray:
-        """Add to `sums` [steps, cells] for the last steps of `run`. Gives those that are left to do, which is none."""
-        scores, read, target = decisions.scores, decisions.read, decisions.target
-        now, direction = np.arange(run.steps - len(target), run.steps), run.objective.direction
-        last = now if read is None else read[np.arange(len(now)), np.minimum(target, read.shape[1] - 1)]
-        first = np.maximum(now - self._window + 1, 0)
-        low, probability = np.maximum(first, last - self._reach), tsa.probability(run, scores, now - first + 1, target)
+    def add_sums(self, span: Span, sums: np.ndarray) -> bool:
+        run, read, target = span.run, span.read, span.target
+        now = np.arange(span.lead, run.steps)
+        last = now if read is None else read[now - span.lead, np.minimum(target, read.shape[1] - 1)]
+        first = np.maximum(now - span.lengths + 1, 0)
+        low, probability = (
+            np.maximum(first, last - self._reach),
+            tsa.probability(run, span.scores, span.lengths, target),
+        )
         for c in np.flatnonzero(np.bincount(target)):
             steps = np.flatnonzero(target == c)
             rows, ends = _union(low[steps], last[steps])
-            seed = tensor(direction(scores[:1], np.array([c])), str(run.inputs.dtype)).view(
-                1, 1, *run.shapes[run.output]
-            )
+            direction = run.objective.direction(span.scores[:1], np.array([c])).astype(sums.dtype)
+            seed = torch.from_numpy(direction).view(1, 1, *run.shapes[run.output])
             for rate, delay, shares in self._routes(run, run.output, seed, rows):
                 # What arrives at a window's first steps over a delay was sent before the window.
                 lengths = np.maximum(last[steps] - low[steps] + 1 - delay, 0)
                 _add_windows(array(flat(shares)), rate, ends, lengths, probability[steps], steps, sums)
-        return np.zeros(len(sums), bool)
+        return True
 
     def _routes(self, run: Run, name: str, relevance: Tensor, rows: np.ndarray) -> Iterator[tuple[float, int, Tensor]]:
         """Each route from layer `name` back to the source: its rate, its first delay, and `G` at the steps `rows`."""
@@ -83,14 +142,10 @@ class TsaPass:
 
 def _by_decay(relevance: Tensor, beta: np.ndarray) -> Iterator[tuple[float, Tensor]]:
     """Split a layer's relevance among its groups of neurons with the same decay."""
-    rates = np.unique(beta).tolist()
-    if len(rates) == 1:
-        yield rates[0], relevance
-        return
-    relevant = array(relevance.any(0))
-    for rate in rates:
-        if (relevant & (beta == rate)).any():
-            yield rate, relevance * torch.from_numpy(np.asarray(beta == rate))
+    for rate in np.unique(beta).tolist():
+        part = relevance if (beta == rate).all() else relevance * torch.from_numpy(beta == rate)
+        if part is relevance or part.any():
+            yield rate, part
 
 
 def _union(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -121,3 +176,88 @@ def _add_windows(
         end, length = ends[j] + 1, lengths[j]
         for i in range(shares.shape[1]):
             sums[step, i] += weights[j] * (running[end, i] - powers[length] * running[end - length, i])
+
+
+class CarriedPass:
+    """The gradient or the paths at every step, from one pass forward through a Network with these `matrices`.
+
+    Without a loop, a network is linear once its spikes are known. So each channel's share of the output is
+    carried forward, and that gives the sum over the whole past. It is the sum over the window if earlier input has
+    faded, which a bound shows: the shares' sizes are carried too, and made to grow with their age.
+
+    A readout of all steps adds up the shares over the window. It must leave out what spikes before the window still do
+    in it. A pass back for each output gives all that a spike ever does, which is taken off as it leaves the window.
+
+    The steps for which this cannot be shown to give the method's own map are left to be explained one by one.
+    """
+
+    def __init__(self, matrices: Matrices, request: Request, window: int) -> None:
+        form: Any = METHODS[request.method].linear_form
+        self._rule, self._silences = form
+        self._matrices, self._layer, self.context = matrices, request.layer, window
+
+    def add_sums(self, span: Span, sums: np.ndarray) -> Any:
+        run, window, dtype = span.run, self.context, sums.dtype
+        adds_up, has_past = not run.readout.last_step_only, run.steps > window
+        start, x = max(0, span.lead - window), run.source(self._layer).reshape(run.steps, -1)
+        amounts = effect(dtype.type(1), x) if self._silences else x
+        signal = "spikes" if run.readout.reads_spikes(run.activity) else "membranes"
+        tangents = Tangents(run.recording(), self._matrices, self._rule, self._layer or INPUT, signal)
+        weights = np.zeros((run.steps, span.outputs.shape[1]), dtype)
+        weights[span.lead :] = _margin_weights(span)
+
+        tolerance, beyond = ROUNDING * float(np.finfo(dtype).eps), 0.0
+        if has_past:
+            growth = (MARGIN / tolerance) ** (1 / window)
+            with np.errstate(all="ignore"):
+                beyond = (np.abs(weights) @ tangents.bound(amounts, start, growth).max(0)).max() * tolerance / MARGIN
+                beyond /= growth - 1 if adds_up else 1
+            if not np.isfinite(beyond):
+                return False
+
+        found, step, total = np.zeros(x.shape, float if adds_up else dtype), start, 0.0
+        for shares in tangents.shares(amounts, start):
+            if adds_up:
+                shares = shares.cumsum(0, dtype=float) + total
+                total = shares[-1]
+            steps = slice(step, step + len(shares))
+            found[steps], step = np.einsum("tck,tk->tc", shares, weights[steps]), steps.stop
+        if adds_up and has_past:
+            for output, weight in enumerate(weights[start + window :].T):
+                ever = self._slopes(run, signal, output) * amounts
+                found[start + window :] -= weight[:, None] * ever[start:-window].cumsum(0, dtype=float)
+        sums[:] = found[span.lead :]
+
+        if not beyond <= tolerance * np.abs(sums).max() < np.inf:
+            return False
+        return self._rule.surrogate or self._has_plain_paths(span, tangents.bound(x, start, 1.0), weights[span.lead :])
+
+    def _slopes(self, run: Run, signal: str, output: int) -> np.ndarray:
+        """The slopes [time, cells] of one output's sum over all steps."""
+        seed = np.zeros_like(run.activity.membranes)
+        seed[..., output] = 1
+        slopes = Slopes(seed, None) if signal == "spikes" else Slopes(None, seed)
+        return run.back(slopes, self._rule, self._layer, silences=self._silences).slopes.reshape(run.steps, -1)
+
+    def _has_plain_paths(self, span: Span, sizes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The steps at which no path explodes, or starts at an output that never fired. `path.py` treats both."""
+        run, window, count = span.run, self.context, len(weights)
+        size, silent = np.abs(span.scores).max(1), np.False_
+        sizes = sizes if run.readout.last_step_only else COUNT.sliding(sizes, window)[0]
+        if run.readout.reads_spikes(run.activity):
+            unfired = COUNT.sliding(np.abs(COUNT.signal(run.activity)[:, 0]), window)[0][-count:] == 0
+            silent = unfired.all(1) if span.against is None else unfired.any(1, where=weights != 0)
+        else:
+            largest = MAX.sliding(np.abs(run.activity.membranes).max(2), window)[0][-count:, 0]
+            size = np.maximum(size, largest * abs(run.scaling.factor))
+        claimed = (sizes[-count:] * np.abs(weights)).sum(1)
+        return ~silent & (claimed <= CELL_LIMIT * np.where(size > 0, size, np.inf))
+
+
+def _margin_weights(span: Span) -> np.ndarray:
+    """Each decision's margin, as weights on the output layer's activity at a step that it reads."""
+    run = span.run
+    scale = np.asarray(run.scale(span.lengths), span.outputs.dtype)
+    weights = run.objective.weights(span.scores, span.target, span.against)
+    weights = run.objective.on_outputs(weights, span.outputs * scale)[0] * scale
+    return weights / span.lengths[:, None] if run.readout is MEAN else weights

@@ -1,12 +1,18 @@
-"""The snnTorch models that `train` fits. Each takes [time, batch, inputs]."""
+"""The snnTorch models that `train` fits, and their forward pass on the compiled loops over time."""
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Mapping, Sequence
 from math import exp
+from typing import Any
 
+import numpy as np
 import snntorch
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
+
+from snn_tsa.engine.kernels import neurons as kernels
+from snn_tsa.engine.tensors import array, delayed
+from snn_tsa.values.network.neurons import Parameters, Reset
 
 PAPER_ALPHA = exp(-0.1)
 PAPER_ARCHITECTURES = {  # Layer sizes and the membrane's decay, by task and number of layers.
@@ -17,6 +23,14 @@ PAPER_ARCHITECTURES = {  # Layer sizes and the membrane's decay, by task and num
     ("synthetic", 2): ((3, 10, 4), exp(-1)),
     ("synthetic", 3): ((3, 10, 10, 4), exp(-1)),
 }
+TERMS = {  # A zero reset is that of Synaptic neurons.
+    "none": Reset(0, 0, 0, 0, 0),
+    "subtract": Reset(1, 0, 0, 0, 0),
+    "zero": Reset(0, 0, 1, 0, 0),
+}
+
+Values = Mapping[str, Tensor]
+"""Weights and decays, named as in the model's `state_dict`."""
 
 
 class Layered(nn.Module):
@@ -25,21 +39,25 @@ class Layered(nn.Module):
     Attributes:
         states: How many values a layer of neurons returns: its spikes first, and its membranes last.
         delays: Whether spikes reach the next layer a step later.
+        slope: That of a fast sigmoid as the surrogate in training, or 0 for snnTorch's arctangent.
     """
 
     readout = "membrane"
     states = 2
     delays = False
+    slope = 0
 
-    def __init__(self, layers: Sequence[tuple[nn.Linear, nn.Module]]) -> None:
+    def __init__(self, sizes: Sequence[int], neurons: Sequence[nn.Module], bias: bool) -> None:
         super().__init__()
-        self.depth = len(layers)
-        for number, (fc, lif) in enumerate(layers, 1):
-            self.add_module(f"fc{number}", fc)
+        self.depth = len(neurons)
+        for number, lif in enumerate(neurons, 1):
+            self.add_module(f"fc{number}", nn.Linear(sizes[number - 1], sizes[number], bias))
             self.add_module(f"lif{number}", lif)
 
-    def layers(self) -> list[tuple[nn.Linear, snntorch.LIF]]:
-        return [(getattr(self, f"fc{n}"), getattr(self, f"lif{n}")) for n in range(1, self.depth + 1)]
+    def layers(self) -> list[tuple[Any, Any]]:
+        """Each layer's weights and neurons."""
+        modules = list(self.children())
+        return list(zip(modules[::2], modules[1::2], strict=True))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         layers = self.layers()
@@ -66,11 +84,11 @@ class LeakyClassifier(Layered):
 
     def __init__(self, sizes: Sequence[int]) -> None:
         resets = ["subtract"] * (len(sizes) - 2) + ["none"]
-        layers = []
-        for (inputs, outputs), reset in zip(pairwise(sizes), resets, strict=True):
-            lif = snntorch.Leaky(torch.full((outputs,), 0.9), learn_beta=True, reset_mechanism=reset)
-            layers.append((nn.Linear(inputs, outputs), lif))
-        super().__init__(layers)
+        neurons = [
+            snntorch.Leaky(torch.full([size], 0.9), learn_beta=True, reset_mechanism=reset)
+            for size, reset in zip(sizes[1:], resets, strict=True)
+        ]
+        super().__init__(sizes, neurons, bias=True)
 
 
 class PaperNetwork(Layered):
@@ -81,10 +99,69 @@ class PaperNetwork(Layered):
 
     states = 3
     delays = True
+    slope = 100
 
     def __init__(self, sizes: Sequence[int], beta: float) -> None:
-        layers = [
-            (nn.Linear(inputs, outputs, bias=False), snntorch.Synaptic(PAPER_ALPHA, beta, reset_mechanism="zero"))
-            for inputs, outputs in pairwise(sizes)
-        ]
-        super().__init__(layers)
+        neurons = [snntorch.Synaptic(PAPER_ALPHA, beta, reset_mechanism="zero") for _ in sizes[1:]]
+        super().__init__(sizes, neurons, bias=False)
+
+
+def rest(model: Layered, batch: int) -> list[Tensor]:
+    """For each layer, its membranes and synaptic currents before the first step, as [2, batch, neurons]."""
+    return [torch.zeros(2, batch, fc.out_features, dtype=torch.float32) for fc, _ in model.layers()]
+
+
+def run(model: Layered, values: Values, x: Tensor, states: list[Tensor]) -> Tensor:
+    """The output membranes of `model` with `values` in place of its own. `states` moves past the last step."""
+    for number, ((_, lif), state) in enumerate(zip(model.layers(), states, strict=True), 1):
+        under_way = (state[0] > lif.threshold).to(x.dtype)
+        currents = F.linear(x, values[f"fc{number}.weight"], values.get(f"fc{number}.bias"))
+        beta = values.get(f"lif{number}.beta", lif.beta)
+        x, membranes = _Neurons.apply(currents, beta, lif, state, model.slope)
+        if model.delays and number < model.depth:
+            x = delayed(x, under_way)
+    return membranes
+
+
+class _Neurons(torch.autograd.Function):
+    """One layer over all steps: currents give spikes and membranes. The reset is detached."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, currents: Tensor, beta: Tensor, lif: Any, state: Tensor, slope: float
+    ) -> tuple[Tensor, Tensor]:
+        parameters = Parameters(alpha=getattr(lif, "alpha", 0), beta=beta, threshold=lif.threshold, drop=lif.threshold)
+        rows = currents.new_empty(len(parameters), *currents.shape[1:])
+        for number, value in enumerate(parameters):
+            rows[number] = value
+        ctx.rule = _cells(rows), tuple(map(np.float32, TERMS[lif.reset_mechanism]))
+        ctx.start = state.clone()
+        ctx.threshold, ctx.slope = lif.threshold, slope
+        spikes, membranes = currents.new_empty(currents.shape), currents.new_empty(currents.shape)
+        kernels.forward(_cells(currents), *ctx.rule, _cells(state), _cells(spikes), _cells(membranes))
+        ctx.save_for_backward(spikes, membranes)
+        ctx.set_materialize_grads(False)
+        return spikes, membranes
+
+    @staticmethod
+    def backward(ctx: Any, d_spikes: Tensor | None, d_membranes: Tensor | None) -> tuple[Tensor | None, ...]:
+        spikes, membranes = ctx.saved_tensors
+        if ctx.slope and d_spikes is not None:  # The kernel knows only the arctangent.
+            divisor = (membranes - ctx.threshold).abs_().mul_(ctx.slope).add_(1).square_()
+            d_spikes, d_membranes = None, d_spikes / divisor
+        d_currents, d_beta = torch.empty_like(membranes), None
+        given = [_cells(membranes[:0] if d is None else d) for d in (d_spikes, d_membranes)]
+        history = _cells(spikes), _cells(membranes), _cells(membranes)
+        adjoint = np.zeros((4, membranes[0].numel()), np.float32)
+        kernels.backward(
+            history, _cells(ctx.start), *given, *ctx.rule, True, False, adjoint, _cells(d_currents), 0, len(spikes)
+        )
+        if ctx.needs_input_grad[1]:  # For Leaky neurons, the gradient by the current is that by the membrane.
+            later = np.einsum("tc,tc->c", _cells(d_currents)[1:], _cells(membranes)[:-1])
+            d_beta = (torch.from_numpy(later).view_as(d_currents[0]) + d_currents[0] * ctx.start[0]).sum(0)
+        return d_currents, d_beta, None, None, None
+
+
+def _cells(values: Tensor) -> np.ndarray:
+    """[rows, batch, neurons] as [rows, cells], in the same memory if that is contiguous."""
+    return array(values.flatten(1).contiguous())

@@ -1,6 +1,180 @@
-"""Explanation vectors (Baehrens et al., 2010): where a point must move to change a model's decision."""
+"""Explanation vectors (Baehrens et al., 2010): where a point must move to change a model's decision.
 
-from snn_tsa.vectors.api import explanation_vectors
-from snn_tsa.vectors.result import ExplanationVectors
+torch is imported only for a model that needs it.
+"""
 
-__all__ = ["ExplanationVectors", "explanation_vectors"]
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from snn_tsa.errors import InputError, warn
+from snn_tsa.values.arguments import whole_number
+from snn_tsa.values.network import Network
+from snn_tsa.values.recording import Recording
+from snn_tsa.vectors.models import Estimator, Function, aligned, checked_points
+from snn_tsa.vectors.result import ExplanationVectors, Landscape
+from snn_tsa.vectors.surfaces import Mimic, Surface, curving
+
+OUTPUTS = ("probabilities", "logits", "values", "labels")
+GRID = 50
+
+
+def explanation_vectors(
+    model: Any,
+    points: Any = None,
+    *,
+    reference: Any = None,
+    sigma: float | None = None,
+    positive_class: Any = None,
+    output: str | None = None,
+    seed: int = 0,
+    **running: Any,
+) -> ExplanationVectors:
+    """The direction in which each point must move to change its class: the gradient of `P(Y != predicted | x)`.
+
+    For a regression it is the gradient of the output. For a spiking network it is over the input's firing rates.
+
+    Args:
+        model: An estimator, a torch module, or a function of a batch of points of the type that `points` has.
+            Or a spiking network: a snnTorch model, a Network, or a Recording (then no `points`).
+        points: An array, tensor or DataFrame [n, p]. For a spiking network, an input as `explain` takes it, or a
+            Recording.
+        reference: Points for the model to label. They select the Parzen mimic, which a hard classifier needs. For a
+            spiking network they default to `points`.
+        sigma: The width of the mimic's windows. By default, the one that agrees most with the model.
+        positive_class: Take the gradient of this class's probability, at every point.
+        output: What the model gives, if that does not show: "probabilities", "logits", "values" or "labels".
+        seed: For the choice of held-out points, and for a model that draws its spikes.
+        **running: For a spiking network, `at` and the arguments of `record`.
+    """
+    seed = whole_number(seed, "seed", 0)
+    if sigma is not None and not (isinstance(sigma, Real) and 1e-150 < float(sigma) < 1e150):
+        raise InputError(f"sigma must be a positive, finite number, not {sigma!r}.")
+    surface: Surface
+    if _is_spiking(model):
+        from snn_tsa.vectors.torch_models import firing_rates
+
+        if output is not None:
+            raise InputError("output= is not for a spiking network, whose readout= gives its classes.")
+        own, prediction = firing_rates(model, points, seed=seed, **running)
+        known, labels = (own, prediction) if reference is None else firing_rates(model, reference, seed=seed, **running)
+        if prediction.dtype.kind != labels.dtype.kind:
+            raise InputError("Only one of points and reference has names for its classes. Pass classes=.")
+        advice = "The network may decide by timing, which rates hide: try explain, or shorter inputs."
+        surface = Mimic(aligned(known, own), labels, sigma, seed, advice)
+    elif running:
+        raise InputError(f"Unknown option {', '.join(running)}. This model has no spiking layer.")
+    elif sigma is not None and reference is None:
+        raise InputError("sigma= is the width of the mimic's windows, so it needs reference= points.")
+    else:
+        function = _function_of(model, points, output, reference is not None, positive_class is not None)
+        own, surface = function.points, function
+        prediction = function.prediction(own.values)
+        if reference is not None:
+            seen = aligned(checked_points(reference, "reference"), own)
+            advice = "Pass more reference points, or bring the features to one scale."
+            surface = Mimic(seen, function.prediction(seen), sigma, seed, advice)
+
+    x, (chosen, quantity) = own.values, _chosen(surface.classes, prediction, positive_class)
+    slopes = surface.gradient(x, chosen)
+    rough, vectors = np.isnan(slopes).any(1), np.nan_to_num(slopes)
+    directions, curvatures = curving(surface, x, chosen, ~slopes.any(1))
+    result = ExplanationVectors(
+        vectors=vectors,
+        points=x,
+        prediction=prediction,
+        quantity=quantity,
+        features=own.columns,
+        sigma=surface.sigma,
+        agreement=surface.agreement,
+        directions=directions,
+        curvatures=curvatures,
+        _index=own.rows,
+        _landscape=_landscape(surface, x, positive_class) if x.shape[1] == 2 else None,
+        _regression=surface.classes is None,
+        _positive_class=positive_class,
+        _from_logits=surface.output == "logits",
+    )
+    _warn_of_gaps(result, rough)
+    return result
+
+
+def _is_spiking(model: Any) -> bool:
+    if not hasattr(model, "named_modules"):
+        return isinstance(model, Network | Recording)
+    from snn_tsa.capture.model import neurons_of
+
+    return bool(neurons_of(dict(model.named_modules())))
+
+
+def _function_of(model: Any, points: Any, output: str | None, hard: bool, binary: bool) -> Function:
+    """The model as a function of points [n, p]."""
+    if output is not None and output not in OUTPUTS:
+        raise InputError(f"output must be one of {OUTPUTS}, not {output!r}.")
+    is_module, kind = hasattr(model, "named_modules"), Function
+    if hasattr(model, "predict") and not is_module:
+        kind = Estimator
+    elif not callable(model):
+        raise InputError(f"model must be an estimator, a torch module or a function, not {type(model).__name__}.")
+    elif is_module or hasattr(points, "detach"):
+        from snn_tsa.vectors.torch_models import TorchFunction
+
+        kind = TorchFunction
+    function = kind(model, points)
+    function.read_as(output or function.apparent_output(hard, binary), hard)
+    return function
+
+
+def _chosen(classes: Any, prediction: np.ndarray, positive_class: Any) -> tuple[np.ndarray, str]:
+    """Which outputs [n, k] add up to the quantity, and its name."""
+    if classes is None:
+        if positive_class is not None:
+            raise InputError("positive_class= is for classifiers. If the model gives logits, pass output='logits'.")
+        return np.ones((len(prediction), 1), bool), "the output"
+    if positive_class is None:
+        return prediction[:, None] != classes, "P(another class)"
+    if np.ndim(positive_class) or positive_class not in classes.tolist():
+        raise InputError(f"positive_class must be one of {classes.tolist()}, not {positive_class!r}.")
+    return np.tile(classes == positive_class, (len(prediction), 1)), f"P({positive_class})"
+
+
+def _landscape(surface: Surface, x: np.ndarray, positive_class: Any) -> Landscape | None:
+    """The surface over a grid around points of two features, for the plot."""
+    around, classes = np.vstack([x, surface.reference]) if isinstance(surface, Mimic) else x, surface.classes
+    low, high = around.min(0), around.max(0)
+    margin = np.where(high > low, 0.06 * (high - low), np.maximum(np.abs(low) / 2, 1))
+    across, up = np.linspace(low - margin, high + margin, GRID).T
+    try:
+        with np.errstate(all="ignore"):
+            outputs = surface.outputs(np.stack(np.meshgrid(across, up), -1).reshape(-1, 2))
+    except InputError:  # The model refuses some of the grid, which the user never asked about.
+        return None
+    heights = outputs.T.reshape(-1, GRID, GRID)
+    if classes is None:
+        return Landscape(across, up, heights[0], "the output")
+    if positive_class is None and len(classes) != 2:
+        return Landscape(across, up, heights.max(0), "P(likeliest class)")
+    shown = 1 if positive_class is None else classes.tolist().index(positive_class)
+    return Landscape(across, up, heights[shown], f"P({classes[shown]})", classes[shown])
+
+
+def _warn_of_gaps(result: ExplanationVectors, rough: np.ndarray) -> None:
+    """Say at how many points the model is flat, and at how many it is `rough`."""
+    if result.sigma is not None:
+        advice = " They lie far from every reference point of another class. A larger sigma= reaches further."
+    elif result._regression:
+        advice = (
+            " A tree ensemble is flat almost everywhere. If it is a classifier, pass reference= to explain a mimic."
+        )
+    else:
+        advice = " Trees and nearest neighbours are flat almost everywhere: pass reference= to explain a smooth mimic."
+    notes = []
+    if flat := (result.flat & ~rough).sum():
+        notes.append(f"The model is flat at {flat} of {len(rough)} points, so they have no vector and no direction.")
+    if rough.any():
+        notes.append(
+            f"The model jumps or has a kink at {rough.sum()} of {len(rough)} points. Those slopes are given as 0."
+        )
+    if notes:
+        warn(" ".join(notes) + advice)

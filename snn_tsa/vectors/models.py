@@ -1,169 +1,201 @@
-"""Estimators, torch modules and functions, each as a function of points [n, p]."""
+"""The points that users pass, and their estimators and functions, each as a function of points [n, p]."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit, softmax
 
 from snn_tsa.errors import InputError
-from snn_tsa.values.arguments import to_numpy
-from snn_tsa.vectors.points import Points, aligned
-from snn_tsa.vectors.slopes import Differences, Surface
-
-OUTPUTS = ("probabilities", "logits", "values", "labels")
+from snn_tsa.values.arguments import as_array, to_numpy
+from snn_tsa.vectors.surfaces import Surface, differences
 
 
-@dataclass(frozen=True)
-class Model:
-    """`call` gives the model's own result, which `output` names. `differentiable` is the same call in torch.
+class Points(NamedTuple):
+    """`values` is float64 [n, p]. `shape` is one point's as it was given. `columns` and `rows` are a DataFrame's."""
 
-    An estimator has `classes`, and decides by `predict`, which need not pick the likeliest of them.
-    """
+    values: np.ndarray
+    shape: tuple[int, ...] = ()
+    columns: tuple[Any, ...] | None = None
+    rows: pd.Index | None = None
 
-    call: Callable[[np.ndarray], np.ndarray]
-    output: str
-    classes: np.ndarray | None = None
-    differentiable: Any = None
-    predict: Callable[[np.ndarray], np.ndarray] | None = None
 
-    def outputs(self, x: np.ndarray) -> np.ndarray:
-        """Class probabilities [n, k], or the value [n, 1]."""
-        found = self.call(x).astype(np.float64).reshape(len(x), -1)
-        if self.output == "logits":
-            return softmax(found, axis=1) if found.shape[1] > 1 else expit(np.hstack([-found, found]))
-        return np.hstack([1 - found, found]) if self.output == "probabilities" and found.shape[1] == 1 else found
+def checked_points(points: Any, name: str) -> Points:
+    """The Points in an array, a tensor, a DataFrame or one row of that."""
+    if points is None:
+        raise InputError(f"{name} is missing. Only a Recording holds its own input.")
+    if isinstance(points, pd.Series):
+        points = points.to_frame().T.infer_objects()
+    if isinstance(points, pd.DataFrame):
+        if text := list(points.select_dtypes(exclude=["number", "bool"])):
+            raise InputError(f"A vector needs numeric features, but the columns {text} of {name} are not. Encode them.")
+        return Points(
+            as_array(points.to_numpy(float, True, np.nan), name), points.shape[1:], tuple(points), points.index
+        )
+    values = as_array(points, name)
+    if values.ndim < 2:
+        raise InputError(f"{name} must be [n, features], not of shape {values.shape}. For one point pass {name}[None].")
+    return Points(values.reshape(len(values), -1).astype(float), values.shape[1:])
 
-    def labels(self, x: np.ndarray) -> np.ndarray:
-        if self.output == "values":
+
+def aligned(points: Points, like: Points, name: str = "reference", other: str = "points") -> np.ndarray:
+    """The values of `points`, which must have the features of `like`, in their order if both have names."""
+    own, wanted = points.columns, like.columns
+    if points.values.shape[1] != like.values.shape[1]:
+        raise InputError(f"{name} has {points.values.shape[1]} features, but {other} has {like.values.shape[1]}.")
+    if not (own and wanted) or own == wanted:
+        return points.values
+    if set(own) != set(wanted) or len(set(own)) < len(own):
+        raise InputError(f"{name} has the columns {list(own)}, but {other} has {list(wanted)}.")
+    return points.values[:, list(map(own.index, wanted))]
+
+
+class Function(Surface):
+    """A user's function, which gets points in the form of those that the user gave. Its slopes are differences."""
+
+    def __init__(self, model: Any, points: Any) -> None:
+        self.model, self.points = model, checked_points(points, "points")
+
+    def apparent_output(self, hard: bool, binary: bool) -> str:
+        """What the model's result appears to be. Several columns are classes, as in `explain`.
+
+        A user who passes reference points asks for a `hard` classifier, and with a positive class for a `binary` one.
+        """
+        found = self._result(self._call, self.points.values)
+        columns = found.size // len(found)
+        if found.dtype.kind != "f" and columns == 1:
+            return "labels"
+        if found.dtype.kind not in "biuf":
+            raise InputError(f"The model must give numbers, or one label a point, not {columns} of {found.dtype}.")
+        shares = found.min() >= 0 and found.max() <= 1
+        if columns > 1:
+            return "probabilities" if shares and np.allclose(found.sum(1), 1, atol=1e-4) else "logits"
+        if hard and (found == found.round()).all():
+            return "labels"
+        return "probabilities" if shares and (hard or binary) else "values"
+
+    def read_as(self, output: str, hard: bool) -> None:
+        """Take the model's result for `output`, and refuse one that cannot be that, or does not suit the call."""
+        self.output = output
+        if output == "labels":
+            if not hard:
+                raise InputError(
+                    "The model gives hard labels, which have no gradient. Pass reference=, such as the training "
+                    "points, to explain a smooth mimic of it. If they are a regression's values, pass output='values'."
+                )
+            return
+        found = _finite(self.outputs(self.points.values))
+        if output == "probabilities" and (found.min() < -1e-6 or not np.allclose(found.sum(1), 1, atol=1e-3)):
+            raise InputError("The model's probabilities must lie between 0 and 1, and add up to 1 for each point.")
+        if output != "values":
+            self.classes = np.arange(found.shape[1])
+        elif found.shape[1] > 1:
+            raise InputError(f"The model gives {found.shape[1]} values. Pass a function that picks one of them.")
+        elif hard:
             raise InputError(
                 "reference= selects the mimic of a classifier, but the model gives values. Leave it out, or say "
                 "with output= that they are 'probabilities', 'logits' or 'labels'."
             )
-        if self.output != "labels" and self.predict is None:
-            return finite(self.outputs(x)).argmax(1)
-        labels = finite((self.predict or self.call)(x))
-        if labels.size != len(x):
-            raise InputError(f"The model must give one label for each point, but gave the shape {labels.shape}.")
-        return labels.ravel()
 
-    def surface(self, x: np.ndarray) -> Surface:
+    def prediction(self, x: np.ndarray) -> np.ndarray:
+        """The model's own label or value for each point."""
         if self.output == "labels":
-            raise InputError(
-                "The model gives hard labels, which have no gradient. Pass reference=, such as the training points, "
-                "to explain a smooth mimic of it. If they are a regression's values, pass output='values'."
-            )
-        if self.differentiable is not None:
-            from snn_tsa.vectors.autograd import Autograd
+            return self._labels(self._call, x)
+        found = _finite(self.outputs(x))
+        return found[:, 0] if self.classes is None else found.argmax(1)
 
-            return Autograd(self.outputs, self.differentiable, self.output)
-        # Points with many digits show whether the model rounds to float32, whatever type it returns.
-        few = x[:32]
-        found = self.call(np.vstack([few * (1 + 1e-9 * np.pi), few + 1e-4 * np.pi * np.maximum(np.abs(few), 1)]))
-        single = np.array_equal(found, found.astype(np.float32))
-        return Differences(self.outputs, float(np.finfo("f4" if single else "f8").eps), float(self.output != "values"))
+    def outputs(self, x: np.ndarray) -> np.ndarray:
+        found = self._result(self._call, x).astype(float).reshape(len(x), -1)
+        if self.output == "logits":
+            return softmax(found, axis=1) if found.shape[1] > 1 else expit(np.hstack([-found, found]))
+        return np.hstack([1 - found, found]) if self.output == "probabilities" and found.shape[1] == 1 else found
 
+    def gradient(self, x: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        return differences(self, x, chosen, self.eps)
 
-def model_of(model: Any, points: Points, tensor: Any, output: str | None, *, hard: bool, binary: bool) -> Model:
-    """`tensor` is the points if they came as one. `hard` and `binary` say that the user asks for a classifier."""
-    if output is not None and output not in OUTPUTS:
-        raise InputError(f"output must be one of {', '.join(map(repr, OUTPUTS))}, not {output!r}.")
-    if hasattr(model, "predict") and not hasattr(model, "named_modules"):
-        found = _estimator(model, points, output, hard, binary)
-    elif not callable(model):
-        raise InputError(f"model must be an estimator, a torch module or a function, not {type(model).__name__}.")
-    elif hasattr(model, "named_modules") or tensor is not None:
-        from snn_tsa.vectors.autograd import TorchCall
+    def nudge(self, x: np.ndarray) -> np.ndarray:
+        return self.eps**0.25 * np.maximum(np.abs(x), 1)
 
-        call = TorchCall(model, points.shape, tensor)
-        plain = _guarded(call.plain)
-        told = output or _output_of(plain(points.values), hard, binary)
-        found = Model(plain, told, None, call if call.differentiates(points.values) else None)
-    else:
-        plain = _guarded(lambda x: model(_as_given(x, points)))
-        found = Model(plain, output or _output_of(plain(points.values), hard, binary))
-    if found.output != "labels":
-        _check_outputs(finite(found.outputs(points.values)), found.output)
-    return found
+    @cached_property
+    def eps(self) -> float:
+        """The model's precision. Points with many digits show whether it rounds to float32, whatever it returns."""
+        few = self.points.values[:32]
+        probes = np.vstack([few * (1 + 1e-9 * np.pi), few + 1e-4 * np.pi * np.maximum(np.abs(few), 1)])
+        found = self._result(self._call, probes)
+        return float(np.finfo("f4" if np.array_equal(found, found.astype("f4")) else "f8").eps)
 
+    def _call(self, x: Any) -> Any:
+        return self.model(x)
 
-def finite(found: np.ndarray) -> np.ndarray:
-    if found.dtype.kind == "f" and not np.isfinite(found).all():
-        raise InputError(f"The model gives NaN or infinity, first for point {np.argwhere(~np.isfinite(found))[0, 0]}.")
-    return found
+    def _as_given(self, x: np.ndarray) -> Any:
+        """A copy for the model, which may write to its input."""
+        if self.points.columns:
+            return pd.DataFrame(x, columns=self.points.columns, copy=True)
+        return x.reshape(-1, *self.points.shape).copy()
 
-
-def _estimator(model: Any, points: Points, output: str | None, hard: bool, binary: bool) -> Model:
-    names, classes = getattr(model, "feature_names_in_", None), getattr(model, "classes_", None)
-    count: Any = getattr(model, "n_features_in_", points.values.shape[1])
-
-    def prepared(x: np.ndarray) -> Any:
-        if names is None and hasattr(model, "n_features_in_"):  # It was fitted without names, and would warn of them.
-            return x.copy()
-        if names is None:
-            return _as_given(x, points)
-        return pd.DataFrame(aligned(Points(x, (), points.columns), names, count, "points", "the model"), columns=names)
-
-    aligned(points, names, count, "points", "the model")
-    predict = _guarded(lambda x: model.predict(prepared(x)))
-    if classes is None and not hasattr(model, "predict_proba"):
-        regressor = hasattr(model, "n_features_in_")  # A scikit-learn estimator without classes.
-        if output is None and regressor and predict(points.values[:2]).shape[1:] > (1,):
-            output = "values"
-        return Model(predict, output or _output_of(predict(points.values), hard, binary and not regressor))
-    if output in ("logits", "values"):
-        raise InputError(f"The estimator is a classifier, which gives probabilities or labels, not output={output!r}.")
-    if hard or output == "labels" or not hasattr(model, "predict_proba"):
-        return Model(predict, "labels")
-    probabilities = _guarded(lambda x: model.predict_proba(prepared(x)))
-    return Model(probabilities, "probabilities", classes, predict=None if classes is None else predict)
-
-
-def _as_given(x: np.ndarray, points: Points) -> Any:
-    """A copy for the model, which may write to its input."""
-    if points.columns is None:
-        return x.reshape(-1, *points.shape).copy()
-    return pd.DataFrame(x, columns=points.columns, copy=True)
-
-
-def _guarded(call: Callable[[np.ndarray], Any]) -> Callable[[np.ndarray], np.ndarray]:
-    def guarded(x: np.ndarray) -> np.ndarray:
+    def _result(self, call: Callable[[Any], Any], x: np.ndarray) -> np.ndarray:
+        """What `call` gives for the points `x`, with a row for each."""
         try:
-            found = to_numpy(call(x))
+            found = np.atleast_1d(to_numpy(call(self._as_given(x))))
         except MemoryError:
             raise
         except Exception as error:
             raise InputError(
                 f"The model failed on {len(x)} points of {x.shape[1]} features: {type(error).__name__}: {error}"
             ) from error
-        if found.ndim == 0 and len(x) == 1:
-            return found[None]
-        if found.ndim not in (1, 2) or len(found) != len(x):
+        if found.ndim > 2 or len(found) != len(x):
             raise InputError(f"For {len(x)} points the model must give one row each, but gave the shape {found.shape}.")
         return found
 
-    return guarded
+    def _labels(self, call: Callable[[Any], Any], x: np.ndarray) -> np.ndarray:
+        labels = _finite(self._result(call, x))
+        if labels.size != len(x):
+            raise InputError(f"The model must give one label for each point, but gave the shape {labels.shape}.")
+        return labels.ravel()
 
 
-def _output_of(found: np.ndarray, hard: bool, binary: bool) -> str:
-    """What a result appears to be. Several columns are classes, as in `explain`."""
-    columns = found.size // len(found)
-    if found.dtype.kind != "f" and columns == 1:
-        return "labels"
-    if found.dtype.kind not in "biuf":
-        raise InputError(f"The model must give numbers, or one label for each point, not {columns} of {found.dtype}.")
-    shares = ((finite(found) >= 0) & (found <= 1)).all()
-    if columns > 1:
-        return "probabilities" if shares and np.allclose(found.sum(1), 1, atol=1e-4) else "logits"
-    if hard and (found == found.round()).all():
-        return "labels"
-    return "probabilities" if shares and (hard or binary) else "values"
+class Estimator(Function):
+    """An estimator as in scikit-learn. A classifier decides by `predict`, which need not pick the likeliest class."""
+
+    def __init__(self, model: Any, points: Any) -> None:
+        super().__init__(model, points)
+        self._is_classifier = hasattr(model, "classes_") or hasattr(model, "predict_proba")
+        self._is_sklearn, given = hasattr(model, "n_features_in_"), self.points
+        names = tuple(getattr(model, "feature_names_in_", ())) or None
+        self._fitted_on = Points(np.empty((0, getattr(model, "n_features_in_", given.values.shape[1]))), (), names)
+        aligned(given, self._fitted_on, "points", "the model")
+        self.points = given._replace(columns=given.columns or names)
+
+    def apparent_output(self, hard: bool, binary: bool) -> str:
+        if self._is_classifier:
+            return "probabilities"
+        if self._is_sklearn and self._result(self._call, self.points.values[:2]).shape[1:] > (1,):
+            return "values"
+        return super().apparent_output(hard, binary and not self._is_sklearn)
+
+    def read_as(self, output: str, hard: bool) -> None:
+        if self._is_classifier and output in ("logits", "values"):
+            raise InputError(f"The estimator is a classifier, which gives probabilities or labels, not {output=}.")
+        only_labels = self._is_classifier and (hard or not hasattr(self.model, "predict_proba"))
+        super().read_as("labels" if only_labels else output, hard)
+        self.classes = np.asarray(self.model.classes_) if hasattr(self.model, "classes_") else self.classes
+
+    def prediction(self, x: np.ndarray) -> np.ndarray:
+        return self._labels(self.model.predict, x) if hasattr(self.model, "classes_") else super().prediction(x)
+
+    def _call(self, x: Any) -> Any:
+        by_chances = self._is_classifier and self.output == "probabilities"
+        return self.model.predict_proba(x) if by_chances else self.model.predict(x)
+
+    def _as_given(self, x: np.ndarray) -> Any:
+        if names := self._fitted_on.columns:
+            return super()._as_given(x)[list(names)]
+        return x.copy() if self._is_sklearn else super()._as_given(x)  # scikit-learn warns of names that are new to it.
 
 
-def _check_outputs(found: np.ndarray, output: str) -> None:
-    if output == "values" and found.shape[1] > 1:
-        raise InputError(f"The model gives {found.shape[1]} values. Pass a function that picks one of them.")
-    if output == "probabilities" and (found.min() < -1e-6 or not np.allclose(found.sum(1), 1, atol=1e-3)):
-        raise InputError("The model's probabilities must lie between 0 and 1, and add up to 1 for each point.")
+def _finite(found: np.ndarray) -> np.ndarray:
+    if found.dtype.kind == "f" and not np.isfinite(found).all():
+        raise InputError(f"The model gives NaN or infinity, first for point {np.argwhere(~np.isfinite(found))[0, 0]}.")
+    return found

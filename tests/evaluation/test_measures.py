@@ -8,11 +8,8 @@ from scipy.stats import spearmanr
 from sklearn.metrics import balanced_accuracy_score
 
 from snn_tsa import evaluate, explain
-from snn_tsa.evaluation.measures.completeness import shuffle
-from snn_tsa.evaluation.measures.continuity import retimed
-from snn_tsa.evaluation.measures.correctness import ranked_segments
-from snn_tsa.evaluation.reruns import NEVER
-from snn_tsa.evaluation.scores import balanced, mean, rate
+from snn_tsa.evaluation.batch import NEVER
+from snn_tsa.evaluation.measures import balanced, ranked_segments, rate, retimed, shuffle
 
 VOTES = [[1, 0], [0, 1]]
 
@@ -198,8 +195,9 @@ def test_balanced_accuracy_is_that_of_scikit_learn():
     assert balanced(classes, classes == predictions) == pytest.approx(balanced_accuracy_score(classes, predictions))
 
 
-def test_intervals_are_the_papers_and_the_normal_theorys():
+def test_intervals_are_the_papers_and_the_normal_theorys(adder):
     assert rate(0.404, 100).interval == pytest.approx((0.404 - 0.096, 0.404 + 0.096), abs=5e-4)  # Table IV.
-    values = np.random.default_rng(0).normal(size=400)
+    values = np.random.default_rng(0).normal(5, size=400)
     half = 1.96 * values.std() / 20
-    assert mean(values, 0).interval == pytest.approx((values.mean() - half, values.mean() + half), abs=0.01)
+    found = score(adder(VOTES), np.ones((1, 400, 2)), values[None, :, None] * [1, 0], "compactness")
+    assert found.interval == pytest.approx((values.mean() - half, values.mean() + half), abs=0.01)

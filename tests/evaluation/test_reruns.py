@@ -3,7 +3,8 @@ import pytest
 import torch
 
 from snn_tsa.capture.options import RunOptions
-from snn_tsa.evaluation import reruns
+from snn_tsa.evaluation.batch import Batch, Settings
+from snn_tsa.evaluation.explainers import random_maps
 from snn_tsa.methods.flips import changed
 from snn_tsa.runs.runner import open_runner
 from tests import zoo
@@ -13,6 +14,12 @@ from tests import zoo
 def short_strides(monkeypatch):
     monkeypatch.setattr("snn_tsa.runs.network_run.SHORTEST_GAP", 2)
     monkeypatch.setattr("snn_tsa.runs.batching.batch_cells", lambda network: 1500)
+
+
+def batch_of(model, x, at, **options):
+    runner = open_runner(model, x, RunOptions(**options))
+    run = runner.run(slice(0, 5), at)
+    return Batch(Settings(runner, run, x, None, None, None, None, 0, None), slice(0, 5), run, run, random_maps)
 
 
 def copies(run, seed=0):
@@ -31,9 +38,10 @@ def copies(run, seed=0):
 )  # fmt: skip
 def test_restarted_copies_decide_as_whole_runs_do(short_strides, name):
     model, x, _ = zoo.made(name)
-    run = open_runner(model, x, RunOptions()).run(slice(0, 5), [11, 9, 11, 4, 10])
+    batch = batch_of(model, x, [11, 9, 11, 4, 10])
+    run = batch.run
     cells, ranks = copies(run)
-    found = reruns.Reruns(run, None, cells, run.target, lambda: None).after(ranks, [np.arange(14)] * 5)
+    found = batch.decisions_after(ranks, [np.arange(14)] * 5)
 
     for k in range(14):
         whole = run.rerun(changed(cells, ranks < k).reshape(x.shape))
@@ -46,9 +54,9 @@ def test_restarted_copies_decide_as_snntorch_does(short_strides):
     def readout(spikes, membranes):
         return membranes.std(0)
 
-    run = open_runner(model, x, RunOptions(readout=readout)).run(slice(0, 5), -1)
-    cells, ranks = copies(run)
-    found = np.array(reruns.Reruns(run, None, cells, run.target, lambda: None).after(ranks, [np.arange(14)] * 5))
+    batch = batch_of(model, x, -1, readout=readout)
+    cells, ranks = copies(batch.run)
+    found = np.array(batch.decisions_after(ranks, [np.arange(14)] * 5))
     expected = [readout(*model(torch.tensor(changed(cells, ranks < k)))).argmax(1) for k in range(14)]
 
     np.testing.assert_array_equal(found.T, expected)

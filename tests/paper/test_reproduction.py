@@ -7,7 +7,7 @@ import pytest
 import snn_tsa
 from snn_tsa.cli import main
 from snn_tsa.paper import figures, published_model
-from snn_tsa.paper.printed import METHODS, printed_quality
+from snn_tsa.paper.reproduction import PAPER_METHODS, printed
 from snn_tsa.paper.windows import STEPS, tasks, windows
 
 
@@ -38,11 +38,12 @@ def test_the_adl_windows_are_the_authors(data_dir):
 def test_synthetic_compactness_is_the_papers(data_dir, layers):
     x = windows("synthetic").inputs
     network = snn_tsa.trace(published_model(data_dir, "synthetic", layers), x[:20, :2])
-    methods = METHODS if layers == 1 else ["sam"]
+    methods = PAPER_METHODS if layers == 1 else ["sam"]
     report = snn_tsa.evaluate(network, x, methods=methods, measures="compactness")
+    table = printed("table4").set_index(["dataset", "network", "method", "measure"])
 
     for method in methods:
-        paper = printed_quality("synthetic", layers, method, "compactness")
+        paper = table.paper["synthetic", f"{layers}L", method, "compactness"]
         assert report[method]["compactness"].value == pytest.approx(paper, rel=0.01)
 
 

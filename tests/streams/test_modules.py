@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from snn_tsa import InputError, explain, explain_stream
-from snn_tsa.streams import stream as streams
+from snn_tsa import InputError, explain, explain_stream, streams
 from tests.foreign import FOREIGN
 from tests.streams.test_streams import assert_close, assert_sums_match
 

@@ -4,8 +4,7 @@ import pytest
 import torch
 from snntorch import surrogate
 
-from snn_tsa.training.compiled import rest, run
-from snn_tsa.training.models import LeakyClassifier, PaperNetwork
+from snn_tsa.training.models import LeakyClassifier, PaperNetwork, rest, run
 
 
 def leaky(sizes):

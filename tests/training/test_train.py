@@ -9,8 +9,7 @@ import snn_tsa
 from snn_tsa import InputError, train
 from snn_tsa.cli import main
 from snn_tsa.data import synthetic
-from snn_tsa.training import fitting, recipes, splits
-from snn_tsa.training.scoring import Performance
+from snn_tsa.training import series, trainers
 
 TASK = synthetic()
 X = TASK.spikes[700_000:701_200].reshape(4, 300, 3).swapaxes(0, 1)
@@ -20,16 +19,16 @@ X = TASK.spikes[700_000:701_200].reshape(4, 300, 3).swapaxes(0, 1)
 def small(monkeypatch):
     """A shorter task, windows and epochs."""
     task = replace(TASK, train=slice(0, 24_000), test=slice(630_000, 636_000))
-    monkeypatch.setattr(splits, "synthetic", lambda: task)
-    monkeypatch.setattr(splits, "SYNTHETIC_VALIDATION", 6000)
-    monkeypatch.setattr(recipes, "LEAD", 20)
-    monkeypatch.setattr(recipes, "SCORED", 10)
-    monkeypatch.setattr(recipes, "BATCHES", 10)
+    monkeypatch.setattr(series, "synthetic", lambda: task)
+    monkeypatch.setattr(series, "SYNTHETIC_VALIDATION", 6000)
+    monkeypatch.setattr(trainers, "LEAD", 20)
+    monkeypatch.setattr(trainers, "SCORED", 10)
+    monkeypatch.setattr(trainers, "BATCHES", 10)
 
 
 def interrupt(monkeypatch, epoch, **options):
     """Press Ctrl-C late in `epoch`."""
-    calls, score = [], fitting.score
+    calls, score = [], trainers.score
 
     def scored(*arguments):
         calls.append(1)
@@ -38,7 +37,7 @@ def interrupt(monkeypatch, epoch, **options):
         return score(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(fitting, "score", scored)
+        patch.setattr(trainers, "score", scored)
         train("synthetic", **options)
 
 
@@ -64,10 +63,10 @@ def test_the_papers_procedure_learns():
 
 @pytest.mark.parametrize(("layers", "sizes"), [(1, [11]), (2, [100, 11]), (3, [50, 25, 11])])
 def test_the_papers_adl_networks_train_on_both_houses(layers, sizes, data_dir, tmp_path, monkeypatch):
-    def short(*arguments, adl=splits.adl):
+    def short(*arguments, adl=series.adl):
         return replace(adl(*arguments), train=slice(9000), validation=slice(900), test=slice(900))
 
-    monkeypatch.setattr(splits, "adl", short)
+    monkeypatch.setattr(series, "adl", short)
     model = train("adl", model=f"paper-{layers}L", data=data_dir, epochs=3, out=tmp_path / "net.h5")
     network = snn_tsa.load(tmp_path / "net.h5")
     assert [layer.size for layer in network.layers.values()] == sizes
@@ -91,7 +90,7 @@ def test_a_checkpoint_of_other_settings_or_data_is_refused_and_kept(tmp_path, mo
     content = kept.read_bytes()
     with pytest.raises(InputError, match="with seed=0, patience=10, not seed=1, patience=2"):
         train("synthetic", seed=1, patience=2, **options)
-    monkeypatch.setattr(splits, "SYNTHETIC_VALIDATION", 5000)
+    monkeypatch.setattr(series, "SYNTHETIC_VALIDATION", 5000)
     with pytest.raises(InputError, match="with data="):
         train("synthetic", **options)
     assert kept.read_bytes() == content
@@ -102,7 +101,7 @@ def test_a_checkpoint_of_other_settings_or_data_is_refused_and_kept(tmp_path, mo
 
 def test_training_stops_early_and_keeps_the_best_epoch(monkeypatch):
     losses = iter([3, 2, 1, *(5, 6, 4, 4, 7, 1)])
-    monkeypatch.setattr(fitting, "score", lambda *_: Performance(next(losses), 0.5))
+    monkeypatch.setattr(trainers, "score", lambda *_: (next(losses), 0.5))
     after_three = train("synthetic", model="paper-1L", epochs=3)
     stopped = train("synthetic", model="paper-1L", patience=2)
     assert (stopped.report["best_epoch"], len(stopped.report["history"])) == (3, 5)

@@ -7,7 +7,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsClassifier
 
 from snn_tsa import InputError, SnnTsaWarning, explanation_vectors
-from snn_tsa.vectors import mimic
+from snn_tsa.vectors import surfaces
 
 POINTS, REFERENCE = np.split(np.random.default_rng(0).normal(size=(230, 3)), [30])
 
@@ -29,7 +29,7 @@ def held_out_agreement(sigma):
 @pytest.mark.parametrize("positive_class", [None, "c"])
 @pytest.mark.filterwarnings("ignore:The mimic agrees")  # The labels are random.
 def test_the_closed_form_matches_autograd(sigma, positive_class, monkeypatch):
-    monkeypatch.setattr(mimic, "BLOCK_CELLS", 1500)
+    monkeypatch.setattr(surfaces, "BLOCK_CELLS", 1500)
     z = torch.tensor(POINTS, requires_grad=True)
     counted = hard(REFERENCE) == positive_class if positive_class else hard(POINTS)[:, None] != hard(REFERENCE)
     (windows(z, REFERENCE, sigma) * torch.tensor(counted)).sum().backward()

@@ -1,0 +1,78 @@
+"""A task's training, validation and test splits, and the batches that are cut from them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import ceil
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.ndimage import uniform_filter1d
+from torch import Tensor
+
+from snn_tsa.data.tasks import adl, synthetic
+
+SYNTHETIC_VALIDATION = 54_000
+"""The synthetic task has no validation split, so the last 60 of its 700 training samples are held out."""
+
+Split = list[tuple[np.ndarray, np.ndarray]]
+"""The spikes [time, channels] and labels [time] of each unbroken series: a house of ADL, or the synthetic task."""
+Examples = tuple[Tensor, Tensor, Tensor]
+"""An input [time, batch, channels], and for its last steps the labels and their weights in the loss."""
+
+
+def splits_of(name: str, folder: Any) -> tuple[Split, Split, Split, tuple[str, ...], tuple[str, ...]]:
+    """A task's training, validation and test splits, and the names of its channels and classes."""
+    if name == "adl":
+        tasks = [adl(house, folder) for house in "AB"]
+    else:
+        task = synthetic()
+        cut = task.train.stop - SYNTHETIC_VALIDATION
+        tasks = [replace(task, train=slice(cut), validation=slice(cut, task.train.stop))]
+    train, validation, test = (split_of(tasks, split) for split in ("train", "validation", "test"))
+    return train, validation, test, tasks[0].channels, tasks[0].classes
+
+
+def split_of(tasks: Any, name: str) -> Split:
+    """The split of this `name` in each of the `tasks`."""
+    return [(task.spikes[getattr(task, name)], task.labels[getattr(task, name)]) for task in tasks]
+
+
+def in_lanes(series: Split, steps: int, size: int) -> Iterator[Examples]:
+    """All steps once, in at most `size` samples a batch. Each sample goes on where the last batch's ended."""
+    spikes, labels = map(np.concatenate, zip(*series, strict=True))
+    lane = ceil(len(labels) / (steps * size)) * steps
+    for start in range(0, lane, steps):
+        index = np.add.outer(np.arange(start, start + steps), np.arange(0, len(labels), lane))
+        real = index < len(labels)
+        yield _examples(spikes.take(index, 0, mode="clip"), labels.take(index, mode="clip"), real / real.sum())
+
+
+class WindowSampler:
+    """Draws windows in which every class is as likely as any other to stand in the middle of the scored steps.
+
+    A window's first `lead` steps only let the neurons settle, and the `scored` steps after them count. Their
+    weights undo the uneven drawing, so that the expected loss is the mean over classes of each one's mean loss.
+    """
+
+    def __init__(self, series: Split, lead: int, scored: int) -> None:
+        self.lead, self.scored = lead, scored
+        gap = lead + scored  # It lies after each series, so that no window spans two. A negative step wraps into it.
+        self.spikes = np.concatenate([np.pad(spikes, ((0, gap), (0, 0))) for spikes, _ in series])
+        labels = np.concatenate([np.pad(own, (0, gap), constant_values=-1) for _, own in series])
+        real, self.labels = labels >= 0, labels.clip(0)
+        counts = np.bincount(labels[real])
+        chance = real / (counts[self.labels].clip(1) * np.count_nonzero(counts))
+        covered = scored * uniform_filter1d(chance[::-1], scored, mode="constant")[::-1]
+        self.weights = np.divide(chance, covered, out=np.zeros_like(chance), where=real)
+        self.cumulative = np.cumsum(chance)
+
+    def draw(self, size: int, random: np.random.Generator) -> Examples:
+        middles = np.searchsorted(self.cumulative, random.random(size) * self.cumulative[-1], "right")
+        index = np.add.outer(np.arange(-self.lead, self.scored) - self.scored // 2, middles)
+        scored = index[self.lead :]
+        return _examples(self.spikes.take(index, 0), self.labels[scored], self.weights[scored] / size)
+
+
+def _examples(x: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Examples:
+    return torch.from_numpy(x).float(), torch.from_numpy(labels), torch.from_numpy(weights).float()
