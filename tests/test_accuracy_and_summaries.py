@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import snn_tsa
-from tests.test_timing import integrator
+from tests.analysis.test_timing import integrator
 
 NETWORK = integrator(np.eye(2), classes=("early", "late"))
 CUES = np.arange(8) // 4

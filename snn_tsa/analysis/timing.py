@@ -11,14 +11,16 @@ from typing_extensions import Unpack
 from snn_tsa.analysis.request import Checks, Request
 from snn_tsa.capture.options import RunArguments, run_options, with_run_options
 from snn_tsa.errors import InputError, UnsupportedModelError, check_cells
-from snn_tsa.runs.run import NoDecisionYet, Run
+from snn_tsa.runs.run import NoDecisionYet
 from snn_tsa.runs.runner import Model, open_runner
-from snn_tsa.values.objectives import Objective, accuracy_text, share_alike
+from snn_tsa.values.objectives import accuracy_text, share_alike
 from snn_tsa.values.results import Timing
 from snn_tsa.values.tables import Table
 
-Trials = Iterator[tuple[str, int, np.ndarray]]
-"""For each test and size, the scores [batch, outputs]."""
+NOT_TESTED = {
+    "steps": "Ending early was not tested, since the model has no scores before its last step.",
+    "shuffle": "Memory and shuffling were not tested, since the input is static, one step long, or made of tokens.",
+}
 
 
 @with_run_options()
@@ -52,78 +54,55 @@ def timing(
             checks.note_labels(run, truth[samples], runner.rule_is_known)
         check_cells(run.steps * runner.batch * run.scores.shape[1], "The scores of all steps", "Pass fewer samples.")
         originals.append(run.scores)
-        found = list(_ended_early(run))
+        with suppress(NoDecisionYet):
+            for steps, scores in enumerate(run.timeline(), 1):
+                trials["steps", steps].append(scores)
         if run.steps > 1 and (runner.draws or not runner.is_static):
-            found += _rearranged(run, range(runner.batch)[samples], runner.options.seed)
-        for test, size, scores in found:
-            trials[test, size].append(scores)
+            with suppress(UnsupportedModelError):  # A Run whose input is tokens refuses them.
+                for test, inputs in _rearranged(run.inputs, samples.start, runner.options.seed):
+                    trials[test].append(run.rerun(inputs).scores)
     checks.check_readout()
 
     original, objective = np.concatenate(originals), run.objective
     prediction, rows = objective.prediction(original), []
-    for (test, size), parts in trials.items():
-        if not np.isnan(scores := np.concatenate(parts)).any():  # A model may have no scores after very few steps.
-            rows.append((test, size, _kept(objective, original, scores), _accuracy(objective, scores, truth)))
-    if not rows:
-        raise InputError("This model cannot run fewer steps, and its input has no steps to rearrange.")
-    table = Table(rows, columns=["test", "size", "kept", "accuracy"])
-    notes = _notes(set(table["test"]), prediction)
-    result = "" if truth is None else accuracy_text(prediction, truth, original)
-    accuracy = _accuracy(objective, original, truth)
-    return Timing(table, run.steps, runner.batch, objective.decides, result, accuracy, notes)
-
-
-def _ended_early(run: Run) -> Trials:
-    with suppress(NoDecisionYet):
-        for step, scores in enumerate(run.timeline()):
-            yield "steps", step + 1, scores
-
-
-def _rearranged(run: Run, samples: range, seed: int) -> Trials:
-    """The tests "memory" and "shuffle". A Run whose input is tokens refuses them."""
-    inputs = run.inputs
-    doubled = (first << doublings for first in (1, 3) for doublings in range(len(inputs).bit_length()))
-    sizes = sorted({min(size, len(inputs)) for size in doubled})
-    with suppress(UnsupportedModelError):
-        for size in sizes:
-            recent = inputs.copy()
-            recent[:-size] = 0
-            yield "memory", size, run.rerun(recent).scores
-        for size in sizes[1:]:
-            each = [_shuffled(inputs[:, row], size, (seed, sample)) for row, sample in enumerate(samples)]
-            yield "shuffle", size, run.rerun(np.stack(each, 1)).scores
-
-
-def _shuffled(sample: np.ndarray, size: int, seed: tuple[int, int]) -> np.ndarray:
-    """One sample [time, ...], with each channel in an order of its own within each block of `size` steps."""
-    random, end = np.random.default_rng([*seed, size]), len(sample) // size * size
-    blocks = random.permuted(sample[:end].reshape(-1, size, *sample.shape[1:]), axis=1)
-    return np.concatenate([blocks.reshape(sample[:end].shape), random.permuted(sample[end:], axis=0)])
-
-
-def _kept(objective: Objective, original: np.ndarray, scores: np.ndarray) -> float:
-    if (share := share_alike(objective.prediction(original), objective.prediction(scores))) is not None:
-        return share
-    if not np.ptp(original, axis=0).any():
+    if not objective.decides and not np.ptp(original, axis=0).any():
         raise InputError(
             "A regression's changes are held against how its outputs vary. Pass samples that differ in them."
         )
-    return max(0.0, float(1 - np.square(scores - original).mean() / original.var(0).mean()))
+    for test, parts in trials.items():
+        if not np.isnan(scores := np.concatenate(parts)).any():  # A model may have no scores after very few steps.
+            decided = objective.prediction(scores)
+            if (kept := share_alike(prediction, decided)) is None:
+                kept = max(0.0, float(1 - np.square(scores - original).mean() / original.var(0).mean()))
+            rows.append((*test, kept, _accuracy(decided, truth)))
+    if not rows:
+        raise InputError("This model cannot run fewer steps, and its input has no steps to rearrange.")
+    table = Table(rows, columns=["test", "size", "kept", "accuracy"])
+    notes = tuple(note for test, note in NOT_TESTED.items() if test not in table.test.values)
+    if prediction is not None and runner.batch > 1 and (prediction == prediction[0]).all():
+        notes += ("All samples get the same decision, so these figures say little about the model as a whole.",)
+    result = "" if truth is None else accuracy_text(prediction, truth, original)
+    return Timing(table, run.steps, runner.batch, objective.decides, result, _accuracy(prediction, truth), notes)
 
 
-def _accuracy(objective: Objective, scores: np.ndarray, truth: np.ndarray | None) -> float:
-    share = share_alike(objective.prediction(scores), truth)
+def _rearranged(inputs: np.ndarray, first: int, seed: int) -> Iterator[tuple[tuple[str, int], np.ndarray]]:
+    """Each test and size of "memory" and "shuffle", with its input. The batch starts at sample `first`."""
+    steps = len(inputs)
+    sizes = sorted({min(start << doublings, steps) for start in (1, 3) for doublings in range(steps.bit_length())})
+    for size in sizes:
+        recent = inputs.copy()
+        recent[:-size] = 0
+        yield ("memory", size), recent
+    for size in sizes[1:]:
+        # Each channel of each sample gets an order of its own within each block. The last block may be shorter.
+        shuffled, end = inputs.copy(), steps - steps % size
+        for number, sample in enumerate(shuffled.swapaxes(0, 1), first):
+            random = np.random.default_rng([seed, number, size])
+            for blocks in (sample[:end].reshape(-1, size, *sample.shape[1:]), sample[None, end:]):
+                blocks[:] = random.permuted(blocks, axis=1)
+        yield ("shuffle", size), shuffled
+
+
+def _accuracy(prediction: np.ndarray | None, truth: np.ndarray | None) -> float:
+    share = share_alike(prediction, truth)
     return np.nan if share is None else share
-
-
-def _notes(tests: set[str], prediction: np.ndarray | None) -> tuple[str, ...]:
-    notes = []
-    if "steps" not in tests:
-        notes.append("Ending early was not tested, since the model has no scores before its last step.")
-    if "shuffle" not in tests:
-        notes.append(
-            "Memory and shuffling were not tested, since the input is static, one step long, or made of tokens."
-        )
-    if prediction is not None and len(prediction) > 1 and (prediction == prediction[0]).all():
-        notes.append("All samples get the same decision, so these figures say little about the model as a whole.")
-    return tuple(notes)

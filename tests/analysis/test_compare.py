@@ -12,8 +12,8 @@ import torch
 from torch import nn
 
 import snn_tsa
+from tests.analysis.test_timing import integrator
 from tests.capture.plain import lif, linear, spikes
-from tests.test_timing import integrator
 from tests.zoo import Written, leaky, looped
 
 X, LABELS = spikes(10, 40, 6), torch.arange(40) % 4
