@@ -44,17 +44,22 @@ class Emulation:
         self.shares = {p: dict.fromkeys(LIMITS, 0.0) for p in plan.populations}
         self.operations: Counter[Population] = Counter()
         self.overflow: str | None = None
+        for samples in batches(plan, inputs):
+            self._run(plan, samples)
 
+    def _run(self, plan: Plan, samples: np.ndarray) -> None:
+        """Emulate one batch. Each process is a generator, which takes a step and yields what it sends."""
         memory = 1 + max(synapses.delay for p in plan.populations for synapses in p.synapses)
-        for self._samples in batches(plan, inputs):
-            processes = {p.name: self._stock(p) if p.stock else self._custom(p) for p in plan.populations}
-            self._past: deque[dict[str, np.ndarray]] = deque([{}] * memory, memory)  # What was sent, latest first.
-            for self._now in range(len(inputs) + plan.lag):
-                sent = {name: next(process) for name, process in processes.items()}
-                if self._now < len(inputs):
-                    frame = inputs[self._now, self._samples].reshape(len(self._samples), -1)
-                    sent[INPUT] = rounded_input(frame) if "input" in self.effects else frame.astype(float)
-                self._past.appendleft(sent)
+        self._past: deque[dict[str, np.ndarray]] = deque([{}] * memory, memory)  # What was sent, latest first.
+        self._samples = samples
+        processes = {p.name: self._stock(p) if p.stock else self._custom(p) for p in plan.populations}
+        for now in range(len(self.inputs) + plan.lag):
+            self._now = now
+            sent = {name: next(process) for name, process in processes.items()}
+            if now < len(self.inputs):
+                frame = self.inputs[now, samples].reshape(len(samples), -1)
+                sent[INPUT] = rounded_input(frame) if "input" in self.effects else frame.astype(float)
+            self._past.appendleft(sent)
 
     def _currents(self, p: Population) -> Iterator[np.ndarray]:
         """The current [batch, inputs] that the synapses of `p` deliver at each step."""
@@ -76,7 +81,7 @@ class Emulation:
 
     def _stock(self, p: Population) -> Iterator[np.ndarray]:
         """What a LIF, a LIFRefractory or an ATRLIF sends at each step."""
-        u, v, r, fired = p.start_u, p.start_v, 0.0, np.False_
+        u, v, r, fired = p.start_u, p.start_v, np.zeros(1), np.False_
         for current in self._currents(p):
             u = self._decayed(u, p.keep_u) + current
             if self._is_full(p, "u", u):
@@ -94,7 +99,8 @@ class Emulation:
                 crossing, sent = v - r - p.start_v, v - r >= p.vth
                 r = r + 2 * p.vth * sent
             else:
-                crossing, sent = u - p.start_u if p.mapping == "in-u" else v - p.start_v, v > p.vth
+                crossing = u - p.start_u if p.mapping == "in-u" else v - p.start_v
+                sent = v > p.vth
                 v *= ~sent
             if p.lowered:
                 self._note(p, "fires", sent)

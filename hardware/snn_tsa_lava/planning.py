@@ -152,7 +152,7 @@ class _Planner:
         for p in own:
             set_mapping(p, plan.fixed, plan.headroom)
         set_lags(own)
-        self.lags = np.arange(max(p.lag for p in own))
+        self.clock_steps = np.arange(max(p.lag for p in own))
         for p in own:
             if p.gate:
                 p.gate.lag = p.lag + 1
@@ -164,7 +164,8 @@ class _Planner:
                 self._feed(p)
             else:  # A pooling of spikes fires if any cell of its window does.
                 (link,) = p.links
-                self._connect(link, [(2 * sum(link.matrix[cells] for cells in p.windows.T).sign(), 0)])
+                in_window: Matrix = sum(link.matrix[cells] for cells in p.windows.T)
+                self._connect(link, [(2 * in_window.sign(), 0)])
 
     def _set_neurons(self, p: Population, neuron: Neuron) -> None:
         """Give a layer the parameters and the self-loops by which its process follows the rule of `neuron`."""
@@ -259,7 +260,8 @@ class _Planner:
             self._connect(link, parts)
             link.weights = 0
             for mantissas, exponent in parts:
-                link.weights += (part := mantissas * 2.0**exponent)
+                part = mantissas * 2.0**exponent
+                link.weights += part
                 if rounds_sum and exponent < 0 and (part.data % 1).any():
                     lost += (part.getnnz(1) > 0) / 2
 
@@ -267,9 +269,11 @@ class _Planner:
         whole = np.rint(bias) if "biases" in self.rounded else bias
         if whole.any():
             # The clock's neuron `k` climbs by 1 a step, and fires at every step from step `k` on.
-            clock = Population("<clock>", p.layer, self.lags, lag=0, keep_v=1.0, vth=0.0, bias=1.0, start_v=-self.lags)
+            clock = Population(
+                "<clock>", p.layer, self.clock_steps, lag=0, keep_v=1.0, vth=0.0, bias=1.0, start_v=-self.clock_steps
+            )
             clock = self.populations.setdefault(clock.name, clock)
-            weights = Matrix(np.outer(whole, self.lags == p.lag - 1))
+            weights = Matrix(np.outer(whole, self.clock_steps == p.lag - 1))
             p.synapses += [Synapses(clock, *part) for part in self._split(weights, kind="biases")]
         # The fraction acts from Lava's first step on, so it is dropped where it could fire a neuron before the lag.
         safe = p.threshold > 2 * p.lag**2

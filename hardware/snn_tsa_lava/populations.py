@@ -210,7 +210,7 @@ def _link(connection: Connection, source: Population, target: Population, stretc
 def set_lags(populations: list[Population]) -> None:
     """Give each population the least lag at which every link has the steps that it takes in Lava."""
     links = [link for population in populations for link in population.links]
-    before = {population: upstream(links, population) for population in populations}
+    before = {population: upstream(links, population) for population in populations}  # type: ignore[arg-type]
     for link in links:  # Inside a loop there is no step to spare for a gate.
         link.by_gate = link.source.gate is not None and link.target not in before[link.source]
     for _ in range(len(populations) + 2):
@@ -220,9 +220,8 @@ def set_lags(populations: list[Population]) -> None:
         for link in early:
             link.target.lag -= min(link.wait, 0)
     inside = next(link.target for link in early if link.target in before.get(link.source, ()))
-    first, *rest = dict.fromkeys(
-        other.layer for other in populations if before[other] == before[inside] and other in before[other]
-    )
+    loop = [other for other in populations if other in before[inside] and inside in before[other]]
+    first, *rest = dict.fromkeys(population.layer for population in loop)
     _refuse(
         first,
         f"its loop through {', '.join(map(repr, rest)) or 'max pooling'} would take more steps than in the model, "

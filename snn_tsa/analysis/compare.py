@@ -123,7 +123,8 @@ def _opened(model: Any, x: Any, options: RunOptions, batch_size: int | None) -> 
 def _side(runner: Runner, request: Request, other: Side | None = None) -> Side:
     """Run and explain a model. With the `other` one's side, also run it with the spikes of that."""
     check_cells(runner.batch * runner.cells, "The two recordings", "Compare fewer samples at once.")
-    checks, parts, swapped = Checks(), [], defaultdict(list)
+    checks, parts = Checks(), []
+    swapped: dict[str, list[np.ndarray]] = defaultdict(list)
     for samples, run in runner.runs():
         recording = run.recording()
         if other:

@@ -204,7 +204,7 @@ def job_of(files: Files, *, any_lengths: bool = False, beside: Path | None = Non
     if not isinstance(network, snn_tsa.Network):
         raise InputError(f"{path} must hold a Network or a Recording, not {type(saved).__name__}.")
     note_reset(path, network)
-    order = files.channels and checked_names(listed(files.channels), network.input_shape[0], "--channels")
+    order = checked_names(listed(files.channels), network.input_shape[0], "--channels") if files.channels else None
     if order and set(map(folded, order)) != set(map(folded, network.channels or ())):
         network = replace(network, channels=order)
     if not files.inputs:
@@ -272,7 +272,7 @@ def _input_in(
         saved = snn_tsa.load(path)
         if not isinstance(saved, snn_tsa.Recording) or options:
             raise InputError(f"As an input, {path} must hold a Recording, and it takes no options for reading.")
-        x, names = saved.inputs, saved.network and saved.network.channels
+        x, names = saved.inputs, saved.network.channels if saved.network else None
     else:
         events = _events_in(path, network, dict(options, kind="table", step=None) if static else options)
         x, names = events.spikes, events.channels

@@ -106,7 +106,7 @@ def facts_of(value: Any) -> dict[str, Any]:
         return dict(members(value, "input_shape", "readout", "channels", "classes", "step", "reset"), layers=layers)
     if isinstance(value, snn_tsa.Recording):
         shapes = {name: {"shape": membranes.shape[2:]} for name, membranes in value.membranes.items()}
-        facts = facts_of(value.network) if value.network else {"layers": shapes}
+        facts: Any = facts_of(value.network) if value.network else {"layers": shapes}
         for name, spikes in value.spikes.items():
             count = int((spikes != 0).sum())
             facts["layers"][name].update(spikes=count, firing_rate=count / spikes.size)
