@@ -13,7 +13,7 @@ from scipy import sparse
 
 from snn_tsa.errors import UnsupportedModelError, check_cells
 from snn_tsa.values.network import INPUT, Connection, Network, Neuron
-from snn_tsa.values.network.graph import incoming, is_recurrent, shapes_along, upstream
+from snn_tsa.values.network.graph import incoming, is_recurrent, leading_to, shapes_along, upstream
 from snn_tsa.values.network.operations import (
     AvgPool,
     Bias,
@@ -210,17 +210,18 @@ def _link(connection: Connection, source: Population, target: Population, stretc
 def set_lags(populations: list[Population]) -> None:
     """Give each population the least lag at which every link has the steps that it takes in Lava."""
     links = [link for population in populations for link in population.links]
-    before = {population: upstream(links, population) for population in populations}  # type: ignore[arg-type]
+    edges = [(link.source.name, link.target.name) for link in links]
+    before = {link.source: leading_to(link.source.name, edges) for link in links}
     for link in links:  # Inside a loop there is no step to spare for a gate.
-        link.by_gate = link.source.gate is not None and link.target not in before[link.source]
+        link.by_gate = link.source.gate is not None and link.target.name not in before[link.source]
     for _ in range(len(populations) + 2):
         early = [link for link in links if link.wait < 0]
         if not early:
             return
         for link in early:
             link.target.lag -= min(link.wait, 0)
-    inside = next(link.target for link in early if link.target in before.get(link.source, ()))
-    loop = [other for other in populations if other in before[inside] and inside in before[other]]
+    inside = next(link.target for link in early if link.target.name in before[link.source])
+    loop = [other for other in populations if other.name in before[inside] and inside.name in before[other]]
     first, *rest = dict.fromkeys(population.layer for population in loop)
     _refuse(
         first,
