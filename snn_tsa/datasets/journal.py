@@ -20,7 +20,7 @@ from snn_tsa.errors import InputError
 from snn_tsa.formats.datasets import Contents, Parts, Provenance, find_parts, parts_folder, write_part, write_whole
 from snn_tsa.formats.hdf5 import NOT_HDF5
 from snn_tsa.progress import progress_bar
-from snn_tsa.runs.tracing import alike
+from snn_tsa.runs.tracing import nearly_equal
 from snn_tsa.values.arguments import to_numpy
 from snn_tsa.values.explanation import Explanation
 from snn_tsa.values.readouts import FUNCTION
@@ -79,7 +79,7 @@ class Journal:
         if self.done and (callable(work.options.readout) or callable(work.model)):
             first = self._found.explanation(0)  # Code has no checksum, so it is known by what it gives.
             again = Part(work, 0, list(map(schedule.sample, range(len(first))))).explain()[0]
-            if not alike([first.scores, first.values], [again.scores, again.values]):
+            if not nearly_equal([first.scores, first.values], [again.scores, again.values]):
                 raise self._refusal("another model or readout function")
 
     def add(self, explanation: Explanation, contents: Contents) -> None:

@@ -108,6 +108,7 @@ class Schedule:
             options = replace(options, task=checked_task(options.task, label_array(labels)))
 
         self._runner: Any = None
+        self._steps: int | None
         if callable(model):
             example = max((s.inputs for s in first if s.inputs.shape[1:] == example.shape[1:]), key=len)
             runner = self._runner = runner_on_sample(model, example, replace(options, silence=None))

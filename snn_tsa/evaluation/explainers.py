@@ -84,7 +84,7 @@ def _our_maps(name: str, options: dict[str, Any], batch: Batch) -> np.ndarray:
 
 def random_maps(batch: Batch) -> np.ndarray:
     """Standard normal values in every cell up to the explained step."""
-    maps = np.zeros(batch.cells.shape, np.float32)
+    maps = np.zeros_like(batch.cells, np.float32)
     for sample, end in enumerate(batch.ends):
         maps[:end, sample] = batch.generator(f"random {batch.draw}", sample).standard_normal((end, maps.shape[2]))
     return maps

@@ -60,7 +60,7 @@ def holds_at(runner: Any, network: Network, steps: int) -> bool:
     """
     for proven in (None, True) if neurons_of(runner.driver.modules) else (True,):
         other = network_of(retraced(runner, steps, proven))
-        if other and alike(network, replace(other, traced_on=network.traced_on)):
+        if other and nearly_equal(network, replace(other, traced_on=network.traced_on)):
             return True
     return False
 
@@ -94,7 +94,7 @@ def _for_longer_input(runner: ModelRunner, run: Run) -> Run:
     if longer := network_of(retraced(runner, steps)):
         longer = replace(longer, traced_on=network.traced_on)
         again = open_runner(longer, run.inputs, for_network(runner.options, False, None)).run(slice(None))
-        if alike(again.scores, run.scores) and holds_at(runner, longer, steps + further):
+        if nearly_equal(again.scores, run.scores) and holds_at(runner, longer, steps + further):
             return again
     raise UntraceableError(
         f"The model does something else on {steps} steps than on the {run.steps} of x, as it does if it reads only its "
@@ -158,7 +158,7 @@ def leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
-def alike(first: Any, second: Any) -> bool:
+def nearly_equal(first: Any, second: Any) -> bool:
     """Whether two values are the same but for rounding."""
     for a, b in zip_longest(leaves(first), leaves(second)):
         if isinstance(a, np.ndarray | float) and isinstance(b, np.ndarray | float):

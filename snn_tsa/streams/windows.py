@@ -34,8 +34,8 @@ class NetworkWindows:
 
     def __init__(self, runner: Runner, inputs: np.ndarray, window: int) -> None:
         self.runner, self.inputs, self.window = runner, inputs, window
-        self.example: Any = runner.run(slice(0, 1))
-        self._run = LongRun(self.example.network, inputs[:, None])
+        self.example = runner.run(slice(0, 1))
+        self._run = LongRun(self.example.recording().network, inputs[:, None])
 
     def at(self, step: int, lead: int) -> Run:
         first = max(0, step - self.window + 1)

@@ -163,10 +163,10 @@ class Estimator(Function):
         super().__init__(model, points)
         self._is_classifier = hasattr(model, "classes_") or hasattr(model, "predict_proba")
         self._is_sklearn, given = hasattr(model, "n_features_in_"), self.points
-        names = tuple(getattr(model, "feature_names_in_", ())) or None
-        self._fitted_on = Points(np.empty((0, getattr(model, "n_features_in_", given.values.shape[1]))), (), names)
-        aligned(given, self._fitted_on, "points", "the model")
-        self.points = given._replace(columns=given.columns or names)
+        self._names = tuple(getattr(model, "feature_names_in_", ())) or None
+        count: Any = getattr(model, "n_features_in_", given.values.shape[1])
+        aligned(given, Points(np.empty((0, count)), columns=self._names), "points", "the model")
+        self.points = given._replace(columns=given.columns or self._names)
 
     def apparent_output(self, hard: bool, binary: bool) -> str:
         if self._is_classifier:
@@ -190,8 +190,8 @@ class Estimator(Function):
         return self.model.predict_proba(x) if by_chances else self.model.predict(x)
 
     def _as_given(self, x: np.ndarray) -> Any:
-        if names := self._fitted_on.columns:
-            return super()._as_given(x)[list(names)]
+        if self._names:
+            return super()._as_given(x)[list(self._names)]
         return x.copy() if self._is_sklearn else super()._as_given(x)  # scikit-learn warns of names that are new to it.
 
 

@@ -82,7 +82,7 @@ def differences(surface: Surface, x: np.ndarray, chosen: np.ndarray, eps: float)
     return found
 
 
-def curving(surface: Surface, x: np.ndarray, chosen: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def curving(surface: Surface, x: np.ndarray, chosen: np.ndarray, level: Any) -> tuple[np.ndarray, np.ndarray]:
     """At the points that `level` marks, the Hessian's leading eigenvectors [n, k, p] and eigenvalues [n, k].
 
     Both are zero at other points, and where an eigenvalue is zero.
