@@ -183,7 +183,7 @@ def _from_spikingjelly(graph: Graph) -> None:
 def _from_spyx(graph: Graph) -> None:
     """A neuron that fires on its last step's membrane is one whose input comes a step late."""
     nodes, dt = graph.nodes, graph.dt
-    ends_in_weights = any(hasattr(nodes[source], "weight") for source, target in graph.edges if target == "output")
+    ends_in_weights = any(hasattr(nodes[a], "weight") for a, b in graph.edges if kind(nodes[b]) == "Output")
     if graph.kinds & {"CubaLIF", "Conv2d", "SumPool2d"} or "." in "".join(nodes) or ends_in_weights:
         raise UnsupportedModelError(
             "Spyx's export is not its model if that has CuBaLIF, recurrent or convolutional layers, or an LI at the "
