@@ -25,7 +25,6 @@ from snn_tsa.values.network.operations import (
     Reshape,
     Scale,
     Shape,
-    taps,
 )
 from snn_tsa_lava.loihi import DECAY_UNITS, INPUT_BITS, Matrix
 
@@ -298,7 +297,7 @@ def _matrix_of(operation: Any, shape: Shape) -> Matrix:
     # A convolution picks each channel's patches, and then applies the same weights at each position.
     weight, before, after = operation.weight, shape[1:], operation.shape_after(shape)[1:]
     check_cells(weight.size * prod(after), "A convolution as separate synapses")
-    read = taps(before, after, weight.shape[2:], operation.stride, operation.padding, operation.dilation)
+    read = operation.members(shape)
     patches = _side_by_side(_picking(read.T, before), shape[0])
     groups = sparse.block_diag(np.split(weight.reshape(len(weight), -1), operation.groups))
     return sparse.kron(groups, sparse.eye(len(read)), "csr") @ patches

@@ -1,6 +1,7 @@
 """Checks of the arrays and names that users pass in. The inside works on [time, batch, ...] NumPy arrays."""
 
 from collections.abc import Iterable
+from math import prod
 from typing import Any, Literal
 
 import numpy as np
@@ -17,7 +18,8 @@ def as_array(x: Any, name: str = "x") -> np.ndarray:
     if hasattr(x, "detach"):
         check_cells(x.numel(), name, "Pass fewer samples at once.")  # A sparse tensor is not yet of this size.
         x = x.detach().cpu().to_dense()
-        x = x.float() if x.is_floating_point() and x.element_size() < 4 else x
+        if x.is_floating_point() and x.element_size() < 4:  # NumPy has no bfloat16.
+            x = x.float()
     try:
         array = np.asarray(x)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -40,6 +42,7 @@ def to_numpy(value: Any) -> np.ndarray:
 
 
 def whole_number(value: Any, name: str, least: int = 1) -> int:
+    """`value`, once it is known to be a whole number of `least` or more."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise InputError(f"{name} must be a whole number of {least} or more, not {value!r}.")
     return int(value)
@@ -101,11 +104,15 @@ def network_input(
 def _layout_for(network: Network, shape: tuple[int, ...], steps: int | None) -> tuple[int | None, int | None]:
     """The time axis and the steps of an input. Time is first, unless the shape or the traced model says otherwise."""
     axis, traced_steps, traced_batch = network.traced_on or (0, None, None)
-    if shape[1:] == network.input_shape and (len(shape) > 2 or axis is None or steps is not None):
-        return None, steps or (traced_steps if axis is None else None)
-    if not axis or axis >= len(shape) or (*shape[1:axis], *shape[axis + 1 :]) != network.input_shape:
-        return 0, steps
-    if shape[2:] != network.input_shape or shape[axis] == traced_steps != shape[0]:
+    could_be_static = shape[1:] == network.input_shape
+    if could_be_static and axis is None:
+        return None, steps or traced_steps
+    if could_be_static and (len(shape) > 2 or steps is not None):
+        return None, steps
+    if not axis or axis >= len(shape) or shape[1:axis] + shape[axis + 1 :] != network.input_shape:
+        return 0, steps  # It does not have the model's layout.
+    could_be_time_first = shape[2:] == network.input_shape
+    if not could_be_time_first or shape[axis] == traced_steps != shape[0]:
         return axis, steps
     if shape[:2] == (traced_steps, traced_batch) and shape[axis] != traced_steps:  # As in a Recording's `inputs`.
         return 0, steps
@@ -145,19 +152,23 @@ def checked_labels(
             "samples on another axis, pass time_axis=."
         )
     rows = labels.reshape(batch, -1)
+    are_numbers = rows.dtype.kind in "biuf"
     if objective.exclusive:
-        one_hot = rows.shape[1] == outputs and rows.dtype.kind in "biuf"
-        numbers = rows.argmax(1) if one_hot else rows[:, 0] if rows.shape[1] == 1 else labels
-        whole = numbers.dtype.kind == "b" or (numbers.dtype.kind == "f" and not (numbers % 1).any())
-        return indices(numbers.astype(np.int64) if whole else numbers, "labels", batch, outputs, classes)
-    if rows.shape[1] != outputs or rows.dtype.kind not in "biuf":
+        if are_numbers and rows.shape[1] == outputs:
+            labels = rows.argmax(1)
+        elif rows.shape[1] == 1:
+            labels = rows[:, 0]
+        if are_numbers and not np.any(labels % 1):
+            labels = labels.astype(int)
+        return indices(labels, "labels", batch, outputs, classes)
+    if not are_numbers or rows.shape[1] != outputs:
         raise InputError(f"labels must be numbers of the shape {(batch, outputs)}, not {labels.shape}.")
-    return rows.astype(bool) if objective.decides else labels.reshape(labels.shape or 1).astype(np.float64)
+    return rows.astype(bool) if objective.decides else np.atleast_1d(labels).astype(float)
 
 
 def neuron_mask(neurons: Any, layer: str, shape: tuple[int, ...]) -> np.ndarray:
     """A mask in the `shape` of a layer, from a mask or from flat indices."""
-    array, size = to_numpy(neurons), int(np.prod(shape))
+    array, size = to_numpy(neurons), prod(shape)
     if array.shape in (shape, (size,)) and (array.dtype == bool or (size > 2 and np.isin(array, (0, 1)).all())):
         return array.reshape(shape).astype(bool)
     if array.size and (array.dtype.kind not in "iu" or array.ndim > 1 or array.min() < 0 or array.max() >= size):
@@ -170,12 +181,12 @@ def neuron_mask(neurons: Any, layer: str, shape: tuple[int, ...]) -> np.ndarray:
 def indices(value: Any, name: str, batch: int, count: int, names: tuple[str, ...] | None = None) -> np.ndarray:
     """One index below `count` for each sample, from one number or name, or from one for each sample."""
     array = to_numpy(value)
-    if array.dtype.kind in "UO" and names and all(item in names for item in array.flat):
-        array = np.array([names.index(item) for item in array.flat]).reshape(array.shape)
+    if names and array.dtype.kind in "UO" and all(item in names for item in array.flat):
+        array = np.vectorize(names.index, [int])(array)
+    if not names and array.dtype.kind == "U" and name != "at":
+        raise InputError(f"{name} is {value!r}, but the classes have no names. Give a number, or pass classes=.")
     if array.dtype.kind not in "iu":
         known = f" or one of {', '.join(map(repr, names))}" if names else ""
-        if array.dtype.kind == "U" and not names and name != "at":
-            raise InputError(f"{name} is {value!r}, but the classes have no names. Give a number, or pass classes=.")
         raise InputError(f"{name} must be a whole number{known}, or one for each sample, not {value!r}.")
     if array.shape not in ((), (1,), (batch,)):
         raise InputError(f"{name} must be one value, or one for each of {batch} samples, not {array.shape}.")

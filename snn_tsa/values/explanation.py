@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from snn_tsa.errors import InputError
-from snn_tsa.values.arguments import to_numpy
+from snn_tsa.values.arguments import to_numpy, whole_number
 from snn_tsa.values.network.operations import shape_text
 from snn_tsa.values.objectives import OBJECTIVES, Objective, accuracy_text, objective_for
 from snn_tsa.values.readouts import READOUTS
@@ -18,34 +18,18 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-SAMPLE_AXES = {
-    "values": 1,
-    "inputs": 1,
-    "prediction": 0,
-    "target": 0,
-    "at": 0,
-    "scores": 0,
-    "probabilities": 0,
-    "margin": 0,
-    "bias_share": 0,
-    "residual": 0,
-    "against": 0,
-    "labels": 0,
-    "samples": 0,
-    "history": 0,
-}
-"""Where each array of an Explanation has its batch axis, when it is about one target."""
+OVER_TIME = ("values", "inputs")
+"""The arrays that have a time axis before their batch axis."""
 
 PER_TARGET = ("values", "target", "margin", "bias_share", "residual")
 """The arrays that get a class axis in front with `target="all"`."""
-
-OVER_TIME = ("values", "inputs")
-"""The arrays that have a time axis before their batch axis."""
 
 NOTABLE_BIAS = 0.25
 """The size, beside the margin's, above which `bias_share` and `residual` are pointed out."""
 HISTORY_POINTS = 40
 MOST_DESCRIBED = 5
+OUTPUT_NOUN = {"classes": "class", "multilabel": "label", "regression": "output"}
+"""What an output is called in each task."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -138,15 +122,15 @@ class Explanation:
 
         For image-like input, `channel` holds the tuple (channel, y, x).
         """
-        from snn_tsa.values.tables import cells
+        from snn_tsa.values.tables import cell_table
 
-        return cells(self)
+        return cell_table(self)
 
     def top(self, k: int = 10) -> "pd.DataFrame":
         """The `k` rows of `to_frame()` with the largest values, for each sample."""
-        from snn_tsa.values.tables import top
+        from snn_tsa.values.tables import cell_table
 
-        return top(self, k)
+        return cell_table(self, whole_number(k, "k"))
 
     def summary(self, by: str | Sequence[str] = "channel", credit: str = "all") -> "pd.DataFrame":
         """The attribution averaged over samples, by "channel", "step", explained "class" or true "label".
@@ -155,9 +139,9 @@ class Explanation:
         `credit` counts only the "spikes" or only the "silences". Use it with methods that credit both, since the many
         silences otherwise drown the spikes. Image-like input has a MultiIndex of channel, y and x for the channels.
         """
-        from snn_tsa.values.tables import summary
+        from snn_tsa.values.tables import summary_of_parts
 
-        return summary(replace(self, values=credit_to(credit, self.values, self.inputs)), by)
+        return summary_of_parts([self], by, credit)
 
     def plot(self, **options: Any) -> "Figure":
         """Draw one sample's map with its input. Red supports the class and blue opposes it.
@@ -200,10 +184,18 @@ class Explanation:
         save(self, path, **options)
 
     def __repr__(self) -> str:
-        return "\n  ".join(_describe(self))
+        steps, batch, *shape = self.inputs.shape
+        source = "input" if self.layer is None else f"layer {self.layer!r}"
+        lines = [
+            f"Explanation by {self.method}, readout {self.readout!r}: "
+            f"{steps} steps, batch of {batch}, {source} {shape_text(shape)}"
+        ]
+        if self.labels is not None and batch:
+            lines.append(accuracy_text(self.prediction, self.labels, self.scores))
+        return "\n  ".join([*lines, *first_samples(self, batch, _sample_text), *self.notes])
 
     def _repr_html_(self) -> str:
-        title, *lines = map(escape, _describe(self))
+        title, *lines = escape(repr(self)).split("\n  ")
         return f"<b>{title}</b><ul>{''.join(f'<li>{line}</li>' for line in lines)}</ul>"
 
 
@@ -218,6 +210,7 @@ def chosen_samples(samples: Any, count: int) -> np.ndarray:
 
 
 def objective_of(explanation: Explanation) -> Objective:
+    """How the scores of the Explanation's task are read."""
     return OBJECTIVES[explanation.task]
 
 
@@ -235,50 +228,58 @@ def class_name(e: Explanation, index: int) -> str:
     """The name of a class, a label or an output."""
     if e.classes:
         return e.classes[index]
-    if not objective_of(e).decides:
-        return "the output" if e.scores.shape[1] == 1 else f"output {index}"
-    return f"{'class' if objective_of(e).exclusive else 'label'} {index}"
+    if e.task == "regression" and e.scores.shape[1] == 1:
+        return "the output"
+    return f"{OUTPUT_NOUN[e.task]} {index}"
 
 
 def target_name(e: Explanation, index: int) -> str:
+    """The name of a target, which may be a hidden neuron."""
     return class_name(e, index) if e.target_layer is None else f"neuron {index} of layer {e.target_layer}"
 
 
 def predicted_text(e: Explanation, sample: int, shorten: Callable[[str], str] = str, when: str = "") -> str:
     """What the model decided for a sample, how clearly, and what would have been right."""
-    objective, scores = objective_of(e), e.scores[sample]
+    scores = e.scores[sample]
+    truth = None if e.labels is None else e.labels[sample]
+
+    def name(index: int) -> str:
+        return shorten(class_name(e, index))
 
     def names(indices: Any, most: int = 4) -> str:
-        listed = [shorten(class_name(e, index)) for index in indices]
-        return ", ".join(listed[:most] + ["..."] * (len(listed) > most)) or "no label"
+        listed = ", ".join(map(name, indices[:most])) or "no label"
+        return f"{listed}, ..." if len(indices) > most else listed
 
-    if e.prediction is None or not objective.decides:
+    def measure(index: int) -> str:
+        if e.of_spikes or e.probabilities is None:
+            return f"score {scores[index]:.3g}"
+        return f"p = {e.probabilities[sample, index]:.2f}"
+
+    if e.prediction is None or e.task == "regression":
         shown = 0 if e.target.ndim == 2 or e.target_layer else e.target[sample]
-        truth = "" if e.labels is None else f" (true value {np.atleast_1d(e.labels[sample])[shown]:.3g})"
-        return f"{names([shown])} is {scores[shown]:.3g}{when}{truth}"
-    assert e.probabilities is not None
-    if not objective.exclusive:
-        truth = "" if e.labels is None else f" (true: {names(np.flatnonzero(e.labels[sample]))})"
-        return f"predicted {names(np.flatnonzero(e.prediction[sample]))}{when}{truth}"
-    predicted, best = e.prediction[sample], np.flatnonzero(scores == scores.max())
-    measure = [f"score {score:.3g}" for score in scores]
-    if not e.of_spikes:
-        measure = [f"p = {chance:.2f}" for chance in e.probabilities[sample]]
-    clarity, told = measure[predicted], [predicted]
-    if len(best) > 1:
-        clarity = f"a tie with {names(best[1:], 2)}" if len(best) < len(scores) or len(best) == 2 else "all classes tie"
-        told = list(best)
+        text = f"{name(shown)} is {scores[shown]:.3g}{when}"
+        return text if truth is None else f"{text} (true value {truth.flat[shown]:.3g})"
+    predicted = e.prediction[sample]
+    if e.task == "multilabel":
+        text = f"predicted {names(np.flatnonzero(predicted))}{when}"
+        return text if truth is None else f"{text} (true: {names(np.flatnonzero(truth))})"
+
+    mentioned = list(np.flatnonzero(scores == scores.max()))
+    clarity = measure(predicted)
+    if len(mentioned) == len(scores) > 2:
+        clarity = "all classes tie"
+    elif len(mentioned) > 1:
+        clarity = f"a tie with {names(mentioned[1:], 2)}"
     elif e.of_spikes:
         second = strongest_rival(e, sample, predicted)
-        clarity += f" against {scores[second]:.3g} for {names([second])}"
-        told.append(second)
-    text = f"predicted {names([predicted])} ({clarity}){when}"
-    if e.labels is None:
-        return text
-    truth = e.labels[sample]
+        clarity += f" against {scores[second]:.3g} for {name(second)}"
+        mentioned.append(second)
+    text = f"predicted {name(predicted)} ({clarity}){when}"
     if truth == predicted:
-        return f"{text}, rightly"
-    return f"{text}, but it is {names([truth])}" + ("" if truth in told else f" ({measure[truth]})")
+        text += ", rightly"
+    elif truth is not None:
+        text += f", but it is {name(truth)}" + ("" if truth in mentioned else f" ({measure(truth)})")
+    return text
 
 
 def strongest_rival(e: Explanation, sample: int, target: int) -> int:
@@ -295,26 +296,24 @@ def named_rival(e: Explanation, sample: int, place: int = 0) -> int | None:
 
 def bias_text(e: Explanation, sample: int, place: int = 0, *, brief: bool = False) -> str:
     """What the map at `place` on the class axis leaves out of the margin, or "" if that is little."""
-    if _was_left_empty(e, sample, place):
-        return "no map, since the target was contrasted with itself"
-    if e.margin is None or e.bias_share is None or e.residual is None:
+    if e.margin is None:
         return ""
-    margin, *shares = (np.atleast_2d(array)[place, sample] for array in (e.margin, e.bias_share, e.residual))
-    named = zip(("bias share", "residual"), shares, strict=True)
-    least = max(NOTABLE_BIAS * abs(margin), 1e-4 * np.abs(e.scores[sample]).max())  # Less than that is rounding.
-    if not (left_out := " and ".join(f"{name} {share:.3g}" for name, share in named if abs(share) > least)):
+    margin = np.atleast_2d(e.margin)[place, sample]
+    # A file of release 0.2.0 or earlier holds an empty map for a target that was set against itself.
+    against_itself = e.against is not None and named_rival(e, sample, place) is None
+    if against_itself and not margin and objective_of(e).lead(e.scores, e.against)[sample]:  # type: ignore[arg-type]
+        return "no map, since the target was contrasted with itself"
+    least = max(NOTABLE_BIAS * abs(margin), 1e-4 * abs(e.scores[sample]).max())  # Less than that is rounding.
+    left_out = " and ".join(
+        f"{name} {share:.3g}"
+        for name, shares in (("bias share", e.bias_share), ("residual", e.residual))
+        if shares is not None and abs(share := np.atleast_2d(shares)[place, sample]) > least
+    )
+    if not left_out:
         return ""
     if brief:
         return f"{left_out} of {margin:.3g}"
     return f"not in the map: {left_out} of the {'output' if is_regression(e) else 'margin'} {margin:.3g}"
-
-
-def _was_left_empty(e: Explanation, sample: int, place: int) -> bool:
-    """Whether this is the empty map that a file of release 0.2.0 or earlier holds for a target against itself."""
-    if e.against is None or e.margin is None or named_rival(e, sample, place) is not None:
-        return False
-    lead = objective_of(e).lead(e.scores[[sample]], e.against[[sample]])
-    return bool(lead[0] and not np.atleast_2d(e.margin)[place, sample])
 
 
 def by_target(explanation: Explanation) -> tuple[np.ndarray, np.ndarray]:
@@ -326,18 +325,18 @@ def by_target(explanation: Explanation) -> tuple[np.ndarray, np.ndarray]:
 
 def credit_to(kind: str, values: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     """The part of a map that lies on "spikes", on "silences" or on "all" cells."""
-    if not isinstance(kind, str) or kind not in ("spikes", "silences", "all"):
+    if str(kind) not in ("spikes", "silences", "all"):
         raise InputError(f"credit must be 'spikes', 'silences' or 'all', not {kind!r}.")
     return values if kind == "all" else np.where((inputs != 0) == (kind == "spikes"), values, 0)
 
 
 def arrays_of(explanation: Explanation) -> list[tuple[str, Any, int]]:
     """Each array that is present, with its name and its batch axis."""
-    front = explanation.target.ndim - 1
+    every_class = explanation.target.ndim == 2
     return [
-        (name, getattr(explanation, name), axis + front * (name in PER_TARGET))
-        for name, axis in SAMPLE_AXES.items()
-        if getattr(explanation, name) is not None
+        (name, array, int(name in OVER_TIME) + int(every_class and name in PER_TARGET))
+        for name, array in vars(explanation).items()
+        if isinstance(array, np.ndarray)
     ]
 
 
@@ -345,63 +344,55 @@ def zeros_like(e: Explanation, batch: int, steps: int) -> Explanation:
     """An Explanation to fill: `e`, with zeros for `batch` samples of `steps` steps in each of its arrays."""
     arrays: dict[str, Any] = {}
     for name, values, axis in arrays_of(e):
-        front = (*values.shape[: axis - 1], steps) if name in OVER_TIME else values.shape[:axis]
-        arrays[name] = np.zeros((*front, batch, *values.shape[axis + 1 :]), values.dtype)
+        shape = list(values.shape)
+        shape[axis] = batch
+        if name in OVER_TIME:
+            shape[axis - 1] = steps
+        arrays[name] = np.zeros(shape, values.dtype)
     return replace(e, **arrays)
 
 
-def _describe(e: Explanation) -> list[str]:
-    steps, batch, *shape = e.inputs.shape
-    source = "input" if e.layer is None else f"layer {e.layer!r}"
-    lines = [
-        f"Explanation by {e.method}, readout {e.readout!r}: "
-        f"{steps} steps, batch of {batch}, {source} {shape_text(shape)}"
-    ]
-    if e.labels is not None and batch:
-        lines.append(accuracy_text(e.prediction, e.labels, e.scores))
-    lines += [_sample_text(e, sample) for sample in range(min(MOST_DESCRIBED, batch))]
-    if batch > MOST_DESCRIBED:
-        lines.append(f"and {batch - MOST_DESCRIBED} more")
-    return [*lines, *e.notes]
+def first_samples(result: Any, count: int, text_of: Callable[[Any, int], str]) -> list[str]:
+    """A line for each of the first of a result's `count` samples, and one for the rest."""
+    lines = [text_of(result, sample) for sample in range(count)[:MOST_DESCRIBED]]
+    if count > MOST_DESCRIBED:
+        lines.append(f"and {count - MOST_DESCRIBED} more")
+    return lines
 
 
 def _sample_text(e: Explanation, sample: int) -> str:
-    objective = objective_of(e)
+    """One sample's decision, and what stands out in its map."""
     text = f"sample {e.samples[sample]}, step {e.at[sample]}: {predicted_text(e, sample)}"
     if e.target.ndim == 2:
-        return f"{text}; a map for every {'class' if objective.exclusive else 'output'}"
-    usual = objective.exclusive and e.target[sample] == objective.target(e.scores[[sample]])
-    if e.target_layer or (objective.decides and not usual):
-        text += f", explains {target_name(e, e.target[sample])}"
+        return f"{text}; a map for every {'class' if e.task == 'classes' else 'output'}"
+    target = e.target[sample]
+    if e.target_layer or e.task == "multilabel" or (e.task == "classes" and target != e.scores[sample].argmax()):
+        text += f", explains {target_name(e, target)}"
     if (rival := named_rival(e, sample)) is not None:
         text += f"; the map is against {class_name(e, rival)}"
-    return "; ".join(filter(None, [text, _strongest(e, sample), bias_text(e, sample)]))
+    return "; ".join(filter(None, [text, _strongest_channels(e, sample), bias_text(e, sample)]))
 
 
-def _strongest(e: Explanation, sample: int) -> str:
-    if not e.values[:, sample].any():
+def _strongest_channels(e: Explanation, sample: int) -> str:
+    """The channels whose spikes count most for and against the target, and the one whose silence counts most for it.
+
+    Silences are so many that in one sum with the spikes they would turn a channel's sign.
+    """
+    values = e.values[:, sample]
+    if not values.any():
         return "the map is empty"
-    # Silences are so many that in one sum with the spikes they would turn a channel's sign.
-    totals, of_silences = (
-        np.atleast_1d(credit_to(kind, e.values[:, sample], e.inputs[:, sample]).sum(0))
-        for kind in ("spikes", "silences")
-    )
-    up, down = ("raised most by", "lowered most by") if is_regression(e) else ("most for", "most against")
-    found = [
-        (up, totals, 1),
-        (down, totals, -1),
-        (f"silence {'raises' if is_regression(e) else 'helps'} most in", of_silences, 1),
-    ]
+    verbs = ("most for", "most against", "silence helps most in")
+    if is_regression(e):
+        verbs = ("raised most by", "lowered most by", "silence raises most in")
     parts = []
-    for words, sums, sign in found:
-        if sign * sums.flat[cell := (sign * sums).argmax()] > 0:
-            parts.append(f"{words}: {_cell_name(e, np.unravel_index(cell, sums.shape))} ({sums.flat[cell]:+.3g})")
+    for words, kind, sign in zip(verbs, ("spikes", "spikes", "silences"), (1, -1, 1), strict=True):
+        sums = np.atleast_1d(credit_to(kind, sign * values, e.inputs[:, sample]).sum(0))
+        if sums.max() > 0:
+            channel, *pixel = np.unravel_index(sums.argmax(), sums.shape)
+            name = e.channels[channel] if e.channels else channel
+            if pixel:  # These are the coordinates that the tables give.
+                name = f"cell ({name}, {', '.join(map(str, pixel))})"
+            elif not e.channels:
+                name = f"channel {channel}"
+            parts.append(f"{words}: {name} ({sign * sums.max():+.3g})")
     return ", ".join(parts) or "no channel stands out"
-
-
-def _cell_name(e: Explanation, place: tuple[Any, ...]) -> str:
-    """A channel, or for an image the coordinates that the tables give."""
-    channel, *pixel = place
-    if pixel:
-        return f"cell ({', '.join(map(str, [e.channels[channel] if e.channels else channel, *pixel]))})"
-    return e.channels[channel] if e.channels else f"channel {channel}"

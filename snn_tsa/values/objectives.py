@@ -4,7 +4,6 @@ All scores here are [batch, outputs]. `target` and `against` name an output for 
 target itself there is no contrast, and the sample is treated as without `against`.
 """
 
-from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from snn_tsa.errors import InputError
 from snn_tsa.values.readouts import CHANCES
 
 
-class Objective(ABC):
+class Objective:
     """How the scores of one kind of task are read."""
 
     task: str
@@ -39,23 +38,20 @@ class Objective(ABC):
         return None
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray | None:
+        """How likely the model holds each class or label to be."""
         return None
 
-    @abstractmethod
     def target(self, scores: np.ndarray) -> np.ndarray:
-        """The output that is explained unless the user names one."""
+        """The output that is explained unless the user names one. Tied scores go to the lowest."""
+        return scores.argmax(1)
 
     def weights(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
         """The weights for which `(weights * scores).sum(1)` is the margin, the number that is explained."""
         chosen = _chosen(scores, target)
-        rivals = self._others(scores, chosen)
+        rivals = softmax(np.where(chosen, -np.inf, scores)) if self.exclusive else np.zeros_like(scores)
         if against is not None:
             rivals = np.where((against == target)[:, None], rivals, _chosen(scores, against))
-        return chosen - rivals.astype(scores.dtype)
-
-    def _others(self, scores: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        """How much each output counts against the `chosen` one, where no rival is named."""
-        return np.zeros_like(scores)
+        return chosen - rivals
 
     def rival(self, scores: np.ndarray, target: np.ndarray) -> np.ndarray | None:
         """The strongest of the other outputs, where they compete."""
@@ -85,20 +81,14 @@ class Objective(ABC):
 class Classes(Objective):
     """The highest score wins. The margin is the target's lead over the other classes, weighted by their softmax."""
 
-    task, exclusive = "classes", True
+    task = "classes"
+    exclusive = True
 
     def prediction(self, scores: np.ndarray) -> np.ndarray:
-        """Tied scores go to the lowest class."""
-        return scores.argmax(1)
+        return self.target(scores)
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         return softmax(scores)
-
-    def target(self, scores: np.ndarray) -> np.ndarray:
-        return self.prediction(scores)
-
-    def _others(self, scores: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        return softmax(np.where(chosen, -np.inf, scores))
 
     def lead(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
         rows, rival = np.arange(len(scores)), self.rival(scores, target)
@@ -150,14 +140,12 @@ class Multilabel(Objective):
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         return expit(scores)
 
-    def target(self, scores: np.ndarray) -> np.ndarray:
-        return scores.argmax(1)
-
 
 class Regression(Objective):
     """The margin is one output's value."""
 
-    task, decides = "regression", False
+    task = "regression"
+    decides = False
 
     def target(self, scores: np.ndarray) -> np.ndarray:
         return np.zeros(len(scores), np.int64)
@@ -193,8 +181,8 @@ def objective_for(task: str, outputs: int, squash: str | None = None) -> Objecti
 
 def checked_task(task: Any, labels: np.ndarray | None = None) -> str:
     """The user's `task`. For "auto", labels that are no classes settle it."""
-    if not isinstance(task, str) or task not in ("auto", *OBJECTIVES):
-        raise InputError(f"task must be 'auto', {', '.join(map(repr, OBJECTIVES))}, not {task!r}.")
+    if str(task) not in ("auto", *OBJECTIVES):
+        raise InputError(f"task must be 'auto', 'classes', 'multilabel' or 'regression', not {task!r}.")
     if task != "auto" or labels is None or labels.dtype.kind not in "biuf":
         return task
     several = labels.ndim > 1 and labels.shape[1] > 1
@@ -209,18 +197,20 @@ def expit(logits: np.ndarray) -> np.ndarray:
 
 
 def softmax(scores: np.ndarray) -> np.ndarray:
+    """The softmax of each row."""
     by_class = scores.T.copy()  # NumPy is slow along a short last axis.
     weights = np.exp(by_class - by_class.max(0))
     return (weights / weights.sum(0)).T.copy()
 
 
 def _chosen(scores: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """A mask [batch, outputs] of each sample's one output."""
     return np.arange(scores.shape[1]) == outputs[:, None]
 
 
 def alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """For each sample, whether two decisions are the same: in the class, or in every one of several labels."""
-    return np.asarray(np.reshape(first == second, (len(first), -1)).all(1))
+    return (first == second).reshape(len(first), -1).all(1)
 
 
 def share_alike(first: np.ndarray | None, second: np.ndarray | None) -> float | None:
@@ -233,5 +223,6 @@ def accuracy_text(prediction: np.ndarray | None, labels: np.ndarray, scores: np.
     if prediction is None:
         assert scores is not None
         return f"mean absolute error {np.abs(scores - labels.reshape(scores.shape)).mean():.3g}"
-    right, several = alike(prediction, labels), " in every label" if prediction.ndim > 1 else ""
+    right = alike(prediction, labels)
+    several = " in every label" if prediction.ndim > 1 else ""
     return f"accuracy {right.mean():.1%} ({right.sum():,} of {len(right):,} right{several})"

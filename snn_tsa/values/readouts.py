@@ -1,6 +1,7 @@
 """Readouts: how the output layer's activity over steps becomes scores.
 
-A named readout is a class here with an entry in `READOUTS`. It needs only a `name` and its `weights`.
+A named readout is a class here with an entry in `READOUTS`. It needs a `name`, its `weights` on the steps, the scores
+that it can `read` with those, and their `sliding` form for streams.
 """
 
 from abc import ABC, abstractmethod
@@ -89,19 +90,19 @@ class NamedReadout(Readout):
         """The weight of each step of `signal` [time, batch, n], in a shape that broadcasts against it."""
 
     def surrogate_weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
+        """The weights that a gradient takes."""
         return self.weights(signal, at)
 
+    @abstractmethod
     def read(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
         """The scores [batch, n] that `signal` gives over steps 0 to `at`."""
-        return (self.weights(signal, at) * signal).sum(0, dtype=np.float64).astype(signal.dtype)
 
+    @abstractmethod
     def sliding(self, signal: np.ndarray, window: int) -> tuple[np.ndarray, np.ndarray | None]:
         """The scores of the window that ends at each step of `signal` [time, n], and the step that gave each.
 
         The first windows are cut off at step 0. The steps are None where they are the windows' last.
         """
-        pieces = (signal[max(0, stop - window) : stop, None] for stop in range(1, len(signal) + 1))
-        return np.concatenate([self.read(piece, np.array([len(piece) - 1])) for piece in pieces]), None
 
     def running(self, signal: np.ndarray) -> np.ndarray:
         """The scores [time, batch, n] over steps 0 to each step of `signal`."""
@@ -109,14 +110,14 @@ class NamedReadout(Readout):
 
     def signal(self, activity: Activity) -> np.ndarray:
         """The spikes or the membranes, from the first step that is read."""
-        whole = activity.spikes if self.of_spikes and activity.spikes is not None else activity.membranes
+        whole: Any = activity.spikes if self.reads_spikes(activity) else activity.membranes
         if np.ndim(activity.first):
             return _shifted(whole, -activity.first, (activity.at - activity.first).max() + 1)
         return whole[activity.first :]
 
     def offset(self, activity: Activity) -> np.ndarray | int:
-        """What is added to the scores once."""
-        return 0
+        """What is added to the scores once. Only a count has that."""
+        return activity.offset if isinstance(self, Count) and activity.offset is not None else 0
 
     def scores(self, activity: Activity) -> np.ndarray:
         return self.read(self.signal(activity), activity.at - activity.first) + self.offset(activity)
@@ -124,7 +125,8 @@ class NamedReadout(Readout):
     def slopes(self, activity: Activity, weights: np.ndarray, *, surrogate: bool) -> Slopes:
         by_step = self.surrogate_weights if surrogate else self.weights
         slopes = weights * by_step(self.signal(activity), activity.at - activity.first)
-        slopes = _shifted(slopes, activity.first, len(activity.membranes)) if np.any(activity.first) else slopes
+        if np.any(activity.first):
+            slopes = _shifted(slopes, activity.first, len(activity.membranes))
         constant = (weights * self.offset(activity)).sum(1)
         return Slopes(slopes, None, constant) if self.reads_spikes(activity) else Slopes(None, slopes, constant)
 
@@ -132,47 +134,47 @@ class NamedReadout(Readout):
 class Count(NamedReadout):
     """The number of spikes. For a head, the sum of its output."""
 
-    name, of_spikes = "count", True
+    name = "count"
+    of_spikes = True
     words = ("the spike counts of", "the summed output of")
 
     def weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
         return covered(len(signal), at)
 
     def read(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
-        return signal.sum(0, where=covered(len(signal), at), dtype=np.float64).astype(signal.dtype)
+        return signal.sum(0, where=covered(len(signal), at), dtype=float).astype(signal.dtype)
 
     def sliding(self, signal: np.ndarray, window: int) -> tuple[np.ndarray, None]:
         return _window_sums(signal, window).astype(signal.dtype), None
-
-    def offset(self, activity: Activity) -> np.ndarray | int:
-        return 0 if activity.offset is None else activity.offset
 
 
 class Mean(NamedReadout):
     """The mean of the membrane."""
 
-    name, words = "mean", ("the mean membranes of", "the mean output of")
+    name = "mean"
+    words = ("the mean membranes of", "the mean output of")
 
     def weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
         return covered(len(signal), at) / (at[:, None] + 1)
 
     def read(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
-        total = signal.sum(0, where=covered(len(signal), at), dtype=np.float64)
+        total = signal.sum(0, where=covered(len(signal), at), dtype=float)
         return (total / (at[:, None] + 1)).astype(signal.dtype)
 
     def sliding(self, signal: np.ndarray, window: int) -> tuple[np.ndarray, None]:
-        steps = np.minimum(np.arange(len(signal))[:, None] + 1, window)
+        steps = np.minimum(_steps(signal) + 1, window)
         return (_window_sums(signal, window) / steps).astype(signal.dtype), None
 
 
 class Membrane(NamedReadout):
     """The membrane at step `at`."""
 
-    name, one_step, last_step_only = "membrane", True, True
+    name = "membrane"
+    one_step = last_step_only = True
     words = ("the last membranes of", "the last output of")
 
     def weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
-        return (np.arange(len(signal))[:, None] == at)[..., None]
+        return _steps(signal) == at[:, None]
 
     def read(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
         return signal[at, np.arange(len(at))]
@@ -189,14 +191,16 @@ class Membrane(NamedReadout):
 class Returned(Membrane):
     """The scores that a model computes in a way of its own. They are all the activity that there is to read."""
 
-    name, one_step, last_step_only = "returned", False, False
+    name = "returned"
+    one_step = last_step_only = False
     words = ("the scores of", "the scores of")
 
 
 class Max(NamedReadout):
     """The largest membrane. Of equal ones, the earliest counts."""
 
-    name, one_step = "max", True
+    name = "max"
+    one_step = True
     words = ("the largest membranes of", "the largest output of")
 
     def step_read(self, activity: Activity) -> np.ndarray:
@@ -204,10 +208,10 @@ class Max(NamedReadout):
         return steps + np.reshape(activity.first, (-1, 1))
 
     def weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
-        return np.arange(len(signal))[:, None, None] == np.where(covered(len(signal), at), signal, -np.inf).argmax(0)
+        return _steps(signal) == np.where(covered(len(signal), at), signal, -np.inf).argmax(0)
 
     def read(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
-        return (signal if at.min() + 1 == len(signal) else np.where(covered(len(signal), at), signal, -np.inf)).max(0)
+        return signal.max(0, where=covered(len(signal), at), initial=-np.inf)
 
     def running(self, signal: np.ndarray) -> np.ndarray:
         return np.maximum.accumulate(signal)
@@ -217,7 +221,7 @@ class Max(NamedReadout):
 
         order = np.argsort(-signal, 0, kind="stable")
         ranks = np.empty_like(order)
-        np.put_along_axis(ranks, order, np.arange(len(signal))[:, None], 0)
+        np.put_along_axis(ranks, order, _steps(signal), 0)
         best = minimum_filter1d(ranks, window, 0, mode="nearest", origin=(window - 1) // 2)
         steps = np.take_along_axis(order, best, 0)
         return np.take_along_axis(signal, steps, 0), steps
@@ -226,7 +230,8 @@ class Max(NamedReadout):
 class FirstSpike(NamedReadout):
     """`at + 1` minus the step of the first spike, or 0 without one."""
 
-    name, of_spikes, one_step = "first-spike", True, True
+    name = "first-spike"
+    of_spikes = one_step = True
     words = ("the first spikes of", "the first spikes of")
 
     def signal(self, activity: Activity) -> np.ndarray:
@@ -235,41 +240,46 @@ class FirstSpike(NamedReadout):
         return super().signal(activity)
 
     def step_read(self, activity: Activity) -> np.ndarray:
-        at = activity.at[:, None]
-        waited = self.read(self.signal(activity), activity.at - activity.first).astype(int)
-        return np.minimum(at + 1 - waited, at)
+        return activity.at[:, None] + 1 - self.scores(activity).astype(int).clip(1)
 
     def read(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
-        fired = (signal != 0) & covered(len(signal), at)
-        return np.where(fired.any(0), at[:, None] + 1 - fired.argmax(0), 0).astype(signal.dtype)
+        return (at[:, None] + 1 - _first_spike(signal, at)).astype(signal.dtype)
 
     def weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
         """The first spike carries the whole score."""
-        first, _, size = self._spikes(signal, at)
-        return first * self.read(signal, at) / size
+        is_first = _steps(signal) == _first_spike(signal, at)
+        return is_first * self.read(signal, at) / _first_size(signal, at)
 
     def surrogate_weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
-        """What one spike more or less would change."""
-        (first, so_far, size), steps = self._spikes(signal, at), covered(len(signal), at)
-        still_silent = ((so_far == 0) & steps)[::-1].cumsum(0)[::-1]
-        return (still_silent + first * ((so_far == 1) & steps).sum(0)) / size
+        """What one spike more before the first would gain, and what the first gains over the second."""
+        steps, first = _steps(signal), _first_spike(signal, at)
+        second = _first_spike(signal * (steps != first), at)
+        return np.where(steps == first, second - first, first - steps).clip(0) / _first_size(signal, at)
 
     def sliding(self, signal: np.ndarray, window: int) -> tuple[np.ndarray, np.ndarray]:
-        now = np.arange(len(signal))[:, None]
+        now = _steps(signal)
         upcoming = np.minimum.accumulate(np.where(signal != 0, now, len(signal))[::-1])[::-1]
         first = upcoming[np.maximum(now[:, 0] - window + 1, 0)]
         return np.maximum(now + 1 - first, 0).astype(signal.dtype), np.minimum(first, now)
 
-    @staticmethod
-    def _spikes(signal: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Where the first spike is, how many there have been up to each step, and the size of the first."""
-        fired = (signal != 0) & covered(len(signal), at)
-        so_far = fired.cumsum(0)
-        first = fired & (so_far == 1)
-        return first, so_far, np.where(fired.any(0), (signal * first).sum(0), 1)
+
+def _first_spike(signal: np.ndarray, at: np.ndarray) -> np.ndarray:
+    """The step [batch, n] of each neuron's first spike, or `at + 1` if it has none until then."""
+    fired = (signal != 0) & covered(len(signal), at)
+    return np.where(fired.any(0), fired.argmax(0), at[:, None] + 1)
 
 
-MEMBRANE, COUNT, MEAN, MAX, FIRST_SPIKE = Membrane(), Count(), Mean(), Max(), FirstSpike()
+def _first_size(signal: np.ndarray, at: np.ndarray) -> np.ndarray:
+    """The size [batch, n] of each neuron's first spike, or 1 if it has none until `at`."""
+    first = _first_spike(signal, at)
+    return signal.prod(0, where=(_steps(signal) == first) & (first <= at[:, None]))
+
+
+MEMBRANE = Membrane()
+COUNT = Count()
+MEAN = Mean()
+MAX = Max()
+FIRST_SPIKE = FirstSpike()
 RETURNED = Returned()
 READOUTS: dict[str, NamedReadout] = {readout.name: readout for readout in (MEMBRANE, COUNT, MEAN, MAX, FIRST_SPIKE)}
 
@@ -287,36 +297,32 @@ def reads_spikes(network: Network, layer: str) -> bool:
     return spiking_output and network.readout in READOUTS and READOUTS[network.readout].of_spikes
 
 
-def fires(layer: Layer) -> bool:
-    """Whether a layer is meant to fire. One that never resets, or has a threshold out of reach, only integrates."""
-    neuron = layer.neuron
-    if neuron is None or np.all(neuron.threshold >= NOT_TO_BE_REACHED):
-        return False
-    return neuron.reset != "none" or neuron.instant_reset != "none" or not np.any(neuron.beta)
-
-
 def default_readout(layer: Layer) -> NamedReadout:
-    return suggested_readout(layer.neuron is not None, fires(layer))
-
-
-def suggested_readout(has_spikes: bool, decides_by_spikes: bool) -> NamedReadout:
     """The readout that an output layer suggests, when the model's own output does not tell."""
-    return COUNT if decides_by_spikes else MEMBRANE if has_spikes else MEAN
+    neuron = layer.neuron
+    if neuron is None:
+        return MEAN
+    resets = neuron.reset != "none" or neuron.instant_reset != "none" or not np.any(neuron.beta)
+    return COUNT if resets and np.min(neuron.threshold) < NOT_TO_BE_REACHED else MEMBRANE
 
 
 def rescaled(scaling: Scaling, old: str, new: object, has_spikes: bool) -> Scaling:
     """What is left of the `scaling` of the readout named `old` when the same layer is read by `new`."""
     if new in ("auto", old):
         return scaling
-    alike = new in READOUTS and old in READOUTS and READOUTS[str(new)].of_spikes == READOUTS[old].of_spikes
-    return Scaling(
-        scaling.factor if alike or not has_spikes else 1.0, 0, scaling.squash if isinstance(new, str) else None
-    )
+    same_signal = new in READOUTS and old in READOUTS and READOUTS[str(new)].of_spikes == READOUTS[old].of_spikes
+    factor = scaling.factor if same_signal or not has_spikes else 1.0
+    return Scaling(factor, squash=scaling.squash if isinstance(new, str) else None)
 
 
 def covered(steps: int, at: np.ndarray) -> np.ndarray:
     """Which steps [time, batch, 1] lie at or before `at`."""
     return (np.arange(steps)[:, None] <= at)[..., None]
+
+
+def _steps(signal: np.ndarray) -> np.ndarray:
+    """The number of each step, in a shape that broadcasts against `signal`."""
+    return np.indices(signal.shape, sparse=True)[0]
 
 
 def _shifted(signal: np.ndarray, by: Any, steps: int) -> np.ndarray:
@@ -327,10 +333,13 @@ def _shifted(signal: np.ndarray, by: Any, steps: int) -> np.ndarray:
 
 
 def _window_sums(signal: np.ndarray, window: int) -> np.ndarray:
-    """A window is one block's end and the next one's start. Subtracting running sums would lose small values."""
+    """The sum of the window that ends at each step.
+
+    A window is one block's end and the next one's start. Subtracting running sums would lose small values.
+    """
     if window >= len(signal):
-        return signal.cumsum(0, dtype=np.float64)
+        return signal.cumsum(0, dtype=float)
     blocks = np.pad(signal, [(0, -len(signal) % window), (0, 0)]).reshape(-1, window, signal.shape[1])
-    sums = blocks.cumsum(1, dtype=np.float64)
-    sums[1:, :-1] += blocks[:-1, :0:-1].cumsum(1, dtype=np.float64)[:, ::-1]
+    sums = blocks.cumsum(1, dtype=float)
+    sums[1:, :-1] += blocks[:-1, :0:-1].cumsum(1, dtype=float)[:, ::-1]
     return sums.reshape(-1, signal.shape[1])[: len(signal)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from snn_tsa.errors import InputError
 from snn_tsa.values.network import INPUT, Network, State
-from snn_tsa.values.network.graph import check_network, check_states
+from snn_tsa.values.network.graph import check_network, check_states, neurons_of
 from snn_tsa.values.network.operations import shape_text
 
 if TYPE_CHECKING:
@@ -132,12 +132,12 @@ def check_recording(recording: Recording) -> None:
             f"The Recording's inputs have the shape {shape}, but must be [time, batch, ...] for a Network that takes "
             f"{network.input_shape}."
         )
-    for signal, arrays in (("spikes", recording.spikes), ("membranes", recording.membranes)):
-        names = [name for name, layer in network.layers.items() if layer.neuron or signal == "membranes"]
-        if set(arrays) != set(names):
-            raise InputError(f"The Recording has {signal} for {list(arrays)}, but its Network calls for {names}.")
+    for signal, names in (("spikes", neurons_of(network)), ("membranes", network.layers)):
+        arrays = getattr(recording, signal)
+        if arrays.keys() != names.keys():
+            raise InputError(f"The Recording has {signal} for {list(arrays)}, but its Network calls for {list(names)}.")
         for name in names:
-            if (found := np.shape(arrays[name])) != (wanted := (*shape[:2], *network.layers[name].shape)):
+            if (found := np.shape(arrays[name])) != (wanted := shape[:2] + network.layers[name].shape):
                 raise InputError(
                     f"The Recording's {signal} of {name!r} have the shape {found}, but its inputs and its Network "
                     f"call for {wanted}."

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from snn_tsa.values.explanation import Explanation
+from snn_tsa.values.explanation import Explanation, first_samples
 from snn_tsa.values.objectives import accuracy_text, alike
 from snn_tsa.values.recording import Recording
 
@@ -73,8 +73,8 @@ class Counterfactual:
         lines = [f"Counterfactual: found for {self.found.sum()} of {len(self.found)} samples"]
         if self.labels is not None:
             lines.append(f"on the original input, {accuracy_text(self.prediction, self.labels)}")
-        lines += [f"sample {sample}: {outcome(self, sample)}" for sample in range(min(5, len(self.found)))]
-        return "\n  ".join(lines + [f"and {len(self.found) - 5} more"] * (len(self.found) > 5))
+        lines += first_samples(self, len(self.found), lambda c, sample: f"sample {sample}: {outcome(c, sample)}")
+        return "\n  ".join(lines)
 
 
 def outcome(c: Counterfactual, sample: int) -> str:
@@ -132,7 +132,8 @@ class Timeline:
         if self.settled is None:
             return text
         low, middle, high = np.percentile(self.settled, [0, 50, 100], method="lower")
-        return f"{text}\n  settled at step {middle}" + f" (the median; from {low} to {high})" * (batch > 1)
+        text += f"\n  settled at step {middle}"
+        return f"{text} (the median; from {low} to {high})" if batch > 1 else text
 
 
 QUANTILES = {"lowest": 0.0, "lower_quartile": 0.25, "median": 0.5, "upper_quartile": 0.75, "highest": 1.0}

@@ -58,8 +58,9 @@ class Connection:
     def __str__(self) -> str:
         parts = [self.source + (".membranes" if self.signal == "membranes" else "")]
         parts += [str(operation) for operation in self.operations if not isinstance(operation, Reshape)]
-        delay = "delay" if self.delay == 1 else f"delay of {self.delay} steps"
-        return " -> ".join([*parts, delay] if self.delay else parts)
+        if self.delay:
+            parts.append("delay" if self.delay == 1 else f"delay of {self.delay} steps")
+        return " -> ".join(parts)
 
 
 @dataclass(frozen=True)
@@ -120,8 +121,10 @@ class Network:
 
     def __repr__(self) -> str:
         lines = [f"Network: input {shape_text(self.input_shape)}, readout {self.readout!r}"]
-        lines[0] += f", steps of {self.step:g} s" if self.step else ""
-        lines[0] += f", reset {self.reset}" if self.reset else ""
+        if self.step:
+            lines[0] += f", steps of {self.step:g} s"
+        if self.reset:
+            lines[0] += f", reset {self.reset}"
         for name, layer in self.layers.items():
             lines.append(f"  {name}: {shape_text(layer.shape)} {layer.neuron or 'without neurons'}")
             lines += [f"    from {connection}" for connection in incoming(self, name)]
@@ -131,10 +134,10 @@ class Network:
 def in_order_of(network: Network, channels: tuple[str, ...] | None) -> Network:
     """`network` for an input that has its named channels in the order of `channels`, if these are the same names."""
     own = network.channels
-    if not is_reordering(channels, own) or channels is None or own is None:
+    if not (channels and own and is_reordering(channels, own)):
         return network
     cells = np.arange(prod(network.input_shape)).reshape(network.input_shape)
-    gather = Gather(cells[[channels.index(name) for name in own]])
+    gather = Gather(cells[list(map(channels.index, own))])
     connections = (
         replace(c, operations=(gather, *c.operations)) if c.source == INPUT else c for c in network.connections
     )
@@ -142,7 +145,8 @@ def in_order_of(network: Network, channels: tuple[str, ...] | None) -> Network:
 
 
 def is_reordering(names: tuple[str, ...] | None, own: tuple[str, ...] | None) -> bool:
-    return bool(names and own and names != own and len(set(own)) == len(own) and sorted(names) == sorted(own))
+    """Whether `names` are the distinct names `own` in another order."""
+    return bool(names and own and names != own and sorted(names) == sorted(own) == sorted(set(own)))
 
 
 def neurons_of(network: Network) -> dict[str, Neuron]:
@@ -151,18 +155,22 @@ def neurons_of(network: Network) -> dict[str, Neuron]:
 
 
 def incoming(network: Network, layer: str) -> list[Connection]:
+    """The connections that feed a layer."""
     return [connection for connection in network.connections if connection.target == layer]
 
 
 def weights_of(network: Network) -> list[np.ndarray]:
+    """The learned weights of all connections."""
     return [step.weight for connection in network.connections for step in connection.operations if step.learned]
 
 
 def sends_spikes(network: Network, layer: str) -> bool:
+    """Whether any connection carries the spikes of `layer`."""
     return any(c.source == layer and c.signal == "spikes" for c in network.connections)
 
 
 def shape_of(network: Network, source: str) -> Shape:
+    """The shape of a layer or of the input."""
     return network.input_shape if source == INPUT else network.layers[source].shape
 
 
@@ -238,7 +246,10 @@ def _within_a_step(loop: list[str], connections: Sequence[Connection]) -> list[s
 
 
 def check_network(network: Network) -> None:
-    """Refuse a Network that `trace` cannot have made, such as one from an edited file."""
+    """Refuse a Network that `trace` cannot have made, such as one from an edited file.
+
+    The kernels check no bounds, and rely on this.
+    """
     layers = network.layers
     _require(network.dtype in ("float32", "float64"), f"its dtype is {network.dtype!r}")
     _require(are_sizes(network.input_shape), f"its input has the shape {network.input_shape}")
@@ -254,6 +265,7 @@ def check_network(network: Network) -> None:
 
 
 def check_states(network: Network, states: dict[str, State], batch: int) -> None:
+    """Refuse initial states that do not fit the Network's layers and a `batch` of so many samples."""
     for name, state in states.items():
         layer, parts = network.layers.get(name), [state.membrane, *state.under_way]
         further = layer and layer.neuron and layer.neuron.dynamics is not None
@@ -265,12 +277,10 @@ def check_states(network: Network, states: dict[str, State], batch: int) -> None
 def _check_layer(name: str, layer: Layer) -> None:
     _require(are_sizes(layer.shape), f"layer {name!r} has the shape {layer.shape}")
     if neuron := layer.neuron:
-        for part, values in zip(Parameters._fields, neuron.parameters("float64"), strict=True):
-            _require(broadcasts(values, layer.shape), f"{part} does not fit the shape of layer {name!r}")
-        fits = neuron.lowest is None or broadcasts(neuron.lowest, layer.shape)
-        _require(fits, f"lowest does not fit the shape of layer {name!r}")
-        resets, terms = (neuron.reset, neuron.instant_reset), replace(neuron, drop=None).terms
-        _require(sum(terms) + resets.count("none") == 2, f"layer {name!r} has an unknown reset")
+        for part in (*Parameters._fields, "lowest"):
+            _require(broadcasts(getattr(neuron, part), layer.shape), f"{part} does not fit the shape of layer {name!r}")
+        known = neuron.reset in ("none", "subtract", "zero-old", "zero-new")
+        _require(known and neuron.instant_reset in ("none", "subtract", "zero"), f"layer {name!r} has an unknown reset")
         if neuron.dynamics is not None:
             count = (*neuron.dynamics.shape, 0, 0)[1]
             fits = count > 1 and neuron.dynamics.shape == (2, count, count + 2, *layer.shape)
@@ -280,7 +290,7 @@ def _check_layer(name: str, layer: Layer) -> None:
 def _check_connection(network: Network, connection: Connection) -> None:
     source, target = connection.source, connection.target
     where = f"the connection from {source!r} to {target!r}"
-    _require(target in network.layers and (source == INPUT or source in network.layers), f"{where} lacks a layer")
+    _require(target in network.layers and source in (INPUT, *network.layers), f"{where} lacks a layer")
     _require(isinstance(connection.delay, int) and connection.delay >= 0, f"{where} has a delay of {connection.delay}")
     _require(connection.signal in ("spikes", "membranes"), f"{where} sends {connection.signal!r}")
     shape = shape_of(network, source)

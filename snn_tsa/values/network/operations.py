@@ -9,31 +9,32 @@ The names of these classes and of their fields are part of the file format.
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from math import prod
+from math import ceil, floor, prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 Shape = tuple[int, ...]
+CACHE_LINE = 64
 
 
 def shape_text(shape: Iterable[int]) -> str:
+    """A shape as text, such as "2x34x34"."""
     return "x".join(map(str, shape)) or "1"
 
 
 def are_sizes(sizes: Any, least: int = 1) -> bool:
+    """Whether `sizes` is a tuple of whole numbers of `least` or more."""
     return isinstance(sizes, tuple) and all(isinstance(size, int | np.integer) and size >= least for size in sizes)
 
 
 def broadcasts(values: np.ndarray, shape: Shape) -> bool:
     """Whether `values` broadcast to `shape`."""
-    if (own := np.shape(values)) in ((), shape):
-        return True
-    return len(own) <= len(shape) and all(a in (1, b) for a, b in zip(own[::-1], shape[::-1], strict=False))
-
-
-LINE = 64
+    try:
+        return np.shape(values) in ((), shape) or np.broadcast_shapes(np.shape(values), shape) == shape
+    except ValueError:
+        return False
 
 
 def by_channel(values: np.ndarray, axes: int) -> np.ndarray:
@@ -41,10 +42,10 @@ def by_channel(values: np.ndarray, axes: int) -> np.ndarray:
     return np.expand_dims(values.ravel(), tuple(range(1, axes)))
 
 
-def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """As `np.empty`."""
-    room = np.empty(prod(shape) * np.dtype(dtype).itemsize + LINE, np.uint8)
-    return np.ndarray(shape, dtype, room, -room.ctypes.data % LINE)
+def aligned(shape: Shape, dtype: DTypeLike) -> np.ndarray:
+    """An empty array that starts at a cache line, so that no vector of a kernel has to be read from two."""
+    room = np.empty(prod(shape) + CACHE_LINE, dtype)
+    return np.ndarray(shape, dtype, room, -room.ctypes.data % CACHE_LINE)
 
 
 class Operation(ABC):
@@ -59,10 +60,12 @@ class Operation(ABC):
         """Whether the operation is well formed and can be applied to `shape`."""
 
     def shape_after(self, shape: Shape) -> Shape:
+        """The shape of the result, for an input of `shape`."""
         return shape
 
     @abstractmethod
-    def forward(self, x: Any) -> Any: ...
+    def forward(self, x: Any) -> Any:
+        """The result for the rows `x`."""
 
     @abstractmethod
     def backward(self, g: Any, x: Any) -> Any:
@@ -120,8 +123,47 @@ class Linear(Operation):
         return f"Linear({self.weight.shape[1]}, {self.weight.shape[0]})"
 
 
+class Sliding(Operation):
+    """An operation that slides a window over each channel of [channels, ...]."""
+
+    ceil_mode = False
+    """Whether a last window may reach beyond the padding."""
+
+    @property
+    @abstractmethod
+    def window(self) -> tuple[Shape, ...]:
+        """The kernel, the stride, the padding and the dilation, each with a size for every axis after the channels."""
+
+    def takes(self, shape: Shape) -> bool:
+        kernel, stride, padding, dilation = self.window
+        fits = all(len(sizes) + 1 == len(shape) for sizes in self.window)
+        return fits and are_sizes(kernel + stride + dilation) and are_sizes(padding, 0)
+
+    def shape_after(self, shape: Shape) -> Shape:
+        after, rounded = shape[:1], ceil if self.ceil_mode else floor
+        for size, kernel, stride, padding, dilation in zip(shape[1:], *self.window, strict=False):
+            last_start = size + 2 * padding - dilation * (kernel - 1) - 1
+            count = rounded(last_start / stride) + 1
+            if self.ceil_mode and (count - 1) * stride >= size + padding:  # No window starts in the padding.
+                count -= 1
+            after += (count,)
+        return after
+
+    def members(self, shape: Shape) -> np.ndarray:
+        """The flat places [windows, kernel positions] that are read in one channel of `shape`. -1 is the padding."""
+        axes = len(shape) - 1
+        _, stride, padding, dilation, size = np.array([*self.window, shape[1:]])[..., None, None]
+        corner = np.indices(self.shape_after(shape)[1:]).reshape(axes, -1, 1) * stride - padding
+        read = corner + np.indices(self.window[0]).reshape(axes, 1, -1) * dilation
+        inside = np.all((read >= 0) & (read < size), 0)
+        return np.where(inside, np.ravel_multi_index(tuple(read), shape[1:], "clip"), -1)
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}({shape_text(self.window[0])})"
+
+
 @dataclass(frozen=True, eq=False)
-class Conv(Operation):
+class Conv(Sliding):
     """torch's convolution of [channels, ...] in 1 to 3 dimensions, padded with zeros, without a bias."""
 
     weight: np.ndarray
@@ -131,17 +173,17 @@ class Conv(Operation):
     groups: int = 1
     learned = True
 
+    @property
+    def window(self) -> tuple[Shape, ...]:
+        return self.weight.shape[2:], self.stride, self.padding, self.dilation
+
     def takes(self, shape: Shape) -> bool:
-        return (
-            3 <= self.weight.ndim == len(shape) + 1 <= 5
-            and _is_window(self.weight.ndim - 2, self.padding, self.weight.shape[2:], self.stride, self.dilation)
-            and self.weight.shape[1] * self.groups == shape[0]
-            and len(self.weight) % self.groups == 0
-        )
+        if not (2 <= len(shape) <= 4 and super().takes(shape)):
+            return False
+        return self.weight.shape[1] * self.groups == shape[0] and len(self.weight) % self.groups == 0
 
     def shape_after(self, shape: Shape) -> Shape:
-        sizes = map(_windows, shape[1:], self.weight.shape[2:], self.stride, self.padding, self.dilation)
-        return (len(self.weight), *sizes)
+        return super().shape_after((len(self.weight), *shape[1:]))
 
     def forward(self, x: Any) -> Any:
         torch = _torch()
@@ -161,32 +203,26 @@ class Conv(Operation):
 
 
 @dataclass(frozen=True, eq=False)
-class AvgPool(Operation):
+class AvgPool(Sliding):
     """The mean of each window of [channels, height, width]. Padding counts as zeros."""
 
     kernel: Shape
     stride: Shape
     padding: Shape
 
-    def takes(self, shape: Shape) -> bool:
-        return len(shape) == 3 and _is_window(2, self.padding, self.kernel, self.stride)
-
-    def shape_after(self, shape: Shape) -> Shape:
-        return (shape[0], *map(_windows, shape[1:], self.kernel, self.stride, self.padding))
+    @property
+    def window(self) -> tuple[Shape, ...]:
+        return self.kernel, self.stride, self.padding, (1, 1)
 
     def forward(self, x: Any) -> Any:
-        return _torch().nn.functional.avg_pool2d(x, self.kernel, self.stride, self.padding)
+        return _torch().nn.functional.avg_pool2d(x, *self.window[:3])
 
     def backward(self, g: Any, x: Any) -> Any:
-        options = self.kernel, self.stride, self.padding, False, True, None
-        return _torch().ops.aten.avg_pool2d_backward(g, x.new_empty(x.shape), *options)
-
-    def __str__(self) -> str:
-        return f"AvgPool({shape_text(self.kernel)})"
+        return _torch().ops.aten.avg_pool2d_backward(g, x.new_empty(x.shape), *self.window[:3], False, True, None)
 
 
 @dataclass(frozen=True, eq=False)
-class MaxPool(Nonlinear):
+class MaxPool(Sliding, Nonlinear):
     """The maximum of each window of [channels, height, width].
 
     At a tie the gradient goes to the first cell, as in torch. On paths the tied cells share equally.
@@ -198,20 +234,21 @@ class MaxPool(Nonlinear):
     dilation: Shape
     ceil_mode: bool = False
 
-    def takes(self, shape: Shape) -> bool:
-        return len(shape) == 3 and _is_window(2, self.padding, self.kernel, self.stride, self.dilation)
+    @property
+    def window(self) -> tuple[Shape, ...]:
+        return self.kernel, self.stride, self.padding, self.dilation
 
-    def shape_after(self, shape: Shape) -> Shape:
-        return (shape[0], *map(_windows, shape[1:], *self.options[:4], [self.ceil_mode] * 2))
+    def takes(self, shape: Shape) -> bool:
+        return len(shape) == 3 and super().takes(shape)
 
     def forward(self, x: Any) -> Any:
-        return _torch().nn.functional.max_pool2d(x, *self.options)
+        return _torch().max_pool2d(x, *self.window, self.ceil_mode)
 
     def backward(self, g: Any, x: Any) -> Any:
-        torch = _torch()
+        torch, options = _torch(), (*self.window, self.ceil_mode)
         x, g = (part.contiguous(memory_format=torch.channels_last) for part in (x, g))
-        winners = torch.nn.functional.max_pool2d(x, *self.options, return_indices=True)[1]
-        return torch.ops.aten.max_pool2d_with_indices_backward(g, x, *self.options, winners)
+        _, winners = torch.ops.aten.max_pool2d_with_indices(x, *options)
+        return torch.ops.aten.max_pool2d_with_indices_backward(g, x, *options, winners)
 
     def backward_on_paths(self, g: Any, x: Any) -> Any:
         members = _torch().as_tensor(self.members(x.shape[1:]), device=x.device)
@@ -219,17 +256,6 @@ class MaxPool(Nonlinear):
         shares = won * (g.flatten(2) / won.sum(-1))[..., None]
         spread = x.new_zeros(x.shape).flatten(2)
         return spread.index_add_(2, members.clamp(0).flatten(), shares.flatten(2)).view(x.shape)
-
-    def members(self, shape: Shape) -> np.ndarray:
-        """The `taps` of its windows on an input of `shape`."""
-        return taps(shape[1:], self.shape_after(shape)[1:], *self.options[:4])
-
-    @property
-    def options(self) -> tuple[Any, ...]:
-        return self.kernel, self.stride, self.padding, self.dilation, self.ceil_mode
-
-    def __str__(self) -> str:
-        return f"MaxPool({shape_text(self.kernel)})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -307,31 +333,8 @@ class Gather(Operation):
         return spread.index_add_(1, self.index.flatten() + 1, g.reshape(len(g), -1))[:, 1:].reshape(x.shape)
 
 
-def taps(before: Shape, after: Shape, kernel: Shape, *options: Shape) -> np.ndarray:
-    """The flat places [output positions, kernel positions] that a sliding window reads, and -1 in the padding.
-
-    It takes a map of the size `before` to one of the size `after`. The `options` are its stride, padding and dilation.
-    """
-    stride, padding, dilation, size = np.reshape([*options, before], (4, -1, 1, 1))
-    corner = np.indices(after).reshape(len(after), -1, 1) * stride - padding
-    read = corner + np.indices(kernel).reshape(len(kernel), 1, -1) * dilation
-    return np.where(((read >= 0) & (read < size)).all(0), np.ravel_multi_index(tuple(read), before, "clip"), -1)
-
-
 def _torch() -> Any:
     """torch is imported only when an operation runs, so that a Network loads without it."""
     import torch
 
     return torch
-
-
-def _is_window(axes: int, padding: Shape, *sizes: Shape) -> bool:
-    return all(len(part) == axes for part in (padding, *sizes)) and are_sizes(padding, 0) and all(map(are_sizes, sizes))
-
-
-def _windows(size: int, kernel: int, stride: int, padding: int, dilation: int = 1, ceil: bool = False) -> int:
-    room = size + 2 * padding - dilation * (kernel - 1) - 1
-    if not ceil:
-        return room // stride + 1
-    count = -(-room // stride) + 1
-    return count - ((count - 1) * stride >= size + padding)  # No window starts in the padding.
