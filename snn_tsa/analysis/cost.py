@@ -1,9 +1,9 @@
 """`cost`: the spikes and synaptic operations of a run, as NeuroBench (Yik et al., 2025) defines them."""
 
-from collections.abc import Iterator, Sequence
-from math import prod
+from collections import defaultdict
+from collections.abc import Sequence
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from torch import Tensor
 from snn_tsa.engine.operations import on_device
 from snn_tsa.engine.tensors import delayed, tensor
 from snn_tsa.errors import InputError, UnsupportedModelError
+from snn_tsa.runs.batching import slices
 from snn_tsa.tape.counting import convolution_count, product_count
 from snn_tsa.values.network.graph import incoming
 from snn_tsa.values.network.operations import Bias, Conv, Operation, Reshape
@@ -22,11 +23,8 @@ from snn_tsa.values.tables import Table
 CELLS_AT_ONCE = 4_000_000
 
 
-class Route(NamedTuple):
-    """A signal [rows, ...], and the operations that it passes."""
-
-    signal: Tensor
-    operations: tuple[Operation, ...]
+Route = tuple[Tensor, tuple[Operation, ...]]
+"""A signal [rows, ...], and the operations that it passes."""
 
 
 def cost(recording: Recording, *, joules_per_operation: float | tuple[float, float] | None = None) -> pd.DataFrame:
@@ -47,10 +45,10 @@ def cost(recording: Recording, *, joules_per_operation: float | tuple[float, flo
         raise InputError(f"cost takes a Recording, not {type(recording).__name__}. Pass snn_tsa.record(model, x).")
     check_recording(recording)
     joules = None if joules_per_operation is None else _checked_joules(joules_per_operation)
-    rows = []
+    rows, batch = [], recording.inputs.shape[1]
     for name in recording.network.layers if recording.network else recording.spikes | (recording.operations or {}):
-        spikes = recording.spikes.get(name, np.zeros(0))
-        fired, counts = np.count_nonzero(spikes), _operations_into(recording, name)
+        spikes = recording.spikes.get(name, np.zeros((0, 0)))
+        fired, counts = np.count_nonzero(spikes), _operations_into(recording, name) / batch
         if joules is not None and np.isnan(counts).any():
             raise UnsupportedModelError(
                 f"The operations into {name!r} were not counted, so the energy is not known. Record the model again "
@@ -60,8 +58,8 @@ def cost(recording: Recording, *, joules_per_operation: float | tuple[float, flo
         rows.append(
             {
                 "layer": name,
-                "neurons": prod(spikes.shape[2:]) if spikes.size else 0,
-                "spikes": fired / recording.inputs.shape[1],
+                "neurons": spikes[:1, :1].size,
+                "spikes": fired / batch,
                 "sparsity": 1 - fired / spikes.size if spikes.size else np.nan,
                 "synaptic_operations": counts.sum(),
                 "accumulates": counts[0],
@@ -80,28 +78,21 @@ def _checked_joules(given: Any) -> np.ndarray:
 
 
 def _operations_into(recording: Recording, layer: str) -> np.ndarray:
-    """The accumulates and the multiply-accumulates of one sample."""
-    counts = np.zeros(2)
-    if recording.network is not None:
-        for routes in _routes_into(recording, layer):
+    """The accumulates and the multiply-accumulates of all samples. They are NaN if they were not counted."""
+    network, counts = recording.network, np.zeros(2)
+    if network is None:
+        return counts + (np.nan if recording.operations is None else recording.operations.get(layer, 0))
+    sent = {c: signal_of(recording, c.source, c.signal) for c in incoming(network, layer)}
+    cells = max(values[:, 0].size for values in (recording.membranes[layer], *sent.values()))
+    for samples in slices(recording.inputs.shape[1], cells, CELLS_AT_ONCE, None):
+        by_delay = defaultdict(list)
+        for connection, values in sent.items():
+            signal, delay = tensor(values[:, samples], network.dtype), connection.delay
+            arriving = delayed(signal, steps=delay) if delay else signal
+            by_delay[delay].append((arriving.flatten(0, 1), connection.operations))
+        for routes in by_delay.values():
             _summed(routes, counts)
-    else:
-        counts += np.nan if recording.operations is None else recording.operations.get(layer, 0)
-    return counts / recording.inputs.shape[1]
-
-
-def _routes_into(recording: Recording, layer: str) -> Iterator[list[Route]]:
-    """The connections into a layer with what they carry, for one delay and a few samples at a time."""
-    network, batch = recording.network, recording.inputs.shape[1]
-    for delay in {connection.delay for connection in incoming(network, layer)}:
-        sent = {c: signal_of(recording, c.source, c.signal) for c in incoming(network, layer) if c.delay == delay}
-        size = max(1, CELLS_AT_ONCE * batch // max(each.size for each in (recording.membranes[layer], *sent.values())))
-        for first in range(0, batch, size):
-            parts = {c: tensor(signal[:, first : first + size], network.dtype) for c, signal in sent.items()}
-            yield [
-                Route((delayed(part, steps=delay) if delay else part).flatten(0, 1), c.operations)
-                for c, part in parts.items()
-            ]
+    return counts
 
 
 def _summed(routes: Sequence[Route], counts: np.ndarray) -> Tensor:
@@ -110,20 +101,15 @@ def _summed(routes: Sequence[Route], counts: np.ndarray) -> Tensor:
     A Network holds `weights(a + b)` as two routes that end alike. These are joined again, so that the weights count
     once where both `a` and `b` are nonzero.
     """
-    delivered, groups = [], list[tuple[tuple[Operation, ...], list[Route]]]()
+    delivered, by_ending = [], dict[Any, tuple[tuple[Operation, ...], list[Route]]]()
     for signal, operations in routes:
-        last = max((place for place, operation in enumerate(operations) if operation.learned), default=None)
-        if last is None:
-            delivered.append(_through(signal, operations))
-            continue
-        ending, before = operations[last:], Route(signal, operations[:last])
-        alike = next((members for other, members in groups if _alike(ending, other)), None)
-        if alike is None:
-            groups.append((ending, [before]))
+        if weights := [place for place, operation in enumerate(operations) if operation.learned]:
+            ending = operations[weights[-1] :]
+            by_ending.setdefault(_identity(ending), (ending, []))[1].append((signal, operations[: weights[-1]]))
         else:
-            alike.append(before)
-    for ending, members in groups:
-        arriving = _summed(members, counts)
+            delivered.append(_through(signal, operations))
+    for ending, beginnings in by_ending.values():
+        arriving = _summed(beginnings, counts)
         counts += _count(arriving, ending[0])
         delivered.append(_through(arriving, ending))
     return torch.stack(delivered).sum(0)
@@ -143,11 +129,7 @@ def _through(signal: Tensor, operations: Sequence[Operation]) -> Tensor:
     return signal
 
 
-def _alike(first: Sequence[Operation], second: Sequence[Operation]) -> bool:
-    """Whether two routes end in the same operations. Of those that share a bias, only the first holds it."""
-    ours, theirs = ([step for step in each if not isinstance(step, Bias | Reshape)] for each in (first, second))
-    return list(map(type, ours)) == list(map(type, theirs)) and all(
-        np.array_equal(value, vars(other)[name])
-        for one, other in zip(ours, theirs, strict=True)
-        for name, value in vars(one).items()
-    )
+def _identity(operations: Sequence[Operation]) -> tuple[Any, ...]:
+    """What routes share if they end alike. Of those that share a bias, only the first holds it."""
+    compared = (operation for operation in operations if not isinstance(operation, Bias | Reshape))
+    return tuple((type(each), *(np.asarray(field).tobytes() for field in vars(each).values())) for each in compared)

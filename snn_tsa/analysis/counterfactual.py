@@ -1,7 +1,6 @@
 """`counterfactual`: the few spikes to add or remove that change a decision."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -46,55 +45,51 @@ def counterfactual(
     """
     max_flips = whole_number(max_flips, "max_flips")
     request = Request(against=against, labels=labels, channels=channels, classes=classes)
-    running = run_options(options, request.labels)
-    runner = open_runner(request.matched(model), x, running, batch_size).for_reruns()
-
-    def solve(samples: slice, run: Run) -> Counterfactual:
-        original, objective = run.inputs, run.objective
-        if (prediction := objective.prediction(run.scores)) is None:
-            raise InputError(
-                "A counterfactual changes a decision, and a regression has none. If the one output is a logit, pass "
-                "task='classes'."
-            )
-        target = run.target if against is None else request.chosen("against", runner, run)[samples]
-        to_reach = against is not None and objective.exclusive
-        side = -np.ones_like(target) if to_reach else objective.side(run.scores, target)
-        static = runner.time_axis is None and bool((original == original[0]).all())
-        cells = search(run, target, side, max_flips, perturb, static=static)
-        inputs = changed(original, by_step(cells, original[:1] if static else original))
-        after = run.rerun(inputs).scores
-        found = (side * objective.lead(after, target) < 0) & ~objective.ties(after)
-        found &= objective.decision(after, target) != objective.decision(run.scores, target)
-        inputs[:, ~found], after = original[:, ~found], np.where(found[:, None], after, run.scores)
-        own = run.target if to_reach else target
-        margin, new_margin = (objective.side(run.scores, own) * objective.lead(s, own) for s in (run.scores, after))
-        new_prediction, (channels, classes) = objective.prediction(after), request.names(runner, run)
-        assert new_prediction is not None
-        truth = request.true_labels(runner, run)
-        return Counterfactual(
-            inputs=inputs,
-            original=original,
-            found=found,
-            flips=found * cells.sum(1),
-            prediction=prediction,
-            new_prediction=new_prediction,
-            margin=margin,
-            new_margin=new_margin,
-            at=run.at,
-            channels=channels,
-            classes=classes,
-            labels=None if truth is None else truth[samples],
-        )
-
-    parts = [solve(samples, run) for samples, run in runner.runs(at)]
+    runner = open_runner(request.matched(model), x, run_options(options, request.labels), batch_size).for_reruns()
+    parts = []
+    for samples, run in runner.runs(at):
+        goal = None if against is None else request.chosen("against", runner, run)[samples]
+        parts.append(_search_batch(run, goal, max_flips, perturb, runner.is_static))
     arrays: dict[str, Any] = {
-        name: np.concatenate([getattr(part, name) for part in parts], int(name in ("inputs", "original")))
-        for name, value in vars(parts[0]).items()
-        if isinstance(value, np.ndarray)
+        name: np.concatenate([part[name] for part in parts], 1 if name in ("inputs", "original") else 0)
+        for name in parts[0]
     }
-    if not arrays["found"].any():
-        goal = "" if against is None else " to the class in against="
-        warn(
-            f"No decision changed{goal} within {max_flips} changes. Raise max_flips, or for frames try perturb='flip'."
+    channels, classes = request.names(runner, run)
+    result = Counterfactual(**arrays, channels=channels, classes=classes, labels=request.true_labels(runner, run))
+    if not result.found.any():
+        to = "" if against is None else " to the class in against="
+        warn(f"No decision changed{to} within {max_flips} changes. Raise max_flips, or for frames try perturb='flip'.")
+    return result
+
+
+def _search_batch(run: Run, goal: Any, max_flips: int, perturb: str | None, static: bool) -> dict[str, Any]:
+    """The arrays of a Counterfactual for one batch. `goal` has the class to reach or the label to switch, if any."""
+    original, objective, before = run.inputs, run.objective, run.scores
+    if not objective.decides:
+        raise InputError(
+            "A counterfactual changes a decision, and a regression has none. If the one output is a logit, pass "
+            "task='classes'."
         )
-    return replace(parts[0], **arrays)
+    target = decided = run.target if goal is None else goal
+    side = objective.side(before, target)
+    if goal is not None and objective.exclusive:
+        decided, side = run.target, -np.ones_like(target)
+    static = static and bool((original == original[0]).all())
+    cells = search(run, target, side, max_flips, perturb, static=static)
+    inputs = changed(original, by_step(cells, original[:1] if static else original))
+    after = run.rerun(inputs).scores
+    found = (side * objective.lead(after, target) < 0) & ~objective.ties(after)
+    found &= objective.decision(after, target) != objective.decision(before, target)
+    inputs[:, ~found] = original[:, ~found]
+    after, sign = np.where(found[:, None], after, before), objective.side(before, decided)
+    return {
+        "inputs": inputs,
+        "original": original,
+        "found": found,
+        "flips": found * cells.sum(1),
+        "prediction": objective.prediction(before),
+        "new_prediction": objective.prediction(after),
+        "margin": sign * objective.lead(before, decided),
+        "new_margin": sign * objective.lead(after, decided),
+        "at": run.at,
+    }

@@ -1,4 +1,4 @@
-"""`explain`, `record` and `trace`."""
+"""`explain`, which applies a method to each batch and gathers one Explanation, and `record` and `trace`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -84,8 +84,8 @@ def explain(
         UnsupportedModelError: The model has no spikes, or the method cannot follow one of its operations.
     """
     request = Request(method, target, against, layer, labels, channels, classes, method_options(options))
-    running = run_options(options, request.labels)
-    return explain_all(open_runner(request.matched(model), x, running, batch_size), request, at)
+    runner = open_runner(request.matched(model), x, run_options(options, request.labels), batch_size)
+    return explain_all(runner, request, at)
 
 
 @with_run_options()
@@ -103,9 +103,8 @@ def record(
     The arguments are those of `explain`. The Network keeps the names, the task and the readout, but a readout function
     must be passed to `explain` again. If no Network describes the module, the Recording's `network` is None.
     """
-    running = run_options(options)
     request = Request(channels=channels, classes=classes)
-    runner = open_runner(request.matched(model), x, running, batch_size, network=True, decides=False)
+    runner = open_runner(request.matched(model), x, run_options(options), batch_size, network=True, decides=False)
     check_cells(runner.batch * runner.cells, "The recording", "Record fewer samples at once.")
     parts = []
     for _, run in runner.runs():
@@ -143,7 +142,8 @@ def _named(runner: Runner, run: Run, request: Request) -> Network:
 
 
 def explain_all(runner: Runner, request: Request, at: Any) -> Explanation:
-    whole: Explanation | None = None
+    """The Explanation of all samples. Several batches may be worked on at once, and each fills its own rows."""
+    whole: Any = None
     checks, lock = Checks(), Lock()
 
     def work(samples: slice, run: Run) -> None:
@@ -151,19 +151,21 @@ def explain_all(runner: Runner, request: Request, at: Any) -> Explanation:
         part = explain_batch(runner, request, samples, run)
         with lock:
             checks.note(run, part.labels, runner.rule_is_known or request.of_mistakes)
+            if len(part) == runner.batch:  # Its input may be the user's own array.
+                whole = replace(part, inputs=part.inputs.copy()) if np.may_share_memory(part.inputs, runner.x) else part
+                return
             if whole is None:
-                whole = part if len(part) == runner.batch else _room_for(part, runner.batch)
-        for (_, room, axis), (_, values, _) in zip(arrays_of(whole), arrays_of(part), strict=True):
-            if room is not values:
-                room[(*[slice(None)] * axis, samples)] = values
+                cells = part.values.size // len(part) * runner.batch
+                check_cells(cells, "The explanation", "Pass fewer samples, or use explain_dataset.")
+                whole = zeros_like(part, runner.batch, len(part.inputs))
+        for name, values, axis in arrays_of(part):
+            getattr(whole, name)[(slice(None),) * axis + (samples,)] = values
 
     runner.each(work, at)
-    assert whole is not None
     if request.against is not None and not request.of_mistakes and np.all(whole.against == whole.target):
         raise InputError(NO_CONTRAST)
     checks.report()
-    # The input may be the user's own array.
-    return replace(whole, inputs=whole.inputs.copy()) if np.may_share_memory(whole.inputs, runner.x) else whole
+    return whole
 
 
 def explain_batch(
@@ -173,52 +175,50 @@ def explain_batch(
 
     `input_text` tells how the input was read, where the user gave it in another form than the runner has it.
     """
-    name, layer = chosen_for(request.method, run, request.layer, runner.is_static), request.layer
-    method, objective = METHODS[name], run.objective
-    hidden, read = layer is not None and not method.maps_input, run
     if np.isnan(run.scores).any():
         raise InputError("The model's scores hold NaN at the step that is to be explained, so there is no decision.")
-    if layer is not None:
-        run.check_layer(layer, hidden=hidden)
-    # Names that fit the input are those of the input, and any others are for the hidden layer.
-    of_layer = hidden and len(request.channels or ()) != run.inputs.shape[2]
-    channels, classes = (replace(request, channels=None) if of_layer else request).names(runner, run)
-    inputs = run.source(layer) if hidden else run.inputs
-    if hidden:
-        channels = checked_names(request.channels, inputs.shape[2], "channels") if of_layer else None
+    name = chosen_for(request.method, run, request.layer, runner.is_static)
+    method, objective = METHODS[name], run.objective
+    mapped_layer = None if method.maps_input else request.layer
+    if request.layer is not None:
+        run.check_layer(request.layer, hidden=not method.maps_input)
+    inputs, time_axis = run.inputs, runner.time_axis
+    if mapped_layer is None:
+        channels, classes = request.names(runner, run)
+    else:
+        # A hidden layer has another shape than `x`, so only the order of time and batch carries over.
+        inputs, time_axis = run.source(mapped_layer), 1 if time_axis else time_axis
+        # Names that fit the input are those of the input, and any others are for the hidden layer.
+        if len(request.channels or ()) == run.inputs.shape[2]:
+            channels, classes = None, request.names(runner, run)[1]
+        else:
+            channels = checked_names(request.channels, inputs.shape[2], "channels")
+            classes = request.class_names(runner, run)
 
-    rivals = request.rivals(runner, run)
-    given: dict[str, Any] = {"layer": layer, "against": None if rivals is None else rivals[samples]}
+    given: dict[str, Any] = {"layer": request.layer, "against": request.rivals(runner, run, samples)}
     options = {option: value for option, value in given.items() if option in method.options} | request.options
     if request.target_layer:
         run.check_layer(request.target_layer, hidden=False)
-        read = run.counting(request.target_layer)
-        target = indices(request.target[1], "The target's neuron", runner.batch, read.scores.shape[1])[samples]
+        counted = run.counting(request.target_layer)
+        target = indices(request.target[1], "The target's neuron", runner.batch, counted.scores.shape[1])[samples]
+        found = _attribution(method, counted, target, options)
     elif request.all_targets:
         cells = run.scores.shape[1] * runner.batch * inputs[:, 0].size
         check_cells(cells, "A map for every class", "Choose one target.")
-        target = np.indices(run.scores.shape[::-1])[0]
+        target = np.indices(run.scores.T.shape)[0]
+        fields = zip(*(_attribution(method, run, each, options) for each in target), strict=True)
+        found = Attribution._make(None if parts[0] is None else np.stack(parts) for parts in fields)
     else:
         target = run.target if request.target is None else request.chosen("target", runner, run)[samples]
+        found = _attribution(method, run, target, options)
 
-    def attributed(target: np.ndarray) -> Attribution:
-        found = _attribution(method, read, target, options)
-        known = found.margin is not None or read.objective.exclusive
-        return found if known else found._replace(margin=margin_of(read, target, None)[1])
-
-    if target.ndim == 1:
-        found = attributed(target)
-    else:
-        each = zip(*map(attributed, target), strict=True)
-        stacked: list[Any] = [None if parts[0] is None else np.stack(parts) for parts in each]
-        found = Attribution(*stacked)
-    notes = [_assumed(runner, run, input_text or _input_text(runner)), method.caveat(run, layer)]
-    if not (found.values[..., -1:].any() or found.values.any()):
+    notes = [_how_it_was_read(runner, run, input_text or _input_text(runner)), method.caveat(run, request.layer)]
+    if not (found.values[..., -1:].any() or found.values.any()):  # A small part mostly settles it.
         run.check_route(found.bias_share is not None)
         notes.append(f"The map is empty. {_why_empty(inputs, found)}")
-    labels, history = request.true_labels(runner, run), run.scores_at(history_steps(run.at, run.first))
+    history = run.scores_at(history_steps(run.at, run.first))
     return Explanation(
-        values=found.values,
+        **found._asdict(),
         inputs=inputs,
         prediction=objective.prediction(run.scores),
         target=target,
@@ -229,16 +229,12 @@ def explain_batch(
         readout=run.readout.name,
         channels=channels,
         classes=classes,
-        margin=found.margin,
-        bias_share=found.bias_share,
-        residual=found.residual,
-        against=options.get("against"),
-        layer=layer if hidden else None,
-        # A hidden layer has another shape than `x`, so only the order of time and batch carries over.
-        time_axis=runner.time_axis and 1 if hidden else runner.time_axis,
-        options={option: np.asarray(value).tolist() for option, value in options.items() if option != "against"},
+        against=options.pop("against", None),
+        layer=mapped_layer,
+        time_axis=time_axis,
+        options={option: np.asarray(value).tolist() for option, value in options.items()},
         task=objective.task,
-        labels=None if labels is None else labels[samples],
+        labels=request.true_labels(runner, run, samples),
         samples=np.arange(runner.batch)[samples],
         target_layer=request.target_layer,
         history=None if history is None else history.swapaxes(0, 1),
@@ -261,38 +257,34 @@ def _why_empty(inputs: np.ndarray, found: Attribution) -> str:
 def _attribution(method: Method, run: Run, target: np.ndarray, options: dict[str, Any]) -> Attribution:
     """Apply a method. A sample whose rival is its own target gets the very map that it has without a rival."""
     alone = target == options.get("against")
-    if not alone.any():
-        return method.attribute(run, target, **options)
-    usual = method.attribute(run, target, **options | {"against": None})
-    if not alone.all():
-        contrast = method.attribute(run, target, **options)
-        usual.values[:, ~alone] = contrast.values[:, ~alone]
-        for numbers, contrasted in zip(usual[1:], contrast[1:], strict=True):
-            if numbers is not None and contrasted is not None:
-                numbers[~alone] = contrasted[~alone]
-    return usual
+    found = method.attribute(run, target, **options | {"against": None} if alone.any() else options)
+    if alone.any() and not alone.all():
+        for usual, contrasted in zip(found, method.attribute(run, target, **options), strict=True):
+            if usual is not None:
+                cells = np.s_[:, ~alone] if usual.ndim > 1 else ~alone
+                usual[cells] = contrasted[cells]
+    if found.margin is None and not run.objective.exclusive:
+        return found._replace(margin=margin_of(run, target, None)[1])
+    return found
 
 
 def _input_text(runner: Runner) -> str:
-    axis, shape = runner.time_axis, ["batch", "..."]
-    if axis is not None:
-        shape.insert(min(axis, len(shape)), "time")
-    shape += ["..."] * (axis is not None and 1 < axis < runner.x.ndim - 1)
-    return f"x as {'static ' * (axis is None)}[{', '.join(shape)}]"
+    """The layout of `x` in words."""
+    usual = {None: "static [batch, ...]", 0: "[time, batch, ...]", 1: "[batch, time, ...]"}
+    rest = "" if runner.time_axis == runner.x.ndim - 1 else ", ..."
+    return "x as " + usual.get(runner.time_axis, f"[batch, ..., time{rest}]")
 
 
-def _assumed(runner: Runner, run: Run, input_text: str) -> str:
-    """How the input and the decision were read, in a sentence."""
-    rule = "the scores= function" if runner.options.scores else run.readout.describe(run.output, run.activity)
-    rule += f" before the {run.scaling.squash}" * (run.scaling.squash not in (None, CHANCES) and run.objective.decides)
-    if runner.options.silence:
-        rule += f", with neurons of {', '.join(map(repr, runner.options.silence))} silenced"
-    names = [*map(repr, runner.cleared)]
-    names[4:] = [f"and {len(names) - 4} more"] if len(names) > 5 else names[4:]
-    cleared = f" Cleared the state left in {', '.join(names)}." if names else ""
-    return f"Read {input_text}, and the {'decision' if run.objective.decides else 'regression'} from {rule}.{cleared}"
-
-
-def _room_for(part: Explanation, batch: int) -> Explanation:
-    check_cells(part.values.size // len(part) * batch, "The explanation", "Pass fewer samples, or use explain_dataset.")
-    return zeros_like(part, batch, len(part.inputs))
+def _how_it_was_read(runner: Runner, run: Run, input_text: str) -> str:
+    """The note that says how the input and the decision were read, and which state was cleared."""
+    options, decides = runner.options, run.objective.decides
+    rule = "the scores= function" if options.scores else run.readout.describe(run.output, run.activity)
+    if decides and run.scaling.squash not in (None, CHANCES):
+        rule += f" before the {run.scaling.squash}"
+    if options.silence:
+        rule += f", with neurons of {', '.join(map(repr, options.silence))} silenced"
+    text = f"Read {input_text}, and the {'decision' if decides else 'regression'} from {rule}."
+    names = list(map(repr, runner.cleared))
+    if len(names) > 5:
+        names[4:] = [f"and {len(names) - 4} more"]
+    return f"{text} Cleared the state left in {', '.join(names)}." if names else text
