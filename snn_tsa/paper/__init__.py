@@ -10,6 +10,8 @@ from snn_tsa.data.tasks import ADL_CHANNELS, ADL_CLASSES, SYNTHETIC_CHANNELS, SY
 from snn_tsa.errors import InputError
 from snn_tsa.training.models import PAPER_ARCHITECTURES, PaperNetwork
 
+__all__ = ["published_model"]
+
 WEIGHTS_URL = (
     "https://raw.githubusercontent.com/ElisaNguyen/tsa-explanations/2c0ff430336387154dfbdc771d69523e12f65df6/models/"
 )
