@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from snn_tsa.analysis.neurons import rank_neurons as rank_neurons
     from snn_tsa.analysis.timeline import timeline as timeline
     from snn_tsa.analysis.timing import timing as timing
-    from snn_tsa.data.reading import read_events as read_events
+    from snn_tsa.data.readers import read_events as read_events
     from snn_tsa.datasets import explain_dataset as explain_dataset
     from snn_tsa.errors import InputError as InputError
     from snn_tsa.errors import SnnTsaError as SnnTsaError
@@ -58,7 +58,7 @@ _HOMES = {
     "explanation_vectors": "vectors",
     "load": "formats.loading",
     "rank_neurons": "analysis.neurons",
-    "read_events": "data.reading",
+    "read_events": "data.readers",
     "record": "analysis.explain",
     "timeline": "analysis.timeline",
     "timing": "analysis.timing",

@@ -1,7 +1,6 @@
 """Files that users bring, and the paper's two tasks, as spikes. Imports without torch."""
 
-from snn_tsa.data.encoding import encode
-from snn_tsa.data.events import Events, match_channels
+from snn_tsa.data.events import Events, encode, match_channels
 from snn_tsa.data.sensors import nmnist
 from snn_tsa.data.tasks import Task, adl, synthetic
 

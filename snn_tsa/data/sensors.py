@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from snn_tsa.data import frames
-from snn_tsa.data.axis import LIMIT, Axis, nanoseconds
+from snn_tsa.data.binning import LIMIT, EventTimes, Grid, nanoseconds
 from snn_tsa.data.events import Events
-from snn_tsa.data.options import Options, listing
+from snn_tsa.data.read_options import ReadOptions
 from snn_tsa.errors import InputError, check_cells
 from snn_tsa.files import as_path
 from snn_tsa.values.arguments import whole_number
@@ -23,7 +22,7 @@ NMNIST_SHAPE, HEIDELBERG_SHAPE = (2, 34, 34), (700,)
 AS_LIST = "Save each spike's time in seconds and its neuron, as in numpy.savez(path, times=..., neurons=...)."
 
 
-def from_file(path: Path, options: Options) -> Events:
+def read_nmnist(path: Path, options: ReadOptions) -> Events:
     """An N-MNIST recording. It has five bytes an event: x, y, then a polarity bit and 23 bits of microseconds."""
     with options.opening("an N-MNIST file"):
         raw = path.read_bytes()
@@ -33,10 +32,11 @@ def from_file(path: Path, options: Options) -> Events:
     overflow = y == 240  # This is no event. It says that the clock has run over, and that all later times are short.
     times = ((high & 127) << 16 | middle << 8 | low) + 8192 * np.cumsum(overflow)
     fields = {name: values[~overflow] for name, values in {"t": times, "p": high >> 7, "y": y, "x": x}.items()}
-    return from_fields(fields, replace(options, shape=options.shape or NMNIST_SHAPE, time_unit="us"), origin=0)
+    return count_events(fields, replace(options, shape=options.shape or NMNIST_SHAPE, time_unit="us"), from_zero=True)
 
 
-def heidelberg(path: Path, options: Options) -> Events:
+def read_heidelberg(path: Path, options: ReadOptions) -> Events:
+    """One recording of SHD or SSC, with its label."""
     import h5py
 
     with options.opening("an HDF5 file with spikes/times and spikes/units"), h5py.File(path, "r") as file:
@@ -49,46 +49,47 @@ def heidelberg(path: Path, options: Options) -> Events:
         fields = {"t": np.atleast_1d(file["spikes/times"][item]), "x": np.atleast_1d(file["spikes/units"][item])}
         label = int(file["labels"][item]) if "labels" in file else None
     options = replace(options, shape=options.shape or HEIDELBERG_SHAPE, time_unit=options.time_unit or "s")
-    return replace(from_fields(fields, options, origin=0), label=label)
+    return replace(count_events(fields, options, from_zero=True), label=label)
 
 
 def field_of(name: str) -> str:
-    """What `from_fields` calls the field or column of this name."""
+    """What `count_events` calls the field or column of this name."""
     return {"pol": "p", "polarity": "p", "on": "p", "time": "t"}.get(name.lower(), name.lower())
 
 
-def from_fields(fields: Mapping[str, np.ndarray], options: Options, origin: int | None = None) -> Events:
+def count_events(fields: Mapping[str, np.ndarray], options: ReadOptions, from_zero: bool = False) -> Events:
     """Count events with a time `t`, a position `x`, and maybe `y` and a polarity `p`."""
-    if "p" not in fields and (others := [name for name in fields if name not in ("t", "x", "y")]):
-        raise options.error(
-            f'it is not clear what {listing(others)} holds. Name it in columns={{"polarity": ...}}, or drop it.'
-        )
-    for name in fields.keys() & set("txyp"):
-        field = fields[name]
-        if field.dtype.kind not in "biuf" or field.shape != (len(fields["t"]),) or not np.isfinite(field).all():
-            raise options.error(f"expected one finite number for each event in {name!r}.")
-    if not len(moments := fields["t"]) and (options.shape is None or options.end is None):
-        raise options.error("found no events.")
+    error, shape, moments = options.error, options.shape, fields["t"]
+    for name, field in fields.items():
+        if name in ("t", "x", "y", "p"):
+            if field.dtype.kind not in "biuf" or field.shape != (len(moments),) or not np.isfinite(field).all():
+                raise error(f"expected one finite number for each event in {name!r}.")
+        elif "p" not in fields:
+            raise error(f'it is not clear what {name!r} holds. Name it in columns={{"polarity": ...}}, or drop it.')
+    if not len(moments) and None in (shape, options.end):
+        raise error("found no events.")
     if options.time_unit is None and (moments % 1).any():
-        raise options.error('the times have fractions, so they may not be microseconds. Pass time_unit=, such as "s".')
+        raise error('the times have fractions, so they may not be microseconds. Pass time_unit=, such as "s".')
     unit = options.seconds_in(options.time_unit or "us")
-    if np.abs(moments.astype(float)).max(initial=0) > LIMIT / unit:
-        raise options.error("the times are too large. Is time_unit= needed?")
+    if (np.abs(moments.astype(float)) > LIMIT / unit).any():
+        raise error("the times are too large. Is time_unit= needed?")
+
+    axes = {name: fields[name].astype(float) for name in "yx" if name in fields}
+    if shape is None:
+        least = [int(positions.max()) + 1 for positions in axes.values()]
+        suggested = (2, *least) if "y" in axes else tuple(least)
+        raise error(f"the events do not tell the sensor's size. Pass shape=, which is at least {suggested}.")
+    if len(shape) > len(axes):  # Without an axis for the polarities, they are added up.
+        axes = {"p": _polarities(fields.get("p", np.zeros(len(moments))), shape[0])} | axes
+    if len(shape) != len(axes):
+        raise error(f"shape= must give the sizes of {', '.join(axes)}, not {shape}.")
+    for (name, positions), size in zip(axes.items(), shape, strict=True):
+        if len(outside := positions[(positions < 0) | (positions >= size) | (positions % 1 != 0)]):
+            raise error(f"an event has {name} = {outside[0]:g}, not a whole number below {size}. See shape=.")
+    cells = np.ravel_multi_index(np.array(list(axes.values()), np.int64), shape)
     times = nanoseconds(moments, unit)
-    where = {name: fields[name].astype(float) for name in "yx" if name in fields}
-    if (shape := options.shape) is None:
-        least = (2,) * ("y" in where) + tuple(int(at.max()) + 1 for at in where.values())
-        raise options.error(f"the events do not tell the sensor's size. Pass shape=, which is at least {least}.")
-    if len(shape) > len(where):  # Without an axis for the polarities, they are added up.
-        where = {"p": _polarities(fields.get("p", np.zeros(len(times))), shape[0])} | where
-    if len(shape) != len(where):
-        raise options.error(f"shape= must give the sizes of {', '.join(where)}, not {shape}.")
-    for (name, at), size in zip(where.items(), shape, strict=True):
-        for i in np.flatnonzero((at < 0) | (at >= size) | (at % 1 != 0))[:1]:
-            raise options.error(f"event {i} has {name} = {at[i]:g}, not a whole number below {size}. See shape=.")
-    grid = frames.cut(times, Axis(origin=origin), math.prod(shape), options, fine=True)
-    cells = np.ravel_multi_index(tuple(at.astype(np.int64) for at in where.values()), shape)
-    return grid.events(frames.count(grid, times, cells, shape))
+    grid = Grid(EventTimes(options, None, times, from_zero=from_zero), math.prod(shape), fine=True)
+    return grid.events(grid.count(times, cells, shape), None)
 
 
 def _polarities(values: np.ndarray, size: int) -> np.ndarray:
@@ -111,7 +112,7 @@ def nmnist(
     if str(split).lower() not in ("train", "test"):
         raise InputError(f'split must be "train" or "test", not {split!r}.')
     path = as_path(source)
-    options = Options(str(path), step=step, start=0)
+    options = ReadOptions(str(path), step=step, start=0)
     with options.opening("a folder or zip file"):
         found = _recordings(path.absolute() if path.is_dir() else zipfile.Path(path), split)
         files = sorted(found, key=lambda file: (file.name, str(file)))
@@ -121,7 +122,7 @@ def nmnist(
     check_cells(size, f"{len(files):,} recordings", "Pass fewer steps=, or read single files with read_events.")
     counts = np.zeros((steps, len(files), *NMNIST_SHAPE), np.int16)
     for i, file in enumerate(files):
-        counts[:, i] = from_file(file, replace(options, name=str(file), end=steps * options.seconds)).spikes[:steps]
+        counts[:, i] = read_nmnist(file, replace(options, name=str(file), end=steps * options.seconds)).spikes[:steps]
     return counts, np.array([int(file.parent.name) for file in files], np.int64)
 
 

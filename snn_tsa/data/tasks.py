@@ -1,4 +1,4 @@
-"""The two tasks of Nguyen et al.: a synthetic one, and daily activities in two homes."""
+"""The two tasks of Nguyen et al.: a synthetic one, and daily activities in two homes. Also the download of data."""
 
 import math
 import os
@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from snn_tsa.data import frames
-from snn_tsa.data.axis import Axis
-from snn_tsa.data.options import Options, listing
-from snn_tsa.data.text import files, sheets, times
+from snn_tsa.data.binning import EventTimes, Grid
+from snn_tsa.data.read_options import ReadOptions
+from snn_tsa.data.sheets import read_sheet, text_of
+from snn_tsa.data.times import read_times
 from snn_tsa.errors import InputError, SnnTsaError
 from snn_tsa.files import as_path
 
@@ -87,45 +87,45 @@ def adl(house: str = "A", folder: str | PathLike | None = None, *, split_doors: 
     if house not in ("A", "B"):
         raise InputError(f'house must be "A" or "B", not {house!r}.')
     home = zipfile.Path(fetch(ADL_URL, ADL_SHA256, notice=ADL_NOTICE)) if folder is None else as_path(folder)
-    events, names, places = _read(home, f"Ordonez{house}_Sensors.txt", "Location", ADL_CHANNELS)
-    spans, activities, _ = _read(home, f"Ordonez{house}_ADLs.txt", "Activity", ADL_CLASSES)
+    events = _read(home, f"Ordonez{house}_Sensors.txt", "Location", ADL_CHANNELS)
+    activities = _read(home, f"Ordonez{house}_ADLs.txt", "Activity", ADL_CLASSES)
 
-    channels: tuple[str, ...] = ADL_CHANNELS
-    if split_doors and "Door" in names:
-        names = [f"Door {place}" if name == "Door" else name for name, place in zip(names, places, strict=True)]
-        channels = (*channels[:-1], *sorted(set(names) - set(channels)))
-    grid = frames.cut(np.hstack([events, spans]), Axis(dated=True), len(channels), Options(str(home)))
-    spikes = frames.paint(grid, events[0], events[1], np.array([channels.index(n) for n in names]), len(channels))
+    channels, names, is_door = ADL_CHANNELS, events.name, events.name == "Door"
+    if split_doors and is_door.any():
+        names = names.mask(is_door, "Door " + events.place)
+        channels = (*channels[:-1], *sorted(set(names[is_door])))
+    times = pd.concat([events, activities])[["start", "end"]].to_numpy()
+    grid = Grid(EventTimes(ReadOptions(str(home)), None, times, dated=True), len(channels))
+    spikes = grid.paint(events.start.to_numpy(), events.end.to_numpy(), pd.Categorical(names, channels)).spikes
     spikes[:, 0] = 1
 
     labels = np.full(grid.steps, ADL_CLASSES.index("Other"), np.int64)
-    for first, last, activity in reversed(list(zip(*grid.index(spans), activities, strict=True))):
-        labels[first : last + 1] = ADL_CLASSES.index(activity)
+    for row in activities[::-1].itertuples():  # Where two overlap, the earlier one counts.
+        labels[grid.index(row.start) : grid.index(row.end) + 1] = ADL_CLASSES.index(row.name)
     validation, test = math.ceil(grid.steps * 3 / 5), math.ceil(grid.steps * 4 / 5)
     splits = slice(0, validation), slice(validation, test), slice(test, grid.steps)
-    return Task(spikes, labels, channels, ADL_CLASSES, pd.Timestamp(grid.start).to_pydatetime(), 1.0, *splits)
+    return Task(spikes, labels, channels, ADL_CLASSES, grid.moment, 1.0, *splits)
 
 
-def _read(folder: Any, name: str, column: str, known: tuple[str, ...]) -> tuple[np.ndarray, list[str], np.ndarray]:
-    """One file's starts and ends [2, rows], the name in each row's `column`, and each row's last cell.
+def _read(folder: Any, file: str, column: str, known: tuple[str, ...]) -> pd.DataFrame:
+    """The rows of one file: `start`, `end`, the `name` in this column, and the `place` in the last one.
 
     `folder` is a Path, or the like in a zip file.
     """
     for inner in ("", ADL_FOLDER, "uci-adl"):
-        if (path := folder / inner / name).is_file():
+        if (path := folder / inner / file).is_file():
             break
     else:
-        raise InputError(f"{name} is not in {folder}, nor in a folder {ADL_FOLDER!r} or 'uci-adl' inside it.")
-    options = Options(name, columns={"channel": column})
-    sheet = sheets.parse(files.text_of(path, options), options)
-    spans = times.read(sheet, [0, 1], options)[0]
-    keep = spans[1] >= spans[0]
-    if unexpected := sorted(set(sheet.lines[~keep]) - set(_BACKWARDS.get(name, ()))):
-        raise options.error("the end lies before the start, unlike in the published data.", unexpected[0])
-    names = [cell.strip() for cell in sheet.columns[sheet.chosen("channel", options)[0]][keep]]
-    if unknown := sorted(set(names) - set(known)):
-        raise options.error(f"{listing(unknown)} is not part of the UCI ADL data. Read other logs with read_events.")
-    return spans[:, keep], names, sheet.columns[-1][keep]
+        raise InputError(f"{file} is not in {folder}, nor in a folder {ADL_FOLDER!r} or 'uci-adl' inside it.")
+    options = ReadOptions(file, columns={"channel": column})
+    sheet = read_sheet(text_of(path, options), options)
+    starts, ends = read_times(sheet, *sheet.columns[:2]).values
+    names = sheet.chosen("channel")[0].cells
+    odd = ~np.isin(names, known) | ((ends < starts) & ~np.isin(sheet.lines, _BACKWARDS.get(file, ())))
+    if odd.any():
+        message = "the name is unknown, or the end lies before the start, unlike in the published UCI ADL data."
+        raise sheet.error(f"{message} Read other logs with read_events.", odd)
+    return pd.DataFrame({"start": starts, "end": ends, "name": names, "place": sheet.columns[-1].cells})[ends >= starts]
 
 
 def fetch(url: str, sha256: str, *, notice: str = "") -> Path:

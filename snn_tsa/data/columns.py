@@ -1,0 +1,201 @@
+"""One column of text: what its cells hold, and what its name says of its role and unit."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from operator import getitem
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from snn_tsa.data.read_options import FileRows
+
+# What a cell may hold.
+
+MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()
+_MONTH = rf"(?:{'|'.join(MONTHS)})[a-z]{{0,6}}\.?"
+DATE = (
+    r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)"
+    rf"|\d\d?[-/. ]{{1,2}}{_MONTH}[-/, ]{{1,2}}(?:\d{{4}}|\d\d)|{_MONTH} \d\d?,? \d{{4}})"
+)
+CLOCK = r"(\d+:\d\d(?::\d\d(?:[.,]\d+)?)?)(?:[ \u202f]?([ap])m)?"
+STAMP = rf"({DATE})(?:(?:t|,?\s+){CLOCK}(z| ?utc| ?gmt| ?[+-]\d\d:?\d\d|[+-]\d\d)?)?"
+"""A date with a time of day. Its groups are the date, the time, the a or p of AM or PM, and the UTC offset."""
+NUMBER = r"[-+\u2212]?(?:\d+(?:[.,\xa0\u202f]\d{3})*(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?"
+_PATTERNS = {"date": DATE, "stamp": STAMP, "clock": rf"(?:\d+ days?,? )?{CLOCK}", "number": NUMBER}
+TIMES = {"date", "stamp", "clock"}
+VALUES = {*TIMES, "number"}
+
+_ON = "on open opened true yes active present detected occupied high begin start"
+_OFF = "off close closed false no inactive absent clear unoccupied low end stop"
+STATES = dict.fromkeys(_ON.split(), True) | dict.fromkeys(_OFF.split(), False)
+MISSING = re.compile(r"n/a|(?-i:NA)|nan|[-+]?inf(inity)?|none|null|#n/a|#[a-z/0]+[!?]", re.IGNORECASE)
+"""What programs and people write in place of a value."""
+
+_ZEROED = str.maketrans("123456789", "000000000")
+
+
+def shape_of(text: str) -> str:
+    """The text with its digits zeroed. A column of a million times has only a handful of shapes to examine."""
+    return text.translate(_ZEROED)
+
+
+def kind_of(cell: str) -> str:
+    """What a cell holds: one of `VALUES`, "text", or "" for nothing."""
+    return _kind_of_shape(shape_of(cell.strip()))
+
+
+@lru_cache(maxsize=4096)
+def _kind_of_shape(shape: str) -> str:
+    for kind, pattern in _PATTERNS.items():
+        if re.fullmatch(pattern, shape, re.IGNORECASE):
+            return kind
+    return "text" if shape else ""
+
+
+class ShapedTexts:
+    """Many texts, grouped by their shape, so that a pattern need only be matched against each of `shapes`."""
+
+    def __init__(self, texts: list[str]) -> None:
+        self.texts = texts
+        zeroed = shape_of("\0".join(texts)) + "\0"
+        self.codes, self.shapes = np.zeros(len(texts), int), [shape_of(texts[0])]
+        if zeroed != f"{self.shapes[0]}\0" * len(texts):
+            self.codes, self.shapes = pd.factorize(np.array(zeroed.split("\0")[:-1], object))
+
+    def cut(self, slices: Sequence[slice]) -> np.ndarray:
+        """A part of each text, given the slice for each shape."""
+        return np.fromiter(map(getitem, self.texts, np.array(slices)[self.codes]), object)
+
+
+# What a name may say. The names of each role run from the most to the least telling.
+
+_NAMES = {
+    "start": "start started starts begin began beginning onset from",
+    "end": "end ended ends stop stopped finish finished offset until to",
+    "duration": "duration length",
+    "time": "time times timestamp timestamps datetime date t ts lastchanged lastupdated spiketime spiketimes "
+    "eventtime epoch unixtime elapsed when step timestep frame",
+    "surely channel": "channel channels sensor sensors entity neuron neurons",
+    "channel": "channel channels sensor sensors entity neuron neurons location activity device name label "
+    "unit units cell cluster clusters sender senders source address item input ch id i event",
+    "state": "state status value val message action reading event",
+    "count": "count counts spikecount",
+    "note": "note notes comment comments remark remarks description annotation activity label",
+    "place": "room place location area zone floor building house home site device node layer population",
+    "index": "index idx id row no nr",
+}
+_UNIT_NAMES = {
+    "ns": "ns nsec nsecs nanos nanosecond nanoseconds",
+    "us": "us μs usec usecs μsec micros microsecond microseconds",
+    "ms": "ms msec msecs millis millisecond milliseconds",
+    "s": "s sec secs second seconds",
+    "min": "min mins minute minutes",
+    "h": "h hr hrs hour hours",
+    "step": "step steps timestep timesteps frame",
+}
+UNITS = {word: unit for unit, words in _UNIT_NAMES.items() for word in words.split()}
+_OTHER_UNITS = {"days", "weeks", "years", "samples", "ticks", "bins", "frames"}
+
+# Words that leave a name's role as it is, as in `ended_at` and `Sensor ID`.
+_TIME_FILLERS = {*"time date datetime timestamp stamp t at in utc local unix epoch".split(), *UNITS}
+_FILLERS = {"channel": "id ids name index idx number no nr spike".split(), "state": ["sensor", "new"]}
+_REMARK = re.compile(r"[(\[](?!\d+[)\]]).*")  # As in `time (ms)`. The number in `neuron[0]` is part of the name.
+
+
+def _words(name: str) -> list[str]:
+    """The words of a name such as `StartTime` or `t_ms`, in lower case."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
+@lru_cache(maxsize=4096)
+def name_rank(name: str, role: str) -> int:
+    """How well a name fits a role. The higher the better, and 0 means not at all."""
+    words = _words(_REMARK.sub("", name))
+    fillers = _FILLERS.get(role.split()[-1], _TIME_FILLERS)
+    whole = "".join(words)
+    core = "".join(word for word in words if word not in fillers)
+    if role == "time" and not core and (len(words) > 1 or len(whole) > 3):  # As `t_ms` or `seconds`, but not `h`.
+        core = "elapsed" if whole in UNITS else "time"
+    known = _NAMES[role].split()
+    for spelling in (whole, core, re.sub(r"(time|date|id|name)$", "", core)):
+        if spelling in known:
+            return len(known) - known.index(spelling)
+    return 0
+
+
+def fits(name: str, *roles: str) -> bool:
+    """Whether a name fits any of the roles."""
+    return any(name_rank(name, role) for role in roles)
+
+
+@dataclass(eq=False)
+class TextColumn(FileRows):
+    """The cells of one column. `name` is empty without a header, and `position` counts from 0.
+
+    `may_be_cut` says that the file stops right at this column's last cell, with no line end.
+    """
+
+    name: str
+    position: int
+    cells: np.ndarray
+    may_be_cut: bool = False
+
+    def __str__(self) -> str:
+        """What messages call the column, and what `columns=` takes for it."""
+        return repr(self.name or self.position)
+
+    @cached_property
+    def kind(self) -> str:
+        """What the first cells mostly hold, as `kind_of` names it. Some programs write a midnight as a date alone."""
+        counts = Counter(filter(None, map(kind_of, self.cells[:50])))
+        return "stamp" if counts["stamp"] and counts["date"] else max(counts, key=counts.__getitem__, default="")
+
+    @property
+    def plain_name(self) -> str:
+        """The name in lower-case words, without a remark in brackets."""
+        return " ".join(_words(_REMARK.sub("", self.name)))
+
+    def is_named(self, *roles: str) -> bool:
+        return fits(self.name, *roles)
+
+    @property
+    def unit(self) -> str | None:
+        """The unit in a name such as `time (ms)` or `t_us`."""
+        return next((UNITS[word] for word in reversed(_words(self.name)) if word in UNITS), None)
+
+    @property
+    def has_unknown_unit(self) -> bool:
+        """Whether the name seems to give a unit that we do not know, as `time (samples)` does."""
+        remark = _words("".join(_REMARK.findall(self.name)))
+        return not _TIME_FILLERS.issuperset(remark) or not _OTHER_UNITS.isdisjoint(_words(self.name))
+
+    @cached_property
+    def distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each cell's position among the column's different texts, and those texts."""
+        return pd.factorize(self.cells)
+
+    def map(self, function: Callable[[str], Any]) -> np.ndarray:
+        """What `function` gives for each cell, without its outer spaces. It runs once for each different text."""
+        codes, texts = self.distinct
+        return np.array([function(text.strip()) for text in texts])[codes]
+
+    def joined(self, other: "TextColumn") -> "TextColumn":
+        """This column with the cells of another behind its own."""
+        return replace(self, cells=self.cells + " " + other.cells)
+
+    def require(self, valid: np.ndarray, expected: str) -> None:
+        """Refuse the first cell that is not `valid`."""
+        if not valid.all():
+            cell = self.cells[~valid][0].strip()
+            found = repr(cell[:60]) if cell else "an empty cell"
+            raise self.options.bad_lines(f"{found} is not {expected}.", self.lines[~valid][:1])
+
+
+def end_to_end(columns: Sequence[TextColumn]) -> TextColumn:
+    """Several columns as one long one, so that they are read alike."""
+    cells = np.concatenate([column.cells for column in columns])
+    return replace(columns[0], cells=cells, lines=np.tile(columns[0].lines, len(columns)))

@@ -1,0 +1,313 @@
+"""A sheet as spikes, with one function for each kind of file: intervals, ON/OFF states, spike lists and tables."""
+
+import math
+import re
+from collections import Counter
+from statistics import mode
+
+import numpy as np
+import pandas as pd
+
+from snn_tsa.data.binning import Grid, timed_table, untimed_table
+from snn_tsa.data.columns import MISSING, STATES, TIMES, VALUES, TextColumn, kind_of
+from snn_tsa.data.events import Events, folded, tidy
+from snn_tsa.data.read_options import listing
+from snn_tsa.data.roles import assign_roles
+from snn_tsa.data.sheets import SPACES, Sheet
+from snn_tsa.data.times import read_durations, read_times
+from snn_tsa.errors import warn
+
+TABLE_OR_EVENTS = (
+    'this may be a table or a list of events. Pass kind="table", or name the columns of one event a row: '
+    'columns={"time": 0, "channel": 1}, or for a camera columns={"x": 0, "y": 1, "time": 2, "polarity": 3}. '
+    "Spike times alone need their neurons beside them, as in numpy.savez(path, spike_times=..., spike_clusters=...)."
+)
+_LOST = ("unavailable", "unknown")  # Nothing says that a sensor in one of these states is still on.
+_FOREVER = np.iinfo(np.int64).max
+
+
+def read_log(sheet: Sheet) -> Events:
+    """The spikes in a sheet, whichever kind of file it is."""
+    kind = assign_roles(sheet)
+    if sheet.options.shape and kind != "spikes":
+        message = f'shape= is for events, and this was read as {kind}. Pass kind="spikes", or columns={{"x": ...}}.'
+        raise sheet.options.error(message)
+    return {"intervals": _intervals, "states": _states, "spikes": _spikes, "table": _table}[kind](sheet)
+
+
+def _intervals(sheet: Sheet) -> Events:
+    """A channel is active from each start to its end, both included."""
+    roles = sheet.roles
+    if "end" in roles:
+        times = read_times(sheet, roles["time"], roles["end"])
+    else:
+        times = read_times(sheet, roles["time"])
+        durations = read_durations(sheet, roles["duration"], roles["time"])
+        times.values = np.vstack([times.values, times.values + durations])
+    starts, ends = times.values
+    channels = _channels(sheet)
+    backwards = ends < starts
+    if backwards.sum() > max(1, len(ends) / 2):
+        advice = 'Name the right columns, as in columns={"start": ..., "end": ...}, or pass kind="spikes".'
+        raise sheet.error(f"most ends lie before their starts. {advice}")
+    sheet.refuse(backwards, "the end lies before the start.")
+    on: np.ndarray | slice = slice(None)
+    if state := roles.get("state"):
+        words = set(map(_word, state.distinct[1]))
+        on = _is_on(sheet, len(words) > 1 and (state.plain_name in ("state", "status") or bool(words & STATES.keys())))
+    return Grid(times, len(channels.categories)).paint(starts[on], ends[on], channels[on])
+
+
+def _states(sheet: Sheet) -> Events:
+    """A channel is active from each ON to its next row, both included."""
+    options, state = sheet.options, sheet.roles["state"]
+    times, channels = read_times(sheet, sheet.roles["time"]), _channels(sheet)
+
+    def in_channels_with(rows: np.ndarray) -> np.ndarray:
+        """The mask of the rows whose channel has one of these."""
+        return np.bincount(channels.codes, rows)[channels.codes] > 0
+
+    # A switch logs words, or else 0 and 1 alone. Other sensors log readings.
+    worded = state.map(lambda cell: kind_of(cell) == "text" and cell.lower() not in _LOST)
+    binary = state.map(lambda cell: _word(cell) in ("0", "1"))
+    readings = state.map(lambda cell: kind_of(cell) in VALUES) & ~binary
+    switched = in_channels_with(worded) | (in_channels_with(binary) & ~in_channels_with(readings))
+    if not switched.any():
+        raise sheet.error(
+            f"expected states such as ON and OFF in column {state}, found {listing(state.distinct[1])}. "
+            'Name another with columns={"state": ...}, or pass kind="spikes" if each row is one event.'
+        )
+    on = _is_on(sheet, switched | (state.cells == ""))
+
+    # One ON without an OFF lasts to the end, if other sensors show that OFF is logged.
+    endless = switched & ~in_channels_with(~on)
+    unclear = endless & (np.bincount(channels.codes) > (switched & ~on).any())[channels.codes]
+    if options.hold is None and unclear.any():
+        advice = "Pass hold=False if each row is one short event, or hold=True if it stays on."
+        raise sheet.error(f"{channels[unclear][0]!r} is only ever ON. {advice}", unclear)
+    if len(left_out := channels[~switched].unique()):
+        warn(f"{options.name}: left out {listing(left_out)}, which log no ON or OFF.")
+        channels = channels.remove_categories(left_out)
+    starts, on = times.values[0], on & switched
+    ends = _ends(pd.DataFrame({"time": starts, "channel": channels.codes, "on": on})[switched])
+    if options.hold is False:
+        ends = np.where(endless[switched], starts[switched], ends)
+    return Grid(times, len(channels.categories)).paint(starts[on], ends[on[switched]], channels[on])
+
+
+def _ends(log: pd.DataFrame) -> np.ndarray:
+    """When the state of each row ends, which is at the next row of its channel.
+
+    The file's order settles an ON and an OFF at one instant. In a file out of order, they leave the state as it was.
+    """
+
+    def following(rows: pd.DataFrame) -> pd.Series:
+        return rows.groupby("channel").time.shift(-1, fill_value=_FOREVER).reindex(log.index, fill_value=0)
+
+    direction = 1 if log.time.iloc[0] <= log.time.iloc[-1] else -1
+    for rows in (log[::direction], log[::-direction]):
+        ends = following(rows)
+        if (ends >= log.time).all():
+            return ends.to_numpy()
+    is_instant = log.groupby(["channel", "time"]).on.transform("nunique") > 1
+    return np.where(is_instant, log.time, following(log[~is_instant].sort_values("time")))
+
+
+def _word(cell: str) -> str:
+    """A state in lower case, with 1.0 written as 1."""
+    return re.sub(r"^([01])[.,]0+$", r"\1", cell.strip().lower())
+
+
+def _is_on(sheet: Sheet, strict: np.ndarray | bool) -> np.ndarray:
+    """Whether each row's state is ON. One of unknown meaning is refused in the `strict` rows, and ON in the others."""
+    state, active = sheet.roles["state"], sheet.options.active
+    meanings = STATES | {"1": True} | dict.fromkeys(("0", *_LOST), False)
+    if any(column.name == "entity_id" for column in sheet.columns):
+        meanings[""] = False  # Home Assistant writes an empty state when it removes a sensor.
+    meanings |= dict.fromkeys(map(_word, active or ()), True)
+    unknown = strict & state.map(lambda cell: _word(cell) not in meanings)
+    sheet.refuse(unknown & ~state.map(bool), "expected a state such as ON or OFF, found nothing.")
+    if unknown.any() and active is None:
+        found = listing(list(map(_word, pd.unique(state.cells[unknown]))), 30)
+        message = f"the states {found} are not known, or are cut off. List those that mean ON in active=[...]."
+        raise sheet.error(message, unknown)
+    return state.map(lambda cell: meanings.get(_word(cell), True)) & ~unknown
+
+
+def _spikes(sheet: Sheet) -> Events:
+    """Each row is one spike, or as many as its count."""
+    options, roles = sheet.options, sheet.roles
+    times = read_times(sheet, roles["time"])
+    for column in sheet.free("number") if "channel" in options.columns else sheet.free("number", "text"):
+        is_known = column.is_named("note", "place", "index") or (sheet.has_header and not column.name)
+        if options.kind is None and not is_known and len(set(column.cells)) > 1:
+            advice = 'Pass kind="spikes" or kind="table", or name its role, as in columns={"state": ...}.'
+            raise sheet.error(f"it is not clear what column {column} holds. {advice}")
+    channels, counts = _channels(sheet), np.array(1)
+    if "count" in roles:
+        (counts,) = sheet.numbers([roles["count"]])
+        roles["count"].require((counts >= 0) & (counts % 1 == 0) & (counts <= 2**31), "a count of spikes")
+    shape = options.shape or channels.categories.shape
+    size, cells = math.prod(shape), channels.codes
+    if options.shape:
+        cells = np.array([int(name) if re.fullmatch(r"\d{1,9}", name) else size for name in channels.categories])[cells]
+        roles["channel"].require(cells < size, f"a channel's number below {size}, which shape= needs")
+    grid = Grid(times, size, fine=roles["time"].kind not in TIMES)
+    spikes = grid.count(times.values[0], cells, shape, counts)
+    return grid.events(spikes, None if options.shape else tuple(channels.categories))
+
+
+# The channels of a log or spike list.
+
+
+def _channels(sheet: Sheet) -> pd.Categorical:
+    """The channel of each row. The channels are sorted by name, or by value if all are whole numbers."""
+    column = sheet.roles["channel"]
+    is_name = column.map(lambda cell: bool(cell) and "\n" not in cell)
+    column.require(is_name, f"a channel's name, in column {column}. Is the row cut off, or a quote misplaced")
+    channels = _names(column)
+    if "channel" not in sheet.options.columns:
+        _refuse_odd_names(sheet, column, channels)
+        for other in sheet.free("text", "number"):
+            channels = _told_apart(channels, other, sheet)
+    if channels.categories.str.fullmatch(r"-?\d{1,18}").all():
+        return channels.reorder_categories(sorted(channels.categories, key=int))
+    return channels
+
+
+def _names(column: TextColumn) -> pd.Categorical:
+    """The name in each cell. A word has its commonest spelling, whatever its case, and 2.0 is written 2."""
+    codes, texts = column.distinct
+    names = list(map(tidy, texts))
+    if all(re.fullmatch(r"\d+([.,]0+|\.\d+[eE]\+0\d)?", name) for name in names):
+        names = [name if name.isdigit() else f"{float(name.replace(',', '.')):.15g}" for name in names]
+    ranked = sorted(zip(-np.bincount(codes), names, strict=True), key=lambda pair: (pair[0], not pair[1].isascii()))
+    usual = {folded(name): name for _, name in reversed(ranked)}
+    return pd.Categorical([usual[folded(name)] if len(name) > 1 else name for name in names])[codes]
+
+
+def _told_apart(channels: pd.Categorical, other: TextColumn, sheet: Sheet) -> pd.Categorical:
+    """The channels, with a name that the column `other` shows in several places split up, as in "Motion hall"."""
+    is_place = other.is_named("place", "surely channel")
+    is_activity = not sheet.has_header and other.position > sheet.roles.get("state", other).position  # As in CASAS.
+    if not is_place and (other.kind == "number" or other.is_named("note") or is_activity):
+        return channels
+    names, places = pd.Series(channels), pd.Series(_names(other))
+    shared = places.groupby(channels.codes).transform("nunique") > 1
+    if not shared.any():
+        return channels
+    if not is_place or (places[shared] == "").any():
+        own = sheet.roles["channel"]
+        raise sheet.error(
+            f"{channels[shared][0]!r} has several values in column {other}. If they are different sensors, pass "
+            f'columns={{"channel": [{own}, {other}]}}. If not, pass columns={{"channel": {own}}}.',
+            shared,
+        )
+    return pd.Categorical(np.where(shared, names.str.cat(places, " "), names))
+
+
+def _refuse_odd_names(sheet: Sheet, column: TextColumn, channels: pd.Categorical) -> None:
+    """Refuse names that are likely to be mistakes. A user who names the column gets them as they are written."""
+    names, last = set(channels.categories), channels[-1]
+    are_numbers = 2 * sum(map(str.isdigit, names)) >= len(names)
+    may_be_cut = column.may_be_cut and not last.isdigit() and last not in channels[:-1]
+    may_be_columns = sheet.separator == SPACES and not sheet.has_header and column is sheet.columns[-1]
+    first_words = Counter(name.split()[0] for name in names)
+    for name in channels.unique():
+        advice = f'Correct it, or pass columns={{"channel": {column}}} to take it as it is.'
+        if may_be_columns and " " in name and first_words[name.split()[0]] > 1:
+            fault = f"{name!r} may be one name or several columns."
+            advice = f'Pass columns={{"channel": {column}}} for its first word, or a list of the positions to join.'
+        elif may_be_cut and name == last and any(other.startswith(last) for other in names - {last}):
+            fault = f"the file seems cut off in the name {name!r}."
+        elif twins := ({name.rstrip("."), name.lower()} - {name}) & names:
+            fault = f"{name!r} may be a mistyped {min(twins)!r}."
+        elif are_numbers and MISSING.fullmatch(name):
+            fault = f"{name!r} stands among the numbers of channels."
+        else:
+            continue
+        raise sheet.error(f"{fault} {advice}", channels == name)
+
+
+# Tables: one row a step, and one column a channel, in the file's order.
+
+
+def _table(sheet: Sheet) -> Events:
+    options, time = sheet.options, sheet.roles.get("time")
+    if "channel" in options.columns:
+        columns = sheet.chosen("channel")
+    else:
+        columns = [column for column in sheet.columns if column is not time and _is_channel(column, sheet)]
+    if not columns:
+        raise options.error("found no channels. Expected a column of names, or one of numbers for each channel.")
+    names = tuple(tidy(column.name) for column in columns) if sheet.has_header else None
+    if names and len(set(names)) < len(names):
+        raise options.error(f"two columns are named {mode(names)!r}. Give each channel its own name.")
+    values = sheet.numbers(columns, states=True).T
+    if options.kind is None:
+        _refuse_doubtful_table(sheet, columns, values)
+    if not time:
+        return untimed_table(values, names, options)
+    return timed_table(values, names, read_times(sheet, time))
+
+
+def _is_channel(column: TextColumn, sheet: Sheet) -> bool:
+    """Whether a column holds a channel, and not dates, remarks or the numbers of the rows."""
+    cells = column.cells
+    if column.kind in TIMES or not (column.name or any(map(str.strip, cells))):
+        return False
+    if not sheet.has_header:
+        return True
+    if column.name in ("", "Unnamed: 0"):
+        if any(list(cells) == [str(first + i) for i in range(len(cells))] for first in (0, 1)):
+            return False
+        raise sheet.error(f'column {column} has no name. Give it one, or pass columns={{"time": {column}}}.')
+    if any(kind_of(cell) == "number" or _word(cell) in STATES for cell in cells):
+        return True
+    if column.is_named("note"):
+        return False
+    raise sheet.error(
+        f'column {column} holds no numbers. List those to read: kind="table", columns={{"channel": [...]}}.'
+    )
+
+
+def may_be_events(values: np.ndarray) -> bool:
+    """Whether a single column rises, or up to four include one of whole numbers and one that looks like times."""
+    rows, width = values.shape
+    if width == 1:
+        return _rising(values)[0]
+    if width > min(4, rows + 1):
+        return False
+    whole = _whole(values)
+    varied = pd.DataFrame(values).nunique() > max(1, rows / 2)
+    like_times = _rising(values) | (varied & (~whole | (values.max(axis=0) > 99)))
+    return whole.any() and like_times.any()
+
+
+def _rising(values: np.ndarray) -> np.ndarray:
+    """Which columns never fall, and rise more than once."""
+    earlier, later = values[:-1], values[1:]
+    return (later >= earlier).all(axis=0) & ((later > earlier).sum(axis=0) > 1)
+
+
+def _whole(values: np.ndarray) -> np.ndarray:
+    """Which columns hold only whole numbers from 0."""
+    return (values % 1 == 0).all(axis=0) & (values.min(axis=0) >= 0)
+
+
+def _refuse_doubtful_table(sheet: Sheet, columns: list[TextColumn], values: np.ndarray) -> None:
+    """Refuse a table that may be a list of events, or in which a channel may be the time or the number of the row."""
+    is_timed = "time" in sheet.roles
+    if not (sheet.has_header or sheet.options.columns):
+        may_number_channels = len(columns) <= 2 and (_whole(values) & (values.max(axis=0) > 1)).any()
+        if (may_number_channels and (is_timed or len(columns) == 2)) or (not is_timed and may_be_events(values)):
+            raise sheet.error(TABLE_OR_EVENTS)
+    rising = _rising(values)
+    lacks_time = not is_timed and not (rising.all() and len(columns) > 2)
+    for i in np.flatnonzero(rising):
+        rises = np.diff(values[:, i])
+        if columns[i].is_named("index") or (lacks_time and (i == 0 or np.ptp(rises) < rises.mean() / 5)):
+            raise sheet.error(
+                f'column {columns[i]} rises like a time. If it is one, pass columns={{"time": ...}}. '
+                'If not, pass kind="table", and columns={"channel": [...]} to read only some columns.'
+            )

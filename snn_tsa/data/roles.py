@@ -1,0 +1,162 @@
+"""Work out which column of a sheet plays which role, and so what kind of file it is."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from functools import reduce
+
+from snn_tsa.data.columns import STATES, TextColumn, name_rank
+from snn_tsa.data.read_options import listing
+from snn_tsa.data.sheets import Sheet
+
+_NEEDS = {"intervals": "time end channel", "states": "time channel state", "spikes": "time channel", "table": ""}
+_MEASURED = "sensor input activity device event label location".split()  # Such a column may name things or read them.
+
+
+def assign_roles(sheet: Sheet) -> str:
+    """Fill in `sheet.roles`, and give the kind of file. An interval's start has the role "time"."""
+    options, roles = sheet.options, sheet.roles
+    chosen = {role: sheet.chosen(role) for role in options.columns if (role, options.kind) != ("channel", "table")}
+    for role, parts in chosen.items():
+        column = roles["time" if role == "start" else role] = reduce(TextColumn.joined, parts)
+        if len(parts) > 1:
+            sheet.columns = [other for other in sheet.columns if other not in parts] + [column]
+    _find_times(sheet)
+    if options.kind != "table" and (sheet.has_header or any(column.kind != "number" for column in sheet.columns)):
+        _find_channel_and_state(sheet)
+    kind = options.kind or _kind_of_file(sheet)
+
+    # Without a header, the roles that are left go to the columns that are left. So does a spike list's last column.
+    for role in _NEEDS[kind].split():
+        if role in roles or (role == "end" and "duration" in roles):
+            continue
+        free = sheet.free("number") if role in ("time", "end") else sheet.free("text", "number")
+        if not free or (sheet.has_header and (kind, role, len(free)) != ("spikes", "channel", 1)):
+            known = listing(sheet.columns)
+            raise sheet.error(f'found no {role} column among {known}. Pass columns={{"{role}": ...}}, or kind=.')
+        roles[role] = free[0]
+    return kind
+
+
+def _named(role: str, columns: Iterable[TextColumn]) -> list[TextColumn]:
+    """The columns whose names fit a role, best first."""
+    fitting = [column for column in columns if column.is_named(role)]
+    return sorted(fitting, key=lambda column: -name_rank(column.name, role))
+
+
+def _take(sheet: Sheet, role: str, columns: list[TextColumn]) -> None:
+    """Give a role that has no column to the first of these that has no role."""
+    for column in columns:
+        if column not in sheet.roles.values():
+            sheet.roles.setdefault(role, column)
+
+
+def _find_times(sheet: Sheet) -> None:
+    """Find the time or start, and maybe an end or a duration. Clock times and dates go before numbers."""
+    roles, kind = sheet.roles, sheet.options.kind
+    timed = [column for column in sheet.free("stamp", "clock") if not column.is_named("duration", "state")]
+    timed = timed or sheet.free("date")
+    candidates = timed or sheet.free("number", "")
+    starts = [] if kind == "table" else _named("start", candidates)
+    _take(
+        sheet, "time", starts + _named("time", candidates) + [column for column in timed if not column.is_named("end")]
+    )
+    if "time" not in roles or "duration" in roles or kind == "table":
+        return _take(sheet, "time", timed)
+    time = roles["time"]
+
+    def ends_among(columns: list[TextColumn]) -> list[TextColumn]:
+        """An offset is an end only beside a start: NEST's is part of a step."""
+        return [end for end in _named("end", columns) if time.is_named("start") or "offset" not in end.name.lower()]
+
+    # A second time is the end, unless it is the same under another name, as `last_updated` is, or is only its day.
+    seconds = [
+        column
+        for column in timed
+        if kind == "intervals"
+        or (
+            (column.name == time.name or not column.is_named("time")) and (column.kind != "date" or time.kind == "date")
+        )
+    ]
+    _take(sheet, "end", ends_among(candidates) + seconds + ends_among(sheet.free("", "text", "number")))
+    if "end" not in roles:
+        _take(sheet, "duration", _named("duration", sheet.free("number", "clock", "text")))
+
+
+def _find_channel_and_state(sheet: Sheet) -> None:
+    roles = sheet.roles
+    switches = list(filter(_holds_states, sheet.free("text", "number")))
+    if "channel" not in roles:
+        _take(sheet, "channel", _channel_columns(sheet, switches))
+    if "channel" not in roles:
+        return
+    rest = sheet.free("text", "number", "stamp", "")
+    _take(sheet, "state", _named("state", switches) + switches + _named("state", rest))
+    _take(sheet, "count", _named("count", rest))
+    if not sheet.has_header and len(roles) == 2 and "time" in roles:  # The state follows the channel.
+        following = sheet.free("number") if "channel" in sheet.options.columns else sheet.free("number", "text")
+        _take(sheet, "state", [column for column in following if column.position == roles["channel"].position + 1])
+
+
+def _channel_columns(sheet: Sheet, switches: list[TextColumn]) -> list[TextColumn]:
+    """The columns that may name the channels, likeliest first. A table has none."""
+    roles = sheet.roles
+    is_log = sheet.options.kind or switches or "end" in roles or "duration" in roles
+    free = [c for c in sheet.free("text", "number", "") if (c.name or not sheet.has_header) and c not in switches]
+    plain = [column for column in free if not column.is_named("state", "note")]
+    texts = [column for column in plain if column.kind == "text"]
+    numbers = [column for column in plain if column.kind == "number"]
+    if not sheet.has_header:
+        return texts or (numbers if "end" in roles or switches else [])
+
+    named = _named("channel", free)
+    is_alone = len(named) == 1 and all(column.is_named("channel", "note") for column in free)
+    if is_alone and not is_log and named[0].kind == "number" and _holds_readings(named[0], sheet):
+        return []
+    if _named("surely channel", named):
+        return named
+    if texts:  # Beside a column of names, one of numbers called "id" counts the rows.
+        named = [column for column in named if column.kind == "text" or not column.is_named("index")]
+    found = named or [column for column in texts if switches and column.position < switches[0].position] or texts
+    found = [column for column in found if not column.is_named("place")] or found[:1]  # Places only tell names apart.
+    if len(found) > 1 or (found and not is_log and len(set(numbers) - set(found)) > 1):
+        labels = " or ".join(map(str, found))
+        raise sheet.error(f'column {labels} may name the channels. Pass columns={{"channel": ...}}, or kind="table".')
+    return found
+
+
+def _holds_readings(column: TextColumn, sheet: Sheet) -> bool:
+    """Whether the one column of numbers, with a name such as "sensor", is a channel and does not number them."""
+    has_fractions = column.map(lambda cell: bool(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", cell)))
+    if "time" not in sheet.roles or has_fractions.mean() > 0.5:
+        return True
+    if column.plain_name in _MEASURED:
+        raise sheet.error(f'column {column} may hold readings or number the channels. Pass kind="table" or "spikes".')
+    return False
+
+
+def _holds_states(column: TextColumn) -> bool:
+    """Whether most of a column's words, leaving numbers aside, are states."""
+    sample = column.cells[:: len(column.cells) // 5000 | 1]
+    counts = Counter(cell.strip().lower() in STATES for cell in sample if any(map(str.isalpha, cell)))
+    return counts[True] >= max(1, counts[False])
+
+
+def _kind_of_file(sheet: Sheet) -> str:
+    roles, chosen = sheet.roles, sheet.options.columns
+    if "channel" not in roles:
+        return "intervals" if "end" in roles else "table"
+    if "count" in chosen:
+        return "spikes"
+    end, state = roles.get("end") or roles.get("duration"), roles.get("state")
+    if end:
+        if "end" in chosen or "duration" in chosen or not sheet.has_header or end.is_named("end"):
+            return "intervals"
+        if state and _holds_states(state):
+            return "states"  # The second time is when the row was stored, or the like.
+        if "end" in roles and len(_named("time", roles.values())) == 1:
+            raise sheet.error(f'column {end} may hold the ends or not. Pass kind="intervals" or kind="spikes".')
+        return "intervals"
+    if "time" not in roles and not sheet.has_header and len(sheet.free("number")) > 1:
+        raise sheet.error("without a header, this may be a log of several kinds. Pass kind=.")
+    return "states" if state and any(cell.strip() != "1" for cell in state.cells) else "spikes"

@@ -1,0 +1,462 @@
+"""Text as a sheet: find the separator, the header and the rows of data, and split them into columns."""
+
+import csv
+import io
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from operator import methodcaller
+from pathlib import Path
+from statistics import mode
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from snn_tsa.data.columns import (
+    CLOCK,
+    MISSING,
+    NUMBER,
+    STAMP,
+    STATES,
+    TIMES,
+    UNITS,
+    VALUES,
+    ShapedTexts,
+    TextColumn,
+    end_to_end,
+    fits,
+    kind_of,
+    shape_of,
+)
+from snn_tsa.data.read_options import FileRows, ReadOptions, listing
+from snn_tsa.errors import check_cells
+
+SPACES = " "
+"""The separator that stands for any mix of tabs and spaces."""
+
+
+@dataclass(eq=False)
+class Sheet(FileRows):
+    """The rows of data in a file, as columns. `roles` holds the columns whose role is known so far."""
+
+    columns: list[TextColumn]
+    has_header: bool
+    separator: str
+    roles: dict[str, TextColumn] = field(default_factory=dict)
+
+    def free(self, *kinds: str) -> list[TextColumn]:
+        """The columns of these kinds that have no role."""
+        return [column for column in self.columns if column.kind in kinds and column not in self.roles.values()]
+
+    def chosen(self, role: str) -> list[TextColumn]:
+        """The columns that `columns=` gives for a role, by name or position."""
+        given: Any = self.options.columns[role]
+        given = given if isinstance(given, list | tuple) and given else [given]
+        known = {key: column for column in self.columns[::-1] for key in (column.position, column.name.casefold())}
+        try:
+            return [known[key if isinstance(key, int) else str(key).strip().casefold()] for key in given]
+        except KeyError:
+            raise self.error(f"columns= asks for {given}, but the columns are {listing(self.columns, 20)}.") from None
+
+    def numbers(self, columns: Sequence[TextColumn], *, states: bool = False) -> np.ndarray:
+        """Finite numbers [columns, rows], as int64 if all are written whole. With `states`, ON is 1 and FALSE is 0."""
+        column, shape = end_to_end(columns), (len(columns), -1)
+        with suppress(ValueError, OverflowError):
+            return column.cells.astype(np.int64).reshape(shape)
+        decimal = self.options.decimal or self._decimal_mark(columns)
+        with suppress(ValueError):
+            if decimal == "." and np.isfinite(values := column.cells.astype(float)).all():
+                return values.reshape(shape)
+        words = STATES if states else {}
+        values = column.map(lambda cell: words.get(cell.lower(), _number(cell, decimal))).astype(float).reshape(shape)
+        for column, finite in zip(columns, np.isfinite(values), strict=True):
+            column.require(finite, f"a finite number, in column {column}")
+        return values
+
+    def _decimal_mark(self, columns: Sequence[TextColumn]) -> str:
+        """The mark of the first cell that is a number with one mark only, as 0.5 and 1.200,5 are but 1.250 is not."""
+        unclear = None
+        for column in (*columns, *(other for other in self.columns if other.kind == "number" and other not in columns)):
+            for cell in filter(re.compile("[.,]").search, column.cells):
+                marks = [mark for mark in ".," if np.isfinite(_number(cell, mark))]
+                if len(marks) == 1:
+                    return marks[0]
+                if marks and column in columns:
+                    unclear = unclear or (column, cell)
+        if not unclear:
+            return "."
+        # Semicolons go with decimal commas, and commas with decimal points. Tabs and spaces go with either.
+        column, cell = unclear
+        usual = "," if self.separator == ";" else "."
+        if usual in cell and (self.separator in ";," or not column.map(str.isdigit).any()):
+            return usual
+        raise self.error(f'{cell!r} may have decimals or thousands. Pass decimal="," or ".".', column.cells == cell)
+
+
+def _number(text: str, decimal: str) -> float:
+    """The number in a text that has this decimal mark, and maybe the other or spaces between thousands; else NaN."""
+    thousands = "." if decimal == "," else ","
+    text = re.sub(r"(?<=\d)\s(?=\d{3}\b)", "", text.strip()).replace("\u2212", "-")
+    with suppress(ValueError):
+        if thousands not in text or re.fullmatch(rf"[-+]?[1-9]\d?\d?(\{thousands}\d\d\d)+(\{decimal}\d*)?", text):
+            return float(text.replace(thousands, "").replace(decimal, "."))
+    return np.nan
+
+
+def text_of(path: Path, options: ReadOptions) -> str:
+    with options.opening("a text file"):
+        try:
+            return path.read_text(encoding=options.encoding)
+        except UnicodeDecodeError as error:
+            message = (
+                f'this is not {error.encoding} text. If it is text, pass encoding=, such as "cp1252" or "utf-16". '
+                "If it is a binary format, read it with its own library, and pass the array."
+            )
+            raise options.error(message, error.object.count(b"\n", 0, error.start) + 1) from None
+        except LookupError:
+            raise options.error(f"encoding={options.encoding!r} is not known.") from None
+
+
+def read_sheet(text: str, options: ReadOptions, separator: str | None = None) -> Sheet:
+    """The sheet in a text. Its first 300 lines settle the separator and the header."""
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise options.error("found a NUL. The file is damaged, or is not text, or needs encoding=.", line)
+    if options.skip:
+        skip = set(options.skip)
+        text = "\n".join("" if number in skip else line for number, line in enumerate(text.split("\n"), 1))
+    head = text[:1_000_000].split("\n", 300)[:300]
+    separator = separator or _separator(head, options)
+    heading, data = _heading_and_data(_rows(head, separator), options)
+    names, first_line = _names(heading), data[0].line
+    body = text.split("\n", first_line - 1)[-1]
+    if separator == SPACES:
+        cells = _split_at_spaces(body.split("\n"), names, options)
+        lines = np.arange(len(cells[0])) + first_line
+    else:
+        width = max(len(row.cells) for row in heading + data)
+        cells, lines = _split_at_mark(body, separator, width, first_line, options)
+
+    keep = _is_data(cells, heading, data)
+    if not keep.any():
+        raise options.error(_NO_DATA)
+    lines = lines[keep]
+    columns = [
+        TextColumn(options, lines, name, position, column[keep])
+        for position, (name, column) in enumerate(zip_longest(names, cells, fillvalue=""))
+    ]
+    while len(columns) > max(len(names), 1) and not any(map(str.strip, columns[-1].cells)):
+        columns.pop()
+    last = columns[-1]
+    last.may_be_cut = keep[-1] and not text.endswith("\n")
+
+    # In a row with a cell too many or too few, the other cells may stand in the wrong columns.
+    if names and not last.name:
+        last.refuse(last.cells != "", "more cells than the header has names. Quote a cell that holds a separator.")
+    is_optional = last.is_named("note") if names else "channel" in options.columns
+    if separator == SPACES and not is_optional and (short := last.cells == "").mean() <= 0.5:
+        last.refuse(short, 'a cell is missing, such as a name or a state. Spaces do not show which: write "" for it.')
+    return Sheet(options, lines, columns, bool(names), separator)
+
+
+def check_size(cells: int, options: ReadOptions) -> None:
+    """Refuse too many cells of text, each of which counts as eight towards the limit."""
+    check_cells(8 * cells, f"{options.name}, as text,")
+
+
+# Telling the data from what stands around it.
+
+_NO_DATA = "found no rows of data. Expected times or numbers, such as '2024-01-31 08:00:00'."
+_BLANK = re.compile(r"[-=_*~+|`,;\"\s]*|```\w+[,;\s]*")
+"""An empty row, a dashed rule or a Markdown fence."""
+
+
+def _kind(cell: str) -> str:
+    """What `kind_of` gives, with TRUE and FALSE as numbers."""
+    return "number" if cell.lower() in ("true", "false") else kind_of(cell)
+
+
+def _is_comment(cells: Sequence[str]) -> bool:
+    """Whether a row is a comment. The name #1 and the error #N/A do not start one."""
+    if not cells[0].startswith("#") or MISSING.fullmatch(cells[0]):
+        return False
+    return cells[0][1:2] in ("", " ") or VALUES.isdisjoint(map(kind_of, cells))
+
+
+class _Row:
+    """One of a file's first lines, as cells.
+
+    Rows of data have one `key` in common. It says whether they have only numbers or also a time, and the position of
+    the first time, or else of the first number.
+    """
+
+    def __init__(self, line: int, text: str, separator: str) -> None:
+        bare = text.removeprefix("# ")[: csv.field_size_limit()]
+        if separator == SPACES:
+            cells = [bare[cut] for cut in _cuts(bare, width=0, has_states=True)]
+        else:
+            cells = next(csv.reader([bare], delimiter=separator, skipinitialspace=True))
+        self.line = line
+        self.is_comment = text.startswith("# ") or _is_comment(cells)
+        self.cells = list(map(str.strip, cells))
+        self.kinds = list(map(_kind, self.cells))
+        self.filled = len(cells) - self.kinds.count("")
+        keys = [(kind == "number", position) for position, kind in enumerate(self.kinds) if kind in VALUES]
+        self.key = min(keys, default=())
+        self.values = [self.cells[position] for _, position in keys]
+        self.digits = shape_of("".join(self.values)).count("0")
+
+    def names_time_of(self, below: list["_Row"]) -> bool:
+        """Whether this row has a name for time, and a time or number soon follows in that column."""
+        if self.filled < 2 or not TIMES.isdisjoint(self.kinds):
+            return False
+        return any(
+            own == "text" and kind in VALUES and fits(cell, "time", "start")
+            for row in below[: 1 if self.values else 4]  # A row with a number may be a setting above the header.
+            if len(row.cells) >= self.filled
+            for cell, own, kind in zip(self.cells, self.kinds, row.kinds, strict=False)
+        )
+
+    @property
+    def may_be_data(self) -> bool:
+        """Whether a row in the place of a header may be a damaged row of data. Rising whole numbers may be names."""
+        numbers = [int(cell) for cell in self.values if cell.isdecimal()]
+        if len(numbers) < len(self.values) or numbers != sorted(set(numbers)):
+            return True
+        return any(
+            re.match(r"\d+[-/.:]\w+[-/.:]", cell) or (numbers and MISSING.fullmatch(cell)) for cell in self.cells
+        )
+
+    @property
+    def is_units(self) -> bool:
+        """Whether the row gives units, or one word for all the columns."""
+        cells = list(filter(None, self.cells))
+        return len(set(cells)) == 1 < len(cells) or all(cell[0] in "([" or cell in UNITS for cell in cells)
+
+
+def _rows(lines: list[str], separator: str) -> list[_Row]:
+    """The lines that are not blank, as rows. A comment may be the header, unless it is prose such as `# version 2`."""
+    rows = [_Row(line, text, separator) for line, text in enumerate(lines, 1) if not _BLANK.fullmatch(text.lstrip("#"))]
+    return [row for row in rows if not (separator == SPACES and row.is_comment and row.values)]
+
+
+def _heading_and_data(rows: list[_Row], options: ReadOptions) -> tuple[list[_Row], list[_Row]]:
+    """The header and its row of units, as far as there are any, and the rows from the first of the data on."""
+
+    def below(line: int) -> list[_Row]:
+        return [row for row in rows if row.line > line and not row.is_comment]
+
+    # A row that names the time is the header. If files were joined it comes again, and the first counts.
+    titles = [row for row in rows if row.names_time_of(below(row.line))]
+    header = next((row for row in titles if row.cells == titles[-1].cells), None)
+
+    # The data are the rows with one key that hold the most digits.
+    alike = defaultdict(list)
+    for row in below(header.line if header else 0):
+        if row.key:
+            alike[row.key].append(row)
+    if not alike:
+        raise options.error(_NO_DATA)
+    data = max(alike.values(), key=lambda group: sum(max(1, row.digits) * row.filled for row in group))
+    width = mode(row.filled for row in reversed(data))
+    first = next(row for row in data if row.filled >= min(width, 2))
+    above = rows[: rows.index(header or first)]
+
+    if header:
+        # Rows above it that look like the data, or have a header of their own, may be meant to count.
+        doubtful = [
+            row for row in above if row.line >= titles[0].line or (row.kinds == first.kinds and row.kinds[0] != "text")
+        ]
+    elif wide := [row for row in above if row.filled >= max(width - 1, min(width, 2)) and not row.is_units]:
+        # Else the header is the last row above the data that is about as wide, and best one of words alone.
+        header = max(reversed(wide), key=lambda row: not (row.values or row.may_be_data))
+        doubtful = [header] if header.may_be_data or len(header.cells) < width else []
+    elif len(data) > 1 and width > 2 and first.cells == list(map(str, range(width))):
+        # pandas writes this header for columns without names.
+        header = first
+        doubtful = [first] if width < 5 and any(row.cells[-1] == first.cells[-1] for row in data[1:]) else []
+    else:
+        doubtful = data[: data.index(first)]
+    if doubtful:
+        fault = "this may be data, or belong to the heading. If it is data, put one header above all the rows."
+        raise options.bad_lines(fault, [row.line for row in doubtful])
+    if not header:
+        return [], below(first.line - 1)
+
+    # The next row gives units if it holds only words that no other row has.
+    second, *rest = below(header.line)
+    known = {cell for row in rest if row.cells != second.cells for cell in row.cells} - {"", "-"}
+    if second.values or any(cell in known or cell[:1].isdigit() or MISSING.fullmatch(cell) for cell in second.cells):
+        return [header], [second, *rest]
+    return [header, second], rest
+
+
+def _names(heading: list[_Row]) -> list[str]:
+    """The names of the columns. That of a time gets the unit that a second row gives it."""
+    names = []
+    for name, *units in zip_longest(*(row.cells for row in heading), fillvalue=""):
+        unit = "".join(units).strip("()[]- ")
+        names.append(f"{name} ({unit})" if unit and fits(name, "time", "start", "end", "duration") else name)
+    while names and not names[-1]:
+        names.pop()
+    return names
+
+
+def _is_data(columns: list[np.ndarray], heading: list[_Row], data: list[_Row]) -> np.ndarray:
+    """A mask of the rows, without blank ones, comments, repeated headers and the footer."""
+    _, position = mode(row.key for row in data if row.key)
+    labels, keys = columns[0], columns[position]
+    repeats = ["".join(row.cells).replace(" ", "") for row in heading]
+    initials, marked = keys.astype("U1"), labels.astype("U1") == "#"
+    keep = np.ones(len(keys), bool)
+    for i in np.flatnonzero((initials < "0") | (initials > "9") | marked):
+        if marked[i] or _kind(keys[i]) not in VALUES:
+            cells = [column[i] for column in columns]
+            text = "".join(cells).replace(" ", "")
+            keep[i] = not (_BLANK.fullmatch(text) or _is_comment(cells) or text in repeats)
+
+    # The footer holds totals, and remarks such as `Length: 2`. A damaged row of data is neither.
+    for i in np.flatnonzero(keep)[:-30:-1]:
+        label, *others = (column[i].strip() for column in columns)
+        is_total = re.fullmatch(r"(?i)(grand )?(totals?|sum|mean|average):?", label) and label not in labels[:i]
+        is_prose = label[:1].isalpha() and _kind(label) == "text" != _kind(labels[0])
+        is_remark = is_prose and (label.endswith(":") or set(others) == {""})
+        if not (is_total or is_remark):
+            break
+        keep[i] = False
+    return keep
+
+
+# Splitting lines into cells.
+
+
+def _separator(lines: list[str], options: ReadOptions) -> str:
+    """The separator that leaves the most digits in cells that read as numbers or times."""
+    data = [line[:2000] for line in lines if re.search(r"(?i)\d|true|false", line)]
+    marked = [line for line in data if re.search("[\t;,|]", line)]
+    text = "\n".join(marked)
+    marks = "\t;|" if options.decimal == "," and '"' not in text else "\t;,|"
+    candidates = [mark for mark in marks if mark in text]
+    if 2 * len(marked) >= len(data):
+        data = marked
+    # Names hold spaces, so those count for little beside a mark in the header or on most lines. A comma between
+    # digits shows nothing, since it may be a decimal mark.
+    header_has_mark = any(re.fullmatch(r"\D*[^\d\s],[^\d\s]\D*", line) for line in lines)
+    has_mark = header_has_mark or (data is marked and re.search(r"[\t;|]|\D,|,\D", text))
+
+    def score(mark: str) -> float:
+        digits = sum(row.digits for row in _rows(data, mark))
+        return digits / 10 if mark == SPACES and has_mark else digits
+
+    best = max([*candidates, SPACES], key=score)
+    return SPACES if best == "\t" and not _has_even_tabs(_rows(lines, best)) else best
+
+
+def _has_even_tabs(rows: list[_Row]) -> bool:
+    """Whether a header and the data below it have the same number of tabs, so that two in a row mean an empty cell."""
+    for header in rows:
+        data = [row for row in rows if row.line > header.line and row.key and not row.is_comment]
+        is_even = all(len(row.cells) == len(header.cells) and row.key != header.key for row in data)
+        if data and is_even and header.filled > 1 and all(header.cells[1:-1]):
+            return True
+    return False
+
+
+def _split_at_mark(body: str, mark: str, width: int, first_line: int, options: ReadOptions) -> tuple[list, np.ndarray]:
+    """At least `width` columns of cells, and each row's line."""
+    count = body.count("\n") + (not body.endswith("\n"))
+    check_size(count * width, options)
+    # pandas looks for repeats among the texts of a column. A converter spares it that search for times.
+    times = {i: str for i, cell in enumerate(body[:999].split("\n")[0].split(mark)[:width]) if ":" in cell}
+    try:
+        frame = pd.read_csv(
+            io.BytesIO(body.encode(errors="replace")),
+            sep=mark,
+            names=range(width),
+            dtype={i: object for i in range(width) if i not in times},
+            converters=times,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
+    except pd.errors.ParserError:
+        texts = pd.Series(body.split("\n"))
+        if (widest := texts.str.count(re.escape(mark)).max() + 1) > width:
+            return _split_at_mark(body, mark, widest, first_line, options)
+        line = (texts.str.count('"') % 2).argmax() + first_line
+        raise options.error("a quote is never closed. Is the file cut off?", line) from None
+    lines = np.arange(len(frame)) + first_line
+    if len(lines) < count:  # Quoted cells span lines.
+        lines[1:] += frame.map(methodcaller("count", "\n")).sum(axis=1).cumsum()[:-1]
+    return [np.asarray(frame[i], object) for i in frame], lines
+
+
+_TIME = rf"(?:{STAMP}|{CLOCK})(?!\S)"
+_VALUE = rf"(?:{_TIME}|{NUMBER}(?!\S))"
+_STATE = rf"(?:{'|'.join(STATES)})(?!\S)"
+_QUOTED = r'"[^"]*"(?!\S)'
+_DATE_AND_TIME = r"(?:(?:start|end) )?date\s+(?:(?:start|end)(?: time)?|time)"
+_TITLE = r"(?:start|end|stop|spike) (?:time|date)|(?:sensor|neuron|channel|unit|entity) (?:id|name)|time"
+_WORD = re.compile(rf"(?i){_TIME}|{_QUOTED}|(?:{_DATE_AND_TIME}|{_TITLE})(?: [(\[]\w+[)\]])?(?!\S)|\S+")
+"""One word. A date with its time is one, and so is a column's name such as `Start time (s)`."""
+_NAME = rf'(?:{_QUOTED}|(?!{_VALUE})(?:{_DATE_AND_TIME}(?!\S)|\S+)(?: (?!{_TIME}|")\S+)*)'
+_PHRASE = re.compile(rf"(?i){_VALUE}|{_STATE}(?= {_STATE})|{_NAME}")
+"""A value, or a name whose words are one space apart."""
+_SWITCHES = [
+    re.compile(
+        rf"(?i)\s*(?=(?P<time>{_VALUE}))(?P=time)\s+(?!{_VALUE}|{_STATE}\s+{_STATE})"
+        rf"(?P<name>{name})\s+(?P<state>{state})(?:\s+(?P<rest>[^\W\d].*))?\s*"
+    )
+    for name, state in (
+        (rf"{_NAME}(?=\t|\s\s)", _STATE),  # A name with a wide gap behind it, and a state.
+        (r'[^\s"]+', rf"{NUMBER}(?!\s+{_STATE})"),  # One word and a reading, but not `Room 3 ON`.
+        (rf'{_QUOTED}|[^\s"]+(?: \S+)*?', _STATE),  # All the words before the first state.
+    )
+]
+"""The forms of a line with a time, a name and a state or reading. Words may follow, such as the activities in CASAS."""
+
+
+def _switch(line: str) -> re.Match | None:
+    return next(filter(None, (form.fullmatch(line) for form in _SWITCHES)), None)
+
+
+def _split_at_spaces(lines: list[str], names: list[str], options: ReadOptions) -> list[np.ndarray]:
+    """The columns of cells in lines that have these `names` above them, or none."""
+    switches = list(filter(None, map(_switch, lines[:300])))
+    if width := len(names):
+        may_have_states = width == 3 or (width == 4 and fits(names[3], "note"))
+        has_states = may_have_states and any(switch["state"].isalpha() for switch in switches)
+        if fits(names[-1], "note") and re.search("\t|  ", lines[0].strip()):
+            width -= 1  # Wide gaps set the cells apart, and a row may lack its note.
+    elif "channel" in options.columns and "\t" not in lines[0] and len({s["name"].count(" ") for s in switches}) < 2:
+        has_states, width = False, sys.maxsize  # `columns=` counts every word.
+    else:
+        has_states = bool(switches) and options.kind != "spikes"
+        width = 3 if has_states else 2
+    texts, empty = ShapedTexts(lines), slice(0)
+    cuts = [_cuts(shape, width, has_states) for shape in texts.shapes]
+    columns = list(zip_longest(*cuts, [empty] * len(names), fillvalue=empty))
+    check_size(len(lines) * len(columns), options)
+    return list(map(texts.cut, columns))
+
+
+def _cuts(line: str, width: int, has_states: bool) -> list[slice]:
+    """Where a line's cells are: around its state, else its phrases if there are `width` of them, else its words.
+
+    A `width` of 0 says that it is not known yet.
+    """
+    line = line.replace("\xa0", " ")
+    if line.startswith("# "):
+        return [slice(None)]
+    if has_states and (switch := _switch(line)):
+        spans = list(map(switch.span, ("time", "name", "state", "rest")[: width or 3]))
+    else:
+        spans = list(map(re.Match.span, _PHRASE.finditer(line)))
+        if len(spans) < (width or 2):
+            spans = list(map(re.Match.span, _WORD.finditer(line)))
+    return [slice(a + 1, b - 1) if line[a] == '"' == line[b - 1] else slice(a, b) for a, b in spans]
