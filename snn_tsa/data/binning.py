@@ -5,7 +5,7 @@ Times are whole nanoseconds throughout, so that no event slips across the edge o
 
 import math
 from dataclasses import dataclass, replace
-from datetime import date, datetime, timedelta, timezone, tzinfo
+from datetime import date, timedelta, timezone, tzinfo
 from numbers import Real
 from typing import Any
 
@@ -23,7 +23,7 @@ _IF_EVENTS = 'If each row is one event, pass kind="spikes" instead, or name its 
 Names = tuple[str, ...] | None
 
 
-def nanoseconds(times: np.ndarray, unit: float) -> np.ndarray:
+def _nanoseconds(times: np.ndarray, unit: float) -> np.ndarray:
     """Times in units of `unit` seconds. Whole numbers stay exact, and floats keep the digits that they really hold."""
     if times.dtype == np.float32 and (times % 1).any():  # Widened as it is, 0.7 would fall just short of its step.
         times = times.astype("S16")
@@ -32,6 +32,16 @@ def nanoseconds(times: np.ndarray, unit: float) -> np.ndarray:
     rest = (times - whole) * scale + whole * (scale % 1)
     is_coarse = times.dtype == float and np.abs(times).max(initial=0) * unit > 1e6  # Such floats hold microseconds.
     return whole.astype(np.int64) * int(scale) + rest.round(-3 if is_coarse else 0).astype(np.int64)
+
+
+def in_nanoseconds(numbers: np.ndarray, unit: str | float, rows: FileRows) -> np.ndarray:
+    """A file's numbers [columns, rows] in a unit such as "ms", as nanoseconds. None may be too large."""
+    seconds = rows.options.seconds_in(unit)
+    rows.ask(
+        abs(numbers.astype(float)).max(axis=0) > LIMIT / seconds,
+        "a time is too large. Is it mistyped, or is time_unit= needed?",
+    )
+    return _nanoseconds(numbers, seconds)
 
 
 def fixed_zone(offset: int) -> tzinfo:
@@ -52,8 +62,8 @@ class EventTimes(FileRows):
     offsets: Any = None
     from_zero: bool = False
 
-    def moment(self, time: int) -> datetime | float:
-        """A time as the user sees it."""
+    def moment(self, time: int) -> Any:
+        """A time as the user sees it: a datetime, or else seconds."""
         if not self.dated:
             return time / 1e9
         zone = self.zone
@@ -68,7 +78,7 @@ class EventTimes(FileRows):
         if moment is None:
             return default
         if isinstance(moment, Real) and (self.zone or not self.dated) and abs(float(moment)) < LIMIT:
-            return int(nanoseconds(np.array(moment), 1))
+            return int(_nanoseconds(np.array(moment), 1))
         is_date = self.dated and isinstance(moment, str | date | np.datetime64)
         stamp = pd.to_datetime(moment if is_date else "", format="ISO8601", errors="coerce")
         if not 1830 <= stamp.year < 2110:
@@ -102,8 +112,7 @@ class Grid:
         first, last = (int(values.min()), int(values.max())) if values.size else (0, 0)
         origin = min(0, first) if times.from_zero else first
         if options.step is None and (0 < last - first < 10**9 or (fine and ((values - origin) % 10**9).any())):
-            seconds = (last - origin) / 1e9
-            raise options.error(f"the events span {seconds:g} s. Pass step=, the seconds in a network's step.")
+            raise options.error(f"the events span {(last - origin) / 1e9:g} s. Pass step=, the seconds in one step.")
         self.start, self.end, self.step = times.bound("start", origin), times.bound("end", last + 1), options.seconds
         self.moment = times.moment(self.start)
         span = f"the events run from {times.moment(first)} to {times.moment(last)}"
@@ -128,40 +137,41 @@ class Grid:
     def covers(self, times: np.ndarray) -> np.ndarray:
         return (times >= self.start) & (times < self.end)
 
-    def events(self, spikes: np.ndarray, channels: Names) -> Events:
-        return Events(spikes, channels, self.moment, self.step)
 
-    def count(self, times: np.ndarray, cells: np.ndarray, shape: tuple[int, ...], counts: Any = 1) -> np.ndarray:
-        """The events in each step and flat cell, as [time, *shape]: int16, or wider if a count needs it."""
-        inside, width = self.covers(times), math.prod(shape)
-        flat, which = np.unique(self.index(times[inside]) * width + cells[inside], return_inverse=True)
-        totals = np.bincount(which, np.broadcast_to(counts, times.shape)[inside])
-        frames = np.zeros((self.steps, *shape), _whole_type(totals))
-        frames.put(flat, totals)
-        return frames
-
-    def paint(self, starts: np.ndarray, ends: np.ndarray, channels: pd.Categorical) -> Events:
-        """Spikes of uint8, with 1 in each step that a channel's interval touches, both ends included."""
-        inside = (ends >= self.start) & (starts < self.end)
-        # Lay the channels end to end. Sorting starts and stops apart leaves the same cells covered.
-        offsets = channels.codes[inside] * np.array([self.steps])
-        firsts = np.sort(offsets + self.index(starts[inside].clip(min=self.start)))
-        stops = np.sort(offsets + self.index(ends[inside].clip(max=self.end - 1)) + 1)
-        # Without their overlaps, the intervals cut that line into runs of 0 and 1 in turn.
-        edges = np.maximum.accumulate(np.column_stack([firsts, stops]).ravel())
-        names = tuple(channels.categories)
-        lengths = np.diff(edges, prepend=0, append=len(names) * self.steps)
-        line = np.uint8(np.arange(len(lengths)) % 2).repeat(lengths)
-        return self.events(line.reshape(-1, self.steps).T.copy(), names)
+def count_spikes(times: EventTimes, cells: Any, shape: tuple[int, ...], fine: bool, counts: Any = 1) -> Events:
+    """The events in each step and flat cell, as [time, *shape]: int16, or wider if a count needs it."""
+    width, moments = math.prod(shape), times.values.ravel()
+    grid = Grid(times, width, fine=fine)
+    inside = grid.covers(moments)
+    flat, which = np.unique((grid.index(moments) * width + cells)[inside], return_inverse=True)
+    totals = np.bincount(which, np.broadcast_to(counts, len(cells))[inside])
+    spikes = np.zeros((grid.steps, *shape), _whole_type(totals))
+    spikes.put(flat, totals)
+    return Events(spikes, None, grid.moment, grid.step)
 
 
-def _whole_type(counts: np.ndarray) -> type:
+def paint(times: EventTimes, starts: Any, ends: Any, channels: pd.Categorical, on: Any = True) -> Events:
+    """Spikes of uint8, with 1 in each step that an interval touches, both ends included, if its row is `on`."""
+    names = tuple(channels.categories)
+    grid = Grid(times, len(names))
+    inside = on & (ends >= grid.start) & (starts < grid.end)
+    # Lay the channels end to end. Sorting the firsts and the lasts apart leaves the same cells covered.
+    steps = grid.index(np.array([starts[inside], ends[inside]]).clip(grid.start, grid.end - 1))
+    cells = np.sort(channels.codes[inside].astype(np.int64) * grid.steps + steps)
+    cells[1] += 1
+    # Without their overlaps, the intervals cut that line into runs of 0 and 1 in turn.
+    lengths = np.diff(np.maximum.accumulate(cells.T.ravel()), prepend=0, append=len(names) * grid.steps)
+    line = np.uint8(np.arange(len(lengths)) % 2).repeat(lengths)
+    return Events(line.reshape(-1, grid.steps).T.copy(), names, grid.moment, grid.step)
+
+
+def _whole_type(counts: np.ndarray) -> Any:
     return np.int16 if counts.max(initial=0) < 2**15 else np.int64
 
 
 def untimed_table(rows: np.ndarray, names: Names, options: ReadOptions) -> Events:
     """Rows [time, ...] that are steps from time 0."""
-    times = EventTimes(options, None, nanoseconds(np.arange(len(rows)), options.seconds))
+    times = EventTimes(options, None, _nanoseconds(np.arange(len(rows)), options.seconds))
     return _placed(rows, names, times, options.seconds)
 
 
@@ -177,10 +187,9 @@ def timed_table(rows: np.ndarray, names: Names, times: EventTimes) -> Events:
     index = np.rint(elapsed / step).astype(np.int64)
     is_off = (np.diff(index, prepend=-1) == 0) | (np.abs(elapsed / step - index) >= 0.2)
     if not is_off.any():
-        times.values = times.values[0] + nanoseconds(index, step)
+        times.values = times.values[0] + _nanoseconds(index, step)
     elif not is_given:
-        message = f"the rows are not evenly spaced in time. If they are a table's, pass step=. {_IF_EVENTS}"
-        raise times.error(message, is_off)
+        raise times.error(f"the rows are not evenly spaced in time. For a table, pass step=. {_IF_EVENTS}", is_off)
     return _placed(rows[order], names, times, step)
 
 
@@ -215,7 +224,7 @@ def _held(rows: np.ndarray, times: np.ndarray, grid: Grid, options: ReadOptions)
     """The mean over each step of readings that last until the next one."""
     if times[0] > grid.start:
         raise options.error(f"start= lies {(times[0] - grid.start) / 1e9:g} s before the first reading.")
-    edges = grid.start + nanoseconds(np.arange(grid.steps + 1), grid.step)
+    edges = grid.start + _nanoseconds(np.arange(grid.steps + 1), grid.step)
     if options.end is None and len(times) > 1:  # The last reading lasts as long as the one before it.
         edges[-1] = np.clip(2 * times[-1] - times[-2], grid.end, edges[-1])
     # Cut at every edge and every reading, so that each piece lies in one step and has one reading.

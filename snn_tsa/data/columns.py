@@ -21,9 +21,9 @@ DATE = (
     r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)"
     rf"|\d\d?[-/. ]{{1,2}}{_MONTH}[-/, ]{{1,2}}(?:\d{{4}}|\d\d)|{_MONTH} \d\d?,? \d{{4}})"
 )
-CLOCK = r"(\d+:\d\d(?::\d\d(?:[.,]\d+)?)?)(?:[ \u202f]?([ap])m)?"
+CLOCK = r"(\d+:\d\d(?::\d\d(?:[.,]\d+)?)?(?:[ \u202f]?[ap]m)?)"
 STAMP = rf"({DATE})(?:(?:t|,?\s+){CLOCK}(z| ?utc| ?gmt| ?[+-]\d\d:?\d\d|[+-]\d\d)?)?"
-"""A date with a time of day. Its groups are the date, the time, the a or p of AM or PM, and the UTC offset."""
+"""A date with a time of day. Its groups are the date, the time and the UTC offset."""
 NUMBER = r"[-+\u2212]?(?:\d+(?:[.,\xa0\u202f]\d{3})*(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?"
 _PATTERNS = {"date": DATE, "stamp": STAMP, "clock": rf"(?:\d+ days?,? )?{CLOCK}", "number": NUMBER}
 TIMES = {"date", "stamp", "clock"}
@@ -173,6 +173,14 @@ class TextColumn(FileRows):
         remark = _words("".join(_REMARK.findall(self.name)))
         return not _TIME_FILLERS.issuperset(remark) or not _OTHER_UNITS.isdisjoint(_words(self.name))
 
+    @property
+    def is_empty(self) -> bool:
+        return not any(map(str.strip, self.cells))
+
+    @property
+    def varies(self) -> bool:
+        return len(set(self.cells)) > 1
+
     @cached_property
     def distinct(self) -> tuple[np.ndarray, np.ndarray]:
         """Each cell's position among the column's different texts, and those texts."""
@@ -182,6 +190,10 @@ class TextColumn(FileRows):
         """What `function` gives for each cell, without its outer spaces. It runs once for each different text."""
         codes, texts = self.distinct
         return np.array([function(text.strip()) for text in texts])[codes]
+
+    def matches(self, pattern: str) -> np.ndarray:
+        """The mask of the cells that match a pattern, without their outer spaces."""
+        return self.map(lambda cell: bool(re.fullmatch(pattern, cell)))
 
     def joined(self, other: "TextColumn") -> "TextColumn":
         """This column with the cells of another behind its own."""

@@ -3,12 +3,14 @@
 import math
 import re
 from collections import Counter
+from dataclasses import replace
 from statistics import mode
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from snn_tsa.data.binning import Grid, timed_table, untimed_table
+from snn_tsa.data.binning import count_spikes, paint, timed_table, untimed_table
 from snn_tsa.data.columns import MISSING, STATES, TIMES, VALUES, TextColumn, kind_of
 from snn_tsa.data.events import Events, folded, tidy
 from snn_tsa.data.read_options import listing
@@ -23,6 +25,7 @@ TABLE_OR_EVENTS = (
     "Spike times alone need their neurons beside them, as in numpy.savez(path, spike_times=..., spike_clusters=...)."
 )
 _LOST = ("unavailable", "unknown")  # Nothing says that a sensor in one of these states is still on.
+_MEANINGS = STATES | {"1": True} | dict.fromkeys(("0", *_LOST), False)
 _FOREVER = np.iinfo(np.int64).max
 
 
@@ -30,8 +33,9 @@ def read_log(sheet: Sheet) -> Events:
     """The spikes in a sheet, whichever kind of file it is."""
     kind = assign_roles(sheet)
     if sheet.options.shape and kind != "spikes":
-        message = f'shape= is for events, and this was read as {kind}. Pass kind="spikes", or columns={{"x": ...}}.'
-        raise sheet.options.error(message)
+        raise sheet.error(
+            f'shape= is for events, and this was read as {kind}. Pass kind="spikes", or columns={{"x": ...}}.'
+        )
     return {"intervals": _intervals, "states": _states, "spikes": _spikes, "table": _table}[kind](sheet)
 
 
@@ -42,20 +46,21 @@ def _intervals(sheet: Sheet) -> Events:
         times = read_times(sheet, roles["time"], roles["end"])
     else:
         times = read_times(sheet, roles["time"])
-        durations = read_durations(sheet, roles["duration"], roles["time"])
-        times.values = np.vstack([times.values, times.values + durations])
-    starts, ends = times.values
-    channels = _channels(sheet)
+        times.values = np.vstack([times.values, times.values + read_durations(sheet)])
+    channels, (starts, ends) = _channels(sheet), times.values
     backwards = ends < starts
-    if backwards.sum() > max(1, len(ends) / 2):
-        advice = 'Name the right columns, as in columns={"start": ..., "end": ...}, or pass kind="spikes".'
-        raise sheet.error(f"most ends lie before their starts. {advice}")
+    sheet.ask(
+        backwards.sum() > max(1, len(ends) / 2),
+        'most ends lie before their starts. Name the right columns, as in columns={"start": ..., "end": ...}, '
+        'or pass kind="spikes".',
+    )
     sheet.refuse(backwards, "the end lies before the start.")
-    on: np.ndarray | slice = slice(None)
-    if state := roles.get("state"):
+    on: Any = True
+    if state := roles.get("state"):  # A column such as `value` may hold anything, unless some of it is a state.
         words = set(map(_word, state.distinct[1]))
-        on = _is_on(sheet, len(words) > 1 and (state.plain_name in ("state", "status") or bool(words & STATES.keys())))
-    return Grid(times, len(channels.categories)).paint(starts[on], ends[on], channels[on])
+        is_state = state.plain_name in ("state", "status") or not words.isdisjoint(STATES)
+        on = _is_on(sheet, strict=is_state and len(words) > 1)
+    return paint(times, starts, ends, channels, on)
 
 
 def _states(sheet: Sheet) -> Events:
@@ -63,39 +68,42 @@ def _states(sheet: Sheet) -> Events:
     options, state = sheet.options, sheet.roles["state"]
     times, channels = read_times(sheet, sheet.roles["time"]), _channels(sheet)
 
-    def in_channels_with(rows: np.ndarray) -> np.ndarray:
-        """The mask of the rows whose channel has one of these."""
-        return np.bincount(channels.codes, rows)[channels.codes] > 0
+    def in_channel(rows: np.ndarray) -> np.ndarray:
+        """For each row, how many of the rows in this mask its channel has."""
+        return np.bincount(channels.codes, rows)[channels.codes]
 
     # A switch logs words, or else 0 and 1 alone. Other sensors log readings.
-    worded = state.map(lambda cell: kind_of(cell) == "text" and cell.lower() not in _LOST)
-    binary = state.map(lambda cell: _word(cell) in ("0", "1"))
-    readings = state.map(lambda cell: kind_of(cell) in VALUES) & ~binary
-    switched = in_channels_with(worded) | (in_channels_with(binary) & ~in_channels_with(readings))
+    worded = in_channel(state.map(lambda cell: kind_of(cell) == "text" and _word(cell) not in _LOST))
+    binary = in_channel(state.matches(r"[01]([.,]0+)?"))
+    values = in_channel(state.map(lambda cell: kind_of(cell) in VALUES))
+    switched = (worded > 0) | ((binary > 0) & (binary == values))
     if not switched.any():
         raise sheet.error(
             f"expected states such as ON and OFF in column {state}, found {listing(state.distinct[1])}. "
             'Name another with columns={"state": ...}, or pass kind="spikes" if each row is one event.'
         )
-    on = _is_on(sheet, switched | (state.cells == ""))
+    on = _is_on(sheet, strict=switched | (state.cells == "")) & switched
 
-    # One ON without an OFF lasts to the end, if other sensors show that OFF is logged.
-    endless = switched & ~in_channels_with(~on)
-    unclear = endless & (np.bincount(channels.codes) > (switched & ~on).any())[channels.codes]
+    # A single ON without an OFF lasts to the end, if other sensors show that OFF is logged.
+    endless = in_channel(~on) == 0
+    unclear = endless & (in_channel(on) > (switched & ~on).any())
     if options.hold is None and unclear.any():
-        advice = "Pass hold=False if each row is one short event, or hold=True if it stays on."
-        raise sheet.error(f"{channels[unclear][0]!r} is only ever ON. {advice}", unclear)
+        raise sheet.error(
+            f"{channels[unclear][0]!r} is only ever ON. "
+            "Pass hold=False if each row is one short event, or hold=True if it stays on.",
+            unclear,
+        )
     if len(left_out := channels[~switched].unique()):
         warn(f"{options.name}: left out {listing(left_out)}, which log no ON or OFF.")
         channels = channels.remove_categories(left_out)
-    starts, on = times.values[0], on & switched
-    ends = _ends(pd.DataFrame({"time": starts, "channel": channels.codes, "on": on})[switched])
+    starts, ends = times.values[0], times.values[0].copy()
+    ends[switched] = _ends(pd.DataFrame({"time": starts, "channel": channels.codes, "on": on})[switched])
     if options.hold is False:
-        ends = np.where(endless[switched], starts[switched], ends)
-    return Grid(times, len(channels.categories)).paint(starts[on], ends[on[switched]], channels[on])
+        ends[endless] = starts[endless]
+    return paint(times, starts, ends, channels, on)
 
 
-def _ends(log: pd.DataFrame) -> np.ndarray:
+def _ends(log: pd.DataFrame) -> pd.Series:
     """When the state of each row ends, which is at the next row of its channel.
 
     The file's order settles an ON and an OFF at one instant. In a file out of order, they leave the state as it was.
@@ -105,12 +113,11 @@ def _ends(log: pd.DataFrame) -> np.ndarray:
         return rows.groupby("channel").time.shift(-1, fill_value=_FOREVER).reindex(log.index, fill_value=0)
 
     direction = 1 if log.time.iloc[0] <= log.time.iloc[-1] else -1
-    for rows in (log[::direction], log[::-direction]):
-        ends = following(rows)
+    for ends in map(following, (log[::direction], log[::-direction])):
         if (ends >= log.time).all():
-            return ends.to_numpy()
+            return ends
     is_instant = log.groupby(["channel", "time"]).on.transform("nunique") > 1
-    return np.where(is_instant, log.time, following(log[~is_instant].sort_values("time")))
+    return log.time.where(is_instant, following(log[~is_instant].sort_values("time")))
 
 
 def _word(cell: str) -> str:
@@ -118,19 +125,20 @@ def _word(cell: str) -> str:
     return re.sub(r"^([01])[.,]0+$", r"\1", cell.strip().lower())
 
 
-def _is_on(sheet: Sheet, strict: np.ndarray | bool) -> np.ndarray:
+def _is_on(sheet: Sheet, strict: Any) -> np.ndarray:
     """Whether each row's state is ON. One of unknown meaning is refused in the `strict` rows, and ON in the others."""
     state, active = sheet.roles["state"], sheet.options.active
-    meanings = STATES | {"1": True} | dict.fromkeys(("0", *_LOST), False)
-    if any(column.name == "entity_id" for column in sheet.columns):
+    meanings = _MEANINGS | dict.fromkeys(map(_word, active or ()), True)
+    if sheet.has_column("entity_id"):
         meanings[""] = False  # Home Assistant writes an empty state when it removes a sensor.
-    meanings |= dict.fromkeys(map(_word, active or ()), True)
     unknown = strict & state.map(lambda cell: _word(cell) not in meanings)
     sheet.refuse(unknown & ~state.map(bool), "expected a state such as ON or OFF, found nothing.")
-    if unknown.any() and active is None:
-        found = listing(list(map(_word, pd.unique(state.cells[unknown]))), 30)
-        message = f"the states {found} are not known, or are cut off. List those that mean ON in active=[...]."
-        raise sheet.error(message, unknown)
+    if active is None:
+        found = list(map(_word, pd.unique(state.cells[unknown])))
+        sheet.ask(
+            unknown,
+            f"the states {listing(found, 30)} are not known, or are cut off. List those that mean ON in active=[...].",
+        )
     return state.map(lambda cell: meanings.get(_word(cell), True)) & ~unknown
 
 
@@ -140,21 +148,24 @@ def _spikes(sheet: Sheet) -> Events:
     times = read_times(sheet, roles["time"])
     for column in sheet.free("number") if "channel" in options.columns else sheet.free("number", "text"):
         is_known = column.is_named("note", "place", "index") or (sheet.has_header and not column.name)
-        if options.kind is None and not is_known and len(set(column.cells)) > 1:
-            advice = 'Pass kind="spikes" or kind="table", or name its role, as in columns={"state": ...}.'
-            raise sheet.error(f"it is not clear what column {column} holds. {advice}")
-    channels, counts = _channels(sheet), np.array(1)
-    if "count" in roles:
-        (counts,) = sheet.numbers([roles["count"]])
-        roles["count"].require((counts >= 0) & (counts % 1 == 0) & (counts <= 2**31), "a count of spikes")
-    shape = options.shape or channels.categories.shape
-    size, cells = math.prod(shape), channels.codes
-    if options.shape:
-        cells = np.array([int(name) if re.fullmatch(r"\d{1,9}", name) else size for name in channels.categories])[cells]
-        roles["channel"].require(cells < size, f"a channel's number below {size}, which shape= needs")
-    grid = Grid(times, size, fine=roles["time"].kind not in TIMES)
-    spikes = grid.count(times.values[0], cells, shape, counts)
-    return grid.events(spikes, None if options.shape else tuple(channels.categories))
+        if not (options.kind or is_known) and column.varies:
+            raise sheet.error(
+                f"it is not clear what column {column} holds. "
+                'Pass kind="spikes" or kind="table", or name its role, as in columns={"state": ...}.'
+            )
+    channels, counts = _channels(sheet), 1
+    if count := roles.get("count"):
+        counts = sheet.numbers([count])[0]
+        count.require(counts == np.rint(counts).clip(0, 2**31), "a count of spikes")
+    fine = roles["time"].kind not in TIMES
+    if not options.shape:
+        names = tuple(channels.categories)
+        return replace(count_spikes(times, channels.codes, (len(names),), fine, counts), channels=names)
+    size = math.prod(options.shape)
+    numbers = np.array([int(name) if re.fullmatch(r"\d{1,9}", name) else size for name in channels.categories])
+    cells = numbers[channels.codes]
+    roles["channel"].require(cells < size, f"a channel's number below {size}, which shape= needs")
+    return count_spikes(times, cells, options.shape, fine, counts)
 
 
 # The channels of a log or spike list.
@@ -163,8 +174,9 @@ def _spikes(sheet: Sheet) -> Events:
 def _channels(sheet: Sheet) -> pd.Categorical:
     """The channel of each row. The channels are sorted by name, or by value if all are whole numbers."""
     column = sheet.roles["channel"]
-    is_name = column.map(lambda cell: bool(cell) and "\n" not in cell)
-    column.require(is_name, f"a channel's name, in column {column}. Is the row cut off, or a quote misplaced")
+    column.require(
+        column.matches(".+"), f"a channel's name, in column {column}. The row may be cut off, or a quote misplaced"
+    )
     channels = _names(column)
     if "channel" not in sheet.options.columns:
         _refuse_odd_names(sheet, column, channels)
@@ -254,24 +266,27 @@ def _table(sheet: Sheet) -> Events:
 def _is_channel(column: TextColumn, sheet: Sheet) -> bool:
     """Whether a column holds a channel, and not dates, remarks or the numbers of the rows."""
     cells = column.cells
-    if column.kind in TIMES or not (column.name or any(map(str.strip, cells))):
+    if column.kind in TIMES or (not column.name and column.is_empty):
         return False
     if not sheet.has_header:
         return True
     if column.name in ("", "Unnamed: 0"):
-        if any(list(cells) == [str(first + i) for i in range(len(cells))] for first in (0, 1)):
-            return False
-        raise sheet.error(f'column {column} has no name. Give it one, or pass columns={{"time": {column}}}.')
+        first = int(cells[0] == "1")
+        sheet.ask(
+            cells != np.arange(first, first + len(cells)).astype(str),
+            f'column {column} has no name. Give it one, or pass columns={{"time": {column}}}.',
+        )
+        return False
     if any(kind_of(cell) == "number" or _word(cell) in STATES for cell in cells):
         return True
-    if column.is_named("note"):
-        return False
-    raise sheet.error(
-        f'column {column} holds no numbers. List those to read: kind="table", columns={{"channel": [...]}}.'
+    sheet.ask(
+        not column.is_named("note"),
+        f'column {column} holds no numbers. List those to read: kind="table", columns={{"channel": [...]}}.',
     )
+    return False
 
 
-def may_be_events(values: np.ndarray) -> bool:
+def may_be_events(values: np.ndarray) -> np.bool_ | bool:
     """Whether a single column rises, or up to four include one of whole numbers and one that looks like times."""
     rows, width = values.shape
     if width == 1:
@@ -299,9 +314,9 @@ def _refuse_doubtful_table(sheet: Sheet, columns: list[TextColumn], values: np.n
     """Refuse a table that may be a list of events, or in which a channel may be the time or the number of the row."""
     is_timed = "time" in sheet.roles
     if not (sheet.has_header or sheet.options.columns):
-        may_number_channels = len(columns) <= 2 and (_whole(values) & (values.max(axis=0) > 1)).any()
-        if (may_number_channels and (is_timed or len(columns) == 2)) or (not is_timed and may_be_events(values)):
-            raise sheet.error(TABLE_OR_EVENTS)
+        if len(columns) == 2 or (is_timed and len(columns) == 1):  # Such a column may number the channels.
+            sheet.ask((_whole(values) & (values.max(axis=0) > 1)).any(), TABLE_OR_EVENTS)
+        sheet.ask(not is_timed and may_be_events(values), TABLE_OR_EVENTS)
     rising = _rising(values)
     lacks_time = not is_timed and not (rising.all() and len(columns) > 2)
     for i in np.flatnonzero(rising):

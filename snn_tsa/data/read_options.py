@@ -28,9 +28,9 @@ ColumnChoices = Mapping[str, str | int | Sequence[str | int]]
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How to read one file. `name` is what messages call it, and `read_events` describes the rest."""
+    """How to read one file. The fields are the arguments of `read_events`."""
 
-    name: str
+    path: object
     step: float | None = None
     start: Moment = None
     end: Moment = None
@@ -66,6 +66,11 @@ class ReadOptions:
         value = getattr(self, option)
         if value is not None and not is_valid:
             raise InputError(f"{option} must be {expected}, not {value!r}.")
+
+    @property
+    def name(self) -> str:
+        """What messages call the file."""
+        return "The array" if isinstance(self.path, np.ndarray) else str(self.path)
 
     @property
     def seconds(self) -> float:
@@ -123,6 +128,11 @@ class FileRows:
     def error(self, message: str, rows: Any = True) -> InputError:
         """An error that names the line of the first row in the mask `rows`."""
         return self.options.error(message, None if self.lines is None else self.lines[np.argmax(rows)])
+
+    def ask(self, rows: Any, question: str) -> None:
+        """Raise an error if the mask `rows` holds any row. The `question` names the option that settles it."""
+        if np.any(rows):
+            raise self.error(question, rows)
 
     def refuse(self, rows: np.ndarray, fault: str) -> None:
         """Raise an error if the mask `rows` holds any row, and say how to leave those out."""

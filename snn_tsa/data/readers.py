@@ -18,7 +18,7 @@ from snn_tsa.data.columns import VALUES, kind_of
 from snn_tsa.data.events import Events, tidy
 from snn_tsa.data.logs import TABLE_OR_EVENTS, may_be_events, read_log
 from snn_tsa.data.read_options import ColumnChoices, Moment, ReadOptions
-from snn_tsa.data.sensors import AS_LIST, count_events, field_of, read_heidelberg, read_nmnist
+from snn_tsa.data.sensors import AS_LIST, FIELDS, count_events, field_of, read_heidelberg, read_nmnist
 from snn_tsa.data.sheets import check_size, read_sheet, text_of
 from snn_tsa.errors import InputError, check_cells
 
@@ -85,13 +85,13 @@ def read_events(
         shape: Of one frame, such as (2, height, width) or (channels,), where channels are numbered.
         item: The sheet, array or recording, in a file that holds several.
     """
-    keywords = locals() | {"columns": columns or {}}
-    del keywords["path"]
+    columns = columns or {}
+    options = ReadOptions(**locals())
     if isinstance(path, np.ndarray):
-        return _from_arrays({"": path}, ReadOptions("The array", **keywords))
+        return _from_arrays({"": path}, options)
     if not isinstance(path, str | PathLike):
         raise InputError(f"path must be a file name or a NumPy array, not {type(path).__name__}.")
-    file, options = Path(path).expanduser(), ReadOptions(str(path), **keywords)
+    file = Path(path).expanduser()
     match suffix := file.suffix.lower():
         case ".bin":
             return read_nmnist(file, options)
@@ -119,12 +119,12 @@ def _from_text(text: str, options: ReadOptions, separator: str | None = None) ->
     sheet = read_sheet(text, options, separator)
     used = [column for column in sheet.columns if column.name and not column.is_named("note", "index")]
     fields = {"t" if column.is_named("time") else field_of(column.name): column for column in used}
-    looks_like_camera = options.kind is None and len(used) == 4 and fields.keys() == set("txyp")
-    if not looks_like_camera and options.columns.keys().isdisjoint(("x", "y", "polarity")):
+    looks_like_camera = not options.kind and len(used) == 4 and fields.keys() == FIELDS
+    if not (looks_like_camera or options.columns.keys() & {"x", "y", "polarity"}):
         return read_log(sheet)
-    fields = {name: fields[name] for name in fields.keys() & set("txyp")}
+    fields = {name: column for name, column in fields.items() if name in FIELDS}
     fields |= {field_of(role): sheet.chosen(role)[0] for role in options.columns}
-    if not (fields.keys() >= set("tx") and (unit := options.time_unit or fields["t"].unit)):
+    if not (fields.keys() >= {"t", "x"} and (unit := options.time_unit or fields["t"].unit)):
         raise sheet.error('these are camera events. They need columns for time and x, and time_unit=, such as "us".')
     values = {name: sheet.numbers([column], states=True)[0] for name, column in fields.items()}
     return count_events(values, replace(options, time_unit=unit))

@@ -1,6 +1,5 @@
 """Work out which column of a sheet plays which role, and so what kind of file it is."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 from functools import reduce
@@ -32,8 +31,9 @@ def assign_roles(sheet: Sheet) -> str:
             continue
         free = sheet.free("number") if role in ("time", "end") else sheet.free("text", "number")
         if not free or (sheet.has_header and (kind, role, len(free)) != ("spikes", "channel", 1)):
-            known = listing(sheet.columns)
-            raise sheet.error(f'found no {role} column among {known}. Pass columns={{"{role}": ...}}, or kind=.')
+            raise sheet.error(
+                f'found no {role} column among {listing(sheet.columns)}. Pass columns={{"{role}": ...}}, or kind=.'
+            )
         roles[role] = free[0]
     return kind
 
@@ -44,7 +44,7 @@ def _named(role: str, columns: Iterable[TextColumn]) -> list[TextColumn]:
     return sorted(fitting, key=lambda column: -name_rank(column.name, role))
 
 
-def _take(sheet: Sheet, role: str, columns: list[TextColumn]) -> None:
+def _take(sheet: Sheet, role: str, columns: Iterable[TextColumn]) -> None:
     """Give a role that has no column to the first of these that has no role."""
     for column in columns:
         if column not in sheet.roles.values():
@@ -52,33 +52,26 @@ def _take(sheet: Sheet, role: str, columns: list[TextColumn]) -> None:
 
 
 def _find_times(sheet: Sheet) -> None:
-    """Find the time or start, and maybe an end or a duration. Clock times and dates go before numbers."""
+    """Find the time or start, and maybe an end or a duration. Clock times go before dates, and those before numbers."""
     roles, kind = sheet.roles, sheet.options.kind
     timed = [column for column in sheet.free("stamp", "clock") if not column.is_named("duration", "state")]
     timed = timed or sheet.free("date")
     candidates = timed or sheet.free("number", "")
-    starts = [] if kind == "table" else _named("start", candidates)
-    _take(
-        sheet, "time", starts + _named("time", candidates) + [column for column in timed if not column.is_named("end")]
-    )
-    if "time" not in roles or "duration" in roles or kind == "table":
-        return _take(sheet, "time", timed)
-    time = roles["time"]
+    if kind != "table":
+        _take(sheet, "time", _named("start", candidates))
+    _take(sheet, "time", _named("time", candidates) + sorted(timed, key=lambda column: column.is_named("end")))
+    time = roles.get("time")
+    if not time or "duration" in roles or kind == "table":
+        return
 
-    def ends_among(columns: list[TextColumn]) -> list[TextColumn]:
-        """An offset is an end only beside a start: NEST's is part of a step."""
-        return [end for end in _named("end", columns) if time.is_named("start") or "offset" not in end.name.lower()]
+    def may_end(column: TextColumn) -> bool:
+        if column.is_named("end"):  # An offset is an end only beside a start: NEST's is part of a step.
+            return time.is_named("start") or "offset" not in column.plain_name
+        # A second time is the end, unless it is the first under another name, as `last_updated` is, or is its day.
+        is_twin = (column.is_named("time") and column.name != time.name) or column.kind == "date" != time.kind
+        return column in timed and (kind == "intervals" or not is_twin)
 
-    # A second time is the end, unless it is the same under another name, as `last_updated` is, or is only its day.
-    seconds = [
-        column
-        for column in timed
-        if kind == "intervals"
-        or (
-            (column.name == time.name or not column.is_named("time")) and (column.kind != "date" or time.kind == "date")
-        )
-    ]
-    _take(sheet, "end", ends_among(candidates) + seconds + ends_among(sheet.free("", "text", "number")))
+    _take(sheet, "end", filter(may_end, _named("end", candidates) + timed + sheet.free("", "text", "number")))
     if "end" not in roles:
         _take(sheet, "duration", _named("duration", sheet.free("number", "clock", "text")))
 
@@ -127,11 +120,12 @@ def _channel_columns(sheet: Sheet, switches: list[TextColumn]) -> list[TextColum
 
 def _holds_readings(column: TextColumn, sheet: Sheet) -> bool:
     """Whether the one column of numbers, with a name such as "sensor", is a channel and does not number them."""
-    has_fractions = column.map(lambda cell: bool(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", cell)))
-    if "time" not in sheet.roles or has_fractions.mean() > 0.5:
+    if "time" not in sheet.roles or column.matches(r"-?\d*[.,]\d*[1-9]\d*").mean() > 0.5:
         return True
-    if column.plain_name in _MEASURED:
-        raise sheet.error(f'column {column} may hold readings or number the channels. Pass kind="table" or "spikes".')
+    sheet.ask(
+        column.plain_name in _MEASURED,
+        f'column {column} may hold readings or number the channels. Pass kind="table" or kind="spikes".',
+    )
     return False
 
 

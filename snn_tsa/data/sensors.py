@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from snn_tsa.data.binning import LIMIT, EventTimes, Grid, nanoseconds
+from snn_tsa.data.binning import EventTimes, count_spikes, in_nanoseconds
 from snn_tsa.data.events import Events
-from snn_tsa.data.read_options import ReadOptions
+from snn_tsa.data.read_options import FileRows, ReadOptions
 from snn_tsa.errors import InputError, check_cells
 from snn_tsa.files import as_path
 from snn_tsa.values.arguments import whole_number
 
 NMNIST_SHAPE, HEIDELBERG_SHAPE = (2, 34, 34), (700,)
+FIELDS = set("txyp")
 AS_LIST = "Save each spike's time in seconds and its neuron, as in numpy.savez(path, times=..., neurons=...)."
 
 
@@ -61,35 +62,29 @@ def count_events(fields: Mapping[str, np.ndarray], options: ReadOptions, from_ze
     """Count events with a time `t`, a position `x`, and maybe `y` and a polarity `p`."""
     error, shape, moments = options.error, options.shape, fields["t"]
     for name, field in fields.items():
-        if name in ("t", "x", "y", "p"):
+        if name in FIELDS:
             if field.dtype.kind not in "biuf" or field.shape != (len(moments),) or not np.isfinite(field).all():
                 raise error(f"expected one finite number for each event in {name!r}.")
         elif "p" not in fields:
             raise error(f'it is not clear what {name!r} holds. Name it in columns={{"polarity": ...}}, or drop it.')
     if not len(moments) and None in (shape, options.end):
         raise error("found no events.")
-    if options.time_unit is None and (moments % 1).any():
+    if not options.time_unit and (moments % 1).any():
         raise error('the times have fractions, so they may not be microseconds. Pass time_unit=, such as "s".')
-    unit = options.seconds_in(options.time_unit or "us")
-    if (np.abs(moments.astype(float)) > LIMIT / unit).any():
-        raise error("the times are too large. Is time_unit= needed?")
+    values = in_nanoseconds(moments[None], options.time_unit or "us", FileRows(options, None))
+    times = EventTimes(options, None, values, from_zero=from_zero)
 
-    axes = {name: fields[name].astype(float) for name in "yx" if name in fields}
-    if shape is None:
-        least = [int(positions.max()) + 1 for positions in axes.values()]
-        suggested = (2, *least) if "y" in axes else tuple(least)
-        raise error(f"the events do not tell the sensor's size. Pass shape=, which is at least {suggested}.")
+    axes = [fields[name] for name in "yx" if name in fields]
+    sizes = [int(axis.max(initial=0)) + 1 for axis in axes]
+    least = (2, *sizes) if "y" in fields else tuple(sizes)
+    if not shape:
+        raise error(f"the events do not tell the sensor's size. Pass shape=, which is at least {least}.")
     if len(shape) > len(axes):  # Without an axis for the polarities, they are added up.
-        axes = {"p": _polarities(fields.get("p", np.zeros(len(moments))), shape[0])} | axes
-    if len(shape) != len(axes):
-        raise error(f"shape= must give the sizes of {', '.join(axes)}, not {shape}.")
-    for (name, positions), size in zip(axes.items(), shape, strict=True):
-        if len(outside := positions[(positions < 0) | (positions >= size) | (positions % 1 != 0)]):
-            raise error(f"an event has {name} = {outside[0]:g}, not a whole number below {size}. See shape=.")
-    cells = np.ravel_multi_index(np.array(list(axes.values()), np.int64), shape)
-    times = nanoseconds(moments, unit)
-    grid = Grid(EventTimes(options, None, times, from_zero=from_zero), math.prod(shape), fine=True)
-    return grid.events(grid.count(times, cells, shape), None)
+        axes.insert(0, _polarities(fields.get("p", np.zeros(len(moments))), shape[0]))
+    positions = np.array(axes, float).T
+    if len(shape) != len(axes) or ((positions < 0) | (positions >= shape) | (positions % 1 != 0)).any():
+        raise error(f"expected whole positions from 0 that fit shape={shape}. These need a shape of at least {least}.")
+    return count_spikes(times, np.ravel_multi_index(positions.T.astype(np.int64), shape), shape, fine=True)
 
 
 def _polarities(values: np.ndarray, size: int) -> np.ndarray:
@@ -112,7 +107,7 @@ def nmnist(
     if str(split).lower() not in ("train", "test"):
         raise InputError(f'split must be "train" or "test", not {split!r}.')
     path = as_path(source)
-    options = ReadOptions(str(path), step=step, start=0)
+    options = ReadOptions(path, step=step, start=0)
     with options.opening("a folder or zip file"):
         found = _recordings(path.absolute() if path.is_dir() else zipfile.Path(path), split)
         files = sorted(found, key=lambda file: (file.name, str(file)))
@@ -122,7 +117,7 @@ def nmnist(
     check_cells(size, f"{len(files):,} recordings", "Pass fewer steps=, or read single files with read_events.")
     counts = np.zeros((steps, len(files), *NMNIST_SHAPE), np.int16)
     for i, file in enumerate(files):
-        counts[:, i] = read_nmnist(file, replace(options, name=str(file), end=steps * options.seconds)).spikes[:steps]
+        counts[:, i] = read_nmnist(file, replace(options, path=file, end=steps * options.seconds)).spikes[:steps]
     return counts, np.array([int(file.parent.name) for file in files], np.int64)
 
 

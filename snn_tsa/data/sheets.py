@@ -53,6 +53,9 @@ class Sheet(FileRows):
         """The columns of these kinds that have no role."""
         return [column for column in self.columns if column.kind in kinds and column not in self.roles.values()]
 
+    def has_column(self, name: str) -> bool:
+        return any(column.name == name for column in self.columns)
+
     def chosen(self, role: str) -> list[TextColumn]:
         """The columns that `columns=` gives for a role, by name or position."""
         given: Any = self.options.columns[role]
@@ -147,10 +150,10 @@ def read_sheet(text: str, options: ReadOptions, separator: str | None = None) ->
         raise options.error(_NO_DATA)
     lines = lines[keep]
     columns = [
-        TextColumn(options, lines, name, position, column[keep])
-        for position, (name, column) in enumerate(zip_longest(names, cells, fillvalue=""))
+        TextColumn(options, lines, names[position] if position < len(names) else "", position, column[keep])
+        for position, column in enumerate(cells)
     ]
-    while len(columns) > max(len(names), 1) and not any(map(str.strip, columns[-1].cells)):
+    while len(columns) > max(len(names), 1) and columns[-1].is_empty:
         columns.pop()
     last = columns[-1]
     last.may_be_cut = keep[-1] and not text.endswith("\n")

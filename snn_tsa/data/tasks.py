@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from snn_tsa.data.binning import EventTimes, Grid
+from snn_tsa.data.binning import EventTimes, Grid, paint
 from snn_tsa.data.read_options import ReadOptions
 from snn_tsa.data.sheets import read_sheet, text_of
 from snn_tsa.data.times import read_times
@@ -90,15 +90,17 @@ def adl(house: str = "A", folder: str | PathLike | None = None, *, split_doors: 
     events = _read(home, f"Ordonez{house}_Sensors.txt", "Location", ADL_CHANNELS)
     activities = _read(home, f"Ordonez{house}_ADLs.txt", "Activity", ADL_CLASSES)
 
-    channels, names, is_door = ADL_CHANNELS, events.name, events.name == "Door"
+    channels: tuple[str, ...] = ADL_CHANNELS
+    names, is_door = events.name, events.name == "Door"
     if split_doors and is_door.any():
         names = names.mask(is_door, "Door " + events.place)
         channels = (*channels[:-1], *sorted(set(names[is_door])))
-    times = pd.concat([events, activities])[["start", "end"]].to_numpy()
-    grid = Grid(EventTimes(ReadOptions(str(home)), None, times, dated=True), len(channels))
-    spikes = grid.paint(events.start.to_numpy(), events.end.to_numpy(), pd.Categorical(names, channels)).spikes
+    both = pd.concat([events, activities])
+    times = EventTimes(ReadOptions(home), None, both[["start", "end"]].to_numpy(), dated=True)
+    spikes = paint(times, events.start, events.end, pd.Categorical(names, channels)).spikes
     spikes[:, 0] = 1
 
+    grid = Grid(times, 1)
     labels = np.full(grid.steps, ADL_CLASSES.index("Other"), np.int64)
     for row in activities[::-1].itertuples():  # Where two overlap, the earlier one counts.
         labels[grid.index(row.start) : grid.index(row.end) + 1] = ADL_CLASSES.index(row.name)
