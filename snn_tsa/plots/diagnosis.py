@@ -61,7 +61,7 @@ ORDERS = {
 def plot_checkup(checkup: Checkup, *, axes: Any = None) -> Figure:
     """Draw a row for each layer. One with a finding is orange, and the finding's kind follows its name."""
     layers, kinds = checkup.layers, checkup.findings.groupby("layer")["kind"].agg(", ".join)
-    rows, colours = np.arange(len(layers)), np.where(layers["layer"].isin(kinds.index), ORANGE, GREY)
+    rows, colours = np.arange(len(layers)), [ORANGE if name in kinds else GREY for name in layers["layer"]]
     rates, membranes, gradients = panels = panel_axes(axes, 9.5, 0.8 + 0.36 * len(layers), 3, 3)
     if axes is None:
         set_heading(rates.figure, repr(checkup).partition("\n")[0])
@@ -75,11 +75,12 @@ def plot_checkup(checkup: Checkup, *, axes: Any = None) -> Figure:
     membranes.plot(layers["median"], rows, "|", color=INK, ms=8)
     membranes.axvline(1, color=INK, ls="--", lw=1)
     membranes.locator_params("x", numticks=5)
+    membranes.xaxis.set_major_formatter("{x:g}")
     membranes.set_xlabel("Range and quartiles, in thresholds")
 
     sizes = layers["gradient"].to_numpy()
     drawn = np.isfinite(sizes) & (sizes > 0)
-    gradients.scatter(sizes[drawn], rows[drawn], 30, colours[drawn])
+    gradients.scatter(sizes[drawn], rows[drawn], 30, np.array(colours)[drawn])
     if drawn.any():
         gradients.set(xscale="log", xlim=(sizes[drawn].min() / 30, sizes[drawn].max() * 30))
     for row in rows[~drawn]:

@@ -24,7 +24,6 @@ from snn_tsa.plots.style import (
     figure_of,
     framed,
     name_rows,
-    new_figure,
     panel_axes,
     public,
     set_heading,
@@ -39,7 +38,7 @@ from snn_tsa.values.results import Comparison, Counterfactual, Difference, diffe
 MOST_DOTS = 5000
 STEPS_AROUND = 15
 """How many steps of the membrane are shown on each side of the first difference."""
-_ABOVE: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 0.9), "ncols": 4}
+_ABOVE: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 0.96), "borderaxespad": 0, "ncols": 4}
 _RING: dict[str, Any] = {"mfc": "none", "mec": GREEN, "mew": 1.8, "ms": 13, "clip_on": False}
 
 
@@ -65,8 +64,7 @@ def plot_counterfactual(
         excerpt = replace(excerpt, shown=range(max(0, min(first - 5, panel.at - 19)), panel.at + 1))
     heading = outcome(c, excerpt.sample)
     heading = f"Sample {excerpt.sample}: {heading}" if len(c.at) > 1 else capital(heading)
-    figure = draw_panels([[panel]], heading, MapOptions(steps="all", colorbar=False, ax=ax), excerpt)
-    ax = ax or figure.axes[-1]
+    ax = draw_panels([[panel]], heading, MapOptions(steps="all", colorbar=False, ax=ax), excerpt)[-1]
     plt.setp(ax.texts, visible=False)  # "The map is empty" says less than the heading does.
     keys = {RED: "added", BLUE: "removed"}
     if is_image(as_map):  # In a sum over steps and channels, an addition and a removal would cancel.
@@ -75,7 +73,7 @@ def plot_counterfactual(
         if Blocks(ax, shown.shape[2:]).draw_changes(shown.max((0, 1)) > 0, shown.min((0, 1)) < 0):
             keys[INK] = "both"
     add_legend(ax, list(keys), keys.values())
-    return figure
+    return figure_of(ax)
 
 
 def plot_comparison(c: Comparison, **options: Any) -> Figure:
@@ -89,13 +87,16 @@ def plot_comparison(c: Comparison, **options: Any) -> Figure:
     view = map_options(options)
     if not c._matches or not (view.ax is view.frames is view.targets is None):
         return plot_explanations(c.explanations, c._titles, **options)
+    return _plot_runs(c, view.excerpt(c.recordings[0].inputs), options)
 
-    excerpt = view.excerpt(c.recordings[0].inputs)
+
+def _plot_runs(c: Comparison, excerpt: Excerpt, options: dict[str, Any]) -> Figure:
+    """Draw both explanations with those `options`, each layer's spikes, and the membrane where the runs part."""
     a, b = (take(recording, slice(excerpt.sample, excerpt.sample + 1)) for recording in c.recordings)
     first = first_difference(a, b, c._matches.items())
     rows = len(c._matches) + bool(first)
-    figure = new_figure(10, 3.1 + 1.6 * rows)
-    top, bottom = figure.subfigures(2, height_ratios=[2.6, 1.6 * rows])
+    figure = plt.figure(figsize=(10, 3.1 + 1.6 * rows), layout="constrained")
+    top, bottom = figure.subfigures(2, 1, False, height_ratios=[2.6, 1.6 * rows]).flat
     try:
         plot_explanations(c.explanations, c._titles, **options | {"ax": top.subplots(1, 2)})
     except Exception:

@@ -47,6 +47,12 @@ class Excerpt:
             return f"{self.time(step):%H:%M:%S.%f}".rstrip("0").rstrip(".")
         return f"step {step}" if self.step is None else f"{step * self.step:g} s"
 
+    def span_text(self, span: range) -> str:
+        """Return when the steps of `span` are, in words."""
+        if len(span) == 1:
+            return self.text(span[0])
+        return f"{self.text(span[0])} to {self.text(span[-1])}".replace("to step", "to").replace("step", "steps")
+
     def label(self, ax: Axes, named: bool = True) -> None:
         """Give the x axis its ticks and, if `named`, its label. Its coordinates stay steps, for users to draw on."""
         first, last = self.shown[0], self.shown[-1]
@@ -96,13 +102,15 @@ def excerpt_of(count: int, steps: Any, start: Any, step: Any, sample: int = 0) -
         raise InputError(f"start is the time of step 0, a datetime, not {start!r}. To zoom, pass steps=.")
     shown = range(count)
     if isinstance(steps, tuple | list) and len(steps) == 2:
-        inside = all(end is None or (isinstance(end, int | np.integer) and abs(end) <= count) for end in steps)
+        inside = all(end is None or (isinstance(end, int | np.integer) and -count <= end <= count) for end in steps)
         shown = shown[slice(*steps)] if inside else range(0)
     elif str(steps) not in ("all", "None"):
         shown = range(0)
     if not shown:
         raise InputError(f'steps must be "all", or (first, stop) in order and within 0 to {count}, not {steps!r}.')
-    return Excerpt(count, shown, None if start is None else pd.Timestamp(start), step and float(step), sample)
+    return Excerpt(
+        count, shown, None if start is None else pd.Timestamp(start), None if step is None else float(step), sample
+    )
 
 
 def sample_excerpt(array: np.ndarray, sample: Any, steps: Any, start: Any, step: Any) -> Excerpt:

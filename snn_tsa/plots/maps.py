@@ -13,7 +13,7 @@ from matplotlib.image import AxesImage
 
 from snn_tsa.errors import InputError
 from snn_tsa.plots.excerpts import Excerpt, Start, busy_steps, checked_sample, sample_excerpt
-from snn_tsa.plots.images import draw_film, draw_inputs, draw_sums, image_axes
+from snn_tsa.plots.images import PICTURE, draw_images, during, film, picture_of
 from snn_tsa.plots.panels import (
     EMPTY,
     OUTPUT_WORDS,
@@ -80,6 +80,10 @@ class MapOptions:
         """Return the part of an `array` [time, batch, ...] that is asked for."""
         return sample_excerpt(array, self.sample, self.steps, self.start, self.step)
 
+    def zoom(self, panels: list[Panel], excerpt: Excerpt) -> range:
+        """Return the steps that are asked for, or else those in which the `panels` hold their attribution."""
+        return busy_steps(*(panel.values for panel in panels)) if self.steps is None else excerpt.shown
+
     def credit_in(self, e: Explanation, sample: int) -> str:
         """Return which cells of a sample's maps are shown."""
         if is_image(e):
@@ -92,6 +96,7 @@ def map_options(options: dict[str, Any]) -> MapOptions:
     return MapOptions(**options)
 
 
+@public
 def plot_explanation(e: Explanation, **options: Any) -> Figure:
     """Draw one sample's maps with its input, for `Explanation.plot`."""
     view = map_options(options)
@@ -108,7 +113,7 @@ def plot_explanation(e: Explanation, **options: Any) -> Figure:
         for place in places:
             title = joined(target_text(e, sample, place), bias_text(e, sample, place, brief=True))
             panels.append(panel_of(e, sample, place, credit, title, view.shared_scale or str(place)))
-        return draw_panels([panels], joined(method, decision), view, excerpt)
+        return figure_of(draw_panels([panels], joined(method, decision), view, excerpt))
 
     (place,) = places
     panels = [panel_of(e, sample, place, credit, "")]
@@ -119,9 +124,10 @@ def plot_explanation(e: Explanation, **options: Any) -> Figure:
             method = method_text(e)
             panels = [panel_of(e, sample, place, part, f"Credit to {part}", part) for part in ("spikes", "silences")]
     heading = joined(f"{method}: {title_text(e, sample, place)}", decision, capital(bias_text(e, sample, place)))
-    return draw_panels([panels], heading, view, excerpt)
+    return figure_of(draw_panels([panels], heading, view, excerpt))
 
 
+@public
 def plot_explanations(
     explanations: Sequence[Explanation], titles: Sequence[str] | None = None, **options: Any
 ) -> Figure:
@@ -143,76 +149,64 @@ def plot_explanations(
     explanations = [drawable(e, view.shape) for e in explanations]
     names = checked_names(titles, len(explanations), "titles") or list(map(method_text, explanations))
     excerpt = view.excerpt(explanations[0].inputs)
-    maps = []  # The column, the Explanation, the sample and the place of each.
-    for column, e in enumerate(explanations):
-        sample = checked_sample(view.sample, len(e))
-        maps += [(column, shortened(e), sample, place) for place in chosen_maps(e, sample, view.targets, 1)]
+    chosen = [(e, checked_sample(view.sample, len(e))) for e in explanations]
+    columns = [[(shortened(e), n, place) for place in chosen_maps(e, n, view.targets, 1)] for e, n in chosen]
 
     # What all panels have in common goes into the heading, which a user's own Axes do not get.
-    question = _only({question_text(*each) for _, *each in maps})
-    decision = _only({decision_text(e, sample, excerpt) for _, e, sample, _ in maps})
-    panels = []
-    for column, e, sample, place in maps:
-        title, credit = names[column], view.credit_in(e, sample)
-        if not question or (view.ax is not None and titles is None):
-            title += f": {question_text(e, sample, place)}"
-        title = joined(title, credit_text(credit), bias_text(e, sample, place, brief=True))
-        panels.append(panel_of(e, sample, place, credit, title, (column, view.shared_scale or str(place))))
-    rows = np.reshape(panels, (len(names), -1)).T.tolist()
-    return draw_panels(rows, joined(capital(question), decision), view, excerpt)
+    question = _only({question_text(*each) for each in chain(*columns)})
+    decision = _only({decision_text(e, sample, excerpt) for e, sample, _ in chain(*columns)})
+    rows: list[list[Panel]] = [[] for _ in columns[0]]
+    for number, column in enumerate(columns):
+        for row, (e, sample, place) in zip(rows, column, strict=True):
+            title, credit = names[number], view.credit_in(e, sample)
+            if not question or (view.ax is not None and titles is None):
+                title += f": {question_text(e, sample, place)}"
+            title = joined(title, credit_text(credit), bias_text(e, sample, place, brief=True))
+            row.append(panel_of(e, sample, place, credit, title, (number, view.shared_scale or str(place))))
+    return figure_of(draw_panels(rows, joined(capital(question), decision), view, excerpt))
 
 
 def _only(texts: set[str]) -> str:
     return texts.pop() if len(texts) == 1 else ""
 
 
-@public
-def draw_panels(rows: Sequence[Sequence[Panel]], heading: str, view: MapOptions, excerpt: Excerpt) -> Figure:
-    """Draw a grid of panels under a `heading`. A single row is wrapped if it is long."""
+def draw_panels(rows: list[list[Panel]], heading: str, view: MapOptions, excerpt: Excerpt) -> list[Axes]:
+    """Draw a grid of panels under a `heading`, and return their Axes. A single row is wrapped if it is long."""
     panels = list(chain(*rows))
     if len({(len(panel.values), panel.values.ndim) for panel in panels}) > 1:
         raise InputError("Explanations side by side need the same number of steps, and all images or none.")
-    images = is_image(panels[0].source)
-    if not images and (view.frames is not None or view.channel is not None):
-        raise InputError("frames= and channel= are for image-like input; for a flattened one, pass shape=.")
-    if view.channel is not None:
-        panels = [_one_channel(panel, view.channel) for panel in panels]
-        heading += f"; channel {view.channel}"
-    zoomed = busy_steps(*(panel.values for panel in panels)) if view.steps is None else excerpt.shown
-
-    if view.frames is not None and whole_number(view.frames, "frames", 0):
-        if view.ax is not None:
-            raise InputError("frames= needs a figure of its own: leave out the Axes.")
-        if not _same_input(panels):
-            raise InputError("frames= needs explanations of the same input.")
-        axes = draw_film(panels, excerpt, zoomed, view.frames, view.colorbar)
-        set_heading(axes[0].figure, heading)
-        return figure_of(axes[0])
-    if images:
+    if panels[0].values.ndim > 2:
+        if view.channel is not None:
+            rows = [[_one_channel(panel, view.channel) for panel in row] for row in rows]
+            heading += f"; channel {view.channel}"
         if len(excerpt.shown) < excerpt.count:
-            heading += f"; steps {excerpt.shown[0]} to {excerpt.shown[-1]}"
-        axes, drawn = _draw_images(panels, len(rows), view, excerpt.shown)
+            heading += f"; {excerpt.span_text(excerpt.shown)}"
+        rows = _image_rows(rows, view, excerpt)
+        panels = list(chain(*rows))
+        bars = len({panel.group for panel in rows[-1]} - {PICTURE}) if view.colorbar else 0
+        drawn = draw_images(panels, _columns(rows, 6), bars, view.ax)
+    elif view.frames is view.channel is None:
+        drawn = _draw_over_time(panels, _columns(rows, 4), view.ax, replace(excerpt, shown=view.zoom(panels, excerpt)))
     else:
-        axes, drawn = _draw_over_time(panels, len(rows), view.ax, replace(excerpt, shown=zoomed))
+        raise InputError("frames= and channel= are for image-like input; for a flattened one, pass shape=.")
 
-    # One panel that fills its figure, or lies in the user's, carries the heading itself.
-    alone = view.ax is not None or not images
-    for ax, panel in zip(axes, panels, strict=True):
-        set_title(ax, panel.title or (heading if alone else "Attribution"))
-    if view.ax is None and (images or panels[0].title):
-        set_heading(axes[0].figure, heading)
+    axes: list[Any] = [image.axes for image in drawn]
+    if len(panels) == 1:
+        set_title(axes[0], joined(heading, panels[0].title))
+    else:
+        for ax, panel in zip(axes, panels, strict=True):
+            set_title(ax, panel.title or "Attribution")
+        if view.ax is None:
+            set_heading(ax.figure, heading)
     if view.colorbar:
-        _add_colourbars(panels, drawn)
-    return figure_of(axes[0])
+        _add_colourbars(panels, drawn, ("mean per step\n" if view.frames else "") + scale_text(panels[0].source))
+    return axes
 
 
-def _columns(count: int, rows: int, most: int) -> int:
-    """Return the columns for `count` panels. One row of more than `most` is wrapped into rows of even length."""
-    return ceil(count / (rows if rows > 1 else ceil(count / most)))
-
-
-def _same_input(panels: list[Panel]) -> bool:
-    return all(np.array_equal(panel.inputs, panels[0].inputs) for panel in panels)
+def _columns(rows: list[list[Panel]], most: int) -> int:
+    """Return the columns of a grid. A single row of more than `most` panels is wrapped evenly, or into a square."""
+    count = len(rows[0])
+    return count if len(rows) > 1 else ceil(count / ceil(count / max(most, count**0.5)))
 
 
 def _one_channel(panel: Panel, channel: int | str) -> Panel:
@@ -220,22 +214,22 @@ def _one_channel(panel: Panel, channel: int | str) -> Panel:
     return replace(panel, values=panel.values[:, index], inputs=panel.inputs[:, index])
 
 
-def _draw_images(panels: list[Panel], rows: int, view: MapOptions, steps: range) -> tuple[list[Axes], list[AxesImage]]:
-    """Draw the summed maps after their input, or each on top of its own where no one picture serves them all."""
-    input_first = view.ax is None and rows == 1 and _same_input(panels)
-    count = len(panels) + input_first
-    columns = _columns(count, rows, 6)
-    bars = min(columns, len({panel.group for panel in panels})) if view.colorbar else 0
-    axes = image_axes(view.ax, panels[0].values.shape, count, columns, bars)
-    if input_first:
-        ax = axes.pop(0)
-        set_title(ax, draw_inputs([ax], panels[0], [steps]))
-    return axes, draw_sums(axes, panels, steps, shaded=not input_first)
+def _image_rows(rows: list[list[Panel]], view: MapOptions, excerpt: Excerpt) -> list[list[Panel]]:
+    """Return the rows of a film, or else the maps in the `excerpt`, after a picture of an input that they share."""
+    panels = list(chain(*rows))
+    inputs = panels[0].inputs
+    one_input = view.ax is None and inputs is not None and all(np.array_equal(p.inputs, inputs) for p in panels)
+    if view.frames is not None and whole_number(view.frames, "frames", 0):
+        if not one_input:
+            raise InputError("frames= needs explanations of the same input, and a figure of its own, without ax=.")
+        return film(panels, excerpt, view.zoom(panels, excerpt), view.frames)
+    rows = [[during(panel, excerpt.shown) for panel in row] for row in rows]
+    return [[picture_of(row[0]), *row] for row in rows] if one_input else rows
 
 
-def _draw_over_time(panels: list[Panel], rows: int, given: Any, excerpt: Excerpt) -> tuple[list[Axes], list[AxesImage]]:
-    """Draw maps with a row for each channel and a column for each step, with the input over them."""
-    columns, shown = _columns(len(panels), rows, 4), excerpt.shown
+def _draw_over_time(panels: list[Panel], columns: int, given: Any, excerpt: Excerpt) -> list[AxesImage]:
+    """Draw and return maps with a row for each channel and a column for each step, with the input over them."""
+    shown = excerpt.shown
     channels = [(panel.values.shape[1], panel.source.channels, row_unit(panel.source)) for panel in panels]
     across, down = np.max([rows_size(count, names) for count, names, _ in channels], 0)
     width = across + max(7.8, 1.1 + 3.7 * columns)
@@ -246,29 +240,27 @@ def _draw_over_time(panels: list[Panel], rows: int, given: Any, excerpt: Excerpt
     for n, (ax, panel, values) in enumerate(zip(axes, panels, maps, strict=True)):
         blocks = Blocks(ax, values.shape, shown.start)
         drawn.append(image := blocks.draw_map(values, limits[n]))
-        blocks.draw_input(panel.inputs[shown].T, where_pale(image))
+        if panel.inputs is not None:
+            blocks.draw_input(panel.inputs[shown].T, where_pale(image))
         rule_rows(ax, len(values))
         if panel.at in shown[:-1]:
             ax.axvline(panel.at + 0.5, color=GREY, lw=0.8, ls="--")
         if not values.any():
             note(ax, "No attribution\nin these steps" if panel.values.any() else EMPTY)
         name_rows(ax, *channels[n])
-        excerpt.label(ax)
+        excerpt.label(ax, named=given is not None or n + columns >= len(axes))
         ax.axis(image.get_extent())
-        if given is None:  # A grid names the channels once a row, and the time once a column.
-            if n % columns and channels[n] == channels[n - 1]:
-                ax.set(yticks=[], ylabel="")
-            if n + columns < len(axes):
-                ax.set(xticks=[], xlabel="")
-    return axes, drawn
+        if given is None and n % columns and channels[n] == channels[n - 1]:  # A grid names its channels once a row.
+            ax.set(yticks=[], ylabel="")
+    return drawn
 
 
-def _add_colourbars(panels: list[Panel], drawn: list[AxesImage]) -> None:
-    """Add a colour bar for each group that has anything to show."""
+def _add_colourbars(panels: list[Panel], drawn: list[AxesImage], words: str) -> None:
+    """Add a colour bar for each group of maps that has anything to show. The last one gets the `words`."""
     groups: dict[Any, list[Any]] = {}
     for panel, image in zip(panels, drawn, strict=True):
         groups.setdefault(panel.group, []).append(image)
+    groups.pop(PICTURE, None)
     for images in groups.values():
         if any(image.get_array().any() for image in images):
-            words = scale_text(panels[-1].source) if drawn[-1] in images else ""
-            add_colourbar(images[0], [image.axes for image in images], words)
+            add_colourbar(images[0], [image.axes for image in images], words if drawn[-1] in images else "")

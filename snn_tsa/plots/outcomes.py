@@ -166,7 +166,7 @@ class Group:
     def __init__(self, e: Explanation, maps: np.ndarray) -> None:
         """`maps` is a mask [targets, batch] of the group's maps."""
         place, sample = np.argwhere(maps)[0]
-        self.question, self.members, self.count = question_text(e, sample, place), maps.any(0), maps.sum()
+        self.question, self.members, self.count = question_text(e, sample, place), np.asarray(maps.any(0)), maps.sum()
         self.who, self.mistaken = counted(self.count), False
         if e.task != "classes" or e.labels is None or e.prediction is None:
             return
@@ -211,7 +211,8 @@ class GroupMeans:
                 total[: blocks.shape[2]] += blocks[numbers[:, start : start + len(part)] == number].sum(0)
             start += len(part)
 
-        self.groups, self.steps, self.block = list(map(groups.get, shown)), steps, block if over_time else None
+        self.groups = [groups[number] for number in shown]
+        self.steps, self.block = steps, block if over_time else None
         self.maps = (sums.sum((1, 2)) if is_image(e) else sums.swapaxes(1, 2)) / counts[shown, None, None]
         if over_time:
             self.maps /= np.diff(firsts, append=steps)

@@ -4,6 +4,7 @@ from math import ceil
 from textwrap import fill
 from typing import Any
 
+import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
@@ -11,7 +12,6 @@ from matplotlib.figure import Figure
 
 from snn_tsa.formats.datasets import ExplainedDataset
 from snn_tsa.plots.excerpts import checked_sample, checked_starts
-from snn_tsa.plots.images import bare
 from snn_tsa.plots.maps import plot_explanation
 from snn_tsa.plots.outcomes import GroupMeans, Outcomes, SampleSet, Tally, tally
 from snn_tsa.plots.panels import is_image, joined, method_text, row_unit, scale_text
@@ -27,14 +27,13 @@ from snn_tsa.plots.style import (
     framed,
     name_columns,
     name_rows,
-    new_figure,
     note,
     public,
     rows_size,
     set_heading,
     short_names,
 )
-from snn_tsa.plots.summaries import image_columns, plot_summary
+from snn_tsa.plots.summaries import plot_summary
 from snn_tsa.values.explanation import Explanation, class_name
 
 MOST_GROUPS = 25
@@ -59,18 +58,16 @@ def _plot_overview(
     samples = SampleSet(explained, shape, credit)
     e = samples.outline
     means, table = GroupMeans(samples, MOST_GROUPS), tally(e)
-    columns = image_columns(len(means.groups))
+    columns = min(len(means.groups), 5)
     rows = ceil(len(means.groups) / columns)
     names, down = (0, 1.2) if is_image(e) else rows_size(means.maps.shape[1], e.channels)
-    widths = [4.2, names + max(4.5, 1 + 1.7 * columns)]
-    heights = [3.6, 0.7 + (min(down, 2.5) + 0.9) * rows]
-    if table:
-        widths[0] = rows_size(1, table.rows)[0] + max(2.6, 0.8 + 0.34 * len(table.columns))
-        heights[0] = 1.8 + 0.26 * len(table.rows)
-    figure = new_figure(sum(widths), max(heights))
-    left, right = figure.subfigures(1, 2, width_ratios=widths)
+    side = max(3.6, 1.2 + 0.3 * len(table.rows)) if table else 3.6
+    widths = [side + (rows_size(1, table.rows)[0] if table else 0), names + max(4.5, 1 + 1.7 * columns)]
+    height = max(side, 0.7 + (min(down, 2.5) + 0.9) * rows)
+    figure = plt.figure(figsize=(sum(widths), height), layout="constrained")
+    left, right = figure.subfigures(1, 2, False, width_ratios=widths).flat
     ax, *axes = framed([left.subplots(), *(right.add_subplot(rows, columns, n + 1) for n in range(len(means.maps)))])
-    ax.set(box_aspect=heights[0] / widths[0], anchor="N")
+    ax.set(box_aspect=1, anchor="N")
     if table:
         _draw_tally(ax, table)
     else:
@@ -86,7 +83,7 @@ def _draw_groups(axes: list[Axes], columns: int, e: Explanation, means: GroupMea
     for place, (ax, group, mean) in enumerate(zip(axes, means.groups, means.maps, strict=True)):
         ax.set(xticks=[], yticks=[])
         if is_image(e):
-            bare(ax, mean.shape)
+            ax.set_box_aspect(np.clip(len(mean) / len(mean.T), 1 / 3, 2))
         elif place % columns == 0:
             name_rows(ax, len(mean), e.channels, row_unit(e))
         image = Blocks(ax, mean.shape).draw_map(mean / (np.abs(mean).max() or 1), 1)

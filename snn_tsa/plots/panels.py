@@ -33,23 +33,28 @@ EMPTY = "The map is empty:\nevery value is zero"
 
 @dataclass(frozen=True, eq=False)
 class Panel:
-    """One map of the `source`, with its input. Both are [time, channels] or [time, channels, height, width].
+    """What one Axes shows.
 
-    `at` is the step that is explained. Panels with an equal `group` share a colour scale.
+    Attributes:
+        source: The Explanation that it comes from, for the names of things.
+        values: A map, [time, channels] or [time, channels, height, width].
+        group: Panels with an equal group share a colour scale.
+        inputs: The input of the map. A mean of several maps has none.
+        at: The step that is explained.
     """
 
-    values: np.ndarray
-    inputs: np.ndarray
     source: Explanation
-    at: int
-    title: str
-    group: Any
+    values: np.ndarray
+    title: str = ""
+    group: Any = 0
+    inputs: Any = None
+    at: int = -1
 
 
 def panel_of(e: Explanation, sample: int, place: int, credit: str, title: str, group: Any = 0) -> Panel:
     """Return the Panel of one map's `credit` to "spikes", to "silences" or to "all" cells."""
     inputs = e.inputs[:, sample]
-    return Panel(credit_to(credit, by_target(e)[0][place, :, sample], inputs), inputs, e, e.at[sample], title, group)
+    return Panel(e, credit_to(credit, by_target(e)[0][place, :, sample], inputs), title, group, inputs, e.at[sample])
 
 
 def colour_limits(panels: list[Panel], maps: list[np.ndarray]) -> np.ndarray:
@@ -90,19 +95,14 @@ def chosen_maps(e: Explanation, sample: int, asked: Any, most: int) -> list[int]
     targets = by_target(e)[1][:, sample].tolist()
     if asked is None:
         return largest(np.zeros(len(targets)) if e.target_layer else e.scores[sample, targets], most)
-    listed = list(asked) if np.ndim(asked) else [asked]
-    if not listed:
-        raise InputError("targets must name at least one class.")
-    places = []
-    for name in listed:
-        (target,) = indices(name, "targets", 1, e.scores.shape[1], e.classes)
-        if target not in targets:
-            raise InputError(
-                f"This Explanation has no map of {class_name(e, target)} for sample {sample}. "
-                'Explain with target="all" to get every class.'
-            )
-        places.append(targets.index(target))
-    return places
+    listed = asked if np.ndim(asked) else [asked]
+    wanted = [indices(name, "targets", 1, e.scores.shape[1], e.classes)[0] for name in listed]
+    if not wanted or not set(wanted) <= set(targets):
+        raise InputError(
+            f"targets must be among the maps of sample {sample}, not {asked!r}. "
+            'Explain with target="all" to get every class.'
+        )
+    return list(map(targets.index, wanted))
 
 
 def largest(sizes: np.ndarray, most: int) -> list[int]:

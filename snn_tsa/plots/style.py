@@ -54,10 +54,13 @@ Result = TypeVar("Result")
 
 
 def check_options(taker: Callable[..., Any], options: Iterable[str]) -> None:
-    """Raise an InputError that lists the options of a function or class, if it does not take all of `options`."""
+    """Raise an InputError that lists the options of a function or class, if it does not take all of `options`.
+
+    A function with `**options` hands them on to be checked.
+    """
     parameters = signature(taker).parameters
     for name in options:
-        if name not in parameters:
+        if name not in parameters and "options" not in parameters:
             known = [each.name for each in parameters.values() if each.default is not each.empty]
             raise InputError(f"There is no option {name!r} here. There are {', '.join(known)}.")
 
@@ -85,10 +88,6 @@ def _close_when_shown(figure: Figure, **_: Any) -> None:
 # Axes. All sizes are in inches.
 
 
-def new_figure(width: float, height: float) -> Figure:
-    return plt.figure(figsize=(width, height), layout="compressed")
-
-
 def panel_axes(
     given: Any, width: float, height: float, count: int = 1, columns: int = 1, advice: str = "", **grid: Any
 ) -> list[Axes]:
@@ -99,7 +98,8 @@ def panel_axes(
     """
     if given is None:
         rows = ceil(count / columns)
-        axes = np.ravel(new_figure(width, 0.7 + rows * height).subplots(rows, columns, **grid))
+        figure = plt.figure(figsize=(width, 0.7 + rows * height), layout="compressed")
+        axes = np.ravel(figure.subplots(rows, columns, **grid))
         for spare in axes[count:]:
             spare.remove()
         return framed(axes[:count])
@@ -121,14 +121,14 @@ def framed(axes: Iterable[Axes]) -> list[Axes]:
     return axes
 
 
-def figure_of(ax: Axes) -> Figure:
-    """Return the whole figure, also for Axes in a subfigure."""
-    return ax.figure.figure
+def figure_of(axes: Any) -> Figure:
+    """Return the whole figure of one Axes or of a list, also for those in a subfigure."""
+    return np.ravel(axes)[0].figure.figure
 
 
 def inches(*axes: Axes) -> np.ndarray:
     """Return the width and the height of the box around `axes`."""
-    return Bbox.union([ax.bbox for ax in axes]).size / axes[0].figure.dpi
+    return np.divide(Bbox.union([ax.bbox for ax in axes]).size, axes[0].figure.dpi)
 
 
 # Text
@@ -208,9 +208,8 @@ def name_rows(ax: Axes, count: int, names: Sequence[str] | None, unit: str = "")
 def name_columns(ax: Axes, names: Sequence[str]) -> None:
     """Label the columns with `names`. Long ones are slanted, and of very many only some show."""
     every = ceil(len(names) / 40)
-    labels = names[::every]
-    ax.set_xticks(range(0, len(names), every), labels, **LITERAL)
-    if max(map(len, labels)) > 2:
+    ax.set_xticks(range(0, len(names), every), names[::every], **LITERAL)
+    if max(map(len, names)) > 2:
         plt.setp(ax.get_xticklabels(), rotation=40, ha="right", rotation_mode="anchor")
 
 
@@ -231,7 +230,6 @@ def draw_bars(ax: Axes, values: np.ndarray, sign: int = 1, colour: str | None = 
     else:  # So many bars would be slow, and thinner than a pixel.
         ax.hlines(rows, 0, values, color=colours, lw=0.8)
     ax.axvline(0, color=GREY, lw=0.8)
-    ax.locator_params("x", nbins=4)
 
 
 def line_colour(index: int) -> str:

@@ -11,38 +11,34 @@ from matplotlib.figure import Figure
 
 from snn_tsa.errors import InputError
 from snn_tsa.plots.excerpts import Excerpt, busy_steps, excerpt_of
-from snn_tsa.plots.images import image_axes
+from snn_tsa.plots.maps import MapOptions, draw_panels
 from snn_tsa.plots.outcomes import SampleSet, Source
 from snn_tsa.plots.panels import (
     OUTPUT_WORDS,
+    Panel,
     counted,
     credit_text,
     is_image,
     joined,
     method_text,
     row_unit,
-    scale_text,
     shortened,
     target_text,
 )
-from snn_tsa.plots.pixels import Blocks
 from snn_tsa.plots.style import (
     BLUE,
     GREY,
     INK,
     RED,
-    add_colourbar,
     add_legend,
     draw_bars,
     draw_lines,
     figure_of,
     name_columns,
     name_rows,
-    note,
     panel_axes,
     public,
     rows_size,
-    set_heading,
     set_title,
     short_names,
 )
@@ -70,54 +66,36 @@ def plot_summary(
     excerpt = excerpt_of(samples.lengths.max(), steps, start, step)
     table = summary_of_parts(samples.parts(), by, samples.credit).to_numpy()
     means = table if group else table.T  # [groups, cells or steps]
-    names, counts = [], []
+    names, counts = [], np.array([], int)
     if group or e.target.ndim == 2:
         numbers, counts = np.unique(groups_of(e, group or "class"), return_counts=True)
         names = [(class_name if group == "label" else target_name)(e, number) for number in numbers]
-    between, most = ("\n", 24) if is_image(e) and axis != "step" else (", ", 40)
-    labels = [name + between + counted(count) for name, count in zip(short_names(names, most), counts, strict=True)]
+    labels = [f"{name}, {counted(count)}" for name, count in zip(short_names(names, 24), counts, strict=True)]
+    title, view = _title(e, group, samples.credit), MapOptions(steps="all", ax=ax)
 
-    image = None
-    if axis == "step" and not group:
-        axes = panel_axes(ax, 8, 2.7)
-        _draw_steps(axes[0], table, names, replace(excerpt, shown=busy_steps(table)) if steps is None else excerpt)
-    elif axis == "step":
-        across, down = rows_size(len(labels), labels)
-        axes, shown = panel_axes(ax, 7.5 + across, 0.6 + down), means[:, excerpt.shown]
-        image = Blocks(axes[0], shown.shape, excerpt.shown.start).draw_map(shown, np.abs(means).max())
-        name_rows(axes[0], len(labels), labels)
-        excerpt.label(axes[0])
-    elif is_image(e):
-        maps = means.reshape(-1, *e.inputs.shape[2:]).sum(1)
-        axes = image_axes(ax, maps.shape, len(maps), image_columns(len(maps)))
-        for panel, values, label in zip(axes, maps, labels or [""], strict=True):
-            image = Blocks(panel, values.shape).draw_map(values, np.abs(maps).max())
-            set_title(panel, label)
+    if axis == "step" and group:
+        return figure_of(draw_panels([[Panel(replace(e, channels=tuple(labels)), means.T)]], title, view, excerpt))
+    if axis != "step" and is_image(e):
+        maps = means.reshape(-1, 1, *e.inputs.shape[2:])
+        titles = ["\n".join(label.rsplit(", ", 1)) for label in labels] or [""]
+        panels = [Panel(e, values, text) for values, text in zip(maps, titles, strict=True)]
+        return figure_of(draw_panels([panels], title, view, Excerpt(1, range(1))))
+
+    if axis == "step":
+        (ax,) = panel_axes(ax, 8, 2.7)
+        _draw_steps(ax, table, names, replace(excerpt, shown=busy_steps(table)) if steps is None else excerpt)
     else:
-        across, down = rows_size(means.shape[1], e.channels)
-        axes = panel_axes(ax, across + np.clip(2.3 + 0.45 * len(means), 5.8, 13), down + 1)
-        if labels:
-            image = Blocks(axes[0], means.T.shape).draw_map(means.T, np.abs(means).max())
-            name_columns(axes[0], labels)
+        across, down = rows_size(len(means.T), e.channels)
+        (ax,) = panel_axes(ax, across + np.clip(2.3 + 0.45 * len(means), 6.8, 13), down + 1.2)
+        if labels:  # The groups take the place of a map's steps.
+            draw_panels([[Panel(e, means)]], title, replace(view, ax=ax), Excerpt(len(means), range(len(means))))
+            name_columns(ax, labels)
         else:
-            draw_bars(axes[0], means[0])
-            axes[0].set_xlabel("Attribution, summed over steps")
-        name_rows(axes[0], means.shape[1], e.channels, row_unit(e))
-
-    if not means.any():
-        note(axes[0], "Every mean is zero")
-    elif image:
-        add_colourbar(image, axes, scale_text(e))
-    title = _title(e, group, samples.credit)
-    if len(axes) == 1:
-        set_title(axes[0], joined(title, axes[0].get_title()))
-    elif ax is None:
-        set_heading(axes[0].figure, title)
-    return figure_of(axes[0])
-
-
-def image_columns(count: int) -> int:
-    return min(count, max(5, int(count**0.5)))
+            draw_bars(ax, means[0])
+            name_rows(ax, len(table), e.channels, row_unit(e))
+        ax.set_xlabel("" if labels else "Attribution, summed over steps")
+    set_title(ax, title)
+    return figure_of(ax)
 
 
 def _draw_steps(ax: Axes, table: np.ndarray, classes: list[str], excerpt: Excerpt) -> None:
@@ -141,7 +119,7 @@ def _title(e: Explanation, group: str | None, credit: str) -> str:
         title += ", by true class"
     elif group:
         title += f", by the {'neuron' if e.target_layer else OUTPUT_WORDS[e.task][0]} explained"
-    return joined(title, joined(_targets_text(e, group), credit_text(credit), by="; "))
+    return joined(joined(title, credit_text(credit), by="; "), _targets_text(e, group))
 
 
 def _targets_text(e: Explanation, group: str | None) -> str:
@@ -165,6 +143,6 @@ def _targets_text(e: Explanation, group: str | None) -> str:
 
 def _role(e: Explanation, classes: np.ndarray) -> str:
     """Return what a class for each sample is, if it is the true or the predicted one throughout."""
-    if np.array_equal(classes, e.labels):
+    if (classes == e.labels).all():
         return "the true class"
-    return "the predicted class" if np.array_equal(classes, e.prediction) else ""
+    return "the predicted class" if (classes == e.prediction).all() else ""

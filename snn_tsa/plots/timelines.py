@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from math import ceil
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
 
 from snn_tsa.errors import InputError
@@ -203,7 +205,7 @@ def _draw_strips(ax: Axes, strips: dict[str, np.ndarray], first: int, chosen: li
     height = (high - top) * max(0.06, 0.025 * rows)
     for name, on in strips.items():
         note_row(ax, top - height / 2, name, -0.01, "right")
-        for row, index in enumerate(np.flatnonzero(on.any(0)) if exclusive else chosen):
+        for row, index in enumerate(np.flatnonzero(on.any(0)).tolist() if exclusive else chosen):
             band = (top - height * (row % rows + 1) / rows, height / rows)
             colour = line_colour(index) if index in chosen else FAINT
             ax.broken_barh(bar_spans(on[:, index], first), band, color=colour, lw=0)
@@ -249,9 +251,9 @@ def plot_stream(
     top, bottom = axes[0], axes[-1]
 
     blocks = Blocks(bottom, (1, len(shown)), shown.start)
-    block = blocks.size[1]
-    means = np.stack([sums[edge : min(edge + block, shown.stop)].mean(0, float) for edge in shown[::block]], -1)
-    means = means.reshape(len(means), -1, means.shape[-1]).sum(1)
+    block, part = blocks.size[1], slice(shown.start, shown.stop)
+    cells = sums[part].reshape(len(shown), sums.shape[1], -1)
+    means = np.stack([cells[edge : edge + block].mean(0, float).sum(1) for edge in range(0, len(cells), block)], 1)
     limit = np.abs(means).max() or 1
     image = blocks.show(means, cmap=COLOURS, clim=(-limit, limit))
     title = f"Attribution to {'the predicted class' if target is None else class_name(e, target)}"
@@ -263,20 +265,28 @@ def plot_stream(
     else:
         note(bottom, "No attribution\nin these steps")
 
-    if top is not bottom:
-        strips = [(prediction, INK, slice(1, 7))]
-        if labels is not None:
-            strips = [(prediction, INK, slice(1, 4)), (labels, GREEN, slice(4, 7))]
-        for decided, colour, eighths in strips:  # A class's row is as dark as the share of steps that it holds.
-            counts = np.zeros((classes, 1, means.shape[1]))
-            np.add.at(counts, (decided[shown.start : shown.stop].astype(int), 0, np.arange(len(shown)) // block), 1)
-            bands = np.full((classes, 8, means.shape[1], 4), to_rgba(colour, 0))
-            bands[:, eighths, :, 3] = np.where(counts, 0.08 + 0.92 * counts / counts.sum(0), 0)
-            extent = (*image.get_extent()[:2], classes - 0.5, -0.5)
-            top.imshow(np.vstack(bands), extent=extent, origin="upper", aspect="auto", interpolation="none")
-        set_title(top, "Prediction" if labels is None else "Prediction (black) and label (green)")
+    if labels is not None:
+        _draw_classes(top, prediction[part], classes, image, block, INK, slice(1, 4))
+        _draw_classes(top, labels[part].astype(int), classes, image, block, GREEN, slice(4, 7))
+        set_title(top, "Prediction (black) and label (green)")
+    elif top is not bottom:
+        _draw_classes(top, prediction[part], classes, image, block, INK, slice(1, 7))
+        set_title(top, "Prediction")
     for panel, row in zip(axes, rows, strict=True):
         name_rows(panel, *row)
         rule_rows(panel, row[0])
         excerpt.label(panel, named=panel is bottom)
     return figure_of(top)
+
+
+def _draw_classes(ax: Axes, held: np.ndarray, count: int, below: AxesImage, block: int, ink: str, band: slice) -> None:
+    """Draw the class `held` at each step, in the columns of `block` steps that the image `below` has.
+
+    Each of `count` classes has a row of eight stripes. Those in `band` are as dark as its share of the steps.
+    """
+    columns = ceil(len(held) / block)
+    counts = np.bincount(held * columns + np.arange(len(held)) // block, None, count * columns).reshape(count, 1, -1)
+    stripes = np.tile(to_rgba(ink, 0), (count, 8, columns, 1))
+    stripes[:, band, :, 3] = np.where(counts, 0.08 + 0.92 * counts / counts.sum(0), 0)
+    extent = (*below.get_extent()[:2], count - 0.5, -0.5)
+    ax.imshow(np.concatenate(stripes), extent=extent, origin="upper", aspect="auto", interpolation="none")

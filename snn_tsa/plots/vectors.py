@@ -45,7 +45,7 @@ def plot_vectors(
     if ax is None:
         mimic = f"\nThe mimic, with sigma {v.sigma:.3g}, agrees on {v.agreement:.0%}" if v.sigma else ""
         set_heading(axes[0].figure, f"Explanation vectors: the gradient of {short(v.quantity)}{mimic}")
-    return figure_of(axes[0])
+    return figure_of(axes)
 
 
 def _class_text(label: Any) -> str:

@@ -311,6 +311,6 @@ def _clock(excerpt: Excerpt) -> dict[str, Any]:
     if start is not None and start.tz is not None:
         times = start + pd.to_timedelta(np.arange(excerpt.count) * (excerpt.step or 1), "s")
         offsets = (times.tz_localize(None) - times.tz_convert(None)).total_seconds()
-        changes = np.flatnonzero(np.diff(offsets, prepend=np.inf))
+        changes = np.flatnonzero(np.diff(offsets, prepend=np.inf)).tolist()
         zones = [(step, offsets[step], times[step].tzname() or "") for step in changes]
     return {"step": excerpt.step, "start": start and start.timestamp(), "zones": zones}
