@@ -107,7 +107,6 @@ class Reader:
     @torch.no_grad()
     def read(self, tape: Tape, results: list[list[Mark]], inputs: np.ndarray, by_step: bool) -> Capture:
         """The Capture of a run on `inputs` that gave these `results`, which may have come `by_step`."""
-        tape.leave_inference_mode()
         flow, batch = Flow(tape.entries, getattr(torch, self.dtype)), inputs.shape[1]
         weighted = (entry for entry in flow.entries if isinstance(entry, Call) and entry.name in WEIGHTED)
         if any(result.place.element_size() == 2 for call in weighted for result in call.results):

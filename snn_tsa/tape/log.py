@@ -135,7 +135,7 @@ class Tape(TorchDispatchMode):
         super().__init__()
         self.entries: list[Entry] = []
         self.draws: list[Tensor] = []
-        self.rearranged = self.paused = self.random = self._inference = False
+        self.rearranged = self.paused = self.random = False
         self.cells = self._number = self._thresholds = self._largest = 0
         self._next_look = LOOK_EVERY
         self.kernel: tuple[str, str] | None = None
@@ -185,13 +185,6 @@ class Tape(TorchDispatchMode):
         for operand in entry.operands:
             operand.keep()
         return [Mark(len(self.entries) - 1, operand) for operand in entry.operands]
-
-    def leave_inference_mode(self) -> None:
-        """Copy the tensors that were made in inference mode, since autograd cannot work with those."""
-        for call in self.entries if self._inference else ():
-            for operand in operands_in([*call.args, *call.results]) if isinstance(call, Call) else ():
-                if operand.held is not None and operand.held.is_inference():
-                    operand.held = operand.held.clone()
 
     def release(self, tensor: Tensor) -> None:
         """Keep what was logged of `tensor`, which is about to get another shape or storage."""
@@ -308,25 +301,22 @@ class Tape(TorchDispatchMode):
         tensors = (result,) if isinstance(result, Tensor) else result if isinstance(result, tuple | list) else ()
         for tensor in tensors:
             if isinstance(tensor, Tensor) and (key := storage(tensor)):
-                recipe = None if call.results or tensor.numel() < LARGE else _recipe(call, traits, tensor)
+                cells = tensor.numel()
+                recipe = None if call.results or cells < LARGE else _recipe(call, traits, tensor)
                 key = numbered(tensor) if recipe else key
                 self._origins[key] = origins
                 call.results.append(self._new_operand(tensor, key, origins, recipe))
-                self._count_cells(tensor)
+                self.cells += cells // 4 if recipe else cells  # About so many of those are kept after all.
+                self._largest = max(self._largest, cells)
         if self._bases and (not traits.linear or (len(signals) > 1 and call.name in {"mul", "div", *WEIGHTED})):
             for operand in signals:
                 operand.keep()
         self.entries.append(call)
-        if traits.threshold:
-            self._inference |= torch.is_inference_mode_enabled()
-            self._count_threshold(call)
-
-    def _count_cells(self, result: Tensor) -> None:
-        self.cells += (cells := result.numel())
-        self._largest = max(self._largest, cells)
-        if self.cells > self._next_look:
+        if self.cells > self._next_look and call.results:
             self._next_look = self.cells + LOOK_EVERY
-            require_room(result.device, self._largest)
+            require_room(call.results[0].device, self._largest)
+        if traits.threshold:
+            self._count_threshold(call)
 
     def _opened(self, func: Any, signal: Tensor, args: Any, kwargs: Any) -> Any:
         """Run another library's operation under the tape. It can be followed if it is written in torch."""

@@ -8,7 +8,7 @@ import torch
 
 from snn_tsa.errors import InputError
 
-LOOK_EVERY = 1 << 25
+LOOK_EVERY = 1 << 26
 """The cells that are logged between two looks at the memory."""
 ROOM_FOR_SLOPES = 16
 """The bytes that the pass back needs for each cell of the largest tensor."""

@@ -198,13 +198,15 @@ class Backward:
             if self.slopes.take(other) is not None and other.place.is_floating_point() and not reaches:
                 raise NoRule(call)
         result = call.results[0]
-        if (slopes := self.slopes.take(result)) is None or (reaches and not any(slopes.aminmax())):
+        if (slopes := self.slopes.take(result)) is None:
             return
         crossing = self.flow.crossings.get(position)
+        form = self._spikes(crossing) if crossing else self._context.form(position, call)
+        if reaches and (crossing or type(form) is not Gains) and not any(slopes.aminmax()):
+            return
         if crossing and self._stops(crossing):
             self.met[crossing] = slopes
             return
-        form = self._spikes(crossing) if crossing else self._context.form(position, call)
         if position in feedback.resets and isinstance(form, Gains):
             form.terms = [term for term in form.terms if term[0] is not feedback.resets[position]]
         looped = self._looped.take(result) if self._looped.cells else None

@@ -313,8 +313,12 @@ def _convolution(c: Context, call: Call) -> Form:
         return _any_other(c, call)
 
     def transposed(g: Tensor) -> Sequence[Tensor]:
-        unread = g.new_empty(x.place.shape)  # The slopes by the input need only its shape.
-        return aten.convolution_backward(g, unread, c.weight(weight), None, *options, (True, False, False))[:1]
+        # A search for connections mostly follows one sample, and the other images cost nothing then.
+        images: Any = g.flatten(1).any(1).nonzero()[:, 0] if c.rule == REACH else slice(None)
+        some = g[images]
+        unread = g.new_empty(len(some), *x.place.shape[1:])  # The slopes by the input need only its shape.
+        slopes = aten.convolution_backward(some, unread, c.weight(weight), None, *options, (True, False, False))[0]
+        return [slopes if len(some) == len(g) else x.zeros(c.dtype).index_copy_(0, images, slopes)]
 
     return Mapping([x], transposed)
 
@@ -505,7 +509,8 @@ def replay(call: Call, operands: list[Operand], *values: Tensor) -> Tensor:
     given = dict(zip(operands, values, strict=True))
 
     def value_of(operand: Operand) -> Tensor:
-        value = given.get(operand, operand.values)
+        value = given[operand] if operand in given else operand.values
+        value = value.clone() if value.is_inference() else value  # Autograd cannot work with those.
         return operand.restored(value) if operand.restored else value
 
     args, kwargs = substituted(call, value_of)
