@@ -1,4 +1,4 @@
-"""Untrained SpikingJelly networks that are large in one way each, for the benchmark of speed."""
+"""Untrained networks for the benchmarks of speed, which are large in one way each or can be made so."""
 
 import torch
 from spikingjelly.activation_based import functional, layer, neuron, surrogate
@@ -59,3 +59,33 @@ def deep(batch=8, width=32, depth=100):
         nn.init.normal_(linear.weight, std=(2 / width) ** 0.5)
         nn.init.constant_(linear.bias, 0.3)
     return nn.Sequential(*layers, nn.Linear(width, 10)), 2 * torch.rand(batch, width)
+
+
+class Gated(nn.Module):
+    """Layers of hand-written neurons on [time, batch, 16]. With a `gate` on their currents they have no Network."""
+
+    def __init__(self, width=32, depth=2, gate=True):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(inputs, width) for inputs in [16] + [width] * (depth - 1))
+        self.head, self.gate = nn.Linear(width, 4), gate
+        for linear in self.layers:
+            nn.init.normal_(linear.weight, std=2.5 / linear.in_features**0.5)
+
+    def forward(self, x):
+        membranes, outputs = [0] * len(self.layers), []
+        for spikes in x:
+            for number, linear in enumerate(self.layers):
+                current = linear(spikes)
+                u = 0.8 * membranes[number] + (current * current.sigmoid() if self.gate else current)
+                spikes = surrogate.atan.apply(u - 1, 2.0)
+                membranes[number] = u * (1 - spikes.detach())
+            outputs.append(self.head(spikes))
+        return torch.stack(outputs)
+
+
+def gated(steps=20, batch=8, **sizes):
+    return Gated(**sizes), torch.empty(steps, batch, 16).bernoulli_(0.3)
+
+
+def gated_stream():
+    return Gated(), torch.empty(3000, 16).bernoulli_(0.3)

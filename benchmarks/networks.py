@@ -1,5 +1,7 @@
 """The snnTorch networks and the timer that the benchmarks share."""
 
+import ctypes
+import gc
 import platform
 import re
 import resource
@@ -63,12 +65,37 @@ def machine():
         re.findall(r"(?:model name|cpu family|model)\s*: (.*)", details.read_text())[:3] if details.exists() else []
     )
     name = "{2} (family {0}, model {1})".format(*fields) if len(fields) == 3 else platform.processor()
-    return f"{name}, {torch.get_num_threads()} threads, torch {torch.__version__}, snnTorch {snn.__version__}"
+    return f"{name}, torch {torch.__version__}, snnTorch {snn.__version__}"
 
 
 def peak_memory():
     """The most MB that this process has held."""
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def added_memory(job, device="cpu"):
+    """The MB that `job` adds, at its peak, to what the process holds. On the CPU this needs Linux."""
+    if device != "cpu":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        job()
+        return (torch.cuda.max_memory_allocated() - before) / 2**20
+
+    def peak():
+        return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 2**10
+
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from what is held now.
+    before = peak()
+    job()
+    return peak() - before
+
+
+def now():
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
 
 def times_in_turns(*jobs, turns):
@@ -77,7 +104,7 @@ def times_in_turns(*jobs, turns):
     for turn in range(turns):
         for number, job in enumerate(jobs):
             job()
-            start = time.perf_counter()
+            start = now()
             job()
-            times[number, turn] = time.perf_counter() - start
+            times[number, turn] = now() - start
     return times
