@@ -509,7 +509,7 @@ def replay(call: Call, operands: list[Operand], *values: Tensor) -> Tensor:
     given = dict(zip(operands, values, strict=True))
 
     def value_of(operand: Operand) -> Tensor:
-        value = given[operand] if operand in given else operand.values
+        value = values_of(given.get(operand, operand))
         value = value.clone() if value.is_inference() else value  # Autograd cannot work with those.
         return operand.restored(value) if operand.restored else value
 
