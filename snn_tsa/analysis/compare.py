@@ -129,6 +129,7 @@ def _side(runner: Runner, request: Request, other: Side | None = None) -> Side:
         recording = run.recording()
         if other:
             _check_comparable(other, (runner.batch, run.scores.shape[1]), run.objective.task)
+            # Each hidden layer in turn passes on the spikes that it has in the other model.
             for name, match in _spike_matches(other.recording, recording).items():
                 if match in run.fired and not recording.rounded:  # A rerun would not round as the platform did.
                     own, spikes = recording.spikes[match], spike_counts(take(other.recording, samples), name)
@@ -200,6 +201,7 @@ def _ann_side(model: Any, x: np.ndarray, batches: list[slice], converted: Side) 
 
 
 def _comparison(a: Side, b: Side) -> Comparison:
+    """Hold the two sides against each other: first their decisions, and then layer by layer."""
     objective, labels = b.objective, b.explanation.labels
     before, after = (Decisions(side.course[-1], objective.prediction(side.course[-1])) for side in (a, b))
     right: Any = share_alike(before.prediction, labels), share_alike(after.prediction, labels)

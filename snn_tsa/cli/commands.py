@@ -124,11 +124,12 @@ def inspect(
     """
     path, clock = files.network, {}
     saved = is_saved(path)
+    unused = files.for_events if saved else files.flags_of(snn_tsa.load)
     value: Any
     if files.inputs:
         job = job_of(files)
         value, clock = snn_tsa.record(job.network, **job.input), job.clock
-    elif files.channels or files.window or files.static or (files.for_events if saved else files.for_load):
+    elif files.channels or files.window or files.static or unused:
         raise InputError(f"Not all of these options apply to {path} alone. See --help.")
     else:
         value = files.load(path) if saved else naming_flags(snn_tsa.read_events, path, **files.for_events)
@@ -174,7 +175,7 @@ def check(
 @reads_files
 def explain(
     files: Files,
-    method: str = Option("auto", help="auto, gradient, path-s, path-ns, tsa-ns, tsa-s and others."),
+    method: str = Option("auto", help="auto, gradient, path-s, path-ns, lrp, tsa-ns, tsa-s and others."),
     target: str | None = Option(None, help="A class by name or number, or all. Else the predicted."),
     against: str | None = Option(None, help="A class to contrast the target with."),
     labels: str | None = LABELS,

@@ -26,6 +26,13 @@ if TYPE_CHECKING:
 _reading = partial(Option, None, rich_help_panel="Reading the files")
 
 
+def _moment(text: str) -> float | str:
+    """A number of seconds, or else the text of a date and time."""
+    with suppress(ValueError):
+        return float(text)
+    return text
+
+
 @dataclass
 class Files:
     """The arguments that name a command's files, and the options that say how to read them."""
@@ -38,8 +45,10 @@ class Files:
     exporter: str | None = _reading(help="For a .nir graph: the tool that wrote it, or nir for none.")
     input_shape: tuple[int, int, int] | None = _reading(help="For a netx file: its images' size.", metavar="C H W")
     step: float | None = _reading(help="Seconds in a step of the input files. By default the network's.")
-    start: str | None = _reading(help="Where to start in the input files: a date and time, or seconds.")
-    end: str | None = _reading(help="Where to end.")
+    start: Any = _reading(
+        help="Where to start in the input files: a date and time, or seconds.", parser=_moment, metavar="TIME"
+    )
+    end: Any = _reading(help="Where to end.", parser=_moment, metavar="TIME")
     read: list[str] | None = _reading(
         help="Another option of read_events, such as dayfirst=true, time_unit=ms or item=3.", metavar="NAME=VALUE"
     )
@@ -49,28 +58,22 @@ class Files:
         help="Each input is a static array of samples, shown for N steps.", min=1, metavar="N"
     )
 
-    @property
-    def for_load(self) -> dict[str, Any]:
-        """The keywords of `load` that the user gave."""
-        return {name: getattr(self, name) for name in _keywords(snn_tsa.load) if getattr(self, name) is not None}
+    def flags_of(self, function: Callable) -> dict[str, Any]:
+        """Those keywords of `load` or of `read_events` that the user gave by flags of their own."""
+        return {name: value for name, value in vars(self).items() if value is not None and name in _keywords(function)}
 
     @property
     def for_events(self) -> dict[str, Any]:
-        """The keywords of `read_events` that the user gave."""
+        """All keywords of `read_events` that the user gave."""
         options, known = settings(self.read, "--read"), _keywords(snn_tsa.read_events)
-        for name in ("step", "start", "end"):
-            if (value := getattr(self, name)) is not None:
-                options[name] = value
-                with suppress(ValueError):
-                    options[name] = float(value)
         if unknown := options.keys() - known:
             raise InputError(f"--read knows {', '.join(known)}, but not {min(unknown)}.")
-        return options
+        return options | self.flags_of(snn_tsa.read_events)
 
     def load(self, path: Path, beside: Path | None = None) -> Any:
         """What `path` holds. The options of `load` are not for a saved value `beside` a file of another tool."""
         own = [file.suffix.lower() in (".h5", ".hdf5") for file in (path, beside or path)]
-        return naming_flags(snn_tsa.load, path, **{} if own == [True, False] else self.for_load)
+        return naming_flags(snn_tsa.load, path, **{} if own == [True, False] else self.flags_of(snn_tsa.load))
 
     def protect(self, out: Path, other: Path | None = None) -> None:
         """Refuse to write `out` if the command reads it, under whatever name or link. It also reads `other`."""
@@ -222,6 +225,8 @@ def job_of(files: Files, *, any_lengths: bool = False, beside: Path | None = Non
     samples, starts, steps = [], [], set()
     for path in files.inputs:
         x, names, dated = _input_in(path, network, options, static)
+
+        # Put the channels in the network's order. A network without names takes those of the first file.
         if names and not network.channels and (len(names),) == network.input_shape:
             network = replace(network, channels=names)
         names = names or order
@@ -230,15 +235,16 @@ def job_of(files: Files, *, any_lengths: bool = False, beside: Path | None = Non
             if sorted(position) != sorted(map(folded, network.channels)):
                 raise InputError(f"{path} was recorded with other channels than the network's.")
             x = x[:, :, [position[folded(name)] for name in network.channels]]
+
+        # Cut the input into windows, and note the time at which each starts.
         length = window or len(x)
         if len(x) < length:
             raise InputError(f"{path} has {len(x)} steps, fewer than --window {window}.")
         if rest := len(x) % length:
             warn(f"The last {rest} steps of {path} do not fill a window, so they are left out.")
         for first in range(0, len(x) - rest, length):
-            for sample in x[first : first + length].swapaxes(0, 1):
-                samples.append(sample)
-                starts.append(dated and pd.Timestamp(dated.start) + pd.Timedelta(seconds=first * dated.step))
+            samples.extend(x[first : first + length].swapaxes(0, 1))
+            starts += [dated and pd.Timestamp(dated.start) + pd.Timedelta(seconds=first * dated.step)] * x.shape[1]
         if dated:
             steps.add(dated.step)
 
