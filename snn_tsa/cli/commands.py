@@ -175,7 +175,7 @@ def check(
 @reads_files
 def explain(
     files: Files,
-    method: str = Option("auto", help="auto, gradient, path-s, path-ns, lrp, tsa-ns, tsa-s and others."),
+    method: str = Option("auto", help="Any method of snn_tsa.explain, such as gradient, path-s or tsa-ns."),
     target: str | None = Option(None, help="A class by name or number, or all. Else the predicted."),
     against: str | None = Option(None, help="A class to contrast the target with."),
     labels: str | None = LABELS,

@@ -236,15 +236,16 @@ def job_of(files: Files, *, any_lengths: bool = False, beside: Path | None = Non
                 raise InputError(f"{path} was recorded with other channels than the network's.")
             x = x[:, :, [position[folded(name)] for name in network.channels]]
 
-        # Cut the input into windows, and note the time at which each starts.
+        # Cut each sample into windows, and note the time at which each starts.
         length = window or len(x)
         if len(x) < length:
             raise InputError(f"{path} has {len(x)} steps, fewer than --window {window}.")
         if rest := len(x) % length:
             warn(f"The last {rest} steps of {path} do not fill a window, so they are left out.")
-        for first in range(0, len(x) - rest, length):
-            samples.extend(x[first : first + length].swapaxes(0, 1))
-            starts += [dated and pd.Timestamp(dated.start) + pd.Timedelta(seconds=first * dated.step)] * x.shape[1]
+        for sample in x.swapaxes(0, 1):
+            for first in range(0, len(x) - rest, length):
+                samples.append(sample[first : first + length])
+                starts.append(dated and pd.Timestamp(dated.start) + pd.Timedelta(seconds=first * dated.step))
         if dated:
             steps.add(dated.step)
 

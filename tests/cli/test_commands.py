@@ -107,6 +107,13 @@ def test_windows_are_samples_and_a_recording_brings_its_own_input(run):
     assert run("explain run.h5 --json") == run("explain net.h5 run.h5 --json")
 
 
+def test_the_windows_of_a_batch_follow_each_other_sample_by_sample(run):
+    run("inspect net.h5 batch.npy --window 4 --out run.h5")
+    x, windows = np.load("batch.npy"), snn_tsa.load("run.h5").inputs
+    np.testing.assert_array_equal(windows[:, 0::2], x[:4])
+    np.testing.assert_array_equal(windows[:, 1::2], x[4:])
+
+
 def test_a_network_without_names_takes_a_table_in_its_order_and_asks_for_that_of_a_log(run, tmp_path):
     replace(NETWORK, channels=None).save("bare.h5")
     table = pd.DataFrame(X[:, 0], columns=list("cab"))
