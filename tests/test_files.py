@@ -83,7 +83,7 @@ def test_ctrl_c_waits_for_a_write_and_keeps_the_old_file(tmp_path):
 
 
 ONE_KERNEL = """
-from snn_tsa.engine.kernels.compiling import compiled
+from snn_tsa.engine.compiling import compiled
 from snn_tsa.values.network import neurons
 
 def gain(x):

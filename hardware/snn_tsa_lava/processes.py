@@ -249,10 +249,9 @@ def _on_the_host(recording: Recording, name: str) -> np.ndarray:
     """The values of a layer without neurons, computed from the layers before it."""
     # The engine imports torch, which takes seconds, and which Lava's worker and most runs can do without.
     from snn_tsa.engine.forward import signals_of
-    from snn_tsa.engine.replay import currents_from
     from snn_tsa.engine.tensors import array
 
-    return array(currents_from(recording.network, name, signals_of(recording, "cpu"), None)).copy()
+    return array(signals_of(replace(recording, initial_state={})).current(name))
 
 
 def blueprint(plan: Plan, custom: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from snn_tsa.engine.operations import on_device
+from snn_tsa.engine.chain import on_device
 from snn_tsa.engine.tensors import delayed, tensor
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.runs.batching import slices

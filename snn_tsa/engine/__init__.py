@@ -1,6 +1,9 @@
-"""The engine: a Network and an input give a Recording, and a pass back through it gives gradients."""
+"""The engine: a Network and an input give a Recording, and a pass back through it gives gradients.
 
-from snn_tsa.engine.forward import resume, simulate
-from snn_tsa.engine.replay import infer_membranes
+`forward` and `backward` take a whole Network through its layers. They use a `chain` for each connection, and the loops
+over time in `cells` and `adjoints` for each layer's neurons. `tangents` runs the pass back the other way, for streams.
+"""
+
+from snn_tsa.engine.forward import infer_membranes, resume, simulate
 
 __all__ = ["infer_membranes", "resume", "simulate"]

@@ -1,53 +1,81 @@
-"""A connection on a device: its operations over all steps at once, forward and backward."""
+"""A connection on a device: its operations over all steps at once, forward and backward.
+
+On the CPU, the kernels of `products.py` take over where they are faster than torch.
+"""
+
+from collections.abc import Callable
+from copy import copy
+from functools import cached_property, partial
+from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.engine.operations import Pass, prepare
-from snn_tsa.engine.tensors import Device, array, delayed, full_precision
+from snn_tsa.engine import products
+from snn_tsa.engine.tensors import Device, array, delayed, empty, flat, full_precision, tensor
 from snn_tsa.values.network import Connection, Network
 from snn_tsa.values.network.graph import shapes_along
-from snn_tsa.values.network.operations import Bias, Linear, Nonlinear, Reshape
+from snn_tsa.values.network.operations import Bias, Conv, Linear, MaxPool, Nonlinear, Operation, Reshape, Shape
 
+WIDE = 32
+"""The inputs and outputs from which a matrix is not narrow."""
+
+Backward = Callable[[Tensor, Tensor], Tensor]
 Operands = dict[int, Tensor]
 """What each nonlinear operation of a chain was given, by its place in the chain. The way back needs it."""
+
+
+class Pass(NamedTuple):
+    """The rules of an `Operation` on a device. Only a nonlinear one has a way back `on_paths` of its own.
+
+    `at_events`, where there is one, is a faster `backward` that is right only where `x` is nonzero.
+    """
+
+    forward: Callable[[Tensor], Tensor]
+    backward: Backward
+    on_paths: Backward | None = None
+    at_events: Backward | None = None
 
 
 class Chain:
     """A connection that is ready to run on [time, batch, ...] tensors."""
 
     def __init__(self, network: Network, connection: Connection, device: Device) -> None:
-        self.connection = connection
+        self.connection, self._dtype, self._shapes = connection, network.dtype, shapes_along(network, connection)
         self.has_bias = any(isinstance(operation, Bias) for operation in connection.operations)
-        self.is_affine = not any(isinstance(operation, Nonlinear) for operation in connection.operations)
-        self._shapes = shapes_along(network, connection)
-        self._passes = [
-            prepare(operation, shape, network.dtype, device)
+        self._steps = [
+            (operation, prepare(operation, shape, network.dtype, device))
             for operation, shape in zip(connection.operations, self._shapes, strict=False)
         ]
 
     def forward(self, arriving: Tensor, operands: Operands | None = None) -> Tensor:
         """The current that the signal `arriving` gives. `operands` is filled, if it is given."""
-        x, fresh = arriving.flatten(0, 1), False
-        for i, (operation, step) in enumerate(zip(self.connection.operations, self._passes, strict=True)):
-            if operands is not None and isinstance(operation, Nonlinear):
-                operands[i] = x.unflatten(0, arriving.shape[:2])
-            with full_precision(x):
-                x = x.add_(_bias(step, x)) if fresh and isinstance(operation, Bias) else step.forward(x)
-            fresh = fresh or not isinstance(operation, Reshape)
+        x, is_own = arriving.flatten(0, 1), False
+        with full_precision(x):
+            for i, (operation, step) in enumerate(self._steps):
+                if operands is not None and step.on_paths:
+                    operands[i] = x.unflatten(0, arriving.shape[:2])
+                x = x.add_(_bias(step, x)) if is_own and isinstance(operation, Bias) else step.forward(x)
+                is_own = is_own or not isinstance(operation, Reshape)
         return x.unflatten(0, arriving.shape[:2])
+
+    def of_silence(self, sent: Tensor) -> Tensor:
+        """The current [1, 1, ...] that the biases give while a source like `sent` is silent."""
+        return self.forward(torch.zeros_like(sent[:1, :1]))
 
     def current(self, sent: Tensor, operands: Operands | None = None) -> Tensor:
         """The current that the source's signal gives, after the connection's delay."""
+        current = self.forward(sent, operands)
         if not self.connection.delay:
-            return self.forward(sent, operands)
-        first = self.forward(torch.zeros_like(sent[:1, :1]))[0] if self.has_bias else 0.0
-        return delayed(self.forward(sent, operands), first, self.connection.delay)
+            return current
+        return delayed(current, self.of_silence(sent) if self.has_bias else 0.0, self.connection.delay)
 
     def operands(self, arriving: Tensor) -> Operands:
+        """The Operands for the signal `arriving`. An affine chain has none."""
         found: Operands = {}
-        if not self.is_affine:
+        if any(step.on_paths for _, step in self._steps):
             self.forward(arriving, found)
         return found
 
@@ -60,37 +88,155 @@ class Chain:
         bias_share: np.ndarray | None = None,
         events: Tensor | None = None,
     ) -> Tensor:
-        """From the gradient by the current to the gradient by the arriving signal.
+        """The gradient by the arriving signal, from the `gradient` by the current.
 
         Each bias, times the gradient where it enters, is added to `bias_share` [batch] if that is given. Given the
         arriving signal as `events`, the result need only be right where that is nonzero.
         """
-        operations, lead = self.connection.operations, gradient.shape[:2]
-        first = next((i for i, operation in enumerate(operations) if not isinstance(operation, Reshape)), None)
-        g = gradient.flatten(0, 1)
-        for i, step in reversed(list(enumerate(self._passes))):
-            if isinstance(operations[i], Bias) and bias_share is not None:
-                total = torch.sum(g.unflatten(0, lead), 0, out=torch.empty_like(g[: lead[1]]))
-                bias_share += array(total.mul_(_bias(step, g))).sum(tuple(range(1, g.ndim)))
-            with full_precision(g):
+        g, lead = gradient.flatten(0, 1), gradient.shape[:2]
+        with full_precision(g):
+            for i, (operation, step) in reversed(list(enumerate(self._steps))):
+                shape, is_first = (len(g), *self._shapes[i]), all(type(o) is Reshape for o, _ in self._steps[:i])
+                if isinstance(operation, Bias) and bias_share is not None:
+                    total = torch.sum(g.unflatten(0, lead), 0, out=torch.empty_like(g[: lead[1]]))
+                    bias_share += array(total.mul_(_bias(step, g))).sum(tuple(range(1, g.ndim)))
                 if step.on_paths:
                     g = (step.on_paths if on_paths else step.backward)(g, operands[i].flatten(0, 1))
-                elif step.at_events and events is not None and i == first:
-                    g = step.at_events(g, events.reshape(len(g), *self._shapes[i]))
+                elif step.at_events and events is not None and is_first:
+                    g = step.at_events(g, events.reshape(shape))
                 else:
-                    shape = (len(g), *self._shapes[i])
-                    g = step.backward(g, g.new_empty_strided(shape, [0] * len(shape)))
+                    g = step.backward(g, g.new_empty(()).expand(shape))
         return g.unflatten(0, lead)
 
-    def as_feedback(self, like: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        """For a layer's own loop: its weights [neurons, neurons] or factors [1, neurons], and the biases."""
-        silence = torch.zeros_like(like[:1, :1])
-        matrices = [operation.weight.T for operation in self.connection.operations if isinstance(operation, Linear)]
-        offset = array(self.forward(silence).flatten())
-        weights = matrices[0] if matrices else array(self.backward(silence + 1, {})).reshape(1, -1)
-        return np.array(weights, offset.dtype, order="C"), offset
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        """An affine chain on the CPU as one matrix [inputs, outputs], without its biases."""
+        before, after = self._shapes[0], self._shapes[-1]
+        if prod(before) > prod(after):
+            return array(flat(self.backward(self._units(after)[None], {})[0]).T.contiguous())
+        rows = self._units(before)
+        for operation, step in self._steps:
+            rows = rows if isinstance(operation, Bias) else step.forward(rows)
+        return array(flat(rows))
+
+    def _units(self, shape: Shape) -> Tensor:
+        return tensor(np.eye(prod(shape), dtype=self._dtype), self._dtype).view(-1, *shape)
 
 
 def _bias(step: Pass, rows: Tensor) -> Tensor:
     """A bias as one row that lies in memory as `rows` do, which torch works through several times faster."""
     return step.forward(torch.zeros_like(rows[:1]))
+
+
+def on_device(operation: Operation, dtype: str, device: Device) -> Any:
+    """A copy of `operation` whose arrays are tensors."""
+    loaded = copy(operation)
+    for name, value in vars(operation).items():
+        if isinstance(value, np.ndarray | np.floating):
+            vars(loaded)[name] = tensor(np.asarray(value), "int64" if name == "index" else dtype, device)
+    return loaded
+
+
+def prepare(operation: Operation, shape: Shape, dtype: str, device: Device) -> Pass:
+    """The fastest rules for `operation` on rows of `shape`."""
+    match operation if torch.device(device).type == "cpu" else None:
+        case Linear(weight) if min(weight.shape) < WIDE:
+            return Pass(partial(_narrow, weight.T), partial(_narrow, weight))
+        case Linear(weight):
+            return _wide(tensor(weight.T, dtype))
+        case Conv(stride=(1, 1), dilation=(1, 1), groups=1) as conv:
+            return _conv(conv, on_device(conv, dtype, device), shape)
+        case MaxPool() as pool:
+            return _max_pool(pool, shape)
+    plain = on_device(operation, dtype, device)
+    return Pass(plain.forward, plain.backward, plain.backward_on_paths if isinstance(plain, Nonlinear) else None)
+
+
+def _narrow(weights: np.ndarray, x: Tensor, _: object = None) -> Tensor:
+    """`x @ weights`. The kernel's innermost loop takes the matrix's longer side."""
+    rows = np.ascontiguousarray(array(x)).reshape(-1, len(weights))
+    result = np.empty((len(rows), weights.shape[1]), rows.dtype)
+    if len(weights) < WIDE:
+        products.linear(rows, np.ascontiguousarray(weights, rows.dtype), 1.0, result, np.empty(len(rows), bool))
+    else:
+        products.dots(rows, np.ascontiguousarray(weights.T, rows.dtype), result)
+    return torch.from_numpy(result.reshape(*x.shape[:-1], -1))
+
+
+def _wide(weights: Tensor) -> Pass:
+    """The rules of a matrix of `weights` [inputs, outputs]."""
+    inputs, outputs = weights.shape
+
+    def forward(x: Tensor) -> Tensor:
+        rows = x.reshape(-1, inputs)
+        result = _by_events(products.linear, (rows, weights, products.CROWDED), outputs, rows, lambda x: x @ weights)
+        return result.view(*x.shape[:-1], outputs)
+
+    def backward(g: Tensor, _: object = None) -> Tensor:
+        return g @ weights.T
+
+    def at_events(g: Tensor, x: Tensor) -> Tensor:
+        g = g.reshape(-1, outputs)
+        return _by_events(products.linear_backward, (x.reshape(-1, inputs), g, weights), inputs, g, backward).view_as(x)
+
+    return Pass(forward, backward, at_events=at_events)
+
+
+def _conv(conv: Conv, plain: Any, shape: Shape) -> Pass:
+    """The rules of a convolution of stride 1, which torch runs as `plain`."""
+    after = outputs, height, width = conv.shape_after(shape)
+    # Mirrored in width, the part of a kernel's line that meets a line of the result is one run of memory.
+    weights, (lines, span) = flat(plain.weight.flip(3).permute(1, 2, 3, 0)), conv.weight.shape[2:]
+    row, column, line = np.indices((*shape[1:], lines)).reshape(3, -1, lines)
+    row, left = row + conv.padding[0] - line, column + conv.padding[1] - span + 1
+    start, stop = left.clip(0), (left + span).clip(max=width)
+    length = (stop - start) * (row >= 0) * (row < height)
+    runs = (outputs * np.stack([line * span + start - left, row * width + start, length], 2)).astype(np.uintp)
+
+    def forward(x: Tensor) -> Tensor:
+        maps = _by_events(products.conv, (flat(x), weights, runs), prod(after), x, lambda x: _pixels(plain.forward(x)))
+        return _images(maps, after)
+
+    def at_events(g: Tensor, x: Tensor) -> Tensor:
+        arguments = flat(x), flat(_pixels(g)), weights, runs
+        cells = _by_events(products.conv_backward, arguments, prod(shape), g, lambda g: plain.backward(g, x[: len(g)]))
+        return cells.view_as(x)
+
+    return Pass(forward, plain.backward, at_events=at_events)
+
+
+def _max_pool(pool: MaxPool, shape: Shape) -> Pass:
+    members = pool.members(shape)
+
+    def forward(x: Tensor) -> Tensor:
+        best = empty(x, len(x), len(members), shape[0])
+        products.maxima(array(_pixels(x)), members, array(best))
+        return _images(best, pool.shape_after(shape))
+
+    def on_paths(g: Tensor, x: Tensor) -> Tensor:
+        shares = empty(x, len(x), prod(shape[1:]), shape[0])
+        products.share_among_maxima(array(_pixels(x)), members, array(_pixels(g)), array(shares))
+        return _images(shares, shape)
+
+    return Pass(forward, pool.backward, on_paths)
+
+
+def _pixels(images: Tensor) -> Tensor:
+    """[rows, channels, height, width] as [rows, pixels, channels]."""
+    return images.flatten(2).mT.contiguous()
+
+
+def _images(pixels: Tensor, shape: Shape) -> Tensor:
+    """Rows of `shape`, from rows in which the channels of a pixel lie side by side."""
+    return pixels.view(-1, *shape[1:], shape[0]).permute(0, 3, 1, 2)
+
+
+def _by_events(kernel: Any, arguments: tuple[Any, ...], width: int, rows: Tensor, otherwise: Any) -> Tensor:
+    """Flat rows of this `width` from `kernel`, and from `otherwise(rows)` where the kernel finds a row crowded."""
+    result, crowded = empty(rows, len(rows), width), np.empty(len(rows), bool)
+    kernel(*(array(part.contiguous()) if isinstance(part, Tensor) else part for part in (*arguments, result)), crowded)
+    if crowded.all():
+        return flat(otherwise(rows))
+    if crowded.any():
+        result[crowded] = otherwise(rows[crowded]).flatten(1)
+    return result

@@ -1,50 +1,51 @@
 """Run a Network: connections over all steps at once, and a loop over time for the neurons."""
 
-from dataclasses import dataclass, field
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.engine import dynamics, plain
-from snn_tsa.engine.cells import Cells, cells_of, flat
+from snn_tsa.engine.adjoints import History
+from snn_tsa.engine.cells import Cells, advance, cells_of, replayed
 from snn_tsa.engine.chain import Chain, Operands
-from snn_tsa.engine.kernels import neurons as kernels
-from snn_tsa.engine.kernels import recurrence
-from snn_tsa.engine.tensors import Device, array, empty, tensor
+from snn_tsa.engine.tensors import Device, array, empty, flat, tensor
 from snn_tsa.errors import InputError
 from snn_tsa.values.network import INPUT, Connection, Network, State
 from snn_tsa.values.network.graph import incoming, stages
+from snn_tsa.values.network.operations import Bias, Nonlinear, Reshape, Scale
 from snn_tsa.values.recording import Recording
 
-
-class Parts(NamedTuple):
-    """A layer, ready for a batch on a device: its incoming connections, and its neurons if it has any."""
-
-    chains: list[Chain]
-    cells: Cells | None
+LARGEST_LOOP = 512
+"""The neurons above which a step's product takes so long that BLAS gains more than Python loses."""
 
 
 @dataclass(frozen=True)
 class Signals:
-    """The input, and the spikes and membranes of the layers so far, as [time, batch, ...] tensors.
+    """A run of `network` from `state`: its input, and the activity of the layers so far, as [time, batch, ...] tensors.
 
-    A run also leaves its `operands`, and each layer's chains and cells in `parts`, for a pass back to use again.
+    It keeps the `operands` and the `prepared` chains of its connections, for a pass back to use again.
     """
 
+    network: Network
+    state: dict[str, State]
     inputs: Tensor
-    spikes: dict[str, Tensor]
-    membranes: dict[str, Tensor]
-    operands: dict[Connection, Operands] = field(default_factory=dict)
-    parts: dict[str, Parts] = field(default_factory=dict)
+    spikes: dict[str, Tensor] = field(default_factory=dict)
+    membranes: dict[str, Tensor] = field(default_factory=dict)
+    operands: dict[Chain, Operands] = field(default_factory=dict)
+    prepared: dict[str, list[Chain]] = field(default_factory=dict)
 
-    def during(self, steps: slice) -> "Signals":
-        spikes, membranes = (
-            {name: values[steps] for name, values in part.items()} for part in (self.spikes, self.membranes)
+    def before(self, step: int) -> "Signals":
+        """The same run, ended before `step`."""
+
+        def cut(tensors: dict) -> dict:
+            return {key: values[:step] for key, values in tensors.items()}
+
+        operands = {chain: cut(operands) for chain, operands in self.operands.items()}
+        return replace(
+            self, inputs=self.inputs[:step], spikes=cut(self.spikes), membranes=cut(self.membranes), operands=operands
         )
-        return Signals(self.inputs[steps], spikes, membranes)
 
     def sent(self, connection: Connection) -> Tensor:
         if connection.source == INPUT:
@@ -53,16 +54,72 @@ class Signals:
             return self.spikes[connection.source]
         return self.membranes[connection.source]
 
+    def chains(self, name: str) -> list[Chain]:
+        """The connections into a layer."""
+        if name not in self.prepared:
+            self.prepared[name] = [Chain(self.network, c, self.inputs.device) for c in incoming(self.network, name)]
+        return self.prepared[name]
 
-def signals_of(recording: Recording, device: Device, steps: slice = slice(None)) -> Signals:
-    def load(values: np.ndarray) -> Tensor:
-        return tensor(values[steps], recording.network.dtype, device)
+    def cells(self, name: str) -> Cells:
+        network, inputs = self.network, self.inputs
+        return cells_of(network.layers[name], inputs.shape[1], self.state.get(name), network.dtype, inputs.device)
 
-    return Signals(
-        load(recording.inputs),
-        {name: load(values) for name, values in recording.spikes.items()},
-        {name: load(values) for name, values in recording.membranes.items()},
-    )
+    def under_way(self, name: str) -> list[Tensor]:
+        """The input that was under way to a layer at the start, for each of the first steps."""
+        drives = self.state[name].under_way if name in self.state else []
+        return [tensor(drive, self.network.dtype, self.inputs.device) for drive in drives]
+
+    def current(self, name: str, without: Iterable[Chain] = ()) -> Tensor:
+        """A layer's input current as a new tensor. Some of its chains may be left out."""
+        total = None
+        for chain in (chain for chain in self.chains(name) if chain not in without):
+            sent = self.sent(chain.connection)
+            current = chain.current(sent, self.operands.setdefault(chain, {})).contiguous()
+            if total is None:
+                total = current.clone() if current.data_ptr() == sent.data_ptr() else current
+            else:
+                total += current
+        if total is None:
+            total = self.inputs.new_zeros(*self.inputs.shape[:2], *self.network.layers[name].shape)
+        for step, drive in enumerate(self.under_way(name)[: len(total)]):
+            total[step] += drive
+        return total
+
+    def history(self, name: str, cells: Cells, *, rounded: bool = False) -> History:
+        """What a layer's `cells` did. With `rounded`, it also has the `exact` crossings."""
+        recorded = spikes, membranes = flat(self.spikes[name]), flat(self.membranes[name])
+        history = History(spikes, membranes, crossings=membranes)
+        if cells.dynamics:
+            return history._replace(states=replayed(cells, flat(self.current(name)), *recorded).states)
+        if cells.terms.subtract_now or cells.terms.clear_now:  # An instant reset has hidden what crossed.
+            history = history._replace(crossings=replayed(cells, flat(self.current(name)), *recorded).crossings)
+        if rounded:
+            exact = cells._replace(rare=cells.rare and cells.rare._replace(levels=cells.rare.levels[:0]))
+            history = history._replace(exact=replayed(exact, flat(self.current(name)), *recorded).crossings)
+        return history
+
+    def recording(self) -> Recording:
+        spikes = {name: array(self.spikes[name]) for name in self.network.layers if name in self.spikes}
+        membranes = {name: array(self.membranes[name]) for name in self.network.layers}
+        return Recording(self.network, array(self.inputs), spikes, membranes, self.state)
+
+
+def signals_of(recording: Recording, device: Device = "cpu", steps: int | None = None) -> Signals:
+    """A recording as tensors, or so many `steps` of it."""
+
+    def load(arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:
+        return {name: tensor(values[:steps], network.dtype, device) for name, values in arrays.items()}
+
+    network = recording.network
+    inputs = tensor(recording.inputs[:steps], network.dtype, device)
+    return Signals(network, recording.initial_state, inputs, load(recording.spikes), load(recording.membranes))
+
+
+def run(network: Network, inputs: np.ndarray, state: dict[str, State], device: Device) -> tuple[Recording, Signals]:
+    """Run `inputs` from `state`. Gives the recording, and the tensors that a pass back through it needs."""
+    signals = Signals(network, state, tensor(inputs, network.dtype, device))
+    fill(signals)
+    return signals.recording(), signals
 
 
 def simulate(network: Network, inputs: np.ndarray, *, device: Device = "cpu") -> Recording:
@@ -74,128 +131,109 @@ def resume(
     network: Network, inputs: np.ndarray, state: dict[str, State], *, device: Device = "cpu"
 ) -> tuple[Recording, dict[str, State]]:
     """Run `inputs` from `state`. Gives the recording, and the state to go on from."""
-    signals = Signals(tensor(inputs, network.dtype, device), {}, {})
-    final = {name: layer.final_state(signals) for name, layer in fill(network, signals, state).items()}
-    return _recording(network, signals, state), final
+    signals = Signals(network, state, tensor(inputs, network.dtype, device))
+    ends = fill(signals)
+    return signals.recording(), {name: _final_state(signals, name, ends.get(name)) for name in network.layers}
 
 
-def run(network: Network, inputs: np.ndarray, state: dict[str, State], device: Device) -> tuple[Recording, Signals]:
-    """Run `inputs` from `state`. Gives the recording, and the tensors that a pass back through it needs."""
-    signals = Signals(tensor(inputs, network.dtype, device), {}, {})
-    fill(network, signals, state)
-    return _recording(network, signals, state), signals
+def infer_membranes(network: Network, inputs: np.ndarray, spikes: dict[str, np.ndarray]) -> Recording:
+    """A Recording of `spikes` for every layer of neurons, with the membranes that they imply."""
+    signals = signals_of(Recording(network, inputs, spikes, {}, network.initial_state))
+    for name, layer in network.layers.items():
+        currents = signals.membranes[name] = signals.current(name)
+        if layer.neuron:
+            replayed(
+                signals.cells(name), flat(currents).clone(), flat(signals.spikes[name]), flat(currents), infer=True
+            )
+    return signals.recording()
 
 
-def run_with(recording: Recording, layer: str, device: Device) -> Recording:
-    """The run of a recording's input in which `layer` does just what the recording says, whatever it is given."""
-    network, given = recording.network, signals_of(recording, device, slice(len(recording.spikes[layer])))
-    signals = Signals(given.inputs, {layer: given.spikes[layer]}, {layer: given.membranes[layer]})
-    fill(network, signals, recording.initial_state)
-    return _recording(network, signals, recording.initial_state)
+def fill(signals: Signals) -> dict[str, Tensor]:
+    """Run every layer whose spikes are not yet in `signals`. Gives the last states [n, cells] of their neurons."""
+    network, steps, ends = signals.network, len(signals.inputs), {}
+    names = [name for name in network.layers if name not in signals.spikes]
+    for stage in stages(names, [connection for connection in network.connections if connection.target in names]):
+        layers = [_Running(signals, name, stage) for name in stage]
+        stride = 1 if any(layer.loops for layer in layers) else steps
+        for t in range(0, steps, stride):
+            for layer in layers:
+                layer.advance(t, t + stride)
+        ends |= {layer.name: layer.states[steps % 2] for layer in layers if layer.neurons}
+    for name, end in ends.items():
+        if not np.isfinite(array(end)).all():  # A NaN stays to the last step.
+            raise InputError(
+                f"The state of layer {name!r} went beyond what {network.dtype} holds. Check the scale of the input and "
+                "of the weights."
+            )
+    return ends
 
 
-def parts_of(network: Network, name: str, signals: Signals, state: State | None) -> Parts:
-    if name not in signals.parts:
-        device, batch = signals.inputs.device, signals.inputs.shape[1]
-        chains = [Chain(network, connection, device) for connection in incoming(network, name)]
-        cells = cells_of(network, name, batch, state, device) if network.layers[name].neuron else None
-        signals.parts[name] = Parts(chains, cells)
-    return signals.parts[name]
+def feeds_only_itself(network: Network, stage: list[str]) -> bool:
+    """Whether a stage is one layer that gets its last spikes back in a way that the kernels can follow."""
+    loops = [c for c in network.connections if c.source in stage and c.target in stage]
+    layer = network.layers[stage[0]]
+    if len(loops) != 1 or (loops[0].signal, loops[0].delay) != ("spikes", 1) or layer.neuron is None:
+        return False
+    is_affine = not any(isinstance(operation, Nonlinear) for operation in loops[0].operations)
+    return _is_one_to_one(loops[0]) or (is_affine and layer.size <= LARGEST_LOOP)
 
 
-def input_current(network: Network, name: str, chains: list[Chain], signals: Signals, state: State | None) -> Tensor:
-    """What `chains` and the initial drive bring to a layer. It may be a source's own tensor."""
-    shape = (*signals.inputs.shape[:2], *network.layers[name].shape)
-    currents = [
-        chain.current(signals.sent(chain.connection), signals.operands.setdefault(chain.connection, {}))
-        for chain in chains
-    ]
-    total = sum(currents[1:], currents[0]) if currents else signals.inputs.new_zeros(shape)
-    if state and any(drive.any() for drive in state.under_way):
-        total = total.clone()
-        for t, drive in enumerate(state.under_way[: len(total)]):
-            total[t] += tensor(drive, network.dtype, total.device)
-    return total
+def _is_one_to_one(connection: Connection) -> bool:
+    return all(isinstance(operation, Bias | Reshape | Scale) for operation in connection.operations)
+
+
+def feedback_of(signals: Signals, loop: Chain) -> np.ndarray:
+    """The weights of a layer's own `loop`, as `add_feedback` takes them."""
+    if _is_one_to_one(loop.connection):
+        return array(flat(loop.backward(torch.ones_like(signals.sent(loop.connection)[:1, :1]), {})))
+    return loop.matrix
 
 
 class _Running:
-    """One layer during a run. It enters its outputs in `signals` at once, and fills them as it advances."""
+    """One layer during a run. It enters its outputs in `signals` at once, and fills them as it advances.
 
-    def __init__(self, network: Network, name: str, stage: list[str], signals: Signals, state: State | None) -> None:
-        self.chains, self.cells = parts_of(network, name, signals, state)
-        self.unspent = state.under_way[len(signals.inputs) :] if state else []
-        self.loops = [chain for chain in self.chains if chain.connection.source in stage]
-        outside = [chain for chain in self.chains if chain not in self.loops]
-        self.currents = input_current(network, name, outside, signals, state).contiguous()
-        # A step's current is read before its membrane is written, so one tensor can hold both, unless it is a source's.
-        borrowed = any(self.currents.data_ptr() == signals.sent(chain.connection).data_ptr() for chain in outside)
-        self.membranes = signals.membranes[name] = torch.empty_like(self.currents) if borrowed else self.currents
-        if self.cells:
-            self.state = self.cells.start.clone()
-            self.spikes = signals.spikes[name] = empty(self.membranes, *self.membranes.shape)
-        self.feedback = None
-        if self.cells and self.cells.has_kernel and recurrence.feeds_only_itself(network, stage):
-            self.feedback = self.loops.pop().as_feedback(self.spikes)
+    Attributes:
+        loops: The chains from within its stage that Python must follow step by step.
+        neurons: Advances the layer's neurons, if it has any.
+    """
 
-    def advance(self, steps: slice, signals: Signals) -> None:
-        currents = self.currents[steps]
-        for chain in self.loops:
-            sent, t = signals.sent(chain.connection), steps.start - chain.connection.delay
-            currents = currents + chain.forward(sent[t : t + 1] if t >= 0 else torch.zeros_like(sent[:1]))
-        if self.cells is None:
-            self.membranes[steps] = currents
+    def __init__(self, signals: Signals, name: str, stage: list[str]) -> None:
+        self.signals, self.name, self.neurons = signals, name, None
+        self.loops = [chain for chain in signals.chains(name) if chain.connection.source in stage]
+        # A step's current is read before its membrane is written, so one tensor holds both.
+        membranes = signals.membranes[name] = signals.current(name, without=self.loops)
+        if not signals.network.layers[name].neuron:
             return
-        cells, x = self.cells, flat(currents)
-        outputs = self.state, flat(self.spikes[steps]), flat(self.membranes[steps])
-        if cells.has_kernel:
-            kernel = partial(recurrence.forward, *self.feedback) if self.feedback else kernels.forward
-            kernel(x.numpy(), cells.parameters.numpy(), cells.kernel_terms, *map(array, outputs))
-        elif cells.neuron.dynamics is not None:
-            dynamics.forward(x, cells, *outputs)
-        else:
-            plain.forward(x, cells, *outputs)
+        cells, feedback = signals.cells(name), None
+        spikes = signals.spikes[name] = empty(membranes, *membranes.shape)
+        if cells.has_kernel and feeds_only_itself(signals.network, stage):
+            feedback = feedback_of(signals, loop := self.loops.pop())
+            if loop.has_bias:
+                membranes += loop.of_silence(spikes)
+        self.states = cells.states()
+        self.neurons = cells.loop(advance, feedback, self.states, flat(spikes), flat(membranes))
 
-    def final_state(self, signals: Signals) -> State:
-        zeros, delays = torch.zeros_like(self.membranes[0]), [chain.connection.delay for chain in self.chains]
-        states = self.state.view(-1, *zeros.shape) if self.cells else zeros.expand(2, *zeros.shape)
-        further = self.cells and self.cells.neuron.dynamics is not None
-        membrane, current = states[0], states[1:].transpose(0, 1) if further else states[1]
-        drives = zeros.repeat(max(1, len(self.unspent), *delays), *[1] * zeros.ndim)
-        for row, drive in zip(drives, self.unspent, strict=False):
-            row += torch.from_numpy(drive).to(row)
-        for chain, delay in zip(self.chains, delays, strict=True):
-            if delay:
-                last = signals.sent(chain.connection)[-delay:]
-                currents = chain.forward(torch.cat([last, torch.zeros_like(last[:1])]))
-                drives[delay - len(last) : delay] += currents[:-1] - currents[-1]
-        later = array(drives[1:]).swapaxes(0, 1) if len(drives) > 1 else None
-        return State(array(membrane), array(current), array(drives[0]), later)
+    def advance(self, first: int, stop: int) -> None:
+        for chain in self.loops:
+            sent, t = self.signals.sent(chain.connection), first - chain.connection.delay
+            current = chain.forward(sent[t : t + 1]) if t >= 0 else chain.of_silence(sent)
+            self.signals.membranes[self.name][first:stop].add_(current)
+        if self.neurons:
+            self.neurons(first, stop)
 
 
-def fill(network: Network, signals: Signals, state: dict[str, State]) -> dict[str, _Running]:
-    """Enter the activity of every layer that is not yet in `signals`."""
-    finished: dict[str, _Running] = {}
-    total, given = len(signals.inputs), set(signals.spikes)
-    for stage in stages(
-        [name for name in network.layers if name not in given],
-        [c for c in network.connections if c.target not in given],
-    ):
-        layers = {name: _Running(network, name, stage, signals, state.get(name)) for name in stage}
-        stride = 1 if any(layer.loops for layer in layers.values()) else total
-        for t in range(0, total, stride):
-            for layer in layers.values():
-                layer.advance(slice(t, t + stride), signals)
-        for name, layer in layers.items():
-            if layer.cells and not np.isfinite(array(layer.state)).all():  # A NaN stays to the last step.
-                raise InputError(
-                    f"The state of layer {name!r} went beyond what {network.dtype} holds. Check the scale of the "
-                    "input and of the weights."
-                )
-        finished |= layers
-    return finished
-
-
-def _recording(network: Network, signals: Signals, state: dict[str, State]) -> Recording:
-    spikes = {name: array(signals.spikes[name]) for name in network.layers if name in signals.spikes}
-    membranes = {name: array(signals.membranes[name]) for name in network.layers}
-    return Recording(network, array(signals.inputs), spikes, membranes, state)
+def _final_state(signals: Signals, name: str, end: Tensor | None) -> State:
+    """A layer's State after a run that left its neurons with the states `end`."""
+    shape, chains, neuron = signals.membranes[name].shape[1:], signals.chains(name), signals.network.layers[name].neuron
+    states = signals.inputs.new_zeros(2, *shape) if end is None else end.view(-1, *shape)
+    unspent = signals.under_way(name)[len(signals.inputs) :]
+    drives = states.new_zeros(max(1, len(unspent), *(chain.connection.delay for chain in chains)), *shape)
+    for step, drive in enumerate(unspent):
+        drives[step] += drive
+    for chain in chains:
+        if delay := chain.connection.delay:
+            last = signals.sent(chain.connection)[-delay:]
+            drives[delay - len(last) : delay] += chain.forward(last) - (chain.of_silence(last) if chain.has_bias else 0)
+    current = states[1:].transpose(0, 1) if neuron and neuron.dynamics is not None else states[1]
+    later = array(drives[1:]).swapaxes(0, 1) if len(drives) > 1 else None
+    return State(array(states[0]), array(current), array(drives[0]), later)

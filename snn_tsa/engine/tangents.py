@@ -7,18 +7,16 @@ from math import prod
 import numpy as np
 import torch
 
-from snn_tsa.engine.cells import flat
-from snn_tsa.engine.chain import Chain
-from snn_tsa.engine.forward import parts_of, signals_of
-from snn_tsa.engine.kernels import neurons as kernels
-from snn_tsa.engine.kernels.lanes import WIDTH
-from snn_tsa.engine.operations import prepare
-from snn_tsa.engine.replay import history_of
-from snn_tsa.engine.tensors import array
+from snn_tsa.engine.adjoints import History, slopes_of_step
+from snn_tsa.engine.cells import Cells
+from snn_tsa.engine.chain import Chain, prepare
+from snn_tsa.engine.compiling import ZERO, each, flushed, lean
+from snn_tsa.engine.forward import signals_of
+from snn_tsa.engine.tensors import array, empty, flat
 from snn_tsa.values.network import Connection, Network
 from snn_tsa.values.network.graph import is_recurrent, shape_of
 from snn_tsa.values.network.operations import Linear, Nonlinear
-from snn_tsa.values.network.spikes import SpikeRule
+from snn_tsa.values.network.spikes import ONE, SpikeRule
 from snn_tsa.values.recording import Recording
 
 LARGEST_MATRIX = 1 << 22
@@ -29,39 +27,31 @@ Matrices = dict[Connection, Linear]
 
 def matrices_of(network: Network) -> Matrices | None:
     """Each connection as one matrix between flat layers. Loops, maxima and unusual neurons have no such form."""
-
-    def size(name: str) -> int:
-        return prod(shape_of(network, name))
-
-    def matrix(c: Connection) -> Linear:
-        units = torch.eye(size(c.target), dtype=getattr(torch, network.dtype))
-        rows = Chain(network, c, "cpu").backward(units.view(-1, 1, *shape_of(network, c.target)), {})
-        return Linear(array(rows.flatten(1)))
-
-    if any(not replace(layer.neuron, levels=None).has_kernel for layer in network.layers.values() if layer.neuron):
-        return None
-    for c in network.connections:
-        large = size(c.target) * max(size(c.source), size(c.target)) > LARGEST_MATRIX
-        if large or is_recurrent(network, c) or any(isinstance(operation, Nonlinear) for operation in c.operations):
+    for layer in network.layers.values():
+        if layer.neuron and not (replace(layer.neuron, levels=None).is_usual and layer.neuron.dynamics is None):
             return None
-    return {connection: matrix(connection) for connection in network.connections}
+    for c in network.connections:
+        inputs, outputs = prod(shape_of(network, c.source)), network.layers[c.target].size
+        is_large = outputs * max(inputs, outputs) > LARGEST_MATRIX
+        if is_large or is_recurrent(network, c) or any(isinstance(operation, Nonlinear) for operation in c.operations):
+            return None
+    return {connection: Linear(Chain(network, connection, "cpu").matrix.T) for connection in network.connections}
 
 
 class Tangents:
     """One sample's recording under `rule`, as a linear map from the spikes of `source` to the output's `signal`."""
 
     def __init__(self, recording: Recording, matrices: Matrices, rule: SpikeRule, source: str, signal: str) -> None:
-        network, signals = recording.network, signals_of(recording, "cpu")
-        self._network, self._matrices, self._source, self._signal = network, matrices, source, signal
-        self._neurons = {}
+        self._network, self._matrices, self._source, self._signal = recording.network, matrices, source, signal
+        signals, self._neurons = signals_of(recording), {}
         for name in signals.spikes:
-            history, _ = history_of(recording, name, signals)
-            cells = parts_of(network, name, signals, recording.initial_state.get(name)).cells
-            assert cells is not None
-            crossings = history[2][:, None]
-            scales = flat(rule.scales(crossings, cells.named.threshold).expand_as(crossings))
-            given = cells.start, scales, cells.parameters
-            self._neurons[name] = tuple(map(array, history)), *map(array, given), cells.kernel_terms, rule.surrogate
+            cells = signals.cells(name)
+            history, (alpha, _, gain, threshold, *_) = signals.history(name, cells), cells.parameters
+            crossings = history.crossings[:, None]
+            scales = flat(rule.scales(crossings, threshold).expand_as(crossings))
+            slopes = empty(scales, len(scales), 4, len(gain))
+            cells.loop(_find_slopes, history, rule.surrogate, scales, slopes)(0, len(slopes))
+            self._neurons[name] = array(slopes), array(alpha), array(gain)
 
     def shares(self, amounts: np.ndarray, start: int) -> Iterator[np.ndarray]:
         """What the source's `amounts` [time, cells] from step `start` on add to the output, each cell for itself.
@@ -82,7 +72,7 @@ class Tangents:
         sizes = {name: layer.size for name, layer in network.layers.items()}
         products = {c: prepare(matrix, (), network.dtype, "cpu").forward for c, matrix in matrices.items()}
         under_way = {c: np.zeros((c.delay, rows, sizes[c.target]), dtype) for c in matrices if c.delay}
-        states = {name: np.zeros((2 * rows, size + -size % WIDTH), dtype) for name, size in sizes.items()}
+        states = {name: np.zeros((2, rows, size), dtype) for name, size in sizes.items()}
         stride = max(1, CELLS_AT_ONCE // (rows * max(sizes.values())))
         for first in range(start, len(amounts), stride):
             given, sent = amounts[first : first + stride], dict[tuple[str, str], np.ndarray]()
@@ -104,8 +94,49 @@ class Tangents:
                 spikes = membranes = sum(arriving[1:], arriving[0])
                 if name in self._neurons:
                     spikes = np.empty_like(membranes)
-                    tables = (part.reshape(-1, sizes[name]) for part in (spikes, membranes))
-                    kernels.tangents(*self._neurons[name], dtype.type(growth), first, states[name], *tables)
+                    _carry(*self._neurons[name], dtype.type(growth), first, states[name], spikes, membranes)
                 sent[name, "spikes"], sent[name, "membranes"] = spikes, membranes
             nothing = np.broadcast_to(dtype.type(0), (len(given), rows, sizes[network.output]))
             yield sent.get((network.output, self._signal), nothing)
+
+
+@lean
+def _find_slopes(
+    cells: Cells, history: History, surrogate: bool, scales: np.ndarray, slopes: np.ndarray, first: int, stop: int
+) -> None:
+    """Fill `slopes` [time, 4, cells]: those of the spike by `I` and by `U`, and then those of the new membrane."""
+    for t in range(first, stop):
+        for row in range(2):
+            given = (ZERO, ONE) if row else (ONE, ZERO)
+            for i in each(slopes.shape[2]):
+                found = slopes_of_step(cells, None, history, given, surrogate, True, (scales[t, i], ZERO), t, i)
+                slopes[t, 2 * row, i], slopes[t, 2 * row + 1, i] = found[2:4]
+
+
+@lean
+def _carry(
+    slopes: np.ndarray,
+    alpha: np.ndarray,
+    gain: np.ndarray,
+    growth: float,
+    first: int,
+    state: np.ndarray,
+    spikes: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """Fill `spikes` [steps, tangents, cells] from step `first` on, and replace the currents in `values` by membranes.
+
+    `state` has each tangent's `U` and `I`. With a `growth`, each slope counts by its size, and the state grows so much
+    in a step.
+    """
+    for step in range(len(values)):
+        at = slopes[first + step]
+        for k in range(values.shape[1]):
+            for i in range(len(gain)):
+                a, b, c, d, decay, factor = at[0, i], at[1, i], at[2, i], at[3, i], alpha[i], gain[i]
+                if growth:
+                    a, b, c, d = abs(a), abs(b) * growth, abs(c), abs(d) * growth
+                    decay, factor = abs(decay) * growth, abs(factor)
+                current = state[1, k, i] = flushed(decay * state[1, k, i] + factor * values[step, k, i], ONE)
+                spikes[step, k, i] = a * current + b * state[0, k, i]
+                values[step, k, i] = state[0, k, i] = flushed(c * current + d * state[0, k, i], ONE)

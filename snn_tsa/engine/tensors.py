@@ -51,7 +51,7 @@ def or_silence(values: torch.Tensor, silence: float) -> torch.Tensor:
 def delayed(values: torch.Tensor, first: torch.Tensor | float = 0.0, steps: int = 1) -> torch.Tensor:
     """`values` [time, ...] so many `steps` later, with `first` before them."""
     result = empty(values, *values.shape)
-    result[:steps], result[steps:] = first, values[:-steps]
+    result[:steps], result[steps:] = first, values[: max(0, len(values) - steps)]
     return result
 
 
@@ -66,3 +66,8 @@ def full_precision(like: torch.Tensor) -> AbstractContextManager[object]:
     """Turns the user's autocast off, since a Network computes in its own type."""
     kind = like.device.type
     return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
+
+
+def flat(values: torch.Tensor) -> torch.Tensor:
+    """[rows, ...] as contiguous [rows, cells]. For a contiguous tensor this is a view."""
+    return values.flatten(1).contiguous()

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from snn_tsa.engine import dynamics, infer_membranes, plain
-from snn_tsa.engine.cells import cells_of, flat
-from snn_tsa.engine.forward import signals_of
-from snn_tsa.engine.replay import crossings_and_errors, currents_from
+from snn_tsa.engine.adjoints import thresholds_of
+from snn_tsa.engine.cells import fire
+from snn_tsa.engine.forward import infer_membranes, signals_of
 from snn_tsa.errors import InputError, check_cells, warn
 from snn_tsa.files import as_path
 from snn_tsa.formats.nir_graph import checked_dt, kind, library, opened_nir
@@ -87,16 +86,9 @@ def recording_from_spikes(
 
 def _fit(recording: Recording, name: str) -> float:
     """The F1 score of a layer's recorded spikes against those that its membranes call for."""
-    network, signals = recording.network, signals_of(recording, "cpu")
-    state, spikes = recording.initial_state.get(name), flat(signals.spikes[name])
-    cells = cells_of(network, name, recording.inputs.shape[1], state, "cpu")
-    currents = flat(currents_from(network, name, signals, state))
-    crossings, threshold = flat(signals.membranes[name]), cells.named.threshold
-    if cells.neuron.dynamics is None:
-        crossings, _ = crossings_and_errors(cells, currents, spikes, crossings)
-    else:
-        threshold = dynamics.states(currents, cells, spikes)[:, -1]
-    due, fired = plain.fire(crossings, threshold, cells.neuron) != 0, spikes != 0
+    signals = signals_of(recording)
+    history = signals.history(name, cells := signals.cells(name))
+    due, fired = fire(history.crossings, thresholds_of(cells, history), cells.rare) != 0, history.spikes != 0
     total = int(due.sum() + fired.sum())
     return 2 * int((due & fired).sum()) / total if total else 1.0
 

@@ -5,9 +5,9 @@ input and every layer's spikes are dense and random. Between spikes a lowered mo
 linear maps do not agree on random values.
 """
 
+from bisect import bisect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from functools import cache, partial
 from math import prod
 from typing import Any
@@ -19,16 +19,12 @@ from torch import Tensor, nn
 from snn_tsa.capture.driver import ARGUMENTS_HINT
 from snn_tsa.capture.model import Modules, label
 from snn_tsa.capture.reader import Capture
-from snn_tsa.engine import dynamics, plain
-from snn_tsa.engine.cells import Cells, cells_of, flat
+from snn_tsa.engine.cells import Cells, replayed
 from snn_tsa.engine.forward import Signals, fill
-from snn_tsa.engine.kernels import neurons as kernels
-from snn_tsa.engine.replay import currents_from, expected
-from snn_tsa.engine.tensors import array, tensor
+from snn_tsa.engine.tensors import array, flat, tensor
 from snn_tsa.errors import InputError, MisfitError, UntraceableError
 from snn_tsa.lowering.snntorch_neurons import state_passed
 from snn_tsa.values.network import Network, State
-from snn_tsa.values.network import neurons as rule
 from snn_tsa.values.network.graph import incoming
 from snn_tsa.values.recording import Recording
 
@@ -116,7 +112,7 @@ def checked(
 ) -> Recording:
     """The Recording of a run on `inputs`, or of its `probe`, once it is shown to be what `network` does."""
     steps, batch = inputs.shape[:2]
-    fired, starts, signals = {}, {}, Signals(inputs, {}, {})
+    fired, starts, signals = {}, {}, Signals(network, {}, inputs)
     for name, layer in network.layers.items():
         if layer.neuron and name not in watches:
             raise UntraceableError(f"Layer {name!r} is no neuron of snnTorch, so hooks cannot watch it.")
@@ -129,18 +125,17 @@ def checked(
                 for part in (*watch.kept[:, :steps], np.array(watch.start))
             )
             signals.spikes[name] = probe_spikes(name, shape, steps).to(inputs) if probe else fired[name]
-    for name in (name for name in network.layers if name not in fired):
-        signals.membranes[name] = currents_from(network, name, signals, None).contiguous()
-    states = {
-        name: _check_layer(network, name, signals, fired[name], starts[name], label(name, modules)) for name in fired
-    }
-    return Recording(
-        network,
-        array(inputs),
-        {name: array(spikes) for name, spikes in signals.spikes.items()},
-        {name: array(signals.membranes[name]) for name in network.layers},
-        {name: state for name, state in states.items() if not state.at_rest},
-    )
+    fill(signals)
+    for name, start in starts.items():
+        drive, first = torch.zeros_like(start[0]), start[2:].sum(0)
+        if any(connection.delay for connection in incoming(network, name)):
+            # What was sent before step 0 shows only in the current of step 0.
+            difference = first - signals.before(1).current(name)[0]
+            drive = difference if difference.abs().max() > _tolerance(first) * first.abs().max() else drive
+        if not (state := State(*map(array, (start[0], start[1], drive)))).at_rest:
+            signals.state[name] = state
+        _check_steps(signals, name, fired[name], label(name, modules))
+    return signals.recording()
 
 
 def checked_on_tape(
@@ -151,7 +146,7 @@ def checked_on_tape(
     The probe finds the state that the layers start from, and every other run must start from that of `network`.
     """
     inputs, states = tensor(capture.inputs, network.dtype, capture.source.values.device), dict(network.initial_state)
-    signals, fired = Signals(inputs.expand(capture.steps, *inputs.shape[1:]).contiguous(), {}, {}), {}
+    signals, fired = Signals(network, states, inputs.expand(capture.steps, *inputs.shape[1:]).contiguous()), {}
     for name in network.layers.keys() & capture.layers.keys():
         layer = capture.layers[name]
         fired[name], signals.membranes[name] = (
@@ -167,101 +162,73 @@ def checked_on_tape(
             counts = ((layer.fired - crossing.rest) / (crossing.peak - crossing.rest)).clamp(0, neuron.most_spikes)
             own = counts * tensor(neuron.spike_size, network.dtype, inputs.device)
             fired[name] = torch.where(handed_on, own, fired[name])
-    fill(network, signals, states)  # What has no spikes is not on the tape as a layer. The output will show it.
+    fill(signals)  # What has no spikes is not on the tape as a layer. The output will show it.
     for name in (name for name in network.layers if name in fired):
         if sent is not None:
-            start = _start_of(network, name, signals, fired[name], capture.layers[name].thresholds)
+            start = _start_of(signals, name, fired[name], capture.layers[name].thresholds)
             states |= {} if start.at_rest else {name: start}
-        _check_steps(network, name, signals, fired[name], states.get(name), label(name, modules))
-    spikes, membranes = (
-        {name: array(part[name]) for name in network.layers if name in part}
-        for part in (signals.spikes, signals.membranes)
-    )
-    return Recording(network, array(signals.inputs), spikes, membranes, states)
+        _check_steps(signals, name, fired[name], label(name, modules))
+    return signals.recording()
 
 
-def _start_of(network: Network, name: str, signals: Signals, fired: Tensor, thresholds: Tensor) -> State:
-    """The state from which the first sample's first few membranes and thresholds follow."""
-    cells, shape = cells_of(network, name, 1, None, fired.device), (1, *fired.shape[2:])
-    steps = slice(len(cells.start))
-    currents, spikes, membranes, thresholds = (
-        flat(part[steps, :1])
-        for part in (
-            currents_from(network, name, signals.during(steps), None),
-            fired,
-            signals.membranes[name],
-            thresholds,
-        )
+def _start_of(signals: Signals, name: str, fired: Tensor, thresholds: Tensor) -> State:
+    """The least state from which the first sample's first few membranes and thresholds follow."""
+    cells, shape = signals.cells(name), (1, *fired.shape[2:])
+    steps = len(cells.start)
+    currents, spikes, membranes = (
+        flat(part[:steps]) for part in (signals.before(steps).current(name), fired, signals.membranes[name])
     )
-    p, errors, noise = cells.named, torch.zeros_like(membranes), TOLERANCE * membranes.abs().max()
-    if cells.neuron.dynamics is not None:
-        z = array(dynamics.start_of(currents, cells, spikes, torch.stack([membranes, thresholds], 1), noise))
-        return State(z[0].reshape(shape), z[1:].reshape(1, -1, *shape[1:]), np.zeros(shape, z.dtype))
-    if cells.neuron.instant_reset == "none":
-        errors = membranes - expected(cells, currents, spikes, membranes).crossings
+    first, noise = slice(prod(shape)), TOLERANCE * membranes.abs().max()
+
+    def errors(start: Tensor) -> Tensor:
+        """How far the membranes and thresholds lie from those that `start` gives."""
+        replay = replayed(cells._replace(start=start), currents.clone(), spikes, membranes)
+        moving = [flat(thresholds[:steps]) - replay.states[1:, -1]] if cells.dynamics else []
+        return torch.cat([membranes - replay.crossings, *moving])[:, first]
 
     def divided(error: Tensor, factor: Tensor) -> Tensor:
         return torch.where((error.abs() > noise) & (factor != 0), error / factor, 0)
 
-    current = divided(errors[1], p.alpha)
-    rest = errors[0] - current
-    parts = divided(rest, p.beta), divided(current, p.alpha), divided(rest * (p.beta == 0), p.gain)
-    return State(*(array(part).reshape(shape) for part in parts))
+    at_rest = errors(zeros := torch.zeros_like(cells.start))
+    if not cells.dynamics:
+        alpha, beta, gain = cells.parameters[:3, first]
+        at_rest *= not (cells.terms.subtract_now or cells.terms.clear_now)
+        current = divided(at_rest[1], alpha)
+        rest = at_rest[0] - current
+        parts = divided(rest, beta), divided(current, alpha), divided(rest * (beta == 0), gain)
+        return State(*(array(part).reshape(shape) for part in parts))
+    start = zeros[:, first]
+    if at_rest.abs().max() > noise:
+        units = torch.eye(steps).to(zeros)[:-1]
+        units[0, -1] = 1  # A neuron that starts at its threshold has not fired.
+        responses = torch.stack([at_rest - errors(zeros + unit[:, None]) for unit in units]).double()
+        start = (torch.linalg.pinv(responses.permute(2, 1, 0), rtol=1e-4) @ at_rest.double().T[:, :, None])[:, :, 0].T
+        start = (start * (start.abs() > noise)).to(zeros)
+        start = torch.cat([start, start[:1].clamp_min(0)])
+    z = array(start)
+    return State(z[0].reshape(shape), z[1:].reshape(1, -1, *shape[1:]), np.zeros(shape, z.dtype))
 
 
-def _check_layer(network: Network, name: str, signals: Signals, fired: Tensor, start: Tensor, where: str) -> State:
-    """The state that a layer began with, from the `start` that its Watch kept."""
-    tolerance = TOLERANCE if fired.is_cpu else GPU_TOLERANCE
-    drive, first = torch.zeros_like(start[0]), start[2:].sum(0)
-    if any(connection.delay for connection in incoming(network, name)):
-        # What was sent before step 0 shows only in the current of step 0.
-        difference = first - currents_from(network, name, signals.during(slice(1)), None)[0]
-        drive = difference if difference.abs().max() > tolerance * first.abs().max() else drive
-    state = State(*map(array, (start[0], start[1], drive)))
-    _check_steps(network, name, signals, fired, state, where)
-    return state
+def _tolerance(like: Tensor) -> float:
+    return TOLERANCE if like.is_cpu else GPU_TOLERANCE
 
 
-def _check_steps(network: Network, name: str, signals: Signals, fired: Tensor, state: State | None, where: str) -> None:
-    tolerance = TOLERANCE if fired.is_cpu else GPU_TOLERANCE
-    cells = cells_of(network, name, fired.shape[1], state, fired.device)
-    history = flat(currents_from(network, name, signals, state)), flat(fired), flat(signals.membranes[name])
-    if cells.has_kernel:
-        worst = np.zeros((3, history[0].shape[1]), network.dtype)
-        kernels.misfit(
-            array(cells.parameters), cells.kernel_terms, array(cells.start).copy(), worst, tuple(map(array, history))
-        )
-        current, membrane, departure = worst.max(1)
-    else:
-        current, membrane, departure = (
-            float(part.abs().max()) for part in (history[0], history[2], _departures(cells, history))
-        )
-    if not (np.isfinite([current, membrane]).all() and history[2][-1].isfinite().all()):  # A NaN stays.
+def _check_steps(signals: Signals, name: str, fired: Tensor, where: str) -> None:
+    cells, recorded = signals.cells(name), (flat(fired), flat(signals.membranes[name]))
+    current, membrane, departure = array(replayed(cells, flat(signals.current(name)), *recorded).worst).max(1)
+    if not np.isfinite([current, membrane]).all():
         raise InputError(f"The state of layer {where} reached NaN or infinity. Check the weights and the input.")
-    if not departure <= (allowed := tolerance * (membrane + current * float(cells.named.gain.abs().max()))):
-        raise _diagnosis(where, cells, history, allowed)
-
-
-def _departures(cells: Cells, history: tuple[Tensor, ...]) -> Tensor:
-    _, spikes, membranes = history
-    if cells.neuron.dynamics is not None:
-        z = dynamics.states(history[0], cells, spikes, membranes)
-        wrong = (spikes - (membranes > z[:, -1]) * cells.named.spike_size).abs()
-        return (z[:, 0] - membranes).abs() + wrong * (membranes - z[:, -1]).abs()
-    u, r = expected(cells, *history)
-    if cells.neuron.counts:
-        counts = plain.fire(membranes, cells.named.threshold, cells.neuron)
-        return (u - membranes).abs() + (spikes - counts * cells.named.spike_size).abs()
-    nudge = 0 if cells.levels is None else TOLERANCE * float(cells.levels.abs().max())
-    # A membrane halfway between two levels may go to either.
-    errors = partial(rule.departure, r=r, sent=spikes, new=membranes, p=cells.named, terms=cells.terms)
-    return torch.minimum(*(errors(plain.nearest(u + side, cells.levels)) for side in (-nudge, nudge)))
+    if not departure <= (allowed := _tolerance(fired) * (membrane + current * float(cells.parameters[2].abs().max()))):
+        raise _diagnosis(where, cells, (flat(signals.current(name)), *recorded), allowed)
 
 
 def _diagnosis(where: str, cells: Cells, history: tuple[Tensor, ...], allowed: float) -> Exception:
-    step = int((~(_departures(cells, history).amax(1) <= allowed)).int().argmax())
-    afresh = replace(cells, start=torch.zeros_like(cells.start))
-    if step > 0 and _departures(afresh, tuple(part[step : step + 1] for part in history)).max() <= allowed:
+    def departs(cells: Cells, steps: slice) -> bool:
+        return not replayed(cells, *(part[steps].clone() for part in history)).worst[2].max() <= allowed
+
+    step = bisect(range(len(history[0])), False, key=lambda step: departs(cells, slice(step + 1)))
+    afresh = cells._replace(start=torch.zeros_like(cells.start))
+    if step > 0 and not departs(afresh, slice(step, step + 1)):
         return MisfitError(
             f"The state of layer {where} was reset halfway, at step {step}. Record one run at a time. {ARGUMENTS_HINT}"
         )

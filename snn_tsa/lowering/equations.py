@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from snn_tsa.capture.reader import Capture
-from snn_tsa.engine.plain import fire
+from snn_tsa.engine.cells import fire
 from snn_tsa.engine.tensors import array
 from snn_tsa.lowering.routes import Indescribable, Routes, Sum, compact
 from snn_tsa.lowering.steps import CONSTANT, MEMBRANE, Current, Form, Step, Writes, combined, known

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from snn_tsa.capture.decision import Pool
-from snn_tsa.engine.operations import on_device
+from snn_tsa.engine.chain import on_device
 from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.tape.elementwise import only_moves
 from snn_tsa.tape.entries import Call, Mark, Operand, cells_in, operands_in, values_of

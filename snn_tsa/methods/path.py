@@ -14,7 +14,7 @@ from functools import partial
 
 import numpy as np
 
-from snn_tsa.engine.kernels.shares import weighed
+from snn_tsa.engine.products import weighed
 from snn_tsa.errors import UnsupportedModelError
 from snn_tsa.methods.method import Attribution, LinearForm, Method, margin_of
 from snn_tsa.runs.run import Run

@@ -2,7 +2,7 @@
 
 import torch
 
-from snn_tsa.engine.kernels.recurrence import feeds_only_itself
+from snn_tsa.engine.forward import feeds_only_itself
 from snn_tsa.errors import check_cells
 from snn_tsa.values.network import Network
 from snn_tsa.values.network.graph import cells_per_step, is_recurrent, stages
@@ -23,7 +23,7 @@ MOST_THREADS = 8
 def is_compiled(network: Network) -> bool:
     """Whether compiled code takes all of the engine's steps."""
     looped = {connection.target for connection in network.connections if is_recurrent(network, connection)}
-    return all(layer.neuron.has_kernel for layer in network.layers.values() if layer.neuron) and all(
+    return all(
         not looped.intersection(stage) or feeds_only_itself(network, stage)
         for stage in (stages(network.layers, network.connections) if looped else ())
     )

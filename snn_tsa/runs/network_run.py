@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.engine.backward import backpropagate
+from snn_tsa.engine.backward import Backpropagation
 from snn_tsa.engine.chain import Chain
-from snn_tsa.engine.forward import Signals, resume, run, run_with, signals_of
+from snn_tsa.engine.forward import Signals, fill, resume, run, signals_of
 from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.runs.batching import batch_steps
 from snn_tsa.runs.chunks import LongRun
@@ -106,20 +106,19 @@ class NetworkRun(Run):
 
     def back(self, slopes: Slopes, rule: SpikeRule, layer: str | None = None, *, silences: bool = True) -> PassBack:
         signals, like = self._signals, self._signals.membranes[self.output]
-        seeds = {
+        gradients = {
             (self.output, signal): tensor(seed, self.network.dtype, self.device).view_as(like)
             for signal, seed in (("spikes", slopes.spikes), ("membranes", slopes.membranes))
             if seed is not None
         }
         stop_at = None if rule.surrogate else layer
-        found = backpropagate(self.recorded, signals, seeds, rule, stop_at=stop_at, silences=silences)
-        bias_share = found.bias_share + slopes.constant
-        if stop_at is not None and (around := found.by_signal.get((INPUT, "spikes"))) is not None:
+        whole = Backpropagation(signals, gradients, rule, stop_at, silences, self.recorded.rounded)
+        bias_share, residual = whole.run()
+        if stop_at is not None and (around := gradients.get((INPUT, "spikes"))) is not None:
             bias_share += array((around * signals.inputs).flatten(2).sum((0, 2)))  # Routes that skip the layer.
-        by_source = found.by_signal.get((INPUT if layer is None else layer, "spikes"))
-        if by_source is None:
-            return PassBack(np.zeros_like(self.source(layer)), bias_share, found.residual)
-        return PassBack(padded(array(by_source), self.steps), bias_share, found.residual)
+        by_source = gradients.get((layer or INPUT, "spikes"))
+        found = np.zeros_like(self.source(layer)) if by_source is None else padded(array(by_source), self.steps)
+        return PassBack(found, bias_share + slopes.constant, residual)
 
     def links(self, name: str, steps: Any, *, weighted: bool) -> list[Link]:
         network, links = self.network, []
@@ -164,8 +163,9 @@ class NetworkRun(Run):
 
     def scores_if(self, layer: str, spikes: np.ndarray, samples: np.ndarray) -> np.ndarray:
         before, at = take(self.recorded, samples), self.at[samples]
-        after = run_with(replace(before, spikes=before.spikes | {layer: spikes}), layer, self.device)
-        return self.scores_from(self.readout.scores(self._activity_in([after], at)), at + 1)
+        given = replace(before, spikes={layer: spikes}, membranes={layer: before.membranes[layer]})
+        fill(signals := signals_of(given, self.device, len(spikes)))
+        return self.scores_from(self.readout.scores(self._activity_in([signals.recording()], at)), at + 1)
 
     def starts(self) -> tuple[int, int]:
         end = int(self.at.max()) + 1
@@ -204,12 +204,8 @@ class NetworkRun(Run):
     @cached_property
     def _signals(self) -> Signals:
         """The steps that can have had an effect, on the device."""
-        steps = slice(self.at.max() + 1)
-        if self.ran is None:
-            return signals_of(self.recorded, self.device, steps)
-        if steps.stop == self.steps:
-            return self.ran
-        return replace(self.ran.during(steps), operands=dict(self.ran.operands))
+        steps = self.at.max() + 1
+        return self.ran.before(steps) if self.ran else signals_of(self.recorded, self.device, steps)
 
 
 def _through(chain: Chain, operands: dict[int, Tensor], steps: int, received: Tensor, events: Tensor | None) -> Tensor:

@@ -12,10 +12,9 @@ import torch
 from torch import Tensor
 
 from snn_tsa.analysis.request import Request
-from snn_tsa.engine.cells import flat
-from snn_tsa.engine.kernels.compiling import compiled
+from snn_tsa.engine.compiling import compiled
 from snn_tsa.engine.tangents import Matrices, Tangents, matrices_of
-from snn_tsa.engine.tensors import array
+from snn_tsa.engine.tensors import array, flat
 from snn_tsa.errors import InputError
 from snn_tsa.methods import METHODS, tsa
 from snn_tsa.methods.flips import effect

@@ -10,8 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from snn_tsa.engine.kernels import neurons as kernels
-from snn_tsa.engine.tensors import array, delayed
+from snn_tsa.engine.adjoints import Adjoints, History, retreat
+from snn_tsa.engine.cells import Cells, advance
+from snn_tsa.engine.tensors import array, delayed, flat
 from snn_tsa.values.network.neurons import Parameters, Reset
 
 PAPER_ALPHA = exp(-0.1)
@@ -134,11 +135,11 @@ class _Neurons(torch.autograd.Function):
         rows = currents.new_empty(len(parameters), *currents.shape[1:])
         for number, value in enumerate(parameters):
             rows[number] = value
-        ctx.rule = _cells(rows), tuple(map(np.float32, TERMS[lif.reset_mechanism]))
-        ctx.start = state.clone()
+        cells = ctx.cells = Cells(flat(rows), Reset(*map(np.float32, TERMS[lif.reset_mechanism])), flat(state).clone())
         ctx.threshold, ctx.slope = lif.threshold, slope
-        spikes, membranes = currents.new_empty(currents.shape), currents.new_empty(currents.shape)
-        kernels.forward(_cells(currents), *ctx.rule, _cells(state), _cells(spikes), _cells(membranes))
+        spikes, membranes, states = currents.new_empty(currents.shape), currents.contiguous().clone(), cells.states()
+        cells.loop(advance, None, states, flat(spikes), flat(membranes))(0, len(spikes))
+        state.copy_(states[len(spikes) % 2].view_as(state))
         ctx.save_for_backward(spikes, membranes)
         ctx.set_materialize_grads(False)
         return spikes, membranes
@@ -149,19 +150,12 @@ class _Neurons(torch.autograd.Function):
         if ctx.slope and d_spikes is not None:  # The kernel knows only the arctangent.
             divisor = (membranes - ctx.threshold).abs_().mul_(ctx.slope).add_(1).square_()
             d_spikes, d_membranes = None, d_spikes / divisor
-        d_currents, d_beta = torch.empty_like(membranes), None
-        given = [_cells(membranes[:0] if d is None else d) for d in (d_spikes, d_membranes)]
-        history = _cells(spikes), _cells(membranes), _cells(membranes)
-        adjoint = np.zeros((4, membranes[0].numel()), np.float32)
-        kernels.backward(
-            history, _cells(ctx.start), *given, *ctx.rule, True, False, adjoint, _cells(d_currents), 0, len(spikes)
-        )
+        d_currents, d_beta = torch.ones_like(membranes), None  # The arctangent has the width 1.
+        given = [flat(torch.zeros_like(membranes[:1]) if d is None else d) for d in (d_spikes, d_membranes)]
+        adjoints = Adjoints(*given, flat(d_currents), given[0].new_zeros(5, given[0].shape[1]), surrogate=True)  # type: ignore[call-arg,misc]
+        history = History(flat(spikes), flat(membranes), flat(membranes))
+        ctx.cells.loop(retreat, history, adjoints, None, None)(0, len(spikes))
         if ctx.needs_input_grad[1]:  # For Leaky neurons, the gradient by the current is that by the membrane.
-            later = np.einsum("tc,tc->c", _cells(d_currents)[1:], _cells(membranes)[:-1])
-            d_beta = (torch.from_numpy(later).view_as(d_currents[0]) + d_currents[0] * ctx.start[0]).sum(0)
+            later = np.einsum("tc,tc->c", array(adjoints.currents[1:]), array(history.membranes[:-1]))
+            d_beta = (torch.from_numpy(later) + adjoints.currents[0] * ctx.cells.start[0]).view_as(d_currents[0]).sum(0)
         return d_currents, d_beta, None, None, None
-
-
-def _cells(values: Tensor) -> np.ndarray:
-    """[rows, batch, neurons] as [rows, cells], in the same memory if that is contiguous."""
-    return array(values.flatten(1).contiguous())

@@ -5,7 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from snn_tsa.engine.operations import prepare
+from snn_tsa.engine.chain import prepare
 from snn_tsa.values.network.operations import Conv, Linear, MaxPool
 
 

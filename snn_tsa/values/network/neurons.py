@@ -1,6 +1,6 @@
 """A neuron's update rule: as data, and as functions that take one step of it forward and back.
 
-The functions use arithmetic alone, so they serve torch's tensors and the Lanes of the compiled kernels alike. Their
+The functions use arithmetic alone, so they serve torch's tensors and the numbers of the compiled kernels alike. Their
 `p` is the `Parameters`, and `terms` the `Reset`.
 """
 
@@ -97,9 +97,9 @@ class Neuron:
         return self.most_spikes > 1 or self.rounds
 
     @property
-    def has_kernel(self) -> bool:
-        """Whether the compiled loops follow this rule."""
-        return self.levels is None and self.lowest is None and self.dynamics is None and not self.counts
+    def is_usual(self) -> bool:
+        """Whether it sends single spikes, and neither rounds nor bounds its membrane."""
+        return self.levels is None and self.lowest is None and not self.counts
 
     @property
     def terms(self) -> Reset:
@@ -182,11 +182,15 @@ def settled(u: Any, s: Any, r: Any, p: Any, terms: Any) -> Any:
     return u - (s - r) * (subtract_now * p.threshold + clear_now * u)
 
 
-def departure(u: Any, r: Any, sent: Any, new: Any, p: Any, terms: Any) -> Any:
-    """How far a recorded spike and membrane lie from what `u` implies. A wrong spike counts its distance."""
-    s = (sent != 0) * ONE
-    wrong = abs(s - (u > p.threshold) * ONE) * (p.spike_size != 0)
-    return abs(new - settled(u, s, r, p, terms)) + wrong * abs(u - p.threshold) + abs(sent - s * p.spike_size)
+def spike_slope(u: Any, s: Any, threshold: Any, surrogate: bool, scale: Any) -> tuple[Any, Any, Any]:
+    """The gain of the spikes `s` by their membrane, and on paths the parts of `s` that are a constant and withheld.
+
+    `scale` is one of `SpikeRule.scales`.
+    """
+    if surrogate:
+        return surrogate_gain(u, threshold, scale), s - s, s - s
+    gain, constant = path_gain(u, s, threshold, larger(u, scale))
+    return gain, constant, (scale > u) * (s - constant - gain * u)
 
 
 def backward(
@@ -199,34 +203,26 @@ def backward(
     p: Any,
     terms: Any,
     surrogate: bool,
-    scale: Any,
     tamed: bool,
+    scale: Any,
+    old_scale: Any,
 ) -> tuple[Any, Any, Any, Any, Any]:
     """From the gradients by the spike and by `V`: those by `u`, `I` and `U`, the share of constants, and the residual.
 
     On paths, a spike is its membrane times a gain, and so is the threshold that a reset subtracts. With the
     surrogate, a reset is a constant. Only snnTorch's own gradient, which is not `tamed`, passes through the
-    instant one. `scale` is one of `SpikeRule.scales`.
+    instant one. `scale` is that of `spike_slope` for `s`, and `old_scale` for `r`.
     """
     subtract, clear_old, clear_new, subtract_now, clear_now = terms
-    threshold, nothing = p.threshold, s - s
-    if surrogate:
-        gain, constant, withheld = surrogate_gain(u, threshold, scale), nothing, nothing
-    else:
-        gain, constant = path_gain(u, s, threshold, larger(u, scale))
-        withheld = (scale > u) * (s - constant - gain * u)
-    d_u, d_fired, d_reset = d_new + d_spike * gain, d_spike, nothing
-    if subtract_now or clear_now:
-        taken = subtract_now * threshold
-        taken_now = taken
-        if surrogate:
-            taken_now = nothing if tamed else taken + clear_now * u
-        d_u = d_new * (ONE - clear_now * (s - r) - taken_now * gain) + d_spike * gain
-        d_fired, d_reset = d_spike - d_new * taken, d_new * taken
+    gain, constant, withheld = spike_slope(u, s, p.threshold, surrogate, scale)
+    taken = subtract_now * p.threshold
+    through_reset = (taken + clear_now * u) * (not tamed) if surrogate else taken
+    d_u = d_new * (ONE - clear_now * (s - r) - through_reset * gain) + d_spike * gain
     d_current = d_u * (ONE - clear_new * r)
-    d_old, share = d_current * p.beta * (ONE - clear_old * r), d_fired * constant
-    if surrogate or not (subtract or subtract_now):
-        return d_u, d_current, d_old, share, d_fired * withheld
-    old_gain, old_constant = path_gain(old, r, threshold, old)
-    d_reset = d_reset - d_current * subtract * p.drop
-    return d_u, d_current, d_old + d_reset * old_gain, share + d_reset * old_constant, d_fired * withheld
+    d_old = d_current * p.beta * (ONE - clear_old * r)
+    if surrogate:
+        return d_u, d_current, d_old, constant, withheld
+    d_fired, d_reset = d_spike - d_new * taken, d_new * taken - d_current * subtract * p.drop
+    old_gain, old_constant, old_withheld = spike_slope(old, r, p.threshold, False, old_scale)
+    share, residual = d_fired * constant + d_reset * old_constant, d_fired * withheld + d_reset * old_withheld
+    return d_u, d_current, d_old + d_reset * old_gain, share, residual

@@ -1,0 +1,254 @@
+"""The loop that takes a gradient back through time in a layer's neurons. `cells.py` explains its terms."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from snn_tsa.engine.cells import Cells, factor_of, note_resets, parameters_at, reset_of, spike_of
+from snn_tsa.engine.compiling import REORDERED, ZERO, each, flushed, in_kernels, inlined, lean
+from snn_tsa.engine.products import add_feedback
+from snn_tsa.values.network import neurons as rule
+from snn_tsa.values.network.spikes import ONE, loop_factor, surrogate_gain
+
+BY_RESET, CONSTANTS, RESIDUAL = -3, -2, -1
+"""The rows of an adjoint that follow those of the states."""
+
+for _function in (rule.backward, rule.spike_slope, surrogate_gain, loop_factor):
+    inlined()(_function)
+in_kernels(torch.sum, lambda value, axis: value)
+
+
+class History(NamedTuple):
+    """What a layer did. `crossings` are the membranes that met the threshold.
+
+    Attributes:
+        states: For a neuron with further states, their whole course.
+        exact: For a run that was rounded, the crossings that the rule gives without rounding.
+    """
+
+    spikes: Tensor
+    membranes: Tensor
+    crossings: Tensor
+    states: Any = None
+    exact: Any = None
+
+
+def thresholds_of(cells: Cells, history: History) -> Tensor:
+    """The thresholds of the crossings, as [time or 1, cells]."""
+    return history.states[1:, -1] if cells.dynamics else cells.parameters[3:4]
+
+
+class Adjoints(NamedTuple):
+    """The gradients of one pass through a layer.
+
+    Attributes:
+        spikes: The gradient by the spikes. If it has only one step, that stands for all.
+        membranes: The same for the membranes.
+        currents: The result. It holds the `SpikeRule.scales` until it is filled.
+        carried: Rows of the gradient by each state before the steps so far. They are followed by what the next step
+            passes back to a spike through the neuron itself, by the share of constants, and by the residual.
+        tames_resets: Whether the spike that resets is tamed like the one that is sent.
+    """
+
+    spikes: Tensor
+    membranes: Tensor
+    currents: Tensor
+    carried: Tensor
+    surrogate: bool
+    tamed: bool = False
+    tames_resets: bool = False
+
+
+class Loop(NamedTuple):
+    """What comes back around to a layer's spikes.
+
+    Attributes:
+        feedback: The weights of the layer's own loop as `add_feedback` takes them, or None.
+        arriving: Gathers those slopes, for the steps counted round and round.
+        shares: The `SpikeRule.loop_share` of each sample, or 0 where it is not tamed.
+        bounds: Each sample's bound. If there are none, `arriving` is the gradient by the spikes itself.
+    """
+
+    feedback: Any
+    arriving: Tensor
+    shares: Tensor
+    bounds: Tensor
+
+
+class Traces(NamedTuple):
+    """For a neuron with further states, which of those are *traces*, that is, made of its own spikes alone.
+
+    A gradient takes all that spikes do to the other states for a reset, which is a constant. It reaches the traces
+    only through the threshold, and through a reset whose size they set. On paths a spike only gates another state,
+    and shares its product with a trace by half.
+
+    Attributes:
+        sized: [states, cells], whether a trace sets the size of that state's reset.
+        adapts: Whether a gradient comes back to the spikes through the threshold.
+        from_rest: Whether the run starts at rest, so that a trace is still a constant at the first step.
+        slopes: Room for the gradient by each new state.
+    """
+
+    is_trace: np.ndarray
+    sized: Tensor
+    adapts: bool
+    from_rest: bool
+    slopes: Tensor
+
+
+def traces_of(cells: Cells) -> Traces | None:
+    if cells.dynamics is None:
+        return None
+    used, changed = cells.dynamics.used, cells.dynamics.factors.diff(dim=0)[0] != 0
+    analog = used[:, -2]
+    for _ in analog:
+        analog = analog | (used[:, :-2] & analog).any(1)
+    sized, adapts = changed[:, np.flatnonzero(~analog)].any(1), used[-1, :-2].any() or changed[-1].any()
+    return Traces(~analog, sized, bool(adapts), not cells.start.any(), torch.empty_like(cells.start))
+
+
+@lean
+def retreat(cells: Cells, history: History, d: Adjoints, loop: Any, traces: Any, first: int, stop: int) -> None:
+    """Fill `d.currents` for the steps from `stop - 1` back to `first`."""
+    for t in range(stop - 1, first - 1, -1):
+        if loop is not None and len(loop.bounds):
+            _bound_the_loop(loop, d, history.spikes[t], t)
+        if traces is not None:
+            _step_with_states(cells, history, d, traces, loop.arriving[(t - 1) % len(loop.arriving)], t)
+        elif d.surrogate:  # Each kind of pass gets vector code of its own.
+            _step(cells, cells.rare, history, history.exact, d, True, t)
+        else:
+            _step(cells, cells.rare, history, history.exact, d, False, t)
+        if loop is not None and t:
+            _return_around(loop.feedback, d.currents[t], loop.arriving[(t - 1) % len(loop.arriving)])
+
+
+@inlined()
+def _return_around(feedback: Any, d_currents: Tensor, arriving: Tensor) -> None:
+    if feedback is not None:
+        add_feedback(d_currents, feedback, True, arriving)
+
+
+@inlined()
+def slopes_of_step(
+    cells: Cells,
+    rare: Any,
+    history: History,
+    given: tuple[Any, Any],
+    surrogate: bool,
+    tamed: bool,
+    scales: tuple[Any, Any],
+    t: int,
+    i: Any,
+) -> tuple[Any, ...]:
+    """`rule.backward` at step `t`, from the `given` gradients by what was sent and by the new membrane."""
+    p = parameters_at(cells, cells.parameters[3, i], i)
+    before = history.membranes[t - 1] if t else cells.start[0]
+    old, u = before[i], history.crossings[t, i]
+    s = spike_of(u, history.spikes[t, i], True, p, rare)
+    r = reset_of(old, history.spikes[t - 1, i], t > 0, p, cells.terms, rare)
+    if rare is not None and rare.counts and surrogate:  # Above the threshold, each further one gives a further spike.
+        u = torch.where(u < p.threshold, u, p.threshold)
+    d_u, d_current, d_old, share, withheld = rule.backward(
+        given[0] * p.spike_size, given[1], old, u, s, r, p, cells.terms, surrogate, tamed, *scales
+    )
+    if rare is not None:
+        share, d_old = share + d_old * rare.lowest[i] * (old <= rare.lowest[i]), d_old * (old > rare.lowest[i])
+    return p, d_u, d_current, d_old, share, withheld, history.membranes[t, i] - rule.settled(u, s, r, p, cells.terms)
+
+
+@inlined()
+def _step(cells: Cells, rare: Any, history: History, exact: Any, d: Adjoints, surrogate: bool, t: int) -> None:
+    d_spikes, d_membranes, carried = d.spikes[t % len(d.spikes)], d.membranes[t % len(d.membranes)], d.carried
+    # Without the %, LLVM would look for overlap in all steps at once, find some, and not use its vector code.
+    d_currents, old_scales = d.currents[t % len(d.currents)], d.currents[(t - 1) % len(d.currents)]
+    for i in each(len(d_spikes)):
+        scales = d_currents[i], old_scales[i] if d.tames_resets and t else ZERO
+        d_new = carried[0, i] + d_membranes[i]
+        p, d_u, d_step, d_old, share, withheld, rounding = slopes_of_step(
+            cells, rare, history, (d_spikes[i], d_new), surrogate, d.tamed, scales, t, i
+        )
+        d_current = flushed(carried[1, i] + d_step, ONE)
+        carried[0, i], carried[1, i], d_currents[i] = flushed(d_old, ONE), p.alpha * d_current, p.gain * d_current
+        if exact is not None:
+            withheld += d_u * (history.crossings[t, i] - exact[t, i]) + d_new * rounding
+        if not surrogate:
+            carried[BY_RESET, i] = -d_step * p.drop * d.tames_resets
+            carried[CONSTANTS, i] += share
+            carried[RESIDUAL, i] += withheld
+
+
+@inlined()
+def _step_with_states(cells: Cells, history: History, d: Adjoints, traces: Traces, arriving: Tensor, t: int) -> None:
+    """The step back for a neuron with further states. What a gradient returns to its last spikes joins `arriving`."""
+    d_spikes, d_membranes, carried = d.spikes[t % len(d.spikes)], d.membranes[t % len(d.membranes)], d.carried
+    old, new, d_new, dynamics = history.states[t], history.states[t + 1], traces.slopes, cells.dynamics
+    states, count = old.shape
+    note_resets(cells, dynamics, old, history.spikes[t - 1], t > 0)
+    for a in range(states):
+        for i in each(count):
+            d_new[a, i] = flushed(carried[a, i], ONE)
+            carried[a, i] = 0
+    for i in each(count):
+        p = parameters_at(cells, new[-1, i], i)
+        s = spike_of(new[0, i], history.spikes[t, i], True, p, None)
+        gain, constant, withheld = rule.spike_slope(new[0, i], s, p.threshold, d.surrogate, d.currents[t, i])
+        d_spike = carried[BY_RESET, i] + d_spikes[i] * p.spike_size
+        d_new[0, i] += d_spike * gain + d_membranes[i]
+        d_new[-1, i] -= d_spike * gain * d.surrogate
+        carried[CONSTANTS, i] += d_spike * constant
+        carried[RESIDUAL, i] += d_spike * withheld
+        carried[BY_RESET, i] = d.currents[t, i] = 0
+
+    moved, d_fired = t > 1 or not traces.from_rest, carried[BY_RESET]
+    for a in range(states):
+        is_reset = d.surrogate and not traces.is_trace[a]
+        for b in range(states):
+            if not dynamics.used[a, b]:
+                continue
+            # The weights of the factor itself, of what a spike changes in it, and of the spike's own share in that.
+            whole, changed, by_spike = ONE, ZERO, ZERO
+            if traces.is_trace[b] and is_reset:
+                whole, changed, by_spike = ZERO, ONE * moved, ONE * moved
+            elif traces.is_trace[b] and not d.surrogate:
+                by_spike = np.float32(0.5) if moved else ONE
+                changed = -by_spike
+            for i in each(count):
+                change = d_new[a, i] * (dynamics.factors[1, a, b, i] - dynamics.factors[0, a, b, i])
+                carried[b, i] += (
+                    whole * d_new[a, i] * factor_of(dynamics, a, b, i) + changed * dynamics.resets[i] * change
+                )
+                d_fired[i] += by_spike * change * old[b, i]
+        for i in each(count):
+            silent, fired = dynamics.factors[0, a, -1, i], dynamics.factors[1, a, -1, i]
+            d.currents[t, i] += d_new[a, i] * factor_of(dynamics, a, states, i)
+            d_fired[i] += d_new[a, i] * (fired - silent) * (traces.sized[a, i] & moved | (not is_reset))
+            carried[CONSTANTS, i] += d_new[a, i] * silent
+    for i in each(count):
+        if d.surrogate:
+            arriving[i] += d_fired[i] * (traces.adapts and t > 0)
+            d_fired[i] = 0
+        elif not t:
+            carried[CONSTANTS, i] += dynamics.resets[i] * d_fired[i]
+
+
+@inlined(fastmath=REORDERED)
+def _bound_the_loop(loop: Loop, d: Adjoints, sent: Tensor, t: int) -> None:
+    """Add what has come around to the gradient by the spikes of step `t`, within the bound of each sample."""
+    shape = len(loop.bounds), len(sent) // len(loop.bounds)
+    direct, looped = d.spikes[t].reshape(shape).T, loop.arriving[t % len(loop.arriving)].reshape(shape).T
+    by_reset, residual = d.carried[BY_RESET].reshape(shape).T, d.carried[RESIDUAL].reshape(shape).T
+    spikes = sent.reshape(shape).T
+    for sample in each(shape[0]):
+        outside = around = 0.0
+        for i in each(shape[1]):  # The factor 1.0 gives a kernel float64, in which no square overflows.
+            outside += torch.sum((1.0 * direct[i, sample] + by_reset[i, sample]) ** 2, 0)
+            around += torch.sum((1.0 * looped[i, sample]) ** 2, 0)
+        factor, loop.bounds[sample] = loop_factor(outside**0.5, around**0.5, loop.bounds[sample], loop.shares[sample])
+        factor = torch.where(loop.shares[sample] > 0, factor, 1.0)
+        for i in each(shape[1]):
+            direct[i, sample] += factor * looped[i, sample]
+            residual[i, sample] += (1 - factor) * looped[i, sample] * spikes[i, sample]
+            looped[i, sample] = 0
