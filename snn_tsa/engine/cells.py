@@ -180,9 +180,9 @@ def _replay(
             values[t, i] = u = _rounded(exact, cells.rare)
             if infer is not None:
                 membranes[t, i] = rule.settled(u, (spikes[t, i] != 0) * ONE, r, p, cells.terms)
+            departure = _departure(exact, r, spikes[t, i], membranes[t, i], p, cells.terms, cells.rare)
             new[0, i] = membranes[t, i]
-            worst[1, i] = larger(abs(new[0, i]), worst[1, i])
-            worst[2, i] = larger(_departure(exact, r, spikes[t, i], new[0, i], p, cells.terms, cells.rare), worst[2, i])
+            worst[1, i], worst[2, i] = larger(abs(new[0, i]), worst[1, i]), larger(departure, worst[2, i])
 
 
 @inlined()
@@ -272,13 +272,13 @@ def spike_of(u: Any, sent: Any, recorded: bool, p: Parameters, rare: Any) -> Any
     own = fire(u, p.threshold, rare)
     if rare is not None and rare.counts:
         return own
-    return torch.where((p.spike_size != 0) & recorded, (sent != 0) * ONE, own)
+    return torch.where((p.spike_size != 0) & bool(recorded), (sent != 0) * ONE, own)
 
 
 @inlined()
 def reset_of(old: Any, sent: Any, recorded: bool, p: Parameters, terms: Reset, rare: Any) -> Any:
     """`r`. It is the last spike, unless an instant reset has moved the membrane since. Several clear it only once."""
-    r = spike_of(old, sent, recorded & (terms.subtract_now + terms.clear_now == 0), p, rare)
+    r = spike_of(old, sent, recorded and terms.subtract_now + terms.clear_now == 0, p, rare)
     if rare is not None and terms.clear_old:
         return torch.clamp(r, ZERO, ONE)
     return r

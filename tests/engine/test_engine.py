@@ -14,6 +14,7 @@ from torch import nn
 import snn_tsa
 from snn_tsa.engine import infer_membranes, resume, simulate
 from snn_tsa.engine.cells import Cells
+from tests.capture import test_any_neuron
 from tests.zoo import made, random_model, spied
 
 
@@ -43,6 +44,20 @@ def test_the_kernels_equal_the_plain_engine(seed, monkeypatch):
     monkeypatch.setattr(Cells, "has_kernel", False)
     for fast, plain in zip(compiled, results(), strict=True):
         np.testing.assert_allclose(fast, plain, rtol=1e-4, atol=1e-5 * np.abs(plain).max() + 1e-20)
+
+
+@pytest.mark.parametrize("name", ["integer", "adaptive_threshold", "resonating", "Sinabs, a lowest membrane"])
+def test_torch_follows_the_rarer_neurons_as_the_kernels_do(name, monkeypatch):
+    model, x, _, axis = test_any_neuron.made(name)
+
+    def results():
+        network = snn_tsa.trace(model, x)
+        return [snn_tsa.explain(network, x, method=method, time_axis=axis).values for method in ("path-ns", "gradient")]
+
+    compiled = results()
+    monkeypatch.setattr(Cells, "has_kernel", False)
+    for fast, plain in zip(compiled, results(), strict=True):
+        np.testing.assert_allclose(fast, plain, rtol=1e-4, atol=1e-5 * np.abs(plain).max())
 
 
 @pytest.mark.parametrize("name", ["RSynaptic", "feedback through two layers", "instant reset", "recurrence by cat"])
@@ -87,6 +102,7 @@ def test_a_second_process_does_not_compile_the_kernels_again():
     code = """
 import snn_tsa
 from snn_tsa.engine import adjoints, cells
+from tests.capture import test_any_neuron
 from tests.zoo import made
 snn_tsa.explain(*made("analog")[:2], method="path-s")
 print([(len(k.stats.cache_hits), len(k.stats.cache_misses)) for k in (cells._replay, adjoints.retreat)])
