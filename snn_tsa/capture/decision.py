@@ -11,8 +11,8 @@ from torch import Tensor
 
 from snn_tsa.capture.samples import Place, Samples, places_in, series_at
 from snn_tsa.errors import InputError
-from snn_tsa.tape.entries import Call, Mark, Operand, values_of
-from snn_tsa.tape.flow import SPIKES, Flow, is_signal
+from snn_tsa.tape.entries import Call, Mark, Operand, is_signal, values_of
+from snn_tsa.tape.flow import SPIKES, Flow
 from snn_tsa.tape.layers import Series, SpikingLayer
 from snn_tsa.tape.log import Change
 from snn_tsa.tape.passes import Backward, reach

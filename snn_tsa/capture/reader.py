@@ -18,9 +18,9 @@ from snn_tsa.capture.options import RunOptions
 from snn_tsa.capture.samples import Place, Samples, places_in, series_at
 from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, UnsupportedModelError, warn
-from snn_tsa.tape.entries import Call, Mark, operands_in, storage
+from snn_tsa.tape.entries import Call, Mark, is_signal, operands_in, storage
 from snn_tsa.tape.exits import Exit, exit_that_matters
-from snn_tsa.tape.flow import GATE, SPIKES, Crossing, Flow, is_signal
+from snn_tsa.tape.flow import GATE, SPIKES, Crossing, Flow
 from snn_tsa.tape.layers import Series, SpikingLayer, feedback_of, layers_of
 from snn_tsa.tape.log import WEIGHTED, Tape, without_collection
 from snn_tsa.tape.passes import Feedback, inputs_of, reach

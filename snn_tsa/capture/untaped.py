@@ -20,7 +20,8 @@ from snn_tsa.capture.samples import series_at
 from snn_tsa.capture.sandbox import Copy, seeded, set_mode
 from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, SnnTsaError
-from snn_tsa.tape.flow import Flow, is_signal
+from snn_tsa.tape.entries import is_signal
+from snn_tsa.tape.flow import Flow
 from snn_tsa.tape.log import Stopped
 
 

@@ -15,8 +15,8 @@ from snn_tsa.lowering.routes import Indescribable, Route, Routes, Sum, latest_st
 from snn_tsa.lowering.snntorch_neurons import rule_of
 from snn_tsa.lowering.steps import BOUNDS, Writes, copied
 from snn_tsa.tape.elementwise import SUMS, is_cellwise, only_moves
-from snn_tsa.tape.entries import NOTHING, Call, Mark, Operand, cells_in
-from snn_tsa.tape.flow import SELECTIONS, SPIKES, ZERO, Flow, factors_of, is_signal, threshold_of
+from snn_tsa.tape.entries import NOTHING, Call, Mark, Operand, cells_in, is_signal
+from snn_tsa.tape.flow import SELECTIONS, SPIKES, ZERO, Flow, factors_of, threshold_of
 from snn_tsa.tape.layers import Series, SpikingLayer
 from snn_tsa.tape.log import WEIGHTED
 from snn_tsa.tape.passes import reach

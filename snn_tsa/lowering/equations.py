@@ -12,8 +12,8 @@ from snn_tsa.engine.cells import fire
 from snn_tsa.engine.tensors import array
 from snn_tsa.lowering.routes import Indescribable, Routes, Sum, compact
 from snn_tsa.lowering.steps import CONSTANT, MEMBRANE, Current, Form, Step, Writes, combined, known
-from snn_tsa.tape.entries import Call, Mark, Operand, values_of
-from snn_tsa.tape.flow import is_signal, threshold_of
+from snn_tsa.tape.entries import Call, Mark, Operand, is_signal, values_of
+from snn_tsa.tape.flow import threshold_of
 from snn_tsa.tape.layers import Series, SpikingLayer
 from snn_tsa.values.network import Neuron
 from snn_tsa.values.network.neurons import NEVER

@@ -21,8 +21,8 @@ from snn_tsa.capture.decision import Pool
 from snn_tsa.engine.chain import on_device
 from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.tape.elementwise import only_moves
-from snn_tsa.tape.entries import Call, Mark, Operand, cells_in, operands_in, values_of
-from snn_tsa.tape.flow import Flow, factors_of, is_signal
+from snn_tsa.tape.entries import Call, Mark, Operand, cells_in, is_signal, operands_in, values_of
+from snn_tsa.tape.flow import Flow, factors_of
 from snn_tsa.tape.layers import Series
 from snn_tsa.tape.rules import PATH, SUMMARIES, Context, Gains, replay
 from snn_tsa.values.network.operations import (

@@ -15,8 +15,8 @@ from torch import Tensor
 
 from snn_tsa.lowering.routes import Indescribable
 from snn_tsa.tape.elementwise import SUMS, is_cellwise, selection_of
-from snn_tsa.tape.entries import Call, Mark, Operand, values_of
-from snn_tsa.tape.flow import SELECTIONS, SPIKES, ZERO, Crossing, Flow, is_signal
+from snn_tsa.tape.entries import Call, Mark, Operand, is_signal, values_of
+from snn_tsa.tape.flow import SELECTIONS, SPIKES, ZERO, Crossing, Flow
 from snn_tsa.tape.rules import PATH, Context, replay
 
 CONSTANT, MEMBRANE = "constant", "membrane"

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.tape.entries import Call
-from snn_tsa.tape.flow import Crossing, Flow, is_signal, threshold_of
+from snn_tsa.tape.entries import Call, calls_in, is_signal
+from snn_tsa.tape.flow import Crossing, Flow, threshold_of
 from snn_tsa.tape.layers import Series, SpikingLayer
 from snn_tsa.tape.log import without_collection
 from snn_tsa.tape.passes import Backward, Feedback
@@ -114,7 +114,7 @@ class _Spikes:
         parts.append(slopes.new_tensor(shares))
         direct, around, share = (part.numpy() for part in parts) if slopes.is_cpu else parts  # NumPy starts faster.
         factor, self._bounds[layer] = loop_factor(direct, around, self._bounds[layer], share)
-        factor = torch.as_tensor(factor * (share > 0) + (share == 0), dtype=slopes.dtype)[:, None]
+        factor = torch.as_tensor(factor * (share > 0) + (share == 0), dtype=slopes.dtype)[:, None]  # 1 if untamed.
         return factor.expand(-1, slopes.numel() // len(shares)).reshape(slopes.shape)
 
 
@@ -122,9 +122,8 @@ def first_without_rule(flow: Flow, ends: list[Series]) -> Call | None:
     """An operation on the way to `ends` that cannot be followed on paths, if there is one."""
     context = Context(flow, PATH)
     needed, ruled = {mark.operand.key for series in ends for mark in series.marks}, set[str]()
-    for position in reversed(range(len(flow.entries))):
-        call = flow.entries[position]
-        if type(call) is not Call or not any(result.key in needed for result in call.results):
+    for position, call in reversed(calls_in(flow.entries).items()):
+        if not any(result.key in needed for result in call.results):
             continue
         operands = flow.credited.get(position) or call.signals
         if crossing := flow.crossings.get(position):

@@ -14,8 +14,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from snn_tsa.tape.elementwise import is_cellwise, place_of
-from snn_tsa.tape.entries import Call, Operand, operands_in, substituted
-from snn_tsa.tape.flow import Flow, factors_of, is_signal
+from snn_tsa.tape.entries import Call, Operand, calls_in, is_signal, operands_in, substituted
+from snn_tsa.tape.flow import Flow, factors_of
 from snn_tsa.tape.layers import SpikingLayer
 from snn_tsa.tape.log import WEIGHTED
 from snn_tsa.tape.rules import RULES
@@ -23,7 +23,7 @@ from snn_tsa.tape.rules import RULES
 
 def operations_on(flow: Flow, layers: Iterable[SpikingLayer], rest: str) -> dict[str, np.ndarray]:
     """The counts of all samples together, by the layer that they feed. What feeds none has the name `rest`."""
-    calls = {position: entry for position, entry in enumerate(flow.entries) if type(entry) is Call and entry.signals}
+    calls = calls_in(flow.entries)
     counts = {position: count for position, call in calls.items() if (count := _count(call)) is not None}
     names = {crossing.position: layer.name for layer in layers for crossing in layer.crossings}
     reached = _first_reached(calls, names)

@@ -37,7 +37,9 @@ def is_cellwise(call: Call) -> bool:
 def only_moves(call: Call) -> bool:
     """Whether a call rearranges signals, and uses none of them as an index or a mask."""
     whole_numbers = [operand for operand in call.signals if not operand.place.is_floating_point()]
-    moved = call.args[1:2] if call.name == "copy" else () if call.name == "where" else operands_in(call.args[:1])
+    moved = operands_in(call.args[1:2] if call.name == "copy" else call.args[:1])
+    if call.name == "where":  # Its first argument is the mask.
+        moved = []
     return call.name in MOVES and all(operand in moved for operand in whole_numbers)
 
 
@@ -89,5 +91,8 @@ class Elementwise:
             self.positions.add(position)
         elif call.site:
             self.stateful.add(call.site)
-        (self._held.add if found or call.name in TWO_VALUED else self._held.discard)(result.key)
+        if found or call.name in TWO_VALUED:
+            self._held.add(result.key)
+        else:
+            self._held.discard(result.key)
         return found

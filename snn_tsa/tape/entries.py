@@ -103,6 +103,10 @@ class Call:
     def module(self) -> str:
         return self.modules[-1] if self.modules else ""
 
+    def argument(self, number: int, default: Any = None) -> Any:
+        """A positional argument, which torch leaves out if it has its `default`."""
+        return self.args[number] if number < len(self.args) else default
+
 
 @dataclass(frozen=True)
 class Source:
@@ -145,6 +149,11 @@ class Waiting:
 Entry = Call | Source | Reading | Visit | Waiting
 
 
+def calls_in(entries: list[Entry]) -> dict[int, Call]:
+    """The operations that made a signal from signals, by their positions."""
+    return {n: entry for n, entry in enumerate(entries) if type(entry) is Call and entry.signals and entry.results}
+
+
 def storage(tensor: Tensor) -> int:
     """Identifies the memory that a tensor and all its views share; 0 if it has none."""
     address = tensor.untyped_storage().data_ptr() if tensor.layout is torch.strided else 0
@@ -185,6 +194,10 @@ def operands_in(values: Iterable[Any]) -> list[Operand]:
 def substituted(call: Call, change: Callable[[Operand], Any]) -> tuple[list[Any], dict[str, Any]]:
     """A call's arguments, with `change` applied to each Operand."""
     return _each(change, call.args), {name: _each(change, value) for name, value in call.kwargs.items()}
+
+
+def is_signal(value: Any) -> bool:
+    return type(value) is Operand and bool(value.origins) and value.origins != {"noise"}
 
 
 def values_of(value: Any) -> Any:

@@ -8,7 +8,19 @@ import torch
 from torch import Tensor
 
 from snn_tsa.tape.elementwise import SUMS, Elementwise, place_of, selection_of
-from snn_tsa.tape.entries import NOTHING, Call, Entry, Mark, Operand, Reading, Source, Visit, Waiting, values_of
+from snn_tsa.tape.entries import (
+    NOTHING,
+    Call,
+    Entry,
+    Mark,
+    Operand,
+    Reading,
+    Source,
+    Visit,
+    Waiting,
+    is_signal,
+    values_of,
+)
 from snn_tsa.tape.log import COMPARISONS, WEIGHTED
 from snn_tsa.values.network.neurons import NEVER
 
@@ -90,6 +102,7 @@ class Flow:
             self._read(self._functions.stateful)
 
     def _read(self, neurons: set[Any]) -> None:
+        """Go through the entries in order. The sites in `neurons` are known to be no elementwise functions."""
         self.crossings: dict[int, Crossing] = {}
         self.credited: dict[int, list[Operand]] = {}
         self._functions = Elementwise(neurons)
@@ -115,6 +128,7 @@ class Flow:
                     self.returned |= self.fact(operand).made_of
 
     def fact(self, operand: Operand) -> Fact:
+        """What is known of a tensor, or else of the last write to its cells or its storage."""
         if not (fact := self._by_operand.get(operand)):
             written = self._by_place.get(place_of(operand)) if self._by_place else None
             fact = self._by_operand[operand] = written or self._by_storage.get(operand.key, CONSTANT)
@@ -130,7 +144,7 @@ class Flow:
         """The `crossings` of one site, with those that it made on constants, before any input had come that far."""
         model = crossings[0]
         waiting = ((position, entry.call) for position, entry in enumerate(self.entries) if type(entry) is Waiting)
-        idle = [_like(model, position, call) for position, call in waiting if call.site == model.call.site]
+        idle = [_on_constants(model, position, call) for position, call in waiting if call.site == model.call.site]
         return sorted(crossings + idle, key=lambda crossing: crossing.position)
 
     def finished(self, crossing: Crossing) -> Mark:
@@ -173,6 +187,7 @@ class Flow:
         return None
 
     def _note(self, call: Call, fact: Fact) -> None:
+        """Keep the fact of a call's results."""
         for result in call.results:
             self._by_operand[result] = fact
             if (old := self._by_storage.get(result.key)) is None:
@@ -183,20 +198,17 @@ class Flow:
             self._by_storage[result.key] = fact if whole else _joined([old, fact], fact.maker)
 
     def _fact_after(self, position: int, call: Call) -> Fact:
-        name, signals, elementwise = call.name, call.signals, self._functions.takes(position, call)
-        if call.site and not elementwise and self._tests_a_count(call):
-            return self.fact(signals[0])._replace(kind=GATE, made_of=0, maker=position)
-        if call.site and not elementwise and (crossing := self._crossing(position, call)):
-            self.crossings[position], bit = crossing, 1 << crossing.site
-            self._counting |= bit * crossing.counts
-            membrane = crossing.membrane.operand
-            self._by_operand[membrane] = crossing.source._replace(kind=ANALOG, made_of=0, behind=bit, weights=0)
-            self._by_storage[membrane.key] = self._by_operand[membrane]
-            return Fact(SPIKES, bit, bit, 0, 0, position)
-        facts = [self.fact(operand) for operand in signals]
+        """What is known of a call's result, from what is known of its arguments."""
+        name, elementwise = call.name, self._functions.takes(position, call)
+        if call.site and not elementwise:
+            if self._tests_a_count(call):
+                return self.fact(call.signals[0])._replace(kind=GATE, made_of=0, maker=position)
+            if crossing := self._crossing(position, call):
+                return self._fact_of_spikes(crossing)
+        facts = [self.fact(operand) for operand in call.signals]
         if elementwise and name not in GATES:
             return _joined(facts, position)
-        if name in LOOKUPS and self._holds_tokens(signals[0]) and signals[0] is not call.args[0]:
+        if name in LOOKUPS and self._holds_tokens(call.signals[0]) and call.signals[0] is not call.args[0]:
             self.lookups.add(position)
             return Fact(maker=position)
         if name == "argmax" and facts[0].kind == SPIKES and facts[0].maker in self.elementwise and len(call.args) > 1:
@@ -207,30 +219,49 @@ class Flow:
             return fact._replace(maker=position)
         if name in ("mul", "div") and any(fact.kind == ZERO for fact in facts):
             return Fact(ZERO, maker=position)
-        if name in PRODUCTS and len(factors := factors_of(call)) == 2 and all(map(is_signal, factors)):
-            ranks = [self._rank(factor, call) for factor in factors]
-            self.credited[position] = [f for f, rank in zip(factors, ranks, strict=True) if rank == min(ranks)]
-            carried = [self.fact(factor) for factor in self.credited[position]]
-        elif name == "copy" or name == "div" or (name in SELECTIONS and not makes_spikes(call)):
-            carriers = [call.args[name == "copy"]] if name in ("copy", "div") else signals
-            carried = [self.fact(o) for o in carriers if is_signal(o) and (name == "copy" or _is_float(o))]
-        else:
-            carried = facts if _is_float(signals[-1]) or len(facts) == 1 else self._values_among(call)
-        fact = _joined(facts, position)
-        fact = fact._replace(kind=ANALOG) if fact.kind == ZERO else fact  # A function of zero may be anything.
+        return self._fact_of_arithmetic(position, call, facts)
+
+    def _fact_of_spikes(self, crossing: Crossing) -> Fact:
+        """Take note of a crossing. From here on, its membrane belongs to that layer too."""
+        self.crossings[crossing.position], site = crossing, 1 << crossing.site
+        if crossing.counts:
+            self._counting |= site
+        membrane = crossing.membrane.operand
+        of_membrane = crossing.source._replace(kind=ANALOG, made_of=0, behind=site, weights=0)
+        self._by_operand[membrane] = self._by_storage[membrane.key] = of_membrane
+        return Fact(SPIKES, site, site, maker=crossing.position)
+
+    def _fact_of_arithmetic(self, position: int, call: Call, facts: list[Fact]) -> Fact:
+        name, fact, carriers = call.name, _joined(facts, position), self._carriers(position, call)
         if name in WEIGHTED:
             for each in facts:
                 self.sending |= each.made_of
-            weight = next((o.key for o in factors_of(call) if not o.origins), 0)
+            weight = next((factor.key for factor in factors_of(call) if not factor.origins), 0)
             return Fact(ANALOG, 0, fact.behind, fact.weights + 1, weight, position)
-        self.returned |= fact.made_of * ("softmax" in name)  # They are read as votes.
+        if "softmax" in name:  # It reads spikes as votes.
+            self.returned |= fact.made_of
         reciprocal = name == "pow" and isinstance(call.args[1], float | int) and call.args[1] < 0
-        if name in GATES or name in TESTS or reciprocal or not carried:
+        if name in GATES or name in TESTS or reciprocal or not carriers:
             return fact._replace(kind=GATE, made_of=0)
-        if carried is facts:
-            return fact
-        kept = _joined(carried, position)
-        return fact._replace(kind=kept.kind, made_of=kept.made_of)
+        if carriers is call.signals:
+            return fact._replace(kind=ANALOG) if fact.kind == ZERO else fact  # A function of zero may be anything.
+        carried = _joined([self.fact(operand) for operand in carriers], position)
+        return fact._replace(kind=carried.kind, made_of=carried.made_of)
+
+    def _carriers(self, position: int, call: Call) -> list[Operand]:
+        """The arguments whose values a call passes on. The others are gates, masks, indices or denominators."""
+        name, signals = call.name, call.signals
+        if name in PRODUCTS and len(factors := factors_of(call)) == 2 and all(map(is_signal, factors)):
+            ranks = [self._rank(factor, call) for factor in factors]
+            self.credited[position] = [f for f, rank in zip(factors, ranks, strict=True) if rank == min(ranks)]
+            return self.credited[position]
+        if name == "copy":
+            return [x for x in call.args[1:2] if is_signal(x)]
+        if name == "div" or (name in SELECTIONS and not makes_spikes(call)):
+            return [x for x in (call.args[:1] if name == "div" else signals) if is_signal(x) and _is_float(x)]
+        if len(signals) == 1 or _is_float(signals[-1]):
+            return signals
+        return [x for x in signals if _is_float(x) or self.fact(x).kind == SPIKES]
 
     def _tests_a_count(self, call: Call) -> bool:
         """Whether a neuron compares its own number of spikes with the most that it may send, as Rockpool's do."""
@@ -275,13 +306,11 @@ class Flow:
             return False
         return self._same(first.signals[0], second.signals[0]) and torch.equal(a.values, b.values)
 
-    def _values_among(self, call: Call) -> list[Fact]:
-        """The facts of those arguments that are values, and no indices."""
-        return [self.fact(o) for o in call.signals if _is_float(o) or self.fact(o).kind == SPIKES]
-
     def _crossing(self, position: int, call: Call) -> Crossing | None:
-        name, left, right = call.name, call.args[0], (*call.args, 0)[1]
-        counts, sign = name not in (*COMPARISONS, *STEPS, "ceil"), -1 if name in ("lt", "le") else 1
+        """The membrane and the threshold of a call that can make spikes, or None if it does something else."""
+        name, left, right = call.name, call.args[0], call.argument(1, 0)
+        counts = name not in (*COMPARISONS, *STEPS, "ceil")
+        sign = -1 if name in ("lt", "le") else 1
         if name in COMPARISONS and is_signal(right) and (sign < 0 or not is_signal(left)):
             left, right, sign = right, left, -sign
         if not is_signal(left) or left.place.shape != call.results[0].place.shape or not left.place.ndim:
@@ -296,7 +325,7 @@ class Flow:
         if name == "div" and not call.kwargs.get("rounding_mode"):
             return None
         if counts:
-            membrane, thresholds = mark, [right if len(call.args) > 1 else 1]
+            membrane, thresholds = mark, [call.argument(1, 1)]
             counts = name == "round" or ceiling != 1
         elif not with_zero:
             membrane, thresholds = mark, [right]
@@ -307,7 +336,7 @@ class Flow:
         if not thresholds and self.fact(membrane.operand).kind == SPIKES:
             return None  # It only asks where there are spikes.
         site, source = self._sites.setdefault(call.site, len(self._sites)), self.fact(membrane.operand)
-        rest = -(name in ("sign", "sgn") and ceiling is None)
+        rest = -1 if name in ("sign", "sgn") and ceiling is None else 0
         crossing = Crossing(position, call, site, membrane, tuple(thresholds), source, sign, rest, 1, counts)
         if sign < 0 and (threshold_of(crossing) > 0).all():  # It tells where there is no spike.
             return replace(crossing, sign=1, rest=1, peak=rest)
@@ -318,7 +347,7 @@ class Flow:
         call = self.maker(mark.operand)
         if call is None or call.name not in ("relu", "clamp", "clamp_min") or call.args[0].key == mark.operand.key:
             return mark, None
-        low, high = (*call.args, 0 if call.name == "relu" else None, None)[1:3]
+        low, high = 0 if call.name == "relu" else call.argument(1), call.argument(2)
         if isinstance(high, Operand) or low != 0 or call.args[0].place.shape != mark.operand.place.shape:
             return mark, None
         return Mark(self.fact(mark.operand).maker, call.args[0]), torch.inf if high is None else high
@@ -353,9 +382,9 @@ class Flow:
         return best
 
 
-def _like(model: Crossing, position: int, call: Call) -> Crossing:
+def _on_constants(model: Crossing, position: int, call: Call) -> Crossing:
     """The Crossing of a `call` on constants. What led up to that is not on the tape, so it is taken from `model`."""
-    side = int(not is_signal(model.call.args[0]) or model.call.args[1:2] == [model.membrane.operand])
+    side = 0 if is_signal(model.call.args[0]) and model.call.argument(1) is not model.membrane.operand else 1
     compared, seen = call.args[side], model.call.args[side]
     if seen is not model.membrane.operand:  # It is `factor * (membrane - threshold)`.
         threshold = threshold_of(model)
@@ -367,12 +396,14 @@ def _like(model: Crossing, position: int, call: Call) -> Crossing:
 
 
 def threshold_of(crossing: Crossing) -> Tensor:
+    """The threshold of a crossing, in a shape that broadcasts against its membrane."""
     parts = [values_of(part) for part in crossing.thresholds] or [0]
     threshold = torch.as_tensor(sum(parts[1:], parts[0]), device=crossing.membrane.operand.device)
     return threshold.clamp(-NEVER, NEVER) if threshold.is_floating_point() else threshold
 
 
 def _joined(facts: list[Fact], maker: int) -> Fact:
+    """The fact of a value that the entry `maker` computes from several."""
     kind, made_of, behind, weights, weight, _ = facts[0]
     for other in facts[1:]:
         kind, made_of, behind = min(kind, other.kind), made_of | other.made_of, behind | other.behind
@@ -401,10 +432,6 @@ def makes_spikes(call: Call) -> bool:
     """Whether a selection only turns a condition into numbers, as `spikes[u > 0] = 1` does."""
     parts = selection_of(call)
     return parts is not None and not (is_signal(parts[1]) or is_signal(parts[2]))
-
-
-def is_signal(value: Any) -> bool:
-    return type(value) is Operand and bool(value.origins) and value.origins != {"noise"}
 
 
 def _is_float(operand: Operand) -> bool:

@@ -8,13 +8,14 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count
 
 import torch
 from torch import Tensor
 
 from snn_tsa.tape.elementwise import SUMS
-from snn_tsa.tape.entries import Call, Mark, Operand, Visit
-from snn_tsa.tape.flow import ANALOG, CONSTANT, SPIKES, Crossing, Flow, is_signal, threshold_of
+from snn_tsa.tape.entries import Call, Mark, Operand, Visit, calls_in, is_signal
+from snn_tsa.tape.flow import ANALOG, CONSTANT, SPIKES, Crossing, Flow, threshold_of
 from snn_tsa.tape.log import WEIGHTED
 from snn_tsa.tape.passes import Feedback
 
@@ -139,11 +140,15 @@ def layers_of(flow: Flow, steps: int | None, placing: Placing) -> dict[str, Spik
     groups = {home: _first_threshold(crossings, calls[home]) for home, crossings in homes.items()}
     steps = steps or min((n for crossings in groups.values() if (n := _repeats(crossings)) > 1), default=0)
 
-    parts, unnamed = {}, 0
+    parts, unnamed = {}, count(1)
     for home, crossings in groups.items():
         for number, part in enumerate(_split(crossings, steps or 1)):
-            unnamed += isinstance(home, int)
-            name = f"spikes{unnamed}" if isinstance(home, int) else f"{home}#{number + 1}" if number else home
+            if isinstance(home, int):
+                name = f"spikes{next(unnamed)}"
+            elif number:
+                name = f"{home}#{number + 1}"
+            else:
+                name = home
             parts[name] = part, calls[home]
     order = sorted(parts, key=lambda name: next((c.position for c in parts[name][0] if c.call.signals), 0))
     placed = {name: placing(name, parts[name][0], steps) for name in order}
@@ -180,13 +185,13 @@ def _repeats(crossings: list[Crossing]) -> int:
 
 def _split(crossings: list[Crossing], steps: int) -> list[list[Crossing]]:
     """One piece of code may serve several layers: in turns within each step, or for one after the other."""
-    count = len(crossings) // steps
-    if count > 1 and len(crossings) == count * steps:
+    layers = len(crossings) // steps
+    if layers > 1 and len(crossings) == layers * steps:
         marks = list(map(_signature, crossings))
         if marks[-1] != marks[-2]:
-            return [crossings[number::count] for number in range(count)]
+            return [crossings[number::layers] for number in range(layers)]
         if marks[-1] != marks[-1 - steps]:
-            return [crossings[number * steps : (number + 1) * steps] for number in range(count)]
+            return [crossings[number * steps : (number + 1) * steps] for number in range(layers)]
     by_shape: dict[torch.Size, list[Crossing]] = defaultdict(list)
     for crossing in crossings:
         by_shape[crossing.membrane.operand.place.shape].append(crossing)
@@ -200,6 +205,7 @@ def _layer(
     crossings: list[Crossing],
     calls: dict[int, Visit],
 ) -> SpikingLayer:
+    """A layer's spikes and membranes are those of its module, if each of the module's `calls` is one crossing."""
     spikes, membranes = replace(potentials, marks=list(map(flow.finished, crossings))), potentials
     ends, shape = list(calls), crossings[0].membrane.operand.place.shape
     visits = {ends[n]: calls[ends[n]] for c in crossings if (n := bisect(ends, c.position)) < len(ends)}
@@ -211,7 +217,8 @@ def _layer(
 
 
 def feedback_of(flow: Flow, layers: list[SpikingLayer]) -> Feedback:
-    calls = [(position, entry) for position, entry in enumerate(flow.entries) if type(entry) is Call and entry.results]
+    """The routes on which the spikes of `layers` lead back to them."""
+    calls = calls_in(flow.entries)
     loops, entering = _loops(flow, layers, calls)
     feedback = Feedback(loops, {}, {}, set(), entering)
     kept = {layer.name for layer in layers if layer.membranes is not layer.potentials}
@@ -221,7 +228,7 @@ def feedback_of(flow: Flow, layers: list[SpikingLayer]) -> Feedback:
             feedback.adaptive.add(flow.fact(term).maker)
             continue
         # A module that keeps its membranes also resets them. What comes from elsewhere is a loop, one to one.
-        home = next((layer.name for layer in layers if layer.sites & flow.fact(term).made_of), "") if kept else ""
+        home = next((layer.name for layer in layers if layer.sites & flow.fact(term).made_of), "")
         if home not in kept or (maker and maker.module == home):
             feedback.resets[position] = term
         elif maker and maker.name == "mul":
@@ -230,7 +237,7 @@ def feedback_of(flow: Flow, layers: list[SpikingLayer]) -> Feedback:
 
 
 def _own_spikes(
-    flow: Flow, layers: list[SpikingLayer], calls: list[tuple[int, Call]], inner: dict[int, int]
+    flow: Flow, layers: list[SpikingLayer], calls: dict[int, Call], inner: dict[int, int]
 ) -> dict[int, Operand]:
     """The sums in which a layer's spikes join its own membranes without weights, and that term of each.
 
@@ -244,7 +251,7 @@ def _own_spikes(
     for layer in layers:  # A threshold that adapts is a part of its neuron too.
         moving = (c for c in layer.crossings if any(map(is_signal, c.thresholds)))
         feeds |= {part.key: layer.sites for crossing in moving for part in crossing.call.signals}
-    for position, call in reversed(calls):
+    for position, call in reversed(calls.items()):
         if position in flow.crossings or call.name in WEIGHTED:
             continue
         own = inner[position] = feeds.get(call.results[0].key, 0)
@@ -259,9 +266,7 @@ def _own_spikes(
     return resets
 
 
-def _loops(
-    flow: Flow, layers: list[SpikingLayer], calls: list[tuple[int, Call]]
-) -> tuple[set[int], set[tuple[int, Operand]]]:
+def _loops(flow: Flow, layers: list[SpikingLayer], calls: dict[int, Call]) -> tuple[set[int], set[tuple[int, Operand]]]:
     """The positions of the weights that lead from a layer's spikes back to it, or to an earlier layer.
 
     With them come the signals that are only joined to those spikes on the way in, as `Feedback.entering` has them.
@@ -269,7 +274,7 @@ def _loops(
     numbers = {crossing.position: number for number, layer in enumerate(layers) for crossing in layer.crossings}
     latest_source: dict[int, int] = {}
     sources = {}
-    for position, call in calls:
+    for position, call in calls.items():
         if position in flow.crossings:
             source = numbers.get(position, -1)
         else:
@@ -279,9 +284,11 @@ def _loops(
         latest_source[call.results[0].key] = source
     earliest_target: dict[int, int] = {}
     loops, entering, nowhere = set(), set(), len(layers)
-    for position, call in reversed(calls):
-        target = numbers.get(position, nowhere) if position in flow.crossings else None
-        target = earliest_target.get(call.results[0].key, nowhere) if target is None else target
+    for position, call in reversed(calls.items()):
+        if position in flow.crossings:
+            target = numbers.get(position, nowhere)
+        else:
+            target = earliest_target.get(call.results[0].key, nowhere)
         if sources.get(position, -1) >= target:
             loops.add(position)
             for joined in call.signals:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from snn_tsa.tape.entries import Call, Mark, Operand, Source, cells_in, viewed
-from snn_tsa.tape.flow import Crossing, Flow, is_signal
+from snn_tsa.tape.entries import Call, Mark, Operand, Source, cells_in, is_signal, viewed
+from snn_tsa.tape.flow import Crossing, Flow
 from snn_tsa.tape.log import Tape
 from snn_tsa.tape.rules import PATH, REACH, Context, Form, Gains, NoRule, times
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from snn_tsa.tape.elementwise import SUMS, is_cellwise
-from snn_tsa.tape.entries import Call, Mark, Operand, values_of
-from snn_tsa.tape.flow import Flow, is_signal
+from snn_tsa.tape.entries import Call, Mark, Operand, is_signal, values_of
+from snn_tsa.tape.flow import Flow
 from snn_tsa.tape.layers import Series, SpikingLayer
 from snn_tsa.tape.log import WEIGHTED
 from snn_tsa.tape.passes import Backward, reach

@@ -24,8 +24,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from snn_tsa.tape.elementwise import MOVES, SUMS, is_cellwise, selection_of
-from snn_tsa.tape.entries import Call, Operand, operands_in, stored, substituted, values_of, viewed
-from snn_tsa.tape.flow import SELECTIONS, SPIKES, ZERO, Flow, factors_of, is_signal, makes_spikes
+from snn_tsa.tape.entries import Call, Operand, is_signal, operands_in, stored, substituted, values_of, viewed
+from snn_tsa.tape.flow import SELECTIONS, SPIKES, ZERO, Flow, factors_of, makes_spikes
 
 PATH, GRADIENT, UNWEIGHTED, REACH = "path", "gradient", "unweighted", "reach"
 aten = torch.ops.aten
@@ -72,6 +72,7 @@ class Context:
         self._levels: dict[int, list[Tensor]] = {}
 
     def form(self, position: int, call: Call) -> Form:
+        """The linear map of the call at a `position` of the tape."""
         self.position = position
         if self.flow.fact(call.results[0]).kind == ZERO:
             return Gains([])
@@ -100,6 +101,7 @@ class Context:
         return [viewed(cells, operand.place) for cells in self._levels[position]]
 
     def real(self, value: Any) -> Any:
+        """The values of an argument, as floats."""
         value = values_of(value)
         return value.to(self.dtype) if isinstance(value, Tensor) and value.dtype is not self.dtype else value
 
@@ -143,7 +145,7 @@ def _is_affine(call: Call) -> bool:
 
 
 def _chord(c: Context, call: Call) -> Form | None:
-    """None if the function is not finite at silence, as a logarithm is not."""
+    """The chord of an elementwise function, or None if that is not finite at silence, as a logarithm is not."""
     if c.rule == REACH:
         return Gains([(operand, 1) for operand in call.signals])
     result, operands = call.results[0], call.signals
@@ -225,8 +227,9 @@ def _any_spikes(c: Context, call: Call) -> Form:
 @_rule("add sub rsub")
 def _sum(c: Context, call: Call) -> Form:
     a, b = call.args[1::-1] if call.name == "rsub" else call.args[:2]
-    alpha = call.kwargs.get("alpha", (*call.args, 1)[2])
-    terms = [(a, 1), (b, 1 if c.rule == REACH else alpha if call.name == "add" else -alpha)]
+    alpha = call.kwargs.get("alpha", call.argument(2, 1))
+    sign = 1 if call.name == "add" else -1
+    terms = [(a, 1), (b, 1 if c.rule == REACH else sign * alpha)]
     return Gains([term for term in terms if term[0] is not c.flow.cancelled.get(c.position)])
 
 
@@ -260,10 +263,8 @@ def _quotient(c: Context, call: Call) -> Form:
 def _selection(c: Context, call: Call) -> Form:
     if (parts := selection_of(call)) is None:
         into, (mask, *_), new = call.args[:3]
-        shift: Any = c.rule == PATH and is_signal(mask) and mask.place.shape == into.place.shape and c.flow.maker(new)
-        picked = shift and shift.name in ("add", "sub") and c.flow.maker(shift.args[0])
-        if picked and picked.name == "index" and picked.args[0].key == into.key and not is_signal(shift.args[1]):
-            return Gains([(mask, c.real(call.results[0]) - c.real(into)), (into, 1)])  # It is `u[fired] -= threshold`.
+        if c.rule == PATH and is_signal(mask) and mask.place.shape == into.place.shape and _shifts(c.flow, new, into):
+            return Gains([(mask, c.real(call.results[0]) - c.real(into)), (into, 1)])
         return _linear(c, call)
     condition, yes, no = parts
     if makes_spikes(call):
@@ -276,6 +277,15 @@ def _selection(c: Context, call: Call) -> Form:
         if (shift := c.flow.maker(yes)) and shift.name in ("add", "sub") and shift.signals == [no]:
             return Gains([(condition, c.real(yes) - c.real(no)), (no, 1)])
     return Gains([(yes, c.real(condition)), (no, 1 - c.real(condition))])
+
+
+def _shifts(flow: Flow, new: Operand, old: Operand) -> bool:
+    """Whether `new` is some cells of `old` and a constant, as in `u[fired] -= threshold`."""
+    shift = flow.maker(new)
+    if not shift or shift.name not in ("add", "sub") or is_signal(shift.args[1]):
+        return False
+    picked = flow.maker(shift.args[0])
+    return picked is not None and picked.name == "index" and picked.args[0].key == old.key
 
 
 @_rule("maximum minimum fmax fmin logical_or bitwise_or")
@@ -370,6 +380,7 @@ def _normalized(c: Context, call: Call, shape: Any, axes: list[int], eps: float,
 
 @_rule("max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d adaptive_max_pool3d")
 def _max_pool(c: Context, call: Call) -> Form:
+    """On paths, the winners of a window share its slope. A gradient gives all to the one that torch picked."""
     x, best = call.args[0], call.results[0].values
     axes = 2 if "2d" in call.name else 3
     sizes, counts = x.place.shape[-axes:], best.shape[-axes:]
@@ -381,8 +392,9 @@ def _max_pool(c: Context, call: Call) -> Form:
     if c.rule == GRADIENT or uneven:
         index = call.results[1].values.flatten(-axes)
         return Mapping([x], lambda g: [x.zeros(c.dtype).flatten(-axes).scatter_add_(-1, index, g.flatten(-axes))])
-    defaults: list[list[int]] = [[], [], [0], [1]]
-    kernel, stride, padding, dilation = list(options) + defaults[len(options) :]
+    defaults: list[Any] = [[], [], [0], [1]]
+    kernel, stride, padding, dilation = options + defaults[len(options) :]
+    # One number stands for all axes.
     kernel, stride, padding, dilation = ((list(p) * axes)[:axes] for p in (kernel, stride or kernel, padding, dilation))
     margins = [side for p, s in zip(padding[::-1], stride[::-1], strict=True) for side in (p, p + s)]
     reaches = [(n - 1) * s + (k - 1) * gap for n, s, k, gap in zip(counts, stride, kernel, dilation, strict=True)]
@@ -409,7 +421,7 @@ def _max_pool(c: Context, call: Call) -> Form:
 @_rule("amax amin max min")
 def _extreme(c: Context, call: Call) -> Form:
     x = call.args[0]
-    axes = call.args[1] if len(call.args) > 1 else None
+    axes = call.argument(1)
     axes = [axes] if isinstance(axes, int) else axes or list(range(x.place.ndim))
     ends, values = list(range(-len(axes), 0)), c.real(x)
     won = (values == (torch.amax if "max" in call.name else torch.amin)(values, axes, keepdim=True)) | (c.rule == REACH)
@@ -432,12 +444,6 @@ def _first_spike(c: Context, call: Call) -> Form:
     return Mapping([x], lambda g: [gains * g.reshape(end.shape)])
 
 
-@_rule("cummax cummin sort topk")
-def _ordering(c: Context, call: Call) -> Form:
-    axis = call.kwargs.get("dim", (*call.args, -1, -1)[2 if call.name == "topk" else 1])
-    return Mapping(call.args[:1], lambda g: [call.args[0].zeros(c.dtype).scatter_add_(axis, call.results[1].values, g)])
-
-
 @_rule("_scaled_dot_product_flash_attention_for_cpu")
 def _attention(c: Context, call: Call) -> Form:
     """Attention's weights are a gate, so on paths all goes to the values."""
@@ -446,14 +452,14 @@ def _attention(c: Context, call: Call) -> Form:
 
 @_rule("cat stack")
 def _joining(c: Context, call: Call) -> Form:
-    parts, axis = [part for part in call.args[0] if part.place.numel()], (*call.args, 0)[1]
+    parts, axis = [part for part in call.args[0] if part.place.numel()], call.argument(1, 0)
     if call.name == "stack":
         return Mapping(parts, lambda g: g.unbind(axis))
     sizes = [part.place.shape[axis] for part in parts]
     return Mapping(parts, lambda g: g.split(sizes, axis))
 
 
-@_rule(" ".join({*MOVES, *SUMMARIES} - {*RULES}))
+@_rule(" ".join({*MOVES, *SUMMARIES, "cummax", "cummin", "sort", "topk"} - {*RULES}))
 def _linear(c: Context, call: Call) -> Form:
     """An operation that is linear in its values. Its indices are constants."""
     values = [x for x in call.signals if x is call.args[0] or x.place.is_floating_point()]
@@ -465,6 +471,7 @@ def _linear(c: Context, call: Call) -> Form:
 
 
 def _any_other(c: Context, call: Call) -> Form:
+    """An operation without a rule of its own has its derivative, and on paths a function of one value its secant."""
     x, result = call.signals[0], call.results[0]
     cellwise = is_cellwise(call)
     if c.rule == REACH and cellwise:
@@ -523,4 +530,5 @@ def replay(call: Call, operands: list[Operand], *values: Tensor) -> Tensor:
 
 
 def times(values: Any, gain: Any) -> Any:
+    """`values * gain`, without a copy if the gain is the number 1."""
     return values if not isinstance(gain, Tensor) and gain == 1 else values * gain

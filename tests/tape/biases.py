@@ -7,8 +7,7 @@ operation's linear map is, so the tests hold every pass on paths to this sum, wh
 import torch
 
 from snn_tsa.tape import attribution
-from snn_tsa.tape.entries import Operand
-from snn_tsa.tape.flow import is_signal
+from snn_tsa.tape.entries import Operand, is_signal
 from snn_tsa.tape.passes import Backward
 from snn_tsa.tape.rules import PATH, Gains, replay
 
