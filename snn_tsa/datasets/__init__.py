@@ -20,7 +20,7 @@ from snn_tsa.datasets.schedule import Explained, Part, Schedule, Work
 from snn_tsa.engine.tensors import one_thread
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
 from snn_tsa.files import as_path, interruptible
-from snn_tsa.formats.datasets import ExplainedDataset, open_dataset
+from snn_tsa.formats.datasets import ExplainedDataset
 from snn_tsa.progress import progress_bar
 from snn_tsa.runs.batching import threads_for
 from snn_tsa.runs.runner import check_model
@@ -111,7 +111,7 @@ def explain_dataset(
             raise kind(message) from error
         checks.report()
         journal.finish()
-        return open_dataset(path)
+        return ExplainedDataset(path)
 
 
 def _explained(work: Work, parts: Iterable[Part], executor: Any, stack: ExitStack) -> Iterator[Explained]:

@@ -17,7 +17,7 @@ from snn_tsa.capture.model import modules_of, readout_for, tensors_of
 from snn_tsa.datasets.samples import checksum
 from snn_tsa.datasets.schedule import Part, Schedule
 from snn_tsa.errors import InputError
-from snn_tsa.formats.datasets import Contents, Parts, Provenance, find_parts, parts_folder, write_part, write_whole
+from snn_tsa.formats.datasets import Contents, Parts, Provenance, parts_folder, write_part
 from snn_tsa.formats.hdf5 import NOT_HDF5
 from snn_tsa.progress import progress_bar
 from snn_tsa.runs.tracing import nearly_equal
@@ -63,14 +63,13 @@ class Journal:
         self._path, self._folder, self._schedule = path, parts_folder(path), schedule
         self._provenance = _provenance(schedule)
         self._found = self._find()
-        self.done = self._found.places[-1].stop if self._found.places else 0
+        self.done = self._found.count
 
     def check(self, progress: bool, stop_if_interrupted: Callable[[], None]) -> None:
         """Make sure that the finished work is that of this call, in all that the provenance cannot tell."""
         schedule, work = self._schedule, self._schedule.work
-        checksums = (saved for contents in self._found.contents() for saved in contents.checksums)
         with progress_bar(self.done, "samples", progress, doing="Checking") as bar:
-            for index, saved in enumerate(checksums):
+            for index, saved in enumerate(self._found.roll("checksums")):
                 stop_if_interrupted()
                 if checksum(schedule.sample(index)) != saved:
                     others = "".join(f", another {name}" for name in work.per_sample)
@@ -93,12 +92,12 @@ class Journal:
 
     def finish(self) -> None:
         """Put the parts together under the final name, and remove them."""
-        places = self._find().places
-        if not places or places[-1].stop != self.done:
+        parts = self._find()
+        if parts.count != self.done:
             raise InputError(f"Another program changed {self._folder} during the run. Call explain_dataset again.")
         if not self._path.exists():
             whole = self._folder / "whole.h5"
-            write_whole(whole, self._provenance, places)  # It is on the disk before its parts go.
+            parts.gather(whole)  # It is on the disk before its parts go.
             whole.replace(self._path.resolve())
         for pattern in OURS:
             for leftover in self._folder.glob(pattern):
@@ -108,13 +107,13 @@ class Journal:
 
     def _find(self) -> Parts:
         """The finished parts, which must have been made with the same model and options."""
-        saved, places = find_parts(self._path)
-        wanted = self._provenance
+        parts = Parts(self._path)
+        saved, wanted = parts.provenance, self._provenance
         for name in wanted | saved if saved else ():
-            then, now = saved.get(name), wanted.get(name)  # type: ignore[union-attr]
+            then, now = saved.get(name), wanted.get(name)
             if then != now:
                 raise self._refusal(CAUSES.get(name, f"other options ({name}={then!r}, not {now!r})"))
-        return Parts(wanted, places)
+        return parts
 
     def _refusal(self, cause: str) -> InputError:
         holder = self._path if self._path.exists() else self._folder

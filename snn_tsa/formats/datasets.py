@@ -7,9 +7,10 @@ file of its own with the same layout, in a folder beside the final name. docs/fi
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
+from math import prod
 from os import PathLike
 from os.path import realpath
 from pathlib import Path
@@ -21,7 +22,7 @@ import numpy as np
 from snn_tsa.errors import InputError, check_cells, warn
 from snn_tsa.formats.hdf5 import header_text, read_value, reading, write_value, writing
 from snn_tsa.values.arguments import checked_labels
-from snn_tsa.values.explanation import OVER_TIME, Explanation, arrays_of, chosen_samples, objective_of, zeros_like
+from snn_tsa.values.explanation import Explanation, arrays_of, chosen_samples, objective_of, zeros_like
 from snn_tsa.values.objectives import accuracy_text
 
 if TYPE_CHECKING:
@@ -42,109 +43,84 @@ class Contents(NamedTuple):
     checksums: list[str]
 
 
-class Place(NamedTuple):
-    file: Path
-    stamp: tuple[int, int]
-    start: int
-    stop: int
-
-
 def parts_folder(path: Path) -> Path:
+    """The folder in which the unfinished work on `path` lies."""
     return Path(f"{realpath(path)}.parts")
 
 
 def write_part(folder: Path, provenance: Provenance, start: int, explanation: Explanation, contents: Contents) -> None:
-    """`explanation` holds the samples from `start` on, padded with zeros to the longest."""
+    """Write the file of one part. `explanation` holds the samples from `start` on, padded with zeros to the longest."""
     with writing(folder / f"part-{start}.h5", KIND, provenance) as file:
-        group = file.create_group(f"parts/{start}")
-        write_value(group.create_group("explanation"), explanation)
-        write_value(group.create_group("roll"), contents._asdict())
+        write_value(file.create_group(f"parts/{start}/explanation"), explanation)
+        write_value(file.create_group(f"parts/{start}/roll"), contents._asdict())
 
 
-def write_whole(path: Path, provenance: Provenance, places: list[Place]) -> None:
-    """Gather parts in one file. Their compressed bytes are copied as they are."""
-    with writing(path, KIND, provenance) as whole:
-        for place in places:
-            with h5py.File(place.file, "r") as part:
-                whole.copy(part[f"parts/{place.start}"], f"parts/{place.start}")
+class Parts:
+    """The parts in the file `path`, or else those in its folder as far as they leave no gap.
 
+    No file stays open between two reads.
 
-def find_parts(path: Path) -> tuple[Provenance | None, list[Place]]:
-    """The provenance and the parts in the file `path`, or else in its folder, as far as they leave no gap."""
-    if path.exists():
-        return _parts_in(path)
-    provenance, places = None, list[Place]()
-    while (file := parts_folder(path) / f"part-{places[-1].stop if places else 0}.h5").exists():
-        found, more = _parts_in(file)
-        if provenance not in (None, found):
-            raise InputError(f"{file.parent} holds parts of different runs. Delete it, and start again.")
-        provenance = found
-        places += more
-    return provenance, places
+    Attributes:
+        provenance: That of the parts, or empty if there are none.
+        files: For the first sample of each part, its file and the stamp that this had when it was found.
+        count: The samples in all parts.
+    """
 
+    def __init__(self, path: Path) -> None:
+        self.provenance: Provenance = {}
+        self.files: dict[int, Any] = {}
+        self.count = 0
+        if path.exists():
+            self._add(path)
+        else:
+            while (file := parts_folder(path) / f"part-{self.count}.h5").exists():
+                self._add(file)
 
-def _parts_in(path: Path) -> tuple[Provenance, list[Place]]:
-    with reading(path) as file:
-        if (kind := header_text(file, "kind")) != KIND:
-            raise InputError(f"{path} holds a saved {kind}, not an explained dataset. Choose another name.")
-        starts = sorted(map(int, file["parts"]))
-        stops = [*starts[1:], starts[-1] + len(file[f"parts/{starts[-1]}/explanation/at"])]
-        places = [Place(path, _stamp(path), *ends) for ends in zip(starts, stops, strict=True)]
-        return json.loads(header_text(file, "options")), places
+    def _add(self, path: Path) -> None:
+        with reading(path) as file:
+            if (kind := header_text(file, "kind")) != KIND:
+                raise InputError(f"{path} holds a saved {kind}, not an explained dataset. Choose another name.")
+            provenance = json.loads(header_text(file, "options"))
+            if self.count and provenance != self.provenance:
+                raise InputError(f"{path.parent} holds parts of different runs. Delete it, and start again.")
+            starts = sorted(map(int, file["parts"]))
+            self.provenance = provenance
+            self.files |= dict.fromkeys(starts, (path, _stamp(path)))
+            self.count = starts[-1] + len(file[f"parts/{starts[-1]}/explanation/at"])
+
+    def each(self, read: Callable[[h5py.Group], Any], starts: Sequence[int] = ()) -> Iterator[Any]:
+        """What `read` gives for the group of each part, or of those that begin at `starts`."""
+        for (path, stamp), neighbours in groupby(starts or self.files, self.files.__getitem__):
+            with reading(path) as file:
+                if _stamp(path) != stamp:
+                    raise InputError(f"{path} was replaced after it was loaded. Load it again.")
+                for start in neighbours:
+                    yield read(file[f"parts/{start}"])
+
+    def gather(self, path: Path) -> None:
+        """Write all parts to one file. Their compressed bytes are copied as they are."""
+        with writing(path, KIND, self.provenance) as whole:
+            list(self.each(lambda part: whole.copy(part, part.name)))
+
+    def roll(self, name: str) -> list[Any]:
+        """One of the lists of `Contents`, for all samples."""
+        return [entry for contents in self.each(lambda part: read_value(part["roll"])) for entry in contents[name]]
+
+    def explanation(self, start: int) -> Explanation:
+        """The Explanation in the part that begins at `start`."""
+        (found,) = self.each(lambda part: read_value(part["explanation"]), [start])
+        return replace(found, against=found.target) if found.against is None and self._has_rivals else found
+
+    @cached_property
+    def _has_rivals(self) -> bool:
+        """Whether any part has `against`. In the others each sample is then its own rival, which means none."""
+        return any(list(self.each(lambda part: "explanation/against" in part)))
 
 
 def _stamp(path: Path) -> tuple[int, int]:
     """What tells a file from another that has taken its name."""
     status = path.stat()
     return status.st_size, status.st_mtime_ns
-
-
-def open_dataset(path: Path) -> "ExplainedDataset":
-    provenance, places = find_parts(path.absolute())
-    if provenance is None:
-        raise InputError(f"Cannot read {path}: explain_dataset has not finished any sample of it.")
-    if places[-1].stop < provenance["samples"]:
-        warn(
-            f"{path} is unfinished: it holds {places[-1].stop:,} of {provenance['samples']:,} samples. "
-            "Call explain_dataset again to go on."
-        )
-    return ExplainedDataset(Parts(provenance, places))
-
-
-@dataclass(frozen=True)
-class Parts:
-    """Reads parts. No file stays open between two reads."""
-
-    provenance: Provenance
-    places: list[Place]
-
-    def each(self, read: Callable[[h5py.Group], Any], places: list[Place] | None = None) -> Iterator[Any]:
-        for (path, stamp), neighbours in groupby(places or self.places, lambda place: (place.file, place.stamp)):
-            with reading(path) as file:
-                if _stamp(path) != stamp:
-                    raise InputError(f"{path} was replaced after it was loaded. Load it again.")
-                for place in neighbours:
-                    yield read(file[f"parts/{place.start}"])
-
-    def contents(self) -> Iterator[Contents]:
-        return self.each(lambda group: Contents(**read_value(group["roll"])))
-
-    def explanation(self, number: int) -> Explanation:
-        (found,) = self.each(lambda group: read_value(group["explanation"]), [self.places[number]])
-        return replace(found, against=found.target) if found.against is None and self._has_rivals else found
-
-    @cached_property
-    def _has_rivals(self) -> bool:
-        """Whether any part has `against`. In the others each sample is then its own rival, which means none."""
-        return any(list(self.each(lambda group: "against" in group["explanation"])))
-
-    def column(self, name: str, axis: int = 0) -> Any:
-        """One of the Explanation's arrays for all samples, or None if it has no such array."""
-        parts = list(self.each(lambda group: group["explanation"][name][()] if name in group["explanation"] else None))
-        if name == "against" and self._has_rivals:
-            targets = self.each(lambda group: group["explanation/target"][()])
-            parts = [target if part is None else part for part, target in zip(parts, targets, strict=True)]
-        return None if parts[0] is None else np.concatenate(parts, axis)
 
 
 class ExplainedDataset:
@@ -160,52 +136,70 @@ class ExplainedDataset:
         classes: Names of the classes, or None.
     """
 
-    def __init__(self, parts: Parts) -> None:
-        self._parts, self._starts = parts, np.array([place.start for place in parts.places])
-        e = parts.explanation(0)
-        self._last = 0, e
+    def __init__(self, path: Path) -> None:
+        self._parts = parts = Parts(path.absolute())
+        if not parts.count:
+            raise InputError(f"Cannot read {path}: explain_dataset has not finished any sample of it.")
+        self._total = parts.provenance["samples"]
+        if parts.count < self._total:
+            warn(
+                f"{path} is unfinished: it holds {parts.count:,} of {self._total:,} samples. "
+                "Call explain_dataset again to go on."
+            )
+        self._starts = np.array(list(parts.files))
+        self._last_start, self._last = 0, parts.explanation(0)  # The part that was read last.
+        e = self._last
         self.method, self.readout, self.channels, self.classes = e.method, e.readout, e.channels, e.classes
 
     def __len__(self) -> int:
-        return self._parts.places[-1].stop
+        return self._parts.count
+
+    def _column(self, name: str, axis: int = 0) -> Any:
+        """One of the Explanation's arrays for all samples, or None if it has no such array."""
+
+        def read(part: h5py.Group) -> np.ndarray:
+            arrays = part["explanation"]
+            return arrays["target" if name == "against" and name not in arrays else name][()]
+
+        return None if getattr(self._last, name) is None else np.concatenate(list(self._parts.each(read)), axis)
 
     @cached_property
     def prediction(self) -> np.ndarray | None:
-        return self._parts.column("prediction")
+        return self._column("prediction")
 
     @cached_property
     def target(self) -> np.ndarray:
-        return self._parts.column("target", -1)
+        return self._column("target", -1)
 
     @cached_property
     def at(self) -> np.ndarray:
-        return self._parts.column("at")
+        return self._column("at")
 
     @cached_property
     def scores(self) -> np.ndarray:
-        return self._parts.column("scores")
+        return self._column("scores")
 
     @cached_property
     def probabilities(self) -> np.ndarray | None:
-        return self._parts.column("probabilities")
+        return self._column("probabilities")
 
     @cached_property
     def lengths(self) -> np.ndarray:
         """The steps of each sample."""
-        return np.concatenate([contents.lengths for contents in self._parts.contents()])
+        return np.array(self._parts.roll("lengths"))
 
     @cached_property
     def labels(self) -> np.ndarray | None:
         """The dataset's label of each sample, or None if it has no labels."""
-        labels = [label for contents in self._parts.contents() for label in contents.labels]
+        labels = self._parts.roll("labels")
         if all(label is None for label in labels):
             return None
-        return np.array(labels) if len({np.shape(label) for label in labels}) == 1 else np.array(labels, object)
+        return np.array(labels, None if len(set(map(np.shape, labels))) == 1 else object)
 
     @cached_property
     def _true_labels(self) -> np.ndarray | None:
         """`labels` as an Explanation holds them, if they are the model's classes or outputs."""
-        e = self._last[1]
+        e = self._last
         with suppress(InputError):
             if self.labels is not None:
                 return checked_labels(self.labels, objective_of(e), len(self), e.scores.shape[1], self.classes)
@@ -215,21 +209,24 @@ class ExplainedDataset:
         chosen = chosen_samples(samples, len(self))
         if not chosen.size:
             raise InputError(f"The selection is empty: it picks none of the {len(self):,} samples.")
-        numbers, steps = np.searchsorted(self._starts, chosen, "right") - 1, int(self.lengths[chosen].max())
-        like = self._last[1]
-        cells = like.values.size // len(like) // len(like.inputs) * len(chosen) * steps
+        starts = self._starts[np.searchsorted(self._starts, chosen, "right") - 1]
+        steps = self.lengths[chosen].max()
+        cells = self._last.values.size / prod(self._last.inputs.shape[:2]) * len(chosen) * steps
         check_cells(cells, f"Reading {len(chosen):,} samples", "Read fewer at once, or use summary().")
-        whole = zeros_like(like, len(chosen), steps)
-        for number in np.unique(numbers):
-            if self._last[0] != number:
-                self._last = number, self._parts.explanation(number)
-            here = numbers == number
-            part = self._last[1][chosen[here] - self._starts[number]]
-            for (name, room, axis), (_, values, _) in zip(arrays_of(whole), arrays_of(part), strict=True):
-                time = [slice(min(steps, len(part.inputs)))] if name in OVER_TIME else []
-                index = (*[slice(None)] * (axis - len(time)), *time)
-                room[(*index, here)] = values[index]
-        return replace(whole, samples=chosen, labels=None if self._true_labels is None else self._true_labels[chosen])
+        whole = zeros_like(self._last, len(chosen), steps)
+        for start in np.unique(starts):
+            if start != self._last_start:
+                self._last_start, self._last = start, self._parts.explanation(start)
+            here = starts == start
+            for name, values, axis in arrays_of(self._last[chosen[here] - start]):
+                room = getattr(whole, name)
+                overlap = list(map(slice, np.minimum(room.shape, values.shape)))  # The two may differ in their steps.
+                room[(*overlap[:axis], here)] = values[tuple(overlap)]
+        return self._placed(whole, chosen)
+
+    def _placed(self, e: Explanation, samples: np.ndarray) -> Explanation:
+        """`e` with the indices and the true labels of the `samples` that it is about."""
+        return replace(e, samples=samples, labels=None if self._true_labels is None else self._true_labels[samples])
 
     def __iter__(self) -> Iterator[Explanation]:
         return (self[sample] for sample in range(len(self)))
@@ -257,8 +254,9 @@ class ExplainedDataset:
         save(self, path, **options)
 
     def __repr__(self) -> str:
-        total = self._parts.provenance["samples"]
-        count = f"{total:,}" if len(self) == total else f"{len(self):,} of {total:,}"
+        count = f"{len(self):,}"
+        if len(self) < self._total:
+            count += f" of {self._total:,}"
         text = f"ExplainedDataset of {count} samples, by {self.method}, readout {self.readout!r}"
         if self._true_labels is None:
             return text
@@ -267,14 +265,17 @@ class ExplainedDataset:
 
 def parts_of(explained: ExplainedDataset) -> Iterator[Explanation]:
     """All samples in order, one part of the file at a time."""
-    labels = explained._true_labels
-    for number, (_, _, start, stop) in enumerate(explained._parts.places):
-        part = explained._parts.explanation(number)
-        yield replace(part, samples=np.arange(start, stop), labels=None if labels is None else labels[start:stop])
+    for start in explained._starts:
+        part = explained._parts.explanation(start)
+        yield explained._placed(part, start + np.arange(len(part)))
 
 
 def outline_of(explained: ExplainedDataset) -> Explanation:
     """The decisions of all samples, as an Explanation of no steps."""
-    empty = zeros_like(replace(explained._last[1], history=None, labels=None), len(explained), 0)
-    columns = {name: explained._parts.column(name, axis) for name, array, axis in arrays_of(empty) if array.size}
-    return replace(replace(empty, **columns), samples=np.arange(len(explained)), labels=explained._true_labels)
+    empty = zeros_like(replace(explained._last, history=None, labels=None), len(explained), 0)
+    columns = {
+        name: explained._column(name, axis)
+        for name, array, axis in arrays_of(empty)
+        if array.size and name != "samples"
+    }
+    return explained._placed(replace(empty, **columns), np.arange(len(explained)))

@@ -154,12 +154,12 @@ def write_value(group: h5py.Group, value: Any) -> None:
 def _write_array(group: h5py.Group, name: str, array: np.ndarray) -> None:
     """Write a compressed dataset with a checksum. HDF5 compresses no scalar, so that gets one axis.
 
-    Chunks of whole rows are faster and smaller than those that h5py would choose.
+    Chunks of whole rows are faster and smaller than those that h5py would choose, unless a row is very long.
     """
     array = np.atleast_1d(array)
     chunks = None
-    if array.size > CHUNK and array[0].size <= 4 * CHUNK:
-        chunks = (CHUNK // array[0].size or 1, *array.shape[1:])
+    if array.size and array[0].size <= 4 * CHUNK:
+        chunks = array[: CHUNK // array[0].size or 1].shape
     group.create_dataset(name, data=array, chunks=chunks, compression=1, shuffle=True, fletcher32=True)
 
 

@@ -6,8 +6,7 @@ from typing import Any
 
 from snn_tsa.errors import InputError
 from snn_tsa.files import as_path
-from snn_tsa.formats.datasets import KIND as DATASET
-from snn_tsa.formats.datasets import open_dataset, parts_folder
+from snn_tsa.formats.datasets import ExplainedDataset, parts_folder
 from snn_tsa.formats.hdf5 import TYPES, header_text, read_value, reading
 from snn_tsa.formats.netx import is_netx, read_netx
 from snn_tsa.formats.nir_reading import read_nir
@@ -52,11 +51,11 @@ def load(
     if netx:
         return read_netx(path, input_shape)
     if not path.exists() and parts_folder(path).is_dir():
-        return open_dataset(path)
+        return ExplainedDataset(path)
     with reading(path) as file:
         kind = header_text(file, "kind")
-        if kind == DATASET:
-            return open_dataset(path)
+        if kind == "ExplainedDataset":
+            return ExplainedDataset(path)
         if kind not in TYPES:
             raise InputError(f"{path} holds a {kind!r}, from a newer snn_tsa. Upgrade snn_tsa to open it.")
         loaded = read_value(file)
