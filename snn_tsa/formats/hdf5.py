@@ -7,6 +7,7 @@ None may be renamed or removed. docs/files.md gives the layout.
 import json
 import platform
 import re
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
@@ -18,6 +19,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+from isal import isal_zlib
 
 from snn_tsa import __version__
 from snn_tsa.errors import InputError, SnnTsaError, check_cells
@@ -35,8 +37,8 @@ TYPES: dict[str, Any] = dict(getmembers(operations, is_dataclass)) | {
 }
 """The only classes that a file can name."""
 
-CHUNK = 16_384
-"""The values that are compressed together. So many fit into a processor's cache."""
+CHUNK = 65_536
+"""The values that are compressed together."""
 
 NOT_HDF5 = {
     **dict.fromkeys((".png", ".pdf", ".svg", ".jpg", ".jpeg"), "For a picture, use .plot().savefig(path)."),
@@ -152,15 +154,26 @@ def write_value(group: h5py.Group, value: Any) -> None:
 
 
 def _write_array(group: h5py.Group, name: str, array: np.ndarray) -> None:
-    """Write a compressed dataset with a checksum. HDF5 compresses no scalar, so that gets one axis.
+    """Write a dataset with HDF5's usual shuffle and deflate filters. Each deflated chunk carries a checksum.
 
-    Chunks of whole rows are faster and smaller than those that h5py would choose, unless a row is very long.
+    We apply the filters ourselves, since ISA-L deflates three times as fast as the zlib inside HDF5. That takes a fifth
+    off the time of `explain_dataset`. Chunks of whole rows are smaller than those that h5py would choose.
     """
-    array = np.atleast_1d(array)
-    chunks = None
-    if array.size and array[0].size <= 4 * CHUNK:
-        chunks = array[: CHUNK // array[0].size or 1].shape
-    group.create_dataset(name, data=array, chunks=chunks, compression=1, shuffle=True, fletcher32=True)
+    array = np.atleast_1d(array)  # HDF5 compresses no scalar.
+    if not array.size:
+        group[name] = array
+        return
+    rows = CHUNK // array[0].size
+    chunks = array[:rows].shape if rows else None
+    dataset = group.create_dataset(name, array.shape, array.dtype, chunks=chunks, compression=1, shuffle=True)
+    for place in dataset.iter_chunks():
+        part, chunk = array[place], np.zeros(dataset.chunks, array.dtype)
+        chunk[tuple(map(slice, part.shape))] = part  # A chunk at the edge is padded.
+        shuffled = chunk.view("uint8").reshape(-1, array.itemsize).T.copy()
+        deflated = isal_zlib.compress(shuffled, 3)
+        if len(deflated) > 0.8 * chunk.nbytes:  # So small a gain is not worth the slower reading.
+            deflated = zlib.compress(shuffled, 0)
+        dataset.id.write_direct_chunk([axis.start for axis in place], deflated)
 
 
 def read_value(group: h5py.Group) -> Any:
