@@ -131,9 +131,10 @@ def _holds_readings(column: TextColumn, sheet: Sheet) -> bool:
 
 def _holds_states(column: TextColumn) -> bool:
     """Whether most of a column's words, leaving numbers aside, are states."""
-    sample = column.cells[:: len(column.cells) // 5000 | 1]
-    counts = Counter(cell.strip().lower() in STATES for cell in sample if any(map(str.isalpha, cell)))
-    return counts[True] >= max(1, counts[False])
+    counts = Counter(column.cells[:: len(column.cells) // 5000 | 1])
+    words = [cell for cell in counts if any(map(str.isalpha, cell))]
+    states = sum(counts[word] for word in words if word.strip().lower() in STATES)
+    return 2 * states >= max(1, sum(counts[word] for word in words))
 
 
 def _kind_of_file(sheet: Sheet) -> str:

@@ -81,10 +81,13 @@ def count_events(fields: Mapping[str, np.ndarray], options: ReadOptions, from_ze
         raise error(f"the events do not tell the sensor's size. Pass shape=, which is at least {least}.")
     if len(shape) > len(axes):  # Without an axis for the polarities, they are added up.
         axes.insert(0, _polarities(fields.get("p", np.zeros(len(moments))), shape[0]))
-    positions = np.array(axes, float).T
-    if len(shape) != len(axes) or ((positions < 0) | (positions >= shape) | (positions % 1 != 0)).any():
-        raise error(f"expected whole positions from 0 that fit shape={shape}. These need a shape of at least {least}.")
-    return count_spikes(times, np.ravel_multi_index(positions.T.astype(np.int64), shape), shape, fine=True)
+    cells = 0
+    for axis, size in zip(axes, shape, strict=False):
+        whole = axis.astype(float).clip(0, size - 1).astype(np.int64)
+        if len(shape) != len(axes) or (whole != axis).any():
+            raise error(f"expected whole positions from 0 that fit shape={shape}. These need at least {least}.")
+        cells = cells * size + whole
+    return count_spikes(times, cells, shape, fine=True)
 
 
 def _polarities(values: np.ndarray, size: int) -> np.ndarray:

@@ -216,9 +216,7 @@ class _Row:
 
     def names_time_of(self, below: list["_Row"]) -> bool:
         """Whether this row has a name for time, and a time or number soon follows in that column."""
-        if self.filled < 2 or not TIMES.isdisjoint(self.kinds):
-            return False
-        return any(
+        return self.filled > 1 and any(
             own == "text" and kind in VALUES and fits(cell, "time", "start")
             for row in below[: 1 if self.values else 4]  # A row with a number may be a setting above the header.
             if len(row.cells) >= self.filled
@@ -255,7 +253,7 @@ def _heading_and_data(rows: list[_Row], options: ReadOptions) -> tuple[list[_Row
         return [row for row in rows if row.line > line and not row.is_comment]
 
     # A row that names the time is the header. If files were joined it comes again, and the first counts.
-    titles = [row for row in rows if row.names_time_of(below(row.line))]
+    titles = [row for row in rows if TIMES.isdisjoint(row.kinds) and row.names_time_of(below(row.line))]
     header = next((row for row in titles if row.cells == titles[-1].cells), None)
 
     # The data are the rows with one key that hold the most digits.
@@ -340,7 +338,7 @@ def _is_data(columns: list[np.ndarray], heading: list[_Row], data: list[_Row]) -
 
 def _separator(lines: list[str], options: ReadOptions) -> str:
     """The separator that leaves the most digits in cells that read as numbers or times."""
-    data = [line[:2000] for line in lines if re.search(r"(?i)\d|true|false", line)]
+    data = [line[:2000] for line in lines if re.search(r"(?i)\d|true|false", line)][-50:]
     marked = [line for line in data if re.search("[\t;,|]", line)]
     text = "\n".join(marked)
     marks = "\t;|" if options.decimal == "," and '"' not in text else "\t;,|"
@@ -362,11 +360,14 @@ def _separator(lines: list[str], options: ReadOptions) -> str:
 
 def _has_even_tabs(rows: list[_Row]) -> bool:
     """Whether a header and the data below it have the same number of tabs, so that two in a row mean an empty cell."""
-    for header in rows:
-        data = [row for row in rows if row.line > header.line and row.key and not row.is_comment]
-        is_even = all(len(row.cells) == len(header.cells) and row.key != header.key for row in data)
-        if data and is_even and header.filled > 1 and all(header.cells[1:-1]):
+    widths: set[int] = set()  # Those of the data below a row.
+    keys = set()
+    for row in reversed(rows):
+        if widths == {len(row.cells)} and row.key not in keys and row.filled > 1 and all(row.cells[1:-1]):
             return True
+        if row.key and not row.is_comment:
+            widths.add(len(row.cells))
+            keys.add(row.key)
     return False
 
 

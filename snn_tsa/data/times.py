@@ -247,7 +247,7 @@ def _from_iso(texts: Any) -> pd.DatetimeIndex:
 def _days(column: TextColumn) -> pd.DatetimeIndex:
     """The dates in a column. They are read in each order that the options allow, and the orders that fit must agree."""
     options, (codes, texts) = column.options, column.distinct
-    orders = "ymd" if options.yearfirst else {None: "dmy mdy ymd", True: "dmy", False: "mdy"}[options.dayfirst]
+    orders = {None: "dmy mdy ymd", True: "dmy", False: "mdy"}[options.dayfirst]
     readings = pd.DataFrame(
         {order: _from_iso([_iso_day(text, order, options.yearfirst) for text in texts]) for order in orders.split()}
     )
@@ -264,7 +264,7 @@ def _days(column: TextColumn) -> pd.DatetimeIndex:
     if "ymd" in spans and spans.ymd > spans.min():  # A year would change least often.
         del fitting["ymd"]
     column.ask(
-        fitting.nunique(axis=1).to_numpy()[codes] > 1,
+        fitting.columns[0] == "ymd" or np.ptp(fitting.to_numpy(), axis=1).astype(bool)[codes],
         "the order of day, month and year is not clear. "
         "Pass yearfirst=True if the year comes first, or else dayfirst=True or dayfirst=False.",
     )
@@ -274,11 +274,11 @@ def _days(column: TextColumn) -> pd.DatetimeIndex:
 def _iso_day(text: str, order: str, yearfirst: bool) -> str:
     """A date in ISO form, with its parts taken in an `order` such as "dmy", unless they show their own."""
     parts = re.findall(r"\d+|[a-z]+", text.lower())
-    if len(parts[0]) == 4:
+    if len(parts[0]) == 4 or (yearfirst and len(parts[2]) < 4):
         order = "ymd"
     elif parts[0].isalpha():
         order = "mdy"
-    elif parts[1].isalpha() and not yearfirst:
+    elif parts[1].isalpha():
         order = "dmy"
     year, month, day = (parts[order.index(letter)] for letter in "ymd")
     if month.isalpha():
