@@ -35,7 +35,7 @@ STATES = dict.fromkeys(_ON.split(), True) | dict.fromkeys(_OFF.split(), False)
 MISSING = re.compile(r"n/a|(?-i:NA)|nan|[-+]?inf(inity)?|none|null|#n/a|#[a-z/0]+[!?]", re.IGNORECASE)
 """What programs and people write in place of a value."""
 
-_ZEROED = str.maketrans("123456789", "000000000")
+_ZEROED = str.maketrans("123456789\uff0e", "000000000.")  # The last is the point among full-width digits.
 
 
 def shape_of(text: str) -> str:
@@ -203,8 +203,9 @@ class TextColumn(FileRows):
         """Refuse the first cell that is not `valid`."""
         if not valid.all():
             cell = self.cells[~valid][0].strip()
-            found = repr(cell[:60]) if cell else "an empty cell"
-            raise self.options.bad_lines(f"{found} is not {expected}.", self.lines[~valid][:1])
+            fault = f"{repr(cell[:60]) if cell else 'an empty cell'} is not {expected}."
+            self.ask(not valid.any(), f"{fault} Nor is any other. Is it the wrong column? See columns=.")
+            raise self.options.bad_lines(fault, self.lines[~valid][:1])
 
 
 def end_to_end(columns: Sequence[TextColumn]) -> TextColumn:

@@ -249,3 +249,30 @@ def test_nests_steps_and_offsets_are_spikes(read, mark):
     with pytest.raises(InputError, match='kind="spikes"'):
         read(precise, step=1e-4)
     assert read(precise, step=1e-4, kind="spikes").spikes.tolist() == read(text, step=1e-4).spikes.tolist()
+
+
+def test_the_header_that_pandas_numbers_is_found_below_a_title(read):
+    events = read("Trial 7\n\n0,1,2\n1,0,0\n0,0,1\n")
+    assert (events.channels, events.spikes.tolist()) == (("0", "1", "2"), [[1, 0, 0], [0, 0, 1]])
+
+
+def test_a_title_does_not_turn_separators_into_decimal_commas(read):
+    assert read("Trial 7\n0,1\n1,1\n0,0\n").spikes.tolist() == [[0, 1], [1, 1], [0, 0]]
+
+
+def test_a_row_that_is_commented_out_is_no_event(read):
+    assert read("sensor,time\na,0\n# b,1\na,2\n").spikes.tolist() == [[1], [0], [1]]
+
+
+def test_switches_between_spaces_are_columns(read):
+    assert read("08:00:00 TRUE TRUE FALSE\n08:00:01 FALSE TRUE TRUE\n").spikes.tolist() == [[1, 1, 0], [0, 1, 1]]
+
+
+def test_full_width_digits_are_numbers(read):
+    assert read("a,b\n\uff11\uff0e\uff15,0\n0,1\n").spikes.tolist() == [[1.5, 0], [0, 1]]
+
+
+def test_a_column_without_one_valid_cell_is_not_met_with_advice_to_skip(read):
+    with pytest.raises(InputError, match=r"line 2.*empty.*columns=") as error:
+        read("time,neuron,count\n0,1,\n1,2,\n")
+    assert "skip=" not in str(error.value)

@@ -130,3 +130,15 @@ def test_names_may_hold_spaces(read):
 
 def test_a_name_in_another_case_is_the_same_channel(read):
     assert read(log().replace("M003 OFF", "m003 OFF")).spikes.tolist() == SPIKES
+
+
+def test_a_name_stays_whole_beside_a_note_that_some_rows_lack(read):
+    events = read("time sensor state note\n0 Room 3 ON\n1 Room 3 OFF all good\n3 Room 3 ON\n")
+    assert (events.channels, events.spikes[:, 0].tolist()) == (("Room 3",), [1, 1, 0, 1])
+    assert read("time  sensor  note\n0  Front door\n1  Bed  fine\n").channels == ("Bed", "Front door")
+
+
+def test_a_title_above_a_log_without_a_header_is_not_taken_for_one(read):
+    with pytest.raises(InputError, match=r"line 1.*skip=\[1\]"):
+        read(log(header="My house\n"))
+    assert read(log(header="My house\n"), skip=[1]).spikes.tolist() == SPIKES

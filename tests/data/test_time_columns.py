@@ -183,3 +183,17 @@ def test_data_on_several_sheets_asks_which(tmp_path):
 def test_a_column_that_the_user_names_outweighs_one_that_was_found(read):
     assert len(read("start,end,on (s),sensor\n0,9,2,a\n", columns={"duration": 2}).spikes) == 3
     assert read("time,neuron,n,value\n0,a,3,1\n1,a,2,0\n", columns={"count": "n"}).spikes.tolist() == [[3], [2]]
+
+
+def test_an_impossible_day_does_not_put_the_year_first(read):
+    text = "time,sensor\n27/02/24,a\n28/02/24,a\n30/02/24,a\n"
+    with pytest.raises(InputError, match="dayfirst="):
+        read(text)
+    with pytest.raises(InputError, match=r"line 4.*not a valid time"):
+        read(text, dayfirst=True)
+
+
+def test_a_damaged_pm_is_not_read_as_the_morning(read):
+    assert read("time,sensor\n8:00 PM,a\n8:01 PM,a\n").start == 20 * 3600
+    with pytest.raises(InputError, match="line 3"):
+        read("time,sensor\n8:00 PM,a\n8:01 P,a\n")
