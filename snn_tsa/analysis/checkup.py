@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -15,18 +15,19 @@ from torch.nn import Parameter
 from typing_extensions import Unpack
 
 from snn_tsa.analysis.request import FEWEST_SAMPLES, Checks, Request
-from snn_tsa.capture.driver import Driver, ModelFailed
-from snn_tsa.capture.model import modules_of, tensors_of
-from snn_tsa.capture.options import RunArguments, run_options, with_run_options
+from snn_tsa.capture.driver import ModelFailed
+from snn_tsa.capture.model import modules_of, replacing, tensors_of
+from snn_tsa.capture.options import CheckOptions, RunArguments, run_options, with_run_options
 from snn_tsa.capture.untaped import TrainingPass, Untaped
 from snn_tsa.errors import InputError
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Model, ModelRunner, Runner, open_runner
 from snn_tsa.tape.log import hookable
 from snn_tsa.values.arguments import as_array
-from snn_tsa.values.network import Connection, Network
+from snn_tsa.values.network import Connection
 from snn_tsa.values.network.graph import incoming, is_recurrent
 from snn_tsa.values.network.operations import Bias
+from snn_tsa.values.objectives import share_alike
 from snn_tsa.values.readouts import Activity
 from snn_tsa.values.recording import Recording
 from snn_tsa.values.results import QUANTILES, Checkup
@@ -52,84 +53,64 @@ class Vitals(NamedTuple):
         return float(self.rates.mean())
 
 
-@dataclass(eq=False)
 class Patient:
-    """Runs all batches of `runner` at once. `source` is the module or Network, and `x` its input as the user gave it.
+    """A model with its input `x` as the user gave it, measured layer by layer over all batches of `runner`.
 
     Attributes:
-        replaced: The values that stand in for some of a module's tensors.
+        reader: What was read from the model's code, or None for a Network.
         run: The last batch.
         senders: The layers whose spikes are needed, by a later layer or by the readout.
         stimulated: Which samples have any input.
     """
 
-    runner: Runner
-    source: Any
-    x: np.ndarray
-    request: Request
-    replaced: dict[str, Tensor] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
+    def __init__(self, runner: Runner, model: Any, x: np.ndarray, request: Request) -> None:
+        self.runner, self.model, self.x, self.request = runner, model, x, request
+        self.reader = runner.reader if isinstance(runner, ModelRunner) else None
         self.checks, parts, scores, stimulated = Checks(), defaultdict(list), [], []
-        for samples, run in self.runner.runs():
-            self.labels = self.request.true_labels(self.runner, run)
-            self.checks.note_labels(
-                run, None if self.labels is None else self.labels[samples], self.runner.rule_is_known
-            )
+        for samples, run in runner.runs():
+            self.checks.note_labels(run, request.true_labels(runner, run, samples), runner.rule_is_known)
             scores.append(run.scores)
             stimulated.append(run.inputs.any((0, *range(2, run.inputs.ndim))))
             for name in run.layers:
                 parts[name].append(_measured(run, name))
         self.run, self.scores, self.stimulated = run, np.concatenate(scores), np.concatenate(stimulated)
         self.vitals = {name: _joined(each) for name, each in parts.items()}
+        self.labels, self.has_tokens = request.true_labels(runner, run), self.reader and self.reader.tokens
+        self.accuracy = self.accuracy_of(self.scores)
+        self.senders = list(run.fired)
         # Behind a very high threshold the membranes are read by default, even if the model returns only the spikes.
-        returns_spikes = isinstance(self.runner, ModelRunner) and self.runner.reader.decision.signal == "spikes"
-        is_read = run.readout.reads_spikes(run.activity) or (returns_spikes and self.runner.options.readout == "auto")
-        self.senders = [*run.fired, run.output] if is_read else list(run.fired)
-
-    @property
-    def has_tokens(self) -> bool:
-        return isinstance(self.runner, ModelRunner) and self.runner.reader.tokens
-
-    @property
-    def accuracy(self) -> float | None:
-        return self.accuracy_of(self.scores)
+        returns_spikes = self.reader and self.reader.decision.signal == "spikes"
+        if run.readout.reads_spikes(run.activity) or (returns_spikes and runner.options.readout == "auto"):
+            self.senders.append(run.output)
 
     def accuracy_of(self, scores: np.ndarray) -> float | None:
-        prediction = self.run.objective.prediction(scores)
-        if self.labels is None or prediction is None:
-            return None
-        return float((prediction == self.labels).reshape(len(scores), -1).all(1).mean())
+        return share_alike(self.run.objective.prediction(scores), self.labels)
 
-    def changed(self, **changes: Any) -> "Patient":
-        """The Patient with another `source`, `x` or `replaced`."""
-        source, x, replaced = (changes.get(name, getattr(self, name)) for name in ("source", "x", "replaced"))
-        options, size = self.runner.options, self.runner.batch_size
-        if isinstance(source, Network):
-            runner = open_runner(source, x, options, size)
-        else:
-            runner = ModelRunner(Driver(source, x, options, replaced), size)
-        return Patient(runner, source, x, self.request, replaced)
+    def rerun(self, model: Any, x: np.ndarray) -> "Patient":
+        return Patient(open_runner(model, x, self.runner.options, self.runner.batch_size), model, x, self.request)
+
+    def with_weights(self, weights: dict[str, Tensor]) -> "Patient":
+        """The Patient whose module has other values for the tensors of these names."""
+        return self.rerun(replacing(modules_of(self.model), weights).of_model(self.model), self.x)
 
     def weights_into(self, layer: str) -> list[str]:
         """The names of a module's weights into a layer, or for a Network those of the layers that they come from."""
-        if isinstance(self.runner, ModelRunner):
-            return [name for name in self.runner.reader.weights[layer] if not name.endswith("bias")]
-        forward = (c for c in incoming(self.source, layer) if not is_recurrent(self.source, c))
+        if self.reader:
+            return [name for name in self.reader.weights[layer] if not name.endswith("bias")]
+        forward = (c for c in incoming(self.model, layer) if not is_recurrent(self.model, c))
         return [c.source for c in forward if any(operation.learned for operation in c.operations)]
 
     def with_gain(self, layer: str, gain: float, bias_gain: float) -> "Patient":
         """The Patient in which the weights into a layer, and the biases that go with them, are multiplied."""
         names = self.weights_into(layer)
-        if isinstance(self.runner, ModelRunner):
-            tensors = dict(tensors_of(self.runner.driver.modules))
-            gains = {name: gain if name in names else bias_gain for name in self.runner.reader.weights[layer]}
-            return self.changed(replaced=self.replaced | {name: gains[name] * tensors[name] for name in gains})
+        if self.reader:
+            own, scaled = dict(tensors_of(modules_of(self.model))), self.reader.weights[layer]
+            return self.with_weights({name: own[name] * (gain if name in names else bias_gain) for name in scaled})
         connections = tuple(
             _amplified(c, gain, bias_gain) if c.target == layer and c.source in names else c
-            for c in self.source.connections
+            for c in self.model.connections
         )
-        return self.changed(source=replace(self.source, connections=connections))
+        return self.rerun(replace(self.model, connections=connections), self.x)
 
 
 def _amplified(connection: Connection, gain: float, bias_gain: float) -> Connection:
@@ -217,7 +198,7 @@ def check(
     The other arguments are those of `explain`.
     """
     request = Request(classes=classes, labels=labels)
-    running = run_options(options, request.labels)
+    running = CheckOptions(**vars(run_options(options, request.labels)))
     if isinstance(model, Recording):  # Its inputs have time first, however they were given.
         model, running = replace(model, time_axis=0), replace(running, time_axis=0, steps=None)
     runner = open_runner(model, x, running, batch_size)
@@ -229,11 +210,11 @@ def check(
     leftover = list(_leftover_state(patient))
     training, notes = _training_pass(patient)
     if training.statistics:
-        patient = patient.changed(replaced=training.statistics)
+        patient = patient.with_weights(training.statistics)
         notes.append("The batch norms have seen no data yet, so they were given the statistics of x, as in training.")
     gradients = _gradients(patient, training)
     of_activity = list(_input_scale(patient)) or _silent_and_saturated(patient)
-    findings = [*of_activity, *_blocked_gradient(patient, training, bool(of_activity)), *leftover]
+    findings = [*of_activity, *_blocked_gradient(patient, model, training, bool(of_activity)), *leftover]
     if not of_activity:
         findings += list(_forgets(patient)) or _ties(patient)
     if not findings:
@@ -303,7 +284,7 @@ def _input_scale(patient: Patient) -> Iterator[Finding]:
     if not (ailing or is_deaf) and (accuracy is None or accuracy >= GOOD_ACCURACY):
         return
     for new_peak in (1, 2, 4) if ailing else (1,):
-        if cured := not _fault(trial := patient.changed(x=x * (new_peak / peak)), first):
+        if cured := not _fault(trial := patient.rerun(patient.model, x * (new_peak / peak)), first):
             break
     ailing = ailing or (is_deaf and trial.vitals[first].counts.std() > 4 * counts.std())
     gained = (trial.accuracy or 0) - (accuracy or 0)
@@ -375,7 +356,7 @@ def _cure(patient: Patient, layer: str, kind: str) -> tuple[Patient | None, str]
         return _fault(after, layer) != kind and (rate >= goal if silent else rate <= goal)
 
     what = " and ".join(map(repr, names))
-    what = what if isinstance(patient.runner, ModelRunner) else f"the weights from {what} to {layer!r}"
+    what = what if patient.reader else f"the weights from {what} to {layer!r}"
     for goal in (WAKEFUL, 0) if silent else (CALM, SATURATED):
         place, keeps_bias = bisect_left(GAINS, True, key=partial(is_enough, keeps_bias=True, goal=goal)), True
         if place > 1 and is_enough(GAINS[place - 2], False, goal):
@@ -430,7 +411,7 @@ def _gradients(patient: Patient, training: TrainingPass) -> dict[str, float]:
     return {layer: float(np.max(sizes)) for layer, sizes in each.items() if sizes}
 
 
-def _blocked_gradient(patient: Patient, training: TrainingPass, has_cause: bool) -> Iterator[Finding]:
+def _blocked_gradient(patient: Patient, model: Any, training: TrainingPass, has_cause: bool) -> Iterator[Finding]:
     """The last layer that the gradient misses. If it `has_cause` in a layer's activity, a small one is no finding."""
     if training.error:
         advice = "Replace operations in place, such as mem += current, with ones that make a new tensor."
@@ -439,7 +420,7 @@ def _blocked_gradient(patient: Patient, training: TrainingPass, has_cause: bool)
     if not (gradients := _gradients(patient, training)):
         return
     largest = 0.0
-    own = dict(tensors_of(modules_of(patient.source)))
+    own = dict(tensors_of(modules_of(model)))
     is_trained = any(values.requires_grad for values in own.values())  # A model may be frozen whole, for inference.
     for layer, size in reversed(gradients.items()):
         names = [name for name in patient.weights_into(layer) if name in training.sizes]
@@ -479,8 +460,8 @@ def _leftover_state(patient: Patient) -> Iterator[Finding]:
         return
     samples = np.arange(1 if untaped.layout.batching == "single" else patient.runner.batch)
 
-    def scores(left: Any) -> np.ndarray:
-        output = untaped.output(samples, left)
+    def scores(at_rest: bool) -> np.ndarray:
+        output = untaped.output(samples, at_rest)
         if untaped.decision.pooled:
             return run.objective.scores(logit(output[0]) if run.scaling.squash == "sigmoid" else output[0])
         at = np.full(len(samples), len(output) - 1)
@@ -491,10 +472,10 @@ def _leftover_state(patient: Patient) -> Iterator[Finding]:
 
     with suppress(ModelFailed):  # State of another batch size may stop the model, which changes no decision unseen.
         layers = hookable(untaped.driver.modules).keys() & patient.vitals.keys()
-        if layers.issuperset(cleared) and untaped.discards(samples, patient.source, cleared):
+        if layers.issuperset(cleared) and untaped.discards(samples, cleared):
             return
-        left = scores(patient.source)
-        if changes(left, patient.scores[samples]) and (changed := changes(left, at_rest := scores(None))):
+        left = scores(False)
+        if changes(left, patient.scores[samples]) and (changed := changes(left, at_rest := scores(True))):
             holders = (name for name in patient.vitals if any(f"{part}.".startswith(f"{name}.") for part in cleared))
             evidence = f"State of an earlier run is left in {', '.join(map(repr, sorted(cleared)))}. "
             evidence += f"It changes {changed} of {len(samples)} decisions."

@@ -14,9 +14,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
-from snn_tsa.capture.model import Modules, label, placement, rounding_logged
+from snn_tsa.capture.model import Modules, label, rounding_logged
 from snn_tsa.capture.options import RunOptions
-from snn_tsa.capture.sandbox import Copy, Sandbox, global_random_state, has_moved, restore, seeded, unknown_rest
+from snn_tsa.capture.sandbox import Copy, Sandbox, unknown_rest
+from snn_tsa.capture.settings import random_state, restore_random_state, seeded
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
 from snn_tsa.tape.draws import Generators
 from snn_tsa.tape.entries import NOTHING, Mark, Operand
@@ -84,7 +85,7 @@ class Driver:
     ) -> None:
         self.x, self.options, self.sandbox = x, options, Sandbox(model, weights)
         self.model, self.modules = self.sandbox.model, self.sandbox.modules
-        self.device, self.dtype = placement(self.model)
+        self.device, self.dtype = self.sandbox.device, self.sandbox.dtype
         self.random = self._deep_copies = False
         self._last_trial: Tape | None = None
         self._own_type: bool | None = False if x.dtype.kind == "f" else None
@@ -103,11 +104,11 @@ class Driver:
         return torch.from_numpy(given).to(self.device)
 
     @contextmanager
-    def running(self, layout: Layout, samples: np.ndarray) -> Iterator[Copy]:
+    def running(self, layout: Layout, samples: np.ndarray, at_rest: bool = True) -> Iterator[Copy]:
         """A copy of the model to run on `samples`. Whatever its code raises becomes a `ModelFailed`."""
         seeding = seeded(self._seeds(samples)[0]) if self.draws_globally else nullcontext()
         try:
-            with self.sandbox.copy(len(samples)) as copy, seeding, torch.no_grad():
+            with self.sandbox.copy(len(samples), at_rest=at_rest) as copy, seeding, torch.no_grad():
                 yield copy
         except (SnnTsaError, MemoryError):
             raise
@@ -155,7 +156,7 @@ class Driver:
         return None
 
     def _from_rest(self, layout: Layout, inputs: np.ndarray, samples: np.ndarray, options: dict[str, Any]) -> Taped:
-        state, play = global_random_state(), partial(self._play, layout, inputs, samples, **options)
+        state, play = random_state(), partial(self._play, layout, inputs, samples, **options)
         taped, stale = play()
         earlier, self._last_trial = self._last_trial, taped.tape if "calls" in options else None
         if earlier and taped.tape.draws_on(earlier) and differ(taped.tape, play()[0].tape):
@@ -163,11 +164,11 @@ class Driver:
                 "The model keeps state outside itself, as in a global variable, so it cannot be brought to rest. Keep "
                 "that state in an attribute of a module, or set it at the start of forward."
             )
-        if not stale and self.draws_globally is None and has_moved(state):
+        if not stale and self.draws_globally is None and random_state() != state:
             # Either another thread drew those numbers, or the model did, and then a second run differs.
             stale = self.draws_globally = active_count() == 1 or differ(taped.tape, play()[0].tape)
             if stale:
-                restore(state)
+                restore_random_state(state)
         if not stale and (counter := self.sandbox.restart_counters()) and differ(taped.tape, play()[0].tape):
             raise unknown_rest(counter, "a count")
         return self._from_rest(layout, inputs, samples, options) if stale else taped

@@ -1,13 +1,17 @@
-"""Find how a model takes its input, from what it does with a small part of that input in its first steps.
+"""Where the samples and the steps lie: in the input of a model, and in the tensors of its run.
 
 There is one rule. The samples lie along the axis whose rows stay apart, and time along the axis on which a neuron
-moves from step to step. A reading of `x` is tried by running it, and is taken if the run bears it out.
+moves from step to step. A reading of `x` is tried on a few samples and steps, and is taken if the run bears
+it out.
 """
 
-from collections import defaultdict
-from dataclasses import dataclass, replace
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
-from itertools import islice, permutations
+from itertools import chain, islice, permutations
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,19 +21,22 @@ from snn_tsa.capture.driver import (
     ARGUMENTS_HINT,
     AXIS_HINT,
     TRIAL_SAMPLES,
-    Batching,
     Driver,
     Layout,
     ModelFailed,
-    Taped,
 )
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError, check_cells
+from snn_tsa.tape.entries import Mark
 from snn_tsa.tape.flow import Crossing, Flow
+from snn_tsa.tape.layers import Series
+from snn_tsa.tape.log import WIDE
 from snn_tsa.tape.passes import inputs_of, reach
 from snn_tsa.values.arguments import checked_axis
 
 PATIENCE = (3, 48, 10**9)
 """After how many calls of one threshold a trial is stopped. A longer one follows if it has not shown enough."""
+FEW_STEPS = 4
+"""An input of `WIDE` cells or more is first tried on so many steps, since a layer may take them all at once."""
 NO_ROUTE = (
     "No slope leads from the scores back to x, since a step on the way uses its values only as positions, as a latency "
     "code or an argmax does. Encode x before the model, or for spike times at the output pass readout='first-spike'."
@@ -43,20 +50,96 @@ FOLDED_HINT = (
 )
 
 
-@dataclass(frozen=True)
+class Place(NamedTuple):
+    """The samples lie on `axis`. If they share it with something else, they are its "outer" or its "inner" part."""
+
+    axis: int
+    part: str = "all"
+
+    def unfolded(self, shape: tuple[int, ...], batch: int) -> tuple[tuple[int, ...], int]:
+        """`shape` with an axis for the samples alone, and that axis."""
+        if self.part == "all":
+            return shape, self.axis
+        sizes = batch, shape[self.axis] // batch
+        inner = self.part == "inner"
+        return (*shape[: self.axis], *(sizes[::-1] if inner else sizes), *shape[self.axis + 1 :]), self.axis + inner
+
+
+def places_in(shape: tuple[int, ...], batch: int) -> list[Place]:
+    """Where a tensor of this shape could hold its samples, the usual places first."""
+    whole = [Place(axis) for axis, size in enumerate(shape) if size == batch and (batch > 1 or len(shape) > 1)]
+    shared = [axis for axis, size in enumerate(shape) if not size % batch]
+    return whole + [Place(axis, part) for axis in shared for part in ("outer", "inner")]
+
+
+def series_at(marks: list[Mark], place: Place, batch: int, time: int | None = None) -> Series:
+    """`marks` as a Series. They are one tensor for each step, unless the one tensor has an axis of `time`."""
+    shape, axis = place.unfolded(tuple(marks[0].operand.place.shape), batch)
+    shape += (1,) * (len(shape) == 1 + (time is not None))
+    return Series(marks, (len(marks), *shape), (0, axis + 1)) if time is None else Series(marks, shape, (time, axis))
+
+
+def is_reached(strengths: Tensor) -> bool:
+    """Whether any cell of a result of `reach` is not zero. Most results are one number, spread over a shape."""
+    return bool(strengths.any() if any(strengths.stride()) else strengths[(0,) * strengths.ndim])
+
+
+class Samples:
+    """Follows the samples of one run from the input `source` through the layers.
+
+    Attributes:
+        settled: What earlier runs have shown, by name: above all the Place of each layer and result.
+        mixed: Whether some tensor's rows were seen to depend on each other.
+    """
+
+    mixed = False
+
+    def __init__(self, flow: Flow, source: Series, batch: int, settled: dict[Any, Any]) -> None:
+        self.flow, self._source, self.batch, self.settled = flow, source, batch, settled
+        self._layers: dict[Crossing, Series] = {}
+
+    def place_of(self, name: Any, options: dict[Place, Series], crossings: Sequence[Crossing] = ()) -> Place | None:
+        """The Place among `options` at which the samples stay apart. For a layer, pass its `crossings`."""
+        place = self.settled.get(name)
+        if place not in options:
+            place = next((each for each in options if self.batch == 1 or self._apart(options[each], crossings)), None)
+            if place is None and self.batch > 1:
+                self.mixed |= bool(options or crossings)
+                place = next((each for each in options if each.part == "all"), None)
+            if place and self.batch > 1:
+                self.settled[name] = place
+        if place:
+            self._layers |= dict.fromkeys(crossings, options[place])
+        return place
+
+    def _apart(self, series: Series, crossings: Sequence[Crossing]) -> bool:
+        """Whether the last sample of `series` is connected to no other, in the input and in the layers so far."""
+        known, seeds = ChainMap(dict.fromkeys(crossings, series), self._layers), series.last_sample(1)
+        earlier = [mark for mark in self._source.marks if mark.position <= seeds[0][0].position]
+        inputs, met = reach(self.flow, seeds, known.__contains__, earlier or self._source.marks)
+        found = [self._source.gather(inputs), *(known[crossing].gather([cells]) for crossing, cells in met.items())]
+        return not any(is_reached(strengths[:, :-1]) for strengths in found)
+
+
 class _Trial:
-    """A short run on one reading of `x`."""
+    """A short run on one reading of `x`, which is stopped after so many `calls` of one threshold.
 
-    taped: Taped
-    flow: Flow
+    Attributes:
+        sites: The crossings, by the line of code that made them.
+        is_complete: Whether the model has kept nothing, so that more calls of it would show no more.
+    """
 
-    @cached_property
-    def sites(self) -> list[list[Crossing]]:
-        """The crossings, by the line of code that made them."""
-        found = defaultdict(list)
+    def __init__(self, driver: Driver, layout: Layout, inputs: np.ndarray, calls: int) -> None:
+        self.taped = driver.taped(layout, inputs, np.arange(inputs.shape[1]), calls=calls, watch_exits=True)
+        self.flow, self.is_complete = (
+            Flow(self.taped.tape.entries, getattr(torch, driver.dtype)),
+            not driver.sandbox.remembers,
+        )
+        self.inputs, by_site = inputs_of(self.flow), defaultdict(list)
         for crossing in self.flow.crossings.values():
-            found[crossing.site].append(crossing)
-        return list(found.values())
+            by_site[crossing.site].append(crossing)
+        self.sites = list(by_site.values())
+        self.repeated = [crossings for crossings in self.sites if len(crossings) > 1]
 
     @property
     def shapes(self) -> list[torch.Size]:
@@ -68,23 +151,20 @@ class _Trial:
 
         A layer that is called again and again is preferred. Calls that draw on no input of their own are left out.
         """
-        repeated = [crossings for crossings in self.sites if len(crossings) > 1]
-        for sites in (repeated[:2], self.sites[:1]):
-            stops = {crossing for crossings in sites for crossing in crossings}
+        for sites in (self.repeated[:2], self.sites[:1]):
+            stops = set(chain(*sites))
             for crossings in sites:
-                each = (self.strengths(crossing, stops) for crossing in crossings[: PATIENCE[1]])
-                reached = (strengths for strengths in each if strengths.any())
-                if found := list(islice(reached, 3)):
+                each = (self._strengths(crossing, stops) for crossing in crossings[: PATIENCE[1]])
+                if found := list(islice(filter(Tensor.any, each), 3)):
                     return found
         return []
 
-    def strengths(self, crossing: Crossing, stops: set[Crossing], call: int = -1) -> Tensor:
-        """How strongly the last neuron is connected to a `call`'s input. Its neighbours stand in if it is pruned."""
-        cells = torch.zeros_like(crossing.membrane.operand.values, dtype=self.flow.dtype)
+    def _strengths(self, crossing: Crossing, stops: set[Crossing]) -> Tensor:
+        """How strongly the last neuron is connected to the latest input. Its neighbours stand in if it is pruned."""
+        cells = crossing.membrane.operand.zeros(self.flow.dtype)
         cells[(-1,) * (cells.ndim - 1)] = 1e-6
         cells[(-1,) * cells.ndim] = 1
-        source = inputs_of(self.flow)[call]
-        return reach(self.flow, [(crossing.membrane, cells)], stops.__contains__, [source])[0][0].abs()
+        return reach(self.flow, [(crossing.membrane, cells)], stops.__contains__, self.inputs[-1:])[0][0].abs()
 
     def stays_apart(self, axis: int) -> bool:
         """Whether the last neuron draws on the last row of this axis of the input more than on any other."""
@@ -95,14 +175,30 @@ class _Trial:
         """Whether the rows of an axis are neither apart, nor dropped but for the first."""
         return not self.stays_apart(axis) and bool(_profile(self.steps[-1], axis)[-1])
 
-    @property
+    @cached_property
     def moving_axis(self) -> int | None:
         """The axis of the input along which a neuron's sources change most from call to call, if they do."""
-        first, last = self.steps[0], self.steps[-1]
-        profiles = [(_profile(first, axis), _profile(last, axis)) for axis in range(first.ndim)]
-        grown = [axis for axis, (a, b) in enumerate(profiles) if ((a > 0) != (b > 0)).any()]
-        moves = [float((a - b).abs().max()) for a, b in profiles]
-        return grown[0] if grown else moves.index(max(moves)) if max(moves) > 1e-3 else None
+        moves = {}
+        for axis in range(self.steps[0].ndim if self.steps else 0):
+            first, last = _profile(self.steps[0], axis), _profile(self.steps[-1], axis)
+            if ((first > 0) != (last > 0)).any():
+                return axis
+            if (move := (first - last).abs().max()) > 1e-3:
+                moves[axis] = move
+        return max(moves, key=moves.__getitem__, default=None)
+
+    def remembers(self) -> bool:
+        """Whether the last of several calls of the model depends on the input of the first."""
+        membranes = [crossings[-1].membrane for crossings in self.sites]
+        return len(self.inputs) > 1 and self._depends(membranes, self.inputs[0], lambda _: False)
+
+    def own_states(self) -> int:
+        """How many results follow from their own last values. A state does, if it went to its own argument."""
+        return sum(self._depends(marks[-1:], marks[-2], lambda _: True) for marks in self.taped.results)
+
+    def _depends(self, marks: list[Mark], source: Mark, stops: Callable[[Crossing], bool]) -> bool:
+        seeds = [(mark, mark.operand.filled(1)) for mark in marks]
+        return is_reached(reach(self.flow, seeds, stops, [source])[0][0])
 
 
 def _profile(strengths: Tensor, axis: int) -> Tensor:
@@ -121,22 +217,25 @@ def find_layout(driver: Driver) -> Layout:
     else:
         axes = [0, None] if x.ndim > 2 else [None]
     failures: list[SnnTsaError] = []
-    silent = None
+    without_spikes = None
     for batching in TRIAL_SAMPLES:
-        at_once, loopless = (None, None) if options.loop else _all_at_once(driver, axes, batching, failures)
+        readings = [Layout(axis, False, None, batching) for axis in axes]
+        at_once, loopless = (None, None) if options.loop else _all_at_once(driver, readings, failures)
         layout = None if loopless else at_once
         if not layout and options.loop is not False:
-            layout = _step_by_step(driver, axes, batching, failures)
+            is_static_step = at_once and loopless and at_once.time_axis is None and loopless.is_complete
+            layout = _step_by_step(driver, readings, failures, loopless if is_static_step else None)
         if layout := layout or (at_once and _without_a_loop(driver, at_once)):
             break
         if loopless and loopless.mixes(0):
             raise _most_telling(failures)  # Fewer samples would only hide that.
-        silent = silent or (at_once if loopless and not loopless.sites else None)
-    else:
-        if (layout := silent) is None:  # Reading a model without spikes will say so.
-            raise _most_telling(failures)
+        if loopless and not loopless.sites:
+            without_spikes = without_spikes or at_once  # Reading that model will say so.
+    if not (layout := layout or without_spikes):
+        raise _most_telling(failures)
     checked_axis(x, layout.time_axis, options.steps)
-    check_cells((layout.steps or 1) * driver.inputs(layout)[0].size, f"Showing x for {layout.steps or 1:,} steps")
+    steps = layout.steps or 1
+    check_cells(steps * driver.inputs(layout)[0].size, f"Showing x for {steps:,} steps")
     return layout
 
 
@@ -162,6 +261,7 @@ def _most_telling(failures: list[SnnTsaError]) -> SnnTsaError:
 
 
 def _tried(driver: Driver, layout: Layout, failures: list[SnnTsaError]) -> _Trial | None:
+    """The trial of a layout, or None if the model fails on it."""
     try:
         return _trial(driver, layout)
     except ModelFailed as error:
@@ -170,33 +270,38 @@ def _tried(driver: Driver, layout: Layout, failures: list[SnnTsaError]) -> _Tria
 
 
 def _trial(driver: Driver, layout: Layout) -> _Trial:
+    """The shortest run that shows several steps, or else a whole one."""
     inputs = driver.inputs(layout)[:, : TRIAL_SAMPLES[layout.batching]]
     if layout.stepwise:
         inputs = inputs[np.arange(layout.steps or 1) % len(inputs)]
     elif layout.time_axis == 0 and len(inputs) == 1 and driver.options.time_axis == "auto":
         inputs = inputs.repeat(PATIENCE[0], 0)  # One step would not show a loop.
-    for calls in PATIENCE[layout.stepwise :]:
-        taped = driver.taped(layout, inputs, np.arange(inputs.shape[1]), calls=calls, watch_exits=True)
-        trial = _Trial(taped, Flow(taped.tape.entries, getattr(torch, driver.dtype)))
-        if not taped.tape.stopped or len(trial.steps) > 1:
+    elif layout.time_axis == 0 and inputs[FEW_STEPS:].size >= WIDE:
+        with suppress(ModelFailed):  # The model may take only its own number of steps.
+            trial = _Trial(driver, layout, inputs[:FEW_STEPS], PATIENCE[0])
+            if trial.moving_axis == 0 and trial.stays_apart(1):
+                return trial
+    for calls in PATIENCE[1:] if layout.stepwise else PATIENCE:
+        trial = _Trial(driver, layout, inputs, calls)
+        if not trial.taped.tape.stopped or len(trial.steps) > 1:
             break
     return trial
 
 
 def _all_at_once(
-    driver: Driver, axes: list[int | None], batching: Batching, failures: list[SnnTsaError]
+    driver: Driver, readings: list[Layout], failures: list[SnnTsaError]
 ) -> tuple[Layout | None, _Trial | None]:
     """The layout in which one call takes all of `x`. If the model shows no loop over time, the trial comes with it."""
     x, given = driver.x, driver.options.time_axis != "auto"
     loopless: tuple[Layout | None, _Trial | None] = None, None
     unreached = False
-    for layout in (Layout(axis, False, None, batching) for axis in axes):
+    for layout in readings:
         if (trial := _tried(driver, layout, failures)) is None:
             continue
-        if not trial.steps and any(len(crossings) > 1 for crossings in trial.sites):
+        if not trial.steps and trial.repeated:
             unreached = True
             continue
-        axis = trial.moving_axis if trial.steps else None
+        axis = trial.moving_axis
         if axis is None and x.ndim > 2 and trial.mixes(0) and trial.stays_apart(1):
             axis = 0  # A layer takes all steps at once.
         if axis is None and len(trial.steps) < 2:
@@ -210,10 +315,13 @@ def _all_at_once(
             )
         axis = axis if x.ndim > 2 else None
         if given and (axis == 0 if layout.time_axis is None else axis not in (None, layout.time_axis)):
-            raise InputError(f"time_axis is {axes[0]}, but the model takes its steps along axis {axis} of x {x.shape}.")
+            raise InputError(
+                f"time_axis is {layout.time_axis}, but the model takes its steps along axis {axis} of x {x.shape}."
+            )
         axis = layout.time_axis if given else axis
         if (axis == 0) != (layout.time_axis == 0):
             continue  # The trial was cut along another axis than that of the samples.
+        samples_axis = 1 if axis == 0 else 0
         if axis == 0 and trial.mixes(1) and not given:
             if len(x) == 1:
                 continue
@@ -221,7 +329,7 @@ def _all_at_once(
                 f"The model takes its steps along axis 0 of x {x.shape} and mixes the rows of axis 1, so neither holds "
                 f"samples. For one sample pass x[:, None]. {FOLDED_HINT}"
             )
-        if trial.stays_apart(int(axis == 0)) or trial.mixes(int(axis == 0)):
+        if trial.stays_apart(samples_axis) or trial.mixes(samples_axis):
             return replace(layout, time_axis=axis, steps=None if axis is None else x.shape[axis]), None
     if unreached:
         raise UnsupportedModelError(NO_ROUTE)
@@ -229,15 +337,30 @@ def _all_at_once(
 
 
 def _step_by_step(
-    driver: Driver, axes: list[int | None], batching: Batching, failures: list[SnnTsaError]
+    driver: Driver, readings: list[Layout], failures: list[SnnTsaError], static_trial: _Trial | None
 ) -> Layout | None:
-    """Time is first by convention, unless the model can only take `x` as a static input."""
+    """The layout in which each call takes one step. Time is first, unless the model takes `x` only as a static input.
+
+    A `static_trial` that is at hand spares another.
+    """
+
+    def one_step(reading: Layout) -> tuple[Layout, _Trial | None]:
+        """A few calls on one step each, if the model takes them without a loop and keeps their rows apart."""
+        layout = replace(reading, stepwise=True, steps=2)
+        trial = (layout.time_axis is None and static_trial) or _tried(driver, layout, failures)
+        if trial and not trial.sites:  # A layer may fire before it takes its input.
+            trial = _trial(driver, layout := replace(layout, steps=5))
+        if trial and (len(trial.steps) > 1 or trial.mixes(0)):
+            failures.append(InputError(f"The model seems to loop over time by itself, or to mix its rows. {AXIS_HINT}"))
+            return layout, None
+        return layout, trial if trial and trial.stays_apart(0) else None
+
     x, steps = driver.x, driver.options.steps
-    layout, trial = _one_step(driver, Layout(axes[0], True, 2, batching), failures)
-    if len(axes) > 1 and (trial is None or x.ndim == 4 or steps is not None):
-        static, other = _one_step(driver, Layout(None, True, 2, batching), failures)
+    layout, trial = one_step(readings[0])
+    if len(readings) > 1 and (trial is None or x.ndim == 4 or steps):
+        static, other = one_step(readings[1])
         if other and other.sites and (trial is None or other.shapes == trial.shapes):
-            if trial and steps is None:
+            if trial and not steps:
                 raise InputError(
                     f"The model takes one step a call, and x of shape {x.shape} can be read in two ways. For "
                     f"{len(x)} static samples pass time_axis=None and steps=, the number of steps to show each for. "
@@ -246,38 +369,17 @@ def _step_by_step(
             layout, trial = static, other
     if trial is None:
         return None
-    if (names := driver.possible_state()) and not _remembers(trial):
+    if (names := driver.possible_state()) and not trial.remembers():
         orders = [replace(layout, state=order) for order in (permutations(names) if len(names) < 4 else [names])]
-        layout = max(orders, key=lambda order: _own_states(_trial(driver, order))) if orders[1:] else orders[0]
-        if not _remembers(trial := _trial(driver, layout)) and (steps or 1 + (layout.time_axis is not None)) > 1:
+        layout, trial = max(((order, _trial(driver, order)) for order in orders), key=lambda each: each[1].own_states())
+        has_several_steps = steps > 1 if steps else layout.time_axis is not None
+        if has_several_steps and not trial.remembers():
             raise InputError(f"The model's neurons start afresh at each call. {ARGUMENTS_HINT}")
     if layout.time_axis is not None:
         return replace(layout, steps=x.shape[layout.time_axis])
-    if steps is None and _remembers(trial):
+    if not steps and trial.remembers():
         raise InputError(
             f"The model has no loop over time of its own, so a static x of shape {x.shape} needs steps=, the number "
             "of steps to show it for. If x is the steps of one sample, pass x[:, None]."
         )
-    return replace(layout, steps=steps or 1, stepwise=steps is not None)
-
-
-def _own_states(trial: _Trial) -> int:
-    """How many of a model's results follow from their own last values. A state does, if it went to its own argument."""
-    each = ((marks[-2], marks[-1], torch.ones_like(marks[-1].operand.values)) for marks in trial.taped.results)
-    return sum(bool(reach(trial.flow, [(new, ones)], lambda _: True, [old])[0][0].any()) for old, new, ones in each)
-
-
-def _remembers(trial: _Trial) -> bool:
-    """Whether the last call of a model depends on the input of the first."""
-    return any(trial.strengths(crossings[-1], set(), 0).any() for crossings in trial.sites)
-
-
-def _one_step(driver: Driver, layout: Layout, failures: list[SnnTsaError]) -> tuple[Layout, _Trial | None]:
-    """A few calls on one step each, if the model takes them without a loop and keeps their rows apart."""
-    trial = _tried(driver, layout, failures)
-    if trial and not trial.sites:  # A layer may fire before it takes its input.
-        trial = _trial(driver, layout := replace(layout, steps=5))
-    if trial and (len(trial.steps) > 1 or trial.mixes(0)):
-        failures.append(InputError(f"The model seems to loop over time by itself, or to mix its rows. {AXIS_HINT}"))
-        return layout, None
-    return layout, trial if trial and trial.stays_apart(0) else None
+    return replace(layout, steps=steps or 1, stepwise=bool(steps))

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from enum import Enum
 from functools import partial
+from math import isfinite
 from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
@@ -20,22 +21,24 @@ from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.tape.log import Tape
 from snn_tsa.values.readouts import READOUTS
 
+Modules = dict[str, nn.Module]
 Path = tuple[Any, ...]
-PLAIN = {type(None), bool, int, float, str}
+"""The names and numbers that lead from a model to something that it holds."""
+Contents = dict[Path, Any]
+NUMBERS = {int, float}
+PLAIN = {type(None), bool, str, *NUMBERS}
 LIBRARIES = {*sys.stdlib_module_names, "torch", "snntorch", "numpy"}
 DEEPEST = 4
 """How far below a module its objects are followed. They may lead to a trainer, and from there to all the data."""
 
 
-def parts_of(value: Any, depth: int) -> dict[Any, Any]:
+def parts_of(value: Any, depth: int = 0) -> dict[Any, Any]:
     """What `value` refers to, by name or number. An object of a library, or one that lies too deep, is not opened."""
-    if isinstance(value, dict):
-        return value if depth < 2 * DEEPEST else {}
-    if isinstance(value, list | tuple | deque):
-        return dict(enumerate(value)) if depth < 2 * DEEPEST else {}
+    if isinstance(value, dict | list | tuple | deque) and depth < 2 * DEEPEST:
+        return value if isinstance(value, dict) else dict(enumerate(value))
     if isinstance(value, nn.Module):
         return vars(value)
-    if depth > DEEPEST:
+    if depth > DEEPEST or isinstance(value, Enum | type | Tensor) or hasattr(type(value), "__del__"):
         return {}
     if isinstance(value, MethodType):
         return {"self": value.__self__}
@@ -43,12 +46,7 @@ def parts_of(value: Any, depth: int) -> dict[Any, Any]:
         return {"func": value.func, "args": value.args, "keywords": value.keywords}
     if isinstance(value, FunctionType):
         return _variables(value) if value.__globals__.get("__name__") not in LIBRARIES and _is_own(value) else {}
-    opaque = isinstance(value, Enum | type | Tensor) or hasattr(type(value), "__del__")
-    return (
-        getattr(value, "__dict__", {})
-        if isinstance(value, SimpleNamespace) or (_is_own(type(value)) and not opaque)
-        else {}
-    )
+    return getattr(value, "__dict__", {}) if isinstance(value, SimpleNamespace) or _is_own(type(value)) else {}
 
 
 def _is_own(definition: Any) -> bool:
@@ -67,20 +65,26 @@ def _variables(function: FunctionType) -> dict[str, Any]:
     return found
 
 
-def walk(value: Any, path: Path = (), depth: int = 0, seen: set[int] | None = None) -> Iterator[tuple[Path, Any]]:
-    """`value` and all that it holds, each with the names that lead to it."""
-    seen = set() if seen is None else seen
-    yield path, value
-    if not isinstance(value, Tensor) and id(value) not in seen:
-        seen.add(id(value))
-        for key, part in list(parts_of(value, depth).items()):
-            if type(part) not in PLAIN and not (isinstance(part, dict) and not part):
-                yield from walk(part, (*path, key), 1 if isinstance(value, nn.Module) else depth + 1, seen)
+def contents_of(model: Any, depth: int = 0) -> Contents:
+    """The model and all the objects that it holds, with the numbers that are attributes of its modules."""
+    found, opened, waiting = {}, set(), [(Path(), model, depth)]
+    while waiting:
+        path, value, depth = waiting.pop()
+        found[path] = value
+        if type(value) in NUMBERS or id(value) in opened:
+            continue
+        opened.add(id(value))
+        depth, skipped = (0, PLAIN - NUMBERS) if isinstance(value, nn.Module) else (depth, PLAIN)
+        for key, part in reversed(list(parts_of(value, depth).items())):
+            if type(part) not in skipped and not (isinstance(part, dict) and not part):
+                waiting.append(((*path, key), part, depth + 1))
+    return found
 
 
 class Copies(dict[int, Any]):
     """The copy of each object, by the original's `id`. Put an entry in beforehand to replace an object.
 
+    `copy.deepcopy` cannot do this. It fails on the state that training leaves, and does not look into functions.
     A function is copied only if it leads to a module, and shares its other variables, such as a log, with the original.
     """
 
@@ -89,6 +93,7 @@ class Copies(dict[int, Any]):
         return self._rebuilt(model, 0, shares=False)
 
     def of(self, value: Any, depth: int = 0) -> Any:
+        """The copy of `value`, which is made only once."""
         if type(value) in PLAIN:
             return value
         if type(value) in (dict, OrderedDict) and not value:  # Each module has a dozen of these.
@@ -99,23 +104,29 @@ class Copies(dict[int, Any]):
         return self[id(value)]
 
     def _rebuilt(self, value: Any, depth: int, shares: bool) -> Any:
+        """A new `value`, made of the copies of its parts. If it `shares`, only parts with modules are copied."""
         if isinstance(value, Tensor):
             clone = value.detach().clone()
             return nn.Parameter(clone, False) if isinstance(value, nn.Parameter) else clone
         if isinstance(value, torch.jit.ScriptModule):
             return copy.deepcopy(value)
         if isinstance(value, nn.Module):
-            depth, self[id(value)] = 0, object.__new__(type(value))
-        if not (parts := parts_of(value, depth)):
-            return (
-                copy.copy(value)
-                if isinstance(value, dict | list | deque | set | np.ndarray) or _is_blank(value)
-                else value
-            )
+            module = self[id(value)] = object.__new__(type(value))  # Its parts may refer back to it.
+            attributes = vars(module)
+            attributes.update({key: self.of(part, 1) for key, part in list(vars(value).items())})
+            attributes.pop("_compiled_call_impl", None)  # Code that torch has compiled belongs to the original.
+            if "_orig_mod" in module._modules:
+                attributes["forward"] = module._orig_mod
+            return module
         parts = {
             key: part if shares and not _has_module(part, depth + 1) else self.of(part, depth + 1)
-            for key, part in list(parts.items())
+            for key, part in list(parts_of(value, depth).items())
         }
+        is_container = isinstance(value, dict | list | deque)
+        if not parts:
+            return (
+                copy.copy(value) if is_container or isinstance(value, set | np.ndarray) or _is_blank(value) else value
+            )
         if isinstance(value, FunctionType):
             return with_variables(value, parts)
         if isinstance(value, MethodType):
@@ -125,15 +136,16 @@ class Copies(dict[int, Any]):
         if isinstance(value, tuple):
             known = type(value) is tuple or hasattr(value, "_make")
             return getattr(value, "_make", tuple)(parts.values()) if known else value
-        result = self[id(value)] if isinstance(value, nn.Module) else copy.copy(value)
-        target = result if isinstance(value, dict | list | deque) else vars(result)
-        for key, part in parts.items():
-            target[self.get(id(key), key) if isinstance(key, nn.Module) else key] = part
-        if isinstance(result, nn.Module):  # Code that torch has compiled belongs to the original.
-            target.pop("_compiled_call_impl", None)
-            if "_orig_mod" in result._modules:
-                target["forward"] = result._modules["_orig_mod"]
+        result = copy.copy(value)
+        for key, part in parts.items():  # A module may be a key too.
+            (result if is_container else vars(result))[self.get(id(key), key)] = part
         return result
+
+
+def replacing(modules: Modules, weights: dict[str, Tensor] | None) -> Copies:
+    """Copies in which `weights` stand for the parameters of those names."""
+    own = dict(tensors_of(modules)) if weights else {}
+    return Copies({id(own[name]): nn.Parameter(values.clone(), False) for name, values in (weights or {}).items()})
 
 
 def _is_blank(value: Any) -> bool:
@@ -142,7 +154,7 @@ def _is_blank(value: Any) -> bool:
 
 
 def _has_module(value: Any, depth: int) -> bool:
-    return any(isinstance(part, nn.Module) for _, part in walk(value, depth=depth))
+    return any(isinstance(part, nn.Module) for part in contents_of(value, depth).values())
 
 
 def with_variables(function: FunctionType, variables: dict[str, Any]) -> FunctionType:
@@ -159,21 +171,14 @@ def with_variables(function: FunctionType, variables: dict[str, Any]) -> Functio
     return result
 
 
-Modules = dict[str, nn.Module]
-
-
 def modules_of(model: Any) -> Modules:
     """A model's modules by name. If a function calls several, their names begin with those of its variables."""
-    outermost, inner = {}, set()
-    for path, value in [((), model)] if isinstance(model, nn.Module) else walk(model):
-        if isinstance(value, nn.Module) and value not in inner:
-            outermost[".".join(map(str, path))] = value
-            inner |= {module for _, module in nn.Module.named_modules(value)}
-    prefixes = [""] if len(outermost) == 1 else outermost
-    named = (
-        nn.Module.named_modules(root, prefix=name) for name, root in zip(prefixes, outermost.values(), strict=True)
-    )
-    return {name: module for each in named for name, module in each}
+    found, outermost, seen = Modules(), [], set[nn.Module]()
+    for path, value in ({(): model} if isinstance(model, nn.Module) else contents_of(model)).items():
+        if isinstance(value, nn.Module) and value not in seen:
+            outermost.append(value)
+            found.update(nn.Module.named_modules(value, seen, ".".join(map(str, path))))
+    return dict(nn.Module.named_modules(*outermost)) if len(outermost) == 1 else found
 
 
 def tensors_of(modules: Modules) -> Iterator[tuple[str, Tensor]]:
@@ -191,22 +196,24 @@ def label(name: str, modules: Modules) -> str:
 
 
 def check_weights(modules: Modules) -> None:
+    """Refuse weights that have no values yet, are in half precision, or are not finite."""
     for name, values in tensors_of(modules):
         if nn.parameter.is_lazy(values):
             raise InputError(f"The model's {name!r} has no values yet. Run the model once, or load its weights.")
-        if not values.is_floating_point() or not values.numel() or values.layout is not torch.strided:
+        if not values.is_floating_point() or values.layout is not torch.strided:
             continue
         if values.element_size() < 4:
             raise UnsupportedModelError(f"{name!r} is {values.dtype}. Convert the model with model.float().")
-        kind, extremes = name.rpartition(".")[2], torch.stack(values.detach().aminmax())
-        may_be_infinite = kind == "threshold" or not isinstance(values, nn.Parameter)
-        if kind not in ("mem", "syn", "spk") and (extremes.isnan() if may_be_infinite else ~extremes.isfinite()).any():
+        kind = name.rpartition(".")[2]
+        if kind in ("mem", "syn", "spk") or isfinite(values.sum().item()):  # The first are snnTorch's state.
+            continue
+        if values.isnan().any() or (isinstance(values, nn.Parameter) and kind != "threshold"):
             raise InputError(f"The model's {name!r} holds NaN or infinity. Weights must be finite.")
 
 
 def placement(model: Any) -> tuple[torch.device, str]:
     """The device that the model is on, and the name of the float type that it computes in."""
-    tensors = [values for _, values in tensors_of(modules_of(model))] or [part for _, part in walk(model)]
+    tensors = [values for _, values in tensors_of(modules_of(model))] or contents_of(model).values()
     floats = [values for values in tensors if isinstance(values, Tensor) and values.is_floating_point()]
     values = min(floats, key=lambda values: not isinstance(values, nn.Parameter), default=torch.zeros(()))
     return values.device, "float64" if values.dtype == torch.float64 else "float32"
@@ -221,11 +228,11 @@ def readout_for(model: Any, readout: ReadoutOption) -> ReadoutOption:
 def own_names(model: Any, attribute: str, count: int) -> tuple[str, ...] | None:
     """The model's `channels` or `classes` attribute, if it is a list of as many names as are needed."""
     names = getattr(model, attribute, None)
-    fits = isinstance(names, list | tuple) and len(names) == count and all(isinstance(n, str) for n in names)
-    return tuple(names) if fits and names else None
+    fits = isinstance(names, list | tuple) and len(names) == count and all(isinstance(name, str) for name in names)
+    return tuple(names) if fits else None  # type: ignore[arg-type]
 
 
-def kind_of(module: nn.Module) -> str | None:
+def kind_of(module: object) -> str | None:
     """The name of the nearest snnTorch neuron class that `module` derives from, if there is one."""
     for cls in type(module).__mro__:
         if cls.__module__.startswith("snntorch._neurons") and cls.__name__ != "RecurrentOneToOne":

@@ -1,9 +1,11 @@
 """The arguments that every call shares: how to run a model, and how to read its decision."""
 
+import reprlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import wraps
 from inspect import signature
+from numbers import Integral
 from typing import Any, TypedDict, TypeVar
 
 import numpy as np
@@ -15,6 +17,14 @@ from snn_tsa.values.readouts import READOUTS
 
 ReadoutOption = str | Callable[..., Any]
 Call = TypeVar("Call", bound=Callable[..., Any])
+_KINDS: dict[str, Any] = {
+    "time_axis": (Integral, "'auto', a whole number or None"),
+    "loop": (bool, "True, False or None"),
+    "forward_kwargs": (dict, "a dict"),
+    "scores": (Callable, "a function of what the model returns"),
+    "silence": (Mapping, "a dict from a layer's name to its neurons, such as {'lif1': [3, 7]}"),
+}
+"""The type of some options, and its description."""
 
 
 @dataclass(frozen=True)
@@ -32,23 +42,25 @@ class RunOptions:
     silence: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        check_readout(self.readout)
+        if not callable(self.readout) and str(self.readout) not in ("auto", *READOUTS):
+            raise InputError(
+                f"Unknown readout {self.readout!r}. Choose 'auto', {', '.join(map(repr, READOUTS))}, or a function of "
+                "the output layer's spikes and membranes."
+            )
         checked_task(self.task)
         object.__setattr__(self, "seed", whole_number(self.seed, "seed", 0))
         if self.steps is not None:
             whole_number(self.steps, "steps")
-        if not (isinstance(self.time_axis, int | np.integer | None) or str(self.time_axis) == "auto"):
-            raise InputError(f"time_axis must be 'auto', a whole number or None, not {self.time_axis!r}.")
-        if not isinstance(self.loop, bool | None):
-            raise InputError(f"loop must be True, False or None, not {self.loop!r}.")
-        if not isinstance(self.forward_kwargs, dict | None):
-            raise InputError(f"forward_kwargs must be a dict, not {type(self.forward_kwargs).__name__}.")
-        if not (self.scores is None or callable(self.scores)):
-            raise InputError(f"scores must be a function of what the model returns, not {type(self.scores).__name__}.")
+        for name, (kind, expected) in _KINDS.items():
+            value = getattr(self, name)
+            if not isinstance(value, kind | None) and (name, str(value)) != ("time_axis", "auto"):
+                raise InputError(f"{name} must be {expected}, not {reprlib.repr(value)}.")
         if self.scores is not None and self.readout != "auto":
             raise InputError("scores= and readout= both say how the decision is read. Pass one of them.")
-        if not isinstance(self.silence, Mapping | None):
-            raise InputError("silence must be a dict from a layer's name to its neurons, such as {'lif1': [3, 7]}.")
+
+
+class CheckOptions(RunOptions):
+    """The options of `check`, for which a run must also show the weights that lead into each layer."""
 
 
 class RunArguments(TypedDict, total=False):
@@ -81,6 +93,7 @@ def with_run_options(*, but: tuple[str, ...] = (), open_ended: bool = False) -> 
     """Show the fields of `RunOptions` in the signature of a call that takes them as `**options`, and refuse others.
 
     The call does not take those in `but`. An `open_ended` one also takes a method's options, which the method checks.
+    Each such call computes with `exact_floats`.
     """
 
     def decorate(call: Any) -> Any:
@@ -90,10 +103,13 @@ def with_run_options(*, but: tuple[str, ...] = (), open_ended: bool = False) -> 
 
         @wraps(call)
         def checked(*args: Any, **given: Any) -> Any:
+            from snn_tsa.capture.settings import exact_floats  # Only a call needs torch, and not its definition.
+
             for name in given:
                 if name in but or not (open_ended or name in known):
                     raise InputError(f"Unknown option {name}=. This call takes {', '.join(known)}.")
-            return call(*args, **given)
+            with exact_floats():
+                return call(*args, **given)
 
         vars(checked)["__signature__"] = signature(call).replace(parameters=[*shown, rest] if open_ended else shown)
         return checked
@@ -110,11 +126,3 @@ def run_options(given: Mapping[str, Any], labels: np.ndarray | None = None) -> R
 def method_options(given: Mapping[str, Any]) -> dict[str, Any]:
     """The rest of a call's `**options`."""
     return {name: value for name, value in given.items() if name not in SHARED}
-
-
-def check_readout(readout: object) -> None:
-    if not callable(readout) and not (isinstance(readout, str) and readout in ("auto", *READOUTS)):
-        raise InputError(
-            f"Unknown readout {readout!r}. Choose 'auto', {', '.join(map(repr, READOUTS))}, or a function of the "
-            "output layer's spikes and membranes."
-        )

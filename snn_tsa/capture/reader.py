@@ -12,13 +12,12 @@ import torch
 
 from snn_tsa.capture.decision import Decision, Ending, Results, choose
 from snn_tsa.capture.driver import AXIS_HINT, Driver, Layout, Taped
-from snn_tsa.capture.layout import FOLDED_HINT
+from snn_tsa.capture.layout import FOLDED_HINT, Place, Samples, places_in, series_at
 from snn_tsa.capture.model import Modules, kind_of, label, tensors_of
-from snn_tsa.capture.options import RunOptions
-from snn_tsa.capture.samples import Place, Samples, places_in, series_at
+from snn_tsa.capture.options import CheckOptions, RunOptions
 from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, UnsupportedModelError, warn
-from snn_tsa.tape.entries import Call, Mark, is_signal, operands_in, storage
+from snn_tsa.tape.entries import Call, Mark, Operand, is_signal, operands_in, storage
 from snn_tsa.tape.exits import Exit, exit_that_matters
 from snn_tsa.tape.flow import GATE, SPIKES, Crossing, Flow
 from snn_tsa.tape.layers import Series, SpikingLayer, feedback_of, layers_of
@@ -63,19 +62,19 @@ class Reader:
         exit: The call by which a number leaves torch and changes the run, as `item` may, or None.
         readouts: For each of its results the name of the readout, or None if it could be no decision.
         cells: The values that the tape holds for one sample at one step.
-        weights: For each layer, the names of the weights and biases that its input passes last.
+        weights: For `check`, and for each layer, the names of the weights and biases that its input passes last.
     """
 
     decision: Decision
+    _drawn_axis: int | None
+    settled = mixes = draws = tokens = seeded = False
+    exit: Exit | None = None
+    cells = 0
 
     def __init__(self, modules: Modules, layout: Layout, options: RunOptions, dtype: str) -> None:
         self.modules, self.layout, self.options, self.dtype = modules, layout, options, dtype
-        self.settled = self.mixes = self.draws = self.tokens = self.seeded = False
-        self.exit: Exit | None = None
-        self.cells, self.readouts = 0, list[str | None]()
         self.weights: dict[str, list[str]] = {}
-        self._places: dict[Any, Place] = {}
-        self._drawn_axis: int | None = None
+        self._places: dict[Any, Any] = {}
 
     @property
     def interacts(self) -> bool:
@@ -100,7 +99,8 @@ class Reader:
             self._refuse_exits(taped)
         by_step = self.layout.stepwise or (self.layout.time_axis is None and self.layout.steps == 1)
         capture = self.read(taped.tape, taped.results, inputs, by_step and not self.options.scores)
-        self.weights = self.weights or weights_into(capture.layers, capture.flow, taped.modules)
+        if isinstance(self.options, CheckOptions) and not self.weights:
+            self.weights = weights_into(capture.layers, capture.flow, taped.modules)
         return capture
 
     @torch.inference_mode(False)
@@ -110,7 +110,7 @@ class Reader:
         flow, batch = Flow(tape.entries, getattr(torch, self.dtype)), inputs.shape[1]
         weighted = (entry for entry in flow.entries if isinstance(entry, Call) and entry.name in WEIGHTED)
         if any(result.place.element_size() == 2 for call in weighted for result in call.results):
-            raise UnsupportedModelError("The model computes in half precision. Explain it outside torch.autocast.")
+            raise UnsupportedModelError("The model computes in half precision. Take torch.autocast out of it.")
         steps = self.layout.steps if self.layout.time_axis is None else len(inputs)
         source, inputs = self.source_on(tape, inputs)
         samples = Samples(flow, source, batch, self._places)
@@ -119,9 +119,12 @@ class Reader:
             raise InputError(NO_SAMPLES) if samples.mixed else UnsupportedModelError(NO_SPIKES)
         steps = steps or min((n for layer in layers.values() if (n := layer.spikes.size[0]) > 1), default=1)
         capture = Capture(flow, layers, source, np.asarray(inputs, self.dtype), steps)
-        reading = Results(flow, layers, samples, steps, results, by_step)
+        reading = Results(layers, samples, steps, results, by_step)
         if not self.settled:
-            self.decision, self.settled = self._decision(capture, reading, samples), True
+            self.decision, self.settled = (
+                self._decision(capture, reading, [marks[-1].operand for marks in results], samples),
+                True,
+            )
             self.draws, self.tokens = bool(tape.draws), bool(flow.lookups)
             self._require_all_steps(capture)
             if tape.draws and tape.rearranged:
@@ -129,25 +132,25 @@ class Reader:
                     "The model rearranges or transforms x before it draws spikes. The map is over those spikes, not "
                     "over x."
                 )
-        if (self.decision.result or 0) >= len(results) + (self.decision.result is None):
-            raise InputError(f"On {steps} steps the model returns no scores.")
-        ending = None if self.decision.result is None else reading.ending(self.decision)
+        if self.decision.result is not None:
+            if self.decision.result >= len(results):
+                raise InputError(f"On {steps} steps the model returns no scores.")
+            capture = replace(capture, ending=reading.ending(self.decision))
         self.cells, self.mixes = max(self.cells, -(-tape.cells // (batch * steps))), self.mixes or samples.mixed
-        return replace(capture, ending=ending)
+        return capture
 
     def _require_all_steps(self, capture: Capture) -> None:
         """snnTorch's tutorials fix the number of steps, and would ignore the rest of a longer input."""
         name, first = next(iter(capture.layers.items()))
         calls = len(first.crossings)
-        if kind_of(self.modules.get(name)) and 1 < calls < len(capture.inputs):  # type: ignore[arg-type]
-            last = first.potentials.last_sample(calls)
-            if not capture.source.gather(reach(capture.flow, last, lambda _: True, capture.source.marks)[0])[
-                calls:
-            ].any():
-                raise InputError(
-                    f"Layer {label(name, self.modules)} was called {calls} times for {capture.steps} steps. x must "
-                    "have as many steps as the model runs."
-                )
+        if not kind_of(self.modules.get(name)) or not 1 < calls < len(capture.inputs):
+            return
+        strengths, _ = reach(capture.flow, first.potentials.last_sample(calls), lambda _: True, capture.source.marks)
+        if not capture.source.gather(strengths)[calls:].any():
+            raise InputError(
+                f"Layer {label(name, self.modules)} was called {calls} times for {capture.steps} steps. x must have as "
+                "many steps as the model runs."
+            )
 
     def _refuse_exits(self, taped: Taped) -> None:
         """Refuse a run in which the signal itself leaves torch and is needed: further on, or as the only result."""
@@ -182,37 +185,43 @@ class Reader:
         flattened = drawn.ndim == 3 and drawn.shape[2] == prod(inputs.shape[2:]) and not tape.rearranged
         return source, drawn.reshape(*drawn.shape[:2], *inputs.shape[2:]) if flattened else drawn
 
-    def _decision(self, capture: Capture, results: Results, samples: Samples) -> Decision:
+    def _decision(self, capture: Capture, results: Results, returned: list[Operand], samples: Samples) -> Decision:
         """The result that is the decision. Without one, the last layer's own activity is read."""
         flow, layers, readout = capture.flow, capture.layers, self.options.readout
         fires = {name for name, layer in layers.items() if _fires(layer, self.modules.get(name))}
-        each = [results.described(number) for number in range(len(results.marks))]
-        found, self.readouts = [d for d in each if d], [d.readout if d else None for d in each]
-        if len(found) > 1:
-            found = [d for d in found if not (d.weights and _is_state(capture, results, d, found))] or found
-        if not found and samples.mixed:
+        each = list(map(results.described, range(len(returned))))
+        self.readouts = [d.readout if d else None for d in each]
+        facts = {d: flow.fact(operand) for d, operand in zip(each, returned, strict=True) if d}
+
+        def is_handed_back(decision: Decision) -> bool:
+            """Whether a result is only to be passed in again: a recurrent current, or the last step of another."""
+            loops: list[Any] = [flow.entries[position] for position in capture.feedback.loops]
+            recurrent = any(flow.fact(call.results[0]).weight == facts[decision].weight for call in loops)
+            return recurrent or any(other.weights and results.is_last_step_of(decision, other) for other in facts)
+
+        if facts:
+            found = [d for d in facts if not (len(facts) > 1 and d.weights and is_handed_back(d))]
+            decision = choose(found or list(facts), list(layers), fires, readout)
+            is_probability = facts[decision].kind == GATE and decision.width == 1 and not decision.scaling.squash
+            if is_probability and self.options.task == "classes":
+                raise InputError("The model's one output looks like a probability. Pass its logit: scores=torch.logit.")
+        elif samples.mixed:
             raise InputError(NO_SAMPLES)
-        last = list(layers)[-1]
-        if not found and (
-            any(is_signal(marks[-1].operand) or readout == "auto" for marks in results.marks)
-            or layers[last].sites & flow.sending
-        ):
-            raise UnsupportedModelError(
-                f"After its layer {last!r} the model returns no scores, but a label, or something else without a "
-                "slope or a batch axis. Return the scores from forward, or pass scores= if they are among its results. "
-                "For the times of its first spikes, pass readout='first-spike'. "
-            )
-        decision = choose(found, layers, fires, readout) if found else Decision(last)
-        mere_pooling = not decision.signal and not decision.weights and readout != "auto"
-        if mere_pooling and (
-            readout not in (COUNT.name, MEAN.name, decision.readout) or decision.readout == RETURNED.name
-        ):
+        else:
+            decision = Decision(list(layers)[-1])
+            has_ending = any(map(is_signal, returned)) or (returned and readout == "auto")
+            if has_ending or layers[decision.layer].sites & flow.sending:
+                raise UnsupportedModelError(
+                    f"After its layer {decision.layer!r} the model returns no scores, but a label, or something else "
+                    "without a slope or a batch axis. Return the scores from forward, or pass scores= if they are "
+                    "among its results. For the times of its first spikes, pass readout='first-spike'. "
+                )
+        only_pools = not decision.signal and not decision.weights
+        reads_pool = readout in (COUNT.name, MEAN.name, decision.readout) and decision.readout != RETURNED.name
+        if only_pools and readout != "auto" and not reads_pool:
             decision = Decision(decision.layer)  # It has no membranes or spike times of its own to read.
         if decision.signal == "spikes" and not decision.pooled and decision.layer not in fires:
             decision = replace(decision, readout=MEMBRANE.name, scaling=Scaling())
-        is_gate = found and flow.fact(results.marks[decision.result or 0][-1].operand).kind == GATE
-        if is_gate and decision.width == 1 and not decision.scaling.squash and self.options.task == "classes":
-            raise InputError("The model's one output looks like a probability. Pass its logit: scores=torch.logit.")
         return decision
 
 
@@ -224,14 +233,14 @@ def _spreads_along_last_axis(tape: Tape, drawn: Mark) -> bool:
 
 def _placed(samples: Samples, name: str, crossings: list[Crossing], steps: int) -> Series | None:
     """A layer's membranes. One that applies its threshold once may have all steps in that tensor."""
-    marks, batch, options = [crossing.membrane for crossing in crossings], samples.batch, {}
-    own = tuple(marks[0].operand.place.shape)
+    marks, batch, options = [crossing.membrane for crossing in crossings], samples.batch, dict[Any, Series]()
+    own = marks[0].operand.place.shape
     for place in places_in(own, batch):
         shape, axis = place.unfolded(own, batch)
         times = [other for other, size in enumerate(shape) if other != axis and size == steps > 1] + [0] * (axis == 1)
         whole = len(marks) == 1 != steps and len(shape) > 2 and times
         options[place] = series_at(marks, place, batch, times[0] if whole else None)
-    return samples.chosen(name, options, crossings)
+    return options.get(samples.place_of(name, options, crossings))
 
 
 def _fires(layer: SpikingLayer, module: Any) -> bool:
@@ -239,14 +248,6 @@ def _fires(layer: SpikingLayer, module: Any) -> bool:
     leaks_only = "LSTM" not in (kind_of(module) or "LSTM")  # An LSTM forgets by its gates, and needs no reset.
     never_resets = leaks_only and int(getattr(module, "reset_mechanism_val", 0)) == 2
     return not never_resets and bool(layer.thresholds[-1].min() < NOT_TO_BE_REACHED)
-
-
-def _is_state(capture: Capture, results: Results, decision: Decision, others: list[Decision]) -> bool:
-    """Whether a result is only handed back to be passed in again: a recurrent current, or another one's last step."""
-    flow = capture.flow
-    loops = {flow.fact(flow.entries[position].results[0]).weight for position in capture.feedback.loops}  # type: ignore[union-attr]
-    recurrent = flow.fact(results.marks[decision.result or 0][-1].operand).weight in loops
-    return recurrent or any(other.weights and results.is_last_step_of(decision, other) for other in others)
 
 
 def weights_into(layers: Mapping[str, SpikingLayer], flow: Flow, modules: Modules) -> dict[str, list[str]]:

@@ -12,9 +12,9 @@ from scipy.special import expit, log_softmax, softmax
 from torch import Tensor, nn
 
 from snn_tsa.capture.driver import TRIAL_SAMPLES, Driver, Layout
+from snn_tsa.capture.layout import Place, places_in, series_at
 from snn_tsa.capture.model import neurons_of, own_names, with_variables
 from snn_tsa.capture.reader import Capture, Reader
-from snn_tsa.capture.samples import Place, places_in, series_at
 from snn_tsa.engine.tensors import array, one_thread, tensor
 from snn_tsa.errors import InputError, UntraceableError
 from snn_tsa.lowering.assembly import lowered

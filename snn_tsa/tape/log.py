@@ -49,7 +49,29 @@ THRESHOLDS = {*COMPARISONS, "heaviside", "sign", "sgn", "floor", "trunc", "floor
 WEIGHTED = {"mm", "bmm", "mv", "addmm", "baddbmm", "convolution"}
 """The operations that apply a model's weights."""
 
-SPELLED_OUT: dict[str, Callable[..., Tensor]] = {
+
+def _lstm_cell(inflow: Tensor, loop: Tensor, cell: Tensor, *biases: Tensor | None) -> tuple[Tensor, ...]:
+    """A GPU's fused step of an LSTM, as the CPU computes it. The last result only serves autograd."""
+    enter, forget, new, leave = (_biased(loop, biases[1:]) + _biased(inflow, biases)).chunk(4, 1)
+    cell = forget.sigmoid() * cell + enter.sigmoid() * new.tanh()
+    return leave.sigmoid() * cell.tanh(), cell, cell.new_zeros(0)
+
+
+def _gru_cell(inflow: Tensor, loop: Tensor, state: Tensor, *biases: Tensor | None) -> tuple[Tensor, ...]:
+    """The same for a GRU."""
+    inputs, loops = _biased(inflow, biases).unsafe_chunk(3, 1), _biased(loop, biases[1:]).unsafe_chunk(3, 1)
+    reset, keep = loops[0].add_(inputs[0]).sigmoid_(), loops[1].add_(inputs[1]).sigmoid_()
+    new = (inputs[2] + loops[2].mul_(reset)).tanh()
+    return (state - new) * keep + new, state.new_zeros(0)
+
+
+def _biased(values: Tensor, biases: tuple[Tensor | None, ...]) -> Tensor:
+    return values + biases[0] if biases and biases[0] is not None else values
+
+
+SPELLED_OUT: dict[str, Callable[..., Any]] = {
+    "_thnn_fused_lstm_cell": _lstm_cell,
+    "_thnn_fused_gru_cell": _gru_cell,
     "addcmul": lambda a, b, c, value=1: a + value * b * c,
     "addcdiv": lambda a, b, c, value=1: a + value * b / c,
     "lerp": lambda a, b, weight: a + weight * (b - a),
@@ -321,10 +343,10 @@ class Tape(TorchDispatchMode):
     def _opened(self, func: Any, signal: Tensor, args: Any, kwargs: Any) -> Any:
         """Run another library's operation under the tape. It can be followed if it is written in torch."""
         start = len(self.entries)
+        # What SpikingJelly has for the CPU is plain torch, which serves any device.
+        device = "CPU" if func.namespace.startswith("sj_") else signal.device.type.upper()
         with self:
-            result = func.redispatch(
-                torch.DispatchKeySet(getattr(torch.DispatchKey, signal.device.type.upper())), *args, **kwargs
-            )
+            result = func.redispatch(torch.DispatchKeySet(getattr(torch.DispatchKey, device)), *args, **kwargs)
         if len(self.entries) == start:
             self.refuse_kernel(f"in {func.name()}")
         return result

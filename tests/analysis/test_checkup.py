@@ -15,7 +15,7 @@ from snntorch import surrogate
 from torch import nn
 
 import snn_tsa
-from snn_tsa.capture.sandbox import global_random_state, has_moved
+from snn_tsa.capture.settings import random_state
 from snn_tsa.cli import main
 from tests.capture.test_promises import fingerprint
 from tests.zoo import Passage
@@ -333,9 +333,9 @@ def test_the_model_and_the_generators_stay_as_they_were(neuron):
     model, (x, labels) = Net(neuron, thresholds=(1.0, 40.0, 1.0)), task()
     model.between = nn.Sequential(nn.BatchNorm1d(24), nn.Dropout(0.2))
     model.lif1(model.fc1(x[0]))
-    before, state = fingerprint(model), global_random_state()
+    before, state = fingerprint(model), random_state()
     first = snn_tsa.check(model, x, labels)
-    assert fingerprint(model) == before and not has_moved(state)
+    assert fingerprint(model) == before and random_state() == state
     assert all(parameter.grad is None for parameter in model.parameters())
     assert repr(snn_tsa.check(model, x, labels)) == repr(first)
 

@@ -118,11 +118,12 @@ def test_other_ways_out_of_torch_are_refused(between, cause):
         snn_tsa.explain(by_snntorch(lambda s, v: s.sum(0), between=between), spikes())
 
 
-def test_random_neurons_and_autocast_are_refused():
+def test_random_neurons_and_a_models_own_autocast_are_refused():
     with pytest.raises(UnsupportedModelError, match="fire at random"):
         snn_tsa.explain(by_hand(fire=lambda u: (torch.rand_like(u) < torch.sigmoid(u - 1)).float()), spikes())
-    with torch.autocast("cpu"), pytest.raises(UnsupportedModelError, match="autocast"):
-        snn_tsa.explain(by_snntorch(lambda s, v: s), spikes())
+    model = by_snntorch(lambda s, v: s)
+    with pytest.raises(UnsupportedModelError, match="autocast"):
+        snn_tsa.explain(lambda x: torch.autocast("cpu")(model)(x), spikes())
 
 
 @pytest.mark.parametrize("steps", [STEPS, CHANNELS])
