@@ -14,7 +14,11 @@ from uuid import uuid4
 from snn_tsa.errors import InputError
 
 
-def as_path(path: str | os.PathLike[str]) -> Path:
+FileName = str | os.PathLike[str]
+
+
+def as_path(path: FileName) -> Path:
+    """A file name from a user as a Path, with `~` expanded."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must be a file name, not {type(path).__name__}.")
     return Path(path).expanduser()
@@ -76,9 +80,10 @@ def atomic(path: Path) -> Iterator[Path]:
     try:
         check_writable(path)
         try:
-            temporary.touch(0o600 if target.exists() else 0o666)
             if target.exists():
-                _copy_permissions(target.stat(), temporary)
+                _create_like(target.stat(), temporary)
+            else:
+                temporary.touch()
             with interruptible(at_once=False):  # HDF5 crashes if it is interrupted inside a write.
                 yield temporary
             with temporary.open("rb+") as file:  # Some disks report only now that they are full.
@@ -90,10 +95,13 @@ def atomic(path: Path) -> Iterator[Path]:
         raise InputError(f"Cannot write {path}: {reason_of(error)}.") from error
 
 
-def _copy_permissions(old: os.stat_result, path: Path) -> None:
-    for owner in ((-1, old.st_gid), (old.st_uid, -1)) if hasattr(os, "chown") else ():
-        with suppress(OSError):  # Only an administrator may give a file away.
-            os.chown(path, *owner)
+def _create_like(old: os.stat_result, path: Path) -> None:
+    """Make an empty file with the group, the owner and the permissions of an `old` one, as far as that is allowed."""
+    path.touch(0o600)
+    with suppress(OSError, AttributeError):  # Windows has no chown.
+        os.chown(path, -1, old.st_gid)
+    with suppress(OSError, AttributeError):  # Only an administrator may give a file away.
+        os.chown(path, old.st_uid, -1)
     path.chmod(stat.S_IMODE(old.st_mode))
 
 
@@ -120,7 +128,7 @@ class _Stream(io.FileIO):
 
 
 @contextmanager
-def output(path: str | os.PathLike[str]) -> Iterator[io.FileIO]:
+def output(path: FileName) -> Iterator[io.FileIO]:
     """An open binary file for a library to write to, which appears at `path` only once it is whole."""
     with atomic(as_path(path)) as temporary, _Stream(temporary, "r+") as stream:
         try:
@@ -130,16 +138,18 @@ def output(path: str | os.PathLike[str]) -> Iterator[io.FileIO]:
                 raise stream.failure
 
 
-def write_text(path: str | os.PathLike[str], text: str) -> None:
+def write_text(path: FileName, text: str) -> None:
+    """Write a file of text, in UTF-8."""
     with output(path) as file:
         file.write(text.encode())
 
 
-def write_figure(path: str | os.PathLike[str], figure: Any, **options: Any) -> None:
+def write_figure(path: FileName, figure: Any, **options: Any) -> None:
     """Save a matplotlib figure in the format that the name ends in, with the `options` of `savefig`."""
     with output(path) as file:
         figure.savefig(file, format=Path(path).suffix[1:].lower(), **options)
 
 
 def reason_of(error: OSError) -> str:
+    """The system's words for an error, without the file's name."""
     return os.strerror(error.errno).lower() if error.errno else str(error)
