@@ -169,7 +169,7 @@ def _write_array(group: h5py.Group, name: str, array: np.ndarray) -> None:
     for place in dataset.iter_chunks():
         part, chunk = array[place], np.zeros(dataset.chunks, array.dtype)
         chunk[tuple(map(slice, part.shape))] = part  # A chunk at the edge is padded.
-        shuffled = chunk.view("uint8").reshape(-1, array.itemsize).T.copy()
+        shuffled = chunk.view("uint8").reshape(-1, array.itemsize).T.copy().data
         deflated = isal_zlib.compress(shuffled, 3)
         if len(deflated) > 0.8 * chunk.nbytes:  # So small a gain is not worth the slower reading.
             deflated = zlib.compress(shuffled, 0)

@@ -246,7 +246,9 @@ def _in_steps(name: str, node: Any, shape: Shape, dt: float, dtype: str) -> tupl
     if pull[gain == 0].any():
         raise UnsupportedModelError(f"Node {name!r} has neurons that take no input, and whose v_leak is not v_reset.")
     reset: Any = "zero-old" if kind(node) in SPIKING else "none"
-    neuron = Neuron(kind(node), *map(compact, (1 - lost, threshold, 1 - synaptic, gain)), reset=reset)
+    neuron = Neuron(
+        kind(node), compact(1 - lost), compact(threshold), compact(1 - synaptic), compact(gain), reset=reset
+    )
 
     # Our rule takes a membrane above the threshold for one that has just fired, so such a start enters as a current.
     above = start * (start > neuron.threshold)

@@ -124,7 +124,8 @@ def _other_reset(network: Network, name: str, neuron: Neuron) -> str | None:
 def _graph(network: Network, dt: float) -> Any:
     """The NIRGraph of a Network, without its notes."""
     nir = library()
-    nodes, edges = {}, []
+    nodes: dict[str, Any] = {}
+    edges = []
 
     def add(name: str, node: Any, after: str = "") -> str:
         """Add a node that follows the node `after`, under a name like `name` that is free. Return that name."""

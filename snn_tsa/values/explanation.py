@@ -264,7 +264,7 @@ def predicted_text(e: Explanation, sample: int, shorten: Callable[[str], str] = 
         text = f"predicted {names(np.flatnonzero(predicted))}{when}"
         return text if truth is None else f"{text} (true: {names(np.flatnonzero(truth))})"
 
-    mentioned = list(np.flatnonzero(scores == scores.max()))
+    mentioned = np.flatnonzero(scores == scores.max()).tolist()
     clarity = measure(predicted)
     if len(mentioned) == len(scores) > 2:
         clarity = "all classes tie"
@@ -384,9 +384,12 @@ def _strongest_channels(e: Explanation, sample: int) -> str:
     verbs = ("most for", "most against", "silence helps most in")
     if is_regression(e):
         verbs = ("raised most by", "lowered most by", "silence raises most in")
+    of_spikes, of_silences = (
+        np.atleast_1d(credit_to(kind, values, e.inputs[:, sample]).sum(0)) for kind in ("spikes", "silences")
+    )
     parts = []
-    for words, kind, sign in zip(verbs, ("spikes", "spikes", "silences"), (1, -1, 1), strict=True):
-        sums = np.atleast_1d(credit_to(kind, sign * values, e.inputs[:, sample]).sum(0))
+    for words, totals, sign in zip(verbs, (of_spikes, of_spikes, of_silences), (1, -1, 1), strict=True):
+        sums = sign * totals
         if sums.max() > 0:
             channel, *pixel = np.unravel_index(sums.argmax(), sums.shape)
             name = e.channels[channel] if e.channels else channel

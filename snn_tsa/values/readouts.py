@@ -211,7 +211,9 @@ class Max(NamedReadout):
         return _steps(signal) == np.where(covered(len(signal), at), signal, -np.inf).argmax(0)
 
     def read(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
-        return signal.max(0, where=covered(len(signal), at), initial=-np.inf)
+        if at.min() + 1 < len(signal):
+            signal = np.where(covered(len(signal), at), signal, -np.inf)
+        return signal.max(0)
 
     def running(self, signal: np.ndarray) -> np.ndarray:
         return np.maximum.accumulate(signal)
@@ -322,7 +324,7 @@ def covered(steps: int, at: np.ndarray) -> np.ndarray:
 
 def _steps(signal: np.ndarray) -> np.ndarray:
     """The number of each step, in a shape that broadcasts against `signal`."""
-    return np.indices(signal.shape, sparse=True)[0]
+    return np.arange(len(signal)).reshape(-1, *[1] * (signal.ndim - 1))
 
 
 def _shifted(signal: np.ndarray, by: Any, steps: int) -> np.ndarray:
