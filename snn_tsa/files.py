@@ -13,7 +13,6 @@ from uuid import uuid4
 
 from snn_tsa.errors import InputError
 
-
 FileName = str | os.PathLike[str]
 
 

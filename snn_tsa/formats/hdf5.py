@@ -91,7 +91,8 @@ def opened(path: Path, what: str) -> Iterator[h5py.File]:
         if not h5py.is_hdf5(path):
             raise InputError(f"{path} is not {what}: it is not HDF5, or it is empty or cut off.") from None
         raise InputError(
-            f"{path} is cut off or damaged, or it is not {what}. Copy or save it again. ({type(error).__name__}: {error})"
+            f"{path} is cut off or damaged, or it is not {what}. Copy or save it again. "
+            f"({type(error).__name__}: {error})"
         ) from error
 
 
