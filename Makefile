@@ -5,7 +5,7 @@ BIN := .venv/bin
 # The install compiles nothing, so each of the tests' many processes would otherwise compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint docs
+.PHONY: demo test test-oldest test-newest lint docs
 
 # `make demo DATA=folder` explains a real breakfast in place of the synthetic task.
 demo: .venv/core
@@ -14,6 +14,26 @@ demo: .venv/core
 test: .venv/dev .venv/plain-lava
 	$(BIN)/snn-tsa lava setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+# The core tests with the lower bounds of pyproject.toml, and with the newest release of everything.
+OLDEST_PYTHON ?= python3.10
+CORE_TESTS := tests --ignore tests/lava --ignore tests/interop/test_adapters.py --ignore tests/plots/test_page.py \
+	--ignore tests/test_manual.py --ignore tests/test_notebooks.py --ignore tests/test_wheel.py
+CORE_PACKAGES := --editable '.[captum,dask,nir]' pytest pytest-xdist scikit-learn
+
+test-oldest test-newest: test-%: .venv/%/ready
+	OMP_NUM_THREADS=1 .venv/$*/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(CORE_TESTS)
+
+.venv/oldest/ready: pyproject.toml
+	$(OLDEST_PYTHON) -m venv --clear --upgrade-deps $(@D)
+	grep -oE '"[a-z0-9-]+>=[0-9.]+"' pyproject.toml | tr -d '"' | sed 's/>=/==/' > $(@D)/bounds.txt
+	$(@D)/bin/pip install --quiet --no-compile --constraint $(@D)/bounds.txt $(CORE_PACKAGES)
+	touch $@
+
+.venv/newest/ready: pyproject.toml
+	$(PYTHON) -m venv --clear --upgrade-deps $(@D)
+	$(@D)/bin/pip install --quiet --no-compile $(CORE_PACKAGES)
+	touch $@
 
 lint: .venv/dev
 	$(BIN)/ruff check .
