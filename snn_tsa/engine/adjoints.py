@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from snn_tsa.engine.cells import Cells, factor_of, note_resets, parameters_at, reset_of, spike_of
-from snn_tsa.engine.compiling import REORDERED, ZERO, each, flushed, in_kernels, inlined, lean
+from snn_tsa.engine.compiling import REORDERED, ZERO, each, flushed, in_kernels, inlined, lean, mirrored
 from snn_tsa.engine.products import add_feedback
 from snn_tsa.values.network import neurons as rule
 from snn_tsa.values.network.spikes import ONE, loop_factor, surrogate_gain
@@ -164,7 +164,8 @@ def _step(cells: Cells, rare: Any, history: History, exact: Any, d: Adjoints, su
     d_spikes, d_membranes, carried = d.spikes[t % len(d.spikes)], d.membranes[t % len(d.membranes)], d.carried
     # Without the %, LLVM would look for overlap in all steps at once, find some, and not use its vector code.
     d_currents, old_scales = d.currents[t % len(d.currents)], d.currents[(t - 1) % len(d.currents)]
-    for i in each(len(d_spikes)):
+    for cell in each(len(d_spikes)):
+        i = mirrored(cell, len(d_spikes))
         scales = d_currents[i], old_scales[i] if d.tames_resets and t else ZERO
         d_new = carried[0, i] + d_membranes[i]
         p, d_u, d_step, d_old, share, withheld, rounding = slopes_of_step(

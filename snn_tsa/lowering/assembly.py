@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from snn_tsa.capture.model import kind_of, label
+from snn_tsa.capture.decision import Ending, Pool
+from snn_tsa.capture.model import kind_of, label, own_names
 from snn_tsa.capture.reader import Capture, Reader
+from snn_tsa.engine.tensors import array
 from snn_tsa.errors import MisfitError, UntraceableError
-from snn_tsa.lowering.equations import Rule
-from snn_tsa.lowering.routes import Indescribable, Route, Routes, Sum, latest_step
+from snn_tsa.lowering.equations import NeuronReader
+from snn_tsa.lowering.routes import Indescribable, Route, Routes, Sum
 from snn_tsa.lowering.snntorch_neurons import rule_of
 from snn_tsa.lowering.steps import BOUNDS, Writes, copied
 from snn_tsa.tape.elementwise import SUMS, is_cellwise, only_moves
@@ -33,101 +35,169 @@ NORMS = {"native_batch_norm", "cudnn_batch_norm", "_native_batch_norm_legit"}
 MAXIMA = {"amax", "max", "max_pool2d_with_indices", "adaptive_max_pool2d"}
 
 
-def lowered(reader: Reader, capture: Capture) -> Network:
-    """The Network of a run. It is only a candidate until `check.py` has held it against all steps."""
+def lowered(reader: Reader, capture: Capture, model: object) -> Network:
+    """The Network of a run of `model`. It is only a candidate until it has been held against all steps."""
     if reader.exit:
         raise UntraceableError(
             f"A value leaves torch by {reader.exit.name}() inside forward, and what follows depends on it. It differs "
             "from input to input."
         )
-    layers, decision = {}, reader.decision
-    sources = {(INPUT, "spikes"): capture.source}
-    for name, layer in capture.layers.items():
-        by_class = kind_of(reader.modules.get(name.partition("#")[0]))  # type: ignore[arg-type]
-        layers[name] = Layer(tuple(layer.spikes.size[2:]), _neuron(reader, capture, layer) if by_class else None)
-        sources |= {(name, "spikes"): layer.spikes, (name, "membranes"): layer.membranes}
-    writes, leaky = Writes(capture.flow), INTEGRATOR + ".head" * (INTEGRATOR in layers)
-    if integrator := None if decision.signal else _integrator(capture, writes):
-        layers[leaky], sources[leaky, "membranes"] = Layer(tuple(integrator.shape[2:])), integrator
-    shapes = {INPUT: capture.inputs.shape[2:]} | {name: layer.shape for name, layer in layers.items()}
-    routes, sums, output = Routes(capture.flow, sources, shapes, reader.dtype), {}, decision.layer
-    network = Network(shapes[INPUT], {}, (), decision.readout, dtype=reader.dtype, scaling=decision.scaling)
+    assembly = _Assembly(reader, capture)
     try:
-        for name, layer in capture.layers.items():
-            where = f"The input of layer {label(name, reader.modules)}"
-            if layers[name].neuron:
-                _require_linear(capture, layer.potentials, name)
-                parts = [routes.of_step(series, -1) for series in _currents(capture.flow, layer)]
-                sums[name] = sum(parts[1:], parts[0])
-                continue
-            _require_steps(reader, capture, layer)
-            neuron, sums[name] = Rule(capture, writes, layer.potentials, layer).read(routes)
-            _require_linear(capture, layer.potentials, name, _gates(capture.flow, layer))
-            layers[name] = replace(layers[name], neuron=neuron)
-        if not decision.signal:
-            where = f"The model's output after layer {output!r}"
-            head, network = _head(reader, capture, routes, network)
-            output = routes.weighted_in or "head"
-            output += ".head" * (output in layers)
-            if integrator:
-                neuron, sums[leaky] = Rule(capture, writes, integrator, None).read(routes)
-                layers[leaky] = replace(layers[leaky], neuron=neuron)
-            if head.routes == (Route(leaky, "membranes", capture.steps - 1),) and not head.constant.any():
-                output = leaky
-            else:
-                sums[output] = head
+        network = assembly.network()
     except (Indescribable, RecursionError) as error:
         call, reason = error.args if isinstance(error, Indescribable) else (None, "keeps a state outside the neurons")
-        subject = (
-            f"the operation {call.name.strip('_').removeprefix('native_')!r} in {label(call.module, reader.modules)}"
-            if call
-            else "it"
-        )
-        raise UntraceableError(f"{where} cannot be described: {subject} {reason}.") from None
-    sums |= routes.junctions
-    connections = []
-    for name, total in sums.items():
-        layers.setdefault(name, Layer(total.constant.shape))
-        connections += _connections(
-            name, total, latest_step(total) if name in routes.junctions else None, capture.steps
-        )
-    needed = upstream(connections, output) | {output}
-    kept = tuple(connection for connection in connections if connection.target in needed)
-    order = [name for stage in stages([name for name in layers if name in needed], kept) for name in stage]
-    order.sort(key=lambda name: name == output)
-    return replace(network, layers={name: layers[name] for name in order}, connections=kept)
+        subject = "it"
+        if call:
+            operation = call.name.strip("_").removeprefix("native_")
+            subject = f"the operation {operation!r} in {label(call.module, reader.modules)}"
+        raise UntraceableError(f"{assembly.place} cannot be described: {subject} {reason}.") from None
+    channels = own_names(model, "channels", (*network.input_shape, 1)[0])
+    return replace(network, channels=channels, classes=own_names(model, "classes", network.layers[network.output].size))
 
 
-def _neuron(reader: Reader, capture: Capture, layer: SpikingLayer) -> Neuron:
-    name, shape = layer.name.partition("#")[0], tuple(layer.spikes.size[2:])
-    where = label(name, reader.modules)
-    neuron = rule_of(where, reader.modules.get(name), shape, reader.dtype)
-    if f"{name}#2" in capture.layers or not len(layer.visits) == len(layer.crossings) == capture.steps:
-        raise UntraceableError(
-            f"Layer {where} is not called once at each of the {capture.steps} steps. One neuron module may serve two "
-            "layers."
+class _Assembly:
+    """Reads the neurons and the input current of each layer, and then what lies behind the last.
+
+    Attributes:
+        place: What is being read, for an error.
+    """
+
+    def __init__(self, reader: Reader, capture: Capture) -> None:
+        self._reader, self._capture, self._writes, self.place = reader, capture, Writes(capture.flow), ""
+        sources = {(INPUT, "spikes"): capture.source}
+        self._neurons: dict[str, Neuron] = {}
+        for name, layer in capture.layers.items():
+            sources[name, "spikes"], sources[name, "membranes"] = layer.spikes, layer.membranes
+            if kind_of(reader.modules.get(name.partition("#")[0])):  # type: ignore[arg-type]
+                self._neurons[name] = self._snntorch_neuron(layer)
+        self._integrator_name = _unused(INTEGRATOR, capture.layers)
+        self._integrator = None if reader.decision.signal else _integrator(capture, self._writes)
+        if self._integrator:
+            sources[self._integrator_name, "membranes"] = self._integrator
+        shapes = {name: tuple(series.size[2:]) for (name, _), series in sources.items()}
+        self._routes = Routes(capture.flow, sources, shapes | {INPUT: capture.inputs.shape[2:]}, reader.dtype)
+        self._currents: dict[str, Sum] = {}
+
+    def network(self) -> Network:
+        reader, capture, decision = self._reader, self._capture, self._reader.decision
+        for name, layer in capture.layers.items():
+            self.place = f"The input of layer {label(name, reader.modules)}"
+            self._read_layer(name, layer)
+        network = Network(
+            capture.inputs.shape[2:], {}, (), decision.readout, dtype=reader.dtype, scaling=decision.scaling
         )
-    own = torch.from_numpy(neuron.threshold)
-    for crossing in capture.flow.crossings.values():
-        if name == crossing.call.module and (crossing.sign < 0 or not (threshold_of(crossing).cpu() == own).all()):
+        output = decision.layer
+        if not decision.signal:
+            self.place = f"The model's output after layer {output!r}"
+            output, network = self._read_head(network)
+        currents, connections = self._currents | self._routes.junctions, []
+        for name, total in currents.items():
+            step = total.latest_step if name in self._routes.junctions else None
+            connections += _connections(name, total, step, capture.steps)
+        needed = upstream(connections, output) | {output}
+        kept = tuple(connection for connection in connections if connection.target in needed)
+        order = [name for stage in stages([name for name in currents if name in needed], kept) for name in stage]
+        order.sort(key=lambda name: name == output)
+        layers = {name: Layer(currents[name].constant.shape, self._neurons.get(name)) for name in order}
+        return replace(network, layers=layers, connections=kept)
+
+    def _read_layer(self, name: str, layer: SpikingLayer) -> None:
+        capture, where = self._capture, label(name, self._reader.modules)
+        if name in self._neurons:
+            _require_linear(capture, layer.potentials, name)
+            self._currents[name] = self._snntorch_current(layer)
+            return
+        if not len(layer.crossings) == layer.potentials.size[0] == capture.steps:
+            raise MisfitError(f"Layer {where} does not fire once at each of the {capture.steps} steps.")
+        # A rule shows in the step from one membrane to the next. A state that spikes set going shows a step later.
+        if capture.steps < (fewest := layer.potentials.arrival + (3 if self._reader.layout.steps else 2)):
+            raise UntraceableError(f"Layer {where} shows its rule only in a run of {fewest} steps or more.")
+        self._read_neurons(name, layer.potentials, layer)
+        _require_linear(capture, layer.potentials, name, _gates(capture.flow, layer))
+
+    def _read_neurons(self, name: str, potentials: Series, layer: SpikingLayer | None) -> None:
+        reader = NeuronReader(self._capture, self._writes, self._routes, potentials, layer)
+        self._neurons[name], self._currents[name] = reader.read()
+
+    def _snntorch_neuron(self, layer: SpikingLayer) -> Neuron:
+        """The rule that a module's attributes give, as far as the tape bears it out."""
+        capture, modules, name = self._capture, self._reader.modules, layer.name.partition("#")[0]
+        where = label(name, modules)
+        neuron = rule_of(where, modules[name], layer.spikes.size[2:], self._reader.dtype)
+        if f"{name}#2" in capture.layers or not len(layer.visits) == len(layer.crossings) == capture.steps:
             raise UntraceableError(
-                f"Layer {where} did not follow the rule of its snnTorch class: it has another threshold."
+                f"Layer {where} is not called once at each of the {capture.steps} steps. One neuron module may serve "
+                "two layers."
             )
-    if capture.steps > 1:  # Neurons that are cleared before each call, as in snnTorch's sixth tutorial, keep nothing.
-        before, now = layer.membranes.marks[-2], layer.potentials.marks[-1]
-        kept = reach(capture.flow, [(now, torch.ones_like(now.operand.values))], lambda _: True, [before])[0][0]
-        if is_signal(before.operand) and not kept.any():
-            return replace(neuron, beta=np.zeros_like(neuron.beta), alpha=np.zeros_like(neuron.beta), reset="none")
-    return neuron
+        for crossing in capture.flow.crossings.values():
+            if name == crossing.call.module and (
+                crossing.sign < 0 or np.any(array(threshold_of(crossing)) != neuron.threshold)
+            ):
+                raise UntraceableError(
+                    f"Layer {where} did not follow the rule of its snnTorch class: it has another threshold."
+                )
+        if (
+            capture.steps > 1
+        ):  # Neurons that are cleared before each call, as in snnTorch's sixth tutorial, keep nothing.
+            before, now = layer.membranes.marks[-2], layer.potentials.marks[-1]
+            kept = reach(capture.flow, [(now, torch.ones_like(now.operand.values))], lambda _: True, [before])[0][0]
+            if is_signal(before.operand) and not kept.any():
+                return replace(neuron, beta=0 * neuron.beta, alpha=0 * neuron.beta, reset="none")
+        return neuron
+
+    def _snntorch_current(self, layer: SpikingLayer) -> Sum:
+        """What a neuron module takes at the last step, and what its own recurrent weights add to that."""
+        end, visit = list(layer.visits.items())[-1]
+        if visit.taken is None or visit.taken.place.shape != visit.given.place.shape:
+            raise Indescribable(None, "is not a current in the shape of the layer, passed as the first argument")
+        current = self._routes.of_step(replace(layer.spikes, marks=[Mark(visit.start, visit.taken)]))
+        for position in reversed(range(visit.start, end)):
+            call = self._capture.flow.entries[position]
+            if isinstance(call, Call) and f"{layer.name}.recurrent" in call.modules:
+                return current + self._routes.of_step(
+                    replace(layer.spikes, marks=[Mark(position + 1, call.results[0])])
+                )
+        return current
+
+    def _read_head(self, network: Network) -> tuple[str, Network]:
+        """Read what the model computes behind its last layer. Gives its name, and `network` with its readout."""
+        capture, routes, ending = self._capture, self._routes, self._capture.ending
+        assert ending is not None
+        pool = _pool_of(ending)
+        _require_linear(capture, ending.returned, None)
+        if pool and pool.steps != capture.steps:
+            raise Indescribable(
+                None, "pools over only some of the steps. If a readout of the layer will do, pass readout="
+            )
+        if pool and pool.readout == MAX.name and not pool.factor:
+            raise Indescribable(None, "goes on from a maximum over time, which is not linear")
+        head, offset = routes.of_step(ending.returned, pool), None
+        name = _unused(routes.weighted_in or "head", capture.layers)
+        if pool and pool.readout == COUNT.name:  # What is added after a sum over steps is added only once.
+            after = routes.of_step(ending.returned, pool, with_pool=False).constant
+            head, offset = Sum(head.routes, head.constant - after), after.ravel() if after.any() else None
+        head = head.picked(np.arange(head.constant.size))
+        if self._integrator:
+            self._read_neurons(self._integrator_name, self._integrator, None)
+            name = _unused(name, [self._integrator_name])
+        if head.routes == (Route(self._integrator_name, "membranes", capture.steps - 1),) and not head.constant.any():
+            name = self._integrator_name
+        else:
+            self._currents[name] = head
+        readout = pool.readout if pool else MEMBRANE.name if self._reader.decision.pooled else network.readout
+        return name, replace(
+            network, readout=readout, scaling=replace(network.scaling, factor=1.0), score_offset=offset
+        )
 
 
-def _require_steps(reader: Reader, capture: Capture, layer: SpikingLayer) -> None:
-    """A rule shows in the step from one membrane to the next. A state that spikes set going shows a step later."""
-    where = label(layer.name, reader.modules)
-    if len(layer.crossings) != capture.steps or layer.potentials.size[0] != capture.steps:
-        raise MisfitError(f"Layer {where} does not fire once at each of the {capture.steps} steps.")
-    if capture.steps < (fewest := layer.potentials.arrival + (3 if reader.layout.steps else 2)):
-        raise UntraceableError(f"Layer {where} shows its rule only in a run of {fewest} steps or more.")
+def _unused(name: str, taken: Collection[str]) -> str:
+    return f"{name}.head" if name in taken else name
+
+
+def _pool_of(ending: Ending) -> Pool | None:
+    """How the model pools its output over time. Taking the last step is no pooling."""
+    return ending.pool if ending.pool and ending.pool.readout != MEMBRANE.name else None
 
 
 def _gates(flow: Flow, layer: SpikingLayer) -> set[int]:
@@ -137,69 +207,36 @@ def _gates(flow: Flow, layer: SpikingLayer) -> set[int]:
         if type(call) is not Call or not (call.results and call.signals):
             continue
         if crossing := flow.crossings.get(position):
-            found |= {position} if crossing.membrane.operand.key in membranes else set()
+            if crossing.membrane.operand.key in membranes:
+                found.add(position)
         elif is_cellwise(call) or copied(call):
             operands = (x for x in call.signals if x is not flow.cancelled.get(position) and flow.fact(x).kind != ZERO)
-            found |= {position} if all(flow.fact(x).maker in found for x in operands) else set()
+            if all(flow.fact(x).maker in found for x in operands):
+                found.add(position)
     return found
 
 
 def _integrator(capture: Capture, writes: Writes) -> Series | None:
     """The membranes of neurons without a threshold behind the last layer: a sum that takes in its own last value."""
-    flow, ending, steps = capture.flow, capture.ending, capture.steps
+    ending, steps = capture.ending, capture.steps
     assert ending is not None
-    pooling = ending.pool and ending.pool.readout != MEMBRANE.name
-    sums = [p for p, _ in _behind(capture, ending.pool.marks if pooling else ending.returned.marks, None)]  # type: ignore[union-attr]
-    last = next((p for p in sums if flow.entries[p].name in SUMS and len(flow.entries[p].signals) > 1), None)  # type: ignore[union-attr]
+    calls = dict(_behind(capture, (_pool_of(ending) or ending.returned).marks, None))
+    last = next((p for p, call in calls.items() if call.name in SUMS and len(call.signals) > 1), None)
     if last is None or steps < 3:
         return None
-    top: Any = flow.entries[last]
-    ancestors, alike = {last}, []
-    for position in sums:
+    top, ancestors, alike = calls[last], {last}, []
+    for position in calls:
         if position in ancestors and (call := writes.cellwise(position)):
-            ancestors.update(writes.last(Mark(position, x)) for x in call.signals)
+            ancestors.update(writes.last(position, x) for x in call.signals)
             alike += [position] * (call.function is top.function)
     shape, known = top.results[0].place.shape, set(alike)
     for period in (last - position for position in alike[1:LONGEST_DELAY]):
         chain = range(last - (steps - 2) * period, last + 1, period)
         if known.issuperset(chain) and shape[:1] == capture.inputs.shape[1:2]:
-            marks = [Mark(position + 1, flow.entries[position].results[0]) for position in chain]  # type: ignore[union-attr]
+            marks = [Mark(position + 1, calls[position].results[0]) for position in chain]
             first = Mark(0, Operand(torch.zeros_like(top.results[0].values), 0, NOTHING))  # Step 0 has other calls.
             return Series([first, *marks], (steps, *shape))
     return None
-
-
-def _currents(flow: Flow, layer: SpikingLayer) -> list[Series]:
-    """What a neuron module takes at the last step, and what its own recurrent weights add to that."""
-    end, visit = list(layer.visits.items())[-1]
-    if visit.taken is None or visit.taken.place.shape != visit.given.place.shape:
-        raise Indescribable(None, "is not a current in the shape of the layer, passed as the first argument")
-    marks, inner = [Mark(visit.start, visit.taken)], f"{layer.name}.recurrent"
-    for position in reversed(range(visit.start, end)):
-        if isinstance(call := flow.entries[position], Call) and inner in call.modules:
-            marks.append(Mark(position + 1, call.results[0]))
-            break
-    return [Series([mark], (1, *layer.spikes.shape[1:]), layer.spikes.axes) for mark in marks]
-
-
-def _head(reader: Reader, capture: Capture, routes: Routes, network: Network) -> tuple[Sum, Network]:
-    """What the model computes behind its last layer at each step, and the Network with the readout of that."""
-    ending, scaling = capture.ending, replace(network.scaling, factor=1.0)
-    assert ending is not None
-    pool = ending.pool if ending.pool and ending.pool.readout != MEMBRANE.name else None
-    _require_linear(capture, ending.returned, None)
-    if pool and pool.steps != capture.steps:
-        raise Indescribable(None, "pools over only some of the steps. If a readout of the layer will do, pass readout=")
-    if pool and pool.readout == MAX.name and not pool.factor:
-        raise Indescribable(None, "goes on from a maximum over time, which is not linear")
-    head, offset = routes.of_step(ending.returned, -1, pool), None
-    if pool and pool.readout == COUNT.name:  # What is added after a sum over steps is added only once.
-        weighted_in, after = routes.weighted_in, routes.of_step(ending.returned, -1, pool, with_pool=False).constant
-        head, routes.weighted_in = replace(head, constant=head.constant - after), weighted_in
-        offset = after.ravel() if after.any() else None
-    readout = pool.readout if pool else MEMBRANE.name if reader.decision.pooled else network.readout
-    head = head.picked(np.arange(head.constant.size))
-    return head, replace(network, readout=readout, scaling=scaling, score_offset=offset)
 
 
 def _connections(target: str, total: Sum, step: int | None, steps: int) -> list[Connection]:
@@ -230,16 +267,15 @@ def _behind(
         call = flow.entries[position]
         if not isinstance(call, Call) or not any(result.key in needed for result in call.results):
             continue
-        if position in ends or position in gates or flow.fact(call.results[0]).kind == ZERO:
-            needed -= (
-                {call.results[0].key} if call.results[0].place.numel() == cells_in(call.results[0].place) else set()
-            )
-            continue
-        if same := flow.unchanged(call):
+        result = call.results[0]
+        if position in ends or position in gates or flow.fact(result).kind == ZERO:
+            if result.place.numel() == cells_in(result.place):
+                needed.discard(result.key)
+        elif same := flow.unchanged(call):
             needed.add(same.key)
-            continue
-        yield position, call
-        needed.update(operand.key for operand in call.signals)
+        else:
+            yield position, call
+            needed.update(operand.key for operand in call.signals)
 
 
 def _require_linear(capture: Capture, series: Series, layer: str | None, gates: Collection[int] = ()) -> None:
@@ -249,7 +285,7 @@ def _require_linear(capture: Capture, series: Series, layer: str | None, gates: 
         inside = call.module == layer and not gates
         fires = inside and (position in flow.crossings or call.function is None)
         gated = call.name in ("mul", *SELECTIONS) and any(flow.fact(x).maker in gates for x in call.signals)
-        # `Rule` has read each step's bound on the membrane.
+        # `NeuronReader` has read each step's bound on the membrane.
         own = flow.fact(call.signals[0]) if gates and call.name in BOUNDS else None
         bounds = own and not own.weights and own.behind & capture.layers[str(layer)].sites and own.kind != SPIKES
         if not (fires or gated or bounds) and (reason := _objection(flow, call, inside)):

@@ -1,29 +1,44 @@
-"""A model with its Network: the model runs each batch, and the Network then stands for its operations."""
+"""A model with its Network: the model runs each batch, and the Network is checked against that run.
+
+Fed the spikes of the model's run, the Network must give that run's membranes and spikes at every step.
+
+The user's samples are often silent just where it matters. So the first run has a *probe*, one more sample, in which the
+input and every layer's spikes are dense and random. Between spikes a lowered model is linear, and two different
+linear maps do not agree on random values.
+"""
 
 import re
-from collections.abc import Iterator
+from bisect import bisect
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from math import prod
 from types import MethodType
+from typing import Any
 
 import numpy as np
+import torch
 from scipy.special import expit, log_softmax, softmax
 from torch import Tensor, nn
 
-from snn_tsa.capture.driver import TRIAL_SAMPLES, Driver, Layout
+from snn_tsa.capture.driver import ARGUMENTS_HINT, TRIAL_SAMPLES, Driver, Layout
 from snn_tsa.capture.layout import Place, places_in, series_at
-from snn_tsa.capture.model import neurons_of, own_names, with_variables
+from snn_tsa.capture.model import Modules, label, neurons_of, with_variables
 from snn_tsa.capture.reader import Capture, Reader
-from snn_tsa.engine.tensors import array, one_thread, tensor
-from snn_tsa.errors import InputError, UntraceableError
+from snn_tsa.engine.cells import Cells, replayed
+from snn_tsa.engine.forward import Signals, fill
+from snn_tsa.engine.tensors import array, flat, one_thread, tensor
+from snn_tsa.errors import InputError, MisfitError, UntraceableError
 from snn_tsa.lowering.assembly import lowered
-from snn_tsa.lowering.check import Watch, checked, checked_on_tape, probe_spikes, watching
+from snn_tsa.lowering.snntorch_neurons import Watch, watching
 from snn_tsa.tape.changes import changes_to_spikes
 from snn_tsa.tape.entries import Mark
+from snn_tsa.tape.layers import SpikingLayer
 from snn_tsa.tape.log import without_collection
 from snn_tsa.values.network import INPUT, Network, State
-from snn_tsa.values.network.graph import cells_per_step, weights_of
+from snn_tsa.values.network.graph import cells_per_step, incoming, weights_of
+from snn_tsa.values.network.operations import Shape
 from snn_tsa.values.readouts import READOUTS, RETURNED
 from snn_tsa.values.recording import Recording, signal_of
 
@@ -32,6 +47,10 @@ SHORT_STEPS = 4
 STEP_COUNT = re.compile("^T$|step|time", re.IGNORECASE)
 LIGHT_STEP = 1 << 20
 """The arithmetic in one step below which torch's threads spend more time waiting for each other than they save."""
+TOLERANCE = 2e-5
+"""The error allowed, as a share of a layer's largest value. It covers float32 sums taken in another order."""
+GPU_TOLERANCE = 2e-3
+"""A GPU may round the factors of a convolution to 10 bits."""
 SQUASHES = {"softmax": partial(softmax, axis=-1), "log_softmax": partial(log_softmax, axis=-1), "sigmoid": expit}
 
 
@@ -58,7 +77,7 @@ class Lowered:
         if not proven and len(self.reader.readouts) > 1 and RETURNED.name in self.reader.readouts:
             raise InputError("A few steps do not show what the model returns. It may read only later ones.")
         self.steps = steps if steps and (layout.steps or capture.steps == SHORT_STEPS) else capture.steps
-        self.network, self._probed = named(lowered(self.reader, capture), driver.model), False
+        self.network, self._probed = lowered(self.reader, capture, driver.model), False
         hooked = neurons_of(driver.modules)
         self._taped = any(layer.neuron and name not in hooked for name, layer in self.network.layers.items())
         self.cells = self.steps * max(cells_per_step(self.network), self.reader.cells * self._taped)
@@ -76,10 +95,10 @@ class Lowered:
         """The checked Recording of the model's own run."""
         inputs, probe = self._inputs[:, samples[0] : samples[-1] + 1], None
         if self._taped:
-            recording = self._checked(self.reader.run(self._driver, inputs, samples))
+            recording = self._checked_on_tape(self.reader.run(self._driver, inputs, samples))
             return replace(recording, time_axis=self._layout.time_axis)
         if not self._probed:
-            probe = array(probe_spikes(INPUT, inputs[0, :1].shape, len(inputs)))
+            probe = array(probe_spikes(INPUT, len(inputs), inputs[0, :1].shape))
         if probe is not None and self._layout.batching != "any":  # It needs a run of its own, in a sample's place.
             few = self._inputs[:, : TRIAL_SAMPLES[self._layout.batching]][:, :-1]
             self._run(few, np.arange(few.shape[1]), probe)
@@ -90,54 +109,94 @@ class Lowered:
         )
 
     def _probe_on_tape(self, capture: Capture, few: np.ndarray) -> None:
-        """Repeat the run on `few` samples with random spikes from the input and from every layer."""
+        """Repeat the run on `few` samples with random spikes from the input and from every layer.
+
+        That run also shows the state from which the layers start.
+        """
         sent, decision = {}, self.reader.decision
         for name, layer in capture.layers.items():
             if not (decision.signal and name == decision.layer):  # The model may return those as they are.
                 own, arrival = layer.spikes.values, layer.potentials.arrival
-                sent[name] = probe_spikes(name, own.shape[1:], capture.steps).to(own.device)
+                sent[name] = probe_spikes(name, capture.steps, own.shape[1:]).to(own.device)
                 sent[name][:arrival] = own[:arrival]
         edits = {capture.layers[name]: (0 * spikes, spikes) for name, spikes in sent.items()}
         changes = changes_to_spikes(capture.flow, capture.feedback, edits)
-        inputs = array(probe_spikes(INPUT, capture.inputs.shape[1:], len(capture.inputs)))
+        inputs = array(probe_spikes(INPUT, len(capture.inputs), capture.inputs.shape[1:]))
         given, drawn = (few, inputs) if self.reader.draws else (inputs, None)
         probe = self.reader.run(self._driver, given, np.arange(few.shape[1]), drawn, changes=changes)
         if list(probe.layers) != list(capture.layers) or probe.steps != capture.steps:
             raise UntraceableError("The model's operations differ from input to input.")
-        self.network = replace(self.network, initial_state=self._checked(probe, sent).initial_state)
+        self.network = replace(self.network, initial_state=self._checked_on_tape(probe, sent).initial_state)
 
-    def _checked(self, capture: Capture, sent: dict[str, Tensor] | None = None) -> Recording:
-        recording = checked_on_tape(self.network, capture, self._driver.modules, sent)
+    def _checked_on_tape(self, capture: Capture, probed: dict[str, Tensor] | None = None) -> Recording:
+        """The Recording of a run under the tape. In a probe, the `probed` layers sent other spikes than they fired."""
+        network, fired = self.network, {}
+        inputs = np.broadcast_to(capture.inputs, (capture.steps, *capture.inputs.shape[1:]))
+        signals = Signals(network, dict(network.initial_state), tensor(inputs, network.dtype, self._driver.device))
+        for name in (name for name in network.layers if name in capture.layers):
+            layer = capture.layers[name]
+            signals.membranes[name] = layer.membranes.values.to(signals.inputs).contiguous()
+            signals.spikes[name] = fired[name] = layer.spikes.values.to(signals.inputs).contiguous()
+            if probed and name in probed:
+                fired[name], signals.spikes[name] = _fired_and_sent(
+                    layer, network.layers[name].neuron, fired[name], probed[name]
+                )
+        fill(signals)  # What has no spikes is not on the tape as a layer. The output will show it.
+        for name, spikes in fired.items():
+            start = None if probed is None else _start_of(signals, name, spikes, capture.layers[name].thresholds)
+            _check_steps(signals, name, spikes, start, self._driver.modules)
+        recording = signals.recording()
         if capture.ending:
-            require_same_output(self.reader, recording, array(capture.ending.returned.values), squashed=False)
+            self._require_same_output(recording, array(capture.ending.returned.values), squashed=False)
         return recording
 
     def _run(self, inputs: np.ndarray, samples: np.ndarray, probe: np.ndarray | None) -> Recording:
+        """The Recording of a run under hooks, with a `probe` as its last sample if one is given."""
         driver, network, layout = self._driver, self.network, replace(self._layout, steps=self.steps)
-        parts, given = [(slice(None), inputs)], inputs
+        names, given = [name for name, layer in network.layers.items() if layer.neuron], inputs
+        parts = [(slice(len(samples)), inputs)] if len(samples) else []
         if probe is not None:
-            parts = [(slice(-1), inputs), (slice(-1, None), probe)] if len(samples) else [(slice(None), probe)]
+            parts.insert(0, (slice(-1, None), probe))
             given, samples = np.concatenate([inputs, probe], 1, dtype=driver.dtype), np.append(samples, 0)
-        names = [name for name, layer in network.layers.items() if layer.neuron]
-        watches = [{name: Watch(rows, self.steps) for name in names} for rows, _ in parts]
+        groups = [
+            {
+                name: Watch(rows, self.steps, partial(probe_spikes, name, self.steps) if own is probe else None)
+                for name in names
+            }
+            for rows, own in parts
+        ]
         light = len(samples) * (sum(w.size for w in weights_of(network)) + 8 * cells_per_step(network)) < LIGHT_STEP
         with (
             one_thread() if light else nullcontext(),
             driver.running(layout, samples) as copy,
-            watching({name: copy.modules[name] for name in names}, watches, probe is not None),
+            watching(copy.modules, *groups),
             driver.tape(layout, samples) if driver.random else nullcontext() as tape,
         ):
             results = driver.call_model(copy.model, layout, given, samples, driver.options.scores, tape)
         drawn = self.reader.source_on(tape, given)[1] if tape and tape.draws else None
-        for (rows, own), watched in zip(parts[::-1], watches[::-1], strict=True):
+        for (rows, own), watches in zip(parts, groups, strict=True):
             seen = np.broadcast_to(own, (self.steps, *own.shape[1:])) if drawn is None else drawn[:, rows]
-            recording = checked(
-                network, watched, tensor(seen, network.dtype, driver.device), driver.modules, own is probe
-            )
+            recording = checked(network, watches, tensor(seen, network.dtype, driver.device), driver.modules)
             if self.reader.decision.result is not None:
-                require_same_output(self.reader, recording, _returned(self.reader, results, len(samples))[:, rows])
+                self._require_same_output(recording, _returned(self.reader, results, len(samples))[:, rows])
             self._require_common_start(recording.initial_state)
         return recording
+
+    def _require_same_output(self, recording: Recording, theirs: np.ndarray, *, squashed: bool = True) -> None:
+        """The Network's readout of `recording` must be what the model returned, before or after a final softmax."""
+        decision, network = self.reader.decision, recording.network
+        ours = signal_of(recording, network.output, decision.signal or "membranes")
+        ours, scaling = ours.reshape(*ours.shape[:2], -1), decision.scaling if decision.signal else network.scaling
+        if decision.pooled:
+            offset = 0 if network.score_offset is None else network.score_offset
+            ours = (READOUTS[network.readout].read(ours, np.full(ours.shape[1], len(ours) - 1)) + offset)[None]
+        ours = ours * scaling.factor * len(recording.inputs) ** float(scaling.power)
+        ours = SQUASHES.get(str(squashed and scaling.squash), np.asarray)(ours)
+        if theirs.size != ours.size or not np.abs(theirs.reshape(ours.shape) - ours).max() <= 1e-4 * np.abs(ours).max():
+            raise UntraceableError(
+                f"What the model returns is not what its operations after layer {decision.layer!r} give at the last "
+                "step. They may differ from step to step."
+            )
 
     def _require_common_start(self, seen: dict[str, State]) -> None:
         if not self._probed:
@@ -178,12 +237,6 @@ def _shortened(driver: Driver) -> tuple[Driver, int | None]:
     return short, found[0][2]
 
 
-def named(network: Network, model: object) -> Network:
-    """`network` with the names that the model itself has for its channels and classes."""
-    channels = own_names(model, "channels", (*network.input_shape, 1)[0])
-    return replace(network, channels=channels, classes=own_names(model, "classes", network.layers[network.output].size))
-
-
 def _returned(reader: Reader, results: list[list[Mark]], batch: int) -> np.ndarray:
     """The model's decision among its `results`, as [time, batch, ...]. It is empty if it has no such form."""
     decision = reader.decision
@@ -194,18 +247,119 @@ def _returned(reader: Reader, results: list[list[Mark]], batch: int) -> np.ndarr
     return array(series_at(marks, decision.place if usual else Place(0, "outer"), batch, decision.time).values)
 
 
-def require_same_output(reader: Reader, recording: Recording, theirs: np.ndarray, *, squashed: bool = True) -> None:
-    """The Network's readout of `recording` must be what the model returned, before or after a final softmax."""
-    decision, network = reader.decision, recording.network
-    ours = signal_of(recording, network.output, decision.signal or "membranes")
-    ours, scaling = ours.reshape(*ours.shape[:2], -1), decision.scaling if decision.signal else network.scaling
-    if decision.pooled:
-        offset = 0 if network.score_offset is None else network.score_offset
-        ours = (READOUTS[network.readout].read(ours, np.full(ours.shape[1], len(ours) - 1)) + offset)[None]
-    ours = ours * scaling.factor * len(recording.inputs) ** float(scaling.power)
-    ours = SQUASHES.get(str(squashed and scaling.squash), np.asarray)(ours)
-    if theirs.size != ours.size or not np.abs(theirs.reshape(ours.shape) - ours).max() <= 1e-4 * np.abs(ours).max():
-        raise UntraceableError(
-            f"What the model returns is not what its operations after layer {decision.layer!r} give at the last step. "
-            "They may differ from step to step."
+def probe_spikes(name: str, steps: int, shape: Shape) -> Tensor:
+    """Random spikes [steps, *shape] for the input or the layer of this `name`, in half of the cells."""
+    return torch.from_numpy(np.random.default_rng(list(name.encode())).integers(0, 2, (steps, *shape), bool)).float()
+
+
+def checked(network: Network, watches: Mapping[str, Watch], inputs: Tensor, modules: Modules) -> Recording:
+    """The Recording of a run on `inputs` under hooks, once it is shown to be what `network` does."""
+    (steps, batch, *_), signals, seen = inputs.shape, Signals(network, {}, inputs), {}
+    for name in (name for name, layer in network.layers.items() if layer.neuron):
+        if name not in watches:
+            raise UntraceableError(f"Layer {name!r} is no neuron of snnTorch, so hooks cannot watch it.")
+        watch, shape = watches[name], (batch, *network.layers[name].shape)
+        if watch.misfit or watch.steps != steps or watch.kept[0, 0].size != prod(shape):
+            raise UntraceableError(f"Layer {label(name, modules)} is not called once a step on a batch of {batch}.")
+        fired, signals.membranes[name], start = (
+            tensor(part, network.dtype, inputs.device).view(-1, *shape)
+            for part in (*watch.kept[:, :steps], np.array(watch.start[:4]))  # A zero reset takes the loop twice.
         )
+        signals.spikes[name] = watch.passed_on.to(fired).view_as(fired) if watch.probe else fired
+        seen[name] = fired, start
+    fill(signals)
+    for name, (fired, start) in seen.items():
+        drive, first = torch.zeros_like(start[0]), start[2:].sum(0)
+        if any(connection.delay for connection in incoming(network, name)):
+            # What was sent before step 0 shows only in the current of step 0.
+            difference = first - signals.before(1).current(name)[0]
+            drive = difference if difference.abs().max() > _tolerance(first) * first.abs().max() else drive
+        _check_steps(signals, name, fired, State(*map(array, (start[0], start[1], drive))), modules)
+    return signals.recording()
+
+
+def _fired_and_sent(layer: SpikingLayer, neuron: Any, given: Tensor, probe: Tensor) -> tuple[Tensor, Tensor]:
+    """A layer's own spikes in a probe, and those that it passed on, from the ones that it has `given` on the tape.
+
+    At some steps a module may have handed the `probe` on as its own spikes, and scaled them.
+    """
+    crossing = layer.crossings[-1]
+    handed_on = ((given != 0) == (probe != 0)).all(tuple(range(1, probe.ndim)), keepdim=True)
+    counts = ((layer.fired - crossing.rest) / (crossing.peak - crossing.rest)).clamp(0, neuron.most_spikes)
+    return torch.where(handed_on, counts * given.new_tensor(neuron.spike_size), given), torch.where(
+        handed_on, given, probe
+    )
+
+
+def _start_of(signals: Signals, name: str, fired: Tensor, thresholds: Tensor) -> State:
+    """The least state from which the first sample's first few membranes and thresholds follow."""
+    cells, shape = signals.cells(name), (1, *fired.shape[2:])
+    count, first = len(cells.start), slice(prod(shape))
+    currents, spikes, membranes, thresholds = (
+        flat(part[:count]) for part in (signals.before(count).current(name), fired, signals.membranes[name], thresholds)
+    )
+
+    def errors(start: Tensor) -> Tensor:
+        """How far the membranes and thresholds lie from those that `start` gives, as [values, cells]."""
+        replay = replayed(cells._replace(start=start), currents.clone(), spikes, membranes)
+        moving = [thresholds - replay.states[1:, -1]] if cells.dynamics else []
+        return torch.cat([membranes - replay.crossings, *moving])[:, first]
+
+    def divided(error: Tensor, factor: Any) -> Tensor:
+        return torch.where(
+            (error.abs() > TOLERANCE * membranes[:, first].abs().max()) & (factor != 0), error / factor, 0
+        )
+
+    at_rest = errors(zeros := torch.zeros_like(cells.start))
+    if cells.dynamics:
+        # With a state of -1, a neuron has not fired. The threshold, which comes last, feeds no other state.
+        responses = torch.stack([errors(zeros - unit[:, None]) - at_rest for unit in torch.eye(count).to(zeros)[:-1]])
+        z = divided(
+            torch.einsum("cnv,vc->nc", responses.permute(2, 1, 0).double().pinverse(1e-4), at_rest.double()).to(zeros),
+            1,
+        )
+        z = array(torch.cat([z, z[:1].clamp_min(0)]))
+        return State(z[0].reshape(shape), z[1:].reshape(1, -1, *shape[1:]), np.zeros(shape, z.dtype))
+    alpha, beta, gain = cells.parameters[:3, first]
+    at_rest *= not (cells.terms.subtract_now or cells.terms.clear_now)
+    current = divided(at_rest[1], alpha)
+    rest = at_rest[0] - current
+    parts = divided(rest, beta), divided(current, alpha), divided(rest * (beta == 0), gain)
+    return State(*(array(part).reshape(shape) for part in parts))
+
+
+def _tolerance(like: Tensor) -> float:
+    return TOLERANCE if like.is_cpu else GPU_TOLERANCE
+
+
+def _check_steps(signals: Signals, name: str, fired: Tensor, start: State | None, modules: Modules) -> None:
+    """Require that a layer follows its rule at every step. A `start` that was found for it enters `signals`."""
+    if start and not start.at_rest:
+        signals.state[name] = start
+    where = label(name, modules)
+    cells, recorded = signals.cells(name), (flat(fired), flat(signals.membranes[name]))
+    current, membrane, departure = array(replayed(cells, flat(signals.current(name)), *recorded).worst).max(1)
+    if not np.isfinite([current, membrane]).all():
+        raise InputError(f"The state of layer {where} reached NaN or infinity. Check the weights and the input.")
+    if not departure <= (allowed := _tolerance(fired) * (membrane + current * float(cells.parameters[2].abs().max()))):
+        raise _diagnosis(where, cells, (flat(signals.current(name)), *recorded), allowed)
+
+
+def _diagnosis(where: str, cells: Cells, history: tuple[Tensor, ...], allowed: float) -> Exception:
+    """The error for a layer whose recorded currents, spikes and membranes depart from its rule."""
+
+    def departs(cells: Cells, steps: slice) -> bool:
+        return not replayed(cells, *(part[steps].clone() for part in history)).worst[2].max() <= allowed
+
+    step = bisect(range(len(history[0])), False, key=lambda step: departs(cells, slice(step + 1)))
+    afresh = cells._replace(start=torch.zeros_like(cells.start))
+    if step > 0 and not departs(afresh, slice(step, step + 1)):
+        return MisfitError(
+            f"The state of layer {where} was reset halfway, at step {step}. Record one run at a time. {ARGUMENTS_HINT}"
+        )
+    return UntraceableError(
+        f"At step {step}, layer {where} did not follow its rule with the wiring of the last "
+        "step. Its input may be computed differently from step to step (BNTT, a switch, a convolution over time), a "
+        "subclass may have changed the rule, or its state was changed between two steps or "
+        "starts at random."
+    )

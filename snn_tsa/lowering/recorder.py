@@ -16,8 +16,8 @@ from snn_tsa.capture.reader import Reader
 from snn_tsa.engine.tensors import tensor
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
 from snn_tsa.lowering.assembly import LONGEST_DELAY, lowered
-from snn_tsa.lowering.check import Watch, checked, watching
-from snn_tsa.lowering.lowered import named
+from snn_tsa.lowering.lowered import checked
+from snn_tsa.lowering.snntorch_neurons import Watch, watching
 from snn_tsa.tape.entries import Mark
 from snn_tsa.tape.log import Tape, hookable
 from snn_tsa.tape.passes import inputs_of
@@ -80,7 +80,7 @@ class Recorder:
         """For each module that the user calls, the results of each call. The one that was called last comes last."""
         with ExitStack() as hooks:
             self._watches = {name: Watch() for name in neurons_of(self._modules)}
-            hooks.enter_context(watching(neurons_of(self._modules), [self._watches]))
+            hooks.enter_context(watching(self._modules, self._watches))
             hooks.enter_context(rounding_logged(self._modules, self._tape))
             hooks.enter_context(self._tape.following(self._modules))
             for module in hookable(self._modules).values():
@@ -173,7 +173,7 @@ class Recorder:
         tape.entries = tape.entries[: max((marks[-1].position + 1 for marks in results), default=None)]
         taped = given[: len(inputs_of(tape))] if layout.stepwise else parts[0]
         capture = reader.read(tape, results, taped, by_step)
-        network = named(lowered(reader, capture), self._model)
+        network = lowered(reader, capture, self._model)
         inputs = np.broadcast_to(capture.inputs, (self._steps, *capture.inputs.shape[1:])) if tape.draws else given
         recording = checked(network, self._watches, tensor(inputs, dtype, device), self._modules)
         if readout != "auto":

@@ -6,9 +6,8 @@ where a cell is left at zero.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -21,7 +20,7 @@ from snn_tsa.capture.decision import Pool
 from snn_tsa.engine.chain import on_device
 from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.tape.elementwise import only_moves
-from snn_tsa.tape.entries import Call, Mark, Operand, cells_in, is_signal, operands_in, values_of
+from snn_tsa.tape.entries import Call, Operand, cells_in, is_signal, operands_in, values_of
 from snn_tsa.tape.flow import Flow, factors_of
 from snn_tsa.tape.layers import Series
 from snn_tsa.tape.rules import PATH, SUMMARIES, Context, Gains, replay
@@ -57,6 +56,9 @@ class Route(NamedTuple):
     step: int | None
     operations: tuple[Operation, ...] = ()
 
+    def then(self, operation: Operation) -> "Route":
+        return self._replace(operations=(*self.operations, operation))
+
 
 @dataclass(frozen=True)
 class Sum:
@@ -68,14 +70,19 @@ class Sum:
 
     def then(self, operation: Operation) -> "Sum":
         """A linear `operation` of this sum."""
-        if self.constant.any():
-            dtype = str(self.constant.dtype)
-            constant = array(on_device(operation, dtype, "cpu").forward(tensor(self.constant[None], dtype)))[0]
+        constant, dtype = self.constant, str(self.constant.dtype)
+        if constant.any():
+            constant = array(on_device(operation, dtype, "cpu").forward(tensor(constant[None], dtype)))[0]
         else:
-            constant = np.zeros(operation.shape_after(self.constant.shape), self.constant.dtype)
-        return Sum(tuple(r._replace(operations=(*r.operations, operation)) for r in self.routes), constant)
+            constant = np.zeros(operation.shape_after(constant.shape), dtype)
+        return Sum(tuple(route.then(operation) for route in self.routes), constant)
+
+    def scaled(self, factor: Any) -> "Sum":
+        factor = compact(np.asarray(factor, self.constant.dtype))
+        return self if (factor == 1).all() else self.then(Scale(factor))
 
     def picked(self, index: np.ndarray) -> "Sum":
+        """The cells of this sum at `index`."""
         if not np.array_equal(index.ravel(), np.arange(self.constant.size)):
             return self.then(Gather(index))
         return self if index.shape == self.constant.shape else self.then(Reshape(index.shape))
@@ -83,8 +90,11 @@ class Sum:
     def with_bias(self) -> tuple[Route, ...]:
         """The routes, of which the first ends by adding the constant."""
         first, *others = self.routes
-        bias = (Bias(compact(self.constant)),) if self.constant.any() else ()
-        return first._replace(operations=first.operations + bias), *others
+        return first.then(Bias(compact(self.constant))) if self.constant.any() else first, *others
+
+    @property
+    def latest_step(self) -> int | None:
+        return max((route.step for route in self.routes if route.step is not None), default=None)
 
 
 class Routes:
@@ -101,245 +111,210 @@ class Routes:
         self._flow, self._shapes, self._dtype, self._context = flow, shapes, dtype, Context(flow, PATH)
         self.junctions: dict[str, Sum] = {}
         self.weighted_in, self._followed = "", 0
-        self._pool: tuple[Pool, bool] | None = None
-        self._writes: dict[int, list[tuple[int, Operand, Callable[[np.ndarray], Sum]]]] = defaultdict(list)
+        self._pool: Pool | None = None
+        self._writes = defaultdict(list)
+        """For each storage, the tensors that were written to it, each with a function that describes its cells."""
         for position, entry in enumerate(flow.entries):
-            for result in entry.results[:1] if isinstance(entry, Call) else ():
-                self._writes[result.key].append((position + 1, result, partial(self._result, position)))
+            if isinstance(entry, Call) and entry.results:
+                describe = partial(self._result, position, entry)
+                self._writes[entry.results[0].key].append((position + 1, entry.results[0], describe))
         for (name, signal), series in sources.items():
-            labels = cache(partial(_labels, series))
-            for number, (position, operand) in enumerate(series.marks):
-                describe = partial(self._source, name, signal, series, labels, number)
+            labels = series.scatter(torch.arange(series.size.numel()).view(series.size))
+            for (position, operand), own in zip(series.marks, labels, strict=True):
+                describe = partial(self._source, name, signal, series.size, own)
                 self._writes[operand.key].append((position, operand, describe))
 
-    def of_step(self, series: Series, step: int, pool: Pool | None = None, with_pool: bool = True) -> Sum:
-        """The last sample's cells of `series` at a `step`. A `pool` on the way gives its last step, or else nothing."""
-        self._pool, self.weighted_in = (pool, with_pool) if pool else None, ""
-        marks = series.marks if len(series.marks) == 1 else [series.marks[step]]
-        cells = torch.arange(marks[0].operand.place.numel())
-        return self.of(marks[0], array(series.gather([cells])[step if len(series.marks) == 1 else 0, -1]))
+    def of_step(self, series: Series, pool: Pool | None = None, with_pool: bool = True) -> Sum:
+        """The last sample's cells of `series` at its last step. A `pool` on the way gives that step, or nothing."""
+        self._pool, self._with_pool, self.weighted_in = pool, with_pool, ""
+        position, operand = series.marks[-1]
+        return self.of(position, operand, array(series.gather([torch.arange(operand.place.numel())])[-1, -1]))
 
-    def of(self, mark: Mark, index: np.ndarray) -> Sum:
-        place, wanted = mark.operand.place, index >= 0
-        total = Sum((), np.zeros(index.shape, self._dtype))
-        addresses = np.where(wanted, _addresses(place).ravel()[index], -1)
-        writes = [write for write in self._writes.get(mark.operand.key, ()) if write[0] <= mark.position]
+    def of(self, position: int, value: Any, index: np.ndarray) -> Sum:
+        """The cells at `index` of a tensor, as it was after the first `position` entries of the tape."""
+        total, place = self._nothing(index.shape), value.place
+        addresses = _picks(_addresses(place), index)
+        writes = [write for write in self._writes[value.key] if write[0] <= position]
         for _, written, describe in sorted(writes, key=lambda write: write[0])[::-1]:
-            if not wanted.any():
+            if addresses.max() < 0:
                 break
             if written.place.element_size() != place.element_size():
                 raise Indescribable(None, "reads a tensor's bytes as another type")
-            cells = np.full(cells_in(place) + 1, -1)
-            cells[_addresses(written.place).ravel()] = np.arange(written.place.numel())
-            own = np.where(wanted, cells[addresses], -1)
-            if (own >= 0).any():
-                total, wanted = total + describe(own), wanted & (own < 0)
-        if wanted.any():
-            total += self._constant(mark.operand, place.shape, np.where(wanted, index, -1))
+            cells = np.full(cells_in(place), -1)
+            cells[_addresses(written.place)] = _numbers(written)
+            if (own := _picks(cells, addresses)).max() >= 0:
+                total, addresses = total + describe(own), np.where(own < 0, addresses, -1)
+        if addresses.max() >= 0:
+            total += self._constant(value, place.shape, np.where(addresses < 0, -1, index))
         return total
 
-    def _constant(self, value: Any, shape: Any, index: np.ndarray) -> Sum:
+    def _nothing(self, shape: Shape) -> Sum:
+        return Sum((), np.zeros(shape, self._dtype))
+
+    def _constant(self, value: Any, shape: Shape, index: np.ndarray) -> Sum:
         values = np.broadcast_to(array(torch.as_tensor(values_of(value), dtype=self._flow.dtype)), shape)
-        return Sum(
-            (),
-            np.where(index >= 0, values[np.unravel_index(index.clip(0), shape or 1)[: len(shape)]], 0).astype(
-                self._dtype
-            ),
-        )
+        return Sum((), np.where(index >= 0, values.flat[index], 0))
 
-    def _source(self, name: str, signal: str, series: Series, labels: Any, number: int, index: np.ndarray) -> Sum:
-        (steps, batch, *_), shape = series.size, self._shapes[name]
-        step, sample, cell = np.unravel_index(labels()[number][index], (steps, batch, prod(shape)))
-        if (sample != batch - 1)[index >= 0].any():
+    def _term(self, position: int, call: Call, term: Any, index: np.ndarray) -> Sum:
+        """The cells of an argument that is broadcast to the shape of the call's result."""
+        shape = call.results[0].place.shape
+        if not is_signal(term):
+            return self._constant(term, shape, index)
+        return self.of(position, term, _picks(np.broadcast_to(_numbers(term), shape), index))
+
+    def _source(self, name: str, signal: str, size: Shape, labels: Tensor, index: np.ndarray) -> Sum:
+        """The cells of a source of this `size`. `labels` tell where those of one of its tensors lie in it."""
+        shape, wanted, total = self._shapes[name], index >= 0, self._nothing(index.shape)
+        step, sample, cell = np.unravel_index(array(labels).flat[index], (*size[:2], prod(shape)))
+        if (sample[wanted] != size[1] - 1).any():
             raise Indescribable(None, "mixes the samples of a batch")
-        parts = (
-            Sum((Route(name, signal, int(t) if steps > 1 else None),), np.zeros(shape, self._dtype)).picked(
-                np.where((index >= 0) & (step == t), cell, -1)
-            )
-            for t in np.unique(step[index >= 0])
-        )
-        return sum(parts, Sum((), np.zeros(index.shape, self._dtype)))
+        for t in np.unique(step[wanted]).tolist():
+            whole = Sum((Route(name, signal, t if size[0] > 1 else None),), np.zeros(shape, self._dtype))
+            total += whole.picked(np.where(wanted & (step == t), cell, -1))
+        return total
 
-    def _result(self, position: int, index: np.ndarray) -> Sum:
-        call: Any = self._flow.entries[position]
+    def _result(self, position: int, call: Call, index: np.ndarray) -> Sum:
+        """The cells of a call's result."""
         self._followed += 1
         if self._followed > MOST_CALLS:
             raise RecursionError
-        if self._pool and position == self._pool[0].end:
-            return self._pooled(*self._pool, index)
+        if (pool := self._pool) and position == pool.end:
+            if not self._with_pool:
+                return self._nothing(index.shape)
+            if pool.time is None:
+                return self.of(*pool.marks[-1], index)
+            return self._reduced(pool.marks[0].position, pool.calls[0][0][0], index, pool.time)
         if only_moves(call):
             return self._moved(position, call, index)
         if call.name in ("mm", "bmm", "mv", "addmm", "baddbmm"):
             return self._product(position, call, index)
-        if call.name in ("sum", "mean", "amax", "max"):
+        if call.name in ("sum", "mean", "amax", "max", "cumsum"):
             return self._reduced(position, call, index)
         if call.name == "convolution" or "pool" in call.name or call.name in SUMMARIES:
             return self._windows(position, call, index)
         if position in self._flow.crossings or not isinstance(form := self._context.form(position, call), Gains):
             raise Indescribable(call, "is not linear")
-        shape = call.results[0].place.shape
-        total = self._constant(form.constant, shape, index)
+        total = self._term(position, call, form.constant, index)
         for term, gain in form.terms:
-            if is_signal(term):
-                part = self.of(Mark(position, term), _picks(_numbers(term).expand(shape), index))
-            else:
-                part = self._constant(term, shape, index)
-            factor = compact(self._constant(gain, shape, index.clip(0)).constant)
-            total += part if (factor == 1).all() else part.then(Scale(factor))
+            factor = self._constant(gain, call.results[0].place.shape, index.clip(0)).constant
+            total += self._term(position, call, term, index).scaled(factor)
         return total
-
-    def _pooled(self, pool: Pool, counted: bool, index: np.ndarray) -> Sum:
-        if not counted:
-            return Sum((), np.zeros(index.shape, self._dtype))
-        if pool.time is None:
-            return self.of(pool.marks[-1], index)
-        return self._reduced(pool.marks[0].position, pool.calls[0][0][0], index, pool.time)
 
     def _moved(self, position: int, call: Call, index: np.ndarray) -> Sum:
         """Run the operation on the cells' labels, and see where they end up."""
         operands = [x for x in dict.fromkeys(operands_in(call.args)) if x.place.is_floating_point() or is_signal(x)]
         starts = FIRST_LABEL + np.cumsum([0, *(x.place.numel() for x in operands)])
         given = [
-            _numbers(x).to(x.device, torch.float64) + start if is_signal(x) else x.values.double()
+            torch.as_tensor(_numbers(x) + start, device=x.device) if is_signal(x) else x.values.double()
             for x, start in zip(operands, starts, strict=False)
         ]
-        labels = np.where(index >= 0, array(replay(call, operands, *given)).ravel()[index], 0)
+        labels = np.where(index >= 0, array(replay(call, operands, *given)).flat[index], 0)
         total = Sum((), np.where(labels < FIRST_LABEL, labels, 0).astype(self._dtype))
         for x, start, stop in zip(operands, starts, starts[1:], strict=False):
             if (own := (labels >= start) & (labels < stop)).any():
-                total += self.of(Mark(position, x), np.where(own, labels - start, -1).astype(int))
+                total += self.of(position, x, np.where(own, labels - start, -1).astype(int))
         return total
 
-    def _by_rows(
-        self, mark: Mark, taken: Tensor, given: Tensor, index: np.ndarray, build: Callable[[np.ndarray], Any]
-    ) -> Sum:
-        """An operation that turns the cells in each row of `taken` into those in that row of `given`.
-
-        For the rows that are needed, `build` gives the shape in which it takes them, and the operation.
-        """
-        row, column = np.divmod(np.argsort(array(given).ravel())[index], given[0].numel())
-        rows = np.unique(row[index >= 0])
-        shape, operation = build(rows)
-        before = self.of(mark, array(taken)[rows].reshape(shape))
+    def _through(self, position: int, x: Operand, cells: np.ndarray, operation: Operation) -> Sum:
+        """An `operation` of some `cells` of `x`."""
+        before = self.of(position, x, cells)
         if isinstance(operation, MaxPool) and len(before.routes) > 1:  # A maximum cannot be taken route by route.
             self.junctions[name := f"<sum {len(self.junctions) + 1}>"] = before
-            before = Sum((Route(name, "membranes", latest_step(before)),), 0 * before.constant)
+            before = Sum((Route(name, "membranes", before.latest_step),), 0 * before.constant)
         elif before.routes:  # A bias stays where the model has it.
             before = Sum(before.with_bias(), 0 * before.constant)
-        return before.then(operation).picked(
-            np.where(index >= 0, rows.searchsorted(row) * given[0].numel() + column, -1)
-        )
+        return before.then(operation)
 
-    def _by_matrix(
-        self, mark: Mark, taken: Tensor, given: Tensor, index: np.ndarray, weights: Any, learned: bool
-    ) -> Sum:
-        """`weights(rows)` gives one matrix for all of those rows, or a matrix for each."""
-
-        def build(rows: np.ndarray) -> tuple[Shape, Operation]:
-            matrices = array(weights(rows)).astype(self._dtype)
-            matrix = matrices[0] if len(matrices) == 1 or (matrices == matrices[0]).all() else None
-            if matrix is None:
-                return (-1,), Linear(scipy.linalg.block_diag(*matrices), learned)
-            return (len(rows), -1) if len(rows) > 1 else (-1,), Linear(matrix, learned)
-
-        return self._by_rows(mark, taken, given, index, build)
+    def _times(self, position: int, x: Operand, rows: np.ndarray, matrices: Any, learned: bool) -> Sum:
+        """Some `rows` of cells of `x`, times `matrices`: one for all rows, or one for each."""
+        matrices, rows = np.asarray(matrices, self._dtype), rows.reshape(len(rows), -1)
+        if (matrices != matrices[0]).any():
+            return self._through(position, x, rows.ravel(), Linear(scipy.linalg.block_diag(*matrices), learned))
+        return self._through(position, x, rows if len(rows) > 1 else rows[0], Linear(matrices[0], learned))
 
     def _product(self, position: int, call: Call, index: np.ndarray) -> Sum:
         (a, b), self.weighted_in = factors_of(call), self.weighted_in or call.module
-        x, taken, given, weights = a, _numbers(a), _numbers(call.results[0]), b.values
+        x, taken, given = a, _numbers(a), _numbers(call.results[0])
         if call.name == "mv":
-            given, weights = given[:, None], weights[:, None]
-        if is_signal(b):
-            x, taken, given, weights = b, _numbers(b).view(weights.shape).mT, given.mT, a.values.mT
-        stack = weights.mT.reshape(-1, given.shape[-1], taken.shape[-1]) * call.kwargs.get("alpha", 1)
-
-        def matrices(rows: np.ndarray) -> Tensor:
-            return stack if len(stack) == 1 else stack[rows // taken.shape[-2]]
-
-        total = self._by_matrix(Mark(position, x), taken.flatten(0, -2), given.flatten(0, -2), index, matrices, True)
-        if call.args[0] is a:
-            return total
-        added = self.of(
-            Mark(position, call.args[0]), _picks(_numbers(call.args[0]).expand(call.results[0].place.shape), index)
-        )
-        beta = call.kwargs.get("beta", 1)
-        return total + (added if beta == 1 else added.then(Scale(np.array(beta, self._dtype))))
+            given = given[:, None]
+        if is_signal(b):  # The transposed product has the signal on the left.
+            x, taken, given = (
+                b,
+                _numbers(b)[None] if call.name == "mv" else _numbers(b).swapaxes(-1, -2),
+                given.swapaxes(-1, -2),
+            )
+        width, depth = given.shape[-1], taken.shape[-1]
+        stack = array(a.values if x is b else b.values.reshape(-1, depth, width).mT).reshape(-1, width, depth)
+        rows, picks = _rows_for(given.reshape(-1, width), index)
+        matrices = stack if len(stack) == 1 else stack[rows // taken.shape[-2]]
+        total = self._times(position, x, taken.reshape(-1, depth)[rows], matrices, True).picked(picks)
+        total = total.scaled(call.kwargs.get("alpha", 1))
+        if call.name in ("addmm", "baddbmm"):
+            total += self._term(position, call, call.args[0], index).scaled(call.kwargs.get("beta", 1))
+        return total
 
     def _reduced(self, position: int, call: Call, index: np.ndarray, time: int | None = None) -> Sum:
-        """A sum, mean or maximum. Of an axis of `time`, only the last step is taken."""
-        x, axes = call.args[0], (*call.args, None)[1]
-        axes = list(range(x.place.ndim)) if axes in (None, []) else (np.atleast_1d(axes) % x.place.ndim).tolist()
-        cells = _numbers(x) if time is None else _numbers(x).narrow(time, -1, 1)
-        given = _numbers(call.results[0]).view(-1, 1)
-        taken = cells.movedim(axes, list(range(-len(axes), 0))).reshape(len(given), -1)
-        if (count := taken.shape[1]) == 1:
-            return self.of(Mark(position, x), _picks(taken, index))
+        """A sum, running sum, mean or maximum. Of an axis of `time`, only the last step is taken."""
+        x, axes, given = call.args[0], (*call.args, None)[1], _numbers(call.results[0])
+        axes = range(x.place.ndim) if axes in (None, []) else np.atleast_1d(axes).tolist()
+        cells = _numbers(x) if time is None else _numbers(x).take([-1], time)
+        taken = np.moveaxis(cells, axes, range(-len(axes), 0)).reshape(-1, count := prod(cells.shape[a] for a in axes))
+        if count == 1:
+            return self.of(position, x, _picks(taken, index))
+        if call.name == "cumsum":  # Its result has its cells where x has.
+            rows, picks = _rows_for(taken, index)
+            return self._times(position, x, taken[rows], [np.tri(count)], False).picked(picks)
+        rows, picks = _rows_for(given.reshape(-1, 1), index)
         if "max" in call.name:
             pool = MaxPool((1, count), (1, count), (0, 0), (1, 1))
-            return self._by_rows(Mark(position, x), taken, given, index, lambda rows: ((len(rows), 1, count), pool))
-        ones = torch.full((1, 1, count), 1 / count if call.name == "mean" else 1.0, dtype=torch.float64)
-        return self._by_matrix(Mark(position, x), taken, given, index, lambda _: ones, False)
+            return self._through(position, x, taken[rows, None], pool).picked(picks)
+        ones = np.full((1, 1, count), 1 / count if call.name == "mean" else 1)
+        return self._times(position, x, taken[rows], ones, False).picked(picks)
 
     def _windows(self, position: int, call: Call, index: np.ndarray) -> Sum:
         """A convolution, a pooling or a resize. What has no operation of its own is spelled out as a matrix."""
         x, result, convolves = call.args[0], call.results[0], call.name == "convolution"
-        if call.name == "cumsum":
-            taken, given = (_numbers(each).movedim(call.args[1], -1).flatten(0, -2) for each in (x, result))
-            triangle = torch.ones(1, taken.shape[1], taken.shape[1]).tril()
-            return self._by_matrix(Mark(position, x), taken, given, index, lambda _: triangle, False)
-        digits = [int(letter) for letter in call.name if letter.isdigit()]
-        if not (axes := call.args[1].place.ndim - 1 if convolves else sum(digits)):
+        axes = call.args[1].place.ndim - 1 if convolves else sum(int(digit) for digit in call.name if digit.isdigit())
+        if not axes:
             raise Indescribable(call, "is unknown to us")
-        block, self.weighted_in = tuple(x.place.shape[-axes:]), self.weighted_in or call.module * convolves
-        taken, given = _numbers(x).view(-1, *block), _numbers(result).view(-1, prod(result.place.shape[-axes:]))
-        if (operation := self._window_of(call)) is not None:
-
-            def build(rows: np.ndarray) -> tuple[Shape, Operation]:
-                if not isinstance(operation, Conv):
-                    return (len(rows), *block), operation
-                groups, weight = len(rows) * operation.groups, np.concatenate([operation.weight] * len(rows))
-                return (len(rows) * block[0], *block[1:]), replace(operation, weight=weight, groups=groups)
-
-            total = self._by_rows(Mark(position, x), taken, given, index, build)
-            if isinstance(operation, AvgPool) and (divisor := (*call.args, *[None] * 6)[6]):
-                total = total.then(Scale(np.array(prod(operation.kernel) / divisor, self._dtype)))
-        elif "max" in call.name or prod(block) * max(prod(block), given.shape[1]) > LARGEST_MATRIX:
+        block, outputs = x.place.shape[-axes:], prod(result.place.shape[-axes:])
+        self.weighted_in = self.weighted_in or (call.module if convolves else "")
+        rows, picks = _rows_for(_numbers(result).reshape(-1, outputs), index)
+        taken, operation = _numbers(x).reshape(-1, *block)[rows], self._window_of(call, len(rows))
+        if operation:
+            total = self._through(position, x, np.concatenate(taken) if convolves else taken, operation).picked(picks)
+        elif "max" in call.name or prod(block) * max(prod(block), outputs) > LARGEST_MATRIX:
             raise Indescribable(call, "has windows of a kind that we cannot describe at this size")
         else:
-            units = torch.eye(prod(block)).to(x.values).view(-1, *[1] * (not convolves), *block)
+            units = torch.eye(prod(block)).to(x.values).view(-1, *block)
             unbiased = replace(call, args=[*call.args[:2], None, *call.args[3:]]) if convolves else call
-            matrix = replay(unbiased, [x], units).flatten(1).T[None]
-            total = self._by_matrix(Mark(position, x), taken, given, index, lambda _: matrix, convolves)
+            matrix = array(replay(unbiased, [x], units if convolves else units[:, None]).flatten(1)).T
+            total = self._times(position, x, taken, [matrix], convolves).picked(picks)
+        if isinstance(operation, AvgPool) and (divisor := call.argument(6)):
+            total = total.scaled(prod(operation.kernel) / divisor)
         if convolves and call.args[2] is not None:
-            total += self._constant(call.args[2].values.view(-1, *[1] * (axes - 1)), result.place.shape, index)
+            total += self._term(position, call, call.args[2].values.view(-1, *[1] * (axes - 1)), index)
         return total
 
-    def _window_of(self, call: Call) -> Operation | None:
-        """The operation of a Network that does what a convolution or a pooling does, if there is one."""
-        x, *options = call.args
+    def _window_of(self, call: Call, copies: int) -> Operation | None:
+        """The operation of a Network that does a convolution or a pooling for so many `copies`, if there is one."""
         if call.name == "convolution":
-            weight, _, *sizes, transposed, _, groups = options
-            stride, padding, dilation = _each(sizes, weight.place.ndim - 2)
-            kernel = array(weight.values).astype(self._dtype)
-            return None if transposed else Conv(kernel, stride, padding, dilation, groups)
+            _, weight, _, *sizes, transposed, _, groups = call.args
+            kernel = np.concatenate([array(weight.values)] * copies, dtype=self._dtype)
+            stride, padding, dilation = (_for_each_axis(size, kernel.ndim - 2) for size in sizes)
+            return None if transposed else Conv(kernel, stride, padding, dilation, groups * copies)
         if "pool2d" not in call.name:
             return None
+        kernel = call.args[1]
         if "adaptive" in call.name:
-            kernel, uneven = np.divmod(x.place.shape[-2:], options[0])
+            kernel, uneven = np.divmod(call.args[0].place.shape[-2:], kernel)
             if uneven.any():
                 return None
-            options = [kernel]
-        defaults: list[Any] = [None, [], 0, 1, False] if "max" in call.name else [None, [], 0, False, True, None]
-        kernel, stride, padding, *rest = options + defaults[len(options) :]
-        sizes = _each([kernel, stride or kernel, padding], 2)
+        kernel, stride, padding = map(_for_each_axis, (kernel, call.argument(2) or kernel, call.argument(3, 0)))
         if "max" in call.name:
-            return MaxPool(sizes[0], sizes[1], sizes[2], _each(rest, 2)[0], bool(rest[1]))
-        ceil, counts_padding, divisor = rest
-        return None if ceil or (any(sizes[2]) and not (counts_padding or divisor)) else AvgPool(*sizes)
-
-
-def latest_step(total: Sum) -> int | None:
-    return max((route.step for route in total.routes if route.step is not None), default=None)
+            return MaxPool(kernel, stride, padding, _for_each_axis(call.argument(4, 1)), call.argument(5, False))
+        rounds_up, counts_padding = call.argument(4), call.argument(5, True) or call.argument(6)
+        return None if rounds_up or (any(padding) and not counts_padding) else AvgPool(kernel, stride, padding)
 
 
 def compact(values: np.ndarray) -> np.ndarray:
@@ -350,23 +325,26 @@ def compact(values: np.ndarray) -> np.ndarray:
     return values.reshape(()) if values.size == 1 else values
 
 
-def _each(options: list[Any], axes: int) -> list[Shape]:
-    return [tuple(np.broadcast_to(option, axes).tolist()) for option in options]
+def _for_each_axis(option: Any, axes: int = 2) -> Shape:
+    return tuple(np.broadcast_to(option, axes).tolist())
 
 
-def _numbers(operand: Operand) -> Tensor:
-    return torch.arange(operand.place.numel()).view(operand.place.shape)
+def _numbers(operand: Operand) -> np.ndarray:
+    """The number of each cell of a tensor, in its shape."""
+    return np.arange(operand.place.numel()).reshape(operand.place.shape)
 
 
-def _picks(cells: Tensor, index: np.ndarray) -> np.ndarray:
-    return np.where(index >= 0, array(cells).ravel()[index], -1)
+def _picks(cells: np.ndarray, index: np.ndarray) -> np.ndarray:
+    return np.where(index >= 0, cells.flat[index], -1)
+
+
+def _rows_for(given: np.ndarray, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of a result that has the cells `given` row by row, the rows that `index` needs, and the index into those."""
+    row, column = np.divmod(np.argsort(given, None, "stable")[index], given.shape[1])
+    rows = np.unique(row[index >= 0])
+    return rows, np.where(index >= 0, rows.searchsorted(row) * given.shape[1] + column, -1)
 
 
 def _addresses(place: Tensor) -> np.ndarray:
     """Where each cell of a tensor lies in its storage."""
     return array(torch.arange(cells_in(place)).as_strided(place.shape, place.stride(), place.storage_offset()))
-
-
-def _labels(series: Series) -> list[np.ndarray]:
-    """For each tensor of a Series, where its cells lie in the flattened [time, batch, ...]."""
-    return [array(part).ravel() for part in series.scatter(torch.arange(series.size.numel()).view(series.size))]

@@ -1,13 +1,22 @@
-"""snnTorch's neuron modules, read as rules."""
+"""snnTorch's neuron modules: the rules that their attributes give, and the hooks that watch them run.
+
+Attributes are read far faster than operations, and hooks cost far less than the tape. Neither is trusted, since
+`lowered.py` holds each rule against what the hooks saw. Two private parts of snnTorch are read, because nothing public
+tells them: the name of a neuron's `state_function`, and the levels in the closure of its `state_quant`.
+"""
 
 import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from snn_tsa.capture.model import kind_of
+from snn_tsa.engine.tensors import array
 from snn_tsa.errors import UntraceableError
 from snn_tsa.values.network import Neuron
 from snn_tsa.values.network.neurons import NEVER
@@ -23,13 +32,6 @@ STATE_ARGUMENTS = {
 """The neurons that `Neuron` describes, with the states that follow the input in a call."""
 
 
-def state_passed(module: nn.Module, part: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """The state `part` that a call of `module` starts from: the argument, or else what the module holds."""
-    names = STATE_ARGUMENTS[str(kind_of(module))]
-    passed = (dict(zip(names, args[1:], strict=False)) | kwargs).get(part)
-    return getattr(module, part) if passed is None and part in names else passed
-
-
 def rule_of(where: str, module: Any, shape: Shape, dtype: str) -> Neuron:
     """The rule that `module`, which messages call `where`, appears to follow. The check has the last word."""
     kind = kind_of(module)
@@ -40,7 +42,7 @@ def rule_of(where: str, module: Any, shape: Shape, dtype: str) -> Neuron:
         raise UntraceableError(f"Layer {where} has inhibition=True, which lets only one neuron fire.")
 
     def values(parameter: Any, what: str) -> np.ndarray:
-        found = torch.as_tensor(parameter).detach().cpu().numpy().astype(dtype)
+        found = array(torch.as_tensor(parameter)).astype(dtype)
         if found.ndim > len(shape) and len(found) > 1:
             raise UntraceableError(f"Layer {where} has a different {what} for each sample.")
         return found.reshape(found.shape[max(0, found.ndim - len(shape)) :])
@@ -73,4 +75,75 @@ def _levels(where: str, module: Any, dtype: str) -> np.ndarray | None:
         return None
     if getattr(module.state_quant, "__module__", None) != "snntorch.functional.quant":
         raise UntraceableError(f"Layer {where} has a state_quant that is not snntorch.functional.quant.state_quant.")
-    return inspect.getclosurevars(module.state_quant).nonlocals["levels"].cpu().numpy().astype(dtype)
+    return array(inspect.getclosurevars(module.state_quant).nonlocals["levels"]).astype(dtype)
+
+
+class Watch:
+    """What one neuron module gives at each step for the `rows` of a batch, and what it starts with.
+
+    Attributes:
+        probe: A function from a shape to the spikes [steps, *shape] that these rows pass on in place of their own.
+        start: The membrane and the synaptic current before step 0, and then the parts of that step's current.
+        kept: The spikes and the membranes, as [2, time, batch, ...], with room for more than the `steps` so far.
+        misfit: Whether their shape has changed on the way.
+    """
+
+    def __init__(self, rows: slice = slice(None), room: int = 1, probe: Any = None) -> None:
+        self.rows, self.room, self.probe, self.steps, self.misfit = rows, room, probe, 0, False
+        self.start: list[np.ndarray] = []
+
+    def begin(self, *parts: Tensor) -> None:
+        if not self.steps:
+            self.start += [array(part)[self.rows].copy() for part in parts]
+
+    def keep(self, sent: Tensor, spikes: np.ndarray, membranes: np.ndarray) -> None:
+        """Take note of one step. `spikes` are the values of the tensor that is `sent`."""
+        spikes, membranes, step = spikes[self.rows], membranes[self.rows], self.steps
+        if not step:
+            self.kept = np.empty((2, self.room, *spikes.shape), np.result_type(membranes, np.float32))
+            self.passed_on = self.probe and self.probe(spikes.shape).to(sent.device)
+        elif step == self.kept.shape[1]:
+            self.kept = np.concatenate([self.kept, self.kept], 1)
+        self.steps += 1
+        self.misfit |= not spikes.shape == membranes.shape == self.kept.shape[2:]
+        if not self.misfit:
+            self.kept[0, step], self.kept[1, step] = spikes, membranes
+            if self.probe:
+                sent[self.rows] = self.passed_on[step % self.room]
+
+
+@contextmanager
+def watching(modules: Mapping[str, nn.Module], *groups: Mapping[str, Watch]) -> Iterator[None]:
+    """Fill some `groups` of Watches, each of which has one for each of the same neuron modules."""
+    with ExitStack() as hooks:
+        for name in groups[0]:
+            module, watches = modules[name], [group[name] for group in groups]
+            hooks.enter_context(module.register_forward_pre_hook(partial(_before_step, watches), with_kwargs=True))
+            hooks.enter_context(module.register_forward_hook(partial(_after_step, watches), prepend=True))
+            if isinstance(inner := getattr(module, "recurrent", None), nn.Module):
+                hooks.enter_context(inner.register_forward_hook(partial(_after_loop, watches)))
+        yield
+
+
+def _before_step(watches: list[Watch], module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """A call starts from the states that it is passed, or else from those that the module holds."""
+    if watches[0].steps or not (args and isinstance(current := args[0], Tensor)):
+        return
+    passed, start = dict(zip(STATE_ARGUMENTS.get(str(kind_of(module)), ()), args[1:], strict=False)) | kwargs, []
+    for name in ("mem", "syn"):
+        state = getattr(module, name, None) if passed.get(name) is None else passed[name]
+        start.append(state if getattr(state, "shape", None) == current.shape else 0 * current)  # snnTorch drops others.
+    for watch in watches:
+        watch.begin(*start, current)
+
+
+def _after_loop(watches: list[Watch], module: nn.Module, args: Any, current: Tensor) -> None:
+    for watch in watches:
+        watch.begin(current)
+
+
+def _after_step(watches: list[Watch], module: Any, args: Any, output: Any) -> None:
+    spikes = output[0] if isinstance(output, tuple | list) else output
+    values = array(spikes), array(module.mem)
+    for watch in watches:
+        watch.keep(spikes, *values)

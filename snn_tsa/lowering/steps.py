@@ -8,6 +8,7 @@ whether a neuron has just fired, each new state must be an affine `Form` of the 
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache, partial
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import torch
@@ -17,6 +18,7 @@ from snn_tsa.lowering.routes import Indescribable
 from snn_tsa.tape.elementwise import SUMS, is_cellwise, selection_of
 from snn_tsa.tape.entries import Call, Mark, Operand, is_signal, values_of
 from snn_tsa.tape.flow import SELECTIONS, SPIKES, ZERO, Crossing, Flow
+from snn_tsa.tape.layers import Series, SpikingLayer
 from snn_tsa.tape.rules import PATH, Context, replay
 
 CONSTANT, MEMBRANE = "constant", "membrane"
@@ -31,8 +33,31 @@ class Current(NamedTuple):
     shape: torch.Size
 
 
-Form = dict[Any, Tensor]
-"""A factor for each cell on the `CONSTANT` 1, the old `MEMBRANE`, other old states (numbers) and Currents."""
+class Form(dict[Any, Tensor]):
+    """An affine function, with a factor for each cell on each term. A term that is missing has the factor zero.
+
+    The terms are the `CONSTANT` 1, the old `MEMBRANE`, other old states (numbers) and Currents.
+    """
+
+    def __missing__(self, name: Any) -> Tensor:
+        return torch.zeros((), dtype=torch.float64)
+
+    def __add__(self, other: "Form") -> "Form":
+        return Form({name: self[name] + other[name] for name in self | other})
+
+    def __mul__(self, factor: Any) -> "Form":
+        return Form({name: values * factor for name, values in self.items()})
+
+    def __sub__(self, other: "Form") -> "Form":
+        return self + other * -1
+
+    def only(self, keep: Callable[[Any], Any]) -> "Form":
+        """The part with those terms whose names are to be kept."""
+        return Form({name: values for name, values in self.items() if keep(name)})
+
+    @property
+    def is_constant(self) -> bool:
+        return self.keys() <= {CONSTANT}
 
 
 class Writes:
@@ -45,9 +70,9 @@ class Writes:
             if type(entry) is Call and entry.results and entry.signals:
                 self._positions[_cells_of(entry.results[0])].append(position)
 
-    def last(self, mark: Mark) -> int:
-        """The position of that call, or -1."""
-        return max((p for p in self._positions.get(_cells_of(mark.operand), ()) if p < mark.position), default=-1)
+    def last(self, position: int, operand: Operand) -> int:
+        """The position of the last such call before `position`, or -1."""
+        return max((p for p in self._positions[_cells_of(operand)] if p < position), default=-1)
 
     def cellwise(self, position: int) -> Call | None:
         call: Any = self.flow.entries[position] if position >= 0 else None
@@ -62,32 +87,31 @@ def copied(call: Call) -> Any:
 
 
 def _cells_of(operand: Operand) -> tuple[Any, ...]:
+    """What tells a tensor's cells from all others, in whatever shape they are seen."""
     place = operand.place
     axes = [(size, stride) for size, stride in zip(place.shape, place.stride(), strict=True) if size > 1]
     return operand.key, place.storage_offset(), place.numel() if place.is_contiguous() else tuple(axes)
 
 
 class Step:
-    """The calls between the last two of three `cuts`, which lead from the membrane `old` to the next one.
+    """The calls that lead from a layer's `potentials` before step `t` to those of that step.
+
+    The `cuts` lie before the first step, and after each. Neurons that only integrate have no `layer`.
 
     Attributes:
-        currents: Where each Current is read.
+        new: The membrane that the step gives.
+        currents: The position at which each Current is read.
         compared: The crossings of the old membrane that were needed so far.
         bounds: The positions of the calls that keep the old membrane above some value.
-
-    Args:
-        crossing: Where `old` met the threshold. Neurons that only integrate have none.
-        sites: The layer's own sites.
-        module: The name of the module that is these neurons, if there is one.
     """
 
-    def __init__(
-        self, writes: Writes, cuts: list[int], old: Mark, crossing: Crossing | None, sites: int, module: str | None
-    ) -> None:
-        self._writes, self._flow, self._cuts, self._old = writes, writes.flow, cuts, writes.last(old)
-        self._crossing, self._sites, self._module = crossing, sites, module
+    def __init__(self, writes: Writes, cuts: list[int], potentials: Series, layer: SpikingLayer | None, t: int) -> None:
+        old, self.new = potentials.marks[t - 1 : t + 1]
+        self._writes, self._flow, self._cuts, self._old = writes, writes.flow, cuts[t - 1 : t + 2], writes.last(*old)
+        self._crossing, self._sites = (layer.crossings[t - 1], layer.sites) if layer else (None, 0)
+        self._module = layer.name.partition("#")[0] if layer and layer.visits else None
         self._context, self._ones = Context(writes.flow, PATH), torch.ones(old.operand.place.numel()).double()
-        self.currents: dict[Current, Mark] = {}
+        self.currents: dict[Current, int] = {}
         self.compared: set[Crossing] = set()
         self.bounds: set[int] = set()
         self._own: dict[int, bool] = {}
@@ -105,22 +129,22 @@ class Step:
 
         def form(position: int, value: Any, shape: torch.Size) -> Form:
             if not is_signal(value):
-                return {CONSTANT: self.flat(values_of(value), shape)}
-            if self._is_own(Mark(position, value)):
-                return written(self._writes.last(Mark(position, value)))
+                return Form({CONSTANT: self.flat(value, shape)})
+            if self._is_own(maker := self._writes.last(position, value), value):
+                return written(maker)
             whole = value.place.numel() == len(self._ones)
             current = Current(value, value.place.shape if whole else shape)
-            self.currents.setdefault(current, Mark(position, value))
-            return {current: self._ones}
+            self.currents.setdefault(current, position)
+            return Form({current: self._ones})
 
         @cache
         def written(position: int) -> Form:
             if position == self._old:
-                return {MEMBRANE: self._ones}
+                return Form({MEMBRANE: self._ones})
             if position in self._flow.crossings and position > self._old:
-                return {CONSTANT: self._fired(position, membrane, threshold)}
+                return Form({CONSTANT: self._fired(position, membrane, threshold)})
             if position <= self._cuts[1] and not self._only_spikes(position):
-                return {self._cuts[1] - position: self._ones}
+                return Form({self._cuts[1] - position: self._ones})
             call: Any = self._flow.entries[position]
             argument = partial(form, position, shape=call.results[0].place.shape)
             if call.name in BOUNDS and MEMBRANE in argument(call.args[0]):
@@ -130,26 +154,26 @@ class Step:
         return lambda mark: form(*mark, mark.operand.place.shape)
 
     def flat(self, values: Any, shape: torch.Size) -> Tensor:
-        return torch.as_tensor(values, dtype=torch.float64, device="cpu").detach().expand(shape).flatten()
+        """A constant or an Operand, broadcast to `shape`, as one number for each cell."""
+        return torch.as_tensor(values_of(values), dtype=torch.float64, device="cpu").detach().expand(shape).flatten()
 
-    def _is_own(self, mark: Mark) -> bool:
-        """Whether a tensor belongs to the neurons, and is no current."""
-        position = self._writes.last(mark)
+    def _is_own(self, position: int, operand: Operand) -> bool:
+        """Whether a tensor that was last written at `position` belongs to the neurons, and is no current."""
         if position == self._old >= 0:
             return True
         call = self._writes.cellwise(position)
-        if not call or position <= self._cuts[0] or mark.operand.place.numel() != len(self._ones):
+        if not call or position <= self._cuts[0] or operand.place.numel() != len(self._ones):
             return False
         if crossing := self._flow.crossings.get(position):
-            return bool(self._sites >> crossing.site & 1) or self._writes.last(crossing.membrane) == self._old
+            return bool(self._sites >> crossing.site & 1) or self._writes.last(*crossing.membrane) == self._old
         if position not in self._own:
-            marks = [Mark(position, x) for x in call.signals]
-            is_state = position <= self._cuts[1] and any(map(self._is_older_state, marks))
-            self._own[position] = is_state or self._module in call.modules or any(map(self._is_own, marks))
+            arguments = [(self._writes.last(position, x), x) for x in call.signals]
+            is_state = position <= self._cuts[1] and any(starmap(self._is_older_state, arguments))
+            self._own[position] = is_state or self._module in call.modules or any(starmap(self._is_own, arguments))
         return self._own[position]
 
-    def _is_older_state(self, mark: Mark) -> bool:
-        position, fact = self._writes.last(mark), self._flow.fact(mark.operand)
+    def _is_older_state(self, position: int, operand: Operand) -> bool:
+        fact = self._flow.fact(operand)
         foreign = fact.kind == SPIKES and not fact.made_of & self._sites
         return position <= self._cuts[0] and bool(self._writes.cellwise(position)) and not foreign
 
@@ -158,7 +182,7 @@ class Step:
         call = self._writes.cellwise(position)
         if call is None or position <= self._old:
             return False
-        earlier = (self._writes.last(Mark(position, x)) for x in call.signals)
+        earlier = (self._writes.last(position, x) for x in call.signals)
         return position in self._flow.crossings or all(map(self._only_spikes, earlier))
 
     def _fired(self, position: int, membrane: Tensor, threshold: Tensor) -> Tensor:
@@ -170,12 +194,12 @@ class Step:
         moving = [part for part in crossing.thresholds if is_signal(part)]
 
         def value(operand: Operand) -> Tensor:
-            before = self._writes.last(Mark(position, operand))
+            before = self._writes.last(position, operand)
             if before == self._old:
                 return membrane
-            if operand in moving:
-                shape, fixed = operand.place.shape, (part for part in crossing.thresholds if not is_signal(part))
-                return (operand is moving[0]) * (threshold - sum(self.flat(values_of(part), shape) for part in fixed))
+            if operand in moving:  # The first moving part makes up the threshold, and the others are zero.
+                fixed = sum(self.flat(part, operand.place.shape) for part in crossing.thresholds if not is_signal(part))
+                return (operand is moving[0]) * (threshold - fixed)
             if before < self._old or not self._writes.cellwise(before):
                 raise Indescribable(call, "applies a second threshold")
             return self._fired(before, membrane, threshold)
@@ -188,48 +212,35 @@ class Step:
 
     def _bounded(self, position: int, call: Call, form: Callable[[Any], Form], membrane: Tensor) -> Form:
         """A lower bound on the old membrane, on that side of it on which `membrane` lies."""
-        given, (low, high) = form(call.args[0]), (*call.args, 0 if call.name == "relu" else None, None)[1:3]
+        given, low = form(call.args[0]), form(call.argument(1) or 0)
         self.bounds.add(position)
-        simple = given.keys() <= {MEMBRANE, CONSTANT} and (given[MEMBRANE] >= 0).all() and len(self.bounds) == 1
-        if not simple or high is not None or is_signal(low):
+        is_simple = given.keys() <= {MEMBRANE, CONSTANT} and (given[MEMBRANE] >= 0).all() and len(self.bounds) == 1
+        if not is_simple or call.argument(2) is not None or is_signal(call.argument(1)):
             raise Indescribable(call, NOT_LINEAR)
-        above = (given[MEMBRANE] * membrane + given.get(CONSTANT, 0) >= form(low)[CONSTANT]).double()
-        return combined((given, above), (form(low), 1 - above))
+        above = given[MEMBRANE] * membrane + given[CONSTANT] >= low[CONSTANT]
+        return given * above + low * ~above
 
     def _applied(self, position: int, call: Call, form: Callable[[Any], Form]) -> Form:
         """The Form of a call's result, from the `form` of each argument."""
         result, name = call.results[0], call.name
         if self._flow.fact(result).kind == ZERO:
-            return {}
+            return Form()
         if name in SUMS:
-            terms = self._context.form(position, call).terms  # type: ignore[union-attr]
-            return combined(*((form(term), gain) for term, gain in terms))
+            return sum((form(term) * gain for term, gain in self._context.form(position, call).terms), Form())  # type: ignore[union-attr]
         if original := copied(call):
             return form(original)
-        if all(known(form(x)) is not None for x in call.signals):
-            return {CONSTANT: self._replayed(call, lambda x: known(form(x)) * self._ones)}
+        if all(form(x).is_constant for x in call.signals):
+            return Form({CONSTANT: self._replayed(call, lambda x: form(x)[CONSTANT] * self._ones)})
         if name in ("clone", "_to_copy", "neg") and result.place.is_floating_point():
-            return combined((form(call.args[0]), -1 if name == "neg" else 1))
+            return form(call.args[0]) * (-1 if name == "neg" else 1)
         if name in ("mul", "div") and not call.site:
             left, right = map(form, call.args[:2])
-            if (factor := known(right)) is not None:
-                return combined((left, factor if name == "mul" else 1 / factor))
-            if (factor := known(left)) is not None and name == "mul":
-                return combined((right, factor))
-        if name in SELECTIONS and (parts := selection_of(call)) and (chosen := known(form(parts[0]))) is not None:
-            return combined((form(parts[1]), chosen), (form(parts[2]), 1 - chosen))
+            if right.is_constant:
+                return left * (right[CONSTANT] if name == "mul" else 1 / right[CONSTANT])
+            if left.is_constant and name == "mul":
+                return right * left[CONSTANT]
+        if name in SELECTIONS and (parts := selection_of(call)):
+            condition, chosen, other = map(form, parts)
+            if condition.is_constant:
+                return chosen * condition[CONSTANT] + other * (1 - condition[CONSTANT])
         raise Indescribable(call, NOT_LINEAR)
-
-
-def known(form: Form) -> Any:
-    """The value of a Form that is a constant, or None."""
-    return None if form.keys() - {CONSTANT} else form.get(CONSTANT, 0)
-
-
-def combined(*terms: tuple[Form, Any]) -> Form:
-    """The sum of Forms, each times its factor."""
-    total: Form = {}
-    for form, factor in terms:
-        for name, values in form.items():
-            total[name] = total.get(name, 0) + values * factor
-    return total
