@@ -185,7 +185,8 @@ def _step(cells: Cells, rare: Any, history: History, exact: Any, d: Adjoints, su
 def _step_with_states(cells: Cells, history: History, d: Adjoints, traces: Traces, arriving: Tensor, t: int) -> None:
     """The step back for a neuron with further states. What a gradient returns to its last spikes joins `arriving`."""
     d_spikes, d_membranes, carried = d.spikes[t % len(d.spikes)], d.membranes[t % len(d.membranes)], d.carried
-    old, new, d_new, dynamics = history.states[t], history.states[t + 1], traces.slopes, cells.dynamics
+    old, new, d_new = history.states[t], history.states[t + 1], traces.slopes
+    dynamics: Any = cells.dynamics
     states, count = old.shape
     note_resets(cells, dynamics, old, history.spikes[t - 1], t > 0)
     for a in range(states):
@@ -243,7 +244,8 @@ def _bound_the_loop(loop: Loop, d: Adjoints, sent: Tensor, t: int) -> None:
     by_reset, residual = d.carried[BY_RESET].reshape(shape).T, d.carried[RESIDUAL].reshape(shape).T
     spikes = sent.reshape(shape).T
     for sample in each(shape[0]):
-        outside = around = 0.0
+        outside: Any = 0.0
+        around: Any = 0.0
         for i in each(shape[1]):  # The factor 1.0 gives a kernel float64, in which no square overflows.
             outside += torch.sum((1.0 * direct[i, sample] + by_reset[i, sample]) ** 2, 0)
             around += torch.sum((1.0 * looped[i, sample]) ** 2, 0)

@@ -54,8 +54,8 @@ class Dynamics(NamedTuple):
     """
 
     factors: Tensor
-    used: np.ndarray
-    slack: np.floating
+    used: Any
+    slack: float
     resets: Tensor
 
 
@@ -85,10 +85,13 @@ class Cells(NamedTuple):
         return partial(kernel.py_func, self, *arguments)
 
 
-def _as_arrays(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return getattr(value, "_make", tuple)(map(_as_arrays, value))
-    return array(value) if isinstance(value, Tensor) else value
+def _as_arrays(values: tuple[Any, ...]) -> Any:
+    """A tuple of the same kind in which all tensors are NumPy arrays, also in the tuples within it."""
+    converted = [
+        array(value) if isinstance(value, Tensor) else _as_arrays(value) if isinstance(value, tuple) else value
+        for value in values
+    ]
+    return tuple.__new__(type(values), converted)
 
 
 def cells_of(layer: Layer, batch: int, state: State | None, dtype: str, device: Device) -> Cells:
@@ -111,7 +114,12 @@ def cells_of(layer: Layer, batch: int, state: State | None, dtype: str, device: 
         start = (state.membrane, *state.current.swapaxes(0, 1)) if state else [0] * neuron.dynamics.shape[1]
         factors, slack = tensor(neuron.dynamics, dtype, device).flatten(3), np.finfo(dtype).eps * 0.6 * neuron.inclusive
         dynamics = Dynamics(factors.tile(batch), array(factors).any((0, 3)), slack, rows(0)[0])
-    return Cells(rows(*neuron.parameters(dtype)), Reset(*np.float32(neuron.terms)), rows(*start), rare, dynamics)  # type: ignore[misc]
+    return Cells(rows(*neuron.parameters(dtype)), single(neuron.terms), rows(*start), rare, dynamics)
+
+
+def single(terms: Reset) -> Reset:
+    """`terms` in float32, so that they do not widen a kernel's arithmetic."""
+    return Reset(*np.array(terms, np.float32))
 
 
 @lean

@@ -22,8 +22,8 @@ from numba.extending import overload, register_jitable
 
 from snn_tsa.values.network import neurons, spikes
 
-ZERO = np.float32(0)  # A Python 0 would widen the arithmetic to float64.
-TINY = np.float32(1e-30)
+ZERO: Any = np.float32(0)  # A Python 0 would widen the arithmetic to float64.
+TINY: Any = np.float32(1e-30)
 REORDERED = {"contract", "reassoc"}
 """Numba's `fastmath` for sums whose terms may be added in any order."""
 
@@ -38,9 +38,10 @@ class _Cache(FunctionCache):
         return super()._index_key(*args), _DIGEST
 
 
-def compiled(function: Callable[..., Any], _nrt: bool = True, **options: Any) -> Any:
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
     """`function` as a kernel. Its `py_func` is the function itself."""
-    kernel: Any = njit(nogil=True, error_model="numpy", _nrt=_nrt, **options)(function)
+    options.setdefault("_nrt", True)  # Or else it would take that setting from its caller.
+    kernel: Any = njit(nogil=True, error_model="numpy", **options)(function)
     with suppress(RuntimeError):  # No folder can be written, so each process compiles for itself.
         kernel._cache = _Cache(function)
     return kernel

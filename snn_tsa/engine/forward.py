@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -39,7 +40,7 @@ class Signals:
     def before(self, step: int) -> "Signals":
         """The same run, ended before `step`."""
 
-        def cut(tensors: dict) -> dict:
+        def cut(tensors: dict[Any, Tensor]) -> dict[Any, Tensor]:
             return {key: values[:step] for key, values in tensors.items()}
 
         operands = {chain: cut(operands) for chain, operands in self.operands.items()}
@@ -150,7 +151,8 @@ def infer_membranes(network: Network, inputs: np.ndarray, spikes: dict[str, np.n
 
 def fill(signals: Signals) -> dict[str, Tensor]:
     """Run every layer whose spikes are not yet in `signals`. Gives the last states [n, cells] of their neurons."""
-    network, steps, ends = signals.network, len(signals.inputs), {}
+    network, steps = signals.network, len(signals.inputs)
+    ends: dict[str, Tensor] = {}
     names = [name for name in network.layers if name not in signals.spikes]
     for stage in stages(names, [connection for connection in network.connections if connection.target in names]):
         layers = [_Running(signals, name, stage) for name in stage]

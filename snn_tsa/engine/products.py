@@ -191,7 +191,7 @@ def _find_events(x: np.ndarray, row: int, most: float, places: np.ndarray, crowd
     for i in range(x.shape[1]):
         places[count] = i
         count += np.uintp(x[row, i] != 0)
-    found = np.intp(count)
+    found: Any = np.intp(count)
     for k in range(3):
         places[found + k] = places[found - 1]
     crowded[row] = found > most * x.shape[1]

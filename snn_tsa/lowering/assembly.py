@@ -69,7 +69,7 @@ class _Assembly:
         self._neurons: dict[str, Neuron] = {}
         for name, layer in capture.layers.items():
             sources[name, "spikes"], sources[name, "membranes"] = layer.spikes, layer.membranes
-            if kind_of(reader.modules.get(name.partition("#")[0])):  # type: ignore[arg-type]
+            if kind_of(reader.modules.get(name.partition("#")[0])):
                 self._neurons[name] = self._snntorch_neuron(layer)
         self._integrator_name = _unused(INTEGRATOR, capture.layers)
         self._integrator = None if reader.decision.signal else _integrator(capture, self._writes)

@@ -314,11 +314,11 @@ def _start_of(signals: Signals, name: str, fired: Tensor, thresholds: Tensor) ->
     if cells.dynamics:
         # With a state of -1, a neuron has not fired. The threshold, which comes last, feeds no other state.
         responses = torch.stack([errors(zeros - unit[:, None]) - at_rest for unit in torch.eye(count).to(zeros)[:-1]])
-        z = divided(
+        start = divided(
             torch.einsum("cnv,vc->nc", responses.permute(2, 1, 0).double().pinverse(1e-4), at_rest.double()).to(zeros),
             1,
         )
-        z = array(torch.cat([z, z[:1].clamp_min(0)]))
+        z = array(torch.cat([start, start[:1].clamp_min(0)]))
         return State(z[0].reshape(shape), z[1:].reshape(1, -1, *shape[1:]), np.zeros(shape, z.dtype))
     alpha, beta, gain = cells.parameters[:3, first]
     at_rest *= not (cells.terms.subtract_now or cells.terms.clear_now)

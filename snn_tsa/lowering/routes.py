@@ -300,9 +300,9 @@ class Routes:
         """The operation of a Network that does a convolution or a pooling for so many `copies`, if there is one."""
         if call.name == "convolution":
             _, weight, _, *sizes, transposed, _, groups = call.args
-            kernel = np.concatenate([array(weight.values)] * copies, dtype=self._dtype)
-            stride, padding, dilation = (_for_each_axis(size, kernel.ndim - 2) for size in sizes)
-            return None if transposed else Conv(kernel, stride, padding, dilation, groups * copies)
+            weights = np.concatenate([array(weight.values)] * copies, dtype=self._dtype)
+            stride, padding, dilation = (_for_each_axis(size, weights.ndim - 2) for size in sizes)
+            return None if transposed else Conv(weights, stride, padding, dilation, groups * copies)
         if "pool2d" not in call.name:
             return None
         kernel = call.args[1]

@@ -92,7 +92,7 @@ class Watch:
         self.rows, self.room, self.probe, self.steps, self.misfit = rows, room, probe, 0, False
         self.start: list[np.ndarray] = []
 
-    def begin(self, *parts: Tensor) -> None:
+    def begin(self, *parts: Any) -> None:
         if not self.steps:
             self.start += [array(part)[self.rows].copy() for part in parts]
 

@@ -108,7 +108,8 @@ class Step:
     def __init__(self, writes: Writes, cuts: list[int], potentials: Series, layer: SpikingLayer | None, t: int) -> None:
         old, self.new = potentials.marks[t - 1 : t + 1]
         self._writes, self._flow, self._cuts, self._old = writes, writes.flow, cuts[t - 1 : t + 2], writes.last(*old)
-        self._crossing, self._sites = (layer.crossings[t - 1], layer.sites) if layer else (None, 0)
+        self._crossing = layer.crossings[t - 1] if layer else None
+        self._sites = layer.sites if layer else 0
         self._module = layer.name.partition("#")[0] if layer and layer.visits else None
         self._context, self._ones = Context(writes.flow, PATH), torch.ones(old.operand.place.numel()).double()
         self.currents: dict[Current, int] = {}

@@ -205,7 +205,9 @@ class NetworkRun(Run):
     def _signals(self) -> Signals:
         """The steps that can have had an effect, on the device."""
         steps = self.at.max() + 1
-        return self.ran.before(steps) if self.ran else signals_of(self.recorded, self.device, steps)
+        if self.ran is None:
+            return signals_of(self.recorded, self.device, steps)
+        return self.ran if steps == self.steps else self.ran.before(steps)
 
 
 def _through(chain: Chain, operands: dict[int, Tensor], steps: int, received: Tensor, events: Tensor | None) -> Tensor:

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from snn_tsa.engine.adjoints import Adjoints, History, retreat
-from snn_tsa.engine.cells import Cells, advance
+from snn_tsa.engine.cells import Cells, advance, single
 from snn_tsa.engine.tensors import array, delayed, flat
 from snn_tsa.values.network.neurons import Parameters, Reset
 
@@ -135,7 +135,7 @@ class _Neurons(torch.autograd.Function):
         rows = currents.new_empty(len(parameters), *currents.shape[1:])
         for number, value in enumerate(parameters):
             rows[number] = value
-        cells = ctx.cells = Cells(flat(rows), Reset(*map(np.float32, TERMS[lif.reset_mechanism])), flat(state).clone())
+        cells = ctx.cells = Cells(flat(rows), single(TERMS[lif.reset_mechanism]), flat(state).clone())
         ctx.threshold, ctx.slope = lif.threshold, slope
         spikes, membranes, states = currents.new_empty(currents.shape), currents.contiguous().clone(), cells.states()
         cells.loop(advance, None, states, flat(spikes), flat(membranes))(0, len(spikes))
@@ -151,8 +151,16 @@ class _Neurons(torch.autograd.Function):
             divisor = (membranes - ctx.threshold).abs_().mul_(ctx.slope).add_(1).square_()
             d_spikes, d_membranes = None, d_spikes / divisor
         d_currents, d_beta = torch.ones_like(membranes), None  # The arctangent has the width 1.
-        given = [flat(torch.zeros_like(membranes[:1]) if d is None else d) for d in (d_spikes, d_membranes)]
-        adjoints = Adjoints(*given, flat(d_currents), given[0].new_zeros(5, given[0].shape[1]), surrogate=True)  # type: ignore[call-arg,misc]
+        by_spikes, by_membranes = (
+            flat(torch.zeros_like(membranes[:1]) if d is None else d) for d in (d_spikes, d_membranes)
+        )
+        adjoints = Adjoints(
+            by_spikes,
+            by_membranes,
+            flat(d_currents),
+            torch.zeros(5, membranes[0].numel(), dtype=torch.float32),
+            surrogate=True,
+        )
         history = History(flat(spikes), flat(membranes), flat(membranes))
         ctx.cells.loop(retreat, history, adjoints, None, None)(0, len(spikes))
         if ctx.needs_input_grad[1]:  # For Leaky neurons, the gradient by the current is that by the membrane.

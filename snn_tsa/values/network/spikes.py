@@ -21,7 +21,7 @@ from typing import Any
 
 import numpy as np
 
-ONE = np.float32(1)  # A Python 1 would widen the kernels' arithmetic to float64.
+ONE: Any = np.float32(1)  # A Python 1 would widen the kernels' arithmetic to float64.
 PI = np.float32(np.pi)
 SHARE_OF_TYPICAL = 0.5
 FADING = 0.95
