@@ -27,7 +27,7 @@ from snn_tsa.values.arguments import as_array
 from snn_tsa.values.network import Connection
 from snn_tsa.values.network.graph import incoming, is_recurrent
 from snn_tsa.values.network.operations import Bias
-from snn_tsa.values.objectives import share_alike
+from snn_tsa.values.objectives import alike, share_alike
 from snn_tsa.values.readouts import Activity
 from snn_tsa.values.recording import Recording
 from snn_tsa.values.results import QUANTILES, Checkup
@@ -57,15 +57,19 @@ class Patient:
     """A model with its input `x` as the user gave it, measured layer by layer over all batches of `runner`.
 
     Attributes:
-        reader: What was read from the model's code, or None for a Network.
+        weights: For each layer of a module, the names of the weights and biases that lead into it.
+        untaped: Runs the user's own code, if there is some and it returns its decision.
         run: The last batch.
         senders: The layers whose spikes are needed, by a later layer or by the readout.
         stimulated: Which samples have any input.
     """
 
+    weights: Any = None
+    untaped: Untaped | None = None
+    has_tokens = False
+
     def __init__(self, runner: Runner, model: Any, x: np.ndarray, request: Request) -> None:
         self.runner, self.model, self.x, self.request = runner, model, x, request
-        self.reader = runner.reader if isinstance(runner, ModelRunner) else None
         self.checks, parts, scores, stimulated = Checks(), defaultdict(list), [], []
         for samples, run in runner.runs():
             self.checks.note_labels(run, request.true_labels(runner, run, samples), runner.rule_is_known)
@@ -75,13 +79,20 @@ class Patient:
                 parts[name].append(_measured(run, name))
         self.run, self.scores, self.stimulated = run, np.concatenate(scores), np.concatenate(stimulated)
         self.vitals = {name: _joined(each) for name, each in parts.items()}
-        self.labels, self.has_tokens = request.true_labels(runner, run), self.reader and self.reader.tokens
+        self.labels = request.true_labels(runner, run)
         self.accuracy = self.accuracy_of(self.scores)
-        self.senders = list(run.fired)
-        # Behind a very high threshold the membranes are read by default, even if the model returns only the spikes.
-        returns_spikes = self.reader and self.reader.decision.signal == "spikes"
-        if run.readout.reads_spikes(run.activity) or (returns_spikes and runner.options.readout == "auto"):
-            self.senders.append(run.output)
+        needs_output = run.readout.reads_spikes(run.activity)
+        if isinstance(runner, ModelRunner):
+            self.weights, self.has_tokens, decision = (
+                runner.reader.weights,
+                runner.reader.tokens,
+                runner.reader.decision,
+            )
+            if decision.result is not None:
+                self.untaped = Untaped(runner.driver, runner.layout, decision, needs_output)
+            # Behind a very high threshold the membranes are read by default, even if the model returns only spikes.
+            needs_output |= decision.signal == "spikes" and runner.options.readout == "auto"
+        self.senders = [*run.fired, run.output] if needs_output else run.fired
 
     def accuracy_of(self, scores: np.ndarray) -> float | None:
         return share_alike(self.run.objective.prediction(scores), self.labels)
@@ -95,16 +106,16 @@ class Patient:
 
     def weights_into(self, layer: str) -> list[str]:
         """The names of a module's weights into a layer, or for a Network those of the layers that they come from."""
-        if self.reader:
-            return [name for name in self.reader.weights[layer] if not name.endswith("bias")]
+        if self.weights:
+            return [name for name in self.weights[layer] if not name.endswith("bias")]
         forward = (c for c in incoming(self.model, layer) if not is_recurrent(self.model, c))
         return [c.source for c in forward if any(operation.learned for operation in c.operations)]
 
     def with_gain(self, layer: str, gain: float, bias_gain: float) -> "Patient":
         """The Patient in which the weights into a layer, and the biases that go with them, are multiplied."""
         names = self.weights_into(layer)
-        if self.reader:
-            own, scaled = dict(tensors_of(modules_of(self.model))), self.reader.weights[layer]
+        if self.weights:
+            own, scaled = dict(tensors_of(modules_of(self.model))), self.weights[layer]
             return self.with_weights({name: own[name] * (gain if name in names else bias_gain) for name in scaled})
         connections = tuple(
             _amplified(c, gain, bias_gain) if c.target == layer and c.source in names else c
@@ -200,11 +211,11 @@ def check(
     request = Request(classes=classes, labels=labels)
     running = CheckOptions(**vars(run_options(options, request.labels)))
     if isinstance(model, Recording):  # Its inputs have time first, however they were given.
-        model, running = replace(model, time_axis=0), replace(running, time_axis=0, steps=None)
-    runner = open_runner(model, x, running, batch_size)
-    if isinstance(model, Recording):
-        x, model = model.inputs, model.network
-    patient = Patient(runner, model, as_array(x), request)
+        running = replace(running, time_axis=0, steps=None)
+        runner = open_runner(replace(model, time_axis=0), x, running, batch_size)
+        patient = Patient(runner, model.network, model.inputs, request)
+    else:
+        patient = Patient(open_runner(model, x, running, batch_size), model, as_array(x), request)
     if not patient.vitals:
         raise InputError("This Network has no layer of neurons, so there is nothing to check.")
     leftover = list(_leftover_state(patient))
@@ -212,55 +223,51 @@ def check(
     if training.statistics:
         patient = patient.with_weights(training.statistics)
         notes.append("The batch norms have seen no data yet, so they were given the statistics of x, as in training.")
-    gradients = _gradients(patient, training)
     of_activity = list(_input_scale(patient)) or _silent_and_saturated(patient)
     findings = [*of_activity, *_blocked_gradient(patient, model, training, bool(of_activity)), *leftover]
     if not of_activity:
         findings += list(_forgets(patient)) or _ties(patient)
     if not findings:
         patient.checks.check_readout()
+    run, gradients = patient.run, _gradients(patient, training)
     if patient.accuracy is not None:
-        notes.append(
-            f"The accuracy is that of {patient.run.readout.describe(patient.run.output, patient.run.activity)}."
-        )
+        notes.append(f"The accuracy is that of {run.readout.describe(run.output, run.activity)}.")
     layers = [
-        {"layer": name, "neurons": vitals.rates.size, "rate": vitals.rate, "unused": (vitals.rates == 0).mean()}
-        | vitals.membranes
+        {"layer": name, "neurons": rates.size, "rate": rates.mean(), "unused": np.mean(rates == 0)}
+        | membranes
         | {"gradient": gradients.get(name, np.nan)}
-        for name, vitals in patient.vitals.items()
+        for name, (rates, _, membranes, _) in patient.vitals.items()
     ]
-    return Checkup(Table(findings, columns=list(Finding._fields)), Table(layers), patient.accuracy, tuple(notes))
+    return Checkup(Table(findings, columns=Finding._fields), Table(layers), patient.accuracy, tuple(notes))
 
 
 def _fault(patient: Patient, layer: str) -> str | None:
     """Whether a layer is "silent" or "saturated". Samples without any input have a right to be silent."""
-    vitals, run = patient.vitals[layer], patient.run
     if layer not in patient.senders:
         return None
-    counts = vitals.counts[patient.stimulated] if patient.stimulated.any() else vitals.counts
-    if layer != run.output:
+    rates, counts, *_ = patient.vitals[layer]
+    counts, is_hidden = counts[patient.stimulated] if patient.stimulated.any() else counts, layer != patient.run.output
+    if is_hidden:
         silent = counts.mean() < 1
-    elif run.objective.exclusive and vitals.rates.size > 1:
-        silent = (counts > 0).mean() < 0.5
+    elif patient.run.objective.exclusive and rates.size > 1:
+        silent = np.mean(counts > 0) < 0.5
     else:  # Here silence is an answer too.
         silent = not counts.any()
     if silent:
         return "silent"
-    stuck = ((vitals.rates > ALWAYS) | (vitals.rates == 0)).mean()
-    is_stuck = stuck > 0.9 and vitals.rate > CALM and layer != run.output and len(counts) >= FEWEST_SAMPLES
-    return "saturated" if vitals.rate > SATURATED or is_stuck else None
+    is_stuck = is_hidden and len(counts) >= FEWEST_SAMPLES and np.mean((rates > ALWAYS) | (rates == 0)) > 0.9
+    return "saturated" if rates.mean() > (CALM if is_stuck else SATURATED) else None
 
 
-def _outcome(before: Patient, after: Patient, *layers: str) -> str:
+def _outcome(before: Patient, after: Patient, layer: str, *others: str) -> str:
     """What a rerun with some advice gave."""
-    first, *others = ((layer, after.vitals[layer].rate) for layer in layers)
-    text = f"In a rerun, {first[0]!r} then fired at a rate of {first[1]:.2g}"
-    text += "".join(f", {layer!r} at {rate:.2g}" for layer, rate in others)
+    text = f"In a rerun, {layer!r} then fired at a rate of {after.vitals[layer].rate:.2g}"
+    for other in others:
+        text += f", {other!r} at {after.vitals[other].rate:.2g}"
     if before.accuracy is None:
         return f"{text}."
     old, new = f"{before.accuracy:.0%}", f"{after.accuracy:.0%}"
-    change = f"stayed at {old}" if old == new else f"went from {old} to {new}"
-    return f"{text}, and the accuracy {change}."
+    return f"{text}, and the accuracy " + (f"stayed at {old}." if old == new else f"went from {old} to {new}.")
 
 
 def _input_scale(patient: Patient) -> Iterator[Finding]:
@@ -268,34 +275,31 @@ def _input_scale(patient: Patient) -> Iterator[Finding]:
     x, first = patient.x, next(iter(patient.vitals))
     if patient.has_tokens:
         return
-    if not (nonzero := np.count_nonzero(x != 0)):
+    if not x.any():
         yield Finding("input-scale", first, "Every value of x is zero.", "Check how the input is read and encoded.")
         return
-    typical = np.abs(x).sum(dtype=float) / nonzero
-    if 1 / ODD_SIZE <= typical <= ODD_SIZE:
+    sizes = np.abs(x)
+    typical, peak = sizes.sum(dtype=float) / np.count_nonzero(x != 0), float(sizes.max())
+    if any(1 / ODD_SIZE <= size <= ODD_SIZE for size in (typical, peak)):
         return
-
-    peak, accuracy, membranes = float(np.abs(x).max()), patient.accuracy, patient.vitals[first].membranes
-    if 1 / ODD_SIZE <= peak <= ODD_SIZE:
-        return
+    rates, counts, membranes, _ = patient.vitals[first]
     ailing = _fault(patient, first) or membranes["upper_quartile"] - membranes["lower_quartile"] > OVERDRIVEN
-    counts = patient.vitals[first].counts
     is_deaf = peak < 1 and counts.std() <= DEAF * counts.mean()
-    if not (ailing or is_deaf) and (accuracy is None or accuracy >= GOOD_ACCURACY):
+    if not (ailing or is_deaf) and (patient.accuracy is None or patient.accuracy >= GOOD_ACCURACY):
         return
     for new_peak in (1, 2, 4) if ailing else (1,):
-        if cured := not _fault(trial := patient.rerun(patient.model, x * (new_peak / peak)), first):
+        trial = patient.rerun(patient.model, x * (gain := new_peak / peak))
+        if cured := not _fault(trial, first):
             break
     ailing = ailing or (is_deaf and trial.vitals[first].counts.std() > 4 * counts.std())
-    gained = (trial.accuracy or 0) - (accuracy or 0)
-    clearly = max(0.15, 2 / np.sqrt(patient.runner.batch))
-    if gained > clearly or (ailing and cured and gained > -clearly):
-        action = f"Divide x by {peak / new_peak:.3g}" if peak > new_peak else f"Multiply x by {new_peak / peak:.3g}"
+    gained, clearly = (trial.accuracy or 0) - (patient.accuracy or 0), max(0.15, 2 / np.sqrt(len(counts)))
+    if gained > (-clearly if ailing and cured else clearly):
+        action = f"Divide x by {1 / gain:.3g}" if gain < 1 else f"Multiply x by {gain:.3g}"
         yield Finding(
             "input-scale",
             first,
-            f"The values of x reach {peak:.3g}. The layer fires at a rate of {patient.vitals[first].rate:.2g}, and its "
-            f"membranes reach {membranes['highest']:,.1f} times the threshold.",
+            f"The values of x reach {peak:.3g}. The layer fires at a rate of {rates.mean():.2g}, and its membranes "
+            f"reach {membranes['highest']:,.1f} times the threshold.",
             f"{action}. {_outcome(patient, trial, first)}",
         )
 
@@ -348,46 +352,36 @@ def _cure(patient: Patient, layer: str, kind: str) -> tuple[Patient | None, str]
 
     @cache
     def trial(gain: int, keeps_bias: bool) -> Patient:
-        return patient.with_gain(layer, gain if silent else 1 / gain, float(keeps_bias))
+        return patient.with_gain(layer, gain if silent else 1 / gain, keeps_bias)
 
-    def is_enough(gain: int, keeps_bias: bool, goal: float) -> bool:
+    def is_enough(gain: int, keeps_bias: bool = False) -> bool:
         after = trial(gain, keeps_bias)
         rate = after.vitals[layer].rate
         return _fault(after, layer) != kind and (rate >= goal if silent else rate <= goal)
 
     what = " and ".join(map(repr, names))
-    what = what if patient.reader else f"the weights from {what} to {layer!r}"
-    for goal in (WAKEFUL, 0) if silent else (CALM, SATURATED):
-        place, keeps_bias = bisect_left(GAINS, True, key=partial(is_enough, keeps_bias=True, goal=goal)), True
-        if place > 1 and is_enough(GAINS[place - 2], False, goal):
-            place = bisect_left(GAINS[: place - 2], True, key=partial(is_enough, keeps_bias=False, goal=goal))
-            keeps_bias = False
+    what = what if patient.weights else f"the weights from {what} to {layer!r}"
+    for goal in (WAKEFUL, 0) if silent else (CALM, SATURATED):  # noqa: B007
+        place, keeps_bias = bisect_left(GAINS, True, key=partial(is_enough, keeps_bias=True)), True
+        if place > 1 and is_enough(GAINS[place - 2]):
+            place, keeps_bias = bisect_left(GAINS[: place - 2], True, key=is_enough), False
         if place < len(GAINS) and not _fault(cured := trial(GAINS[place], keeps_bias), layer):
-            actions = [] if keeps_bias else [f"Set the bias that goes with {what} to zero."]
-            if GAINS[place] > 1:
-                actions.append(f"{'Multiply' if silent else 'Divide'} {what} by {GAINS[place]}.")
-            return cured, " ".join(actions)
+            advice = "" if keeps_bias else f"Set the bias that goes with {what} to zero. "
+            if place:
+                advice += f"{'Multiply' if silent else 'Divide'} {what} by {GAINS[place]}."
+            return cured, advice.strip()
     failed = f"Scaling {what} by factors of up to {GAINS[-1]:,} did not help in reruns."
     return None, f"{by_hand} {failed} Check also that these weights are not all zero, or all of one sign."
 
 
-def _untaped(patient: Patient) -> Untaped | None:
-    """A way to run the user's own code, if there is some and it returns its decision."""
-    runner, run = patient.runner, patient.run
-    if not isinstance(runner, ModelRunner) or runner.reader.decision.result is None:
-        return None
-    return Untaped(runner.driver, runner.layout, runner.reader.decision, run.readout.reads_spikes(run.activity))
-
-
 def _training_pass(patient: Patient) -> tuple[TrainingPass, list[str]]:
     """The model's own gradient, and a note if there is none to be had."""
-    untaped, batch, nothing = _untaped(patient), patient.runner.batch, TrainingPass({}, {})
+    untaped, batch, nothing = patient.untaped, patient.runner.batch, TrainingPass({}, {})
     if untaped is None:
         return nothing, [
             "The gradient and leftover state were not checked. That takes a torch model that returns its output."
         ]
-    tensors = dict(tensors_of(untaped.driver.modules))
-    if not any(isinstance(values, Parameter) for values in tensors.values()):
+    if not any(isinstance(values, Parameter) for _, values in tensors_of(untaped.driver.modules)):
         return nothing, ["The gradient was not checked, since the model has no parameters."]
     for count in GRADIENT_SAMPLES:
         count = {"any": min(count, batch), "whole": batch, "single": 1}[untaped.layout.batching]
@@ -395,11 +389,13 @@ def _training_pass(patient: Patient) -> tuple[TrainingPass, list[str]]:
             training = untaped.training_pass(np.arange(count) * batch // count)
         except ModelFailed as error:
             return nothing, [f"The gradient was not checked, since the model fails in train mode: {error.__cause__}"]
-        if count == batch or all(_gradients(patient, training).values()):
+        gradients = _gradients(patient, training)
+        if count == batch or all(gradients.values()):
             break
-    unknown = [] if training.error else [name for name in patient.vitals if name not in _gradients(patient, training)]
-    note = f"The gradient of {', '.join(map(repr, unknown))} was not checked, since no parameters were found for it."
-    return training, [note] if unknown else []
+    unknown = ", ".join(repr(name) for name in patient.vitals if name not in gradients)
+    if training.error or not unknown:
+        return training, []
+    return training, [f"The gradient of {unknown} was not checked, since no parameters were found for it."]
 
 
 def _gradients(patient: Patient, training: TrainingPass) -> dict[str, float]:
@@ -419,9 +415,7 @@ def _blocked_gradient(patient: Patient, model: Any, training: TrainingPass, has_
         yield Finding("blocked-gradient", list(patient.vitals)[-1], f"Autograd fails: {training.error}", advice)
     if not (gradients := _gradients(patient, training)):
         return
-    largest = 0.0
-    own = dict(tensors_of(modules_of(model)))
-    is_trained = any(values.requires_grad for values in own.values())  # A model may be frozen whole, for inference.
+    largest, trained = 0.0, {name for name, values in tensors_of(modules_of(model)) if values.requires_grad}
     for layer, size in reversed(gradients.items()):
         names = [name for name in patient.weights_into(layer) if name in training.sizes]
         what = " and ".join(map(repr, names))
@@ -431,7 +425,7 @@ def _blocked_gradient(patient: Patient, model: Any, training: TrainingPass, has_
                 "Give this layer's spikes a surrogate gradient, since a plain comparison has none. Look also for "
                 "detach(), .data or no_grad() between these weights and the next layer."
             )
-        elif is_trained and not any(own[name].requires_grad for name in names):
+        elif trained and trained.isdisjoint(names):  # A model may be frozen whole, for inference.
             evidence = f"The gradient by {what} is None, since requires_grad is False."
             advice = f"Unless you froze it on purpose, call requires_grad_() on it. Its gradient is then {size:.2g}."
         elif not np.isfinite(size):
@@ -455,7 +449,7 @@ def _blocked_gradient(patient: Patient, model: Any, training: TrainingPass, has_
 
 def _leftover_state(patient: Patient) -> Iterator[Finding]:
     """State in the user's model with which a call on `x` decides otherwise than from rest."""
-    untaped, run = _untaped(patient), patient.run
+    untaped, run = patient.untaped, patient.run
     if untaped is None or not (cleared := untaped.cleared):
         return
     samples = np.arange(1 if untaped.layout.batching == "single" else patient.runner.batch)
@@ -467,21 +461,24 @@ def _leftover_state(patient: Patient) -> Iterator[Finding]:
         at = np.full(len(samples), len(output) - 1)
         return run.scores_from(run.readout.scores(Activity(output, output, at)), at + 1)
 
-    def changes(first: np.ndarray, second: np.ndarray) -> int:
-        return int(_differ(patient, first, second).sum())
-
     with suppress(ModelFailed):  # State of another batch size may stop the model, which changes no decision unseen.
-        layers = hookable(untaped.driver.modules).keys() & patient.vitals.keys()
+        layers = hookable(untaped.driver.modules).keys() & patient.vitals
         if layers.issuperset(cleared) and untaped.discards(samples, cleared):
             return
-        left = scores(False)
-        if changes(left, patient.scores[samples]) and (changed := changes(left, at_rest := scores(True))):
+        left = scores(at_rest=False)
+        if not _differ(run, left, patient.scores[samples]).any():
+            return
+        if changed := _differ(run, left, rested := scores(at_rest=True)).sum():
             holders = (name for name in patient.vitals if any(f"{part}.".startswith(f"{name}.") for part in cleared))
-            evidence = f"State of an earlier run is left in {', '.join(map(repr, sorted(cleared)))}. "
-            evidence += f"It changes {changed} of {len(samples)} decisions."
+            evidence = (
+                f"State of an earlier run is left in {', '.join(map(repr, sorted(cleared)))}. It changes {changed} of "
+                f"{len(samples)} decisions."
+            )
             if patient.accuracy is not None and len(samples) == patient.runner.batch:
-                evidence += f" The accuracy is {patient.accuracy_of(left):.0%} with it, and "
-                evidence += f"{patient.accuracy_of(at_rest):.0%} from rest."
+                evidence += (
+                    f" The accuracy is {patient.accuracy_of(left):.0%} with it, and {patient.accuracy_of(rested):.0%} "
+                    "from rest."
+                )
             advice = (
                 "Reset the neurons before each batch, if your loop does not yet: utils.reset(model) in snnTorch, "
                 "functional.reset_net(model) in SpikingJelly, or reset_states(model) in Sinabs."
@@ -489,12 +486,11 @@ def _leftover_state(patient: Patient) -> Iterator[Finding]:
             yield Finding("leftover-state", next(holders, cleared[0]), evidence, advice)
 
 
-def _differ(patient: Patient, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def _differ(run: Run, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """For each sample, whether two scores give other decisions, or in a regression values over 1% apart."""
-    objective = patient.run.objective
-    one, other = objective.prediction(first), objective.prediction(second)
-    differs = np.abs(first - second) > 0.01 * np.abs(second).max() if one is None else one != other
-    return differs.reshape(len(first), -1).sum(1) > 0
+    if run.objective.decides:
+        return ~alike(*map(run.objective.prediction, (first, second)))  # type: ignore[arg-type]
+    return np.any(np.abs(first - second) > 0.01 * np.abs(second).max(), 1)
 
 
 def _forgets(patient: Patient) -> Iterator[Finding]:
@@ -509,10 +505,10 @@ def _forgets(patient: Patient) -> Iterator[Finding]:
     swapped = x.copy()
     swapped[:end, order] = x[:end, np.roll(order, 1)]
     after = run.rerun(swapped).scores
-    early, changed = np.abs(after - run.scores).mean(), _differ(patient, after, run.scores)
+    early, changed = np.abs(after - run.scores).mean(), _differ(run, after, run.scores)
     late = np.abs(np.subtract(*(run.rerun(np.roll(each, gap, 0)).scores for each in (x, swapped)))).mean()
     if early < (FORGOTTEN if changed.mean() < 0.1 else FAINTEST_TRACE) * late:
-        decays = {name: float(np.mean(run.decay(name))) for name in patient.vitals}
+        decays = {name: np.mean(run.decay(name)) for name in patient.vitals}
         layer = min(decays, key=lambda name: round(decays[name], 3))
         yield Finding(
             "forgets",

@@ -292,7 +292,8 @@ class Results:
         """The latest step of a layer on which some `cells` of a tensor depend, or -1 if there is none."""
         seed = mark.operand.zeros(self._flow.dtype)
         seed[cells] = 1
-        sources, count = layer.spikes.marks + layer.membranes.marks + layer.potentials.marks, len(layer.spikes.marks)
+        kinds = dict.fromkeys([layer.spikes, layer.membranes, layer.potentials])  # The last two are often one.
+        sources, count = [mark for series in kinds for mark in series.marks], len(layer.spikes.marks)
         found = reach(self._flow, [(mark, seed)], lambda _: True, sources)[0]
         if count == 1:  # One tensor holds all steps.
             found, count = [step for each in found for step in layer.spikes.gather([each])], layer.spikes.size[0]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle, islice, product, starmap
 from threading import active_count
 from typing import Any, Literal, NamedTuple
 
@@ -27,6 +28,8 @@ from snn_tsa.values.arguments import time_first
 
 SEED_STRIDE = 1_000_003
 """How far apart the seeds of two neighbouring samples lie."""
+WHOLE_TRIAL = 10**9
+"""More calls of a threshold than any run has."""
 AXIS_HINT = (
     "Check the shape of x, and time_axis: 0 for [time, batch, ...], another axis if the batch comes first, None for "
     "a static input. One sample needs a batch axis too: x[:, None] if time comes first, and else x[None]."
@@ -64,12 +67,16 @@ class ModelFailed(InputError):
 
 
 class Taped(NamedTuple):
-    """A run under the tape. Each of the model's `results` is one tensor, or one for each step."""
+    """A run under the tape. Each of the model's `results` is one tensor, or one for each step.
+
+    It is `stale` if it has shown that the model was not at rest.
+    """
 
     tape: Tape
     results: list[list[Mark]]
     exits: Exits
     modules: Modules
+    stale: bool
 
 
 class Driver:
@@ -80,17 +87,18 @@ class Driver:
         draws_globally: Whether it draws with NumPy or `random`, or None as long as nothing has shown that.
     """
 
+    random = _has_copies = False
+    draws_globally: bool | None = None
+    _last_trial: Tape | None = None
+
     def __init__(
         self, model: Any, x: np.ndarray, options: RunOptions, weights: dict[str, Tensor] | None = None
     ) -> None:
         self.x, self.options, self.sandbox = x, options, Sandbox(model, weights)
         self.model, self.modules = self.sandbox.model, self.sandbox.modules
         self.device, self.dtype = self.sandbox.device, self.sandbox.dtype
-        self.random = self._deep_copies = False
-        self._last_trial: Tape | None = None
         self._own_type: bool | None = False if x.dtype.kind == "f" else None
-        """Whether the model needs whole numbers or booleans as they are. Otherwise it gets floats."""
-        self.draws_globally: bool | None = None
+        """Whether the model needs whole numbers or booleans as they are, if that is known. Otherwise it gets floats."""
 
     def inputs(self, layout: Layout) -> np.ndarray:
         """`x` as [time, batch, ...]. A static input has one step."""
@@ -121,118 +129,121 @@ class Driver:
 
     def tape(self, layout: Layout, samples: np.ndarray, **options: Any) -> Tape:
         """A Tape that draws the random numbers for these samples."""
-        time_first_axes = {0: self.x.ndim, None: max(3, self.x.ndim)}.get(layout.time_axis, np.inf)
-        return Tape(Generators(self._seeds(samples), np.inf if layout.stepwise else time_first_axes), **options)
+        # A drawn tensor with so many axes has time first, and so has its samples on axis 1.
+        time_first_from = {0: self.x.ndim, None: max(3, self.x.ndim)}.get(layout.time_axis, np.inf)
+        return Tape(Generators(self._seeds(samples), np.inf if layout.stepwise else time_first_from), **options)
 
     def taped(self, layout: Layout, inputs: np.ndarray, samples: np.ndarray, **options: Any) -> Taped:
         """Run `inputs` [time, batch, ...], which stand for `samples`, from rest. `options` are those of `_play`."""
-        again = partial(self._from_rest, layout, inputs, samples, options)
+        play = partial(self._play, layout, inputs, samples, **options)
         try:
-            taped = again()
+            taped = self._from_rest(play)
         except ModelFailed:
             # State from a batch of another size breaks a run before it can be seen to be state.
+            known = len(self.sandbox.states)
             for size in sorted(self.sandbox.leftover_batches() - {len(samples), 1}):
                 rows = np.arange(size) % len(samples)
-                known = len(self.sandbox.states)
                 with suppress(ModelFailed):
-                    self._play(layout, inputs[:, rows], samples[rows], calls=options.get("calls", 10**9))
+                    self._play(layout, inputs[:, rows], samples[rows], options.get("calls", WHOLE_TRIAL))
                 if len(self.sandbox.states) > known:
                     return self.taped(layout, inputs, samples, **options)
-            if own := self._with_own_type(again, None):
+            if own := self._with_own_type(play, None):
                 return own
             raise
-        return self._with_own_type(again, taped) or taped
+        return self._with_own_type(play, taped) or taped
 
-    def _with_own_type(self, again: Callable[[], Taped], with_floats: Taped | None) -> Taped | None:
+    def _with_own_type(self, play: Callable[[], Taped], with_floats: Taped | None) -> Taped | None:
         """The run on `x` in its own type, if the model takes no floats in its place or treats those otherwise."""
         if self._own_type is not None:
             return None
         self._own_type = True
         with suppress(ModelFailed):
-            own = again()
+            own = self._from_rest(play)
             if with_floats is None or differ(own.tape, with_floats.tape):
                 return own
         self._own_type = False if with_floats else None
         return None
 
-    def _from_rest(self, layout: Layout, inputs: np.ndarray, samples: np.ndarray, options: dict[str, Any]) -> Taped:
-        state, play = random_state(), partial(self._play, layout, inputs, samples, **options)
-        taped, stale = play()
-        earlier, self._last_trial = self._last_trial, taped.tape if "calls" in options else None
-        if earlier and taped.tape.draws_on(earlier) and differ(taped.tape, play()[0].tape):
+    def _from_rest(self, play: Callable[[], Taped]) -> Taped:
+        """Repeat a run until it begins at rest, with seeded generators if it needs those."""
+        earlier, state, taped = self._last_trial, random_state(), play()
+
+        def differs_next_time() -> bool:
+            return differ(taped.tape, play().tape)
+
+        if earlier and taped.tape.draws_on(earlier) and differs_next_time():
             raise UnsupportedModelError(
                 "The model keeps state outside itself, as in a global variable, so it cannot be brought to rest. Keep "
                 "that state in an attribute of a module, or set it at the start of forward."
             )
-        if not stale and self.draws_globally is None and random_state() != state:
+        if taped.stale:
+            return self._from_rest(play)
+        if self.draws_globally is None and random_state() != state:
             # Either another thread drew those numbers, or the model did, and then a second run differs.
-            stale = self.draws_globally = active_count() == 1 or differ(taped.tape, play()[0].tape)
-            if stale:
+            self.draws_globally = active_count() == 1 or differs_next_time()
+            if self.draws_globally:
                 restore_random_state(state)
-        if not stale and (counter := self.sandbox.restart_counters()) and differ(taped.tape, play()[0].tape):
-            raise unknown_rest(counter, "a count")
-        return self._from_rest(layout, inputs, samples, options) if stale else taped
+                return self._from_rest(play)
+        if (counters := self.sandbox.restart_counters()) and differs_next_time():
+            raise unknown_rest(counters, "a count")
+        return taped
 
     def _play(
         self,
         layout: Layout,
         inputs: np.ndarray,
         samples: np.ndarray,
+        calls: int = 0,
         watch_exits: bool = False,
         falsified: Any = None,
         **options: Any,
-    ) -> tuple[Taped, bool]:
-        """One run, and whether it began from leftover state.
-
-        `options` are the Tape's. A run of few `calls` is a trial.
-        """
-        watches = watch_exits or self._deep_copies
-        scores = None if "calls" in options else self.options.scores
-        options |= {"calls": np.inf} if self.sandbox.doubtful else {}  # Only a whole run shows all that is state.
+    ) -> Taped:
+        """One run. `options` are the Tape's. A trial stops after so many `calls` of a threshold, and has no scores=."""
+        if calls and not self.sandbox.doubtful:  # Only a whole run shows all that is state.
+            options["calls"] = calls
         tape, results = self.tape(layout, samples, **options), []
         exits = Exits(tape, falsified)
         with self.running(layout, samples) as copy:
             rounding_logged(copy.modules, tape)
-            with suppress(Stopped), tape.following(copy.modules), exits if watches else nullcontext():
+            watch = exits if watch_exits or self._has_copies else nullcontext()
+            with suppress(Stopped), tape.following(copy.modules), watch:
+                scores = None if calls else self.options.scores
                 results = self.call_model(copy.model, layout, inputs, samples, scores, tape)
             if tape.stopped is Overflow:
                 raise Overflow
             stale = self.sandbox.learn(copy, tape, len(samples), (layout.time_axis == 0, layout.stepwise))
         if tape.kernel:
+            how, module = tape.kernel
             raise UnsupportedModelError(
-                f"In {label(tape.kernel[1], self.modules)} a signal leaves torch for a foreign kernel, "
-                f"{tape.kernel[0]}, so its route cannot be followed. Choose the torch backend there, or write it "
-                "with torch's operations."
+                f"In {label(module, self.modules)} a signal leaves torch for a foreign kernel, {how}, so its route "
+                "cannot be followed. Choose the torch backend there, or write it with torch's operations."
             )
-        self.random, self._deep_copies = self.random or tape.random, self._deep_copies or exits.copies
-        return Taped(tape, results, exits, copy.modules), stale
+        self.random |= tape.random
+        self._has_copies |= exits.copies
+        self._last_trial = tape if calls else None
+        return Taped(tape, results, exits, copy.modules, stale)
 
     def call_model(
         self, model: Any, layout: Layout, inputs: np.ndarray, samples: np.ndarray, scores: Any, tape: Tape | None = None
     ) -> list[list[Mark]]:
         """Call a copy of the model on `inputs`, and give its results."""
-        arguments, outputs, results = self._arguments_for(layout, samples), [], []
+        arguments, outputs = self._arguments_for(layout, samples), []
         keep = tape.reading if tape else _unlogged
-        steps = layout.steps if layout.time_axis is None else len(inputs)
-        if layout.stepwise:
-            frames = [inputs[step % len(inputs)] for step in range(steps or 1)]
-        else:
-            frames = [inputs[0] if layout.time_axis is None else np.moveaxis(inputs, 0, layout.time_axis)]
-        for step, frame in enumerate(map(self.tensor, frames)):
+        steps = (layout.steps or 0) if layout.time_axis is None else len(inputs)
+        whole = inputs[0] if layout.time_axis is None else np.moveaxis(inputs, 0, layout.time_axis)
+        for step, frame in enumerate(map(self.tensor, islice(cycle(inputs), steps) if layout.stepwise else [whole])):
             if tape:
                 tape.source("input", step, frame)
             output = model(frame, **arguments)
             if layout.state and isinstance(output, tuple | list | dict):
-                _hand_back(list(output.values()) if isinstance(output, dict) else output, arguments, layout.state)
-            if scores:
-                outputs.append(output)
-            elif layout.stepwise:
-                results.append(keep([tensor for (tensor,) in results_in(output, 0)]))
+                _hand_back(list(output.values() if isinstance(output, dict) else output), arguments, layout.state)
+            if layout.stepwise:
+                outputs.append(output if scores else keep([tensor for (tensor,) in results_in(output, 0)]))
         if scores:
-            return [keep([_decided(scores, tree_map(_stacked, *outputs) if layout.stepwise else output, len(samples))])]
-        if layout.stepwise:
-            return [list(parts) for parts in zip(*results, strict=False)]
-        return [keep(parts) for parts in results_in(output, steps or (tape.most_calls if tape else 0))]
+            return [keep([_decided(scores, tree_map(_stacked, *outputs) if outputs else output, len(samples))])]
+        if outputs:
+            return list(map(list, zip(*outputs, strict=False)))
+        return list(map(keep, results_in(output, steps or (tape.most_calls if tape else 0))))
 
     def _seeds(self, samples: np.ndarray) -> list[int]:
         return [self.options.seed + sample * SEED_STRIDE for sample in [*samples.tolist(), -1]]
@@ -241,9 +252,9 @@ class Driver:
         """The user's `forward_kwargs`. A tensor with a row for each sample of `x` is cut down to `samples`."""
 
         def cut(value: Any) -> Any:
-            value = value.detach().clone() if isinstance(value, Tensor) else value
-            axis = None if layout.batching == "whole" else self._batch_axis_of(value, layout)
-            return value if axis is None else value[:, samples] if axis else value[samples]
+            if layout.batching != "whole" and (axis := self._batch_axis_of(value, layout)) is not None:
+                value = value[:, samples] if axis else value[samples]
+            return value.detach().clone() if isinstance(value, Tensor) else value
 
         return tree_map(cut, self.options.forward_kwargs or {})
 
@@ -251,8 +262,8 @@ class Driver:
         return any(self._batch_axis_of(value, layout) is not None for value in tree_leaves(self.options.forward_kwargs))
 
     def _batch_axis_of(self, argument: Any, layout: Layout) -> int | None:
-        shape = tuple(argument.shape) if isinstance(argument, Tensor | np.ndarray) else ()
-        batch = self.x.shape[layout.time_axis == 0]
+        """Where an argument of the model has a row for each sample, if it has."""
+        shape, batch = argument.shape if isinstance(argument, Tensor | np.ndarray) else (), self.inputs(layout).shape[1]
         if batch > 1 and layout.time_axis == 0 and shape[:2] == self.x.shape[:2]:
             return 1
         return 0 if shape[:1] == (batch,) and (batch > 1 or len(shape) > 1) else None
@@ -293,7 +304,8 @@ def _hand_back(output: Sequence[Any], arguments: dict[str, Any], names: tuple[st
         arguments |= zip(names, [tuple(state)] if len(names) == 1 < len(state) else state, strict=False)
         return
     leaves, structure = tree_flatten([arguments.get(name) for name in names])
-    state = state if any(_could_follow(part, leaf) for part in tree_leaves(state) for leaf in leaves) else output
+    if not any(starmap(_could_follow, product(tree_leaves(state), leaves))):
+        state = output
     returned = tree_leaves(state)
     for number, leaf in reversed(list(enumerate(leaves))):  # Each takes the last one of its shape that is left.
         if fits := [n for n, part in enumerate(returned) if _could_follow(part, leaf)]:
@@ -344,16 +356,17 @@ def results_in(output: Any, steps: int) -> list[list[Tensor]]:
 def _tensors_in(output: Any, steps: int) -> list[list[Tensor]]:
     if isinstance(output, Tensor):
         return [[output]] if output.ndim and output.numel() else []
-    if type(output).__name__.endswith("State"):  # Norse hands back its neurons' state so.
+    if type(output).__name__.endswith("State") or isinstance(output, nn.Module):  # Norse hands back its state so.
         return []
-    if isinstance(output, list | tuple) and len(output) == steps > (1 if isinstance(output, list) else 3):
-        each = [[result[0] for result in _tensors_in(item, 0)] for item in output]
-        shapes = {tuple(part.shape for part in parts) for parts in each}
-        sequences = steps <= 3 and all(part.ndim > 2 and len(part) == steps for part in each[0])  # As in [spk, mem].
-        if len(shapes) == 1 and not sequences:
-            return [list(parts) for parts in zip(*each, strict=True)]
-    if not isinstance(output, dict | tuple | list | nn.Module):
-        output = [getattr(output, name, None) for name in getattr(output, "__dict__", getattr(output, "__slots__", ()))]
-        steps = 0
-    items = output.values() if isinstance(output, dict) else output if isinstance(output, tuple | list) else ()
-    return [result for item in items for result in _tensors_in(item, steps)]
+    if isinstance(output, dict):
+        output = output.values()
+    elif not isinstance(output, list | tuple):
+        names = getattr(output, "__dict__", getattr(output, "__slots__", ()))
+        output, steps = [getattr(output, name, None) for name in names], 0
+    elif len(output) == steps > (1 if isinstance(output, list) else 3):  # A short tuple is no list of steps.
+        by_step = [[result[0] for result in _tensors_in(item, 0)] for item in output]
+        shapes = {tuple(part.shape for part in parts) for parts in by_step}
+        has_steps = steps <= 3 and all(part.ndim > 2 and len(part) == steps for part in by_step[0])  # As in [spk, mem].
+        if len(shapes) == 1 and not has_steps:
+            return list(map(list, zip(*by_step, strict=True)))
+    return [result for item in output for result in _tensors_in(item, steps)]

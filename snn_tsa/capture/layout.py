@@ -21,6 +21,7 @@ from snn_tsa.capture.driver import (
     ARGUMENTS_HINT,
     AXIS_HINT,
     TRIAL_SAMPLES,
+    WHOLE_TRIAL,
     Driver,
     Layout,
     ModelFailed,
@@ -33,7 +34,7 @@ from snn_tsa.tape.log import WIDE
 from snn_tsa.tape.passes import inputs_of, reach
 from snn_tsa.values.arguments import checked_axis
 
-PATIENCE = (3, 48, 10**9)
+PATIENCE = (3, 48, WHOLE_TRIAL)
 """After how many calls of one threshold a trial is stopped. A longer one follows if it has not shown enough."""
 FEW_STEPS = 4
 """An input of `WIDE` cells or more is first tried on so many steps, since a layer may take them all at once."""

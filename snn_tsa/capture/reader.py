@@ -1,10 +1,7 @@
 """The one front end. It runs a model under the tape, and finds its layers and its decision there."""
 
-from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -17,9 +14,9 @@ from snn_tsa.capture.model import Modules, kind_of, label, tensors_of
 from snn_tsa.capture.options import CheckOptions, RunOptions
 from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, UnsupportedModelError, warn
-from snn_tsa.tape.entries import Call, Mark, Operand, is_signal, operands_in, storage
+from snn_tsa.tape.entries import Call, Mark, is_signal, operands_in, storage
 from snn_tsa.tape.exits import Exit, exit_that_matters
-from snn_tsa.tape.flow import GATE, SPIKES, Crossing, Flow
+from snn_tsa.tape.flow import GATE, SPIKES, Crossing, Flow, threshold_of
 from snn_tsa.tape.layers import Series, SpikingLayer, feedback_of, layers_of
 from snn_tsa.tape.log import WEIGHTED, Tape, without_collection
 from snn_tsa.tape.passes import Feedback, inputs_of, reach
@@ -30,6 +27,10 @@ NO_SAMPLES = (
     f"The rows of x do not stay apart up to the model's output, so they are no samples. {AXIS_HINT} {FOLDED_HINT}"
 )
 NO_SPIKES = "The model has no spiking layer: nothing that depends on x is held against a threshold and passed on."
+WEIGHTS = (".weight", ".weight_orig", ".weight_g", ".original", ".original0")
+"""What torch calls a weight, also after pruning or a parametrization."""
+NO_RESET = 2
+"""snnTorch's number for `reset_mechanism="none"`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +101,8 @@ class Reader:
         by_step = self.layout.stepwise or (self.layout.time_axis is None and self.layout.steps == 1)
         capture = self.read(taped.tape, taped.results, inputs, by_step and not self.options.scores)
         if isinstance(self.options, CheckOptions) and not self.weights:
-            self.weights = weights_into(capture.layers, capture.flow, taped.modules)
+            names = {storage(values): name for name, values in tensors_of(taped.modules) if "running_" not in name}
+            self.weights = {name: _weights_into(layer, capture.flow, names) for name, layer in capture.layers.items()}
         return capture
 
     @torch.inference_mode(False)
@@ -108,9 +110,9 @@ class Reader:
     def read(self, tape: Tape, results: list[list[Mark]], inputs: np.ndarray, by_step: bool) -> Capture:
         """The Capture of a run on `inputs` that gave these `results`, which may have come `by_step`."""
         flow, batch = Flow(tape.entries, getattr(torch, self.dtype)), inputs.shape[1]
-        weighted = (entry for entry in flow.entries if isinstance(entry, Call) and entry.name in WEIGHTED)
-        if any(result.place.element_size() == 2 for call in weighted for result in call.results):
-            raise UnsupportedModelError("The model computes in half precision. Take torch.autocast out of it.")
+        for call in flow.entries:
+            if type(call) is Call and call.name in WEIGHTED and call.results and call.results[0].place.itemsize == 2:
+                raise UnsupportedModelError("The model computes in half precision. Take torch.autocast out of it.")
         steps = self.layout.steps if self.layout.time_axis is None else len(inputs)
         source, inputs = self.source_on(tape, inputs)
         samples = Samples(flow, source, batch, self._places)
@@ -121,10 +123,8 @@ class Reader:
         capture = Capture(flow, layers, source, np.asarray(inputs, self.dtype), steps)
         reading = Results(layers, samples, steps, results, by_step)
         if not self.settled:
-            self.decision, self.settled = (
-                self._decision(capture, reading, [marks[-1].operand for marks in results], samples),
-                True,
-            )
+            self.decision = self._decision(capture, reading, results, samples)
+            self.settled = True
             self.draws, self.tokens = bool(tape.draws), bool(flow.lookups)
             self._require_all_steps(capture)
             if tape.draws and tape.rearranged:
@@ -167,29 +167,32 @@ class Reader:
 
     def source_on(self, tape: Tape, inputs: np.ndarray) -> tuple[Series, np.ndarray]:
         """What a run on `inputs` explains, which is those or the spikes that were drawn from them, and its values."""
-        marks, batch = inputs_of(tape, "drawn" if tape.draws else "input"), inputs.shape[1]
-        shape, axis = tuple(marks[0].operand.place.shape), None if self.layout.stepwise else self.layout.time_axis
+        batch, time = inputs.shape[1], None if self.layout.stepwise else self.layout.time_axis
         if not tape.draws:
-            return series_at(marks, Place(int(axis == 0)), batch, axis), inputs
+            return series_at(inputs_of(tape), Place(1 if time == 0 else 0), batch, time), inputs
         if len({draw.shape for draw in tape.draws}) > 1:
             raise UnsupportedModelError("The model draws random spikes in more than one place.")
+        marks, shape = inputs_of(tape, "drawn"), tape.draws[0].shape
         if len(marks) > 1 or self.layout.stepwise or len(shape) < 3:
-            axis = None
-        elif axis is None and shape[:-1] == inputs.shape[1:] and _spreads_along_last_axis(tape, marks[0]):
-            axis = len(shape) - 1
+            time = None  # Each draw is one step.
+        elif time is not None:
+            time = min(time, len(shape) - 1)
+        elif shape[:-1] == inputs.shape[1:] and _spreads_along_last_axis(tape, marks[0]):
+            time = len(shape) - 1
         else:
-            axis = int(shape[1] != batch) if axis is None else min(axis, len(shape) - 1)
-        self._drawn_axis, place = axis, Place(int(axis == 0)) if shape[axis == 0] == batch else Place(0, "outer")
-        source = series_at(marks, place, batch, axis)
+            time = 0 if shape[1] == batch else 1
+        self._drawn_axis, axis = time, 1 if time == 0 else 0
+        source = series_at(marks, Place(axis) if shape[axis] == batch else Place(0, "outer"), batch, time)
         drawn = array(source.values)
-        flattened = drawn.ndim == 3 and drawn.shape[2] == prod(inputs.shape[2:]) and not tape.rearranged
-        return source, drawn.reshape(*drawn.shape[:2], *inputs.shape[2:]) if flattened else drawn
+        flattened = drawn.shape[2:] == (inputs[0, 0].size,) and not tape.rearranged
+        return source, drawn.reshape(drawn.shape[:2] + inputs.shape[2:]) if flattened else drawn
 
-    def _decision(self, capture: Capture, results: Results, returned: list[Operand], samples: Samples) -> Decision:
+    def _decision(self, capture: Capture, reading: Results, results: list[list[Mark]], samples: Samples) -> Decision:
         """The result that is the decision. Without one, the last layer's own activity is read."""
         flow, layers, readout = capture.flow, capture.layers, self.options.readout
         fires = {name for name, layer in layers.items() if _fires(layer, self.modules.get(name))}
-        each = list(map(results.described, range(len(returned))))
+        returned = [marks[-1].operand for marks in results]
+        each = list(map(reading.described, range(len(returned))))
         self.readouts = [d.readout if d else None for d in each]
         facts = {d: flow.fact(operand) for d, operand in zip(each, returned, strict=True) if d}
 
@@ -197,7 +200,7 @@ class Reader:
             """Whether a result is only to be passed in again: a recurrent current, or the last step of another."""
             loops: list[Any] = [flow.entries[position] for position in capture.feedback.loops]
             recurrent = any(flow.fact(call.results[0]).weight == facts[decision].weight for call in loops)
-            return recurrent or any(other.weights and results.is_last_step_of(decision, other) for other in facts)
+            return recurrent or any(other.weights and reading.is_last_step_of(decision, other) for other in facts)
 
         if facts:
             found = [d for d in facts if not (len(facts) > 1 and d.weights and is_handed_back(d))]
@@ -236,52 +239,44 @@ def _placed(samples: Samples, name: str, crossings: list[Crossing], steps: int) 
     marks, batch, options = [crossing.membrane for crossing in crossings], samples.batch, dict[Any, Series]()
     own = marks[0].operand.place.shape
     for place in places_in(own, batch):
-        shape, axis = place.unfolded(own, batch)
-        times = [other for other, size in enumerate(shape) if other != axis and size == steps > 1] + [0] * (axis == 1)
-        whole = len(marks) == 1 != steps and len(shape) > 2 and times
-        options[place] = series_at(marks, place, batch, times[0] if whole else None)
+        time, (shape, axis) = None, place.unfolded(own, batch)
+        if len(marks) == 1 and steps != 1 and len(shape) > 2:
+            usual = 0 if axis == 1 else None  # What comes before the samples is mostly time.
+            time = next((other for other, size in enumerate(shape) if other != axis and size == steps), usual)
+        options[place] = series_at(marks, place, batch, time)
     return options.get(samples.place_of(name, options, crossings))
 
 
 def _fires(layer: SpikingLayer, module: Any) -> bool:
     """Whether a layer is meant to fire. One that never resets, or has a threshold out of reach, only integrates."""
-    leaks_only = "LSTM" not in (kind_of(module) or "LSTM")  # An LSTM forgets by its gates, and needs no reset.
-    never_resets = leaks_only and int(getattr(module, "reset_mechanism_val", 0)) == 2
-    return not never_resets and bool(layer.thresholds[-1].min() < NOT_TO_BE_REACHED)
+    kind = kind_of(module)
+    if kind and "LSTM" not in kind and getattr(module, "reset_mechanism_val", None) == NO_RESET:
+        return False  # An LSTM forgets by its gates, and needs no reset.
+    return bool(threshold_of(layer.crossings[-1]).min() < NOT_TO_BE_REACHED)
 
 
-def weights_into(layers: Mapping[str, SpikingLayer], flow: Flow, modules: Modules) -> dict[str, list[str]]:
-    """For each layer, the names of the tensors in the last weights or norm on the way by which input first reaches it.
+def _weights_into(layer: SpikingLayer, flow: Flow, names: dict[int, str]) -> list[str]:
+    """The names of the tensors in the last weights or norm on the way by which input first reaches a layer.
 
-    So recurrent weights are not among them. `modules` are those that ran.
+    So recurrent weights are not among them. `names` has the name of each of the model's tensors, by its storage.
     """
-    names = {storage(values): name for name, values in tensors_of(modules) if "running_" not in name}
-    firsts = {next((c.position for c in layer.crossings if c.call.signals), 0): name for name, layer in layers.items()}
-    found: dict[str, list[str]] = {name: [] for name in layers}
-    leads_to: dict[int, set[str]] = defaultdict(set)
-    for position in range(max(firsts, default=-1), -1, -1):
-        call = flow.entries[position]
-        if not isinstance(call, Call) or not call.results:
-            continue
-        reached = {firsts[position]} if position in firsts else leads_to[call.results[0].key]
-        reached = {layer for layer in reached if not found[layer]}
-        for operand in call.signals if reached else ():
-            if flow.fact(operand).kind != SPIKES:  # What lies before spikes leads into their own layer.
-                leads_to[operand.key] |= reached
-        if reached and (call.name in WEIGHTED or "_norm" in call.name):
-            found |= dict.fromkeys(reached, _tensors_in(call, names))
-    return found
+    first = layer.crossings[layer.potentials.arrival]
+    on_the_way = {first.call.results[0].key}
+    for call in flow.entries[first.position :: -1]:
+        if type(call) is Call and call.results and call.results[0].key in on_the_way:
+            if call.name in WEIGHTED or "_norm" in call.name:
+                return _constants_of(call, names)
+            # What lies before spikes leads into their own layer.
+            on_the_way |= {operand.key for operand in call.signals if flow.fact(operand).kind != SPIKES}
+    return []
 
 
-def _tensors_in(call: Call, names: dict[int, str]) -> list[str]:
+def _constants_of(call: Call, names: dict[int, str]) -> list[str]:
     """The names of a call's constants. If one is computed, as a masked weight is, the module's weights stand for it."""
-    keys = {operand.key for operand in operands_in(call.args) if not operand.origins}
+    keys = [operand.key for operand in operands_in(call.args) if not operand.origins]
     found = [name for key, name in names.items() if key in keys]
     if keys and call.module and all(name.endswith("bias") for name in found):
-        return [name for name in names.values() if name.startswith(f"{call.module}.") and _is_weight(name)] + found
+        return [
+            name for name in names.values() if name.startswith(f"{call.module}.") and name.endswith(WEIGHTS)
+        ] + found
     return found
-
-
-def _is_weight(name: str) -> bool:
-    """Whether this is what torch calls a weight, also after pruning or a parametrization."""
-    return name.rpartition(".")[2] in ("weight", "weight_orig", "weight_g", "original", "original0")

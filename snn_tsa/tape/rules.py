@@ -453,8 +453,15 @@ def _attention(c: Context, call: Call) -> Form:
 @_rule("cat stack")
 def _joining(c: Context, call: Call) -> Form:
     parts, axis = [part for part in call.args[0] if part.place.numel()], call.argument(1, 0)
+
+    def to_reached_parts(g: Tensor) -> list[Tensor | None]:
+        """A search for connections mostly follows one step, and the others cost nothing then."""
+        rows = g.movedim(axis, 0)
+        reached = rows.reshape(len(rows), -1).any(1).tolist()
+        return [rows[number] if is_reached else None for number, is_reached in enumerate(reached)]
+
     if call.name == "stack":
-        return Mapping(parts, lambda g: g.unbind(axis))
+        return Mapping(parts, to_reached_parts if c.rule == REACH else lambda g: g.unbind(axis))
     sizes = [part.place.shape[axis] for part in parts]
     return Mapping(parts, lambda g: g.split(sizes, axis))
 
