@@ -24,6 +24,7 @@ from snn_tsa.tape.draws import Generators
 from snn_tsa.tape.entries import NOTHING, Mark, Operand
 from snn_tsa.tape.exits import Exits, differ
 from snn_tsa.tape.log import Overflow, Stopped, Tape
+from snn_tsa.tape.memory import refusing_what_cannot_fit
 from snn_tsa.values.arguments import time_first
 
 SEED_STRIDE = 1_000_003
@@ -116,7 +117,12 @@ class Driver:
         """A copy of the model to run on `samples`. Whatever its code raises becomes a `ModelFailed`."""
         seeding = seeded(self._seeds(samples)[0]) if self.draws_globally else nullcontext()
         try:
-            with self.sandbox.copy(len(samples), at_rest=at_rest) as copy, seeding, torch.no_grad():
+            with (
+                self.sandbox.copy(len(samples), at_rest=at_rest) as copy,
+                seeding,
+                torch.no_grad(),
+                refusing_what_cannot_fit(),
+            ):
                 yield copy
         except (SnnTsaError, MemoryError):
             raise

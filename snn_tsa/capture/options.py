@@ -104,11 +104,12 @@ def with_run_options(*, but: tuple[str, ...] = (), open_ended: bool = False) -> 
         @wraps(call)
         def checked(*args: Any, **given: Any) -> Any:
             from snn_tsa.capture.settings import exact_floats  # Only a call needs torch, and not its definition.
+            from snn_tsa.tape.memory import refusing_what_cannot_fit
 
             for name in given:
                 if name in but or not (open_ended or name in known):
                     raise InputError(f"Unknown option {name}=. This call takes {', '.join(known)}.")
-            with exact_floats():
+            with exact_floats(), refusing_what_cannot_fit():
                 return call(*args, **given)
 
         vars(checked)["__signature__"] = signature(call).replace(parameters=[*shown, rest] if open_ended else shown)

@@ -26,7 +26,7 @@ from snn_tsa.runs.network_run import NetworkRun
 from snn_tsa.runs.readout_function import FunctionReadout
 from snn_tsa.runs.run import Run, settled_steps
 from snn_tsa.runs.tape_run import TapeRun
-from snn_tsa.tape.log import Overflow
+from snn_tsa.tape.log import Overflow, without_collection
 from snn_tsa.values.arguments import as_array, indices, network_input, neuron_mask, whole_number
 from snn_tsa.values.network import Network
 from snn_tsa.values.network.graph import cells_per_step, check_network
@@ -168,6 +168,7 @@ class EngineRunner(Runner):
 class ModelRunner(Runner):
     """A torch module or a function with an input. Its first batch is run at once, and settles how the others are."""
 
+    @without_collection()
     def __init__(self, driver: Driver, batch_size: int | None, *, network: bool | None = None) -> None:
         """With `network` True, a Network must be proven on all steps, and with False none is looked for.
 

@@ -2,12 +2,18 @@
 
 import ctypes
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import psutil
 import torch
 
 from snn_tsa.errors import InputError
 
+NO_ROOM = (
+    "The run of the model does not fit in the memory of its device. Explain fewer steps or a smaller input, pass a "
+    "smaller batch_size, or free some memory."
+)
 LOOK_EVERY = 1 << 26
 """The cells that are logged between two looks at the memory."""
 ROOM_FOR_SLOPES = 16
@@ -17,10 +23,18 @@ ROOM_FOR_SLOPES = 16
 def require_room(device: torch.device, largest: int) -> None:
     """Refuse a run that could not go on and then be followed back. Its `largest` tensor has so many cells."""
     if free_bytes(device) < ROOM_FOR_SLOPES * largest + 4 * LOOK_EVERY:
-        raise InputError(
-            f"The run of the model does not fit in the memory of the device {str(device)!r}. Explain fewer steps or a "
-            "smaller input, pass a smaller batch_size, or free some memory."
-        )
+        raise InputError(NO_ROOM)
+
+
+@contextmanager
+def refusing_what_cannot_fit() -> Iterator[None]:
+    """Give the same advice where one tensor is too large, which no look at the memory can foresee."""
+    try:
+        yield
+    except RuntimeError as error:
+        if "can't allocate memory" in str(error) or "out of memory" in str(error):
+            raise InputError(NO_ROOM) from None
+        raise
 
 
 def free_bytes(device: torch.device) -> int:
