@@ -14,7 +14,7 @@ from torch import nn
 import snn_tsa
 from snn_tsa.engine import infer_membranes, resume, simulate
 from snn_tsa.engine.cells import Cells
-from tests.capture import test_any_neuron
+from tests.lowering import test_any_neuron
 from tests.zoo import made, random_model, spied
 
 
@@ -102,7 +102,6 @@ def test_a_second_process_does_not_compile_the_kernels_again():
     code = """
 import snn_tsa
 from snn_tsa.engine import adjoints, cells
-from tests.capture import test_any_neuron
 from tests.zoo import made
 snn_tsa.explain(*made("analog")[:2], method="path-s")
 print([(len(k.stats.cache_hits), len(k.stats.cache_misses)) for k in (cells._replay, adjoints.retreat)])

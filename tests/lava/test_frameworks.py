@@ -8,7 +8,7 @@ from torch import nn
 
 import snn_tsa
 from snn_tsa import UnsupportedModelError
-from tests.capture.test_any_neuron import made
+from tests.lowering.test_any_neuron import made
 from tests.runs.test_module_runs import assert_close
 
 
