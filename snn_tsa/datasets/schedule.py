@@ -59,6 +59,7 @@ class Part(NamedTuple):
     samples: list[Sample]
 
     def explain(self) -> Explained:
+        """The samples' Explanation, what the file keeps beside it, and what the checks noted."""
         last = self.start + len(self.samples) - 1
         name = f"sample {last}" if last == self.start else f"samples {self.start} to {last}"
         with prefixed(f"Explaining {name} failed."):

@@ -15,7 +15,7 @@ from snn_tsa.capture.options import RunArguments, run_options, with_run_options
 from snn_tsa.datasets.samples import as_one_input, is_dataset
 from snn_tsa.errors import InputError, warn
 from snn_tsa.evaluation.batch import Batch, Explainer, Settings
-from snn_tsa.evaluation.explainers import explainers_of, usual_methods
+from snn_tsa.evaluation.explainers import explainers_of, random_maps, usual_methods
 from snn_tsa.evaluation.measures import MEASURES, Measure
 from snn_tsa.evaluation.report import Report
 from snn_tsa.progress import progress_bar
@@ -119,7 +119,7 @@ def _report(
     with progress_bar(count * len(explainers) * len(measures), None, progress, doing="Evaluating") as bar:
         settings.pulse = lambda: bar.update(0)
         for samples, run in runs:
-            batch = Batch(settings, samples, run, run, explainers["random"])
+            batch = Batch(settings, samples, run, run, random_maps)
             checks.note(run, batch.labels, settings.runner.rule_is_known)
             outputs.append(run.scores)
             if run.objective.decides:

@@ -72,6 +72,7 @@ def _our_method(name: str, method: Any) -> Explainer:
 
 
 def _our_maps(name: str, options: dict[str, Any], batch: Batch) -> np.ndarray:
+    """The maps by our method `name`. Its own `options` go before the evaluation's `perturb`."""
     settings, run = batch.settings, batch.run
     options = options | {"layer": settings.layer} if settings.layer else options.copy()
     if layer := options.get("layer"):

@@ -30,6 +30,7 @@ LETTERS = "DBCA"
 
 
 def synthetic_figures(task: Task, networks: dict[str, Network]) -> Iterator[tuple[str, Figure]]:
+    """Figures 2 and 4, each with its file's name."""
     names = [f"{letter}: {name}" for letter, name in zip(LETTERS, task.classes, strict=True)]
     yield "figure2", _stretch(task, range(4000), [1, 2], names, "Figure 2. The synthetic task")
 
@@ -42,7 +43,7 @@ def synthetic_figures(task: Task, networks: dict[str, Network]) -> Iterator[tupl
 
 
 def adl_figures(task: Task, networks: dict[str, Network]) -> Iterator[tuple[str, Figure]]:
-    """`task` is house A."""
+    """Figures 3 and 5 to 7, each with its file's name. `task` is house A."""
     basin, seat = (task.spikes[:, task.channels.index(name)] for name in ("Basin", "Seat"))
     sits = np.flatnonzero(np.diff(seat.astype(int)) > 0)
     middle = next(step for step in sits if basin[step - 30 : step].any())
@@ -75,6 +76,7 @@ def deletion_curves(reports: dict[str, Report]) -> Figure:
 
 
 def _explained(network: Network, task: Task, end: int, **options: Any) -> Explanation:
+    """The Explanation of the window of the test split that ends before step `end`."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SnnTsaWarning)  # That TSA is weak with hidden layers is what Figure 7 shows.
         return explain(network, task.spikes[task.test][end - LENGTH : end, None], **options)
@@ -88,6 +90,7 @@ def _number_peaks(ax: Axes, values: np.ndarray) -> None:
 
 
 def _last_seconds(task: Task, end: int) -> dict[str, Any]:
+    """The options of a plot that shows a window's last 40 steps in clock time."""
     assert task.start is not None
     return {"steps": (-40, None), "start": task.start + timedelta(seconds=task.test.start + end - LENGTH)}
 

@@ -32,13 +32,14 @@ def network_of(run: Run) -> Any:
 
 
 def first_run(runner: Runner) -> Run:
+    """The Run of the first batch."""
     return runner.run(runner.batches[0])
 
 
 def retraced(runner: Any, steps: int, network: bool | None = True) -> Run:
     """The model of `runner` on a few of its samples, which are cut or repeated to so many `steps`."""
     x, axis, options = runner.x, runner.time_axis, runner.options
-    if runner.layout.batching == "any" and not options.forward_kwargs:
+    if runner.layout.batching != "whole" and not options.forward_kwargs:
         x = x[:, :COPIES] if axis == 0 else x[:COPIES]
     if axis is not None:
         x = x.take(range(steps), axis, mode="wrap")
@@ -86,6 +87,7 @@ def traced(runner: Runner) -> Run:
 
 def _for_longer_input(runner: ModelRunner, run: Run) -> Run:
     """`run`, or the same on the Network of a longer input if only that shows all connections."""
+    # The tape of a wide model has room for few steps.
     affordable = TAPE_CELLS // (COPIES * runner.reader.cells) - run.steps
     further = max(min(FURTHER_STEPS, affordable), run.steps // 8 + 1)
     network, steps = network_of(run), run.steps + further

@@ -68,6 +68,7 @@ class WindowSampler:
         self.cumulative = np.cumsum(chance)
 
     def draw(self, size: int, random: np.random.Generator) -> Examples:
+        """A batch of `size` windows."""
         middles = np.searchsorted(self.cumulative, random.random(size) * self.cumulative[-1], "right")
         index = np.add.outer(np.arange(-self.lead, self.scored) - self.scored // 2, middles)
         scored = index[self.lead :]

@@ -79,10 +79,12 @@ class Trainer(ABC):
         """How good an entry of the `history` is."""
 
     def values(self, parameters: Values) -> Values:
+        """The model's weights and decays for these `parameters`."""
         return parameters
 
     @torch.enable_grad()
     def run_epoch(self, validation: Split, random: np.random.Generator) -> None:
+        """Train for one epoch, add it to the `history`, and keep its values if it is the best so far."""
         states: list[Tensor] = []
         seen = []
         for x, labels, weights in self.batches(random):
