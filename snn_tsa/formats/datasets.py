@@ -11,7 +11,6 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
 from math import prod
-from os import PathLike
 from os.path import realpath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -20,7 +19,8 @@ import h5py
 import numpy as np
 
 from snn_tsa.errors import InputError, check_cells, warn
-from snn_tsa.formats.hdf5 import header_text, read_value, reading, write_value, writing
+from snn_tsa.files import FileName
+from snn_tsa.formats.hdf5 import kind_of, opened, read_value, write_value, writing
 from snn_tsa.values.arguments import checked_labels
 from snn_tsa.values.explanation import Explanation, arrays_of, chosen_samples, objective_of, zeros_like
 from snn_tsa.values.objectives import accuracy_text
@@ -77,10 +77,10 @@ class Parts:
                 self._add(file)
 
     def _add(self, path: Path) -> None:
-        with reading(path) as file:
-            if (kind := header_text(file, "kind")) != KIND:
+        with opened(path) as file:
+            if (kind := kind_of(file)) != KIND:
                 raise InputError(f"{path} holds a saved {kind}, not an explained dataset. Choose another name.")
-            provenance = json.loads(header_text(file, "options"))
+            provenance = json.loads(file.attrs["options"])
             if self.count and provenance != self.provenance:
                 raise InputError(f"{path.parent} holds parts of different runs. Delete it, and start again.")
             starts = sorted(map(int, file["parts"]))
@@ -91,7 +91,7 @@ class Parts:
     def each(self, read: Callable[[h5py.Group], Any], starts: Sequence[int] = ()) -> Iterator[Any]:
         """What `read` gives for the group of each part, or of those that begin at `starts`."""
         for (path, stamp), neighbours in groupby(starts or self.files, self.files.__getitem__):
-            with reading(path) as file:
+            with opened(path) as file:
                 if _stamp(path) != stamp:
                     raise InputError(f"{path} was replaced after it was loaded. Load it again.")
                 for start in neighbours:
@@ -140,10 +140,9 @@ class ExplainedDataset:
         self._parts = parts = Parts(path.absolute())
         if not parts.count:
             raise InputError(f"Cannot read {path}: explain_dataset has not finished any sample of it.")
-        self._total = parts.provenance["samples"]
-        if parts.count < self._total:
+        if parts.count < (total := parts.provenance["samples"]):
             warn(
-                f"{path} is unfinished: it holds {parts.count:,} of {self._total:,} samples. "
+                f"{path} is unfinished: it holds {parts.count:,} of {total:,} samples. "
                 "Call explain_dataset again to go on."
             )
         self._starts = np.array(list(parts.files))
@@ -247,17 +246,14 @@ class ExplainedDataset:
 
         return plot_dataset(self, **options)
 
-    def save(self, path: str | PathLike[str], **options: Any) -> None:
+    def save(self, path: FileName, **options: Any) -> None:
         """Write a page to share, under a `.html` name. See `snn_tsa.plots.explanation_page` for its options."""
         from snn_tsa.saving import save
 
         save(self, path, **options)
 
     def __repr__(self) -> str:
-        count = f"{len(self):,}"
-        if len(self) < self._total:
-            count += f" of {self._total:,}"
-        text = f"ExplainedDataset of {count} samples, by {self.method}, readout {self.readout!r}"
+        text = f"ExplainedDataset of {len(self):,} samples, by {self.method}, readout {self.readout!r}"
         if self._true_labels is None:
             return text
         return f"{text}\n  {accuracy_text(self.prediction, self._true_labels, self.scores)}"

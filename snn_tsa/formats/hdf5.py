@@ -40,13 +40,8 @@ TYPES: dict[str, Any] = dict(getmembers(operations, is_dataclass)) | {
 CHUNK = 65_536
 """The values that are compressed together."""
 
-NOT_HDF5 = {
-    **dict.fromkeys((".png", ".pdf", ".svg", ".jpg", ".jpeg"), "For a picture, use .plot().savefig(path)."),
-    **dict.fromkeys((".csv", ".tsv", ".xlsx", ".json"), "For a table, use an Explanation's .to_frame()."),
-    **dict.fromkeys((".html", ".htm"), "Only an Explanation or an explained dataset can be saved as a page."),
-    ".nir": "Only a Network can be saved as NIR.",
-}
-"""Endings that promise another format, and what to do instead."""
+NOT_HDF5 = (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".csv", ".tsv", ".xlsx", ".json", ".html", ".htm", ".nir")
+"""Endings that promise another format."""
 
 
 @contextmanager
@@ -76,43 +71,24 @@ def _versions() -> str:
 
 
 @contextmanager
-def opened(path: Path, what: str) -> Iterator[h5py.File]:
+def opened(path: Path, what: str = "a file that snn_tsa saved") -> Iterator[h5py.File]:
     """Any HDF5 file, open for reading. If the block fails on its content, an InputError says that it is not `what`."""
     try:
         with h5py.File(path) as file:
             yield file
     except (SnnTsaError, MemoryError):
         raise
-    except BlockingIOError:
-        raise InputError(f"Cannot read {path}: another program has it open for writing.") from None
-    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+    except (FileNotFoundError, IsADirectoryError, PermissionError, BlockingIOError) as error:
         raise InputError(f"Cannot read {path}: {reason_of(error)}.") from None
     except Exception as error:  # Damage can show as any error, in h5py and in the constructors that get its data.
-        if not h5py.is_hdf5(path):
-            raise InputError(f"{path} is not {what}: it is not HDF5, or it is empty or cut off.") from None
-        raise InputError(
-            f"{path} is cut off or damaged, or it is not {what}. Copy or save it again. "
-            f"({type(error).__name__}: {error})"
-        ) from error
+        raise InputError(f"{path} is cut off or damaged, or it is not {what}. ({error!r})") from error
 
 
-@contextmanager
-def reading(path: Path) -> Iterator[h5py.File]:
-    """One of our own files, open for reading, in a version of the format that this release knows."""
-    with opened(path, "a file that snn_tsa saved") as file:
-        if "format" not in file.attrs or header_text(file, "format") != "snn_tsa":
-            raise InputError(f"{path} is an HDF5 file, but not one that snn_tsa saved.")
-        if (version := file.attrs["format_version"]) > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {version}, from a newer snn_tsa. This one reads up to version "
-                f"{FORMAT_VERSION}. Upgrade snn_tsa to open it."
-            )
-        yield file
-
-
-def header_text(file: h5py.File, name: str) -> str:
-    """The header's "format", "kind", "versions" or "options". The last two are JSON."""
-    return np.bytes_(file.attrs[name]).decode()
+def kind_of(file: h5py.File) -> str:
+    """The class of the value in one of our files, once it is known that this release can read the file."""
+    if file.attrs["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{file.filename} is from a newer snn_tsa. Upgrade snn_tsa to open it.")
+    return np.bytes_(file.attrs["kind"]).decode()
 
 
 def write_value(group: h5py.Group, value: Any) -> None:
@@ -179,36 +155,28 @@ def _write_array(group: h5py.Group, name: str, array: np.ndarray) -> None:
 
 def read_value(group: h5py.Group) -> Any:
     """The value that `write_value` wrote."""
+    cells = 0
 
-    def cells(node: Any) -> int:
-        """The size of all arrays under `node`. Listing a damaged group instead can crash HDF5 before version 2."""
-        match node:
-            case {"type": "array", "dataset": str(name)}:
-                return group[name].size
-            case dict():
-                return sum(map(cells, node.values()))
-            case list():
-                return sum(map(cells, node))
-        return 0
+    def read(name: str) -> np.ndarray:
+        """A dataset, unless it would take all that were read beyond the limit on cells."""
+        nonlocal cells
+        dataset = group[name]
+        cells += dataset.size
+        check_cells(cells, f"Loading {group.file.filename}")
+        return dataset[()]
 
     def built(node: Any) -> Any:
         match node:
             case list():
                 return list(map(built, node))
             case {"type": "array", "dataset": name, "shape": shape}:
-                return group[name][()].reshape(shape)
+                return read(name).reshape(shape)
             case {"type": "tuple", "items": items}:
                 return tuple(built(items))
             case {"type": "dict", "items": parts}:
                 return {key: built(part) for key, part in parts.items()}
-            case {"type": name, "fields": parts} if name in TYPES:
+            case {"type": name, "fields": parts}:
                 return TYPES[name](**{key: built(part) for key, part in parts.items()})
-            case {"type": name}:
-                raise InputError(f"{path} holds a {name!r}, from a newer snn_tsa. Upgrade snn_tsa to open it.")
         return node
 
-    path = group.file.filename
-    check_cells(group["structure"].size, f"Loading {path}")
-    structure = json.loads(group["structure"][()].tobytes())
-    check_cells(cells(structure), f"Loading {path}")
-    return built(structure)
+    return built(json.loads(read("structure").tobytes()))

@@ -1,14 +1,14 @@
 """`load`, which opens any file that we can read a value from."""
 
 from collections.abc import Sequence
-from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from snn_tsa.errors import InputError
-from snn_tsa.files import as_path
-from snn_tsa.formats.datasets import ExplainedDataset, parts_folder
-from snn_tsa.formats.hdf5 import TYPES, header_text, read_value, reading
-from snn_tsa.formats.netx import is_netx, read_netx
+from snn_tsa.files import FileName, as_path
+from snn_tsa.formats.datasets import KIND, ExplainedDataset, parts_folder
+from snn_tsa.formats.hdf5 import kind_of, opened, read_value
+from snn_tsa.formats.netx import read_netx
 from snn_tsa.formats.nir_reading import read_nir
 from snn_tsa.values.network import Network
 from snn_tsa.values.network.graph import check_network
@@ -16,7 +16,7 @@ from snn_tsa.values.recording import Recording, check_recording
 
 
 def load(
-    path: str | PathLike[str],
+    path: FileName,
     *,
     dt: float | None = None,
     reset: str | None = None,
@@ -40,30 +40,28 @@ def load(
             With it, a dense network takes images too.
     """
     path = as_path(path)
-    netx = is_netx(path)
-    if input_shape is not None and not netx:
-        raise InputError(f"input_shape= is only for a netx file, not for {path}.")
     if path.suffix.lower() == ".nir":
+        _refuse(path, input_shape=input_shape)
         return read_nir(path, dt, reset, reset_delay, exporter)
-    for name, value in {"dt": dt, "reset": reset, "reset_delay": reset_delay, "exporter": exporter}.items():
-        if value is not None:
-            raise InputError(f"{name}= is only for a .nir graph, not for {path}.")
-    if netx:
-        return read_netx(path, input_shape)
+    _refuse(path, dt=dt, reset=reset, reset_delay=reset_delay, exporter=exporter)
     if not path.exists() and parts_folder(path).is_dir():
         return ExplainedDataset(path)
-    with reading(path) as file:
-        kind = header_text(file, "kind")
-        if kind == "ExplainedDataset":
+    with opened(path, "a netx file or one that snn_tsa saved") as file:
+        if "layer" in file:
+            return read_netx(file, input_shape)
+        _refuse(path, input_shape=input_shape)
+        if kind_of(file) == KIND:
             return ExplainedDataset(path)
-        if kind not in TYPES:
-            raise InputError(f"{path} holds a {kind!r}, from a newer snn_tsa. Upgrade snn_tsa to open it.")
         loaded = read_value(file)
-        try:
-            if isinstance(loaded, Network):
-                check_network(loaded)
-            elif isinstance(loaded, Recording):
-                check_recording(loaded)
-        except InputError as error:
-            raise InputError(f"{path} is damaged or was edited. {error}") from None
-    return loaded
+        if isinstance(loaded, Network):
+            check_network(loaded)
+        elif isinstance(loaded, Recording):
+            check_recording(loaded)
+        return loaded
+
+
+def _refuse(path: Path, **options: Any) -> None:
+    """Refuse those of the `options` that were given, since they are for another kind of file."""
+    for name, value in options.items():
+        if value is not None:
+            raise InputError(f"{name}= is for another kind of file than {path}. Leave it out.")

@@ -8,15 +8,12 @@ With the numbers as they are stored, and without the rounding of fixed point, a 
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from math import prod
-from pathlib import Path
 
 import h5py
 import numpy as np
 
-from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError, check_cells
-from snn_tsa.formats.hdf5 import opened
+from snn_tsa.errors import InputError, UnsupportedModelError, check_cells
 from snn_tsa.values.network import INPUT, Connection, Layer, Network, Neuron, State
 from snn_tsa.values.network.graph import check_network
 from snn_tsa.values.network.neurons import NEVER
@@ -29,7 +26,6 @@ from snn_tsa.values.network.operations import (
     Reshape,
     Scale,
     Shape,
-    are_sizes,
     by_channel,
 )
 
@@ -43,44 +39,28 @@ PLAIN_SETTINGS = {"gradedSpike": 0, "refDelay": 1, "wgtExp": 0, "weight_exp": 0}
 """Settings of a neuron that lava-dl's reader ignores. With other values it does not run the network as trained."""
 
 
-def is_netx(path: Path) -> bool:
-    """Whether a file holds netx layers, or is named as if it did and is not one that we saved."""
-    named = path.suffix.lower() == ".net" and path.is_file()
-    with suppress(OSError, RuntimeError, KeyError), h5py.File(path) as file:
-        return "format" not in file.attrs and (named or "layer" in file)
-    return named
-
-
-def read_netx(path: Path, input_shape: Sequence[int] | None = None) -> Network:
-    """The Network in a netx file. `input_shape` is needed if the file starts with a convolution."""
-    if input_shape is not None and not (isinstance(input_shape, tuple | list) and are_sizes(tuple(input_shape))):
-        raise InputError(f"input_shape= must be sizes such as (2, 34, 34), not {input_shape!r}.")
-    with opened(path, "a whole netx file") as file:
-        try:
-            network = _network([file[f"layer/{number}"] for number in range(len(file["layer"]))], input_shape)
-            check_network(network)
-        except SnnTsaError as error:
-            raise type(error)(f"{path}: {error}") from None
-    return network
-
-
-def _network(groups: list[h5py.Group], given_shape: Sequence[int] | None) -> Network:
-    """The chain of the layers in `groups`."""
-    kinds = {number: _checked_type(group) for number, group in enumerate(groups) if _type(group) != "flatten"}
-    input_shape = tuple(given_shape or _input_shape(groups[min(kinds)]))
+def read_netx(file: h5py.File, given_shape: Sequence[int] | None) -> Network:
+    """The Network in an open netx file. The shape of the input must be given if the file starts with a convolution."""
+    if not isinstance(given_shape, tuple | list | None):
+        raise InputError(f"input_shape= must be sizes such as (2, 34, 34), not {given_shape!r}.")
+    groups = []
+    for number in range(len(file["layer"])):
+        group = file[f"layer/{number}"]
+        if (kind := _checked_type(group, "input", "flatten", "dense", "conv")) != "flatten":
+            groups.append((number, kind, group))
+    input_shape = tuple(given_shape or _input_shape(*groups[0][1:]))
     layers, states, connections = {}, {}, []
     source, before, neuron, fires = INPUT, input_shape, None, True
-    for number, kind in kinds.items():
-        group, name = groups[number], f"{kind}{number}"
+    for number, kind, group in groups:
         if kind == "input" and "neuron" not in group:
             continue
         if not fires:
             raise UnsupportedModelError(f"Layer {source!r} never fires, so it can only be the last.")
-        shape = _sizes(group, "shape")
+        name, shape = f"{kind}{number}", _sizes(group, "shape")
         if kind == "dense":
             shape = (prod(shape),)
         neuron = _neuron(group["neuron"], shape) if "neuron" in group else None
-        first, *others = (Connection(source, name, *route) for route in _routes(group, before, shape))
+        first, *others = (Connection(source, name, *route) for route in _routes(kind, group, before, shape))
         if "bias" in group:
             bias = _for_neurons(group, "bias", shape)
             if kind != "input" and neuron and neuron.alpha.any():
@@ -93,47 +73,44 @@ def _network(groups: list[h5py.Group], given_shape: Sequence[int] | None) -> Net
         connections += [first, *others]
         source, before, fires = name, shape, layers[name].has_spikes
     readout = "membrane" if neuron and not fires else "count"
-    return Network(input_shape, layers, tuple(connections), readout, initial_state=states)
+    network = Network(input_shape, layers, tuple(connections), readout, initial_state=states)
+    check_network(network)
+    return network
 
 
-def _input_shape(first: h5py.Group) -> Shape:
+def _input_shape(kind: str, first: h5py.Group) -> Shape:
     """The shape that the `first` layer takes."""
-    if _type(first) == "conv":
+    if kind == "conv":
         raise InputError(
             "The file starts with a convolution, and does not record the size of its input. Pass input_shape= with "
             "its channels, height and width."
         )
     shape = _sizes(first, "shape")
-    return (first["weight"].size // prod(shape),) if _type(first) == "dense" else shape
+    return (first["weight"].size // prod(shape),) if kind == "dense" else shape
 
 
-def _checked_type(group: h5py.Group) -> str:
-    """The type of a layer, once it is known that we can read it and its neurons."""
-    kind, where = _type(group), f"Layer {Path(group.name).name}"
-    if kind not in ("input", "dense", "conv"):
-        raise UnsupportedModelError(f"{where} has the type {kind!r}. Only input, flatten, dense and conv are read.")
-    if neuron := group.get("neuron"):
-        if _type(neuron) not in ("CUBA", "LOIHI"):
-            raise UnsupportedModelError(
-                f"{where} has neurons of the type {_type(neuron)!r}. Only CUBA and LOIHI are read."
-            )
-        for setting, plain in PLAIN_SETTINGS.items():
-            if np.any(_numbers(neuron, setting, plain) != plain):
-                raise UnsupportedModelError(f"{where} has neurons whose {setting} is not {plain}. Those are not read.")
+def _checked_type(group: h5py.Group, *known: str) -> str:
+    """The type of a layer or of its neurons, which must be one of the `known`."""
+    kind = np.ravel(group["type"].asstr()[()]).item(0)
+    if kind not in known:
+        raise UnsupportedModelError(f"{group.name} has the type {kind!r}. Only {known} are read.")
     return kind
 
 
 def _neuron(group: h5py.Group, shape: Shape) -> Neuron:
     """The rule of a layer's neurons."""
+    _checked_type(group, "CUBA", "LOIHI")
+    for setting, plain in PLAIN_SETTINGS.items():
+        if np.any(_numbers(group, setting, plain) != plain):
+            raise UnsupportedModelError(f"{group.name}/{setting} is not {plain}. Such neurons are not read.")
     alpha, beta = (np.asarray(1 - _for_neurons(group, key, shape) / FULL_DECAY) for key in ("iDecay", "vDecay"))
     threshold = _for_neurons(group, "vThMant", shape)
     threshold[threshold >= OUT_OF_REACH] = NEVER
     return Neuron("CUBA", beta, threshold, alpha, reset="zero-old")
 
 
-def _routes(group: h5py.Group, before: Shape, shape: Shape) -> Iterator[tuple[tuple[Operation, ...], int]]:
+def _routes(kind: str, group: h5py.Group, before: Shape, shape: Shape) -> Iterator[tuple[tuple[Operation, ...], int]]:
     """The operations that lead from the shape `before` over the synapses of each delay, with that delay."""
-    kind = _type(group)
     if kind == "input":
         yield (Scale(_for_neurons(group, "weight", shape, INPUT_WEIGHT)),), 0
         return
@@ -157,11 +134,7 @@ def _delays(group: h5py.Group, shape: Shape) -> np.ndarray:
     delays = _numbers(group, "delay", 0).astype(int)
     if delays.min() < 0 or delays.max() > LONGEST_DELAY:
         raise InputError(f"{group.name}/delay is outside Loihi's range of 0 to {LONGEST_DELAY} steps.")
-    if delays.shape == shape[:1]:
-        return by_channel(delays, len(shape))
-    if delays.size > 1 and (len(shape) > 2 or delays.shape not in (shape, shape[1:])):
-        raise InputError(f"{group.name}/delay has the shape {delays.shape}, but the weights have {shape}.")
-    return delays
+    return by_channel(delays, len(shape)) if delays.shape == shape[:1] or len(shape) > 2 else delays
 
 
 def _for_neurons(group: h5py.Group, key: str, shape: Shape, default: int | None = None) -> np.ndarray:
@@ -186,7 +159,3 @@ def _sizes(group: h5py.Group, key: str, axes: int = 1) -> Shape:
     """A dataset as whole numbers. A single one stands for so many `axes`."""
     sizes = tuple(map(int, _numbers(group, key).flat))
     return sizes * axes if len(sizes) == 1 else sizes
-
-
-def _type(group: h5py.Group) -> str:
-    return np.ravel(group["type"].asstr()[()]).item(0)

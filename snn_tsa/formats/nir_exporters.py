@@ -20,7 +20,6 @@ import numpy as np
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.formats.nir_graph import LEAST_LEAK, USUAL_DT, Graph, ends, kind, library
 
-OWN_MODEL = "Explain the model itself, with snn_tsa.explain(model, x)"
 ANOTHER_STEP = 'Give the real step when you read the input. To use another anyway, pass exporter="nir".'
 GAINS = {"tau": "r", "tau_mem": "r", "tau_syn": "w_in"}
 """Each time constant, and the gain that goes with it."""
@@ -61,15 +60,12 @@ def _exporter_of(graph: Graph, batched: bool) -> str:
     tools = _tools_that_fit(graph, batched) if graph.neurons else {}
     if len(tools) <= 1 and all(tools.values()):
         return next(iter(tools), "nir").lower()
-    error: type[Exception] = InputError
-    question = f"This graph may be an export from {' or '.join(tools)}, which does not follow NIR's equations."
-    for tool in tools:
-        if tool.lower() in RESTATE:
-            question += f' If it is from {tool}, pass exporter="{tool.lower()}".'
-        else:
-            question += f" Neurons of {tool} fire several spikes at once, which no file records. {OWN_MODEL}."
-            error = UnsupportedModelError
-    raise error(f'{question} If it was made to follow those equations, pass exporter="nir".')
+    raise UnsupportedModelError(
+        f"This graph may be an export from {' or '.join(tools)}, which does not follow NIR's equations. Pass the tool "
+        'that wrote it: exporter="norse", exporter="spikingjelly" or exporter="spyx". Neurons of Sinabs and Rockpool '
+        "fire several spikes at once, which no file records, so explain such a model itself, with "
+        'snn_tsa.explain(model, x). If the graph was made to follow the equations, pass exporter="nir".'
+    )
 
 
 def _tools_that_fit(graph: Graph, batched: bool) -> dict[str, bool]:
@@ -144,10 +140,8 @@ def _step_of(graph: Graph, exporter: str) -> float:
 
 
 def _from_snntorch(graph: Graph) -> None:
-    """Ask for the settings that snnTorch leaves out, where they change the spikes."""
-    delay_matters = graph.reset == "subtract" or "CubaLIF" in graph.kinds
-    delay_matters |= any(name.endswith(".w_rec") for name in graph.nodes)
-    if not graph.is_old and (graph.reset is None or (delay_matters and graph.reset_delay is None)):
+    """Ask for the settings that snnTorch leaves out."""
+    if not graph.is_old and None in (graph.reset, graph.reset_delay):
         raise InputError(
             "snnTorch's export does not record how its neurons reset. Pass their reset_mechanism as reset=, and their "
             'reset_delay=. Unless the model set them, they are reset="subtract" and reset_delay=True. If its layers '
@@ -160,7 +154,7 @@ def _from_snntorch(graph: Graph) -> None:
 def _from_norse(graph: Graph) -> None:
     """Norse's currents and its IF neurons add their whole input."""
     if graph.reset == "subtract":
-        raise UnsupportedModelError(f"No Network resets by subtraction as Norse does. {OWN_MODEL}.")
+        raise UnsupportedModelError("No Network resets by subtraction as Norse does. Use snn_tsa.explain(model, x).")
     for node, tau in _constants(graph):
         if "input" in graph.nodes:  # Norse 1.1 multiplies by dt.
             vars(node)[tau] = np.divide(getattr(node, tau), graph.dt, dtype=float)

@@ -78,7 +78,7 @@ def kind(node: Any) -> str:
 @contextmanager
 def opened_nir(path: Path, what: str) -> Iterator[h5py.File]:
     """A file that nir wrote, open for reading, once its size is known to be sane."""
-    with opened(path, f"{what} that nir {library().version} can read") as file:
+    with opened(path, what) as file:
         sizes: list[int] = []
         file.visititems(lambda _, item: sizes.append(getattr(item, "size", 0)))
         check_cells(sum(sizes), f"Loading {path}")
@@ -112,23 +112,21 @@ def _flattened(graph: dict[str, Any], prefix: str) -> tuple[dict[str, Any], Edge
             nodes[name] = library().dict2NIRNode(node)
             continue
         inner_nodes, inner_edges = _flattened(node, f"{name}.")
-        first, last = ends(inner_nodes, f"The subgraph {name!r}")
+        first, last = ends(inner_nodes)
         nodes |= inner_nodes
         edges = [(last if a == name else a, first if b == name else b) for a, b in edges] + inner_edges
         for port in (first, last):
             through = [(a, d) for a, b in edges for c, d in edges if b == port == c]
             edges = [edge for edge in edges if port not in edge] + through
             del nodes[port]
-    if unknown := set().union(*edges).difference(nodes):
-        raise InputError(f"An edge names the node {min(unknown)!r}, which the graph lacks.")
     return nodes, edges
 
 
-def ends(nodes: dict[str, Any], what: str = "The graph") -> list[str]:
+def ends(nodes: dict[str, Any]) -> list[str]:
     """The names of the Input and the Output."""
     inputs, outputs = ([name for name in nodes if kind(nodes[name]) == end] for end in ("Input", "Output"))
     if not len(inputs) == len(outputs) == 1:
-        raise UnsupportedModelError(f"{what} must have one Input and one Output node, but has {inputs} and {outputs}.")
+        raise UnsupportedModelError(f"A graph must have one Input and one Output, but has {inputs} and {outputs}.")
     return inputs + outputs
 
 

@@ -47,10 +47,8 @@ from snn_tsa.values.network.operations import (
     Reshape,
     Scale,
     Shape,
-    broadcasts,
     by_channel,
 )
-from snn_tsa.values.readouts import default_readout
 
 RESETTING = ("LIF", "CubaLIF", "IF")
 SPIKING = (*RESETTING, "Threshold")
@@ -62,13 +60,10 @@ def read_nir(
     path: Path, dt: float | None, reset: str | None, reset_delay: bool | None, exporter: str | None
 ) -> Network:
     """The graph in a file as a Network. `load` describes the options."""
-    for name, value, allowed in (
-        ("reset", reset, ("zero", "subtract")),
-        ("reset_delay", reset_delay, (True, False)),
-        ("exporter", exporter, ("nir", *RESTATE)),
-    ):
-        if value not in (None, *allowed):
-            raise InputError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}.")
+    if reset not in (None, "zero", "subtract") or reset_delay not in (None, True, False):
+        raise InputError("reset must be 'zero' or 'subtract', and reset_delay True or False.")
+    if exporter not in (None, "nir", *RESTATE):
+        raise InputError(f"exporter must be 'nir' or one of {list(RESTATE)}, not {exporter!r}.")
     with opened_nir(path, "a NIR graph") as file:
         graph = read_graph(file, dt, reset, reset_delay)
         notes = json.loads(graph.metadata.get(NOTES, "{}"))
@@ -117,9 +112,8 @@ def _reset_text(graph: Graph) -> str | None:
     """The reset that the graph's neurons were given, in words."""
     if graph.kinds.isdisjoint(RESETTING):
         return None
-    if graph.reset_delay:
-        return f"{graph.reset or 'zero'!r}, delayed by a step"
-    return repr(graph.reset) if graph.reset else "'zero' (NIR's own, as the file records no other; see reset=)"
+    text = repr(graph.reset) if graph.reset else "'zero' (NIR's own, as the file records no other; see reset=)"
+    return f"{text}, delayed by a step" if graph.reset_delay else text
 
 
 def _network(graph: Graph, dtype: str) -> Network:
@@ -137,7 +131,7 @@ def _network(graph: Graph, dtype: str) -> Network:
     if any(source == last or target == first for source, target in edges):
         raise InputError("An edge leads into the graph's Input node, or out of its Output node.")
 
-    input_shape = _checked_shape(first, tuple(map(int, nodes[first].input_type["input"])))
+    input_shape = tuple(map(int, nodes[first].input_type["input"]))
     layers, states, leaks, connections = {}, {}, {}, []
     leaving = {first: (Connection(INPUT, ""), input_shape)}  # For each node, a connection that has no target yet.
     for name in order[1:]:
@@ -162,11 +156,10 @@ def _network(graph: Graph, dtype: str) -> Network:
         for operation in _operations_of(name, node, shape, dtype):
             if not operation.takes(shape):
                 raise InputError(f"Node {name!r} ({kind(node)}) does not fit its input, of the shape {shape}.")
-            route = route.then(operation)
-            shape = _checked_shape(name, operation.shape_after(shape))
+            route, shape = route.then(operation), operation.shape_after(shape)
         leaving[name] = route, shape
     if not states:
-        raise UnsupportedModelError(f"The graph has no spiking layer: no node is one of {', '.join(NEURONS)}.")
+        raise UnsupportedModelError("The graph has no spiking layer, and no integrator.")
 
     for source, target in edges:
         if target in layers:
@@ -175,12 +168,12 @@ def _network(graph: Graph, dtype: str) -> Network:
     output = leaving[last][0].source
     _delay_loops(connections, output)
     names = [name for stage in stages(layers, connections) for name in stage if name != output]
+    readout = "membrane" if output in states else "mean"
     return Network(
         input_shape,
         {name: _with_reset(layers[name], graph, (name, name) in edges_of(connections)) for name in [*names, output]},
         tuple(connections),
-        # A spiking node puts out its spikes, however high its threshold.
-        "count" if kind(nodes[output]) in SPIKING else default_readout(layers[output]).name,
+        "count" if kind(nodes[output]) in SPIKING else readout,
         initial_state={name: state for name, state in states.items() if not state.at_rest},
         dtype=dtype,
     )
@@ -265,8 +258,7 @@ def _delay_of(name: str, node: Any, dt: float) -> int:
     whole = round(steps.max())
     if np.any(abs(steps - whole) > 1e-3) or not 0 <= whole <= LONGEST_DELAY:
         raise UnsupportedModelError(
-            f"Node {name!r} delays by {steps.min():g} to {steps.max():g} steps of dt={dt:g}. Supported is one whole "
-            f"number of steps for all channels, up to {LONGEST_DELAY}."
+            f"Node {name!r} must delay all channels by one whole number of steps of dt={dt:g}, up to {LONGEST_DELAY}."
         )
     return whole
 
@@ -308,10 +300,7 @@ def _operations_of(name: str, node: Any, shape: Shape, dtype: str) -> list[Opera
                     )
             operation = Conv(weight, sizes("stride"), sizes("padding"), sizes("dilation"), int(node.groups))
         case other:
-            raise UnsupportedModelError(
-                f"Node {name!r} is a {other}. Supported are {', '.join(NEURONS)}, Linear, Affine, Scale, Conv1d, "
-                "Conv2d, SumPool2d, AvgPool2d, Flatten and Delay."
-            )
+            raise UnsupportedModelError(f"Node {name!r} is a {other}, which is not supported.")
     bias = _numbers(name, "bias", getattr(node, "bias", 0)).astype(dtype)
     return [operation, Bias(by_channel(bias, operation.weight.ndim - 1))] if bias.any() else [operation]
 
@@ -325,16 +314,5 @@ def _numbers(name: str, field: str, value: Any, shape: Shape | None = None) -> n
         raise InputError(f"The {field} of node {name!r} must be finite numbers, without NaN or infinity.")
     if shape is None:
         return array
-    if array.size == prod(shape):
-        return array.reshape(shape)
-    if not broadcasts(array, shape):
-        raise InputError(f"The {field} of node {name!r} has the shape {array.shape}, but its input {shape}.")
-    return np.full(shape, array)
-
-
-def _checked_shape(name: str, shape: Shape) -> Shape:
-    """The shape of the signal that a node gives, once it is known to be neither empty nor too large."""
-    if min(shape, default=0) < 1:
-        raise InputError(f"Node {name!r} gives a signal of shape {shape}, which is empty.")
     check_cells(8 * prod(shape), f"Node {name!r}")
-    return shape
+    return array.reshape(shape) if array.size == prod(shape) else np.full(shape, array)

@@ -257,9 +257,7 @@ class NodeChain:
                 self._add_matrix(operation, before)
             case Scale(factor):
                 factor, each = self._spread(factor, before)
-                if kind(last) == "AvgPool2d" and np.all(factor == last.kernel_size.prod()):
-                    self.nodes[-1] = nir.SumPool2d(last.kernel_size, last.stride, last.padding)
-                elif hasattr(last, "weight") and each is not None:
+                if hasattr(last, "weight") and each is not None:
                     last.weight = (last.weight.T * each).T
                     last.bias *= each
                 else:
@@ -278,9 +276,9 @@ class NodeChain:
                 if after != self.shape:
                     self.flatten()
             case _:
-                what = "max pooling with a dilation or ceil_mode" if isinstance(operation, MaxPool) else operation
                 raise UnsupportedModelError(
-                    f"NIR has nothing like {what}, which feeds layer {self.target!r}. Save as .h5."
+                    f"NIR has nothing like the {operation} that feeds layer {self.target!r}, such as pooling with a "
+                    "dilation or ceil_mode. Save as .h5."
                 )
 
     def _spread(self, values: np.ndarray, before: Shape) -> tuple[np.ndarray, np.ndarray | None]:

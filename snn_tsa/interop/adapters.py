@@ -1,8 +1,7 @@
 """A spiking model as the classifier that Captum and Quantus expect, and adapters for the methods."""
 
 from collections.abc import Callable
-from copy import deepcopy
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -47,27 +46,21 @@ class BatchFirst(nn.Module):
         check_model(model, running)
         if np.ndim(at) or isinstance(at, str):
             raise InputError("at must be one step for all samples, because Captum and Quantus regroup them.")
-        self._runner = open_runner(model, x, running, 3)
-        self._example, self._time_axis = self._runner.run(self._runner.batches[0], at), self._runner.time_axis
-        if self._runner.draws:
+        runner = open_runner(model, x, running, 3)
+        example = runner.run(runner.batches[0], at)
+        if runner.draws:
             raise UnsupportedModelError(
                 "The model draws its spikes inside forward. Take r = snn_tsa.record(model, x), and pass r.network "
                 "and r.inputs."
             )
-        self._steps = len(self._example.inputs)
+        self._steps, self._time_axis = len(example.inputs), runner.time_axis
+        self._example = _Shared(example)
         self._shape = self._from_layout(torch.empty(np.shape(x), device="meta")).shape[1:]
-        self.weights = nn.ModuleList(map(_Weight, self._example.weights))
+        self.weights = nn.ModuleList(map(_Weight, example.weights))
         self.eval()
 
     def forward(self, x: Tensor) -> Tensor:
         return _Scores.apply(self._time_first(x), self)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "BatchFirst":
-        """A copy with weights of its own, as Quantus's randomisation needs. The user's model is not copied."""
-        memo |= {id(shared): shared for shared in (self._runner, self._example)}
-        twin = memo[id(self)] = object.__new__(type(self))
-        vars(twin).update(deepcopy(vars(self), memo))
-        return twin
 
     def _from_layout(self, x: Tensor) -> Tensor:
         """From the model's layout to this module's, or back."""
@@ -79,15 +72,24 @@ class BatchFirst(nn.Module):
             x = x[:, 0]
         if x.shape[1:] != self._shape:
             raise InputError(
-                f"This module takes the batch first, as in {(self._example.inputs.shape[1], *self._shape)}, but got "
-                f"{tuple(x.shape)}. For time-first input pass x.transpose(0, 1); in Quantus, channel_first=True too."
+                f"This module takes the batch first, with samples of {self._shape}, but got {x.shape}. For "
+                "time-first input pass x.transpose(0, 1); in Quantus, channel_first=True too."
             )
         return x.expand(self._steps, *x.shape) if self._time_axis is None else x.movedim(self._time_axis or 1, 0)
 
     def _decide(self, inputs: Tensor) -> Run:
         """The decisions on `inputs` [time, batch, ...], with the weights as they are now."""
-        example = self._example.with_weights([array(weight) for weight in self.weights.parameters()])
+        example = self._example.run.with_weights([array(weight) for weight in self.weights.parameters()])
         return example.rerun(as_array(inputs).astype(example.inputs.dtype), np.zeros(inputs.shape[1], int))
+
+
+class _Shared(NamedTuple):
+    """A Run that all copies of a BatchFirst share. Quantus's randomisation makes those, and must not copy the model."""
+
+    run: Run
+
+    def __deepcopy__(self, memo: object) -> "_Shared":
+        return self
 
 
 class _Scores(torch.autograd.Function):
@@ -135,29 +137,24 @@ def from_captum(attribution: Any, **options: Any) -> Callable[[Any, Any], np.nda
 
 def for_quantus(method: str, **options: Any) -> Callable[..., np.ndarray]:
     """One of our methods as Quantus's `explain_func`. `options` are the method's own, as in `explain`."""
-    _check_options(method, options)
 
     def explain_func(model: Any, inputs: Any, targets: Any, device: Any = None, **more: Any) -> np.ndarray:
         # `quantus.evaluate` passes the user's label for this function as `method`.
         if (label := more.pop("method", method)) != method and label in METHODS:
             raise InputError(f"This function explains by {method!r}. For {label!r}, use for_quantus({label!r}).")
-        _check_options(method, given := options | more)
+        given = options | more
+        if {"layer", "against"} & given.keys():
+            raise InputError("Quantus scores a map of the input for one class, so layer= and against= do not apply.")
+        method_named(method, given)
         module = _required(model, "Give Quantus")
         run = module._decide(module._time_first(_floats(inputs)))
-        name = chosen_for(method, run, None, module._runner.is_static)
+        name = chosen_for(method, run, None, module._time_axis is None)
         target = indices(targets, "targets", len(inputs), run.scores.shape[1])
         values = METHODS[name].attribute(run, target, **given).values
         values = values.sum(0) if module._time_axis is None else np.moveaxis(values, 0, module._time_axis or 1)
         return values.reshape(np.shape(inputs))
 
     return explain_func
-
-
-def _check_options(method: str, options: dict[str, Any]) -> None:
-    """Refuse options that the method does not take, or that Quantus cannot score."""
-    if {"layer", "against"} & options.keys():
-        raise InputError("Quantus scores a map of the input for one class, so layer= and against= do not apply.")
-    method_named(method, options)
 
 
 def _floats(x: Any) -> Tensor:

@@ -57,30 +57,27 @@ def recording_from_spikes(
     firing = [name for name in neurons if name in data or not integrates(network, name, neurons[name])]
     if missing := [name for name in firing if name not in data]:
         raise InputError(f"Every layer that fires needs its spikes. Missing are {missing}; given are {list(data)}.")
-    if extra := [name for name in data if name not in (*neurons, "input", "output")]:
-        warn(f"The network has no layer of neurons for the spikes of {extra}, so they are left out.")
     lags = lag if isinstance(lag, Mapping) else dict.fromkeys(firing, lag)
-    if unknown := [name for name in lags if name not in firing]:
-        raise InputError(f"lag names {unknown}, but the layers that fire are {firing}.")
     steps = len(inputs) - max((whole_number(late, "lag", 0) for late in lags.values()), default=0)
-    if steps < 1:
-        raise InputError(f"lag must be less than the {len(inputs)} steps of x.")
+    if steps < 1 or lags.keys() - firing:
+        raise InputError(f"lag must be less than the steps of x, and can name only the layers {firing}.")
 
     sent = {}
     for name, neuron in neurons.items():
         late = lags.get(name, 0)
         grid = _gridded(data.get(name, NO_SPIKES), name, inputs.shape[:2], network.layers[name].shape, dt)
         if not np.all((grid == 0) | (grid == 1) | np.isclose(grid, neuron.spike_size)):
-            raise InputError(f"A neuron fires 0 or 1 times a step, but {name!r} has {grid.min():g} to {grid.max():g}.")
+            raise InputError(f"A neuron fires 0 or 1 times a step, but the spikes of {name!r} have other counts.")
         if grid[:late].any():
             raise InputError(f"Layer {name!r} fires within its first {late} steps, so its lag must be less.")
         sent[name] = (grid[late : late + steps] != 0) * neuron.spike_size
     recording = replace(infer_membranes(network, inputs[:steps].copy(), sent), rounded=True)
-    if poor := [f"{name!r} ({fit:.2f})" for name in firing if (fit := _fit(recording, name)) < LEAST_FIT]:
-        warn(
-            f"The recorded spikes fit the network poorly in {', '.join(poor)}, by F1 against the spikes that the "
-            "membranes call for. Check lag= and dt=, and that this is the network that ran."
-        )
+    for name in firing:
+        if (fit := _fit(recording, name)) < LEAST_FIT:
+            warn(
+                f"The recorded spikes fit the network poorly in {name!r}: their F1 score is {fit:.2f} against those "
+                "that the membranes call for. Check lag= and dt=, and that this is the network that ran."
+            )
     return recording
 
 
@@ -89,8 +86,8 @@ def _fit(recording: Recording, name: str) -> float:
     signals = signals_of(recording)
     history = signals.history(name, cells := signals.cells(name))
     due, fired = fire(history.crossings, thresholds_of(cells, history), cells.rare) != 0, history.spikes != 0
-    total = int(due.sum() + fired.sum())
-    return 2 * int((due & fired).sum()) / total if total else 1.0
+    total = due.sum() + fired.sum()
+    return 2 * (due & fired).sum() / total if total else 1.0
 
 
 def _by_node(spikes: Any, prefix: str = "") -> dict[str, Any]:
@@ -160,14 +157,12 @@ def _counted(
     # A time on the border of two steps starts the later one, even if it was stored a little short.
     slack = 2 * float(np.finfo("float32" if times.dtype == "float32" else float).eps)
     steps = np.floor(times.astype(float) / dt * (1 + slack))
-    index = []
-    for axis, given, size in zip(("step", "sample", "neuron"), (steps, samples, neurons), shape, strict=True):
-        found = as_array(given, what)
-        if found.shape not in ((), times.shape):
-            raise InputError(f"{what} have times of shape {times.shape}, but {axis}s of shape {found.shape}.")
-        if wrong := found[(found < 0) | (found >= size) | (found % 1 != 0)].tolist():
-            advice = " Check dt=." if axis == "step" else ""
-            raise InputError(f"{what} must lie in {axis}s 0 to {size - 1}, but one has {wrong[0]:g}.{advice}")
-        index.append(found.astype(int))
-    np.add.at(grid, tuple(index), values)
+    index = steps, as_array(samples, what), as_array(neurons, what)
+    for found, size in zip(index, shape, strict=True):
+        if found.shape not in ((), times.shape) or not np.isin(found, np.arange(size)).all():
+            raise InputError(
+                f"{what} need a sample and a neuron for each time, and must lie within the {shape} steps, samples and "
+                "neurons. Check dt=."
+            )
+    np.add.at(grid, tuple(found.astype(int) for found in index), values)
     return grid

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from snn_tsa.errors import InputError
-from snn_tsa.values.network import Layer, Network, Scaling
+from snn_tsa.values.network import Network, Scaling
 
 FUNCTION = "function"
 """Stands for the user's own function where only a name can be kept."""
@@ -297,15 +297,6 @@ def reads_spikes(network: Network, layer: str) -> bool:
     """Whether the Network's own readout is known to read the spikes of `layer`."""
     spiking_output = layer == network.output and network.layers[layer].has_spikes
     return spiking_output and network.readout in READOUTS and READOUTS[network.readout].of_spikes
-
-
-def default_readout(layer: Layer) -> NamedReadout:
-    """The readout that an output layer suggests, when the model's own output does not tell."""
-    neuron = layer.neuron
-    if neuron is None:
-        return MEAN
-    resets = neuron.reset != "none" or neuron.instant_reset != "none" or not np.any(neuron.beta)
-    return COUNT if resets and np.min(neuron.threshold) < NOT_TO_BE_REACHED else MEMBRANE
 
 
 def rescaled(scaling: Scaling, old: str, new: object, has_spikes: bool) -> Scaling:

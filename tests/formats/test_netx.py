@@ -122,24 +122,25 @@ def test_the_scores_of_an_affine_layer_are_its_last_membranes(neuron, tmp_path):
 @pytest.mark.parametrize(
     ("layers", "error", "message"),
     [
-        *(([dense(3, 3), {"type": kind}], UnsupportedModelError, f"Layer 1 has the type '{kind}'")
+        *(([dense(3, 3), {"type": kind}], UnsupportedModelError, f"layer/1 has the type '{kind}'")
           for kind in ("pool", "convT", "dense_rec", "average")),
-        ([dense(3, 3, neuron=cuba(type="SDNN"))], UnsupportedModelError, "Layer 0 .* 'SDNN'"),
+        ([dense(3, 3, neuron=cuba(type="SDNN"))], UnsupportedModelError, "layer/0/neuron .* 'SDNN'"),
         ([dense(3, 3, neuron=cuba(gradedSpike=True))], UnsupportedModelError, "gradedSpike"),
         ([dense(3, 3, neuron=cuba(refDelay=2))], UnsupportedModelError, "refDelay"),
         ([dense(3, 3, neuron=cuba(weight_exp=[0, 1, 0]))], UnsupportedModelError, "weight_exp"),
         ([dense(3, 3, neuron=None), dense(3, 3)], UnsupportedModelError, "'dense0' never fires"),
         ([dense(3, 3, delay=[0, 1, 63])], InputError, "0 to 62"),
-        ([dense(3, 3, delay=[0, 1])], InputError, "delay has the shape"),
+        ([dense(3, 3, delay=[0, 1])], InputError, "damaged.*broadcast"),
+        ([{"type": "input", "shape": [2, 6, 5]}, conv(delay=[0, 1])], InputError, "damaged.*broadcast"),
         ([dense(3, 3, bias=[0, np.nan, 0])], InputError, "bias holds NaN"),
-        ([dense(3, 3, weight=None)], InputError, "not a whole netx file"),
+        ([dense(3, 3, weight=None)], InputError, "damaged, or it is not a netx file"),
         ([dense(3, 3), dense(3, 4)], InputError, "do not fit"),
         ([conv()], InputError, "input_shape="),
-        ([], InputError, "not a whole netx file"),
+        ([], InputError, "damaged, or it is not a netx file"),
     ],
 )  # fmt: skip
 def test_what_is_not_read_is_named(layers, error, message, tmp_path):
-    with pytest.raises(error, match=rf"a\.net.*{message}"):
+    with pytest.raises(error, match=message):
         snn_tsa.load(written(tmp_path / "a.net", *layers))
 
 
@@ -147,15 +148,15 @@ def test_a_file_that_is_cut_off_and_options_that_do_not_apply(tmp_path):
     path = written(tmp_path / "a.net", conv())
     snn_tsa.load(path, input_shape=(2, 6, 5)).save(tmp_path / "a.h5")
     for file, options, message in [
-        (path, {"dt": 1}, "dt= is only"),
+        (path, {"dt": 1}, "dt= is for another"),
         (path, {"input_shape": 60}, "must be sizes"),
         (path, {"input_shape": (2, 9, 9)}, "do not fit"),
-        (tmp_path / "a.h5", {"input_shape": (2, 6, 5)}, "only for a netx file"),
+        (tmp_path / "a.h5", {"input_shape": (2, 6, 5)}, "input_shape= is for another"),
     ]:
         with pytest.raises(InputError, match=message):
             snn_tsa.load(file, **options)
     path.write_bytes(path.read_bytes()[:2000])
-    with pytest.raises(InputError, match="not a whole netx file"):
+    with pytest.raises(InputError, match="damaged, or it is not a netx file"):
         snn_tsa.load(path)
 
 

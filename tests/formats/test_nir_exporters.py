@@ -70,10 +70,10 @@ def test_snntorch_gives_its_own_spikes(path, name, reset, delay):
     assert network.step is None  # snnTorch writes 1e-4 whatever the real step was.
 
 
-def test_snntorch_asks_for_what_changes_the_spikes(path):
+def test_snntorch_asks_for_its_reset(path):
     expected = from_snntorch(path, "Leaky", reset_mechanism="zero")
-    check_spikes(snn_tsa.load(path, reset="zero"), expected)
-    for options in ({}, {"dt": 1e-4}, {"reset": "subtract"}):
+    check_spikes(snn_tsa.load(path, reset="zero", reset_delay=True), expected)
+    for options in ({}, {"dt": 1e-4}, {"reset": "subtract"}, {"reset": "zero"}):
         with pytest.raises(InputError, match='reset="subtract" and reset_delay=True'):
             snn_tsa.load(path, **options)
     with pytest.raises(InputError, match="Leave out dt="):
@@ -142,7 +142,7 @@ def test_sinabs_is_refused_with_the_way_out(path, name, dt):
     sinabs = pytest.importorskip("sinabs")
     neurons = sinabs.layers.IAF() if name == "IAF" else sinabs.layers.LIF(10 * ONES, spike_threshold=ONES)
     nir.write(path, sinabs.to_nir(nn.Sequential(linear(), neurons), X[None, :, 0]))
-    with pytest.raises(UnsupportedModelError, match=r"Sinabs.*several spikes.*explain\(model, x\)"):
+    with pytest.raises(UnsupportedModelError, match=r"from Sinabs.*several spikes.*explain\(model, x\)"):
         snn_tsa.load(path, dt=dt, reset="subtract")
 
 
@@ -191,7 +191,7 @@ def test_the_form_of_norse_after_1_1_gives_norses_spikes(path, name, wrapper):
         expected.append(fired)
     nir.write(path, nirtorch.torch_to_nir(model, {type(cell): lambda _: node}))
     if wrapper is OneStep:  # Only the name `input_tensor` is Norse's own.
-        with pytest.raises(InputError, match=r'exporter="norse".*exporter="nir"'):
+        with pytest.raises(UnsupportedModelError, match=r'exporter="norse".*exporter="nir"'):
             snn_tsa.load(path, dt=1e-3)
     else:
         check_spikes(snn_tsa.load(path, dt=1e-3), torch.stack(expected))
@@ -241,7 +241,7 @@ def test_the_step_of_spikingjellys_export_is_taken_from_it_or_asked_for(path):
 @pytest.mark.parametrize("name", ["LIF", "IF", "PSU_LIF"])
 def test_spyx_gives_its_own_spikes_once_it_is_named(name):
     path = FIXTURES / f"spyx-{name}.nir"
-    with pytest.raises(InputError, match='exporter="spyx"'):
+    with pytest.raises(UnsupportedModelError, match=r'from Spyx.*exporter="spyx"'):
         snn_tsa.load(path)
     with pytest.raises(InputError, match=r"Pass dt=.* 1 in Spyx"):
         snn_tsa.load(path, exporter="spyx")
@@ -257,7 +257,7 @@ def test_an_export_of_spyx_that_is_not_its_model_is_refused():
 
 @pytest.mark.parametrize("dt", [None, 1e-3])
 def test_rockpool_is_refused_with_the_way_out(dt):
-    with pytest.raises(UnsupportedModelError, match=r"Rockpool.*explain\(model, x\)"):
+    with pytest.raises(UnsupportedModelError, match=r"from Rockpool.*explain\(model, x\)"):
         snn_tsa.load(FIXTURES / "rockpool.nir", dt=dt)
 
 

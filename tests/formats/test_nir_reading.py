@@ -176,7 +176,7 @@ def test_the_network_keeps_its_step_and_reset_and_shows_them(loaded, tmp_path):
     assert "steps of 0.001 s, reset 'subtract'" in repr(snn_tsa.load(tmp_path / "n.h5"))
     assert "reset 'zero' (NIR's own" in repr(loaded({"n": neuron("LIF")}))
     assert loaded({"n": neuron("IF")}, dt=1).step is None
-    with pytest.raises(InputError, match=r"reset= is only for a \.nir"):
+    with pytest.raises(InputError, match="reset= is for another kind of file"):
         snn_tsa.load(tmp_path / "n.h5", reset="zero")
 
 
@@ -218,7 +218,12 @@ def test_a_subgraph_is_read_whatever_nirs_type_check_makes_of_it(loaded):
         ({"n": neuron("LIF", (4,))}, {}, InputError, "shape"),
         ({"w": nir.Linear(np.ones((3, 5))), "n": neuron("LIF")}, {}, InputError, "'w'.*does not fit"),
         ({"w": nir.Linear(np.ones((3, 3)))}, {}, UnsupportedModelError, "no spiking layer"),
-        ({"d": nir.Delay(np.arange(3) * DT), "n": neuron("LIF")}, {}, UnsupportedModelError, "delays by 0 to 2"),
+        (
+            {"d": nir.Delay(np.arange(3) * DT), "n": neuron("LIF")},
+            {},
+            UnsupportedModelError,
+            "all channels by one whole",
+        ),
         ({"n": neuron("LIF"), "x": nir.Input(np.array([3]))}, {}, UnsupportedModelError, "one Input"),
         ({"n": neuron("LIF")}, {"edges": [("input", "m")]}, InputError, "'m'"),
         ({"n": neuron("LIF")}, {"edges": [("n", "output")]}, UnsupportedModelError, "No route"),

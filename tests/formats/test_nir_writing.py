@@ -60,7 +60,7 @@ def test_a_graph_reads_back_with_the_same_decisions_and_maps(name, tmp_path):
 @pytest.mark.parametrize(
     ("modules", "kinds"),
     [
-        (lambda: [nn.Conv2d(2, 3, 3), nn.AvgPool2d(2, divisor_override=1)], ["Conv2d", "SumPool2d"]),
+        (lambda: [nn.Conv2d(2, 3, 3), nn.AvgPool2d(2, divisor_override=1)], ["Conv2d", "AvgPool2d", "Scale"]),
         (lambda: [nn.ZeroPad2d(1), nn.Conv2d(2, 3, 3)], ["Conv2d"]),
         (lambda: [nn.ZeroPad2d((2, 1, 0, 1)), nn.Conv2d(2, 3, 2, stride=2)], ["Affine", "Flatten", "Linear"]),
         (lambda: [nn.ZeroPad2d(1), nn.AvgPool2d(2), nn.Conv2d(2, 3, 1)], ["Affine", "Flatten", "Linear", "Linear"]),
@@ -171,7 +171,7 @@ def test_an_approximated_file_is_never_read_in_another_way_unasked(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("max pooling of spikes", "ceil_mode, which feeds layer 'out'"), ("head on the last membrane", "its membranes")],
+    [("max pooling of spikes", "feeds layer 'out'.*ceil_mode"), ("head on the last membrane", "its membranes")],
 )
 def test_some_things_have_no_approximation(name, words, tmp_path):
     with pytest.raises(UnsupportedModelError, match=words):

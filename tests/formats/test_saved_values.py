@@ -221,7 +221,7 @@ def test_a_failed_save_keeps_the_old_file_and_leaves_nothing(path):
 @pytest.mark.parametrize(
     ("name", "message"),
     [("", "folder"), ("no/e.h5", "does not exist"), ("e.png", "savefig"), ("e.csv", "to_frame"),
-     ("e.nir", "Only a Network"), ("e.html", "Only an Explanation"), ("e" * 300, "too long")],
+     ("e.nir", "nir for a Network"), ("e.html", "page of explained samples"), ("e" * 300, "too long")],
 )  # fmt: skip
 def test_a_name_that_cannot_be_written_is_refused(name, message, tmp_path):
     with pytest.raises(InputError, match=message):
@@ -232,16 +232,15 @@ def test_a_name_that_cannot_be_written_is_refused(name, message, tmp_path):
 def test_wrong_arguments_are_refused(path):
     with pytest.raises(InputError, match="no options"):
         save(network(), path, dt=1)
-    with pytest.raises(InputError, match=r"only for a \.nir"):
+    with pytest.raises(InputError, match="dt= is for another kind of file"):
         load(path, dt=1)
     with pytest.raises(InputError, match="file name"):
         load(None)
 
 
-@pytest.mark.parametrize(("name", "value"), [("format_version", 4), ("kind", "Hologram")])
-def test_a_file_from_a_newer_release_says_so(name, value, path):
+def test_a_file_from_a_newer_release_says_so(path):
     with h5py.File(path, "r+") as file:
-        file.attrs[name] = value
+        file.attrs["format_version"] = 4
     with pytest.raises(InputError, match="newer snn_tsa"):
         load(path)
 
@@ -252,10 +251,10 @@ def test_missing_and_foreign_files_say_so(path):
     with pytest.raises(InputError, match="Cannot read"):
         load(path.parent)
     h5py.File(path, "w").close()
-    with pytest.raises(InputError, match="not one that snn_tsa saved"):
+    with pytest.raises(InputError, match="is not a netx file or one that snn_tsa saved"):
         load(path)
     path.write_text("time,sensor\n")
-    with pytest.raises(InputError, match="not HDF5"):
+    with pytest.raises(InputError, match="is not a netx file or one that snn_tsa saved"):
         load(path)
 
 
@@ -296,7 +295,7 @@ def with_operation(place, operation):
 )
 def test_parts_that_do_not_fit_together_are_refused(value, message, tmp_path):
     save(value, tmp_path / "value.h5")
-    with pytest.raises(InputError, match=f"value.h5 is damaged or was edited.*{message}"):
+    with pytest.raises(InputError, match=message):
         load(tmp_path / "value.h5")
 
 

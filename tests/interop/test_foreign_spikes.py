@@ -75,13 +75,13 @@ def test_path_s_adds_up_on_spikes_that_the_network_would_not_fire(name):
         (None, {}, r"Missing are \['lif2'\]"),
         (np.zeros((5, 12, 3)), {}, "must have the shape"),
         (np.full((12, 5, 3), 2), {}, "0 or 1 times"),
-        (([12], [0], [0]), {}, "steps 0 to 11"),
-        (([1], [-1], [0]), {}, "neurons 0 to 2"),
+        (([12], [0], [0]), {}, r"within the \(12, 5, 3\) steps"),
+        (([1], [-1], [0]), {}, "must lie within"),
         (([1], [0]), {}, "batch of one"),
-        (([1, 2], [0], [0, 0]), {}, "neurons of shape"),
+        (([1, 2], [0], [0, 0]), {}, "a neuron for each time"),
         (([np.nan], [0], [0]), {}, "NaN"),
         (([0], [0], [0]), {"lag": {"lif2": 1}}, "lag must be less"),
-        (([], [], []), {"lag": {"lif3": 1}}, "lag names"),
+        (([], [], []), {"lag": {"lif3": 1}}, "can name only"),
     ],
 )
 def test_bad_spikes_are_refused(lif2, options, words):
