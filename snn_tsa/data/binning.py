@@ -50,7 +50,7 @@ def fixed_zone(offset: int) -> tzinfo:
 
 @dataclass(eq=False)
 class EventTimes(FileRows):
-    """The times in a file: `values` is [rows], or [2, rows] for starts and ends.
+    """The times in a file: `values` has a row of times, or one of starts and one of ends.
 
     They count from 1970 if `dated`, and are in UTC if there is a `zone`. A file whose UTC offset changes has each in
     `offsets`, by local time. With `from_zero`, steps begin at 0 by default, and not at the first event.

@@ -1,9 +1,10 @@
-"""One column of text: what its cells hold, and what its name says of its role and unit."""
+"""Columns of text: what their cells hold, what their names say of role and unit, and the sheet that they form."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from operator import getitem
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from snn_tsa.data.read_options import FileRows
+from snn_tsa.data.read_options import FileRows, listing
 
 # What a cell may hold.
 
@@ -212,3 +213,74 @@ def end_to_end(columns: Sequence[TextColumn]) -> TextColumn:
     """Several columns as one long one, so that they are read alike."""
     cells = np.concatenate([column.cells for column in columns])
     return replace(columns[0], cells=cells, lines=np.tile(columns[0].lines, len(columns)))
+
+
+@dataclass(eq=False)
+class Sheet(FileRows):
+    """The rows of data in a file, as columns. `roles` holds the columns whose role is known so far."""
+
+    columns: list[TextColumn]
+    has_header: bool
+    separator: str
+    roles: dict[str, TextColumn] = field(default_factory=dict)
+
+    def free(self, *kinds: str) -> list[TextColumn]:
+        """The columns of these kinds that have no role."""
+        return [column for column in self.columns if column.kind in kinds and column not in self.roles.values()]
+
+    def has_column(self, name: str) -> bool:
+        return any(column.name == name for column in self.columns)
+
+    def chosen(self, role: str) -> list[TextColumn]:
+        """The columns that `columns=` gives for a role, by name or position."""
+        given: Any = self.options.columns[role]
+        given = given if isinstance(given, list | tuple) and given else [given]
+        known = {key: column for column in self.columns[::-1] for key in (column.position, column.name.casefold())}
+        try:
+            return [known[key if isinstance(key, int) else str(key).strip().casefold()] for key in given]
+        except KeyError:
+            raise self.error(f"columns= asks for {given}, but the columns are {listing(self.columns, 20)}.") from None
+
+    def numbers(self, columns: Sequence[TextColumn], *, states: bool = False) -> np.ndarray:
+        """Finite numbers [columns, rows], as int64 if all are written whole. With `states`, ON is 1 and FALSE is 0."""
+        column, shape = end_to_end(columns), (len(columns), -1)
+        with suppress(ValueError, OverflowError):
+            return column.cells.astype(np.int64).reshape(shape)
+        decimal = self.options.decimal or self._decimal_mark(columns)
+        with suppress(ValueError):
+            if decimal == "." and np.isfinite(values := column.cells.astype(float)).all():
+                return values.reshape(shape)
+        words = STATES if states else {}
+        values = column.map(lambda cell: words.get(cell.lower(), _number(cell, decimal))).astype(float).reshape(shape)
+        for column, finite in zip(columns, np.isfinite(values), strict=True):
+            column.require(finite, f"a finite number, in column {column}")
+        return values
+
+    def _decimal_mark(self, columns: Sequence[TextColumn]) -> str:
+        """The mark of the first cell that is a number with one mark only, as 0.5 and 1.200,5 are but 1.250 is not."""
+        unclear = None
+        for column in (*columns, *(other for other in self.columns if other.kind == "number" and other not in columns)):
+            for cell in filter(re.compile("[.,]").search, column.cells):
+                marks = [mark for mark in ".," if np.isfinite(_number(cell, mark))]
+                if len(marks) == 1:
+                    return marks[0]
+                if marks and column in columns:
+                    unclear = unclear or (column, cell)
+        if not unclear:
+            return "."
+        # Semicolons go with decimal commas, and commas with decimal points. Tabs and spaces go with either.
+        column, cell = unclear
+        usual = "," if self.separator == ";" else "."
+        if usual in cell and (self.separator in ";," or not column.map(str.isdigit).any()):
+            return usual
+        raise self.error(f'{cell!r} may have decimals or thousands. Pass decimal="," or ".".', column.cells == cell)
+
+
+def _number(text: str, decimal: str) -> float:
+    """The number in a text that has this decimal mark, and maybe the other or spaces between thousands; else NaN."""
+    thousands = "." if decimal == "," else ","
+    text = re.sub(r"(?<=\d)\s(?=\d{3}\b)", "", text.strip()).replace("\u2212", "-").replace("\uff0e", ".")
+    with suppress(ValueError):
+        if thousands not in text or re.fullmatch(rf"[-+]?[1-9]\d?\d?(\{thousands}\d\d\d)+(\{decimal}\d*)?", text):
+            return float(text.replace(thousands, "").replace(decimal, "."))
+    return np.nan

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ class Events:
 
 
 def tidy(name: str) -> str:
+    """A name without outer spaces, and with one code for each accented letter."""
     return unicodedata.normalize("NFC", name.strip().replace("\xa0", " "))
 
 
@@ -54,34 +56,33 @@ def match_channels(events: Events, names: Sequence[str], *, always_on: Sequence[
     """
     if isinstance(names, str) or isinstance(always_on, str):
         raise InputError("names and always_on must be lists of names, not single texts.")
-    names, asked, always_on = tuple(map(str, names)), always_on is not None, tuple(map(str, always_on or ()))
-    if len(set(names)) < len(names) or not set(always_on) <= set(names):
+    names, constant = tuple(map(str, names)), set(map(str, always_on or ()))
+    if len(set(names)) < len(names) or not constant.issubset(names):
         raise InputError("names must all differ, and must include those in always_on.")
-    inputs = [name for name in names if name not in always_on]
-    if events.channels is None:
-        if events.spikes.shape[1:] != (len(inputs),):
-            shape = list(events.spikes.shape)
-            raise InputError(f"Channels without names must have shape [time, {len(inputs)}], not {shape}.")
-        sources = {name: i for i, name in enumerate(inputs)}
-    else:
-        sources = _sources(events.channels, names)
-        if not sources:
-            raise InputError(f"None of the channels {listing(events.channels)} is an input: {listing(names)}.")
-        used = set(sources.values())
-        extra = [name for i, name in enumerate(events.channels) if i not in used]
-        missing = [name for name in inputs if name not in sources]
-        _check_unrelated(extra, missing)
-        if not asked and "bias" in map(folded, missing):
-            raise InputError("The file has no channel for the bias. List it in always_on=, or pass always_on=[].")
-        if extra:
-            warn(f"The network has no input for {listing(extra)}, so they are left out.")
-        if missing:
-            warn(f"The file has no channel for {listing(missing)}, so those inputs stay silent.")
+    inputs = [name for name in names if name not in constant]
+    if not events.channels and events.spikes.shape[1:] != (len(inputs),):
+        raise InputError(f"Channels without names must have shape [time, {len(inputs)}], not {events.spikes.shape}.")
+    channels = events.channels or inputs
+    sources = _sources(channels, names)
+    if not sources:
+        raise InputError(f"None of the channels {listing(channels)} is an input: {listing(names)}.")
+    used = set(sources.values())
+    extra = [name for i, name in enumerate(channels) if i not in used]
+    missing = [name for name in inputs if name not in sources]
+    _check_unrelated(extra, missing)
+    if always_on is None and "bias" in map(folded, missing):
+        raise InputError("The file has no channel for the bias. List it in always_on=, or pass always_on=[].")
+    if extra:
+        warn(f"The network has no input for {listing(extra)}, so they are left out.")
+    if missing:
+        warn(f"The file has no channel for {listing(missing)}, so those inputs stay silent.")
     check_cells(len(events.spikes) * len(names), "The matched spikes")
     spikes = np.zeros((len(events.spikes), len(names)), events.spikes.dtype)
     for i, name in enumerate(names):
-        if name in always_on or name in sources:
-            spikes[:, i] = 1 if name in always_on else events.spikes[:, sources[name]]
+        if name in constant:
+            spikes[:, i] = 1
+        elif name in sources:
+            spikes[:, i] = events.spikes[:, sources[name]]
     return replace(events, spikes=spikes, channels=names)
 
 
@@ -89,15 +90,15 @@ def _check_unrelated(extra: list[str], missing: list[str]) -> None:
     """Refuse to drop a channel such as "Front_door" or "Door Kitchen" while "Front door" or "Door" stays silent."""
     silent = {re.sub(r"[\W_]", "", folded(name)): name for name in missing}
     for channel in extra:
-        words = re.split(r"[\W_]+", folded(channel))
-        for name in filter(None, (silent.get("".join(words[:n])) for n in range(1, len(words) + 1))):
-            raise InputError(
-                f"The channel {channel!r} may be the input {name!r}, which has no other. Give both one name. "
-                'To merge sensors that a log tells apart by place, read it with columns={"channel": ...}.'
-            )
+        for beginning in accumulate(re.split(r"[\W_]+", folded(channel))):
+            if beginning in silent:
+                raise InputError(
+                    f"The channel {channel!r} may be the input {silent[beginning]!r}, which has no other. Give both "
+                    'one name. To merge sensors that a log tells apart by place, read it with columns={"channel": ...}.'
+                )
 
 
-def _sources(channels: tuple[str, ...], names: tuple[str, ...]) -> dict[str, int]:
+def _sources(channels: Sequence[str], names: Sequence[str]) -> dict[str, int]:
     """For each input that has one, its column. Case counts only among inputs that differ in nothing else."""
     sources: dict[str, int] = {}
     for column, channel in enumerate(channels):
@@ -144,6 +145,7 @@ def encode(
 
 
 def _scaled(values: np.ndarray, limits: tuple[Any, Any] | None) -> np.ndarray:
+    """The values as float32 from 0 at the lower limit to 1 at the upper."""
     if not values.size or not np.isfinite(values).all():
         raise InputError("Expected finite values to encode.")
     pair = (0, 1) if limits is None else limits

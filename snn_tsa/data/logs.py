@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from snn_tsa.data.binning import count_spikes, paint, timed_table, untimed_table
-from snn_tsa.data.columns import MISSING, STATES, TIMES, VALUES, TextColumn, kind_of
+from snn_tsa.data.columns import MISSING, STATES, TIMES, VALUES, Sheet, TextColumn, kind_of
 from snn_tsa.data.events import Events, folded, tidy
 from snn_tsa.data.read_options import listing
 from snn_tsa.data.roles import assign_roles
-from snn_tsa.data.sheets import SPACES, Sheet
+from snn_tsa.data.sheets import SPACES
 from snn_tsa.data.times import read_durations, read_times
 from snn_tsa.errors import warn
 
@@ -86,7 +86,8 @@ def _states(sheet: Sheet) -> Events:
 
     # A single ON without an OFF lasts to the end, if other sensors show that OFF is logged.
     endless = in_channel(~on) == 0
-    unclear = endless & (in_channel(on) > (switched & ~on).any())
+    allowed = 1 if (switched & ~on).any() else 0
+    unclear = endless & (in_channel(on) > allowed)
     if options.hold is None and unclear.any():
         raise sheet.error(
             f"{channels[unclear][0]!r} is only ever ON. "
@@ -241,10 +242,11 @@ def _refuse_odd_names(sheet: Sheet, column: TextColumn, channels: pd.Categorical
         raise sheet.error(f"{fault} {advice}", channels == name)
 
 
-# Tables: one row a step, and one column a channel, in the file's order.
+# Tables.
 
 
 def _table(sheet: Sheet) -> Events:
+    """Each row is one step, and each column one channel, in the file's order."""
     options, time = sheet.options, sheet.roles.get("time")
     if "channel" in options.columns:
         columns = sheet.chosen("channel")

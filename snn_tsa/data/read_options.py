@@ -136,6 +136,7 @@ class FileRows:
 
     def refuse(self, rows: np.ndarray, fault: str) -> None:
         """Raise an error if the mask `rows` holds any row, and say how to leave those out."""
+        self.ask(rows.all(), fault)  # To leave out every row would be no help.
         if rows.any():
             raise self.options.bad_lines(fault, self.lines[rows])
 

@@ -184,6 +184,7 @@ def _from_fields(fields: dict[str, np.ndarray], options: ReadOptions) -> Events:
 
 
 def _from_frame(frame: pd.DataFrame, header: Sequence[str] | bool, options: ReadOptions) -> Events:
+    """The spikes in columns of an array. They go through text, so that they are read as a file's would be."""
     text = frame.to_csv(index=False, header=header, lineterminator="\n")
     return _from_text(text, replace(options, decimal="."), ",")
 
@@ -214,8 +215,11 @@ def _workbook_as_text(path: Path, options: ReadOptions) -> str:
             check_size(size, options)
             for cell, source in zip(row, written, strict=True):
                 if (source.data_type, cell.data_type, cell.value) == ("f", "n", None):
-                    advice = "Open the workbook in a spreadsheet program and save it, which works them out."
-                    raise options.error(f"the formula in {source.coordinate} has no stored value. {advice}", source.row)
+                    raise options.error(
+                        f"the formula in {source.coordinate} has no stored value. "
+                        "Open the workbook in a spreadsheet program and save it, which works them out.",
+                        source.row,
+                    )
             writer.writerow(_texts([cell.value for cell in row]))
     return text.getvalue()
 

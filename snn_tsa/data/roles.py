@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import reduce
 
-from snn_tsa.data.columns import STATES, TextColumn, name_rank
+import pandas as pd
+
+from snn_tsa.data.columns import STATES, Sheet, TextColumn, name_rank
 from snn_tsa.data.read_options import listing
-from snn_tsa.data.sheets import Sheet
 
 _NEEDS = {"intervals": "time end channel", "states": "time channel state", "spikes": "time channel", "table": ""}
 _MEASURED = "sensor input activity device event label location".split()  # Such a column may name things or read them.
@@ -30,7 +31,8 @@ def assign_roles(sheet: Sheet) -> str:
         if role in roles or (role == "end" and "duration" in roles):
             continue
         free = sheet.free("number") if role in ("time", "end") else sheet.free("text", "number")
-        if not free or (sheet.has_header and (kind, role, len(free)) != ("spikes", "channel", 1)):
+        is_last_left = kind == "spikes" and role == "channel" and len(free) == 1
+        if not free or (sheet.has_header and not is_last_left):
             raise sheet.error(
                 f'found no {role} column among {listing(sheet.columns)}. Pass columns={{"{role}": ...}}, or kind=.'
             )
@@ -68,8 +70,9 @@ def _find_times(sheet: Sheet) -> None:
         if column.is_named("end"):  # An offset is an end only beside a start: NEST's is part of a step.
             return time.is_named("start") or "offset" not in column.plain_name
         # A second time is the end, unless it is the first under another name, as `last_updated` is, or is its day.
-        is_twin = (column.is_named("time") and column.name != time.name) or column.kind == "date" != time.kind
-        return column in timed and (kind == "intervals" or not is_twin)
+        is_twin = column.is_named("time") and column.name != time.name
+        is_day = column.kind == "date" and time.kind != "date"
+        return column in timed and (kind == "intervals" or not (is_twin or is_day))
 
     _take(sheet, "end", filter(may_end, _named("end", candidates) + timed + sheet.free("", "text", "number")))
     if "end" not in roles:
@@ -77,6 +80,7 @@ def _find_times(sheet: Sheet) -> None:
 
 
 def _find_channel_and_state(sheet: Sheet) -> None:
+    """Find the column that names the channels, and beside it maybe a state and a count."""
     roles = sheet.roles
     switches = list(filter(_holds_states, sheet.free("text", "number")))
     if "channel" not in roles:
@@ -120,7 +124,8 @@ def _channel_columns(sheet: Sheet, switches: list[TextColumn]) -> list[TextColum
 
 def _holds_readings(column: TextColumn, sheet: Sheet) -> bool:
     """Whether the one column of numbers, with a name such as "sensor", is a channel and does not number them."""
-    if "time" not in sheet.roles or column.matches(r"-?\d*[.,]\d*[1-9]\d*").mean() > 0.5:
+    has_fraction = pd.Series(column.distinct[1]).str.fullmatch(r"\s*-?\d*[.,]\d*[1-9]\d*\s*")
+    if "time" not in sheet.roles or has_fraction.mean() > 0.5:
         return True
     sheet.ask(
         column.plain_name in _MEASURED,
@@ -131,13 +136,15 @@ def _holds_readings(column: TextColumn, sheet: Sheet) -> bool:
 
 def _holds_states(column: TextColumn) -> bool:
     """Whether most of a column's words, leaving numbers aside, are states."""
-    counts = Counter(column.cells[:: len(column.cells) // 5000 | 1])
+    stride = len(column.cells) // 5000 | 1  # It is odd, so that rows that take turns are both seen.
+    counts = Counter(column.cells[::stride])
     words = [cell for cell in counts if any(map(str.isalpha, cell))]
     states = sum(counts[word] for word in words if word.strip().lower() in STATES)
     return 2 * states >= max(1, sum(counts[word] for word in words))
 
 
 def _kind_of_file(sheet: Sheet) -> str:
+    """The kind of file that has the roles which were found."""
     roles, chosen = sheet.roles, sheet.options.columns
     if "channel" not in roles:
         return "intervals" if "end" in roles else "table"

@@ -6,13 +6,10 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import zip_longest
 from operator import methodcaller
 from pathlib import Path
 from statistics import mode
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,100 +24,30 @@ from snn_tsa.data.columns import (
     UNITS,
     VALUES,
     ShapedTexts,
+    Sheet,
     TextColumn,
-    end_to_end,
     fits,
     kind_of,
     shape_of,
 )
-from snn_tsa.data.read_options import FileRows, ReadOptions, listing
+from snn_tsa.data.read_options import ReadOptions
 from snn_tsa.errors import check_cells
 
 SPACES = " "
 """The separator that stands for any mix of tabs and spaces."""
 
 
-@dataclass(eq=False)
-class Sheet(FileRows):
-    """The rows of data in a file, as columns. `roles` holds the columns whose role is known so far."""
-
-    columns: list[TextColumn]
-    has_header: bool
-    separator: str
-    roles: dict[str, TextColumn] = field(default_factory=dict)
-
-    def free(self, *kinds: str) -> list[TextColumn]:
-        """The columns of these kinds that have no role."""
-        return [column for column in self.columns if column.kind in kinds and column not in self.roles.values()]
-
-    def has_column(self, name: str) -> bool:
-        return any(column.name == name for column in self.columns)
-
-    def chosen(self, role: str) -> list[TextColumn]:
-        """The columns that `columns=` gives for a role, by name or position."""
-        given: Any = self.options.columns[role]
-        given = given if isinstance(given, list | tuple) and given else [given]
-        known = {key: column for column in self.columns[::-1] for key in (column.position, column.name.casefold())}
-        try:
-            return [known[key if isinstance(key, int) else str(key).strip().casefold()] for key in given]
-        except KeyError:
-            raise self.error(f"columns= asks for {given}, but the columns are {listing(self.columns, 20)}.") from None
-
-    def numbers(self, columns: Sequence[TextColumn], *, states: bool = False) -> np.ndarray:
-        """Finite numbers [columns, rows], as int64 if all are written whole. With `states`, ON is 1 and FALSE is 0."""
-        column, shape = end_to_end(columns), (len(columns), -1)
-        with suppress(ValueError, OverflowError):
-            return column.cells.astype(np.int64).reshape(shape)
-        decimal = self.options.decimal or self._decimal_mark(columns)
-        with suppress(ValueError):
-            if decimal == "." and np.isfinite(values := column.cells.astype(float)).all():
-                return values.reshape(shape)
-        words = STATES if states else {}
-        values = column.map(lambda cell: words.get(cell.lower(), _number(cell, decimal))).astype(float).reshape(shape)
-        for column, finite in zip(columns, np.isfinite(values), strict=True):
-            column.require(finite, f"a finite number, in column {column}")
-        return values
-
-    def _decimal_mark(self, columns: Sequence[TextColumn]) -> str:
-        """The mark of the first cell that is a number with one mark only, as 0.5 and 1.200,5 are but 1.250 is not."""
-        unclear = None
-        for column in (*columns, *(other for other in self.columns if other.kind == "number" and other not in columns)):
-            for cell in filter(re.compile("[.,]").search, column.cells):
-                marks = [mark for mark in ".," if np.isfinite(_number(cell, mark))]
-                if len(marks) == 1:
-                    return marks[0]
-                if marks and column in columns:
-                    unclear = unclear or (column, cell)
-        if not unclear:
-            return "."
-        # Semicolons go with decimal commas, and commas with decimal points. Tabs and spaces go with either.
-        column, cell = unclear
-        usual = "," if self.separator == ";" else "."
-        if usual in cell and (self.separator in ";," or not column.map(str.isdigit).any()):
-            return usual
-        raise self.error(f'{cell!r} may have decimals or thousands. Pass decimal="," or ".".', column.cells == cell)
-
-
-def _number(text: str, decimal: str) -> float:
-    """The number in a text that has this decimal mark, and maybe the other or spaces between thousands; else NaN."""
-    thousands = "." if decimal == "," else ","
-    text = re.sub(r"(?<=\d)\s(?=\d{3}\b)", "", text.strip()).replace("\u2212", "-").replace("\uff0e", ".")
-    with suppress(ValueError):
-        if thousands not in text or re.fullmatch(rf"[-+]?[1-9]\d?\d?(\{thousands}\d\d\d)+(\{decimal}\d*)?", text):
-            return float(text.replace(thousands, "").replace(decimal, "."))
-    return np.nan
-
-
 def text_of(path: Path, options: ReadOptions) -> str:
+    """The text in a file, with all its line ends as one."""
     with options.opening("a text file"):
         try:
             return path.read_text(encoding=options.encoding)
         except UnicodeDecodeError as error:
-            message = (
+            raise options.error(
                 f'this is not {error.encoding} text. If it is text, pass encoding=, such as "cp1252" or "utf-16". '
-                "If it is a binary format, read it with its own library, and pass the array."
-            )
-            raise options.error(message, error.object.count(b"\n", 0, error.start) + 1) from None
+                "If it is a binary format, read it with its own library, and pass the array.",
+                error.object.count(b"\n", 0, error.start) + 1,
+            ) from None
         except LookupError:
             raise options.error(f"encoding={options.encoding!r} is not known.") from None
 
@@ -136,7 +63,7 @@ def read_sheet(text: str, options: ReadOptions, separator: str | None = None) ->
     head = text[:1_000_000].split("\n", 300)[:300]
     separator = separator or _separator(head, options)
     heading, data = _heading_and_data(_rows(head, separator), options)
-    names, first_line = _names(heading), data[0].line
+    names, first_line = _column_names(heading), data[0].line
     body = text.split("\n", first_line - 1)[-1]
     if separator == SPACES:
         cells = _split_at_spaces(body.split("\n"), names, options)
@@ -145,7 +72,7 @@ def read_sheet(text: str, options: ReadOptions, separator: str | None = None) ->
         width = max(len(row.cells) for row in heading + data)
         cells, lines = _split_at_mark(body, separator, width, first_line, options)
 
-    keep = _is_data(cells, heading, data)
+    keep = _data_mask(cells, heading, data)
     if not keep.any():
         raise options.error(_NO_DATA)
     lines = lines[keep]
@@ -161,7 +88,8 @@ def read_sheet(text: str, options: ReadOptions, separator: str | None = None) ->
     # In a row with a cell too many or too few, the other cells may stand in the wrong columns.
     if names and not last.name:
         last.refuse(last.cells != "", "more cells than the header has names. Quote a cell that holds a separator.")
-    is_optional = last.is_named("note") if names else "channel" in options.columns
+    follows_state = any(column.cells[0].lower() in STATES for column in columns[2:-1])  # As CASAS's activities do.
+    is_optional = last.is_named("note") if names else follows_state or "channel" in options.columns
     if separator == SPACES and not is_optional and (short := last.cells == "").mean() <= 0.5:
         last.refuse(short, 'a cell is missing, such as a name or a state. Spaces do not show which: write "" for it.')
     return Sheet(options, lines, columns, bool(names), separator)
@@ -219,7 +147,7 @@ class _Row:
         return self.filled > 1 and any(
             own == "text" and kind in VALUES and fits(cell, "time", "start")
             for row in below[: 1 if self.values else 4]  # A row with a number may be a setting above the header.
-            if len(row.cells) >= self.filled
+            if len(row.cells) >= self.filled and (row is below[0] or row.filled <= len(self.cells))
             for cell, own, kind in zip(self.cells, self.kinds, row.kinds, strict=False)
         )
 
@@ -237,7 +165,8 @@ class _Row:
     def is_units(self) -> bool:
         """Whether the row gives units, or one word for all the columns."""
         cells = list(filter(None, self.cells))
-        return len(set(cells)) == 1 < len(cells) or all(cell[0] in "([" or cell in UNITS for cell in cells)
+        is_one_word = len(cells) > 1 and len(set(cells)) == 1
+        return is_one_word or all(cell[0] in "([" or cell in UNITS for cell in cells)
 
 
 def _rows(lines: list[str], separator: str) -> list[_Row]:
@@ -277,15 +206,17 @@ def _heading_and_data(rows: list[_Row], options: ReadOptions) -> tuple[list[_Row
         # Else the header is the last row above the data that is about as wide, and best one of words alone.
         header = max(reversed(wide), key=lambda row: not (row.values or row.may_be_data))
         doubtful = [header] if header.may_be_data or len(header.cells) < width else []
-    elif len(data) > 1 and width > 2 and first.cells == list(map(str, range(width))):
+    elif first is not data[-1] and width > 2 and first.cells == list(map(str, range(width))):
         # pandas writes this header for columns without names.
         header = first
         doubtful = [first] if width < 5 and any(row.cells[-1] == first.cells[-1] for row in data[1:]) else []
     else:
         doubtful = data[: data.index(first)]
     if doubtful:
-        fault = "this may be data, or belong to the heading. If it is data, put one header above all the rows."
-        raise options.bad_lines(fault, [row.line for row in doubtful])
+        raise options.bad_lines(
+            "this may be data, or belong to the heading. If it is data, put one header above all the rows.",
+            [row.line for row in doubtful],
+        )
     if not header:
         return [], below(first.line - 1)
 
@@ -297,7 +228,7 @@ def _heading_and_data(rows: list[_Row], options: ReadOptions) -> tuple[list[_Row
     return [header, second], rest
 
 
-def _names(heading: list[_Row]) -> list[str]:
+def _column_names(heading: list[_Row]) -> list[str]:
     """The names of the columns. That of a time gets the unit that a second row gives it."""
     names = []
     for name, *units in zip_longest(*(row.cells for row in heading), fillvalue=""):
@@ -308,7 +239,7 @@ def _names(heading: list[_Row]) -> list[str]:
     return names
 
 
-def _is_data(columns: list[np.ndarray], heading: list[_Row], data: list[_Row]) -> np.ndarray:
+def _data_mask(columns: list[np.ndarray], heading: list[_Row], data: list[_Row]) -> np.ndarray:
     """A mask of the rows, without blank ones, comments, repeated headers and the footer."""
     _, position = mode(row.key for row in data if row.key)
     labels, keys = columns[0], columns[position]
@@ -325,7 +256,7 @@ def _is_data(columns: list[np.ndarray], heading: list[_Row], data: list[_Row]) -
     for i in np.flatnonzero(keep)[:-30:-1]:
         label, *others = (column[i].strip() for column in columns)
         is_total = re.fullmatch(r"(?i)(grand )?(totals?|sum|mean|average):?", label) and label not in labels[:i]
-        is_prose = label[:1].isalpha() and _kind(label) == "text" != _kind(labels[0])
+        is_prose = label[:1].isalpha() and _kind(label) == "text" and kind_of(labels[0]) != "text"
         is_remark = is_prose and (label.endswith(":") or set(others) == {""})
         if not (is_total or is_remark):
             break
@@ -343,16 +274,17 @@ def _separator(lines: list[str], options: ReadOptions) -> str:
     text = "\n".join(marked)
     marks = "\t;|" if options.decimal == "," and '"' not in text else "\t;,|"
     candidates = [mark for mark in marks if mark in text]
+    # Names hold spaces, so those count for less beside a mark on most lines, and least beside one in the header.
+    weights = {SPACES: 1.0}
     if 2 * len(marked) >= len(data):
         data = marked
-    # Names hold spaces, so those count for little beside a mark in the header or on most lines. A comma between
-    # digits shows nothing, since it may be a decimal mark.
-    header_has_mark = any(re.fullmatch(r"\D*[^\d\s],[^\d\s]\D*", line) for line in lines)
-    has_mark = header_has_mark or (data is marked and re.search(r"[\t;|]|\D,|,\D", text))
+        if re.search(r"[\t;|]|\D,|,\D", text):  # A comma between digits may be a decimal mark.
+            weights[SPACES] = 0.5
+    if any(re.fullmatch(r"\D*[^\d\s][\t;,|][^\d\s]\D*", line) for line in lines):
+        weights[SPACES] = 0.1
 
     def score(mark: str) -> float:
-        digits = sum(row.digits for row in _rows(data, mark))
-        return digits / 10 if mark == SPACES and has_mark else digits
+        return weights.get(mark, 1) * sum(row.digits for row in _rows(data, mark))
 
     best = max([*candidates, SPACES], key=score)
     return SPACES if best == "\t" and not _has_even_tabs(_rows(lines, best)) else best
@@ -363,7 +295,8 @@ def _has_even_tabs(rows: list[_Row]) -> bool:
     widths: set[int] = set()  # Those of the data below a row.
     keys = set()
     for row in reversed(rows):
-        if widths == {len(row.cells)} and row.key not in keys and row.filled > 1 and all(row.cells[1:-1]):
+        is_header = (row.is_comment or row.key not in keys) and row.filled > 1 and all(row.cells[1:-1])
+        if is_header and widths == {len(row.cells)}:
             return True
         if row.key and not row.is_comment:
             widths.add(len(row.cells))
@@ -409,8 +342,8 @@ _TITLE = r"(?:start|end|stop|spike) (?:time|date)|(?:sensor|neuron|channel|unit|
 _WORD = re.compile(rf"(?i){_TIME}|{_QUOTED}|(?:{_DATE_AND_TIME}|{_TITLE})(?: [(\[]\w+[)\]])?(?!\S)|\S+")
 """One word. A date with its time is one, and so is a column's name such as `Start time (s)`."""
 _NAME = rf'(?:{_QUOTED}|(?!{_VALUE})(?:{_DATE_AND_TIME}(?!\S)|\S+)(?: (?!{_TIME}|")\S+)*)'
-_PHRASE = re.compile(rf"(?i){_VALUE}|{_STATE}(?= {_STATE})|{_NAME}")
-"""A value, or a name whose words are one space apart."""
+_PHRASE = re.compile(rf"(?i){_VALUE}|(?:true|false|on|off)(?= {_STATE})|{_NAME}")
+"""A value, one of several switches in a row, or a name whose words are one space apart."""
 _SWITCHES = [
     re.compile(
         rf"(?i)\s*(?=(?P<time>{_VALUE}))(?P=time)\s+(?!{_VALUE}|{_STATE}\s+{_STATE})"
@@ -426,6 +359,7 @@ _SWITCHES = [
 
 
 def _switch(line: str) -> re.Match | None:
+    """The match of the first of those forms that a line has."""
     return next(filter(None, (form.fullmatch(line) for form in _SWITCHES)), None)
 
 
@@ -435,7 +369,7 @@ def _split_at_spaces(lines: list[str], names: list[str], options: ReadOptions) -
     if width := len(names):
         may_have_states = width == 3 or (width == 4 and fits(names[3], "note"))
         has_states = may_have_states and any(switch["state"].isalpha() for switch in switches)
-        if fits(names[-1], "note") and re.search("\t|  ", lines[0].strip()):
+        if not has_states and fits(names[-1], "note") and re.search("\t|  ", lines[0].strip()):
             width -= 1  # Wide gaps set the cells apart, and a row may lack its note.
     elif "channel" in options.columns and "\t" not in lines[0] and len({s["name"].count(" ") for s in switches}) < 2:
         has_states, width = False, sys.maxsize  # `columns=` counts every word.

@@ -124,9 +124,11 @@ def _read(folder: Any, file: str, column: str, known: tuple[str, ...]) -> pd.Dat
     starts, ends = read_times(sheet, *sheet.columns[:2]).values
     names = sheet.chosen("channel")[0].cells
     odd = ~np.isin(names, known) | ((ends < starts) & ~np.isin(sheet.lines, _BACKWARDS.get(file, ())))
-    if odd.any():
-        message = "the name is unknown, or the end lies before the start, unlike in the published UCI ADL data."
-        raise sheet.error(f"{message} Read other logs with read_events.", odd)
+    sheet.ask(
+        odd,
+        "the name is unknown, or the end lies before the start, unlike in the published UCI ADL data. "
+        "Read other logs with read_events.",
+    )
     return pd.DataFrame({"start": starts, "end": ends, "name": names, "place": sheet.columns[-1].cells})[ends >= starts]
 
 

@@ -11,9 +11,8 @@ import numpy as np
 import pandas as pd
 
 from snn_tsa.data.binning import LIMIT, EventTimes, fixed_zone, in_nanoseconds
-from snn_tsa.data.columns import MONTHS, STAMP, TIMES, ShapedTexts, TextColumn, end_to_end, shape_of
+from snn_tsa.data.columns import MONTHS, STAMP, TIMES, ShapedTexts, Sheet, TextColumn, end_to_end, shape_of
 from snn_tsa.data.read_options import SECONDS, FileRows
-from snn_tsa.data.sheets import Sheet
 
 HOUR = 3600 * 10**9
 DAY = 24 * HOUR
@@ -153,7 +152,7 @@ def _elapsed(column: TextColumn) -> np.ndarray:
 
     def spelled_out(cell: str) -> str:
         text = _in_24_hours(cell.strip())
-        if text.count(":") == 1:
+        if re.fullmatch(r"\d+:\d\d", text):
             text = f"0:{text}" if clock == "mm:ss" else f"{text}:00"
         # pandas would take a bare number for nanoseconds, and pass over stray letters.
         return text if re.fullmatch(r"(\d+ days? )?[-\d]+:\d+:[\d.]+|[^:]*\d[^:]*[a-z]", text) else ""
@@ -188,7 +187,7 @@ def _from_dates(sheet: Sheet, columns: Sequence[TextColumn], days: list[TextColu
     """Times with dates. Those that are times of day take theirs from the columns of `days`, in the file's order."""
     days = [day for day in days if day.is_named("time", "start", "end")] or days
     clocks = [column for column in sheet.columns if column in columns and column.kind == "clock"]
-    if len(days) > len(clocks) > 0:
+    if clocks and len(days) > len(clocks):
         raise sheet.error(
             "several columns may hold the dates. "
             f'Name the right one, as in columns={{"time": [{days[0]}, {clocks[0]}]}}.'

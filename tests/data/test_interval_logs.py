@@ -31,6 +31,7 @@ FORMS = {
     "tabs with an empty cell": log("start\tend\tnote\tsensor", "{a}\t{b}\t\t{name}"),
     "ragged": log("Start time  \tEnd time\tLocation\tType\t\n----\t----\t--", "{a}\t\t{b} \t{name}\t\t\tPIR\t"),
     "spaces": log("Start time End time Activity", "{a} {b} {name}"),
+    "spaces, short names": log("start end sensor", "{a} {b} {name}"),
     "no header": log(""),
     "no header, spaces": log("", "{a}  {b} {name}"),
     "other order": log("Device,Stop,Onset", "{name},{b},{a}"),

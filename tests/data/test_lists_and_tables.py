@@ -276,3 +276,11 @@ def test_a_column_without_one_valid_cell_is_not_met_with_advice_to_skip(read):
     with pytest.raises(InputError, match=r"line 2.*empty.*columns=") as error:
         read("time,neuron,count\n0,1,\n1,2,\n")
     assert "skip=" not in str(error.value)
+
+
+def test_readings_that_are_mostly_zero_are_not_taken_for_channels(read):
+    assert read("time,ch\n0,0\n1,0\n2,0\n3,0.5\n4,0.25\n").spikes[:, 0].tolist() == [0, 0, 0, 0.5, 0.25]
+
+
+def test_a_detail_called_date_is_not_the_header(read):
+    assert read("Date,Monday\na,b,c\n1,0,0\n0,0,1\n").channels == ("a", "b", "c")

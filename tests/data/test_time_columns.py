@@ -197,3 +197,8 @@ def test_a_damaged_pm_is_not_read_as_the_morning(read):
     assert read("time,sensor\n8:00 PM,a\n8:01 PM,a\n").start == 20 * 3600
     with pytest.raises(InputError, match="line 3"):
         read("time,sensor\n8:00 PM,a\n8:01 P,a\n")
+
+
+def test_a_date_with_a_comma_may_stand_between_spaces(read):
+    events = read("neuron  time\n3  Jan 31, 2024 11:00:00\n7  Jan 31, 2024 11:00:01\n")
+    assert (events.start, events.spikes.tolist()) == (datetime(2024, 1, 31, 11), [[1, 0], [0, 1]])
