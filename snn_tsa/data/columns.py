@@ -276,10 +276,13 @@ class Sheet(FileRows):
         raise self.error(f'{cell!r} may have decimals or thousands. Pass decimal="," or ".".', column.cells == cell)
 
 
+_SPACED = re.compile(r"(?<=\d)\s(?=\d{3}\b)")  # A space between thousands.
+
+
 def _number(text: str, decimal: str) -> float:
     """The number in a text that has this decimal mark, and maybe the other or spaces between thousands; else NaN."""
     thousands = "." if decimal == "," else ","
-    text = re.sub(r"(?<=\d)\s(?=\d{3}\b)", "", text.strip()).replace("\u2212", "-").replace("\uff0e", ".")
+    text = _SPACED.sub("", text.strip()).replace("\u2212", "-").replace("\uff0e", ".")
     with suppress(ValueError):
         if thousands not in text or re.fullmatch(rf"[-+]?[1-9]\d?\d?(\{thousands}\d\d\d)+(\{decimal}\d*)?", text):
             return float(text.replace(thousands, "").replace(decimal, "."))

@@ -81,7 +81,7 @@ def count_events(fields: Mapping[str, np.ndarray], options: ReadOptions, from_ze
         raise error(f"the events do not tell the sensor's size. Pass shape=, which is at least {least}.")
     if len(shape) > len(axes):  # Without an axis for the polarities, they are added up.
         axes.insert(0, _polarities(fields.get("p", np.zeros(len(moments))), shape[0]))
-    cells = 0
+    cells: Any = 0
     for axis, size in zip(axes, shape, strict=False):
         whole = axis.astype(float).clip(0, size - 1).astype(np.int64)
         if len(shape) != len(axes) or (whole != axis).any():
