@@ -138,7 +138,7 @@ def test_labels_and_sample_numbers_survive_selection_and_saving(tmp_path):
         assert (e.samples.tolist(), e.labels.tolist(), e.target.tolist()) == ([1, 3], [0, 2], [0, 2])
         assert "sample 3" in repr(e) and set(e.to_frame()["sample"]) == {1, 3}
     for e in (whole, explained):
-        np.testing.assert_allclose(e.summary(by="label").loc["z"], whole.values[:, 2:4].sum(0).mean(0), atol=1e-5)
+        np.testing.assert_allclose(e.summary("label", "all").loc["z"], whole.values[:, 2:4].sum(0).mean(0), atol=1e-5)
 
 
 @QUIET

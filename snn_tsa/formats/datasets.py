@@ -230,7 +230,7 @@ class ExplainedDataset:
     def __iter__(self) -> Iterator[Explanation]:
         return (self[sample] for sample in range(len(self)))
 
-    def summary(self, by: str | Sequence[str] = "channel", credit: str = "all") -> "pd.DataFrame":
+    def summary(self, by: str | Sequence[str] = "channel", credit: str = "spikes") -> "pd.DataFrame":
         """What `explained[:].summary(by, credit)` gives, with one part in memory at a time."""
         from snn_tsa.values.tables import summary_of_parts
 

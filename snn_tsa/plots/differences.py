@@ -58,7 +58,7 @@ def plot_counterfactual(
     changes = (c.inputs != c.original) * np.where(c.original, -1, 1).astype(np.int8)
     no_scores = np.zeros((len(c.at), 0))
     as_map = drawable(Explanation(changes, c.original, None, c.at, c.at, no_scores, None, "", "", c.channels), shape)
-    panel = panel_of(as_map, excerpt.sample, 0, "all", "Changes" if is_image(as_map) else "")
+    panel = replace(panel_of(as_map, excerpt.sample, 0, "all", "Changes" if is_image(as_map) else ""), is_credit=False)
     if steps is None and not is_image(as_map):  # From a little before the first change to the decision.
         first = np.flatnonzero(panel.values.any(1)).min(initial=panel.at)
         excerpt = replace(excerpt, shown=range(max(0, min(first - 5, panel.at - 19)), panel.at + 1))

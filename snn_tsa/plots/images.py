@@ -4,7 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
+from scipy.ndimage import zoom
 
 from snn_tsa.plots.excerpts import Excerpt
 from snn_tsa.plots.panels import Panel, colour_limits
@@ -13,6 +15,9 @@ from snn_tsa.plots.style import note, panel_axes, short
 
 PICTURE = "picture"
 """The group of the panels that show the input, and no map."""
+FINEST = 0.1
+"""The points down to which each pixel of a photograph's map is drawn, for print."""
+PHOTOGRAPH_QUANTILE = 0.995
 POLARITY_INKS = np.array([[0.5, 0.8, 0.3], [0.85, 0.35, 0.65]])
 """What each of two channels takes away from white: the first is purple, the second green."""
 
@@ -26,6 +31,8 @@ def during(panel: Panel, steps: range) -> Panel:
 def picture_of(panel: Panel) -> Panel:
     """Return a panel that shows the input of `panel`, with a title that explains its colours."""
     e, title = panel.source, "Input"
+    if panel.under is not None:
+        return replace(panel, inputs=panel.under[None], title=title, group=PICTURE)
     if e.layer is not None:
         return replace(panel, inputs=panel.inputs.sum(1, keepdims=True), title="Spikes", group=PICTURE)
     if panel.inputs.shape[1] == 2:
@@ -45,33 +52,64 @@ def film(panels: list[Panel], excerpt: Excerpt, zoomed: range, frames: int) -> l
         rows[0].append(replace(picture_of(during(panels[0], span)), title=excerpt.span_text(span)))
         for row, panel in zip(rows[1:], panels, strict=True):
             frame = during(panel, span)
-            row.append(replace(frame, values=frame.values / len(span), title=" ", group=(panel.group, "frames")))
+            row.append(replace(frame, values=frame.values / len(span), title="", group=(panel.group, "frames")))
     return rows
 
 
-def draw_images(panels: list[Panel], columns: int, bars: int, given: Any) -> list[AxesImage]:
-    """Draw and return each map summed over its steps and channels, with room for `bars` colour bars in a row.
-
-    Where no panel is a picture of the input, each map shows its own where it is pale.
-    """
-    height, width = panels[0].values.shape[-2:]
-    aspect = np.clip(height / width, 1 / 3, 2)  # Cells are square, unless that would make a sliver of the image.
+def image_axes(given: Any, shape: tuple[int, ...], count: int, columns: int, bars: int = 0) -> list[Axes]:
+    """Return `count` bare Axes for images of `shape`. A new figure has room for `bars` colour bars in a row."""
+    aspect = np.clip(shape[-2] / shape[-1], 1 / 3, 2)  # Cells are square, unless that would make a sliver of the image.
     side = (2.6 if columns <= 3 else 1.9) / max(1, aspect)
-    axes = panel_axes(given, max(0.3 + columns * side + 0.75 * bars, 6), side * aspect + 0.3, len(panels), columns)
-    sums, drawn = [panel.values.sum((0, 1), float) for panel in panels], []
-    for ax, panel, values, limit in zip(axes, panels, sums, colour_limits(panels, sums), strict=True):
+    axes = panel_axes(given, max(0.3 + columns * side + 0.75 * bars, 7), side * aspect + 0.3, count, columns)
+    for ax in axes:
         ax.set(xticks=[], yticks=[], box_aspect=aspect)
         ax.apply_aspect()
+    return axes
+
+
+def draw_images(axes: list[Axes], panels: list[Panel], cmap: Any) -> list[AxesImage]:
+    """Draw and return each picture of an input, and each map summed over its steps and channels.
+
+    Where no panel is such a picture, each map of events shows its own input where it is pale.
+    """
+    sums = [panel.values.sum((0, 1), float) for panel in panels]
+    # A few pixels of a photograph's map are far stronger than the rest, and a scale that reached them would fade it.
+    sizes = [
+        (np.quantile(np.abs(values), PHOTOGRAPH_QUANTILE) if _is_photograph(panel) else 0) or values
+        for panel, values in zip(panels, sums, strict=True)
+    ]
+    drawn = []
+    for ax, panel, values, limit in zip(axes, panels, sums, colour_limits(panels, sizes), strict=True):
         if panel.group == PICTURE:
             drawn.append(ax.imshow(_colours(panel.inputs), origin="upper", aspect="auto", interpolation="antialiased"))
             continue
-        blocks = Blocks(ax, values.shape)
-        drawn.append(blocks.draw_map(values, limit))
-        if panels[0].group != PICTURE and panel.inputs is not None:
-            inputs = panel.inputs.sum((0, 1), float)
-            blocks.draw_shade(inputs - inputs.min(), where_pale(drawn[-1]))
+        if panel.under is not None:
+            drawn.append(_draw_over(ax, panel.under, values, limit, cmap))
+        elif _is_photograph(panel):
+            drawn.append(Blocks(ax, values.shape, least=FINEST).draw_map(values, limit, cmap))
+        else:
+            blocks = Blocks(ax, values.shape)
+            drawn.append(blocks.draw_map(values, limit, cmap))
+            if panels[0].group != PICTURE and panel.inputs is not None:
+                inputs = panel.inputs.sum((0, 1), float)
+                blocks.draw_shade(inputs - inputs.min(), where_pale(drawn[-1]))
         if not values.any():
             note(ax, "Every cell\nsums to zero")
+    return drawn
+
+
+def _is_photograph(panel: Panel) -> bool:
+    """Return whether the input of a panel is dense, as that of events is not."""
+    return panel.inputs is not None and np.mean(panel.inputs[0] != 0) > 0.9
+
+
+def _draw_over(ax: Axes, image: np.ndarray, values: np.ndarray, limit: float, cmap: Any) -> AxesImage:
+    """Draw and return `values`, enlarged to the size of an `image` that shows through them in grey."""
+    values = zoom(values, np.divide(image.shape[1:], values.shape), order=1, mode="nearest", grid_mode=True)
+    drawn = Blocks(ax, values.shape, least=FINEST).draw_map(values, limit, cmap)
+    darkness = 1 - _colours(image[None]).mean(-1)
+    strength = np.minimum(np.abs(values) / (limit or 1), 1)  # Strong colours stay nearly as they are.
+    ax.imshow((darkness * (0.55 - 0.25 * strength))[..., None] * [0, 0, 0, 1], origin="upper", aspect="auto")
     return drawn
 
 

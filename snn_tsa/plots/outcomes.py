@@ -39,7 +39,7 @@ class SampleSet:
     Attributes:
         outline: An Explanation with the decisions of all samples. Their maps come from `parts()`.
         lengths: The steps of each sample.
-        credit: Which cells count in a sum of maps.
+        credit: Which cells count in a sum of maps, and `remark` says so where that leaves any credit out.
     """
 
     def __init__(self, source: Any, shape: Any = None, credit: Any = None) -> None:
@@ -48,7 +48,8 @@ class SampleSet:
         self.outline = drawable(outline_of(source) if in_file else source, shape)
         self.lengths = source.lengths if in_file else np.full(len(source), len(source.inputs))
         first = next(self.parts())
-        self.credit = summed_credit(credit, first.values, first.inputs)
+        self.credit = "spikes" if credit is None else credit
+        self.remark = credit_text(summed_credit(credit, first.values, first.inputs))
 
     def parts(self) -> Iterator[Explanation]:
         """Return the samples with their maps, some at a time."""
@@ -219,7 +220,7 @@ class GroupMeans:
         self.title = joined(
             "each on its own scale",
             not over_time and "summed over steps",
-            credit_text(samples.credit),
+            samples.remark,
             len(counts) > most and f"the {most} largest of {len(counts)} groups",
             by="; ",
         )

@@ -12,7 +12,7 @@ import numpy as np
 from snn_tsa.errors import InputError
 from snn_tsa.plots.excerpts import Excerpt
 from snn_tsa.plots.style import short_names
-from snn_tsa.values.arguments import indices, whole_number
+from snn_tsa.values.arguments import as_array, indices, whole_number
 from snn_tsa.values.explanation import (
     Explanation,
     by_target,
@@ -41,6 +41,9 @@ class Panel:
         group: Panels with an equal group share a colour scale.
         inputs: The input of the map. A mean of several maps has none.
         at: The step that is explained.
+        under: The image [channels, height, width] that the map is laid over, or None.
+        label: The words to its left, which are about its whole row.
+        is_credit: Whether the values are attribution, whose credit to silences is hatched.
     """
 
     source: Explanation
@@ -49,15 +52,35 @@ class Panel:
     group: Any = 0
     inputs: Any = None
     at: int = -1
+    under: Any = None
+    label: str = ""
+    is_credit: bool = True
 
 
-def panel_of(e: Explanation, sample: int, place: int, credit: str, title: str, group: Any = 0) -> Panel:
-    """Return the Panel of one map's `credit` to "spikes", to "silences" or to "all" cells."""
+def panel_of(
+    e: Explanation, sample: int, place: int, credit: str, title: str, group: Any = 0, over: Any = None
+) -> Panel:
+    """Return the Panel of one map's `credit` to "spikes", to "silences" or to "all" cells, laid `over` images."""
     inputs = e.inputs[:, sample]
-    return Panel(e, credit_to(credit, by_target(e)[0][place, :, sample], inputs), title, group, inputs, e.at[sample])
+    values = credit_to(credit, by_target(e)[0][place, :, sample], inputs)
+    under = None if over is None else checked_images(over, e)[sample]
+    return Panel(e, values, title, group, inputs, e.at[sample], under)
 
 
-def colour_limits(panels: list[Panel], maps: list[np.ndarray]) -> np.ndarray:
+def checked_images(given: Any, e: Explanation) -> np.ndarray:
+    """Return the images that a user has `given` to lay the maps of `e` over."""
+    images = as_array(given, "The images")
+    if not is_image(e):
+        raise InputError("Only a map with a height and a width can be laid over images, as of a convolutional layer.")
+    if images.ndim != 4 or len(images) != len(e):
+        raise InputError(
+            f"The images must be [batch, channels, height, width], one for each of the {counted(len(e))}, but their "
+            f"shape is {images.shape}. If the input has steps, sum over them first."
+        )
+    return images
+
+
+def colour_limits(panels: list[Panel], maps: list[Any]) -> np.ndarray:
     """Return for each panel the largest size among the `maps` of its group."""
     sizes = np.array([np.abs(values).max() for values in maps], float)
     return np.array([sizes[[other.group == panel.group for other in panels]].max() for panel in panels])

@@ -9,11 +9,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.image import AxesImage
+from matplotlib.patches import Rectangle
 
 from snn_tsa.plots.style import BLUE, COLOURS, INK, RED, inches
 
 LEAST_POINTS = 1.5
 """No block is drawn smaller: about two pixels on a screen."""
+HATCH: dict[str, Any] = {"hatch": "/////", "edgecolor": "white", "linewidth": 0}
+"""The credit to a silence is drawn under this."""
 MOST_COUNTS = 20
 """Whole numbers that swing by more than this are readings, and no counts."""
 
@@ -21,11 +24,11 @@ MOST_COUNTS = 20
 class Blocks:
     """The blocks in which cells of some `shape` fit on `ax`."""
 
-    def __init__(self, ax: Axes, shape: tuple[int, ...], first: int = 0) -> None:
+    def __init__(self, ax: Axes, shape: tuple[int, ...], first: int = 0, least: float = LEAST_POINTS) -> None:
         self.ax, self.first = ax, first
         self.cell_points = inches(ax)[::-1] * 72 / shape
         """The height and width of one cell."""
-        self.size = np.ceil(LEAST_POINTS / self.cell_points).astype(int)
+        self.size = np.ceil(least / self.cell_points).astype(int)
         """The rows and columns of cells in one block."""
 
     def pool(self, combine: np.ufunc, cells: np.ndarray) -> np.ndarray:
@@ -50,10 +53,19 @@ class Blocks:
         extent = (self.first - 0.5, self.first + columns - 0.5, rows - 0.5, -0.5)
         return self.ax.imshow(pooled, extent=extent, origin="upper", aspect="auto", interpolation="none", **look)
 
-    def draw_map(self, values: np.ndarray, limit: float) -> AxesImage:
-        """Draw red and blue cells, on a scale from `-limit` to `limit`."""
+    def draw_map(self, values: np.ndarray, limit: float, cmap: Any = None) -> AxesImage:
+        """Draw cells on a scale from `-limit` to `limit`, by default from blue to red."""
         limit = limit or 1
-        return self.show(self.peaks(values), cmap=COLOURS, clim=(-limit, limit))
+        return self.show(self.peaks(values), cmap=cmap or COLOURS, clim=(-limit, limit))
+
+    def hatch_silences(self, image: AxesImage, values: np.ndarray, inputs: np.ndarray) -> bool:
+        """Hatch the blocks of a map's `image` that show the credit to a silence. Return whether there are any."""
+        shown = np.asarray(image.get_array())
+        silent = self.peaks(np.where(inputs, values, 0)) != shown
+        if silent.any():  # One hatch covers the whole map, and the other blocks are drawn again on top of it.
+            self.ax.add_artist(Rectangle((0, 0), 1, 1, transform=self.ax.transAxes, fill=False, zorder=0, **HATCH))
+            self.show(np.where(silent[..., None], 0, image.to_rgba(shown)))
+        return bool(silent.any())
 
     def draw_changes(self, added: np.ndarray, removed: np.ndarray) -> bool:
         """Draw red where `added`, blue where `removed` and black where both. Return whether anything is black."""

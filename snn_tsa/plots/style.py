@@ -14,6 +14,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.cm import ScalarMappable
+from matplotlib.colorbar import Colorbar
 from matplotlib.colors import LinearSegmentedColormap, hsv_to_rgb, to_hex
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.lines import Line2D
@@ -251,7 +252,7 @@ def draw_lines(ax: Axes, steps: range, values: np.ndarray, chosen: Any) -> list[
     return [ax.plot(steps, values[:, n], color=line_colour(n), lw=1.2, marker=marker)[0] for n in chosen]
 
 
-def add_legend(ax: Axes, marks: Sequence[Artist | str], names: Iterable[str], **where: Any) -> None:
+def add_legend(ax: Axes | FigureBase, marks: Sequence[Artist | str], names: Iterable[str], **where: Any) -> None:
     """Add a legend of `marks`, which may be plain colours. It lies to the right of `ax`, unless `where` is given."""
     handles = [Patch(color=mark) if isinstance(mark, str) else mark for mark in marks]
     where = where or {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
@@ -261,13 +262,14 @@ def add_legend(ax: Axes, marks: Sequence[Artist | str], names: Iterable[str], **
         text.set(text=name, **LITERAL)
 
 
-def add_colourbar(image: ScalarMappable, axes: Sequence[Axes], words: str = "") -> None:
-    """Add a scale of even thickness to the right of `axes`."""
+def add_colourbar(image: ScalarMappable, axes: Sequence[Axes], words: str = "") -> Colorbar:
+    """Add a scale of even thickness to the right of `axes`. Its ends are pointed if the image goes beyond them."""
     width, height = inches(*axes)
     length = min(height, 3)
     bar = axes[0].figure.colorbar(
         image,
         ax=axes if len(axes) > 1 else axes[0],
+        extend="both" if np.abs(np.asarray(image.get_array())).max() > image.get_clim()[1] else "neither",
         shrink=length / height,
         aspect=length / 0.11,
         pad=0.08 / width,
@@ -278,3 +280,4 @@ def add_colourbar(image: ScalarMappable, axes: Sequence[Axes], words: str = "") 
     bar.ax.spines[:].set_edgecolor(FAINT)
     bar.ax.tick_params(labelsize=SMALL - 1, color=GREY, length=2)
     bar.set_label(words, fontsize=SMALL - 1, color=GREY)
+    return bar

@@ -17,7 +17,6 @@ from snn_tsa.plots.panels import (
     OUTPUT_WORDS,
     Panel,
     counted,
-    credit_text,
     is_image,
     joined,
     method_text,
@@ -71,7 +70,7 @@ def plot_summary(
         numbers, counts = np.unique(groups_of(e, group or "class"), return_counts=True)
         names = [(class_name if group == "label" else target_name)(e, number) for number in numbers]
     labels = [f"{name}, {counted(count)}" for name, count in zip(short_names(names, 24), counts, strict=True)]
-    title, view = _title(e, group, samples.credit), MapOptions(steps="all", ax=ax)
+    title, view = _title(e, group, samples.remark), MapOptions(steps="all", ax=ax)
 
     if axis == "step" and group:
         return figure_of(draw_panels([[Panel(replace(e, channels=tuple(labels)), means.T)]], title, view, excerpt))
@@ -113,13 +112,13 @@ def _draw_steps(ax: Axes, table: np.ndarray, classes: list[str], excerpt: Excerp
     excerpt.label(ax)
 
 
-def _title(e: Explanation, group: str | None, credit: str) -> str:
+def _title(e: Explanation, group: str | None, remark: str) -> str:
     title = f"{method_text(e)}: mean of {counted(len(e))}"
     if group == "label":
         title += ", by true class"
     elif group:
         title += f", by the {'neuron' if e.target_layer else OUTPUT_WORDS[e.task][0]} explained"
-    return joined(joined(title, credit_text(credit), by="; "), _targets_text(e, group))
+    return joined(joined(title, remark, by="; "), _targets_text(e, group))
 
 
 def _targets_text(e: Explanation, group: str | None) -> str:

@@ -132,12 +132,12 @@ class Explanation:
 
         return cell_table(self, whole_number(k, "k"))
 
-    def summary(self, by: str | Sequence[str] = "channel", credit: str = "all") -> "pd.DataFrame":
+    def summary(self, by: str | Sequence[str] = "channel", credit: str = "spikes") -> "pd.DataFrame":
         """The attribution averaged over samples, by "channel", "step", explained "class" or true "label".
 
         `["class", "step"]` and `["label", "step"]` give a row for each class and a column for each step.
-        `credit` counts only the "spikes" or only the "silences". Use it with methods that credit both, since the many
-        silences otherwise drown the spikes. Image-like input has a MultiIndex of channel, y and x for the channels.
+        `credit` counts the "spikes", the "silences" or "all" cells. Where a method credits both, the many silences
+        would drown the spikes in one sum. Image-like input has a MultiIndex of channel, y and x for the channels.
         """
         from snn_tsa.values.tables import summary_of_parts
 
@@ -160,8 +160,11 @@ class Explanation:
             shape (tuple): The image that a flattened input stands for, such as `(28, 28)`.
             frames (int): For image-like input, into how many frames time is cut, beside the sum over all steps.
             channel (int | str): For image-like input, the one channel to show. By default channels are summed.
-            credit (str): Whether to show the credit to "spikes", to "silences" or to "all" cells. By default all,
-                but an image keeps spikes and silences apart, or shows the spikes where there is one panel for it.
+            credit (str): Whether to show the credit to "spikes", to "silences" or to "all" cells. By default all, with
+                the silences hatched. An image has a panel for each, or shows the spikes where there is only one.
+            over (Tensor | ndarray): Images [batch, channels, height, width] to lay an image-like map over. That of
+                a hidden layer is enlarged to their size.
+            cmap (str | Colormap): A colour map of matplotlib's. Zero lies in its middle.
             shared_scale (bool): Whether all classes use one colour scale, as they do by default. Turn it off to see
                 the maps of unlikely classes, which TSA makes faint.
             colorbar (bool): Whether to draw the colour scale; by default True.

@@ -152,9 +152,9 @@ def test_samples_are_selected_and_tabulated(model, x, target):
 
 def test_summaries_average_over_samples(model, x):
     e = snn_tsa.explain(model, x, target=[0, 0, 2, 2, 2], classes=list("xyz"))
-    np.testing.assert_allclose(e.summary(by="channel")["value"], e.values.sum(0).mean(0), rtol=1e-4)
-    np.testing.assert_allclose(e.summary(by="step")["value"], e.values.sum(2).mean(1), rtol=1e-4)
-    np.testing.assert_allclose(e.summary(by="class").loc["z"], e.values[:, 2:].sum(0).mean(0), rtol=1e-4)
+    np.testing.assert_allclose(e.summary(by="channel", credit="all")["value"], e.values.sum(0).mean(0), rtol=1e-4)
+    np.testing.assert_allclose(e.summary(by="step", credit="all")["value"], e.values.sum(2).mean(1), rtol=1e-4)
+    np.testing.assert_allclose(e.summary(by="class", credit="all").loc["z"], e.values[:, 2:].sum(0).mean(0), rtol=1e-4)
     assert list(e.summary(by="class").index) == ["x", "z"]
 
 

@@ -294,6 +294,35 @@ def test_an_image_keeps_the_credit_to_spikes_apart_from_that_to_silences(explana
         assert [image.get_array()[1, 1] for image in maps(figure)] == [-48.5]
 
 
+def test_over_time_the_credit_to_silences_is_hatched_and_has_a_legend(explanation_of):
+    inputs = np.zeros((4, 1, 2))
+    inputs[:, 0, 0] = 1
+    e = explanation_of(np.ones_like(inputs), inputs)
+    figure = e.plot()
+    drawn, ax = pixels(figure), figure.axes[0]
+    for row, is_solid in ((0, True), (1, False)):
+        (left, y), (right, _) = ax.transData.transform([(1.2, row), (1.8, row)]).astype(int)
+        is_red = np.abs(drawn[y, left:right] - to_rgb(RED)).max(-1) < 0.01
+        assert is_red.any() and is_red.all() == is_solid
+    assert "credit to a silence" in words(figure) and len(plot_explanations([e, e]).legends) == 1
+    assert not e.plot(credit="spikes").legends
+
+
+def test_an_added_spike_is_no_credit_to_a_silence():
+    original, one = np.zeros((3, 1, 2)), np.ones(1, int)
+    c = Counterfactual(original + 1, original, one > 0, 6 * one, 0 * one, one, one, -one, 2 * one)
+    assert "silence" not in words(c.plot())
+
+
+@pytest.mark.parametrize(("of_spikes", "expected"), [(0.5, 0.5), (0, 0)])
+def test_a_summary_and_its_plot_both_count_the_spikes(of_spikes, expected, explanation_of):
+    inputs = np.array([1, 0, 0])[:, None, None]
+    e = explanation_of(np.where(inputs, of_spikes, -1.0), inputs)
+    (bar,) = e.plot(by="channel").axes[0].patches
+    assert e.summary()["value"].tolist() == [bar.get_width()] == [expected]
+    assert e.summary(credit="all")["value"].tolist() == [expected - 2]
+
+
 def test_a_zoom_leaves_rounding_errors_white(e):
     (image,) = maps(replace(e, values=e.values + 1e-12).plot(steps=(0, 50)))
     assert image.get_clim()[1] == pytest.approx(0.02)

@@ -480,6 +480,24 @@ def test_each_channel_is_drawn_as_what_it_is_and_a_spike_reads_as_one(visit, exp
     expect(tab.locator("#tip")).to_contain_text(re.compile(r"The colour is that of a silence at step \d+: -2"))
 
 
+def test_the_credit_to_silences_is_hatched_and_has_a_key(visit, explanation_of):
+    inputs, values = np.zeros((2, 6, 1, 2))
+    inputs[2, 0, 0], values[:4, 0, 0] = 1, 3
+    tab = visit(explanation_page(explanation_of(values, inputs)).html)
+    expect(tab.locator("#credit-key")).to_be_visible()
+    hatch = np.array(drawn(tab, "map", "data[2].x"), float).reshape(-1, 5)
+    assert hatch[:, :2].tolist() == [[-0.5, 1.5], [2.5, 3.5]]
+    tab.select_option("#credit", "spikes")
+    expect(tab.locator("#credit-key")).to_be_hidden()
+
+
+def test_a_photograph_keeps_its_colours(visit, explanation_of):
+    inputs = np.broadcast_to(np.array([4.0, 1, -1])[:, None, None], (2, 1, 3, 4, 4))
+    tab = visit(explanation_page(explanation_of(inputs, inputs)).html)
+    expect(tab.locator("#title")).to_have_text("tsa-s: why class 1")
+    assert drawn(tab, "input-image", "getContext('2d').getImageData(0, 0, 1, 1).data.join()") == "255,102,0,255"
+
+
 @pytest.fixture(scope="module")
 def many_classes(explanation_of):
     """A page of 24 classes and 50 named channels. Sample `n` is of class `n`, and ranks the next ones below it."""

@@ -3,9 +3,9 @@
 const film = { frame: 0, player: null, totals: null };
 
 // The sum over steps [first, stop) and over the chosen channels, as one flat image.
-function image(array, first, stop) {
+function image(array, first, stop, only = byId("channel").value) {
   const sum = new Float64Array(pixels);
-  const chosen = byId("channel").value ? [Number(byId("channel").value)] : range(0, channels);
+  const chosen = only === "" ? range(0, channels) : [Number(only)];
   for (let step = first; step < stop; step++) {
     for (const channel of chosen) {
       const offset = step * cells + channel * pixels;
@@ -15,21 +15,33 @@ function image(array, first, stop) {
   return sum;
 }
 
+// Gives the colour of each pixel of an input whose three channels are red, green and blue.
+function photograph(span) {
+  const planes = range(0, 3).map((channel) => image(view.inputs, ...span, channel));
+  const all = planes.flatMap((plane) => [...plane]);
+  const [low, high] = [Math.min, Math.max].map((end) => all.reduce((a, b) => end(a, b), 0));
+  return (pixel) => planes.map((plane) => (255 * (plane[pixel] - low)) / (high - low || 1));
+}
+
 // Each image has a scale of its own, since a single step holds little beside the busiest one.
 function drawFrame() {
   const mode = byId("mode").value;
   const frame = (film.frame = clamp(film.frame, view.steps[0], view.steps[1] - 1));
   const span = { sum: view.steps, running: [view.steps[0], frame + 1], single: [frame, frame + 1] }[mode];
   const [values, inputs] = [image(view.values, ...span), image(view.inputs, ...span)];
-  const limit = limitFor(largest(values));
+  // A few pixels of a photograph's map are far stronger than the rest, and a scale that reached them would fade it.
+  const isPhotograph = channels === 3 && !ofLayer && inputs.filter(Boolean).length > 0.9 * pixels;
+  const most = isPhotograph && values.map(Math.abs).sort()[Math.floor(0.995 * pixels)];
+  const limit = limitFor(most || largest(values));
   const [hue, paper, ink] = [palette(limit), rgb(colour("paper")), rgb(colour("ink"))];
   const least = inputs.reduce((low, value) => Math.min(low, value), 0);
   const levels = inputs.map((value) => value - least);
   const lit = levels.filter(Boolean).sort();
   const full = lit[Math.floor(0.98 * lit.length)] ?? 1; // So that one hot pixel does not dim the rest.
-  const level = (pixel) => Math.min(1, levels[pixel] / full);
+  const brightness = (pixel) => Math.min(1, levels[pixel] / full);
+  const level = (pixel) => (isPhotograph && !dark.matches ? 1 - brightness(pixel) : brightness(pixel));
   const paleness = (pixel) => Math.max(0, 1 - (4 * Math.abs(values[pixel])) / (limit || 1));
-  paint(byId("input-image"), (pixel) => mix(paper, ink, level(pixel)));
+  paint(byId("input-image"), isPhotograph ? photograph(span) : (pixel) => mix(paper, ink, level(pixel)));
   paint(byId("map-image"), (pixel) => mix(hue(values[pixel]), ink, 0.22 * level(pixel) * paleness(pixel)));
 
   const when = mode === "single" ? timeText(frame) : `sum of steps ${span[0]} to ${span[1] - 1}`;

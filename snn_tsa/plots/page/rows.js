@@ -83,6 +83,26 @@ function inputShade(blocks, place, limit) {
   };
 }
 
+// Hatches each stretch of blocks that show the credit to a silence, and offers the key if there is one.
+function silenceHatch(blocks, { x0, dx, y0, dy }) {
+  const isSilence = (block) => Boolean(block?.value) && view.values[block.spike] !== block.value;
+  const [x, y] = [[], []];
+  blocks.forEach((row, n) => {
+    const [top, bottom] = [y0 + (n - 0.5) * dy, y0 + (n + 0.5) * dy];
+    for (let column = 0; column < row.length; column++) {
+      if (!isSilence(row[column])) continue;
+      const left = x0 + (column - 0.5) * dx;
+      while (isSilence(row[column + 1])) column++;
+      const right = x0 + (column + 0.5) * dx;
+      x.push(left, right, right, left, null);
+      y.push(top, top, bottom, bottom, null);
+    }
+  });
+  byId("credit-key").hidden = !x.length;
+  const fillpattern = { shape: "/", size: 6, solidity: 0.35, fgcolor: colour("paper"), bgcolor: "rgba(0,0,0,0)" };
+  return { x, y, mode: "none", fill: "toself", fillpattern };
+}
+
 // A mark is drawn for any input in a block, so the tip is about a cell with input if there is one.
 function blockText({ peak, spike, low, high }, isPooled) {
   const [cell, stepOf] = [spike ?? peak, (each) => timeText(Math.floor(each / channels))];
@@ -119,7 +139,7 @@ function drawRows() {
   const layout = timeLayout("map", room, { ...rowAxis(view.rows, room), fixedrange: !rowsZoom });
   layout.xaxis.range[1] = view.steps[0] + blocks[0].length * dx - 0.5;
   layout.yaxis.range[0] = view.rows[0] + blocks.length * dy - 0.5;
-  return chart("map", [map, input], layout, (x, y) => {
+  return chart("map", [map, input, silenceHatch(blocks, place)], layout, (x, y) => {
     const block = blocks[Math.round((y - place.y0) / dy)]?.[Math.round((x - place.x0) / dx)];
     return block && blockText(block, dx * dy > 1);
   });
