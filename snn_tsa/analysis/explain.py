@@ -260,7 +260,7 @@ def _attribution(method: Method, run: Run, target: np.ndarray, options: dict[str
     found = method.attribute(run, target, **options | {"against": None} if alone.any() else options)
     if alone.any() and not alone.all():
         for usual, contrasted in zip(found, method.attribute(run, target, **options), strict=True):
-            if usual is not None:
+            if usual is not None and contrasted is not None:
                 cells = np.s_[:, ~alone] if usual.ndim > 1 else ~alone
                 usual[cells] = contrasted[cells]
     if found.margin is None and not run.objective.exclusive:

@@ -178,7 +178,7 @@ def modules_of(model: Any) -> Modules:
         if isinstance(value, nn.Module) and value not in seen:
             outermost.append(value)
             found.update(nn.Module.named_modules(value, seen, ".".join(map(str, path))))
-    return dict(nn.Module.named_modules(*outermost)) if len(outermost) == 1 else found
+    return dict(nn.Module.named_modules(outermost[0])) if len(outermost) == 1 else found
 
 
 def tensors_of(modules: Modules) -> Iterator[tuple[str, Tensor]]:

@@ -134,31 +134,36 @@ class Sandbox:
             self._set(path, self.doubtful[path])
             self.cleared.pop(_holder(path), None)
         self.doubtful, began_wrongly = {}, bool(constants)
-
         for path, new in signals.items():
-            if not self._could_be_state(path) or (path, layout) in self._shared:
-                continue
-            old = torch.atleast_2d(self._held[path])  # A run on one sample may have had no batch axis.
-            if new.ndim != old.ndim:
-                continue
-            if batch not in (1, *new.shape[:2]):
-                self._shared.add((path, layout))
-                continue
-            axis = int(len(new) != batch == new.shape[1])
-            rest, rows = old.narrow(axis, 0, 1), old.shape[axis]
-            uniform = bool(old.max() == old.min() != 1)  # Ones are spikes. No run leaves any other state so.
-            if rows == 1 and (uniform or path[:-1] in self._resettable):
-                continue  # It is at rest, and fits any batch.
-            was_read = tape.has_read(start := ran.copies[id(self._held[path])])
-            if not (uniform or path in self._rewritten):
-                rest = torch.zeros_like(rest)
-                if was_read:
-                    began_wrongly, self.cleared[_name(path)] = True, None
-                    if not _is_norses(self._held[path[:-1]]):
-                        _require_rest_near_zero(path, start, tape)
-            self.states[path] = axis, rest
-            began_wrongly |= rows not in (1, batch) and (was_read or new.shape[axis] != batch)
+            if self._could_be_state(path) and (path, layout) not in self._shared:
+                if batch in (1, *new.shape[:2]):
+                    began_wrongly |= self._note_state(path, ran.copies[id(self._held[path])], new, tape, batch)
+                else:
+                    self._shared.add((path, layout))
         return began_wrongly
+
+    def _note_state(self, path: Path, start: Tensor, end: Tensor, tape: Tape, batch: int) -> bool:
+        """Note the rest of a state that a run took from `start` to `end`. Tell whether it began with leftovers."""
+        old = torch.atleast_2d(self._held[path])  # A run on one sample may have had no batch axis.
+        if end.ndim != old.ndim:
+            return False
+        axis = 1 if len(end) != batch and end.shape[1] == batch else 0
+        rest, rows, was_read = old.narrow(axis, 0, 1), old.shape[axis], tape.has_read(start)
+        uniform = old.max() == old.min() != 1  # Ones are spikes. No run leaves any other state so.
+        if rows == 1 and (uniform or path[:-1] in self._resettable or not was_read):
+            return False  # It fits any batch.
+        used_other_batch = rows not in (1, batch) and (was_read or end.shape[axis] != batch)
+        if uniform or path in self._rewritten:
+            self.states[path] = axis, rest
+            return used_other_batch
+        if rows != batch and not (was_read or used_other_batch):
+            rest = old.narrow(axis, 0, 0)  # The model starts afresh if the batch differs, and no batch has this size.
+        self.states[path] = axis, torch.zeros_like(rest)
+        if was_read:
+            self.cleared[_name(path)] = None
+            if not _is_norses(self._held[path[:-1]]):
+                _require_rest_near_zero(path, start, tape)
+        return was_read or used_other_batch
 
     def restart_counters(self) -> str:
         """Set the whole numbers that the last run changed to zero, and name them."""

@@ -18,7 +18,7 @@ from snn_tsa.capture.sandbox import Copy, in_mode
 from snn_tsa.capture.settings import seeded
 from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, SnnTsaError
-from snn_tsa.tape.entries import Call, is_signal
+from snn_tsa.tape.entries import Call, Operand, is_signal
 from snn_tsa.tape.flow import Flow
 from snn_tsa.tape.log import Stopped
 
@@ -162,7 +162,7 @@ def activations_of(model: Any, x: np.ndarray, samples: slice) -> tuple[list[np.n
     if len(results) != 1 or len(results[0].place) != len(numbers):
         raise InputError("A model without spikes must return one tensor, with the scores [batch, outputs].")
     output = logits = results[0]
-    activations = {}
+    activations: dict[Operand, None] = {}
     for call in taped.tape.entries:
         if type(call) is Call and call.name in RECTIFIERS and call.results[0].place.shape[:1] == numbers.shape:
             activations.pop(call.args[0], None)  # A ReLU that is then clipped is one activation.

@@ -65,6 +65,19 @@ def test_what_all_samples_change_together_is_no_state(batch):
     assert_explains(snn_tsa.explain(model, x), copy.deepcopy(model)(x))
 
 
+@pytest.mark.parametrize("earlier", [1, BATCH, 9])
+def test_a_model_that_starts_afresh_for_another_batch_size_gets_its_own_start(earlier):
+    def body(m, frame):
+        if len(m.u) != len(frame):
+            m.u = torch.full((len(frame), HIDDEN), 0.8)
+        return one_step(m, frame)
+
+    model, x = written(body, u=torch.zeros(0), threshold=1), spikes()
+    scores = mean_of(copy.deepcopy(model), x)
+    mean_of(model, spikes(STEPS, earlier, CHANNELS))
+    assert_explains(snn_tsa.explain(model, x), scores)
+
+
 def adapting(m, frame):
     out = one_step(m, frame)
     m.threshold = 1 + 0.9 * (m.threshold - 1) + 0.3 * m.u.relu()
@@ -158,3 +171,27 @@ def test_a_bare_call_runs_all_steps_of_a_snntorch_model_only_once(static):
 
     snn_tsa.explain(Tutorial(), spikes(BATCH, CHANNELS) if static else spikes(100, BATCH, CHANNELS))
     assert 100 <= len(calls) < 150
+
+
+def test_a_model_of_one_step_without_state_runs_twice():
+    calls = []
+    model = written(lambda m, x: calls.append(len(x)) or m.head((m.fc(x) > 0.5).float()))
+    x = spikes(BATCH, CHANNELS)
+    e = snn_tsa.explain(model, x)
+    assert calls == [2, BATCH]
+    assert_explains(e, model(x))
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+def test_a_long_input_is_tried_on_its_first_steps_if_the_model_takes_those(fixed):
+    lengths = []
+
+    def body(m, x):
+        lengths.append(len(x))
+        currents = m.fc(x.flatten(0, 1).unflatten(1, (-1, CHANNELS)).mean(1))
+        return m.head(lif(currents.view(8 if fixed else len(x), -1, HIDDEN)).sum(0))
+
+    model, x = written(body), spikes(8, 3, 2000 * CHANNELS)
+    e = snn_tsa.explain(model, x)
+    assert e.time_axis == 0 and lengths == ([4, 8, 8] if fixed else [4, 8])
+    assert_explains(e, model(x))
