@@ -224,15 +224,16 @@ def _integrator(capture: Capture, writes: Writes) -> Series | None:
     last = next((p for p, call in calls.items() if call.name in SUMS and len(call.signals) > 1), None)
     if last is None or steps < 3:
         return None
-    top, ancestors, alike = calls[last], {last}, []
+    top, ancestors, alike = calls[last], {last}, set()
     for position in calls:
         if position in ancestors and (call := writes.cellwise(position)):
             ancestors.update(writes.last(position, x) for x in call.signals)
-            alike += [position] * (call.function is top.function)
-    shape, known = top.results[0].place.shape, set(alike)
-    for period in (last - position for position in alike[1:LONGEST_DELAY]):
-        chain = range(last - (steps - 2) * period, last + 1, period)
-        if known.issuperset(chain) and shape[:1] == capture.inputs.shape[1:2]:
+            if call.function is top.function:
+                alike.add(position)
+    shape = top.results[0].place.shape
+    for before in sorted(alike, reverse=True)[1:LONGEST_DELAY]:  # The same sum comes back at an even distance.
+        chain = range(last - (steps - 2) * (last - before), last + 1, last - before)
+        if alike.issuperset(chain) and shape[:1] == capture.inputs.shape[1:2]:
             marks = [Mark(position + 1, calls[position].results[0]) for position in chain]
             first = Mark(0, Operand(torch.zeros_like(top.results[0].values), 0, NOTHING))  # Step 0 has other calls.
             return Series([first, *marks], (steps, *shape))
@@ -244,8 +245,8 @@ def _connections(target: str, total: Sum, step: int | None, steps: int) -> list[
     if not total.routes:
         raise UntraceableError(f"No signal from the input reaches layer {target!r}.")
     step = steps - 1 if step is None else step
-    found = []
-    for route in replace(total, routes=tuple(sorted(total.routes, key=lambda r: -(r.step or 0)))).with_bias():
+    found, latest_first = [], tuple(sorted(total.routes, key=lambda route: -(route.step or 0)))
+    for route in Sum(latest_first, total.constant).with_bias():
         delay = 0 if route.step is None else step - route.step
         if delay > min(LONGEST_DELAY, max(1, steps - 2)):
             raise UntraceableError(
@@ -282,13 +283,16 @@ def _require_linear(capture: Capture, series: Series, layer: str | None, gates: 
     """All that leads from the spikes and the input to `series`, at any step, must be linear or a max pooling."""
     flow = capture.flow
     for position, call in _behind(capture, series.marks, layer, gates):
-        inside = call.module == layer and not gates
-        fires = inside and (position in flow.crossings or call.function is None)
-        gated = call.name in ("mul", *SELECTIONS) and any(flow.fact(x).maker in gates for x in call.signals)
-        # `NeuronReader` has read each step's bound on the membrane.
-        own = flow.fact(call.signals[0]) if gates and call.name in BOUNDS else None
-        bounds = own and not own.weights and own.behind & capture.layers[str(layer)].sites and own.kind != SPIKES
-        if not (fires or gated or bounds) and (reason := _objection(flow, call, inside)):
+        in_module = call.module == layer and not gates
+        if in_module and (position in flow.crossings or call.function is None):
+            continue  # One of snnTorch's neurons fires, or rounds its state.
+        if call.name in ("mul", *SELECTIONS) and any(flow.fact(x).maker in gates for x in call.signals):
+            continue  # A reset.
+        if gates and call.name in BOUNDS:
+            fact = flow.fact(call.signals[0])
+            if not fact.weights and fact.behind & capture.layers[str(layer)].sites and fact.kind != SPIKES:
+                continue  # A bound on the membrane, which the `NeuronReader` has read at each step.
+        if reason := _objection(flow, call, in_module):
             raise Indescribable(call, reason)
 
 

@@ -72,9 +72,8 @@ class NeuronReader:
         """A neuron of one membrane and at most one synaptic state."""
         membrane, now, before = silent[MEMBRANE], _inflow(silent[MEMBRANE]), Form()
         alpha, beta = 0 * self._threshold, membrane[MEMBRANE]
-        for name in silent.keys() - {
-            MEMBRANE
-        }:  # What a synaptic state and the current add to the membrane decays as one.
+        for name in silent.keys() - {MEMBRANE}:
+            # What a synaptic state and the current add to the membrane decays as one. The rest arrives a step late.
             alpha = silent[name][name]
             kept, taken = _inflow(silent[name]) * membrane[name], now * alpha
             before = (kept - taken).only(lambda term: not _close(kept[term], taken[term]))  # noqa: B023
@@ -194,24 +193,21 @@ class NeuronReader:
         reset, deep = fired - silent, self._new(self._last, DEEP) - silent if self._last.bounds else Form()
         if neuron.lowest is not None and (neuron.lowest.max() > 0 or not _close(-deep[MEMBRANE], silent[MEMBRANE])):
             raise Indescribable(None, "meets neurons whose membranes have a bound that is no plain minimum up to zero")
-        for t in reversed(range(self._potentials.arrival + 1 + further, len(layer.crossings))):
+        last = len(layer.crossings) - 1
+        for t in range(last, min(self._potentials.arrival + further, last - 1), -1):
             calls = (entries[p] for p in range(self._cuts[t], self._cuts[t + 1]) if inner.get(p, 0) & layer.sites)
             if (signature := tuple(map(_signature, calls))) in seen:
                 continue
             seen.add(signature)
-            rest = self._new(step := self._step(t), SILENT)
+            step = self._step(t)
+            rest = self._new(step, SILENT)
             for level in (FIRING, *(COUNTED[1:] if neuron.counts else ()), *(BOUNDED if step.bounds or deep else ())):
-                count = fire(self._membrane(level), self._threshold, neuron)  # Several spikes clear as one does.
-                expected = deep if level == DEEP else reset * (count.clamp(max=1) if reset[MEMBRANE].any() else count)
-                found = self._new(step, level) - rest
-                if not (
-                    _close(rest[MEMBRANE], silent[MEMBRANE])
-                    and all(_close(found[n], expected[n]) for n in (MEMBRANE, CONSTANT))
-                ):
-                    raise Indescribable(
-                        None,
-                        f"meets a decay, a reset or a bound at step {t} that is not that of one spike at the last step",
-                    )
+                count = fire(self._membrane(level), self._threshold, neuron)
+                times = count.clamp(max=1) if reset[MEMBRANE].any() else count  # Several spikes clear as one does.
+                found, expected = self._new(step, level) - rest, deep if level == DEEP else reset * times
+                is_same = _close(found[MEMBRANE], expected[MEMBRANE]) and _close(found[CONSTANT], expected[CONSTANT])
+                if not (is_same and _close(rest[MEMBRANE], silent[MEMBRANE])):
+                    raise Indescribable(None, f"meets a decay, reset or bound at step {t} that fits no single rule")
 
     def _last_sample(self, values: Tensor) -> np.ndarray:
         """The last sample's part of a value for each cell, in the layer's shape."""

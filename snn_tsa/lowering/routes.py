@@ -228,7 +228,7 @@ class Routes:
     def _times(self, position: int, x: Operand, rows: np.ndarray, matrices: Any, learned: bool) -> Sum:
         """Some `rows` of cells of `x`, times `matrices`: one for all rows, or one for each."""
         matrices, rows = np.asarray(matrices, self._dtype), rows.reshape(len(rows), -1)
-        if (matrices != matrices[0]).any():
+        if (matrices[1:] != matrices[0]).any():
             return self._through(position, x, rows.ravel(), Linear(scipy.linalg.block_diag(*matrices), learned))
         return self._through(position, x, rows if len(rows) > 1 else rows[0], Linear(matrices[0], learned))
 
@@ -238,15 +238,12 @@ class Routes:
         if call.name == "mv":
             given = given[:, None]
         if is_signal(b):  # The transposed product has the signal on the left.
-            x, taken, given = (
-                b,
-                _numbers(b)[None] if call.name == "mv" else _numbers(b).swapaxes(-1, -2),
-                given.swapaxes(-1, -2),
-            )
+            x, given = b, given.swapaxes(-1, -2)
+            taken = _numbers(b) if call.name == "mv" else _numbers(b).swapaxes(-1, -2)
         width, depth = given.shape[-1], taken.shape[-1]
         stack = array(a.values if x is b else b.values.reshape(-1, depth, width).mT).reshape(-1, width, depth)
         rows, picks = _rows_for(given.reshape(-1, width), index)
-        matrices = stack if len(stack) == 1 else stack[rows // taken.shape[-2]]
+        matrices = stack if len(stack) == 1 else stack[rows // given.shape[-2]]
         total = self._times(position, x, taken.reshape(-1, depth)[rows], matrices, True).picked(picks)
         total = total.scaled(call.kwargs.get("alpha", 1))
         if call.name in ("addmm", "baddbmm"):
@@ -255,10 +252,11 @@ class Routes:
 
     def _reduced(self, position: int, call: Call, index: np.ndarray, time: int | None = None) -> Sum:
         """A sum, running sum, mean or maximum. Of an axis of `time`, only the last step is taken."""
-        x, axes, given = call.args[0], (*call.args, None)[1], _numbers(call.results[0])
+        x, axes, given = call.args[0], call.argument(1), _numbers(call.results[0])
         axes = range(x.place.ndim) if axes in (None, []) else np.atleast_1d(axes).tolist()
         cells = _numbers(x) if time is None else _numbers(x).take([-1], time)
-        taken = np.moveaxis(cells, axes, range(-len(axes), 0)).reshape(-1, count := prod(cells.shape[a] for a in axes))
+        count = prod(cells.shape[axis] for axis in axes)
+        taken = np.moveaxis(cells, axes, range(-len(axes), 0)).reshape(-1, count)
         if count == 1:
             return self.of(position, x, _picks(taken, index))
         if call.name == "cumsum":  # Its result has its cells where x has.
