@@ -10,7 +10,7 @@ import numpy as np
 import snntorch
 import torch
 from torch import nn
-from torch.backends import cuda, cudnn, mha
+from torch.backends import cuda, cudnn, mha, mkldnn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
@@ -65,13 +65,13 @@ def plain_operations(modules: Modules, device: torch.device) -> Iterator[None]:
         settings = [_overridden(snntorch.SpikingNeuron, "instances", list(neurons_of(modules).values()))]
         stack.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
         mha.set_fastpath_enabled(False)
+        for module in modules.values():
+            if isinstance(module, nn.RNNBase):
+                settings += [_overridden(library, "enabled", False) for library in (cudnn, mkldnn)]
+            elif getattr(module, "backend", None) in ("cupy", "triton"):  # SpikingJelly before version 2
+                settings.append(_overridden(module, "backend", "torch"))
         if device.type != "cpu":
             settings += [_without_tf32(), sdpa_kernel(SDPBackend.MATH)]
-            for module in modules.values():
-                if isinstance(module, nn.RNNBase):
-                    settings.append(_overridden(cudnn, "enabled", False))
-                elif getattr(module, "backend", None) in ("cupy", "triton"):  # SpikingJelly before version 2
-                    settings.append(_overridden(module, "backend", "torch"))
             if any(type(module).__module__.startswith("lava.") for module in modules.values()):
                 stack.enter_context(_AsOnCpu())
         for setting in settings:

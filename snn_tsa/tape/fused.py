@@ -1,0 +1,35 @@
+"""Fused operations of torch, spelled out in their parts, so that they need no rules of their own."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+
+def _lstm_cell(inflow: Tensor, loop: Tensor, cell: Tensor, *biases: Tensor | None) -> tuple[Tensor, ...]:
+    """A GPU's fused step of an LSTM, as the CPU computes it. The last result only serves autograd."""
+    enter, forget, new, leave = (_biased(loop, biases[1:]) + _biased(inflow, biases)).chunk(4, 1)
+    cell = forget.sigmoid() * cell + enter.sigmoid() * new.tanh()
+    return leave.sigmoid() * cell.tanh(), cell, cell.new_zeros(0)
+
+
+def _gru_cell(inflow: Tensor, loop: Tensor, state: Tensor, *biases: Tensor | None) -> tuple[Tensor, ...]:
+    """The same for a GRU."""
+    inputs, loops = _biased(inflow, biases).unsafe_chunk(3, 1), _biased(loop, biases[1:]).unsafe_chunk(3, 1)
+    reset, keep = loops[0].add_(inputs[0]).sigmoid_(), loops[1].add_(inputs[1]).sigmoid_()
+    new = (inputs[2] + loops[2].mul_(reset)).tanh()
+    return (state - new) * keep + new, state.new_zeros(0)
+
+
+def _biased(values: Tensor, biases: tuple[Tensor | None, ...]) -> Tensor:
+    return values + biases[0] if biases and biases[0] is not None else values
+
+
+SPELLED_OUT: dict[str, Callable[..., Any]] = {
+    "_thnn_fused_lstm_cell": _lstm_cell,
+    "_thnn_fused_gru_cell": _gru_cell,
+    "addcmul": lambda a, b, c, value=1: a + value * b * c,
+    "addcdiv": lambda a, b, c, value=1: a + value * b / c,
+    "lerp": lambda a, b, weight: a + weight * (b - a),
+}
+"""The fused operations that are run as their parts."""
