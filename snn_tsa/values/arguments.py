@@ -24,11 +24,8 @@ def as_array(x: Any, name: str = "x") -> np.ndarray:
         array = np.asarray(x)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{name} must be a tensor or an array of one shape: {error}") from None
-    if array.dtype.kind not in "biuf":
-        found = type(x).__name__ if array.dtype == object else array.dtype
-        raise InputError(f"{name} must be a tensor or an array of real or boolean values, not {found}.")
-    if array.size == 0:
-        raise InputError(f"{name} is empty: its shape is {array.shape}.")
+    if array.dtype.kind not in "biuf" or not array.size:
+        raise InputError(f"{name} must be a tensor or an array of real or boolean values, and not empty.")
     check_cells(array.size, name, "Pass fewer samples at once.")
     if array.dtype.kind == "f" and not np.isfinite(array).all():
         where = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
@@ -183,13 +180,11 @@ def indices(value: Any, name: str, batch: int, count: int, names: tuple[str, ...
     array = to_numpy(value)
     if names and array.dtype.kind in "UO" and all(item in names for item in array.flat):
         array = np.vectorize(names.index, [int])(array)
-    if not names and array.dtype.kind == "U" and name != "at":
-        raise InputError(f"{name} is {value!r}, but the classes have no names. Give a number, or pass classes=.")
-    if array.dtype.kind not in "iu":
-        known = f" or one of {', '.join(map(repr, names))}" if names else ""
-        raise InputError(f"{name} must be a whole number{known}, or one for each sample, not {value!r}.")
-    if array.shape not in ((), (1,), (batch,)):
-        raise InputError(f"{name} must be one value, or one for each of {batch} samples, not {array.shape}.")
+    if array.dtype.kind not in "iu" or array.shape not in ((), (1,), (batch,)):
+        raise InputError(
+            f"{name} must be a whole number, or one for each of {batch} samples, not {value!r}. A class can also be "
+            f"named, by one of classes={names}."
+        )
     array = array.astype(np.int64)
     lowest = -count if name == "at" else 0
     if (outside := array[(array < lowest) | (array >= count)]).size:

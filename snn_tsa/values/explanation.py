@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from html import escape
-from os import PathLike
+from functools import partial
+from textwrap import shorten
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from snn_tsa.errors import InputError
+from snn_tsa.files import FileName
 from snn_tsa.values.arguments import to_numpy, whole_number
 from snn_tsa.values.network.operations import shape_text
 from snn_tsa.values.objectives import OBJECTIVES, Objective, accuracy_text, objective_for
@@ -177,7 +178,7 @@ class Explanation:
 
         return plot_summary(self, **options) if "by" in options else plot_explanation(self, **options)
 
-    def save(self, path: str | PathLike[str], **options: Any) -> None:
+    def save(self, path: FileName, **options: Any) -> None:
         """Write an HDF5 file that `snn_tsa.load` opens, or under a `.html` name a page to share.
 
         See `snn_tsa.plots.explanation_page` for the page's options.
@@ -196,10 +197,6 @@ class Explanation:
         if self.labels is not None and batch:
             lines.append(accuracy_text(self.prediction, self.labels, self.scores))
         return "\n  ".join([*lines, *first_samples(self, batch, _sample_text), *self.notes])
-
-    def _repr_html_(self) -> str:
-        title, *lines = escape(repr(self)).split("\n  ")
-        return f"<b>{title}</b><ul>{''.join(f'<li>{line}</li>' for line in lines)}</ul>"
 
 
 def chosen_samples(samples: Any, count: int) -> np.ndarray:
@@ -241,17 +238,14 @@ def target_name(e: Explanation, index: int) -> str:
     return class_name(e, index) if e.target_layer is None else f"neuron {index} of layer {e.target_layer}"
 
 
-def predicted_text(e: Explanation, sample: int, shorten: Callable[[str], str] = str, when: str = "") -> str:
+def predicted_text(e: Explanation, sample: int, when: str = "") -> str:
     """What the model decided for a sample, how clearly, and what would have been right."""
     scores = e.scores[sample]
     truth = None if e.labels is None else e.labels[sample]
+    name = partial(class_name, e)
 
-    def name(index: int) -> str:
-        return shorten(class_name(e, index))
-
-    def names(indices: Any, most: int = 4) -> str:
-        listed = ", ".join(map(name, indices[:most])) or "no label"
-        return f"{listed}, ..." if len(indices) > most else listed
+    def names(are_on: np.ndarray) -> str:
+        return shorten(", ".join(map(name, np.flatnonzero(are_on))) or "no label", 100)
 
     def measure(index: int) -> str:
         if e.of_spikes or e.probabilities is None:
@@ -264,25 +258,18 @@ def predicted_text(e: Explanation, sample: int, shorten: Callable[[str], str] = 
         return text if truth is None else f"{text} (true value {truth.flat[shown]:.3g})"
     predicted = e.prediction[sample]
     if e.task == "multilabel":
-        text = f"predicted {names(np.flatnonzero(predicted))}{when}"
-        return text if truth is None else f"{text} (true: {names(np.flatnonzero(truth))})"
+        text = f"predicted {names(predicted)}{when}"
+        return text if truth is None else f"{text} (true: {names(truth)})"
 
-    mentioned = np.flatnonzero(scores == scores.max()).tolist()
-    clarity = measure(predicted)
-    if len(mentioned) == len(scores) > 2:
-        clarity = "all classes tie"
-    elif len(mentioned) > 1:
-        clarity = f"a tie with {names(mentioned[1:], 2)}"
+    clarity, second = measure(predicted), strongest_rival(e, sample, predicted)
+    if scores[second] == scores[predicted]:
+        clarity = f"a tie with {name(second)}"
     elif e.of_spikes:
-        second = strongest_rival(e, sample, predicted)
         clarity += f" against {scores[second]:.3g} for {name(second)}"
-        mentioned.append(second)
     text = f"predicted {name(predicted)} ({clarity}){when}"
-    if truth == predicted:
-        text += ", rightly"
-    elif truth is not None:
-        text += f", but it is {name(truth)}" + ("" if truth in mentioned else f" ({measure(truth)})")
-    return text
+    if truth is None:
+        return text
+    return f"{text}, rightly" if truth == predicted else f"{text}, but it is {name(truth)} ({measure(truth)})"
 
 
 def strongest_rival(e: Explanation, sample: int, target: int) -> int:
@@ -367,7 +354,7 @@ def _sample_text(e: Explanation, sample: int) -> str:
     """One sample's decision, and what stands out in its map."""
     text = f"sample {e.samples[sample]}, step {e.at[sample]}: {predicted_text(e, sample)}"
     if e.target.ndim == 2:
-        return f"{text}; a map for every {'class' if e.task == 'classes' else 'output'}"
+        return f"{text}; a map for every {OUTPUT_NOUN[e.task]}"
     target = e.target[sample]
     if e.target_layer or e.task == "multilabel" or (e.task == "classes" and target != e.scores[sample].argmax()):
         text += f", explains {target_name(e, target)}"
@@ -384,21 +371,16 @@ def _strongest_channels(e: Explanation, sample: int) -> str:
     values = e.values[:, sample]
     if not values.any():
         return "the map is empty"
-    verbs = ("most for", "most against", "silence helps most in")
-    if is_regression(e):
-        verbs = ("raised most by", "lowered most by", "silence raises most in")
-    of_spikes, of_silences = (
-        np.atleast_1d(credit_to(kind, values, e.inputs[:, sample]).sum(0)) for kind in ("spikes", "silences")
-    )
     parts = []
-    for words, totals, sign in zip(verbs, (of_spikes, of_spikes, of_silences), (1, -1, 1), strict=True):
-        sums = sign * totals
+    for words, kind, sign in (
+        ("most for", "spikes", 1),
+        ("most against", "spikes", -1),
+        ("silence helps most in", "silences", 1),
+    ):
+        sums = sign * np.atleast_1d(credit_to(kind, values, e.inputs[:, sample]).sum(0))
         if sums.max() > 0:
             channel, *pixel = np.unravel_index(sums.argmax(), sums.shape)
-            name = e.channels[channel] if e.channels else channel
-            if pixel:  # These are the coordinates that the tables give.
-                name = f"cell ({name}, {', '.join(map(str, pixel))})"
-            elif not e.channels:
-                name = f"channel {channel}"
-            parts.append(f"{words}: {name} ({sign * sums.max():+.3g})")
-    return ", ".join(parts) or "no channel stands out"
+            name = e.channels[channel] if e.channels else f"channel {channel}"
+            place = f" at {', '.join(map(str, pixel))}" if pixel else ""
+            parts.append(f"{words}: {name}{place} ({sign * sums.max():+.3g})")
+    return ", ".join(parts)

@@ -7,6 +7,7 @@ target itself there is no contrast, and the sample is treated as without `agains
 from typing import Any
 
 import numpy as np
+from scipy.special import expit, softmax
 
 from snn_tsa.errors import InputError
 from snn_tsa.values.readouts import CHANCES
@@ -48,7 +49,7 @@ class Objective:
     def weights(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
         """The weights for which `(weights * scores).sum(1)` is the margin, the number that is explained."""
         chosen = _chosen(scores, target)
-        rivals = softmax(np.where(chosen, -np.inf, scores)) if self.exclusive else np.zeros_like(scores)
+        rivals = softmax(np.where(chosen, -np.inf, scores), axis=1) if self.exclusive else np.zeros_like(scores)
         if against is not None:
             rivals = np.where((against == target)[:, None], rivals, _chosen(scores, against))
         return chosen - rivals
@@ -88,7 +89,7 @@ class Classes(Objective):
         return self.target(scores)
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        return softmax(scores)
+        return softmax(scores, axis=1)
 
     def lead(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
         rows, rival = np.arange(len(scores)), self.rival(scores, target)
@@ -189,18 +190,6 @@ def checked_task(task: Any, labels: np.ndarray | None = None) -> str:
     if (labels % 1).any() or (several and not np.isin(labels, (0, 1)).all()):
         return "regression"
     return "multilabel" if several and (labels.sum(1) != 1).any() else task
-
-
-def expit(logits: np.ndarray) -> np.ndarray:
-    """The sigmoid."""
-    return np.exp(-np.logaddexp(0, -logits))
-
-
-def softmax(scores: np.ndarray) -> np.ndarray:
-    """The softmax of each row."""
-    by_class = scores.T.copy()  # NumPy is slow along a short last axis.
-    weights = np.exp(by_class - by_class.max(0))
-    return (weights / weights.sum(0)).T.copy()
 
 
 def _chosen(scores: np.ndarray, outputs: np.ndarray) -> np.ndarray:

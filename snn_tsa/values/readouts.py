@@ -179,11 +179,6 @@ class Membrane(NamedReadout):
     def read(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
         return signal[at, np.arange(len(at))]
 
-    def slopes(self, activity: Activity, weights: np.ndarray, *, surrogate: bool) -> Slopes:
-        slopes = np.zeros(activity.membranes.shape, weights.dtype)
-        slopes[activity.at, np.arange(len(weights))] = weights
-        return Slopes(None, slopes)
-
     def sliding(self, signal: np.ndarray, window: int) -> tuple[np.ndarray, None]:
         return signal, None
 

@@ -1,14 +1,14 @@
 """The Recording: what happened when a Network ran."""
 
 from dataclasses import dataclass, field, replace
-from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from snn_tsa.errors import InputError
+from snn_tsa.files import FileName
 from snn_tsa.values.network import INPUT, Network, State
-from snn_tsa.values.network.graph import check_network, check_states, neurons_of
+from snn_tsa.values.network.graph import check_network, check_states, neurons_of, shape_of
 from snn_tsa.values.network.operations import shape_text
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Recording:
 
         return plot_recording(self, **options)
 
-    def save(self, path: str | PathLike[str]) -> None:
+    def save(self, path: FileName) -> None:
         """Write an HDF5 file that `snn_tsa.load` opens."""
         from snn_tsa.saving import save
 
@@ -123,23 +123,16 @@ def summed_operations(parts: list[dict[str, np.ndarray] | None]) -> dict[str, np
 
 def check_recording(recording: Recording) -> None:
     """Refuse a Recording whose arrays do not have the shapes of one run of its Network."""
-    network, shape = recording.network, np.shape(recording.inputs)
+    network, rows = recording.network, np.shape(recording.inputs)[:2]
     if network is None:
         return
     check_network(network)
-    if len(shape) < 2 or 0 in shape or shape[2:] != network.input_shape:
-        raise InputError(
-            f"The Recording's inputs have the shape {shape}, but must be [time, batch, ...] for a Network that takes "
-            f"{network.input_shape}."
-        )
-    for signal, names in (("spikes", neurons_of(network)), ("membranes", network.layers)):
-        arrays = getattr(recording, signal)
-        if arrays.keys() != names.keys():
-            raise InputError(f"The Recording has {signal} for {list(arrays)}, but its Network calls for {list(names)}.")
-        for name in names:
-            if (found := np.shape(arrays[name])) != (wanted := shape[:2] + network.layers[name].shape):
-                raise InputError(
-                    f"The Recording's {signal} of {name!r} have the shape {found}, but its inputs and its Network "
-                    f"call for {wanted}."
-                )
-    check_states(network, recording.initial_state, shape[1])
+    for signal, arrays, sources in (
+        ("inputs", {INPUT: recording.inputs}, [INPUT]),
+        ("spikes", recording.spikes, neurons_of(network)),
+        ("membranes", recording.membranes, network.layers),
+    ):
+        wanted = {source: rows + shape_of(network, source) for source in sources}
+        if 0 in rows or wanted != {source: np.shape(array) for source, array in arrays.items()}:
+            raise InputError(f"The Recording's {signal} do not fit its Network, which calls for the shapes {wanted}.")
+    check_states(network, recording.initial_state, rows[1])

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from os import PathLike
 from textwrap import fill
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from snn_tsa.files import FileName
 from snn_tsa.values.explanation import Explanation, first_samples
 from snn_tsa.values.objectives import accuracy_text, alike
 from snn_tsa.values.recording import Recording
@@ -63,7 +63,7 @@ class Counterfactual:
 
         return plot_counterfactual(self, **options)
 
-    def save(self, path: str | PathLike[str]) -> None:
+    def save(self, path: FileName) -> None:
         """Write an HDF5 file that `snn_tsa.load` opens."""
         from snn_tsa.saving import save
 
@@ -87,8 +87,12 @@ def outcome(c: Counterfactual, sample: int) -> str:
     old, new = name(c.prediction[sample]), name(c.new_prediction[sample])
     if not c.found[sample]:  # With against=, other changes may well overturn the decision.
         return f"nothing was found, so the decision stays {old}"
-    changes = f"{c.flips[sample]} {'change turns' if c.flips[sample] == 1 else 'changes turn'}"
-    return f"{changes} {old} into {new}"
+    return f"{old} becomes {new} with {counted(c.flips[sample], 'change')}"
+
+
+def counted(count: float, noun: str = "sample") -> str:
+    """A number with its noun, such as "1 step" or "1,000 steps"."""
+    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -129,11 +133,9 @@ class Timeline:
         if self.labels is not None:
             last = None if self.prediction is None else self.prediction[-1]
             text += f"\n  at the last step, {accuracy_text(last, self.labels[-1], self.scores[-1])}"
-        if self.settled is None:
-            return text
-        low, middle, high = np.percentile(self.settled, [0, 50, 100], method="lower")
-        text += f"\n  settled at step {middle}"
-        return f"{text} (the median; from {low} to {high})" if batch > 1 else text
+        if self.settled is not None:
+            text += f"\n  settled at step {np.median(self.settled):g} (the median)"
+        return text
 
 
 QUANTILES = {"lowest": 0.0, "lower_quartile": 0.25, "median": 0.5, "upper_quartile": 0.75, "highest": 1.0}
@@ -171,32 +173,30 @@ class Checkup:
 
     @property
     def _headline(self) -> str:
-        count = len(self.findings)
-        found = {0: "no findings", 1: "1 finding"}.get(count, f"{count} findings")
+        found = counted(len(self.findings), "finding") if len(self.findings) else "no findings"
         return f"Checkup: {found}" + ("" if self.accuracy is None else f", accuracy {self.accuracy:.0%}")
 
     def __repr__(self) -> str:
         lines = [self._headline]
         for number, (kind, layer, *texts) in enumerate(self.findings.to_numpy(), 1):
-            lines += [f"{number}. {kind}, in {layer!r}", *map(_indented, texts)]
-        formats = {"rate": "{:.3g}", "unused": "{:.0%}", "highest": "{:.3g}", "gradient": "{:.1e}"}
-        table = self.layers[["layer", "neurons", *formats]].dropna(axis=1, how="all")
-        text = table.to_string(
-            index=False,
-            header=[name.replace("highest", "peak/threshold") for name in table],
-            formatters={name: form.format for name, form in formats.items()},
-        )
-        return "\n".join([*lines, "", text, *(fill(note, 100) for note in self.notes)])
+            lines += [f"{number}. {kind}, in {layer!r}", *map(_paragraph, texts)]
+        table = self.layers[["layer", "neurons", "rate", "unused", "highest", "gradient"]]
+        text = _table_text(table.rename(columns={"highest": "peak/threshold"}))
+        return "\n".join([*lines, "", text, *map(_paragraph, self.notes)])
 
 
-def _indented(text: str) -> str:
+def _paragraph(text: str) -> str:
     return fill(text, 100, initial_indent="   ", subsequent_indent="   ")
+
+
+def _table_text(table: "DataFrame") -> str:
+    return table.to_string(index=False, na_rep="", float_format="{:.3g}".format)
 
 
 NEARLY_ALL = 0.95
 """The share of decisions that a test must keep, for the part of the input that it takes away to be of no account."""
 NOTABLE = 0.03
-"""The least change in accuracy that is pointed out."""
+"""The least loss of accuracy that shows a need for timing."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -232,44 +232,31 @@ class Timing:
     def __repr__(self) -> str:
         verdicts = {"steps": self._on_steps, "memory": self._on_memory, "shuffle": self._on_shuffle}
         sentences = [verdicts[str(test)](rows) for test, rows in self.table.groupby("test", sort=False)]
-        title = f"Timing: {_steps(self._steps)}, batch of {self._samples}" + (self._result and f", {self._result}")
-        lines = [fill(text, 110, initial_indent="  ", subsequent_indent="    ") for text in (*sentences, *self._notes)]
-        return "\n".join([title, *lines])
+        title = f"Timing: {counted(self._steps, 'step')}, batch of {self._samples}"
+        return "\n  ".join(filter(None, [title, self._result, *sentences, *self._notes]))
 
     def _on_steps(self, rows: "DataFrame") -> str:
         row = _first_that_holds(rows)
-        if row["size"] < self._steps:
-            text = f"It needs {row['size']} of the {self._steps} steps. Ending there keeps {self._outcome(row)}."
-        else:
-            text = "It needs every step."
-        if (rows["accuracy"] >= self._accuracy + max(NOTABLE, 1.5 / self._samples)).any():
-            best = rows.loc[rows["accuracy"].idxmax()]
-            text += f" The accuracy is highest after {_steps(best['size'])}, at {best['accuracy']:.0%}."
-        return text
+        return f"It needs {row['size']} of the {self._steps} steps. Ending there keeps {self._outcome(row)}."
 
     def _on_memory(self, rows: "DataFrame") -> str:
         row, bound = _first_that_holds(rows), "no more than"
         if row["size"] == self._steps:
             row, bound = rows.iloc[-2], "more than"
-        return f"It looks back {bound} {_steps(row['size'])}. Without earlier input it keeps {self._outcome(row)}."
+        span = counted(row["size"], "step")
+        return f"It looks back {bound} {span}. Without earlier input it keeps {self._outcome(row)}."
 
     def _on_shuffle(self, rows: "DataFrame") -> str:
-        whole, finest = rows.iloc[-1], rows[rows["kept"].cummin() >= NEARLY_ALL]
-        evidence = f"shuffling all steps keeps {self._outcome(whole)}."
-        if whole["kept"] >= NEARLY_ALL:
-            return f"It uses only rates: {evidence}"
+        whole = rows.iloc[-1]
         # Decisions that change by chance turn right as often as wrong. This is twice the standard error of that.
         by_chance = 2 * np.sqrt((1 - whole["kept"]) / self._samples)
-        loss = self._accuracy - whole["accuracy"]
-        if loss < NOTABLE:
-            return f"Rates are enough for its accuracy, though the order of steps sways some decisions: {evidence}"
-        if loss < by_chance:
-            return f"It takes more samples to tell whether it needs timing or only rates: {evidence}"
-        harmless = f" Shuffling within {_steps(finest['size'].max())} does little harm." if len(finest) else ""
-        if np.isnan(loss):
-            advice = " Labels would tell whether it needs that timing." if self._decides else ""
-            return f"It is sensitive to timing: {evidence}{harmless}{advice}"
-        return f"It uses timing: {evidence}{harmless}"
+        if whole["kept"] >= NEARLY_ALL:
+            verdict = "It uses only rates"
+        elif self._accuracy - whole["accuracy"] >= max(NOTABLE, by_chance):
+            verdict = "It uses timing"
+        else:
+            verdict = "It is sensitive to timing, but was not shown to need it"
+        return f"{verdict}: shuffling all steps keeps {self._outcome(whole)}."
 
     def _outcome(self, row: Any) -> str:
         kept = f"{row['kept']:.0%} of the " + ("decisions" if self._decides else "outputs' variance")
@@ -280,10 +267,6 @@ def _first_that_holds(rows: "DataFrame") -> Any:
     """The row of the smallest size from which on nearly all decisions are kept, or else the last."""
     losing = np.flatnonzero(rows["kept"] < NEARLY_ALL)
     return rows.iloc[min(losing.max(initial=-1) + 1, len(rows) - 1)]
-
-
-def _steps(count: int) -> str:
-    return "1 step" if count == 1 else f"{count} steps"
 
 
 class Difference(NamedTuple):
@@ -368,10 +351,7 @@ class Comparison:
         if self.culprit:
             lines.append(f"most of the change arises in layer {self.culprit}")
         if len(self.layers):
-            same = "in_b" in self.layers and (self.layers["in_b"] == self.layers.index).all()
-            table = self.layers.drop(columns="in_b") if same else self.layers
-            text = table.reset_index().to_string(index=False, na_rep="", float_format="{:.3f}".format)
-            lines += map(str.rstrip, text.splitlines())
+            lines += _table_text(self.layers.reset_index()).splitlines()
         return "\n  ".join([*lines, *self._notes])
 
     def _outcome(self) -> list[str]:
@@ -383,10 +363,9 @@ class Comparison:
             lines = [f"decisions kept: {kept.sum()} of {len(kept)} ({kept.mean():.1%})"]
         else:
             moved = np.abs(self.output_change)
-            span = f"over all {len(moved)} steps" if len(moved) > 1 else "at the last step"
             lines = [
-                f"{span}, the output moves by {np.nanmean(moved):.3g} on average and {np.nanmax(moved):.3g} at most; "
-                f"it ends at a mean size of {np.abs(a.scores).mean():.3g}"
+                f"over the last {counted(len(moved), 'step')}, the output moves by {np.nanmean(moved):.3g} on average "
+                f"and {np.nanmax(moved):.3g} at most"
             ]
         if self._labels is not None:
             for name, (scores, prediction) in zip(self._names, self._decisions, strict=True):

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from math import prod
-from os import PathLike
 from typing import Any, Literal
 
 import numpy as np
 
 from snn_tsa.errors import InputError, UnsupportedModelError
+from snn_tsa.files import FileName
 from snn_tsa.values.network.neurons import NEVER, Neuron, Parameters, State
 from snn_tsa.values.network.operations import Gather, Operation, Reshape, Shape, are_sizes, broadcasts, shape_text
 
@@ -110,7 +110,7 @@ class Network:
         """The last layer's name."""
         return list(self.layers)[-1]
 
-    def save(self, path: str | PathLike[str], **options: Any) -> None:
+    def save(self, path: FileName, **options: Any) -> None:
         """Write an HDF5 file that `snn_tsa.load` opens, or under a `.nir` name a NIR graph.
 
         NIR takes `dt`, the seconds in a step, and `approximate=True` to allow what it cannot say exactly.
@@ -251,16 +251,12 @@ def check_network(network: Network) -> None:
     The kernels check no bounds, and rely on this.
     """
     layers = network.layers
-    _require(network.dtype in ("float32", "float64"), f"its dtype is {network.dtype!r}")
-    _require(are_sizes(network.input_shape), f"its input has the shape {network.input_shape}")
-    _require(len(layers) > 0, "it has no layers")
+    _require(network.dtype in ("float32", "float64") and are_sizes(network.input_shape), "its dtype or its input")
     for name, layer in layers.items():
-        _check_layer(name, layer)
+        _require(are_sizes(layer.shape) and _rule_fits(layer), f"layer {name!r}")
     for connection in network.connections:
-        _check_connection(network, connection)
-    if network.score_offset is not None:
-        outputs = (layers[network.output].size,)
-        _require(broadcasts(network.score_offset, outputs), "score_offset does not fit the output")
+        _require(_connects(network, connection), f"the connection to {connection.target!r}")
+    _require(layers and broadcasts(network.score_offset, (layers[network.output].size,)), "its output")
     check_states(network, network.initial_state, 1)
 
 
@@ -270,38 +266,44 @@ def check_states(network: Network, states: dict[str, State], batch: int) -> None
         layer, parts = network.layers.get(name), [state.membrane, *state.under_way]
         further = layer and layer.neuron and layer.neuron.dynamics is not None
         parts += list(state.current.swapaxes(0, 1)) if further else [state.current]
-        if layer is None or not all(broadcasts(part, (batch, *layer.shape)) for part in parts):
-            raise InputError(f"The initial state of {name!r} does not fit a layer and a batch of {batch}.")
+        _require(layer and all(broadcasts(part, (batch, *layer.shape)) for part in parts), "an initial state")
 
 
-def _check_layer(name: str, layer: Layer) -> None:
-    _require(are_sizes(layer.shape), f"layer {name!r} has the shape {layer.shape}")
-    if neuron := layer.neuron:
-        for part in (*Parameters._fields, "lowest"):
-            _require(broadcasts(getattr(neuron, part), layer.shape), f"{part} does not fit the shape of layer {name!r}")
-        known = neuron.reset in ("none", "subtract", "zero-old", "zero-new")
-        _require(known and neuron.instant_reset in ("none", "subtract", "zero"), f"layer {name!r} has an unknown reset")
-        if neuron.dynamics is not None:
-            count = (*neuron.dynamics.shape, 0, 0)[1]
-            fits = count > 1 and neuron.dynamics.shape == (2, count, count + 2, *layer.shape)
-            _require(fits, f"dynamics does not fit the shape of layer {name!r}")
+def _rule_fits(layer: Layer) -> bool:
+    """Whether a layer's neurons have a known reset, and parameters of its shape."""
+    neuron = layer.neuron
+    if neuron is None:
+        return True
+    if neuron.dynamics is not None:
+        count = neuron.dynamics.shape[1]
+        if count < 2 or neuron.dynamics.shape != (2, count, count + 2, *layer.shape):
+            return False
+    return (
+        neuron.reset in ("none", "subtract", "zero-old", "zero-new")
+        and neuron.instant_reset in ("none", "subtract", "zero")
+        and all(broadcasts(getattr(neuron, part), layer.shape) for part in (*Parameters._fields, "lowest"))
+    )
 
 
-def _check_connection(network: Network, connection: Connection) -> None:
-    source, target = connection.source, connection.target
-    where = f"the connection from {source!r} to {target!r}"
-    _require(target in network.layers and source in (INPUT, *network.layers), f"{where} lacks a layer")
-    _require(isinstance(connection.delay, int) and connection.delay >= 0, f"{where} has a delay of {connection.delay}")
-    _require(connection.signal in ("spikes", "membranes"), f"{where} sends {connection.signal!r}")
-    shape = shape_of(network, source)
+def _connects(network: Network, connection: Connection) -> bool:
+    """Whether a connection is well formed, and leads from the shape of its source to that of its target."""
+    if not (
+        connection.source in (INPUT, *network.layers)
+        and connection.target in network.layers
+        and connection.signal in ("spikes", "membranes")
+        and are_sizes((connection.delay,), 0)
+    ):
+        return False
+    shape = shape_of(network, connection.source)
     for operation in connection.operations:
-        fits = operation.takes(shape) and are_sizes(after := operation.shape_after(shape))
-        _require(fits, f"the {type(operation).__name__} in {where} cannot take the shape {shape}")
-        shape = after
-    wanted = network.layers[target].shape
-    _require(shape == wanted, f"{where} gives the shape {shape}, but the layer has {wanted}")
+        if not (operation.takes(shape) and are_sizes(shape := operation.shape_after(shape))):
+            return False
+    return shape == shape_of(network, connection.target)
 
 
-def _require(holds: bool, fault: str) -> None:
+def _require(holds: object, place: str) -> None:
     if not holds:
-        raise InputError(f"The parts of this Network do not fit together: {fault}.")
+        raise InputError(
+            f"The parts of this Network do not fit together, at {place}. If it comes from a file, that was damaged or "
+            "edited, or its input has another shape."
+        )

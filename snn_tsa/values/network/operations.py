@@ -29,7 +29,7 @@ def are_sizes(sizes: Any, least: int = 1) -> bool:
     return isinstance(sizes, tuple) and all(isinstance(size, int | np.integer) and size >= least for size in sizes)
 
 
-def broadcasts(values: np.ndarray, shape: Shape) -> bool:
+def broadcasts(values: Any, shape: Shape) -> bool:
     """Whether `values` broadcast to `shape`."""
     try:
         return np.shape(values) in ((), shape) or np.broadcast_shapes(np.shape(values), shape) == shape
@@ -196,10 +196,6 @@ class Conv(Sliding):
     @property
     def _options(self) -> tuple[Any, ...]:
         return self.stride, self.padding, self.dilation, False, [0] * len(self.stride), self.groups
-
-    def __str__(self) -> str:
-        outputs, inputs, *kernel = self.weight.shape
-        return f"Conv({inputs * self.groups}, {outputs}, {shape_text(kernel)})"
 
 
 @dataclass(frozen=True, eq=False)
