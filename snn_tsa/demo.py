@@ -55,7 +55,7 @@ def _present(model: nn.Module, x: np.ndarray, out: Path, start: datetime | None 
     e, *others = (explain(recording, method=method) for method in ("auto", "tsa-s", "tsa-ns"))
     assert e.channels
     values, runner_up = e.values[:, 0], e.scores[0].argsort()[-2]
-    print(f"The network {predicted_text(e, 0, repr)}, ahead of {class_name(e, runner_up)!r}. What made that lead:")
+    print(f"The network {predicted_text(e, 0)}, ahead of {class_name(e, runner_up)}. What made that lead:")
     for what, cells in [("spikes", x != 0), ("silences", x == 0)]:
         for side, sign in [("for", 1), ("against", -1)]:
             strongest = (sign * values * cells).max(0)

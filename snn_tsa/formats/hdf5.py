@@ -7,7 +7,6 @@ None may be renamed or removed. docs/files.md gives the layout.
 import json
 import platform
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
@@ -147,10 +146,7 @@ def _write_array(group: h5py.Group, name: str, array: np.ndarray) -> None:
         part, chunk = array[place], np.zeros(dataset.chunks, array.dtype)
         chunk[tuple(map(slice, part.shape))] = part  # A chunk at the edge is padded.
         shuffled = chunk.view("uint8").reshape(-1, array.itemsize).T.copy().data
-        deflated = isal_zlib.compress(shuffled, 3)
-        if len(deflated) > 0.8 * chunk.nbytes:  # So small a gain is not worth the slower reading.
-            deflated = zlib.compress(shuffled, 0)
-        dataset.id.write_direct_chunk([axis.start for axis in place], deflated)
+        dataset.id.write_direct_chunk([axis.start for axis in place], isal_zlib.compress(shuffled, 3))
 
 
 def read_value(group: h5py.Group) -> Any:

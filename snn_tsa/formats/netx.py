@@ -14,6 +14,7 @@ import h5py
 import numpy as np
 
 from snn_tsa.errors import InputError, UnsupportedModelError, check_cells
+from snn_tsa.values.arguments import as_array
 from snn_tsa.values.network import INPUT, Connection, Layer, Network, Neuron, State
 from snn_tsa.values.network.graph import check_network
 from snn_tsa.values.network.neurons import NEVER
@@ -148,11 +149,9 @@ def _for_neurons(group: h5py.Group, key: str, shape: Shape, default: int | None 
 def _numbers(group: h5py.Group, key: str, default: int | None = None) -> np.ndarray:
     """A dataset as finite floats, or the `default` if there is one and the group lacks the dataset."""
     found = group[key] if default is None else group.get(key, default)
-    check_cells(np.size(found), f"{group.name}/{key}")
-    values = np.array(found).astype("float32")
-    if not np.isfinite(values).all():
-        raise InputError(f"{group.name}/{key} holds NaN or infinity.")
-    return values
+    name = f"{group.name}/{key}"
+    check_cells(np.size(found), name)
+    return as_array(np.array(found).astype("float32"), name)
 
 
 def _sizes(group: h5py.Group, key: str, axes: int = 1) -> Shape:

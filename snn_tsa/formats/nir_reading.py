@@ -34,7 +34,7 @@ from snn_tsa.formats.nir_graph import (
     read_graph,
     seconds_in,
 )
-from snn_tsa.values.arguments import checked_names
+from snn_tsa.values.arguments import as_array, checked_names
 from snn_tsa.values.network import INPUT, Connection, Layer, Network, Neuron, Scaling, State
 from snn_tsa.values.network.graph import check_network, edges_of, leading_to, neurons_of, reached_from, stages
 from snn_tsa.values.network.neurons import NEVER
@@ -154,8 +154,6 @@ def _network(graph: Graph, dtype: str) -> Network:
                 route = Connection(held, "")
             route = replace(route, delay=route.delay + steps)
         for operation in _operations_of(name, node, shape, dtype):
-            if not operation.takes(shape):
-                raise InputError(f"Node {name!r} ({kind(node)}) does not fit its input, of the shape {shape}.")
             route, shape = route.then(operation), operation.shape_after(shape)
         leaving[name] = route, shape
     if not states:
@@ -220,11 +218,6 @@ def _in_steps(name: str, node: Any, shape: Shape, dt: float, dtype: str) -> tupl
             )
         return np.minimum(dt / tau, 1)
 
-    def compact(values: Any) -> np.ndarray:
-        """One number if it is the same for all neurons."""
-        array = np.asarray(values, dtype)
-        return np.asarray(array.max()) if array.min() == array.max() else array
-
     has_current = hasattr(node, "tau_syn")
     membrane_tau = "tau_mem" if has_current else "tau"
     synaptic = share_lost("tau_syn", 1)
@@ -238,13 +231,11 @@ def _in_steps(name: str, node: Any, shape: Shape, dt: float, dtype: str) -> tupl
     start = given("v_start", given("v_leak")) - given("v_reset")
     if pull[gain == 0].any():
         raise UnsupportedModelError(f"Node {name!r} has neurons that take no input, and whose v_leak is not v_reset.")
-    reset: Any = "zero-old" if kind(node) in SPIKING else "none"
-    neuron = Neuron(
-        kind(node), compact(1 - lost), compact(threshold), compact(1 - synaptic), compact(gain), reset=reset
-    )
+    beta, threshold, alpha, factor = (np.array(part, dtype) for part in (1 - lost, threshold, 1 - synaptic, gain))
+    neuron = Neuron(kind(node), beta, threshold, alpha, factor, reset="zero-old" if kind(node) in SPIKING else "none")
 
     # Our rule takes a membrane above the threshold for one that has just fired, so such a start enters as a current.
-    above = start * (start > neuron.threshold)
+    above = start * (start > threshold)
     if has_current and above.any():
         raise UnsupportedModelError(f"Node {name!r} is a CubaLIF whose v_leak lies above its v_threshold.")
     gain[gain == 0] = 1
@@ -307,11 +298,9 @@ def _operations_of(name: str, node: Any, shape: Shape, dtype: str) -> list[Opera
 
 def _numbers(name: str, field: str, value: Any, shape: Shape | None = None) -> np.ndarray:
     """A node's field as finite floats. With the `shape` of the node's input, there is one for each cell of that."""
-    array = np.asarray(value, float)
     if field == "v_threshold":
-        array = array.clip(-NEVER, NEVER)
-    if not np.isfinite(array).all():
-        raise InputError(f"The {field} of node {name!r} must be finite numbers, without NaN or infinity.")
+        value = np.clip(value, -NEVER, NEVER, dtype=float)
+    array = as_array(value, f"The {field} of node {name!r}").astype(float)
     if shape is None:
         return array
     check_cells(8 * prod(shape), f"Node {name!r}")

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
-from textwrap import shorten
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -242,10 +240,6 @@ def predicted_text(e: Explanation, sample: int, when: str = "") -> str:
     """What the model decided for a sample, how clearly, and what would have been right."""
     scores = e.scores[sample]
     truth = None if e.labels is None else e.labels[sample]
-    name = partial(class_name, e)
-
-    def names(are_on: np.ndarray) -> str:
-        return shorten(", ".join(map(name, np.flatnonzero(are_on))) or "no label", 100)
 
     def measure(index: int) -> str:
         if e.of_spikes or e.probabilities is None:
@@ -254,22 +248,31 @@ def predicted_text(e: Explanation, sample: int, when: str = "") -> str:
 
     if e.prediction is None or e.task == "regression":
         shown = 0 if e.target.ndim == 2 or e.target_layer else e.target[sample]
-        text = f"{name(shown)} is {scores[shown]:.3g}{when}"
+        text = f"{class_name(e, shown)} is {scores[shown]:.3g}{when}"
         return text if truth is None else f"{text} (true value {truth.flat[shown]:.3g})"
     predicted = e.prediction[sample]
-    if e.task == "multilabel":
-        text = f"predicted {names(predicted)}{when}"
-        return text if truth is None else f"{text} (true: {names(truth)})"
-
-    clarity, second = measure(predicted), strongest_rival(e, sample, predicted)
-    if scores[second] == scores[predicted]:
-        clarity = f"a tie with {name(second)}"
-    elif e.of_spikes:
-        clarity += f" against {scores[second]:.3g} for {name(second)}"
-    text = f"predicted {name(predicted)} ({clarity}){when}"
+    text = f"predicted {decision_name(predicted, e.classes)}"
+    if e.task == "classes":
+        second = strongest_rival(e, sample, predicted)
+        if scores[second] == scores[predicted]:
+            text += f" (a tie with {class_name(e, second)})"
+        elif e.of_spikes:
+            text += f" ({measure(predicted)} against {scores[second]:.3g} for {class_name(e, second)})"
+        else:
+            text += f" ({measure(predicted)})"
+    text += when
     if truth is None:
         return text
-    return f"{text}, rightly" if truth == predicted else f"{text}, but it is {name(truth)} ({measure(truth)})"
+    if np.all(truth == predicted):
+        return f"{text}, rightly"
+    text += f", but it is {decision_name(truth, e.classes)}"
+    return text if truth.ndim else f"{text} ({measure(truth)})"
+
+
+def decision_name(decision: np.ndarray, classes: tuple[str, ...] | None) -> str:
+    """The name of a class, or those of the labels that are on."""
+    noun, chosen = ("label", np.flatnonzero(decision)) if decision.ndim else ("class", [decision])
+    return " and ".join(classes[k] if classes else f"{noun} {k}" for k in chosen) or "no label"
 
 
 def strongest_rival(e: Explanation, sample: int, target: int) -> int:
@@ -289,10 +292,6 @@ def bias_text(e: Explanation, sample: int, place: int = 0, *, brief: bool = Fals
     if e.margin is None:
         return ""
     margin = np.atleast_2d(e.margin)[place, sample]
-    # A file of release 0.2.0 or earlier holds an empty map for a target that was set against itself.
-    against_itself = e.against is not None and named_rival(e, sample, place) is None
-    if against_itself and not margin and objective_of(e).lead(e.scores, e.against)[sample]:  # type: ignore[arg-type]
-        return "no map, since the target was contrasted with itself"
     least = max(NOTABLE_BIAS * abs(margin), 1e-4 * abs(e.scores[sample]).max())  # Less than that is rounding.
     left_out = " and ".join(
         f"{name} {share:.3g}"

@@ -206,9 +206,7 @@ class Max(NamedReadout):
         return _steps(signal) == np.where(covered(len(signal), at), signal, -np.inf).argmax(0)
 
     def read(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
-        if at.min() + 1 < len(signal):
-            signal = np.where(covered(len(signal), at), signal, -np.inf)
-        return signal.max(0)
+        return signal.max(0, where=covered(len(signal), at), initial=-np.inf)
 
     def running(self, signal: np.ndarray) -> np.ndarray:
         return np.maximum.accumulate(signal)
@@ -217,9 +215,7 @@ class Max(NamedReadout):
         from scipy.ndimage import minimum_filter1d
 
         order = np.argsort(-signal, 0, kind="stable")
-        ranks = np.empty_like(order)
-        np.put_along_axis(ranks, order, _steps(signal), 0)
-        best = minimum_filter1d(ranks, window, 0, mode="nearest", origin=(window - 1) // 2)
+        best = minimum_filter1d(order.argsort(0), window, 0, mode="nearest", origin=(window - 1) // 2)
         steps = np.take_along_axis(order, best, 0)
         return np.take_along_axis(signal, steps, 0), steps
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from snn_tsa.files import FileName
-from snn_tsa.values.explanation import Explanation, first_samples
+from snn_tsa.values.explanation import Explanation, decision_name, first_samples
 from snn_tsa.values.objectives import accuracy_text, alike
 from snn_tsa.values.recording import Recording
 
@@ -79,12 +79,7 @@ class Counterfactual:
 
 def outcome(c: Counterfactual, sample: int) -> str:
     """One sample's result in words."""
-
-    def name(decision: np.ndarray) -> str:
-        kind, chosen = ("label", np.flatnonzero(decision)) if decision.ndim else ("class", [decision])
-        return " and ".join(c.classes[k] if c.classes else f"{kind} {k}" for k in chosen) or "no label"
-
-    old, new = name(c.prediction[sample]), name(c.new_prediction[sample])
+    old, new = (decision_name(decisions[sample], c.classes) for decisions in (c.prediction, c.new_prediction))
     if not c.found[sample]:  # With against=, other changes may well overturn the decision.
         return f"nothing was found, so the decision stays {old}"
     return f"{old} becomes {new} with {counted(c.flips[sample], 'change')}"

@@ -90,9 +90,8 @@ def summary_of_parts(parts: Iterable[Explanation], by: Any, credit: str) -> Tabl
     A shorter part counts as zero at the steps that it lacks.
     """
     group, axis = summary_keys(by)
-    totals: dict[int, np.ndarray] = {}
+    totals: Any = None
     counts: Counter[int] = Counter()
-    width = 0
     for e in parts:
         if not len(e):
             raise InputError("This explanation has no samples to average over.")
@@ -101,17 +100,12 @@ def summary_of_parts(parts: Iterable[Explanation], by: Any, credit: str) -> Tabl
         groups = groups_of(e, group or "class") if group or every_class else np.zeros(len(e), int)
         if group == "label" and every_class:  # Each sample counts with the map of its own label.
             sums = sums[np.arange(len(e)), groups]
-        sums = sums.reshape(len(groups), -1)
-        width = max(width, sums.shape[1])
+        rows = pd.DataFrame(sums.reshape(len(groups), -1), groups, dtype=float)
+        totals = pd.concat([totals, rows]).groupby(level=0).sum()
         counts.update(groups.tolist())
-        for number in counts:
-            earlier = totals.get(number, ())
-            totals[number] = np.append(earlier, np.zeros(width - len(earlier)))
-            totals[number][: sums.shape[1]] += sums[groups == number].sum(0)
-    numbers = sorted(counts)
-    means = np.array([totals[number] / counts[number] for number in numbers], sums.dtype)
-    kept = _cell_index(e) if axis == "channel" else pd.RangeIndex(width, name="step")
-    names = _class_names(e, np.array(numbers), group)
+    means = totals.div(pd.Series(counts), axis=0).to_numpy(sums.dtype)
+    kept = _cell_index(e) if axis == "channel" else pd.RangeIndex(means.shape[1], name="step")
+    names = _class_names(e, totals.index.to_numpy(), group)
     if group:
         return Table(means, pd.Index(names, name=group), kept)
     return Table(means.T, kept, names if every_class else ["value"])

@@ -216,7 +216,12 @@ def test_a_subgraph_is_read_whatever_nirs_type_check_makes_of_it(loaded):
         ({"n": neuron("CubaLIF", v_leak=2.0)}, {}, UnsupportedModelError, "v_leak lies above"),
         ({"n": neuron("LIF", r=np.nan)}, {}, InputError, "r of node 'n'"),
         ({"n": neuron("LIF", (4,))}, {}, InputError, "shape"),
-        ({"w": nir.Linear(np.ones((3, 5))), "n": neuron("LIF")}, {}, InputError, "'w'.*does not fit"),
+        (
+            {"w": nir.Linear(np.ones((3, 5))), "n": neuron("LIF")},
+            {},
+            InputError,
+            "do not fit together, at the connection to 'n'",
+        ),
         ({"w": nir.Linear(np.ones((3, 3)))}, {}, UnsupportedModelError, "no spiking layer"),
         (
             {"d": nir.Delay(np.arange(3) * DT), "n": neuron("LIF")},

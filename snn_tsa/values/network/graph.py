@@ -230,8 +230,6 @@ def stages(names: Iterable[str], connections: Sequence[Connection]) -> list[list
 def _within_a_step(loop: list[str], connections: Sequence[Connection]) -> list[str]:
     """Order a loop's layers from where the signal enters, but each after those that feed it undelayed."""
     undelayed = [c for c in connections if c.source in loop and c.target in loop and not c.delay]
-    if len(loop) == 1 and not undelayed:
-        return loop
     reached = {c.target for c in connections if c.source not in loop}
     order: list[str] = []
     while front := [name for name in loop if name in reached and name not in order]:
