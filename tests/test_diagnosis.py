@@ -180,7 +180,7 @@ def test_a_target_against_itself_is_an_error_only_if_it_is_named_for_every_sampl
     e = snn_tsa.explain(model, x, labels=usual.prediction, against="label")
     np.testing.assert_array_equal(e.values, usual.values)
     as_saved_by_0_2_0 = replace(e, values=0 * e.values, margin=0 * e.margin)
-    assert "contrasted with itself" in repr(as_saved_by_0_2_0) and "contrasted" not in repr(e)
+    assert "the map is empty" in repr(as_saved_by_0_2_0) and "empty" not in repr(e)
 
 
 def test_a_stream_explains_the_steps_that_predict_its_rival():

@@ -181,10 +181,8 @@ def indices(value: Any, name: str, batch: int, count: int, names: tuple[str, ...
     if names and array.dtype.kind in "UO" and all(item in names for item in array.flat):
         array = np.vectorize(names.index, [int])(array)
     if array.dtype.kind not in "iu" or array.shape not in ((), (1,), (batch,)):
-        raise InputError(
-            f"{name} must be a whole number, or one for each of {batch} samples, not {value!r}. A class can also be "
-            f"named, by one of classes={names}."
-        )
+        named = f" or one of {names}" if names else ""
+        raise InputError(f"{name} must be a whole number{named}, or one for each of {batch} samples, not {value!r}.")
     array = array.astype(np.int64)
     lowest = -count if name == "at" else 0
     if (outside := array[(array < lowest) | (array >= count)]).size:

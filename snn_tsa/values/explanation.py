@@ -379,7 +379,10 @@ def _strongest_channels(e: Explanation, sample: int) -> str:
         sums = sign * np.atleast_1d(credit_to(kind, values, e.inputs[:, sample]).sum(0))
         if sums.max() > 0:
             channel, *pixel = np.unravel_index(sums.argmax(), sums.shape)
-            name = e.channels[channel] if e.channels else f"channel {channel}"
-            place = f" at {', '.join(map(str, pixel))}" if pixel else ""
-            parts.append(f"{words}: {name}{place} ({sign * sums.max():+.3g})")
+            name = e.channels[channel] if e.channels else channel
+            if pixel:  # These are the coordinates that the tables give.
+                name = f"cell ({name}, {', '.join(map(str, pixel))})"
+            elif not e.channels:
+                name = f"channel {channel}"
+            parts.append(f"{words}: {name} ({sign * sums.max():+.3g})")
     return ", ".join(parts)

@@ -135,7 +135,7 @@ def test_a_regression_is_compared_over_all_steps():
     c = snn_tsa.compare(integrator([[1]], 0.5), integrator([[3]], 0.5), x, [0.25])
     np.testing.assert_allclose(c.output_change.ravel(), 2 * 0.5 ** np.arange(10))
     assert c.decision_agreement is c.accuracy is None
-    assert "over all 10 steps, the output moves by 0.4 on average and 2 at most" in repr(c)
+    assert "over the last 10 steps, the output moves by 0.4 on average and 2 at most" in repr(c)
     assert "model a: mean absolute error 0.248" in repr(c)
 
 

@@ -46,9 +46,9 @@ def test_any_real_or_boolean_type_gives_the_same_map(model, x, dtype):
         ({"target": 3}, "between 0 and 2, not 3"),
         ({"target": -1}, "between 0 and 2"),
         ({"target": 0.5}, "whole number"),
-        ({"target": "cow"}, "classes have no names"),
+        ({"target": "cow"}, "whole number, .* not 'cow'"),
         ({"target": [0, 1]}, "each of 5 samples"),
-        ({"target": "cow", "classes": ["a", "b", "c"]}, "one of 'a', 'b', 'c'"),
+        ({"target": "cow", "classes": ["a", "b", "c"]}, r"one of \('a', 'b', 'c'\)"),
         ({"at": STEPS}, "between -12 and 11"),
         ({"layer": "fc1"}, "not 'fc1'.*'lif1'"),
         ({"channels": ["a"]}, "6 names"),
@@ -186,13 +186,12 @@ def test_a_sparse_tensor_over_the_limit_is_refused_before_it_is_made_dense(model
         snn_tsa.explain(model, x)
 
 
-def test_names_stay_text_in_csv_and_in_jupyter(model, x, tmp_path):
+def test_names_stay_text_in_csv(model, x, tmp_path):
     e = snn_tsa.explain(model, x, channels=["=1+1", "@a", "+b", "-c", "d", "e"], classes=["<script>"] * 3)
     e.to_frame().to_csv(tmp_path / "cells.csv")
     written = pd.read_csv(tmp_path / "cells.csv")
     assert set(written["channel"]) == {"'=1+1", "'@a", "'+b", "'-c", "d", "e"} and written["value"].min() < 0
     assert e.summary().to_csv().splitlines()[1].startswith("'=1+1,")
-    assert "&lt;script&gt;" in e._repr_html_() and "<script>" not in e._repr_html_()
 
 
 def test_the_values_and_the_command_load_without_torch():

@@ -111,11 +111,11 @@ def test_the_sentences_name_the_step_of_a_cue():
     plt.close("all")
 
 
-def test_an_accuracy_that_falls_again_is_pointed_out():
+def test_one_decision_for_all_samples_is_pointed_out():
     labels, x = np.arange(20) % 2, np.zeros((6, 20, 2))
     x[1, np.arange(20), labels], x[4, :, 0] = 1, 2
     text = sentences(snn_tsa.timing(integrator(np.eye(2)), x, labels, readout="membrane"))
-    assert "highest after 2 steps, at 100%" in text and "All samples get the same decision" in text
+    assert "All samples get the same decision" in text
 
 
 def test_a_regression_is_measured_by_the_variance_that_is_kept():

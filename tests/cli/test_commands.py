@@ -197,7 +197,7 @@ def test_evaluate_reports_as_in_python(run):
         ("explain net.h5", "an input file must follow"),
         ("explain none.h5 log.csv", "none.h5"),
         ("explain net.h5 none.csv", "none.csv"),
-        ("explain log.csv net.h5", "not a file that snn_tsa saved"),
+        ("explain log.csv net.h5", "not a netx file or one that snn_tsa saved"),
         ("explain net.h5 net.h5", "must hold a Recording"),
         ("explain net.h5 log.csv --method best", "Unknown method"),
         ("explain net.h5 log.csv --target cat", "'$x'"),

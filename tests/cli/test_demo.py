@@ -13,7 +13,7 @@ def run(capsys, *arguments):
 
 def test_without_data_it_trains_and_explains(tmp_path, capsys):
     status, printed, _ = run(capsys, "--out", tmp_path / "new")
-    assert status == 0 and "'x2 only'" in printed and "spikes for it:       x2" in printed
+    assert status == 0 and "predicted x2 only" in printed and "spikes for it:       x2" in printed
     assert snn_tsa.load(tmp_path / "new/explanation.h5").channels == ("bias", "x1", "x2")
     assert matplotlib.image.imread(tmp_path / "new/explanation.png").std() > 0
 

@@ -275,7 +275,7 @@ def test_a_notable_bias_share_is_pointed_out(e, every_class):
 def test_a_single_output_is_raised_and_lowered(e):
     zeros = np.zeros(2, int)
     e = replace(e, scores=np.full((2, 1), 0.5), prediction=None, target=zeros, classes=None, task="regression")
-    assert "the output is 0.5; raised most by: $\\nope$ (+2), lowered most by: <b> (-1)" in repr(e)
+    assert "the output is 0.5; most for: $\\nope$ (+2), most against: <b> (-1)" in repr(e)
     for figure in (e.plot(), e.plot(by="class"), e.plot(shape=(2, 2)), plot_explanations([e, e])):
         assert "← lowers    raises →" in words(figure) and "why" not in words(figure).lower()
 
@@ -336,7 +336,7 @@ def test_each_sample_has_its_own_start(e):
 
 
 def test_the_truth_follows_the_time_in_a_title(e):
-    assert "for bed) at step 199, but it is bed\n" in words(replace(e, labels=np.array([2, 1])).plot())
+    assert "for bed) at step 199, but it is bed (score -1.61)" in words(replace(e, labels=np.array([2, 1])).plot())
     e = replace(e, labels=np.array([0, 1]))
     assert "for bed) at step 199, but it is _tea (score -2.3)" in words(e.plot())
     assert "(p = 0.70) at step 199, but it is _tea (p = 0.10)" in words(replace(e, of_spikes=False).plot())
