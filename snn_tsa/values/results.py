@@ -82,7 +82,7 @@ def outcome(c: Counterfactual, sample: int) -> str:
     old, new = (decision_name(decisions[sample], c.classes) for decisions in (c.prediction, c.new_prediction))
     if not c.found[sample]:  # With against=, other changes may well overturn the decision.
         return f"nothing was found, so the decision stays {old}"
-    return f"{old} becomes {new} with {counted(c.flips[sample], 'change')}"
+    return f"with {counted(c.flips[sample], 'change')}, {old} becomes {new}"
 
 
 def counted(count: float, noun: str = "sample") -> str:

@@ -87,7 +87,7 @@ def test_several_labels_are_kept_only_if_all_are(one_layer):
 def test_a_single_output_is_compared_by_its_value(one_layer):
     comparison = snn_tsa_lava.compare(one_layer([[2.0]]), np.ones((4, 1, 1)), precision="float")
     assert comparison.decision_agreement is None
-    assert "over all 4 steps, the output moves by 0 on average" in repr(comparison)
+    assert "over the last 4 steps, the output moves by 0 on average" in repr(comparison)
     assert comparison.causes.loc["all"].to_dict() == {"spike_f1": 1, "score_change": 0}
     assert "the model gives 4, and Lava 4" in words_in(comparison.plot())
 

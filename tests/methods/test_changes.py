@@ -50,8 +50,8 @@ def test_the_fewest_flips_are_found_where_they_are_known():
     x = (np.arange(6)[:, None, None] < [[5, 2]]).astype(np.float32)
     c = snn_tsa.counterfactual(model, x, classes=["left", "$right$"])
     assert (c.found, c.flips, c.prediction, c.new_prediction) == ([True], [4], [0], [1])
-    assert "left becomes $right$ with 4 changes" in repr(c)
-    assert "left becomes $right$ with 4 changes" in c.plot().axes[0].get_title()
+    assert "4 changes, left becomes $right$" in repr(c)
+    assert "4 changes, left becomes $right$" in c.plot().axes[0].get_title()
     assert (snn_tsa.counterfactual(model, x, perturb="remove").inputs <= x).all()
     with pytest.warns(snn_tsa.SnnTsaWarning, match="max_flips"):
         short = snn_tsa.counterfactual(model, x, max_flips=3)
