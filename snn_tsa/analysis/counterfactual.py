@@ -45,7 +45,9 @@ def counterfactual(
     """
     max_flips = whole_number(max_flips, "max_flips")
     request = Request(against=against, labels=labels, channels=channels, classes=classes)
-    runner = open_runner(request.matched(model), x, run_options(options, request.labels), batch_size).for_reruns()
+    runner = open_runner(
+        request.matched(model), x, run_options(options, request.labels), batch_size, eager=True
+    ).for_reruns()
     parts = []
     for samples, run in runner.runs(at):
         goal = None if against is None else request.chosen("against", runner, run)[samples]

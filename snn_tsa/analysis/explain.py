@@ -11,7 +11,7 @@ from typing_extensions import Unpack
 from snn_tsa.analysis.request import NO_CONTRAST, Checks, Request
 from snn_tsa.capture.options import MethodArguments, RunArguments, method_options, run_options, with_run_options
 from snn_tsa.errors import InputError, check_cells
-from snn_tsa.methods import METHODS, chosen_for
+from snn_tsa.methods import METHODS, chosen_for, method_named
 from snn_tsa.methods.method import Attribution, Method, margin_of
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Model, Runner, open_runner
@@ -84,7 +84,8 @@ def explain(
         UnsupportedModelError: The model has no spikes, or the method cannot follow one of its operations.
     """
     request = Request(method, target, against, layer, labels, channels, classes, method_options(options))
-    runner = open_runner(request.matched(model), x, run_options(options, request.labels), batch_size)
+    eager = method_named(method).linear_form is not None  # A Network tells a gain from a weight, which TSA would show.
+    runner = open_runner(request.matched(model), x, run_options(options, request.labels), batch_size, eager=eager)
     return explain_all(runner, request, at)
 
 

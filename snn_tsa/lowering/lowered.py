@@ -27,7 +27,7 @@ from snn_tsa.capture.layout import Place, places_in, series_at
 from snn_tsa.capture.model import Modules, label, neurons_of, with_variables
 from snn_tsa.capture.reader import Capture, Reader
 from snn_tsa.engine.cells import Cells, replayed
-from snn_tsa.engine.forward import Signals, fill
+from snn_tsa.engine.forward import Signals, fill, simulate
 from snn_tsa.engine.tensors import array, flat, one_thread, tensor
 from snn_tsa.errors import InputError, MisfitError, UntraceableError
 from snn_tsa.lowering.assembly import lowered
@@ -39,7 +39,7 @@ from snn_tsa.tape.log import without_collection
 from snn_tsa.values.network import INPUT, Network, State
 from snn_tsa.values.network.graph import cells_per_step, incoming, weights_of
 from snn_tsa.values.network.operations import Shape
-from snn_tsa.values.readouts import READOUTS, RETURNED
+from snn_tsa.values.readouts import COUNT, MEAN, READOUTS, RETURNED
 from snn_tsa.values.recording import Recording, signal_of
 
 SHORT_STEPS = 4
@@ -58,7 +58,8 @@ class Lowered:
     """The Network comes from a tape of two samples: of all their steps if it must be `proven`, and else of a few.
 
     Either way it is checked on all steps of each batch, and once on a probe. Hooks show what snnTorch's neurons do.
-    Any others are watched by the tape, which is too slow for a Network that need not be proven.
+    Any others are watched by the tape. That is too slow for a Network that need not be proven, so there the engine
+    runs beside the model, and must give its output.
 
     Attributes:
         cells: The memory that checking one sample needs, in values.
@@ -78,12 +79,15 @@ class Lowered:
             raise InputError("A few steps do not show what the model returns. It may read only later ones.")
         self.steps = steps if steps and (layout.steps or capture.steps == SHORT_STEPS) else capture.steps
         self.network, self._probed = lowered(self.reader, capture, driver.model), False
-        hooked = neurons_of(driver.modules)
-        self._taped = any(layer.neuron and name not in hooked for name, layer in self.network.layers.items())
+        hooked, self._firing = neurons_of(driver.modules), list(capture.layers.keys() & self.network.layers.keys())
+        hidden = any(layer.neuron and name not in hooked for name, layer in self.network.layers.items())
+        self._taped, self._simulated = hidden and proven, hidden and not proven
         self.cells = self.steps * max(cells_per_step(self.network), self.reader.cells * self._taped)
-        if self._taped and not proven:
+        decision = self.reader.decision
+        shows_all_steps = capture.ending and (not decision.pooled or decision.readout in (COUNT.name, MEAN.name))
+        if self._simulated and (hooked or driver.random or self.reader.interacts or not shows_all_steps):
             raise UntraceableError("Not all of its neurons are snnTorch's.")
-        if self._taped:
+        if hidden:
             try:
                 self._probe_on_tape(capture, few)
             except InputError as error:  # The user's input is not to blame.
@@ -151,9 +155,9 @@ class Lowered:
         return recording
 
     def _run(self, inputs: np.ndarray, samples: np.ndarray, probe: np.ndarray | None) -> Recording:
-        """The Recording of a run under hooks, with a `probe` as its last sample if one is given."""
+        """The Recording of a run without the tape, with a `probe` as its last sample if one is given."""
         driver, network, layout = self._driver, self.network, replace(self._layout, steps=self.steps)
-        names, given = [name for name, layer in network.layers.items() if layer.neuron], inputs
+        names, given = [name for name, layer in network.layers.items() if layer.neuron and not self._simulated], inputs
         parts = [(slice(len(samples)), inputs)] if len(samples) else []
         if probe is not None:
             parts.insert(0, (slice(-1, None), probe))
@@ -176,7 +180,12 @@ class Lowered:
         drawn = self.reader.source_on(tape, given)[1] if tape and tape.draws else None
         for (rows, own), watches in zip(parts, groups, strict=True):
             seen = np.broadcast_to(own, (self.steps, *own.shape[1:])) if drawn is None else drawn[:, rows]
-            recording = checked(network, watches, tensor(seen, network.dtype, driver.device), driver.modules)
+            if self._simulated:
+                recording = simulate(network, seen, device=driver.device)
+                if own is probe and not all(recording.spikes[name].any() for name in self._firing):
+                    raise UntraceableError("Its output does not vouch for a layer that is silent on random input.")
+            else:
+                recording = checked(network, watches, tensor(seen, network.dtype, driver.device), driver.modules)
             if self.reader.decision.result is not None:
                 self._require_same_output(recording, _returned(self.reader, results, len(samples))[:, rows])
             self._require_common_start(recording.initial_state)

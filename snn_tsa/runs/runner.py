@@ -34,6 +34,8 @@ from snn_tsa.values.readouts import READOUTS, RETURNED, Readout, readout_of, res
 from snn_tsa.values.recording import Recording, check_recording, take
 
 Model = nn.Module | Callable[..., Any] | Network | Recording
+MANY_STEPS = 64
+"""The steps from which the tape takes so long that a short one, in search of a Network, is worth a try."""
 FIXED_BATCH = 256
 """The largest batch that is taped whole in search of a Network."""
 
@@ -169,16 +171,19 @@ class ModelRunner(Runner):
     """A torch module or a function with an input. Its first batch is run at once, and settles how the others are."""
 
     @without_collection()
-    def __init__(self, driver: Driver, batch_size: int | None, *, network: bool | None = None) -> None:
+    def __init__(
+        self, driver: Driver, batch_size: int | None, *, network: bool | None = None, eager: bool = False
+    ) -> None:
         """With `network` True, a Network must be proven on all steps, and with False none is looked for.
 
         By default only snnTorch's neurons are lowered, since one pass over a tape costs less than proving a Network.
+        An `eager` Runner also tries any others, from a short tape, if the input has many steps.
         """
         driver.options = replace(driver.options, readout=readout_for(driver.model, driver.options.readout))
         super().__init__(driver.options, batch_size)
         self.driver, self.x, layout = driver, driver.x, find_layout(driver)
         self.batch, self.time_axis = driver.inputs(layout).shape[1], layout.time_axis
-        self._wants_network, failures = network, []
+        self._wants_network, self._eager, failures = network, eager, []
         self._lowered: Lowered | None
         self._next: Any  # The first batch, until it is asked for.
         for kind in list(TRIAL_SAMPLES)[list(TRIAL_SAMPLES).index(layout.batching) :]:
@@ -225,7 +230,9 @@ class ModelRunner(Runner):
 
     def for_reruns(self) -> Runner:
         """Look for a Network now, unless that was done. A static input is changed as a whole, which the tape does."""
-        if self._wants_network is None and not (neurons_of(self.driver.modules) or self.is_static or self.interacts):
+        if self._wants_network is None and not (
+            self._lowered or neurons_of(self.driver.modules) or self.is_static or self.interacts
+        ):
             lowering = copy(self)
             with suppress(SnnTsaError):
                 lowering._lower(proven=True)
@@ -249,6 +256,11 @@ class ModelRunner(Runner):
                 return
             except UntraceableError as error:  # A new one has no frames, which would keep the tape alive.
                 self._lowered, self.refusal = None, UntraceableError(*error.args)
+        elif self._eager and layout.batching == "any" and len(self.driver.inputs(layout)) >= MANY_STEPS:
+            with suppress(SnnTsaError):
+                self._adopt(Lowered(self.driver, layout, proven=False))
+                return
+            self._lowered = None
         self._read()
 
     def _lower(self, proven: bool) -> None:
@@ -263,9 +275,12 @@ class ModelRunner(Runner):
             if proven or isinstance(error, UntraceableError):
                 raise
             lowered = Lowered(self.driver, self.layout, True)
-        self._lowered, self.reader = lowered, lowered.reader
-        self.cells, self.refusal = lowered.cells, None
+        self._adopt(lowered)
+
+    def _adopt(self, lowered: Lowered) -> None:
+        self._lowered, self.reader, self.cells = lowered, lowered.reader, lowered.cells
         self._next = self.on_recording(lowered.record(np.arange(self.batch)[self.batches[0]]), self.driver.device)
+        self.refusal = None
 
     def _read(self) -> None:
         """Run the first batch under the tape, with fewer samples for as long as that asks for it."""
@@ -360,15 +375,16 @@ def open_runner(
     batch_size: int | None = None,
     *,
     network: bool | None = None,
+    eager: bool = False,
     decides: bool = True,
 ) -> Runner:
-    """Check a call's model and input. `network` is as in `ModelRunner`. A call that `decides` needs scores."""
+    """Check a call's model and input. `ModelRunner` has `network` and `eager`. A call that `decides` needs scores."""
     check_model(model, options, recordings=True)
     if isinstance(model, Recording) and x is not None:
         raise InputError("A Recording holds its own input, so pass no x. For other input, pass recording.network.")
     if not isinstance(model, Recording) and x is None:
         raise InputError("x is missing. Only a Recording holds its own input.")
     if callable(model):
-        runner = ModelRunner(Driver(model, as_array(x), options), batch_size, network=network)
+        runner = ModelRunner(Driver(model, as_array(x), options), batch_size, network=network, eager=eager)
         return runner.require_scores() if decides else runner
     return EngineRunner(model, x, options, batch_size)
