@@ -13,7 +13,7 @@ from snn_tsa.values.arguments import TimeAxis, network_input
 from snn_tsa.values.network import Network
 from snn_tsa.values.objectives import alike
 from snn_tsa.values.recording import Recording
-from snn_tsa_lava.emulator import EFFECTS, LIMITS, Emulation, checked_emulation
+from snn_tsa_lava.emulator import EFFECTS, Emulation, checked_emulation
 from snn_tsa_lava.loihi import CORES, cores, obstacles
 from snn_tsa_lava.planning import PARAMETERS, Plan, make_plan, replanned, warn_of
 from snn_tsa_lava.processes import PROCESSES, recording_of
@@ -89,37 +89,18 @@ class Comparison(results.Comparison):
 
     @property
     def _titles(self) -> tuple[str, str]:
-        return "Model", f"Lava, {self._arithmetic}"
-
-    @property
-    def _arithmetic(self) -> str:
-        return "fixed point" if self._plan.fixed else "float"
+        return "Model", f"Lava, {self.precision}"
 
     def __repr__(self) -> str:
-        approximations, verdict = self.approximations, "the processes fit, but a chip needs precision='fixed'"
-        if self._plan.fixed:
-            approximations = ["rounding to fixed point", *approximations]
-            verdict = "no known obstacle, though nothing was run on one"
-        if self.chip_obstacles:
-            verdict = "\n    ".join(["cannot run on one, because", *self.chip_obstacles])
-        headings = {name: f"{name} used" for name in LIMITS}
-        formats: dict[Any, Any] = dict.fromkeys(
-            ["cores", "neurons", "operations", "synapses", "threshold"], "{:,.0f}".format
-        )
-        formats |= {"spike F1": "{:.3f}".format, **dict.fromkeys(headings.values(), "{:.0%}".format)}
-        table = self.layers.rename(columns=dict(headings, synaptic_operations="operations", spike_f1="spike F1"))
         lines = [
-            f"Lava in {self._arithmetic} against the model",
-            *self._outcome(),
-            f"similarity of the {self.explanations[0].method} explanations: {self.explanation_similarity:.3f}",
-            *self._first_text(),
-            f"approximations: {'; '.join(approximations) or 'none'}",
-            *table.reset_index().to_string(formatters=formats, index=False).splitlines(),
+            super().__repr__(),
+            f"similarity of the explanations: {self.explanation_similarity:.3f}",
+            f"precision: {self.precision}; other approximations: {'; '.join(self.approximations) or 'none'}",
+            f"obstacles to one Loihi 2 chip, at an estimated {self.cores} of {CORES} cores: "
+            + ("; ".join(self.chip_obstacles) or "none known, though nothing was run on one"),
         ]
-        if approximations and self.decision_agreement not in (1, None):
-            kept = ", ".join(f"{cause} {count}" for cause, count in self.causes.decisions_kept.drop("all").items())
-            lines.append(f"kept with one source of error at a time: {kept}")
-        lines.append(f"one Loihi 2 chip, at an estimated {self.cores} of {CORES} cores: {verdict}")
+        if self.decision_agreement not in (1, None):
+            lines.append(f"kept with one source of error at a time: {self.causes.decisions_kept.to_dict()}")
         return "\n  ".join(lines)
 
 
@@ -175,7 +156,7 @@ def _needs(plan: Plan, layer: str, emulation: Emulation) -> dict[str, Any]:
         "synapses": sum(synapses.weights.nnz for p in serving for synapses in p.synapses),
         "synaptic_operations": sum(emulation.operations[p] for p in serving) / emulation.inputs.shape[1],
     }
-    return dict(row, threshold=own.threshold.min(), **emulation.shares[own]) if plan.fixed else row
+    return dict(row, threshold=int(own.threshold.min()), **emulation.shares[own]) if plan.fixed else row
 
 
 def _difference(expected: Recording, found: Recording) -> dict[str, float]:

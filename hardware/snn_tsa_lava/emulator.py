@@ -13,7 +13,6 @@ import numpy as np
 
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.values.network import INPUT
-from snn_tsa.values.network.graph import cells_per_step
 from snn_tsa.values.readouts import reads_spikes
 from snn_tsa_lava.custom import advance
 from snn_tsa_lava.loihi import CURRENT_LIMIT, INPUT_BITS, LARGEST_STATE, STATE_LIMIT, rounded_input, truncated
@@ -23,7 +22,6 @@ from snn_tsa_lava.populations import PerNeuron, Population
 EFFECTS = ("input", "state", "range")
 """What fixed point does as it runs: it rounds the input, cuts states to whole bits, and limits their range."""
 LIMITS = {"current": CURRENT_LIMIT, "u": STATE_LIMIT, "v": STATE_LIMIT}
-CELLS_AT_ONCE = 40_000_000
 
 
 class Emulation:
@@ -44,20 +42,16 @@ class Emulation:
         self.shares = {p: dict.fromkeys(LIMITS, 0.0) for p in plan.populations}
         self.operations: Counter[Population] = Counter()
         self.overflow: str | None = None
-        for samples in batches(plan, inputs):
-            self._run(plan, samples)
 
-    def _run(self, plan: Plan, samples: np.ndarray) -> None:
-        """Emulate one batch. Each process is a generator, which takes a step and yields what it sends."""
+        # Each process is a generator, which takes a step and yields what it sends.
         memory = 1 + max(synapses.delay for p in plan.populations for synapses in p.synapses)
         self._past: deque[dict[str, np.ndarray]] = deque([{}] * memory, memory)  # What was sent, latest first.
-        self._samples = samples
         processes = {p.name: self._stock(p) if p.stock else self._custom(p) for p in plan.populations}
-        for now in range(len(self.inputs) + plan.lag):
+        for now in range(len(inputs) + plan.lag):
             self._now = now
             sent = {name: next(process) for name, process in processes.items()}
-            if now < len(self.inputs):
-                frame = self.inputs[now, samples].reshape(len(samples), -1)
+            if now < len(inputs):
+                frame = inputs[now].reshape(inputs.shape[1], -1)
                 sent[INPUT] = rounded_input(frame) if "input" in self.effects else frame.astype(float)
             self._past.appendleft(sent)
 
@@ -69,7 +63,7 @@ class Emulation:
             dense_is_faster = 20 * weights.nnz > prod(weights.shape)
             feeds.append((synapses, weights.toarray() if dense_is_faster else weights, weights.getnnz(1)))
         while True:
-            current = np.zeros((len(self._samples), prod(p.shape) if p.graded else p.size))
+            current = np.zeros((self.inputs.shape[1], prod(p.shape) if p.graded else p.size))
             for synapses, weights, fan_out in feeds:
                 if (sent := self._past[synapses.delay].get(synapses.source.name)) is not None:
                     delivered = sent @ weights
@@ -141,23 +135,16 @@ class Emulation:
 
     def _record(self, p: Population, fired: np.ndarray, crossing: np.ndarray) -> None:
         if p.neuron and self._counts(p):
-            place = self._now - p.lag, self._samples
-            self.spikes[p.name][place], self.crossings[p.name][place] = fired, crossing
+            step = self._now - p.lag
+            self.spikes[p.name][step], self.crossings[p.name][step] = fired, crossing
 
     def _note(self, p: Population, how: str, where: np.ndarray) -> None:
         if not self.overflow and self._counts(p) and where.any():
-            row, neuron = np.argwhere(where)[0]
+            sample, neuron = np.argwhere(where)[0]
             self.overflow = (
                 f"The state of layer {p.layer!r} overflows in fixed point, and {how}: at step {self._now - p.lag}, "
-                f"neuron {neuron} of sample {self._samples[row]} gets more than its registers hold."
+                f"neuron {neuron} of sample {sample} gets more than its registers hold."
             )
-
-
-def batches(plan: Plan, inputs: np.ndarray, most: float = np.inf) -> list[np.ndarray]:
-    """The samples of `inputs` in batches of even size that fit in memory, and hold at `most` so many."""
-    count = inputs.shape[1]
-    most = max(1, min(most, CELLS_AT_ONCE // (len(inputs) * cells_per_step(plan.network))))
-    return np.array_split(np.arange(count), np.ceil(count / most))
 
 
 def checked_emulation(plan: Plan, inputs: np.ndarray) -> tuple[Emulation, list[str]]:

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Literal
@@ -22,7 +22,9 @@ from snn_tsa_lava.processes import blueprint
 
 DESCRIPTION = "network.json"
 FILES = ("run.py", "custom/__init__.py", "custom/neurons.py", "input.npy", "network.h5", "parameters.npz", DESCRIPTION)
-"""All that an export may hold. The description has the checksum of each file, by which a later export knows it."""
+"""What an export may hold."""
+CHECKSUMS = "snn_tsa.sha256"
+"""The list of its files, as `sha256sum` writes it. A later export replaces only what it finds there."""
 
 
 def export(
@@ -54,15 +56,16 @@ def export(
         emulation, notes = checked_emulation(plan, network_input(network, x, time_axis, steps)[0])
     try:
         with tempfile.TemporaryDirectory() as scratch:
-            _replace_export(folder, _contents(plan, emulation, Path(scratch)))
+            _write(plan, emulation, Path(scratch))
+            _replace_export(folder, Path(scratch))
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {reason_of(error)}.") from error
     warn_of(plan.notes + notes)
     return folder
 
 
-def _contents(plan: Plan, emulation: Emulation | None, scratch: Path) -> dict[str, bytes]:
-    """The export's files by name. They are first written to `scratch`."""
+def _write(plan: Plan, emulation: Emulation | None, scratch: Path) -> None:
+    """Write the export's files to an empty folder."""
     package = Path(__file__).parent
     arrays: dict[str, Any] = {}
 
@@ -73,10 +76,8 @@ def _contents(plan: Plan, emulation: Emulation | None, scratch: Path) -> dict[st
         arrays[key := f"array{len(arrays)}"] = value
         return {"@": key}
 
-    text = json.dumps(
-        {"chip_obstacles": obstacles(plan, emulation), **blueprint(plan, "custom.neurons")}, default=stored
-    )
-    (scratch / DESCRIPTION).write_text(text)
+    description = {"chip_obstacles": obstacles(plan, emulation), **blueprint(plan, "custom.neurons")}
+    (scratch / DESCRIPTION).write_text(json.dumps(description, default=stored, indent=1))
     np.savez_compressed(scratch / "parameters.npz", **arrays)
     plan.network.save(scratch / "network.h5")
     shutil.copyfile(package / "script.py", scratch / "run.py")
@@ -84,34 +85,27 @@ def _contents(plan: Plan, emulation: Emulation | None, scratch: Path) -> dict[st
         shutil.copytree(package / "custom", scratch / "custom")
     if emulation:
         np.save(scratch / "input.npy", emulation.inputs)
-    files = _files_in(scratch)
-    return files | {DESCRIPTION: json.dumps(dict(json.loads(text), checksums=_checksums(files)), indent=1).encode()}
 
 
-def _replace_export(folder: Path, files: dict[str, bytes]) -> None:
-    """Put `files` in the place of the export that `folder` holds, if it holds one. All are written before any moves."""
-    present, recorded = _files_in(folder), {}
-    with suppress(ValueError, LookupError, TypeError, AttributeError):  # There is no earlier export.
-        described = json.loads(present[DESCRIPTION])
-        recorded = dict(described.pop("checksums"))
-        present[DESCRIPTION] = json.dumps(described).encode()
-    replaced = {name: checksum for name, checksum in _checksums(present).items() if name in files | recorded}
-    if foreign := [name for name in replaced if replaced[name] != recorded.get(name)]:
-        raise InputError(
-            f"{folder} holds a {' and a '.join(foreign)} that is no export's, or that has changed since it was "
-            "exported. Choose another folder, or move that away."
-        )
+def _replace_export(folder: Path, scratch: Path) -> None:
+    """Put the export in `scratch` in the place of any that `folder` holds. All files are written before any moves."""
+    old, new, listing = _checksums(folder), _checksums(scratch), folder / CHECKSUMS
+    for name, line in old.items():
+        if not listing.exists() or line not in listing.read_bytes():
+            raise InputError(
+                f"{folder} holds a {name} that is no export's, or that has changed since it was exported. "
+                "Choose another folder, or move that away."
+            )
+    (scratch / CHECKSUMS).write_bytes(b"".join(new.values()))
     with ExitStack() as renames:
-        for name, content in files.items():
+        for name in (*new, CHECKSUMS):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            renames.enter_context(atomic(folder / name)).write_bytes(content)
-    for name in replaced.keys() - files:
+            shutil.copyfile(scratch / name, renames.enter_context(atomic(folder / name)))
+    for name in old.keys() - new:
         (folder / name).unlink()
 
 
-def _files_in(folder: Path) -> dict[str, bytes]:
-    return {name: (folder / name).read_bytes() for name in FILES if (folder / name).exists()}
-
-
-def _checksums(files: dict[str, bytes]) -> dict[str, str]:
-    return {name: sha256(content).hexdigest() for name, content in files.items()}
+def _checksums(folder: Path) -> dict[str, bytes]:
+    """For each of the `FILES` that a folder holds, its line in the list of checksums."""
+    present = (name for name in FILES if (folder / name).exists())
+    return {name: f"{sha256((folder / name).read_bytes()).hexdigest()}  {name}\n".encode() for name in present}

@@ -70,8 +70,6 @@ def setup() -> Path:
     """Fetch Lava with pip, from the index that pip is set to use, unless it is there. Return its folder."""
     if found := location():
         return found
-    if find_spec("pip") is None:
-        raise SnnTsaError("Fetching Lava needs pip, and this Python has none. To add it, run: python -m ensurepip")
     folder = cache_folder()
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -91,8 +89,7 @@ def _fetch(scratch: Path) -> Path:
     command = [sys.executable, "-m", "pip", "install", *options.split(), f"--target={target}", f"-r{pins}"]
     pip = subprocess.run(command, capture_output=True, text=True)
     if pip.returncode:
-        errors = [line for line in pip.stderr.splitlines() if line.startswith("ERROR")]
-        raise SnnTsaError(f"pip could not fetch {' and '.join(WHEELS)}. {' '.join(errors) or pip.stderr}")
+        raise SnnTsaError(f"pip could not fetch Lava. If this Python has no pip, run python -m ensurepip. {pip.stderr}")
     shutil.rmtree(target / "tests")  # Lava ships its tests as a top-level package.
     return target
 

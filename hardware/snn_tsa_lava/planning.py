@@ -86,10 +86,9 @@ class Plan:
     @property
     def notes(self) -> list[str]:
         """The words for each way in which it departs from the model, other than ordinary rounding."""
-        bits, advice = (8, "; without compact=True they get 16") if self.compact else (16, "")
         return self.changes + [
-            f"{name}: {'nearly all' if share >= 0.9 else 'most'} of its weights ({share:.1%}) became zero, "
-            f"because {bits} bits cannot hold them beside its largest{advice}"
+            f"{name}: most of its weights ({share:.1%}) became zero, because its synapses cannot hold them beside "
+            "its largest: they have 16 bits, or 8 with compact=True"
             for name, share in self.zeroed.items()
             if share > 0.5
         ]

@@ -28,7 +28,6 @@ from snn_tsa.values.network.operations import (
 )
 from snn_tsa_lava.loihi import DECAY_UNITS, INPUT_BITS, Matrix
 
-MAPPED_OPERATIONS = (Linear, Conv, AvgPool, MaxPool, Scale, Bias, Reshape, Gather)
 MAPPED_FIELDS = tuple("kind alpha beta gain threshold inclusive spike_size reset instant_reset levels".split())
 
 Mapping = Literal["in-u", "in-v", "refractory", "gated", "atrlif", "custom", "max", "input"]
@@ -219,13 +218,9 @@ def set_lags(populations: list[Population]) -> None:
             return
         for link in early:
             link.target.lag -= min(link.wait, 0)
-    inside = next(link.target for link in early if link.target.name in before[link.source])
-    loop = [other for other in populations if other.name in before[inside] and inside.name in before[other]]
-    first, *rest = dict.fromkeys(population.layer for population in loop)
     _refuse(
-        first,
-        f"its loop through {', '.join(map(repr, rest)) or 'max pooling'} would take more steps than in the model, "
-        "since in Lava every connection, pooling and sum takes one",
+        next(link.target.layer for link in early if link.target.name in before[link.source]),
+        "its loop would take more steps than in the model, since in Lava every connection, pooling and sum takes one",
     )
 
 
@@ -235,9 +230,6 @@ def check_mappable(network: Network, fixed: bool) -> None:
         _refuse(network.output, "the network has no layer of neurons")
     for connection in network.connections:
         source, target = connection.source, connection.target
-        for operation in connection.operations:
-            if type(operation) not in MAPPED_OPERATIONS:
-                _refuse(target, f"Lava has no process for its {type(operation).__name__}")
         for name in (source, target):
             if is_recurrent(network, connection) and not network.layers[name].neuron:
                 _refuse(name, "it has no neurons and lies in a loop")

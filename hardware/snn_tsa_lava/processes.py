@@ -24,6 +24,9 @@ from snn_tsa_lava.populations import PerNeuron, Population, flat
 PROCESSES = {"refractory": "LIFRefractory", "atrlif": "ATRLIF", "custom": "RuleLIF", "max": "MaxPool"}
 """The process behind each mapping that is not a plain LIF. The last two are our own."""
 
+ByLayer = dict[str, np.ndarray]
+"""For each layer of neurons, values [time, batch, neurons] in the model's timing."""
+
 
 def to_processes(
     network: Network,
@@ -83,10 +86,10 @@ class Processes:
             raise InputError("attach() can be called once, before the run. For another, call to_processes again.")
         if x is not None:
             inputs, time_axis = network_input(circuit.plan.network, x, time_axis, steps)
-            if built and self.input.in_connections:
-                raise InputError("The input already has a source. To record its run, call attach() without x.")
-            if built and inputs.shape[1] > 1:
-                raise InputError("For a batch of several samples, call attach(x) before using input or layers.")
+            if built and (self.input.in_connections or inputs.shape[1] > 1):
+                raise InputError(
+                    "Call attach(x) before using input or layers. If the input already has a source, pass no x."
+                )
             warn_of(input_notes(circuit.plan, inputs))
             circuit.inputs, self._time_axis = inputs.copy(), time_axis
         self._scratch = tempfile.TemporaryDirectory(prefix="snn_tsa_lava-")
@@ -105,8 +108,7 @@ class Processes:
         steps = len(circuit.inputs) or max(1, done - plan.lag)
         if done < steps + plan.lag:
             raise InputError(
-                f"Lava has run {done} steps, and the recording needs {steps + plan.lag}: {steps} of input, "
-                f"and {plan.lag} by which the last layer lags."
+                f"Lava has run {done} steps, and the recording needs {steps + plan.lag}, the largest lag included."
             )
         shape = (steps, circuit.batch, *plan.network.input_shape)
         inputs = np.fromfile(circuit.input_log, count=prod(shape)).reshape(shape)
@@ -114,17 +116,13 @@ class Processes:
             warn_of(checked_emulation(plan, inputs)[1])
         return replace(recording_of(plan, inputs, *circuit.read(steps)), time_axis=self._time_axis)
 
-    def __repr__(self) -> str:
-        layers = ", ".join(f"{name} (lag {lag})" for name, lag in self.lags.items())
-        return f"Processes for select_tag={self._circuit.plan.select_tag!r}: {layers}"
-
 
 @dataclass
 class Circuit:
     """A Plan's processes for a batch of samples side by side, with an inlet and probes of our own.
 
-    Each probe appends a row to its file at every step. That is far faster than `Var.get`, which sends values one by
-    one, and it can be read after `stop()` and from another process.
+    Each probe appends `u`, `v` and the spikes to its file at every step. That is far faster than `Var.get`, which sends
+    values one by one, and it can be read after `stop()` and from another process.
 
     Attributes:
         inputs: What the inlet plays, [time, batch, ...], on top of what reaches its own port.
@@ -157,45 +155,39 @@ class Circuit:
     def _inlet(self, step: int, values: np.ndarray) -> np.ndarray:
         if step < len(self.inputs):
             values = values + self.inputs[step]
-        _append(self.input_log, float, values)
+        _append(self.input_log, values)
         return np.rint(values * 2**INPUT_BITS) if self.plan.fixed else values
 
     def add_probes(self) -> None:
         from snn_tsa_lava.custom.neurons import Probe
 
-        for p, path, row in self._files():
+        for p, path in self._files():
             process = self.processes[p.name]
-            probe = Probe(process.s_out.shape, partial(_append, path, row))
+            probe = Probe(process.s_out.shape, partial(_append, path))
             self.processes[p.sender.name].s_out.connect(probe.a_in)
             probe.u.connect_var(process.r if p.mapping == "atrlif" else process.u)
             probe.v.connect_var(process.v)
 
-    def _files(self) -> list[tuple[Population, Path, np.dtype]]:
-        """Each layer with its probe's file, and the type of one row of that."""
-        files = []
-        for number, p in enumerate(self.plan.layers.values()):
-            state, size = np.int32 if self.plan.fixed and p.stock else float, (self.batch * p.size,)
-            row = np.dtype([("u", state, size), ("v", state, size), ("s", bool, size)])
-            files.append((p, self.folder / f"layer{number}", row))
-        return files
+    def _files(self) -> list[tuple[Population, Path]]:
+        """Each layer with its probe's file."""
+        return [(p, self.folder / f"layer{number}") for number, p in enumerate(self.plan.layers.values())]
 
     def steps_done(self) -> int:
-        """How many of Lava's steps every probe has written."""
-        return min(path.stat().st_size // row.itemsize if path.exists() else 0 for _, path, row in self._files())
+        """How many of Lava's steps every probe has written. A step takes three float64 for each neuron."""
+        return min(
+            path.stat().st_size // (24 * self.batch * p.size) if path.exists() else 0 for p, path in self._files()
+        )
 
-    def read(self, steps: int) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        """For each layer, which neurons fired, and the membranes that met the threshold, in the layer's units.
-
-        Both are [time, batch, neurons], in the model's timing.
-        """
+    def read(self, steps: int) -> tuple[ByLayer, ByLayer]:
+        """Which neurons fired, and the membranes that met the threshold, in each layer's units."""
         spikes, crossings = {}, {}
-        for p, path, row in self._files():
-            table = np.asarray(np.memmap(path, row, "r", shape=steps + self.plan.lag))
-            u, v, s = (table[key].reshape(len(table), self.batch, -1) for key in "uvs")
+        for p, path in self._files():
+            table = np.memmap(path, float, "r", shape=(steps + self.plan.lag, 3, self.batch, p.size))
+            u, v, s = np.asarray(table).swapaxes(0, 1)
             if self.plan.fixed and p.stock:
                 u, v = u / STATE_UNITS, v / STATE_UNITS
             old_v, u, v = v[p.lag - 1 :][:steps], u[p.lag :][:steps], v[p.lag :][:steps]
-            spikes[p.name] = fired = s[p.sender.lag :][:steps].copy()
+            spikes[p.name] = fired = s[p.sender.lag :][:steps] != 0
 
             # A probe sees a state only after the reset, which is undone here.
             if p.mapping == "custom":
@@ -214,14 +206,12 @@ class Circuit:
         return spikes, crossings
 
 
-def _append(path: Path, dtype: Any, *values: np.ndarray) -> None:
+def _append(path: Path, *values: np.ndarray) -> None:
     with path.open("ab") as file:
-        file.write(np.array(values, dtype).tobytes())
+        file.write(np.array(values, float).tobytes())
 
 
-def recording_of(
-    plan: Plan, inputs: np.ndarray, spikes: dict[str, np.ndarray], crossings: dict[str, np.ndarray]
-) -> Recording:
+def recording_of(plan: Plan, inputs: np.ndarray, spikes: ByLayer, crossings: ByLayer) -> Recording:
     """A Recording of what a Plan's layers did, on Lava or in the emulator, as snnTorch would have returned it."""
     network, dtype = plan.network, plan.network.dtype
     recording = Recording(network, inputs.astype(dtype), {}, {}, rounded=plan.fixed)

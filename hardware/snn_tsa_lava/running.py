@@ -1,10 +1,12 @@
 """`run`: a Network and an input go to Lava, and a Recording comes back.
 
-Lava hangs after any fault, so it runs in a worker with a process group of its own. The caller watches its progress, and
-ends the group on every way out. The worker leans on private parts of Lava, which is safe since its version is pinned.
+Lava hangs after any fault, so it runs in a worker with a process group of its own. The caller ends that group if it
+stalls, and the worker ends it if the caller is gone. The worker leans on private parts of Lava, which is safe since its
+version is pinned.
 """
 
 import mmap
+import multiprocessing
 import os
 import pickle
 import shutil
@@ -12,11 +14,9 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
@@ -31,13 +31,14 @@ from snn_tsa.values.arguments import TimeAxis, network_input
 from snn_tsa.values.network import INPUT, Network
 from snn_tsa.values.network.graph import cells_per_step
 from snn_tsa.values.recording import Recording, join
-from snn_tsa_lava.emulator import batches, checked_emulation
+from snn_tsa_lava.emulator import checked_emulation
 from snn_tsa_lava.installing import require_lava
 from snn_tsa_lava.planning import Plan, make_plan, warn_of
-from snn_tsa_lava.processes import Circuit, recording_of
+from snn_tsa_lava.processes import ByLayer, Circuit, recording_of
 
 TIMEOUT = 60.0
 SYNAPSES_AT_ONCE = 12_000_000
+CELLS_AT_ONCE = 40_000_000
 
 
 def run(
@@ -91,24 +92,18 @@ def run_plan(plan: Plan, inputs: np.ndarray, timeout: float) -> Recording:
     """The Recording of a Plan's run on Lava, in as many batches as memory calls for."""
     # Each sample holds a copy of the weights. A delayed connection makes several more at each step.
     synapses = sum(s.weights.nnz * (5 if s.delay else 1) for p in plan.populations for s in p.synapses)
-    parts = []
-    for samples in batches(plan, inputs, SYNAPSES_AT_ONCE // max(synapses, 1)):
-        batch = inputs.take(samples, 1)
-        parts.append(recording_of(plan, batch, *run_batch(plan, batch, timeout)))
-    return join(parts)
+    most = min(SYNAPSES_AT_ONCE // (synapses + 1), CELLS_AT_ONCE // (len(inputs) * cells_per_step(plan.network)))
+    batches = np.array_split(inputs, np.ceil(inputs.shape[1] / max(most, 1)), axis=1)
+    return join([recording_of(plan, batch, *run_batch(plan, batch, timeout)) for batch in batches])
 
 
-def run_batch(plan: Plan, inputs: np.ndarray, timeout: float) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+def run_batch(plan: Plan, inputs: np.ndarray, timeout: float) -> tuple[ByLayer, ByLayer]:
     """Have a worker run one batch, and return what `Circuit.read` gives."""
     try:
-        with _sigterm_as_exit(), tempfile.TemporaryDirectory(prefix="snn_tsa_lava-") as folder:
+        with tempfile.TemporaryDirectory(prefix="snn_tsa_lava-") as folder:
             circuit = Circuit(plan, inputs, Path(folder))
-            Path(folder, "job").write_bytes(pickle.dumps((os.getpid(), circuit)))
-            with _worker(circuit.folder) as worker:
-                _watch(worker, circuit, timeout)
+            _run_in_worker(circuit, timeout)
             return circuit.read(len(inputs))
-    except KeyboardInterrupt:
-        raise KeyboardInterrupt("The run on Lava was interrupted, and its processes have ended.") from None
     except OSError as error:
         raise SnnTsaError(
             f"Lava cannot run with its temporary files: {reason_of(error)}. If their disk is full, make room, or "
@@ -116,84 +111,54 @@ def run_batch(plan: Plan, inputs: np.ndarray, timeout: float) -> tuple[dict[str,
         ) from error
 
 
-@contextmanager
-def _worker(folder: Path) -> Iterator[subprocess.Popen]:
-    """A process that calls `work` in `folder`. With the block it ends, and so do all that it started."""
-    path = os.pathsep.join(map(os.path.abspath, sys.path))
+def _run_in_worker(circuit: Circuit, timeout: float) -> None:
+    """Start a process that calls `work`, and wait until it has finished. Raise if it fails or stalls."""
+    folder, path = circuit.folder, os.pathsep.join(map(os.path.abspath, sys.path))
+    (folder / "job").write_bytes(pickle.dumps((os.getpid(), circuit)))
     with (folder / "log").open("wb") as log:
         worker = subprocess.Popen(
             [sys.executable, "-c", "from snn_tsa_lava.running import work; work()"],
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
+            stdout=log,
             stderr=log,
             cwd=folder,
             env=dict(os.environ, PYTHONPATH=path, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1"),
             start_new_session=True,
         )
     try:
-        yield worker
+        done, since = 0, time.monotonic()
+        while worker.poll() is None:
+            if (now_done := circuit.steps_done()) > done:
+                done, since = now_done, time.monotonic()
+            if time.monotonic() - since > timeout:
+                raise SnnTsaError(f"Lava made no progress for {timeout:g} s. If it is only slow, raise timeout=.")
+            time.sleep(0.02)
     finally:
-        try:  # Ask the worker to end its group, which leaves no zombies, and then make sure.
-            worker.terminate()
-            worker.send_signal(signal.SIGCONT)
-            with suppress(subprocess.TimeoutExpired):
-                worker.wait(2)
-        finally:
-            if worker.returncode not in (0, 1):
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(worker.pid, signal.SIGKILL)
-            worker.wait()
-
-
-def _watch(worker: subprocess.Popen, circuit: Circuit, timeout: float) -> None:
-    """Wait until the worker has finished. Raise if it fails or stalls."""
-    done, since = 0, time.monotonic()
-    while (status := worker.poll()) is None:
-        if (now_done := circuit.steps_done()) > done:
-            done, since = now_done, time.monotonic()
-        if time.monotonic() - since > timeout:
-            raise SnnTsaError(
-                f"Lava timed out: it made no progress for {timeout:g} s, after {done} of "
-                f"{len(circuit.inputs) + circuit.plan.lag} steps. If it is only slow, raise timeout=."
-            )
-        time.sleep(0.02)
+        if worker.returncode not in (0, 1):  # It has not ended Lava's processes itself.
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(worker.pid, signal.SIGKILL)
+        status = worker.wait()
     if status < 0:
         raise SnnTsaError(f"Lava was ended by signal {-status}, perhaps for lack of memory.")
     if status:
-        (circuit.folder / "room").write_bytes(bytes(2**16))  # This raises on a full disk, where the log tells nothing.
-        log = (circuit.folder / "log").read_text(errors="replace").strip()
-        raise SnnTsaError("Lava failed. " + log.split("\n")[-1]) from RuntimeError(log)
-
-
-@contextmanager
-def _sigterm_as_exit() -> Iterator[None]:
-    """Let SIGTERM unwind the stack before it ends the program, unless the user handles it."""
-
-    def leave(*_: Any) -> None:
-        print("The run on Lava was stopped by SIGTERM.", file=sys.stderr)
-        sys.exit(128 + signal.SIGTERM)
-
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        yield
-        return
-    signal.signal(signal.SIGTERM, leave)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        (folder / "room").write_bytes(bytes(2**16))  # This raises on a full disk, where the log tells nothing.
+        report = (folder / "log").read_text(errors="replace").strip()
+        raise SnnTsaError("Lava failed. " + report.split("\n")[-1]) from RuntimeError(report)
 
 
 def work() -> NoReturn:
     """The worker's program: run the job in the current folder. However it ends, it takes Lava's processes along."""
-    signal.signal(signal.SIGTERM, lambda *_: _leave(1))
-    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    status = 1
     try:
         _run_circuit(*pickle.loads(Path("job").read_bytes()))
-        _leave(0)
+        status = 0
     except Exception:
         traceback.print_exc()
-    finally:  # Printing fails if the log's disk is full.
-        _leave(1)
+    finally:  # Lava's own `stop()` hangs after a fault, and so does a normal exit.
+        for process in multiprocessing.active_children():
+            process.kill()
+            multiprocessing.Process.join(process)  # Lava's own `join` also reads from the dead process.
+        os._exit(status)
 
 
 def _run_circuit(caller: int, circuit: Circuit) -> None:
@@ -206,18 +171,16 @@ def _run_circuit(caller: int, circuit: Circuit) -> None:
     steps = len(circuit.inputs) + plan.lag
     circuit.add_probes()
     inlet.run(RunSteps(steps, blocking=False), Loihi2SimCfg(select_tag=plan.select_tag), {"pypy_channel_size": 4})
-    actors = inlet.runtime._messaging_infrastructure.actors
-    while circuit.steps_done() < steps:
-        if os.getppid() != caller:
-            shutil.rmtree(circuit.folder, ignore_errors=True)
-            _leave(1)
-        # Lava itself waits for ever on a process that has raised or died.
-        ended = [actor.exitcode for actor in actors if actor.exitcode is not None]
-        reports = [actor.exception[1] for actor in actors if actor.exception]
-        if reports or ended:
-            print(reports[0] if reports else f"One of its processes ended with status {min(ended)}.", file=sys.stderr)
-            _leave(1)
+    while os.getppid() == caller:
+        if circuit.steps_done() >= steps:
+            return
+        for actor in inlet.runtime._messaging_infrastructure.actors:  # Lava waits for ever on one that has failed.
+            if actor.exception:
+                raise RuntimeError(actor.exception[1])
+            if actor.exitcode:
+                raise RuntimeError(f"One of its processes ended with status {actor.exitcode}.")
         time.sleep(0.02)
+    shutil.rmtree(circuit.folder)  # The caller was killed, and cannot do it.
 
 
 class _UnnamedMemory:
@@ -232,16 +195,3 @@ class _UnnamedMemory:
 
     def create_shared_memory(self, size: int) -> SimpleNamespace:
         return SimpleNamespace(buf=memoryview(mmap.mmap(-1, size)))
-
-
-def _leave(status: int) -> NoReturn:
-    """End the group and wait for it. Lava's own `stop()` hangs after a fault, and so does a normal exit."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    with suppress(ChildProcessError):
-        while True:
-            os.killpg(os.getpid(), signal.SIGTERM)
-            os.killpg(os.getpid(), signal.SIGCONT)
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
-            time.sleep(0.005)
-    os._exit(status)

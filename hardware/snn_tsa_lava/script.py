@@ -3,7 +3,7 @@
     python run.py input.npy spikes.npz
 
 The input is an array [time, batch, ...], and its samples run side by side. The result holds each layer's spikes, laid
-out alike and in the timing of the input. Without arguments, the network is tried on random spikes.
+out alike and in the timing of the input.
 
 In fixed point, Lava does not tell if an input makes a state overflow. snn_tsa_lava checks the inputs that it is given.
 """
@@ -47,9 +47,8 @@ def weights_of(synapses: dict[str, Any]) -> csr_matrix:
 def build(network: dict[str, Any], sender: Any, batch: int) -> dict[str, Any]:
     """The network's neurons by name, connected to each other and to the `sender` of the input."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < OPEN_FILES:  # At a limit of 256, as on macOS, Lava hangs on a few layers.
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (hard if 0 <= hard < OPEN_FILES else OPEN_FILES, hard))
+    with suppress(ValueError, OSError):  # At a limit of 256, as on macOS, Lava hangs on a few layers.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
 
     processes = {INPUT: sender}
     for name, neurons in network["neurons"].items():
@@ -85,11 +84,9 @@ def run(network: dict[str, Any], x: np.ndarray) -> dict[str, Any]:
     bits = network["input_bits"] if (data % 1).any() else 0
     if fixed:
         data = np.rint(data * 2**bits)
-    sizes = abs(data).reshape(steps * batch, -1).T
-    for synapses in network["synapses"]:
-        if synapses["source"] == INPUT:
-            synapses["graded"] = not np.isin(data, (0, 1)).all()
-            if fixed:
+        sizes = abs(data).reshape(steps * batch, -1).T
+        for synapses in network["synapses"]:
+            if synapses["source"] == INPUT:
                 synapses["weight_exp"] += network["input_bits"] - bits
                 if sizes.max() >= 2**23 or (abs(weights_of(synapses)) @ sizes).max() >= 2**31:
                     sys.exit("The input is too large for fixed point: its values must fit 24 bits, and their sums 32.")
@@ -110,19 +107,11 @@ def run(network: dict[str, Any], x: np.ndarray) -> dict[str, Any]:
         sender.stop()  # Without this, Lava hangs at exit.
 
 
-def main(input_file: str | None = None, spikes_file: str = "spikes.npz") -> None:
+if __name__ == "__main__":
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    _, input_file, spikes_file = sys.argv
     folder = Path(__file__).resolve().parent
     sys.path.insert(0, str(folder))  # For the processes in custom/, if the network has any.
-    network = load(folder)
-    x = np.load(input_file) if input_file else np.random.default_rng(0).random((20, 1, *network["input_shape"])) < 0.2
-    spikes = run(network, x)
-    for name, fired in spikes.items():
-        print(f"{name}: {fired.sum()} spikes in {len(x)} steps of {input_file or 'random input'}")
-    if input_file:
-        np.savez_compressed(spikes_file, **spikes)
-
-
-if __name__ == "__main__":
-    if len(sys.argv) > 3 or any(argument.startswith("-") for argument in sys.argv[1:]):
-        sys.exit(__doc__)
-    main(*sys.argv[1:])
+    np.savez_compressed(spikes_file, **run(load(folder), np.load(input_file)))
+    print("Wrote", spikes_file)

@@ -57,13 +57,14 @@ def test_a_comparison_on_a_dated_log_is_drawn(lava, tmp_path):
     assert (status, errors) == (0, "") and (tmp_path / "both.png").exists()
 
 
-def test_an_export_says_how_to_run_it_and_what_keeps_it_off_a_chip(lava, tmp_path, one_layer):
+def test_an_export_says_how_to_run_it_and_holds_what_keeps_it_off_a_chip(lava, tmp_path, one_layer):
     status, output, errors = lava("export network.h5 log.csv --out plain --compact")
-    assert (status, errors) == (0, "") and "python plain/run.py" in output and "chip" not in output
+    assert (status, errors) == (0, "") and "python plain/run.py" in output
     assert len(json.loads((tmp_path / "plain/network.json").read_text())["synapses"]) == 2
     assert np.load(tmp_path / "plain/input.npy")[[0, -1], 0].tolist() == [[1, 1, 0], [1, 0, 1]]
     one_layer([[0.5]], instant_reset="subtract").save("odd.h5")
-    assert "not run on a chip: layer lif is no stock process" in lava("export odd.h5 --out odd")[1]
+    assert lava("export odd.h5 --out odd")[0] == 0
+    assert "layer lif is no stock process" in (tmp_path / "odd/network.json").read_text()
 
 
 def test_an_export_never_replaces_its_own_input(lava, tmp_path):

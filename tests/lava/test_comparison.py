@@ -53,11 +53,11 @@ def test_the_compact_form_is_reported_with_what_it_costs_and_why(huge_weight):
     layer = comparison.layers.loc["lif"]
     assert layer[["process", "neurons", "cores", "synapses", "synaptic_operations"]].tolist() == ["LIF", 2, 1, 4, 2.5]
     assert layer[["threshold", "current", "u"]].tolist() == [128, 12800 / 2**15, 12800 / 2**17]
-    for words in ("(86.7%) became zero", "decisions kept: 1 of 2", "at a time: weights 1, biases 2"):
+    for words in ("(86.7%) became zero", "decisions kept: 1 of 2", "at a time: {'weights': 1, 'biases': 2"):
         assert words in repr(comparison)
     for words in ("Sample 1: the model predicts class 1, and Lava class 0", "part at step 1, neuron 1", "4 of 4"):
         assert words in words_in(comparison.plot())
-    assert "Lava, fixed point" in words_in(comparison.plot(sample=0, ax=plt.subplots(1, 2)[1]))
+    assert "Lava, fixed" in words_in(comparison.plot(sample=0, ax=plt.subplots(1, 2)[1]))
 
 
 def test_the_default_form_holds_small_weights_beside_a_huge_one(huge_weight):

@@ -68,13 +68,13 @@ def test_the_script_gives_the_spikes_of_run_and_they_can_be_explained(
     np.testing.assert_allclose(total, e.margin, atol=1e-4)
 
 
-def test_the_script_tries_itself_without_arguments_and_refuses_a_wrong_input(one_layer, plain_python, tmp_path):
+def test_the_script_says_how_to_call_it_and_refuses_a_wrong_input(one_layer, plain_python, tmp_path):
     snn_tsa_lava.export(one_layer([[2.0, 2.0]]), tmp_path)
     output, status = plain_python("run.py", cwd=tmp_path)
-    assert status == 0 and "spikes in 20 steps of random input" in output
+    assert status == 1 and "python run.py input.npy spikes.npz" in output
     for x, words in [(np.ones((3, 2)), "of the shape [time, batch, *[2]]"), (np.full((3, 1, 2), 1e8), "too large")]:
         np.save(tmp_path / "x.npy", x)
-        output, status = plain_python("run.py", "x.npy", cwd=tmp_path)
+        output, status = plain_python("run.py", "x.npy", "out.npz", cwd=tmp_path)
         assert status == 1 and words in output
 
 
@@ -82,7 +82,7 @@ def test_an_export_holds_integers_for_stock_processes_and_replaces_an_earlier_on
     (tmp_path / "notes.txt").write_text("mine")
     for weight in (0.1, 0.3):
         snn_tsa_lava.export(one_layer([[weight, -0.2]], alpha=0.5, reset="zero-new"), tmp_path)
-    files = {"network.h5", "network.json", "notes.txt", "parameters.npz", "run.py"}
+    files = {"network.h5", "network.json", "notes.txt", "parameters.npz", "run.py", "snn_tsa.sha256"}
     assert {path.name for path in tmp_path.iterdir()} == files
     described = json.loads((tmp_path / "network.json").read_text())
     assert {neurons["process"] for neurons in described["neurons"].values()} == {"lava.proc.lif.process.LIF"}

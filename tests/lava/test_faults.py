@@ -108,15 +108,13 @@ def test_a_stall_times_out(one_layer, scratch):
             run.result(timeout=10)
 
 
-@pytest.mark.parametrize(
-    ("how", "words"), [(signal.SIGINT, "was interrupted"), (signal.SIGTERM, "SIGTERM"), (signal.SIGKILL, "")]
-)
-def test_a_signal_to_the_caller_ends_lava_too(one_layer, scratch, how, words):
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_to_the_caller_ends_lava_too(one_layer, scratch, how):
     with start_script(scratch, one_layer([[1.0]]), ENDLESS) as script:
         wait_for_steps(scratch)
         script.send_signal(how)
-        assert words in script.communicate(timeout=10)[1]
-    assert script.returncode in (-how, 128 + how)
+        script.communicate(timeout=10)
+    assert script.returncode == -how
 
 
 def test_a_script_needs_no_main_guard_and_no_more_than_256_files(maze, scratch):

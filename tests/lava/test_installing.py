@@ -2,6 +2,7 @@
 
 import os
 import sys
+import venv
 import zipfile
 from pathlib import Path
 
@@ -30,9 +31,10 @@ def test_without_lava_the_error_names_the_command(no_lava, one_layer):
         snn_tsa_lava.run(one_layer([[1.0]]), [[[1]]])
 
 
-def test_without_pip_the_error_says_how_to_get_it(no_lava, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pip", None)
-    with pytest.raises(SnnTsaError, match="python -m ensurepip"):
+def test_without_pip_the_error_says_how_to_get_it(no_lava, tmp_path, monkeypatch):
+    venv.create(tmp_path / "bare", symlinks=True)
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "bare/bin/python"))
+    with pytest.raises(SnnTsaError, match=r"python -m ensurepip.*No module named pip"):
         installing.setup()
 
 
@@ -42,6 +44,6 @@ def test_a_wheel_with_another_checksum_is_not_installed(no_lava, tmp_path, monke
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
-    with pytest.raises(SnnTsaError, match=r"pip could not fetch lava-nc==0\.10\.0.*HASHES"):
+    with pytest.raises(SnnTsaError, match=r"(?s)pip could not fetch Lava.*HASHES"):
         installing.setup()
     assert not any((tmp_path / "cache").iterdir())

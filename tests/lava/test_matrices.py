@@ -1,11 +1,14 @@
 """A chain of operations and its sparse matrix do the same, and so does the chain made from a matrix."""
 
+from inspect import isabstract, isclass
+
 import numpy as np
 import pytest
 import torch
 from snn_tsa_lava.planning import as_operations
 from snn_tsa_lava.populations import as_matrix, pooling_windows
 
+from snn_tsa.values.network import operations
 from snn_tsa.values.network.operations import AvgPool, Conv, MaxPool
 
 
@@ -49,3 +52,10 @@ def test_a_rounded_matrix_becomes_a_chain_again(maze):
         for operation in chain:
             shape = operation.shape_after(shape)
         assert shape == target
+
+
+def test_every_kind_of_operation_is_tested_on_lava(maze, mixed):
+    """A new kind must get its matrix, or be refused in `check_mappable`."""
+    classes = filter(isclass, vars(operations).values())
+    kinds = {kind for kind in classes if issubclass(kind, operations.Operation) and not isabstract(kind)}
+    assert {type(step) for c in maze[0].connections + mixed[0].connections for step in c.operations} == kinds

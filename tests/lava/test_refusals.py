@@ -9,14 +9,10 @@ import snn_tsa_lava
 
 from snn_tsa import InputError, UnsupportedModelError
 from snn_tsa.values.network import INPUT, Connection, Layer, Network, State
-from snn_tsa.values.network.operations import MaxPool, Scale
+from snn_tsa.values.network.operations import MaxPool
 
 X = np.ones((3, 1, 1))
 POOLING = MaxPool((1, 1), (1, 1), (0, 0), (1, 1))
-
-
-class Unknown(Scale):
-    """An operation that the mapping does not list."""
 
 
 @pytest.fixture(autouse=True)
@@ -28,10 +24,9 @@ def no_worker(monkeypatch):
 @pytest.mark.parametrize(
     ("connections", "words"),
     [
-        ([Connection("a", "b", (Unknown(np.ones(())),))], "'b'.*no process for its Unknown"),
-        ([Connection("a", "b"), Connection("b", "b", (POOLING,), delay=1)], "'b'.*loop through max pooling"),
+        ([Connection("a", "b"), Connection("b", "b", (POOLING,), delay=1)], "'b'.*loop would take more steps"),
         ([Connection("a", "b", signal="membranes")], "'b'.*membranes of 'a'"),
-        ([Connection("a", "b"), Connection("b", "a", delay=1)], "'a'.*loop through 'b'"),
+        ([Connection("a", "b"), Connection("b", "a", delay=1)], "'[ab]'.*loop would take more steps"),
         ([Connection("a", "b"), Connection("head", "b", delay=1)], "'head'.*lies in a loop"),
         ([Connection("a", "b"), Connection("head", "head", delay=1)], "'head'.*lies in a loop"),
         ([Connection("b", "b", delay=1)], "'b'.*never reaches"),
