@@ -110,7 +110,7 @@ def test_the_wheel_requires_every_library_that_it_imports(dist):
 
 
 def test_the_installed_demo_explains_a_decision(scripts, tmp_path):
-    assert "The network predicted 'x2 only'" in run(scripts / "snn-tsa", "demo", cwd=tmp_path)
+    assert "predicted x2 only" in run(scripts / "snn-tsa", "demo", cwd=tmp_path)
     assert (tmp_path / "out/explanation.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -1,6 +1,5 @@
 """The commands. Each reads its files, makes one call of the library, and prints or writes the result."""
 
-import json
 import sys
 from inspect import signature
 from pathlib import Path
@@ -9,7 +8,18 @@ from typing import Any
 from typer import Argument, Exit, Option, Typer
 
 import snn_tsa
-from snn_tsa.cli.jobs import Files, Job, is_saved, job_of, listed, naming_flags, note_reset, reads_files, settings
+from snn_tsa.cli.jobs import (
+    Files,
+    Job,
+    is_saved,
+    job_of,
+    listed,
+    naming_flags,
+    note_reset,
+    parsed,
+    reads_files,
+    settings,
+)
 from snn_tsa.cli.output import (
     PICTURES,
     as_json_text,
@@ -20,7 +30,7 @@ from snn_tsa.cli.output import (
     out_option,
     write,
 )
-from snn_tsa.errors import InputError, warn
+from snn_tsa.errors import InputError
 
 MOST_PRINTED = 5
 
@@ -29,7 +39,6 @@ LABELS = Option(None, help="Each sample's true class or value, in a list or in a
 TASK = Option("auto", help="auto, classes, multilabel or regression.")
 READOUT = Option("auto", help="auto, membrane, count, mean, max or first-spike.")
 SEED = Option(0, help="For random draws.")
-BOTH_RUNS = out_option("A picture of one sample: both runs, and where they part.", *PICTURES)
 PRECISION_HELP = "float, or fixed for Loihi's integer arithmetic."
 COMPACT = Option(False, "--compact", help="One synapse of 8 bits for each weight, in place of two.")
 APPROXIMATE = Option(False, "--approximate", help="Change a rule that no stock process follows.")
@@ -87,12 +96,7 @@ def train(
     as_json: bool = JSON,
 ) -> None:
     """Train a Leaky classifier or one of the paper's networks. After an interruption, the same command resumes."""
-    sizes = None
-    if hidden is not None:
-        try:
-            sizes = [] if hidden == "none" else [int(size) for size in listed(hidden)]
-        except ValueError:
-            raise InputError(f"--hidden must be layer sizes such as 64 or 64,32, or none, not {hidden!r}.") from None
+    sizes = [] if hidden == "none" else listed(hidden, parsed)
     trained = snn_tsa.train(
         task, model=model, hidden=sizes, out=out, data=data, seed=seed, epochs=epochs, patience=patience
     )
@@ -109,7 +113,7 @@ def train(
 @reads_files
 def inspect(
     files: Files,
-    out: Path | None = out_option("A .h5 file, .html page or .png, .pdf, .svg plot.", ".h5", ".html", *PICTURES),
+    out: Path | None = out_option(".h5", ".html", *PICTURES),
     as_json: bool = JSON,
 ) -> None:
     """Show what a file holds. Given a network and inputs, run it and show how each layer fires.
@@ -137,15 +141,10 @@ def inspect(
         raise InputError(f"For --out {out}, give a network and an input to run it on.")
     write(out, value, **clock)
     facts = {"kind": type(value).__name__, **facts_of(value)}
-    if as_json:
-        print(as_json_text(facts))
-        return
-    print(value)
-    for key in ("channels", "classes"):
-        if facts["kind"] == "Network" and facts[key]:
-            print(f"  {key}: {', '.join(facts[key])}")
-    for name, total in facts.get("totals", {}).items():
-        print(f"  {name if name.isprintable() else repr(name)}: {total:,.10g}")
+    print(as_json_text(facts) if as_json else value)
+    for key in ("channels", "classes", "totals"):
+        if facts.get(key) and not as_json:
+            print(f"  {key}:", facts[key])
 
 
 @app.command()
@@ -155,7 +154,7 @@ def check(
     labels: str | None = LABELS,
     readout: str = READOUT,
     task: str = TASK,
-    out: Path | None = out_option("A .csv table of the findings, or a .png, .pdf, .svg plot.", ".csv", *PICTURES),
+    out: Path | None = out_option(".csv", *PICTURES),
     as_json: bool = JSON,
 ) -> None:
     """Look for silent or saturated layers, input on the wrong scale, a short memory and outputs that tie.
@@ -186,9 +185,7 @@ def explain(
     option: list[str] | None = Option(None, help="An option of the method, such as gamma=0.5.", metavar="NAME=VALUE"),
     top: int = Option(5, help="How many cells to list for each sample.", min=1),
     seed: int = SEED,
-    out: Path | None = out_option(
-        "A .h5 file, .html page, .csv table or .png, .pdf, .svg plot.", ".h5", ".html", ".csv", *PICTURES
-    ),
+    out: Path | None = out_option(".h5", ".html", ".csv", *PICTURES),
     as_json: bool = JSON,
 ) -> None:
     """Show which input spikes, and which silences, drove a network's decisions.
@@ -208,16 +205,12 @@ def explain(
         if not -steps <= at < steps:
             raise InputError(f"--at must lie between {-steps} and {steps - 1}, not {at}.")
         at %= job.last + 1
-
-    def class_in(text: str | None) -> int | str | None:
-        return int(text) if text and text.isdecimal() and text not in (job.network.classes or ()) else text
-
     e = snn_tsa.explain(
         job.model,
         **job.input,
         method=method,
-        target=class_in(target),
-        against=class_in(against),
+        target=job.class_in(target),
+        against=job.class_in(against),
         labels=job.labels(labels),
         readout=readout,
         task=task,
@@ -226,8 +219,6 @@ def explain(
         seed=seed,
         **options,
     )
-    if out and out.suffix.lower() in PICTURES and len(e) > 1:
-        warn(f"The plot shows the first of {len(e)} samples. A .html page holds them all.")
     write(out, e, **job.clock)
     print(as_json_text(explanation_report(e, top)) if as_json else e)
     if not as_json and len(cells := e[:MOST_PRINTED].top(top)):
@@ -238,13 +229,13 @@ def explain(
 @reads_files
 def evaluate(
     files: Files,
-    methods: list[str] | None = Option(None, help="By default all that take one pass.", metavar="A,B,..."),
-    measures: list[str] | None = Option(None, help="By default all that suit the input.", metavar="A,B,..."),
+    methods: str | None = Option(None, help="By default all that take one pass.", metavar="A,B,..."),
+    measures: str | None = Option(None, help="By default all that suit the input.", metavar="A,B,..."),
     readout: str = READOUT,
     task: str = TASK,
     perturb: str | None = Option(None, help="For flip area: flip or remove."),
     seed: int = SEED,
-    out: Path | None = out_option("A .csv table, .json report or .png, .pdf, .svg plot.", ".csv", ".json", *PICTURES),
+    out: Path | None = out_option(".csv", ".json", *PICTURES),
     as_json: bool = JSON,
 ) -> None:
     """Measure how well methods explain a network's decisions, beside a random map.
@@ -259,15 +250,15 @@ def evaluate(
     report = snn_tsa.evaluate(
         job.model,
         **job.input,
-        methods=listed(",".join(methods)) if methods else None,
-        measures=listed(",".join(measures)) if measures else None,
+        methods=listed(methods),
+        measures=listed(measures),
         readout=readout,
         task=task,
         perturb=perturb,
         at=job.last,
         seed=seed,
     )
-    print(str(report.to_json()).rstrip() if as_json else report)
+    print(report.to_json() if as_json else report)
     write(out, report)
 
 
@@ -279,7 +270,7 @@ def timing(
     readout: str = READOUT,
     task: str = TASK,
     seed: int = SEED,
-    out: Path | None = out_option("A .csv table or .png, .pdf, .svg plot.", ".csv", *PICTURES),
+    out: Path | None = out_option(".csv", *PICTURES),
     as_json: bool = JSON,
 ) -> None:
     """Test how many steps a network needs, how far back it looks, and whether it uses timing or only rates.
@@ -304,7 +295,7 @@ def compare(
     method: str = Option("auto", help="The method that explains both."),
     readout: str = READOUT,
     task: str = TASK,
-    out: Path | None = BOTH_RUNS,
+    out: Path | None = out_option(*PICTURES),
     as_json: bool = JSON,
 ) -> None:
     """Report what changes from one network to another on the same input, and in which layer.
@@ -357,7 +348,7 @@ def lava_setup() -> None:
 @reads_files
 def lava_run(
     files: Files,
-    out: Path = out_option("Where to save the Recording.", ".h5", ".hdf5", default=...),
+    out: Path = out_option(".h5", ".hdf5", default=...),
     precision: str = Option("float", help=PRECISION_HELP),
     compact: bool = COMPACT,
     approximate: bool = APPROXIMATE,
@@ -367,8 +358,14 @@ def lava_run(
     """Run a network on Lava, and save the spikes and membranes that come back."""
     from snn_tsa_lava import run
 
-    given = _for_lava(job_of(files), precision=precision, compact=compact, approximate=approximate, headroom=headroom)
-    recording = run(**given, timeout=timeout)
+    recording = run(
+        **_for_lava(job_of(files)),
+        precision=precision,
+        compact=compact,
+        approximate=approximate,
+        headroom=headroom,
+        timeout=timeout,
+    )
     recording.save(out)
     print(recording)
 
@@ -377,7 +374,7 @@ def lava_run(
 @reads_files
 def lava_compare(
     files: Files,
-    out: Path | None = BOTH_RUNS,
+    out: Path | None = out_option(*PICTURES),
     as_json: bool = JSON,
     labels: str | None = LABELS,
     precision: str = Option("fixed", help=PRECISION_HELP),
@@ -391,11 +388,18 @@ def lava_compare(
     from snn_tsa_lava import compare
 
     job = job_of(files)
-    given = _for_lava(job, precision=precision, compact=compact, approximate=approximate, headroom=headroom)
-    comparison = compare(**given, labels=job.labels(labels), method=method, timeout=timeout)
+    comparison = compare(
+        **_for_lava(job),
+        labels=job.labels(labels),
+        precision=precision,
+        method=method,
+        compact=compact,
+        approximate=approximate,
+        headroom=headroom,
+        timeout=timeout,
+    )
     if as_json:
-        report = comparison_report(comparison)
-        print(as_json_text(dict(report, causes=comparison.causes.to_dict("index"), fits_chip=comparison.fits_chip)))
+        print(as_json_text(comparison_report(comparison) | members(comparison, "causes", "fits_chip")))
     else:
         print(comparison)
     write(out, comparison, **job.clock)
@@ -412,20 +416,18 @@ def lava_export(
     headroom: float = HEADROOM,
 ) -> None:
     """Write a folder with the network, its input if one is given, and a script that needs nothing but Lava."""
-    from snn_tsa_lava.exporting import DESCRIPTION, FILES, export
+    from snn_tsa_lava.exporting import FILES, export
 
     for name in FILES:
         files.protect(out / name)
     saved = files.load(files.network)
     given = _for_lava(job_of(files)) if files.inputs or isinstance(saved, snn_tsa.Recording) else {"network": saved}
-    given.update(precision=precision, compact=compact, approximate=approximate, headroom=headroom)
-    folder = export(**given, folder=out)
-    inputs = folder / "input.npy" if "x" in given else "input.npy"
-    print(f"Where Lava is installed, run: python {folder / 'run.py'} {inputs} spikes.npz")
-    for obstacle in json.loads((folder / DESCRIPTION).read_text())["chip_obstacles"]:
-        print(f"It would not run on a chip: {obstacle}.")
+    folder = export(
+        **given, folder=out, precision=precision, compact=compact, approximate=approximate, headroom=headroom
+    )
+    print(f"Where Lava is installed, run: python {folder}/run.py INPUT.npy spikes.npz")
 
 
-def _for_lava(job: Job, **options: Any) -> dict[str, Any]:
+def _for_lava(job: Job) -> dict[str, Any]:
     """The keywords of a call of `snn_tsa_lava`, which takes a Recording's Network and input apart."""
-    return dict(job.input or {"x": job.model.inputs, "time_axis": 0}, network=job.network, **options)
+    return dict(job.input or {"x": job.model.inputs, "time_axis": 0}, network=job.network)

@@ -26,11 +26,17 @@ if TYPE_CHECKING:
 _reading = partial(Option, None, rich_help_panel="Reading the files")
 
 
-def _moment(text: str) -> float | str:
-    """A number of seconds, or else the text of a date and time."""
-    with suppress(ValueError):
-        return float(text)
-    return text
+def parsed(text: str) -> Any:
+    """The JSON value or the number that a text spells, or else the text."""
+    for parse in (json.loads, float):
+        with suppress(ValueError):
+            return parse(text)
+    return {"True": True, "False": False}.get(text, text)
+
+
+def listed(text: str | None, parse: Callable = str) -> Any:
+    """The items between the commas of an option, or None if it was not given."""
+    return text and [parse(item.strip()) for item in text.split(",")]
 
 
 @dataclass
@@ -46,9 +52,9 @@ class Files:
     input_shape: tuple[int, int, int] | None = _reading(help="For a netx file: its images' size.", metavar="C H W")
     step: float | None = _reading(help="Seconds in a step of the input files. By default the network's.")
     start: Any = _reading(
-        help="Where to start in the input files: a date and time, or seconds.", parser=_moment, metavar="TIME"
+        help="Where to start in the input files: a date and time, or seconds.", parser=parsed, metavar="TIME"
     )
-    end: Any = _reading(help="Where to end.", parser=_moment, metavar="TIME")
+    end: Any = _reading(help="Where to end.", parser=parsed, metavar="TIME")
     read: list[str] | None = _reading(
         help="Another option of read_events, such as dayfirst=true, time_unit=ms or item=3.", metavar="NAME=VALUE"
     )
@@ -110,15 +116,8 @@ def settings(pairs: list[str] | None, option: str) -> dict[str, Any]:
         name, equals, text = pair.partition("=")
         if not equals:
             raise InputError(f"{option} takes NAME=VALUE, not {pair!r}.")
-        name = name.replace("-", "_")
-        found[name] = text
-        with suppress(ValueError):
-            found[name] = json.loads(text.lower() if text in ("True", "False") else text)
+        found[name.replace("-", "_")] = parsed(text)
     return found
-
-
-def listed(text: str) -> list[str]:
-    return [item.strip() for item in text.split(",")]
 
 
 def naming_flags(function: Callable, *arguments: Any, **options: Any) -> Any:
@@ -156,21 +155,21 @@ class Job:
     last: Any
     clock: dict[str, Any]
 
+    def class_in(self, text: str | None) -> Any:
+        """The number of the class that a text names, or else the value that it spells."""
+        classes = self.network.classes or ()
+        return classes.index(text) if text in classes else text and parsed(text)
+
     def labels(self, text: str | None) -> Any:
         """What `--labels` lists, or what the file that it names holds."""
         import numpy as np
 
-        if text is None:
-            return None
-        if text.lower().endswith(".npy"):
-            try:
-                return np.load(Path(text).expanduser(), allow_pickle=False)
-            except (OSError, ValueError, EOFError) as error:
-                raise InputError(f"Cannot read --labels {text} as an array: {error}") from None
-        classes = self.network.classes or ()
-        with suppress(ValueError):
-            return [classes.index(item) if item in classes else float(item) for item in listed(text)]
-        return listed(text)
+        if not (text and text.lower().endswith(".npy")):
+            return listed(text, self.class_in)
+        try:
+            return np.load(Path(text).expanduser())
+        except (OSError, ValueError, EOFError) as error:
+            raise InputError(f"Cannot read --labels {text} as an array: {error}") from None
 
 
 def is_saved(path: Path) -> bool:
@@ -202,12 +201,10 @@ def job_of(files: Files, *, any_lengths: bool = False, beside: Path | None = Non
     path, options, window, static = files.network, files.for_events, files.window, files.static
     saved = files.load(path, beside)
     network = saved.network if isinstance(saved, snn_tsa.Recording) else saved
-    if network is None:
-        raise InputError(f"{path} is a Recording of a model that no Network describes. Explain that model in Python.")
     if not isinstance(network, snn_tsa.Network):
-        raise InputError(f"{path} must hold a Network or a Recording, not {type(saved).__name__}.")
+        raise InputError(f"{path} must hold a Network, or a Recording of a model that a Network describes.")
     note_reset(path, network)
-    order = checked_names(listed(files.channels), network.input_shape[0], "--channels") if files.channels else None
+    order = checked_names(listed(files.channels), network.input_shape[0], "--channels")
     if order and set(map(folded, order)) != set(map(folded, network.channels or ())):
         network = replace(network, channels=order)
     if not files.inputs:
@@ -298,10 +295,10 @@ def _input_in(
             dated = events
 
     if shape not in (x.shape[2:], (prod(x.shape[2:]),)):
-        advice = " With --static, its first axis is the batch." if static else ""
-        if x.shape[2:] == (2, *shape):
-            advice += f" To add up both polarities, pass --read 'shape={list(shape)}'."
-        raise InputError(f"The network takes {shape} at each step, but {path} gives {x.shape[2:]}.{advice}")
+        raise InputError(
+            f"The network takes {shape} at each step, but {path} gives {x.shape[2:]}. The first axis is time, or with "
+            "--static the batch. To add up both polarities of a camera, pass --read 'shape=[HEIGHT,WIDTH]'."
+        )
     return x.reshape(*x.shape[:2], *shape), names, dated
 
 
@@ -322,9 +319,9 @@ def _events_in(path: Path, network: "Network", options: dict[str, Any]) -> "Even
             events = read(shape=shape)
 
     if events.channels and inputs:
-        always_on = []
-        if "bias" not in map(str.lower, events.channels):
-            always_on = [name for name in inputs if name.lower() == "bias"]
+        always_on = [
+            name for name in inputs if name.lower() == "bias" and "bias" not in map(str.lower, events.channels)
+        ]
         if always_on:
             warn(f"{path} has no channel {always_on[0]!r}, so that input spikes at every step.")
         return naming_flags(match_channels, events, inputs, always_on=always_on)

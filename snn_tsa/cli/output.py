@@ -1,6 +1,7 @@
 """What a command gives back: the file under `--out`, and the report for `--json`."""
 
 import json
+from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 PICTURES = (".png", ".pdf", ".svg")
 
 
-def out_option(text: str, *endings: str, default: Any = None) -> Any:
+def out_option(*endings: str, default: Any = None) -> Any:
     """The option `--out`. Before any work is done, it checks that the name has one of `endings` and can be written."""
 
     def checked(out: Path | None) -> Path | None:
@@ -27,7 +28,7 @@ def out_option(text: str, *endings: str, default: Any = None) -> Any:
             check_writable(out.expanduser())
         return out
 
-    return Option(default, help=text, callback=checked)
+    return Option(default, help=f"Write the result as {', '.join(endings)}.", callback=checked)
 
 
 def write(out: Path | None, value: Any, table: Any = None, **clock: Any) -> None:
@@ -48,8 +49,14 @@ def write(out: Path | None, value: Any, table: Any = None, **clock: Any) -> None
 
 
 def as_json_text(report: Any) -> str:
-    """A report as JSON, with each DataFrame in it as a list of its rows."""
-    return json.dumps(report, indent=2, default=lambda table: json.loads(table.to_json(orient="records")))
+    return json.dumps(report, indent=2, default=_plain)
+
+
+def _plain(value: Any) -> Any:
+    """A NumPy value as lists, or a DataFrame as its rows: by name if they have names, and else in a list."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return json.loads(value.to_json(orient="index" if value.index.name else "records", double_precision=15))
 
 
 def members(value: Any, *names: str) -> dict[str, Any]:
@@ -58,36 +65,27 @@ def members(value: Any, *names: str) -> dict[str, Any]:
 
 def explanation_report(e: "Explanation", top: int = 5) -> dict[str, Any]:
     """Each sample's decision, and its `top` most supportive cells."""
-    cells = {sample: rows.drop(columns="sample").to_dict("records") for sample, rows in e.top(top).groupby("sample")}
-    names, samples = e.classes or range(e.scores.shape[1]), []
-    for row, sample in enumerate(e.samples):
-        predicted: Any = None  # A regression predicts no class, and several labels give a list of those that are on.
-        if e.prediction is not None:
-            decision = e.prediction[row]
-            predicted = [names[label] for label in decision.nonzero()[0]] if decision.ndim else names[decision]
-        samples.append(
-            {
-                "prediction": predicted,
-                "at": int(e.at[row]),
-                "scores": e.scores[row].tolist(),
-                "probabilities": None if e.probabilities is None else e.probabilities[row].tolist(),
-                "top": cells.get(sample, []),
-            }
-        )
+    import numpy as np
+
+    names, cells = np.array(e.classes or range(e.scores.shape[1])), e.top(top)
+    samples = [
+        {
+            "prediction": None if e.prediction is None else names[e.prediction[row]],  # Of several labels, a list.
+            "at": e.at[row],
+            "scores": e.scores[row],
+            "probabilities": None if e.probabilities is None else e.probabilities[row],
+            "top": cells[cells["sample"] == sample].drop(columns="sample"),
+        }
+        for row, sample in enumerate(e.samples)
+    ]
     return dict(members(e, "method", "readout", "task", "channels", "classes"), samples=samples)
 
 
 def comparison_report(comparison: "Comparison") -> dict[str, Any]:
-    """A Comparison without its arrays."""
-    report = {name: value for name, value in vars(comparison).items() if not name.startswith("_")}
-    del report["recordings"], report["explanations"]
-    if first := comparison.first_difference:
-        report["first_difference"] = first._asdict()
-    if comparison.output_change is not None:
-        moved = abs(comparison.output_change)
-        report["output_change"] = {"mean": float(moved.mean()), "most": float(moved.max())}
-    layers = comparison.layers.astype(object)
-    return dict(report, layers=layers.where(layers.notna(), None).to_dict("index"))
+    """A Comparison without its two runs."""
+    first = comparison.first_difference
+    names = (name for name in vars(comparison) if not name.startswith(("_", "recordings", "explanations")))
+    return dict(members(comparison, *names), first_difference=first and first._asdict())
 
 
 def facts_of(value: Any) -> dict[str, Any]:
@@ -105,18 +103,19 @@ def facts_of(value: Any) -> dict[str, Any]:
         }
         return dict(members(value, "input_shape", "readout", "channels", "classes", "step", "reset"), layers=layers)
     if isinstance(value, snn_tsa.Recording):
-        shapes = {name: {"shape": membranes.shape[2:]} for name, membranes in value.membranes.items()}
-        facts: Any = facts_of(value.network) if value.network else {"layers": shapes}
+        facts: Any = facts_of(value.network) if value.network else {"layers": defaultdict(dict)}
         for name, spikes in value.spikes.items():
-            count = int((spikes != 0).sum())
-            facts["layers"][name].update(spikes=count, firing_rate=count / spikes.size)
+            count = (spikes != 0).sum()
+            facts["layers"][name].update(shape=spikes.shape[2:], spikes=count, firing_rate=count / spikes.size)
         return {"steps": len(value.inputs), "samples": value.inputs.shape[1], **facts}
     if not hasattr(value, "spikes"):
         return {"description": repr(value)}
     sums = value.spikes.sum(0, float)
     return {
         "shape": value.spikes.shape,
-        "start": value.start.isoformat() if hasattr(value.start, "isoformat") else float(value.start),
+        "start": value.start.isoformat() if hasattr(value.start, "isoformat") else value.start,
         **members(value, "step", "label", "channels"),
-        "totals": dict(zip(value.channels, sums, strict=True)) if value.channels else {"all channels": sums.sum()},
+        "totals": dict(zip(value.channels, sums.tolist(), strict=True))
+        if value.channels
+        else {"all channels": float(sums.sum())},
     }

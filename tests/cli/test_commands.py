@@ -71,7 +71,7 @@ def test_a_recording_without_a_network_is_inspected_and_serves_as_input(run):
     replace(snn_tsa.record(NETWORK, X), network=None).save("bare.h5")
     assert run("inspect bare.h5 --json")["layers"] == {"out": {"shape": [2], "spikes": 7, "firing_rate": 7 / 16}}
     assert run("explain net.h5 bare.h5 --json")["samples"][0]["scores"] == [2, 5]
-    assert "no Network describes" in run("explain bare.h5", 2).err
+    assert "that a Network describes" in run("explain bare.h5", 2).err
 
 
 def test_names_stay_text_in_what_is_written(run, tmp_path):
@@ -177,7 +177,7 @@ def test_a_nir_graph_serves_as_the_network(run):
 
 
 def test_inspect_describes_each_kind_of_file(run):
-    assert "channels: [red], =1+1, Bias" in run("inspect net.h5").out
+    assert "channels: ('[red]', '=1+1', 'Bias')" in run("inspect net.h5").out
     facts = run("inspect log.csv --step 2 --start 2024-03-01T08:00:02 --json")
     assert (facts["shape"], facts["start"], facts["totals"]["=1+1"]) == ([3, 2], "2024-03-01T08:00:02", 3)
     run("explain net.h5 log.csv --out e.h5")
@@ -209,7 +209,7 @@ def test_evaluate_reports_as_in_python(run):
         ("explain net.h5 log.csv --read dayfirst", "NAME=VALUE"),
         ("explain net.h5 wide.npy", "takes (3,) at each step"),
         ("explain net.h5 log.csv --static 4", "in a .npy or .npz file"),
-        ("explain net.h5 batch.npy --static 4", "first axis is the batch"),
+        ("explain net.h5 batch.npy --static 4", "with --static the batch"),
         ("explain net.h5 batch.npy --static 4 --window 2", "has no time"),
         ("explain net.h5 batch.npy --static 4 --end 2", "has no time"),
         ("inspect batch.npy --static 4", "Not all of these options"),
@@ -258,7 +258,7 @@ def test_a_name_that_the_terminal_cannot_show_is_escaped(run, tmp_path, monkeypa
     (tmp_path / "doors.csv").write_text("time,sensor\n0,Tür\n", "utf-8")
     monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
     run("inspect doors.csv")
-    assert rb"T\xfcr: 1" in terminal.buffer.getvalue()
+    assert rb"'T\xfcr': 1" in terminal.buffer.getvalue()
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ def run(capsys, *arguments):
 
 def test_without_data_it_trains_and_explains(tmp_path, capsys):
     status, printed, _ = run(capsys, "--out", tmp_path / "new")
-    assert status == 0 and "predicted x2 only" in printed and "spikes for it:       x2" in printed
+    assert status == 0 and "predicted x2 only" in printed and "most for: x2" in printed
     assert snn_tsa.load(tmp_path / "new/explanation.h5").channels == ("bias", "x1", "x2")
     assert matplotlib.image.imread(tmp_path / "new/explanation.png").std() > 0
 
@@ -21,7 +21,7 @@ def test_without_data_it_trains_and_explains(tmp_path, capsys):
 def test_with_data_it_explains_a_breakfast(data_dir, tmp_path, capsys):
     status, printed, _ = run(capsys, "--out", tmp_path, "--data", data_dir)
     e = snn_tsa.load(tmp_path / "explanation.h5")
-    assert status == 0 and "spikes for it:       Toaster" in printed
+    assert status == 0 and "most for: Toaster" in printed
     assert (e.classes[e.prediction[0]], e.to_frame().query("input > 0").nlargest(1, "value").channel.item()) == (
         "Breakfast",
         "Toaster",

@@ -166,4 +166,4 @@ def test_the_command_reports_on_standard_output_and_shows_progress_on_standard_e
 def test_the_command_gives_one_line_for_a_mistake(tmp_path, capsys):
     status, out, err = command(capsys, "--hidden", "many", "--out", tmp_path / "net.h5")
     assert (status, out, err.count("\n")) == (2, "", 1)
-    assert "--hidden" in err
+    assert "in hidden must be a whole number" in err
