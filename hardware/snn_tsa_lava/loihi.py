@@ -118,8 +118,10 @@ def obstacles(plan: "Plan", emulation: "Emulation | None" = None) -> list[str]:
 
 def _obstacles_of(p: "Population", fixed: bool, input_bits: int) -> Iterator[str]:
     if p.mapping == "max":
-        what = "max pooling" if p.windows.size > p.size else f"a separate sum or a delay of over {LONGEST_DELAY} steps"
-        yield f"needs {what} of currents or of the input, which no stock process does"
+        yield (
+            f"needs max pooling, a separate sum or a delay of over {LONGEST_DELAY} steps, which no stock process does "
+            "to currents or to the input"
+        )
         return
     if p.mapping == "custom":
         yield "is no stock process, unless approximate=True changes its rule"

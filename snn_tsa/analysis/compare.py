@@ -18,8 +18,7 @@ from snn_tsa.runs.run import NoDecisionYet
 from snn_tsa.runs.runner import Model, Runner, open_runner
 from snn_tsa.values.arguments import as_array
 from snn_tsa.values.explanation import arrays_of
-from snn_tsa.values.network import Network
-from snn_tsa.values.objectives import Objective, share_alike
+from snn_tsa.values.objectives import share_alike
 from snn_tsa.values.recording import Recording, join, take
 from snn_tsa.values.results import Comparison, Decisions, first_difference, spike_counts, spike_f1, spike_size
 from snn_tsa.values.tables import Table
@@ -66,10 +65,10 @@ def compare(
     the decisions, `b` is run again with the spikes of `a` in one layer at a time.
 
     Args:
-        a: The reference: a module, a function, a Network or a Recording. It may also be the ANN that `b` was converted
-            from. Then `x` is the ANN's input, the options are for `b`, and each ReLU is held against a layer's rates.
+        a: The reference: a module, a function or a Network. It may also be the ANN that `b` was converted from.
+            Then `x` is the ANN's input, the options are for `b`, and each ReLU is held against a layer's rates.
         b: The other model. A Network beside a module takes `x` in that module's layout, and the spikes that it draws.
-        x: The input. Only a Recording, beside a Network or another Recording, needs none.
+        x: The input. Without it, `a` and `b` are two Recordings of one input.
         labels: The true class or value of each sample.
         method: The method that explains both.
 
@@ -78,46 +77,39 @@ def compare(
     request = Request(method, labels=labels, channels=channels, classes=classes)
     running = run_options(options, request.labels)
     a, b = request.matched(a), request.matched(b)
-    if x is not None:
-        if is_ann(b, as_array(x)):
-            raise InputError("b has no spiking layer. Pass an ANN first, and its converted network second.")
-        if is_ann(a, as_array(x)):
-            if running.time_axis == "auto" and callable(b):
-                running = replace(running, time_axis=None)
-            converted = _opened(b, x, running, batch_size)
-            after = _side(converted, request)
-            return _comparison(_ann_side(a, as_array(x), converted.batches, after), after)
+    if x is not None and is_ann(a, as_array(x)):
+        if running.time_axis == "auto" and callable(b):
+            running = replace(running, time_axis=None)
+        converted = open_runner(b, x, running, batch_size)
+        after = _side(converted, request)
+        return _comparison(_ann_side(a, as_array(x), converted.batches, after), after)
 
     first, second = _runners(a, b, x, running, batch_size)
     before = _side(first, request)
     e = before.explanation
     after = _side(second, replace(request, method=e.method, target=e.target, against=e.against, labels=None), before)
     after.explanation = replace(after.explanation, labels=e.labels)
-    if isinstance(a, Recording) or isinstance(b, Recording):
+    if x is None:
         given, taken = before.recording.inputs, after.recording.inputs
         if given.shape != taken.shape or not np.allclose(given, taken):
-            raise InputError("A Recording holds its own input, which is not the input that the other model got.")
+            raise InputError("The two Recordings hold different inputs.")
     return _comparison(before, after)
 
 
 def _runners(a: Any, b: Any, x: Any, options: RunOptions, batch_size: int | None) -> tuple[Runner, Runner]:
-    """A Runner for each model. A module shows a Network how `x` is laid out, and without `x` a Recording gives it."""
-    if (callable(b) and not callable(a)) or (isinstance(a, Network) and isinstance(b, Recording)):
+    """A Runner for each model. A module shows a Network how `x` is laid out, or gives it the spikes that it draws."""
+    if callable(b) and not callable(a):
         return _runners(b, a, x, options, batch_size)[::-1]
-    first = _opened(a, x, options, batch_size)
-    if not callable(b):
+    first = open_runner(a, x, options, batch_size)
+    if callable(a) and not callable(b):
         options = replace(options, loop=None, forward_kwargs=None, scores=None)
-        if x is None or first.draws:
+        if first.draws:
             x = np.concatenate([run.inputs for _, run in first.runs()], 1)
             options = replace(options, time_axis=0, steps=None)
-        elif callable(a):
+        else:
             steps = first.run(first.batches[0]).steps if first.is_static else None
             options = replace(options, time_axis=first.time_axis, steps=steps)
-    return first, _opened(b, x, options, batch_size)
-
-
-def _opened(model: Any, x: Any, options: RunOptions, batch_size: int | None) -> Runner:
-    return open_runner(model, None if isinstance(model, Recording) else x, options, batch_size)
+    return first, open_runner(b, x, options, batch_size)
 
 
 def _side(runner: Runner, request: Request, other: Side | None = None) -> Side:
@@ -128,10 +120,16 @@ def _side(runner: Runner, request: Request, other: Side | None = None) -> Side:
     for samples, run in runner.runs():
         recording = run.recording()
         if other:
-            _check_comparable(other, (runner.batch, run.scores.shape[1]), run.objective.task)
+            ours = (run.objective.task, runner.batch, run.scores.shape[1])
+            if ours != (theirs := (other.objective.task, *other.course.shape[1:])):
+                raise InputError(
+                    f"The task, the batch and the outputs of a are {theirs}, but those of b {ours}. Both must take x "
+                    "in the same layout, and have the same outputs. To give them one task, pass task=."
+                )
             # Each hidden layer in turn passes on the spikes that it has in the other model.
             for name, match in _spike_matches(other.recording, recording).items():
-                if match in run.fired and not recording.rounded:  # A rerun would not round as the platform did.
+                # A rerun would not round as a platform did.
+                if match in run.fired and run.objective.decides and not recording.rounded:
                     own, spikes = recording.spikes[match], spike_counts(take(other.recording, samples), name)
                     spikes = (spikes.reshape(own.shape) * spike_size(recording, match)).astype(own.dtype)
                     swapped[name].extend(run.scores_if(match, spikes, np.arange(len(run.at))))
@@ -155,16 +153,6 @@ def _side(runner: Runner, request: Request, other: Side | None = None) -> Side:
     return Side(np.concatenate(courses, 1), rates, recording, explanation, run.objective, run.output, swapped)
 
 
-def _check_comparable(other: Side, shape: tuple[int, int], task: str) -> None:
-    if shape != (expected := other.course.shape[1:]):
-        raise InputError(
-            f"The scores [batch, outputs] of a have the shape {expected}, but those of b {shape}. Both must take x in "
-            "the same layout, and have the same outputs."
-        )
-    if task != other.objective.task:
-        raise InputError(f"The task of a is {other.objective.task!r}, and that of b {task!r}. Pass task=.")
-
-
 def _matches(first: dict[str, np.ndarray], second: dict[str, np.ndarray], part: Any = ...) -> dict[str, str]:
     """For each layer of the `first` model, its name in the `second`, if that `part` of both has as many cells."""
     pairs = list(zip(first, second, strict=False))
@@ -180,7 +168,7 @@ def _spike_matches(a: Recording, b: Recording) -> dict[str, str]:
 
 
 def _ann_side(model: Any, x: np.ndarray, batches: list[slice], converted: Side) -> Side:
-    """What an ANN did. Each layer of the `converted` network gets its next activation of that size, or its output."""
+    """What an ANN did. Each layer of the `converted` network gets its next activation of that size."""
     if converted.explanation.time_axis == 0:
         raise InputError(
             "x must be the ANN's input, [batch, ...]. To show it to b for some steps, pass time_axis=None and steps=."
@@ -195,8 +183,6 @@ def _ann_side(model: Any, x: np.ndarray, batches: list[slice], converted: Side) 
     for name, own in converted.rates.items():
         if fitting := [place for place, values in enumerate(left) if values.shape == own.shape]:
             rates[name], *left = left[fitting[0] :]
-        elif name == converted.output and own.shape == logits.shape:
-            rates[name] = logits.clip(0)  # No rate is negative.
     return Side(scores[None], rates)
 
 
@@ -214,27 +200,27 @@ def _comparison(a: Side, b: Side) -> Comparison:
     exact = _spike_matches(a.recording, b.recording) if a.recording else {}
     if f1 := {pair[0]: spike_f1(a.recording, b.recording, [pair]) for pair in exact.items()}:
         layers["spike_f1"] = f1
-    if losses := {name: _loss(objective, before, np.array(scores)) for name, scores in b.swapped.items()}:
-        if objective.decides:
-            layers["kept_if_swapped"] = 1 - layers.index.map(losses)
-        else:
-            layers["change_if_swapped"] = losses
+    agreement = share_alike(before.prediction, after.prediction)
+    kept: Any = {
+        name: share_alike(before.prediction, objective.prediction(np.array(s))) for name, s in b.swapped.items()
+    }
+    if kept:
+        layers["kept_if_swapped"] = kept
 
     notes = []
-    for side, name, matched in [(a, "a", list(matches)), (b, "b", list(matches.values()))]:
-        if alone := [layer for layer in side.rates if layer not in matched]:
-            notes.append(f"layers of {name} without a match: {', '.join(alone)}")
+    if len(matches) < max(len(a.rates), len(b.rates)):
+        notes.append("layers without a match are left out")
     if a.explanation and a.explanation.readout != b.explanation.readout:
         notes.append(f"a is read by {a.explanation.readout!r} and b by {b.explanation.readout!r}")
     return Comparison(
         recordings=(a.recording, b.recording),
         explanations=(a.explanation, b.explanation),
-        decision_agreement=share_alike(before.prediction, after.prediction),
+        decision_agreement=agreement,
         accuracy=None if None in right else right,
         output_change=None if objective.decides else b.course[-steps:] - a.course[-steps:],
         first_difference=first_difference(a.recording, b.recording, exact.items()),
         spike_f1=f1 or None,
-        culprit=_culprit(a, b, _loss(objective, before, after.scores), losses, layers.correlation) if f1 else None,
+        culprit=_culprit(a, b, agreement, kept, layers.correlation) if f1 else None,
         layers=layers,
         _decisions=(before, after),
         _labels=labels,
@@ -244,30 +230,24 @@ def _comparison(a: Side, b: Side) -> Comparison:
     )
 
 
-def _loss(objective: Objective, expected: Decisions, scores: np.ndarray) -> float:
-    """The share of decisions that changed, or the mean size of a regression's change."""
-    kept = share_alike(expected.prediction, objective.prediction(scores))
-    return float(abs(scores - expected.scores).mean()) if kept is None else 1 - kept
-
-
-def _culprit(a: Side, b: Side, whole: float, losses: dict[str, float], correlations: Any) -> str | None:
-    """The layer whose swap wins back over half of the `whole` loss, beyond what the swaps of earlier layers win back.
+def _culprit(a: Side, b: Side, agreement: float | None, kept: dict[str, float], correlations: Any) -> str | None:
+    """The layer whose swap wins back over half of the lost decisions, beyond what the swaps of earlier layers do.
 
     A swap mends a layer and all that passes through it. The loss that no hidden layer's swap mends is the output's.
     """
     hidden = [name for name in a.rates if name != a.output]
-    if b.recording.rounded or len(hidden) != len(b.rates.keys() - {b.output}):
+    if agreement is None or b.recording.rounded or len(hidden) != len(b.rates.keys() - {b.output}):
         return None
-    least = whole
+    best, half = agreement, (1 - agreement) / 2
     for name in hidden:
-        if name not in losses:  # It has no match, or passes on its membranes and not its spikes.
+        if name not in kept:  # It has no match, or passes on its membranes and not its spikes.
             return None
-        if least - losses[name] > whole / 2:
+        if kept[name] - best > half:
             return name
         if correlations[name] < RELATED:  # The later layers of b cannot be expected to read these spikes.
             return None
-        least = min(least, losses[name])
-    return a.output if least > whole / 2 and a.explanation.readout == b.explanation.readout else None
+        best = max(best, kept[name])
+    return a.output if 1 - best > half and a.explanation.readout == b.explanation.readout else None
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:

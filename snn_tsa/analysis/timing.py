@@ -17,11 +17,6 @@ from snn_tsa.values.objectives import accuracy_text, share_alike
 from snn_tsa.values.results import Timing
 from snn_tsa.values.tables import Table
 
-NOT_TESTED = {
-    "steps": "Ending early was not tested, since the model has no scores before its last step.",
-    "shuffle": "Memory and shuffling were not tested, since the input is static, one step long, or made of tokens.",
-}
-
 
 @with_run_options()
 def timing(
@@ -74,15 +69,16 @@ def timing(
             decided = objective.prediction(scores)
             if (kept := share_alike(prediction, decided)) is None:
                 kept = max(0.0, float(1 - np.square(scores - original).mean() / original.var(0).mean()))
-            rows.append((*test, kept, _accuracy(decided, truth)))
+            rows.append((*test, kept, share_alike(decided, truth)))
     if not rows:
         raise InputError("This model cannot run fewer steps, and its input has no steps to rearrange.")
-    table = Table(rows, columns=["test", "size", "kept", "accuracy"])
-    notes = tuple(note for test, note in NOT_TESTED.items() if test not in table.test.values)
+    table = Table(rows, columns=["test", "size", "kept", "accuracy"]).astype({"accuracy": float})
+    notes: tuple[str, ...] = ()
     if prediction is not None and runner.batch > 1 and (prediction == prediction[0]).all():
-        notes += ("All samples get the same decision, so these figures say little about the model as a whole.",)
+        notes = ("All samples get the same decision, so these figures say little about the model as a whole.",)
     result = "" if truth is None else accuracy_text(prediction, truth, original)
-    return Timing(table, run.steps, runner.batch, objective.decides, result, _accuracy(prediction, truth), notes)
+    accuracy = np.float64(share_alike(prediction, truth))  # None becomes NaN.
+    return Timing(table, run.steps, runner.batch, objective.decides, result, accuracy, notes)
 
 
 def _rearranged(inputs: np.ndarray, first: int, seed: int) -> Iterator[tuple[tuple[str, int], np.ndarray]]:
@@ -101,8 +97,3 @@ def _rearranged(inputs: np.ndarray, first: int, seed: int) -> Iterator[tuple[tup
             for blocks in (sample[:end].reshape(-1, size, *sample.shape[1:]), sample[None, end:]):
                 blocks[:] = random.permuted(blocks, axis=1)
         yield ("shuffle", size), shuffled
-
-
-def _accuracy(prediction: np.ndarray | None, truth: np.ndarray | None) -> float:
-    share = share_alike(prediction, truth)
-    return np.nan if share is None else share

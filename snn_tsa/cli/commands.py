@@ -14,7 +14,6 @@ from snn_tsa.cli.jobs import (
     is_saved,
     job_of,
     listed,
-    naming_flags,
     note_reset,
     parsed,
     reads_files,
@@ -136,7 +135,7 @@ def inspect(
     elif files.channels or files.window or files.static or unused:
         raise InputError(f"Not all of these options apply to {path} alone. See --help.")
     else:
-        value = files.load(path) if saved else naming_flags(snn_tsa.read_events, path, **files.for_events)
+        value = files.load(path) if saved else snn_tsa.read_events(path, **files.for_events)
     if out and not hasattr(value, "plot" if out.suffix.lower() in PICTURES else "save"):
         raise InputError(f"For --out {out}, give a network and an input to run it on.")
     write(out, value, **clock)
@@ -290,7 +289,7 @@ def timing(
 @reads_files
 def compare(
     files: Files,
-    other: Path = Argument(help="The network or Recording to hold against it."),
+    other: Path = Argument(help="The network to hold against it, or after a Recording another of its input."),
     labels: str | None = LABELS,
     method: str = Option("auto", help="The method that explains both."),
     readout: str = READOUT,

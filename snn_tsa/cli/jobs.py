@@ -1,7 +1,6 @@
 """A command's files: the options that say how to read them, and the one batch that they become."""
 
 import json
-import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from typer import Argument, Option
 
 import snn_tsa
-from snn_tsa.errors import InputError, SnnTsaError, check_cells, warn
+from snn_tsa.errors import InputError, check_cells, warn
 
 if TYPE_CHECKING:
     from numpy import ndarray
@@ -79,7 +78,7 @@ class Files:
     def load(self, path: Path, beside: Path | None = None) -> Any:
         """What `path` holds. The options of `load` are not for a saved value `beside` a file of another tool."""
         own = [file.suffix.lower() in (".h5", ".hdf5") for file in (path, beside or path)]
-        return naming_flags(snn_tsa.load, path, **{} if own == [True, False] else self.flags_of(snn_tsa.load))
+        return snn_tsa.load(path, **{} if own == [True, False] else self.flags_of(snn_tsa.load))
 
     def protect(self, out: Path, other: Path | None = None) -> None:
         """Refuse to write `out` if the command reads it, under whatever name or link. It also reads `other`."""
@@ -118,20 +117,6 @@ def settings(pairs: list[str] | None, option: str) -> dict[str, Any]:
             raise InputError(f"{option} takes NAME=VALUE, not {pair!r}.")
         found[name.replace("-", "_")] = parsed(text)
     return found
-
-
-def naming_flags(function: Callable, *arguments: Any, **options: Any) -> Any:
-    """Call `function`. If its error names keywords of `load` or `read_events`, add how to give them to a command."""
-    try:
-        return function(*arguments, **options)
-    except SnnTsaError as error:
-        flags = []
-        for name in _keywords(snn_tsa.load) + _keywords(snn_tsa.read_events):
-            if re.search(rf"\b{name}=", str(error)):
-                flags.append(f"--{name.replace('_', '-')}" if hasattr(Files, name) else f"--read {name}=...")
-        if "--reset-delay" in flags:
-            flags.append("--no-reset-delay")
-        raise type(error)(f"{error} Here that is {', '.join(flags)}" if flags else error) from None
 
 
 def _keywords(function: Callable) -> list[str]:
@@ -306,7 +291,7 @@ def _events_in(path: Path, network: "Network", options: dict[str, Any]) -> "Even
     """A file's events in the network's steps, with named channels in the network's order."""
     from snn_tsa.data import match_channels
 
-    read = partial(naming_flags, snn_tsa.read_events, path, **{"step": network.step} | options)
+    read = partial(snn_tsa.read_events, path, **{"step": network.step} | options)
     shape, inputs = options.get("shape", network.input_shape), network.channels or ()
     try:
         events = read()
@@ -324,7 +309,7 @@ def _events_in(path: Path, network: "Network", options: dict[str, Any]) -> "Even
         ]
         if always_on:
             warn(f"{path} has no channel {always_on[0]!r}, so that input spikes at every step.")
-        return naming_flags(match_channels, events, inputs, always_on=always_on)
+        return match_channels(events, inputs, always_on=always_on)
     if events.channels and not events.from_table and network.input_shape != (1,):
         raise InputError(
             f"The network's inputs have no names, and {path} gives its channels no order. "

@@ -158,7 +158,7 @@ def test_an_ann_is_held_against_the_rates_of_its_converted_network(traced):
 
     saturated = snn_tsa.compare(ann, model, 100 * x, steps=20)
     assert saturated.layers.loc["1", "correlation"] < 0.9
-    with pytest.raises(snn_tsa.InputError, match="Pass an ANN first"):
+    with pytest.raises(snn_tsa.UnsupportedModelError, match="spik"):
         snn_tsa.compare(model, ann, x, **options)
 
 
@@ -174,17 +174,19 @@ def test_an_ann_that_ends_in_a_sigmoid_decides_by_its_logit():
 
 def test_models_of_other_shapes_are_compared_by_their_decisions():
     c = snn_tsa.compare(of_snntorch(), integrator(np.eye(4, 6)[::-1]), X)
-    assert c.spike_f1 is None and c.layers.empty and "layers of b without a match: out" in repr(c)
+    assert c.spike_f1 is None and c.layers.empty and "layers without a match are left out" in repr(c)
     assert "a is read by 'count' and b by 'membrane'" in repr(c) and c.plot().axes
 
 
 def test_what_cannot_be_compared_is_refused():
     network = integrator(np.eye(4, 6))
-    with pytest.raises(snn_tsa.InputError, match=r"shape \(40, 4\), but those of b \(40, 3\)"):
+    with pytest.raises(snn_tsa.InputError, match=r"40, 4\), but those of b .*40, 3\)"):
         snn_tsa.compare(network, integrator(np.eye(3, 6)), X)
-    with pytest.raises(snn_tsa.InputError, match="Pass task="):
+    with pytest.raises(snn_tsa.InputError, match="'regression'.*pass task="):
         snn_tsa.compare(network, replace(network, task="regression"), X)
-    with pytest.raises(snn_tsa.InputError, match="not the input that the other model got"):
+    with pytest.raises(snn_tsa.InputError, match="different inputs"):
+        snn_tsa.compare(snn_tsa.record(network, X), snn_tsa.record(network, 1 - X))
+    with pytest.raises(snn_tsa.InputError, match="holds its own input"):
         snn_tsa.compare(network, snn_tsa.record(network, 1 - X), X)
     with pytest.raises(snn_tsa.InputError, match="x must be"):
         snn_tsa.compare(by_hand(), by_hand(), 3.0)

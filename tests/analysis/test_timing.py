@@ -133,4 +133,4 @@ def test_a_regression_is_measured_by_the_variance_that_is_kept():
 def test_a_static_input_is_only_ended_early(name):
     model, x, options = made(name)
     result = snn_tsa.timing(model, x, **options)
-    assert set(result.table["test"]) == {"steps"} and "the input is static" in sentences(result)
+    assert set(result.table["test"]) == {"steps"}

@@ -38,7 +38,7 @@ def test_compare_reports_a_changed_network(run, tmp_path):
     assert "an input file must follow" in run("compare net.h5 other.h5", 2).err
 
 
-def test_compare_takes_a_nir_graph_a_recording_and_channels_in_another_order(run):
+def test_compare_takes_a_nir_graph_recordings_and_channels_in_another_order(run):
     pytest.importorskip("nir")
     NETWORK.save("net.nir", dt=1e-4)
     snn_tsa.record(NETWORK, np.load("batch.npy")).save("run.h5")
@@ -46,7 +46,7 @@ def test_compare_takes_a_nir_graph_a_recording_and_channels_in_another_order(run
     replace(NETWORK, connections=(turned,), channels=NETWORK.channels[::-1]).save("turned.h5")
     for files in (
         "net.h5 net.nir batch.npy --dt 1e-4",
-        "run.h5 net.nir",
+        "run.h5 run.h5",
         "net.h5 turned.h5 batch.npy",
     ):
         assert "no spike differs" in run(f"compare {files}").out
