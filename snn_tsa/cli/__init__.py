@@ -1,7 +1,6 @@
 """The `snn-tsa` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import io
-import re
 import sys
 import warnings
 from typing import Any
@@ -23,7 +22,9 @@ def main(arguments: list[str] | None = None) -> None:
         except typer.Abort:
             sys.exit(130)
         except (SnnTsaError, OSError) as error:
-            message = _with_flags(str(error))
+            message = str(error)
+            if "=" in message and "--" not in message:  # The library names a keyword.
+                message += " Here name=value is --name value, or --read name=value if --help has no such option."
         except Exception as error:
             if not hasattr(error, "format_message"):  # Typer's usage errors have no public class.
                 raise
@@ -31,14 +32,6 @@ def main(arguments: list[str] | None = None) -> None:
     if message:
         print("error:", *message.split(), file=sys.stderr)
     sys.exit(2)
-
-
-def _with_flags(message: str) -> str:
-    """The library's message, and if it names a keyword, how to give that to a command."""
-    if (keyword := re.search(r"\b([a-z_]+)=", message)) and "--" not in message:
-        flag = keyword[1].replace("_", "-")
-        return f"{message} Here that is --{flag}, or --read {keyword[0]}... if --help has no such option."
-    return message
 
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:

@@ -357,14 +357,8 @@ def lava_run(
     """Run a network on Lava, and save the spikes and membranes that come back."""
     from snn_tsa_lava import run
 
-    recording = run(
-        **_for_lava(job_of(files)),
-        precision=precision,
-        compact=compact,
-        approximate=approximate,
-        headroom=headroom,
-        timeout=timeout,
-    )
+    given = _for_lava(job_of(files), precision=precision, compact=compact, approximate=approximate, headroom=headroom)
+    recording = run(**given, timeout=timeout)
     recording.save(out)
     print(recording)
 
@@ -387,16 +381,8 @@ def lava_compare(
     from snn_tsa_lava import compare
 
     job = job_of(files)
-    comparison = compare(
-        **_for_lava(job),
-        labels=job.labels(labels),
-        precision=precision,
-        method=method,
-        compact=compact,
-        approximate=approximate,
-        headroom=headroom,
-        timeout=timeout,
-    )
+    given = _for_lava(job, precision=precision, compact=compact, approximate=approximate, headroom=headroom)
+    comparison = compare(**given, labels=job.labels(labels), method=method, timeout=timeout)
     if as_json:
         print(as_json_text(comparison_report(comparison) | members(comparison, "causes", "fits_chip")))
     else:
@@ -421,12 +407,11 @@ def lava_export(
         files.protect(out / name)
     saved = files.load(files.network)
     given = _for_lava(job_of(files)) if files.inputs or isinstance(saved, snn_tsa.Recording) else {"network": saved}
-    folder = export(
-        **given, folder=out, precision=precision, compact=compact, approximate=approximate, headroom=headroom
-    )
+    given.update(precision=precision, compact=compact, approximate=approximate, headroom=headroom)
+    folder = export(**given, folder=out)
     print(f"Where Lava is installed, run: python {folder}/run.py INPUT.npy spikes.npz")
 
 
-def _for_lava(job: Job) -> dict[str, Any]:
+def _for_lava(job: Job, **options: Any) -> dict[str, Any]:
     """The keywords of a call of `snn_tsa_lava`, which takes a Recording's Network and input apart."""
-    return dict(job.input or {"x": job.model.inputs, "time_axis": 0}, network=job.network)
+    return dict(job.input or {"x": job.model.inputs, "time_axis": 0}, network=job.network, **options)

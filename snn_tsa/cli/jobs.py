@@ -291,7 +291,8 @@ def _events_in(path: Path, network: "Network", options: dict[str, Any]) -> "Even
     """A file's events in the network's steps, with named channels in the network's order."""
     from snn_tsa.data import match_channels
 
-    read = partial(snn_tsa.read_events, path, **{"step": network.step} | options)
+    options = {"step": network.step} | options
+    read = partial(snn_tsa.read_events, path, **options)
     shape, inputs = options.get("shape", network.input_shape), network.channels or ()
     try:
         events = read()

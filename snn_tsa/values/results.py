@@ -299,7 +299,7 @@ class Comparison:
         layers: A DataFrame with a row for each layer of `a` that has a match in `b`. It gives that match as `in_b`,
             the mean rates `rate_a` and `rate_b`, the `correlation` of the rates over all samples and neurons, and the
             `spike_f1`. `kept_if_swapped` is the share of decisions that `b` keeps when this layer passes on the spikes
-            that it has in `a`. A regression has `change_if_swapped`, the mean size of the last output's change.
+            that it has in `a`.
             For an ANN, the rows are the layers of `b`, and `rate_a` is the mean activation.
     """
 

@@ -182,7 +182,7 @@ def test_what_cannot_be_compared_is_refused():
     network = integrator(np.eye(4, 6))
     with pytest.raises(snn_tsa.InputError, match=r"40, 4\), but those of b .*40, 3\)"):
         snn_tsa.compare(network, integrator(np.eye(3, 6)), X)
-    with pytest.raises(snn_tsa.InputError, match="'regression'.*pass task="):
+    with pytest.raises(snn_tsa.InputError, match=r"'regression'.*pass task="):
         snn_tsa.compare(network, replace(network, task="regression"), X)
     with pytest.raises(snn_tsa.InputError, match="different inputs"):
         snn_tsa.compare(snn_tsa.record(network, X), snn_tsa.record(network, 1 - X))

@@ -67,6 +67,15 @@ def test_samples_of_different_lengths_are_each_explained_at_their_own_end(run):
     )
 
 
+def test_json_lists_the_labels_that_are_on_and_a_regressions_change(run):
+    first = run("explain net.h5 log.csv --task multilabel --json")["samples"][0]
+    assert first["prediction"] == [
+        name for name, p in zip(NETWORK.classes, first["probabilities"], strict=True) if p > 0.5
+    ]
+    assert run("explain net.h5 log.csv --task regression --json")["samples"][0]["prediction"] is None
+    assert run("compare net.h5 net.h5 log.csv --task regression --json")["output_change"] == [[[0, 0]]] * 8
+
+
 def test_a_recording_without_a_network_is_inspected_and_serves_as_input(run):
     replace(snn_tsa.record(NETWORK, X), network=None).save("bare.h5")
     assert run("inspect bare.h5 --json")["layers"] == {"out": {"shape": [2], "spikes": 7, "firing_rate": 7 / 16}}
@@ -134,7 +143,7 @@ def test_arrays_and_recordings_are_matched_to_the_networks_names(run):
 
 def test_events_are_binned_in_the_networks_steps(run, tmp_path):
     (tmp_path / "spikes.csv").write_text("time (ms),neuron\n0,1\n4,1\n")
-    assert "--step" in run("inspect net.h5 spikes.csv", status=2).err
+    assert "step=" in run("inspect net.h5 spikes.csv", status=2).err
     replace(NETWORK, step=0.002).save("timed.h5")
     assert run("inspect timed.h5 spikes.csv --json")["steps"] == 3
     assert run("inspect timed.h5 spikes.csv --step 0.001 --json")["steps"] == 5
@@ -143,7 +152,7 @@ def test_events_are_binned_in_the_networks_steps(run, tmp_path):
 def test_a_graphs_step_and_reset_are_asked_for_and_kept(run):
     nir = pytest.importorskip("nir")
     nir.write("g.nir", nir.NIRGraph.from_list(nir.LIF(*np.array([[0.01], [30], [0], [1.0]]).repeat(3, 1))))
-    assert "--dt" in run("inspect g.nir", status=2).err
+    assert re.search("dt=.*name=value is --name value", run("inspect g.nir", status=2).err)
     assert "see --reset" in run("explain g.nir batch.npy --dt 0.001").err
     run("inspect g.nir --dt 0.001 --reset subtract --reset-delay --out g.h5")
     assert "steps of 0.001 s, reset 'subtract', delayed by a step" in run("inspect g.h5").out
@@ -215,7 +224,7 @@ def test_evaluate_reports_as_in_python(run):
         ("inspect batch.npy --static 4", "Not all of these options"),
         ("evaluate net.h5 log.csv --window 9", "fewer than"),
         ("evaluate net.h5 log.csv --measures beauty", "measures must be"),
-        ("inspect dates.csv", "--read dayfirst="),
+        ("inspect dates.csv", "dayfirst=False. Here name=value is --name value, or --read name=value"),
         ("inspect net.h5 --step 2", "Not all of these options"),
         ("inspect log.csv --out a.png", "give a network"),
     ],

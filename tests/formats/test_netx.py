@@ -166,7 +166,7 @@ def test_the_command_line_asks_for_the_input_shape_and_explains(tmp_path, capsys
     command = ["explain", str(path), str(tmp_path / "x.npy"), "--out", str(tmp_path / "e.h5")]
     with pytest.raises(SystemExit, match="2"):
         main(command)
-    assert "--input-shape" in capsys.readouterr().err
+    assert "input_shape=" in capsys.readouterr().err
     with pytest.raises(SystemExit, match="0"):
         main([*command, "--input-shape", "2", "6", "5"])
     expected = snn_tsa.explain(snn_tsa.load(path, input_shape=(2, 6, 5)), x)
