@@ -44,7 +44,7 @@ def report(name, model, spikes, **options):
     print(f"{name:32}{len(spikes):10,}{ours:9.1f}{theirs:12.3g}{ours / theirs:9.3g}{networks.peak_memory():9.0f}")
 
 
-def at_twice_the_length(steps=3000, window=100):
+def at_twice_the_length(steps=1000, window=100):
     """Seconds for `by_channel` of a model without a Network on `2 * steps`, and on `steps`."""
     torch.manual_seed(0)
     model = networks.Looped(nn.Linear(14, 32), networks.leaky(), nn.Linear(32, 8), nn.Tanh(), networks.leaky())

@@ -126,7 +126,7 @@ class Stream:
             if row is not None
         }
         sums = results["sums"].reshape(len(self), -1) if request else np.empty((len(self), 0))
-        shared = request and shared_pass(example, request, self.window, sums.shape[1])
+        shared = request and shared_pass(windows, request, sums.shape[1])
 
         def note(steps: Any, run: Run, scores: np.ndarray, outputs: np.ndarray) -> None:
             results["target"][steps] = run.objective.target(scores)

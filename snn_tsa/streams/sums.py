@@ -21,11 +21,15 @@ from snn_tsa.methods.flips import effect
 from snn_tsa.methods.path import CELL_LIMIT
 from snn_tsa.runs.run import Run
 from snn_tsa.values.network import INPUT
+from snn_tsa.values.network.spikes import SURROGATE, SpikeRule
 from snn_tsa.values.readouts import COUNT, MAX, MEAN, MEMBRANE, Slopes
 
 TINY = 1e-200  # Running sums that decay any further soon become denormal floats, which are slow.
 ROUNDING = 8
 """By how many of the float type's smallest steps a sum may be off, beside the largest sum near it."""
+FADED = 1e-6
+"""The share of a map that may lie beyond the steps that it is taken to reach."""
+SHORTEST_GAP = 16
 MARGIN = 1e4
 """How much faster than needed the past must fade. It leaves room for the bound, in which nothing cancels."""
 
@@ -66,14 +70,17 @@ def window_sums(run: Run, request: Request, window: int) -> np.ndarray:
     return values.reshape(*inside.shape, -1).sum(0, where=inside[..., None], dtype=float)
 
 
-def shared_pass(example: Run, request: Request, window: int, cells: int) -> "TsaPass | CarriedPass | None":
-    """The pass that suits a stream of so many `cells` a step, of which `example` is any Run, if there is one."""
-    if example.network is None:
-        return None
+def shared_pass(windows: Any, request: Request, cells: int) -> "TsaPass | CarriedPass | SpacedPass | None":
+    """The pass that suits the `windows` of a stream with so many `cells` a step, if there is one."""
+    example, window = windows.example, windows.window
+    is_linear = example.readout in (MEMBRANE, COUNT, MEAN)
+    if example.network is None:  # Whether paths are tamed depends on all earlier steps, so they need their own runs.
+        suits = is_linear and request.method == "gradient" and not example.together
+        return SpacedPass(windows, request) if suits and len(windows.inputs) > 3 * window else None
     if METHODS[request.method].window_sums:
         return TsaPass(example, request, window)
     # Each cell is carried on its own, which only pays if a window has more steps than cells.
-    if example.readout in (MEMBRANE, COUNT, MEAN) and cells <= window and (matrices := matrices_of(example.network)):
+    if is_linear and cells <= window and (matrices := matrices_of(example.network)):
         return CarriedPass(matrices, request, window)
     return None
 
@@ -223,7 +230,7 @@ class CarriedPass:
             found[steps], step = np.einsum("tck,tk->tc", shares, weights[steps]), steps.stop
         if adds_up and has_past:
             for output, weight in enumerate(weights[start + window :].T):
-                ever = self._slopes(run, signal, output) * amounts
+                ever = self._slopes(run, output) * amounts
                 found[start + window :] -= weight[:, None] * ever[start:-window].cumsum(0, dtype=float)
         sums[:] = found[span.lead :]
 
@@ -231,12 +238,11 @@ class CarriedPass:
             return False
         return self._rule.surrogate or self._has_plain_paths(span, tangents.bound(x, start, 1.0), weights[span.lead :])
 
-    def _slopes(self, run: Run, signal: str, output: int) -> np.ndarray:
+    def _slopes(self, run: Run, output: int) -> np.ndarray:
         """The slopes [time, cells] of one output's sum over all steps."""
         seed = np.zeros_like(run.activity.membranes)
         seed[..., output] = 1
-        slopes = Slopes(seed, None) if signal == "spikes" else Slopes(None, seed)
-        return run.back(slopes, self._rule, self._layer, silences=self._silences).slopes.reshape(run.steps, -1)
+        return _slopes_by_source(run, seed, self._rule, self._layer, self._silences)[:, 0]
 
     def _has_plain_paths(self, span: Span, sizes: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The steps at which no path explodes, or starts at an output that never fired. `path.py` treats both."""
@@ -251,6 +257,54 @@ class CarriedPass:
             size = np.maximum(size, largest * abs(run.scaling.factor))
         claimed = (sizes[-count:] * np.abs(weights)).sum(1)
         return ~silent & (claimed <= CELL_LIMIT * np.where(size > 0, size, np.inf))
+
+
+class SpacedPass:
+    """The gradient at every step for a module without a Network, from copies of the whole stream.
+
+    One copy serves many decisions in a single pass back, if they lie so far apart that each one's gradient has faded
+    before it reaches the window of the one before. The last decision's gradient tells how far that is. For each of the
+    others it is checked, and a window that a later gradient may reach is left to be explained on its own.
+    """
+
+    context = 0
+
+    def __init__(self, windows: Any, request: Request) -> None:
+        self._windows, self._layer = windows, request.layer
+
+    def add_sums(self, span: Span, sums: np.ndarray) -> Any:
+        total, window, weights = len(sums), self._windows.window, _margin_weights(span)
+        steps = np.arange(total)[:, None]
+
+        def maps(run: Run, ages: np.ndarray) -> np.ndarray:
+            """The maps [time, batch, cells] where each step lies `ages` [time, batch] before its next decision."""
+            reads = (ages < (1 if run.readout.last_step_only else window)) & (steps + ages < total)
+            seed = weights.take(steps + ages, 0, mode="clip") * reads[..., None]
+            slopes = _slopes_by_source(run, seed, SURROGATE, self._layer, True)
+            return effect(slopes, run.source(self._layer).reshape(slopes.shape))
+
+        up_to_step = np.abs(maps(span.run, total - 1 - steps)).sum((1, 2)).cumsum(dtype=float)
+        reach = max(window, np.sum(~(up_to_step <= FADED * up_to_step[-1]))) + SHORTEST_GAP
+        spacing = 3 * reach // 2
+        if 2 * spacing > total or not np.isfinite(up_to_step[-1]):
+            return False
+
+        copies, beyond = self._windows.copies(spacing), np.zeros(total + 2 * spacing)
+        for start in range(0, spacing, len(copies.at)):
+            offsets = start + np.arange(len(copies.at))
+            ages = np.where(offsets < spacing, (offsets - steps) % spacing, total)
+            values, decisions = maps(copies, ages), steps + ages
+            inside, oldest = (ages < window) & (decisions < total), (5 * reach // 4 <= ages) & (ages < spacing)
+            np.add.at(sums, decisions[inside], values[inside])
+            np.add.at(beyond, decisions[oldest], np.abs(values[oldest]).sum(1))
+        sizes = np.abs(sums).sum(1)
+        return np.isfinite(sizes) & (beyond[spacing:-spacing] <= FADED * sizes)
+
+
+def _slopes_by_source(run: Run, seed: np.ndarray, rule: SpikeRule, layer: str | None, silences: bool) -> np.ndarray:
+    """The slopes [time, batch, cells] of the sum of `seed` times the signal that the readout reads."""
+    slopes = Slopes(seed, None) if run.readout.reads_spikes(run.activity) else Slopes(None, seed)
+    return run.back(slopes, rule, layer, silences=silences).slopes.reshape(*seed.shape[:2], -1)
 
 
 def _margin_weights(span: Span) -> np.ndarray:

@@ -77,7 +77,11 @@ class ModelWindows:
 
     def spans(self, context: int) -> Iterator[tuple[int, int, Run]]:
         if self.slides:
-            yield 0, 0, self._up_to(np.array([len(self.inputs) - 1]), 0)
+            yield 0, 0, self.copies(1)
+
+    def copies(self, most: int) -> Run:
+        """The whole stream, in a batch of `most` copies, or of as many as fit."""
+        return self._up_to(np.full(min(most, self._traced.room_for(len(self.inputs))), len(self.inputs) - 1), 0)
 
     def _up_to(self, at: np.ndarray, first: Any) -> Run:
         """The decisions at the steps `at`, whose readouts cover the steps from `first` on."""

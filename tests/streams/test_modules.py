@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
+import snntorch as snn
 import torch
+from torch import nn
 
 from snn_tsa import InputError, explain, explain_stream, streams
+from snn_tsa.streams.windows import ModelWindows
 from tests.foreign import FOREIGN
 from tests.streams.test_streams import assert_close, assert_sums_match
 
@@ -62,3 +65,21 @@ def test_a_run_that_would_not_fit_in_memory_is_refused():
     assert stream[20].values.any()
     with pytest.raises(InputError, match="runs from step 0"):
         stream[-1]
+
+
+@pytest.mark.parametrize(
+    "options", [{"readout": "membrane"}, {"readout": "count", "against": 0, "target": 1}, {"readout": "mean"}], ids=str
+)
+@pytest.mark.parametrize(("beta", "fades"), [(0.3, True), (0.99, False)])
+def test_windows_share_their_runs_only_where_the_gradient_fades(monkeypatch, beta, fades, options):
+    alone, batches = [], ModelWindows.batches
+    monkeypatch.setattr(ModelWindows, "batches", lambda self, steps: alone.extend(steps) or batches(self, steps))
+    monkeypatch.setattr("snn_tsa.runs.tape_run.TapeRun.room_for", lambda self, steps: 37 if fades else 200)
+    torch.manual_seed(0)
+    hidden, last = (snn.Leaky(beta, 0.3, init_hidden=True, output=output) for output in (False, True))
+    model = nn.Sequential(nn.Linear(6, 12), hidden, nn.Linear(12, 3), nn.Tanh(), last)
+    nn.init.uniform_(model[2].weight, 0, 0.3)
+    stream = explain_stream(model, torch.bernoulli(torch.full((130, 6), 0.5)), window=WINDOW, **options)
+
+    assert_sums_match(stream, [2, 23, 70, 129])
+    assert len(alone) == (0 if fades else 130)
