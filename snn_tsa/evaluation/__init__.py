@@ -115,12 +115,15 @@ def _report(
 ) -> Report:
     """Take each measure of each method, batch by batch."""
     count, checks, unsteady = settings.runner.batch, Checks(), 0
-    outputs, observed = [], defaultdict(list)
+    outputs, observed, runner = [], defaultdict(list), settings.runner
+    # Only the many reruns of correctness pay for the search for a Network.
+    rerunner = runner.for_reruns() if "correctness" in measures and not runner.draws else runner
     with progress_bar(count * len(explainers) * len(measures), None, progress, doing="Evaluating") as bar:
         settings.pulse = lambda: bar.update(0)
         for samples, run in runs:
-            batch = Batch(settings, samples, run, run, random_maps)
-            checks.note(run, batch.labels, settings.runner.rule_is_known)
+            for_reruns = run if rerunner is runner else rerunner.run(samples).until(run.at)
+            batch = Batch(settings, samples, run, run, for_reruns, random_maps)
+            checks.note(run, batch.labels, runner.rule_is_known)
             outputs.append(run.scores)
             if run.objective.decides:
                 unsteady += np.sum(~batch.survives(batch.cells))

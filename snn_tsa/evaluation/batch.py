@@ -17,6 +17,9 @@ from snn_tsa.values.arguments import as_array, time_first, whole_number
 NEVER = np.iinfo(np.int32).max
 """The rank of a cell that is never changed."""
 
+TAPED_STEP = 1 << 19
+"""The values in one step of a rerun under the tape, beyond which a larger batch costs memory and gains no time."""
+
 Explainer = Callable[["Batch"], np.ndarray]
 """Gives the maps of a Batch, in the shape of its `cells`, and positive where they speak for the decision."""
 
@@ -104,6 +107,7 @@ class Batch:
     Attributes:
         original: The Run on the user's input. All maps are about the `target` that it predicted.
         run: The Run that is explained: the original, or one with other input or other weights.
+        for_reruns: The original, or the same on a Network, which decides faster on changed input.
         draw: A number for each such change, by which the random maps differ.
         weights: The parameters of a module that were drawn anew for `run`, by name.
         source: The input or the layer's spikes, as [time, batch, ...].
@@ -116,6 +120,7 @@ class Batch:
     samples: slice
     original: Run
     run: Run
+    for_reruns: Run
     explainer: Explainer
     draw: int = 0
     weights: Any = None
@@ -129,7 +134,7 @@ class Batch:
         self.decided = original.objective.decision(original.scores, self.target)
         self.labels = None if settings.labels is None else settings.labels[self.samples]
         # A rerun can start at every `_stride`-th step, and needs input up to `_end`.
-        self._stride, self._end = self.run.starts() if settings.layer is None else (len(self.source),) * 2
+        self._stride, self._end = self.for_reruns.starts() if settings.layer is None else (len(self.source),) * 2
 
     def __len__(self) -> int:
         return len(self.original.at)
@@ -169,10 +174,12 @@ class Batch:
         first_changes = [np.searchsorted(-low, -k, "right") for low, k in zip(lowest_so_far, counts, strict=True)]
         starts = np.minimum(np.concatenate(first_changes), self.run.at[samples]) // self._stride * self._stride
 
+        most = len(samples) if self.for_reruns.network else TAPED_STEP * self.run.steps // self.settings.runner.cells
         decisions, waiting = np.empty_like(samples), np.argsort(starts, kind="stable")
         while len(waiting):
             start = starts[waiting[0]]
-            copies, waiting = np.split(waiting, [max(1, self.run.capacity // (self._end - start))])
+            count = min(self.for_reruns.capacity // (self._end - start), most)
+            copies, waiting = np.split(waiting, [max(1, count)])
             steps, chosen = slice(start, self._end), samples[copies]
             cells = changed(self.cells[steps].take(chosen, 1), ranks[steps].take(chosen, 1) < limits[copies, None])
             decisions[copies] = self._decisions(cells, chosen, start)
@@ -180,7 +187,7 @@ class Batch:
 
     def _decisions(self, cells: np.ndarray, samples: np.ndarray, start: int) -> np.ndarray:
         """The decision for each of `samples`, with these `cells` from step `start` on."""
-        run, layer, shaped = self.run, self.settings.layer, self.shaped(cells, self._end - start)
+        run, layer, shaped = self.for_reruns, self.settings.layer, self.shaped(cells, self._end - start)
         scores = run.scores_after(start, shaped, samples) if layer is None else run.scores_if(layer, shaped, samples)
         self.settings.pulse()
         return run.objective.decision(scores, self.target[samples])

@@ -2,12 +2,14 @@ import numpy as np
 import pytest
 import torch
 
+from snn_tsa import evaluate, trace
 from snn_tsa.capture.options import RunOptions
 from snn_tsa.evaluation.batch import Batch, Settings
 from snn_tsa.evaluation.explainers import random_maps
 from snn_tsa.methods.flips import changed
 from snn_tsa.runs.runner import open_runner
 from tests import zoo
+from tests.runs.test_tracing import Model, X
 
 
 @pytest.fixture
@@ -19,7 +21,7 @@ def short_strides(monkeypatch):
 def batch_of(model, x, at, **options):
     runner = open_runner(model, x, RunOptions(**options))
     run = runner.run(slice(0, 5), at)
-    return Batch(Settings(runner, run, x, None, None, None, None, 0, None), slice(0, 5), run, run, random_maps)
+    return Batch(Settings(runner, run, x, None, None, None, None, 0, None), slice(0, 5), run, run, run, random_maps)
 
 
 def copies(run, seed=0):
@@ -61,3 +63,12 @@ def test_restarted_copies_decide_as_snntorch_does(short_strides):
 
     np.testing.assert_array_equal(found.T, expected)
     assert (found != found[:, :1]).any()
+
+
+def test_correctness_reruns_the_network_of_a_model_that_is_written_by_hand(monkeypatch):
+    model, x = Model(by_hand=True), X[:20]
+    options = {"methods": "path-s", "measures": "correctness", "at": [19, 7, 19, 12], "batch_size": 3}
+    expected = evaluate(trace(model, x), x, **options)
+    monkeypatch.setattr("snn_tsa.runs.tape_run.TapeRun.rerun", lambda *_: pytest.fail("The model itself was rerun."))
+    found = evaluate(model, x, **options)
+    assert all(found[method]["correctness"].curve == expected[method]["correctness"].curve for method in found)
