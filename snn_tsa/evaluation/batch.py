@@ -17,7 +17,7 @@ from snn_tsa.values.arguments import as_array, time_first, whole_number
 NEVER = np.iinfo(np.int32).max
 """The rank of a cell that is never changed."""
 
-TAPED_STEP = 1 << 19
+TAPED_STEP = 1 << 22
 """The values in one step of a rerun under the tape, beyond which a larger batch costs memory and gains no time."""
 
 Explainer = Callable[["Batch"], np.ndarray]

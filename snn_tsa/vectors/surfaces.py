@@ -1,5 +1,6 @@
 """Surfaces over points [n, p]: slopes by differences, what the Hessian says where they vanish, and the Parzen mimic."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 from scipy.special import softmax
 
 from snn_tsa.errors import InputError, warn
+from snn_tsa.progress import progress_bar
 
 BLOCK_CELLS = 1 << 21
 OFFSETS = np.array([-1, -0.5, 0.5, 1])
@@ -48,10 +50,13 @@ class Surface(ABC):
         """A step [n, p] over which the gradient changes measurably, and little."""
 
 
-def blocks(count: int, size: int) -> list[slice]:
-    """`count` rows, `size` at a time."""
+def blocks(count: int, size: int) -> Iterator[slice]:
+    """`count` rows, `size` at a time. If they take long, a terminal shows a progress bar."""
     size = max(size, 1)
-    return [slice(start, start + size) for start in range(0, count, size)]
+    with progress_bar(count, None, sys.stderr.isatty()) as bar:
+        for start in range(0, count, size):
+            yield slice(start, start + size)
+            bar.update(min(size, count - start))
 
 
 def differences(surface: Surface, x: np.ndarray, chosen: np.ndarray, eps: float) -> np.ndarray:
