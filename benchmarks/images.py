@@ -2,10 +2,11 @@
 
 python benchmarks/images.py
 
-trains them, which takes about twelve minutes on one core, and prints their accuracy. The converted ResNet-18 needs
+trains them, which takes about ten minutes on one core, and prints their accuracy. The converted ResNet-18 needs
 `pip install huggingface_hub safetensors scikit-image`.
 """
 
+import gzip
 import io
 import zipfile
 from functools import cache
@@ -18,6 +19,7 @@ from networks import data_folder
 from PIL import Image, ImageOps
 from spikingjelly.activation_based import functional, layer, neuron, surrogate
 from torch import nn
+from trained import fitted
 
 KEPT = pooch.os_cache("snn_tsa") / "trained"
 MEAN, DEVIATION = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
@@ -81,17 +83,21 @@ class Transformer(nn.Module):
 
 
 class Classifier(nn.Module):
-    """Shows an image to `body` for four steps, and reads the mean of its spikes over steps and positions."""
+    """Shows an image to `body` for four steps, and reads the mean of its spikes over steps and positions.
+
+    `rates` is there for Grad-CAM, which needs a module that gives [batch, channels, height, width].
+    """
 
     def __init__(self, body, width):
         super().__init__()
         self.stem = nn.Sequential(nn.Conv2d(3, 32, 3, padding=1, bias=False), nn.BatchNorm2d(32), nn.MaxPool2d(2))
-        self.body, self.head = nn.Sequential(lif(), *body), nn.Linear(width, 10)
+        self.body, self.rates, self.head = nn.Sequential(lif(), *body), nn.Identity(), nn.Linear(width, 10)
         functional.set_step_mode(self.body, "m")
 
     def forward(self, x):
         functional.reset_net(self)
-        return self.head(self.body(self.stem(x).repeat(4, 1, 1, 1, 1)).mean((0, 3, 4)))
+        spikes = self.body(self.stem(x).repeat(4, 1, 1, 1, 1))
+        return self.head(self.rates(spikes.mean(0)).mean((2, 3)))
 
 
 def residual():
@@ -130,6 +136,44 @@ def trained(build, epochs=14, batch_size=50):
     model.load_state_dict(torch.load(path))
     functional.reset_net(model)
     return model.eval()
+
+
+@cache
+def mnist(split):
+    """Digits [batch, 1, 28, 28] of MNIST's test set and their labels."""
+    pixels, labels = (
+        np.frombuffer(gzip.decompress((data_folder() / f"mnist/t10k-{name}-ubyte.gz").read_bytes()), np.uint8)
+        for name in ("images-idx3", "labels-idx1")
+    )
+    chosen = slice(10 * SPLITS[split].start, 10 * SPLITS[split].stop)
+    return torch.tensor(pixels[16:]).view(-1, 1, 28, 28)[chosen] / 255, torch.tensor(labels[8:])[chosen].long()
+
+
+class Digits(nn.Module):
+    """A network as in SpikingJelly's tutorials: four steps, two convolutions, and the firing rates of ten outputs."""
+
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(
+            *convolution(1, 8), neuron.IFNode(), layer.MaxPool2d(2), *convolution(8, 16), neuron.IFNode(),
+            layer.MaxPool2d(2), layer.Flatten(), layer.Linear(784, 64), neuron.LIFNode(), layer.Linear(64, 10),
+            neuron.LIFNode(),
+        )  # fmt: skip
+        functional.set_step_mode(self.body, "m")
+
+    def forward(self, x):
+        functional.reset_net(self)
+        return self.body(x.repeat(4, 1, 1, 1, 1)).mean(0)
+
+
+def digit_reader():
+    """`Digits`, trained on 9,000 digits for the squared error of its rates."""
+
+    def batches():
+        images, labels = mnist("train")
+        return ((images[batch], labels[batch]) for batch in torch.randperm(len(labels)).split(50))
+
+    return fitted("mnist", Digits, batches, lambda rates, labels: F.mse_loss(rates, F.one_hot(labels, 10).float()), 3)
 
 
 class Rate(nn.Module):
@@ -174,9 +218,12 @@ class ResNet18(nn.Module):
         )
         self.fc = nn.Linear(512, 1000)
 
-    def forward(self, x):
+    def features(self, x):
         x = self.act1(F.max_pool2d(self.bn1(self.conv1(x)), 3, 2, 1))
-        return self.fc(self.layer4(self.layer3(self.layer2(self.layer1(x)))).mean((2, 3)))
+        return self.layer4(self.layer3(self.layer2(self.layer1(x))))
+
+    def forward(self, x):
+        return self.fc(self.features(x).mean((2, 3)))
 
 
 def photographs(names=PHOTOGRAPHS, size=160):

@@ -1,11 +1,15 @@
-"""Test `rank_neurons` on the NIR paper's N-MNIST network, by silencing neurons of its last hidden layer.
+"""Test `rank_neurons` by silencing: the most relevant neurons first, and the least important, as in pruning.
 
-It prints the share of the test recordings' decisions that are overturned, for each order of the 256 neurons.
+SNN_TSA_DATA=<folder with nir/, nmnist/, mnist/ and cifar10/> python benchmarks/silencing.py
 
-Run: SNN_TSA_DATA=<folder with nir/ and nmnist/> python benchmarks/silencing.py
+It prints the two tables of docs/diagnosis.md. The first is for the 256 neurons in the last hidden layer of the NIR
+paper's N-MNIST network.
 """
 
+import images
 import numpy as np
+import pandas as pd
+import trained
 from networks import data_folder
 
 import snn_tsa
@@ -25,7 +29,29 @@ def overturned(network, pairs):
     return (1 - kept / total).clip(0).to_string(float_format="{:.0%}".format)
 
 
+def pruned(model, ranked, tested, labels, layer, by):
+    """The accuracy on `tested` without a quarter of a layer, which is chosen on the samples `ranked`."""
+    ranking = snn_tsa.rank_neurons(model, ranked, layer=layer, by=by)
+    quarter = len(ranking) // 4
+    kept = decisions_kept(model, tested, ranking, [0, quarter], RunOptions(), -1, None, prune=True, labels=labels)
+    return {"whole": kept.loc[0, "chance"], **kept.loc[quarter]}
+
+
+def pruning():
+    """Each network is ranked on its validation samples, and tested on its test samples."""
+    digits, photographs = images.mnist("validation")[0][:200], images.cifar("validation")[0][:200]
+    rows = {
+        "N-MNIST dense": (*trained.nmnist("dense", "validation"), *trained.digits("test"), "net.2", "neuron"),
+        "MNIST, neurons": (images.digit_reader(), digits, *images.mnist("test"), "body.10", "neuron"),
+        "MNIST, channels": (images.digit_reader(), digits, *images.mnist("test"), "body.6", "channel"),
+        "ResNet": (images.trained(images.residual), photographs, *images.cifar("test"), "body.7", "channel"),
+        "Transformer": (images.trained(images.transformer), photographs, *images.cifar("test"), "body.6", "channel"),
+    }
+    return pd.DataFrame({name: pruned(*row) for name, row in rows.items()}).T.to_string(float_format="{:.0%}".format)
+
+
 if __name__ == "__main__":
+    print(f"Accuracy without the lowest quarter of a layer\n{pruning()}\n", flush=True)
     folder = data_folder()
     network = snn_tsa.load(folder / "nir/cnn_sinabs.nir", dt=1)
     (x, labels), (train, train_labels) = (

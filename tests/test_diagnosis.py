@@ -76,7 +76,8 @@ def test_neurons_are_ranked_by_what_the_target_owes_them(front):
     x[0, 0, 0] = 0
     ranking = snn_tsa.rank_neurons(model, x)
     assert ranking.to_dict("list") == {
-        "layer": ["1"] * 3, "neuron": [1, 0, 2], "relevance": [1, 0.75, -0.25], "rate": [0.25, 0.75, 0.5]
+        "layer": ["1"] * 3, "neuron": [1, 0, 2], "relevance": [1, 0.75, -0.25], "importance": [1, 0.75, 0.25],
+        "rate": [0.25, 0.75, 0.5]
     }  # fmt: skip
 
 

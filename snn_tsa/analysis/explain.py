@@ -16,7 +16,7 @@ from snn_tsa.methods.method import Attribution, Method, margin_of
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Model, Runner, open_runner
 from snn_tsa.runs.tracing import network_of, traced
-from snn_tsa.values.arguments import checked_names, indices
+from snn_tsa.values.arguments import checked_names, indices, unit_in
 from snn_tsa.values.explanation import Explanation, arrays_of, history_steps, zeros_like
 from snn_tsa.values.network import Network
 from snn_tsa.values.readouts import CHANCES
@@ -45,12 +45,12 @@ def explain(
         model: A torch module or a function with spiking neurons, a Network, or a Recording (then no `x`). A copy of a
             module runs, in eval mode and from rest.
         x: A tensor or array of any real or boolean type.
-        method: "auto" picks the most faithful fast method for the model and the shape of `x`. The others are
-            "gradient", "path-s", "path-ns", "lookahead", "integrated-gradients", "tsa-ns", "tsa-s", "sam" and
-            "sam-layer".
+        method: "auto" picks the most faithful fast method for the model and the size of `x`. The others are
+            "gradient", "path-s", "path-ns", "lrp", "lookahead", "integrated-gradients", "tsa-ns", "tsa-s", "sam"
+            and "sam-layer".
         target: What to explain: by default the predicted class. Or a class or output, by its number or its name in
             `classes`; one for each sample; "label" for the true class; "all"; or a hidden neuron's spike count, as
-            `("lif1", 7)`.
+            `("lif1", 7)`, or a channel's, as `("lif1", {"channel": 3})`.
         against: A class to contrast the target with, one for each sample, or "label". TSA and SAM take none.
             A sample for which this is the target itself gets its usual map, against all other classes.
         labels: The true classes or values. The result keeps them. Unless you pass `target` or `against`, the map of a
@@ -65,7 +65,7 @@ def explain(
         task: "classes", "multilabel" or "regression". "auto" means classes, but regression for fractional labels and
             for a single output without a sigmoid.
         silence: Neurons whose spikes are withheld from all that follows them, as `{"lif1": [3, 7]}`. Give flat
-            indices or a mask.
+            indices, a mask, or channels as `{"channel": [3, 7]}`.
         time_axis: "auto" finds the layout of `x` from the model. Otherwise 0 for [time, batch, ...], another axis if
             the batch comes first, or None for a static [batch, ...] input.
         steps: How long a static input is shown, if the model has no loop of its own.
@@ -76,7 +76,7 @@ def explain(
         classes: Names of the classes or outputs.
         batch_size: Samples run at once. The default bounds memory.
         seed: For a model that draws its spikes inside forward. `inputs` then holds the drawn spikes.
-        **options: The method's own: `gamma` and `cumulative` for TSA and SAM, `passes` for
+        **options: The method's own: `gamma` for "lrp", `gamma` and `cumulative` for TSA and SAM, `passes` for
             "integrated-gradients", `passes` and `perturb` for "lookahead".
 
     Raises:
@@ -85,7 +85,8 @@ def explain(
     """
     request = Request(method, target, against, layer, labels, channels, classes, method_options(options))
     eager = method_named(method).linear_form is not None  # A Network tells a gain from a weight, which TSA would show.
-    runner = open_runner(request.matched(model), x, run_options(options, request.labels), batch_size, eager=eager)
+    running = run_options(options, request.labels)
+    runner = open_runner(request.matched(model), x, running, batch_size, eager=eager, counts=request.may_count)
     return explain_all(runner, request, at)
 
 
@@ -198,10 +199,11 @@ def explain_batch(
 
     given: dict[str, Any] = {"layer": request.layer, "against": request.rivals(runner, run, samples)}
     options = {option: value for option, value in given.items() if option in method.options} | request.options
+    unit, chosen = unit_in(request.target[1] if request.target_layer else None)
     if request.target_layer:
         run.check_layer(request.target_layer, hidden=False)
-        counted = run.counting(request.target_layer)
-        target = indices(request.target[1], "The target's neuron", runner.batch, counted.scores.shape[1])[samples]
+        counted = run.counting(request.target_layer, unit)
+        target = indices(chosen, f"The target's {unit}", runner.batch, counted.scores.shape[1])[samples]
         found = _attribution(method, counted, target, options)
     elif request.all_targets:
         cells = run.scores.shape[1] * runner.batch * inputs[:, 0].size
@@ -238,6 +240,7 @@ def explain_batch(
         labels=request.true_labels(runner, run, samples),
         samples=np.arange(runner.batch)[samples],
         target_layer=request.target_layer,
+        target_unit=unit,
         history=None if history is None else history.swapaxes(0, 1),
         of_spikes=run.readout.reads_spikes(run.activity) and not run.scaling.squash,
         notes=tuple(filter(None, notes)),
@@ -260,10 +263,7 @@ def _attribution(method: Method, run: Run, target: np.ndarray, options: dict[str
     alone = target == options.get("against")
     found = method.attribute(run, target, **options | {"against": None} if alone.any() else options)
     if alone.any() and not alone.all():
-        for usual, contrasted in zip(found, method.attribute(run, target, **options), strict=True):
-            if usual is not None and contrasted is not None:
-                cells = np.s_[:, ~alone] if usual.ndim > 1 else ~alone
-                usual[cells] = contrasted[cells]
+        found = found.where(~alone, method.attribute(run, target, **options))
     if found.margin is None and not run.objective.exclusive:
         return found._replace(margin=margin_of(run, target, None)[1])
     return found

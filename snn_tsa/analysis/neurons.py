@@ -1,7 +1,9 @@
 """`rank_neurons`: which hidden neurons a decision owes most to, and a test of that ranking by silencing them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from snn_tsa.capture.options import RunArguments, RunOptions, run_options, with_
 from snn_tsa.errors import InputError
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Model, open_runner
-from snn_tsa.values.arguments import neuron_mask
+from snn_tsa.values.arguments import channels_in, neuron_mask
 from snn_tsa.values.readouts import covered
 from snn_tsa.values.tables import Table
 
@@ -25,6 +27,7 @@ def rank_neurons(
     x: Any = None,
     *,
     layer: str | None = None,
+    by: str = "neuron",
     method: str = "auto",
     target: Any = None,
     against: Any = None,
@@ -34,41 +37,47 @@ def rank_neurons(
     batch_size: int | None = None,
     **options: Unpack[RunArguments],
 ) -> pd.DataFrame:
-    """A row for each hidden neuron, the most relevant first: `layer`, `neuron`, `relevance` and `rate`.
+    """A row for each hidden neuron, the most relevant first: `layer`, `neuron`, `relevance`, `importance` and `rate`.
 
     `neuron` is the flat index that `silence=` takes. `relevance` is the attribution of the target to the neuron's
-    spikes, summed over steps and averaged over samples. `rate` is its mean number of spikes in a step.
+    spikes, summed over steps and averaged over samples. `importance` is the mean size of that sum, so it is the order
+    in which to prune. `rate` is the neuron's mean number of spikes in a step.
 
     Args:
         layer: The one layer to rank. By default all hidden ones.
+        by: With "channel", there is a row for each `channel` of the convolutional layers. Its relevance is the sum of
+            its neurons', and its rate their mean.
 
     The other arguments are those of `explain`. `snn_tsa.plots.plot_silencing` puts a ranking to the test.
     """
+    if by not in ("neuron", "channel"):
+        raise InputError(f"by must be 'neuron' or 'channel', not {by!r}.")
     request = Request(method, target, against, layer or "", labels, classes=classes)
     if request.all_targets:
         raise InputError("Neurons are ranked for one target at a time, so target='all' does not apply.")
-    running = run_options(options, request.labels)
-    runner, totals = open_runner(model, x, running, batch_size), dict[str, np.ndarray]()
-    checks = Checks()
+    runner, checks = open_runner(model, x, run_options(options, request.labels), batch_size), Checks()
+    totals: dict[str, Any] = defaultdict(int)
     for samples, run in runner.runs(at):
-        if (truth := request.true_labels(runner, run)) is not None:
-            checks.note_labels(run, truth[samples], runner.rule_is_known or request.of_mistakes)
-        for name in _hidden_layers(run) if layer is None else [layer]:
-            e = explain_batch(runner, replace(request, layer=name), samples, run)
-            values, fired = (part.reshape(*part.shape[:2], -1) for part in (e.values, e.inputs != 0))
-            rates = fired.mean(0, where=covered(len(fired), run.at))
-            totals[name] = totals.get(name, 0) + np.stack([(values * fired).sum((0, 1), float), rates.sum(0)])
+        checks.note_labels(run, request.true_labels(runner, run, samples), runner.rule_is_known or request.of_mistakes)
+        shared = replace(run, passes={}) if layer is None else run
+        for name in _hidden_layers(run, by) if layer is None else [layer]:
+            e = explain_batch(runner, replace(request, layer=name), samples, shared)
+            units = channels_in(name, run.layers[name]) if by == "channel" else e.inputs[0, 0].size
+            values, fired = (part.reshape(*part.shape[:2], units, -1) for part in (e.values, e.inputs != 0))
+            relevance = (values * fired).sum((0, 3), float)
+            rates = fired.mean((0, 3), where=covered(len(fired), run.at)[..., None])
+            totals[name] += np.stack([relevance, abs(relevance), rates], 2).sum(0) / runner.batch
     checks.check_readout()
-    tables = [
-        pd.DataFrame({"layer": name, "neuron": range(len(rate)), "relevance": relevance, "rate": rate})
-        for name, (relevance, rate) in ((name, sums / runner.batch) for name, sums in totals.items())
-    ]
-    return Table(pd.concat(tables).sort_values("relevance", ascending=False, kind="stable", ignore_index=True))
+    tables = {name: pd.DataFrame(means, columns=["relevance", "importance", "rate"]) for name, means in totals.items()}
+    ranking = pd.concat(tables, names=["layer", by]).reset_index()
+    return Table(ranking.sort_values("relevance", ascending=False, kind="stable", ignore_index=True))
 
 
-def _hidden_layers(run: Run) -> list[str]:
-    if not (names := [name for name in run.layers if name != run.output]):
-        raise InputError("This model has no hidden layer of neurons.")
+def _hidden_layers(run: Run, by: str) -> list[str]:
+    """The layers that have units to rank."""
+    names = [name for name, shape in run.layers.items() if name != run.output and (by == "neuron" or len(shape) > 1)]
+    if not names:
+        raise InputError(f"This model has no hidden layer of {by}s.")
     return names
 
 
@@ -80,26 +89,39 @@ def decisions_kept(
     options: RunOptions,
     at: Any,
     batch_size: int | None,
+    *,
+    prune: bool = False,
+    labels: Any = None,
 ) -> pd.DataFrame:
-    """The share of decisions that are kept when so many of a ranking's neurons are silenced, for each of `counts`.
+    """The share of decisions that are kept when so many of a ranking's neurons or channels are silenced.
 
-    Its columns are three orders of the neurons: by "relevance", by firing "rate", and by "chance".
+    It has a row for each of `counts`. Its columns are three orders: by "relevance", by firing "rate", and by "chance".
+    To `prune`, the first is by "importance", and the lowest go first. With `labels`, it gives the accuracy.
     """
-    orders = {
-        "relevance": [ranking.sort_values("relevance", ascending=False, kind="stable")],
-        "rate": [ranking.sort_values("rate", ascending=False, kind="stable")],
-        "chance": [ranking.sample(frac=1, random_state=options.seed + draw) for draw in range(3)],
-    }
+    measures = "importance" if prune else "relevance", "rate"
+    orders = {name: [ranking.sort_values(name, ascending=prune, kind="stable")] for name in measures}
+    orders["chance"] = [ranking.sample(frac=1, random_state=options.seed + draw) for draw in range(3)]
     runner, kept = open_runner(model, x, options, batch_size), pd.DataFrame(0.0, list(counts), list(orders))
-    for _, run in runner.runs(at):
-        if not run.objective.decides:
+    for samples, run in runner.runs(at):
+        objective, truth = run.objective, Request(labels=labels).true_labels(runner, run, samples)
+        if not objective.decides:
             raise InputError("A regression has no decisions to keep.")
         for name in ranking["layer"].unique():
             run.check_layer(name, hidden=True)
-        before = run.objective.decision(run.scores, run.target)
-        for count, (order, draws) in ((count, item) for count in counts for item in orders.items()):
-            for chosen in (draw[:count].groupby("layer")["neuron"] for draw in draws):
-                masks = {name: ~neuron_mask(neurons.to_numpy(), name, run.layers[name]) for name, neurons in chosen}
-                after = run.objective.decision(run.silenced(masks).scores, run.target) if masks else before
-                kept.loc[count, order] += (after == before).sum() / len(draws) / runner.batch
+        for count, (order, draws) in product(counts, orders.items()):
+            for draw in draws:
+                masks = {name: ~_mask_of(rows, name, run) for name, rows in draw[:count].groupby("layer")}
+                scores = run.silenced(masks).scores if masks else run.scores
+                if truth is None:
+                    right = objective.decision(scores, run.target) == objective.decision(run.scores, run.target)
+                else:
+                    right = objective.prediction(scores) == truth
+                kept.loc[count, order] += right.mean() * len(right) / len(draws) / runner.batch
     return kept.rename_axis("silenced")
+
+
+def _mask_of(rows: pd.DataFrame, layer: Any, run: Run) -> np.ndarray:
+    """The neurons of a layer that some `rows` of a ranking name."""
+    if "channel" in rows:
+        return neuron_mask({"channel": rows["channel"]}, layer, run.layers[layer])
+    return neuron_mask(rows["neuron"], layer, run.layers[layer])

@@ -60,6 +60,11 @@ class Request:
         return None
 
     @property
+    def may_count(self) -> bool:
+        """Whether a pass over spike counts may be all that is needed, which spares the tape of all steps."""
+        return self.method in (AUTO, "lrp") and self.layer is None and self.target_layer is None
+
+    @property
     def all_targets(self) -> bool:
         return _is_word(self.target, "all")
 

@@ -172,9 +172,13 @@ class Sandbox:
         return ", ".join(map(_name, self._counters))
 
     def leftover_batches(self) -> set[int]:
-        """The batch sizes that an earlier run may have had, going by what it may have left."""
+        """The batch sizes that an earlier run may have had, going by what it may have left.
+
+        A tensor such as [channels, 1, 1] is taken for a gain on each channel.
+        """
         unknown = filter(self._could_be_state, self._held.keys() - self._rewritten)
-        return {len(values) for values in map(self._held.__getitem__, unknown) if values.ndim > 1}
+        shapes = (self._held[path].shape for path in unknown)
+        return {shape[0] for shape in shapes if len(shape) == 2 or shape[1:].numel() > 1}
 
     def _could_be_state(self, path: Path) -> bool:
         """Whether an attribute could carry state, but is not yet known to."""

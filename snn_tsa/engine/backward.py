@@ -10,6 +10,7 @@ from snn_tsa.engine.adjoints import BY_RESET, CONSTANTS, RESIDUAL, Adjoints, Loo
 from snn_tsa.engine.cells import Cells
 from snn_tsa.engine.chain import Chain, Operands
 from snn_tsa.engine.forward import Signals, feedback_of, feeds_only_itself
+from snn_tsa.engine.sizes import divided_slopes
 from snn_tsa.engine.tensors import advanced, array, delayed, empty, flat
 from snn_tsa.values.network import INPUT, Connection
 from snn_tsa.values.network.graph import is_recurrent, stages
@@ -159,7 +160,16 @@ class _Returning:
 
     def finish(self) -> None:
         """Pass the gradient on to the earlier stages, and on paths book the shares of the start and of constants."""
-        whole = self.whole
+        whole, signals = self.whole, self.whole.signals
+        if (
+            self.name in whole.rule.gammas
+            and signals.network.layers[self.name].has_spikes
+            and signals.chains(self.name)
+        ):
+            gamma = whole.rule.gammas[self.name]
+            self.d_currents, rest = divided_slopes(signals.network, self.name, signals.sent, self.d_currents, gamma)
+            for connection, gradient in rest.items():
+                whole.by_signal[whole.key(connection)] = whole.by_signal.get(whole.key(connection), 0) + gradient
         for chain in whole.signals.chains(self.name):
             if chain.connection.source not in self.stage:
                 whole.pass_on(chain, self.d_currents)

@@ -7,24 +7,29 @@ A method is a function `(run, target, *, options) -> Attribution`. Its keywords 
 from collections.abc import Iterable
 
 from snn_tsa.errors import InputError
-from snn_tsa.methods import gradient, path, search, tsa
+from snn_tsa.methods import gradient, lrp, path, search, tsa
 from snn_tsa.methods.method import Method
-from snn_tsa.runs.run import Run
+from snn_tsa.runs.run import DEEP, Run
 
 AUTO = "auto"
-METHODS = tsa.METHODS | path.METHODS | gradient.METHODS | search.METHODS
+METHODS = tsa.METHODS | path.METHODS | lrp.METHODS | gradient.METHODS | search.METHODS
+FEW_CHANNELS = 100
 
 
 def chosen_for(name: str, run: Run, layer: str | None, static: bool) -> str:
-    """The method that `name` stands for. "auto" goes by the model and the shape of the input, never by its values.
+    """The method that `name` stands for. "auto" goes by the model and the size of the input, never by its values.
 
-    In a few channels over time, a silence says as much as a spike, and the gradient weighs both best. In frames, in a
-    static input and in a hidden layer, what is there counts, and paths rank that best.
+    In a few channels over time, a silence says as much as a spike, and the gradient weighs both best. In many, in a
+    static input and in a hidden layer, what is there counts, and paths rank that best. In a deep convolutional network
+    the paths from an image mostly cancel, and the gamma rule finds the object.
     """
     if name != AUTO:
         return name
-    frames = sum(size > 1 for size in run.inputs.shape[2:]) > 1
-    return "path-s" if (frames or static or layer is not None) and not run.without_paths else "gradient"
+    few_channels_over_time = not static and layer is None and run.inputs[0, 0].size <= FEW_CHANNELS
+    if few_channels_over_time or run.without_paths:
+        return "gradient"
+    deep = sum(len(shape) > 1 for shape in run.layers.values()) >= DEEP
+    return "lrp" if static and deep and not run.recurrent else "path-s"
 
 
 def method_named(name: str, options: Iterable[str] = ()) -> Method:

@@ -34,7 +34,7 @@ def surrogate_slopes(
     run: Run, weights: np.ndarray, layer: str | None = None, rule: SpikeRule = SURROGATE
 ) -> np.ndarray:
     """The gradient of `(weights * scores).sum(1)` by the input, or by the spikes of `layer`."""
-    slopes = run.back(run.slopes(weights, surrogate=True), rule, layer).slopes
+    slopes = run.shared_back(run.slopes(weights, surrogate=True), rule, layer).slopes
     if not np.isfinite(np.ptp(slopes)):
         raise UnsupportedModelError(f"The gradient grows beyond what {slopes.dtype} holds. Explain fewer steps.")
     return slopes

@@ -22,6 +22,14 @@ class Attribution(NamedTuple):
     bias_share: np.ndarray | None = None
     residual: np.ndarray | None = None
 
+    def where(self, samples: np.ndarray, other: "Attribution") -> "Attribution":
+        """This result, with the `samples` in a mask overwritten by those of `other`."""
+        for ours, theirs in zip(self, other, strict=True):
+            if ours is not None and theirs is not None:
+                cells = np.s_[:, samples] if ours.ndim > 1 else samples
+                ours[cells] = theirs[cells]
+        return self
+
 
 class LinearForm(NamedTuple):
     """The slopes of one pass back under `rule` times the input, with -1 for a zero if `silences` count."""

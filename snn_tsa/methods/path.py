@@ -10,6 +10,7 @@ the membrane. One backward pass through that system gives `m = d margin / d x`, 
 Where a sample's shares explode into huge values that cancel, a second pass tames them, as `spikes.py` describes.
 """
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -31,19 +32,22 @@ def path(
     silences: bool, run: Run, target: np.ndarray, *, against: np.ndarray | None = None, layer: str | None = None
 ) -> Attribution:
     """The map `m * x`. With `silences`, each zero of `x` gets `-m`."""
-    weights, margin = margin_of(run, target, against)
-    slopes = run.slopes(weights, surrogate=False)
-    if run.readout.reads_spikes(run.activity):
-        slopes = _with_silent_outputs(run, slopes, weights, contrast=against is not None)
+    return along_paths(run, target, against, layer, PATHS, silences)
+
+
+def along_paths(
+    run: Run, target: np.ndarray, against: np.ndarray | None, layer: str | None, rule: SpikeRule, silences: bool
+) -> Attribution:
+    """The shares of one pass back under `rule`, or where those explode, of a tamed one."""
+    slopes, margin = seeds_of(run, target, against)
     x, size = np.asarray(run.source(layer), run.inputs.dtype), _largest_output(run)
-    rule = PATHS
     for limit in (1, BEYOND_TAMING if run.recurrent else 1e38):
-        m, *left_out = run.back(slopes, rule, layer, silences=silences)
+        m, *left_out = run.shared_back(slopes, rule, layer, silences=silences)
         values, largest, total = weighed(m, x, -silences)
         sound = np.maximum(largest / CELL_LIMIT, total / TOTAL_LIMIT) / size <= limit
         if sound.all():
             return Attribution(values, margin, *np.array(left_out, margin.dtype))
-        rule = SpikeRule(False, tamed=~sound)
+        rule = replace(rule, tamed=~sound)
     raise UnsupportedModelError(
         "The shares along this network's paths explode into huge values that cancel, even when they are tamed. "
         "Use method='gradient', or explain fewer steps."
@@ -58,22 +62,27 @@ def _largest_output(run: Run) -> np.ndarray:
     return np.where(size > 0, size, np.inf)
 
 
-def _with_silent_outputs(run: Run, slopes: Slopes, weights: np.ndarray, *, contrast: bool) -> Slopes:
-    """An output that never fired has no route, so a `contrast` with it would not depend on which one it is.
+def seeds_of(run: Run, target: np.ndarray, against: np.ndarray | None) -> tuple[Slopes, np.ndarray]:
+    """The margin as a linear form of the output layer's activity, and the margin.
 
-    Its highest membrane stands in for a spike, as a share of the layer's largest, and a constant takes that back. The
-    same is done for a sample in which no output fired at all, whose map would be empty.
+    An output that never fired has no route, so a map would not depend on it. Where it is the target or the rival, or
+    where no output fired, its mean membrane stands in for its spikes. The largest membrane of the layer is worth the
+    highest score, or one spike. A constant takes that amount back.
     """
-    activity = run.activity
+    weights, margin = margin_of(run, target, against)
+    slopes, activity = run.slopes(weights, surrogate=False), run.activity
+    if not run.readout.reads_spikes(activity):
+        return slopes, margin
     steps = covered(len(activity.membranes), activity.at) & ~covered(len(activity.membranes), activity.first - 1)
-    silent = ~np.any(activity.spikes != 0, 0, where=steps)
-    silent = silent if contrast else silent & silent.all(1, keepdims=True)
+    silent, weights = ~np.any(activity.spikes != 0, 0, where=steps), run.on_readout(weights)[0]
+    if against is None:
+        silent &= silent.all(1, keepdims=True) | (weights > 0) & run.objective.decides
     if not silent.any():
-        return slopes
-    highest = np.arange(len(steps))[:, None, None] == np.where(steps, activity.membranes, -np.inf).argmax(0)
+        return slopes, margin
     largest = abs(activity.membranes).max((0, 2), where=steps, initial=0)[:, None]
-    membranes = highest * silent * run.on_readout(weights)[0] / np.where(largest > 0, largest, np.inf)
-    return Slopes(slopes.spikes, membranes, slopes.constant - (membranes * activity.membranes).sum((0, 2)))
+    worth = run.readout.scores(activity).max(1, keepdims=True).clip(1) / np.where(largest > 0, largest, np.inf)
+    membranes = steps / steps.sum(0) * silent * weights * worth
+    return Slopes(slopes.spikes, membranes, slopes.constant - (membranes * activity.membranes).sum((0, 2))), margin
 
 
 METHODS = {

@@ -117,7 +117,7 @@ def _title(e: Explanation, group: str | None, remark: str) -> str:
     if group == "label":
         title += ", by true class"
     elif group:
-        title += f", by the {'neuron' if e.target_layer else OUTPUT_WORDS[e.task][0]} explained"
+        title += f", by the {e.target_unit if e.target_layer else OUTPUT_WORDS[e.task][0]} explained"
     return joined(joined(title, remark, by="; "), _targets_text(e, group))
 
 
@@ -132,7 +132,7 @@ def _targets_text(e: Explanation, group: str | None) -> str:
     elif np.ptp(e.target) == np.ptp(against) == 0:
         return f"each map explains {target_text(e, 0, 0)}"
     elif e.target_layer:
-        text = f"a neuron of {e.target_layer}"
+        text = f"a {e.target_unit} of {e.target_layer}"
     else:
         text = _role(e, e.target) or "its own target"
     if contrasted.any():

@@ -1,6 +1,6 @@
 """The Run of a Network: a Recording, with the engine for passes back and for reruns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -12,14 +12,16 @@ from torch import Tensor
 from snn_tsa.engine.backward import Backpropagation
 from snn_tsa.engine.chain import Chain
 from snn_tsa.engine.forward import Signals, fill, resume, run, signals_of
+from snn_tsa.engine.sizes import current_and_size
 from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.runs.batching import batch_steps
 from snn_tsa.runs.chunks import LongRun
-from snn_tsa.runs.run import Link, PassBack, Run, padded
-from snn_tsa.values.network import INPUT, Network, Neuron
+from snn_tsa.runs.run import MANY_STEPS, Link, PassBack, Rates, Run, padded
+from snn_tsa.values.network import INPUT, Connection, Network, Neuron
 from snn_tsa.values.network.graph import incoming, is_recurrent, sends_spikes, weights_of
+from snn_tsa.values.network.operations import Nonlinear
 from snn_tsa.values.network.spikes import SpikeRule
-from snn_tsa.values.readouts import Activity, Slopes
+from snn_tsa.values.readouts import COUNT, MEAN, Activity, Slopes
 from snn_tsa.values.recording import Recording, signal_of, take
 
 MOST_STARTS = 50
@@ -105,12 +107,7 @@ class NetworkRun(Run):
         return self.recorded
 
     def back(self, slopes: Slopes, rule: SpikeRule, layer: str | None = None, *, silences: bool = True) -> PassBack:
-        signals, like = self._signals, self._signals.membranes[self.output]
-        gradients = {
-            (self.output, signal): tensor(seed, self.network.dtype, self.device).view_as(like)
-            for signal, seed in (("spikes", slopes.spikes), ("membranes", slopes.membranes))
-            if seed is not None
-        }
+        signals, gradients = self._signals, self._seeds(slopes)
         stop_at = None if rule.surrogate else layer
         whole = Backpropagation(signals, gradients, rule, stop_at, silences, self.recorded.rounded)
         bias_share, residual = whole.run()
@@ -119,6 +116,42 @@ class NetworkRun(Run):
         by_source = gradients.get((layer or INPUT, "spikes"))
         found = np.zeros_like(self.source(layer)) if by_source is None else padded(array(by_source), self.steps)
         return PassBack(found, bias_share + slopes.constant, residual)
+
+    def back_to_layers(self, slopes: Slopes, rule: SpikeRule) -> dict[str, np.ndarray]:
+        found = self._seeds(slopes)
+        Backpropagation(self._signals, found, rule, silences=False, rounded=self.recorded.rounded).run()
+        return {
+            name: padded(array(found[name, "spikes"]), self.steps) for name in self.layers if (name, "spikes") in found
+        }
+
+    def _seeds(self, slopes: Slopes) -> dict[tuple[str, str], Tensor]:
+        like = self._signals.membranes[self.output]
+        return {
+            (self.output, signal): tensor(seed, self.network.dtype, self.device).view_as(like)
+            for signal, seed in (("spikes", slopes.spikes), ("membranes", slopes.membranes))
+            if seed is not None
+        }
+
+    def rates(self) -> Iterator[Rates]:
+        network, rows = self.network, np.arange(len(self.at))
+        summed = self.readout.name == COUNT.name or (self.readout is MEAN and self.output not in self.layers)
+        spiking = all(network.layers[name].has_spikes for name in self.layers)
+        if not (self.recorded.time_axis is None and self.steps >= MANY_STEPS and summed and spiking):
+            return
+        if all(map(self._is_steady, network.connections)) and (self.inputs == self.inputs[0]).all():
+            sent = self.recorded.spikes | {INPUT: self.inputs[:1]}
+            means = {name: tensor(values.mean(0), network.dtype, self.device) for name, values in sent.items()}
+            yield Rates(rows, rows, means, self._mean_current)
+
+    def _is_steady(self, connection: Connection) -> bool:
+        """Whether the mean of what is sent into a connection gives the mean of its current."""
+        pools = connection.source != INPUT and any(isinstance(step, Nonlinear) for step in connection.operations)
+        of_membranes = connection.source in self.layers and connection.signal == "membranes"
+        return not (connection.delay or pools or of_membranes)
+
+    def _mean_current(self, name: str, means: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        current, size = current_and_size(self.network, name, lambda connection: means[connection.source][None])
+        return current[0], size[0]
 
     def links(self, name: str, steps: Any, *, weighted: bool) -> list[Link]:
         network, links = self.network, []

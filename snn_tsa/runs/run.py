@@ -1,7 +1,7 @@
 """The Run: a batch of decisions, and all that a method may ask of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,11 +11,17 @@ from torch import Tensor
 
 from snn_tsa.engine.tensors import Device
 from snn_tsa.errors import InputError
+from snn_tsa.values.arguments import channels_in
 from snn_tsa.values.network import Network, Scaling
 from snn_tsa.values.network.spikes import SpikeRule
 from snn_tsa.values.objectives import Objective, objective_for
-from snn_tsa.values.readouts import COUNT, Activity, NamedReadout, Readout, Slopes
+from snn_tsa.values.readouts import COUNT, Activity, ChannelCounts, NamedReadout, Readout, Slopes
 from snn_tsa.values.recording import Recording
+
+DEEP = 4
+"""The convolutional layers from which a network is deep."""
+MANY_STEPS = 16
+"""The steps from which mean rates describe the run on a static input."""
 
 
 class NoDecisionYet(InputError):
@@ -43,6 +49,21 @@ class Link(NamedTuple):
     back: Callable[[Tensor, Tensor | None], Tensor]
 
 
+class Rates(NamedTuple):
+    """The mean activity over all steps of a static input, for some `rows` of a Run. Its own samples `taken` are those.
+
+    Attributes:
+        means: The mean input, and the mean spikes of each layer, as [batch, ...].
+        into: Gives a layer's or a head's current from such means, and the summed size of its contributions, under
+            autograd. It gives None if that is not the true mean current.
+    """
+
+    rows: np.ndarray
+    taken: np.ndarray
+    means: Mapping[str, Tensor]
+    into: Callable[[str, Mapping[str, Tensor]], tuple[Tensor, Tensor] | None]
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Run(ABC):
     """What a model decided for each sample of a batch, at that sample's step in `at`.
@@ -50,6 +71,7 @@ class Run(ABC):
     Attributes:
         first: The first step that the readout covers, as in an Activity.
         neurons_of: The hidden layer whose spike counts are read in place of the output, or None.
+        passes: Where a Run that is explained at every hidden layer keeps its passes back. Any other has None.
     """
 
     readout: Readout
@@ -59,6 +81,7 @@ class Run(ABC):
     device: Device = "cpu"
     first: Any = 0
     neurons_of: str | None = None
+    passes: dict[Any, Any] | None = None
 
     @property
     @abstractmethod
@@ -150,6 +173,30 @@ class Run(ABC):
         """
 
     @abstractmethod
+    def back_to_layers(self, slopes: Slopes, rule: SpikeRule) -> dict[str, np.ndarray]:
+        """The slopes of `back` for several hidden layers from one pass, if the network has no loops."""
+
+    def shared_back(self, slopes: Slopes, rule: SpikeRule, layer: str | None, *, silences: bool = True) -> PassBack:
+        """`back`. A Run that keeps its `passes` makes one for all layers, and then gives only the slopes."""
+        if self.passes is not None and not self.recurrent and isinstance(rule.tamed, bool):
+            by_layer = self.kept_pass("time", slopes, lambda: self.back_to_layers(slopes, rule))
+            if layer in by_layer:
+                return PassBack(by_layer.pop(layer), *np.zeros((2, len(self.at))))
+        return self.back(slopes, rule, layer, silences=silences)
+
+    def kept_pass(self, kind: str, slopes: Slopes, make: Callable[[], Any]) -> Any:
+        """What `make` gives for a `kind` of pass from `slopes`. A Run that keeps its `passes` makes it once."""
+        passes = {} if self.passes is None else self.passes
+        key = kind, *(np.asarray(part).tobytes() for part in slopes)
+        if key not in passes:
+            passes[key] = make()
+        return passes[key]
+
+    @abstractmethod
+    def rates(self) -> Iterator[Rates]:
+        """What the pass over spike counts needs, for each part of the batch. Nothing, if that pass does not apply."""
+
+    @abstractmethod
     def links(self, name: str, steps: Any, *, weighted: bool) -> list[Link]:
         """The connections from earlier layers into a layer at `steps`, with their weights or with all of them 1."""
 
@@ -181,9 +228,10 @@ class Run(ABC):
         """The decisions at other steps."""
         return self if np.array_equal(at, self.at) else replace(self, at=at)
 
-    def counting(self, layer: str) -> "Run":
-        """The same run, with the spike counts of a hidden layer's neurons for its scores."""
-        return replace(self, neurons_of=layer, readout=COUNT, task="regression", scaling=Scaling())
+    def counting(self, layer: str, unit: str = "neuron") -> "Run":
+        """The same run, with the spike counts of each "neuron" or "channel" of a hidden layer for its scores."""
+        readout = ChannelCounts(channels_in(layer, self.layers[layer])) if unit == "channel" else COUNT
+        return replace(self, neurons_of=layer, readout=readout, task="regression", scaling=Scaling())
 
     def source(self, layer: str | None) -> np.ndarray:
         """What a map attributes to: the input, or the spikes of `layer`."""

@@ -22,9 +22,10 @@ from snn_tsa.engine.tensors import Device, one_thread
 from snn_tsa.errors import InputError, MisfitError, SnnTsaError, UnsupportedModelError, UntraceableError, warn
 from snn_tsa.lowering.lowered import Lowered
 from snn_tsa.runs import batching
+from snn_tsa.runs.counted_run import SHORT_STEPS, can_be_counted, counted
 from snn_tsa.runs.network_run import NetworkRun
 from snn_tsa.runs.readout_function import FunctionReadout
-from snn_tsa.runs.run import Run, settled_steps
+from snn_tsa.runs.run import DEEP, MANY_STEPS, Run, settled_steps
 from snn_tsa.runs.tape_run import TapeRun
 from snn_tsa.tape.log import Overflow, without_collection
 from snn_tsa.values.arguments import as_array, indices, network_input, neuron_mask, whole_number
@@ -340,6 +341,29 @@ class ModelRunner(Runner):
             ) from None
 
 
+class CountingRunner(ModelRunner):
+    """Tapes only the first steps of a static input that a deep convolutional model takes one step at a time."""
+
+    _steps: int | None = None
+    """The input's true steps, if fewer are taped."""
+
+    def _open(self, layout: Layout) -> None:
+        convolutions = sum(isinstance(module, nn.Conv1d | nn.Conv2d) for module in self.driver.modules.values())
+        long = layout.stepwise and layout.time_axis is None and (layout.steps or 0) >= MANY_STEPS
+        if long and convolutions >= DEEP and not (self.options.scores or self.options.silence):
+            self.layout, self._lowered = replace(layout, steps=SHORT_STEPS), None
+            with suppress(SnnTsaError):  # So few steps may not reach the output.
+                self._read()
+                if can_be_counted(self._next):
+                    self._next, self._steps = counted(self._next, layout), layout.steps
+                    return
+        super()._open(layout)
+
+    def _run(self, samples: slice) -> Run:
+        run: Any = super()._run(samples)
+        return counted(run, replace(self.layout, steps=self._steps)) if run.steps < (self._steps or 0) else run
+
+
 def _readout(option: ReadoutOption) -> Readout:
     return FunctionReadout(option) if callable(option) else READOUTS.get(option, RETURNED)
 
@@ -377,14 +401,19 @@ def open_runner(
     network: bool | None = None,
     eager: bool = False,
     decides: bool = True,
+    counts: bool = False,
 ) -> Runner:
-    """Check a call's model and input. `ModelRunner` has `network` and `eager`. A call that `decides` needs scores."""
+    """Check a call's model and input. A call that `decides` needs scores.
+
+    `network` and `eager` are as in `ModelRunner`. A call that may need only spike `counts` gets a `CountingRunner`.
+    """
     check_model(model, options, recordings=True)
     if isinstance(model, Recording) and x is not None:
         raise InputError("A Recording holds its own input, so pass no x. For other input, pass recording.network.")
     if not isinstance(model, Recording) and x is None:
         raise InputError("x is missing. Only a Recording holds its own input.")
     if callable(model):
-        runner = ModelRunner(Driver(model, as_array(x), options), batch_size, network=network, eager=eager)
+        kind = CountingRunner if counts else ModelRunner
+        runner = kind(Driver(model, as_array(x), options), batch_size, network=network, eager=eager)
         return runner.require_scores() if decides else runner
     return EngineRunner(model, x, options, batch_size)

@@ -17,16 +17,17 @@ from snn_tsa.capture.reader import Capture, Reader
 from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.runs.batching import TAPE_CELLS
-from snn_tsa.runs.run import Link, NoDecisionYet, PassBack, Run, padded
-from snn_tsa.tape.attribution import carried_back, first_without_rule
+from snn_tsa.runs.run import MANY_STEPS, Link, NoDecisionYet, PassBack, Rates, Run, padded
+from snn_tsa.tape.attribution import carried_back, carried_to_layers, first_without_rule
 from snn_tsa.tape.changes import changes_to_spikes
+from snn_tsa.tape.contributions import SteadyTape, mean_current
 from snn_tsa.tape.counting import operations_on
 from snn_tsa.tape.layers import Series
 from snn_tsa.tape.responses import decay_of, has_route, looks_ahead, same_step
 from snn_tsa.tape.rules import NoRule
 from snn_tsa.values.network import INPUT
 from snn_tsa.values.network.spikes import SpikeRule
-from snn_tsa.values.readouts import Activity, Slopes
+from snn_tsa.values.readouts import COUNT, MEAN, RETURNED, Activity, Slopes
 from snn_tsa.values.recording import Recording, summed_operations
 
 HEAD = "<output>"
@@ -204,6 +205,41 @@ class TapeRun(Run):
         if rule.surrogate:
             return PassBack(by_source, residual, residual)
         return PassBack(by_source, margin + slopes.constant - _products(by_source, source) - residual, residual)
+
+    def back_to_layers(self, slopes: Slopes, rule: SpikeRule) -> dict[str, np.ndarray]:
+        if (capture := self.capture) is None or self.around or self.reader.mixes:
+            return {}
+        parts = zip(self._read(capture), (self._passed_on(self.output, slopes.spikes), slopes.membranes), strict=True)
+        rows = np.arange(len(self.at))
+        seeds = [(series, _spread(series, part, rows)) for series, part in parts if series and part is not None]
+        try:
+            found = carried_to_layers(capture.flow, capture.layers, capture.feedback, seeds, rule)
+        except NoRule:
+            return {}  # `back` says why.
+        return {name: padded(array(found[name]), len(self.source(name))) for name in found if name != self.output}
+
+    @property
+    def may_count(self) -> bool:
+        """Whether the input is static and long, and the scores are a sum over its steps, or the model's own."""
+        reader = self.reader
+        static = reader.layout.time_axis is None and not (reader.draws or reader.tokens or reader.mixes)
+        summed = self.readout.name == COUNT.name or (self.output == HEAD and self.readout in (MEAN, RETURNED))
+        return static and summed and self.steps >= MANY_STEPS
+
+    def rates(self) -> Iterator[Rates]:
+        for part in self._passes() if self.may_count else ():
+            flow, layers = part.capture.flow, part.capture.layers
+            spikes = {name: layer.spikes.values.mean(0, dtype=flow.dtype) for name, layer in layers.items()}
+            currents = {name: mean_current(flow, layer) for name, layer in layers.items()}
+            yield self._rates(part, spikes, currents | {HEAD: self._read(part.capture)[1].values.mean(0)})
+
+    def _rates(self, part: Pass, spikes: dict[str, Tensor], currents: dict[str, Tensor]) -> Rates:
+        capture = part.capture
+        sources = {INPUT: capture.source} | {name: layer.spikes for name, layer in capture.layers.items()}
+        receivers = capture.layers | {HEAD: self._read(capture)[1]}
+        into = SteadyTape(capture.flow, sources, receivers, currents).into
+        x = capture.source.one_mark.values[0].to(capture.flow.dtype)
+        return Rates(part.rows, part.taken, spikes | {INPUT: x}, into)
 
     def links(self, name: str, steps: Any, *, weighted: bool) -> list[Link]:
         if self.without_links:

@@ -251,7 +251,7 @@ class CarriedPass:
         sizes = sizes if run.readout.last_step_only else COUNT.sliding(sizes, window)[0]
         if run.readout.reads_spikes(run.activity):
             unfired = COUNT.sliding(np.abs(COUNT.signal(run.activity)[:, 0]), window)[0][-count:] == 0
-            silent = unfired.all(1) if span.against is None else unfired.any(1, where=weights != 0)
+            silent = unfired.all(1) | unfired.any(1, where=weights > 0 if span.against is None else weights != 0)
         else:
             largest = MAX.sliding(np.abs(run.activity.membranes).max(2), window)[0][-count:, 0]
             size = np.maximum(size, largest * abs(run.scaling.factor))

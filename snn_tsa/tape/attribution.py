@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.tape.entries import Call, calls_in, is_signal
+from snn_tsa.tape.contributions import GammaBackward
+from snn_tsa.tape.entries import Call, Mark, calls_in, is_signal
 from snn_tsa.tape.flow import Crossing, Flow, threshold_of
 from snn_tsa.tape.layers import Series, SpikingLayer
 from snn_tsa.tape.log import without_collection
@@ -29,26 +30,71 @@ def carried_back(
     origin: Series,
 ) -> tuple[Tensor, np.ndarray]:
     """The slopes of `sum(series * slopes)` over `seeds` by `origin`, and on paths each sample's residual."""
-    batch, tamed = origin.size[1], np.any(rule.tamed)
-    if tamed and rule.surrogate:
-        feedback = feedback._replace(loops=feedback.loops | feedback.adaptive)
-    else:
-        feedback = feedback._replace(loops=feedback.loops if tamed else set(), resets={})
+    batch = origin.size[1]
 
     def passed(factors: np.ndarray) -> tuple[Tensor, Tensor]:
         """The slopes and the remainders, with a factor on each sample's seeds."""
-        spikes = _Spikes(flow, layers, rule, batch)
-        backward = Backward(flow, GRADIENT if rule.surrogate else PATH, spikes.form, feedback, spikes.loop_factor)
-        for series, slopes in seeds:
-            scaled = slopes.to(flow.dtype) * slopes.new_tensor(factors, dtype=flow.dtype)[:, None]
-            for mark, part in zip(series.marks, series.scatter(scaled), strict=True):
-                backward.add(mark, part)
+        backward = _seeded(flow, layers, feedback, seeds, rule, factors)
         found = backward.collect(origin.marks, stop=not rule.surrogate)
         backward.run()
         return origin.gather(found), torch.cat(backward.remainders or [torch.zeros(0)])
 
     slopes, remainders = passed(np.ones(batch))
     return slopes, _by_sample(remainders, lambda factors: passed(factors)[1], batch)
+
+
+@without_collection()
+def carried_to_layers(
+    flow: Flow,
+    layers: Mapping[str, SpikingLayer],
+    feedback: Feedback,
+    seeds: list[tuple[Series, Tensor]],
+    rule: SpikeRule,
+) -> dict[str, Tensor]:
+    """The slopes of `carried_back` by each layer's spikes, from one pass over a network without loops.
+
+    That pass goes on through each layer, so on paths a spike also gets slopes from its own reset. Those are taken off.
+    """
+    backward = _seeded(flow, layers, feedback, seeds, rule, np.ones(seeds[0][1].shape[1]))
+    resets = {position: call for position, call in calls_in(flow.entries).items() if position in feedback.resets}
+    of_resets = Backward(flow, PATH)
+    on_sums = backward.collect(Mark(position + 1, call.results[0]) for position, call in resets.items())
+    totals = {name: backward.collect(layer.spikes.marks) for name, layer in layers.items()}
+    backward.run()
+    for (position, call), slopes in zip(resets.items(), on_sums, strict=True):
+        term, form = feedback.resets[position], Context(flow, PATH).form(position, call)
+        if isinstance(form, Gains) and not rule.surrogate:
+            of_resets.add(Mark(position, term), slopes * dict(form.terms).get(term, 0))
+    own = {name: of_resets.collect(layer.spikes.marks, stop=True) for name, layer in layers.items()}
+    of_resets.run()
+    return {
+        name: layer.spikes.gather(list(map(torch.sub, totals.pop(name), own[name]))) for name, layer in layers.items()
+    }
+
+
+def _seeded(
+    flow: Flow,
+    layers: Mapping[str, SpikingLayer],
+    feedback: Feedback,
+    seeds: list[tuple[Series, Tensor]],
+    rule: SpikeRule,
+    factors: np.ndarray,
+) -> Backward:
+    """A pass that is ready to run under `rule`, with `factors` on each sample's `seeds`."""
+    tamed, spikes = np.any(rule.tamed), _Spikes(flow, layers, rule, len(factors))
+    if tamed and rule.surrogate:
+        feedback = feedback._replace(loops=feedback.loops | feedback.adaptive)
+    else:
+        feedback = feedback._replace(loops=feedback.loops if tamed else set(), resets={})
+    kind = GammaBackward if rule.gammas else Backward
+    backward = kind(flow, GRADIENT if rule.surrogate else PATH, spikes.form, feedback, spikes.loop_factor)
+    if isinstance(backward, GammaBackward):
+        backward.strengthen({layers[name]: gamma for name, gamma in rule.gammas.items()})
+    for series, slopes in seeds:
+        scaled = slopes.to(flow.dtype) * slopes.new_tensor(factors, dtype=flow.dtype)[:, None]
+        for mark, part in zip(series.marks, series.scatter(scaled), strict=True):
+            backward.add(mark, part)
+    return backward
 
 
 def _by_sample(remainders: Tensor, scaled: Callable[[np.ndarray], Tensor], batch: int) -> np.ndarray:

@@ -220,9 +220,13 @@ class Backward:
                     self._looped.add(operand, values, gain)
         self._book(call, form, slopes)
         for operand, values, gain in _transposed(form, slopes):
-            self.slopes.add(operand, values, gain)
+            self._hand_on(position, operand, values, gain)
             if position in feedback.loops or (crossing and operand is not crossing.membrane.operand):
                 self._looped.add(operand, values, gain)
+
+    def _hand_on(self, position: int, operand: Operand, values: Tensor, gain: Any) -> None:
+        """Give the slopes `values * gain` to an argument of the call at `position`."""
+        self.slopes.add(operand, values, gain)
 
     def _book(self, call: Call, form: Form, slopes: Tensor) -> None:
         if type(form) is Gains and form.remainder is not None and self._context.rule == PATH:

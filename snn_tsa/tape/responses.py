@@ -36,11 +36,11 @@ def same_step(
         elif integrates(flow, receiver):
             received = received * torch.from_numpy(np.arange(len(received))[:, None, None] == at[:, None]).to(received)
         _seed(backward, receiver, received)
-    elif currents := _currents(flow, receiver):
+    elif currents := currents_of(flow, receiver):
         _seed(backward, currents, received)
     else:
         parts = receiver.potentials.scatter(received.to(flow.dtype))
-        for step, mark in _inflows(flow, receiver) or enumerate(receiver.potentials.marks):
+        for step, mark in inflows_of(flow, receiver) or enumerate(receiver.potentials.marks):
             backward.add(mark, parts[step])
     found = {name: backward.collect(series.marks, stop=True) for name, series in sources.items()}
     for layer in layers.values():
@@ -58,7 +58,7 @@ def decay_of(flow: Flow, layer: SpikingLayer) -> Tensor:
     ones = torch.ones_like(potentials.values, dtype=backward.slopes.dtype)
     kept = _seed(backward, potentials, ones, apart=True)
     backward.run()
-    decay, currents = potentials.gather(kept).amax((0, 1)), _currents(flow, layer)
+    decay, currents = potentials.gather(kept).amax((0, 1)), currents_of(flow, layer)
     if decay.any() or len(ones) < 3 or not currents:
         return decay
     backward = Backward(flow, PATH)
@@ -80,7 +80,7 @@ def _seed(backward: Backward, series: Series, slopes: Tensor, *, apart: bool = F
     return from_later
 
 
-def _currents(flow: Flow, layer: SpikingLayer) -> Series | None:
+def currents_of(flow: Flow, layer: SpikingLayer) -> Series | None:
     """What a module of neurons takes, unless it applies weights to that first."""
     marks = [Mark(visit.start, visit.taken) for visit in layer.visits.values() if visit.taken]
     if [mark.operand.place.shape for mark in marks] != [mark.operand.place.shape for mark in layer.spikes.marks]:
@@ -90,7 +90,7 @@ def _currents(flow: Flow, layer: SpikingLayer) -> Series | None:
     return None if weighs and len(layer.crossings) > 1 else replace(layer.spikes, marks=marks)
 
 
-def _inflows(flow: Flow, layer: SpikingLayer) -> list[tuple[int, Mark]]:
+def inflows_of(flow: Flow, layer: SpikingLayer) -> list[tuple[int, Mark]]:
     """The currents of a layer that is lines of code: the terms that its sums take from outside, each with its step."""
     positions, size = (
         [crossing.position for crossing in layer.crossings],

@@ -163,9 +163,29 @@ def checked_labels(
     return rows.astype(bool) if objective.decides else np.atleast_1d(labels).astype(float)
 
 
+def unit_in(neurons: Any) -> tuple[str, Any]:
+    """Whether the user names a layer's units by "neuron", or as in `{"channel": 3}` by "channel", and which ones."""
+    if not isinstance(neurons, dict):
+        return "neuron", neurons
+    if list(neurons) != ["channel"]:
+        raise InputError(f"A layer's channels are named as in {{'channel': 3}}, not {neurons!r}.")
+    return "channel", neurons["channel"]
+
+
+def channels_in(layer: str, shape: tuple[int, ...]) -> int:
+    """The number of channels in a convolutional layer of this `shape`."""
+    if len(shape) < 2:
+        raise InputError(f"Layer {layer!r} is a row of {shape[0]} neurons, and has no channels.")
+    return shape[0]
+
+
 def neuron_mask(neurons: Any, layer: str, shape: tuple[int, ...]) -> np.ndarray:
-    """A mask in the `shape` of a layer, from a mask or from flat indices."""
-    array, size = to_numpy(neurons), prod(shape)
+    """A mask in the `shape` of a layer, from a mask, from flat indices, or from channels as in `unit_in`."""
+    unit, chosen = unit_in(neurons)
+    array, size = to_numpy(chosen), prod(shape)
+    if unit == "channel":
+        channels = indices(array.ravel(), "A channel", array.size, channels_in(layer, shape)) if array.size else []
+        return np.isin(np.indices(shape)[0], channels)
     if array.shape in (shape, (size,)) and (array.dtype == bool or (size > 2 and np.isin(array, (0, 1)).all())):
         return array.reshape(shape).astype(bool)
     if array.size and (array.dtype.kind not in "iu" or array.ndim > 1 or array.min() < 0 or array.max() >= size):

@@ -62,7 +62,8 @@ class Explanation:
         task: "classes", "multilabel" or "regression".
         labels: The true classes or values, if they were given.
         samples: Each sample's index in the input or data set, [batch].
-        target_layer: The layer whose neuron is the target, or None if that is an output.
+        target_layer: The layer whose neuron or channel is the target, or None if that is an output.
+        target_unit: With a `target_layer`, whether the target is a "neuron" or a "channel".
     """
 
     values: np.ndarray
@@ -91,6 +92,7 @@ class Explanation:
     history: np.ndarray | None = None  # The scores [batch, points, outputs] at the steps that `history_steps` gives.
     of_spikes: bool | None = None  # Whether the scores are raw spike counts or times, whose softmax is no confidence.
     notes: tuple[str, ...] = ()  # What was assumed, and what limits the method.
+    target_unit: str = "neuron"
 
     def __post_init__(self) -> None:
         """Fill in what a file of format version 1 does not hold."""
@@ -233,7 +235,7 @@ def class_name(e: Explanation, index: int) -> str:
 
 def target_name(e: Explanation, index: int) -> str:
     """The name of a target, which may be a hidden neuron."""
-    return class_name(e, index) if e.target_layer is None else f"neuron {index} of layer {e.target_layer}"
+    return class_name(e, index) if e.target_layer is None else f"{e.target_unit} {index} of layer {e.target_layer}"
 
 
 def predicted_text(e: Explanation, sample: int, when: str = "") -> str:

@@ -148,6 +148,24 @@ class Count(NamedReadout):
         return _window_sums(signal, window).astype(signal.dtype), None
 
 
+class ChannelCounts(Readout):
+    """The number of spikes in each of a convolutional layer's `channels`."""
+
+    name = Count.name
+
+    def __init__(self, channels: int) -> None:
+        self.channels = channels
+
+    def scores(self, activity: Activity) -> np.ndarray:
+        return COUNT.scores(activity).reshape(len(activity.at), self.channels, -1).sum(2)
+
+    def slopes(self, activity: Activity, weights: np.ndarray, *, surrogate: bool) -> Slopes:
+        return COUNT.slopes(activity, self.spread(activity, weights), surrogate=surrogate)
+
+    def spread(self, activity: Activity, weights: np.ndarray) -> np.ndarray:
+        return weights.repeat(activity.membranes.shape[2] // self.channels, 1)
+
+
 class Mean(NamedReadout):
     """The mean of the membrane."""
 

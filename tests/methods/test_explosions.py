@@ -98,3 +98,34 @@ def test_the_bound_on_a_loop_does_not_depend_on_later_steps(run):
         run(model, x, method="gradient", at=[5, 11, 11, 11]).values[:6, 0],
         run(model, x[:6], method="gradient").values[:, 0],
     )
+
+
+def test_a_losing_target_that_never_fired_has_a_map_of_its_own():
+    model = nn.Sequential(nn.Linear(3, 3, bias=False), leaky(threshold=1.0))
+    model[0].weight.data[:] = torch.diag(torch.tensor([2, 0.1, -0.1]))
+    e = snn_tsa.explain(model, np.ones((5, 1, 3)), method="path-s", target="all")
+    assert np.sign(e.values.sum(1))[1:, 0].tolist() == [[-1, 1, 0], [-1, 0, -1]]
+
+
+def test_a_few_neurons_far_below_zero_do_not_flatten_the_gradient_of_a_deep_network():
+    def chain(bias):
+        torch.manual_seed(0)
+        layers = [layer for _ in range(8) for layer in (nn.Linear(16, 16), leaky(threshold=0.5))]
+        for weights in layers[::2]:
+            weights.weight.data *= 3
+            weights.weight.data[0], weights.bias.data[0] = 0, bias
+        return nn.Sequential(*layers, nn.Linear(16, 3))
+
+    x = torch.rand(10, 4, 16, generator=torch.Generator().manual_seed(0))
+    usual, inhibited = (abs(snn_tsa.explain(chain(bias), x, method="gradient").values).max() for bias in (-1, -1e4))
+    assert inhibited > usual / 100
+
+
+@pytest.mark.parametrize(("shape", "method"), [((4, 4), "gradient"), ((2, 8, 8), "path-s")])
+def test_the_default_does_not_depend_on_how_the_same_input_is_shaped(shape, method):
+    torch.manual_seed(0)
+    x = (torch.rand(8, 3, *shape) < 0.5).float()
+    model = nn.Sequential(nn.Flatten(), nn.Linear(x[0, 0].numel(), 8), leaky(), nn.Linear(8, 3))
+    frames, rows = (snn_tsa.explain(model, each, time_axis=0) for each in (x, x.flatten(2)))
+    assert frames.method == rows.method == method
+    np.testing.assert_array_equal(frames.values.reshape(rows.values.shape), rows.values)

@@ -4,6 +4,7 @@ A spike has no slope of its own, so it is given one:
 
 - on paths it is its membrane `u` times the gain `s / u`, which keeps every sum exact;
 - for a gradient it has the slope of an arctangent, as wide as the threshold or half the layer's typical membrane.
+  That half counts for at most four times the mean of the membranes' positive parts.
 
 A gradient takes a reset for a constant, however it is written, and paths follow it.
 
@@ -16,7 +17,7 @@ On paths, all that these bounds withhold is booked as the residual. The constant
 The functions that take `Any` use arithmetic alone, so they serve torch's tensors and the compiled kernels alike.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -24,16 +25,22 @@ import numpy as np
 ONE: Any = np.float32(1)  # A Python 1 would widen the kernels' arithmetic to float64.
 PI = np.float32(np.pi)
 SHARE_OF_TYPICAL = 0.5
+MOST_OF_EXCITED = 4
+"""The widest arctangent, in means of the membranes above zero. Neurons far below zero would otherwise flatten it."""
 FADING = 0.95
 """How much of its bound a loop keeps for each step back in which less comes from the later layers."""
 
 
 @dataclass(frozen=True, eq=False)
 class SpikeRule:
-    """The `surrogate` gradient, or paths. `tamed` says which samples are, or holds for all."""
+    """The `surrogate` gradient, or paths. `tamed` says which samples are, or holds for all.
+
+    On paths, the layers in `gammas` follow the gamma rule.
+    """
 
     surrogate: bool
     tamed: np.ndarray | bool = False
+    gammas: dict[str, float] = field(default_factory=dict)
 
     @property
     def loop_share(self) -> float:
@@ -61,6 +68,7 @@ class SpikeRule:
         least = (membranes.reshape(steps, batch, -1).norm(dim=2) * factors).view(steps, batch, *[1] * len(shape))
         if not self.surrogate:
             return least
+        least = least.minimum(MOST_OF_EXCITED * membranes.reshape(steps, batch, -1).clamp_min(0).mean(2).view_as(least))
         widths = (membranes.new_empty(membranes.shape) if room is None else room).copy_(least)
         widths.clamp_min_(thresholds.abs())
         return widths if thresholds.all() else widths + (widths == 0)
@@ -86,6 +94,20 @@ def path_gain(membrane: Any, spike: Any, threshold: Any, size: Any) -> tuple[Any
 def surrogate_gain(membrane: Any, threshold: Any, width: Any) -> Any:
     distance = PI * ((membrane - threshold) / width)
     return ONE / (width * (ONE + distance * distance))
+
+
+def size_weight(gamma: float) -> float:
+    """The `h` for which `z + gamma * z+` is in proportion to `z + h * |z|`."""
+    return gamma / (2 + gamma)
+
+
+def gamma_slopes(current: Any, size: Any, gamma: float) -> tuple[Any, Any]:
+    """Write a `current` as `a * current + b * size`, so that its contributions count by the gamma rule. Gives `a, b`.
+
+    `size` is the sum of the sizes of those contributions.
+    """
+    denominator = abs(current) + size_weight(gamma) * size
+    return (abs(current) / denominator).nan_to_num(1), (size_weight(gamma) * current / denominator).nan_to_num(0)
 
 
 def loop_factor(direct: Any, looped: Any, bound: Any, share: Any) -> tuple[Any, Any]:

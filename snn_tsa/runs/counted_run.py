@@ -1,0 +1,104 @@
+"""A Run for the pass over spike counts that needs no tape of all steps: a short tape, and sums from one plain run."""
+
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from snn_tsa.capture.driver import Layout
+from snn_tsa.capture.layout import series_at
+from snn_tsa.engine.tensors import array
+from snn_tsa.runs.run import Rates, Run
+from snn_tsa.runs.tape_run import HEAD, TapeRun
+from snn_tsa.tape.responses import currents_of
+from snn_tsa.values.readouts import COUNT, MEAN, Activity
+
+SHORT_STEPS = 2
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CountedRun(TapeRun):
+    """A TapeRun of a static input that is taped only if its `short` Run and its means cannot answer.
+
+    Attributes:
+        short: The Run of the first steps.
+        outputs: The head's activity, [time, batch, n].
+        spike_means, current_means: Each layer's, over all steps.
+    """
+
+    short: TapeRun
+    outputs: np.ndarray
+    spike_means: dict[str, Tensor]
+    current_means: dict[str, Tensor]
+
+    @property
+    def activity(self) -> Activity:  # type: ignore[override]
+        return Activity(None, self.outputs[: self.at.max() + 1], self.at)
+
+    @property
+    def fired(self) -> dict[str, bool]:
+        return {name: bool(self.spike_means[name].any()) for name in self.short.fired}
+
+    @property
+    def _first(self) -> Any:
+        return self.short._first
+
+    def ready(self) -> TapeRun:
+        """A changed Run has other means, so it is taped."""
+        return TapeRun(**_fields_of(self)).ready()
+
+    def counting(self, layer: str, unit: str = "neuron") -> Run:
+        return self.ready().counting(layer, unit)
+
+    def rates(self) -> Iterator[Rates]:
+        if self.may_count:
+            head = {HEAD: torch.from_numpy(self.outputs.mean(0)).to(self.device)}
+            yield self._rates(next(self.short._passes()), self.spike_means, self.current_means | head)
+
+
+def _fields_of(run: TapeRun) -> dict[str, Any]:
+    return {field.name: getattr(run, field.name) for field in fields(TapeRun)}
+
+
+def can_be_counted(short: TapeRun) -> bool:
+    """Whether a Run of the first steps shows layers that hooks can follow, and a head that is summed over steps."""
+    capture, driver = short._first, short.driver
+    hookable = all(
+        name in driver.modules and currents_of(capture.flow, layer) and not layer.potentials.arrival
+        for name, layer in capture.layers.items()
+    )
+    summed = short.output == HEAD and short.readout in (COUNT, MEAN)
+    return hookable and summed and not (driver.random or short.reader.interacts or short.recurrent)
+
+
+def counted(short: TapeRun, layout: Layout) -> TapeRun:
+    """The Run of all steps of `layout`. `short` is that of the first few, which `can_be_counted`."""
+    capture, driver, reader, steps = short._first, short.driver, copy(short.reader), layout.steps or 1
+    reader.layout, given = layout, np.broadcast_to(short.given[0], (steps, *short.given.shape[1:]))
+    whole = replace(short, reader=reader, given=given, length=steps, at=np.full_like(short.at, steps - 1), capture=None)
+    spikes: dict[str, Any] = dict.fromkeys(capture.layers, 0)
+    currents = dict(spikes)
+
+    def add_up(name: str, module: Any, args: Any, output: Any) -> None:
+        currents[name] += args[0]
+        spikes[name] += output[0] if isinstance(output, tuple | list) else output
+
+    with driver.running(layout, whole.samples) as ran:
+        for name in capture.layers:
+            ran.modules[name].register_forward_hook(partial(add_up, name))
+        results = driver.call_model(ran.model, layout, whole.given, whole.samples, None)
+    series = series_at(results[reader.decision.result or 0], reader.decision.place, len(whole.at))
+    outputs = array(series.values.flatten(2))
+    is_activity = np.array_equal(outputs[:SHORT_STEPS], short.activity.membranes)  # No squash or factor follows it.
+    if not is_activity or len(short._groups()) > 1:
+        return whole.ready()
+    spikes, currents = (
+        {name: capture.layers[name].spikes.one_mark.gather([total / whole.steps])[0] for name, total in sums.items()}
+        for sums in (spikes, currents)
+    )
+    return CountedRun(**_fields_of(whole), short=short, outputs=outputs, spike_means=spikes, current_means=currents)

@@ -1,0 +1,268 @@
+"""The gamma rule on a tape: each neuron's current, and the summed size of the contributions to it.
+
+A contribution is the product of one of the last weights before a neuron and its input, or a signal that comes without
+weights. Its size is carried from there to the neuron by the size of each gain on the way.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Container, Mapping
+from functools import cache, reduce
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from snn_tsa.tape.elementwise import MOVES, place_of
+from snn_tsa.tape.entries import Call, Mark, Operand, cells_in, is_signal, operands_in, stored, values_of, viewed
+from snn_tsa.tape.flow import SPIKES, ZERO, Flow, factors_of
+from snn_tsa.tape.layers import Series, SpikingLayer
+from snn_tsa.tape.log import WEIGHTED
+from snn_tsa.tape.passes import Backward, Shadow
+from snn_tsa.tape.responses import currents_of, inflows_of
+from snn_tsa.tape.rules import PATH, SUMMARIES, Context, NoRule, replay, times
+from snn_tsa.values.network.spikes import gamma_slopes
+
+TOLERANCE = 2e-3
+"""How far a current may lie from its true mean, as a share of its contributions. It covers a GPU's rounding."""
+
+
+class Inflow(NamedTuple):
+    """A signal that the call at `position` adds to a layer's state."""
+
+    position: int
+    operand: Operand
+    factor: float = 1.0
+
+
+def inflows_by_step(flow: Flow, layer: SpikingLayer) -> list[list[Inflow]]:
+    """The terms of a layer's current at each step. The current is the sum of `factor * operand`."""
+    if currents := currents_of(flow, layer):
+        return [
+            [Inflow(position, operand)]
+            for (start, taken), end in zip(currents.marks, layer.visits, strict=True)
+            for position in range(start, end)
+            for operand in getattr(flow.entries[position], "signals", ())
+            if operand.key == taken.key
+        ]
+    found = [(step, mark) for step, mark in inflows_of(flow, layer) if not flow.fact(mark.operand).behind & layer.sites]
+    backward = Backward(flow, PATH)  # The slopes of each step's membranes give the factors.
+    backward.collect(layer.potentials.marks, stop=True)
+    slopes = backward.collect([mark for _, mark in found], stop=True)
+    for mark in layer.potentials.marks:
+        backward.add(mark, mark.operand.filled(1), last=True)
+    backward.run()
+    steps: dict[int, dict[Mark, float]] = defaultdict(dict)
+    for (step, mark), factors in zip(found, slopes, strict=True):
+        steps[step][mark] = float(factors.mean())
+    return [
+        [Inflow(*mark, factor / largest) for mark, factor in terms.items()]
+        for _, terms in sorted(steps.items())
+        if (largest := max(map(abs, terms.values())))
+    ]
+
+
+def current_of(inflows: list[Inflow], value: Callable[[Operand], Tensor]) -> Tensor:
+    return reduce(torch.add, (times(value(operand), factor) for _, operand, factor in inflows))
+
+
+def mean_current(flow: Flow, layer: SpikingLayer) -> Tensor:
+    """A layer's current [batch, ...], as a mean over its steps. It is NaN if the steps' currents cannot be told."""
+    currents = [current_of(inflows, values_of) for inflows in inflows_by_step(flow, layer)]
+    if not currents or any(each.numel() != layer.potentials.marks[0].operand.place.numel() for each in currents):
+        return torch.tensor(torch.nan)
+    return layer.potentials.one_mark.gather([sum(currents[1:], currents[0]) / len(currents)]).mean(0)
+
+
+class _Sizes:
+    """The sizes of the contributions in a tape's tensors. `sizes` has those that are known, by the call's position."""
+
+    def __init__(self, flow: Flow) -> None:
+        self.flow, self._context = flow, Context(flow, PATH)
+        self.calls: list[Any] = flow.entries
+        self.sizes: dict[int, Tensor] = {}
+        self._gains: dict[int, list[tuple[Operand, Any]]] = {}
+        self._absolute = cache(lambda weights: weights.values.abs())
+
+    def value(self, operand: Operand) -> Tensor:
+        return self._context.real(operand)
+
+    def size_of_current(self, inflows: list[Inflow]) -> Tensor:
+        return current_of([inflow._replace(factor=abs(inflow.factor)) for inflow in inflows], self.size)
+
+    def size(self, operand: Operand, user: Call | None = None) -> Tensor:
+        """The summed size of the contributions in each cell of `operand`, as the call `user` sees them."""
+        if self.is_contribution(operand, user):
+            return self.value(operand).abs()
+        for position in self.behind(operand, self.sizes, self.is_contribution):
+            call = self.calls[position]
+            sizes = self.size_after(position, {x: self.size(x, call) for x in self.sources(position)})
+            self.sizes[position] = stored(sizes, call.results[0].place)
+        return viewed(self.sizes[self.flow.fact(operand).maker], operand.place)
+
+    def size_after(self, position: int, sizes: dict[Operand, Tensor]) -> Tensor:
+        """The sizes in the result of a call, from the `sizes` in its signals. Biases do not count."""
+        call = self.calls[position]
+        if terms := self.gains(position):
+            return reduce(torch.add, (sizes[x] * abs(gain) for x, gain in terms)).expand(call.results[0].place.shape)
+        if "max_pool" in call.name:
+            winners, axes = call.results[1].values, 3 if "3d" in call.name else 2
+            return sizes[call.args[0]].flatten(-axes).gather(-1, winners.flatten(-axes)).view(winners.shape)
+        constants = [x for x in operands_in(call.args) if x not in sizes and x.place.is_floating_point()]
+        weights = factors_of(call) if call.name in WEIGHTED else ()
+        given = {x: self._absolute(x) if x in weights else x.zeros(self.flow.dtype) for x in constants} | sizes
+        return replay(call, list(given), *given.values())
+
+    def is_contribution(self, operand: Operand, user: Call | None) -> bool:
+        """Whether `operand` counts as a whole: it meets weights, or is spikes, or cannot be taken apart."""
+        weighed = user is not None and user.name in WEIGHTED
+        return weighed or self.flow.fact(operand).kind == SPIKES or not self.is_linear(operand)
+
+    def is_linear(self, operand: Operand) -> bool:
+        """Whether one call gave all of `operand`, by weights, by gains, or by moving or pooling cells."""
+        position = self.flow.fact(operand).maker
+        call = self.calls[position]
+        if not isinstance(call, Call) or position in self.flow.crossings:
+            return False
+        result = call.results[0]
+        if result.restored or (
+            place_of(result) != place_of(operand) and result.place.numel() != cells_in(result.place)
+        ):
+            return False
+        if call.name in WEIGHTED:
+            return len(call.signals) == 1 and call.signals[0] in factors_of(call)
+        if call.name in MOVES or call.name in SUMMARIES or "max_pool" in call.name:
+            return all(x.place.is_floating_point() for x in call.signals) or bool(self.gains(position))
+        return bool(self.gains(position))
+
+    def gains(self, position: int) -> list[tuple[Operand, Any]]:
+        """For a call that works cell by cell, the gain of each of its signals on paths. For any other, nothing."""
+        if position not in self._gains:
+            call = self.calls[position]
+            terms = [] if "max_pool" in call.name else getattr(self._context.form(position, call), "terms", [])
+            self._gains[position] = [(x, gain) for x, gain in terms if is_signal(x) and self.flow.fact(x).kind != ZERO]
+        return self._gains[position]
+
+    def sources(self, position: int) -> list[Operand]:
+        """The signals that the result of a call is made of."""
+        return [x for x, _ in self.gains(position)] or self.calls[position].signals
+
+    def behind(self, operand: Operand, known: Container[int], ends: Callable[[Operand, Call], bool]) -> list[int]:
+        """The positions of the calls that lead to `operand`, in order, back to those that are `known` or to `ends`."""
+        found, waiting = set(), [operand]
+        while waiting:
+            position = self.flow.fact(waiting.pop()).maker
+            if position not in known and position not in found:
+                found.add(position)
+                waiting += [x for x in self.sources(position) if not ends(x, self.calls[position])]
+        return sorted(found)
+
+
+class GammaBackward(Backward):
+    """A pass back on paths in which some layers share their relevance by the gamma rule.
+
+    A layer's slopes divide at its currents. One part goes on as on paths, and the other as slopes on the sizes.
+    """
+
+    def strengthen(self, gammas: Mapping[SpikingLayer, float]) -> None:
+        """Apply the rule to these layers. Call it before `run`."""
+        self._sizes, self._on_sizes = _Sizes(self.flow), Shadow(self.flow.dtype)
+        self._inflows = {
+            (position, operand): (inflows, factor, gamma)
+            for layer, gamma in gammas.items()
+            for inflows in inflows_by_step(self.flow, layer)
+            for position, operand, factor in inflows
+        }
+
+    def _hand_on(self, position: int, operand: Operand, values: Tensor, gain: Any) -> None:
+        if (position, operand) in self._inflows:
+            inflows, factor, gamma = self._inflows[position, operand]
+            current, size = current_of(inflows, self._sizes.value), self._sizes.size_of_current(inflows)
+            on_current, on_size = gamma_slopes(current, size, gamma)
+            self._add_on_size(operand, None, values * times(on_size, gain if factor > 0 else -gain))
+            gain = times(on_current, gain)
+        super()._hand_on(position, operand, values, gain)
+
+    def _through(self, position: int, call: Call) -> None:
+        on_size = self._on_sizes.take(call.results[0]) if position in self._sizes.sizes else None
+        super()._through(position, call)
+        if on_size is None:
+            return
+        sizes = {x: self._sizes.size(x, call).detach().requires_grad_() for x in self._sizes.sources(position)}
+        with torch.enable_grad():
+            after = self._sizes.size_after(position, sizes)
+        for x, slopes in zip(
+            sizes, torch.autograd.grad(after, list(sizes.values()), on_size, allow_unused=True), strict=True
+        ):
+            if slopes is not None:
+                self._add_on_size(x, call, slopes)
+        del self._sizes.sizes[position]
+
+    def _add_on_size(self, operand: Operand, user: Call | None, slopes: Tensor) -> None:
+        if self._sizes.is_contribution(operand, user):
+            self.slopes.add(operand, slopes, self._sizes.value(operand).sign())
+        else:
+            self._on_sizes.add(operand, slopes)
+
+
+class SteadyTape(_Sizes):
+    """A tape's last step, computed again as if each layer sent its mean rate at every step.
+
+    Args:
+        sources: The input and each layer's spikes, by name.
+        receivers: The layers, and a head's activity, by name.
+        currents: The true mean over steps of each receiver's current, [batch, ...].
+    """
+
+    def __init__(
+        self,
+        flow: Flow,
+        sources: Mapping[str, Series],
+        receivers: Mapping[str, SpikingLayer | Series],
+        currents: Mapping[str, Tensor],
+    ) -> None:
+        super().__init__(flow)
+        self._sources, self._receivers, self._currents = dict(sources), receivers, currents
+        self._values: dict[int, Tensor] = {}
+
+    def into(self, name: str, rates: Mapping[str, Tensor]) -> tuple[Tensor, Tensor] | None:
+        """A receiver's mean current and its size, from the `rates` before it. None if that current is wrong."""
+        for source in rates.keys() & self._sources.keys():
+            series = self._sources.pop(source)
+            cells = stored(series.one_mark.scatter(rates[source][None])[0], series.marks[0].operand.place)
+            self._values |= {self.flow.fact(operand).maker: cells for _, operand in series.marks}
+        receiver, true = self._receivers[name], self._currents[name]
+        if true.isnan().any():
+            return None
+        try:
+            if isinstance(receiver, Series):
+                current = receiver.one_mark.gather([self.value(receiver.marks[-1].operand)]).mean(0)
+                size = true.abs().max()
+            else:
+                inflows = inflows_by_step(self.flow, receiver)[-1]
+                both = current_of(inflows, self.value), self.size_of_current(inflows)
+                current, size = (receiver.potentials.one_mark.gather([part]).mean(0) for part in both)
+        except NoRule:
+            return None
+        true = true.view_as(current)
+        allowed = TOLERANCE * (size + true.abs() + TOLERANCE * true.abs().max())
+        return (current, size) if ((current - true).abs() <= allowed).all() else None
+
+    def value(self, operand: Operand) -> Tensor:
+        self._require_linear(operand)
+        for position in self.behind(operand, self._values, lambda x, _: self._require_linear(x)):
+            call = self.calls[position]
+            if terms := self.gains(position):
+                changes = (times(self.value(x) - self._context.real(x), gain) for x, gain in terms)
+                result = sum(changes, self._context.real(call.results[0]))
+            else:
+                result = replay(call, call.signals, *map(self.value, call.signals))
+            self._values[position] = stored(result, call.results[0].place)
+        return viewed(self._values[self.flow.fact(operand).maker], operand.place)
+
+    def _require_linear(self, operand: Operand) -> bool:
+        fact = self.flow.fact(operand)
+        if fact.maker not in self._values:
+            call = self.calls[fact.maker]
+            if not self.is_linear(operand) or (fact.behind and "max_pool" in call.name):
+                raise NoRule(call)
+        return False
