@@ -29,9 +29,11 @@ def current_and_size(network: Network, name: str, sent: Callable[[Connection], T
             values, sizes = current_and_size(network, connection.source, sent)
         lead, delay = values.shape[:2], connection.delay
         values, sizes = ((delayed(part, steps=delay) if delay else part).flatten(0, 1) for part in (values, sizes))
+        weighed = False
         for operation in connection.operations:
             with full_precision(values):
-                values, sizes = _after(on_device(operation, network.dtype, values.device), values, sizes)
+                values, sizes = _after(on_device(operation, network.dtype, values.device), values, sizes, weighed)
+            weighed |= operation.learned
         current, size = current + values.unflatten(0, lead), size + sizes.unflatten(0, lead)
     return current, size
 
@@ -52,12 +54,18 @@ def divided_slopes(
     return d_currents * on_current, dict(zip(signals, rest, strict=True))
 
 
-def _after(operation: Any, values: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
-    """The result of an operation on `values`, and the sizes of the contributions in it."""
-    result = operation.forward(values)
+def _after(operation: Any, values: Tensor, sizes: Tensor, weighed: bool) -> tuple[Tensor, Tensor]:
+    """The result of an operation on `values`, and the sizes of the contributions in it.
+
+    `weighed` says whether the values have passed weights.
+    """
     if isinstance(operation, MaxPool):
-        winners = F.max_pool2d(values, *operation.window, operation.ceil_mode, return_indices=True)[1]
+        result, winners = F.max_pool2d(values, *operation.window, operation.ceil_mode, return_indices=True)
+        if not weighed:  # Tied spikes share, as on paths. A member of -1 is the padding.
+            windows = F.pad(values.flatten(2), (0, 1), value=-torch.inf)[..., operation.members(values.shape[1:])]
+            result = windows.amax(3).view_as(result)
         return result, sizes.flatten(2).gather(2, winners.flatten(2)).view_as(result)
+    result = operation.forward(values)
     if operation.learned:
         vars(operation)["weight"], sizes = operation.weight.abs(), values.abs()
     return result, sizes if isinstance(operation, Bias) else operation.forward(sizes).abs()

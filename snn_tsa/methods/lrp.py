@@ -102,7 +102,7 @@ def _back(rates: Rates, slopes: Slopes, run: Run, rule: SpikeRule) -> tuple[np.n
         if name in rates.means:
             added = size_weight(max(rule.gammas.get(name, 0), LEAST_GAMMA)) * size
             denominator = current + added
-            gain = torch.where(denominator > added / 2, rates.means[name] / denominator, 0).detach()
+            gain = torch.where(denominator > added / 2, rates.means[name] / denominator.detach(), 0)
             withheld[name] = rates.means[name] - gain * denominator.detach()
             sent[name] = gain * denominator + withheld[name]
         if name == run.output:

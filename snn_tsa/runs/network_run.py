@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from snn_tsa.engine.sizes import current_and_size
 from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.runs.batching import batch_steps
 from snn_tsa.runs.chunks import LongRun
-from snn_tsa.runs.run import MANY_STEPS, Link, PassBack, Rates, Run, padded
+from snn_tsa.runs.run import COUNTED_STEPS, Link, PassBack, Rates, Run, padded
 from snn_tsa.values.network import INPUT, Connection, Network, Neuron
 from snn_tsa.values.network.graph import incoming, is_recurrent, sends_spikes, weights_of
 from snn_tsa.values.network.operations import Nonlinear
@@ -136,7 +137,7 @@ class NetworkRun(Run):
         network, rows = self.network, np.arange(len(self.at))
         summed = self.readout.name == COUNT.name or (self.readout is MEAN and self.output not in self.layers)
         spiking = all(network.layers[name].has_spikes for name in self.layers)
-        if not (self.recorded.time_axis is None and self.steps >= MANY_STEPS and summed and spiking):
+        if not (self.recorded.time_axis is None and self.steps >= COUNTED_STEPS and summed and spiking):
             return
         if all(map(self._is_steady, network.connections)) and (self.inputs == self.inputs[0]).all():
             sent = self.recorded.spikes | {INPUT: self.inputs[:1]}
@@ -145,7 +146,10 @@ class NetworkRun(Run):
 
     def _is_steady(self, connection: Connection) -> bool:
         """Whether the mean of what is sent into a connection gives the mean of its current."""
-        pools = connection.source != INPUT and any(isinstance(step, Nonlinear) for step in connection.operations)
+        steps = connection.operations
+        if connection.source == INPUT:  # Behind its weights, a static input has the same winners at each step.
+            steps = tuple(takewhile(lambda step: not step.learned, steps))
+        pools = any(isinstance(step, Nonlinear) for step in steps)
         of_membranes = connection.source in self.layers and connection.signal == "membranes"
         return not (connection.delay or pools or of_membranes)
 

@@ -20,7 +20,7 @@ from snn_tsa.values.recording import Recording
 
 DEEP = 4
 """The convolutional layers from which a network is deep."""
-MANY_STEPS = 16
+COUNTED_STEPS = 16
 """The steps from which mean rates describe the run on a static input."""
 
 

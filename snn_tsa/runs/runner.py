@@ -25,7 +25,7 @@ from snn_tsa.runs import batching
 from snn_tsa.runs.counted_run import SHORT_STEPS, can_be_counted, counted
 from snn_tsa.runs.network_run import NetworkRun
 from snn_tsa.runs.readout_function import FunctionReadout
-from snn_tsa.runs.run import DEEP, MANY_STEPS, Run, settled_steps
+from snn_tsa.runs.run import COUNTED_STEPS, DEEP, Run, settled_steps
 from snn_tsa.runs.tape_run import TapeRun
 from snn_tsa.tape.log import Overflow, without_collection
 from snn_tsa.values.arguments import as_array, indices, network_input, neuron_mask, whole_number
@@ -349,7 +349,7 @@ class CountingRunner(ModelRunner):
 
     def _open(self, layout: Layout) -> None:
         convolutions = sum(isinstance(module, nn.Conv1d | nn.Conv2d) for module in self.driver.modules.values())
-        long = layout.stepwise and layout.time_axis is None and (layout.steps or 0) >= MANY_STEPS
+        long = layout.stepwise and layout.time_axis is None and (layout.steps or 0) >= COUNTED_STEPS
         if long and convolutions >= DEEP and not (self.options.scores or self.options.silence):
             self.layout, self._lowered = replace(layout, steps=SHORT_STEPS), None
             with suppress(SnnTsaError):  # So few steps may not reach the output.

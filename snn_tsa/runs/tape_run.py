@@ -17,7 +17,7 @@ from snn_tsa.capture.reader import Capture, Reader
 from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.runs.batching import TAPE_CELLS
-from snn_tsa.runs.run import MANY_STEPS, Link, NoDecisionYet, PassBack, Rates, Run, padded
+from snn_tsa.runs.run import COUNTED_STEPS, Link, NoDecisionYet, PassBack, Rates, Run, padded
 from snn_tsa.tape.attribution import carried_back, carried_to_layers, first_without_rule
 from snn_tsa.tape.changes import changes_to_spikes
 from snn_tsa.tape.contributions import SteadyTape, mean_current
@@ -224,7 +224,7 @@ class TapeRun(Run):
         reader = self.reader
         static = reader.layout.time_axis is None and not (reader.draws or reader.tokens or reader.mixes)
         summed = self.readout.name == COUNT.name or (self.output == HEAD and self.readout in (MEAN, RETURNED))
-        return static and summed and self.steps >= MANY_STEPS
+        return static and summed and self.steps >= COUNTED_STEPS
 
     def rates(self) -> Iterator[Rates]:
         for part in self._passes() if self.may_count else ():

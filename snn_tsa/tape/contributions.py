@@ -260,9 +260,10 @@ class SteadyTape(_Sizes):
         return viewed(self._values[self.flow.fact(operand).maker], operand.place)
 
     def _require_linear(self, operand: Operand) -> bool:
+        """Max pooling is linear only on the weighed input, whose winners stay the same. No walk back ends here."""
         fact = self.flow.fact(operand)
         if fact.maker not in self._values:
             call = self.calls[fact.maker]
-            if not self.is_linear(operand) or (fact.behind and "max_pool" in call.name):
+            if not self.is_linear(operand) or ("max_pool" in call.name and (fact.behind or not fact.weights)):
                 raise NoRule(call)
         return False
