@@ -15,9 +15,9 @@ from torch.nn import Parameter
 from typing_extensions import Unpack
 
 from snn_tsa.analysis.request import FEWEST_SAMPLES, Checks, Request
-from snn_tsa.capture.driver import ModelFailed
 from snn_tsa.capture.model import modules_of, replacing, tensors_of
 from snn_tsa.capture.options import CheckOptions, RunArguments, run_options, with_run_options
+from snn_tsa.capture.sandbox import ModelFailed
 from snn_tsa.capture.untaped import TrainingPass, Untaped
 from snn_tsa.errors import InputError
 from snn_tsa.runs.run import Run
@@ -84,12 +84,12 @@ class Patient:
         needs_output = run.readout.reads_spikes(run.activity)
         if isinstance(runner, ModelRunner):
             self.weights, self.has_tokens, decision = (
-                runner.reader.weights,
-                runner.reader.tokens,
-                runner.reader.decision,
+                runner.structure.weights,
+                runner.structure.tokens,
+                runner.structure.decision,
             )
             if decision.result is not None:
-                self.untaped = Untaped(runner.driver, runner.layout, decision, needs_output)
+                self.untaped = Untaped(runner.sandbox, runner.layout, decision, needs_output)
             # Behind a very high threshold the membranes are read by default, even if the model returns only spikes.
             needs_output |= decision.signal == "spikes" and runner.options.readout == "auto"
         self.senders = [*run.fired, run.output] if needs_output else run.fired
@@ -381,7 +381,7 @@ def _training_pass(patient: Patient) -> tuple[TrainingPass, list[str]]:
         return nothing, [
             "The gradient and leftover state were not checked. That takes a torch model that returns its output."
         ]
-    if not any(isinstance(values, Parameter) for _, values in tensors_of(untaped.driver.modules)):
+    if not any(isinstance(values, Parameter) for _, values in tensors_of(untaped.sandbox.modules)):
         return nothing, ["The gradient was not checked, since the model has no parameters."]
     for count in GRADIENT_SAMPLES:
         count = {"any": min(count, batch), "whole": batch, "single": 1}[untaped.layout.batching]
@@ -462,7 +462,7 @@ def _leftover_state(patient: Patient) -> Iterator[Finding]:
         return run.scores_from(run.readout.scores(Activity(output, output, at)), at + 1)
 
     with suppress(ModelFailed):  # State of another batch size may stop the model, which changes no decision unseen.
-        layers = hookable(untaped.driver.modules).keys() & patient.vitals
+        layers = hookable(untaped.sandbox.modules).keys() & patient.vitals
         if layers.issuperset(cleared) and untaped.discards(samples, cleared):
             return
         left = scores(at_rest=False)

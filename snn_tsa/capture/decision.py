@@ -142,7 +142,7 @@ class Ending:
     pool: Pool | None = None
 
 
-class Results:
+class ModelOutput:
     """Reads what the model returned in one run. Each result in `marks` is one tensor, or one for each step."""
 
     def __init__(

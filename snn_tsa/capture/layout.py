@@ -17,14 +17,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.capture.driver import (
+from snn_tsa.capture.sandbox import (
     ARGUMENTS_HINT,
     AXIS_HINT,
     TRIAL_SAMPLES,
     WHOLE_TRIAL,
-    Driver,
     Layout,
     ModelFailed,
+    Sandbox,
 )
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError, check_cells
 from snn_tsa.tape.entries import Mark
@@ -130,11 +130,11 @@ class _Trial:
         is_complete: Whether the model has kept nothing, so that more calls of it would show no more.
     """
 
-    def __init__(self, driver: Driver, layout: Layout, inputs: np.ndarray, calls: int) -> None:
-        self.taped = driver.taped(layout, inputs, np.arange(inputs.shape[1]), calls=calls, watch_exits=True)
+    def __init__(self, sandbox: Sandbox, layout: Layout, inputs: np.ndarray, calls: int) -> None:
+        self.taped = sandbox.taped(layout, inputs, np.arange(inputs.shape[1]), calls=calls, watch_exits=True)
         self.flow, self.is_complete = (
-            Flow(self.taped.tape.entries, getattr(torch, driver.dtype)),
-            not driver.sandbox.remembers,
+            Flow(self.taped.tape.entries, getattr(torch, sandbox.dtype)),
+            not sandbox.resting.remembers,
         )
         self.inputs, by_site = inputs_of(self.flow), defaultdict(list)
         for crossing in self.flow.crossings.values():
@@ -208,9 +208,9 @@ def _profile(strengths: Tensor, axis: int) -> Tensor:
     return totals / totals.sum()
 
 
-def find_layout(driver: Driver) -> Layout:
+def find_layout(sandbox: Sandbox) -> Layout:
     """The layout that the user's options and the model's behaviour agree on."""
-    x, options = driver.x, driver.options
+    x, options = sandbox.x, sandbox.options
     if options.time_axis != "auto":
         axes = [checked_axis(x, options.time_axis, options.steps)]
     elif x.ndim < 2:
@@ -221,12 +221,12 @@ def find_layout(driver: Driver) -> Layout:
     without_spikes = None
     for batching in TRIAL_SAMPLES:
         readings = [Layout(axis, False, None, batching) for axis in axes]
-        at_once, loopless = (None, None) if options.loop else _all_at_once(driver, readings, failures)
+        at_once, loopless = (None, None) if options.loop else _all_at_once(sandbox, readings, failures)
         layout = None if loopless else at_once
         if not layout and options.loop is not False:
             is_static_step = at_once and loopless and at_once.time_axis is None and loopless.is_complete
-            layout = _step_by_step(driver, readings, failures, loopless if is_static_step else None)
-        if layout := layout or (at_once and _without_a_loop(driver, at_once)):
+            layout = _step_by_step(sandbox, readings, failures, loopless if is_static_step else None)
+        if layout := layout or (at_once and _without_a_loop(sandbox, at_once)):
             break
         if loopless and loopless.mixes(0):
             raise _most_telling(failures)  # Fewer samples would only hide that.
@@ -236,13 +236,13 @@ def find_layout(driver: Driver) -> Layout:
         raise _most_telling(failures)
     checked_axis(x, layout.time_axis, options.steps)
     steps = layout.steps or 1
-    check_cells(steps * driver.inputs(layout)[0].size, f"Showing x for {steps:,} steps")
+    check_cells(steps * sandbox.inputs(layout)[0].size, f"Showing x for {steps:,} steps")
     return layout
 
 
-def _without_a_loop(driver: Driver, layout: Layout) -> Layout | None:
+def _without_a_loop(sandbox: Sandbox, layout: Layout) -> Layout | None:
     """A call that shows no loop is right for an input of one step."""
-    x, options = driver.x, driver.options
+    x, options = sandbox.x, sandbox.options
     single = [axis for axis in range(x.ndim - 1) if x.shape[axis] == 1 and x.ndim > 2]
     given = options.time_axis != "auto"
     axis = layout.time_axis if given else next(iter(single), None)
@@ -261,43 +261,43 @@ def _most_telling(failures: list[SnnTsaError]) -> SnnTsaError:
     return failure
 
 
-def _tried(driver: Driver, layout: Layout, failures: list[SnnTsaError]) -> _Trial | None:
+def _tried(sandbox: Sandbox, layout: Layout, failures: list[SnnTsaError]) -> _Trial | None:
     """The trial of a layout, or None if the model fails on it."""
     try:
-        return _trial(driver, layout)
+        return _trial(sandbox, layout)
     except ModelFailed as error:
         failures.insert(len(failures) * (layout.batching != "whole"), error)  # That one was on x as it was given.
         return None
 
 
-def _trial(driver: Driver, layout: Layout) -> _Trial:
+def _trial(sandbox: Sandbox, layout: Layout) -> _Trial:
     """The shortest run that shows several steps, or else a whole one."""
-    inputs = driver.inputs(layout)[:, : TRIAL_SAMPLES[layout.batching]]
+    inputs = sandbox.inputs(layout)[:, : TRIAL_SAMPLES[layout.batching]]
     if layout.stepwise:
         inputs = inputs[np.arange(layout.steps or 1) % len(inputs)]
-    elif layout.time_axis == 0 and len(inputs) == 1 and driver.options.time_axis == "auto":
+    elif layout.time_axis == 0 and len(inputs) == 1 and sandbox.options.time_axis == "auto":
         inputs = inputs.repeat(PATIENCE[0], 0)  # One step would not show a loop.
     elif layout.time_axis == 0 and inputs[FEW_STEPS:].size >= WIDE:
         with suppress(ModelFailed):  # The model may take only its own number of steps.
-            trial = _Trial(driver, layout, inputs[:FEW_STEPS], PATIENCE[0])
+            trial = _Trial(sandbox, layout, inputs[:FEW_STEPS], PATIENCE[0])
             if trial.moving_axis == 0 and trial.stays_apart(1):
                 return trial
     for calls in PATIENCE[1:] if layout.stepwise else PATIENCE:
-        trial = _Trial(driver, layout, inputs, calls)
+        trial = _Trial(sandbox, layout, inputs, calls)
         if not trial.taped.tape.stopped or len(trial.steps) > 1:
             break
     return trial
 
 
 def _all_at_once(
-    driver: Driver, readings: list[Layout], failures: list[SnnTsaError]
+    sandbox: Sandbox, readings: list[Layout], failures: list[SnnTsaError]
 ) -> tuple[Layout | None, _Trial | None]:
     """The layout in which one call takes all of `x`. If the model shows no loop over time, the trial comes with it."""
-    x, given = driver.x, driver.options.time_axis != "auto"
+    x, given = sandbox.x, sandbox.options.time_axis != "auto"
     loopless: tuple[Layout | None, _Trial | None] = None, None
     unreached = False
     for layout in readings:
-        if (trial := _tried(driver, layout, failures)) is None:
+        if (trial := _tried(sandbox, layout, failures)) is None:
             continue
         if not trial.steps and trial.repeated:
             unreached = True
@@ -338,7 +338,7 @@ def _all_at_once(
 
 
 def _step_by_step(
-    driver: Driver, readings: list[Layout], failures: list[SnnTsaError], static_trial: _Trial | None
+    sandbox: Sandbox, readings: list[Layout], failures: list[SnnTsaError], static_trial: _Trial | None
 ) -> Layout | None:
     """The layout in which each call takes one step. Time is first, unless the model takes `x` only as a static input.
 
@@ -348,15 +348,15 @@ def _step_by_step(
     def one_step(reading: Layout) -> tuple[Layout, _Trial | None]:
         """A few calls on one step each, if the model takes them without a loop and keeps their rows apart."""
         layout = replace(reading, stepwise=True, steps=2)
-        trial = (layout.time_axis is None and static_trial) or _tried(driver, layout, failures)
+        trial = (layout.time_axis is None and static_trial) or _tried(sandbox, layout, failures)
         if trial and not trial.sites:  # A layer may fire before it takes its input.
-            trial = _trial(driver, layout := replace(layout, steps=5))
+            trial = _trial(sandbox, layout := replace(layout, steps=5))
         if trial and (len(trial.steps) > 1 or trial.mixes(0)):
             failures.append(InputError(f"The model seems to loop over time by itself, or to mix its rows. {AXIS_HINT}"))
             return layout, None
         return layout, trial if trial and trial.stays_apart(0) else None
 
-    x, steps = driver.x, driver.options.steps
+    x, steps = sandbox.x, sandbox.options.steps
     layout, trial = one_step(readings[0])
     if len(readings) > 1 and (trial is None or x.ndim == 4 or steps):
         static, other = one_step(readings[1])
@@ -370,9 +370,11 @@ def _step_by_step(
             layout, trial = static, other
     if trial is None:
         return None
-    if (names := driver.possible_state()) and not trial.remembers():
+    if (names := sandbox.possible_state()) and not trial.remembers():
         orders = [replace(layout, state=order) for order in (permutations(names) if len(names) < 4 else [names])]
-        layout, trial = max(((order, _trial(driver, order)) for order in orders), key=lambda each: each[1].own_states())
+        layout, trial = max(
+            ((order, _trial(sandbox, order)) for order in orders), key=lambda each: each[1].own_states()
+        )
         has_several_steps = steps > 1 if steps else layout.time_axis is not None
         if has_several_steps and not trial.remembers():
             raise InputError(f"The model's neurons start afresh at each call. {ARGUMENTS_HINT}")

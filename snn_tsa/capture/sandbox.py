@@ -1,262 +1,378 @@
-"""The Sandbox, which gives each run a fresh copy of the user's model, in eval mode and at rest."""
+"""The Sandbox, in which a user's model is called on an input in the way that the model expects."""
 
 import inspect
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from threading import RLock
-from typing import Any, NamedTuple
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import cycle, islice, product, starmap
+from threading import active_count
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
-from snn_tsa.capture.model import (
-    NUMBERS,
-    Contents,
-    Copies,
-    Modules,
-    Path,
-    check_weights,
-    contents_of,
-    modules_of,
-    parts_of,
-    placement,
-    replacing,
-)
-from snn_tsa.capture.settings import plain_operations, seeded
-from snn_tsa.errors import InputError
+from snn_tsa.capture.model import Modules, label, rounding_logged
+from snn_tsa.capture.options import RunOptions
+from snn_tsa.capture.rest import Copy, RestingModel, unknown_rest
+from snn_tsa.capture.settings import random_state, restore_random_state, seeded
+from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
 from snn_tsa.tape.draws import Generators
-from snn_tsa.tape.entries import storage
-from snn_tsa.tape.flow import Flow
-from snn_tsa.tape.log import Tape
+from snn_tsa.tape.entries import NOTHING, Mark, Operand
+from snn_tsa.tape.exits import Exits, differ
+from snn_tsa.tape.log import Overflow, Stopped, Tape
+from snn_tsa.tape.memory import refusing_what_cannot_fit
+from snn_tsa.values.arguments import time_first
 
-RESETS = ("reset", "reset_mem", "reset_state", "reset_states")
-"""The methods that bring a module to rest: in SpikingJelly and most models, snnTorch, Rockpool and Sinabs."""
-FEW_CELLS = 16
-"""State with no more cells than this may lie far from zero by chance."""
+SEED_STRIDE = 1_000_003
+"""How far apart the seeds of two neighbouring samples lie."""
+WHOLE_TRIAL = 10**9
+"""More calls of a threshold than any run has."""
+AXIS_HINT = (
+    "Check the shape of x, and time_axis: 0 for [time, batch, ...], another axis if the batch comes first, None for "
+    "a static input. One sample needs a batch axis too: x[:, None] if time comes first, and else x[None]."
+)
+ARGUMENTS_HINT = (
+    "Pass what else forward needs in forward_kwargs=. For a state that it takes and returns, that is the state at rest."
+)
 
-_LOCK = RLock()
-"""Lets one model run at a time, since the settings under which it runs are global."""
+Batching = Literal["any", "whole", "single"]
+TRIAL_SAMPLES: dict[Batching, int | None] = {"any": 2, "whole": None, "single": 1}
+"""How many samples a trial run gets under each kind of batching. None stands for all."""
 
 
-class Copy(NamedTuple):
-    """A model that is ours to run, its modules by name, and the copy of each thing in the Sandbox's own model."""
+@dataclass(frozen=True)
+class Layout:
+    """How a model takes its input.
 
-    model: Any
+    Attributes:
+        time_axis: Where `x` has time, counted from the front, or None for a static input.
+        stepwise: Whether the model takes one step a call, so that we loop over time.
+        steps: How many steps there are, or None if only the model's own loop knows.
+        batching: Whether it takes "any" batch, only the "whole" one that the user gave, or a "single" sample.
+        state: The arguments of a model of one step that get back what it returned at the step before.
+    """
+
+    time_axis: int | None
+    stepwise: bool
+    steps: int | None
+    batching: Batching = "any"
+    state: tuple[str, ...] = ()
+
+
+class ModelFailed(InputError):
+    """The model's own code raised an error."""
+
+
+class Taped(NamedTuple):
+    """A run under the tape. Each of the model's `results` is one tensor, or one for each step.
+
+    It is `stale` if it has shown that the model was not at rest.
+    """
+
+    tape: Tape
+    results: list[list[Mark]]
+    exits: Exits
     modules: Modules
-    copies: Copies
+    stale: bool
 
 
 class Sandbox:
-    """Holds a copy of `model` as it is now, with `weights` in place of the parameters of those names.
-
-    A module that has a method to reset it is at rest after that. Other state is found by watching: it is an attribute
-    in which a run leaves something that depends on the input, with a row for each sample.
+    """Runs `model` on samples of `x`, and leaves both as they were. `weights` replace parameters, by their names.
 
     Attributes:
-        states: For each attribute that carries state, the axis of its samples, and one sample's value at rest.
-        cleared: The names of the modules and attributes whose leftover state was set aside.
-        doubtful: The old values of what a reset has changed. Those that a whole run does not change are no state, but
-            weights or settings, and are put back.
-        remembers: Whether the last run may have left anything in the model that depends on the input.
+        random: Whether the model draws random numbers with torch. It then always runs under the tape.
+        draws_globally: Whether it draws with NumPy or `random`, or None as long as nothing has shown that.
     """
 
-    remembers = True
+    random = _has_copies = False
+    draws_globally: bool | None = None
+    _last_trial: Tape | None = None
 
-    def __init__(self, model: Any, weights: dict[str, Tensor] | None = None) -> None:
-        self._user_model, self._user_modules = model, modules_of(model)
-        check_weights(self._user_modules)
-        self.states: dict[Path, tuple[int, Tensor]] = {}
-        self._shared: set[tuple[Path, Any]] = set()  # What a run changes for all samples together, with its layout.
-        with torch.inference_mode(False), torch.no_grad():
-            self.model = replacing(self._user_modules, weights).of_model(model)
-            self._reset()
-        self.device, self.dtype = placement(self.model)
+    def __init__(
+        self, model: Any, x: np.ndarray, options: RunOptions, weights: dict[str, Tensor] | None = None
+    ) -> None:
+        self.x, self.options, self.resting = x, options, RestingModel(model, weights)
+        self.model, self.modules = self.resting.model, self.resting.modules
+        self.device, self.dtype = self.resting.device, self.resting.dtype
+        self._own_type: bool | None = False if x.dtype.kind == "f" else None
+        """Whether the model needs whole numbers or booleans as they are, if that is known. Otherwise it gets floats."""
 
-    def _reset(self) -> None:
-        """Call each module's method to reset it, the innermost first, and note what those change."""
-        self.modules = in_mode(modules_of(self.model))
-        held = contents_of(self.model)
-        methods = [
-            (path, method)
-            for path, module in reversed(held.items())
-            if isinstance(module, nn.Module)
-            for name in RESETS
-            if inspect.ismethod(method := getattr(module, name, None))
-        ]
-        trusted = all(method.__module__.startswith("snntorch.") for _, method in methods)
-        before = {path: value for path, value in held.items() if type(value) in NUMBERS or _is_dense(value)}
-        before = before if trusted else Copies().of(before)
-        versions = _versions(held)
-        self._resettable: set[Path] = set()
-        for path, method in methods:
-            with suppress(Exception), Tape(Generators([0, 1])):  # One that needs arguments is something else.
-                method()
-                self._resettable |= {path, (*path, "_buffers")}
-        if not trusted:  # A reset may have built new layers.
-            self.modules = in_mode(modules_of(self.model))
-        self._held = after = contents_of(self.model) if methods else held
-        self._rewritten = {path for path, *_ in _versions(after) - versions}
-        self.doubtful = {} if trusted else {path: old for path, old in before.items() if _altered(old, after.get(path))}
-        self.cleared = {_holder(path): None for path, old in before.items() if _was_cleared(old, after.get(path))}
+    def inputs(self, layout: Layout) -> np.ndarray:
+        """`x` as [time, batch, ...]. A static input has one step."""
+        return time_first(self.x, layout.time_axis, 1)
+
+    def tensor(self, values: np.ndarray) -> Tensor:
+        """A copy for the model, which may write to its input."""
+        given = np.array(values, self.x.dtype if self._own_type else self.dtype, order="C")
+        if self._own_type and not np.array_equal(given, values):
+            raise InputError(f"The model takes x as {self.x.dtype}, and this method would give it other values.")
+        return torch.from_numpy(given).to(self.device)
 
     @contextmanager
-    def copy(self, batch: int, weights: dict[str, Tensor] | None = None, at_rest: bool = True) -> Iterator[Copy]:
-        """A copy for one run on so many samples. Unless it is `at_rest`, it has the state of the user's own model."""
-        model, modules = (self.model, self.modules) if at_rest else (self._user_model, self._user_modules)
-        copies = replacing(modules, weights)
-        with _LOCK, torch.inference_mode(False):
-            for path, (axis, rest) in self.states.items():
-                if _is_norses(owner := self._held[path[:-1]]):
-                    copies[id(owner)] = None  # Norse then starts from its own state at rest.
-                copies[id(self._held[path])] = torch.cat([rest] * batch, axis)  # It must be no view.
-            model = copies.of_model(model)
-            modules = {name: copies.get(id(module), module) for name, module in modules.items()}
-            with plain_operations(modules, self.device):
-                yield Copy(model, modules if at_rest else in_mode(modules), copies)
+    def running(self, layout: Layout, samples: np.ndarray, at_rest: bool = True) -> Iterator[Copy]:
+        """A copy of the model to run on `samples`. Whatever its code raises becomes a `ModelFailed`."""
+        seeding = seeded(self._seeds(samples)[0]) if self.draws_globally else nullcontext()
+        try:
+            with (
+                self.resting.copy(len(samples), at_rest=at_rest) as copy,
+                seeding,
+                torch.no_grad(),
+                refusing_what_cannot_fit(),
+            ):
+                yield copy
+        except (SnnTsaError, MemoryError):
+            raise
+        except Exception as error:
+            how = "one step at a time" if layout.stepwise else "all at once"
+            raise ModelFailed(
+                f"The model failed on x of shape {self.x.shape}, given {how}: {type(error).__name__}: {error}. "
+                f"{_hint(error)}".strip()
+            ) from error
 
-    def call(self, function: Any, arguments: tuple[Any, ...], weights: dict[str, Tensor] | None, seed: int) -> Any:
-        """What a user's `function` gives, with a copy in place of the model wherever it refers to that."""
-        with self.copy(len(arguments[-1]), weights) as ran, seeded(seed):
-            copies = Copies({id(module): ran.modules[name] for name, module in self._user_modules.items()})
-            return copies.of(function)(*arguments)
+    def tape(self, layout: Layout, samples: np.ndarray, **options: Any) -> Tape:
+        """A Tape that draws the random numbers for these samples."""
+        # A drawn tensor with so many axes has time first, and so has its samples on axis 1.
+        time_first_from = {0: self.x.ndim, None: max(3, self.x.ndim)}.get(layout.time_axis, np.inf)
+        return Tape(Generators(self._seeds(samples), np.inf if layout.stepwise else time_first_from), **options)
 
-    def learn(self, ran: Copy, tape: Tape, batch: int, layout: Any) -> bool:
-        """Note which attributes a run has changed, and tell whether it must be repeated, since it began wrongly."""
-        left = contents_of(ran.model)
-        signals = {path: value for path, value in left.items() if tape.holds_signal(value)}
-        self.remembers = bool(signals) or any(isinstance(part, torch.jit.ScriptModule) for part in left.values())
-        counts = {path: vars(self._held[path[:-1]])[path[-1]] for path, old in self._held.items() if type(old) is int}
-        self._counters = [path for path, old in counts.items() if _has_counted(old, left.get(path))]
-        constants = [
-            path for path in self.doubtful if not (path in signals or _altered(self._held[path], left.get(path)))
-        ]
-        for path in constants:
-            self._set(path, self.doubtful[path])
-            self.cleared.pop(_holder(path), None)
-        self.doubtful, began_wrongly = {}, bool(constants)
-        for path, new in signals.items():
-            if self._could_be_state(path) and (path, layout) not in self._shared:
-                if batch in (1, *new.shape[:2]):
-                    began_wrongly |= self._note_state(path, ran.copies[id(self._held[path])], new, tape, batch)
-                else:
-                    self._shared.add((path, layout))
-        return began_wrongly
+    def taped(self, layout: Layout, inputs: np.ndarray, samples: np.ndarray, **options: Any) -> Taped:
+        """Run `inputs` [time, batch, ...], which stand for `samples`, from rest. `options` are those of `_play`."""
+        play = partial(self._play, layout, inputs, samples, **options)
+        try:
+            taped = self._from_rest(play)
+        except ModelFailed:
+            # State from a batch of another size breaks a run before it can be seen to be state.
+            known = len(self.resting.states)
+            for size in sorted(self.resting.leftover_batches() - {len(samples), 1}):
+                rows = np.arange(size) % len(samples)
+                with suppress(ModelFailed):
+                    self._play(layout, inputs[:, rows], samples[rows], options.get("calls", WHOLE_TRIAL))
+                if len(self.resting.states) > known:
+                    return self.taped(layout, inputs, samples, **options)
+            if own := self._with_own_type(play, None):
+                return own
+            raise
+        return self._with_own_type(play, taped) or taped
 
-    def _note_state(self, path: Path, start: Tensor, end: Tensor, tape: Tape, batch: int) -> bool:
-        """Note the rest of a state that a run took from `start` to `end`. Tell whether it began with leftovers."""
-        old = torch.atleast_2d(self._held[path])  # A run on one sample may have had no batch axis.
-        if end.ndim != old.ndim:
-            return False
-        axis = 1 if len(end) != batch and end.shape[1] == batch else 0
-        rest, rows, was_read = old.narrow(axis, 0, 1), old.shape[axis], tape.has_read(start)
-        uniform = old.max() == old.min() != 1  # Ones are spikes. No run leaves any other state so.
-        if rows == 1 and (uniform or path[:-1] in self._resettable or not was_read):
-            return False  # It fits any batch.
-        used_other_batch = rows not in (1, batch) and (was_read or end.shape[axis] != batch)
-        if uniform or path in self._rewritten:
-            self.states[path] = axis, rest
-            return used_other_batch
-        if rows != batch and not (was_read or used_other_batch):
-            rest = old.narrow(axis, 0, 0)  # The model starts afresh if the batch differs, and no batch has this size.
-        self.states[path] = axis, torch.zeros_like(rest)
-        if was_read:
-            self.cleared[_name(path)] = None
-            if not _is_norses(self._held[path[:-1]]):
-                _require_rest_near_zero(path, start, tape)
-        return was_read or used_other_batch
+    def _with_own_type(self, play: Callable[[], Taped], with_floats: Taped | None) -> Taped | None:
+        """The run on `x` in its own type, if the model takes no floats in its place or treats those otherwise."""
+        if self._own_type is not None:
+            return None
+        self._own_type = True
+        with suppress(ModelFailed):
+            own = self._from_rest(play)
+            if with_floats is None or differ(own.tape, with_floats.tape):
+                return own
+        self._own_type = False if with_floats else None
+        return None
 
-    def restart_counters(self) -> str:
-        """Set the whole numbers that the last run changed to zero, and name them."""
-        for path in self._counters:
-            self._set(path, 0)
-        return ", ".join(map(_name, self._counters))
+    def _from_rest(self, play: Callable[[], Taped]) -> Taped:
+        """Repeat a run until it begins at rest, with seeded generators if it needs those."""
+        earlier, state, taped = self._last_trial, random_state(), play()
 
-    def leftover_batches(self) -> set[int]:
-        """The batch sizes that an earlier run may have had, going by what it may have left.
+        def differs_next_time() -> bool:
+            return differ(taped.tape, play().tape)
 
-        A tensor such as [channels, 1, 1] is taken for a gain on each channel.
-        """
-        unknown = filter(self._could_be_state, self._held.keys() - self._rewritten)
-        shapes = (self._held[path].shape for path in unknown)
-        return {shape[0] for shape in shapes if len(shape) == 2 or shape[1:].numel() > 1}
+        if earlier and taped.tape.draws_on(earlier) and differs_next_time():
+            raise UnsupportedModelError(
+                "The model keeps state outside itself, as in a global variable, so it cannot be brought to rest. Keep "
+                "that state in an attribute of a module, or set it at the start of forward."
+            )
+        if taped.stale:
+            return self._from_rest(play)
+        if self.draws_globally is None and random_state() != state:
+            # Either another thread drew those numbers, or the model did, and then a second run differs.
+            self.draws_globally = active_count() == 1 or differs_next_time()
+            if self.draws_globally:
+                restore_random_state(state)
+                return self._from_rest(play)
+        if (counters := self.resting.restart_counters()) and differs_next_time():
+            raise unknown_rest(counters, "a count")
+        return taped
 
-    def _could_be_state(self, path: Path) -> bool:
-        """Whether an attribute could carry state, but is not yet known to."""
-        value = self._held.get(path, 0)
-        return _is_dense(value) and value.ndim > 0 and not isinstance(value, nn.Parameter) and path not in self.states
+    def _play(
+        self,
+        layout: Layout,
+        inputs: np.ndarray,
+        samples: np.ndarray,
+        calls: int = 0,
+        watch_exits: bool = False,
+        falsified: Any = None,
+        **options: Any,
+    ) -> Taped:
+        """One run. `options` are the Tape's. A trial stops after so many `calls` of a threshold, and has no scores=."""
+        if calls and not self.resting.doubtful:  # Only a whole run shows all that is state.
+            options["calls"] = calls
+        tape, results = self.tape(layout, samples, **options), []
+        exits = Exits(tape, falsified)
+        with self.running(layout, samples) as copy:
+            rounding_logged(copy.modules, tape)
+            watch = exits if watch_exits or self._has_copies else nullcontext()
+            with suppress(Stopped), tape.following(copy.modules), watch:
+                scores = None if calls else self.options.scores
+                results = self.call_model(copy.model, layout, inputs, samples, scores, tape)
+            if tape.stopped is Overflow:
+                raise Overflow
+            stale = self.resting.learn(copy, tape, len(samples), (layout.time_axis == 0, layout.stepwise))
+        if tape.kernel:
+            how, module = tape.kernel
+            raise UnsupportedModelError(
+                f"In {label(module, self.modules)} a signal leaves torch for a foreign kernel, {how}, so its route "
+                "cannot be followed. Choose the torch backend there, or write it with torch's operations."
+            )
+        self.random |= tape.random
+        self._has_copies |= exits.copies
+        self._last_trial = tape if calls else None
+        return Taped(tape, results, exits, copy.modules, stale)
 
-    def _set(self, path: Path, value: Any) -> None:
-        parts_of(self._held[path[:-1]])[path[-1]] = self._held[path] = value
+    def call_model(
+        self, model: Any, layout: Layout, inputs: np.ndarray, samples: np.ndarray, scores: Any, tape: Tape | None = None
+    ) -> list[list[Mark]]:
+        """Call a copy of the model on `inputs`, and give its results."""
+        arguments, outputs = self._arguments_for(layout, samples), []
+        keep = tape.reading if tape else _unlogged
+        steps = (layout.steps or 0) if layout.time_axis is None else len(inputs)
+        whole = inputs[0] if layout.time_axis is None else np.moveaxis(inputs, 0, layout.time_axis)
+        for step, frame in enumerate(map(self.tensor, islice(cycle(inputs), steps) if layout.stepwise else [whole])):
+            if tape:
+                tape.source("input", step, frame)
+            output = model(frame, **arguments)
+            if layout.state and isinstance(output, tuple | list | dict):
+                _hand_back(list(output.values() if isinstance(output, dict) else output), arguments, layout.state)
+            if layout.stepwise:
+                outputs.append(output if scores else keep([tensor for (tensor,) in results_in(output, 0)]))
+        if scores:
+            return [keep([_decided(scores, tree_map(_stacked, *outputs) if outputs else output, len(samples))])]
+        if outputs:
+            return list(map(list, zip(*outputs, strict=False)))
+        return list(map(keep, results_in(output, steps or (tape.most_calls if tape else 0))))
+
+    def _seeds(self, samples: np.ndarray) -> list[int]:
+        return [self.options.seed + sample * SEED_STRIDE for sample in [*samples.tolist(), -1]]
+
+    def _arguments_for(self, layout: Layout, samples: np.ndarray) -> dict[str, Any]:
+        """The user's `forward_kwargs`. A tensor with a row for each sample of `x` is cut down to `samples`."""
+
+        def cut(value: Any) -> Any:
+            if layout.batching != "whole" and (axis := self._batch_axis_of(value, layout)) is not None:
+                value = value[:, samples] if axis else value[samples]
+            return value.detach().clone() if isinstance(value, Tensor) else value
+
+        return tree_map(cut, self.options.forward_kwargs or {})
+
+    def has_arguments_by_sample(self, layout: Layout) -> bool:
+        return any(self._batch_axis_of(value, layout) is not None for value in tree_leaves(self.options.forward_kwargs))
+
+    def _batch_axis_of(self, argument: Any, layout: Layout) -> int | None:
+        """Where an argument of the model has a row for each sample, if it has."""
+        shape, batch = argument.shape if isinstance(argument, Tensor | np.ndarray) else (), self.inputs(layout).shape[1]
+        if batch > 1 and layout.time_axis == 0 and shape[:2] == self.x.shape[:2]:
+            return 1
+        return 0 if shape[:1] == (batch,) and (batch > 1 or len(shape) > 1) else None
+
+    def possible_state(self) -> tuple[str, ...]:
+        """The arguments after the input that could be state: those given as tensors or zeros, or else left at rest."""
+        given = self.options.forward_kwargs or {}
+        try:
+            parameters = inspect.signature(getattr(self.model, "forward", self.model)).parameters
+        except ValueError:  # A scripted module may have no signature.
+            return ()
+        values = {name: parameter.default for name, parameter in list(parameters.items())[1:]} | given
+        held = [name for name in values if any(map(_could_be_state, tree_leaves(given.get(name, []))))]
+        return tuple(held or [name for name, value in values.items() if value is None or _could_be_state(value)])
 
 
-def _is_dense(value: Any) -> bool:
-    """Whether this is a tensor that is neither sparse nor empty."""
-    return isinstance(value, Tensor) and bool(storage(value))
+def _unlogged(tensors: Iterable[Tensor]) -> list[Mark]:
+    return [Mark(0, Operand(tensor.clone(), 0, NOTHING)) for tensor in tensors]
 
 
-def _versions(held: Contents) -> set[tuple[Path, int, int]]:
-    """A mark for each tensor, which changes if that is replaced or written to."""
-    return {(path, id(value), value._version) for path, value in held.items() if isinstance(value, Tensor)}
+def _decided(function: Callable[[Any], Any], output: Any, batch: int) -> Tensor:
+    """The user's `scores` function, applied to what the model gave."""
+    try:
+        scores = function(output)
+    except Exception as error:
+        given = tree_map(lambda part: tuple(part.shape) if isinstance(part, Tensor) else part, output)
+        raise InputError(f"scores= failed on an output of the shapes {given}: {error!r}") from error
+    if not isinstance(scores, Tensor) or not (scores.ndim in (1, 2) and (len(scores) == batch or batch == 1)):
+        found = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
+        raise InputError(f"scores= must return a tensor [batch, outputs]. For a batch of {batch} it gave {found}.")
+    return scores
 
 
-def _altered(old: Any, new: Any) -> bool:
-    """Whether a number or a tensor now has other values, in the same shape."""
-    if not isinstance(new, Tensor | int | float):
+def _hand_back(output: Sequence[Any], arguments: dict[str, Any], names: tuple[str, ...]) -> None:
+    """Put the state that a model returned in the `arguments` of these `names`. It mostly follows the output."""
+    state = output[1:]
+    if all(arguments.get(name) is None for name in names):
+        arguments |= zip(names, [tuple(state)] if len(names) == 1 < len(state) else state, strict=False)
+        return
+    leaves, structure = tree_flatten([arguments.get(name) for name in names])
+    if not any(starmap(_could_follow, product(tree_leaves(state), leaves))):
+        state = output
+    returned = tree_leaves(state)
+    for number, leaf in reversed(list(enumerate(leaves))):  # Each takes the last one of its shape that is left.
+        if fits := [n for n, part in enumerate(returned) if _could_follow(part, leaf)]:
+            leaves[number] = returned.pop(fits[-1])
+        elif any(_could_follow(part, leaf) for part in tree_leaves(state)):
+            raise InputError(
+                f"Of the arguments {', '.join(names)}, more have the shape of the state that the model returns than it "
+                "returns. Leave only the state in forward_kwargs=, and bind the others with functools.partial."
+            )
+    arguments |= zip(names, tree_unflatten(leaves, structure), strict=True)
+
+
+def _could_be_state(value: Any) -> bool:
+    return isinstance(value, Tensor) or (type(value) in (int, float) and value == 0)
+
+
+def _could_follow(new: Any, old: Any) -> bool:
+    """Whether `new` could be the next value of the state `old`. At rest that may be empty, or zeros for any batch."""
+    if not (isinstance(new, Tensor) and _could_be_state(old)):
         return False
-    return getattr(old, "shape", ()) == getattr(new, "shape", ()) and bool(torch.as_tensor(old != new).any())
+    old = torch.as_tensor(old)
+    fits_any_batch = old.numel() <= 1 or old.shape == new.shape[1:]
+    return (old.ndim > 0 and new.shape[1:] == old.shape[1:]) or (fits_any_batch and not old.any())
 
 
-def _was_cleared(old: Any, new: Any) -> bool:
-    """Whether a reset has replaced something that a run had left."""
-    if new is old or type(old) is not Tensor or old.ndim < 2:
-        return False
-    return bool(old.any()) and not (isinstance(new, Tensor) and new.equal(old))
+def _hint(error: Exception) -> str:
+    """Advice on a model's own error, if that tells its cause."""
+    if isinstance(error, TypeError) and "required" in str(error):
+        return ARGUMENTS_HINT
+    of_shape = r"shape|size|dimension|\bdims?\b|\dD |out of bounds|channels|to unpack|0-d"
+    return AXIS_HINT if re.search(of_shape, str(error), re.IGNORECASE) else ""
 
 
-def _has_counted(old: int, new: Any) -> bool:
-    """Whether a run has changed a whole number that seems to have been counted up before."""
-    return old > 1 and type(new) is int and new != old
+def _stacked(*steps: Any) -> Any:
+    return torch.stack(steps) if all(isinstance(step, Tensor) for step in steps) else steps[-1]
 
 
-def _name(path: Path) -> str:
-    """An attribute, as a user would write it."""
-    return ".".join(str(part) for part in path if part not in ("_modules", "_buffers", "_memories"))
+def results_in(output: Any, steps: int) -> list[list[Tensor]]:
+    """The tensors with a batch axis and more, anywhere in `output`. A list with one for each step is one result.
 
-
-def _holder(path: Path) -> str:
-    """The name of the module that holds an attribute, or for the model's own attribute the name of that."""
-    return _name(path[:-1]) or _name(path)
-
-
-def _is_norses(value: Any) -> bool:
-    return isinstance(value, tuple) and type(value).__module__.startswith("norse.")
-
-
-def _require_rest_near_zero(path: Path, left: Tensor, tape: Tape) -> None:
-    """Refuse to set state to zero if it is a threshold, or if it lies further from zero than it varies."""
-    low, high = map(float, left.float().aminmax())
-    thresholds = (crossing.thresholds for crossing in Flow(tape.entries, left.dtype).crossings.values())
-    is_threshold = any([getattr(part, "key", None) for part in parts] == [storage(left)] for parts in thresholds)
-    if is_threshold or (left.numel() > FEW_CELLS and 0 < high - low < max(-high, low / 4)):
-        raise unknown_rest(_name(path), f"values between {low:.3g} and {high:.3g}")
-
-
-def unknown_rest(name: str, held: str) -> InputError:
-    return InputError(
-        f"The model's {name!r} holds {held} from an earlier run, and its value at rest is not known. Reset the model "
-        "before you explain it, or give it a reset() method."
-    )
-
-
-def in_mode(modules: Modules, training: bool = False) -> Modules:
-    """Put `modules` in eval or train mode, and give them back.
-
-    Their own `train` is called only if each such method takes just the mode, since another may really train.
+    NumPy's arrays are mostly logs, and count only where they are all that the model returns.
     """
-    own = {type(module).train for module in modules.values()} - {nn.Module.train}
-    switches = all(list(inspect.signature(train).parameters)[1:] == ["mode"] for train in own)
-    for module in modules.values():
-        if switches and type(module).train in own:
-            module.train(training)
-        module.training = training
-    return modules
+    if isinstance(output, np.ndarray) and output.dtype.kind in "fi":
+        output = torch.from_numpy(output)
+    return _tensors_in(output, steps)
+
+
+def _tensors_in(output: Any, steps: int) -> list[list[Tensor]]:
+    if isinstance(output, Tensor):
+        return [[output]] if output.ndim and output.numel() else []
+    if type(output).__name__.endswith("State") or isinstance(output, nn.Module):  # Norse hands back its state so.
+        return []
+    if isinstance(output, dict):
+        output = output.values()
+    elif not isinstance(output, list | tuple):
+        names = getattr(output, "__dict__", getattr(output, "__slots__", ()))
+        output, steps = [getattr(output, name, None) for name in names], 0
+    elif len(output) == steps > (1 if isinstance(output, list) else 3):  # A short tuple is no list of steps.
+        by_step = [[result[0] for result in _tensors_in(item, 0)] for item in output]
+        shapes = {tuple(part.shape for part in parts) for parts in by_step}
+        has_steps = steps <= 3 and all(part.ndim > 2 and len(part) == steps for part in by_step[0])  # As in [spk, mem].
+        if len(shapes) == 1 and not has_steps:
+            return list(map(list, zip(*by_step, strict=True)))
+    return [result for item in output for result in _tensors_in(item, steps)]

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from snn_tsa.capture.decision import SQUASHES, Decision
-from snn_tsa.capture.driver import Driver, Layout
 from snn_tsa.capture.model import contents_of, tensors_of
 from snn_tsa.capture.options import RunOptions
-from snn_tsa.capture.sandbox import Copy, in_mode
+from snn_tsa.capture.rest import Copy, in_mode
+from snn_tsa.capture.sandbox import Layout, Sandbox
 from snn_tsa.capture.settings import seeded
 from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, SnnTsaError
@@ -41,7 +41,7 @@ class TrainingPass(NamedTuple):
 class Untaped:
     """Runs copies of a model whose `layout` and `decision` are known. `by_spikes` says if its readout reads spikes."""
 
-    driver: Driver
+    sandbox: Sandbox
     layout: Layout
     decision: Decision
     by_spikes: bool
@@ -49,15 +49,15 @@ class Untaped:
     @property
     def cleared(self) -> list[str]:
         """Where state was left over, named as the layers are: without the variable of a function's only module."""
-        driver = self.driver
+        sandbox = self.sandbox
         path = next(
-            (path for path, value in contents_of(driver.model).items() if value is driver.modules.get("", self)), ()
+            (path for path, value in contents_of(sandbox.model).items() if value is sandbox.modules.get("", self)), ()
         )
-        return [name.removeprefix(".".join(map(str, path)) + ".") for name in driver.sandbox.cleared]
+        return [name.removeprefix(".".join(map(str, path)) + ".") for name in sandbox.resting.cleared]
 
     def output(self, samples: np.ndarray, at_rest: bool) -> np.ndarray:
         """The result [time, batch, outputs] that holds the decision: from rest, or from the state that was left."""
-        with self.driver.running(self.layout, samples, at_rest) as ran, seeded(self.driver.options.seed):
+        with self.sandbox.running(self.layout, samples, at_rest) as ran, seeded(self.sandbox.options.seed):
             return array(self._result(ran, samples).double())
 
     def discards(self, samples: np.ndarray, names: Sequence[str]) -> bool:
@@ -74,7 +74,7 @@ class Untaped:
             if not waiting:
                 raise Stopped
 
-        with self.driver.running(self.layout, samples, at_rest=False) as ran, seeded(0), suppress(Stopped):
+        with self.sandbox.running(self.layout, samples, at_rest=False) as ran, seeded(0), suppress(Stopped):
             for name in names:
                 for state in _states(ran.modules[name]):
                     state.fill_(torch.nan)
@@ -84,8 +84,8 @@ class Untaped:
 
     def training_pass(self, samples: np.ndarray) -> TrainingPass:
         """The gradient of a random mix of each sample's outputs, which stands for any loss on them."""
-        seed = self.driver.options.seed
-        with self.driver.running(self.layout, samples) as ran, seeded(seed), torch.enable_grad():
+        seed = self.sandbox.options.seed
+        with self.sandbox.running(self.layout, samples) as ran, seeded(seed), torch.enable_grad():
             in_mode(ran.modules, training=True)
             new = {name: module for name, module in ran.modules.items() if _is_new_norm(module)}
             for norm in new.values():
@@ -105,10 +105,10 @@ class Untaped:
         return TrainingPass({name: _size(values.grad) for name, values in parameters.items()}, statistics)
 
     def _result(self, ran: Copy, samples: np.ndarray) -> Tensor:
-        driver, decision = self.driver, self.decision
+        sandbox, decision = self.sandbox, self.decision
         assert decision.result is not None
-        inputs = driver.inputs(self.layout)[:, samples]
-        results = driver.call_model(ran.model, self.layout, inputs, samples, driver.options.scores)
+        inputs = sandbox.inputs(self.layout)[:, samples]
+        results = sandbox.call_model(ran.model, self.layout, inputs, samples, sandbox.options.scores)
         marks = results[decision.result]
         if decision.signal == "spikes" and not self.by_spikes:  # The membranes come after the spikes.
             shape = marks[0].operand.place.shape
@@ -142,13 +142,13 @@ def is_ann(model: Any, x: np.ndarray) -> bool:
     """Whether `model` takes `x` as a plain batch, and holds nothing that depends on it against a threshold."""
     if not callable(model) or isinstance(model, type) or x.ndim < 2:
         return False
-    driver, layout = Driver(model, x, RunOptions()), Layout(None, True, TRIAL_STEPS)
+    sandbox, layout = Sandbox(model, x, RunOptions()), Layout(None, True, TRIAL_STEPS)
     try:
-        taped = driver.taped(layout, x[None, :2], np.arange(len(x))[:2], calls=TRIAL_STEPS)
+        taped = sandbox.taped(layout, x[None, :2], np.arange(len(x))[:2], calls=TRIAL_STEPS)
     except SnnTsaError:
         return False
     returns_signal = any(is_signal(marks[-1].operand) for marks in taped.results)
-    return returns_signal and not Flow(taped.tape.entries, getattr(torch, driver.dtype)).crossings
+    return returns_signal and not Flow(taped.tape.entries, getattr(torch, sandbox.dtype)).crossings
 
 
 def activations_of(model: Any, x: np.ndarray, samples: slice) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
@@ -157,7 +157,7 @@ def activations_of(model: Any, x: np.ndarray, samples: slice) -> tuple[list[np.n
     Each is [batch, neurons].
     """
     numbers = np.arange(len(x))[samples]
-    taped = Driver(model, x, RunOptions()).taped(Layout(None, False, 1), x[None, samples], numbers)
+    taped = Sandbox(model, x, RunOptions()).taped(Layout(None, False, 1), x[None, samples], numbers)
     results = [marks[0].operand for marks in taped.results]
     if len(results) != 1 or len(results[0].place) != len(numbers):
         raise InputError("A model without spikes must return one tensor, with the scores [batch, outputs].")

@@ -11,8 +11,8 @@ import numpy as np
 
 from snn_tsa.analysis.explain import explain_batch
 from snn_tsa.analysis.request import Checks, Request
-from snn_tsa.capture.driver import SEED_STRIDE
 from snn_tsa.capture.options import RunOptions
+from snn_tsa.capture.sandbox import SEED_STRIDE
 from snn_tsa.datasets.samples import Sample, as_one_batch, check_sample, checksum, prefixed, read_sample
 from snn_tsa.errors import InputError
 from snn_tsa.formats.datasets import Contents

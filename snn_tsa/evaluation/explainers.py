@@ -110,7 +110,7 @@ class UserFunction:
         self._calls += 1
         if isinstance(runner, ModelRunner):
             seed = runner.options.seed + self._calls
-            result = runner.driver.sandbox.call(self._function, (x, target), batch.weights, seed)
+            result = runner.sandbox.resting.call(self._function, (x, target), batch.weights, seed)
         else:
             result = self._function(x, target)
 

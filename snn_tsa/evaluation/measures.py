@@ -381,7 +381,7 @@ class Randomization(OfInputMaps):
         if not isinstance(runner, ModelRunner):
             weights = self.settings.first.weights
             return [(partial(_with_weight, n, self._drawn_like(weight)), None) for n, weight in enumerate(weights)]
-        modules = runner.driver.modules
+        modules = runner.sandbox.modules
         seen = {tensor for _, tensor in tensors_of(neurons_of(modules))}
         for name, weight in tensors_of(modules):
             if isinstance(weight, nn.Parameter) and weight.ndim > 1 and weight.numel() > 1 and weight not in seen:

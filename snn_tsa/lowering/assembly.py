@@ -9,7 +9,7 @@ import torch
 
 from snn_tsa.capture.decision import Ending, Pool
 from snn_tsa.capture.model import kind_of, label, own_names
-from snn_tsa.capture.reader import Capture, Reader
+from snn_tsa.capture.structure import Capture, Structure
 from snn_tsa.engine.tensors import array
 from snn_tsa.errors import MisfitError, UntraceableError
 from snn_tsa.lowering.equations import NeuronReader
@@ -35,14 +35,14 @@ NORMS = {"native_batch_norm", "cudnn_batch_norm", "_native_batch_norm_legit"}
 MAXIMA = {"amax", "max", "max_pool2d_with_indices", "adaptive_max_pool2d"}
 
 
-def lowered(reader: Reader, capture: Capture, model: object) -> Network:
+def lowered(structure: Structure, capture: Capture, model: object) -> Network:
     """The Network of a run of `model`. It is only a candidate until it has been held against all steps."""
-    if reader.exit:
+    if structure.exit:
         raise UntraceableError(
-            f"A value leaves torch by {reader.exit.name}() inside forward, and what follows depends on it. It differs "
-            "from input to input."
+            f"A value leaves torch by {structure.exit.name}() inside forward, and what follows depends on it. It "
+            "differs from input to input."
         )
-    assembly = _Assembly(reader, capture)
+    assembly = _Assembly(structure, capture)
     try:
         network = assembly.network()
     except (Indescribable, RecursionError) as error:
@@ -50,7 +50,7 @@ def lowered(reader: Reader, capture: Capture, model: object) -> Network:
         subject = "it"
         if call:
             operation = call.name.strip("_").removeprefix("native_")
-            subject = f"the operation {operation!r} in {label(call.module, reader.modules)}"
+            subject = f"the operation {operation!r} in {label(call.module, structure.modules)}"
         raise UntraceableError(f"{assembly.place} cannot be described: {subject} {reason}.") from None
     channels = own_names(model, "channels", (*network.input_shape, 1)[0])
     return replace(network, channels=channels, classes=own_names(model, "classes", network.layers[network.output].size))
@@ -63,29 +63,29 @@ class _Assembly:
         place: What is being read, for an error.
     """
 
-    def __init__(self, reader: Reader, capture: Capture) -> None:
-        self._reader, self._capture, self._writes, self.place = reader, capture, Writes(capture.flow), ""
+    def __init__(self, structure: Structure, capture: Capture) -> None:
+        self._structure, self._capture, self._writes, self.place = structure, capture, Writes(capture.flow), ""
         sources = {(INPUT, "spikes"): capture.source}
         self._neurons: dict[str, Neuron] = {}
         for name, layer in capture.layers.items():
             sources[name, "spikes"], sources[name, "membranes"] = layer.spikes, layer.membranes
-            if kind_of(reader.modules.get(name.partition("#")[0])):
+            if kind_of(structure.modules.get(name.partition("#")[0])):
                 self._neurons[name] = self._snntorch_neuron(layer)
         self._integrator_name = _unused(INTEGRATOR, capture.layers)
-        self._integrator = None if reader.decision.signal else _integrator(capture, self._writes)
+        self._integrator = None if structure.decision.signal else _integrator(capture, self._writes)
         if self._integrator:
             sources[self._integrator_name, "membranes"] = self._integrator
         shapes = {name: tuple(series.size[2:]) for (name, _), series in sources.items()}
-        self._routes = Routes(capture.flow, sources, shapes | {INPUT: capture.inputs.shape[2:]}, reader.dtype)
+        self._routes = Routes(capture.flow, sources, shapes | {INPUT: capture.inputs.shape[2:]}, structure.dtype)
         self._currents: dict[str, Sum] = {}
 
     def network(self) -> Network:
-        reader, capture, decision = self._reader, self._capture, self._reader.decision
+        structure, capture, decision = self._structure, self._capture, self._structure.decision
         for name, layer in capture.layers.items():
-            self.place = f"The input of layer {label(name, reader.modules)}"
+            self.place = f"The input of layer {label(name, structure.modules)}"
             self._read_layer(name, layer)
         network = Network(
-            capture.inputs.shape[2:], {}, (), decision.readout, dtype=reader.dtype, scaling=decision.scaling
+            capture.inputs.shape[2:], {}, (), decision.readout, dtype=structure.dtype, scaling=decision.scaling
         )
         output = decision.layer
         if not decision.signal:
@@ -103,7 +103,7 @@ class _Assembly:
         return replace(network, layers=layers, connections=kept)
 
     def _read_layer(self, name: str, layer: SpikingLayer) -> None:
-        capture, where = self._capture, label(name, self._reader.modules)
+        capture, where = self._capture, label(name, self._structure.modules)
         if name in self._neurons:
             _require_linear(capture, layer.potentials, name)
             self._currents[name] = self._snntorch_current(layer)
@@ -111,20 +111,20 @@ class _Assembly:
         if not len(layer.crossings) == layer.potentials.size[0] == capture.steps:
             raise MisfitError(f"Layer {where} does not fire once at each of the {capture.steps} steps.")
         # A rule shows in the step from one membrane to the next. A state that spikes set going shows a step later.
-        if capture.steps < (fewest := layer.potentials.arrival + (3 if self._reader.layout.steps else 2)):
+        if capture.steps < (fewest := layer.potentials.arrival + (3 if self._structure.layout.steps else 2)):
             raise UntraceableError(f"Layer {where} shows its rule only in a run of {fewest} steps or more.")
         self._read_neurons(name, layer.potentials, layer)
         _require_linear(capture, layer.potentials, name, _gates(capture.flow, layer))
 
     def _read_neurons(self, name: str, potentials: Series, layer: SpikingLayer | None) -> None:
-        reader = NeuronReader(self._capture, self._writes, self._routes, potentials, layer)
-        self._neurons[name], self._currents[name] = reader.read()
+        structure = NeuronReader(self._capture, self._writes, self._routes, potentials, layer)
+        self._neurons[name], self._currents[name] = structure.read()
 
     def _snntorch_neuron(self, layer: SpikingLayer) -> Neuron:
         """The rule that a module's attributes give, as far as the tape bears it out."""
-        capture, modules, name = self._capture, self._reader.modules, layer.name.partition("#")[0]
+        capture, modules, name = self._capture, self._structure.modules, layer.name.partition("#")[0]
         where = label(name, modules)
-        neuron = rule_of(where, modules[name], layer.spikes.size[2:], self._reader.dtype)
+        neuron = rule_of(where, modules[name], layer.spikes.size[2:], self._structure.dtype)
         if f"{name}#2" in capture.layers or not len(layer.visits) == len(layer.crossings) == capture.steps:
             raise UntraceableError(
                 f"Layer {where} is not called once at each of the {capture.steps} steps. One neuron module may serve "
@@ -185,7 +185,7 @@ class _Assembly:
             name = self._integrator_name
         else:
             self._currents[name] = head
-        readout = pool.readout if pool else MEMBRANE.name if self._reader.decision.pooled else network.readout
+        readout = pool.readout if pool else MEMBRANE.name if self._structure.decision.pooled else network.readout
         return name, replace(
             network, readout=readout, scaling=replace(network.scaling, factor=1.0), score_offset=offset
         )

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.capture.reader import Capture
+from snn_tsa.capture.structure import Capture
 from snn_tsa.engine.cells import fire
 from snn_tsa.engine.tensors import array
 from snn_tsa.lowering.routes import Indescribable, Routes, Sum, compact

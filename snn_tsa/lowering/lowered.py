@@ -22,10 +22,10 @@ import torch
 from scipy.special import expit, log_softmax, softmax
 from torch import Tensor, nn
 
-from snn_tsa.capture.driver import ARGUMENTS_HINT, TRIAL_SAMPLES, Driver, Layout
 from snn_tsa.capture.layout import Place, places_in, series_at
 from snn_tsa.capture.model import Modules, label, neurons_of, with_variables
-from snn_tsa.capture.reader import Capture, Reader
+from snn_tsa.capture.sandbox import ARGUMENTS_HINT, TRIAL_SAMPLES, Layout, Sandbox
+from snn_tsa.capture.structure import Capture, Structure
 from snn_tsa.engine.cells import Cells, replayed
 from snn_tsa.engine.forward import Signals, fill, simulate
 from snn_tsa.engine.tensors import array, flat, one_thread, tensor
@@ -66,40 +66,40 @@ class Lowered:
     """
 
     @without_collection()
-    def __init__(self, driver: Driver, layout: Layout, proven: bool) -> None:
-        self._driver, self._layout, self._inputs = driver, layout, driver.inputs(layout)
+    def __init__(self, sandbox: Sandbox, layout: Layout, proven: bool) -> None:
+        self._sandbox, self._layout, self._inputs = sandbox, layout, sandbox.inputs(layout)
         few, steps, short = self._inputs[:, : TRIAL_SAMPLES[layout.batching]], layout.steps, layout
         if not proven:
-            driver, own_steps = _shortened(driver)
+            sandbox, own_steps = _shortened(sandbox)
             steps, few = steps or own_steps, few[:SHORT_STEPS]
             short = replace(layout, steps=layout.steps and min(layout.steps, SHORT_STEPS))
-        self.reader = Reader(driver.modules, short, driver.options, driver.dtype)
-        capture = self.reader.run(driver, few, np.arange(few.shape[1]))
-        if not proven and len(self.reader.readouts) > 1 and RETURNED.name in self.reader.readouts:
+        self.structure = Structure(sandbox.modules, short, sandbox.options, sandbox.dtype)
+        capture = self.structure.run(sandbox, few, np.arange(few.shape[1]))
+        if not proven and len(self.structure.readouts) > 1 and RETURNED.name in self.structure.readouts:
             raise InputError("A few steps do not show what the model returns. It may read only later ones.")
         self.steps = steps if steps and (layout.steps or capture.steps == SHORT_STEPS) else capture.steps
-        self.network, self._probed = lowered(self.reader, capture, driver.model), False
-        hooked, self._firing = neurons_of(driver.modules), list(capture.layers.keys() & self.network.layers.keys())
+        self.network, self._probed = lowered(self.structure, capture, sandbox.model), False
+        hooked, self._firing = neurons_of(sandbox.modules), list(capture.layers.keys() & self.network.layers.keys())
         hidden = any(layer.neuron and name not in hooked for name, layer in self.network.layers.items())
         self._taped, self._simulated = hidden and proven, hidden and not proven
-        self.cells = self.steps * max(cells_per_step(self.network), self.reader.cells * self._taped)
-        decision = self.reader.decision
+        self.cells = self.steps * max(cells_per_step(self.network), self.structure.cells * self._taped)
+        decision = self.structure.decision
         shows_all_steps = capture.ending and (not decision.pooled or decision.readout in (COUNT.name, MEAN.name))
-        if self._simulated and (hooked or driver.random or self.reader.interacts or not shows_all_steps):
+        if self._simulated and (hooked or sandbox.random or self.structure.interacts or not shows_all_steps):
             raise UntraceableError("Not all of its neurons are snnTorch's.")
         if hidden:
             try:
                 self._probe_on_tape(capture, few)
             except InputError as error:  # The user's input is not to blame.
                 raise UntraceableError(f"The model cannot be tried on random spikes: {error}") from None
-        if driver.options.time_axis == "auto" and layout.time_axis != 0:
+        if sandbox.options.time_axis == "auto" and layout.time_axis != 0:
             self.network = replace(self.network, traced_on=(layout.time_axis, self.steps, self._inputs.shape[1]))
 
     def record(self, samples: np.ndarray) -> Recording:
         """The checked Recording of the model's own run."""
         inputs, probe = self._inputs[:, samples[0] : samples[-1] + 1], None
         if self._taped:
-            recording = self._checked_on_tape(self.reader.run(self._driver, inputs, samples))
+            recording = self._checked_on_tape(self.structure.run(self._sandbox, inputs, samples))
             return replace(recording, time_axis=self._layout.time_axis)
         if not self._probed:
             probe = array(probe_spikes(INPUT, len(inputs), inputs[0, :1].shape))
@@ -117,7 +117,7 @@ class Lowered:
 
         That run also shows the state from which the layers start.
         """
-        sent, decision = {}, self.reader.decision
+        sent, decision = {}, self.structure.decision
         for name, layer in capture.layers.items():
             if not (decision.signal and name == decision.layer):  # The model may return those as they are.
                 own, arrival = layer.spikes.values, layer.potentials.arrival
@@ -126,8 +126,8 @@ class Lowered:
         edits = {capture.layers[name]: (0 * spikes, spikes) for name, spikes in sent.items()}
         changes = changes_to_spikes(capture.flow, capture.feedback, edits)
         inputs = array(probe_spikes(INPUT, len(capture.inputs), capture.inputs.shape[1:]))
-        given, drawn = (few, inputs) if self.reader.draws else (inputs, None)
-        probe = self.reader.run(self._driver, given, np.arange(few.shape[1]), drawn, changes=changes)
+        given, drawn = (few, inputs) if self.structure.draws else (inputs, None)
+        probe = self.structure.run(self._sandbox, given, np.arange(few.shape[1]), drawn, changes=changes)
         if list(probe.layers) != list(capture.layers) or probe.steps != capture.steps:
             raise UntraceableError("The model's operations differ from input to input.")
         self.network = replace(self.network, initial_state=self._checked_on_tape(probe, sent).initial_state)
@@ -136,7 +136,7 @@ class Lowered:
         """The Recording of a run under the tape. In a probe, the `probed` layers sent other spikes than they fired."""
         network, fired = self.network, {}
         inputs = np.broadcast_to(capture.inputs, (capture.steps, *capture.inputs.shape[1:]))
-        signals = Signals(network, dict(network.initial_state), tensor(inputs, network.dtype, self._driver.device))
+        signals = Signals(network, dict(network.initial_state), tensor(inputs, network.dtype, self._sandbox.device))
         for name in (name for name in network.layers if name in capture.layers):
             layer = capture.layers[name]
             signals.membranes[name] = layer.membranes.values.to(signals.inputs).contiguous()
@@ -148,7 +148,7 @@ class Lowered:
         fill(signals)  # What has no spikes is not on the tape as a layer. The output will show it.
         for name, spikes in fired.items():
             start = None if probed is None else _start_of(signals, name, spikes, capture.layers[name].thresholds)
-            _check_steps(signals, name, spikes, start, self._driver.modules)
+            _check_steps(signals, name, spikes, start, self._sandbox.modules)
         recording = signals.recording()
         if capture.ending:
             self._require_same_output(recording, array(capture.ending.returned.values), squashed=False)
@@ -156,12 +156,12 @@ class Lowered:
 
     def _run(self, inputs: np.ndarray, samples: np.ndarray, probe: np.ndarray | None) -> Recording:
         """The Recording of a run without the tape, with a `probe` as its last sample if one is given."""
-        driver, network, layout = self._driver, self.network, replace(self._layout, steps=self.steps)
+        sandbox, network, layout = self._sandbox, self.network, replace(self._layout, steps=self.steps)
         names, given = [name for name, layer in network.layers.items() if layer.neuron and not self._simulated], inputs
         parts = [(slice(len(samples)), inputs)] if len(samples) else []
         if probe is not None:
             parts.insert(0, (slice(-1, None), probe))
-            given, samples = np.concatenate([inputs, probe], 1, dtype=driver.dtype), np.append(samples, 0)
+            given, samples = np.concatenate([inputs, probe], 1, dtype=sandbox.dtype), np.append(samples, 0)
         groups = [
             {
                 name: Watch(rows, self.steps, partial(probe_spikes, name, self.steps) if own is probe else None)
@@ -172,28 +172,28 @@ class Lowered:
         light = len(samples) * (sum(w.size for w in weights_of(network)) + 8 * cells_per_step(network)) < LIGHT_STEP
         with (
             one_thread() if light else nullcontext(),
-            driver.running(layout, samples) as copy,
+            sandbox.running(layout, samples) as copy,
             watching(copy.modules, *groups),
-            driver.tape(layout, samples) if driver.random else nullcontext() as tape,
+            sandbox.tape(layout, samples) if sandbox.random else nullcontext() as tape,
         ):
-            results = driver.call_model(copy.model, layout, given, samples, driver.options.scores, tape)
-        drawn = self.reader.source_on(tape, given)[1] if tape and tape.draws else None
+            results = sandbox.call_model(copy.model, layout, given, samples, sandbox.options.scores, tape)
+        drawn = self.structure.source_on(tape, given)[1] if tape and tape.draws else None
         for (rows, own), watches in zip(parts, groups, strict=True):
             seen = np.broadcast_to(own, (self.steps, *own.shape[1:])) if drawn is None else drawn[:, rows]
             if self._simulated:
-                recording = simulate(network, seen, device=driver.device)
+                recording = simulate(network, seen, device=sandbox.device)
                 if own is probe and not all(recording.spikes[name].any() for name in self._firing):
                     raise UntraceableError("Its output does not vouch for a layer that is silent on random input.")
             else:
-                recording = checked(network, watches, tensor(seen, network.dtype, driver.device), driver.modules)
-            if self.reader.decision.result is not None:
-                self._require_same_output(recording, _returned(self.reader, results, len(samples))[:, rows])
+                recording = checked(network, watches, tensor(seen, network.dtype, sandbox.device), sandbox.modules)
+            if self.structure.decision.result is not None:
+                self._require_same_output(recording, _returned(self.structure, results, len(samples))[:, rows])
             self._require_common_start(recording.initial_state)
         return recording
 
     def _require_same_output(self, recording: Recording, theirs: np.ndarray, *, squashed: bool = True) -> None:
         """The Network's readout of `recording` must be what the model returned, before or after a final softmax."""
-        decision, network = self.reader.decision, recording.network
+        decision, network = self.structure.decision, recording.network
         ours = signal_of(recording, network.output, decision.signal or "membranes")
         ours, scaling = ours.reshape(*ours.shape[:2], -1), decision.scaling if decision.signal else network.scaling
         if decision.pooled:
@@ -220,8 +220,8 @@ class Lowered:
                 )
 
 
-def _shortened(driver: Driver) -> tuple[Driver, int | None]:
-    """The Driver of a copy whose own number of steps is `SHORT_STEPS`, and the true number, if it seems to have one.
+def _shortened(sandbox: Sandbox) -> tuple[Sandbox, int | None]:
+    """The Sandbox of a copy whose own number of steps is `SHORT_STEPS`, and the true number, if it seems to have one.
 
     That number is found by its name. A wrong guess does no harm, since the check is made on the model as it is.
     """
@@ -233,10 +233,10 @@ def _shortened(driver: Driver) -> tuple[Driver, int | None]:
                 if type(variables.get(name)) is int and variables[name] > SHORT_STEPS:
                     yield name, variables[name], bool(is_global)
 
-    found = [(owner, *count) for owner, module in driver.modules.items() for count in counts(module)]
+    found = [(owner, *count) for owner, module in sandbox.modules.items() for count in counts(module)]
     if not found:
-        return driver, None
-    short = Driver(driver.model, driver.x, driver.options)
+        return sandbox, None
+    short = Sandbox(sandbox.model, sandbox.x, sandbox.options)
     for owner, name, _, is_global in found:
         module = short.modules[owner]
         if is_global:
@@ -246,10 +246,10 @@ def _shortened(driver: Driver) -> tuple[Driver, int | None]:
     return short, found[0][2]
 
 
-def _returned(reader: Reader, results: list[list[Mark]], batch: int) -> np.ndarray:
+def _returned(structure: Structure, results: list[list[Mark]], batch: int) -> np.ndarray:
     """The model's decision among its `results`, as [time, batch, ...]. It is empty if it has no such form."""
-    decision = reader.decision
-    marks = results[decision.result or 0] if len(results) == len(reader.readouts) else []
+    decision = structure.decision
+    marks = results[decision.result or 0] if len(results) == len(structure.readouts) else []
     if not marks or marks[0].operand.place.numel() % batch:
         return np.empty((0, batch))
     usual = decision.place in places_in(tuple(marks[0].operand.place.shape), batch)

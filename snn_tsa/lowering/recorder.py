@@ -9,10 +9,10 @@ from typing import Any, NoReturn
 import numpy as np
 from torch import Tensor, nn
 
-from snn_tsa.capture.driver import AXIS_HINT, Layout, results_in
 from snn_tsa.capture.model import Copies, check_weights, modules_of, neurons_of, placement, readout_for, rounding_logged
 from snn_tsa.capture.options import ReadoutOption, RunOptions
-from snn_tsa.capture.reader import Reader
+from snn_tsa.capture.sandbox import AXIS_HINT, Layout, results_in
+from snn_tsa.capture.structure import Structure
 from snn_tsa.engine.tensors import tensor
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
 from snn_tsa.lowering.assembly import LONGEST_DELAY, lowered
@@ -169,14 +169,14 @@ class Recorder:
         given, last = np.concatenate(parts), list(self._results.values())[-1]
         by_step = layout.stepwise and (len(last) > 1 or len(calls) == 1)
         results = [[marks[0] for marks in each] for each in zip(*last, strict=False)] if by_step else last[0]
-        tape, reader = copy(self._tape), Reader(self._snapshot, layout, self._options, dtype)
+        tape, structure = copy(self._tape), Structure(self._snapshot, layout, self._options, dtype)
         tape.entries = tape.entries[: max((marks[-1].position + 1 for marks in results), default=None)]
         taped = given[: len(inputs_of(tape))] if layout.stepwise else parts[0]
-        capture = reader.read(tape, results, taped, by_step)
-        network = lowered(reader, capture, self._model)
+        capture = structure.read(tape, results, taped, by_step)
+        network = lowered(structure, capture, self._model)
         inputs = np.broadcast_to(capture.inputs, (self._steps, *capture.inputs.shape[1:])) if tape.draws else given
         recording = checked(network, self._watches, tensor(inputs, dtype, device), self._modules)
         if readout != "auto":
-            scaling = rescaled(network.scaling, network.readout, readout, bool(reader.decision.signal))
+            scaling = rescaled(network.scaling, network.readout, readout, bool(structure.decision.signal))
             network = replace(network, readout=readout if isinstance(readout, str) else FUNCTION, scaling=scaling)
         return replace(recording, network=network, time_axis=layout.time_axis)

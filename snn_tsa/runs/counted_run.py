@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.capture.driver import Layout
 from snn_tsa.capture.layout import series_at
+from snn_tsa.capture.sandbox import Layout
 from snn_tsa.engine.tensors import array
 from snn_tsa.runs.run import Rates, Run
 from snn_tsa.runs.tape_run import HEAD, TapeRun
@@ -67,20 +67,22 @@ def _fields_of(run: TapeRun) -> dict[str, Any]:
 
 def can_be_counted(short: TapeRun) -> bool:
     """Whether a Run of the first steps shows layers that hooks can follow, and a head that is summed over steps."""
-    capture, driver = short._first, short.driver
+    capture, sandbox = short._first, short.sandbox
     hookable = all(
-        name in driver.modules and currents_of(capture.flow, layer) and not layer.potentials.arrival
+        name in sandbox.modules and currents_of(capture.flow, layer) and not layer.potentials.arrival
         for name, layer in capture.layers.items()
     )
     summed = short.output == HEAD and short.readout in (COUNT, MEAN)
-    return hookable and summed and not (driver.random or short.reader.interacts or short.recurrent)
+    return hookable and summed and not (sandbox.random or short.structure.interacts or short.recurrent)
 
 
 def counted(short: TapeRun, layout: Layout) -> TapeRun:
     """The Run of all steps of `layout`. `short` is that of the first few, which `can_be_counted`."""
-    capture, driver, reader, steps = short._first, short.driver, copy(short.reader), layout.steps or 1
-    reader.layout, given = layout, np.broadcast_to(short.given[0], (steps, *short.given.shape[1:]))
-    whole = replace(short, reader=reader, given=given, length=steps, at=np.full_like(short.at, steps - 1), capture=None)
+    capture, sandbox, structure, steps = short._first, short.sandbox, copy(short.structure), layout.steps or 1
+    structure.layout, given = layout, np.broadcast_to(short.given[0], (steps, *short.given.shape[1:]))
+    whole = replace(
+        short, structure=structure, given=given, length=steps, at=np.full_like(short.at, steps - 1), capture=None
+    )
     spikes: dict[str, Any] = dict.fromkeys(capture.layers, 0)
     currents = dict(spikes)
 
@@ -88,11 +90,11 @@ def counted(short: TapeRun, layout: Layout) -> TapeRun:
         currents[name] += args[0]
         spikes[name] += output[0] if isinstance(output, tuple | list) else output
 
-    with driver.running(layout, whole.samples) as ran:
+    with sandbox.running(layout, whole.samples) as ran:
         for name in capture.layers:
             ran.modules[name].register_forward_hook(partial(add_up, name))
-        results = driver.call_model(ran.model, layout, whole.given, whole.samples, None)
-    series = series_at(results[reader.decision.result or 0], reader.decision.place, len(whole.at))
+        results = sandbox.call_model(ran.model, layout, whole.given, whole.samples, None)
+    series = series_at(results[structure.decision.result or 0], structure.decision.place, len(whole.at))
     outputs = array(series.values.flatten(2))
     is_activity = np.array_equal(outputs[:SHORT_STEPS], short.activity.membranes)  # No squash or factor follows it.
     if not is_activity or len(short._groups()) > 1:

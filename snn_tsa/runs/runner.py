@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from snn_tsa.capture.driver import TRIAL_SAMPLES, Driver, Layout, ModelFailed
 from snn_tsa.capture.layout import find_layout
 from snn_tsa.capture.model import neurons_of, own_names, readout_for
 from snn_tsa.capture.options import ReadoutOption, RunOptions
-from snn_tsa.capture.reader import Reader
+from snn_tsa.capture.sandbox import TRIAL_SAMPLES, Layout, ModelFailed, Sandbox
+from snn_tsa.capture.structure import Structure
 from snn_tsa.engine.forward import Signals, run
 from snn_tsa.engine.tensors import Device, one_thread
 from snn_tsa.errors import InputError, MisfitError, SnnTsaError, UnsupportedModelError, UntraceableError, warn
@@ -173,22 +173,22 @@ class ModelRunner(Runner):
 
     @without_collection()
     def __init__(
-        self, driver: Driver, batch_size: int | None, *, network: bool | None = None, eager: bool = False
+        self, sandbox: Sandbox, batch_size: int | None, *, network: bool | None = None, eager: bool = False
     ) -> None:
         """With `network` True, a Network must be proven on all steps, and with False none is looked for.
 
         By default only snnTorch's neurons are lowered, since one pass over a tape costs less than proving a Network.
         An `eager` Runner also tries any others, from a short tape, if the input has many steps.
         """
-        driver.options = replace(driver.options, readout=readout_for(driver.model, driver.options.readout))
-        super().__init__(driver.options, batch_size)
-        self.driver, self.x, layout = driver, driver.x, find_layout(driver)
-        self.batch, self.time_axis = driver.inputs(layout).shape[1], layout.time_axis
+        sandbox.options = replace(sandbox.options, readout=readout_for(sandbox.model, sandbox.options.readout))
+        super().__init__(sandbox.options, batch_size)
+        self.sandbox, self.x, layout = sandbox, sandbox.x, find_layout(sandbox)
+        self.batch, self.time_axis = sandbox.inputs(layout).shape[1], layout.time_axis
         self._wants_network, self._eager, failures = network, eager, []
         self._lowered: Lowered | None
         self._next: Any  # The first batch, until it is asked for.
         for kind in list(TRIAL_SAMPLES)[list(TRIAL_SAMPLES).index(layout.batching) :]:
-            if kind == "any" and self.batch <= 2 and driver.has_arguments_by_sample(layout):
+            if kind == "any" and self.batch <= 2 and sandbox.has_arguments_by_sample(layout):
                 continue  # Two samples cannot show whether those may be cut.
             try:
                 self._open(replace(layout, batching=kind))
@@ -197,9 +197,13 @@ class ModelRunner(Runner):
                 failures.append(failure)
         else:
             raise failures[0]
-        self.draws, self.interacts, self.cleared = self.reader.draws, self.reader.interacts, driver.sandbox.cleared
-        self.exit = self.reader.exit.name if self.reader.exit else None
-        self.rule_is_known = self.options.readout != "auto" or self.reader.decision.pooled
+        self.draws, self.interacts, self.cleared = (
+            self.structure.draws,
+            self.structure.interacts,
+            sandbox.resting.cleared,
+        )
+        self.exit = self.structure.exit.name if self.structure.exit else None
+        self.rule_is_known = self.options.readout != "auto" or self.structure.decision.pooled
         if self.options.steps not in (None, steps := self._next.steps):
             warn(f"steps={self.options.steps} has no effect: the model's own loop runs {steps} steps.")
 
@@ -208,7 +212,7 @@ class ModelRunner(Runner):
         size = {"any": self.batch_size, "whole": self.batch, "single": 1}[self.layout.batching]
         if self._lowered:
             return batching.slices(self.batch, self.cells, batching.LARGE_BATCH, size)
-        if self.reader.interacts:
+        if self.structure.interacts:
             return [slice(0, self.batch)]
         first = min(self._first, size or self.batch)
         size = size and min(size, max(1, batching.TAPE_CELLS // self.cells))
@@ -216,11 +220,11 @@ class ModelRunner(Runner):
         return [slice(0, first), *(slice(first + part.start, first + part.stop) for part in later)]
 
     def names(self, attribute: str, run: Run, count: int) -> tuple[str, ...] | None:
-        return own_names(self.driver.model, attribute, count)
+        return own_names(self.sandbox.model, attribute, count)
 
     def require_scores(self) -> Runner:
         """Ask about an output that is no list of scores."""
-        shape = self.reader.decision.shape
+        shape = self.structure.decision.shape
         if sum(size > 1 for size in shape) > 1 and self.options.readout == self.options.task == "auto":
             raise InputError(
                 f"The model's output has the shape {shape} for each sample, which is an image and not one score for "
@@ -232,7 +236,7 @@ class ModelRunner(Runner):
     def for_reruns(self) -> Runner:
         """Look for a Network now, unless that was done. A static input is changed as a whole, which the tape does."""
         if self._wants_network is None and not (
-            self._lowered or neurons_of(self.driver.modules) or self.is_static or self.interacts
+            self._lowered or neurons_of(self.sandbox.modules) or self.is_static or self.interacts
         ):
             lowering = copy(self)
             with suppress(SnnTsaError):
@@ -242,72 +246,72 @@ class ModelRunner(Runner):
 
     def with_weights(self, weights: dict[str, Tensor]) -> Callable[[Run], Run]:
         """A function that repeats a Run of this model with other values for some of its parameters."""
-        driver = Driver(self.driver.model, self.x, self.options, weights)
+        sandbox = Sandbox(self.sandbox.model, self.x, self.options, weights)
         if not self._lowered:
-            return lambda run: replace(run, driver=driver, capture=None).ready()  # type: ignore[call-arg,attr-defined]
-        other = ModelRunner(driver, TRIAL_SAMPLES["any"], network=self._wants_network)._next.weights
+            return lambda run: replace(run, sandbox=sandbox, capture=None).ready()  # type: ignore[call-arg,attr-defined]
+        other = ModelRunner(sandbox, TRIAL_SAMPLES["any"], network=self._wants_network)._next.weights
         return lambda run: run.with_weights(other).rerun(run.inputs)
 
     def _open(self, layout: Layout) -> None:
         self.layout, self._lowered = layout, None
         self.refusal = UntraceableError("Its neurons are not snnTorch's.")
-        if self._wants_network or (self._wants_network is None and neurons_of(self.driver.modules)):
+        if self._wants_network or (self._wants_network is None and neurons_of(self.sandbox.modules)):
             try:
                 self._lower(bool(self._wants_network))
                 return
             except UntraceableError as error:  # A new one has no frames, which would keep the tape alive.
                 self._lowered, self.refusal = None, UntraceableError(*error.args)
-        elif self._eager and layout.batching == "any" and len(self.driver.inputs(layout)) >= MANY_STEPS:
+        elif self._eager and layout.batching == "any" and len(self.sandbox.inputs(layout)) >= MANY_STEPS:
             with suppress(SnnTsaError):
-                self._adopt(Lowered(self.driver, layout, proven=False))
+                self._adopt(Lowered(self.sandbox, layout, proven=False))
                 return
             self._lowered = None
         self._read()
 
     def _lower(self, proven: bool) -> None:
         try:
-            lowered = Lowered(self.driver, self.layout, proven)
+            lowered = Lowered(self.sandbox, self.layout, proven)
         except MisfitError:  # Neurons that unfold a batch of one fixed size take other batches for other steps.
             if not (self._wants_network and self.layout.batching == "any" and 2 < self.batch <= FIXED_BATCH):
                 raise
-            lowered = Lowered(self.driver, replace(self.layout, batching="whole"), True)
+            lowered = Lowered(self.sandbox, replace(self.layout, batching="whole"), True)
             self.layout = replace(self.layout, batching="whole")
         except SnnTsaError as error:  # The model may take only its own number of steps.
             if proven or isinstance(error, UntraceableError):
                 raise
-            lowered = Lowered(self.driver, self.layout, True)
+            lowered = Lowered(self.sandbox, self.layout, True)
         self._adopt(lowered)
 
     def _adopt(self, lowered: Lowered) -> None:
-        self._lowered, self.reader, self.cells = lowered, lowered.reader, lowered.cells
-        self._next = self.on_recording(lowered.record(np.arange(self.batch)[self.batches[0]]), self.driver.device)
+        self._lowered, self.structure, self.cells = lowered, lowered.structure, lowered.cells
+        self._next = self.on_recording(lowered.record(np.arange(self.batch)[self.batches[0]]), self.sandbox.device)
         self.refusal = None
 
     def _read(self) -> None:
         """Run the first batch under the tape, with fewer samples for as long as that asks for it."""
-        driver, layout = self.driver, self.layout
-        reader = self.reader = Reader(driver.modules, layout, self.options, driver.dtype)
-        inputs, size = driver.inputs(layout), TRIAL_SAMPLES[layout.batching] or self.batch
+        sandbox, layout = self.sandbox, self.layout
+        structure = self.structure = Structure(sandbox.modules, layout, self.options, sandbox.dtype)
+        inputs, size = sandbox.inputs(layout), TRIAL_SAMPLES[layout.batching] or self.batch
         if layout.batching == "any":
             size = max(2, min(self.batch_size or self.batch, batching.INPUT_BATCH // inputs[:, 0].size))
-        while not reader.settled:
+        while not structure.settled:
             samples, bounded = np.arange(self.batch)[:size], size > 2 and layout.batching == "any"
             with suppress(Overflow):
-                capture = reader.run(
-                    driver, inputs[:, :size], samples, cells=batching.TAPE_CELLS if bounded else np.inf
+                capture = structure.run(
+                    sandbox, inputs[:, :size], samples, cells=batching.TAPE_CELLS if bounded else np.inf
                 )
             size = max(2, size // 4)
-        decision, option = reader.decision, self.options.readout
+        decision, option = structure.decision, self.options.readout
         if option != "auto" and decision.readout == RETURNED.name:
             raise InputError("The model computes its own scores behind its last spiking layer, so pass no readout=.")
         activity = capture.layers[decision.layer].spikes if decision.signal else capture.ending.activity  # type: ignore[union-attr]
-        self.cells, self._first = reader.cells * capture.steps, len(samples)
+        self.cells, self._first = structure.cells * capture.steps, len(samples)
         self._template = TapeRun(
-            reader=reader,
-            driver=driver,
+            structure=structure,
+            sandbox=sandbox,
             given=np.broadcast_to(inputs, (capture.steps, *inputs.shape[1:])) if layout.stepwise else inputs,
             samples=np.arange(self.batch),
-            device=driver.device,
+            device=sandbox.device,
             layer_shapes={name: tuple(layer.spikes.size[2:]) for name, layer in capture.layers.items()},
             length=capture.steps,
             pooled=activity.size[0] != capture.steps,
@@ -329,7 +333,7 @@ class ModelRunner(Runner):
         if self._lowered is None:
             return self._part(samples).ready()
         try:
-            return self.on_recording(self._lowered.record(np.arange(self.batch)[samples]), self.driver.device)
+            return self.on_recording(self._lowered.record(np.arange(self.batch)[samples]), self.sandbox.device)
         except UntraceableError as refusal:
             if not self._wants_network:
                 self._lowered = None
@@ -348,7 +352,7 @@ class CountingRunner(ModelRunner):
     """The input's true steps, if fewer are taped."""
 
     def _open(self, layout: Layout) -> None:
-        convolutions = sum(isinstance(module, nn.Conv1d | nn.Conv2d) for module in self.driver.modules.values())
+        convolutions = sum(isinstance(module, nn.Conv1d | nn.Conv2d) for module in self.sandbox.modules.values())
         long = layout.stepwise and layout.time_axis is None and (layout.steps or 0) >= COUNTED_STEPS
         if long and convolutions >= DEEP and not (self.options.scores or self.options.silence):
             self.layout, self._lowered = replace(layout, steps=SHORT_STEPS), None
@@ -414,6 +418,6 @@ def open_runner(
         raise InputError("x is missing. Only a Recording holds its own input.")
     if callable(model):
         kind = CountingRunner if counts else ModelRunner
-        runner = kind(Driver(model, as_array(x), options), batch_size, network=network, eager=eager)
+        runner = kind(Sandbox(model, as_array(x), options), batch_size, network=network, eager=eager)
         return runner.require_scores() if decides else runner
     return EngineRunner(model, x, options, batch_size)

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.capture.driver import Driver
 from snn_tsa.capture.layout import NO_ROUTE
 from snn_tsa.capture.model import label
-from snn_tsa.capture.reader import Capture, Reader
+from snn_tsa.capture.sandbox import Sandbox
+from snn_tsa.capture.structure import Capture, Structure
 from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.runs.batching import TAPE_CELLS
@@ -56,8 +56,8 @@ class TapeRun(Run):
         around: For a rerun of a model that needs its whole batch, the Run on that batch.
     """
 
-    reader: Reader
-    driver: Driver
+    structure: Structure
+    sandbox: Sandbox
     given: np.ndarray
     samples: np.ndarray
     layer_shapes: dict[str, tuple[int, ...]]
@@ -71,9 +71,9 @@ class TapeRun(Run):
 
     @cached_property
     def inputs(self) -> np.ndarray:
-        if self.reader.draws and self.drawn is None:
+        if self.structure.draws and self.drawn is None:
             return self._gathered(lambda capture: capture.inputs)
-        return np.asarray(self.given if self.drawn is None else self.drawn, self.reader.dtype)
+        return np.asarray(self.given if self.drawn is None else self.drawn, self.structure.dtype)
 
     @property
     def steps(self) -> int:
@@ -89,7 +89,7 @@ class TapeRun(Run):
 
     @property
     def output(self) -> str:
-        decision = self.reader.decision
+        decision = self.structure.decision
         return self.neurons_of or (decision.layer if decision.signal else HEAD)
 
     @cached_property
@@ -136,7 +136,7 @@ class TapeRun(Run):
     @property
     def without_links(self) -> str | None:
         capture = self._first
-        if self.reader.mixes or any(layer.spikes.size[0] < capture.steps for layer in capture.layers.values()):
+        if self.structure.mixes or any(layer.spikes.size[0] < capture.steps for layer in capture.layers.values()):
             return "TSA and SAM need samples that stay apart, and every step of the input in every layer."
         return self.without_paths
 
@@ -152,7 +152,7 @@ class TapeRun(Run):
 
     def source(self, layer: str | None) -> np.ndarray:
         """A token counts as one spike, whatever its number."""
-        return np.ones_like(self.inputs) if layer is None and self.reader.tokens else super().source(layer)
+        return np.ones_like(self.inputs) if layer is None and self.structure.tokens else super().source(layer)
 
     def spikes(self, layer: str) -> np.ndarray:
         return self._passed_on(layer, self._gathered(lambda capture: self._values(capture.layers[layer].spikes)))
@@ -175,7 +175,7 @@ class TapeRun(Run):
             operations_on(capture.flow, capture.layers.values(), HEAD) if len(rows) == capture.inputs.shape[1] else None
             for rows, _, capture in self._passes()
         ]
-        time_axis, operations = self.reader.layout.time_axis, summed_operations(counts)
+        time_axis, operations = self.structure.layout.time_axis, summed_operations(counts)
         return Recording(None, inputs, spikes, membranes, time_axis=time_axis, operations=operations)  # type: ignore[arg-type]
 
     def back(self, slopes: Slopes, rule: SpikeRule, layer: str | None = None, *, silences: bool = True) -> PassBack:
@@ -186,7 +186,7 @@ class TapeRun(Run):
             origin = capture.source if layer is None else capture.layers[layer].spikes
             batch = capture.inputs.shape[1]
             # Where samples affect each other, each needs a pass of its own.
-            for some in np.arange(len(rows))[:, None] if self.reader.mixes else [slice(None)]:
+            for some in np.arange(len(rows))[:, None] if self.structure.mixes else [slice(None)]:
                 ours, theirs = rows[some], taken[some]
                 seeds = [
                     (series, _spread(series, part[:, ours], theirs))
@@ -207,7 +207,7 @@ class TapeRun(Run):
         return PassBack(by_source, margin + slopes.constant - _products(by_source, source) - residual, residual)
 
     def back_to_layers(self, slopes: Slopes, rule: SpikeRule) -> dict[str, np.ndarray]:
-        if (capture := self.capture) is None or self.around or self.reader.mixes:
+        if (capture := self.capture) is None or self.around or self.structure.mixes:
             return {}
         parts = zip(self._read(capture), (self._passed_on(self.output, slopes.spikes), slopes.membranes), strict=True)
         rows = np.arange(len(self.at))
@@ -221,8 +221,8 @@ class TapeRun(Run):
     @property
     def may_count(self) -> bool:
         """Whether the input is static and long, and the scores are a sum over its steps, or the model's own."""
-        reader = self.reader
-        static = reader.layout.time_axis is None and not (reader.draws or reader.tokens or reader.mixes)
+        structure = self.structure
+        static = structure.layout.time_axis is None and not (structure.draws or structure.tokens or structure.mixes)
         summed = self.readout.name == COUNT.name or (self.output == HEAD and self.readout in (MEAN, RETURNED))
         return static and summed and self.steps >= COUNTED_STEPS
 
@@ -250,7 +250,7 @@ class TapeRun(Run):
 
         @cache
         def sent_back(received: Tensor) -> dict[str, np.ndarray]:
-            whole = np.zeros((self.steps, len(self.at), received[0, 0].numel()), self.reader.dtype)
+            whole = np.zeros((self.steps, len(self.at), received[0, 0].numel()), self.structure.dtype)
             whole[steps] = array(received.flatten(2))
             found = {source: np.zeros_like(values) for source, values in sent.items()}
             for rows, taken, capture in self._passes():
@@ -268,7 +268,7 @@ class TapeRun(Run):
             return found
 
         def during(values: np.ndarray) -> Tensor:
-            return tensor(values[: self.steps][steps] if len(values) > 1 else values, self.reader.dtype, self.device)
+            return tensor(values[: self.steps][steps] if len(values) > 1 else values, self.structure.dtype, self.device)
 
         def back(source: str, received: Tensor, _: Tensor | None) -> Tensor:
             return during(sent_back(received)[source])
@@ -279,7 +279,7 @@ class TapeRun(Run):
         return array(decay_of(self._first.flow, self._first.layers[layer]))
 
     def rerun(self, inputs: np.ndarray, samples: np.ndarray | None = None) -> "TapeRun":
-        if self.reader.tokens and not np.array_equal(
+        if self.structure.tokens and not np.array_equal(
             inputs, self.inputs[:, slice(None) if samples is None else samples]
         ):
             raise UnsupportedModelError(
@@ -287,8 +287,8 @@ class TapeRun(Run):
                 "pass, such as the default."
             )
         chosen = slice(None) if samples is None else samples
-        given, drawn = (self.given[:, chosen], inputs) if self.reader.draws else (inputs, None)
-        if self.reader.layout.time_axis is None and not self.reader.draws and not self.reader.layout.stepwise:
+        given, drawn = (self.given[:, chosen], inputs) if self.structure.draws else (inputs, None)
+        if self.structure.layout.time_axis is None and not self.structure.draws and not self.structure.layout.stepwise:
             given = given[:1]
         around = self.around or (replace(self, sent={}) if self.together else None)
         changed = replace(self, given=given, drawn=drawn, samples=self.samples[chosen], at=self.at[chosen])
@@ -296,7 +296,7 @@ class TapeRun(Run):
 
     def silenced(self, kept: Mapping[str, np.ndarray]) -> "TapeRun":
         masks = {name: mask * self.kept.get(name, 1) for name, mask in kept.items()}
-        drawn = self.inputs if self.reader.draws else None
+        drawn = self.inputs if self.structure.draws else None
         return replace(self, kept={**self.kept, **masks}, drawn=drawn, capture=None).ready()
 
     def scores_if(self, layer: str, spikes: np.ndarray, samples: np.ndarray) -> np.ndarray:
@@ -309,7 +309,7 @@ class TapeRun(Run):
 
     def timeline(self) -> np.ndarray:
         """Activity that looks ahead, as a convolution over time may, needs a run for each step too."""
-        if self.is_causal or (self.reader.layout.time_axis is None and not self._pooled):
+        if self.is_causal or (self.structure.layout.time_axis is None and not self._pooled):
             return super().timeline()
         scores = np.full((self.steps, *self.scores.shape), np.nan, self.scores.dtype)
         for step in reversed(range(self.steps)):
@@ -331,13 +331,13 @@ class TapeRun(Run):
     @property
     def together(self) -> bool:
         """Whether samples run only in the user's own batch. One or two do not show that any other batch will do."""
-        layout = self.reader.layout
-        few = layout.batching == "any" and self.driver.inputs(layout).shape[1] < 3
-        return self.reader.interacts or layout.batching == "whole" or few
+        layout = self.structure.layout
+        few = layout.batching == "any" and self.sandbox.inputs(layout).shape[1] < 3
+        return self.structure.interacts or layout.batching == "whole" or few
 
     def room_for(self, steps: int) -> int:
         """How many samples of so many `steps` one run may have."""
-        return 1 if self.reader.layout.batching == "single" else max(1, TAPE_CELLS // (self.reader.cells * steps))
+        return 1 if self.structure.layout.batching == "single" else max(1, TAPE_CELLS // (self.structure.cells * steps))
 
     def on_input(self, given: np.ndarray, at: np.ndarray) -> "TapeRun":
         """The decisions on a batch of its own, which may have other steps."""
@@ -362,7 +362,7 @@ class TapeRun(Run):
                 groups += [(rows[start : start + size], end) for start in range(0, len(rows), size)]
                 continue
             while len(rows):  # A sample takes its own place in the batch. If samples interact, only one may change.
-                now = np.unique(self.samples[rows], return_index=True)[1][: 1 if self.reader.interacts else None]
+                now = np.unique(self.samples[rows], return_index=True)[1][: 1 if self.structure.interacts else None]
                 groups.append((rows[now], end))
                 rows = np.delete(rows, now)
         return groups
@@ -385,7 +385,7 @@ class TapeRun(Run):
         def fed(own: np.ndarray, others: np.ndarray) -> np.ndarray:
             if batch is None:
                 return own[:, rows]
-            whole = np.array(np.broadcast_to(others[: len(own)], (len(own), *others.shape[1:])), self.reader.dtype)
+            whole = np.array(np.broadcast_to(others[: len(own)], (len(own), *others.shape[1:])), self.structure.dtype)
             whole[:, taken] = own[:, rows]
             return whole
 
@@ -395,7 +395,7 @@ class TapeRun(Run):
         play = partial(self._captured, batch.samples if batch else self.samples[rows], inputs, drawn, sent)
         if end == self.steps:
             return Pass(rows, taken, play(None, 0))
-        if self.reader.layout.time_axis is not None:
+        if self.structure.layout.time_axis is not None:
             with suppress(InputError):
                 return Pass(rows, taken, play(end, 0))
         return Pass(rows, taken, play(None, self.steps - end))
@@ -407,12 +407,12 @@ class TapeRun(Run):
 
         A first run shows which operations a second one must change.
         """
-        run = partial(self.reader.run, self.driver, inputs[:end], samples, drawn if drawn is None else drawn[:end])
+        run = partial(self.structure.run, self.sandbox, inputs[:end], samples, drawn if drawn is None else drawn[:end])
         capture = run()
         given = {name: (mask, 0 * mask) for name, mask in self.kept.items()}
         given |= {name: (0 * spikes[:end], spikes[:end]) for name, spikes in sent.items()}
         changed: Any = {
-            layer: [tensor(values, self.reader.dtype, self.device) for values in given[name]]
+            layer: [tensor(values, self.structure.dtype, self.device) for values in given[name]]
             for name, layer in capture.layers.items()
             if name in given
         }
@@ -444,7 +444,7 @@ class TapeRun(Run):
             raise UnsupportedModelError(
                 f"The model computes in {series.values.dtype}. Run it in float32, without autocast."
             )
-        return array(series.values.to(getattr(torch, self.reader.dtype)))
+        return array(series.values.to(getattr(torch, self.structure.dtype)))
 
     def _gathered(self, values_of: Callable[[Capture], np.ndarray]) -> np.ndarray:
         """[time, batch, ...] from what `values_of` gives for each pass."""
@@ -455,7 +455,7 @@ class TapeRun(Run):
         return np.concatenate([padded(part, steps) for part in parts], 1)[:, np.argsort(np.concatenate(rows))]
 
     def _no_rule(self, call: Any) -> str:
-        where = label(call.module, self.driver.modules)
+        where = label(call.module, self.sandbox.modules)
         return (
             f"The operation {call.name.strip('_')!r} in {where} has no rule that keeps the sum exact. "
             "The default method still explains this model."

@@ -44,7 +44,7 @@ def retraced(runner: Any, steps: int, network: bool | None = True) -> Run:
     if axis is not None:
         x = x.take(range(steps), axis, mode="wrap")
     options = replace(options, time_axis=axis, loop=runner.layout.stepwise, steps=steps if axis is None else None)
-    other = open_runner(runner.driver.model, x, options, COPIES, network=network, decides=False)
+    other = open_runner(runner.sandbox.model, x, options, COPIES, network=network, decides=False)
     run = first_run(other)
     if run.steps != steps or other.interacts > runner.interacts:
         raise InputError(f"The model has a number of steps of its own, and does not take {steps:,}.")
@@ -59,7 +59,7 @@ def holds_at(runner: Any, network: Network, steps: int) -> bool:
     Raises:
         InputError: The model does not take that length.
     """
-    for proven in (None, True) if neurons_of(runner.driver.modules) else (True,):
+    for proven in (None, True) if neurons_of(runner.sandbox.modules) else (True,):
         other = network_of(retraced(runner, steps, proven))
         if other and nearly_equal(network, replace(other, traced_on=network.traced_on)):
             return True
@@ -88,7 +88,7 @@ def traced(runner: Runner) -> Run:
 def _for_longer_input(runner: ModelRunner, run: Run) -> Run:
     """`run`, or the same on the Network of a longer input if only that shows all connections."""
     # The tape of a wide model has room for few steps.
-    affordable = TAPE_CELLS // (COPIES * runner.reader.cells) - run.steps
+    affordable = TAPE_CELLS // (COPIES * runner.structure.cells) - run.steps
     further = max(min(FURTHER_STEPS, affordable), run.steps // 8 + 1)
     network, steps = network_of(run), run.steps + further
     if holds_at(runner, network, steps):

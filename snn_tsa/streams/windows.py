@@ -61,7 +61,7 @@ class ModelWindows:
     def __init__(self, runner: Runner, traced: Any, inputs: np.ndarray, window: int) -> None:
         self.slides = traced.is_causal
         self.runner, self._traced, self.inputs, self.window = runner, traced, inputs, window
-        self._cells = traced.reader.cells + CELLS_IN_AN_ENTRY * len(traced.capture.flow.entries) / traced.steps
+        self._cells = traced.structure.cells + CELLS_IN_AN_ENTRY * len(traced.capture.flow.entries) / traced.steps
         self._fewest = min(traced.steps, FEWEST_STEPS) if self.slides else 1
         self.example = self.at((self._fewest if self.slides else traced.steps) - 1, 0)
 

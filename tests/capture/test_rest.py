@@ -148,7 +148,7 @@ def test_any_form_of_zeros_is_a_state_at_rest(name, rest):
 
 @pytest.mark.parametrize("draw", [lambda: torch.manual_seed(3), random.random, np.random.rand])
 def test_numbers_that_a_model_draws_and_never_uses_are_put_back(draw, monkeypatch):
-    monkeypatch.setattr("snn_tsa.capture.driver.active_count", lambda: 1)  # Earlier tests may have left threads.
+    monkeypatch.setattr("snn_tsa.capture.sandbox.active_count", lambda: 1)  # Earlier tests may have left threads.
     model, x = written(lambda m, x: (draw(), m.head(lif(m.fc(x)).sum(0)))[1]), spikes()
     before = torch.get_rng_state().tolist(), random.getstate(), np.random.get_state()[2]
     snn_tsa.explain(model, x)

@@ -1,4 +1,4 @@
-"""The one front end. It runs a model under the tape, and finds its layers and its decision there."""
+"""The Structure of a model: its layers and its decision, as its runs under the tape show them."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from snn_tsa.capture.decision import Decision, Ending, Results, choose
-from snn_tsa.capture.driver import AXIS_HINT, Driver, Layout, Taped
+from snn_tsa.capture.decision import Decision, Ending, ModelOutput, choose
 from snn_tsa.capture.layout import FOLDED_HINT, Place, Samples, places_in, series_at
 from snn_tsa.capture.model import Modules, kind_of, label, tensors_of
 from snn_tsa.capture.options import CheckOptions, RunOptions
+from snn_tsa.capture.sandbox import AXIS_HINT, Layout, Sandbox, Taped
 from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, UnsupportedModelError, warn
 from snn_tsa.tape.entries import Call, Mark, is_signal, operands_in, storage
@@ -52,8 +52,8 @@ class Capture:
         return feedback_of(self.flow, list(self.layers.values()))
 
 
-class Reader:
-    """Reads runs of one model on one `layout`. The first run settles how the decision is read.
+class Structure:
+    """What is known of one model on one `layout`. The first run settles it, and each run gives a Capture.
 
     Attributes:
         mixes: Whether a sample's result depends on the other samples through torch's operations.
@@ -84,17 +84,17 @@ class Reader:
 
     @without_collection()
     def run(
-        self, driver: Driver, inputs: np.ndarray, samples: np.ndarray, drawn: Any = None, **options: Any
+        self, sandbox: Sandbox, inputs: np.ndarray, samples: np.ndarray, drawn: Any = None, **options: Any
     ) -> Capture:
         """Run `inputs` [time, batch, ...], which stand for `samples`. `drawn` spikes replace the model's own draws.
 
         `options` are those of the Tape.
         """
         if drawn is not None:
-            spikes = torch.from_numpy(np.array(drawn)).to(driver.device)
+            spikes = torch.from_numpy(np.array(drawn)).to(sandbox.device)
             options["given"] = list(spikes) if self._drawn_axis is None else [spikes.movedim(0, self._drawn_axis)]
-        play = partial(driver.taped, self.layout, inputs, samples, watch_exits=not self.settled, **options)
-        taped, self.seeded = play(), bool(driver.draws_globally)
+        play = partial(sandbox.taped, self.layout, inputs, samples, watch_exits=not self.settled, **options)
+        taped, self.seeded = play(), bool(sandbox.draws_globally)
         if not self.settled:
             self.exit = exit_that_matters(taped.exits, lambda place: play(falsified=place).tape)
             self._refuse_exits(taped)
@@ -121,7 +121,7 @@ class Reader:
             raise InputError(NO_SAMPLES) if samples.mixed else UnsupportedModelError(NO_SPIKES)
         steps = steps or min((n for layer in layers.values() if (n := layer.spikes.size[0]) > 1), default=1)
         capture = Capture(flow, layers, source, np.asarray(inputs, self.dtype), steps)
-        reading = Results(layers, samples, steps, results, by_step)
+        reading = ModelOutput(layers, samples, steps, results, by_step)
         if not self.settled:
             self.decision = self._decision(capture, reading, results, samples)
             self.settled = True
@@ -187,7 +187,9 @@ class Reader:
         flattened = drawn.shape[2:] == (inputs[0, 0].size,) and not tape.rearranged
         return source, drawn.reshape(drawn.shape[:2] + inputs.shape[2:]) if flattened else drawn
 
-    def _decision(self, capture: Capture, reading: Results, results: list[list[Mark]], samples: Samples) -> Decision:
+    def _decision(
+        self, capture: Capture, reading: ModelOutput, results: list[list[Mark]], samples: Samples
+    ) -> Decision:
         """The result that is the decision. Without one, the last layer's own activity is read."""
         flow, layers, readout = capture.flow, capture.layers, self.options.readout
         fires = {name for name, layer in layers.items() if _fires(layer, self.modules.get(name))}
