@@ -55,6 +55,11 @@ ORDERS = {
     "rate": ("most active first", INK, "--"),
     "chance": ("by chance", GREY, ":"),
 }
+PRUNING_ORDERS = {
+    "importance": ("least important first", GREEN, "-"),
+    "rate": ("least active first", INK, "--"),
+    "chance": ORDERS["chance"],
+}
 
 
 @public
@@ -132,38 +137,48 @@ def plot_silencing(
     x: Any,
     ranking: pd.DataFrame,
     *,
+    prune: bool = False,
+    labels: Any = None,
     counts: Sequence[int] | None = None,
     at: Any = -1,
     batch_size: int | None = None,
     ax: Axes | None = None,
     **options: Unpack[RunArguments],
 ) -> Figure:
-    """Draw the share of the decisions on `x` that are kept as ever more of a ranking's neurons are silenced.
+    """Draw the share of the decisions on `x` that are kept as ever more of a ranking's rows are silenced.
 
-    The neurons are taken by relevance, by firing rate, and by chance, as a mean of three draws. A good ranking makes
-    its curve fall first. Each count takes five runs of the model.
+    The neurons or channels are taken by relevance, by firing rate, and by chance, as a mean of three draws. A good
+    ranking makes its curve fall first. Each count takes five runs of the model.
 
     Args:
         ranking: What `rank_neurons` gave, or some of its rows. It may come from other samples than `x`.
-        counts: The numbers of neurons to silence. By default up to eight, from none to half of the ranking.
+        prune: Take the least important and the least active first. A good ranking then makes its curve fall last.
+        labels: The true classes, to draw the accuracy in place of the decisions kept.
+        counts: The numbers of rows to silence. By default up to eight from none to half, or with `prune` nine to all.
         ax: Where to draw.
 
     The other arguments are those of `explain`.
     """
     from snn_tsa.analysis.neurons import decisions_kept  # This needs torch, which no other figure does.
 
-    if not isinstance(ranking, pd.DataFrame) or ranking.empty or {"layer", "neuron", "relevance", "rate"} - {*ranking}:
+    columns = set(ranking) if isinstance(ranking, pd.DataFrame) and len(ranking) else set()
+    unit, curves = "channel" if "channel" in columns else "neuron", PRUNING_ORDERS if prune else ORDERS
+    if {"layer", unit, *curves} - {"chance", *columns}:
         raise InputError("ranking must be what rank_neurons gave, or some of its rows.")
     if counts is None:
-        counts = [0, *np.geomspace(1, ceil(len(ranking) / 2), 7).round().astype(int)]
+        spaced = np.linspace(0, len(ranking), 9) if prune else np.geomspace(1, ceil(len(ranking) / 2), 7)
+        counts = [0, *spaced.round().astype(int)]
     counts = sorted({whole_number(count, "Each of counts", 0) for count in np.ravel(counts)})
     if not counts or counts[-1] > len(ranking):
         raise InputError(f"counts must hold numbers from 0 to {len(ranking)}, the rows of the ranking, not {counts}.")
-    kept = decisions_kept(model, x, ranking, counts, run_options(options), at, batch_size)
+    kept = decisions_kept(model, x, ranking, counts, run_options(options), at, batch_size, prune=prune, labels=labels)
     (ax,) = panel_axes(ax, 6.5, 2.7)
-    _draw_shares(ax, kept, ORDERS)
+    _draw_shares(ax, kept, curves)
     add_legend(ax, *ax.get_legend_handles_labels())
-    ax.set(xlabel=f"Neurons silenced, of {len(ranking):,}", ylabel="Decisions kept")
+    ax.set(
+        xlabel=f"{unit.capitalize()}s silenced, of {len(ranking):,}",
+        ylabel="Decisions kept" if labels is None else "Accuracy",
+    )
     return figure_of(ax)
 
 

@@ -89,6 +89,21 @@ def test_silencing_tells_a_relevant_neuron_from_busy_ones():
     assert not plt.get_fignums()
 
 
+@pytest.mark.parametrize("by", ["neuron", "channel"])
+def test_pruning_keeps_the_accuracy_until_the_one_unit_that_matters_goes(by):
+    """Of four channels with one neuron each, only the rarely firing third speaks for class 1."""
+    model = nn.Sequential(leaky(0.0, reset_mechanism="zero"), nn.Flatten(), nn.Linear(4, 2, bias=False))
+    model[2].weight.data = torch.tensor([[0.01] * 4, [0, 0, 9, 0]])
+    x = np.ones((6, 2, 4, 1, 1))
+    x[1:, :, 2] = 0
+    ranking = snn_tsa.rank_neurons(model, x, by=by)
+    ax = plot_silencing(model, x, ranking, prune=True, labels=[1, 1]).axes[0]
+    important, active, _ = ax.lines
+    assert important.get_xydata().tolist() == [[0, 1], [1, 1], [2, 1], [3, 1], [4, 0]]
+    assert active.get_ydata().tolist() == [1, 0, 0, 0, 0]
+    assert (ax.get_xlabel(), ax.get_ylabel()) == (f"{by.capitalize()}s silenced, of 4", "Accuracy")
+
+
 def test_a_data_set_plots_its_confusions_and_its_means_by_label(tmp_path):
     samples = [np.eye(3)[[predicted] * length] for predicted, length in ((0, 2), (1, 4), (1, 3), (2, 2), (1, 5))]
     dataset = list(zip(samples, [0, 1, 1, 1, 0], strict=True))
