@@ -256,6 +256,8 @@ class Routes:
         axes = range(x.place.ndim) if axes in (None, []) else np.atleast_1d(axes).tolist()
         cells = _numbers(x) if time is None else _numbers(x).take([-1], time)
         count = prod(cells.shape[axis] for axis in axes)
+        if not count:  # A short tape may lack the steps that the model sums.
+            return self._nothing(index.shape)
         taken = np.moveaxis(cells, axes, range(-len(axes), 0)).reshape(-1, count)
         if count == 1:
             return self.of(position, x, _picks(taken, index))
