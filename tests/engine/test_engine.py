@@ -82,10 +82,10 @@ def test_shapes_that_disagree_never_reach_a_kernel():
     model, x, _ = made("analog")
     recording = snn_tsa.record(model, x)
     layers = recording.network.layers
-    with pytest.raises(snn_tsa.InputError, match="do not fit together.*'lif2'"):
+    with pytest.raises(snn_tsa.InputError, match=r"do not fit together.*'lif2'"):
         snn_tsa.record(replace(recording.network, layers=layers | {"lif2": replace(layers["lif2"], shape=(2,))}), x)
     recording.spikes["lif1"] = recording.spikes["lif1"][:2]
-    with pytest.raises(snn_tsa.InputError, match="spikes of 'lif1'"):
+    with pytest.raises(snn_tsa.InputError, match=r"spikes do not fit.*'lif1'"):
         snn_tsa.explain(recording, method="gradient")
 
 
