@@ -39,7 +39,7 @@ from snn_tsa.tape.log import without_collection
 from snn_tsa.values.network import INPUT, Network, State
 from snn_tsa.values.network.graph import cells_per_step, incoming, weights_of
 from snn_tsa.values.network.operations import Shape
-from snn_tsa.values.readouts import COUNT, MEAN, READOUTS, RETURNED
+from snn_tsa.values.readouts import COUNT, MEAN, READOUTS, RETURNED, Activity
 from snn_tsa.values.recording import Recording, signal_of
 
 SHORT_STEPS = 4
@@ -197,8 +197,8 @@ class Lowered:
         ours = signal_of(recording, network.output, decision.signal or "membranes")
         ours, scaling = ours.reshape(*ours.shape[:2], -1), decision.scaling if decision.signal else network.scaling
         if decision.pooled:
-            offset = 0 if network.score_offset is None else network.score_offset
-            ours = (READOUTS[network.readout].read(ours, np.full(ours.shape[1], len(ours) - 1)) + offset)[None]
+            activity = Activity(ours, ours, np.full(ours.shape[1], len(ours) - 1), network.score_offset)
+            ours = READOUTS[network.readout].scores(activity)[None]
         ours = ours * scaling.factor * len(recording.inputs) ** float(scaling.power)
         ours = SQUASHES.get(str(squashed and scaling.squash), np.asarray)(ours)
         if theirs.size != ours.size or not np.abs(theirs.reshape(ours.shape) - ours).max() <= 1e-4 * np.abs(ours).max():

@@ -20,7 +20,7 @@ from snn_tsa.errors import UnsupportedModelError
 from snn_tsa.methods.method import Attribution, LinearForm, Method, margin_of
 from snn_tsa.runs.run import Run
 from snn_tsa.values.network.spikes import PATHS, SpikeRule
-from snn_tsa.values.readouts import MAX, Slopes, covered
+from snn_tsa.values.readouts import Slopes, covered
 
 CELL_LIMIT, TOTAL_LIMIT = 5, 40
 """How many times the whole output one cell may claim, and all cells together, before the shares count as exploded."""
@@ -58,7 +58,8 @@ def _largest_output(run: Run) -> np.ndarray:
     """The largest output that each sample had, or infinity if it had none."""
     activity, size = run.activity, abs(run.scores).max(1)
     if not run.readout.reads_spikes(activity):
-        size = np.maximum(size, MAX.read(abs(activity.membranes), activity.at).max(1) * abs(run.scaling.factor))
+        largest = abs(activity.membranes).max((0, 2), where=covered(len(activity.membranes), activity.at), initial=0)
+        size = np.maximum(size, largest * abs(run.scaling.factor))
     return np.where(size > 0, size, np.inf)
 
 

@@ -278,7 +278,7 @@ class Run(ABC):
         activity, readout = self.activity, self.readout
         if not isinstance(readout, NamedReadout) or not np.array_equal(activity.at, self.at):
             return None
-        outputs = readout.running(readout.signal(activity))[steps - self.first, np.arange(len(self.at))]
+        outputs = readout.running(readout.signal(activity)[self.first :])[steps - self.first, np.arange(len(self.at))]
         outputs = outputs.reshape(steps.size, -1) + readout.offset(activity)
         return self.scores_from(outputs, steps.ravel() - self.first + 1).reshape(*steps.shape, -1)
 

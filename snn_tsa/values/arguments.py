@@ -49,16 +49,14 @@ def checked_axis(x: np.ndarray, time_axis: Any, steps: int | None) -> int | None
     """`time_axis` counted from the front, once it is known to suit `x` and `steps`."""
     if steps is not None:
         whole_number(steps, "steps")
-    if time_axis is None:
-        if x.ndim < 2:
-            raise InputError(f"A static x must be [batch, ...], but its shape is {x.shape}.")
-        return None
-    if x.ndim < 3:
+    if x.ndim < (2 if time_axis is None else 3):
         raise InputError(
             f"x must have a time axis, a batch axis and channels, such as [time, batch, channels], but its "
-            f"shape is {x.shape}. For one sample pass x[:, None]. For a static [batch, ...] input pass "
+            f"shape is {x.shape}. For one sample pass x[:, None]. A static x must be [batch, ...], with "
             "time_axis=None."
         )
+    if time_axis is None:
+        return None
     if not isinstance(time_axis, int | np.integer) or not -x.ndim <= time_axis < x.ndim:
         raise InputError(f"time_axis must be None or an axis of x, of shape {x.shape}, not {time_axis!r}.")
     if steps is not None and steps != x.shape[time_axis]:

@@ -1,11 +1,12 @@
 """Readouts: how the output layer's activity over steps becomes scores.
 
-A named readout is a class here with an entry in `READOUTS`. It needs a `name`, its `weights` on the steps, the scores
-that it can `read` with those, and their `sliding` form for streams.
+A named readout is a class here with an entry in `READOUTS`. It needs a `name`, its `weights` on the steps, the
+`scores` that those give, and their `sliding` form for streams.
 """
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,12 @@ class Activity:
     at: np.ndarray
     offset: np.ndarray | None = None
     first: Any = 0
+
+    @cached_property
+    def span(self) -> np.ndarray:
+        """Which steps [time, batch, 1] are read."""
+        steps = len(self.membranes)
+        return covered(steps, self.at) & ~covered(steps, self.first - 1)
 
 
 class Slopes(NamedTuple):
@@ -86,16 +93,12 @@ class NamedReadout(Readout):
     """A weighted sum over steps of the layer's spikes or of its membranes, with one score for each neuron."""
 
     @abstractmethod
-    def weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
-        """The weight of each step of `signal` [time, batch, n], in a shape that broadcasts against it."""
+    def weights(self, activity: Activity) -> np.ndarray:
+        """The weight of each step of the `signal`, in a shape that broadcasts against it."""
 
-    def surrogate_weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
+    def surrogate_weights(self, activity: Activity) -> np.ndarray:
         """The weights that a gradient takes."""
-        return self.weights(signal, at)
-
-    @abstractmethod
-    def read(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
-        """The scores [batch, n] that `signal` gives over steps 0 to `at`."""
+        return self.weights(activity)
 
     @abstractmethod
     def sliding(self, signal: np.ndarray, window: int) -> tuple[np.ndarray, np.ndarray | None]:
@@ -108,25 +111,16 @@ class NamedReadout(Readout):
         """The scores [time, batch, n] over steps 0 to each step of `signal`."""
         return self.sliding(signal.reshape(len(signal), -1), len(signal))[0].reshape(signal.shape)
 
-    def signal(self, activity: Activity) -> np.ndarray:
-        """The spikes or the membranes, from the first step that is read."""
-        whole: Any = activity.spikes if self.reads_spikes(activity) else activity.membranes
-        if np.ndim(activity.first):
-            return _shifted(whole, -activity.first, (activity.at - activity.first).max() + 1)
-        return whole[activity.first :]
+    def signal(self, activity: Activity) -> Any:
+        """The spikes or the membranes."""
+        return activity.spikes if self.reads_spikes(activity) else activity.membranes
 
     def offset(self, activity: Activity) -> np.ndarray | int:
         """What is added to the scores once. Only a count has that."""
         return activity.offset if isinstance(self, Count) and activity.offset is not None else 0
 
-    def scores(self, activity: Activity) -> np.ndarray:
-        return self.read(self.signal(activity), activity.at - activity.first) + self.offset(activity)
-
     def slopes(self, activity: Activity, weights: np.ndarray, *, surrogate: bool) -> Slopes:
-        by_step = self.surrogate_weights if surrogate else self.weights
-        slopes = weights * by_step(self.signal(activity), activity.at - activity.first)
-        if np.any(activity.first):
-            slopes = _shifted(slopes, activity.first, len(activity.membranes))
+        slopes = weights * (self.surrogate_weights(activity) if surrogate else self.weights(activity))
         constant = (weights * self.offset(activity)).sum(1)
         return Slopes(slopes, None, constant) if self.reads_spikes(activity) else Slopes(None, slopes, constant)
 
@@ -138,11 +132,12 @@ class Count(NamedReadout):
     of_spikes = True
     words = ("the spike counts of", "the summed output of")
 
-    def weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
-        return covered(len(signal), at)
+    def weights(self, activity: Activity) -> np.ndarray:
+        return activity.span
 
-    def read(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
-        return signal.sum(0, where=covered(len(signal), at), dtype=float).astype(signal.dtype)
+    def scores(self, activity: Activity) -> np.ndarray:
+        signal = self.signal(activity)
+        return signal.sum(0, where=activity.span, dtype=float).astype(signal.dtype) + self.offset(activity)
 
     def sliding(self, signal: np.ndarray, window: int) -> tuple[np.ndarray, None]:
         return _window_sums(signal, window).astype(signal.dtype), None
@@ -172,12 +167,12 @@ class Mean(NamedReadout):
     name = "mean"
     words = ("the mean membranes of", "the mean output of")
 
-    def weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
-        return covered(len(signal), at) / (at[:, None] + 1)
+    def weights(self, activity: Activity) -> np.ndarray:
+        return activity.span / activity.span.sum(0)
 
-    def read(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
-        total = signal.sum(0, where=covered(len(signal), at), dtype=float)
-        return (total / (at[:, None] + 1)).astype(signal.dtype)
+    def scores(self, activity: Activity) -> np.ndarray:
+        total = activity.membranes.sum(0, where=activity.span, dtype=float)
+        return (total / activity.span.sum(0)).astype(activity.membranes.dtype)
 
     def sliding(self, signal: np.ndarray, window: int) -> tuple[np.ndarray, None]:
         steps = np.minimum(_steps(signal) + 1, window)
@@ -191,11 +186,11 @@ class Membrane(NamedReadout):
     one_step = last_step_only = True
     words = ("the last membranes of", "the last output of")
 
-    def weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
-        return _steps(signal) == at[:, None]
+    def weights(self, activity: Activity) -> np.ndarray:
+        return _steps(activity.membranes) == activity.at[:, None]
 
-    def read(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
-        return signal[at, np.arange(len(at))]
+    def scores(self, activity: Activity) -> np.ndarray:
+        return activity.membranes[activity.at, np.arange(len(activity.at))]
 
     def sliding(self, signal: np.ndarray, window: int) -> tuple[np.ndarray, None]:
         return signal, None
@@ -217,14 +212,13 @@ class Max(NamedReadout):
     words = ("the largest membranes of", "the largest output of")
 
     def step_read(self, activity: Activity) -> np.ndarray:
-        steps = self.weights(self.signal(activity), activity.at - activity.first).argmax(0)
-        return steps + np.reshape(activity.first, (-1, 1))
+        return np.where(activity.span, activity.membranes, -np.inf).argmax(0)
 
-    def weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
-        return _steps(signal) == np.where(covered(len(signal), at), signal, -np.inf).argmax(0)
+    def weights(self, activity: Activity) -> np.ndarray:
+        return _steps(activity.membranes) == self.step_read(activity)
 
-    def read(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
-        return signal.max(0, where=covered(len(signal), at), initial=-np.inf)
+    def scores(self, activity: Activity) -> np.ndarray:
+        return activity.membranes.max(0, where=activity.span, initial=-np.inf)
 
     def running(self, signal: np.ndarray) -> np.ndarray:
         return np.maximum.accumulate(signal)
@@ -251,21 +245,26 @@ class FirstSpike(NamedReadout):
         return super().signal(activity)
 
     def step_read(self, activity: Activity) -> np.ndarray:
-        return activity.at[:, None] + 1 - self.scores(activity).astype(int).clip(1)
+        return np.minimum(_first_spike(self.signal(activity), activity), activity.at[:, None])
 
-    def read(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
-        return (at[:, None] + 1 - _first_spike(signal, at)).astype(signal.dtype)
+    def scores(self, activity: Activity) -> np.ndarray:
+        signal = self.signal(activity)
+        return (activity.at[:, None] + 1 - _first_spike(signal, activity)).astype(signal.dtype)
 
-    def weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
+    def weights(self, activity: Activity) -> np.ndarray:
         """The first spike carries the whole score."""
-        is_first = _steps(signal) == _first_spike(signal, at)
-        return is_first * self.read(signal, at) / _first_size(signal, at)
+        signal = self.signal(activity)
+        is_first = (_steps(signal) == _first_spike(signal, activity)) & activity.span
+        return is_first * self.scores(activity) / signal.prod(0, where=is_first)
 
-    def surrogate_weights(self, signal: np.ndarray, at: np.ndarray) -> np.ndarray:
+    def surrogate_weights(self, activity: Activity) -> np.ndarray:
         """What one spike more before the first would gain, and what the first gains over the second."""
-        steps, first = _steps(signal), _first_spike(signal, at)
-        second = _first_spike(signal * (steps != first), at)
-        return np.where(steps == first, second - first, first - steps).clip(0) / _first_size(signal, at)
+        signal = self.signal(activity)
+        steps, first = _steps(signal), _first_spike(signal, activity)
+        is_first = (steps == first) & activity.span
+        second = _first_spike(signal * ~is_first, activity)
+        gains = np.where(is_first, second - first, first - steps).clip(0) * activity.span
+        return gains / signal.prod(0, where=is_first)
 
     def sliding(self, signal: np.ndarray, window: int) -> tuple[np.ndarray, np.ndarray]:
         now = _steps(signal)
@@ -274,16 +273,10 @@ class FirstSpike(NamedReadout):
         return np.maximum(now + 1 - first, 0).astype(signal.dtype), np.minimum(first, now)
 
 
-def _first_spike(signal: np.ndarray, at: np.ndarray) -> np.ndarray:
-    """The step [batch, n] of each neuron's first spike, or `at + 1` if it has none until then."""
-    fired = (signal != 0) & covered(len(signal), at)
-    return np.where(fired.any(0), fired.argmax(0), at[:, None] + 1)
-
-
-def _first_size(signal: np.ndarray, at: np.ndarray) -> np.ndarray:
-    """The size [batch, n] of each neuron's first spike, or 1 if it has none until `at`."""
-    first = _first_spike(signal, at)
-    return signal.prod(0, where=(_steps(signal) == first) & (first <= at[:, None]))
+def _first_spike(signal: np.ndarray, activity: Activity) -> np.ndarray:
+    """The step [batch, n] of each neuron's first spike in the span, or `at + 1` if it has none."""
+    fired = (signal != 0) & activity.span
+    return np.where(fired.any(0), fired.argmax(0), activity.at[:, None] + 1)
 
 
 MEMBRANE = Membrane()
@@ -325,13 +318,6 @@ def covered(steps: int, at: np.ndarray) -> np.ndarray:
 def _steps(signal: np.ndarray) -> np.ndarray:
     """The number of each step, in a shape that broadcasts against `signal`."""
     return np.arange(len(signal)).reshape(-1, *[1] * (signal.ndim - 1))
-
-
-def _shifted(signal: np.ndarray, by: Any, steps: int) -> np.ndarray:
-    """So many `steps` of `signal` [time, batch, n], with each sample delayed `by` its own number, and zeros around."""
-    source = np.arange(steps)[:, None] - by
-    inside = (source >= 0) & (source < len(signal))
-    return signal[source * inside, np.arange(signal.shape[1])] * inside[..., None]
 
 
 def _window_sums(signal: np.ndarray, window: int) -> np.ndarray:
