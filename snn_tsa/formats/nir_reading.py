@@ -229,15 +229,15 @@ def _in_steps(name: str, node: Any, shape: Shape, dt: float, dtype: str) -> tupl
         threshold = given("v_threshold", NEVER) - given("v_reset")
     pull = lost * (given("v_leak") - given("v_reset"))
     start = given("v_start", given("v_leak")) - given("v_reset")
-    if pull[gain == 0].any():
-        raise UnsupportedModelError(f"Node {name!r} has neurons that take no input, and whose v_leak is not v_reset.")
+    # Our rule takes a membrane above the threshold for one that has just fired, so such a start enters as a current.
+    above = start * (start > threshold.astype(dtype))
+    if pull[gain == 0].any() or (has_current and above.any()):
+        raise UnsupportedModelError(
+            f"Node {name!r} is a CubaLIF whose v_leak lies above its v_threshold, or it has neurons that take no input "
+            "and whose v_leak is not v_reset."
+        )
     beta, threshold, alpha, factor = (np.array(part, dtype) for part in (1 - lost, threshold, 1 - synaptic, gain))
     neuron = Neuron(kind(node), beta, threshold, alpha, factor, reset="zero-old" if kind(node) in SPIKING else "none")
-
-    # Our rule takes a membrane above the threshold for one that has just fired, so such a start enters as a current.
-    above = start * (start > threshold)
-    if has_current and above.any():
-        raise UnsupportedModelError(f"Node {name!r} is a CubaLIF whose v_leak lies above its v_threshold.")
     gain[gain == 0] = 1
     state = np.array([start - above, pull * has_current, (1 - lost) * above / gain], dtype)
     return neuron, np.asarray(pull * synaptic / gain, dtype), State(*state[:, None])

@@ -28,8 +28,7 @@ def as_array(x: Any, name: str = "x") -> np.ndarray:
         raise InputError(f"{name} must be a tensor or an array of real or boolean values, and not empty.")
     check_cells(array.size, name, "Pass fewer samples at once.")
     if array.dtype.kind == "f" and not np.isfinite(array).all():
-        where = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
-        raise InputError(f"{name} holds NaN or infinity, first at index {where}. Values must be finite.")
+        raise InputError(f"{name} holds NaN or infinity. Values must be finite.")
     return array
 
 
@@ -99,11 +98,11 @@ def network_input(
 def _layout_for(network: Network, shape: tuple[int, ...], steps: int | None) -> tuple[int | None, int | None]:
     """The time axis and the steps of an input. Time is first, unless the shape or the traced model says otherwise."""
     axis, traced_steps, traced_batch = network.traced_on or (0, None, None)
-    could_be_static = shape[1:] == network.input_shape
-    if could_be_static and axis is None:
-        return None, steps or traced_steps
-    if could_be_static and (len(shape) > 2 or steps is not None):
-        return None, steps
+    if shape[1:] == network.input_shape:
+        if axis is None:
+            return None, steps or traced_steps
+        if len(shape) > 2 or steps is not None:
+            return None, steps
     if not axis or axis >= len(shape) or shape[1:axis] + shape[axis + 1 :] != network.input_shape:
         return 0, steps  # It does not have the model's layout.
     could_be_time_first = shape[2:] == network.input_shape
@@ -123,8 +122,8 @@ def checked_names(names: Iterable[Any] | None, count: int | None, what: str) -> 
         return None
     if isinstance(names, str | dict | set) or not isinstance(names, Iterable):
         raise InputError(f"{what} must be a list of names, not {names!r}.")
-    found = tuple(str(name) for name in (names.tolist() if hasattr(names, "tolist") else names))
-    if count is not None and len(found) != count:
+    found = tuple(map(str, names.tolist() if hasattr(names, "tolist") else names))
+    if count not in (None, len(found)):
         raise InputError(f"{what} must hold {count} names, but it holds {len(found)}.")
     return found
 

@@ -372,19 +372,17 @@ def _strongest_channels(e: Explanation, sample: int) -> str:
     values = e.values[:, sample]
     if not values.any():
         return "the map is empty"
+    if values.ndim != 2:  # A single pixel of an image says little.
+        return ""
     parts = []
     for words, kind, sign in (
         ("most for", "spikes", 1),
         ("most against", "spikes", -1),
         ("silence helps most in", "silences", 1),
     ):
-        sums = sign * np.atleast_1d(credit_to(kind, values, e.inputs[:, sample]).sum(0))
-        if sums.max() > 0:
-            channel, *pixel = np.unravel_index(sums.argmax(), sums.shape)
-            name = e.channels[channel] if e.channels else channel
-            if pixel:  # These are the coordinates that the tables give.
-                name = f"cell ({name}, {', '.join(map(str, pixel))})"
-            elif not e.channels:
-                name = f"channel {channel}"
-            parts.append(f"{words}: {name} ({sign * sums.max():+.3g})")
+        sums = credit_to(kind, values, e.inputs[:, sample]).sum(0)
+        channel = np.argmax(sign * sums)
+        if sign * sums[channel] > 0:
+            name = e.channels[channel] if e.channels else f"channel {channel}"
+            parts.append(f"{words}: {name} ({sums[channel]:+.3g})")
     return ", ".join(parts)

@@ -60,7 +60,11 @@ class Objective:
 
     def lead(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
         """How far the decision for `target` is from changing. With `against`, how far it is ahead of that."""
-        return (self.weights(scores, target, against) * scores).sum(1)
+        rows = np.arange(len(scores))
+        rival = scores[rows, self.rival(scores, target)] if self.exclusive else 0
+        if against is not None:
+            rival = np.where(against == target, rival, scores[rows, against])
+        return scores[rows, target] - rival
 
     def holds(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
         """Whether the decision is for `target`, or with `against`, whether `target` is ahead of that."""
@@ -90,12 +94,6 @@ class Classes(Objective):
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         return softmax(scores, axis=1)
-
-    def lead(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
-        rows, rival = np.arange(len(scores)), self.rival(scores, target)
-        if against is not None:
-            rival = np.where(against == target, rival, against)  # type: ignore[arg-type]
-        return scores[rows, target] - scores[rows, rival]
 
     def holds(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
         return self.prediction(scores) == target if against is None else super().holds(scores, target, against)

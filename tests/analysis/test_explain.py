@@ -76,7 +76,7 @@ def test_a_bad_option_says_what_was_expected(model, x, options, words):
         (lambda x: x[:0], "empty"),
         (lambda x: x[:, 0], r"x\[:, None\]"),
         (lambda x: x[..., :5], r"\(12, 5, 5\)"),
-        (lambda x: x.index_fill(0, torch.tensor([4]), torch.nan), r"NaN or infinity, first at index \(4, 0, 0\)"),
+        (lambda x: x.index_fill(0, torch.tensor([4]), torch.nan), "NaN or infinity"),
         (lambda x: x.index_fill(0, torch.tensor([4]), torch.inf), "NaN or infinity"),
     ],
 )

@@ -21,14 +21,14 @@ def test_a_tensor_mask_of_one_sample_is_a_mask():
 
 
 @pytest.mark.parametrize(
-    ("shape", "channels", "cell", "levels", "name"),
+    ("shape", "channels", "cell", "levels"),
     [
-        ((2, 3, 4), ("on", "=off"), ("=off", 2, 3), ["channel", "y", "x"], "cell (=off, 2, 3)"),
-        ((3, 4), None, (2, 3), ["y", "x"], "cell (2, 3)"),
-        ((2, 4), ("a", "b"), ("b", 3), ["channel", "x"], "cell (b, 3)"),
+        ((2, 3, 4), ("on", "=off"), ("=off", 2, 3), ["channel", "y", "x"]),
+        ((3, 4), None, (2, 3), ["y", "x"]),
+        ((2, 4), ("a", "b"), ("b", 3), ["channel", "x"]),
     ],
 )
-def test_summaries_of_an_image_name_its_pixels(shape, channels, cell, levels, name):
+def test_summaries_of_an_image_name_its_pixels(shape, channels, cell, levels):
     values = np.zeros((2, 1, *shape))
     values.flat[-1] = 5
     e = explanation_of(values, channels=channels)
@@ -37,7 +37,6 @@ def test_summaries_of_an_image_name_its_pixels(shape, channels, cell, levels, na
     assert by_channel.loc[cell, "value"] == by_class.loc[0, cell] == 5
     assert by_channel.to_csv().splitlines()[-1] == ",".join(map(str, [*cell, 5.0])).replace("=", "'=")
     assert [repr(found) for found in e.to_frame()["channel"]] == [repr(cell)]
-    assert f"most for: {name} (+5)" in repr(e)
 
 
 def test_silences_do_not_turn_the_sign_of_a_channels_spikes():
