@@ -89,8 +89,8 @@ def integrates(network: Network, name: str, neuron: Neuron) -> bool:
 def _departures(network: Network) -> Iterator[str]:
     """Each thing that NIR cannot say, with the nearest that it can in brackets."""
     for name, neuron in neurons_of(network).items():
-        if not (integrates(network, name, neuron) or _resets_as_nir(network, name, neuron)):
-            yield f"layer {name!r} does not reset as in NIR (a plain reset to zero, after the membrane is read)"
+        if not integrates(network, name, neuron) and (reset := _other_reset(network, name, neuron)):
+            yield f"layer {name!r} {reset} (a plain reset to zero)"
         if neuron.levels is not None:
             yield f"layer {name!r} rounds its state (no rounding)"
     for name, state in network.initial_state.items():
@@ -103,13 +103,22 @@ def _departures(network: Network) -> Iterator[str]:
         yield "a bias is added to the scores once, after the last step (no bias)"
 
 
-def _resets_as_nir(network: Network, name: str, neuron: Neuron) -> bool:
-    """Whether NIR's reset gives all that is used of a layer that fires."""
+def _other_reset(network: Network, name: str, neuron: Neuron) -> str | None:
+    """What a layer that fires does in place of NIR's reset, or None if it has that."""
     if any(c.source == name and c.signal == "membranes" for c in network.connections):
         raise UnsupportedModelError(f"Layer {name!r} fires and sends its membranes. In NIR it can send only spikes.")
-    if neuron.instant_reset == "zero":  # That differs if zero is above the threshold, or the membranes are read.
-        return neuron.threshold.min() >= 0 and (name != network.output or reads_spikes(network, name))
-    return neuron.instant_reset == "none" and neuron.reset == "zero-old"
+    match neuron.instant_reset, neuron.reset:
+        case "zero", _ if neuron.threshold.min() < 0:
+            return "resets at once to a membrane above its threshold"
+        case "zero", _ if name == network.output and not reads_spikes(network, name):
+            return "is read by its membranes after their reset"
+        case ("subtract", _) | ("none", "subtract"):
+            return "resets by subtraction"
+        case "none", "zero-new":
+            return "stays at zero for the step after a spike"
+        case "none", "none":
+            return "fires without a reset"
+    return None
 
 
 def _graph(network: Network, dt: float) -> Any:

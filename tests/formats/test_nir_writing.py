@@ -108,8 +108,8 @@ def test_snntorchs_instant_zero_reset_is_exact(tmp_path):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("loop inside", "'lif1' does not reset as in NIR"),
-        ("RLeaky", "'lif1' does not reset as in NIR"),
+        ("loop inside", "'lif1' resets by subtraction"),
+        ("RLeaky", "'lif1' stays at zero for the step after"),
         ("convolution modules", "max pooling"),
         ("quantized state", "rounds its state"),
         ("learned initial state", "initial state"),
@@ -200,7 +200,7 @@ def test_a_readout_function_is_not_replaced_by_a_named_one(tmp_path):
 def test_spikes_that_a_readout_function_may_read_are_not_dropped(tmp_path):
     model = zoo.dense(lambda: zoo.leaky(reset_mechanism="zero"), lambda: zoo.leaky(reset_mechanism="none"))
     network = snn_tsa.trace(model, np.ones((5, 2, 6)), readout=lambda s, m: s.sum(0))
-    with pytest.raises(UnsupportedModelError, match="'lif2' does not reset as in NIR"):
+    with pytest.raises(UnsupportedModelError, match="'lif2' fires without a reset"):
         network.save(tmp_path / "net.nir")
 
 
