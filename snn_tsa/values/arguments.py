@@ -181,7 +181,7 @@ def neuron_mask(neurons: Any, layer: str, shape: tuple[int, ...]) -> np.ndarray:
     unit, chosen = unit_in(neurons)
     array, size = to_numpy(chosen), prod(shape)
     if unit == "channel":
-        channels = indices(array.ravel(), "A channel", array.size, channels_in(layer, shape)) if array.size else []
+        channels: Any = indices(array.ravel(), "A channel", array.size, channels_in(layer, shape)) if array.size else []
         return np.isin(np.indices(shape)[0], channels)
     if array.shape in (shape, (size,)) and (array.dtype == bool or (size > 2 and np.isin(array, (0, 1)).all())):
         return array.reshape(shape).astype(bool)
