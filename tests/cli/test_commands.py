@@ -123,6 +123,19 @@ def test_the_windows_of_a_batch_follow_each_other_sample_by_sample(run):
     np.testing.assert_array_equal(windows[:, 1::2], x[4:])
 
 
+def test_lrp_takes_its_gamma(run):
+    first = Connection(INPUT, "hidden", (Linear(np.array([[1.5, -0.4, 0.3], [-0.3, 1.2, 0.4]])),))
+    second = Connection("hidden", "out", (Linear(np.array([[1.2, -0.3], [-0.2, 1.2]])),))
+    network = Network((3,), dict.fromkeys(("hidden", "out"), NETWORK.layers["out"]), (first, second))
+    network.save("signed.h5")
+    x, maps = np.load("batch.npy"), []
+    for gamma in (0, 2):
+        run(f"explain signed.h5 batch.npy --method lrp --option gamma={gamma} --out e.h5")
+        maps.append(snn_tsa.load("e.h5").values)
+        np.testing.assert_array_equal(maps[-1], snn_tsa.explain(network, x, method="lrp", gamma=gamma).values)
+    assert not np.allclose(*maps)
+
+
 def test_a_network_without_names_takes_a_table_in_its_order_and_asks_for_that_of_a_log(run, tmp_path):
     replace(NETWORK, channels=None).save("bare.h5")
     table = pd.DataFrame(X[:, 0], columns=list("cab"))
