@@ -4,15 +4,20 @@ import re
 import sys
 from pathlib import Path
 
+import matplotlib.pyplot as plt
+
 import snn_tsa
 
 data, docs = Path(sys.argv[1]).resolve(), Path(__file__).resolve().parents[1]
 pictures, names = docs / "pictures", {}
-for page, count in (("index.md", 1), ("comparing.md", 2)):
-    for example in re.findall(r"```python\n(.*?)```", (docs / page).read_text("utf-8"), re.DOTALL)[:count]:
-        exec(example, names)
-for name in ("comparison", "conversion"):
-    names[name].plot().savefig(pictures / f"{name}.png", dpi=90)
+first, comparison, conversion = (
+    re.findall(r"```python\n(.*?)```", (docs / page).read_text("utf-8"), re.DOTALL)[number]
+    for page, number in (("index.md", 0), ("comparing.md", 0), ("comparing.md", 1))
+)
+exec(first, names)
+for name, example in (("comparison", comparison), ("conversion", conversion)):
+    exec(example, names)
+    plt.gcf().savefig(pictures / f"{name}.png", dpi=90)
 
 network = snn_tsa.load(data / "nir/cnn_sinabs.nir", dt=1)
 spikes, digits = snn_tsa.data.nmnist(data / "nmnist/nmnist_small.zip", "test", step=1e-3, steps=100)
