@@ -289,7 +289,7 @@ class Run(ABC):
         names = [name for name in self.layers if not (hidden and name == self.output)]
         if not isinstance(layer, str) or layer not in names:
             raise InputError(
-                f"layer must name a {'hidden ' * hidden}layer of neurons, not {layer!r}. "
+                f"layer must name a {'hidden layer' if hidden else 'layer'} of neurons, not {layer!r}. "
                 f"This network has: {', '.join(map(repr, names)) or 'none'}."
             )
 

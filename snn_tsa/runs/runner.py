@@ -197,11 +197,8 @@ class ModelRunner(Runner):
                 failures.append(failure)
         else:
             raise failures[0]
-        self.draws, self.interacts, self.cleared = (
-            self.structure.draws,
-            self.structure.interacts,
-            sandbox.resting.cleared,
-        )
+        self.draws, self.interacts = self.structure.draws, self.structure.interacts
+        self.cleared = sandbox.resting.cleared
         self.exit = self.structure.exit.name if self.structure.exit else None
         self.rule_is_known = self.options.readout != "auto" or self.structure.decision.pooled
         if self.options.steps not in (None, steps := self._next.steps):
@@ -392,7 +389,7 @@ def check_model(model: Any, options: RunOptions, *, recordings: bool = False) ->
         check_recording(model)
     for name in ("forward_kwargs", "scores"):
         if getattr(options, name):
-            advice = " Give its decision rule as readout=." * (name == "scores")
+            advice = " Give its decision rule as readout=." if name == "scores" else ""
             raise InputError(f"{name} are for a torch module, and a {type(model).__name__} has no forward.{advice}")
 
 

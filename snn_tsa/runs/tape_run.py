@@ -1,6 +1,6 @@
 """The Run that works from the tape of a model's own operations."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
@@ -41,6 +41,17 @@ class Pass(NamedTuple):
     taken: np.ndarray
     capture: Capture
 
+    def spread(self, values: np.ndarray, series: Series) -> Tensor:
+        """The Run's `values` [time, batch, n] for the steps and samples of a `series`, with zeros for the others."""
+        steps, batch = series.size[:2]
+        whole = np.zeros((steps, batch, values.shape[2]), values.dtype)
+        whole[: len(values), self.taken] = values[:steps, self.rows]
+        return torch.from_numpy(whole).to(series.marks[0].operand.device)
+
+    def sent_by(self, source: str | None) -> Series:
+        """The spikes of a layer, or else the input."""
+        return self.capture.source if source in (None, INPUT) else self.capture.layers[str(source)].spikes
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TapeRun(Run):
@@ -72,7 +83,7 @@ class TapeRun(Run):
     @cached_property
     def inputs(self) -> np.ndarray:
         if self.structure.draws and self.drawn is None:
-            return self._gathered(lambda capture: capture.inputs)
+            return self._by_step(lambda capture: torch.tensor(capture.inputs))
         return np.asarray(self.given if self.drawn is None else self.drawn, self.structure.dtype)
 
     @property
@@ -94,20 +105,15 @@ class TapeRun(Run):
 
     @cached_property
     def activity(self) -> Activity:
-        parts = []
-        for rows, taken, capture in self._passes():
-            fired, read = self._read(capture)
-            spikes, membranes = fired and self._values(fired)[:, taken], self._values(read)[:, taken]
-            at = self.at[rows] if len(membranes) == self.steps else np.full(len(rows), len(membranes) - 1)
-            parts.append((rows, self._passed_on(self.output, spikes), membranes, at))
-        rows, spikes, membranes, at = zip(*parts, strict=True)
-        order, at = np.argsort(np.concatenate(rows)), np.concatenate(at)
+        def read_in(part: Pass) -> list[Tensor]:
+            read = self._read(part.capture)
+            steps, batch = read[-1].size[:2]
+            return [torch.full((1, batch), steps), *(series.values for series in read)]
 
-        def joined(signals: tuple[Any, ...]) -> np.ndarray:
-            whole = np.concatenate([padded(s[: at.max() + 1], at.max() + 1) for s in signals], 1)
-            return whole.reshape(len(whole), len(at), -1)[:, order]
-
-        return Activity(None if spikes[0] is None else joined(spikes), joined(membranes), at[order], None, self.first)
+        (lengths,), *spikes, membranes = self._gathered(read_in)
+        at = np.where(lengths == self.steps, self.at, lengths.astype(int) - 1)  # Pooled activity is read at its end.
+        *spikes, membranes = (x[: at.max() + 1].reshape(at.max() + 1, len(at), -1) for x in (*spikes, membranes))
+        return Activity(self._passed_on(self.output, spikes[0]) if spikes else None, membranes, at, None, self.first)
 
     @property
     def fired(self) -> dict[str, bool]:
@@ -130,7 +136,7 @@ class TapeRun(Run):
 
     @cached_property
     def without_paths(self) -> str | None:
-        call = first_without_rule(self._first.flow, list(filter(None, self._read(self._first))))
+        call = first_without_rule(self._first.flow, self._read(self._first))
         return None if call is None else self._no_rule(call)
 
     @property
@@ -147,7 +153,7 @@ class TapeRun(Run):
                 f"The map is empty, since layer {free[0]!r} has a threshold of zero. Its spikes need no input, so "
                 "paths count them as a bias. Use method='gradient'."
             )
-        if self.at.max() == self.steps - 1 and not has_route(capture.flow, self._read(capture)[1], capture.source):
+        if self.at.max() == self.steps - 1 and not has_route(capture.flow, self._read(capture)[-1], capture.source):
             raise UnsupportedModelError(NO_ROUTE)
 
     def source(self, layer: str | None) -> np.ndarray:
@@ -155,17 +161,15 @@ class TapeRun(Run):
         return np.ones_like(self.inputs) if layer is None and self.structure.tokens else super().source(layer)
 
     def spikes(self, layer: str) -> np.ndarray:
-        return self._passed_on(layer, self._gathered(lambda capture: self._values(capture.layers[layer].spikes)))
+        return self._passed_on(layer, self._by_step(lambda capture: capture.layers[layer].spikes.values))
 
     def excess(self, layer: str) -> tuple[np.ndarray, float]:
-        def of(capture: Capture) -> np.ndarray:
-            return array(capture.layers[layer].potentials.values - capture.layers[layer].thresholds)
-
-        return self._gathered(of), float(self._first.layers[layer].thresholds[-1].double().abs().mean())
+        above = self._by_step(lambda run: run.layers[layer].potentials.values - run.layers[layer].thresholds)
+        return above, float(self._first.layers[layer].thresholds[-1].double().abs().mean())
 
     def recording(self) -> Recording:
         def membranes_of(name: str) -> np.ndarray:
-            return self._gathered(lambda capture: self._values(capture.layers[name].membranes))
+            return self._by_step(lambda capture: capture.layers[name].membranes.values)
 
         spikes, membranes = ({name: of(name) for name in self.layers} for of in (self.spikes, membranes_of))
         inputs = self.inputs
@@ -180,43 +184,43 @@ class TapeRun(Run):
 
     def back(self, slopes: Slopes, rule: SpikeRule, layer: str | None = None, *, silences: bool = True) -> PassBack:
         """Paths add up to the margin, so the bias share is what the source and the residual leave of that."""
-        source, slopes = self.source(layer), slopes._replace(spikes=self._passed_on(self.output, slopes.spikes))
-        by_source, margin, residual = np.zeros_like(source), np.zeros(len(self.at)), np.zeros(len(self.at))
-        for rows, taken, capture in self._passes():
-            origin = capture.source if layer is None else capture.layers[layer].spikes
-            batch = capture.inputs.shape[1]
-            # Where samples affect each other, each needs a pass of its own.
-            for some in np.arange(len(rows))[:, None] if self.structure.mixes else [slice(None)]:
-                ours, theirs = rows[some], taken[some]
-                seeds = [
-                    (series, _spread(series, part[:, ours], theirs))
-                    for series, part in zip(self._read(capture), slopes[:2], strict=True)
-                    if series is not None and part is not None
-                ]
-                here = rule.for_samples(ours, theirs, batch)
-                try:
-                    found, withheld = carried_back(capture.flow, capture.layers, capture.feedback, seeds, here, origin)
-                except NoRule as error:
-                    raise UnsupportedModelError(self._no_rule(error.args[0])) from None
-                by_source[: len(found), ours] = array(found).reshape(len(found), batch, *source.shape[2:])[:, theirs]
-                residual[ours] = withheld[theirs]
-                for series, seed in seeds:
-                    margin[ours] += _products(array(series.values), array(seed))[theirs]
+
+        def back_in(part: Pass) -> list[Tensor]:
+            capture, seeds = part.capture, self._seeds(part, slopes)
+            here = rule.for_samples(part.rows, part.taken, capture.inputs.shape[1])
+            try:
+                found, withheld = carried_back(
+                    capture.flow, capture.layers, capture.feedback, seeds, here, part.sent_by(layer)
+                )
+            except NoRule as error:
+                raise UnsupportedModelError(self._no_rule(error.args[0])) from None
+            return [found, torch.from_numpy(withheld)[None]]
+
+        # Where samples affect each other, each needs a pass back of its own.
+        found, (residual,) = self._gathered(back_in, apart=self.structure.mixes)
+        source = self.source(layer)
+        found = padded(found, len(source)).reshape(source.shape)
         if rule.surrogate:
-            return PassBack(by_source, residual, residual)
-        return PassBack(by_source, margin + slopes.constant - _products(by_source, source) - residual, residual)
+            return PassBack(found, residual, residual)
+        pairs = zip(slopes[:2], (self.activity.spikes, self.activity.membranes), strict=True)
+        margin = slopes.constant + sum(_products(seed, values) for seed, values in pairs if seed is not None)
+        return PassBack(found, margin - _products(found, source) - residual, residual)
 
     def back_to_layers(self, slopes: Slopes, rule: SpikeRule) -> dict[str, np.ndarray]:
         if (capture := self.capture) is None or self.around or self.structure.mixes:
             return {}
-        parts = zip(self._read(capture), (self._passed_on(self.output, slopes.spikes), slopes.membranes), strict=True)
-        rows = np.arange(len(self.at))
-        seeds = [(series, _spread(series, part, rows)) for series, part in parts if series and part is not None]
+        seeds = self._seeds(next(self._passes()), slopes)
         try:
             found = carried_to_layers(capture.flow, capture.layers, capture.feedback, seeds, rule)
         except NoRule:
             return {}  # `back` says why.
         return {name: padded(array(found[name]), len(self.source(name))) for name in found if name != self.output}
+
+    def _seeds(self, part: Pass, slopes: Slopes) -> list[tuple[Series, Tensor]]:
+        """The `slopes` on the activity, each with its Series in one pass."""
+        on_spikes, read = self._passed_on(self.output, slopes.spikes), self._read(part.capture)
+        pairs = (read[0], on_spikes), (read[-1], slopes.membranes)
+        return [(series, part.spread(values, series)) for series, values in pairs if values is not None]
 
     @property
     def may_count(self) -> bool:
@@ -231,12 +235,12 @@ class TapeRun(Run):
             flow, layers = part.capture.flow, part.capture.layers
             spikes = {name: layer.spikes.values.mean(0, dtype=flow.dtype) for name, layer in layers.items()}
             currents = {name: mean_current(flow, layer) for name, layer in layers.items()}
-            yield self._rates(part, spikes, currents | {HEAD: self._read(part.capture)[1].values.mean(0)})
+            yield self._rates(part, spikes, currents | {HEAD: self._read(part.capture)[-1].values.mean(0)})
 
     def _rates(self, part: Pass, spikes: dict[str, Tensor], currents: dict[str, Tensor]) -> Rates:
         capture = part.capture
-        sources = {INPUT: capture.source} | {name: layer.spikes for name, layer in capture.layers.items()}
-        receivers = capture.layers | {HEAD: self._read(capture)[1]}
+        sources = {name: part.sent_by(name) for name in (INPUT, *self.layers)}
+        receivers = capture.layers | {HEAD: self._read(capture)[-1]}
         into = SteadyTape(capture.flow, sources, receivers, currents).into
         x = capture.source.one_mark.values[0].to(capture.flow.dtype)
         return Rates(part.rows, part.taken, spikes | {INPUT: x}, into)
@@ -252,20 +256,17 @@ class TapeRun(Run):
         def sent_back(received: Tensor) -> dict[str, np.ndarray]:
             whole = np.zeros((self.steps, len(self.at), received[0, 0].numel()), self.structure.dtype)
             whole[steps] = array(received.flatten(2))
-            found = {source: np.zeros_like(values) for source, values in sent.items()}
-            for rows, taken, capture in self._passes():
-                receiver = self._read(capture)[1] if name == HEAD else capture.layers[name]
-                origins = {s: capture.source if s == INPUT else capture.layers[s].spikes for s in sources}
+
+            def back_in(part: Pass) -> Iterable[Tensor]:
+                capture, origins = part.capture, {source: part.sent_by(source) for source in sources}
+                receiver = self._read(capture)[-1] if name == HEAD else capture.layers[name]
                 at = np.zeros(capture.inputs.shape[1], int)
-                at[taken] = self.at[rows]
-                seed = _spread(capture.layers[names[-1] if name == HEAD else name].spikes, whole[:, rows], taken)
-                for source, values in same_step(
-                    capture.flow, capture.layers, receiver, seed, origins, at, weighted
-                ).items():
-                    found[source][: len(values), rows] = array(values).reshape(
-                        len(values), len(at), *sent[source].shape[2:]
-                    )[:, taken]
-            return found
+                at[part.taken] = self.at[part.rows]
+                seed = part.spread(whole, part.sent_by(names[-1] if name == HEAD else name))
+                return same_step(capture.flow, capture.layers, receiver, seed, origins, at, weighted).values()
+
+            pairs = zip(sent.items(), self._gathered(back_in), strict=True)
+            return {source: padded(found, len(like)).reshape(like.shape) for (source, like), found in pairs}
 
         def during(values: np.ndarray) -> Tensor:
             return tensor(values[: self.steps][steps] if len(values) > 1 else values, self.structure.dtype, self.device)
@@ -279,16 +280,16 @@ class TapeRun(Run):
         return array(decay_of(self._first.flow, self._first.layers[layer]))
 
     def rerun(self, inputs: np.ndarray, samples: np.ndarray | None = None) -> "TapeRun":
-        if self.structure.tokens and not np.array_equal(
-            inputs, self.inputs[:, slice(None) if samples is None else samples]
-        ):
+        chosen, layout = slice(None) if samples is None else samples, self.structure.layout
+        if self.structure.tokens and not np.array_equal(inputs, self.inputs[:, chosen]):
             raise UnsupportedModelError(
                 "The model's input is tokens, which cannot be flipped or scaled as spikes can. Use a method of one "
                 "pass, such as the default."
             )
-        chosen = slice(None) if samples is None else samples
-        given, drawn = (self.given[:, chosen], inputs) if self.structure.draws else (inputs, None)
-        if self.structure.layout.time_axis is None and not self.structure.draws and not self.structure.layout.stepwise:
+        given, drawn = inputs, None
+        if self.structure.draws:
+            given, drawn = self.given[:, chosen], inputs
+        elif layout.time_axis is None and not layout.stepwise:
             given = given[:1]
         around = self.around or (replace(self, sent={}) if self.together else None)
         changed = replace(self, given=given, drawn=drawn, samples=self.samples[chosen], at=self.at[chosen])
@@ -326,7 +327,7 @@ class TapeRun(Run):
     @property
     def is_causal(self) -> bool:
         """Whether the model gives activity for each step, and none of it depends on later input."""
-        return not self._pooled and not looks_ahead(self._first.flow, self._read(self._first)[1], self._first.source)
+        return not self._pooled and not looks_ahead(self._first.flow, self._read(self._first)[-1], self._first.source)
 
     @property
     def together(self) -> bool:
@@ -432,27 +433,32 @@ class TapeRun(Run):
         silences = spikes is not None and layer in self.kept
         return spikes * self.kept[layer].reshape(spikes.shape[2:]).astype(spikes.dtype) if silences else spikes
 
-    def _read(self, capture: Capture) -> tuple[Series | None, Series]:
+    def _read(self, capture: Capture) -> list[Series]:
         """The spikes and the membranes that the readout reads. A head has only membranes, and scores have one step."""
         if self.output == HEAD:
             assert capture.ending is not None
-            return None, capture.ending.activity
-        return capture.layers[self.output].spikes, capture.layers[self.output].membranes
+            return [capture.ending.activity]
+        return [capture.layers[self.output].spikes, capture.layers[self.output].membranes]
 
-    def _values(self, series: Series) -> np.ndarray:
-        if series.values.element_size() < 4 and series.values.is_floating_point():
-            raise UnsupportedModelError(
-                f"The model computes in {series.values.dtype}. Run it in float32, without autocast."
-            )
-        return array(series.values.to(getattr(torch, self.structure.dtype)))
+    def _gathered(self, values_in: Callable[[Pass], Iterable[Tensor]], *, apart: bool = False) -> list[np.ndarray]:
+        """Arrays [time, batch, ...] for the whole Run, from those of each pass, or of each sample `apart`."""
+        rows, parts = [], []
+        for whole in self._passes():
+            for some in np.arange(len(whole.rows))[:, None] if apart else [slice(None)]:
+                part = Pass(whole.rows[some], whole.taken[some], whole.capture)
+                rows.append(part.rows)
+                parts.append([array(values.to(whole.capture.flow.dtype))[:, part.taken] for values in values_in(part)])
+        found = []
+        for pieces in zip(*parts, strict=True):
+            found.append(np.zeros((max(map(len, pieces)), len(self.at), *pieces[0].shape[2:]), self.structure.dtype))
+            for some, piece in zip(rows, pieces, strict=True):
+                found[-1][: len(piece), some] = piece
+        return found
 
-    def _gathered(self, values_of: Callable[[Capture], np.ndarray]) -> np.ndarray:
-        """[time, batch, ...] from what `values_of` gives for each pass."""
-        rows, parts = zip(
-            *((rows, values_of(capture)[:, taken]) for rows, taken, capture in self._passes()), strict=True
-        )
-        steps = max(*map(len, parts), self.steps * (self._pooled and self.at.min() < self.steps - 1))
-        return np.concatenate([padded(part, steps) for part in parts], 1)[:, np.argsort(np.concatenate(rows))]
+    def _by_step(self, values_in: Callable[[Capture], Tensor]) -> np.ndarray:
+        """[time, batch, ...] from each pass. The steps that a pass left out for an earlier decision are zeros."""
+        (found,) = self._gathered(lambda part: [values_in(part.capture)])
+        return padded(found, self.steps) if self._pooled and self.at.min() < self.steps - 1 else found
 
     def _no_rule(self, call: Any) -> str:
         where = label(call.module, self.sandbox.modules)
@@ -460,14 +466,6 @@ class TapeRun(Run):
             f"The operation {call.name.strip('_')!r} in {where} has no rule that keeps the sum exact. "
             "The default method still explains this model."
         )
-
-
-def _spread(series: Series, slopes: np.ndarray, taken: np.ndarray) -> Tensor:
-    """`slopes` for the samples `taken` of a pass and for its first steps, with zeros for the rest."""
-    steps, batch = series.size[:2]
-    whole = np.zeros((steps, batch, slopes.shape[2]), slopes.dtype)
-    whole[: len(slopes), taken] = slopes[:steps]
-    return torch.from_numpy(whole).to(series.marks[0].operand.device)
 
 
 def _products(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -106,7 +106,7 @@ def _by_sample(remainders: Tensor, scaled: Callable[[np.ndarray], Tensor], batch
     if not (cells := remainders != 0).any():
         return np.zeros(batch)
     remainders, samples = remainders[cells], torch.zeros_like(remainders[cells])
-    for unit in 16 ** np.arange(ceil(log(batch, 16))):
+    for unit in (16**digit for digit in range(ceil(log(batch, 16)))):
         digits = np.arange(batch) // unit % 16
         samples += unit * (scaled(2.0**digits)[cells] / remainders).log2().round().nan_to_num()
     return np.bincount(samples.clamp(0, batch - 1).long().numpy(force=True), remainders.numpy(force=True), batch)
@@ -128,6 +128,7 @@ class _Spikes:
         membrane = crossing.membrane.operand
         values, threshold = membrane.values.to(dtype), threshold_of(crossing).to(dtype)
         tamed = layer and self._loop_shares.any()
+        scale: Any
         if layer and tamed:
             series = layer.potentials.one_mark
             scale = series.scatter(rule.scales(*(series.gather([x.expand_as(values)]) for x in (values, threshold))))[0]
