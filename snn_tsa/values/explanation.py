@@ -27,6 +27,7 @@ NOTABLE_BIAS = 0.25
 """The size, beside the margin's, above which `bias_share` and `residual` are pointed out."""
 HISTORY_POINTS = 40
 MOST_DESCRIBED = 5
+MOST_NAMED = 3
 OUTPUT_NOUN = {"classes": "class", "multilabel": "label", "regression": "output"}
 """What an output is called in each task."""
 
@@ -253,7 +254,7 @@ def predicted_text(e: Explanation, sample: int, when: str = "") -> str:
         text = f"{class_name(e, shown)} is {scores[shown]:.3g}{when}"
         return text if truth is None else f"{text} (true value {truth.flat[shown]:.3g})"
     predicted = e.prediction[sample]
-    text = f"predicted {decision_name(predicted, e.classes)}"
+    text = f"predicted {decision_name(predicted, e.classes, MOST_NAMED)}"
     if e.task == "classes":
         second = strongest_rival(e, sample, predicted)
         if scores[second] == scores[predicted]:
@@ -267,14 +268,15 @@ def predicted_text(e: Explanation, sample: int, when: str = "") -> str:
         return text
     if np.all(truth == predicted):
         return f"{text}, rightly"
-    text += f", but it is {decision_name(truth, e.classes)}"
+    text += f", but it is {decision_name(truth, e.classes, MOST_NAMED)}"
     return text if truth.ndim else f"{text} ({measure(truth)})"
 
 
-def decision_name(decision: np.ndarray, classes: tuple[str, ...] | None) -> str:
-    """The name of a class, or those of the labels that are on."""
+def decision_name(decision: np.ndarray, classes: tuple[str, ...] | None, most: int | None = None) -> str:
+    """The name of a class, or those of the labels that are on, up to the `most` that there is room for."""
     noun, chosen = ("label", np.flatnonzero(decision)) if decision.ndim else ("class", [decision])
-    return " and ".join(classes[k] if classes else f"{noun} {k}" for k in chosen) or "no label"
+    text = " and ".join(classes[k] if classes else f"{noun} {k}" for k in chosen[:most]) or "no label"
+    return f"{text} and more" if most and len(chosen) > most else text
 
 
 def strongest_rival(e: Explanation, sample: int, target: int) -> int:
