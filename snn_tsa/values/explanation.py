@@ -275,8 +275,8 @@ def predicted_text(e: Explanation, sample: int, when: str = "") -> str:
 def decision_name(decision: np.ndarray, classes: tuple[str, ...] | None, most: int | None = None) -> str:
     """The name of a class, or those of the labels that are on, up to the `most` that there is room for."""
     noun, chosen = ("label", np.flatnonzero(decision)) if decision.ndim else ("class", [decision])
-    text = " and ".join(classes[k] if classes else f"{noun} {k}" for k in chosen[:most]) or "no label"
-    return f"{text} and more" if most and len(chosen) > most else text
+    text = ", ".join(classes[k] if classes else f"{noun} {k}" for k in chosen[:most]) or "no label"
+    return f"{text}, ..." if most and len(chosen) > most else text
 
 
 def strongest_rival(e: Explanation, sample: int, target: int) -> int:
