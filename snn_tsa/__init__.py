@@ -6,7 +6,7 @@ Public names load on first use, so that importing the package needs no torch.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from snn_tsa.analysis.checkup import check as check
