@@ -16,7 +16,7 @@ from snn_tsa import evaluate, explain, trace
 from snn_tsa.evaluation.measures import ranked_segments
 from snn_tsa.paper import published_model
 from snn_tsa.paper.reproduction import PAPER_METHODS, printed
-from snn_tsa.paper.windows import tasks, windows_in
+from snn_tsa.paper.windows import windows
 
 
 def printed_1l(dataset, measure):
@@ -35,15 +35,6 @@ def first_rank(network, x, at, method):
     return score.value * (1 - 1 / len(score.curve[0]))
 
 
-def longer(found, windows, steps=3600):
-    parts = [
-        found[source].spikes[found[source].test][max(0, end - steps) : end]
-        for source, end in zip(windows.sources, windows.ends, strict=True)
-    ]
-    x = np.stack([np.pad(part, ((0, steps - len(part)), (0, 0))) for part in parts], 1)
-    return x, [len(part) - 1 for part in parts]
-
-
 def show(label, values, paper):
     print(
         f"{label:44}", *(f"{ours:7.3f} ({theirs:.3f})" for ours, theirs in zip(values, paper, strict=True)), flush=True
@@ -53,14 +44,13 @@ def show(label, values, paper):
 warnings.simplefilter("ignore")
 print("Ours (the paper's), for", ", ".join(PAPER_METHODS))
 for dataset in ("synthetic", "adl"):
-    found = tasks(dataset, data_folder())
-    windows = windows_in(found)
+    x, at, _ = windows(dataset, data_folder(), short=True)
     name = f"{dataset} 1L"
-    network = trace(published_model(data_folder(), dataset, 1), windows.inputs[:50, :4])
-    values = [first_rank(network, windows.inputs, windows.at, method) for method in PAPER_METHODS]
+    network = trace(published_model(data_folder(), dataset, 1), x[:50, :4])
+    values = [first_rank(network, x, at, method) for method in PAPER_METHODS]
     show(f"{name}, first rank, correctness", values, printed_1l(dataset, "correctness"))
     if dataset == "adl":
-        x, at = longer(found, windows)
+        x, at, _ = windows(dataset, data_folder(), 3600, short=True)
         report = evaluate(network, x, at=at, methods=PAPER_METHODS, measures=["completeness", "compactness"])
         for measure in report["sam"]:
             values = [report[method][measure].value for method in PAPER_METHODS]

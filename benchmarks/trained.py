@@ -18,7 +18,8 @@ from sources import folder, located
 from torch import nn
 
 import snn_tsa
-from snn_tsa.paper.windows import tasks, windows
+from snn_tsa.paper.windows import windows
+from snn_tsa.training.series import tasks
 
 KEPT = Path(__file__).parent.parent / "out/trained"
 HEARTBEAT_STEPS = 200

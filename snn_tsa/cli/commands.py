@@ -330,8 +330,8 @@ def reproduce(
     """Regenerate the paper's Tables III and IV and Figures 2 to 7, with our methods as further rows."""
     from snn_tsa.paper import reproduction
 
-    results = reproduction.reproduce(out.expanduser(), data and data.expanduser(), quick=quick)
-    print(results.to_json() if as_json else results)
+    text, json_text = reproduction.reproduce(out.expanduser(), data and data.expanduser(), quick=quick)
+    print(json_text if as_json else text)
     print(f"The tables and figures are in {out}", file=sys.stderr)
 
 

@@ -93,18 +93,20 @@ def explain_dataset(
         schedule = Schedule(asked, dataset, batch_size)
         journal, checks = Journal(path, schedule), Checks()
         results = _explained(schedule.work, schedule.parts(journal.done), executor, stack)
-        journal.check(progress, stop_if_interrupted)
-        bar = stack.enter_context(progress_bar(count, "samples", progress, journal.done))
+        bar = stack.enter_context(progress_bar(count, "samples", progress))
+
+        def advance(samples: int) -> None:
+            stop_if_interrupted()
+            bar.update(samples)
+
+        journal.check(advance)
         try:
             for explanation, contents, noted in results:
-                stop_if_interrupted()
+                advance(len(explanation))
                 journal.add(explanation, contents)
                 checks.absorb(noted)
-                bar.update(len(explanation))
         except Exception as error:
-            message = str(error)
-            if not isinstance(error, SnnTsaError):
-                message = f"{'The executor' if executor else 'Explaining'} failed with {error!r}."
+            message = str(error) if isinstance(error, SnnTsaError) else f"The work or its executor failed: {error!r}."
             if journal.done:
                 message += f" The first {journal.done:,} samples are kept, and the same call goes on from there."
             kind = next((kind for kind in (InputError, UnsupportedModelError) if isinstance(error, kind)), SnnTsaError)
@@ -116,22 +118,20 @@ def explain_dataset(
 
 def _explained(work: Work, parts: Iterable[Part], executor: Any, stack: ExitStack) -> Iterator[Explained]:
     """The result of each part, in order. Without an executor, compiled work runs on threads while this one writes."""
+    workers = os.cpu_count() or 1  # A concurrent.futures executor does not tell its size.
     if executor is None:
-        if callable(work.model) or callable(work.options.readout) or threads_for(work.model) == 1:
+        if callable(work.model) or callable(work.options.readout) or (workers := threads_for(work.model)) == 1:
             return map(Part.explain, parts)
         stack.enter_context(one_thread())
-        executor = stack.enter_context(ThreadPoolExecutor(threads_for(work.model)))
+        executor = stack.enter_context(ThreadPoolExecutor(workers))
     elif callable(work.model):
         raise UnsupportedModelError(
             "An executor is sent the model's Network, but this model has none, or draws its input spikes inside "
             "forward. Leave out executor=."
         )
-    if isinstance(executor, Executor):  # It has no public way to tell its size.
-        workers = getattr(executor, "_max_workers", 0)
-    else:
-        workers, executor = sum(executor.nthreads().values()), executor.get_executor(pure=False)
-    futures = _submitted(parts, executor)
-    return stack.enter_context(closing(_results(futures, 2 * (workers or os.cpu_count() or 1))))
+    elif not isinstance(executor, Executor):
+        workers, executor = sum(executor.nthreads().values()) or workers, executor.get_executor(pure=False)
+    return stack.enter_context(closing(_results(_submitted(parts, executor), 2 * workers)))
 
 
 def _submitted(parts: Iterable[Part], executor: Executor) -> Iterator[Future]:

@@ -17,9 +17,9 @@ from snn_tsa.capture.model import modules_of, readout_for, tensors_of
 from snn_tsa.datasets.samples import checksum
 from snn_tsa.datasets.schedule import Part, Schedule
 from snn_tsa.errors import InputError
+from snn_tsa.files import check_writable
 from snn_tsa.formats.datasets import Contents, Parts, Provenance, parts_folder, write_part
 from snn_tsa.formats.hdf5 import NOT_HDF5
-from snn_tsa.progress import progress_bar
 from snn_tsa.runs.tracing import nearly_equal
 from snn_tsa.values.arguments import to_numpy
 from snn_tsa.values.explanation import Explanation
@@ -35,8 +35,7 @@ def claimed(path: Path) -> Iterator[None]:
     """Keep other calls away from `path`. The system frees the lock of a process that is killed."""
     if path.suffix.lower() in NOT_HDF5:
         raise InputError(f"Cannot save an explained dataset as {path.suffix}: name the file .h5.")
-    if path.is_dir() or not path.parent.is_dir():
-        raise InputError(f"Cannot write {path}: give a file name in a folder that exists.")
+    check_writable(path)
     lock = FileLock(f"{parts_folder(path)}.lock")
     try:
         held = lock.acquire(timeout=0)
@@ -65,16 +64,18 @@ class Journal:
         self._found = self._find()
         self.done = self._found.count
 
-    def check(self, progress: bool, stop_if_interrupted: Callable[[], None]) -> None:
-        """Make sure that the finished work is that of this call, in all that the provenance cannot tell."""
+    def check(self, advance: Callable[[int], None]) -> None:
+        """Make sure that the finished work is that of this call, in all that the provenance cannot tell.
+
+        `advance` is told of each sample that has been checked.
+        """
         schedule, work = self._schedule, self._schedule.work
-        with progress_bar(self.done, "samples", progress, doing="Checking") as bar:
-            for index, saved in enumerate(self._found.roll("checksums")):
-                stop_if_interrupted()
-                if checksum(schedule.sample(index)) != saved:
-                    others = "".join(f", another {name}" for name in work.per_sample)
-                    raise self._refusal(f"another dataset{others} or random transforms (sample {index} differs)")
-                bar.update()
+        for index, saved in enumerate(self._found.roll("checksums")):
+            advance(1)
+            if checksum(schedule.sample(index)) != saved:
+                raise self._refusal(
+                    f"another dataset, random transforms, or another target, against or at (sample {index} differs)"
+                )
         if self.done and (callable(work.options.readout) or callable(work.model)):
             first = self._found.explanation(0)  # Code has no checksum, so it is known by what it gives.
             again = Part(work, 0, list(map(schedule.sample, range(len(first))))).explain()[0]
@@ -83,10 +84,7 @@ class Journal:
 
     def add(self, explanation: Explanation, contents: Contents) -> None:
         """Keep the result of the next samples."""
-        try:
-            self._folder.mkdir(exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot write {self._folder}: {error.strerror}.") from None
+        self._folder.mkdir(exist_ok=True)
         write_part(self._folder, self._provenance, self.done, explanation, contents)
         self.done += len(explanation)
 
@@ -116,8 +114,9 @@ class Journal:
         return parts
 
     def _refusal(self, cause: str) -> InputError:
-        holder = self._path if self._path.exists() else self._folder
-        return InputError(f"{holder} holds work that was done with {cause}. Choose another path, or delete it.")
+        return InputError(
+            f"{self._path} or its .parts folder holds work done with {cause}. Choose another path, or delete it."
+        )
 
 
 def _provenance(schedule: Schedule) -> Provenance:

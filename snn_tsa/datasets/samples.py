@@ -4,9 +4,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from hashlib import sha256
+from operator import length_hint
 from typing import Any, NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from snn_tsa.capture.options import RunOptions
 from snn_tsa.errors import InputError, SnnTsaError, check_cells
@@ -56,31 +58,23 @@ def is_dataset(x: Any) -> bool:
 
 def checked_length(dataset: Any) -> int:
     """The number of samples, once `dataset` is known to be one."""
-    if isinstance(dataset, np.ndarray) or hasattr(dataset, "detach"):
+    unfit = isinstance(dataset, np.ndarray | Tensor | str | Mapping) or not hasattr(dataset, "__getitem__")
+    if unfit or not length_hint(dataset):
         raise InputError(
-            "dataset must hold samples, and an array does not say which of its axes they lie along. For x of "
-            "[samples, time, ...] pass list(x), and for [time, samples, ...] pass list(x.swapaxes(0, 1))."
+            "dataset must have a length, give samples by index as a torch Dataset or a list does, and not be empty. "
+            "For a DataLoader, pass its .dataset. For an array x of [samples, time, ...] pass list(x), and for "
+            "[time, samples, ...] pass list(x.swapaxes(0, 1))."
         )
-    if isinstance(dataset, str | Mapping) or not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
-        advice = " For a DataLoader, pass its .dataset." if hasattr(dataset, "dataset") else ""
-        raise InputError(
-            f"dataset must have a length and give samples by index, as a torch Dataset or a list does, and a "
-            f"{type(dataset).__name__} does not.{advice}"
-        )
-    if not len(dataset):
-        raise InputError("dataset is empty.")
     return len(dataset)
 
 
 def for_each(value: Any, name: str, count: int) -> Any:
     """An option such as `at` as one value for all of `count` samples, or as an array of one for each."""
-    if value is None or (isinstance(value, str) and (name != "at" or value == "settled")):
+    if value is None or isinstance(value, str):
         return value
     array = to_numpy(value)
     if array.shape not in ((), (1,), (count,)):
         raise InputError(f"{name} must be one value, or one for each of {count} samples, not {array.shape}.")
-    if name == "at" and array.dtype.kind not in "iu":
-        raise InputError(f"at must be a whole number, or one for each sample, not {value!r}.")
     return array.item() if array.size == 1 else array
 
 
@@ -90,7 +84,7 @@ def read_sample(dataset: Any, index: int) -> Sample:
         try:
             x, label = _input_and_label(dataset[index])
         except Exception as error:
-            raise InputError(f"Reading it failed with {type(error).__name__}: {error}.") from error
+            raise InputError(f"Reading it failed with {error!r}.") from error
         if isinstance(x, np.ndarray) and x.dtype.names:
             raise InputError("It is a list of events. Cut it into steps first, as tonic.transforms.ToFrame does.")
         inputs = as_array(x, "Its input").copy()
@@ -135,8 +129,7 @@ def check_sample(sample: Sample, index: int, shape: tuple[int, ...], static: boo
     with prefixed(f"Cannot explain sample {index}."):
         found = sample.inputs.shape
         if (found if static else found[1:]) != shape:
-            wanted = f"{shape}" if static else f"[time, ...] with {shape} at each step"
-            raise InputError(f"Its input has the shape {found}, but the model takes {wanted}.")
+            raise InputError(f"Its input has the shape {found}, but the model takes {shape} at each step.")
         if not static and not isinstance(at, str):
             indices(at[index] if np.ndim(at) else at, "at", 1, found[0])
 

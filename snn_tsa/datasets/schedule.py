@@ -60,9 +60,7 @@ class Part(NamedTuple):
 
     def explain(self) -> Explained:
         """The samples' Explanation, what the file keeps beside it, and what the checks noted."""
-        last = self.start + len(self.samples) - 1
-        name = f"sample {last}" if last == self.start else f"samples {self.start} to {last}"
-        with prefixed(f"Explaining {name} failed."):
+        with prefixed(f"Explaining samples {self.start} to {self.start + len(self.samples) - 1} failed."):
             return self._explained()
 
     def _explained(self) -> Explained:
@@ -72,7 +70,7 @@ class Part(NamedTuple):
         options = replace(work.options, seed=work.options.seed + start * SEED_STRIDE)  # Draws must not repeat.
         runner, everything = open_runner(work.model, x, options, len(samples)), slice(0, len(samples))
         static, lengths = runner.is_static, [len(sample.inputs) for sample in samples]
-        settles = isinstance(at, str) and not static
+        settles = isinstance(at, str) and at == "settled" and not static
         run = runner.run(everything, -1 if settles else at)
         steps, lasts = np.arange(run.steps)[:, None], np.array(lengths) - 1
         if settles:  # A decision settles by the end of its own sample.

@@ -21,7 +21,6 @@ from snn_tsa.evaluation.report import Report
 from snn_tsa.progress import progress_bar
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Model, open_runner
-from snn_tsa.values.objectives import accuracy_text
 
 FEW_SAMPLES = 20
 
@@ -90,7 +89,7 @@ def _suited_measures(asked: Any, settings: Settings) -> tuple[dict[str, Measure]
     """The measures to take, and a note on each that is left out. One that was `asked` for is never left out."""
     names = asked if isinstance(asked, list | tuple) else [asked]
     if asked is None:
-        names = [name for name in MEASURES if name != "localization" or settings.truth is not None]
+        names = list(MEASURES)
     if not names or any(str(name) not in MEASURES for name in names):
         raise InputError(f"measures must be some of {list(MEASURES)}, not {asked!r}.")
     suited, notes = {}, []
@@ -115,7 +114,7 @@ def _report(
 ) -> Report:
     """Take each measure of each method, batch by batch."""
     count, checks, unsteady = settings.runner.batch, Checks(), 0
-    outputs, observed, runner = [], defaultdict(list), settings.runner
+    observed, runner = defaultdict(list), settings.runner
     # Only the many reruns of correctness pay for the search for a Network.
     rerunner = runner.for_reruns() if "correctness" in measures and not runner.draws else runner
     with progress_bar(count * len(explainers) * len(measures), None, progress, doing="Evaluating") as bar:
@@ -124,7 +123,6 @@ def _report(
             for_reruns = run if rerunner is runner else rerunner.run(samples).until(run.at)
             batch = Batch(settings, samples, run, run, for_reruns, random_maps)
             checks.note(run, batch.labels, runner.rule_is_known)
-            outputs.append(run.scores)
             if run.objective.decides:
                 unsteady += np.sum(~batch.survives(batch.cells))
             for method, explainer in explainers.items():
@@ -134,10 +132,6 @@ def _report(
                     bar.update(len(batch))
     checks.report()
 
-    if settings.labels is not None:
-        whole = np.concatenate(outputs)
-        result = accuracy_text(run.objective.prediction(whole), settings.labels, whole)
-        notes.insert(0, f"The model's result: {result}.")
     if unsteady:
         notes.append(
             f"Rerun on the same input, {unsteady} of {count} decisions come out differently, as after rounding on "
@@ -148,10 +142,8 @@ def _report(
         notes.append(f"With under {FEW_SAMPLES} samples the intervals are too narrow.")
 
     scores: dict[str, Any] = {method: {} for method in explainers}
-    methods_with_note = defaultdict(list)
     for (method, name), tables in observed.items():
         score = scores[method][name] = measures[name].score(pd.concat(tables, ignore_index=True))
         if score.note:
-            methods_with_note[name, score.note].append(method)
-    notes += [f"{name} of {', '.join(methods)}: {note}" for (name, note), methods in methods_with_note.items()]
+            notes.append(f"{name} of {method}: {score.note}")
     return Report(scores, count, settings.summary(), tuple(notes))

@@ -80,23 +80,25 @@ class Settings:
 
     def summary(self) -> dict[str, Any]:
         """The `settings` of the Report."""
-        summary = {
+        return {
             "seed": self.runner.options.seed,
             "perturb": self.perturb,
             "epsilon": float(self.epsilon),
             "max_ranks": self.max_ranks,
             "readout": self.first.readout.name,
             "labels": self.labels is not None,
+            "layer": self.layer,
         }
-        return summary | {"layer": self.layer} if self.layer else summary
 
     def _checked_mask(self, mask: np.ndarray) -> np.ndarray:
         """The user's `truth` as [time, batch, ...]."""
         shape = self.in_layout_of_x(self.inputs).shape
-        if mask.ndim != len(shape) or any(size not in (1, full) for size, full in zip(mask.shape, shape, strict=True)):
-            raise InputError(f"truth must have the shape of x, {shape}, not {mask.shape}. An axis may have length 1.")
-        if not np.isin(mask, (0, 1)).all() or not mask.any():
-            raise InputError("truth must be a mask of zeros and ones that marks at least one cell.")
+        fits = mask.ndim == len(shape) and np.all((np.array(mask.shape) == shape) | np.equal(mask.shape, 1))
+        if not (fits and np.isin(mask, (0, 1)).all() and mask.any()):
+            raise InputError(
+                f"truth must be a mask of zeros and ones that marks at least one cell, in the shape of x, {shape}. An "
+                f"axis may have length 1. Its shape is {mask.shape}."
+            )
         return time_first(np.broadcast_to(mask != 0, shape), self.time_axis, 1)
 
 

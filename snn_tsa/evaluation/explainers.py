@@ -27,7 +27,7 @@ def explainers_of(methods: Any) -> dict[str, Explainer]:
     """The rows that the user's `methods` ask for, and the random one."""
     found = {}
     for name, method in _entries(methods):
-        if not isinstance(name, str) or name in found or (name == "random" and method != name):
+        if not isinstance(name, str) or name in found or name == "random":
             raise InputError(
                 f"Each method needs a name of its own, which is text and not 'random', but one is named {name!r}. "
                 "Give names with a dict, such as methods={'mine': function}."
@@ -45,26 +45,19 @@ def _entries(methods: Any) -> Iterator[tuple[Any, Any]]:
             yield from _entries(method)
     elif isinstance(methods, str):
         yield methods, methods
-    elif callable(methods):
-        yield getattr(methods, "__name__", type(methods).__name__), methods
     else:
-        message = f"methods must be a list of names, or a dict from names to functions, not {type(methods).__name__}."
-        if isinstance(methods, Explanation):
-            message += f" The measures explain changed inputs too, so pass its method, {methods.method!r}."
-        raise InputError(message)
+        yield getattr(methods, "__name__", type(methods).__name__), methods
 
 
 def _our_method(name: str, method: Any) -> Explainer:
     """The explainer for a method's name, or for a dict of its options."""
     if not isinstance(method, str | Mapping):
         raise InputError(
-            f"The method {name!r} must be a name, a dict of options or a function (x, target) -> values, "
-            f"not {type(method).__name__}."
+            f"Each of the methods must be a name, a dict of options or a function (x, target) -> values, not "
+            f"{type(method).__name__}. The measures explain changed inputs too, so a finished map will not do."
         )
     options = {"method": method} if isinstance(method, str) else dict(method)
     chosen = options.pop("method", name)
-    if chosen == "random" and not options:
-        return random_maps
     maps_input = method_named(chosen, options).maps_input
     if "against" in options or ("layer" in options and not maps_input):
         raise InputError(f"The method {name!r} takes no against= or layer= here: the measures change the input.")
@@ -75,9 +68,7 @@ def _our_maps(name: str, options: dict[str, Any], batch: Batch) -> np.ndarray:
     """The maps by our method `name`. Its own `options` go before the evaluation's `perturb`."""
     settings, run = batch.settings, batch.run
     options = options | {"layer": settings.layer} if settings.layer else options.copy()
-    if layer := options.get("layer"):
-        run.check_layer(layer, hidden=False)
-    method = method_named(chosen_for(name, run, layer, settings.runner.is_static), options)
+    method = method_named(chosen_for(name, run, options.get("layer"), settings.runner.is_static), options)
     if "perturb" in method.options:
         options.setdefault("perturb", settings.perturb)
     return _as_maps(batch, method.attribute(run, batch.target, **options).values)
@@ -116,29 +107,28 @@ class UserFunction:
 
         what = f"The result of {self._name!r}"
         if isinstance(result, Explanation):
-            self._check_explanation(batch, result)
+            if not _is_about(batch, result):
+                raise InputError(
+                    f"{what} must be a map of what is evaluated. Pass target=target and the same layer= to explain. "
+                    "A model that draws its spikes makes another draw there, so draw them once with "
+                    "recording = record(model, x), and evaluate and explain recording.network on recording.inputs."
+                )
             return _as_maps(batch, as_array(result.values, what))
-        if settings.layer is not None:
-            raise InputError(f"With layer=, {self._name!r} must return an Explanation of that layer.")
         values = as_array(result, what)
-        if values.shape != shape:
+        if values.shape != shape or settings.layer is not None:
             raise InputError(
-                f"{what} must have the shape of x, {shape}, not {values.shape}. A function gets the samples in "
-                "batches, whose size batch_size= sets."
+                f"{what} must have the shape of x, {shape}, and has {values.shape}. A function gets the samples in "
+                "batches, whose size batch_size= sets. With layer=, it must return an Explanation of that layer."
             )
         return _as_maps(batch, time_first(values.astype(float), settings.time_axis, 1))
 
-    def _check_explanation(self, batch: Batch, e: Explanation) -> None:
-        name, source = repr(self._name), batch.source
-        if not np.array_equal(e.target, batch.target):
-            raise InputError(f"{name} must explain the classes that it is given. Pass target=target to explain.")
-        if e.layer != batch.settings.layer or e.values.shape != source.shape:
-            raise InputError(f"{name} must give a map of what is evaluated, {source.shape}, not {e.values.shape}.")
-        if batch.settings.runner.draws and not np.array_equal(e.inputs, source):
-            raise InputError(
-                f"The model draws its spikes, and {name} explained another draw. Draw them once with "
-                "recording = record(model, x), and evaluate and explain recording.network on recording.inputs."
-            )
+
+def _is_about(batch: Batch, e: Explanation) -> bool:
+    """Whether an Explanation is of the batch's classes, its layer, and the spikes that its model drew."""
+    if batch.settings.runner.draws and not np.array_equal(e.inputs, batch.source):
+        return False
+    same_cells = e.layer == batch.settings.layer and e.values.shape == batch.source.shape
+    return same_cells and np.array_equal(e.target, batch.target)
 
 
 def _as_maps(batch: Batch, values: np.ndarray) -> np.ndarray:

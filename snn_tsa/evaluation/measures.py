@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from pandas import DataFrame
+from pandas import DataFrame, Series
 from scipy.ndimage import minimum_filter1d
 from scipy.stats import rankdata
 from torch import nn
@@ -60,8 +60,7 @@ def rate(value: float, samples: int, **more: Any) -> Score:
 
 def balanced(classes: Any, hits: Any) -> float:
     """The balanced accuracy: the mean of `hits` in each class that occurs, averaged over those classes."""
-    counts = np.bincount(classes)
-    return float(np.mean(np.bincount(classes, hits)[counts > 0] / counts[counts > 0]))
+    return float(Series(hits).groupby(classes).mean().mean())
 
 
 def _for_some(flags: Any, text: str) -> str | None:
@@ -129,20 +128,13 @@ class FlipArea(OfDecisions):
             x = batch.cells[:end, sample].ravel()
             candidates = batch.generator("ties", sample).permutation(len(x) if flips else np.flatnonzero(x))
             counts.append(amounts if flips else (amounts * len(candidates) + 99) // 100)
-            top = candidates[_largest(batch.maps[:end, sample].ravel()[candidates], counts[-1].max())]
-            ranks[:, sample].flat[top] = np.arange(len(top))
+            order = np.argsort(-batch.maps[:end, sample].ravel()[candidates], kind="stable")
+            ranks[:, sample].flat[candidates[order]] = np.arange(len(order))
         survived = np.transpose(batch.decisions_after(ranks, counts)) == batch.decided
         return dict(zip(amounts.tolist(), survived, strict=True))
 
     def score(self, table: DataFrame) -> Score:
         return self.mean(table.mean(axis=1), curve=(tuple(table), tuple(table.mean())))
-
-
-def _largest(values: np.ndarray, count: int) -> np.ndarray:
-    """The places of the `count` largest values, largest first, and the earlier of equal ones first."""
-    least = np.partition(values, -count)[-count] if count < len(values) else -np.inf
-    places = np.flatnonzero(values >= least)
-    return places[np.argsort(-values[places], kind="stable")[:count]]
 
 
 class Correctness(OfDecisions):
@@ -239,7 +231,7 @@ def shuffle(x: np.ndarray, where: np.ndarray, random: np.random.Generator) -> No
     x[steps, channels] = x[steps[np.argsort(channels + random.random(len(steps)) / 2)], channels]
 
 
-class Continuity(OfInputMaps):
+class Continuity(Measure):
     """How far a map moves when the input changes a little (Equation 6).
 
     One end of each run of spikes moves, either way, by up to 10% of the run's length. The measure is the largest
@@ -249,15 +241,13 @@ class Continuity(OfInputMaps):
 
     def objection(self) -> str | None:
         settings = self.settings
-        if objection := super().objection():
-            return objection
-        if settings.runner.draws:
-            return "it moves the ends of runs of spikes, and this model draws its spikes at random"
-        if settings.static or not settings.binary:
-            return "it moves the ends of runs of spikes, so it needs zeros and ones over time"
-        if not minimum_filter1d(settings.cells != 0, STEPS_FOR_ONE, 0, mode="constant").any():
-            return f"it moves the ends of runs of spikes by up to 10%, and no run here lasts {STEPS_FOR_ONE} steps"
-        return None
+        has_runs = settings.binary and minimum_filter1d(settings.cells != 0, STEPS_FOR_ONE, 0, mode="constant").any()
+        if settings.changes_x and has_runs:
+            return None
+        return (
+            "it moves the ends of the input's runs of spikes by up to 10%, so it needs zeros and ones with a run of 10 "
+            "steps, no layer=, and no model that draws its spikes"
+        )
 
     def observe(self, batch: Batch) -> Columns:
         cells = batch.cells.copy()
@@ -335,11 +325,11 @@ class Localization(OfInputMaps):
 
     def score(self, table: DataFrame) -> Score:
         shares = (table.inside / table.total).fillna(0).clip(0, 1)
-        notes = (
-            _for_some(~table.marked, "truth marks no cell. They are left out."),
-            _for_some(table.marked & (table.total == 0), "the map has no positive value. They count as 0."),
+        note = _for_some(
+            ~table.marked | (table.total == 0),
+            "truth marks no cell, and they are left out, or the map has no positive value, and they count as 0.",
         )
-        return self.mean(shares[table.marked], note=" ".join(filter(None, notes)) or None)
+        return self.mean(shares[table.marked], note=note)
 
 
 class Randomization(OfInputMaps):
@@ -362,7 +352,6 @@ class Randomization(OfInputMaps):
             for sample in np.flatnonzero(affected):
                 spikes = np.nonzero(batch.cells[: batch.ends[sample], sample])
                 column[sample] = _correlation(batch.maps[:, sample][spikes], redrawn.maps[:, sample][spikes])
-            self.settings.pulse()
         return columns
 
     def score(self, table: DataFrame) -> Score:

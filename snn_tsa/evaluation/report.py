@@ -14,6 +14,7 @@ import pandas as pd
 
 from snn_tsa.evaluation.measures import MEASURES, Score
 from snn_tsa.files import write_text
+from snn_tsa.values.results import counted
 from snn_tsa.values.tables import Table
 
 if TYPE_CHECKING:
@@ -89,7 +90,7 @@ class Report(Mapping[str, dict[str, Score]]):
 
     @property
     def _title(self) -> str:
-        return f"Report on {self.samples} sample{'' if self.samples == 1 else 's'}, with 95% intervals"
+        return f"Report on {counted(self.samples)}, with 95% intervals"
 
     def _texts(self) -> pd.DataFrame:
         """The scores as text, with a row for each method."""
@@ -119,21 +120,11 @@ def heading(name: str) -> str:
     return f"{name} ({direction(name)} is better)" if name in MEASURES else name
 
 
-def number(value: float) -> str:
-    """A score, with three decimals where these suit its size."""
-    if isnan(value):
-        return "n/a"
-    if 0 < value < 0.01:
-        return f"{value:.2g}"
-    if value < 10:
-        return f"{value:.3f}"
-    return f"{value:.1f}" if value < 1e6 else f"{value:.2e}"
-
-
 def score_text(score: Score) -> str:
     """A score's value, with its interval in brackets."""
-    interval = f" [{', '.join(map(number, score.interval))}]" if score.interval else ""
-    return number(score.value) + interval
+    if isnan(score.value):
+        return "n/a"
+    return f"{score.value:.3g}" + (" [{:.3g}, {:.3g}]".format(*score.interval) if score.interval else "")
 
 
 def _plain(score: Score) -> dict[str, Any]:

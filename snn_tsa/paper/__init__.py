@@ -43,15 +43,16 @@ def published_model(folder: str | PathLike[str] | None, dataset: str, layers: in
         path = fetch(WEIGHTS_URL + file, sha256)
     else:
         places = [Path(folder, inner, file).expanduser() for inner in ("", "models", "tsa-paper")]
-        if not any(map(Path.is_file, places)):
-            raise InputError(f"{folder} does not hold {file}. Pass the folder with the adl/ and synthetic/ weights.")
-        path = next(filter(Path.is_file, places))
+        path = next(filter(Path.is_file, places), places[0])
     with torch.random.fork_rng([]):
         model = PaperNetwork(sizes, beta)
     try:
         weights = torch.load(path, map_location="cpu", weights_only=True)
         model.load_state_dict({f"fc{n + 1}.weight": weights[n].T for n in range(layers)}, strict=False)
     except Exception as error:
-        raise InputError(f"{path} does not hold the weights of a network of the sizes {sizes}.") from error
+        raise InputError(
+            f"{path} is missing, or does not hold the weights of a network of the sizes {sizes}. Pass the folder with "
+            "the adl/ and synthetic/ weights."
+        ) from error
     vars(model).update(zip(("channels", "classes"), NAMES[dataset], strict=True))
     return model.eval()

@@ -49,7 +49,8 @@ class LongRun:
 
     def stretch(self, start: int, stop: int) -> Recording:
         """The recording of steps `start` to `stop - 1`, with the state before them."""
-        self._check_size(stop - start)
+        advice = "Use a shorter window, or a method that reads less of the past."
+        check_cells((stop - start) * self._cells, f"Holding {stop - start:,} steps of the stream", advice)
         first, offset = divmod(start, self._piece)
         state = self.state_before(start)
         pieces = [self._run(number) for number in range(first, ceil(stop / self._piece))]
@@ -74,23 +75,15 @@ class LongRun:
 
         Each recording begins with at least `context` steps of the one before.
         """
-        kept, total = ceil(context / self._piece), ceil(len(self.inputs) / self._piece)
-        count = ceil(max(SPAN_CELLS // self._cells, 2 * context) / self._piece)
-        self._check_size(min(len(self.inputs), (kept + count) * self._piece))
-        pieces: list[Recording] = []
-        for first in range(0, total, count):
-            tail = pieces[-kept:] if kept else []
-            pieces = [*tail, *map(self._run, range(first, min(first + count, total)))]
-            yield first * self._piece, len(tail) * self._piece, _joined(pieces, slice(None), pieces[0].initial_state)
+        size = ceil(max(SPAN_CELLS // self._cells, 2 * context) / self._piece) * self._piece
+        for start in range(0, len(self.inputs), size):
+            lead = min(start, ceil(context / self._piece) * self._piece)
+            yield start, lead, self.stretch(start - lead, min(start + size, len(self.inputs)))
 
     def _run(self, number: int) -> Recording:
         inputs = self.inputs[number * self._piece : (number + 1) * self._piece]
         recording, self._states[number + 1] = resume(self.network, inputs, self._states[number], device=self._device)
         return recording
-
-    def _check_size(self, steps: int) -> None:
-        advice = "Use a shorter window, or a method that reads less of the past."
-        check_cells(steps * self._cells, f"Holding {steps:,} steps of the stream", advice)
 
 
 def _joined(parts: list[Recording], steps: Any, state: dict[str, State]) -> Recording:

@@ -1,6 +1,5 @@
 """The Stream, and its pass over all steps for the decisions and for each window's sums."""
 
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -8,11 +7,9 @@ import numpy as np
 
 from snn_tsa.analysis.explain import explain_batch
 from snn_tsa.analysis.request import Checks, Request
-from snn_tsa.engine.tensors import one_thread
 from snn_tsa.errors import InputError, check_cells
 from snn_tsa.methods import METHODS
 from snn_tsa.progress import progress_bar
-from snn_tsa.runs.batching import is_compiled
 from snn_tsa.runs.run import Run
 from snn_tsa.streams.sums import Span, shared_pass, window_sums
 from snn_tsa.streams.windows import Windows
@@ -49,10 +46,8 @@ class Stream:
 
     def __getitem__(self, step: int) -> Explanation:
         """The map over the window that ends at `step`, as a batch of one. Its steps count from the window's start."""
-        if isinstance(step, bool) or not isinstance(step, int | np.integer):
-            raise InputError(f"A stream takes one step, a whole number, not {step!r}.")
-        if not -len(self) <= step < len(self):
-            raise _NoSuchStep(f"The stream has steps 0 to {len(self) - 1}, and no step {step}.")
+        if isinstance(step, bool) or not isinstance(step, int | np.integer) or not -len(self) <= step < len(self):
+            raise _NoSuchStep(f"The stream takes one step, a whole number from 0 to {len(self) - 1}, not {step!r}.")
         return self._explained(self._windows.at(int(step) % len(self), self._lead))
 
     @property
@@ -66,7 +61,7 @@ class Stream:
     def by_channel(self) -> np.ndarray:
         """Each step's map summed over its window, [time, channels]. It needs a method of one pass."""
         if "sums" not in self._results:
-            self._results = self._whole_pass(self._request_for_sums("by_channel", "stream[t].values.sum(0)"))
+            self._results = self._whole_pass(self._request_for_sums())
         return self._results["sums"]
 
     def plot(self, **options: Any) -> "Figure":
@@ -81,27 +76,23 @@ class Stream:
         """
         from snn_tsa.plots.timelines import plot_stream
 
-        fixed = self._request_for_sums("A plot of the whole stream", "stream[t].plot()").target
+        fixed = self._request_for_sums().target
         return plot_stream(self.by_channel, self._results["target"], self._first, fixed, **options)
 
     def __repr__(self) -> str:
         return f"Stream of {len(self):,} steps, by {self.method}, readout {self.readout!r}, window {self.window:,}"
 
-    def _request_for_sums(self, what: str, instead: str) -> Request:
-        """The Request with its method by name and its classes by number, once it is known to have sums.
-
-        An error speaks of `what` the user asked for, and of what to use `instead`.
-        """
-        request, first = self._request, self._first
-        able = [name for name, method in METHODS.items() if method.window_sums or method.linear_form]
-        if self.method not in able or request.options.get("cumulative"):
+    def _request_for_sums(self) -> Request:
+        """The Request with its method by name and its classes by number, once it is known to have sums."""
+        request, first, method = self._request, self._first, METHODS[self.method]
+        of_one_pass = (method.window_sums or method.linear_form) and not request.options.get("cumulative")
+        if not of_one_pass or first.target.ndim == 2 or first.target_layer:
             raise InputError(
-                f"{what} needs a method of one pass, of {able}, without cumulative=True. Use {instead} for the steps "
-                "that you need."
+                "by_channel and plot() need a method of one pass, such as 'gradient', 'path-s' or 'tsa-ns', without "
+                "cumulative=True. They are for one class at each step, and support no neuron and no target='all'. Use "
+                "stream[t] for the steps that you need."
             )
-        if first.target.ndim == 2 or first.target_layer:
-            raise InputError(f"{what} is for one class at each step, and supports no neuron and no target='all'.")
-        check_cells(len(self) * first.values[0].size, what, "Pass a shorter stream.")
+        check_cells(len(self) * first.values[0].size, "by_channel", "Pass a shorter stream.")
         target = None if request.target is None else first.target.item()
         against = None if first.against is None else first.against.item()
         return replace(request, method=self.method, target=target, against=against)
@@ -143,10 +134,8 @@ class Stream:
                     sums[steps] = window_sums(run, request, self.window)
                 bar.update(len(steps))
 
-        # Between the kernels, torch's operations are too short for a second thread.
-        threads = one_thread() if example.network and is_compiled(example.network) else nullcontext()
         context = 0 if example.readout.last_step_only else self.window
-        with progress_bar(len(self), "steps", self._progress) as bar, threads:
+        with progress_bar(len(self), "steps", self._progress) as bar:
             if not windows.slides:
                 explain_alone(np.arange(len(self)))
             for start, lead, run in windows.spans(shared.context if shared else context):

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.signal import lfilter
 from torch import Tensor
 
 from snn_tsa.analysis.request import Request
-from snn_tsa.engine.compiling import compiled
 from snn_tsa.engine.tangents import Matrices, Tangents, matrices_of
 from snn_tsa.engine.tensors import array, flat
 from snn_tsa.errors import InputError
@@ -24,7 +24,6 @@ from snn_tsa.values.network import INPUT
 from snn_tsa.values.network.spikes import SURROGATE, SpikeRule
 from snn_tsa.values.readouts import COUNT, MAX, MEAN, MEMBRANE, Slopes
 
-TINY = 1e-200  # Running sums that decay any further soon become denormal floats, which are slow.
 ROUNDING = 8
 """By how many of the float type's smallest steps a sum may be off, beside the largest sum near it."""
 FADED = 1e-6
@@ -96,41 +95,31 @@ class TsaPass:
     on `t`. With the running sum `S[k] = rate * (S[k - 1] + G[c, k])`, the window from `low` to `read` sums to
 
         P_t[c] * (S[read] - rate ** (read - low + 1) * S[low - 1])
-
-    `G[c]` is computed only at the steps that a decision for class `c` reaches back to.
     """
 
     def __init__(self, example: Run, request: Request, window: int) -> None:
         method: Any = METHODS[request.method]
         self._silences, self._weighted = method.window_sums["silences"], method.window_sums["weighted"]
         self._source, self._betas = request.layer or INPUT, tsa.decays(example, request.options.get("gamma"))
-        for name, beta in self._betas.items():
-            if np.abs(beta).max() > 1:
-                raise InputError(
-                    f"by_channel needs decays of size 1 or less, and layer {name!r} has more. Pass gamma=."
-                )
-        self._reach = tsa.reach(self._betas[example.output], example.inputs.dtype)
-        self.context = min(window, self._reach) if example.readout.last_step_only else window
-        self.context += method.lead(example, request.options)
+        if any(np.abs(beta).max() > 1 for beta in self._betas.values()):
+            raise InputError("by_channel needs decays of size 1 or less, and a layer has more. Pass gamma=.")
+        self.context = window + method.lead(example, request.options)
 
     def add_sums(self, span: Span, sums: np.ndarray) -> bool:
-        run, read, target = span.run, span.read, span.target
+        run, target = span.run, span.target
         now = np.arange(span.lead, run.steps)
-        last = now if read is None else read[now - span.lead, np.minimum(target, read.shape[1] - 1)]
-        first = np.maximum(now - span.lengths + 1, 0)
-        low, probability = (
-            np.maximum(first, last - self._reach),
-            tsa.probability(run, span.scores, span.lengths, target),
-        )
-        for c in np.flatnonzero(np.bincount(target)):
-            steps = np.flatnonzero(target == c)
-            rows, ends = _union(low[steps], last[steps])
+        read = now if span.read is None else span.read[now - span.lead, target.clip(max=span.read.shape[1] - 1)]
+        covered, probability = span.lengths - (now - read), tsa.probability(run, span.scores, span.lengths, target)
+        for c in np.unique(target):
+            chosen = target == c
             direction = run.objective.direction(span.scores[:1], np.array([c])).astype(sums.dtype)
             seed = torch.from_numpy(direction).view(1, 1, *run.shapes[run.output])
-            for rate, delay, shares in self._routes(run, run.output, seed, rows):
+            for rate, delay, shares in self._routes(run, run.output, seed, np.arange(run.steps)):
+                running = lfilter([rate], [1, -rate], np.pad(array(flat(shares)), ((1, 0), (0, 0))), 0)
                 # What arrives at a window's first steps over a delay was sent before the window.
-                lengths = np.maximum(last[steps] - low[steps] + 1 - delay, 0)
-                _add_windows(array(flat(shares)), rate, ends, lengths, probability[steps], steps, sums)
+                ends, lengths = read[chosen] + 1, (covered[chosen] - delay).clip(0)
+                inside = running[ends] - rate ** lengths[:, None] * running[ends - lengths]
+                sums[chosen] += probability[chosen, None] * inside
         return True
 
     def _routes(self, run: Run, name: str, relevance: Tensor, rows: np.ndarray) -> Iterator[tuple[float, int, Tensor]]:
@@ -143,45 +132,15 @@ class TsaPass:
                     share, lag = tsa.share_of(link, received, self._silences), tsa.lag_of(link)
                     earlier = self._routes(run, link.source, share, np.maximum(rows - lag, 0))
                     for before, delay, shares in earlier:
-                        yield rate * before, lag + delay, shares * before**lag if lag else shares
+                        yield rate * before, lag + delay, shares * before**lag
 
 
 def _by_decay(relevance: Tensor, beta: np.ndarray) -> Iterator[tuple[float, Tensor]]:
     """Split a layer's relevance among its groups of neurons with the same decay."""
     for rate in np.unique(beta).tolist():
-        part = relevance if (beta == rate).all() else relevance * torch.from_numpy(beta == rate)
-        if part is relevance or part.any():
+        part = relevance * torch.as_tensor(beta == rate)
+        if part.any():
             yield rate, part
-
-
-def _union(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The steps that lie in any range from `low` to `high`, and the place of each `high` among them."""
-    opened, closed = np.bincount(low, minlength=high.max() + 2), np.bincount(high + 1)
-    inside = np.cumsum(opened - closed) > 0
-    return np.flatnonzero(inside), np.cumsum(inside)[high] - 1
-
-
-@compiled
-def _add_windows(
-    shares: np.ndarray,
-    rate: float,
-    ends: np.ndarray,
-    lengths: np.ndarray,
-    weights: np.ndarray,
-    steps: np.ndarray,
-    sums: np.ndarray,
-) -> None:
-    """To `sums[steps]` add the `lengths` rows of `shares` up to `ends`, each decayed by its age, times `weights`."""
-    running, powers = np.zeros((len(shares) + 1, shares.shape[1])), np.ones(len(shares) + 1)
-    for k in range(len(shares)):
-        powers[k + 1] = 0.0 if abs(powers[k]) < TINY else rate * powers[k]
-        for i in range(shares.shape[1]):
-            value = rate * (running[k, i] + shares[k, i])
-            running[k + 1, i] = 0.0 if abs(value) < TINY else value
-    for j, step in enumerate(steps):
-        end, length = ends[j] + 1, lengths[j]
-        for i in range(shares.shape[1]):
-            sums[step, i] += weights[j] * (running[end, i] - powers[length] * running[end - length, i])
 
 
 class CarriedPass:

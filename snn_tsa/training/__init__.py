@@ -1,6 +1,5 @@
 """`train`: Leaky classifiers and the paper's networks, fitted to the paper's two tasks."""
 
-import sys
 from collections.abc import Iterable, Sequence
 from os import PathLike
 from typing import Any
@@ -21,8 +20,6 @@ from snn_tsa.values.arguments import whole_number
 
 TASKS = ("synthetic", "adl")
 MODELS = ("leaky", "paper-1L", "paper-2L", "paper-3L")  # A paper's model has as many layers as its index.
-SECONDS_BETWEEN_LINES = 10
-"""How often progress is written to a log or a notebook."""
 
 
 def train(
@@ -85,17 +82,13 @@ def train(
     history = trainer.history
     resumed_after = len(history)
 
-    interval = 0.1 if sys.stderr.isatty() else SECONDS_BETWEEN_LINES
-    with tqdm(
-        desc="Training", bar_format="{desc} {bar:16} {elapsed}", mininterval=interval, disable=not progress
-    ) as bar:
-        while len(history) < (last := min(epochs, trainer.best_epoch + patience)):
+    with tqdm(desc="Training", unit=" epochs", initial=resumed_after, mininterval=1, disable=not progress) as bar:
+        while len(history) < min(epochs, trainer.best_epoch + patience):
             trainer.run_epoch(validation, np.random.default_rng([seed, len(history) + 1]))
             if checkpoint:
                 trainer.save(checkpoint, identity)
-            bar.desc = f"epoch {len(history)}, best {trainer.best_epoch} ({trainer.best_accuracy:.1%} on validation)"
-            bar.total = last
-            bar.update(len(history) - bar.n)
+            bar.desc = f"Best is epoch {trainer.best_epoch}, with {trainer.best_accuracy:.1%} on validation"
+            bar.update()
 
     trained = trainer.model.eval()
     trained.load_state_dict(trainer.best, strict=False)

@@ -10,7 +10,7 @@ import torch
 from scipy.ndimage import uniform_filter1d
 from torch import Tensor
 
-from snn_tsa.data.tasks import adl, synthetic
+from snn_tsa.data.tasks import Task, adl, synthetic
 
 SYNTHETIC_VALIDATION = 54_000
 """The synthetic task has no validation split, so the last 60 of its 700 training samples are held out."""
@@ -21,21 +21,24 @@ Examples = tuple[Tensor, Tensor, Tensor]
 """An input [time, batch, channels], and for its last steps the labels and their weights in the loss."""
 
 
+def tasks(name: str, folder: Any = None) -> dict[str, Task]:
+    """The "synthetic" task, or both houses of "adl". Their files are in `folder`, or are downloaded."""
+    return {house: adl(house, folder) for house in "AB"} if name == "adl" else {name: synthetic()}
+
+
 def splits_of(name: str, folder: Any) -> tuple[Split, Split, Split, tuple[str, ...], tuple[str, ...]]:
     """A task's training, validation and test splits, and the names of its channels and classes."""
-    if name == "adl":
-        tasks = [adl(house, folder) for house in "AB"]
-    else:
-        task = synthetic()
+    found = list(tasks(name, folder).values())
+    task = found[0]
+    if name == "synthetic":
         cut = task.train.stop - SYNTHETIC_VALIDATION
-        tasks = [replace(task, train=slice(cut), validation=slice(cut, task.train.stop))]
-    train, validation, test = (split_of(tasks, split) for split in ("train", "validation", "test"))
-    return train, validation, test, tasks[0].channels, tasks[0].classes
+        found = [replace(task, train=slice(cut), validation=slice(cut, task.train.stop))]
+    return split_of(found, "train"), split_of(found, "validation"), split_of(found, "test"), task.channels, task.classes
 
 
-def split_of(tasks: Any, name: str) -> Split:
-    """The split of this `name` in each of the `tasks`."""
-    return [(task.spikes[getattr(task, name)], task.labels[getattr(task, name)]) for task in tasks]
+def split_of(houses: Any, name: str) -> Split:
+    """The split of this `name` in each of some Tasks."""
+    return [(task.spikes[getattr(task, name)], task.labels[getattr(task, name)]) for task in houses]
 
 
 def in_lanes(series: Split, steps: int, size: int) -> Iterator[Examples]:

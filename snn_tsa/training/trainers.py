@@ -123,15 +123,12 @@ class Trainer(ABC):
 
     def resume(self, path: Path, settings: dict[str, Any]) -> None:
         """Go on from the file at `path`, if a run with the same `settings` wrote it."""
-        afresh = "delete that file or choose another output to start afresh."
         try:
             saved, parameters, optimizer, state = torch.load(path, weights_only=True)
-            changed = [name for name, value in settings.items() if saved[name] != value]
         except Exception as error:
-            raise InputError(f"{path} is damaged, or is not a checkpoint of this snn_tsa: {afresh}") from error
-        if changed:
-            then, now = (", ".join(f"{name}={one[name]!r}" for name in changed) for one in (saved, settings))
-            raise InputError(f"{path} is from a run with {then}, not {now}. Resume with those, or {afresh}")
+            raise InputError(f"{path} is damaged, or is no checkpoint of this snn_tsa. Delete it.") from error
+        if saved != settings:
+            raise InputError(f"{path} is from a run with {saved}, not {settings}. Resume with those, or delete it.")
         for name, parameter in self.parameters.items():
             parameter.data = parameters[name].data
         self.optimizer.load_state_dict(optimizer)

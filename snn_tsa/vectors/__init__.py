@@ -61,8 +61,7 @@ def explanation_vectors(
         known, labels = (own, prediction) if reference is None else firing_rates(model, reference, seed=seed, **running)
         if prediction.dtype.kind != labels.dtype.kind:
             raise InputError("Only one of points and reference has names for its classes. Pass classes=.")
-        advice = "The network may decide by timing, which rates hide: try explain, or shorter inputs."
-        surface = Mimic(aligned(known, own), labels, sigma, seed, advice)
+        surface = Mimic(aligned(known, own), labels, sigma, seed)
     elif running:
         raise InputError(f"Unknown option {', '.join(running)}. This model has no spiking layer.")
     elif sigma is not None and reference is None:
@@ -73,15 +72,13 @@ def explanation_vectors(
         prediction = function.prediction(own.values)
         if reference is not None:
             seen = aligned(checked_points(reference, "reference"), own)
-            advice = "Pass more reference points, or bring the features to one scale."
-            surface = Mimic(seen, function.prediction(seen), sigma, seed, advice)
+            surface = Mimic(seen, function.prediction(seen), sigma, seed)
 
     x, (chosen, quantity) = own.values, _chosen(surface.classes, prediction, positive_class)
     slopes = surface.gradient(x, chosen)
-    rough, vectors = np.isnan(slopes).any(1), np.nan_to_num(slopes)
     directions, curvatures = curving(surface, x, chosen, ~slopes.any(1))
     result = ExplanationVectors(
-        vectors=vectors,
+        vectors=np.nan_to_num(slopes),
         points=x,
         prediction=prediction,
         quantity=quantity,
@@ -96,7 +93,13 @@ def explanation_vectors(
         _positive_class=positive_class,
         _from_logits=surface.output == "logits",
     )
-    _warn_of_gaps(result, rough)
+    rough = np.isnan(slopes).any(1)
+    if (result.flat | rough).any():
+        warn(
+            f"The model is flat at {np.sum(result.flat & ~rough)} of {len(x)} points, and jumps or has a kink at "
+            f"{rough.sum()}. Those slopes are given as 0. For trees or nearest neighbours, pass reference= to explain "
+            "a smooth mimic. A mimic is flat far from its reference points, and a larger sigma= reaches further."
+        )
     return result
 
 
@@ -115,8 +118,6 @@ def _function_of(model: Any, points: Any, output: str | None, hard: bool, binary
     is_module, kind = hasattr(model, "named_modules"), Function
     if hasattr(model, "predict") and not is_module:
         kind = Estimator
-    elif not callable(model):
-        raise InputError(f"model must be an estimator, a torch module or a function, not {type(model).__name__}.")
     elif is_module or hasattr(points, "detach"):
         from snn_tsa.vectors.torch_models import TorchFunction
 
@@ -141,9 +142,8 @@ def _chosen(classes: Any, prediction: np.ndarray, positive_class: Any) -> tuple[
 
 def _landscape(surface: Surface, x: np.ndarray, positive_class: Any) -> Landscape | None:
     """The surface over a grid around points of two features, for the plot."""
-    around, classes = np.vstack([x, surface.reference]) if isinstance(surface, Mimic) else x, surface.classes
-    low, high = around.min(0), around.max(0)
-    margin = np.where(high > low, 0.06 * (high - low), np.maximum(np.abs(low) / 2, 1))
+    classes, low, high = surface.classes, x.min(0), x.max(0)
+    margin = np.where(high > low, 0.06 * (high - low), 1)
     across, up = np.linspace(low - margin, high + margin, GRID).T
     try:
         with np.errstate(all="ignore"):
@@ -151,30 +151,7 @@ def _landscape(surface: Surface, x: np.ndarray, positive_class: Any) -> Landscap
     except InputError:  # The model refuses some of the grid, which the user never asked about.
         return None
     heights = outputs.T.reshape(-1, GRID, GRID)
-    if classes is None:
-        return Landscape(across, up, heights[0], "the output")
-    if positive_class is None and len(classes) != 2:
-        return Landscape(across, up, heights.max(0), "P(likeliest class)")
+    if positive_class is None and len(heights) != 2:
+        return Landscape(across, up, heights.max(0), "the output" if classes is None else "P(likeliest class)")
     shown = 1 if positive_class is None else classes.tolist().index(positive_class)
     return Landscape(across, up, heights[shown], f"P({classes[shown]})", classes[shown])
-
-
-def _warn_of_gaps(result: ExplanationVectors, rough: np.ndarray) -> None:
-    """Say at how many points the model is flat, and at how many it is `rough`."""
-    if result.sigma is not None:
-        advice = " They lie far from every reference point of another class. A larger sigma= reaches further."
-    elif result._regression:
-        advice = (
-            " A tree ensemble is flat almost everywhere. If it is a classifier, pass reference= to explain a mimic."
-        )
-    else:
-        advice = " Trees and nearest neighbours are flat almost everywhere: pass reference= to explain a smooth mimic."
-    notes = []
-    if flat := (result.flat & ~rough).sum():
-        notes.append(f"The model is flat at {flat} of {len(rough)} points, so they have no vector and no direction.")
-    if rough.any():
-        notes.append(
-            f"The model jumps or has a kink at {rough.sum()} of {len(rough)} points. Those slopes are given as 0."
-        )
-    if notes:
-        warn(" ".join(notes) + advice)

@@ -23,33 +23,28 @@ class Points(NamedTuple):
 
 
 def checked_points(points: Any, name: str) -> Points:
-    """The Points in an array, a tensor, a DataFrame or one row of that."""
-    if points is None:
-        raise InputError(f"{name} is missing. Only a Recording holds its own input.")
-    if isinstance(points, pd.Series):
-        points = points.to_frame().T.infer_objects()
+    """The Points in an array, a tensor or a DataFrame."""
     if isinstance(points, pd.DataFrame):
         if text := list(points.select_dtypes(exclude=["number", "bool"])):
             raise InputError(f"A vector needs numeric features, but the columns {text} of {name} are not. Encode them.")
-        return Points(
-            as_array(points.to_numpy(float, True, np.nan), name), points.shape[1:], tuple(points), points.index
-        )
+        numbers = checked_points(points.to_numpy(float, na_value=np.nan), name)
+        return numbers._replace(columns=tuple(points), rows=points.index)
     values = as_array(points, name)
     if values.ndim < 2:
-        raise InputError(f"{name} must be [n, features], not of shape {values.shape}. For one point pass {name}[None].")
+        raise InputError(f"{name} must be [n, features], not of shape {values.shape}. For one point, pass one row.")
     return Points(values.reshape(len(values), -1).astype(float), values.shape[1:])
 
 
-def aligned(points: Points, like: Points, name: str = "reference", other: str = "points") -> np.ndarray:
-    """The values of `points`, which must have the features of `like`, in their order if both have names."""
-    own, wanted = points.columns, like.columns
-    if points.values.shape[1] != like.values.shape[1]:
-        raise InputError(f"{name} has {points.values.shape[1]} features, but {other} has {like.values.shape[1]}.")
+def aligned(reference: Points, points: Points) -> np.ndarray:
+    """The values of `reference`, which must have the features of `points`, in their order if both have names."""
+    values, own, wanted = reference.values, reference.columns, points.columns
+    if values.shape[1] != points.values.shape[1]:
+        raise InputError(f"reference has {values.shape[1]} features, but points has {points.values.shape[1]}.")
     if not (own and wanted) or own == wanted:
-        return points.values
+        return values
     if set(own) != set(wanted) or len(set(own)) < len(own):
-        raise InputError(f"{name} has the columns {list(own)}, but {other} has {list(wanted)}.")
-    return points.values[:, list(map(own.index, wanted))]
+        raise InputError(f"reference has the columns {own}, but points has {wanted}.")
+    return values[:, list(map(own.index, wanted))]
 
 
 class Function(Surface):
@@ -65,10 +60,8 @@ class Function(Surface):
         """
         found = self._result(self._call, self.points.values)
         columns = found.size // len(found)
-        if found.dtype.kind != "f" and columns == 1:
+        if found.dtype.kind not in "biuf" or (found.dtype.kind != "f" and columns == 1):
             return "labels"
-        if found.dtype.kind not in "biuf":
-            raise InputError(f"The model must give numbers, or one label a point, not {columns} of {found.dtype}.")
         shares = found.min() >= 0 and found.max() <= 1
         if columns > 1:
             return "probabilities" if shares and np.allclose(found.sum(1), 1, atol=1e-4) else "logits"
@@ -91,12 +84,10 @@ class Function(Surface):
             raise InputError("The model's probabilities must lie between 0 and 1, and add up to 1 for each point.")
         if output != "values":
             self.classes = np.arange(found.shape[1])
-        elif found.shape[1] > 1:
-            raise InputError(f"The model gives {found.shape[1]} values. Pass a function that picks one of them.")
-        elif hard:
+        elif hard or found.shape[1] > 1:
             raise InputError(
-                "reference= selects the mimic of a classifier, but the model gives values. Leave it out, or say "
-                "with output= that they are 'probabilities', 'logits' or 'labels'."
+                "The model gives values, and a regression takes one value a point and no reference=. Pass a function "
+                "that picks one, or say with output= that they are 'probabilities', 'logits' or 'labels'."
             )
 
     def prediction(self, x: np.ndarray) -> np.ndarray:
@@ -139,12 +130,8 @@ class Function(Surface):
         """What `call` gives for the points `x`, with a row for each."""
         try:
             found = np.atleast_1d(to_numpy(call(self._as_given(x))))
-        except MemoryError:
-            raise
         except Exception as error:
-            raise InputError(
-                f"The model failed on {len(x)} points of {x.shape[1]} features: {type(error).__name__}: {error}"
-            ) from error
+            raise InputError(f"Calling the model on points of the shape {x.shape} failed: {error!r}") from error
         if found.ndim > 2 or len(found) != len(x):
             raise InputError(f"For {len(x)} points the model must give one row each, but gave the shape {found.shape}.")
         return found
@@ -162,11 +149,11 @@ class Estimator(Function):
     def __init__(self, model: Any, points: Any) -> None:
         super().__init__(model, points)
         self._is_classifier = hasattr(model, "classes_") or hasattr(model, "predict_proba")
-        self._is_sklearn, given = hasattr(model, "n_features_in_"), self.points
+        self._is_sklearn = hasattr(model, "n_features_in_")
         self._names = tuple(getattr(model, "feature_names_in_", ())) or None
-        count: Any = getattr(model, "n_features_in_", given.values.shape[1])
-        aligned(given, Points(np.empty((0, count)), columns=self._names), "points", "the model")
-        self.points = given._replace(columns=given.columns or self._names)
+        self.points = self.points._replace(columns=self.points.columns or self._names)
+        if self._names and set(self._names) != set(self.points.columns or ()):
+            raise InputError(f"points has the columns {self.points.columns}, but the model has {self._names}.")
 
     def apparent_output(self, hard: bool, binary: bool) -> str:
         if self._is_classifier:
@@ -197,5 +184,5 @@ class Estimator(Function):
 
 def _finite(found: np.ndarray) -> np.ndarray:
     if found.dtype.kind == "f" and not np.isfinite(found).all():
-        raise InputError(f"The model gives NaN or infinity, first for point {np.argwhere(~np.isfinite(found))[0, 0]}.")
+        raise InputError("The model gives NaN or infinity for some of the points.")
     return found

@@ -74,25 +74,14 @@ class ExplanationVectors:
         return plot_vectors(self, **options)
 
     def __repr__(self) -> str:
-        count, features = self.vectors.shape
-        lines = [f"Explanation vectors: the gradient of {self.quantity}, at {_points(count)} of {features:,} features"]
+        lines = [f"Explanation vectors of the shape {self.vectors.shape}: the gradient of {self.quantity}"]
         if self._from_logits:
             lines.append("the model's outputs were read as the logits of classes")
         if self.sigma is not None:
             lines.append(f"through a mimic with sigma {self.sigma:.3g}, which agrees on {self.agreement:.0%}")
-        if self.vectors.any():
-            sizes = np.abs(self.vectors).mean(0)
-            largest = [f"{feature_name(self, i)} ({sizes[i]:.3g})" for i in np.argsort(-sizes, kind="stable")[:3]]
-            lines.append(f"largest on average: {', '.join(largest)}")
-        if curved := self.curvatures.any(1).sum():
-            lines.append(f"zero at {_points(curved)}, where .directions gives the Hessian's eigenvectors")
-        if self.flat.any():
-            lines.append(f"the model is flat at {_points(self.flat.sum())}")
+        if zero := np.sum(~self.vectors.any(1)):
+            lines.append(f"zero at {zero:,} of the points: see .directions and .flat")
         return "\n  ".join(lines)
-
-
-def _points(count: int) -> str:
-    return f"{count:,} point{'' if count == 1 else 's'}"
 
 
 def feature_name(result: ExplanationVectors, index: int) -> str:

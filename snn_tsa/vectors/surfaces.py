@@ -1,15 +1,14 @@
 """Surfaces over points [n, p]: slopes by differences, what the Hessian says where they vanish, and the Parzen mimic."""
 
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+from tqdm import tqdm
 
 from snn_tsa.errors import InputError, warn
-from snn_tsa.progress import progress_bar
+from snn_tsa.progress import QUIET_SECONDS
 
 BLOCK_CELLS = 1 << 21
 OFFSETS = np.array([-1, -0.5, 0.5, 1])
@@ -18,8 +17,8 @@ DIRECTIONS = 3
 HELD_OUT = 1000
 WIDTHS = 24
 LEAST_AGREEMENT = 0.8
-FAINTEST = -300.0
-"""The logarithm below which a window no longer counts beside the strongest of its class. It spares denormals."""
+FAINTEST = -690.0
+"""The logarithm of a window, beside the strongest, below which it counts as zero. It spares slow denormal floats."""
 
 
 class Surface(ABC):
@@ -53,10 +52,8 @@ class Surface(ABC):
 def blocks(count: int, size: int) -> Iterator[slice]:
     """`count` rows, `size` at a time. If they take long, a terminal shows a progress bar."""
     size = max(size, 1)
-    with progress_bar(count, None, sys.stderr.isatty()) as bar:
-        for start in range(0, count, size):
-            yield slice(start, start + size)
-            bar.update(min(size, count - start))
+    for start in tqdm(range(0, count, size), "Explaining", leave=False, disable=None, delay=QUIET_SECONDS):
+        yield slice(start, start + size)
 
 
 def differences(surface: Surface, x: np.ndarray, chosen: np.ndarray, eps: float) -> np.ndarray:
@@ -93,83 +90,74 @@ def curving(surface: Surface, x: np.ndarray, chosen: np.ndarray, level: Any) -> 
     Both are zero at other points, and where an eigenvalue is zero.
     """
     count, features = x.shape
-    most = min(features, DIRECTIONS)
-    directions, curvatures = np.zeros((count, most, features)), np.zeros((count, most))
+    directions = np.zeros((count, min(features, DIRECTIONS), features))
+    curvatures = np.zeros(directions.shape[:2])
     if not level.any():
         return directions, curvatures
     # One look to the side tells a plateau, and spares a tree ensemble p^2 calls for each point.
     steps, aside = surface.nudge(x), np.random.default_rng(0).uniform(0.5, 1, features)
     sloping = np.nan_to_num(surface.gradient((x + steps * aside)[level], chosen[level])).any(1)
     for row in np.flatnonzero(level)[sloping]:
-        moves = np.diag(steps[row])
-        around = surface.gradient(x[row] + np.vstack([moves, -moves]), np.tile(chosen[row], (2 * features, 1)))
-        hessian = np.nan_to_num(around[:features] - around[features:]) / (2 * steps[row, :, None])
-        values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
-        leading = [i for i in np.argsort(-np.abs(values))[:most] if abs(values[i]) > 1e-4 * np.abs(values).max()]
-        for rank, i in enumerate(leading):
-            vector = vectors[:, i]
-            directions[row, rank], curvatures[row, rank] = vector * np.sign(vector[np.abs(vector).argmax()]), values[i]
+        moves, outputs = np.diag(steps[row]), chosen[[row] * features]
+        change = surface.gradient(x[row] + moves, outputs) - surface.gradient(x[row] - moves, outputs)
+        hessian = np.nan_to_num(change) / steps[row, :, None]
+        values, vectors = np.linalg.eigh((hessian + hessian.T) / 4)
+        sizes = np.abs(values)
+        for rank, i in enumerate(np.argsort(-sizes)[:DIRECTIONS]):
+            if sizes[i] > 1e-4 * sizes.max():
+                directions[row, rank] = vectors[:, i] * np.sign(max(vectors[:, i], key=abs))
+                curvatures[row, rank] = values[i]
     return directions, curvatures
 
 
 class Mimic(Surface):
     """A smooth classifier that imitates a hard one `f`, which gave the `reference` points their `labels`.
 
-    With a window `k_i = exp(-|z - x_i|^2 / 2 sigma^2)` on each reference point, a set of classes has the probability
+    With a window `k_i` in proportion to `exp(-|z - x_i|^2 / 2 sigma^2)` on each reference point, and all of them
+    adding up to 1, a set of classes has the probability
 
-        P(z) = sum_{f(x_i) in the set} k_i / sum_i k_i,        dP/dz = P (1 - P) (m_in - m_out) / sigma^2,
-
-    where `m_in` and `m_out` are the means, weighted by `k_i`, of the points inside and outside the set. Far from the
-    data every `k_i` underflows, so they are kept as logarithms until the largest has been taken out.
+        P(z) = sum_{f(x_i) in the set} k_i,        dP/dz = sum_i k_i ([f(x_i) in the set] - P) x_i / sigma^2.
     """
 
-    def __init__(self, reference: np.ndarray, labels: np.ndarray, sigma: float | None, seed: int, advice: str) -> None:
+    def __init__(self, reference: np.ndarray, labels: np.ndarray, sigma: float | None, seed: int) -> None:
         """Without a `sigma`, the width that agrees most with the labels is chosen, and of equal ones the widest.
 
-        For that, each of up to `HELD_OUT` reference points is held out in turn. `advice` is for a poor fit.
+        For that, each of up to `HELD_OUT` reference points is held out in turn.
         """
         self.classes, codes = np.unique(labels, return_inverse=True)
-        if len(self.classes) < 2:
+        if len(self.classes) < 2 or (reference == reference[0]).all():
             raise InputError(
-                f"The model gives all reference points one class, {self.classes.item()!r}. Pass reference= points on "
-                "both sides of its decision."
+                "All reference points have one class, or the same features. Pass reference= points on both sides of "
+                "the model's decision."
             )
-        if (reference == reference[0]).all():
-            raise InputError(f"All reference points have the same features. {advice}")
-        self.reference, self._centre = reference, reference.mean(0)
-        self._points = reference[np.argsort(codes, kind="stable")] - self._centre
-        self._halves, codes = (self._points**2).sum(1) / 2, np.sort(codes)
-        self._borders = np.flatnonzero(np.diff(codes)) + 1  # Between the classes.
+        self._centre = reference.mean(0)
+        self._points, codes = reference[np.argsort(codes, kind="stable")] - self._centre, np.sort(codes)
+        self._codes, self._halves = codes, (self._points**2).sum(1) / 2
 
         held = np.random.default_rng(seed).choice(len(codes), min(len(codes), HELD_OUT), replace=False)
         widths = self._widths_to_try(self._points[held]) if sigma is None else [sigma]
-        hits = np.zeros((len(widths), len(held)))
+        hits = np.zeros(len(widths))
         for rows, closeness in self._closeness(self._points[held]):
-            closeness[np.arange(len(closeness)), held[rows]] = -np.inf
-            for row, width in zip(hits, widths, strict=True):
-                row[rows] = self._weigh(closeness.copy(), width).argmax(1) == codes[held[rows]]
-        agreements, commonest = hits.mean(1), np.bincount(codes[held]).max() / len(held)
-        self.sigma, self.agreement = float(widths[agreements.argmax()]), float(agreements.max())
-        if self.agreement < LEAST_AGREEMENT or self.agreement <= commonest:
+            np.put_along_axis(closeness, held[rows, None], -np.inf, 1)
+            hits += [np.sum(self._windows(closeness, width)[1].argmax(1) == codes[held[rows]]) for width in widths]
+        self.sigma, self.agreement = float(widths[hits.argmax()]), float(hits.max() / len(held))
+        if self.agreement < LEAST_AGREEMENT or hits.max() <= np.bincount(codes[held]).max():
             warn(
-                f"The mimic agrees with the model on only {self.agreement:.0%} of held-out points, where the commonest "
-                f"class has {commonest:.0%}, so its vectors may mislead. {advice}"
+                f"The mimic agrees with the model on only {self.agreement:.0%} of held-out points, which is under 80% "
+                "or no more than the commonest class has, so its vectors may mislead. Pass more reference points, or "
+                "scale the features alike. A spiking network may decide by timing, which rates hide: try explain."
             )
 
     def outputs(self, x: np.ndarray) -> np.ndarray:
-        masses = [self._weigh(closeness, self.sigma) for _, closeness in self._closeness(x - self._centre)]
-        return softmax(np.concatenate(masses), axis=1)
+        return np.concatenate([self._windows(part, self.sigma)[1] for _, part in self._closeness(x - self._centre)])
 
     def gradient(self, x: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         found, resolution = np.empty_like(x), 1e-12 * np.abs(self._points).max(0)
-        groups = np.split(self._points, self._borders)
-        for rows, k in self._closeness(x - self._centre):
-            p, counted = softmax(self._weigh(k, self.sigma), axis=1), chosen[rows]
+        for rows, closeness in self._closeness(x - self._centre):
+            (k, p), counted = self._windows(closeness, self.sigma), chosen[rows]
             inside, outside = (p.sum(1, keepdims=True, where=side) for side in (counted, ~counted))
-            shares = p * np.where(counted, outside, -inside)
-            parts = zip(shares.T, np.hsplit(k, self._borders), groups, strict=True)
-            total = sum((share / own.sum(1))[:, None] * (own @ group) for share, own, group in parts)
-            found[rows] = np.where(np.abs(total) > inside * outside * resolution, total, 0)
+            total = k * np.where(counted, outside, -inside)[:, self._codes] @ self._points
+            found[rows] = total * (np.abs(total) > inside * outside * resolution)
         return found / self.sigma**2
 
     def nudge(self, x: np.ndarray) -> np.ndarray:
@@ -178,21 +166,15 @@ class Mimic(Surface):
     def _closeness(self, z: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """`-|z - x_i|^2 / 2`, up to a constant in each row, for a few of the centred points `z` at a time."""
         for rows in blocks(len(z), BLOCK_CELLS // max(self._points.shape)):
-            closeness = z[rows] @ self._points.T
-            closeness -= self._halves
-            yield rows, closeness
+            yield rows, z[rows] @ self._points.T - self._halves
 
-    def _weigh(self, closeness: np.ndarray, sigma: float) -> np.ndarray:
-        """The logarithm of each class's mass. `closeness` becomes the windows, each class's largest being 1."""
-        starts = [0, *self._borders]
-        peaks = np.maximum.reduceat(closeness, starts, 1)
-        with np.errstate(over="ignore"):
-            for part, peak in zip(np.hsplit(closeness, self._borders), peaks.T, strict=True):
-                part -= np.nan_to_num(peak)[:, None]
-            closeness /= sigma**2
-            levels = (peaks - peaks.max(1, keepdims=True)) / sigma**2
-        np.exp(np.maximum(closeness, FAINTEST, out=closeness), out=closeness)
-        return levels + np.log(np.add.reduceat(closeness, starts, 1))
+    @np.errstate(over="ignore")
+    def _windows(self, closeness: np.ndarray, sigma: float) -> tuple[np.ndarray, np.ndarray]:
+        """The windows `k_i`, and their sum in each class. Far from the data they underflow, unless scaled first."""
+        levels = (closeness - closeness.max(1, keepdims=True)) / sigma**2
+        k = np.exp(levels.clip(FAINTEST)) * (levels > FAINTEST)
+        k /= k.sum(1, keepdims=True)
+        return k, np.add.reduceat(k, np.flatnonzero(np.diff(self._codes, prepend=-1)), 1)
 
     def _widths_to_try(self, z: np.ndarray) -> Any:
         """From the radius of the data down to a quarter of the usual gap between distinct neighbours."""

@@ -66,7 +66,8 @@ def test_dask_writes_the_same_file_though_a_worker_is_killed(model, samples, loc
     assert_equal(found, local)
 
 
-def test_only_a_few_batches_are_read_ahead(network, samples, tmp_path):
+def test_only_a_few_batches_are_read_ahead(network, samples, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
     dataset, ahead = Watched(samples), []
     dataset.watch = lambda index: ahead.append(index - len(list(tmp_path.glob("*.parts/part-*"))))
     with ThreadPoolExecutor(2) as executor:

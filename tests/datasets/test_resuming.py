@@ -169,7 +169,7 @@ def test_a_samples_own_option_can_be_repaired_until_it_is_finished(network, samp
     options = {"method": "path-s", "batch_size": 1}
     with pytest.raises(InputError, match=f"sample 2.*{name} must lie"):
         explain_dataset(network, samples[:3], path, **options, **{name: [0, 1, 99]})
-    with pytest.raises(InputError, match=f"another {name}.*sample 1 differs"):
+    with pytest.raises(InputError, match=r"another target.*sample 1 differs"):
         explain_dataset(network, samples[:3], path, **options, **{name: [0, 2, 2]})
     resumed = explain_dataset(network, samples[:3], path, **options, **{name: torch.arange(3)})
     assert getattr(resumed[:], name).tolist() == written == [0, 1, 2]

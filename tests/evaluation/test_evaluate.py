@@ -153,7 +153,7 @@ def test_decisions_that_a_rerun_does_not_repeat_are_reported():
     [
         ("analog", "correctness", "zeros and ones"),
         ("event counts", "continuity", "zeros and ones"),
-        ("loop inside", "continuity", "no run here lasts 10 steps"),
+        ("loop inside", "continuity", "a run of 10 steps"),
         ("static, our loop", "completeness", "the same at every step"),
         ("rate code in forward", "continuity", "draws its spikes"),
         ("loop inside", "localization", "truth="),
@@ -165,12 +165,12 @@ def test_a_measure_that_does_not_suit_the_input_says_so(name, measure, cause):
         evaluate(model, x, measures=[measure], **options)
     report = evaluate(model, x, methods=[], **options)
     assert measure not in report["random"]
-    assert any(measure in note and cause in note for note in report.notes) == (measure != "localization")
+    assert any(measure in note and cause in note for note in report.notes)
 
 
 def test_an_explanation_is_no_method_and_is_not_pasted_into_the_error():
     model, x, _ = zoo.made("loop inside")
-    with pytest.raises(InputError, match=r"not Explanation\. .* pass its method, 'sam'\.$"):
+    with pytest.raises(InputError, match=r"not Explanation\. .* a finished map will not do\.$"):
         evaluate(model, x, methods=[explain(model, x, method="sam")])
 
 

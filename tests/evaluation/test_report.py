@@ -48,7 +48,7 @@ def test_json_is_strict_and_holds_the_curves(report):
 
 def test_text_and_html_show_values_directions_and_notes(report):
     for text in (repr(report), report._repr_html_()):
-        assert f"{report['random']['flip-area'].value:.3f} [" in text
+        assert f"{report['random']['flip-area'].value:.3g} [" in text
         assert "completeness (higher is better)" in text and "intervals are too narrow" in text
     assert NAME in repr(report) and "=<b>" not in report._repr_html_()
 

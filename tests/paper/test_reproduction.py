@@ -8,7 +8,8 @@ import snn_tsa
 from snn_tsa.cli import main
 from snn_tsa.paper import figures, published_model
 from snn_tsa.paper.reproduction import PAPER_METHODS, printed
-from snn_tsa.paper.windows import STEPS, tasks, windows
+from snn_tsa.paper.windows import STEPS, windows
+from snn_tsa.training.series import tasks
 
 
 def command(*arguments):
@@ -47,6 +48,15 @@ def test_synthetic_compactness_is_the_papers(data_dir, layers):
         assert report[method]["compactness"].value == pytest.approx(paper, rel=0.01)
 
 
+def test_the_figures_show_what_their_headings_say(data_dir):
+    synthetic, house = tasks("synthetic")["synthetic"], tasks("adl", data_dir)["A"]
+
+    assert figures.BOTH_ON in STEPS["synthetic"]
+    assert figures.LETTERS[synthetic.labels[synthetic.test][figures.BOTH_ON]] == "C"
+    assert house.classes[house.labels[house.test][figures.MISTAKEN]] == "Breakfast"
+    assert all(house.spikes[figures.BATHROOM, house.channels.index(name)].any() for name in ("Basin", "Seat"))
+
+
 def test_quick_gives_the_tables_and_figures(data_dir, tmp_path, capsys, monkeypatch):
     headings, headed = [], figures._headed
     monkeypatch.setattr(figures, "_headed", lambda f, words: headings.append(headed(f, words).get_suptitle()) or f)
@@ -69,7 +79,7 @@ def test_quick_gives_the_tables_and_figures(data_dir, tmp_path, capsys, monkeypa
 
 @pytest.mark.parametrize(
     ("out", "data", "message"),
-    [("file", "empty", "is a file"), ("new", "missing", "is not a folder"), ("new", "empty", "does not hold")],
+    [("file", "empty", "is a file"), ("new", "missing", "is missing"), ("new", "empty", "does not hold")],
 )
 def test_a_wrong_folder_is_refused_before_any_work(tmp_path, capsys, out, data, message):
     (tmp_path / "empty").mkdir()

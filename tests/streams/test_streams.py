@@ -302,6 +302,6 @@ def test_a_batch_axis_is_not_taken_for_classes():
         explain_stream(model, x)
 
 
-def test_a_plot_that_cannot_be_drawn_is_refused_in_its_own_words(network):
-    with pytest.raises(InputError, match=r"^A plot of the whole stream needs .* stream\[t\].plot\(\)"):
+def test_a_plot_that_cannot_be_drawn_is_refused(network):
+    with pytest.raises(InputError, match=r"plot\(\) need a method of one pass.* stream\[t\]"):
         explain_stream(network, spikes_for(network), method="lookahead", passes=1).plot()

@@ -88,10 +88,10 @@ def test_a_checkpoint_of_other_settings_or_data_is_refused_and_kept(tmp_path, mo
     options, kept = {"model": "paper-1L", "out": tmp_path / "net.h5"}, tmp_path / "net.h5.checkpoint"
     interrupt(monkeypatch, 2, **options)
     content = kept.read_bytes()
-    with pytest.raises(InputError, match="with seed=0, patience=10, not seed=1, patience=2"):
+    with pytest.raises(InputError, match=r"'seed': 0.*'patience': 10.*, not .*'seed': 1.*'patience': 2"):
         train("synthetic", seed=1, patience=2, **options)
     monkeypatch.setattr(series, "SYNTHETIC_VALIDATION", 5000)
-    with pytest.raises(InputError, match="with data="):
+    with pytest.raises(InputError, match="from a run with"):
         train("synthetic", **options)
     assert kept.read_bytes() == content
     kept.write_bytes(content[:500])

@@ -144,11 +144,11 @@ def test_where_the_vector_is_zero_the_hessian_gives_directions(library):
 def test_a_forest_is_said_to_be_flat():
     with pytest.warns(SnnTsaWarning, match="flat at 80 of 80.*reference="):
         found = explanation_vectors(RandomForestClassifier(10, random_state=0).fit(X, Y), X)
-    assert found.flat.all() and "flat at 80" in repr(found)
+    assert found.flat.all() and "zero at 80" in repr(found)
 
 
 def test_a_jump_is_not_taken_for_a_slope():
-    with pytest.warns(SnnTsaWarning, match="jumps"):
+    with pytest.warns(SnnTsaWarning, match="jumps or has a kink at 1"):
         assert not explanation_vectors(DecisionTreeClassifier().fit([[0], [2]], [0, 1]), [[1.0]]).vectors.any()
 
 
@@ -156,8 +156,8 @@ def test_a_jump_is_not_taken_for_a_slope():
     ("model", "points", "options", "words"),
     [
         (LogisticRegression().fit(X, Y), [[0, np.nan, 0]], {}, "NaN"),
-        (LogisticRegression().fit(X, Y), X[:, :2], {}, "2 features, but the model has 3"),
-        (nn.Linear(3, 2), X[:, :2], {}, "2 features"),
+        (LogisticRegression().fit(X, Y), X[:, :2], {}, "2 features.*3 features"),
+        (nn.Linear(3, 2), X[:, :2], {}, r"shape \(80, 2\)"),
         (LogisticRegression().fit(X, Y), X[0], {}, "For one point"),
         (LogisticRegression().fit(X, Y), X, {"positive_class": "yes"}, r"one of \[0, 1\]"),
         (LogisticRegression().fit(X, Y), X, {"sigma": 1.0}, "needs reference="),
@@ -174,7 +174,7 @@ def test_a_jump_is_not_taken_for_a_slope():
         (nn.Linear(3, 2), X, {"output": "values"}, "picks one"),
         (LogisticRegression().fit(X, Y), X, {"output": "values"}, "is a classifier"),
         (LinearRegression().fit(X, Y), X, {"positive_class": 1}, "for classifiers"),
-        ("model", X, {}, "model must be"),
+        ("model", X, {}, "not callable"),
     ],
 )
 def test_bad_input_is_named(model, points, options, words):

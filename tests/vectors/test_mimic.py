@@ -92,7 +92,7 @@ def test_a_mimic_that_cannot_follow_the_model_warns():
         *((hard, {"sigma": sigma}, "sigma must be a positive") for sigma in (0, -1, np.nan, np.inf, "1")),
         (hard, {"reference": REFERENCE[:, :2]}, "reference has 2 features, but points has 3"),
         (hard, {"reference": REFERENCE * np.nan}, "reference holds NaN"),
-        (hard, {"reference": REFERENCE + np.array([99, 0, 0])}, "one class, 'b'"),
+        (hard, {"reference": REFERENCE + np.array([99, 0, 0])}, "one class"),
         (hard, {"reference": pd.DataFrame(REFERENCE, columns=list("xyz"))}, "has the columns"),
         (LinearRegression().fit(POINTS, POINTS[:, 0]), {}, "gives values"),
     ],
