@@ -23,7 +23,7 @@ MISTAKEN = 81_860
 """The same for Figure 6, whose window is not published. The cupboard's last spike is 23 steps back, as there."""
 BOTH_ON = 10_852
 """The same for Figure 4: the first of the authors' synthetic windows in which 1L rightly predicts class C."""
-BATHROOM = range(30_161, 30_281)
+BASIN_THEN_SEAT = range(30_161, 30_281)
 """The steps of Figure 3: the first time that the seat is used within 30 seconds of the basin."""
 LETTERS = "DBCA"
 """The paper's names of the synthetic classes."""
@@ -46,7 +46,7 @@ def adl_figures(task: Task, networks: dict[str, Network]) -> dict[str, Figure]:
     by_depth = [_explained(networks[name], task, BREAKFAST, target="Breakfast") for name in ("2L", "3L")]
     mistake = every_class.plot(targets=["Lunch", "Breakfast"], steps=LAST_STEPS)
     return {
-        "figure3": _stretch(task, BATHROOM, task.classes, "Figure 3. House A of the ADL data"),
+        "figure3": _stretch(task, BASIN_THEN_SEAT, task.classes, "Figure 3. House A of the ADL data"),
         "figure5": _headed(plot_explanations(by_method, steps=LAST_STEPS), "Figure 5. ADL 1L"),
         "figure6": _headed(mistake, "Figure 6. ADL 1L during Breakfast"),
         "figure7": _headed(plot_explanations(by_depth, ["2L", "3L"], steps=LAST_STEPS), "Figure 7. ADL, tsa-ns"),

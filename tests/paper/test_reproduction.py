@@ -54,7 +54,7 @@ def test_the_figures_show_what_their_headings_say(data_dir):
     assert figures.BOTH_ON in STEPS["synthetic"]
     assert figures.LETTERS[synthetic.labels[synthetic.test][figures.BOTH_ON]] == "C"
     assert house.classes[house.labels[house.test][figures.MISTAKEN]] == "Breakfast"
-    assert all(house.spikes[figures.BATHROOM, house.channels.index(name)].any() for name in ("Basin", "Seat"))
+    assert all(house.spikes[figures.BASIN_THEN_SEAT, house.channels.index(name)].any() for name in ("Basin", "Seat"))
 
 
 def test_quick_gives_the_tables_and_figures(data_dir, tmp_path, capsys, monkeypatch):
