@@ -60,7 +60,7 @@ class Part(NamedTuple):
 
     def explain(self) -> Explained:
         """The samples' Explanation, what the file keeps beside it, and what the checks noted."""
-        with prefixed(f"Explaining samples {self.start} to {self.start + len(self.samples) - 1} failed."):
+        with prefixed(f"Explaining a batch of {len(self.samples)}, from sample {self.start} on, failed."):
             return self._explained()
 
     def _explained(self) -> Explained:

@@ -55,7 +55,7 @@ def adl_figures(task: Task, networks: dict[str, Network]) -> dict[str, Figure]:
 
 def deletion_curves(reports: dict[str, Report]) -> Figure:
     """The curves behind correctness and flip area, with a row for each network."""
-    rows = np.reshape(style.panel_axes(None, 12, 2.8, 2 * len(reports), 2), (-1, 2))
+    rows = np.array(style.panel_axes(None, 12, 2.8, 2 * len(reports), 2)).reshape(-1, 2)
     for row, (name, report) in zip(rows, reports.items(), strict=True):
         figure = report.plot(["correctness", "flip-area"], ax=row)
         row[0].set_title(name, loc="left")

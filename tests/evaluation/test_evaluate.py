@@ -186,7 +186,7 @@ def test_an_explanation_is_no_method_and_is_not_pasted_into_the_error():
         ({"methods": {"m": lambda x, t: x[0]}}, r"'m' must have the shape of x, \(12, 5, 6\)"),
         ({"methods": {"m": lambda x, t: torch.ones(12, 5, 6)}, "batch_size": 2}, "in batches"),
         ({"methods": {"m": lambda x, t: x / 0}}, "'m' holds NaN"),
-        ({"methods": {"m": lambda x, t: None}}, "NoneType"),
+        ({"methods": {"m": lambda x, t: None}}, "'m' must be a tensor or an array"),
         ({"methods": {"m": lambda x, t: explain(zoo.Tutorial(), x, target=(t + 1) % 3)}}, "target=target"),
         (
             {"methods": {"m": lambda x, t: explain(zoo.Tutorial(), x, target=t, layer="lif1")}},
