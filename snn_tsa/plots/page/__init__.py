@@ -280,11 +280,11 @@ def _outputs_text(e: Explanation, value: np.ndarray) -> str:
 
 def _scores(e: Explanation, sample: int) -> dict[str, Any]:
     """Return the outputs that matter most, at the decision and on the way there."""
-    decides = objective_of(e).decides
+    decides, scores = objective_of(e).decides, np.nan_to_num(e.scores[sample])
     held = [part[[sample]] for part in (e.prediction, e.labels, e.against) if part is not None and decides]
     if e.target.ndim == 1 and not e.target_layer:
         held.append(e.target[[sample]])
-    shown, truths, history = shown_outputs(e.scores[sample], held), {}, None
+    shown, truths, history = shown_outputs(scores, held), {}, None
     if e.labels is not None and decides:
         truths = dict.fromkeys(chosen_outputs(e.labels[sample]), "true")
     elif e.labels is not None:
@@ -293,7 +293,7 @@ def _scores(e: Explanation, sample: int) -> dict[str, Any]:
         {
             "name": class_name(e, index),
             "colour": line_colour(index),
-            "score": np.nan_to_num(e.scores[sample, index]),
+            "score": scores[index],
             "probability": None if e.of_spikes or e.probabilities is None else f"{e.probabilities[sample, index]:.2f}",
             "truth": truths.get(index, ""),
         }
