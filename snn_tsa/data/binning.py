@@ -77,13 +77,12 @@ class EventTimes(FileRows):
         moment, error = getattr(self.options, option), self.options.error
         if moment is None:
             return default
-        if isinstance(moment, Real) and (self.zone or not self.dated) and abs(float(moment)) < LIMIT:
+        if isinstance(moment, Real) and not self.dated and abs(float(moment)) < LIMIT:
             return int(_nanoseconds(np.array(moment), 1))
         is_date = self.dated and isinstance(moment, str | date | np.datetime64)
         stamp = pd.to_datetime(moment if is_date else "", format="ISO8601", errors="coerce")
         if not 1830 <= stamp.year < 2110:
-            expected = "a datetime or a text like '2024-01-31 08:00'" if self.dated else "a number of seconds"
-            raise error(f"{option} must be {expected} for this file, not {moment!r}.")
+            raise error(f"{option} must be like '2024-01-31 08:00' if the file has dates, or else seconds.")
         if stamp.tz and not self.zone:
             raise error(f"{option} has a time zone, but the file's times have none. Pass timezone=.")
         if not stamp.tz:
@@ -121,11 +120,7 @@ class Grid:
         if self.end <= first or self.start > last:
             warn(f"{options.name}: nothing happens between start and end; {span}.")
         self.steps = int(self.index(self.end - 1)) + 1
-        advice = "Pass a longer step=, or start= and end=."
-        if times.lines is not None:
-            outermost = times.lines.take(np.abs(values - values.mean()).argmax(), mode="wrap")
-            advice += f" Or is the time on line {outermost} mistyped?"
-        check_cells(self.steps * width, f"{options.name}, in {self.steps:,} steps from {self.moment},", advice)
+        check_cells(self.steps * width, options.name, f"Pass a longer step=, or start= and end=; {span}.")
 
     def index(self, times: Any) -> Any:
         """The step of each time."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from itertools import chain
 from operator import getitem
 from typing import Any
 
@@ -16,8 +17,7 @@ from snn_tsa.data.read_options import FileRows, listing
 
 # What a cell may hold.
 
-MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()
-_MONTH = rf"(?:{'|'.join(MONTHS)})[a-z]{{0,6}}\.?"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 DATE = (
     r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)"
     rf"|\d\d?[-/. ]{{1,2}}{_MONTH}[-/, ]{{1,2}}(?:\d{{4}}|\d\d)|{_MONTH} \d\d?,? \d{{4}})"
@@ -135,15 +135,11 @@ def fits(name: str, *roles: str) -> bool:
 
 @dataclass(eq=False)
 class TextColumn(FileRows):
-    """The cells of one column. `name` is empty without a header, and `position` counts from 0.
-
-    `may_be_cut` says that the file stops right at this column's last cell, with no line end.
-    """
+    """The cells of one column. `name` is empty without a header, and `position` counts from 0."""
 
     name: str
     position: int
     cells: np.ndarray
-    may_be_cut: bool = False
 
     def __str__(self) -> str:
         """What messages call the column, and what `columns=` takes for it."""
@@ -201,12 +197,8 @@ class TextColumn(FileRows):
         return replace(self, cells=self.cells + " " + other.cells)
 
     def require(self, valid: np.ndarray, expected: str) -> None:
-        """Refuse the first cell that is not `valid`."""
-        if not valid.all():
-            cell = self.cells[~valid][0].strip()
-            fault = f"{repr(cell[:60]) if cell else 'an empty cell'} is not {expected}."
-            self.ask(not valid.any(), f"{fault} Nor is any other. Is it the wrong column? See columns=.")
-            raise self.options.bad_lines(fault, self.lines[~valid][:1])
+        """Refuse the cells that are not `valid`."""
+        self.refuse(~valid, f"{self.cells[valid.argmin()].strip() or 'an empty cell'!r:.60} is not {expected}.")
 
 
 def end_to_end(columns: Sequence[TextColumn]) -> TextColumn:
@@ -246,7 +238,7 @@ class Sheet(FileRows):
         column, shape = end_to_end(columns), (len(columns), -1)
         with suppress(ValueError, OverflowError):
             return column.cells.astype(np.int64).reshape(shape)
-        decimal = self.options.decimal or self._decimal_mark(columns)
+        decimal = self.options.decimal or self._decimal_mark(column)
         with suppress(ValueError):
             if decimal == "." and np.isfinite(values := column.cells.astype(float)).all():
                 return values.reshape(shape)
@@ -256,24 +248,22 @@ class Sheet(FileRows):
             column.require(finite, f"a finite number, in column {column}")
         return values
 
-    def _decimal_mark(self, columns: Sequence[TextColumn]) -> str:
+    def _decimal_mark(self, column: TextColumn) -> str:
         """The mark of the first cell that is a number with one mark only, as 0.5 and 1.200,5 are but 1.250 is not."""
-        unclear = None
-        for column in (*columns, *(other for other in self.columns if other.kind == "number" and other not in columns)):
-            for cell in filter(re.compile("[.,]").search, column.cells):
-                marks = [mark for mark in ".," if np.isfinite(_number(cell, mark))]
-                if len(marks) == 1:
-                    return marks[0]
-                if marks and column in columns:
-                    unclear = unclear or (column, cell)
-        if not unclear:
-            return "."
+        cells = chain(column.cells, *(other.cells for other in self.columns if other.kind == "number"))
+        for cell in filter(re.compile("[.,]").search, cells):
+            marks = [mark for mark in ".," if np.isfinite(_number(cell, mark))]
+            if len(marks) == 1:
+                return marks[0]
         # Semicolons go with decimal commas, and commas with decimal points. Tabs and spaces go with either.
-        column, cell = unclear
-        usual = "," if self.separator == ";" else "."
-        if usual in cell and (self.separator in ";," or not column.map(str.isdigit).any()):
-            return usual
-        raise self.error(f'{cell!r} may have decimals or thousands. Pass decimal="," or ".".', column.cells == cell)
+        usual, unusual = (",", ".") if self.separator == ";" else (".", ",")
+        if self.separator not in ";," and column.map(str.isdigit).any():
+            unusual += usual
+        column.ask(
+            column.matches(rf"\S+[{unusual}]\d\d\d"),
+            'a number such as 1.250 or 1,250 may have decimals or thousands. Pass decimal="," or ".".',
+        )
+        return usual
 
 
 _SPACED = re.compile(r"(?<=\d)\s(?=\d{3}\b)")  # A space between thousands.

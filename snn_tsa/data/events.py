@@ -12,7 +12,7 @@ import numpy as np
 
 from snn_tsa.data.read_options import listing
 from snn_tsa.errors import InputError, check_cells, warn
-from snn_tsa.values.arguments import whole_number
+from snn_tsa.values.arguments import as_array, whole_number
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,12 +63,14 @@ def match_channels(events: Events, names: Sequence[str], *, always_on: Sequence[
     if not events.channels and events.spikes.shape[1:] != (len(inputs),):
         raise InputError(f"Channels without names must have shape [time, {len(inputs)}], not {events.spikes.shape}.")
     channels = events.channels or inputs
-    sources = _sources(channels, names)
-    if not sources:
-        raise InputError(f"None of the channels {listing(channels)} is an input: {listing(names)}.")
-    used = set(sources.values())
-    extra = [name for i, name in enumerate(channels) if i not in used]
-    missing = [name for name in inputs if name not in sources]
+    spelled = {folded(name): name for name in names}
+    if len(spelled) < len(names):  # Inputs that differ only in their case are matched exactly.
+        spelled = {}
+    paired = [channel if channel in names else spelled.get(folded(channel), channel) for channel in channels]
+    extra = [name for name in paired if name not in names]
+    missing = [name for name in inputs if name not in paired]
+    if extra == paired or len(set(paired)) < len(paired):
+        raise InputError(f"The channels {listing(channels)} do not pair up with the inputs {listing(names)}.")
     _check_unrelated(extra, missing)
     if always_on is None and "bias" in map(folded, missing):
         raise InputError("The file has no channel for the bias. List it in always_on=, or pass always_on=[].")
@@ -81,8 +83,8 @@ def match_channels(events: Events, names: Sequence[str], *, always_on: Sequence[
     for i, name in enumerate(names):
         if name in constant:
             spikes[:, i] = 1
-        elif name in sources:
-            spikes[:, i] = events.spikes[:, sources[name]]
+        elif name in paired:
+            spikes[:, i] = events.spikes[:, paired.index(name)]
     return replace(events, spikes=spikes, channels=names)
 
 
@@ -96,17 +98,6 @@ def _check_unrelated(extra: list[str], missing: list[str]) -> None:
                     f"The channel {channel!r} may be the input {silent[beginning]!r}, which has no other. Give both "
                     'one name. To merge sensors that a log tells apart by place, read it with columns={"channel": ...}.'
                 )
-
-
-def _sources(channels: Sequence[str], names: Sequence[str]) -> dict[str, int]:
-    """For each input that has one, its column. Case counts only among inputs that differ in nothing else."""
-    sources: dict[str, int] = {}
-    for column, channel in enumerate(channels):
-        fits = [channel] if channel in names else [name for name in names if folded(name) == folded(channel)]
-        if len(fits) > 1 or sources.keys() & fits:
-            raise InputError(f"The channel {channel!r} and the input {fits[0]!r} do not pair up one to one.")
-        sources |= dict.fromkeys(fits, column)
-    return sources
 
 
 def encode(
@@ -133,7 +124,7 @@ def encode(
     import torch
     from snntorch import spikegen
 
-    values = torch.from_numpy(_scaled(events.spikes, limits))
+    values = torch.from_numpy(_scaled(as_array(events.spikes, "events.spikes"), limits))
     if method == "rate":
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
@@ -146,8 +137,6 @@ def encode(
 
 def _scaled(values: np.ndarray, limits: tuple[Any, Any] | None) -> np.ndarray:
     """The values as float32 from 0 at the lower limit to 1 at the upper."""
-    if not values.size or not np.isfinite(values).all():
-        raise InputError("Expected finite values to encode.")
     pair = (0, 1) if limits is None else limits
     try:
         low, high = (np.broadcast_to(np.float32(limit), values.shape[1:]) for limit in pair)
@@ -157,7 +146,6 @@ def _scaled(values: np.ndarray, limits: tuple[Any, Any] | None) -> np.ndarray:
         raise InputError("limits must be finite, with low below high.")
     if outside := np.count_nonzero((values < low) | (values > high)):
         if limits is None:
-            span = f"{values.min():g} to {values.max():g}"
-            raise InputError(f"Expected values from 0 to 1, found {span}. Pass limits=(low, high) to scale them.")
+            raise InputError("Expected values from 0 to 1. Pass limits=(low, high) to scale them.")
         warn(f"{outside:,} values lie outside the limits, and were clipped.")
     return np.clip((values - low) / (high - low), 0, 1).astype(np.float32)

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from dataclasses import replace
+from itertools import compress
 from statistics import mode
 from typing import Any
 
@@ -48,13 +49,12 @@ def _intervals(sheet: Sheet) -> Events:
         times = read_times(sheet, roles["time"])
         times.values = np.vstack([times.values, times.values + read_durations(sheet)])
     channels, (starts, ends) = _channels(sheet), times.values
-    backwards = ends < starts
     sheet.ask(
-        backwards.sum() > max(1, len(ends) / 2),
+        (ends < starts).sum() > max(1, len(ends) / 2),
         'most ends lie before their starts. Name the right columns, as in columns={"start": ..., "end": ...}, '
         'or pass kind="spikes".',
     )
-    sheet.refuse(backwards, "the end lies before the start.")
+    sheet.refuse(ends < starts, "the end lies before the start.")
     on: Any = True
     if state := roles.get("state"):  # A column such as `value` may hold anything, unless some of it is a state.
         words = set(map(_word, state.distinct[1]))
@@ -221,25 +221,22 @@ def _told_apart(channels: pd.Categorical, other: TextColumn, sheet: Sheet) -> pd
 
 def _refuse_odd_names(sheet: Sheet, column: TextColumn, channels: pd.Categorical) -> None:
     """Refuse names that are likely to be mistakes. A user who names the column gets them as they are written."""
-    names, last = set(channels.categories), channels[-1]
-    are_numbers = 2 * sum(map(str.isdigit, names)) >= len(names)
-    may_be_cut = column.may_be_cut and not last.isdigit() and last not in channels[:-1]
+    names = set(channels.categories)
     may_be_columns = sheet.separator == SPACES and not sheet.has_header and column is sheet.columns[-1]
     first_words = Counter(name.split()[0] for name in names)
     for name in channels.unique():
-        advice = f'Correct it, or pass columns={{"channel": {column}}} to take it as it is.'
         if may_be_columns and " " in name and first_words[name.split()[0]] > 1:
-            fault = f"{name!r} may be one name or several columns."
-            advice = f'Pass columns={{"channel": {column}}} for its first word, or a list of the positions to join.'
-        elif may_be_cut and name == last and any(other.startswith(last) for other in names - {last}):
-            fault = f"the file seems cut off in the name {name!r}."
-        elif twins := ({name.rstrip("."), name.lower()} - {name}) & names:
-            fault = f"{name!r} may be a mistyped {min(twins)!r}."
-        elif are_numbers and MISSING.fullmatch(name):
-            fault = f"{name!r} stands among the numbers of channels."
-        else:
-            continue
-        raise sheet.error(f"{fault} {advice}", channels == name)
+            raise sheet.error(
+                f'{name!r} may be one name or several columns. Pass columns={{"channel": {column}}} for its first '
+                "word, or a list of the positions to join.",
+                channels == name,
+            )
+        has_twin = ({name.rstrip("."), name.lower()} - {name}) & names
+        if has_twin or (MISSING.fullmatch(name) and any(map(str.isdigit, names))):
+            raise sheet.error(
+                f'{name!r} may be mistyped. Correct it, or pass columns={{"channel": {column}}} to take it as it is.',
+                channels == name,
+            )
 
 
 # Tables.
@@ -319,12 +316,9 @@ def _refuse_doubtful_table(sheet: Sheet, columns: list[TextColumn], values: np.n
         if len(columns) == 2 or (is_timed and len(columns) == 1):  # Such a column may number the channels.
             sheet.ask((_whole(values) & (values.max(axis=0) > 1)).any(), TABLE_OR_EVENTS)
         sheet.ask(not is_timed and may_be_events(values), TABLE_OR_EVENTS)
-    rising = _rising(values)
-    lacks_time = not is_timed and not (rising.all() and len(columns) > 2)
-    for i in np.flatnonzero(rising):
-        rises = np.diff(values[:, i])
-        if columns[i].is_named("index") or (lacks_time and (i == 0 or np.ptp(rises) < rises.mean() / 5)):
-            raise sheet.error(
-                f'column {columns[i]} rises like a time. If it is one, pass columns={{"time": ...}}. '
-                'If not, pass kind="table", and columns={"channel": [...]} to read only some columns.'
-            )
+    for column in compress(columns, _rising(values)):
+        sheet.ask(
+            not is_timed or column.is_named("index"),
+            f'column {column} rises like a time. If it is one, pass columns={{"time": ...}}. '
+            'If not, pass kind="table", and columns={"channel": [...]} to read only some columns.',
+        )

@@ -14,6 +14,7 @@ import numpy as np
 from snn_tsa.errors import InputError, SnnTsaError
 
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "excel": 86_400.0}
+_UNITS = (*SECONDS, "step")
 _ROLES = ("time", "start", "end", "duration", "channel", "state", "count", "x", "y", "polarity")
 _CHOICES = {
     "kind": ("intervals", "states", "spikes", "table"),
@@ -50,22 +51,22 @@ class ReadOptions:
     item: str | int | None = None
 
     def __post_init__(self) -> None:
+        checks = {
+            "step": (_is_seconds(self.step), "a positive number of seconds"),
+            "time_unit": (self.time_unit in _UNITS or _is_seconds(self.time_unit), f"seconds or one of {_UNITS}"),
+            "columns": (
+                isinstance(self.columns, Mapping) and set(self.columns).issubset(_ROLES),
+                f'like {{"channel": "Place"}}, with keys among {_ROLES}',
+            ),
+            "active": (_is_list(self.active, str), 'a list of words, such as ["home"]'),
+            "skip": (_is_list(self.skip, Integral), "a list of line numbers, such as [7]"),
+            "shape": (_is_shape(self.shape), "like (700,) or (2, height, width)"),
+        }
         for option, choices in _CHOICES.items():
-            self._require(option, getattr(self, option) in choices, f"one of {listing(choices)}")
-        self._require("step", _is_seconds(self.step), "a positive number of seconds")
-        units = (*SECONDS, "step")
-        is_unit = self.time_unit in units or _is_seconds(self.time_unit)
-        self._require("time_unit", is_unit, f"a number of seconds or one of {listing(units)}")
-        has_roles = isinstance(self.columns, Mapping) and set(self.columns).issubset(_ROLES)
-        self._require("columns", has_roles, f'like {{"channel": "Place"}}, with keys among {_ROLES}')
-        self._require("active", _is_list(self.active, str), 'a list of words, such as ["home"]')
-        self._require("skip", _is_list(self.skip, Integral), "a list of line numbers, such as [7]")
-        self._require("shape", _is_shape(self.shape), "like (700,) or (2, height, width)")
-
-    def _require(self, option: str, is_valid: bool, expected: str) -> None:
-        value = getattr(self, option)
-        if value is not None and not is_valid:
-            raise InputError(f"{option} must be {expected}, not {value!r}.")
+            checks[option] = getattr(self, option) in choices, f"one of {choices}"
+        for option, (is_valid, expected) in checks.items():
+            if not is_valid and (value := getattr(self, option)) is not None:
+                raise InputError(f"{option} must be {expected}, not {value!r}.")
 
     @property
     def name(self) -> str:
@@ -92,10 +93,6 @@ class ReadOptions:
         place = f"{self.name}, line {line}" if line else self.name
         return InputError(f"{place}: {message}")
 
-    def bad_lines(self, fault: str, lines: Any) -> InputError:
-        """The error for rows that cannot be read as they stand. It says how to leave them out."""
-        return self.error(f"{fault} To leave it out, pass skip=[{listing(lines, 20)}].", lines[0])
-
     def choose(self, names: Sequence[Any], what: str) -> Any:
         """The name that `item` picks, by name or position, or else the only one."""
         if self.item is None and len(names) == 1:
@@ -112,10 +109,9 @@ class ReadOptions:
             yield
         except (SnnTsaError, Warning):
             raise
-        except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
-            raise self.error(f"expected {expected}. {error.strerror}.") from None
         except Exception as error:
-            raise self.error(f"expected {expected}, but it is cut off, damaged or something else.") from error
+            cause = getattr(error, "strerror", None) or "It is cut off, damaged or something else"
+            raise self.error(f"expected {expected}. {cause}.") from error
 
 
 @dataclass(eq=False)
@@ -135,10 +131,9 @@ class FileRows:
             raise self.error(question, rows)
 
     def refuse(self, rows: np.ndarray, fault: str) -> None:
-        """Raise an error if the mask `rows` holds any row, and say how to leave those out."""
-        self.ask(rows.all(), fault)  # To leave out every row would be no help.
-        if rows.any():
-            raise self.options.bad_lines(fault, self.lines[rows])
+        """Raise an error if the mask `rows` holds any row, and say how to leave those out, unless that is all."""
+        self.ask(rows.all(), f"{fault} So it is in every row. Are the columns mixed up? See columns=.")
+        self.ask(rows, f"{fault} To leave it out, pass skip=[{listing(self.lines[rows], 20)}].")
 
 
 def listing(items: Any, most: int = 8) -> str:

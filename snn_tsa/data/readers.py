@@ -6,7 +6,6 @@ from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import replace
 from datetime import datetime, time, timedelta, tzinfo
-from itertools import chain
 from os import PathLike
 from pathlib import Path
 
@@ -14,28 +13,14 @@ import numpy as np
 import pandas as pd
 
 from snn_tsa.data.binning import untimed_table
-from snn_tsa.data.columns import VALUES, kind_of
 from snn_tsa.data.events import Events, tidy
 from snn_tsa.data.logs import TABLE_OR_EVENTS, may_be_events, read_log
 from snn_tsa.data.read_options import ColumnChoices, Moment, ReadOptions
-from snn_tsa.data.sensors import AS_LIST, FIELDS, count_events, field_of, read_heidelberg, read_nmnist
+from snn_tsa.data.sensors import FIELDS, count_events, field_of, read_heidelberg, read_nmnist
 from snn_tsa.data.sheets import check_size, read_sheet, text_of
-from snn_tsa.errors import InputError, check_cells
-
-_PASS = "and pass the array that it gives to read_events."
-_FOREIGN = {
-    ".raw": f"Read Prophesee's events with expelliarmus, {_PASS}",
-    ".dat": f"If it holds Prophesee's events, read them with expelliarmus, {_PASS}",
-    ".es": f"Read Event Stream files with event_stream, {_PASS}",
-    ".bs2": f"Read SLAYER's events with tonic.io.read_mnist_file, {_PASS}",
-    ".aedat": f"Read it with the function of tonic.io for its camera, {_PASS}",
-    ".aedat4": f"Read it with tonic.io.read_aedat4, {_PASS}",
-    ".nwb": f"Read its units with pynwb. {AS_LIST}",
-    ".mat": f"Read it with scipy.io.loadmat, {_PASS}",
-    **dict.fromkeys((".xls", ".ods", ".parquet", ".pkl", ".pt"), "Save it as text, .xlsx, .npy or .npz."),
-    **dict.fromkeys((".zip", ".gz"), "Unpack it."),
-}
-"""The formats that other libraries read, and the way from each to one of ours. A .dat or .raw file may also be text."""
+from snn_tsa.errors import check_cells
+from snn_tsa.files import as_path
+from snn_tsa.values.arguments import as_array
 
 
 def read_events(
@@ -89,10 +74,8 @@ def read_events(
     options = ReadOptions(**locals())
     if isinstance(path, np.ndarray):
         return _from_arrays({"": path}, options)
-    if not isinstance(path, str | PathLike):
-        raise InputError(f"path must be a file name or a NumPy array, not {type(path).__name__}.")
-    file = Path(path).expanduser()
-    match suffix := file.suffix.lower():
+    file = as_path(path)
+    match file.suffix.lower():
         case ".bin":
             return read_nmnist(file, options)
         case ".h5" | ".hdf5":
@@ -101,17 +84,7 @@ def read_events(
             return _from_arrays(_arrays_in(file, options), options)
         case ".xlsx" | ".xlsm":
             return _from_text(_workbook_as_text(file, options), options, ",")
-    if suffix in _FOREIGN and (suffix not in (".dat", ".raw") or _is_binary(file, options)):
-        raise options.error(f"{suffix} is a binary format that snn_tsa does not read. {_FOREIGN[suffix]}")
     return _from_text(text_of(file, options), options)
-
-
-def _is_binary(path: Path, options: ReadOptions) -> bool:
-    """Whether a file starts with control characters, which no text has."""
-    with options.opening("a file"), path.open(encoding=options.encoding, errors="replace") as file:
-        start = file.read(2**16)
-    is_utf16 = start.startswith("\ufffd\ufffd")
-    return not is_utf16 and min(start, default=" ") < "\t"
 
 
 def _from_text(text: str, options: ReadOptions, separator: str | None = None) -> Events:
@@ -156,13 +129,9 @@ def _from_arrays(arrays: dict[str, np.ndarray], options: ReadOptions) -> Events:
     array = arrays[options.choose(list(arrays), "arrays")]
     if array.dtype.names and array.ndim == 1:
         return _from_fields({name: array[name] for name in array.dtype.names}, options)
-    if array.dtype.kind not in "biuf" or not array.size or not array.ndim:
-        raise options.error(f"expected numbers of shape [time, ...], found {array.dtype} of shape {array.shape}.")
-    if not np.isfinite(array).all():
-        raise options.error(f"expected finite numbers, found none at {np.argwhere(~np.isfinite(array))[0]}.")
-    table = array[:, None] if array.ndim == 1 else array
-    if table.dtype == bool:
-        table = table.view(np.uint8)
+    if not array.ndim:
+        raise options.error("expected an array [time, ...], found a single value.")
+    table = as_array(array[:, None] if array.ndim == 1 else array, options.name)
     if names and (table.shape[1:] != (len(names),) or len(set(names)) < len(names)):
         raise options.error(f"expected one name in 'channels' for each column of an array of shape {table.shape}.")
     if table.ndim == 2:
@@ -207,8 +176,6 @@ def _workbook_as_text(path: Path, options: ReadOptions) -> str:
         for sheet in book.worksheets + formulas.worksheets:
             sheet.reset_dimensions()  # Some programs state a wrong size.
         names = [sheet.title for sheet in formulas if any(map(any, sheet.values))]
-        if options.item is None:  # A sheet without a number, a time or a formula only holds notes.
-            names = [name for name in names if any(map(_is_data, chain.from_iterable(formulas[name].values)))] or names
         name = options.choose(names or book.sheetnames[:1], "sheets")
         for row, written in zip(book[name], formulas[name], strict=True):
             size += len(row) + 1
@@ -222,10 +189,6 @@ def _workbook_as_text(path: Path, options: ReadOptions) -> str:
                     )
             writer.writerow(_texts([cell.value for cell in row]))
     return text.getvalue()
-
-
-def _is_data(cell: object) -> bool:
-    return kind_of(str(cell)) in VALUES or str(cell).startswith("=")
 
 
 def _texts(row: list[object]) -> list[str]:

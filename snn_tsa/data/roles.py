@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import reduce
 
-import pandas as pd
-
 from snn_tsa.data.columns import STATES, Sheet, TextColumn, name_rank
 from snn_tsa.data.read_options import listing
 
@@ -66,15 +64,10 @@ def _find_times(sheet: Sheet) -> None:
     if not time or "duration" in roles or kind == "table":
         return
 
-    def may_end(column: TextColumn) -> bool:
-        if column.is_named("end"):  # An offset is an end only beside a start: NEST's is part of a step.
-            return time.is_named("start") or "offset" not in column.plain_name
-        # A second time is the end, unless it is the first under another name, as `last_updated` is, or is its day.
-        is_twin = column.is_named("time") and column.name != time.name
-        is_day = column.kind == "date" and time.kind != "date"
-        return column in timed and (kind == "intervals" or not (is_twin or is_day))
-
-    _take(sheet, "end", filter(may_end, _named("end", candidates) + timed + sheet.free("", "text", "number")))
+    later = [column for column in timed if column.kind != "date" or time.kind == "date"]
+    ends = _named("end", candidates) + later + _named("end", sheet.free("", "text", "number"))
+    # An offset is an end only beside a start: NEST's is part of a step.
+    _take(sheet, "end", [end for end in ends if time.is_named("start") or "offset" not in end.plain_name])
     if "end" not in roles:
         _take(sheet, "duration", _named("duration", sheet.free("number", "clock", "text")))
 
@@ -108,30 +101,23 @@ def _channel_columns(sheet: Sheet, switches: list[TextColumn]) -> list[TextColum
 
     named = _named("channel", free)
     is_alone = len(named) == 1 and all(column.is_named("channel", "note") for column in free)
-    if is_alone and not is_log and named[0].kind == "number" and _holds_readings(named[0], sheet):
-        return []
+    if is_alone and not is_log and named[0].kind == "number":
+        if "time" not in roles:
+            return []
+        sheet.ask(
+            named[0].plain_name in _MEASURED or named[0].matches(r".*[.,]\d*[1-9]\d*").any(),
+            f'column {named[0]} may hold readings or number the channels. Pass kind="table" or kind="spikes".',
+        )
     if _named("surely channel", named):
         return named
     if texts:  # Beside a column of names, one of numbers called "id" counts the rows.
         named = [column for column in named if column.kind == "text" or not column.is_named("index")]
-    found = named or [column for column in texts if switches and column.position < switches[0].position] or texts
+    found = named or texts
     found = [column for column in found if not column.is_named("place")] or found[:1]  # Places only tell names apart.
     if len(found) > 1 or (found and not is_log and len(set(numbers) - set(found)) > 1):
         labels = " or ".join(map(str, found))
         raise sheet.error(f'column {labels} may name the channels. Pass columns={{"channel": ...}}, or kind="table".')
     return found
-
-
-def _holds_readings(column: TextColumn, sheet: Sheet) -> bool:
-    """Whether the one column of numbers, with a name such as "sensor", is a channel and does not number them."""
-    has_fraction = pd.Series(column.distinct[1]).str.fullmatch(r"\s*-?\d*[.,]\d*[1-9]\d*\s*")
-    if "time" not in sheet.roles or has_fraction.mean() > 0.5:
-        return True
-    sheet.ask(
-        column.plain_name in _MEASURED,
-        f'column {column} may hold readings or number the channels. Pass kind="table" or kind="spikes".',
-    )
-    return False
 
 
 def _holds_states(column: TextColumn) -> bool:
@@ -156,8 +142,7 @@ def _kind_of_file(sheet: Sheet) -> str:
             return "intervals"
         if state and _holds_states(state):
             return "states"  # The second time is when the row was stored, or the like.
-        if "end" in roles and len(_named("time", roles.values())) == 1:
-            raise sheet.error(f'column {end} may hold the ends or not. Pass kind="intervals" or kind="spikes".')
+        sheet.ask("end" in roles, f'column {end} may hold ends. Pass kind="intervals", kind="states" or kind="spikes".')
         return "intervals"
     if "time" not in roles and not sheet.has_header and len(sheet.free("number")) > 1:
         raise sheet.error("without a header, this may be a log of several kinds. Pass kind=.")

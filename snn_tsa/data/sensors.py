@@ -20,7 +20,6 @@ from snn_tsa.values.arguments import whole_number
 
 NMNIST_SHAPE, HEIDELBERG_SHAPE = (2, 34, 34), (700,)
 FIELDS = set("txyp")
-AS_LIST = "Save each spike's time in seconds and its neuron, as in numpy.savez(path, times=..., neurons=...)."
 
 
 def read_nmnist(path: Path, options: ReadOptions) -> Events:
@@ -44,7 +43,8 @@ def read_heidelberg(path: Path, options: ReadOptions) -> Events:
         if "spikes/times" not in file:
             raise options.error(
                 "this binary HDF5 file has another layout than SHD. Read SONATA with libsonata, NWB with pynwb and "
-                f"any other with h5py. {AS_LIST}"
+                "any other with h5py. Save each spike's time in seconds and its neuron, as in "
+                "numpy.savez(path, times=..., neurons=...)."
             )
         item = options.choose(range(len(file["spikes/times"])), "recordings")
         fields = {"t": np.atleast_1d(file["spikes/times"][item]), "x": np.atleast_1d(file["spikes/units"][item])}
@@ -60,14 +60,14 @@ def field_of(name: str) -> str:
 
 def count_events(fields: Mapping[str, np.ndarray], options: ReadOptions, from_zero: bool = False) -> Events:
     """Count events with a time `t`, a position `x`, and maybe `y` and a polarity `p`."""
-    error, shape, moments = options.error, options.shape, fields["t"]
+    error, shape, moments = options.error, options.shape or (), fields["t"]
     for name, field in fields.items():
         if name in FIELDS:
             if field.dtype.kind not in "biuf" or field.shape != (len(moments),) or not np.isfinite(field).all():
                 raise error(f"expected one finite number for each event in {name!r}.")
         elif "p" not in fields:
             raise error(f'it is not clear what {name!r} holds. Name it in columns={{"polarity": ...}}, or drop it.')
-    if not len(moments) and None in (shape, options.end):
+    if not len(moments) and options.end is None:
         raise error("found no events.")
     if not options.time_unit and (moments % 1).any():
         raise error('the times have fractions, so they may not be microseconds. Pass time_unit=, such as "s".')
@@ -77,17 +77,12 @@ def count_events(fields: Mapping[str, np.ndarray], options: ReadOptions, from_ze
     axes = [fields[name] for name in "yx" if name in fields]
     sizes = [int(axis.max(initial=0)) + 1 for axis in axes]
     least = (2, *sizes) if "y" in fields else tuple(sizes)
-    if not shape:
-        raise error(f"the events do not tell the sensor's size. Pass shape=, which is at least {least}.")
     if len(shape) > len(axes):  # Without an axis for the polarities, they are added up.
         axes.insert(0, _polarities(fields.get("p", np.zeros(len(moments))), shape[0]))
-    cells: Any = 0
-    for axis, size in zip(axes, shape, strict=False):
-        whole = axis.astype(float).clip(0, size - 1).astype(np.int64)
-        if len(shape) != len(axes) or (whole != axis).any():
-            raise error(f"expected whole positions from 0 that fit shape={shape}. These need at least {least}.")
-        cells = cells * size + whole
-    return count_spikes(times, cells, shape, fine=True)
+    where = np.array(axes)
+    if len(shape) != len(axes) or (np.rint(where.T).clip(0, np.subtract(shape, 1)) != where.T).any():
+        raise error(f"pass shape=, the sensor's size, which is at least {least}. Positions are whole and count from 0.")
+    return count_spikes(times, np.ravel_multi_index(tuple(where.astype(np.int64)), shape), shape, fine=True)
 
 
 def _polarities(values: np.ndarray, size: int) -> np.ndarray:

@@ -36,27 +36,39 @@ from snn_tsa.errors import check_cells
 SPACES = " "
 """The separator that stands for any mix of tabs and spaces."""
 
+_LIBRARIES = {
+    ".raw": "expelliarmus",
+    ".dat": "expelliarmus",
+    ".aedat": "tonic.io",
+    ".aedat4": "tonic.io",
+    ".bs2": "tonic.io",
+    ".es": "event_stream",
+    ".nwb": "pynwb",
+    ".mat": "scipy.io",
+}
+"""What turns a binary format into an array that `read_events` takes."""
+
 
 def text_of(path: Path, options: ReadOptions) -> str:
-    """The text in a file, with all its line ends as one."""
-    with options.opening("a text file"):
-        try:
-            return path.read_text(encoding=options.encoding)
-        except UnicodeDecodeError as error:
+    """The text in a file, with all its line ends as one. A look at its start spares reading a large binary file."""
+    for size in (2**16, None):
+        with (
+            options.opening(f"text in encoding={options.encoding!r}"),
+            path.open(encoding=options.encoding, errors="surrogateescape") as file,
+        ):
+            text = file.read(size)
+        if ("\0" in text or not text.isascii()) and (fault := re.search("[\0\udc80-\udcff]", text)):
+            library = _LIBRARIES.get(path.suffix.lower(), "its own library")
             raise options.error(
-                f'this is not {error.encoding} text. If it is text, pass encoding=, such as "cp1252" or "utf-16". '
-                "If it is a binary format, read it with its own library, and pass the array.",
-                error.object.count(b"\n", 0, error.start) + 1,
-            ) from None
-        except LookupError:
-            raise options.error(f"encoding={options.encoding!r} is not known.") from None
+                f"this seems to be a binary format. Read it with {library} and pass the array, or save it as text or "
+                '.xlsx. If it is text, it is damaged or needs encoding=, such as "cp1252" or "utf-16".',
+                text.count("\n", 0, fault.start()) + 1,
+            )
+    return text
 
 
 def read_sheet(text: str, options: ReadOptions, separator: str | None = None) -> Sheet:
     """The sheet in a text. Its first 300 lines settle the separator and the header."""
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise options.error("found a NUL. The file is damaged, or is not text, or needs encoding=.", line)
     if options.skip:
         skip = set(options.skip)
         text = "\n".join("" if number in skip else line for number, line in enumerate(text.split("\n"), 1))
@@ -83,7 +95,10 @@ def read_sheet(text: str, options: ReadOptions, separator: str | None = None) ->
     while len(columns) > max(len(names), 1) and columns[-1].is_empty:
         columns.pop()
     last = columns[-1]
-    last.may_be_cut = keep[-1] and not text.endswith("\n")
+    *before, final = map(shape_of, last.cells[-1000:])
+    is_unended = keep[-1] and not text.endswith("\n") and last.kind != "number"
+    if is_unended and final and final not in before and any(shape.startswith(final) for shape in before):
+        last.refuse(lines == lines[-1], "the file seems cut off in its last cell. If it is not, end the line.")
 
     # In a row with a cell too many or too few, the other cells may stand in the wrong columns.
     if names and not last.name:
@@ -206,16 +221,18 @@ def _heading_and_data(rows: list[_Row], options: ReadOptions) -> tuple[list[_Row
         # Else the header is the last row above the data that is about as wide, and best one of words alone.
         header = max(reversed(wide), key=lambda row: not (row.values or row.may_be_data))
         doubtful = [header] if header.may_be_data or len(header.cells) < width else []
-    elif first is not data[-1] and width > 2 and first.cells == list(map(str, range(width))):
+    elif len(data) > 1 and width > 2 and first.cells == list(map(str, range(width))):
         # pandas writes this header for columns without names.
         header = first
-        doubtful = [first] if width < 5 and any(row.cells[-1] == first.cells[-1] for row in data[1:]) else []
+        doubtful = [first] if width < 5 else []
     else:
         doubtful = data[: data.index(first)]
     if doubtful:
-        raise options.bad_lines(
-            "this may be data, or belong to the heading. If it is data, put one header above all the rows.",
-            [row.line for row in doubtful],
+        lines = [row.line for row in doubtful]
+        raise options.error(
+            "this may be data, or belong to the heading. If it is data, put one header above all the rows. "
+            f"To leave it out, pass skip={lines}.",
+            lines[0],
         )
     if not header:
         return [], below(first.line - 1)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timezone
 from itertools import cycle
@@ -11,13 +12,16 @@ import numpy as np
 import pandas as pd
 
 from snn_tsa.data.binning import LIMIT, EventTimes, fixed_zone, in_nanoseconds
-from snn_tsa.data.columns import MONTHS, STAMP, TIMES, ShapedTexts, Sheet, TextColumn, end_to_end, shape_of
-from snn_tsa.data.read_options import SECONDS, FileRows
+from snn_tsa.data.columns import STAMP, TIMES, ShapedTexts, Sheet, TextColumn, end_to_end
+from snn_tsa.data.read_options import SECONDS
 
 HOUR = 3600 * 10**9
 DAY = 24 * HOUR
 _MONTH = 27 * DAY  # A little short, to catch a slip of one.
 _EXCEL_1970 = 25_569
+_PLAIN_FORMS = ["%Y %m %d", "%d %b %Y", "%b %d %Y", "%d %b %y"]
+_DAY_FIRST, _MONTH_FIRST = ["%d %m %Y", "%d %m %y"], ["%m %d %Y", "%m %d %y"]
+_FORMS_BY_DAYFIRST = {True: _DAY_FIRST, False: _MONTH_FIRST, None: [*_DAY_FIRST, *_MONTH_FIRST, "%y %m %d"]}
 _A_TIME = "a valid time such as '2024-01-31 08:00:00', between 1830 and 2109"
 
 
@@ -37,10 +41,6 @@ def read_times(sheet: Sheet, *columns: TextColumn) -> EventTimes:
     else:
         times = _from_dates(sheet, columns, days)
 
-    for column in columns:
-        *before, last = map(shape_of, column.cells[-100:])
-        if column.may_be_cut and column.kind in TIMES and len(set(before)) == 1 and before[0][:-1].startswith(last):
-            raise options.bad_lines("the file seems cut off in its last time. If not, end the line.", sheet.lines[-1:])
     if times.dated and None in (options.start, options.end):
         _refuse_strays(times)
     if not options.columns.keys() & {"time", "start"} and (not times.dated or "date" in kinds):
@@ -79,17 +79,13 @@ def _refuse_strays(times: EventTimes) -> None:
 def _refuse_parts(sheet: Sheet, columns: Sequence[TextColumn]) -> None:
     """Refuse times of which another column seems to hold a part, by its name or else by its first cell."""
     time, field = columns[0], "(hour|minute|second)s?"
-    names, cells = (
-        ("time|time of day|hour", r"\d\d?[:h]\d\d.*|\d{6}") if time.kind == "date" else ("date|day", r"\d{8}")
-    )
+    part = r"time|time of day|hour|\d\d?[:h]\d\d.*|\d{6}" if time.kind == "date" else r"date|day|\d{8}"
     if re.fullmatch(field, time.plain_name):
-        names += f"|{field}"
+        part += f"|{field}"
     for other in sheet.columns:
-        first = other.cells[0].strip()
-        by_cell = not sheet.has_header and time.kind != "number" and re.fullmatch(cells, first)
-        if (by_cell or re.fullmatch(names, other.plain_name)) and other not in columns and other.varies:
+        if re.fullmatch(part, other.plain_name or other.cells[0].strip()) and other not in columns and other.varies:
             raise sheet.error(
-                f"column {other} seems to hold part of the time, as {first!r}. Write times like "
+                f"column {other} seems to hold part of the time. Write times like "
                 f"'2024-01-31 08:00:00', or pass columns={{\"time\": {time}}} to use that column alone."
             )
 
@@ -244,47 +240,22 @@ def _from_iso(texts: Any) -> pd.DatetimeIndex:
 
 
 def _days(column: TextColumn) -> pd.DatetimeIndex:
-    """The dates in a column. They are read in each order that the options allow, and the orders that fit must agree."""
+    """The dates in a column. One form must fit them all, and if several do, they must agree."""
     options, (codes, texts) = column.options, column.distinct
-    orders = {None: "dmy mdy ymd", True: "dmy", False: "mdy"}[options.dayfirst]
-    readings = pd.DataFrame(
-        {order: _from_iso([_iso_day(text, order, options.yearfirst) for text in texts]) for order in orders.split()}
-    )
-    fitting = readings.dropna(axis=1)
-    if fitting.empty:
-        invalid = readings.isna().iloc[codes]
-        column.require(~invalid.all(axis=1).to_numpy(), _A_TIME)
-        raise column.error(
-            f"the day cannot come first here, nor the month on line {column.lines[invalid.mdy][0]}. "
-            "Write all dates one way.",
-            invalid.dmy,
-        )
-    spans = fitting.max() - fitting.min()
-    if "ymd" in spans and spans.ymd > spans.min():  # A year would change least often.
-        del fitting["ymd"]
+    forms = _PLAIN_FORMS + _FORMS_BY_DAYFIRST[options.dayfirst]
+    if options.yearfirst:
+        forms = [form for form in forms if "%y" not in form] + ["%y %m %d", "%y %b %d"]
+    plain = [" ".join(re.findall(r"\d+|(?<![a-z])[a-z]{3}", text.lower())) for text in texts]
+    readings = pd.DataFrame({form: pd.to_datetime(plain, format=form, errors="coerce") for form in forms})
+    fitting = readings.loc[:, readings.count() == readings.count().max()]
+    days = pd.DatetimeIndex(fitting.iloc[:, 0])[codes]
+    column.require(days.notna(), "a valid date in the form of the others")
     column.ask(
-        fitting.columns[0] == "ymd" or np.ptp(fitting.to_numpy(), axis=1).astype(bool)[codes],
+        (fitting.columns[0] == "%y %m %d" and not options.yearfirst) or fitting.nunique(axis=1).max() > 1,
         "the order of day, month and year is not clear. "
         "Pass yearfirst=True if the year comes first, or else dayfirst=True or dayfirst=False.",
     )
-    return pd.DatetimeIndex(fitting.iloc[:, 0])[codes]
-
-
-def _iso_day(text: str, order: str, yearfirst: bool) -> str:
-    """A date in ISO form, with its parts taken in an `order` such as "dmy", unless they show their own."""
-    parts = re.findall(r"\d+|[a-z]+", text.lower())
-    if len(parts[0]) == 4 or (yearfirst and len(parts[2]) < 4):
-        order = "ymd"
-    elif parts[0].isalpha():
-        order = "mdy"
-    elif parts[1].isalpha():
-        order = "dmy"
-    year, month, day = (parts[order.index(letter)] for letter in "ymd")
-    if month.isalpha():
-        month = MONTHS.index(month[:3]) + 1
-    if len(year) == 2:
-        year = ("20" if year < "69" else "19") + year
-    return f"{year}-{month:0>2}-{day:0>2}"
+    return days
 
 
 # When the clocks change.
@@ -292,47 +263,38 @@ def _iso_day(text: str, order: str, yearfirst: bool) -> str:
 
 def _from_local(local: np.ndarray, sheet: Sheet) -> EventTimes:
     """Times [columns, rows] as a clock showed them. They go to UTC if the options give a zone."""
-    options = sheet.options
-    direction = -1 if local[0, 0] > local[0, -1] + HOUR else 1  # The newest row may come first.
-    in_order, rows = local[:, ::direction], FileRows(options, sheet.lines[::direction])
-    if options.zone:
-        local = _in_utc(in_order, rows)[:, ::direction]
-    else:
-        _refuse_changed_clocks(in_order[0], in_order[-1], rows)
-    return EventTimes(options, sheet.lines, local, True, options.zone)
+    starts, zone = local[0], sheet.options.zone
+    direction = -1 if starts[0] > starts[-1] + HOUR else 1  # The newest row may come first.
+    gaps = direction * _gaps(starts)
+    back = ((gaps < 0) & (gaps >= -HOUR)) | (local[-1] < starts)
+    if zone:
+        local = _in_utc(local, back.any(), sheet)
+    else:  # Clocks go back early on a Sunday in spring or autumn.
+        clock = pd.DatetimeIndex(starts[back])
+        back[back] = (clock.day_of_week == 6) & (clock.hour < 4) & clock.month.isin((3, 4, 9, 10, 11))
+        sheet.ask(
+            back,
+            "the time goes back, and the clocks may have changed that night. "
+            'Pass timezone=, such as "Europe/Berlin", or "UTC" if they did not.',
+        )
+    return EventTimes(sheet.options, sheet.lines, local, True, zone)
 
 
-def _in_utc(local: np.ndarray, rows: FileRows) -> np.ndarray:
-    """Local times [columns, rows] in UTC.
+def _in_utc(local: np.ndarray, goes_back: bool, sheet: Sheet) -> np.ndarray:
+    """Local times in UTC. Those in the hour that comes twice are known if they go back once, and are then in order."""
 
-    In the hour that comes twice, a time is known if only one choice keeps the rows in order and each end after its
-    start.
-    """
-    clocks = pd.DatetimeIndex(local.ravel())
-    both = [clocks.tz_localize(rows.options.zone, np.full(local.size, summer), "NaT").asi8 for summer in (True, False)]
-    early, late = np.sort(both, axis=0).reshape(2, *local.shape)
-    rows.refuse((early == pd.NaT.value).any(axis=0), "the clocks skipped this time. Is timezone= right?")
-    # Take each time as early as the rows before it allow, and as late as those after it allow.
-    starts = np.where(early[0] < np.maximum.accumulate(early[0]), late[0], early[0])
-    earliest: Any = np.where(early < starts, late, early)
-    latest: Any = np.where(late > late[-1], early, late)
-    np.copyto(latest[0], early[0], where=latest[0] > np.minimum.accumulate(latest[0, ::-1])[::-1])
-    is_open = (earliest != latest) | (_gaps(starts) < 0).any()
-    rows.refuse(
-        (is_open & (early != late)).any(axis=0),
-        "the clocks showed this time twice, and the order of the rows does not say which. Add UTC offsets.",
+    def localized(ambiguous: Any) -> np.ndarray:
+        clocks = pd.DatetimeIndex(local.T.ravel())
+        return clocks.tz_localize(sheet.options.zone, ambiguous, "NaT").asi8.reshape(-1, len(local)).T
+
+    times = localized("NaT")
+    with suppress(Exception):  # What pandas raises if it cannot infer depends on its version.
+        inferred = localized("infer")
+        # An end in the first of the two hours might as well lie in the second.
+        if goes_back and _gaps(inferred[0]).min() >= 0 and (inferred[1:] == localized(False)[1:]).all():
+            times = inferred
+    sheet.refuse(
+        (times == pd.NaT.value).any(axis=0),
+        "in this timezone=, the clocks skipped this time or showed it twice. Add UTC offsets.",
     )
-    return earliest
-
-
-def _refuse_changed_clocks(starts: np.ndarray, ends: np.ndarray, rows: FileRows) -> None:
-    """Refuse local times that go back by up to an hour, early on a Sunday in spring or autumn."""
-    gaps = _gaps(starts)
-    back = ((gaps < 0) & (gaps >= -HOUR)) | (ends < starts)
-    clock = pd.DatetimeIndex(starts[back])
-    back[back] = (clock.day_of_week == 6) & (clock.hour < 4) & clock.month.isin((3, 4, 9, 10, 11))
-    rows.ask(
-        back,
-        "the time goes back, and the clocks may have changed that night. "
-        'Pass timezone=, such as "Europe/Berlin", or "UTC" if they did not.',
-    )
+    return times

@@ -28,10 +28,10 @@ def test_a_distant_row_is_accepted_with_start_and_end(read):
     assert len(read(text, step=86_400, skip=[14]).spikes) == 12
 
 
-def test_the_cell_limit_names_the_line_and_can_be_raised(read, monkeypatch):
+def test_the_cell_limit_names_the_span_and_can_be_raised(read, monkeypatch):
     text = "time,channel\n0,a\n1,a\n5000,a\n2,a\n"
     monkeypatch.setenv("SNN_TSA_MAX_CELLS", "1000")
-    with pytest.raises(InputError, match=r"line 4.*SNN_TSA_MAX_CELLS"):
+    with pytest.raises(InputError, match=r"from 0.0 to 5000.0.*SNN_TSA_MAX_CELLS"):
         read(text)
     monkeypatch.setenv("SNN_TSA_MAX_CELLS", "6000")
     assert len(read(text).spikes) == 5001
@@ -50,7 +50,7 @@ def test_the_cell_limit_names_the_line_and_can_be_raised(read, monkeypatch):
         (LOG.replace("S13", '"S13'), "line 5.*quote"),
         (LOG.replace("13 10:05:00", "13 10:05:00Z"), "line 5.*offset"),
         ('time,channel,note\n0,a,"two\nlines"\n1x,a,\n2,a,\n', "line 4"),
-        ("time,channel\n13/01/2024 10:00,a\n01/14/2024 10:00,a\n", "line 3.*line 2"),
+        ("time,channel\n13/01/2024 10:00,a\n01/14/2024 10:00,a\n", "line 3.*form of the others"),
         ("time,channel\n23:59:00,a\n00:01:00,a\n", "line 3.*midnight"),
         ("time,sensor,value\n0,a,21.5\n1,a,22\n", "line 2.*ON and OFF"),
         ("time,a\n0,1\n0.13,5\n0.2,3\n0.9,1\n", "not evenly spaced.*step="),
@@ -73,10 +73,10 @@ def test_a_bad_file_names_its_fault(read, text, message):
         read(text)
 
 
-def test_a_name_that_may_be_cut_off_is_taken_only_from_a_column_that_the_user_names(read):
-    with pytest.raises(InputError, match=r"line 13.*cut off.*columns="):
+def test_a_name_that_may_be_cut_off_is_taken_once_its_line_is_ended(read):
+    with pytest.raises(InputError, match=r"line 13.*cut off.*end the line"):
         read(LOG[:-3], step=3600)
-    assert read(LOG[:-3], step=3600, columns={"channel": "sensor"}).channels[0] == "S"
+    assert read(LOG[:-3] + "\n", step=3600).channels[0] == "S"
 
 
 @pytest.mark.parametrize(
@@ -112,10 +112,13 @@ def test_a_missing_file_is_named(tmp_path, name):
         read_events(tmp_path / name)
 
 
-@pytest.mark.parametrize("array", [np.array([[0, np.inf]]), np.zeros((0, 3)), np.array([{}]), np.array(["a"])])
-def test_arrays_must_hold_finite_numbers_and_no_pickle(tmp_path, array):
+@pytest.mark.parametrize(
+    ("array", "message"),
+    [([[0, np.inf]], "finite"), (np.zeros((0, 3)), "empty"), ([{}], "Python objects"), (["a"], "real"), (1, "single")],
+)
+def test_arrays_must_hold_finite_numbers_and_no_pickle(tmp_path, array, message):
     np.save(tmp_path / "a.npy", array)
-    with pytest.raises(InputError, match="expected"):
+    with pytest.raises(InputError, match=message):
         read_events(tmp_path / "a.npy")
 
 

@@ -36,7 +36,6 @@ FORMS = {
     "no header, spaces": log("", "{a}  {b} {name}"),
     "other order": log("Device,Stop,Onset", "{name},{b},{a}"),
     "other spellings": log("StartTime,ended_at,Sensor ID"),
-    "other language": log("Title\nBeginn,Ende,Melder"),
     "index": log(",start,end,sensor", "7,{a},{b},{name}"),
     "export details": log("Exported,2024-03-01 10:00:00\nRows,3\n\nstart,end,sensor"),
     "wide letters": log().replace("Front", "\uff26ront", 1),

@@ -191,7 +191,10 @@ def test_columns_numbered_in_brackets_are_a_table(read):
 
 
 def test_readings_are_not_taken_for_channels(read):
-    events = read("time,sensor\n0,0.5\n1,0.25\n2,1\n")
+    text = "time,sensor\n0,0.5\n1,0.25\n2,1\n"
+    with pytest.raises(InputError, match='kind="table"'):
+        read(text)
+    events = read(text, kind="table")
     assert (events.channels, events.spikes[:, 0].tolist()) == (("sensor",), [0.5, 0.25, 1])
 
 
@@ -252,8 +255,8 @@ def test_nests_steps_and_offsets_are_spikes(read, mark):
 
 
 def test_the_header_that_pandas_numbers_is_found_below_a_title(read):
-    events = read("Trial 7\n\n0,1,2\n1,0,0\n0,0,1\n")
-    assert (events.channels, events.spikes.tolist()) == (("0", "1", "2"), [[1, 0, 0], [0, 0, 1]])
+    events = read("Trial 7\n\n0,1,2,3,4\n1,0,0,0,1\n")
+    assert (events.channels, events.spikes.tolist()) == (tuple("01234"), [[1, 0, 0, 0, 1]])
 
 
 def test_a_title_does_not_turn_separators_into_decimal_commas(read):
@@ -279,7 +282,8 @@ def test_a_column_without_one_valid_cell_is_not_met_with_advice_to_skip(read):
 
 
 def test_readings_that_are_mostly_zero_are_not_taken_for_channels(read):
-    assert read("time,ch\n0,0\n1,0\n2,0\n3,0.5\n4,0.25\n").spikes[:, 0].tolist() == [0, 0, 0, 0.5, 0.25]
+    with pytest.raises(InputError, match='kind="table"'):
+        read("time,ch\n0,0\n1,0\n2,0\n3,0.5\n4,0.25\n")
 
 
 def test_a_detail_called_date_is_not_the_header(read):

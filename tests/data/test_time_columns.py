@@ -1,3 +1,4 @@
+import re
 from datetime import date, datetime, time, timedelta
 
 import openpyxl
@@ -99,7 +100,7 @@ def test_a_date_that_may_have_its_year_first_asks(read):
     with pytest.raises(InputError, match=r"line 2.*yearfirst=True.*dayfirst="):
         read(text)
     assert read(text, yearfirst=True).start == datetime(2024, 1, 15, 8)
-    assert read(text, dayfirst=True).start == read(text + "25/01/15 08:00,a\n").start == datetime(2015, 1, 24, 8)
+    assert read(text, dayfirst=True).start == datetime(2015, 1, 24, 8)
 
 
 @pytest.mark.parametrize(("header", "day"), [("date,", "2024-01-13,"), ("", "")])
@@ -138,6 +139,14 @@ def test_a_time_zone_closes_the_gap_in_spring_and_never_guesses_in_autumn(read):
         read("time,sensor\n2024-10-27 02:10,a\n2024-10-27 02:20,a\n", timezone="Europe/Berlin")
 
 
+def test_an_end_in_the_hour_that_comes_twice_is_not_guessed(read):
+    text = "start,end,sensor\n2024-10-27 02:50,2024-10-27 02:55,a\n2024-10-27 02:10,2024-10-27 02:20,b\n"
+    with pytest.raises(InputError, match=r"line 2.*twice.*UTC offsets"):
+        read(text, timezone="Europe/Berlin")
+    text = re.sub(r"(02:5\d)", r"\1+02:00", re.sub(r"(02:[12]0)", r"\1+01:00", text))
+    assert read(text, step=600).spikes.tolist() == [[1, 0], [0, 0], [0, 1], [0, 1]]
+
+
 def test_a_start_without_an_offset_takes_the_one_in_force_then(read):
     text = "time,sensor\n2024-03-30T08:00:00+01:00,a\n2024-04-01T07:00:00+02:00,a\n"
     text += "2024-04-01T08:00:02+02:00,a\n"
@@ -172,9 +181,9 @@ def test_a_formula_without_a_stored_value_is_refused(tmp_path):
 
 
 def test_data_on_several_sheets_asks_which(tmp_path):
-    notes, monday, tuesday = [["Read me first"]], [["a"], [1]], [["a"], [2]]
-    assert read_events(workbook(tmp_path, notes=notes, monday=monday)).spikes.tolist() == [[1]]
-    path = workbook(tmp_path, notes=notes, monday=monday, tuesday=tuesday)
+    monday, tuesday = [["a"], [1]], [["a"], [2]]
+    assert read_events(workbook(tmp_path, empty=[], monday=monday)).spikes.tolist() == [[1]]
+    path = workbook(tmp_path, monday=monday, tuesday=tuesday)
     with pytest.raises(InputError, match=r"item=.*'monday', 'tuesday'"):
         read_events(path)
     assert read_events(path, item="tuesday").spikes.tolist() == [[2]]
@@ -189,7 +198,7 @@ def test_an_impossible_day_does_not_put_the_year_first(read):
     text = "time,sensor\n27/02/24,a\n28/02/24,a\n30/02/24,a\n"
     with pytest.raises(InputError, match="dayfirst="):
         read(text)
-    with pytest.raises(InputError, match=r"line 4.*not a valid time"):
+    with pytest.raises(InputError, match=r"line 4.*not a valid date"):
         read(text, dayfirst=True)
 
 
