@@ -83,12 +83,10 @@ class EventTimes(FileRows):
         stamp = pd.to_datetime(moment if is_date else "", format="ISO8601", errors="coerce")
         if not 1830 <= stamp.year < 2110:
             raise error(f"{option} must be like '2024-01-31 08:00' if the file has dates, or else seconds.")
-        if stamp.tz and not self.zone:
-            raise error(f"{option} has a time zone, but the file's times have none. Pass timezone=.")
         if not stamp.tz:
             stamp = self._localized(stamp)
-        if stamp is pd.NaT:
-            raise error(f"the clocks changed around {option}={moment!r}. Give it a UTC offset, or pass timezone=.")
+        if stamp is pd.NaT or (stamp.tz and not self.zone):
+            raise error(f"the file does not tell when {option} is. Pass timezone=, and give {option} a UTC offset.")
         return stamp.value
 
     def _localized(self, stamp: pd.Timestamp) -> pd.Timestamp:

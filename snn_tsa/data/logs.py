@@ -49,11 +49,6 @@ def _intervals(sheet: Sheet) -> Events:
         times = read_times(sheet, roles["time"])
         times.values = np.vstack([times.values, times.values + read_durations(sheet)])
     channels, (starts, ends) = _channels(sheet), times.values
-    sheet.ask(
-        (ends < starts).sum() > max(1, len(ends) / 2),
-        'most ends lie before their starts. Name the right columns, as in columns={"start": ..., "end": ...}, '
-        'or pass kind="spikes".',
-    )
     sheet.refuse(ends < starts, "the end lies before the start.")
     on: Any = True
     if state := roles.get("state"):  # A column such as `value` may hold anything, unless some of it is a state.
@@ -276,13 +271,12 @@ def _is_channel(column: TextColumn, sheet: Sheet) -> bool:
             f'column {column} has no name. Give it one, or pass columns={{"time": {column}}}.',
         )
         return False
-    if any(kind_of(cell) == "number" or _word(cell) in STATES for cell in cells):
-        return True
+    has_numbers = any(kind_of(cell) == "number" or _word(cell) in STATES for cell in cells)
     sheet.ask(
-        not column.is_named("note"),
+        not (has_numbers or column.is_named("note")),
         f'column {column} holds no numbers. List those to read: kind="table", columns={{"channel": [...]}}.',
     )
-    return False
+    return has_numbers
 
 
 def may_be_events(values: np.ndarray) -> np.bool_ | bool:

@@ -131,9 +131,10 @@ class FileRows:
             raise self.error(question, rows)
 
     def refuse(self, rows: np.ndarray, fault: str) -> None:
-        """Raise an error if the mask `rows` holds any row, and say how to leave those out, unless that is all."""
-        self.ask(rows.all(), f"{fault} So it is in every row. Are the columns mixed up? See columns=.")
-        self.ask(rows, f"{fault} To leave it out, pass skip=[{listing(self.lines[rows], 20)}].")
+        """Raise an error if the mask `rows` holds any row, and say how to leave those out, unless they are most."""
+        if rows.sum() > max(1, len(rows) / 2) or rows.all():
+            raise self.error(f"{fault} Most rows have such a fault. Are columns= and kind= right?", rows)
+        self.ask(rows, f"{fault} To leave it out, pass skip=[{listing(np.unique(self.lines[rows]), 20)}].")
 
 
 def listing(items: Any, most: int = 8) -> str:

@@ -134,7 +134,7 @@ def test_a_reversed_row_is_left_out_only_on_request(read):
 
 def test_columns_that_are_the_wrong_way_round_are_not_met_with_advice_to_skip_all(read):
     text = log("", "{b},{a},{name}")
-    with pytest.raises(InputError, match=r"most ends lie before.*columns="):
+    with pytest.raises(InputError, match=r"end lies before.*Most rows.*columns="):
         read(text)
     assert read(text, columns={"start": 1, "end": 0}).spikes.tolist() == SPIKES
 
