@@ -208,7 +208,7 @@ def _placed(rows: np.ndarray, names: Names, times: EventTimes, step: float) -> E
         np.add.at(values, steps, rows[inside])
     if np.abs(values).max() > np.finfo(np.float32).max:
         raise options.error("expected values that fit a float32.")
-    are_counts = values.min() >= 0 and values.max() < 2**31 and not (values % 1).any()
+    are_counts = values.min() >= 0 and values.max() < 2**31 and (values == values.astype(np.int32)).all()
     spikes = np.ascontiguousarray(values, _whole_type(values) if are_counts else np.float32)
     return Events(spikes, names, grid.moment, step, from_table=True)
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import replace
 from datetime import datetime, time, timedelta, tzinfo
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from snn_tsa.data.binning import untimed_table
+from snn_tsa.data.columns import VALUES, kind_of
 from snn_tsa.data.events import Events, tidy
 from snn_tsa.data.logs import TABLE_OR_EVENTS, may_be_events, read_log
 from snn_tsa.data.read_options import ColumnChoices, Moment, ReadOptions
@@ -176,6 +178,8 @@ def _workbook_as_text(path: Path, options: ReadOptions) -> str:
         for sheet in book.worksheets + formulas.worksheets:
             sheet.reset_dimensions()  # Some programs state a wrong size.
         names = [sheet.title for sheet in formulas if any(map(any, sheet.values))]
+        if options.item is None:  # A sheet without a number, a time or a formula only holds notes.
+            names = [name for name in names if any(map(_is_data, chain.from_iterable(formulas[name].values)))] or names
         name = options.choose(names or book.sheetnames[:1], "sheets")
         for row, written in zip(book[name], formulas[name], strict=True):
             size += len(row) + 1
@@ -189,6 +193,10 @@ def _workbook_as_text(path: Path, options: ReadOptions) -> str:
                     )
             writer.writerow(_texts([cell.value for cell in row]))
     return text.getvalue()
+
+
+def _is_data(cell: object) -> bool:
+    return kind_of(str(cell)) in VALUES or str(cell).startswith("=")
 
 
 def _texts(row: list[object]) -> list[str]:

@@ -79,10 +79,10 @@ def count_events(fields: Mapping[str, np.ndarray], options: ReadOptions, from_ze
     least = (2, *sizes) if "y" in fields else tuple(sizes)
     if len(shape) > len(axes):  # Without an axis for the polarities, they are added up.
         axes.insert(0, _polarities(fields.get("p", np.zeros(len(moments))), shape[0]))
-    where = np.array(axes)
-    if len(shape) != len(axes) or (np.rint(where.T).clip(0, np.subtract(shape, 1)) != where.T).any():
+    whole = [axis.astype(float).clip(0, size - 1).astype(np.int64) for axis, size in zip(axes, shape, strict=False)]
+    if len(shape) != len(axes) or not all(map(np.array_equal, whole, axes)):
         raise error(f"pass shape=, the sensor's size, which is at least {least}. Positions are whole and count from 0.")
-    return count_spikes(times, np.ravel_multi_index(tuple(where.astype(np.int64)), shape), shape, fine=True)
+    return count_spikes(times, np.ravel_multi_index(whole, shape), shape, fine=True)
 
 
 def _polarities(values: np.ndarray, size: int) -> np.ndarray:

@@ -181,9 +181,9 @@ def test_a_formula_without_a_stored_value_is_refused(tmp_path):
 
 
 def test_data_on_several_sheets_asks_which(tmp_path):
-    monday, tuesday = [["a"], [1]], [["a"], [2]]
-    assert read_events(workbook(tmp_path, empty=[], monday=monday)).spikes.tolist() == [[1]]
-    path = workbook(tmp_path, monday=monday, tuesday=tuesday)
+    notes, monday, tuesday = [["Read me first"]], [["a"], [1]], [["a"], [2]]
+    assert read_events(workbook(tmp_path, notes=notes, monday=monday)).spikes.tolist() == [[1]]
+    path = workbook(tmp_path, notes=notes, monday=monday, tuesday=tuesday)
     with pytest.raises(InputError, match=r"item=.*'monday', 'tuesday'"):
         read_events(path)
     assert read_events(path, item="tuesday").spikes.tolist() == [[2]]
