@@ -81,7 +81,7 @@ def count_events(fields: Mapping[str, np.ndarray], options: ReadOptions, from_ze
         axes.insert(0, _polarities(fields.get("p", np.zeros(len(moments))), shape[0]))
     whole = [axis.astype(float).clip(0, size - 1).astype(np.int64) for axis, size in zip(axes, shape, strict=False)]
     if len(shape) != len(axes) or not all(map(np.array_equal, whole, axes)):
-        raise error(f"pass shape=, the sensor's size, which is at least {least}. Positions are whole and count from 0.")
+        raise error(f"expected whole positions from 0 that fit the sensor. Pass shape=, which is at least {least}.")
     return count_spikes(times, np.ravel_multi_index(whole, shape), shape, fine=True)
 
 
