@@ -5,12 +5,11 @@ from tqdm import tqdm
 QUIET_SECONDS = 2
 
 
-def progress_bar(total: int, unit: str | None, shown: bool, done: int = 0, doing: str = "Explaining") -> tqdm:
+def progress_bar(total: int, unit: str | None, shown: bool, doing: str = "Explaining") -> tqdm:
     """A bar that appears once the job has taken a while. Without a `unit`, it shows only the share and the time."""
     return tqdm(
         desc=doing,
         total=total,
-        initial=done,
         unit=f" {unit}",
         bar_format=None if unit else "{l_bar}{bar}| {elapsed}<{remaining}",
         disable=not shown,

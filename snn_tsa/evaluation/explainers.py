@@ -27,6 +27,8 @@ def explainers_of(methods: Any) -> dict[str, Explainer]:
     """The rows that the user's `methods` ask for, and the random one."""
     found = {}
     for name, method in _entries(methods):
+        if name == "random" and str(method) == name:  # That row is always there.
+            continue
         if not isinstance(name, str) or name in found or name == "random":
             raise InputError(
                 f"Each method needs a name of its own, which is text and not 'random', but one is named {name!r}. "

@@ -7,6 +7,7 @@ import torch
 
 from snn_tsa import InputError, SnnTsaWarning, evaluate, explain, record, trace
 from tests import zoo
+from tests.zoo import made
 
 
 def values(report, method):
@@ -237,3 +238,12 @@ def test_a_single_output_has_no_decisions_to_change(adder):
 def test_names_of_classes_are_checked_without_labels(adder):
     with pytest.raises(InputError, match="2 names"):
         evaluate(adder([[1, 0], [0, 1]]), torch.eye(2)[:, None], classes=["one"])
+
+
+def test_naming_the_random_row_changes_nothing():
+    model, x, _ = made("event counts")
+    named, usual = (
+        evaluate(model, x, methods=methods, measures=["compactness"]).to_frame()
+        for methods in (["random", "gradient"], ["gradient"])
+    )
+    assert named.equals(usual)
