@@ -80,7 +80,7 @@ def evaluate(
     request.names(runner, first)  # This checks them.
     labels = request.true_labels(runner, first)
     settings = Settings(runner, first, x, layer, perturb, labels, truth, epsilon, max_ranks)
-    explainers = explainers_of(usual_methods(first) if methods is None else methods)
+    explainers = explainers_of(usual_methods(first, runner.is_static) if methods is None else methods)
     suited, notes = _suited_measures(measures, settings)
     return _report(settings, chain([(samples, first)], runs), explainers, suited, notes, progress)
 

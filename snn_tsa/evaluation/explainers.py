@@ -16,11 +16,12 @@ from snn_tsa.values.arguments import as_array, time_first
 from snn_tsa.values.explanation import Explanation
 
 
-def usual_methods(run: Run) -> list[str]:
+def usual_methods(run: Run, static: bool) -> list[str]:
     """Our methods of one pass, as far as they suit the model."""
     tsa = [] if run.without_links else ["tsa-s", "tsa-ns", "sam"]
     paths = [] if run.without_paths else ["path-s", "path-ns"]
-    return [*tsa, *paths, "gradient"]
+    deep = ["lrp"] if chosen_for("auto", run, None, static) == "lrp" else []
+    return [*tsa, *paths, *deep, "gradient"]
 
 
 def explainers_of(methods: Any) -> dict[str, Explainer]:
