@@ -47,6 +47,8 @@ PASSES = {
     "lookahead": 8,
 }
 """Each method, with the number of its passes forward and back."""
+ONLY_DRAWN = ["latest first", "Captum Saliency", "integrated-gradients"]
+"""The methods that the picture has, but not the table."""
 
 
 def latest_first(x, target):
@@ -82,7 +84,7 @@ def areas_of(results):
 
 
 def as_markdown(results):
-    areas = areas_of(results)
+    areas = areas_of(results).drop(columns=ONLY_DRAWN)
     half = ((results.high - results.low) / 2).groupby(results.network).max()
 
     def row(name, values, interval=""):
@@ -92,8 +94,8 @@ def as_markdown(results):
         )
         return f"| {name} | {' | '.join(marked)} | {interval} |"
 
-    lines = [f"| Network | {' | '.join(areas)} | ± |", "|---" * (len(PASSES) + 2) + "|"]
-    lines += [f"| *Passes* | {' | '.join(map(str, PASSES.values()))} | |"]
+    lines = [f"| Network | {' | '.join(areas)} | ± |", "|---" * (areas.shape[1] + 2) + "|"]
+    lines += [f"| *Passes* | {' | '.join(str(PASSES[name]) for name in areas)} | |"]
     lines += [row(name, values, f"{half[name]:.2f}".lstrip("0")) for name, values in areas.iterrows()]
     means = {"Mean of the paper's six": areas.reindex(PAPERS), "Mean of all": areas}
     return "\n".join(lines + [row(f"*{name}*", part.mean(skipna=False)) for name, part in means.items()])

@@ -1,5 +1,6 @@
 """Each notebook runs from top to bottom, and its results still bear out its text."""
 
+import os
 import re
 from pathlib import Path
 
@@ -148,3 +149,23 @@ def test_a_notebook_is_stored_small_with_its_pictures_and_no_local_path(path):
         assert output.output_type != "error"
         text = output.get("text") or output.data["text/plain"]
         assert not re.search(r"(^|\s)(/[\w.-]+){2,}|\w:\\", text)
+
+
+def test_the_cat_is_found_by_its_eyes(run, monkeypatch):
+    hub = pytest.importorskip("huggingface_hub")
+    if not isinstance(hub.try_to_load_from_cache("timm/resnet18.a1_in1k", "model.safetensors"), str):
+        pytest.skip("The weights of ResNet-18 have not been downloaded.")
+    for name in ("safetensors", "skimage", "spikingjelly"):
+        pytest.importorskip(name)
+    monkeypatch.setenv("PYTHONPATH", str(NOTEBOOKS.parent / "benchmarks"), prepend=os.pathsep)
+    run(
+        "7-why-a-cat",
+        """
+        assert e.method == "lrp" and e.classes[e.prediction[0]] == "Egyptian cat"
+        pixels = e.values.sum((0, 1, 2))
+        assert pixels[45:80, 30:70].mean() > 3 * pixels.mean() > 0  # This is the left eye.
+        halves = each.values.clip(0).reshape(48, 2, -1, 2, 160).sum((0, 2, 4))
+        assert halves[0, 0] > 2 * halves[0, 1] and halves[1, 1] > 2 * halves[1, 0]
+        assert margins["most relevant"] < margins["none"] - 2 < margins["least important"]
+        """,
+    )
