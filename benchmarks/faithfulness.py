@@ -95,7 +95,6 @@ def as_markdown(results):
         return f"| {name} | {' | '.join(marked)} | {interval} |"
 
     lines = [f"| Network | {' | '.join(areas)} | ± |", "|---" * (areas.shape[1] + 2) + "|"]
-    lines += [f"| *Passes* | {' | '.join(str(PASSES[name]) for name in areas)} | |"]
     lines += [row(name, values, f"{half[name]:.2f}".lstrip("0")) for name, values in areas.iterrows()]
     means = {"Mean of the paper's six": areas.reindex(PAPERS), "Mean of all": areas}
     return "\n".join(lines + [row(f"*{name}*", part.mean(skipna=False)) for name, part in means.items()])
