@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -178,11 +178,17 @@ class Run(ABC):
 
     def shared_back(self, slopes: Slopes, rule: SpikeRule, layer: str | None, *, silences: bool = True) -> PassBack:
         """`back`. A Run that keeps its `passes` makes one for all layers, and then gives only the slopes."""
-        if self.passes is not None and not self.recurrent and isinstance(rule.tamed, bool):
-            by_layer = self.kept_pass("time", slopes, lambda: self.back_to_layers(slopes, rule))
-            if layer in by_layer:
-                return PassBack(by_layer.pop(layer), *np.zeros((2, len(self.at))))
-        return self.back(slopes, rule, layer, silences=silences)
+
+        def of_layer(tamed: bool) -> Any:
+            make = partial(self.back_to_layers, slopes, replace(rule, tamed=tamed))
+            return self.kept_pass(f"tamed {tamed}", slopes, make).get(layer)
+
+        if self.passes is None or self.recurrent or (found := of_layer(bool(np.any(rule.tamed)))) is None:
+            return self.back(slopes, rule, layer, silences=silences)
+        found = found.copy()
+        if isinstance(rule.tamed, np.ndarray):
+            found[:, ~rule.tamed] = of_layer(False)[:, ~rule.tamed]
+        return PassBack(found, *np.zeros((2, len(self.at))))
 
     def kept_pass(self, kind: str, slopes: Slopes, make: Callable[[], Any]) -> Any:
         """What `make` gives for a `kind` of pass from `slopes`. A Run that keeps its `passes` makes it once."""

@@ -9,6 +9,7 @@ from torch import nn
 import snn_tsa
 from snn_tsa.analysis.neurons import decisions_kept
 from snn_tsa.capture.options import RunOptions
+from snn_tsa.methods import path
 from snn_tsa.runs.tape_run import TapeRun
 from tests.foreign import FOREIGN
 from tests.methods.test_lrp import IMAGES, Residual
@@ -102,3 +103,11 @@ def test_a_deep_network_is_ranked_without_a_pass_for_each_layer(method, steps, m
     assert_all_layers_at_once_equal_each_alone(snn_tsa.record(model, IMAGES, time_axis=None), None, method=method)
     monkeypatch.setattr(TapeRun, "back", None)
     assert snn_tsa.rank_neurons(model, IMAGES, method=method, time_axis=None).layer.nunique() == 4
+
+
+@QUIET
+def test_layers_whose_shares_explode_are_tamed_in_the_one_pass_too(monkeypatch):
+    monkeypatch.setattr(path, "CELL_LIMIT", 0.1)
+    model = Residual("lines", 5)
+    assert_all_layers_at_once_equal_each_alone(model, IMAGES, method="path-s", time_axis=None)
+    assert_all_layers_at_once_equal_each_alone(snn_tsa.record(model, IMAGES, time_axis=None), None, method="path-s")

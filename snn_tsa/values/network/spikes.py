@@ -4,7 +4,7 @@ A spike has no slope of its own, so it is given one:
 
 - on paths it is its membrane `u` times the gain `s / u`, which keeps every sum exact;
 - for a gradient it has the slope of an arctangent, as wide as the threshold or half the layer's typical membrane.
-  That half counts for at most four times the mean of the membranes' positive parts.
+  That half counts for at most `WIDEST` times the sum of the threshold and the mean of the membranes' positive parts.
 
 A gradient takes a reset for a constant, however it is written, and paths follow it.
 
@@ -25,8 +25,8 @@ import numpy as np
 ONE: Any = np.float32(1)  # A Python 1 would widen the kernels' arithmetic to float64.
 PI = np.float32(np.pi)
 SHARE_OF_TYPICAL = 0.5
-MOST_OF_EXCITED = 4
-"""The widest arctangent, in means of the membranes above zero. Neurons far below zero would otherwise flatten it."""
+WIDEST = 8
+"""The bound on an arctangent's width. Without it, a few neurons far below zero would flatten a whole layer's slopes."""
 FADING = 0.95
 """How much of its bound a loop keeps for each step back in which less comes from the later layers."""
 
@@ -68,7 +68,9 @@ class SpikeRule:
         least = (membranes.reshape(steps, batch, -1).norm(dim=2) * factors).view(steps, batch, *[1] * len(shape))
         if not self.surrogate:
             return least
-        least = least.minimum(MOST_OF_EXCITED * membranes.reshape(steps, batch, -1).clamp_min(0).mean(2).view_as(least))
+        if least.max() > WIDEST * thresholds.abs().min():
+            excited = membranes.reshape(steps, batch, -1).clamp_min(0).mean(2).view_as(least)
+            least = least.minimum(WIDEST * (thresholds.abs() + excited))
         widths = (membranes.new_empty(membranes.shape) if room is None else room).copy_(least)
         widths.clamp_min_(thresholds.abs())
         return widths if thresholds.all() else widths + (widths == 0)
