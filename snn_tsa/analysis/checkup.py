@@ -11,17 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import logit
 from torch import Tensor
-from torch.nn import Parameter
 from typing_extensions import Unpack
 
 from snn_tsa.analysis.request import FEWEST_SAMPLES, Checks, Request
 from snn_tsa.capture.model import modules_of, replacing, tensors_of
-from snn_tsa.capture.options import CheckOptions, RunArguments, run_options, with_run_options
+from snn_tsa.capture.options import CheckOptions, RunArguments, RunOptions, run_options, with_run_options
 from snn_tsa.capture.sandbox import ModelFailed
 from snn_tsa.capture.untaped import TrainingPass, Untaped
 from snn_tsa.errors import InputError
 from snn_tsa.runs.run import Run
-from snn_tsa.runs.runner import Model, ModelRunner, Runner, open_runner
+from snn_tsa.runs.runner import Model, ModelRunner, open_runner
 from snn_tsa.tape.log import hookable
 from snn_tsa.values.arguments import as_array
 from snn_tsa.values.network import Connection
@@ -48,10 +47,6 @@ class Vitals(NamedTuple):
     membranes: dict[str, float]
     threshold: float
 
-    @property
-    def rate(self) -> float:
-        return float(self.rates.mean())
-
 
 class Patient:
     """A model with its input `x` as the user gave it, measured layer by layer over all batches of `runner`.
@@ -68,8 +63,9 @@ class Patient:
     untaped: Untaped | None = None
     has_tokens = False
 
-    def __init__(self, runner: Runner, model: Any, x: np.ndarray, request: Request) -> None:
-        self.runner, self.model, self.x, self.request = runner, model, x, request
+    def __init__(self, model: Any, x: Any, options: RunOptions, batch_size: int | None, request: Request) -> None:
+        runner = self.runner = open_runner(model, x, options, batch_size)
+        self.model, self.x, self.request = model, as_array(x), request
         self.checks, parts, scores, stimulated = Checks(), defaultdict(list), [], []
         for samples, run in runner.runs():
             self.checks.note_labels(run, request.true_labels(runner, run, samples), runner.rule_is_known)
@@ -80,25 +76,19 @@ class Patient:
         self.run, self.scores, self.stimulated = run, np.concatenate(scores), np.concatenate(stimulated)
         self.vitals = {name: _joined(each) for name, each in parts.items()}
         self.labels = request.true_labels(runner, run)
-        self.accuracy = self.accuracy_of(self.scores)
+        self.accuracy = share_alike(run.objective.prediction(self.scores), self.labels)
         needs_output = run.readout.reads_spikes(run.activity)
         if isinstance(runner, ModelRunner):
-            self.weights, self.has_tokens, decision = (
-                runner.structure.weights,
-                runner.structure.tokens,
-                runner.structure.decision,
-            )
+            structure, decision = runner.structure, runner.structure.decision
+            self.weights, self.has_tokens = structure.weights, structure.tokens
             if decision.result is not None:
                 self.untaped = Untaped(runner.sandbox, runner.layout, decision, needs_output)
             # Behind a very high threshold the membranes are read by default, even if the model returns only spikes.
             needs_output |= decision.signal == "spikes" and runner.options.readout == "auto"
         self.senders = [*run.fired, run.output] if needs_output else run.fired
 
-    def accuracy_of(self, scores: np.ndarray) -> float | None:
-        return share_alike(self.run.objective.prediction(scores), self.labels)
-
     def rerun(self, model: Any, x: np.ndarray) -> "Patient":
-        return Patient(open_runner(model, x, self.runner.options, self.runner.batch_size), model, x, self.request)
+        return Patient(model, x, self.runner.options, self.runner.batch_size, self.request)
 
     def with_weights(self, weights: dict[str, Tensor]) -> "Patient":
         """The Patient whose module has other values for the tensors of these names."""
@@ -190,7 +180,7 @@ class Finding(NamedTuple):
 @with_run_options(but=("silence",))
 def check(
     model: Model,
-    x: Any = None,
+    x: Any,
     labels: Any = None,
     *,
     classes: Sequence[str] | None = None,
@@ -208,14 +198,11 @@ def check(
 
     The other arguments are those of `explain`.
     """
+    if isinstance(model, Recording):
+        raise InputError("check reruns the model. Pass recording.network and recording.inputs, with time_axis=0.")
     request = Request(classes=classes, labels=labels)
     running = CheckOptions(**vars(run_options(options, request.labels)))
-    if isinstance(model, Recording):  # Its inputs have time first, however they were given.
-        running = replace(running, time_axis=0, steps=None)
-        runner = open_runner(replace(model, time_axis=0), x, running, batch_size)
-        patient = Patient(runner, model.network, model.inputs, request)
-    else:
-        patient = Patient(open_runner(model, x, running, batch_size), model, as_array(x), request)
+    patient = Patient(model, x, running, batch_size, request)
     if not patient.vitals:
         raise InputError("This Network has no layer of neurons, so there is nothing to check.")
     leftover = list(_leftover_state(patient))
@@ -223,7 +210,7 @@ def check(
     if training.statistics:
         patient = patient.with_weights(training.statistics)
         notes.append("The batch norms have seen no data yet, so they were given the statistics of x, as in training.")
-    of_activity = list(_input_scale(patient)) or _silent_and_saturated(patient)
+    of_activity = list(_input_scale(patient)) or list(_silent_or_saturated(patient))
     findings = [*of_activity, *_blocked_gradient(patient, model, training, bool(of_activity)), *leftover]
     if not of_activity:
         findings += list(_forgets(patient)) or _ties(patient)
@@ -259,15 +246,19 @@ def _fault(patient: Patient, layer: str) -> str | None:
     return "saturated" if rates.mean() > (CALM if is_stuck else SATURATED) else None
 
 
-def _outcome(before: Patient, after: Patient, layer: str, *others: str) -> str:
+def _outcome(after: Patient, layer: str) -> str:
     """What a rerun with some advice gave."""
-    text = f"In a rerun, {layer!r} then fired at a rate of {after.vitals[layer].rate:.2g}"
-    for other in others:
-        text += f", {other!r} at {after.vitals[other].rate:.2g}"
-    if before.accuracy is None:
-        return f"{text}."
-    old, new = f"{before.accuracy:.0%}", f"{after.accuracy:.0%}"
-    return f"{text}, and the accuracy " + (f"stayed at {old}." if old == new else f"went from {old} to {new}.")
+    accuracy = "" if after.accuracy is None else f", and the accuracy was {after.accuracy:.0%}"
+    return f"In a rerun, {layer!r} then fired at a rate of {after.vitals[layer].rates.mean():.2g}{accuracy}."
+
+
+def _activity(patient: Patient, layer: str) -> str:
+    """How much a layer fires, as evidence."""
+    rates, counts, membranes, threshold = patient.vitals[layer]
+    return (
+        f"It fires for {np.count_nonzero(counts)} of {len(counts)} samples, at a rate of {rates.mean():.2g}. Its "
+        f"highest membrane is {membranes['highest']:.3g} times its threshold of {threshold:.3g}."
+    )
 
 
 def _input_scale(patient: Patient) -> Iterator[Finding]:
@@ -282,61 +273,40 @@ def _input_scale(patient: Patient) -> Iterator[Finding]:
     typical, peak = sizes.sum(dtype=float) / np.count_nonzero(x != 0), float(sizes.max())
     if any(1 / ODD_SIZE <= size <= ODD_SIZE for size in (typical, peak)):
         return
-    rates, counts, membranes, _ = patient.vitals[first]
-    ailing = _fault(patient, first) or membranes["upper_quartile"] - membranes["lower_quartile"] > OVERDRIVEN
-    is_deaf = peak < 1 and counts.std() <= DEAF * counts.mean()
-    if not (ailing or is_deaf) and (patient.accuracy is None or patient.accuracy >= GOOD_ACCURACY):
+    ailing = _is_ill_fed(patient, first)
+    if not ailing and (patient.accuracy is None or patient.accuracy >= GOOD_ACCURACY):
         return
-    for new_peak in (1, 2, 4) if ailing else (1,):
-        trial = patient.rerun(patient.model, x * (gain := new_peak / peak))
-        if cured := not _fault(trial, first):
-            break
-    ailing = ailing or (is_deaf and trial.vitals[first].counts.std() > 4 * counts.std())
-    gained, clearly = (trial.accuracy or 0) - (patient.accuracy or 0), max(0.15, 2 / np.sqrt(len(counts)))
-    if gained > (-clearly if ailing and cured else clearly):
-        action = f"Divide x by {1 / gain:.3g}" if gain < 1 else f"Multiply x by {gain:.3g}"
-        yield Finding(
-            "input-scale",
-            first,
-            f"The values of x reach {peak:.3g}. The layer fires at a rate of {rates.mean():.2g}, and its membranes "
-            f"reach {membranes['highest']:,.1f} times the threshold.",
-            f"{action}. {_outcome(patient, trial, first)}",
-        )
+    trial = patient.rerun(patient.model, x / peak)
+    gained, clearly = (trial.accuracy or 0) - (patient.accuracy or 0), max(0.15, 2 / np.sqrt(patient.runner.batch))
+    if gained > (-clearly if ailing and not _is_ill_fed(trial, first) else clearly):
+        evidence = f"The values of x reach {peak:.3g}, and feed this layer. {_activity(patient, first)}"
+        yield Finding("input-scale", first, evidence, f"Divide x by {peak:.3g}. {_outcome(trial, first)}")
 
 
-def _silent_and_saturated(patient: Patient) -> list[Finding]:
-    """Cure the layers in signal order. One that only follows an earlier fault adds to the advice for that."""
-    findings: list[Finding] = []
-    cured = patient
-    for layer in patient.vitals:
-        if not (kind := _fault(cured, layer)):
-            continue
-        trial, advice = _cure(cured, layer, kind)
-        if kind == _fault(patient, layer) and kind not in (finding.kind for finding in findings):
-            findings.append(Finding(kind, layer, _activity(patient, layer, kind), ""))
-            start, treated, actions = cured, list[str](), list[str]()
-        else:
-            advice = f"That leaves {layer!r} {kind}. {advice}"
-        if trial is None:
-            findings[-1] = findings[-1]._replace(advice=f"{findings[-1].advice} {advice}".strip())
-            break
-        cured, treated, actions = trial, [*treated, layer], [*actions, advice]
-        findings[-1] = findings[-1]._replace(advice=" ".join([*actions, _outcome(start, cured, *treated)]))
-    return findings
-
-
-def _activity(patient: Patient, layer: str, kind: str) -> str:
-    """The evidence for a silent or a saturated layer."""
-    rates, counts, membranes, threshold = patient.vitals[layer]
-    if kind == "saturated":
-        return (
-            f"Its neurons fire at {rates.mean():.0%} of all steps, and {(rates > ALWAYS).sum()} of {rates.size} at "
-            f"over {ALWAYS:.0%}, so their spikes say little about the input."
-        )
+def _is_ill_fed(patient: Patient, layer: str) -> bool:
+    """Whether a layer is silent or saturated, fires alike for all samples, or is driven far beyond its threshold."""
+    _, counts, membranes, _ = patient.vitals[layer]
+    is_deaf = len(counts) > 1 and counts.std() < DEAF * counts.mean()
     return (
-        f"It fires for {np.count_nonzero(counts)} of {len(counts)} samples, with {counts.sum():,} spikes in all. Its "
-        f"highest membrane is {membranes['highest']:.2g} times its threshold of {threshold:.3g}."
+        _fault(patient, layer) is not None
+        or is_deaf
+        or membranes["upper_quartile"] - membranes["lower_quartile"] > OVERDRIVEN
     )
+
+
+def _silent_or_saturated(patient: Patient) -> Iterator[Finding]:
+    """The first such layer. Its advice also cures, in signal order, each later one that then still has a fault."""
+    cured: Patient | None = patient
+    first, advice = None, []
+    for layer in patient.vitals:
+        if cured and (kind := _fault(cured, layer)):
+            if first:
+                advice.append(f"That leaves {layer!r} {kind}.")
+            first = first or (kind, layer, _activity(patient, layer))
+            cured, action = _cure(cured, layer, kind)
+            advice.append(action)
+    if first:
+        yield Finding(*first, " ".join(advice))
 
 
 def _cure(patient: Patient, layer: str, kind: str) -> tuple[Patient | None, str]:
@@ -356,7 +326,7 @@ def _cure(patient: Patient, layer: str, kind: str) -> tuple[Patient | None, str]
 
     def is_enough(gain: int, keeps_bias: bool = False) -> bool:
         after = trial(gain, keeps_bias)
-        rate = after.vitals[layer].rate
+        rate = after.vitals[layer].rates.mean()
         return _fault(after, layer) != kind and (rate >= goal if silent else rate <= goal)
 
     what = " and ".join(map(repr, names))
@@ -368,8 +338,8 @@ def _cure(patient: Patient, layer: str, kind: str) -> tuple[Patient | None, str]
         if place < len(GAINS) and not _fault(cured := trial(GAINS[place], keeps_bias), layer):
             advice = "" if keeps_bias else f"Set the bias that goes with {what} to zero. "
             if place:
-                advice += f"{'Multiply' if silent else 'Divide'} {what} by {GAINS[place]}."
-            return cured, advice.strip()
+                advice += f"{'Multiply' if silent else 'Divide'} {what} by {GAINS[place]}. "
+            return cured, advice + _outcome(cured, layer)
     failed = f"Scaling {what} by factors of up to {GAINS[-1]:,} did not help in reruns."
     return None, f"{by_hand} {failed} Check also that these weights are not all zero, or all of one sign."
 
@@ -381,8 +351,6 @@ def _training_pass(patient: Patient) -> tuple[TrainingPass, list[str]]:
         return nothing, [
             "The gradient and leftover state were not checked. That takes a torch model that returns its output."
         ]
-    if not any(isinstance(values, Parameter) for _, values in tensors_of(untaped.sandbox.modules)):
-        return nothing, ["The gradient was not checked, since the model has no parameters."]
     for count in GRADIENT_SAMPLES:
         count = {"any": min(count, batch), "whole": batch, "single": 1}[untaped.layout.batching]
         try:
@@ -410,32 +378,27 @@ def _gradients(patient: Patient, training: TrainingPass) -> dict[str, float]:
 def _blocked_gradient(patient: Patient, model: Any, training: TrainingPass, has_cause: bool) -> Iterator[Finding]:
     """The last layer that the gradient misses. If it `has_cause` in a layer's activity, a small one is no finding."""
     if training.error:
-        advice = "Replace operations in place, such as mem += current, with ones that make a new tensor."
-        advice = advice if "inplace" in training.error else "Mend the operation that this error names."
+        advice = "Mend the operation that this error names. If it is in place, as mem += x is, make a new tensor."
         yield Finding("blocked-gradient", list(patient.vitals)[-1], f"Autograd fails: {training.error}", advice)
-    if not (gradients := _gradients(patient, training)):
-        return
     largest, trained = 0.0, {name for name, values in tensors_of(modules_of(model)) if values.requires_grad}
-    for layer, size in reversed(gradients.items()):
+    for layer, size in reversed(_gradients(patient, training).items()):
         names = [name for name in patient.weights_into(layer) if name in training.sizes]
-        what = " and ".join(map(repr, names))
         if all(training.sizes[name] is None for name in names):
-            evidence = f"The gradient by {what} is None: autograd has no route from the output to it."
+            evidence = "is None: autograd has no route from the output to it."
             advice = (
                 "Give this layer's spikes a surrogate gradient, since a plain comparison has none. Look also for "
                 "detach(), .data or no_grad() between these weights and the next layer."
             )
         elif trained and trained.isdisjoint(names):  # A model may be frozen whole, for inference.
-            evidence = f"The gradient by {what} is None, since requires_grad is False."
-            advice = f"Unless you froze it on purpose, call requires_grad_() on it. Its gradient is then {size:.2g}."
+            evidence = "is None, since requires_grad is False."
+            advice = "Unless you froze it on purpose, call requires_grad_() on it."
         elif not np.isfinite(size):
-            evidence = f"The gradient by {what} is {size}."
+            evidence = f"is {size}."
             advice = (
                 "Look for a division, root or logarithm at zero in or after this layer, or a surrogate that is steep."
             )
         elif size <= VANISHED * largest and not has_cause:
-            evidence = f"The gradient by {what} has the size {size:.2g}"
-            evidence += f", against {largest:.2g} in a later layer." if largest else "."
+            evidence = f"has the size {size:.2g}, and the largest in a later layer is {largest:.2g}."
             advice = (
                 "Give this layer a wider surrogate gradient, such as an arctangent: round(), sign() and a narrow one "
                 "have no slope where its membranes lie. Check also that the weights after it are not zero."
@@ -443,7 +406,7 @@ def _blocked_gradient(patient: Patient, model: Any, training: TrainingPass, has_
         else:
             largest = max(largest, size)
             continue
-        yield Finding("blocked-gradient", layer, evidence, advice)
+        yield Finding("blocked-gradient", layer, f"The gradient by {' and '.join(map(repr, names))} {evidence}", advice)
         return
 
 
@@ -468,17 +431,12 @@ def _leftover_state(patient: Patient) -> Iterator[Finding]:
         left = scores(at_rest=False)
         if not _differ(run, left, patient.scores[samples]).any():
             return
-        if changed := _differ(run, left, rested := scores(at_rest=True)).sum():
+        if changed := _differ(run, left, scores(at_rest=True)).sum():
             holders = (name for name in patient.vitals if any(f"{part}.".startswith(f"{name}.") for part in cleared))
             evidence = (
                 f"State of an earlier run is left in {', '.join(map(repr, sorted(cleared)))}. It changes {changed} of "
                 f"{len(samples)} decisions."
             )
-            if patient.accuracy is not None and len(samples) == patient.runner.batch:
-                evidence += (
-                    f" The accuracy is {patient.accuracy_of(left):.0%} with it, and {patient.accuracy_of(rested):.0%} "
-                    "from rest."
-                )
             advice = (
                 "Reset the neurons before each batch, if your loop does not yet: utils.reset(model) in snnTorch, "
                 "functional.reset_net(model) in SpikingJelly, or reset_states(model) in Sinabs."

@@ -10,7 +10,7 @@ import numpy as np
 from typing_extensions import Unpack
 
 from snn_tsa.analysis.explain import explain_batch
-from snn_tsa.analysis.request import Checks, Request
+from snn_tsa.analysis.request import Request
 from snn_tsa.capture.options import RunArguments, RunOptions, run_options, with_run_options
 from snn_tsa.capture.untaped import activations_of, is_ann
 from snn_tsa.errors import InputError, check_cells
@@ -115,9 +115,9 @@ def _runners(a: Any, b: Any, x: Any, options: RunOptions, batch_size: int | None
 def _side(runner: Runner, request: Request, other: Side | None = None) -> Side:
     """Run and explain a model. With the `other` one's side, also run it with the spikes of that."""
     check_cells(runner.batch * runner.cells, "The two recordings", "Compare fewer samples at once.")
-    checks, parts = Checks(), []
+    parts = []
     swapped: dict[str, list[np.ndarray]] = defaultdict(list)
-    for samples, run in runner.runs():
+    for samples, run in request.runs(runner):
         recording = run.recording()
         if other:
             ours = (run.objective.task, runner.batch, run.scores.shape[1])
@@ -134,13 +134,11 @@ def _side(runner: Runner, request: Request, other: Side | None = None) -> Side:
                     spikes = (spikes.reshape(own.shape) * spike_size(recording, match)).astype(own.dtype)
                     swapped[name].extend(run.scores_if(match, spikes, np.arange(len(run.at))))
         explanation = explain_batch(runner, request, samples, run)
-        checks.note_labels(run, explanation.labels, runner.rule_is_known)
         course = run.scores[None]
         if not run.objective.decides:
             with suppress(NoDecisionYet):
                 course = run.timeline()
         parts.append((recording, explanation, course))
-    checks.check_readout()
 
     recordings, explanations, courses = map(list, zip(*parts, strict=True))
     recording = join(recordings)

@@ -11,7 +11,7 @@ import pandas as pd
 from typing_extensions import Unpack
 
 from snn_tsa.analysis.explain import explain_batch
-from snn_tsa.analysis.request import Checks, Request
+from snn_tsa.analysis.request import Request
 from snn_tsa.capture.options import RunArguments, RunOptions, run_options, with_run_options
 from snn_tsa.errors import InputError
 from snn_tsa.runs.run import Run
@@ -55,10 +55,9 @@ def rank_neurons(
     request = Request(method, target, against, layer or "", labels, classes=classes)
     if request.all_targets:
         raise InputError("Neurons are ranked for one target at a time, so target='all' does not apply.")
-    runner, checks = open_runner(model, x, run_options(options, request.labels), batch_size), Checks()
+    runner = open_runner(model, x, run_options(options, request.labels), batch_size)
     totals: dict[str, Any] = defaultdict(int)
-    for samples, run in runner.runs(at):
-        checks.note_labels(run, request.true_labels(runner, run, samples), runner.rule_is_known or request.of_mistakes)
+    for samples, run in request.runs(runner, at):
         shared = replace(run, passes={}) if layer is None else run
         for name in _hidden_layers(run, by) if layer is None else [layer]:
             e = explain_batch(runner, replace(request, layer=name), samples, shared)
@@ -67,7 +66,6 @@ def rank_neurons(
             relevance = (values * fired).sum((0, 3), float)
             rates = fired.mean((0, 3), where=covered(len(fired), run.at)[..., None])
             totals[name] += np.stack([relevance, abs(relevance), rates], 2).sum(0) / runner.batch
-    checks.check_readout()
     tables = {name: pd.DataFrame(means, columns=["relevance", "importance", "rate"]) for name, means in totals.items()}
     ranking = pd.concat(tables, names=["layer", by]).reset_index()
     return Table(ranking.sort_values("relevance", ascending=False, kind="stable", ignore_index=True))

@@ -1,6 +1,7 @@
 """What a call is asked to explain, and the checks of its runs against that."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -99,6 +100,14 @@ class Request:
             return None
         classes = self.class_names(runner, run)
         return checked_labels(self.labels, run.objective, runner.batch, run.scores.shape[1], classes)[samples]
+
+    def runs(self, runner: Runner, at: Any = -1) -> Iterator[tuple[slice, Run]]:
+        """Each batch with its Run. After the last, a readout that the labels contradict is refused."""
+        checks = Checks()
+        for samples, run in runner.runs(at):
+            checks.note_labels(run, self.true_labels(runner, run, samples), runner.rule_is_known or self.of_mistakes)
+            yield samples, run
+        checks.check_readout()
 
     def rivals(self, runner: Runner, run: Run, samples: slice = ALL) -> np.ndarray | None:
         """The output that each of some `samples` is contrasted with. For the predicted class, that is the true one."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from typing_extensions import Unpack
 
-from snn_tsa.analysis.request import Checks, Request
+from snn_tsa.analysis.request import Request
 from snn_tsa.capture.options import RunArguments, run_options, with_run_options
 from snn_tsa.errors import check_cells
 from snn_tsa.runs.run import decisions_over, settled_steps
@@ -32,15 +32,12 @@ def timeline(
     The other arguments are those of `explain`. A model that returns only its final scores is run once for each step.
     """
     request = Request(classes=classes, labels=labels)
-    labels, checks, parts = request.labels, Checks(), []
+    labels, parts = request.labels, []
     may_be_by_step = np.ndim(labels) > 1 and not (labels.dtype.kind == "f" and np.any(labels % 1))
     runner = open_runner(model, x, run_options(options, None if may_be_by_step else labels), batch_size)
-    for samples, run in runner.runs():
-        if np.ndim(labels) == 1:
-            checks.note_labels(run, request.true_labels(runner, run, samples), runner.rule_is_known)
+    for _, run in request.runs(runner) if np.ndim(labels) == 1 else runner.runs():
         check_cells(run.steps * runner.batch * run.scores.shape[1], "The timeline", "Pass fewer samples.")
         parts.append(run.timeline())
-    checks.check_readout()
     scores, objective = np.concatenate(parts, 1), run.objective
     if np.shape(labels)[:2] == scores.shape[:2]:
         labels = np.array([Request(classes=classes, labels=step).true_labels(runner, run) for step in labels])

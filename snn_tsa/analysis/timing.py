@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from typing_extensions import Unpack
 
-from snn_tsa.analysis.request import Checks, Request
+from snn_tsa.analysis.request import Request
 from snn_tsa.capture.options import RunArguments, run_options, with_run_options
 from snn_tsa.errors import InputError, UnsupportedModelError, check_cells
 from snn_tsa.runs.run import NoDecisionYet
@@ -41,12 +41,10 @@ def timing(
     """
     request = Request(labels=labels, classes=classes)
     runner = open_runner(model, x, run_options(options, request.labels), batch_size)
-    checks, trials, originals = Checks(), defaultdict(list), []
-    for samples, run in runner.runs():
+    trials, originals = defaultdict(list), []
+    for samples, run in request.runs(runner):
         if np.isnan(run.scores).any():
             raise InputError("The model's scores hold NaN at the last step, so there is no decision.")
-        if (truth := request.true_labels(runner, run)) is not None:
-            checks.note_labels(run, truth[samples], runner.rule_is_known)
         check_cells(run.steps * runner.batch * run.scores.shape[1], "The scores of all steps", "Pass fewer samples.")
         originals.append(run.scores)
         with suppress(NoDecisionYet):
@@ -56,9 +54,8 @@ def timing(
             with suppress(UnsupportedModelError):  # A Run whose input is tokens refuses them.
                 for test, inputs in _rearranged(run.inputs, samples.start, runner.options.seed):
                     trials[test].append(run.rerun(inputs).scores)
-    checks.check_readout()
 
-    original, objective = np.concatenate(originals), run.objective
+    original, objective, truth = np.concatenate(originals), run.objective, request.true_labels(runner, run)
     prediction, rows = objective.prediction(original), []
     if not objective.decides and not np.ptp(original, axis=0).any():
         raise InputError(

@@ -27,8 +27,6 @@ NO_SAMPLES = (
     f"The rows of x do not stay apart up to the model's output, so they are no samples. {AXIS_HINT} {FOLDED_HINT}"
 )
 NO_SPIKES = "The model has no spiking layer: nothing that depends on x is held against a threshold and passed on."
-WEIGHTS = (".weight", ".weight_orig", ".weight_g", ".original", ".original0")
-"""What torch calls a weight, also after pruning or a parametrization."""
 NO_RESET = 2
 """snnTorch's number for `reset_mechanism="none"`."""
 
@@ -267,18 +265,8 @@ def _weights_into(layer: SpikingLayer, flow: Flow, names: dict[int, str]) -> lis
     for call in flow.entries[first.position :: -1]:
         if type(call) is Call and call.results and call.results[0].key in on_the_way:
             if call.name in WEIGHTED or "_norm" in call.name:
-                return _constants_of(call, names)
+                keys = [operand.key for operand in operands_in(call.args)]
+                return [name for key, name in names.items() if key in keys]
             # What lies before spikes leads into their own layer.
             on_the_way |= {operand.key for operand in call.signals if flow.fact(operand).kind != SPIKES}
     return []
-
-
-def _constants_of(call: Call, names: dict[int, str]) -> list[str]:
-    """The names of a call's constants. If one is computed, as a masked weight is, the module's weights stand for it."""
-    keys = [operand.key for operand in operands_in(call.args) if not operand.origins]
-    found = [name for key, name in names.items() if key in keys]
-    if keys and call.module and all(name.endswith("bias") for name in found):
-        return [
-            name for name in names.values() if name.startswith(f"{call.module}.") and name.endswith(WEIGHTS)
-        ] + found
-    return found

@@ -98,7 +98,7 @@ class Untaped:
             result = self._result(ran, samples)
             statistics = {name: values for name, values in tensors_of(new) if ".running_" in name}
             try:
-                if result.requires_grad:
+                if parameters and result.requires_grad:
                     (result.mean(0) * torch.randn(result.shape[1:]).to(result)).mean().backward()
             except RuntimeError as error:
                 return TrainingPass({}, statistics, str(error))

@@ -166,7 +166,7 @@ def test_a_saturated_layer(neuron):
     model, (x, labels) = Net(neuron), task()
     model.fc2.bias.data += 3
     ((kind, layer, evidence, advice),) = snn_tsa.check(model, x, labels).findings.to_numpy()
-    assert (kind, layer) == ("saturated", "lif2") and f"{rate_in(model, layer, x):.0%}" in evidence
+    assert (kind, layer) == ("saturated", "lif2") and f"rate of {rate_in(model, layer, x):.2g}." in evidence
     assert 0 < rate_in(follow(advice, model), layer, x) <= 0.3
 
 
@@ -177,7 +177,7 @@ def test_a_layer_whose_neurons_fire_always_or_never(neuron):
     assert found(model, *task())[0] == ["saturated", "lif2"]
 
 
-@pytest.mark.parametrize(("factor", "words"), [(255, "Divide x by 255"), (1 / 255, "Multiply x by 255")])
+@pytest.mark.parametrize(("factor", "words"), [(255, "Divide x by 255"), (1 / 255, "Divide x by 0.00392")])
 def test_input_on_the_wrong_scale(neuron, factor, words):
     model, (x, labels) = Net(neuron), task()
     model.fc1.bias.data *= 0
@@ -340,13 +340,14 @@ def test_the_model_and_the_generators_stay_as_they_were(neuron):
     assert repr(snn_tsa.check(model, x, labels)) == repr(first)
 
 
-def test_a_network_and_a_recording_get_the_models_advice():
+def test_a_network_gets_the_models_advice():
     model, (x, labels) = Net(leaky, thresholds=(1.0, 40.0, 1.0)), task()
     own = snn_tsa.check(model, x, labels).findings["advice"][0]
-    for given in ((snn_tsa.trace(model, x), x), (snn_tsa.record(model, x), None)):
-        checkup = snn_tsa.check(*given, labels)
-        assert checkup.findings["advice"][0] == own.replace("'fc2.weight'", "the weights from 'lif1' to 'lif2'")
-        assert checkup.layers["gradient"].isna().all() and "were not checked" in repr(checkup)
+    checkup = snn_tsa.check(snn_tsa.trace(model, x), x, labels)
+    assert checkup.findings["advice"][0] == own.replace("'fc2.weight'", "the weights from 'lif1' to 'lif2'")
+    assert checkup.layers["gradient"].isna().all() and "were not checked" in repr(checkup)
+    with pytest.raises(snn_tsa.InputError, match=r"recording\.network"):
+        snn_tsa.check(snn_tsa.record(model, x), None, labels)
 
 
 def test_the_plot_marks_the_layer_and_shows_the_figures():
