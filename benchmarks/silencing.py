@@ -24,7 +24,7 @@ def overturned(network, pairs):
     kept, total = 0, 0
     for seed, (ranked, tested) in enumerate(pairs):
         ranking = snn_tsa.rank_neurons(network, ranked, layer=LAYER)
-        kept += tested.shape[1] * decisions_kept(network, tested, ranking, COUNTS, RunOptions(seed=3 * seed), -1, None)
+        kept += tested.shape[1] * decisions_kept(network, tested, ranking, COUNTS, RunOptions(seed=3 * seed), -1)
         total += tested.shape[1]
     return (1 - kept / total).clip(0).to_string(float_format="{:.0%}".format)
 
@@ -33,7 +33,7 @@ def pruned(model, ranked, tested, labels, layer, by):
     """The accuracy on `tested` without a quarter of a layer, which is chosen on the samples `ranked`."""
     ranking = snn_tsa.rank_neurons(model, ranked, layer=layer, by=by)
     quarter = len(ranking) // 4
-    kept = decisions_kept(model, tested, ranking, [0, quarter], RunOptions(), -1, None, prune=True, labels=labels)
+    kept = decisions_kept(model, tested, ranking, [0, quarter], RunOptions(), -1, prune=True, labels=labels)
     return {"whole": kept.loc[0, "chance"], **kept.loc[quarter]}
 
 

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import logit
 from torch import Tensor
-from typing_extensions import Unpack
 
 from snn_tsa.analysis.request import FEWEST_SAMPLES, Checks, Request
 from snn_tsa.capture.model import modules_of, replacing, tensors_of
-from snn_tsa.capture.options import CheckOptions, RunArguments, RunOptions, run_options, with_run_options
+from snn_tsa.capture.options import CheckOptions, RunOptions, run_options, with_run_options
 from snn_tsa.capture.sandbox import ModelFailed
 from snn_tsa.capture.untaped import TrainingPass, Untaped
 from snn_tsa.errors import InputError
@@ -63,8 +62,8 @@ class Patient:
     untaped: Untaped | None = None
     has_tokens = False
 
-    def __init__(self, model: Any, x: Any, options: RunOptions, batch_size: int | None, request: Request) -> None:
-        runner = self.runner = open_runner(model, x, options, batch_size)
+    def __init__(self, model: Any, x: Any, options: RunOptions, request: Request) -> None:
+        runner = self.runner = open_runner(model, x, options)
         self.model, self.x, self.request = model, as_array(x), request
         self.checks, parts, scores, stimulated = Checks(), defaultdict(list), [], []
         for samples, run in runner.runs():
@@ -88,7 +87,7 @@ class Patient:
         self.senders = [*run.fired, run.output] if needs_output else run.fired
 
     def rerun(self, model: Any, x: np.ndarray) -> "Patient":
-        return Patient(model, x, self.runner.options, self.runner.batch_size, self.request)
+        return Patient(model, x, self.runner.options, self.request)
 
     def with_weights(self, weights: dict[str, Tensor]) -> "Patient":
         """The Patient whose module has other values for the tensors of these names."""
@@ -177,16 +176,8 @@ class Finding(NamedTuple):
     advice: str
 
 
-@with_run_options(but=("silence",))
-def check(
-    model: Model,
-    x: Any,
-    labels: Any = None,
-    *,
-    classes: Sequence[str] | None = None,
-    batch_size: int | None = None,
-    **options: Unpack[RunArguments],
-) -> Checkup:
+@with_run_options(but=("silence", "channels"))
+def check(model: Model, x: Any, labels: Any = None, **options: Any) -> Checkup:
     """Look for the faults that keep a network from learning, and test the advice on copies of it.
 
     The model may be trained or not. The kinds of finding are "input-scale", "silent", "saturated", "blocked-gradient",
@@ -199,10 +190,13 @@ def check(
     The other arguments are those of `explain`.
     """
     if isinstance(model, Recording):
-        raise InputError("check reruns the model. Pass recording.network and recording.inputs, with time_axis=0.")
-    request = Request(classes=classes, labels=labels)
+        raise InputError(
+            "check reruns the model, so it takes a Network and an input, "
+            "such as recording.network and recording.inputs."
+        )
+    request = Request(labels=labels)
     running = CheckOptions(**vars(run_options(options, request.labels)))
-    patient = Patient(model, x, running, batch_size, request)
+    patient = Patient(model, x, running, request)
     if not patient.vitals:
         raise InputError("This Network has no layer of neurons, so there is nothing to check.")
     leftover = list(_leftover_state(patient))

@@ -1,17 +1,15 @@
 """`compare`: does one model decide as another does, and if not, in which layer do they part?"""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from typing_extensions import Unpack
 
 from snn_tsa.analysis.explain import explain_batch
 from snn_tsa.analysis.request import Request
-from snn_tsa.capture.options import RunArguments, RunOptions, run_options, with_run_options
+from snn_tsa.capture.options import RunOptions, run_options, with_run_options
 from snn_tsa.capture.untaped import activations_of, is_ann
 from snn_tsa.errors import InputError, check_cells
 from snn_tsa.runs.run import NoDecisionYet
@@ -48,16 +46,7 @@ class Side:
 
 @with_run_options(but=("silence",))
 def compare(
-    a: Model,
-    b: Model,
-    x: Any = None,
-    labels: Any = None,
-    *,
-    method: str = "auto",
-    channels: Sequence[str] | None = None,
-    classes: Sequence[str] | None = None,
-    batch_size: int | None = None,
-    **options: Unpack[RunArguments],
+    a: Model, b: Model, x: Any = None, labels: Any = None, *, method: str = "auto", **options: Any
 ) -> Comparison:
     """Run two models on `x`, and report what changes from `a` to `b`, and in which layer.
 
@@ -74,17 +63,16 @@ def compare(
 
     The other arguments are those of `explain`, and hold for both models.
     """
-    request = Request(method, labels=labels, channels=channels, classes=classes)
+    request = Request(method, labels=labels)
     running = run_options(options, request.labels)
-    a, b = request.matched(a), request.matched(b)
     if x is not None and is_ann(a, as_array(x)):
         if running.time_axis == "auto" and callable(b):
             running = replace(running, time_axis=None)
-        converted = open_runner(b, x, running, batch_size)
+        converted = open_runner(b, x, running)
         after = _side(converted, request)
         return _comparison(_ann_side(a, as_array(x), converted.batches, after), after)
 
-    first, second = _runners(a, b, x, running, batch_size)
+    first, second = _runners(a, b, x, running)
     before = _side(first, request)
     e = before.explanation
     after = _side(second, replace(request, method=e.method, target=e.target, against=e.against, labels=None), before)
@@ -96,11 +84,11 @@ def compare(
     return _comparison(before, after)
 
 
-def _runners(a: Any, b: Any, x: Any, options: RunOptions, batch_size: int | None) -> tuple[Runner, Runner]:
+def _runners(a: Any, b: Any, x: Any, options: RunOptions) -> tuple[Runner, Runner]:
     """A Runner for each model. A module shows a Network how `x` is laid out, or gives it the spikes that it draws."""
     if callable(b) and not callable(a):
-        return _runners(b, a, x, options, batch_size)[::-1]
-    first = open_runner(a, x, options, batch_size)
+        return _runners(b, a, x, options)[::-1]
+    first = open_runner(a, x, options)
     if callable(a) and not callable(b):
         options = replace(options, loop=None, forward_kwargs=None, scores=None)
         if first.draws:
@@ -109,7 +97,7 @@ def _runners(a: Any, b: Any, x: Any, options: RunOptions, batch_size: int | None
         else:
             steps = first.run(first.batches[0]).steps if first.is_static else None
             options = replace(options, time_axis=first.time_axis, steps=steps)
-    return first, open_runner(b, x, options, batch_size)
+    return first, open_runner(b, x, options)
 
 
 def _side(runner: Runner, request: Request, other: Side | None = None) -> Side:

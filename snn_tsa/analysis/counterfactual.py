@@ -1,13 +1,11 @@
 """`counterfactual`: the few spikes to add or remove that change a decision."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from typing_extensions import Unpack
 
-from snn_tsa.analysis.request import Request
-from snn_tsa.capture.options import RunArguments, run_options, with_run_options
+from snn_tsa.analysis.request import Request, names_of
+from snn_tsa.capture.options import run_options, with_run_options
 from snn_tsa.errors import InputError, warn
 from snn_tsa.methods.flips import by_step, changed
 from snn_tsa.methods.search import search
@@ -27,10 +25,7 @@ def counterfactual(
     against: Any = None,
     labels: Any = None,
     at: Any = -1,
-    channels: Sequence[str] | None = None,
-    classes: Sequence[str] | None = None,
-    batch_size: int | None = None,
-    **options: Unpack[RunArguments],
+    **options: Any,
 ) -> Counterfactual:
     """Find few spikes to add or remove that give another decision the lead, and confirm that by running it.
 
@@ -44,10 +39,8 @@ def counterfactual(
     The other arguments are those of `explain`.
     """
     max_flips = whole_number(max_flips, "max_flips")
-    request = Request(against=against, labels=labels, channels=channels, classes=classes)
-    runner = open_runner(
-        request.matched(model), x, run_options(options, request.labels), batch_size, eager=True
-    ).for_reruns()
+    request = Request(against=against, labels=labels)
+    runner = open_runner(model, x, run_options(options, request.labels), eager=True).for_reruns()
     parts = []
     for samples, run in runner.runs(at):
         goal = None if against is None else request.chosen("against", runner, run)[samples]
@@ -56,7 +49,7 @@ def counterfactual(
         name: np.concatenate([part[name] for part in parts], 1 if name in ("inputs", "original") else 0)
         for name in parts[0]
     }
-    channels, classes = request.names(runner, run)
+    channels, classes = names_of(runner, run)
     result = Counterfactual(**arrays, channels=channels, classes=classes, labels=request.true_labels(runner, run))
     if not result.found.any():
         to = "" if against is None else " to the class in against="

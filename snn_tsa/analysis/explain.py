@@ -1,15 +1,13 @@
 """`explain`, which applies a method to each batch and gathers one Explanation, and `record` and `trace`."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from threading import Lock
 from typing import Any
 
 import numpy as np
-from typing_extensions import Unpack
 
-from snn_tsa.analysis.request import NO_CONTRAST, Checks, Request
-from snn_tsa.capture.options import MethodArguments, RunArguments, method_options, run_options, with_run_options
+from snn_tsa.analysis.request import NO_CONTRAST, Checks, Request, class_names, names_of
+from snn_tsa.capture.options import method_options, run_options, with_run_options
 from snn_tsa.errors import InputError, check_cells
 from snn_tsa.methods import METHODS, chosen_for, method_named
 from snn_tsa.methods.method import Attribution, Method, margin_of
@@ -34,10 +32,7 @@ def explain(
     labels: Any = None,
     at: Any = -1,
     layer: str | None = None,
-    channels: Sequence[str] | None = None,
-    classes: Sequence[str] | None = None,
-    batch_size: int | None = None,
-    **options: Unpack[MethodArguments],
+    **options: Any,
 ) -> Explanation:
     """Show which input spikes, and which silences, drove each sample's decision.
 
@@ -83,49 +78,32 @@ def explain(
         InputError: An argument is not what was expected, or one is needed to settle what only you can know.
         UnsupportedModelError: The model has no spikes, or the method cannot follow one of its operations.
     """
-    request = Request(method, target, against, layer, labels, channels, classes, method_options(options))
+    request = Request(method, target, against, layer, labels, method_options(options))
     eager = method_named(method).linear_form is not None  # A Network tells a gain from a weight, which TSA would show.
     running = run_options(options, request.labels)
-    runner = open_runner(request.matched(model), x, running, batch_size, eager=eager, counts=request.may_count)
+    runner = open_runner(model, x, running, eager=eager, counts=request.may_count)
     return explain_all(runner, request, at)
 
 
 @with_run_options()
-def record(
-    model: Model,
-    x: Any,
-    *,
-    channels: Sequence[str] | None = None,
-    classes: Sequence[str] | None = None,
-    batch_size: int | None = None,
-    **options: Unpack[RunArguments],
-) -> Recording:
+def record(model: Model, x: Any, **options: Any) -> Recording:
     """Run a module or a Network on `x`, and keep every layer's spikes and membranes.
 
     The arguments are those of `explain`. The Network keeps the names, the task and the readout, but a readout function
     must be passed to `explain` again. If no Network describes the module, the Recording's `network` is None.
     """
-    request = Request(channels=channels, classes=classes)
-    runner = open_runner(request.matched(model), x, run_options(options), batch_size, network=True, decides=False)
+    runner = open_runner(model, x, run_options(options), network=True, decides=False)
     check_cells(runner.batch * runner.cells, "The recording", "Record fewer samples at once.")
     parts = []
     for _, run in runner.runs():
         parts.append(run.recording())
     if run.network is None:
         return join(parts)
-    return replace(join(parts), network=_named(runner, run, request))
+    return replace(join(parts), network=_named(runner, run))
 
 
 @with_run_options()
-def trace(
-    model: Model,
-    x: Any,
-    *,
-    channels: Sequence[str] | None = None,
-    classes: Sequence[str] | None = None,
-    batch_size: int | None = None,
-    **options: Unpack[RunArguments],
-) -> Network:
+def trace(model: Model, x: Any, **options: Any) -> Network:
     """Describe a module as a Network, and check the description against its run on all of `x` and on a longer input.
 
     The arguments are those of `explain`. The Network keeps the names, the task and the readout, but a readout function
@@ -134,12 +112,12 @@ def trace(
     Raises:
         UnsupportedModelError: No Network describes the module. The message says why.
     """
-    runner = open_runner(model, x, run_options(options), batch_size, network=True, decides=False)
-    return _named(runner, traced(runner), Request(channels=channels, classes=classes))
+    runner = open_runner(model, x, run_options(options), network=True, decides=False)
+    return _named(runner, traced(runner))
 
 
-def _named(runner: Runner, run: Run, request: Request) -> Network:
-    channels, classes = request.names(runner, run)
+def _named(runner: Runner, run: Run) -> Network:
+    channels, classes = names_of(runner, run)
     return replace(network_of(run), channels=channels, classes=classes)
 
 
@@ -186,16 +164,16 @@ def explain_batch(
         run.check_layer(request.layer, hidden=not method.maps_input)
     inputs, time_axis = run.inputs, runner.time_axis
     if mapped_layer is None:
-        channels, classes = request.names(runner, run)
+        channels, classes = names_of(runner, run)
     else:
         # A hidden layer has another shape than `x`, so only the order of time and batch carries over.
         inputs, time_axis = run.source(mapped_layer), 1 if time_axis else time_axis
         # Names that fit the input are those of the input, and any others are for the hidden layer.
-        if len(request.channels or ()) == run.inputs.shape[2]:
-            channels, classes = None, request.names(runner, run)[1]
+        if len(runner.options.channels or ()) == run.inputs.shape[2]:
+            channels, classes = None, names_of(runner, run)[1]
         else:
-            channels = checked_names(request.channels, inputs.shape[2], "channels")
-            classes = request.class_names(runner, run)
+            channels = checked_names(runner.options.channels, inputs.shape[2], "channels")
+            classes = class_names(runner, run)
 
     given: dict[str, Any] = {"layer": request.layer, "against": request.rivals(runner, run, samples)}
     options = {option: value for option, value in given.items() if option in method.options} | request.options

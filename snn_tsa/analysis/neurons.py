@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from typing_extensions import Unpack
 
 from snn_tsa.analysis.explain import explain_batch
 from snn_tsa.analysis.request import Request
-from snn_tsa.capture.options import RunArguments, RunOptions, run_options, with_run_options
+from snn_tsa.capture.options import RunOptions, run_options, with_run_options
 from snn_tsa.errors import InputError
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Model, open_runner
@@ -21,7 +20,7 @@ from snn_tsa.values.readouts import covered
 from snn_tsa.values.tables import Table
 
 
-@with_run_options()
+@with_run_options(but=("channels",))
 def rank_neurons(
     model: Model,
     x: Any = None,
@@ -33,9 +32,7 @@ def rank_neurons(
     against: Any = None,
     labels: Any = None,
     at: Any = -1,
-    classes: Sequence[str] | None = None,
-    batch_size: int | None = None,
-    **options: Unpack[RunArguments],
+    **options: Any,
 ) -> pd.DataFrame:
     """A row for each hidden neuron, the most relevant first: `layer`, `neuron`, `relevance`, `importance` and `rate`.
 
@@ -52,10 +49,10 @@ def rank_neurons(
     """
     if by not in ("neuron", "channel"):
         raise InputError(f"by must be 'neuron' or 'channel', not {by!r}.")
-    request = Request(method, target, against, layer or "", labels, classes=classes)
+    request = Request(method, target, against, layer or "", labels)
     if request.all_targets:
         raise InputError("Neurons are ranked for one target at a time, so target='all' does not apply.")
-    runner = open_runner(model, x, run_options(options, request.labels), batch_size)
+    runner = open_runner(model, x, run_options(options, request.labels))
     totals: dict[str, Any] = defaultdict(int)
     for samples, run in request.runs(runner, at):
         shared = replace(run, passes={}) if layer is None else run
@@ -86,7 +83,6 @@ def decisions_kept(
     counts: Sequence[int],
     options: RunOptions,
     at: Any,
-    batch_size: int | None,
     *,
     prune: bool = False,
     labels: Any = None,
@@ -99,7 +95,7 @@ def decisions_kept(
     measures = "importance" if prune else "relevance", "rate"
     orders = {name: [ranking.sort_values(name, ascending=prune, kind="stable")] for name in measures}
     orders["chance"] = [ranking.sample(frac=1, random_state=options.seed + draw) for draw in range(3)]
-    runner, kept = open_runner(model, x, options, batch_size), pd.DataFrame(0.0, list(counts), list(orders))
+    runner, kept = open_runner(model, x, options), pd.DataFrame(0.0, list(counts), list(orders))
     for samples, run in runner.runs(at):
         objective, truth = run.objective, Request(labels=labels).true_labels(runner, run, samples)
         if not objective.decides:

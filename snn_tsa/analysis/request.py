@@ -12,9 +12,7 @@ from snn_tsa.methods import AUTO, method_named
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Runner
 from snn_tsa.values.arguments import checked_labels, checked_names, indices, label_array
-from snn_tsa.values.network import Network
-from snn_tsa.values.network.graph import in_order_of, is_reordering
-from snn_tsa.values.objectives import checked_task
+from snn_tsa.values.network.graph import is_reordering
 from snn_tsa.values.readouts import FIRST_SPIKE, READOUTS
 
 Names = tuple[str, ...] | None
@@ -39,15 +37,11 @@ class Request:
     against: Any = None
     layer: str | None = None
     labels: Any = None
-    channels: Any = None
-    classes: Any = None
     options: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         used = [name for name in ("against", "layer") if getattr(self, name) is not None]
         method_named(self.method, [*used, *self.options])
-        for name in ("channels", "classes"):  # Every batch reads them, which a generator would not survive.
-            object.__setattr__(self, name, checked_names(getattr(self, name), None, name))
         object.__setattr__(self, "labels", label_array(self.labels))
         if self.target_layer and self.against is not None:
             raise InputError("A hidden neuron as the target has no rival, so pass no against=.")
@@ -74,31 +68,11 @@ class Request:
         """Whether the samples are likely picked for being wrong, so that their labels tell nothing of the readout."""
         return _is_word(self.against, "label")
 
-    def task(self, task: str) -> str:
-        return checked_task(task, self.labels)
-
-    def matched(self, model: Any) -> Any:
-        """`model`, or for a Network with the same names in another order, one that takes them in the user's."""
-        return in_order_of(model, self.channels) if isinstance(model, Network) else model
-
-    def class_names(self, runner: Runner, run: Run) -> Names:
-        """The user's names of the classes, or else the model's."""
-        count = run.scores.shape[1]
-        return checked_names(self.classes, count, "classes") or runner.names("classes", run, count)
-
-    def names(self, runner: Runner, run: Run) -> tuple[Names, Names]:
-        """The user's names of the input channels and of the classes, or else the model's."""
-        count = run.inputs.shape[2]
-        given, own = checked_names(self.channels, count, "channels"), runner.names("channels", run, count)
-        if is_reordering(given, own):
-            raise InputError(f"channels= has the model's own names in another order. Put x in its order: {own}.")
-        return given or own, self.class_names(runner, run)
-
     def true_labels(self, runner: Runner, run: Run, samples: slice = ALL) -> np.ndarray | None:
         """The `labels` of some `samples`, with a class as its number."""
         if self.labels is None:
             return None
-        classes = self.class_names(runner, run)
+        classes = class_names(runner, run)
         return checked_labels(self.labels, run.objective, runner.batch, run.scores.shape[1], classes)[samples]
 
     def runs(self, runner: Runner, at: Any = -1) -> Iterator[tuple[slice, Run]]:
@@ -117,12 +91,27 @@ class Request:
 
     def chosen(self, argument: str, runner: Runner, run: Run) -> np.ndarray:
         """The output that "target" or "against" names for each of all samples."""
-        value, classes = getattr(self, argument), self.class_names(runner, run)
+        value, classes = getattr(self, argument), class_names(runner, run)
         if not _is_word(value, "label") or "label" in (classes or ()):
             return indices(value, argument, runner.batch, run.scores.shape[1], classes)
         if (labels := self.true_labels(runner, run)) is None or not run.objective.exclusive:
             raise InputError(f"{argument}='label' needs each sample's true class, in labels=.")
         return labels
+
+
+def class_names(runner: Runner, run: Run) -> Names:
+    """The user's names of the classes, or else the model's."""
+    count = run.scores.shape[1]
+    return checked_names(runner.options.classes, count, "classes") or runner.names("classes", run, count)
+
+
+def names_of(runner: Runner, run: Run) -> tuple[Names, Names]:
+    """The user's names of the input channels and of the classes, or else the model's."""
+    count = run.inputs.shape[2]
+    given, own = checked_names(runner.options.channels, count, "channels"), runner.names("channels", run, count)
+    if is_reordering(given, own):
+        raise InputError(f"channels= has the model's own names in another order. Put x in its order: {own}.")
+    return given or own, class_names(runner, run)
 
 
 def _is_word(argument: Any, word: str) -> bool:

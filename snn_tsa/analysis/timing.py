@@ -1,15 +1,14 @@
 """`timing`: how many steps a model needs, how far back it looks, and whether it uses timing or only rates."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from typing_extensions import Unpack
 
 from snn_tsa.analysis.request import Request
-from snn_tsa.capture.options import RunArguments, run_options, with_run_options
+from snn_tsa.capture.options import run_options, with_run_options
 from snn_tsa.errors import InputError, UnsupportedModelError, check_cells
 from snn_tsa.runs.run import NoDecisionYet
 from snn_tsa.runs.runner import Model, open_runner
@@ -18,16 +17,8 @@ from snn_tsa.values.results import Timing
 from snn_tsa.values.tables import Table
 
 
-@with_run_options()
-def timing(
-    model: Model,
-    x: Any = None,
-    labels: Any = None,
-    *,
-    classes: Sequence[str] | None = None,
-    batch_size: int | None = None,
-    **options: Unpack[RunArguments],
-) -> Timing:
+@with_run_options(but=("channels",))
+def timing(model: Model, x: Any = None, labels: Any = None, **options: Any) -> Timing:
     """Test how many steps a model needs, how far back it looks, and whether it uses timing or only rates.
 
     The input is ended after each step, as in `timeline`. It is also run with its early steps set to zero, and with
@@ -39,8 +30,8 @@ def timing(
 
     The other arguments are those of `explain`.
     """
-    request = Request(labels=labels, classes=classes)
-    runner = open_runner(model, x, run_options(options, request.labels), batch_size)
+    request = Request(labels=labels)
+    runner = open_runner(model, x, run_options(options, request.labels))
     trials, originals = defaultdict(list), []
     for samples, run in request.runs(runner):
         if np.isnan(run.scores).any():

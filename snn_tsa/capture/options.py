@@ -1,17 +1,17 @@
 """The arguments that every call shares: how to run a model, and how to read its decision."""
 
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import wraps
 from inspect import signature
 from numbers import Integral
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from snn_tsa.errors import InputError
-from snn_tsa.values.arguments import TimeAxis, whole_number
+from snn_tsa.values.arguments import TimeAxis, checked_names, whole_number
 from snn_tsa.values.objectives import checked_task
 from snn_tsa.values.readouts import READOUTS
 
@@ -29,7 +29,10 @@ _KINDS: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class RunOptions:
-    """These arguments of `explain`, checked as far as that can be done without a model."""
+    """The options that the public calls share, checked as far as that can be done without a model.
+
+    `explain` documents them, and `with_run_options` puts them in a call's signature.
+    """
 
     time_axis: TimeAxis = "auto"
     steps: int | None = None
@@ -40,6 +43,9 @@ class RunOptions:
     scores: Callable[[Any], Any] | None = None
     task: str = "auto"
     silence: Mapping[str, Any] | None = None
+    channels: Sequence[str] | None = None
+    classes: Sequence[str] | None = None
+    batch_size: int | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.readout) and str(self.readout) not in ("auto", *READOUTS):
@@ -48,11 +54,14 @@ class RunOptions:
                 "the output layer's spikes and membranes."
             )
         checked_task(self.task)
-        object.__setattr__(self, "seed", whole_number(self.seed, "seed", 0))
-        if self.steps is not None:
-            whole_number(self.steps, "steps")
+        given = vars(self)  # The class is frozen, so the checked values are put in here.
+        for name, least in (("seed", 0), ("steps", 1), ("batch_size", 1)):
+            if given[name] is not None or name == "seed":
+                given[name] = whole_number(given[name], name, least)
+        for name in ("channels", "classes"):  # Every batch reads them, which a generator would not survive.
+            given[name] = checked_names(given[name], None, name)
         for name, (kind, expected) in _KINDS.items():
-            value = getattr(self, name)
+            value = given[name]
             if not isinstance(value, kind | None) and (name, str(value)) != ("time_axis", "auto"):
                 raise InputError(f"{name} must be {expected}, not {reprlib.repr(value)}.")
         if self.scores is not None and self.readout != "auto":
@@ -61,29 +70,6 @@ class RunOptions:
 
 class CheckOptions(RunOptions):
     """The options of `check`, for which a run must also show the weights that lead into each layer."""
-
-
-class RunArguments(TypedDict, total=False):
-    """The fields of `RunOptions` as keywords, for editors and type checkers."""
-
-    time_axis: TimeAxis
-    steps: int | None
-    loop: bool | None
-    forward_kwargs: dict[str, Any] | None
-    seed: int
-    readout: ReadoutOption
-    scores: Callable[[Any], Any] | None
-    task: str
-    silence: Mapping[str, Any] | None
-
-
-class MethodArguments(RunArguments, total=False):
-    """The same, and the methods' own options."""
-
-    gamma: Any
-    cumulative: bool
-    passes: int
-    perturb: str | None
 
 
 SHARED = signature(RunOptions).parameters

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import replace
@@ -10,10 +10,9 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from typing_extensions import Unpack
 
 from snn_tsa.analysis.request import NO_CONTRAST, Checks, Request
-from snn_tsa.capture.options import MethodArguments, method_options, run_options, with_run_options
+from snn_tsa.capture.options import method_options, run_options, with_run_options
 from snn_tsa.datasets.journal import Journal, claimed
 from snn_tsa.datasets.samples import checked_length, for_each
 from snn_tsa.datasets.schedule import Explained, Part, Schedule, Work
@@ -24,8 +23,8 @@ from snn_tsa.formats.datasets import ExplainedDataset
 from snn_tsa.progress import progress_bar
 from snn_tsa.runs.batching import threads_for
 from snn_tsa.runs.runner import check_model
-from snn_tsa.values.arguments import whole_number
 from snn_tsa.values.network import Network
+from snn_tsa.values.network.graph import in_order_of
 
 
 @with_run_options(open_ended=True)
@@ -41,11 +40,8 @@ def explain_dataset(
     labels: Any = None,
     at: Any = -1,
     layer: str | None = None,
-    channels: Sequence[str] | None = None,
-    classes: Sequence[str] | None = None,
-    batch_size: int | None = None,
     progress: bool = True,
-    **options: Unpack[MethodArguments],
+    **options: Any,
 ) -> ExplainedDataset:
     """Explain every sample of a dataset into one file, and return what `load` gives for it.
 
@@ -74,7 +70,7 @@ def explain_dataset(
     check_model(model, running)
     if not (executor is None or isinstance(executor, Executor) or hasattr(executor, "get_executor")):
         raise InputError(f"executor must be a concurrent.futures executor or a Dask client, not {executor!r}.")
-    request = Request(method, target, against, layer, labels, channels, classes, method_options(options))
+    request = Request(method, target, against, layer, labels, method_options(options))
     if request.labels is not None and request.labels.shape[:1] != (count,):
         raise InputError(
             f"labels must have one entry for each of {count} samples, not the shape {request.labels.shape}."
@@ -85,12 +81,12 @@ def explain_dataset(
         )
     if against is not None and np.array_equal(request.target, request.against):
         raise InputError(NO_CONTRAST)
-    if batch_size is not None:
-        whole_number(batch_size, "batch_size")
-    asked = Work(request.matched(model), running, request, for_each(at, "at", count))
+    if isinstance(model, Network):
+        model = in_order_of(model, running.channels)
+    asked = Work(model, running, request, for_each(at, "at", count))
 
     with interruptible() as stop_if_interrupted, claimed(path), ExitStack() as stack:
-        schedule = Schedule(asked, dataset, batch_size)
+        schedule = Schedule(asked, dataset)
         journal, checks = Journal(path, schedule), Checks()
         results = _explained(schedule.work, schedule.parts(journal.done), executor, stack)
         bar = stack.enter_context(progress_bar(count, "samples", progress))

@@ -123,7 +123,7 @@ def _provenance(schedule: Schedule) -> Provenance:
     """What decides a dataset's result, in a form that a file can hold and a later run can compare."""
     work = schedule.work
     model, request, running = work.model, work.request, work.options
-    channels, classes, readout = request.channels, request.classes, readout_for(model, running.readout)
+    channels, classes, readout = running.channels, running.classes, readout_for(model, running.readout)
     if callable(model):  # It is known by its weights.
         tensors = tensors_of(modules_of(model))
         model = {name: to_numpy(t.to_dense()) for name, t in tensors if name.rpartition(".")[2] not in NEURON_STATE}

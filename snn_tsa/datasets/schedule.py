@@ -67,8 +67,9 @@ class Part(NamedTuple):
         work, start, samples = self
         own = {name: values[start : start + len(samples)] for name, values in work.per_sample.items()}
         x, at = as_one_batch(samples, work.options, own.pop("at", work.at))
-        options = replace(work.options, seed=work.options.seed + start * SEED_STRIDE)  # Draws must not repeat.
-        runner, everything = open_runner(work.model, x, options, len(samples)), slice(0, len(samples))
+        seed = work.options.seed + start * SEED_STRIDE  # Draws must not repeat.
+        options = replace(work.options, seed=seed, batch_size=len(samples))
+        runner, everything = open_runner(work.model, x, options), slice(0, len(samples))
         static, lengths = runner.is_static, [len(sample.inputs) for sample in samples]
         settles = isinstance(at, str) and at == "settled" and not static
         run = runner.run(everything, -1 if settles else at)
@@ -95,8 +96,8 @@ class Part(NamedTuple):
 class Schedule:
     """Cuts a dataset into Parts. `asked` holds the user's arguments, and `work` what is run for them."""
 
-    def __init__(self, asked: Work, dataset: Any, batch_size: int | None) -> None:
-        self.work, self.count, self._dataset, self._batch_size = asked, len(dataset), dataset, batch_size
+    def __init__(self, asked: Work, dataset: Any) -> None:
+        self.work, self.count, self._dataset = asked, len(dataset), dataset
         first = [self.sample(0)]
         for index in range(1, min(CANDIDATES, self.count)):
             with suppress(InputError):  # It is reported in its turn.
@@ -163,7 +164,7 @@ class Schedule:
         """Whether a sample of so many `steps` may join a part. Only a Network, which is causal, takes padding."""
         if callable(part.work.model) and steps != longest:
             return False
-        return len(part.samples) < (self._batch_size or part.work.capacity // max(longest, steps))
+        return len(part.samples) < (part.work.options.batch_size or part.work.capacity // max(longest, steps))
 
     def _work_for(self, length: int) -> Work:
         """A model runs itself at a length at which its Network is another. The same at two stands for those between."""

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from typing_extensions import Unpack
 
-from snn_tsa.analysis.request import Checks, Request
-from snn_tsa.capture.options import RunArguments, run_options, with_run_options
+from snn_tsa.analysis.request import Checks, Request, names_of
+from snn_tsa.capture.options import run_options, with_run_options
 from snn_tsa.datasets.samples import as_one_input, is_dataset
 from snn_tsa.errors import InputError, warn
 from snn_tsa.evaluation.batch import Batch, Explainer, Settings
@@ -21,11 +20,12 @@ from snn_tsa.evaluation.report import Report
 from snn_tsa.progress import progress_bar
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Model, open_runner
+from snn_tsa.values.objectives import checked_task
 
 FEW_SAMPLES = 20
 
 
-@with_run_options()
+@with_run_options(but=("channels",))
 def evaluate(
     model: Model,
     x: Any = None,
@@ -39,10 +39,8 @@ def evaluate(
     max_ranks: int | None = 128,
     at: Any = -1,
     layer: str | None = None,
-    classes: Sequence[str] | None = None,
-    batch_size: int | None = None,
     progress: bool = True,
-    **options: Unpack[RunArguments],
+    **options: Any,
 ) -> Report:
     """Measure how well methods explain the predicted classes, beside a `random` row.
 
@@ -73,11 +71,11 @@ def evaluate(
     if is_dataset(x):
         x, running, at, own_labels = as_one_input(model, x, running, at)
         labels = own_labels if labels is None else labels
-    request = Request(labels=labels, classes=classes)
-    runner = open_runner(model, x, replace(running, task=request.task(running.task)), batch_size)
+    request = Request(labels=labels)
+    runner = open_runner(model, x, replace(running, task=checked_task(running.task, request.labels)))
     runs = runner.runs(at)
     samples, first = next(runs)
-    request.names(runner, first)  # This checks them.
+    names_of(runner, first)  # This checks them.
     labels = request.true_labels(runner, first)
     settings = Settings(runner, first, x, layer, perturb, labels, truth, epsilon, max_ranks)
     explainers = explainers_of(usual_methods(first, runner.is_static) if methods is None else methods)

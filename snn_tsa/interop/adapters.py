@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from typing_extensions import Unpack
 
-from snn_tsa.capture.options import RunArguments, run_options, with_run_options
+from snn_tsa.capture.options import RunOptions, with_run_options
 from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.methods import METHODS, chosen_for, method_named
@@ -32,21 +31,21 @@ class BatchFirst(nn.Module):
         x: An input as `explain` takes it. The other arguments are also those of `explain`, with one `at` for all.
     """
 
-    @with_run_options(but=("seed", "silence"))
+    @with_run_options(but=("seed", "silence", "channels", "classes", "batch_size"))
     def __init__(
         self,
         model: Model,
         x: Any,
         *,
         at: int = -1,
-        **options: Unpack[RunArguments],
+        **options: Any,
     ) -> None:
         super().__init__()
-        running = run_options(options)
+        running = RunOptions(batch_size=3, **options)
         check_model(model, running)
         if np.ndim(at) or isinstance(at, str):
             raise InputError("at must be one step for all samples, because Captum and Quantus regroup them.")
-        runner = open_runner(model, x, running, 3)
+        runner = open_runner(model, x, running)
         example = runner.run(runner.batches[0], at)
         if runner.draws:
             raise UnsupportedModelError(

@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from typing_extensions import Unpack
 
-from snn_tsa.capture.options import RunArguments, run_options, with_run_options
+from snn_tsa.capture.options import run_options, with_run_options
 from snn_tsa.errors import InputError
 from snn_tsa.plots.style import (
     FAINT,
@@ -131,7 +130,7 @@ def _draw_shares(ax: Axes, table: pd.DataFrame, curves: dict[str, tuple[str, str
 
 
 @public
-@with_run_options()
+@with_run_options(but=("channels", "classes"))
 def plot_silencing(
     model: "Model",
     x: Any,
@@ -141,9 +140,8 @@ def plot_silencing(
     labels: Any = None,
     counts: Sequence[int] | None = None,
     at: Any = -1,
-    batch_size: int | None = None,
     ax: Axes | None = None,
-    **options: Unpack[RunArguments],
+    **options: Any,
 ) -> Figure:
     """Draw the share of the decisions on `x` that are kept as ever more of a ranking's rows are silenced.
 
@@ -171,7 +169,7 @@ def plot_silencing(
     counts = sorted({whole_number(count, "Each of counts", 0) for count in np.ravel(counts)})
     if not counts or counts[-1] > len(ranking):
         raise InputError(f"counts must hold numbers from 0 to {len(ranking)}, the rows of the ranking, not {counts}.")
-    kept = decisions_kept(model, x, ranking, counts, run_options(options), at, batch_size, prune=prune, labels=labels)
+    kept = decisions_kept(model, x, ranking, counts, run_options(options), at, prune=prune, labels=labels)
     (ax,) = panel_axes(ax, 6.5, 2.7)
     _draw_shares(ax, kept, curves)
     add_legend(ax, *ax.get_legend_handles_labels())

@@ -28,9 +28,9 @@ from snn_tsa.runs.readout_function import FunctionReadout
 from snn_tsa.runs.run import COUNTED_STEPS, DEEP, Run, settled_steps
 from snn_tsa.runs.tape_run import TapeRun
 from snn_tsa.tape.log import Overflow, without_collection
-from snn_tsa.values.arguments import as_array, indices, network_input, neuron_mask, whole_number
+from snn_tsa.values.arguments import as_array, indices, network_input, neuron_mask
 from snn_tsa.values.network import Network
-from snn_tsa.values.network.graph import cells_per_step, check_network
+from snn_tsa.values.network.graph import cells_per_step, check_network, in_order_of
 from snn_tsa.values.readouts import READOUTS, RETURNED, Readout, readout_of, rescaled
 from snn_tsa.values.recording import Recording, check_recording, take
 
@@ -55,6 +55,7 @@ class Runner(ABC):
         rule_is_known: Whether the user or the model says how the decision is read, so that nothing was assumed.
     """
 
+    options: RunOptions
     x: np.ndarray
     batch: int
     cells: int
@@ -63,9 +64,6 @@ class Runner(ABC):
     exit: str | None = None
     cleared: Iterable[str] = ()
     threads, draws, interacts, rule_is_known = 1, False, False, False
-
-    def __init__(self, options: RunOptions, batch_size: int | None) -> None:
-        self.options, self.batch_size = options, None if batch_size is None else whole_number(batch_size, "batch_size")
 
     @property
     @abstractmethod
@@ -129,11 +127,12 @@ class Runner(ABC):
 class EngineRunner(Runner):
     """A Network with an input, or a Recording."""
 
-    def __init__(self, model: Network | Recording, x: Any, options: RunOptions, batch_size: int | None) -> None:
-        super().__init__(options, batch_size)
+    def __init__(self, model: Network | Recording, x: Any, options: RunOptions) -> None:
+        self.options = options
         self._model, self.rule_is_known = model, options.readout != "auto"
         if isinstance(model, Network):
-            network, (self._inputs, self.time_axis) = model, network_input(model, x, options.time_axis, options.steps)
+            network = self._model = in_order_of(model, options.channels)
+            self._inputs, self.time_axis = network_input(network, x, options.time_axis, options.steps)
         else:
             network, self._inputs, self.time_axis = model.network, model.inputs, model.time_axis
         self.x = self._inputs
@@ -143,7 +142,7 @@ class EngineRunner(Runner):
 
     @property
     def batches(self) -> list[slice]:
-        return batching.slices(self.batch, self.cells, self._limit, self.batch_size, self.threads)
+        return batching.slices(self.batch, self.cells, self._limit, self.options.batch_size, self.threads)
 
     def each(self, work: Callable[[slice, Run], None], at: Any) -> None:
         """A user's readout function is not shared between threads."""
@@ -172,16 +171,15 @@ class ModelRunner(Runner):
     """A torch module or a function with an input. Its first batch is run at once, and settles how the others are."""
 
     @without_collection()
-    def __init__(
-        self, sandbox: Sandbox, batch_size: int | None, *, network: bool | None = None, eager: bool = False
-    ) -> None:
+    def __init__(self, sandbox: Sandbox, *, network: bool | None = None, eager: bool = False) -> None:
         """With `network` True, a Network must be proven on all steps, and with False none is looked for.
 
         By default only snnTorch's neurons are lowered, since one pass over a tape costs less than proving a Network.
         An `eager` Runner also tries any others, from a short tape, if the input has many steps.
         """
-        sandbox.options = replace(sandbox.options, readout=readout_for(sandbox.model, sandbox.options.readout))
-        super().__init__(sandbox.options, batch_size)
+        self.options = sandbox.options = replace(
+            sandbox.options, readout=readout_for(sandbox.model, sandbox.options.readout)
+        )
         self.sandbox, self.x, layout = sandbox, sandbox.x, find_layout(sandbox)
         self.batch, self.time_axis = sandbox.inputs(layout).shape[1], layout.time_axis
         self._wants_network, self._eager, failures = network, eager, []
@@ -206,7 +204,7 @@ class ModelRunner(Runner):
 
     @property
     def batches(self) -> list[slice]:
-        size = {"any": self.batch_size, "whole": self.batch, "single": 1}[self.layout.batching]
+        size = {"any": self.options.batch_size, "whole": self.batch, "single": 1}[self.layout.batching]
         if self._lowered:
             return batching.slices(self.batch, self.cells, batching.LARGE_BATCH, size)
         if self.structure.interacts:
@@ -243,10 +241,10 @@ class ModelRunner(Runner):
 
     def with_weights(self, weights: dict[str, Tensor]) -> Callable[[Run], Run]:
         """A function that repeats a Run of this model with other values for some of its parameters."""
-        sandbox = Sandbox(self.sandbox.model, self.x, self.options, weights)
+        sandbox = Sandbox(self.sandbox.model, self.x, replace(self.options, batch_size=TRIAL_SAMPLES["any"]), weights)
         if not self._lowered:
             return lambda run: replace(run, sandbox=sandbox, capture=None).ready()  # type: ignore[call-arg,attr-defined]
-        other = ModelRunner(sandbox, TRIAL_SAMPLES["any"], network=self._wants_network)._next.weights
+        other = ModelRunner(sandbox, network=self._wants_network)._next.weights
         return lambda run: run.with_weights(other).rerun(run.inputs)
 
     def _open(self, layout: Layout) -> None:
@@ -290,7 +288,7 @@ class ModelRunner(Runner):
         structure = self.structure = Structure(sandbox.modules, layout, self.options, sandbox.dtype)
         inputs, size = sandbox.inputs(layout), TRIAL_SAMPLES[layout.batching] or self.batch
         if layout.batching == "any":
-            size = max(2, min(self.batch_size or self.batch, batching.INPUT_BATCH // inputs[:, 0].size))
+            size = max(2, min(self.options.batch_size or self.batch, batching.INPUT_BATCH // inputs[:, 0].size))
         while not structure.settled:
             samples, bounded = np.arange(self.batch)[:size], size > 2 and layout.batching == "any"
             with suppress(Overflow):
@@ -397,7 +395,6 @@ def open_runner(
     model: Any,
     x: Any,
     options: RunOptions,
-    batch_size: int | None = None,
     *,
     network: bool | None = None,
     eager: bool = False,
@@ -415,6 +412,6 @@ def open_runner(
         raise InputError("x is missing. Only a Recording holds its own input.")
     if callable(model):
         kind = CountingRunner if counts else ModelRunner
-        runner = kind(Sandbox(model, as_array(x), options), batch_size, network=network, eager=eager)
+        runner = kind(Sandbox(model, as_array(x), options), network=network, eager=eager)
         return runner.require_scores() if decides else runner
-    return EngineRunner(model, x, options, batch_size)
+    return EngineRunner(model, x, options)

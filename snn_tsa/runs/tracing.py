@@ -44,7 +44,7 @@ def retraced(runner: Any, steps: int, network: bool | None = True) -> Run:
     if axis is not None:
         x = x.take(range(steps), axis, mode="wrap")
     options = replace(options, time_axis=axis, loop=runner.layout.stepwise, steps=steps if axis is None else None)
-    other = open_runner(runner.sandbox.model, x, options, COPIES, network=network, decides=False)
+    other = open_runner(runner.sandbox.model, x, replace(options, batch_size=COPIES), network=network, decides=False)
     run = first_run(other)
     if run.steps != steps or other.interacts > runner.interacts:
         raise InputError(f"The model has a number of steps of its own, and does not take {steps:,}.")
@@ -118,7 +118,7 @@ def runner_on_sample(model: Any, sample: np.ndarray, options: RunOptions, *, sta
 
     For `time_axis="auto"`, the batch is laid out in each way in turn, until the model's own reading agrees with one.
     """
-    copies, failures = np.stack([sample] * COPIES), []
+    copies, options, failures = np.stack([sample] * COPIES), replace(options, batch_size=None), []
     axes: list[int | None] = [0, 1, sample.ndim, None] if sample.ndim > 1 else [None]
     if options.time_axis != "auto":
         return open_runner(model, batch_for(copies, options.time_axis), options, network=True)

@@ -1,14 +1,13 @@
 """`explain_stream`: one long input, with a decision at every step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from typing_extensions import Unpack
 
 from snn_tsa.analysis.request import Request
-from snn_tsa.capture.options import MethodArguments, RunOptions, method_options, run_options, with_run_options
+from snn_tsa.capture.options import RunOptions, method_options, run_options, with_run_options
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Runner, check_model, open_runner
@@ -22,7 +21,7 @@ BEYOND_WINDOW = 100
 """A model's operations are followed for twice its window and so many steps more, which then stand for the rest."""
 
 
-@with_run_options(but=("steps",), open_ended=True)
+@with_run_options(but=("steps", "batch_size"), open_ended=True)
 def explain_stream(
     model: Network | Callable[..., Any],
     spikes: Any,
@@ -32,10 +31,8 @@ def explain_stream(
     target: Any = None,
     against: Any = None,
     layer: str | None = None,
-    channels: Sequence[str] | None = None,
-    classes: Sequence[str] | None = None,
     progress: bool = True,
-    **options: Unpack[MethodArguments],
+    **options: Any,
 ) -> Stream:
     """Explain the decision at any step of one long input, through which the network's state is carried.
 
@@ -49,7 +46,7 @@ def explain_stream(
 
     The other arguments are those of `explain`.
     """
-    request = Request(method, target, against, layer, None, channels, classes, method_options(options))
+    request = Request(method, target, against, layer, None, method_options(options))
     running, inputs = run_options(options), as_array(spikes, "spikes")
     check_model(model, running)
     if inputs.ndim < 2 or running.time_axis is None:
@@ -68,7 +65,7 @@ def explain_stream(
             f"The network takes {network.input_shape} at each step, but spikes has the shape {inputs.shape}. "
             "A stream has time first and no batch axis."
         )
-    runner = open_runner(request.matched(network), inputs[:1, None], for_network(running, False, None))
+    runner = open_runner(network, inputs[:1, None], for_network(running, False, None))
     return Stream(NetworkWindows(runner, inputs, window), request, progress)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from snn_tsa.analysis.request import Checks, Request
+from snn_tsa.analysis.request import Checks, names_of
 from snn_tsa.capture.options import RunOptions, with_run_options
 from snn_tsa.errors import InputError
 from snn_tsa.runs.runner import open_runner
@@ -94,9 +94,6 @@ def firing_rates(
     x: Any,
     *,
     at: Any = -1,
-    channels: Any = None,
-    classes: Any = None,
-    batch_size: int | None = None,
     **running: Any,
 ) -> tuple[Points, np.ndarray]:
     """Each sample's mean input up to the step of its decision, and that decision.
@@ -107,7 +104,7 @@ def firing_rates(
         model, x, running = x, None, running | {"forward_kwargs": None, "scores": None}
     elif isinstance(model, Recording) and x is not None:
         model = model.network
-    runner, checks = open_runner(model, x, RunOptions(**running), batch_size), Checks()
+    runner, checks = open_runner(model, x, RunOptions(**running)), Checks()
     values, labels = [], []
     for _, run in runner.runs(at):
         if not run.objective.exclusive:
@@ -120,7 +117,7 @@ def firing_rates(
         labels.append(run.target)
         checks.note(run)
     checks.report()
-    features, names = Request(channels=channels, classes=classes).names(runner, run)
+    features, names = names_of(runner, run)
     known = np.array(names) if names and len(set(names)) == len(names) else np.arange(run.scores.shape[1])
     points = Points(np.concatenate(values), columns=features if run.inputs.ndim == 3 else None)
     return points, known[np.concatenate(labels)]

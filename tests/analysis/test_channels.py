@@ -71,7 +71,7 @@ def test_a_wrong_channel_is_refused(convolutional, options, message):
 def test_pruning_takes_the_least_important_first_and_counts_right_answers(convolutional):
     model, x = convolutional
     ranking, labels = snn_tsa.rank_neurons(model, x, by="channel"), np.array([0, 1, 2, 0, 1, 2])
-    kept = decisions_kept(model, x, ranking, [0, 2], RunOptions(), -1, None, prune=True, labels=labels)
+    kept = decisions_kept(model, x, ranking, [0, 2], RunOptions(), -1, prune=True, labels=labels)
     pruned = snn_tsa.explain(model, x, silence={"1": {"channel": ranking.nsmallest(2, "importance").channel}})
     expected = [np.mean(e.prediction == labels) for e in (snn_tsa.explain(model, x), pruned)]
     np.testing.assert_allclose(kept["importance"], expected)

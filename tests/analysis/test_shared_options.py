@@ -6,15 +6,18 @@ from inspect import signature
 import pytest
 
 import snn_tsa
-from snn_tsa.capture.options import MethodArguments, RunArguments, RunOptions
+from snn_tsa.capture.options import RunOptions
 from snn_tsa.interop import BatchFirst
-from snn_tsa.methods import METHODS
 from snn_tsa.plots import plot_silencing
 from tests.zoo import made
 
-LEFT_OUT = {snn_tsa.explain_stream: {"steps"}, BatchFirst: {"seed", "silence"}, snn_tsa.check: {"silence"}}
-NAMES = "explain record trace counterfactual timeline timing rank_neurons evaluate explain_dataset".split()
-CALLS = [*(getattr(snn_tsa, name) for name in NAMES), plot_silencing, *LEFT_OUT]
+LEFT_OUT = {
+    snn_tsa.explain_stream: {"steps", "batch_size"},
+    BatchFirst: {"seed", "silence", "channels", "classes", "batch_size"},
+    snn_tsa.check: {"silence", "channels"},
+    plot_silencing: {"channels", "classes"},
+} | {call: {"channels"} for call in (snn_tsa.timeline, snn_tsa.timing, snn_tsa.rank_neurons, snn_tsa.evaluate)}
+CALLS = [snn_tsa.explain, snn_tsa.record, snn_tsa.trace, snn_tsa.counterfactual, snn_tsa.explain_dataset, *LEFT_OUT]
 
 
 @pytest.mark.parametrize("call", CALLS)
@@ -32,9 +35,3 @@ def test_an_option_that_a_call_lacks_is_refused_by_name(call, tmp_path):
     for name in ("time_axes", *LEFT_OUT.get(call, ())):
         with pytest.raises(snn_tsa.InputError, match=f"option '?{name}"):
             call(model, *given.get(call, [x]), **{name: 1})
-
-
-def test_editors_see_the_same_options():
-    assert RunArguments.__annotations__ == RunOptions.__annotations__
-    own = {option for method in METHODS.values() for option in method.options} - {"against", "layer"}
-    assert MethodArguments.__annotations__.keys() - RunArguments.__annotations__.keys() == own

@@ -131,17 +131,17 @@ class Network:
         return "\n".join(lines)
 
 
-def in_order_of(network: Network, channels: tuple[str, ...] | None) -> Network:
+def in_order_of(network: Network, channels: Sequence[str] | None) -> Network:
     """`network` for an input that has its named channels in the order of `channels`, if these are the same names."""
     own = network.channels
-    if not (channels and own and is_reordering(channels, own)):
+    if not (channels and own and is_reordering(tuple(channels), own)):
         return network
     cells = np.arange(prod(network.input_shape)).reshape(network.input_shape)
     gather = Gather(cells[list(map(channels.index, own))])
     connections = (
         replace(c, operations=(gather, *c.operations)) if c.source == INPUT else c for c in network.connections
     )
-    return replace(network, connections=tuple(connections), channels=channels)
+    return replace(network, connections=tuple(connections), channels=tuple(channels))
 
 
 def is_reordering(names: tuple[str, ...] | None, own: tuple[str, ...] | None) -> bool:
