@@ -12,11 +12,10 @@ from matplotlib.figure import Figure
 from snn_tsa.errors import InputError
 from snn_tsa.plots.excerpts import Excerpt, Start, sample_excerpt
 from snn_tsa.plots.maps import MapOptions, draw_panels, map_options, plot_explanations
-from snn_tsa.plots.panels import capital, chosen_outputs, drawable, is_image, panel_of
+from snn_tsa.plots.panels import drawable, is_image, joined, panel_of
 from snn_tsa.plots.pixels import Blocks
 from snn_tsa.plots.style import (
     BLUE,
-    GREEN,
     GREY,
     INK,
     RED,
@@ -30,7 +29,7 @@ from snn_tsa.plots.style import (
     set_title,
     short,
 )
-from snn_tsa.values.explanation import Explanation
+from snn_tsa.values.explanation import Explanation, predicted_text
 from snn_tsa.values.objectives import alike
 from snn_tsa.values.recording import Recording, take
 from snn_tsa.values.results import Comparison, Counterfactual, Difference, differing, first_difference, outcome
@@ -38,8 +37,6 @@ from snn_tsa.values.results import Comparison, Counterfactual, Difference, diffe
 MOST_DOTS = 5000
 STEPS_AROUND = 15
 """How many steps of the membrane are shown on each side of the first difference."""
-_ABOVE: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 0.96), "borderaxespad": 0, "ncols": 4}
-_RING: dict[str, Any] = {"mfc": "none", "mec": GREEN, "mew": 1.8, "ms": 13, "clip_on": False}
 
 
 @public
@@ -58,21 +55,16 @@ def plot_counterfactual(
     changes = (c.inputs != c.original) * np.where(c.original, -1, 1).astype(np.int8)
     no_scores = np.zeros((len(c.at), 0))
     as_map = drawable(Explanation(changes, c.original, None, c.at, c.at, no_scores, None, "", "", c.channels), shape)
-    panel = replace(panel_of(as_map, excerpt.sample, 0, "all", "Changes" if is_image(as_map) else ""), is_credit=False)
-    if steps is None and not is_image(as_map):  # From a little before the first change to the decision.
-        first = np.flatnonzero(panel.values.any(1)).min(initial=panel.at)
-        excerpt = replace(excerpt, shown=range(max(0, min(first - 5, panel.at - 19)), panel.at + 1))
-    heading = outcome(c, excerpt.sample)
-    heading = f"Sample {excerpt.sample}: {heading}" if len(c.at) > 1 else capital(heading)
-    ax = draw_panels([[panel]], heading, MapOptions(steps="all", colorbar=False, ax=ax), excerpt)[-1]
-    plt.setp(ax.texts, visible=False)  # "The map is empty" says less than the heading does.
+    panel = replace(panel_of(as_map, excerpt.sample, 0, "all", ""), is_credit=False)
+    heading = f"Sample {excerpt.sample}: {outcome(c, excerpt.sample)}"
+    ax = draw_panels([[panel]], heading, MapOptions(steps=steps, colorbar=False, ax=ax), excerpt)[-1]
     keys = {RED: "added", BLUE: "removed"}
     if is_image(as_map):  # In a sum over steps and channels, an addition and a removal would cancel.
         shown = panel.values[excerpt.shown]
         ax.images[0].remove()
-        if Blocks(ax, shown.shape[2:]).draw_changes(shown.max((0, 1)) > 0, shown.min((0, 1)) < 0):
-            keys[INK] = "both"
-    add_legend(ax, list(keys), keys.values())
+        Blocks(ax, shown.shape[2:]).draw_changes(shown.max((0, 1)) > 0, shown.min((0, 1)) < 0)
+        keys[INK] = "both"
+    add_legend(ax, list(keys), list(keys.values()))
     return figure_of(ax)
 
 
@@ -95,33 +87,28 @@ def _plot_runs(c: Comparison, excerpt: Excerpt, options: dict[str, Any]) -> Figu
     a, b = (take(recording, slice(excerpt.sample, excerpt.sample + 1)) for recording in c.recordings)
     first = first_difference(a, b, c._matches.items())
     rows = len(c._matches) + bool(first)
-    figure = plt.figure(figsize=(10, 3.1 + 1.6 * rows), layout="constrained")
-    top, bottom = figure.subfigures(2, 1, False, height_ratios=[2.6, 1.6 * rows]).flat
+    figure = plt.figure(figsize=(10, 3.8 + 1.6 * rows), layout="constrained")
+    top, bottom = figure.subfigures(2, 1, False, height_ratios=[3, 1.6 * rows]).flat
     try:
         plot_explanations(c.explanations, c._titles, **options | {"ax": top.subplots(1, 2)})
     except Exception:
         plt.close(figure)
         raise
     axes = framed(np.ravel(bottom.subplots(rows)))
-    keys = {GREY: "both", BLUE: f"only {c._names[0]}", RED: f"only {c._names[1]}"}
     for ax, (name, match) in zip(axes, c._matches.items(), strict=False):
         in_a, in_b, differs = (mask[excerpt.shown, 0].T for mask in differing(a, b, (name, match)))
         missing, added = in_a & differs, in_b & differs
-        blocks = Blocks(ax, in_a.shape, excerpt.shown.start)
-        blocks.draw_shade(in_a & ~differs, 0.5)
-        if blocks.draw_changes(added, missing):
-            keys[INK] = "some of each"
-        if first and first.layer == name and first.step in excerpt.shown:
-            ax.plot(first.step, first.neuron, "o", **_RING)
+        Blocks(ax, in_a.shape, excerpt.shown.start).draw_changes(added, missing)
         name_rows(ax, len(in_a), None, "Neuron")
-        excerpt.label(ax, named=ax is axes[len(c._matches) - 1])
-        set_title(
-            ax, f"Layer {name}: {missing.sum():,} of {in_a.sum():,} spikes missing, {added.sum():,} added", "left"
-        )
-    add_legend(axes[0], list(keys), keys.values(), **_ABOVE)
+        excerpt.label(ax)
+        set_title(ax, f"Layer {name}: {missing.sum():,} of {in_a.sum():,} spikes missing, {added.sum():,} added")
+    add_legend(axes[0], [BLUE, RED, INK], [*(f"only {name}" for name in c._names), "some of each"])
     if first:
         _draw_parting(axes[-1], c, (a, b), first, excerpt)
-    set_heading(figure, f"Sample {excerpt.sample}: {_outcome(c, excerpt.sample)}")
+    decisions = (
+        f"{name}: {predicted_text(e, excerpt.sample)}" for name, e in zip(c._names, c.explanations, strict=True)
+    )
+    set_heading(figure, joined(f"Sample {excerpt.sample}", *decisions))
     return figure
 
 
@@ -144,34 +131,14 @@ def _plot_rates(c: Comparison, *, ax: Sequence[Axes] | None = None) -> Figure:
 def _draw_parting(ax: Axes, c: Comparison, runs: Sequence[Recording], first: Difference, excerpt: Excerpt) -> None:
     """Draw both membranes of the neuron that first fires differently, around that step."""
     step, name, _, neuron = first
-    a, b = (
-        run.membranes[layer].reshape(len(run.membranes[layer]), -1)[:, neuron]
-        for run, layer in zip(runs, (name, c._matches[name]), strict=True)
-    )
-    shown = range(max(0, step - STEPS_AROUND), min(len(a), step + STEPS_AROUND + 1))
-    lines, keys = ax.plot(shown, a[shown], BLUE, lw=2.4) + ax.plot(shown, b[shown], RED, lw=1.2), list(c._names)
-    if (network := runs[0].network) and (layer := network.layers[name]).neuron:
-        threshold = np.broadcast_to(layer.neuron.threshold, layer.shape).flat[neuron]
-        lines.append(ax.axhline(threshold, color=GREY, lw=0.8, ls=":"))
+    shown = range(excerpt.count)[max(0, step - STEPS_AROUND) : step + STEPS_AROUND + 1]
+    for run, layer, colour, dashes in zip(runs, (name, c._matches[name]), (BLUE, RED), ("-", "--"), strict=True):
+        ax.plot(shown, run.membranes[layer].reshape(excerpt.count, -1)[shown, neuron], dashes, color=colour)
+    keys = list(c._names)
+    if (network := runs[0].network) and (own := network.layers[name]).neuron:
+        ax.axhline(np.broadcast_to(own.neuron.threshold, own.shape).flat[neuron], color=GREY, ls=":")
         keys.append("threshold")
-    ax.plot(step, max(a[step], b[step]), "o", **_RING)
+    add_legend(ax, ax.lines, keys)
     ax.set_ylabel("Membrane")
-    add_legend(ax, lines, keys, **_ABOVE)
     replace(excerpt, shown=shown).label(ax)
-    where = f"step {step}, neuron {neuron} of layer {name}"
-    set_title(ax, f"The runs part at {where}: {a[step]:.5g} against {b[step]:.5g}", "left")
-
-
-def _outcome(c: Comparison, sample: int) -> str:
-    """Return what the two models make of a sample."""
-    (a, b), (before, after) = c._names, (_decision(e, sample) for e in c.explanations)
-    if c.explanations[0].prediction is None:
-        return f"{a} gives {before}, and {b} {after}"
-    return f"both predict {before}" if before == after else f"{a} predicts {before}, and {b} {after}"
-
-
-def _decision(e: Explanation, sample: int) -> str:
-    if e.prediction is None:
-        return f"{e.scores[sample, e.target[sample]]:.4g}"
-    chosen = chosen_outputs(e.prediction[sample])
-    return " and ".join(repr(e.classes[n]) if e.classes else f"class {n}" for n in chosen) or "no class"
+    set_title(ax, f"The runs part at step {step}, neuron {neuron} of layer {name}")

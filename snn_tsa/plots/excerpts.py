@@ -2,20 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, date2num
+from matplotlib.ticker import MaxNLocator
 
 from snn_tsa.errors import InputError
-from snn_tsa.plots.style import ROUND, inches, whole_ticks
+from snn_tsa.plots.style import inches, whole_ticks
 
 DAY = 86_400
 FEWEST_STEPS = 20
-ROUND_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200)
 
 Start = datetime | Sequence[datetime | None] | None
 """The time of step 0, or one for each sample."""
@@ -49,49 +50,31 @@ class Excerpt:
 
     def span_text(self, span: range) -> str:
         """Return when the steps of `span` are, in words."""
-        if len(span) == 1:
-            return self.text(span[0])
-        return f"{self.text(span[0])} to {self.text(span[-1])}".replace("to step", "to").replace("step", "steps")
+        return f"{self.text(span[0])} to {self.text(span[-1])}"
 
-    def label(self, ax: Axes, named: bool = True) -> None:
-        """Give the x axis its ticks and, if `named`, its label. Its coordinates stay steps, for users to draw on."""
-        first, last = self.shown[0], self.shown[-1]
+    def label(self, ax: Axes) -> None:
+        """Give the x axis its ticks and its label. Its coordinates stay steps, for users to draw on."""
+        left, right, step = self.shown.start - 0.5, self.shown.stop - 0.5, self.step or 1
         if self.start is not None:
-            self._set_ticks(ax, (self.start.tz_localize(None).value / 1e9) % DAY)
-            day = self.time(first).date()
-            unit = f"Time {'on' if self.time(last).date() == day else 'from'} {day}"
+            start = self.start.tz_localize(None)
+            ends = [start + timedelta(seconds=end * step) for end in (left, right)]
+            days = AutoDateLocator(minticks=2, maxticks=max(5, int(inches(ax)[0]) + 2)).tick_values(*ends)
+            ticks = np.round((days - date2num(start)) * DAY, 5) / step
+            labels = [self.text(tick) for tick in ticks]
+            if (right - left) * step > DAY:
+                labels = [f"{self.time(tick):%H:%M\n%d %b}" for tick in ticks]
+            ax.set_xticks(ticks, labels)
+            unit = f"Time from {self.time(self.shown.start).date()}"
         elif self.step is not None:
-            self._set_ticks(ax, 0)
+            seconds = MaxNLocator(5).tick_values(left * step, right * step)
+            ax.set_xticks(seconds / step, [f"{second:.10g}" for second in seconds])
             unit = "Time in seconds"
         else:
             whole_ticks(ax.xaxis)
             unit = "Step"
         if len(self.shown) < self.count:
-            unit += f" ({'' if unit == 'Step' else 'steps '}{first} to {last} of {self.count})"
-        ax.set(xlabel=unit if named else "", xlim=(first - 0.5, last + 0.5))
-
-    def _set_ticks(self, ax: Axes, offset: float) -> None:
-        """Put ticks on round times, about an inch apart. Step 0 lies `offset` seconds after midnight."""
-        step = self.step or 1
-        low, high = offset + step * (np.array([self.shown.start, self.shown.stop]) - 0.5)
-        least = max(step, (high - low) * 0.7 / inches(ax)[0])
-        gap = _round_up(least)
-        if self.start is not None and least > 1:
-            gap = next((seconds for seconds in ROUND_SECONDS if seconds >= least), DAY * np.ceil(least / DAY))
-        seconds = gap * np.arange(low // gap + 1, high // gap + 1)
-        ticks = (seconds - offset) / step
-        if self.start is None:
-            labels = [f"{second:.10g}" for second in seconds]
-        elif gap < 60:
-            labels = list(map(self.text, ticks))
-        else:
-            labels = [self.time(tick).strftime("%H:%M" if high - low < DAY else "%H:%M\n%d %b") for tick in ticks]
-        ax.set_xticks(ticks, labels)
-
-
-def _round_up(number: float) -> float:
-    power = 10 ** np.floor(np.log10(number))
-    return next(factor * power for factor in ROUND if factor * power >= number)
+            unit += f" (steps {self.shown[0]} to {self.shown[-1]} of {self.count})"
+        ax.set(xlabel=unit, xlim=(left, right))
 
 
 def excerpt_of(count: int, steps: Any, start: Any, step: Any, sample: int = 0) -> Excerpt:

@@ -10,8 +10,8 @@ from scipy.ndimage import zoom
 
 from snn_tsa.plots.excerpts import Excerpt
 from snn_tsa.plots.panels import Panel, colour_limits
-from snn_tsa.plots.pixels import Blocks, where_pale
-from snn_tsa.plots.style import note, panel_axes, short
+from snn_tsa.plots.pixels import BLACK, LEAST_POINTS, Blocks
+from snn_tsa.plots.style import panel_axes, short
 
 PICTURE = "picture"
 """The group of the panels that show the input, and no map."""
@@ -47,7 +47,6 @@ def film(panels: list[Panel], excerpt: Excerpt, zoomed: range, frames: int) -> l
     """
     cuts = np.linspace(zoomed.start, zoomed.stop, min(frames, len(zoomed)) + 1).round().astype(int)
     rows = [[during(panel, excerpt.shown)] for panel in (picture_of(panels[0]), *panels)]
-    rows[0][0] = replace(rows[0][0], title=f"{rows[0][0].title}\n{excerpt.span_text(excerpt.shown)}")
     for span in map(range, cuts[:-1], cuts[1:]):
         rows[0].append(replace(picture_of(during(panels[0], span)), title=excerpt.span_text(span)))
         for row, panel in zip(rows[1:], panels, strict=True):
@@ -56,11 +55,10 @@ def film(panels: list[Panel], excerpt: Excerpt, zoomed: range, frames: int) -> l
     return rows
 
 
-def image_axes(given: Any, shape: tuple[int, ...], count: int, columns: int, bars: int = 0) -> list[Axes]:
-    """Return `count` bare Axes for images of `shape`. A new figure has room for `bars` colour bars in a row."""
+def image_axes(given: Any, shape: tuple[int, ...], count: int, columns: int) -> list[Axes]:
+    """Return `count` bare Axes for images of `shape`."""
     aspect = np.clip(shape[-2] / shape[-1], 1 / 3, 2)  # Cells are square, unless that would make a sliver of the image.
-    side = (2.6 if columns <= 3 else 1.9) / max(1, aspect)
-    axes = panel_axes(given, max(0.3 + columns * side + 0.75 * bars, 7), side * aspect + 0.3, count, columns)
+    axes = panel_axes(given, max(1.5 + 2.2 * columns, 8), 2.1 * aspect + 0.5, count, columns)
     for ax in axes:
         ax.set(xticks=[], yticks=[], box_aspect=aspect)
         ax.apply_aspect()
@@ -68,10 +66,7 @@ def image_axes(given: Any, shape: tuple[int, ...], count: int, columns: int, bar
 
 
 def draw_images(axes: list[Axes], panels: list[Panel], cmap: Any) -> list[AxesImage]:
-    """Draw and return each picture of an input, and each map summed over its steps and channels.
-
-    Where no panel is such a picture, each map of events shows its own input where it is pale.
-    """
+    """Draw and return each picture of an input, and each map summed over its steps and channels."""
     sums = [panel.values.sum((0, 1), float) for panel in panels]
     # A few pixels of a photograph's map are far stronger than the rest, and a scale that reached them would fade it.
     sizes = [
@@ -81,20 +76,12 @@ def draw_images(axes: list[Axes], panels: list[Panel], cmap: Any) -> list[AxesIm
     drawn = []
     for ax, panel, values, limit in zip(axes, panels, sums, colour_limits(panels, sizes), strict=True):
         if panel.group == PICTURE:
-            drawn.append(ax.imshow(_colours(panel.inputs), origin="upper", aspect="auto", interpolation="antialiased"))
-            continue
-        if panel.under is not None:
+            drawn.append(ax.imshow(_colours(panel.inputs), origin="upper", aspect="auto"))
+        elif panel.under is not None:
             drawn.append(_draw_over(ax, panel.under, values, limit, cmap))
-        elif _is_photograph(panel):
-            drawn.append(Blocks(ax, values.shape, least=FINEST).draw_map(values, limit, cmap))
         else:
-            blocks = Blocks(ax, values.shape)
-            drawn.append(blocks.draw_map(values, limit, cmap))
-            if panels[0].group != PICTURE and panel.inputs is not None:
-                inputs = panel.inputs.sum((0, 1), float)
-                blocks.draw_shade(inputs - inputs.min(), where_pale(drawn[-1]))
-        if not values.any():
-            note(ax, "Every cell\nsums to zero")
+            least = FINEST if _is_photograph(panel) else LEAST_POINTS
+            drawn.append(Blocks(ax, values.shape, least=least).draw_map(values, limit, cmap))
     return drawn
 
 
@@ -109,7 +96,7 @@ def _draw_over(ax: Axes, image: np.ndarray, values: np.ndarray, limit: float, cm
     drawn = Blocks(ax, values.shape, least=FINEST).draw_map(values, limit, cmap)
     darkness = 1 - _colours(image[None]).mean(-1)
     strength = np.minimum(np.abs(values) / (limit or 1), 1)  # Strong colours stay nearly as they are.
-    ax.imshow((darkness * (0.55 - 0.25 * strength))[..., None] * [0, 0, 0, 1], origin="upper", aspect="auto")
+    ax.imshow((darkness * (0.55 - 0.25 * strength))[..., None] * BLACK, origin="upper", aspect="auto")
     return drawn
 
 

@@ -19,10 +19,8 @@ from snn_tsa.errors import InputError
 from snn_tsa.plots.excerpts import Excerpt, Start, busy_steps, checked_sample, sample_excerpt
 from snn_tsa.plots.images import PICTURE, draw_images, during, film, image_axes, picture_of
 from snn_tsa.plots.panels import (
-    EMPTY,
     OUTPUT_WORDS,
     Panel,
-    capital,
     checked_images,
     chosen_maps,
     colour_limits,
@@ -41,10 +39,11 @@ from snn_tsa.plots.panels import (
     target_text,
     title_text,
 )
-from snn_tsa.plots.pixels import HATCH, Blocks, where_pale
+from snn_tsa.plots.pixels import HATCH, Blocks
 from snn_tsa.plots.style import (
     FAINTEST,
     GREY,
+    INK,
     add_colourbar,
     add_legend,
     check_options,
@@ -54,7 +53,6 @@ from snn_tsa.plots.style import (
     panel_axes,
     public,
     rows_size,
-    rule_rows,
     set_heading,
     set_title,
 )
@@ -136,7 +134,7 @@ def plot_explanation(e: Explanation, **options: Any) -> Figure:
         if view.credit is None and credit == "spikes":
             method, parts = method_text(e), ("spikes", "silences")
             panels = [panel_of(e, sample, place, part, f"Credit to {part}", part, view.over) for part in parts]
-    heading = joined(f"{method}: {title_text(e, sample, place)}", decision, capital(bias_text(e, sample, place)))
+    heading = joined(f"{method}: {title_text(e, sample, place)}", decision, bias_text(e, sample, place))
     return figure_of(draw_panels([panels], heading, view, excerpt))
 
 
@@ -165,30 +163,25 @@ def plot_explanations(explanations: Sequence[Any], titles: Sequence[str] | None 
     if not samples or (len(samples) > 1 and view.start is not None):
         raise InputError("sample must hold at least one number, and with start= only one, since rows share a clock.")
     excerpt = replace(view, sample=samples[0]).excerpt(explanations[0].inputs)
-    grid: list[tuple[tuple[Explanation, int, int], ...]] = []  # The Explanation, sample and place of each map.
+    rows: list[list[Panel]] = []
+    decisions = set()
     for asked in samples:
-        chosen = [(e, checked_sample(asked, len(e))) for e in explanations]
-        columns = [[(shortened(e), n, place) for place in chosen_maps(e, n, view.targets, 1)] for e, n in chosen]
-        grid += zip(*columns, strict=True)
-
-    # What all maps have in common goes into the heading, which a user's own Axes do not get, or else beside their row.
-    question = _only({question_text(*each) for each in chain(*grid)})
-    decision = _only({decision_text(e, sample, excerpt) for e, sample, _ in chain(*grid)})
-    rows: list[list[Panel]] = [[] for _ in grid]
-    for row, maps in zip(rows, grid, strict=True):
-        of_row = "" if view.ax is not None and titles is None else _only({question_text(*each) for each in maps})
-        for column, (e, sample, place) in enumerate(maps):
-            name, credit = names[column], view.credit_in(e, sample)
-            if not of_row:
-                name += f": {question_text(e, sample, place)}"
-            elif sample != excerpt.sample and len(samples) > 1:  # The first sample names the columns.
-                name = ""
-            title = joined(name, credit_text(credit), bias_text(e, sample, place, brief=True))
-            group = (column, sample, view.shared_scale or str(place))
-            panel = panel_of(e, sample, place, credit, title, group, view.over)
-            label = joined(len(samples) > 1 and f"Sample {e.samples[sample]}", not question and of_row)
-            row.append(replace(panel, label=label))
-    return figure_of(draw_panels(rows, joined(capital(question), decision), view, excerpt))
+        columns = []
+        for column, (e, name) in enumerate(zip(explanations, names, strict=True)):
+            sample = checked_sample(asked, len(e))
+            places, credit, e = chosen_maps(e, sample, view.targets, 1), view.credit_in(e, sample), shortened(e)
+            decisions.add(decision_text(e, sample, excerpt))
+            if len(samples) > 1:
+                name += f", sample {e.samples[sample]}"
+            panels = []
+            for place in places:
+                remarks = credit_text(credit), bias_text(e, sample, place, brief=True)
+                title = joined(name, question_text(e, sample, place), *remarks)
+                group = (column, sample, view.shared_scale or str(place))
+                panels.append(panel_of(e, sample, place, credit, title, group, view.over))
+            columns.append(panels)
+        rows += map(list, zip(*columns, strict=True))
+    return figure_of(draw_panels(rows, decisions.pop() if len(decisions) == 1 else "", view, excerpt))
 
 
 def _as_explanation(given: Any, beside: Sequence[Any]) -> Explanation:
@@ -207,10 +200,6 @@ def _as_explanation(given: Any, beside: Sequence[Any]) -> Explanation:
     if values.shape[:2] == e.inputs.shape[:2] and values.ndim == e.inputs.ndim == 5:  # As if of a hidden layer.
         return replace(e, inputs=np.broadcast_to(1, values.shape), layer="", channels=None)
     raise InputError(f"A map of the shape {tuple(np.shape(given))} is not in the layout of the explained input.")
-
-
-def _only(texts: set[str]) -> str:
-    return texts.pop() if len(texts) == 1 else ""
 
 
 @public
@@ -257,8 +246,7 @@ def draw_panels(rows: list[list[Panel]], heading: str, view: MapOptions, excerpt
             heading += f"; {excerpt.span_text(excerpt.shown)}"
         rows = _image_rows(rows, view, excerpt)
         panels = list(chain(*rows))
-        bars = 1 if np.size(view.sample) > 1 else len({panel.group for panel in rows[-1]} - {PICTURE})
-        axes = image_axes(view.ax, panels[0].values.shape, len(panels), _columns(rows, 6), bars * view.colorbar)
+        axes = image_axes(view.ax, panels[0].values.shape, len(panels), _columns(rows, 6))
         drawn = draw_images(axes, panels, view.cmap)
     elif view.frames is view.channel is None:
         drawn = _draw_over_time(panels, _columns(rows, 4), view, replace(excerpt, shown=view.zoom(panels, excerpt)))
@@ -271,8 +259,6 @@ def draw_panels(rows: list[list[Panel]], heading: str, view: MapOptions, excerpt
     else:
         for ax, panel in zip(axes, panels, strict=True):
             set_title(ax, joined(*(fill(line, 26 if of_images else 60) for line in panel.title.splitlines())))
-        for ax, row in zip(axes[:: len(rows[0])], rows, strict=True):
-            ax.set_ylabel(joined(row[0].label, ax.get_ylabel()))
         if view.ax is None:
             set_heading(ax.figure, heading)
     words = ("mean per step\n" if view.frames else "") + scale_text(panels[0].source)
@@ -284,9 +270,9 @@ def draw_panels(rows: list[list[Panel]], heading: str, view: MapOptions, excerpt
 
 
 def _columns(rows: list[list[Panel]], most: int) -> int:
-    """Return the columns of a grid. A single row of more than `most` panels is wrapped evenly, or into a square."""
+    """Return the columns of a grid. A single row of more than `most` panels is wrapped evenly."""
     count = len(rows[0])
-    return count if len(rows) > 1 else ceil(count / ceil(count / max(most, count**0.5)))
+    return count if len(rows) > 1 else ceil(count / ceil(count / most))
 
 
 def _one_channel(panel: Panel, channel: int | str) -> Panel:
@@ -303,9 +289,7 @@ def _image_rows(rows: list[list[Panel]], view: MapOptions, excerpt: Excerpt) -> 
         return film(panels, excerpt, view.zoom(panels, excerpt), view.frames)
     rows = [[during(panel, excerpt.shown) for panel in row] for row in rows]
     if view.ax is None and all(map(_share_input, rows)):
-        for row in rows:
-            picture = picture_of(row[0])
-            row.insert(0, picture if row is rows[0] else replace(picture, title=""))
+        return [[picture_of(row[0]), *row] for row in rows]
     return rows
 
 
@@ -320,11 +304,11 @@ def _share_input(panels: list[Panel]) -> bool:
 
 def _draw_over_time(panels: list[Panel], columns: int, view: MapOptions, excerpt: Excerpt) -> list[AxesImage]:
     """Draw and return maps with a row for each channel and a column for each step, with the input over them."""
-    shown, given = excerpt.shown, view.ax
+    shown = excerpt.shown
     channels = [(panel.values.shape[1], panel.source.channels, row_unit(panel.source)) for panel in panels]
     across, down = np.max([rows_size(count, names) for count, names, _ in channels], 0)
     width = across + max(7.8, 1.1 + 3.7 * columns)
-    axes = panel_axes(given, width, down + 0.4, len(panels), columns, "targets= chooses the classes to show.")
+    axes = panel_axes(view.ax, width, down + 0.8, len(panels), columns)
     maps = [panel.values[shown].T for panel in panels]
     least = FAINTEST * colour_limits(panels, [panel.values for panel in panels])
     limits, drawn = np.maximum(colour_limits(panels, maps), least), []
@@ -336,26 +320,24 @@ def _draw_over_time(panels: list[Panel], columns: int, view: MapOptions, excerpt
             if panel.is_credit and blocks.hatch_silences(image, values, inputs) and not ax.figure.legends:
                 keys = [Patch(color=GREY), Patch(facecolor=GREY, **HATCH)]
                 add_legend(ax.figure, keys, CREDITS, loc="outside lower center", ncols=2)
-            blocks.draw_input(inputs, where_pale(image))
-        rule_rows(ax, len(values))
+            # A shade shows where the map is pale, and leaves its colours alone elsewhere.
+            blocks.draw_input(inputs, 0.12 * np.maximum(1 - 6 * np.abs(image.get_array()) / image.get_clim()[1], 0))
+        if len(values) <= 32:
+            ax.hlines(np.arange(0.5, len(values)), shown.start - 1, shown.stop, color=INK, alpha=0.1, lw=0.5)
         if panel.at in shown[:-1]:
             ax.axvline(panel.at + 0.5, color=GREY, lw=0.8, ls="--")
         if not values.any():
-            note(ax, "No attribution\nin these steps" if panel.values.any() else EMPTY)
+            note(ax, "Every value is zero\nin these steps")
         name_rows(ax, *channels[n])
-        excerpt.label(ax, named=given is not None or n + columns >= len(axes))
+        excerpt.label(ax)
         ax.axis(image.get_extent())
-        if given is None and n % columns and channels[n] == channels[n - 1]:  # A grid names its channels once a row.
+        if view.ax is None and n % columns and channels[n] == channels[n - 1]:  # A grid names its channels once a row.
             ax.set(yticks=[], ylabel="")
     return drawn
 
 
 def _add_colourbars(panels: list[Panel], drawn: list[AxesImage], words: str) -> None:
-    """Add a colour bar for each group of maps that has anything to show. The last one gets the `words`."""
-    groups: dict[Any, list[Any]] = {}
-    for panel, image in zip(panels, drawn, strict=True):
-        groups.setdefault(panel.group, []).append(image)
-    groups.pop(PICTURE, None)
-    for images in groups.values():
-        if any(image.get_array().any() for image in images):
-            add_colourbar(images[0], [image.axes for image in images], words if drawn[-1] in images else "")
+    """Add a colour bar for each group of maps. The last one gets the `words`."""
+    for group in dict.fromkeys(panel.group for panel in panels if panel.group != PICTURE):
+        images = [image for panel, image in zip(panels, drawn, strict=True) if panel.group == group]
+        add_colourbar(images[0], [image.axes for image in images], words if group == panels[-1].group else "")

@@ -10,7 +10,6 @@ import pandas as pd
 
 from snn_tsa.formats.datasets import ExplainedDataset, outline_of, parts_of
 from snn_tsa.plots.panels import (
-    counted,
     credit_text,
     drawable,
     is_image,
@@ -20,8 +19,9 @@ from snn_tsa.plots.panels import (
     shortened,
     summed_credit,
 )
-from snn_tsa.values.explanation import Explanation, by_target, class_name, credit_to, named_rival, objective_of
+from snn_tsa.values.explanation import Explanation, by_target, class_name, credit_to, objective_of
 from snn_tsa.values.objectives import alike
+from snn_tsa.values.results import counted
 
 Source = Explanation | ExplainedDataset
 
@@ -169,17 +169,11 @@ class Group:
         place, sample = np.argwhere(maps)[0]
         self.question, self.members, self.count = question_text(e, sample, place), np.asarray(maps.any(0)), maps.sum()
         self.who, self.mistaken = counted(self.count), False
-        if e.task != "classes" or e.labels is None or e.prediction is None:
-            return
-        truth, predicted = e.labels[sample], e.prediction[sample]
-        of_prediction = not e.target_layer and by_target(e)[1][place, sample] == predicted
-        self.mistaken = truth != predicted
-        if not of_prediction or truth not in (predicted, named_rival(e, sample, place)):
-            self.who += f" of {class_name(e, truth)}"  # The question alone does not tell.
-        if not self.mistaken:
-            self.who += ", right"
-        else:
-            self.who += ", wrong" if of_prediction else f", taken for {class_name(e, predicted)}"
+        if e.task == "classes" and e.labels is not None and e.prediction is not None:
+            truth, predicted = e.labels[sample], e.prediction[sample]
+            self.mistaken = truth != predicted
+            self.who += f" of {class_name(e, truth)}, "
+            self.who += f"taken for {class_name(e, predicted)}" if self.mistaken else "right"
 
 
 class GroupMeans:

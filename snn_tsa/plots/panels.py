@@ -24,11 +24,11 @@ from snn_tsa.values.explanation import (
     strongest_rival,
     target_name,
 )
+from snn_tsa.values.results import counted
 
 OUTPUT_WORDS = {"classes": ("class", "classes"), "multilabel": ("label", "labels"), "regression": ("output", "outputs")}
 """What each task calls one of its scores, and several."""
 MOST_OUTPUTS = 10
-EMPTY = "The map is empty:\nevery value is zero"
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,6 @@ class Panel:
         inputs: The input of the map. A mean of several maps has none.
         at: The step that is explained.
         under: The image [channels, height, width] that the map is laid over, or None.
-        label: The words to its left, which are about its whole row.
         is_credit: Whether the values are attribution, whose credit to silences is hatched.
     """
 
@@ -53,7 +52,6 @@ class Panel:
     inputs: Any = None
     at: int = -1
     under: Any = None
-    label: str = ""
     is_credit: bool = True
 
 
@@ -150,11 +148,6 @@ def as_mask(decisions: np.ndarray, outputs: int) -> np.ndarray:
     return decisions if decisions.ndim > 1 else decisions[:, None] == np.arange(outputs)
 
 
-def chosen_outputs(decision: np.ndarray) -> list[int]:
-    """Return the numbers of the outputs that are on, from one class or one mask of labels."""
-    return np.flatnonzero(decision).tolist() if decision.ndim else [int(decision)]
-
-
 def summed_credit(asked: Any, values: np.ndarray, inputs: np.ndarray) -> str:
     """Return the credit to show in a sum of cells: what was `asked` for, or else "spikes" if silences have some too.
 
@@ -212,10 +205,7 @@ def title_text(e: Explanation, sample: int, place: int) -> str:
 
 def decision_text(e: Explanation, sample: int, excerpt: Excerpt) -> str:
     """Return what the model decided for a sample, and when."""
-    text = predicted_text(e, sample, when=f" at {excerpt.text(e.at[sample])}")
-    if len(e) > 1 or e.samples[0]:
-        return f"Sample {e.samples[sample]}: {text}"
-    return text if is_regression(e) and e.classes else capital(text)  # A name keeps its case.
+    return f"Sample {e.samples[sample]}: " + predicted_text(e, sample, when=f" at {excerpt.text(e.at[sample])}")
 
 
 def sign_words(e: Explanation) -> tuple[str, str]:
@@ -225,14 +215,6 @@ def sign_words(e: Explanation) -> tuple[str, str]:
 
 def scale_text(e: Explanation) -> str:
     return "← {}    {} →".format(*sign_words(e))
-
-
-def counted(count: float, noun: str = "sample") -> str:
-    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
-
-
-def capital(text: str) -> str:
-    return text[:1].upper() + text[1:]
 
 
 def joined(*texts: Any, by: str = "\n") -> str:

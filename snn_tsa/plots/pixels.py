@@ -17,6 +17,7 @@ LEAST_POINTS = 1.5
 """No block is drawn smaller: about two pixels on a screen."""
 HATCH: dict[str, Any] = {"hatch": "/////", "edgecolor": "white", "linewidth": 0}
 """The credit to a silence is drawn under this."""
+BLACK = (0, 0, 0, 1)
 MOST_COUNTS = 20
 """Whole numbers that swing by more than this are readings, and no counts."""
 
@@ -42,9 +43,13 @@ class Blocks:
         high, low = self.pool(np.maximum, cells), self.pool(np.minimum, cells)
         return np.where(high >= -low, high, low)
 
+    def means(self, cells: np.ndarray) -> np.ndarray:
+        """Return the mean of each block."""
+        return self.pool(np.add, cells) / self.pool(np.add, np.broadcast_to(1.0, cells.shape))
+
     def density(self, activity: np.ndarray) -> np.ndarray:
         """Return the mean size of the cells in each block, as a share of the largest such mean."""
-        means = self.pool(np.add, np.abs(activity)) / self.pool(np.add, np.broadcast_to(1.0, activity.shape))
+        means = self.means(np.abs(activity))
         return means / (means.max() or 1)
 
     def show(self, pooled: np.ndarray, **look: Any) -> AxesImage:
@@ -67,18 +72,10 @@ class Blocks:
             self.show(np.where(silent[..., None], 0, image.to_rgba(shown)))
         return bool(silent.any())
 
-    def draw_changes(self, added: np.ndarray, removed: np.ndarray) -> bool:
-        """Draw red where `added`, blue where `removed` and black where both. Return whether anything is black."""
+    def draw_changes(self, added: np.ndarray, removed: np.ndarray) -> None:
+        """Draw red where `added`, blue where `removed` and black where both."""
         kinds = (self.peaks(added) + 2 * self.peaks(removed)).astype(int)
         self.show(to_rgba_array(["none", RED, BLUE, INK])[kinds])
-        return 3 in kinds
-
-    def draw_shade(self, activity: np.ndarray, strength: Any = 1) -> None:
-        """Draw grey cells, darker with more activity. A block with any activity at all stays visible."""
-        level = self.density(activity)
-        shade = np.zeros((*level.shape, 4))
-        shade[..., 3] = strength * np.where(level, 0.2 + 0.8 * level, 0)
-        self.show(shade)
 
     def draw_input(self, inputs: np.ndarray, shade: Any = 1) -> None:
         """Draw `inputs` [channels, time]: signals as traces, and the rest as ticks, or bands where ticks would merge.
@@ -87,7 +84,9 @@ class Blocks:
         """
         height, width = self.cell_points
         if height < 4:
-            return self.draw_shade(inputs, shade)
+            level = self.density(inputs)
+            self.show((shade * np.where(level, 0.2 + 0.8 * level, 0))[..., None] * BLACK)
+            return
         inputs = inputs.astype(float)
         for row in analog_rows(inputs):  # Each signal fills its own row, since channels may differ in unit.
             signal = inputs[row]
@@ -106,13 +105,6 @@ class Blocks:
             if inputs.min() < 0:
                 ends = (row, row - 1.5 * half * np.sign(inputs[row, column]))
             self.ax.vlines(x, *ends, color=INK, lw=np.clip(width / 4, 0.5, 1.2), snap=bool(width > 4))
-        return None
-
-
-def where_pale(image: AxesImage) -> np.ndarray:
-    """Return the strength of a light shade that shows where a map is pale, and leaves its colours alone elsewhere."""
-    size = np.abs(np.asarray(image.get_array())) / image.get_clim()[1]
-    return 0.12 * np.maximum(1 - 6 * size, 0)
 
 
 def analog_rows(inputs: np.ndarray) -> np.ndarray:

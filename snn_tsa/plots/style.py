@@ -1,10 +1,9 @@
 """What all figures share: colours, Axes, labels, legends and colour bars."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, wraps
 from inspect import signature
-from itertools import zip_longest
 from math import ceil
 from typing import Any, ParamSpec, TypeVar
 
@@ -20,7 +19,6 @@ from matplotlib.figure import Figure, FigureBase
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
-from matplotlib.transforms import Bbox
 
 from snn_tsa.errors import InputError
 
@@ -46,9 +44,6 @@ FAINTEST = 0.01
 
 SMALL = 9
 """The size of most text, in points."""
-
-ROUND = (1, 2, 5, 10)
-"""Ticks lie so far apart, times a power of ten."""
 
 Options = ParamSpec("Options")
 Result = TypeVar("Result")
@@ -89,13 +84,10 @@ def _close_when_shown(figure: Figure, **_: Any) -> None:
 # Axes. All sizes are in inches.
 
 
-def panel_axes(
-    given: Any, width: float, height: float, count: int = 1, columns: int = 1, advice: str = "", **grid: Any
-) -> list[Axes]:
+def panel_axes(given: Any, width: float, height: float, count: int = 1, columns: int = 1, **grid: Any) -> list[Axes]:
     """Return `count` Axes: those that the user has `given`, or else those of a new figure, row by row.
 
     A new figure gives each row that `height`, and has room for a heading. `grid` goes to its `subplots`.
-    `advice` tells a user who gave too few or too many Axes what to do.
     """
     if given is None:
         rows = ceil(count / columns)
@@ -105,21 +97,18 @@ def panel_axes(
             spare.remove()
         return framed(axes[:count])
     axes = np.ravel(np.array(given, object))
-    if not all(isinstance(ax, Axes) for ax in axes):
-        raise InputError(f"Expected matplotlib Axes to draw on, not {given!r}.")
-    if len(axes) != count:
-        raise InputError(f"This plot has {count} panels, but got {len(axes)} Axes. {advice}".strip())
+    if len(axes) != count or not all(isinstance(ax, Axes) for ax in axes):
+        raise InputError(f"This plot has {count} panels, and needs matplotlib Axes for each, not {given!r}.")
     return framed(axes)
 
 
-def framed(axes: Iterable[Axes]) -> list[Axes]:
+def framed(axes: Any) -> list[Axes]:
     """Return `axes` with small, literal labels and a light frame, set off so that it hides no cell at the edge."""
-    axes = list(axes)
     for ax in axes:
         ax.spines[:].set(color=FAINT, position=("outward", 1))
-        ax.tick_params(labelsize=SMALL, color=GREY, length=3)
+        ax.tick_params(labelsize=SMALL)
         plt.setp([ax.xaxis.label, ax.yaxis.label], fontsize=SMALL, **LITERAL)
-    return axes
+    return list(axes)
 
 
 def figure_of(axes: Any) -> Figure:
@@ -127,9 +116,9 @@ def figure_of(axes: Any) -> Figure:
     return np.ravel(axes)[0].figure.figure
 
 
-def inches(*axes: Axes) -> np.ndarray:
-    """Return the width and the height of the box around `axes`."""
-    return np.divide(Bbox.union([ax.bbox for ax in axes]).size, axes[0].figure.dpi)
+def inches(ax: Axes) -> np.ndarray:
+    """Return the width and the height of `ax`."""
+    return ax.bbox.size / ax.figure.dpi
 
 
 # Text
@@ -149,32 +138,16 @@ def note(ax: Axes, text: str) -> None:
     ax.text(0.5, 0.5, text, transform=ax.transAxes, ha="center", va="center", size=SMALL, c=GREY, bbox=box)
 
 
-def note_row(ax: Axes, y: float, text: str, x: float = 0.02, ha: str = "left") -> None:
-    """Write `text` at the height `y`. `x` is a share of the width of `ax`."""
-    ax.text(x, y, text, transform=ax.get_yaxis_transform(), ha=ha, va="center", size=SMALL, c=GREY)
-
-
 def short(name: str, most: int = 40) -> str:
     """Return `name` in at most `most` characters, without its middle if need be."""
     return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
 
 
 def short_names(names: Sequence[str], most: int = 40) -> list[str]:
-    """Return each name in about `most` characters. Names that differ stay different.
-
-    Those that `short` makes equal show the place where they begin to differ, or failing that a number.
-    """
-    alike = defaultdict(list)
-    for name in dict.fromkeys(names):
-        alike[short(name, most)].append(name)
-    found: dict[str, str] = {}
-    for text, group in alike.items():
-        differs = np.argmax([len(set(letters)) > 1 for letters in zip_longest(*group)] or 0)
-        cut = max(0, int(differs) - most // 4)
-        for number, name in enumerate(group):
-            part = text if len(group) == 1 else f"{name[: most // 4]}…{name[cut : cut + most // 2]}…"
-            found[name] = f"{text} ({number})" if part in found.values() else part
-    return [found[name] for name in names]
+    """Return each name in about `most` characters. Those that `short` makes equal are told apart by their place."""
+    counts = Counter(short(name, most) for name in set(names))
+    texts = [short(name, most) for name in names]
+    return [text if counts[text] == 1 else f"{text} ({place})" for place, text in enumerate(texts)]
 
 
 # Rows and columns
@@ -183,15 +156,12 @@ def short_names(names: Sequence[str], most: int = 40) -> list[str]:
 def rows_size(count: int, names: Sequence[str] | None) -> tuple[float, float]:
     """Return the inches that the names of `count` rows take across, and that the rows take down."""
     across = 0.075 * max(len(short(name)) for name in names) if names else 0.6
-    if names and 24 < count <= 80:
-        return across, 0.17 * count
-    return across, np.clip(0.22 * count, 1.6, 4.5)
+    return across, np.clip(0.2 * count, 1.6, 12 if names else 4.5)
 
 
 def whole_ticks(axis: Axis) -> None:
     """Put the ticks of `axis` on round whole numbers."""
-    axis.set_major_locator(MaxNLocator("auto", steps=ROUND, integer=True, min_n_ticks=1))
-    axis.set_major_formatter("{x:.0f}")
+    axis.set_major_locator(MaxNLocator("auto", steps=(1, 2, 5, 10), integer=True, min_n_ticks=1))
 
 
 def name_rows(ax: Axes, count: int, names: Sequence[str] | None, unit: str = "") -> None:
@@ -201,23 +171,14 @@ def name_rows(ax: Axes, count: int, names: Sequence[str] | None, unit: str = "")
         whole_ticks(ax.yaxis)
         ax.set_ylabel(unit)
     else:
-        room = inches(ax)[1] * 72 / SMALL
-        every = 1 if count <= room else ceil(2 * count / room)
+        every = ceil(count * SMALL / 72 / inches(ax)[1])
         ax.set_yticks(range(0, count, every), short_names(names)[::every], **LITERAL)
 
 
 def name_columns(ax: Axes, names: Sequence[str]) -> None:
-    """Label the columns with `names`. Long ones are slanted, and of very many only some show."""
-    every = ceil(len(names) / 40)
-    ax.set_xticks(range(0, len(names), every), names[::every], **LITERAL)
-    if max(map(len, names)) > 2:
-        plt.setp(ax.get_xticklabels(), rotation=40, ha="right", rotation_mode="anchor")
-
-
-def rule_rows(ax: Axes, count: int) -> None:
-    """Draw faint lines between the rows, if they are few."""
-    if count <= 32:
-        ax.hlines(np.arange(0.5, count - 1), 0, 1, transform=ax.get_yaxis_transform(), color=INK, alpha=0.1, lw=0.5)
+    """Label the columns with `names`. Long ones stand upright, and of very many only some show."""
+    every, angle = ceil(len(names) / 41), 90 if max(map(len, names)) > 2 else 0
+    ax.set_xticks(range(0, len(names), every), names[::every], rotation=angle, **LITERAL)
 
 
 # Marks and their keys
@@ -252,32 +213,19 @@ def draw_lines(ax: Axes, steps: range, values: np.ndarray, chosen: Any) -> list[
     return [ax.plot(steps, values[:, n], color=line_colour(n), lw=1.2, marker=marker)[0] for n in chosen]
 
 
-def add_legend(ax: Axes | FigureBase, marks: Sequence[Artist | str], names: Iterable[str], **where: Any) -> None:
+def add_legend(ax: Axes | FigureBase, marks: Sequence[Artist | str], names: Sequence[str], **where: Any) -> None:
     """Add a legend of `marks`, which may be plain colours. It lies to the right of `ax`, unless `where` is given."""
     handles = [Patch(color=mark) if isinstance(mark, str) else mark for mark in marks]
     where = where or {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
     # The names are set afterwards, because a legend drops those that start with an underscore.
     legend = ax.legend(handles, ["name"] * len(marks), frameon=False, fontsize=SMALL - 1, labelspacing=0.3, **where)
-    for text, name in zip(legend.get_texts(), short_names(list(names)), strict=True):
+    for text, name in zip(legend.get_texts(), short_names(names), strict=True):
         text.set(text=name, **LITERAL)
 
 
 def add_colourbar(image: ScalarMappable, axes: Sequence[Axes], words: str = "") -> Colorbar:
-    """Add a scale of even thickness to the right of `axes`. Its ends are pointed if the image goes beyond them."""
-    width, height = inches(*axes)
-    length = min(height, 3)
-    bar = axes[0].figure.colorbar(
-        image,
-        ax=axes if len(axes) > 1 else axes[0],
-        extend="both" if np.abs(np.asarray(image.get_array())).max() > image.get_clim()[1] else "neither",
-        shrink=length / height,
-        aspect=length / 0.11,
-        pad=0.08 / width,
-        fraction=min(0.15, 0.3 / width),
-        ticks=MaxNLocator(4, steps=ROUND),
-        format=lambda value, _: f"{value:g}".replace("-", "\N{MINUS SIGN}"),
-    )
-    bar.ax.spines[:].set_edgecolor(FAINT)
-    bar.ax.tick_params(labelsize=SMALL - 1, color=GREY, length=2)
-    bar.set_label(words, fontsize=SMALL - 1, color=GREY)
+    """Add a scale to the right of `axes`. Its ends are pointed if the image goes beyond them."""
+    beyond = np.abs(np.asarray(image.get_array())).max() > image.get_clim()[1]
+    bar = axes[0].figure.colorbar(image, ax=axes, extend="both" if beyond else "neither", pad=0.02, label=words)
+    framed([bar.ax])
     return bar

@@ -14,21 +14,15 @@ from snn_tsa.plots.excerpts import Excerpt, busy_steps, excerpt_of
 from snn_tsa.plots.maps import MapOptions, draw_panels
 from snn_tsa.plots.outcomes import SampleSet, Source
 from snn_tsa.plots.panels import (
-    OUTPUT_WORDS,
     Panel,
-    counted,
     is_image,
     joined,
     method_text,
     row_unit,
     shortened,
-    target_text,
 )
 from snn_tsa.plots.style import (
-    BLUE,
     GREY,
-    INK,
-    RED,
     add_legend,
     draw_bars,
     draw_lines,
@@ -42,6 +36,7 @@ from snn_tsa.plots.style import (
     short_names,
 )
 from snn_tsa.values.explanation import Explanation, class_name, target_name
+from snn_tsa.values.results import counted
 from snn_tsa.values.tables import groups_of, summary_keys, summary_of_parts
 
 
@@ -76,72 +71,40 @@ def plot_summary(
         return figure_of(draw_panels([[Panel(replace(e, channels=tuple(labels)), means.T)]], title, view, excerpt))
     if axis != "step" and is_image(e):
         maps = means.reshape(-1, 1, *e.inputs.shape[2:])
-        titles = ["\n".join(label.rsplit(", ", 1)) for label in labels] or [""]
-        panels = [Panel(e, values, text) for values, text in zip(maps, titles, strict=True)]
+        panels = [Panel(e, values, text) for values, text in zip(maps, labels or [""], strict=True)]
         return figure_of(draw_panels([panels], title, view, Excerpt(1, range(1))))
 
+    across, down = rows_size(len(means.T), e.channels)
+    (ax,) = panel_axes(ax, across + 7.5, 2.7 if axis == "step" else down + 1.6)
     if axis == "step":
-        (ax,) = panel_axes(ax, 8, 2.7)
-        _draw_steps(ax, table, names, replace(excerpt, shown=busy_steps(table)) if steps is None else excerpt)
+        shown = busy_steps(table) if steps is None else excerpt.shown
+        ax.axhline(0, color=GREY, lw=0.8)
+        lines = draw_lines(ax, shown, table[shown], range(table.shape[1]))
+        if 0 < len(names) <= 20:
+            add_legend(ax, lines, names)
+        ax.set_ylabel("Attribution, summed over channels")
+        replace(excerpt, shown=shown).label(ax)
+    elif labels:  # The groups take the place of a map's steps.
+        draw_panels([[Panel(e, means)]], title, replace(view, ax=ax), Excerpt(len(means), range(len(means))))
+        name_columns(ax, labels)
+        ax.set_xlabel("")
     else:
-        across, down = rows_size(len(means.T), e.channels)
-        (ax,) = panel_axes(ax, across + np.clip(2.3 + 0.45 * len(means), 6.8, 13), down + 1.2)
-        if labels:  # The groups take the place of a map's steps.
-            draw_panels([[Panel(e, means)]], title, replace(view, ax=ax), Excerpt(len(means), range(len(means))))
-            name_columns(ax, labels)
-        else:
-            draw_bars(ax, means[0])
-            name_rows(ax, len(table), e.channels, row_unit(e))
-        ax.set_xlabel("" if labels else "Attribution, summed over steps")
+        draw_bars(ax, means[0])
+        name_rows(ax, len(table), e.channels, row_unit(e))
+        ax.set_xlabel("Attribution, summed over steps")
     set_title(ax, title)
     return figure_of(ax)
 
 
-def _draw_steps(ax: Axes, table: np.ndarray, classes: list[str], excerpt: Excerpt) -> None:
-    """Draw a line for each column of [time, classes]. A single one is filled in red and blue."""
-    shown = excerpt.shown
-    ax.axhline(0, color=GREY, lw=0.8)
-    lines = draw_lines(ax, shown, table[shown], range(table.shape[1]))
-    if len(lines) == 1:
-        lines[0].set_color(INK)
-        for colour, side in ((RED, np.maximum), (BLUE, np.minimum)):
-            ax.fill_between(shown, side(table[shown, 0], 0), color=colour, alpha=0.45, lw=0)
-    elif len(lines) <= 20:
-        add_legend(ax, lines, classes)
-    ax.set_ylabel("Attribution, summed over channels")
-    excerpt.label(ax)
-
-
 def _title(e: Explanation, group: str | None, remark: str) -> str:
-    title = f"{method_text(e)}: mean of {counted(len(e))}"
-    if group == "label":
-        title += ", by true class"
-    elif group:
-        title += f", by the {e.target_unit if e.target_layer else OUTPUT_WORDS[e.task][0]} explained"
-    return joined(joined(title, remark, by="; "), _targets_text(e, group))
-
-
-def _targets_text(e: Explanation, group: str | None) -> str:
-    """Return what the maps explain, or "" where the names of the groups tell."""
-    against = e.target if e.against is None else e.against
-    contrasted = against != e.target
-    if not (group == "label" or contrasted.any() or (e.target_layer and not group)):
-        return ""
+    """Return what is averaged, and what the maps explain."""
+    explained = "its own target"
     if e.target.ndim == 2:
-        text = "the true class" if group == "label" else "its own class"
-    elif np.ptp(e.target) == np.ptp(against) == 0:
-        return f"each map explains {target_text(e, 0, 0)}"
-    elif e.target_layer:
-        text = f"a {e.target_unit} of {e.target_layer}"
-    else:
-        text = _role(e, e.target) or "its own target"
-    if contrasted.any():
-        text += f" against {_role(e, against) or 'another'}{'' if contrasted.all() else ', where they differ'}"
-    return f"each map explains {text}"
-
-
-def _role(e: Explanation, classes: np.ndarray) -> str:
-    """Return what a class for each sample is, if it is the true or the predicted one throughout."""
-    if (classes == e.labels).all():
-        return "the true class"
-    return "the predicted class" if (classes == e.prediction).all() else ""
+        explained = "the true class" if group == "label" else explained
+    elif np.ptp(e.target) == 0:
+        explained = target_name(e, e.target[0])
+    elif not e.target_layer and np.array_equal(e.target, e.prediction):
+        explained = "the predicted class"
+    mean = f"{method_text(e)}: mean of {counted(len(e))}" + (f", by {group}" if group else "")
+    contrast = "" if e.against is None else ", against its rival if it has one"
+    return f"{joined(mean, remark, by='; ')}\neach map explains {explained}{contrast}"

@@ -10,21 +10,15 @@ from matplotlib.figure import Figure
 from snn_tsa.plots.excerpts import checked_sample
 from snn_tsa.plots.panels import largest
 from snn_tsa.plots.style import (
-    BLUE,
-    COLOURS,
-    FAINT,
     GREEN,
-    RED,
     add_colourbar,
     add_legend,
     draw_bars,
     figure_of,
     line_colour,
     name_rows,
-    note,
     panel_axes,
     public,
-    rows_size,
     set_heading,
     set_title,
     short,
@@ -32,7 +26,6 @@ from snn_tsa.plots.style import (
 from snn_tsa.vectors.result import ExplanationVectors, feature_name
 
 MOST_ARROWS, MOST_BARS, MOST_CLASSES = 400, 25, 12
-ADVICE = "Pass sample= for one panel."
 
 
 @public
@@ -60,80 +53,59 @@ def _commonest(v: ExplanationVectors) -> np.ndarray:
 
 def _draw_means(v: ExplanationVectors, names: list[str], sample: int | None, given: Any) -> list[Axes]:
     """Draw bars of one `sample`'s vector, or of the mean vector of each predicted class."""
-    groups: list[tuple[str, Any]]  # The title and the points of each panel.
+    groups: list[Any]  # The points of each panel.
     if sample is not None:
-        sample = checked_sample(sample, len(v.points))
-        decided = f"{v.prediction[sample]:.4g}" if v._regression else _class_text(v.prediction[sample])
-        groups = [(f"Point {sample}, predicted {decided}", [sample])]
+        groups = [[checked_sample(sample, len(v.points))]]
     elif v._regression:
-        groups = [(f"Mean of all {len(v.points):,} points", slice(None))]
+        groups = [range(len(v.points))]
     else:
-        masks = {_class_text(label): v.prediction == label for label in _commonest(v)}
-        groups = [(f"{name}: mean of {mask.sum():,}", mask) for name, mask in masks.items()]
-    means = np.array([v.vectors[points].mean(0) for _, points in groups])
-    sizes = np.abs(means).max(0)
-    shown, limit = largest(sizes, MOST_BARS), 1.08 * sizes.max() or 1
-    labels, columns = [names[n] for n in shown], min(len(means), 4)
-    across, down = rows_size(len(shown), labels)
-    axes = panel_axes(given, max(6, across + 0.5 + 2.4 * columns), down + 1, len(means), columns, ADVICE, sharey=True)
-    which = f"\n(the {len(shown)} largest of {len(names):,})" if len(shown) < len(names) else ""
-    for ax, (title, points), values in zip(axes, groups, means[:, shown], strict=True):
-        if v._regression:
-            sign, meaning = 1, "← lowers    raises →\nthe output"
-        elif v._positive_class is None:  # The vector leads away from the predicted class.
-            sign, meaning = -1, f"← supports    opposes →\n{_class_text(v.prediction[points][0])}"
-        else:
-            sign, meaning = 1, f"← opposes    supports →\n{_class_text(v._positive_class)}"
+        groups = [np.flatnonzero(v.prediction == label) for label in _commonest(v)]
+    means = np.array([v.vectors[points].mean(0) for points in groups])
+    shown, columns = largest(np.abs(means).max(0), MOST_BARS), min(len(means), 4)
+    axes = panel_axes(given, 4 + 2.4 * columns, 2 + 0.2 * len(shown), len(means), columns, sharex=True, sharey=True)
+    for ax, points, values in zip(axes, groups, means[:, shown], strict=True):
+        title = f"Point {points[0]}" if len(points) == 1 else f"Mean of {len(points):,} points"
+        sign, meaning = 1, "← lowers    raises →\nthe output"
+        if not v._regression:
+            predicted = _class_text(v.prediction[points[0]])
+            title += f"\npredicted {predicted}"
+            if v._positive_class is None:  # The vector leads away from the predicted class.
+                sign, meaning = -1, f"← supports    opposes →\n{predicted}"
+            else:
+                meaning = f"← opposes    supports →\n{_class_text(v._positive_class)}"
         draw_bars(ax, values, sign)
-        ax.set(xlim=(-limit, limit), xlabel=f"{meaning}, as a feature rises{which}")
-        name_rows(ax, len(shown), labels)
+        ax.set_xlabel(f"{meaning}, as a feature rises")
+        name_rows(ax, len(shown), [names[n] for n in shown])
         set_title(ax, title)
-        if (size := np.abs(values).max()) <= 0.005 * limit:
-            note(ax, f"At most {size:.1g}" if size else "The vector is zero")
     return axes
 
 
 def _draw_plane(v: ExplanationVectors, names: list[str], given: Any) -> list[Axes]:
     """Draw the points, the model's landscape, the vectors, and their directions."""
-    dots, heat, arrows, directions = axes = panel_axes(given, 8.6, 3.6, 4, 2, ADVICE)
+    dots, heat, arrows, directions = axes = panel_axes(given, 8.6, 3.6, 4, 2, sharex=True, sharey=True)
     land = v._landscape
     uphill = "another class" if v._positive_class is None else _class_text(v._positive_class)
     titles = (
         "(a) Points, as the model labels them",
-        f"(b) {short(land.quantity) if land else 'The model'}",
+        f"(b) {short(land.quantity) if land else 'The model refuses the points in between'}",
         f"(c) Vectors, towards {'a higher output' if v._regression else uphill}",
         "(d) Their directions",
     )
     for ax, title in zip(axes, titles, strict=True):
         set_title(ax, title)
         ax.set(xlabel=names[0], ylabel=names[1])
-        if land:
-            ax.set(xlim=land.x[[0, -1]], ylim=land.y[[0, -1]])
-    _draw_points(dots, v)
+    if v._regression:
+        dots.scatter(v.points[:, 0], v.points[:, 1], 14, v.prediction)
+    else:
+        labels, numbers = np.unique(v.prediction, return_inverse=True)
+        for number in range(len(labels)):
+            dots.plot(*v.points[numbers == number].T, ".", color=line_colour(number))
+        add_legend(dots, dots.lines[:MOST_CLASSES], [_class_text(label) for label in labels[:MOST_CLASSES]])
     if land:
         heights = np.ma.masked_invalid(land.heights)
-        scale: dict[str, Any] = {} if v._regression else {"cmap": COLOURS, "clim": (0, 1)}
-        add_colourbar(heat.pcolormesh(land.x, land.y, heights, shading="gouraud", rasterized=True, **scale), [heat])
-        if heights.max() > heights.min():
-            for ax in (arrows, directions):
-                ax.contour(land.x, land.y, heights, 5, linewidths=0.8, colors="silver")
-    else:
-        note(heat, "The model refuses the points in between")
+        add_colourbar(heat.pcolormesh(land.x, land.y, heights, shading="gouraud", rasterized=True), [heat])
     _draw_arrows(arrows, directions, v)
     return axes
-
-
-def _draw_points(ax: Axes, v: ExplanationVectors) -> None:
-    """Draw the points in the colours of their predictions. Two classes are red and blue, as in the landscape."""
-    if v._regression:
-        ax.scatter(v.points[:, 0], v.points[:, 1], 14, v.prediction, linewidths=0)
-        return
-    labels, red = _commonest(v), v._landscape and v._landscape.label
-    ax.plot(*v.points.T, ".", color=FAINT, ms=3)
-    for n, label in enumerate(labels):
-        colour = line_colour(n) if red is None or len(labels) > 2 else RED if label == red else BLUE
-        ax.plot(*v.points[v.prediction == label].T, "o", color=colour, ms=3.5)
-    add_legend(ax, ax.lines[-len(labels) :], map(_class_text, labels))
 
 
 def _draw_arrows(to_scale: Axes, alike: Axes, v: ExplanationVectors) -> None:
@@ -141,13 +113,8 @@ def _draw_arrows(to_scale: Axes, alike: Axes, v: ExplanationVectors) -> None:
     shown = np.random.default_rng(0).permutation(len(v.points))[:MOST_ARROWS]
     points, vectors, turning = v.points[shown].T, v.vectors[shown].T, v.directions[shown, 0].T
     lengths = np.hypot(*vectors)
-    moving, curved = lengths > 0, turning.any(0)
-    look: dict[str, Any] = {"scale_units": "width", "width": 0.004, "zorder": 3}
-    if moving.any():
-        to_scale.quiver(*points[:, moving], *vectors[:, moving] / lengths.max(), scale=9, **look)
-        alike.quiver(*points[:, moving], *vectors[:, moving] / lengths[moving], scale=22, **look)
-    else:
-        note(to_scale, "Every vector is zero")
-    if curved.any():
-        for side in (1, -1):
-            alike.quiver(*points[:, curved], *side * turning[:, curved], scale=22, color=GREEN, **look)
+    lengths[lengths == 0] = lengths.max() or 1  # A vector of zero stays a dot.
+    to_scale.quiver(*points, *vectors / lengths.max(), scale=9, width=0.004)
+    alike.quiver(*points, *vectors / lengths, scale=22, width=0.004)
+    for side in (1, -1):
+        alike.quiver(*points, *side * turning, scale=22, width=0.004, color=GREEN, minlength=0)

@@ -17,13 +17,13 @@ import numpy as np
 import pandas as pd
 
 from snn_tsa.errors import InputError, warn
-from snn_tsa.plots.excerpts import ROUND_SECONDS, Excerpt, Start, busy_steps, checked_starts, excerpt_of
+from snn_tsa.plots.excerpts import Excerpt, Start, busy_steps, checked_starts, excerpt_of
 from snn_tsa.plots.outcomes import UNSURE, GroupMeans, Outcomes, SampleSet, Source, Tally, tally
 from snn_tsa.plots.panels import (
     MOST_OUTPUTS,
     OUTPUT_WORDS,
+    as_mask,
     chosen_maps,
-    chosen_outputs,
     is_image,
     method_text,
     shown_outputs,
@@ -37,6 +37,7 @@ from snn_tsa.values.explanation import (
     bias_text,
     by_target,
     class_name,
+    decision_name,
     history_steps,
     is_regression,
     named_rival,
@@ -170,7 +171,6 @@ def _header(e: Explanation) -> dict[str, Any]:
         "outputs": e.scores.shape[1],
         "targets": [target_name(e, target) for target in e.target[:, 0]] if e.target.ndim == 2 else None,
         "decides": not is_regression(e),
-        "roundSeconds": ROUND_SECONDS,
         "faintest": FAINTEST,
         "scales": {"light": SCALE, "dark": DARK_SCALE},
     }
@@ -274,7 +274,7 @@ def _sample(e: Explanation, sample: int, excerpt: Excerpt) -> dict[str, Any]:
 def _outputs_text(e: Explanation, value: np.ndarray) -> str:
     """Return a class, a mask of labels or a regression's values in words."""
     if e.task != "regression":
-        return ", ".join(class_name(e, index) for index in chosen_outputs(value)) or "none"
+        return decision_name(value, e.classes)
     return ", ".join(f"{number:.4g}" for number in value.flat[:4]) + (", …" if value.size > 4 else "")
 
 
@@ -286,7 +286,7 @@ def _scores(e: Explanation, sample: int) -> dict[str, Any]:
         held.append(e.target[[sample]])
     shown, truths, history = shown_outputs(scores, held), {}, None
     if e.labels is not None and decides:
-        truths = dict.fromkeys(chosen_outputs(e.labels[sample]), "true")
+        truths = dict.fromkeys(np.flatnonzero(as_mask(e.labels[[sample]], e.scores.shape[1])), "true")
     elif e.labels is not None:
         truths = {index: f"true: {value:.4g}" for index, value in enumerate(e.labels[sample].flat)}
     outputs = [

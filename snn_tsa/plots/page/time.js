@@ -14,6 +14,7 @@ const view = {
 const rowsZoom = !isImage && channels > 32; // Fewer rows all have room for their names.
 
 const DAY = 86400;
+const ROUND_SECONDS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200];
 const isoTime = (seconds) => new Date(Math.round(seconds * 1000)).toISOString();
 const dateText = (seconds) => isoTime(seconds).slice(0, 10);
 const clockText = (seconds) =>
@@ -33,7 +34,7 @@ function timeText(step) {
 // Ticks on round times of the wall clock, as pairs of a step and its label. A new day shows its date.
 function clockTicks(least) {
   const [{ start, step, zones }, [first, stop]] = [view.sample.clock, view.steps];
-  const gap = least < 1 ? roundGap(least) : (data.roundSeconds.find((s) => s >= least) ?? Math.ceil(least / DAY) * DAY);
+  const gap = least < 1 ? roundGap(least) : (ROUND_SECONDS.find((s) => s >= least) ?? Math.ceil(least / DAY) * DAY);
   let day = null;
   return zones.flatMap(([from, offset, zone], n) => {
     const [origin, until] = [start + offset, Math.min(stop - 1, (zones[n + 1]?.[0] ?? Infinity) - 1e-3)];
