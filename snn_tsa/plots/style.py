@@ -98,7 +98,7 @@ def panel_axes(given: Any, width: float, height: float, count: int = 1, columns:
         return framed(axes[:count])
     axes = np.ravel(np.array(given, object))
     if len(axes) != count or not all(isinstance(ax, Axes) for ax in axes):
-        raise InputError(f"This plot has {count} panels, and needs matplotlib Axes for each, not {given!r}.")
+        raise InputError(f"This plot has {count} panels, but got {len(axes)} to draw on. Each must be matplotlib Axes.")
     return framed(axes)
 
 
@@ -226,6 +226,4 @@ def add_legend(ax: Axes | FigureBase, marks: Sequence[Artist | str], names: Sequ
 def add_colourbar(image: ScalarMappable, axes: Sequence[Axes], words: str = "") -> Colorbar:
     """Add a scale to the right of `axes`. Its ends are pointed if the image goes beyond them."""
     beyond = np.abs(np.asarray(image.get_array())).max() > image.get_clim()[1]
-    bar = axes[0].figure.colorbar(image, ax=axes, extend="both" if beyond else "neither", pad=0.02, label=words)
-    framed([bar.ax])
-    return bar
+    return axes[0].figure.colorbar(image, ax=axes, extend="both" if beyond else "neither", pad=0.02, label=words)

@@ -355,8 +355,8 @@ def test_the_plot_marks_the_layer_and_shows_the_figures():
     rates, _, gradients = checkup.plot().axes
     assert [text.get_text() for text in rates.get_yticklabels()] == ["lif1", "lif2 (silent)", "lif3"]
     assert [bar.get_width() for bar in rates.patches] == list(checkup.layers["rate"])
-    assert list(gradients.collections[0].get_offsets()[:, 0]) == list(checkup.layers["gradient"][:2])
-    assert [text.get_text() for text in gradients.texts] == ["none"]
+    assert [bar.get_width() for bar in gradients.patches] == list(checkup.layers["gradient"])
+    assert gradients.texts[2].get_text() == " 0"
     with pytest.raises(snn_tsa.InputError, match="3 panels"):
         checkup.plot(axes=plt.subplots(1, 2)[1])
 

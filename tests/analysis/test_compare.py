@@ -105,7 +105,7 @@ def test_the_figures_equal_those_of_plain_pytorch():
     np.testing.assert_array_equal(c.explanations[1].target, before)
     np.testing.assert_allclose(c.explanations[0].values, snn_tsa.explain(a, X, labels=LABELS).values, atol=1e-4)
     assert f"model b: accuracy {c.accuracy[1]:.1%}" in repr(c)
-    assert f"Sample {(before != after).nonzero()[0].item()}: model a predicts" in c.plot().get_suptitle()
+    assert f"Sample {(before != after).nonzero()[0].item()}\nmodel a: predicted" in c.plot().get_suptitle()
 
 
 def test_a_model_equals_its_nir_round_trip_also_if_it_takes_the_batch_first(tmp_path):

@@ -56,7 +56,7 @@ def test_text_and_html_show_values_directions_and_notes(report):
 def test_the_plot_shows_each_curve_and_interval(report):
     figure = report.plot()
     figure.canvas.draw()
-    panels = {ax.get_title().partition(":")[0]: ax for ax in figure.axes}
+    panels = {ax.get_title().partition(" (")[0]: ax for ax in figure.axes}
 
     assert list(panels) == list(report["random"])
     for line, scores in zip(panels["flip-area"].lines, report.values(), strict=True):

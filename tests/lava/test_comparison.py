@@ -55,7 +55,12 @@ def test_the_compact_form_is_reported_with_what_it_costs_and_why(huge_weight):
     assert layer[["threshold", "current", "u"]].tolist() == [128, 12800 / 2**15, 12800 / 2**17]
     for words in ("(86.7%) became zero", "decisions kept: 1 of 2", "at a time: {'weights': 1, 'biases': 2"):
         assert words in repr(comparison)
-    for words in ("Sample 1: the model predicts class 1, and Lava class 0", "part at step 1, neuron 1", "4 of 4"):
+    for words in (
+        "Sample 1\nthe model: predicted class 1",
+        "Lava: predicted class 0",
+        "part at step 1, neuron 1",
+        "4 of 4",
+    ):
         assert words in words_in(comparison.plot())
     assert "Lava, fixed" in words_in(comparison.plot(sample=0, ax=plt.subplots(1, 2)[1]))
 
@@ -81,7 +86,7 @@ def test_several_labels_are_kept_only_if_all_are(one_layer):
     with pytest.warns(SnnTsaWarning, match="became zero"):
         comparison = snn_tsa_lava.compare(network, np.tile([[1, 1], [0, 1]], (3, 1, 1)), compact=True)
     assert comparison.decision_agreement == comparison.causes.loc["weights", "decision_agreement"] == 0.5
-    assert "the model predicts class 0 and class 1, and Lava class 1" in words_in(comparison.plot())
+    assert "the model: predicted label 0, label 1\nLava: predicted label 1" in words_in(comparison.plot())
 
 
 def test_a_single_output_is_compared_by_its_value(one_layer):
@@ -89,7 +94,7 @@ def test_a_single_output_is_compared_by_its_value(one_layer):
     assert comparison.decision_agreement is None
     assert "over the last 4 steps, the output moves by 0 on average" in repr(comparison)
     assert comparison.causes.loc["all"].to_dict() == {"spike_f1": 1, "score_change": 0}
-    assert "the model gives 4, and Lava 4" in words_in(comparison.plot())
+    assert "the model: the output is 4\nLava: the output is 4" in words_in(comparison.plot())
 
 
 def test_a_regression_is_compared_at_every_step_and_not_only_at_the_last(one_layer):

@@ -54,7 +54,7 @@ def test_a_timeline_follows_the_task():
 def test_of_many_classes_a_timeline_keeps_the_true_one():
     network = Network((30,), {"out": Layer((30,))}, (Connection(INPUT, "out"),), "mean")
     text = words(snn_tsa.timeline(network, np.arange(30.0)[None, None], labels=[3]).plot()).splitlines()
-    assert {"class 3", "class 29", "Score (10 of 30 classes)"} <= set(text) and "class 4" not in text
+    assert {"class 3", "class 29", "Scores of 10 of 30 classes"} <= set(text) and "class 4" not in text
 
 
 def test_a_class_has_one_colour_in_all_timelines():
@@ -114,16 +114,16 @@ def test_a_data_set_plots_its_confusions_and_its_means_by_label(tmp_path):
     assert counts == {(0, 0): "1", (0, 1): "1", (1, 1): "2", (1, 2): "1"} and "3 of 5 right" in words(overview)
     groups = {image.axes.get_title().replace("\n", " "): image.get_array() for image in maps(overview)}
     assert list(groups) == [
-        "why _tea 1 sample, right",
-        r"why $\lunch$ 2 samples, right",
-        r"why $\lunch$, not _tea 1 sample, wrong",
-        r"why bed, not $\lunch$ 1 sample, wrong",
+        "why _tea 1 sample of _tea, right",
+        r"why $\lunch$ 2 samples of $\lunch$, right",
+        r"why $\lunch$, not _tea 1 sample of _tea, taken for $\lunch$",
+        r"why bed, not $\lunch$ 1 sample of $\lunch$, taken for bed",
     ]
-    np.testing.assert_allclose(groups[r"why $\lunch$ 2 samples, right"][1], [1, 1, 1, 3 / 7, 0], rtol=1e-6)
+    np.testing.assert_allclose(groups[r"why $\lunch$ 2 samples of $\lunch$, right"][1], [1, 1, 1, 3 / 7, 0], rtol=1e-6)
     for figure in (explained.plot(by="label"), explained[:].plot(by="label")):
         np.testing.assert_allclose(maps(figure)[0].get_array(), explained[:].summary("label", "spikes").T, atol=1e-6)
         assert {"_tea, 2 samples", r"$\lunch$, 3 samples"} <= set(words(figure).splitlines())
-        assert "the predicted class against the true class, where they differ" in words(figure)
+        assert "the predicted class, against its rival if it has one" in words(figure)
     starts = [datetime(2024, 1, 1, hour) for hour in range(5)]
     assert "Sample 3: predicted bed" in (title := words(explained.plot(sample=3, start=starts))) and "03:00:01" in title
     with pytest.raises(InputError, match=r"\.html"):
@@ -145,7 +145,7 @@ def test_a_data_set_follows_the_task(tmp_path):
 def test_each_image_of_a_summary_has_its_number_of_samples(explanation_of):
     e = explanation_of(np.arange(3.0).reshape(1, 3, 1, 1) * np.ones((2, 3, 4, 4)), labels=np.array([2, 0, 2]))
     found = [(image.axes.get_title(), image.get_array().max()) for image in maps(e.plot(by="label"))]
-    assert found == [("class 0\n1 sample", 2), ("class 2\n2 samples", 2)]
+    assert found == [("class 0, 1 sample", 2), ("class 2, 2 samples", 2)]
     assert "neuron 1 of layer lif" in words(replace(e, target_layer="lif").plot(by="class"))
 
 

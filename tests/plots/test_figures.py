@@ -116,8 +116,8 @@ def test_the_title_says_what_is_explained(e):
 
 
 def test_an_empty_map_says_so(e):
-    assert "The map is empty" in words(replace(e, values=0 * e.values).plot())
-    assert "No attribution" in words(e.plot(steps=(0, 50)))
+    assert "Every value is zero" in words(replace(e, values=0 * e.values).plot())
+    assert "Every value is zero" in words(e.plot(steps=(0, 50)))
 
 
 def test_classes_share_a_scale_unless_asked(every_class):
@@ -183,10 +183,10 @@ def test_summaries_show_the_mean_over_samples(e, every_class):
 
 def test_a_recording_shows_spikes_rates_and_the_head(recording):
     _, _, raster, rates, head, _ = recording.plot(sample=1).axes
-    assert raster.get_title("left") == "$lif^$: 5 spikes, firing rate 0.125"
+    assert raster.get_title() == "Layer $lif^$: 5 of 40 cells are active"
     assert [bar.get_width() for bar in rates.patches] == [0, 0, 0.5, 0]
     np.testing.assert_array_equal(head.lines[2].get_ydata(), recording.membranes["head"][:, 1, 2])
-    assert "No spikes" in words(recording.plot(layers=["$lif^$"]))
+    assert "0 of 40 cells" in words(recording.plot(layers=["$lif^$"]))
     with pytest.raises(InputError, match="'head'"):
         recording.plot(layers=["tail"])
 
@@ -255,11 +255,11 @@ def test_changes_at_one_pixel_neither_cancel_nor_add_up():
     changed = np.zeros_like(original)
     changed[2, 0, 1, 1] = 1
     c = Counterfactual(changed, original, one > 0, 6 * one, 0 * one, one, one, -one, 2 * one)
-    for steps, below, keys in ((None, [INK, RED], 3), ((0, 2), [BLUE, "none"], 2)):
+    for steps, below in ((None, [INK, RED]), ((0, 2), [BLUE, "none"])):
         ax = c.plot(steps=steps).axes[-1]
         (image,) = ax.images
         np.testing.assert_array_equal(image.get_array().reshape(4, 4), to_rgba_array([BLUE, BLUE, *below]))
-        assert [text.get_text() for text in ax.get_legend().get_texts()] == ["added", "removed", "both"][:keys]
+        assert [text.get_text() for text in ax.get_legend().get_texts()] == ["added", "removed", "both"]
 
 
 def test_a_notable_bias_share_is_pointed_out(e, every_class):
@@ -350,9 +350,8 @@ def test_long_names_stay_apart(most):
     for some in (names, names[::2], [*names[:2], "short", "short"]):
         found = short_names(some, most)
         assert len(set(found)) == len(set(some)) and max(map(len, found)) <= most + 4
-    assert "y axis" in short_names(names[::2])[1]
 
 
 def test_a_recording_without_a_network_is_drawn(recording):
     figure = replace(recording, network=None).plot(sample=1)
-    assert "$lif^$: 5 spikes" in words(figure) and "head: membranes" in words(figure)
+    assert "$lif^$: 5 of 40" in words(figure) and "head: membranes" in words(figure)

@@ -62,16 +62,16 @@ def test_a_grid_has_a_row_for_each_sample_and_takes_captums_tensors(e):
         assert image.get_cmap().name == "PiYG" and image.get_clim()[1] == pytest.approx(
             float(abs(values).max()), rel=0.2
         )
-    assert [ax.get_title() for ax in figure.axes[:4]] == ["Input", "ours", "fine", "coarse"]
-    assert [ax.get_ylabel() for ax in figure.axes[:8:4]] == ["Sample 2", "Sample 0"]
+    titles = [f"{name}, sample {n}\nwhy class 1" for n in (2, 0) for name in ("ours", "fine", "coarse")]
+    assert [image.axes.get_title() for image in maps(figure)] == titles and figure.axes[0].get_title() == "Input"
 
 
-def test_a_tensor_follows_the_layout_of_the_input_and_each_row_names_its_question(explanation_of):
+def test_a_tensor_follows_the_layout_of_the_input_and_each_map_names_its_question(explanation_of):
     values = np.arange(1.0, 41).reshape(5, 2, 4)
     e = explanation_of(values, time_axis=1, target=np.array([0, 2]))
     figure = plot_explanations([e, -values.swapaxes(0, 1)], sample=[0, 1])
     np.testing.assert_array_equal(maps(figure)[3].get_array(), -values[:, 1].T)
-    assert figure.axes[2].get_ylabel() == "Sample 1\nwhy class 2\nChannel"
+    assert figure.axes[3].get_title() == "tensor, sample 1\nwhy class 2"
 
 
 def test_each_channel_shows_its_strongest_samples_and_where_it_fires(hidden):

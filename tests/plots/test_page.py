@@ -440,7 +440,10 @@ def test_mean_maps_keep_time_and_keep_the_outcomes_apart(visit, tmp_path):
     dataset = [pulse(1, 0, 1), pulse(4, 1, 5), pulse(1, 0, 3, steps=3), pulse(5, 2, 7)]
     explained = snn_tsa.explain_dataset(replace(ECHO, classes=None), dataset, tmp_path / "all.h5", batch_size=2)
     tab = visit(explanation_page(explained).html)
-    groups = [("Why class 0", "2 samples, right"), *((f"Why class {n}, not class 0", "1 sample, wrong") for n in "12")]
+    groups = [
+        ("Why class 0", "2 samples of class 0, right"),
+        *((f"Why class {n}, not class 0", f"1 sample of class 0, taken for class {n}") for n in "12"),
+    ]
     expect(tab.locator("#cards span")).to_have_text([text for group in groups for text in group])
     for number, cell, mean, listed in ((0, (0, 1), 2, [0, 2]), (1, (1, 4), 5, [1]), (2, (2, 5), 7, [3])):
         tab.locator("#cards button").nth(number).click()

@@ -24,7 +24,8 @@ def test_two_features_give_four_panels_with_literal_names():
     lengths, directions = (next(c for c in ax.collections if isinstance(c, Quiver)) for ax in figure.axes[2:4])
     np.testing.assert_allclose(lengths.V / lengths.U, -3)
     np.testing.assert_allclose(np.hypot(directions.U, directions.V), 1)
-    assert [line.get_color() for line in figure.axes[0].lines[1:]] == [style.BLUE, style.RED]
+    for label, line in zip((0, 1), figure.axes[0].lines, strict=True):
+        np.testing.assert_array_equal(line.get_xydata(), found.points[found.prediction == label])
     assert figure.axes[0].get_xlabel() == r"$\bad$"
 
 
@@ -58,12 +59,14 @@ def test_a_red_bar_supports_the_class_that_is_named_under_it(options, colours, w
     assert ax.get_xlabel().startswith(words)
 
 
-def test_among_three_classes_red_is_where_the_model_is_sure():
+def test_among_three_classes_the_landscape_is_high_where_the_model_is_sure():
     ax = explanation_vectors(lambda x: x @ [[9, 0, 0], [0, 9, 0]], [[-1, -1], [1, 1]]).plot().axes[1]
     assert ax.get_title() == "(b) P(likeliest class)" and ax.collections[0].get_array()[0, 0] > 0.99
 
 
-def test_a_flat_model_says_so():
+def test_a_flat_model_has_arrows_of_no_length():
     with pytest.warns(SnnTsaWarning, match="flat"):
         figure = explanation_vectors(lambda x: np.zeros(len(x)), X[:1, :2]).plot()
-    assert figure.axes[2].texts[0].get_text() == "Every vector is zero"
+    figure.canvas.draw()
+    (arrows,) = figure.axes[2].collections
+    assert arrows.U.tolist() == arrows.V.tolist() == [0]

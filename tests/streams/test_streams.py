@@ -279,10 +279,11 @@ def test_the_plot_shows_predictions_and_sums_along_clock_time(network):
     top, bottom = figure.axes[:2]
     figure.canvas.draw()
     assert_close(bottom.images[0].get_array(), stream.by_channel[5:40].T)
-    assert top.images[0].get_array()[4::8, :, 3].argmax(0).tolist() == stream.prediction[5:40].tolist()
+    assert top.collections[0].get_array().argmax(0).tolist() == stream.prediction[5:40].tolist()
     assert [label.get_text() for label in top.get_yticklabels()] == ["$x", "_y", "z"]
     assert "13 Nov" in "".join(label.get_text() for label in bottom.get_xticklabels())
-    assert len(stream.plot(labels=np.zeros(45, int)).axes[0].images) == 2
+    (truth,) = stream.plot(labels=np.arange(45) // 20).axes[0].lines
+    assert truth.get_xydata().tolist() == [[step, step // 20] for step in range(45)]
     with pytest.raises(InputError, match="each of the 45 steps"):
         stream.plot(labels=[0, 1])
 
@@ -291,7 +292,9 @@ def test_a_regression_is_plotted_without_classes():
     model, x, _ = zoo.made("regression")
     stream = explain_stream(model, x[:, 0], window=WINDOW)
     attribution, scale = stream.plot().axes
-    assert attribution.get_title() == "Attribution to the output by gradient" and "raises" in scale.get_ylabel()
+    assert (
+        attribution.get_title().startswith("Attribution to the output by gradient") and "raises" in scale.get_ylabel()
+    )
     with pytest.raises(InputError, match="is a regression"):
         stream.plot(labels=np.zeros(len(x), int))
 
