@@ -56,7 +56,9 @@ def plot_checkup(checkup: Checkup, *, axes: Any = None) -> Figure:
     rates.set(xlim=(0, 1.15), title="Firing rate", xlabel="Share of neurons that fire in a step")
     name_rows(rates, len(rows), [f"{name} ({kinds[name]})" if name in kinds else name for name in layers["layer"]])
 
-    membranes.set(xscale="symlog", title="Membranes", xlabel="Range and quartiles, in thresholds")
+    membranes.set_xscale("symlog", linthresh=1)  # Linear up to the threshold.
+    membranes.xaxis.set_major_formatter("{x:g}")
+    membranes.set(title="Membranes", xlabel="Range and quartiles, in thresholds")
     membranes.hlines(rows, layers["lowest"], layers["highest"], colours)
     membranes.hlines(rows, layers["lower_quartile"], layers["upper_quartile"], colours, lw=8)
     membranes.plot(layers["median"], rows, "|", color=INK)
@@ -80,7 +82,9 @@ def plot_timing(timing: Timing, *, ax: Sequence[Axes] | None = None) -> Figure:
     names = {"kept": "decisions kept" if timing._decides else "variance kept", "accuracy": "accuracy"}
     for panel, (test, rows) in zip(axes, tests, strict=True):
         question, sizes = TIMING_TESTS[str(test)]
-        _draw_shares(panel, rows.set_index("size"), names, title=question, xlabel=sizes, logx=test != "steps")
+        _draw_shares(panel, rows.set_index("size"), names, title=question, xlabel=sizes)
+        if test != "steps":
+            _doubling_axis(panel)
     return figure_of(panel)
 
 
@@ -88,8 +92,14 @@ def _draw_shares(ax: Axes, table: pd.DataFrame, names: dict[str, str], **look: A
     """Draw those columns of shares that have `names` and values, against the table's index."""
     curves = table[list(names)].rename(columns=names).dropna(axis=1, how="all")
     curves.plot(ax=ax, style=DASHES, marker=".", ylim=SHARES, **look)
-    ax.xaxis.set_major_formatter("{x:g}")
     ax.yaxis.set_major_formatter("{x:.0%}")
+    whole_ticks(ax.xaxis)
+
+
+def _doubling_axis(ax: Axes) -> None:
+    """Make the x axis logarithmic, with ticks at 1, 2, 4 and so on."""
+    ax.set_xscale("log", base=2)
+    ax.xaxis.set_major_formatter("{x:g}")
 
 
 @public
@@ -136,7 +146,6 @@ def plot_silencing(
     (ax,) = panel_axes(ax, 6.5, 2.7)
     silenced = f"{unit.capitalize()}s silenced, of {len(ranking):,}"
     _draw_shares(ax, kept, curves, xlabel=silenced, ylabel="Decisions kept" if labels is None else "Accuracy")
-    whole_ticks(ax.xaxis)
     return figure_of(ax)
 
 
@@ -174,9 +183,10 @@ def _draw_curves(ax: Axes, scores: dict[str, "Score"]) -> None:
     """Draw each method's deletion curve."""
     for score, dashes in zip(scores.values(), cycle(DASHES)):
         assert score.curve is not None
-        ax.semilogx(*score.curve, dashes, marker=".", ms=3)
+        ax.plot(*score.curve, dashes, marker=".", ms=3)
     add_legend(ax, ax.lines, [f"{method}  {score.value:.3f}" for method, score in scores.items()])
     ax.set_ylim(SHARES)
+    _doubling_axis(ax)
 
 
 def _draw_intervals(ax: Axes, scores: dict[str, "Score"]) -> None:

@@ -13,7 +13,7 @@ from matplotlib.dates import AutoDateLocator, date2num
 from matplotlib.ticker import MaxNLocator
 
 from snn_tsa.errors import InputError
-from snn_tsa.plots.style import inches, whole_ticks
+from snn_tsa.plots.style import ROUND, inches, whole_ticks
 
 DAY = 86_400
 FEWEST_STEPS = 20
@@ -56,9 +56,9 @@ class Excerpt:
         """Give the x axis its ticks and its label. Its coordinates stay steps, for users to draw on."""
         left, right, step = self.shown.start - 0.5, self.shown.stop - 0.5, self.step or 1
         if self.start is not None:
-            start = self.start.tz_localize(None)
+            start = datetime.combine(datetime(1970, 1, 1), self.start.time())  # matplotlib is most exact near that day.
             ends = [start + timedelta(seconds=end * step) for end in (left, right)]
-            days = AutoDateLocator(minticks=2, maxticks=max(5, int(inches(ax)[0]) + 2)).tick_values(*ends)
+            days = AutoDateLocator(minticks=2, maxticks=max(6, int(inches(ax)[0]) + 2)).tick_values(*ends)
             ticks = np.round((days - date2num(start)) * DAY, 5) / step
             labels = [self.text(tick) for tick in ticks]
             if (right - left) * step > DAY:
@@ -66,14 +66,14 @@ class Excerpt:
             ax.set_xticks(ticks, labels)
             unit = f"Time from {self.time(self.shown.start).date()}"
         elif self.step is not None:
-            seconds = MaxNLocator(5).tick_values(left * step, right * step)
-            ax.set_xticks(seconds / step, [f"{second:.10g}" for second in seconds])
+            seconds = MaxNLocator(6, steps=ROUND).tick_values(left * step, right * step)
+            ax.set_xticks(np.divide(seconds, step), [f"{second:.10g}" for second in seconds])
             unit = "Time in seconds"
         else:
             whole_ticks(ax.xaxis)
             unit = "Step"
         if len(self.shown) < self.count:
-            unit += f" (steps {self.shown[0]} to {self.shown[-1]} of {self.count})"
+            unit += f", zoomed to steps {self.shown[0]} to {self.shown[-1]} of {self.count}"
         ax.set(xlabel=unit, xlim=(left, right))
 
 

@@ -241,9 +241,9 @@ def draw_panels(rows: list[list[Panel]], heading: str, view: MapOptions, excerpt
     if of_images:
         if view.channel is not None:
             rows = [[_one_channel(panel, view.channel) for panel in row] for row in rows]
-            heading += f"; channel {view.channel}"
+            heading += f"\nchannel {view.channel}"
         if len(excerpt.shown) < excerpt.count:
-            heading += f"; {excerpt.span_text(excerpt.shown)}"
+            heading += f"\n{excerpt.span_text(excerpt.shown)}"
         rows = _image_rows(rows, view, excerpt)
         panels = list(chain(*rows))
         axes = image_axes(view.ax, panels[0].values.shape, len(panels), _columns(rows, 6))
@@ -320,8 +320,8 @@ def _draw_over_time(panels: list[Panel], columns: int, view: MapOptions, excerpt
             if panel.is_credit and blocks.hatch_silences(image, values, inputs) and not ax.figure.legends:
                 keys = [Patch(color=GREY), Patch(facecolor=GREY, **HATCH)]
                 add_legend(ax.figure, keys, CREDITS, loc="outside lower center", ncols=2)
-            # A shade shows where the map is pale, and leaves its colours alone elsewhere.
-            blocks.draw_input(inputs, 0.12 * np.maximum(1 - 6 * np.abs(image.get_array()) / image.get_clim()[1], 0))
+            strength = np.abs(np.asarray(image.get_array())) / image.get_clim()[1]
+            blocks.draw_input(inputs, 0.12 * np.maximum(1 - 6 * strength, 0))  # A shade shows where the map is pale.
         if len(values) <= 32:
             ax.hlines(np.arange(0.5, len(values)), shown.start - 1, shown.stop, color=INK, alpha=0.1, lw=0.5)
         if panel.at in shown[:-1]:

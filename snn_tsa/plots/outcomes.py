@@ -172,8 +172,9 @@ class Group:
         if e.task == "classes" and e.labels is not None and e.prediction is not None:
             truth, predicted = e.labels[sample], e.prediction[sample]
             self.mistaken = truth != predicted
-            self.who += f" of {class_name(e, truth)}, "
-            self.who += f"taken for {class_name(e, predicted)}" if self.mistaken else "right"
+            self.who += f" of {class_name(e, truth)}"
+            if self.mistaken:
+                self.who += f", taken for {class_name(e, predicted)}"
 
 
 class GroupMeans:

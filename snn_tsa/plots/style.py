@@ -45,6 +45,9 @@ FAINTEST = 0.01
 SMALL = 9
 """The size of most text, in points."""
 
+ROUND = (1, 2, 5, 10)
+"""Ticks lie so far apart, times a power of ten."""
+
 Options = ParamSpec("Options")
 Result = TypeVar("Result")
 
@@ -118,7 +121,7 @@ def figure_of(axes: Any) -> Figure:
 
 def inches(ax: Axes) -> np.ndarray:
     """Return the width and the height of `ax`."""
-    return ax.bbox.size / ax.figure.dpi
+    return np.divide(ax.bbox.size, ax.figure.dpi)
 
 
 # Text
@@ -161,7 +164,7 @@ def rows_size(count: int, names: Sequence[str] | None) -> tuple[float, float]:
 
 def whole_ticks(axis: Axis) -> None:
     """Put the ticks of `axis` on round whole numbers."""
-    axis.set_major_locator(MaxNLocator("auto", steps=(1, 2, 5, 10), integer=True, min_n_ticks=1))
+    axis.set_major_locator(MaxNLocator("auto", steps=ROUND, integer=True, min_n_ticks=1))
 
 
 def name_rows(ax: Axes, count: int, names: Sequence[str] | None, unit: str = "") -> None:
@@ -226,4 +229,6 @@ def add_legend(ax: Axes | FigureBase, marks: Sequence[Artist | str], names: Sequ
 def add_colourbar(image: ScalarMappable, axes: Sequence[Axes], words: str = "") -> Colorbar:
     """Add a scale to the right of `axes`. Its ends are pointed if the image goes beyond them."""
     beyond = np.abs(np.asarray(image.get_array())).max() > image.get_clim()[1]
-    return axes[0].figure.colorbar(image, ax=axes, extend="both" if beyond else "neither", pad=0.02, label=words)
+    return axes[0].figure.colorbar(
+        image, ax=axes, extend="both" if beyond else "neither", pad=0.02, aspect=30, label=words
+    )

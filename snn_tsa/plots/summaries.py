@@ -103,8 +103,10 @@ def _title(e: Explanation, group: str | None, remark: str) -> str:
         explained = "the true class" if group == "label" else explained
     elif np.ptp(e.target) == 0:
         explained = target_name(e, e.target[0])
-    elif not e.target_layer and np.array_equal(e.target, e.prediction):
+    elif not e.target_layer and (e.target == e.prediction).all():
         explained = "the predicted class"
     mean = f"{method_text(e)}: mean of {counted(len(e))}" + (f", by {group}" if group else "")
-    contrast = "" if e.against is None else ", against its rival if it has one"
-    return f"{joined(mean, remark, by='; ')}\neach map explains {explained}{contrast}"
+    if e.against is not None:
+        rival = "the true class" if (e.against == e.labels).all() else "its rival"
+        explained += f" against {rival}, where they differ"
+    return f"{joined(mean, remark, by='; ')}\neach map explains {explained}"

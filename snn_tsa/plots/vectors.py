@@ -63,6 +63,7 @@ def _draw_means(v: ExplanationVectors, names: list[str], sample: int | None, giv
     means = np.array([v.vectors[points].mean(0) for points in groups])
     shown, columns = largest(np.abs(means).max(0), MOST_BARS), min(len(means), 4)
     axes = panel_axes(given, 4 + 2.4 * columns, 2 + 0.2 * len(shown), len(means), columns, sharex=True, sharey=True)
+    axes[0].set_ylabel(f"The {len(shown)} largest of {len(names):,}" if len(shown) < len(names) else "")
     for ax, points, values in zip(axes, groups, means[:, shown], strict=True):
         title = f"Point {points[0]}" if len(points) == 1 else f"Mean of {len(points):,} points"
         sign, meaning = 1, "← lowers    raises →\nthe output"

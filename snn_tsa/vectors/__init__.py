@@ -154,4 +154,4 @@ def _landscape(surface: Surface, x: np.ndarray, positive_class: Any) -> Landscap
     if positive_class is None and len(heights) != 2:
         return Landscape(across, up, heights.max(0), "the output" if classes is None else "P(likeliest class)")
     shown = 1 if positive_class is None else classes.tolist().index(positive_class)
-    return Landscape(across, up, heights[shown], f"P({classes[shown]})", classes[shown])
+    return Landscape(across, up, heights[shown], f"P({classes[shown]})")

@@ -13,13 +13,12 @@ if TYPE_CHECKING:
 
 
 class Landscape(NamedTuple):
-    """For the plot, `quantity` over a grid of two features. `label` is the class that it speaks of, if any."""
+    """For the plot, `quantity` over a grid of two features."""
 
     x: np.ndarray
     y: np.ndarray
     heights: np.ndarray
     quantity: str
-    label: Any = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -112,18 +112,18 @@ def test_a_data_set_plots_its_confusions_and_its_means_by_label(tmp_path):
     overview.savefig(io.BytesIO(), format="svg")
     counts = {text.get_position()[::-1]: text.get_text() for text in overview.axes[0].texts}
     assert counts == {(0, 0): "1", (0, 1): "1", (1, 1): "2", (1, 2): "1"} and "3 of 5 right" in words(overview)
-    groups = {image.axes.get_title().replace("\n", " "): image.get_array() for image in maps(overview)}
+    groups = {image.axes.get_title().replace("\n", " "): image.get_array() for image in maps(overview)[1:]}
     assert list(groups) == [
-        "why _tea 1 sample of _tea, right",
-        r"why $\lunch$ 2 samples of $\lunch$, right",
+        "why _tea 1 sample of _tea",
+        r"why $\lunch$ 2 samples of $\lunch$",
         r"why $\lunch$, not _tea 1 sample of _tea, taken for $\lunch$",
         r"why bed, not $\lunch$ 1 sample of $\lunch$, taken for bed",
     ]
-    np.testing.assert_allclose(groups[r"why $\lunch$ 2 samples of $\lunch$, right"][1], [1, 1, 1, 3 / 7, 0], rtol=1e-6)
+    np.testing.assert_allclose(groups[r"why $\lunch$ 2 samples of $\lunch$"][1], [1, 1, 1, 3 / 7, 0], rtol=1e-6)
     for figure in (explained.plot(by="label"), explained[:].plot(by="label")):
         np.testing.assert_allclose(maps(figure)[0].get_array(), explained[:].summary("label", "spikes").T, atol=1e-6)
         assert {"_tea, 2 samples", r"$\lunch$, 3 samples"} <= set(words(figure).splitlines())
-        assert "the predicted class, against its rival if it has one" in words(figure)
+        assert "the predicted class against the true class, where they differ" in words(figure)
     starts = [datetime(2024, 1, 1, hour) for hour in range(5)]
     assert "Sample 3: predicted bed" in (title := words(explained.plot(sample=3, start=starts))) and "03:00:01" in title
     with pytest.raises(InputError, match=r"\.html"):

@@ -78,7 +78,7 @@ def test_one_cell_in_two_million_stays_visible(place, explanation_of):
     ("options", "label", "step"),
     [
         ({"start": datetime(2011, 12, 9, 23, 58)}, "00:00:30", 150),
-        ({"start": np.datetime64("2011-12-09T10:00"), "step": 60}, "12:30", 150),
+        ({"start": np.datetime64("2011-12-09T10:00"), "step": 60}, "12:30:00", 150),
         ({"start": datetime(2011, 12, 9), "step": 0.01}, "00:00:01.5", 150),
         ({"step": 0.001}, "0.15", 150),
     ],

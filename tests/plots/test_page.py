@@ -441,7 +441,7 @@ def test_mean_maps_keep_time_and_keep_the_outcomes_apart(visit, tmp_path):
     explained = snn_tsa.explain_dataset(replace(ECHO, classes=None), dataset, tmp_path / "all.h5", batch_size=2)
     tab = visit(explanation_page(explained).html)
     groups = [
-        ("Why class 0", "2 samples of class 0, right"),
+        ("Why class 0", "2 samples of class 0"),
         *((f"Why class {n}, not class 0", f"1 sample of class 0, taken for class {n}") for n in "12"),
     ]
     expect(tab.locator("#cards span")).to_have_text([text for group in groups for text in group])

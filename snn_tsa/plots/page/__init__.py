@@ -286,7 +286,7 @@ def _scores(e: Explanation, sample: int) -> dict[str, Any]:
         held.append(e.target[[sample]])
     shown, truths, history = shown_outputs(scores, held), {}, None
     if e.labels is not None and decides:
-        truths = dict.fromkeys(np.flatnonzero(as_mask(e.labels[[sample]], e.scores.shape[1])), "true")
+        truths = dict.fromkeys(np.flatnonzero(as_mask(e.labels[[sample]], e.scores.shape[1])).tolist(), "true")
     elif e.labels is not None:
         truths = {index: f"true: {value:.4g}" for index, value in enumerate(e.labels[sample].flat)}
     outputs = [
