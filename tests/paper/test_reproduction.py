@@ -72,7 +72,7 @@ def test_quick_gives_the_tables_and_figures(data_dir, tmp_path, capsys, monkeypa
     assert area["path-ns"] < area["tsa-ns"] < area["tsa-s"] < area["random"]
     assert {path.name for path in (tmp_path / "new").glob("figure*")} == {f"figure{n}.png" for n in range(2, 8)}
     assert "quick subset" in (tmp_path / "new/tables.txt").read_text()
-    assert [heading.partition("Predicted ")[2].split()[0] for heading in headings] == [
+    assert [heading.partition("predicted ")[2].split()[0] for heading in headings] == [
         "C:", "Breakfast", "Lunch", "Breakfast",
     ]  # fmt: skip
 
