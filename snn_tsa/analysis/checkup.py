@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import logit
 from torch import Tensor
 
-from snn_tsa.analysis.request import FEWEST_SAMPLES, Checks, Request
+from snn_tsa.analysis.request import Checks, Request
 from snn_tsa.capture.model import modules_of, replacing, tensors_of
 from snn_tsa.capture.options import CheckOptions, RunOptions, run_options, with_run_options
 from snn_tsa.capture.sandbox import ModelFailed
@@ -36,14 +36,17 @@ SAMPLED_MEMBRANES = 4096
 
 
 class Vitals(NamedTuple):
-    """One layer's `rates` [neurons] and spike `counts` [batch].
+    """What one layer did.
 
-    `membranes` has the `QUANTILES`, in units of the mean size of its `threshold`.
+    Attributes:
+        rates: Each neuron's mean firing rate.
+        counts: Each sample's number of spikes.
+        membranes: Some of its membranes, with the lowest and the highest, in units of the mean size of its `threshold`.
     """
 
     rates: np.ndarray
     counts: np.ndarray
-    membranes: dict[str, float]
+    membranes: np.ndarray
     threshold: float
 
 
@@ -125,8 +128,8 @@ def _amplified(connection: Connection, gain: float, bias_gain: float) -> Connect
     return replace(connection, operations=tuple(operations))
 
 
-def _measured(run: Run, layer: str) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-    """One batch's sum of each neuron's rates, each sample's spike count, some membranes, and the threshold."""
+def _measured(run: Run, layer: str) -> Vitals:
+    """The Vitals of one batch."""
     spikes = run.spikes(layer)
     fired = spikes > 0 if spikes.all() else spikes != 0  # Some neurons send -1 at rest.
     counts = fired.reshape(*fired.shape[:2], -1).sum(0, dtype=np.int32)
@@ -134,20 +137,17 @@ def _measured(run: Run, layer: str) -> tuple[np.ndarray, np.ndarray, np.ndarray,
     excess = excess.ravel("K")
     some = excess[np.random.default_rng(0).integers(len(excess), size=SAMPLED_MEMBRANES)]
     membranes = 1 + np.append(some, [excess.min(), excess.max()]).astype(float) / (threshold or 1)
-    return counts.sum(0) / len(fired), counts.sum(1), membranes, threshold
+    return Vitals(counts.mean(0) / len(fired), counts.sum(1), membranes, threshold)
 
 
-def _joined(parts: list[tuple[np.ndarray, np.ndarray, np.ndarray, float]]) -> Vitals:
-    rates, counts, membranes, thresholds = zip(*parts, strict=True)
-    quantiles = np.quantile(np.concatenate(membranes), list(QUANTILES.values())).tolist()
-    whole = np.concatenate(counts)
-    return Vitals(np.sum(rates, 0) / len(whole), whole, dict(zip(QUANTILES, quantiles, strict=True)), thresholds[0])
+def _joined(batches: list[Vitals]) -> Vitals:
+    rates, counts, membranes, thresholds = zip(*batches, strict=True)
+    mean_rates = np.average(rates, 0, list(map(len, counts)))
+    return Vitals(mean_rates, np.concatenate(counts), np.concatenate(membranes), thresholds[0])
 
 
 SATURATED = 0.75
 """The firing rate above which a layer is saturated."""
-ALWAYS = 0.9
-"""A hidden layer is also saturated if many neurons fire at a higher rate than this, and hardly any at a lower one."""
 WAKEFUL, CALM = 0.05, 0.3
 """The firing rates that a gain is to bring a silent and a saturated layer to."""
 GAINS = [2**power for power in range(15)]
@@ -211,11 +211,10 @@ def check(model: Model, x: Any, labels: Any = None, **options: Any) -> Checkup:
     if not findings:
         patient.checks.check_readout()
     run, gradients = patient.run, _gradients(patient, training)
-    if patient.accuracy is not None:
-        notes.append(f"The accuracy is that of {run.readout.describe(run.output, run.activity)}.")
+    notes.append(f"The decision is read from {run.readout.describe(run.output, run.activity)}.")
     layers = [
         {"layer": name, "neurons": rates.size, "rate": rates.mean(), "unused": np.mean(rates == 0)}
-        | membranes
+        | {column: np.quantile(membranes, share) for column, share in QUANTILES.items()}
         | {"gradient": gradients.get(name, np.nan)}
         for name, (rates, _, membranes, _) in patient.vitals.items()
     ]
@@ -227,8 +226,9 @@ def _fault(patient: Patient, layer: str) -> str | None:
     if layer not in patient.senders:
         return None
     rates, counts, *_ = patient.vitals[layer]
-    counts, is_hidden = counts[patient.stimulated] if patient.stimulated.any() else counts, layer != patient.run.output
-    if is_hidden:
+    if patient.stimulated.any():
+        counts = counts[patient.stimulated]
+    if layer != patient.run.output:
         silent = counts.mean() < 1
     elif patient.run.objective.exclusive and rates.size > 1:
         silent = np.mean(counts > 0) < 0.5
@@ -236,8 +236,11 @@ def _fault(patient: Patient, layer: str) -> str | None:
         silent = not counts.any()
     if silent:
         return "silent"
-    is_stuck = is_hidden and len(counts) >= FEWEST_SAMPLES and np.mean((rates > ALWAYS) | (rates == 0)) > 0.9
-    return "saturated" if rates.mean() > (CALM if is_stuck else SATURATED) else None
+    return "saturated" if rates.mean() > SATURATED else None
+
+
+def _listed(names: Iterable[str]) -> str:
+    return " and ".join(map(repr, names))
 
 
 def _outcome(after: Patient, layer: str) -> str:
@@ -251,7 +254,7 @@ def _activity(patient: Patient, layer: str) -> str:
     rates, counts, membranes, threshold = patient.vitals[layer]
     return (
         f"It fires for {np.count_nonzero(counts)} of {len(counts)} samples, at a rate of {rates.mean():.2g}. Its "
-        f"highest membrane is {membranes['highest']:.3g} times its threshold of {threshold:.3g}."
+        f"highest membrane is {membranes.max():.3g} times its threshold of {threshold:.3g}."
     )
 
 
@@ -281,11 +284,7 @@ def _is_ill_fed(patient: Patient, layer: str) -> bool:
     """Whether a layer is silent or saturated, fires alike for all samples, or is driven far beyond its threshold."""
     _, counts, membranes, _ = patient.vitals[layer]
     is_deaf = len(counts) > 1 and counts.std() < DEAF * counts.mean()
-    return (
-        _fault(patient, layer) is not None
-        or is_deaf
-        or membranes["upper_quartile"] - membranes["lower_quartile"] > OVERDRIVEN
-    )
+    return _fault(patient, layer) is not None or is_deaf or np.ptp(np.quantile(membranes, [0.25, 0.75])) > OVERDRIVEN
 
 
 def _silent_or_saturated(patient: Patient) -> Iterator[Finding]:
@@ -310,9 +309,11 @@ def _cure(patient: Patient, layer: str, kind: str) -> tuple[Patient | None, str]
     that the fault ends.
     """
     silent = kind == "silent"
-    by_hand = "Lower its threshold, or raise its bias." if silent else "Raise its threshold, or lower its bias."
     if not (names := patient.weights_into(layer)):
-        return None, f"{by_hand} This was not tested, since no weights of its own were found to lead into it."
+        return (
+            None,
+            "Change its threshold or its bias. This is untested, since no weights were found to lead into it.",
+        )
 
     @cache
     def trial(gain: int, keeps_bias: bool) -> Patient:
@@ -323,8 +324,7 @@ def _cure(patient: Patient, layer: str, kind: str) -> tuple[Patient | None, str]
         rate = after.vitals[layer].rates.mean()
         return _fault(after, layer) != kind and (rate >= goal if silent else rate <= goal)
 
-    what = " and ".join(map(repr, names))
-    what = what if patient.weights else f"the weights from {what} to {layer!r}"
+    what = _listed(names) if patient.weights else f"the weights from {_listed(names)} to {layer!r}"
     for goal in (WAKEFUL, 0) if silent else (CALM, SATURATED):  # noqa: B007
         place, keeps_bias = bisect_left(GAINS, True, key=partial(is_enough, keeps_bias=True)), True
         if place > 1 and is_enough(GAINS[place - 2]):
@@ -334,8 +334,10 @@ def _cure(patient: Patient, layer: str, kind: str) -> tuple[Patient | None, str]
             if place:
                 advice += f"{'Multiply' if silent else 'Divide'} {what} by {GAINS[place]}. "
             return cured, advice + _outcome(cured, layer)
-    failed = f"Scaling {what} by factors of up to {GAINS[-1]:,} did not help in reruns."
-    return None, f"{by_hand} {failed} Check also that these weights are not all zero, or all of one sign."
+    return None, (
+        f"Change its threshold or its bias. Scaling {what} by factors of up to {GAINS[-1]:,} did not help in reruns. "
+        "Check also that these weights are not all zero, or all of one sign."
+    )
 
 
 def _training_pass(patient: Patient) -> tuple[TrainingPass, list[str]]:
@@ -354,7 +356,7 @@ def _training_pass(patient: Patient) -> tuple[TrainingPass, list[str]]:
         gradients = _gradients(patient, training)
         if count == batch or all(gradients.values()):
             break
-    unknown = ", ".join(repr(name) for name in patient.vitals if name not in gradients)
+    unknown = _listed(name for name in patient.vitals if name not in gradients)
     if training.error or not unknown:
         return training, []
     return training, [f"The gradient of {unknown} was not checked, since no parameters were found for it."]
@@ -400,7 +402,7 @@ def _blocked_gradient(patient: Patient, model: Any, training: TrainingPass, has_
         else:
             largest = max(largest, size)
             continue
-        yield Finding("blocked-gradient", layer, f"The gradient by {' and '.join(map(repr, names))} {evidence}", advice)
+        yield Finding("blocked-gradient", layer, f"The gradient by {_listed(names)} {evidence}", advice)
         return
 
 
@@ -428,7 +430,7 @@ def _leftover_state(patient: Patient) -> Iterator[Finding]:
         if changed := _differ(run, left, scores(at_rest=True)).sum():
             holders = (name for name in patient.vitals if any(f"{part}.".startswith(f"{name}.") for part in cleared))
             evidence = (
-                f"State of an earlier run is left in {', '.join(map(repr, sorted(cleared)))}. It changes {changed} of "
+                f"State of an earlier run is left in {_listed(sorted(cleared))}. It changes {changed} of "
                 f"{len(samples)} decisions."
             )
             advice = (
@@ -466,8 +468,8 @@ def _forgets(patient: Patient) -> Iterator[Finding]:
             "forgets",
             layer,
             f"The samples are told apart by the first {end} of {len(x)} steps, but swapping those between samples "
-            f"changes {changed.sum()} of {len(changed)} decisions. It moves the scores by {early:.2g}, and by "
-            f"{late:.2g} if those steps come last. The layer keeps {decays[layer]:.2g} of its membrane in a step.",
+            f"moves the scores by only {early:.2g}, against {late:.2g} if those steps come last. The layer keeps "
+            f"{decays[layer]:.2g} of its membrane in a step.",
             f"To bridge {gap} steps, give the neurons a decay of about {np.exp(-1 / gap):.3g}, which is a time "
             f"constant of {gap} steps, or recurrent weights. Or sum the output over all steps.",
         )

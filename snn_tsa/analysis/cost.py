@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from snn_tsa.engine.tensors import delayed, tensor
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.runs.batching import slices
 from snn_tsa.tape.counting import convolution_count, product_count
+from snn_tsa.values.arguments import as_array
 from snn_tsa.values.network.graph import incoming
 from snn_tsa.values.network.operations import Bias, Conv, Operation, Reshape
 from snn_tsa.values.recording import Recording, check_recording, signal_of
@@ -71,10 +71,10 @@ def cost(recording: Recording, *, joules_per_operation: float | tuple[float, flo
 
 
 def _checked_joules(given: Any) -> np.ndarray:
-    pair = given if isinstance(given, tuple | list) else (given, given)
-    if len(pair) != 2 or not all(isinstance(each, Real) and 0 <= float(each) < np.inf for each in pair):
+    joules = as_array(given, "joules_per_operation")
+    if joules.shape not in ((), (2,)) or joules.min() < 0:
         raise InputError(f"joules_per_operation must be a number of 0 or more, or a pair of them, not {given!r}.")
-    return np.array(pair, float)
+    return joules * np.ones(2)
 
 
 def _operations_into(recording: Recording, layer: str) -> np.ndarray:

@@ -52,8 +52,7 @@ def counterfactual(
     channels, classes = names_of(runner, run)
     result = Counterfactual(**arrays, channels=channels, classes=classes, labels=request.true_labels(runner, run))
     if not result.found.any():
-        to = "" if against is None else " to the class in against="
-        warn(f"No decision changed{to} within {max_flips} changes. Raise max_flips, or for frames try perturb='flip'.")
+        warn(f"No decision changed as asked in {max_flips} flips. Raise max_flips, or for frames try perturb='flip'.")
     return result
 
 

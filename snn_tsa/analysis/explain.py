@@ -1,6 +1,7 @@
 """`explain`, which applies a method to each batch and gathers one Explanation, and `record` and `trace`."""
 
 from dataclasses import replace
+from textwrap import shorten
 from threading import Lock
 from typing import Any
 
@@ -19,6 +20,11 @@ from snn_tsa.values.explanation import Explanation, arrays_of, history_steps, ze
 from snn_tsa.values.network import Network
 from snn_tsa.values.readouts import CHANCES
 from snn_tsa.values.recording import Recording, join
+
+EMPTY_MAP = (
+    "The map is empty. Either there are no spikes to credit, or none has a route to the output that this method "
+    "follows, so that the margin comes from biases. The method 'gradient' credits silences too."
+)
 
 
 @with_run_options(open_ended=True)
@@ -196,7 +202,7 @@ def explain_batch(
     notes = [_how_it_was_read(runner, run, input_text or _input_text(runner)), method.caveat(run, request.layer)]
     if not (found.values[..., -1:].any() or found.values.any()):  # A small part mostly settles it.
         run.check_route(found.bias_share is not None)
-        notes.append(f"The map is empty. {_why_empty(inputs, found)}")
+        notes.append(EMPTY_MAP)
     history = run.scores_at(history_steps(run.at, run.first))
     return Explanation(
         **found._asdict(),
@@ -223,17 +229,6 @@ def explain_batch(
         of_spikes=run.readout.reads_spikes(run.activity) and not run.scaling.squash,
         notes=tuple(filter(None, notes)),
     )
-
-
-def _why_empty(inputs: np.ndarray, found: Attribution) -> str:
-    if not inputs.any():
-        return "There are no spikes to credit. The method 'gradient' credits silences too."
-    if found.bias_share is not None and found.bias_share.any():
-        return (
-            "All of the margin is in bias_share: it comes from biases, or from neurons with a threshold of zero or "
-            "less, which need no input to fire. The method 'gradient' sees through those."
-        )
-    return "No spike has a route to the output that this method follows, up to the step that is explained."
 
 
 def _attribution(method: Method, run: Run, target: np.ndarray, options: dict[str, Any]) -> Attribution:
@@ -263,7 +258,5 @@ def _how_it_was_read(runner: Runner, run: Run, input_text: str) -> str:
     if options.silence:
         rule += f", with neurons of {', '.join(map(repr, options.silence))} silenced"
     text = f"Read {input_text}, and the {'decision' if decides else 'regression'} from {rule}."
-    names = list(map(repr, runner.cleared))
-    if len(names) > 5:
-        names[4:] = [f"and {len(names) - 4} more"]
-    return f"{text} Cleared the state left in {', '.join(names)}." if names else text
+    cleared = shorten(", ".join(map(repr, runner.cleared)), 80)
+    return f"{text} Cleared the state left in {cleared}." if cleared else text

@@ -116,6 +116,5 @@ def decisions_kept(
 
 def _mask_of(rows: pd.DataFrame, layer: Any, run: Run) -> np.ndarray:
     """The neurons of a layer that some `rows` of a ranking name."""
-    if "channel" in rows:
-        return neuron_mask({"channel": rows["channel"]}, layer, run.layers[layer])
-    return neuron_mask(rows["neuron"], layer, run.layers[layer])
+    units = {"channel": rows["channel"]} if "channel" in rows else rows["neuron"]
+    return neuron_mask(units, layer, run.layers[layer])

@@ -186,11 +186,6 @@ class ModelOutput:
         activity = pool and decision.readout != RETURNED.name and self._activity_in(pool, decision)
         return Ending(returned, activity or returned, pool)
 
-    def is_last_step_of(self, decision: Decision, other: Decision) -> bool:
-        """Whether a result is only the last step of another, handed back to be passed in again."""
-        last, whole = (self.ending(each).returned.values for each in (decision, other))
-        return decision.pooled and not other.pooled and torch.equal(last.flatten(), whole[-1].flatten().to(last))
-
     def _with_readout(self, decision: Decision, layer: SpikingLayer, returned: Series) -> Decision:
         """Name the readout, if the operations show one, and find out whether it reads the layer's own activity."""
         activity, squash = self._unsquashed(returned)
@@ -410,7 +405,7 @@ def choose(decisions: list[Decision], layers: list[str], fires: set[str], readou
             continue
         tied = rank(other) == rank(best) and (best.weights or best.pooled) and not best.is_statistic
         # Features are wider than the scores that are made of them. A reconstruction is not.
-        is_no_features = other.weights and 1 < other.width <= best.width
+        is_no_features = other.weights and (1 < other.width < best.width or other.width == best.width)
         are_last_steps = best.is_last_step and other.is_last_step and last in fires
         if (tied and (other.width > 1 or best.width == 1)) or is_no_features or are_last_steps:
             one, two = sorted((best.result or 0, other.result or 0))

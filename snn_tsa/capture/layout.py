@@ -254,11 +254,7 @@ def _without_a_loop(sandbox: Sandbox, layout: Layout) -> Layout | None:
 def _most_telling(failures: list[SnnTsaError]) -> SnnTsaError:
     """Our own finding comes first, and then an error of the model that is not about the shape of a trial."""
     failures = failures or [InputError("The model has no loop over time of its own, so loop=False does not suit it.")]
-    failure = min(failures, key=lambda error: (isinstance(error, ModelFailed), AXIS_HINT in str(error)))
-    other = failures[-1].__cause__
-    if isinstance(failure, ModelFailed) and AXIS_HINT in str(failure) and str(other) != str(failure.__cause__):
-        failure.args = (f"{failure} Called another way, it failed too: {other}",)
-    return failure
+    return min(failures, key=lambda error: (isinstance(error, ModelFailed), AXIS_HINT in str(error)))
 
 
 def _tried(sandbox: Sandbox, layout: Layout, failures: list[SnnTsaError]) -> _Trial | None:

@@ -295,8 +295,7 @@ def _decided(function: Callable[[Any], Any], output: Any, batch: int) -> Tensor:
     try:
         scores = function(output)
     except Exception as error:
-        given = tree_map(lambda part: tuple(part.shape) if isinstance(part, Tensor) else part, output)
-        raise InputError(f"scores= failed on an output of the shapes {given}: {error!r}") from error
+        raise InputError(f"scores= failed on what the model returns, a {type(output).__name__}: {error!r}") from error
     if not isinstance(scores, Tensor) or not (scores.ndim in (1, 2) and (len(scores) == batch or batch == 1)):
         found = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
         raise InputError(f"scores= must return a tensor [batch, outputs]. For a batch of {batch} it gave {found}.")

@@ -197,10 +197,9 @@ class Structure:
         facts = {d: flow.fact(operand) for d, operand in zip(each, returned, strict=True) if d}
 
         def is_handed_back(decision: Decision) -> bool:
-            """Whether a result is only to be passed in again: a recurrent current, or the last step of another."""
+            """Whether a result is a recurrent current, which is only to be passed in again."""
             loops: list[Any] = [flow.entries[position] for position in capture.feedback.loops]
-            recurrent = any(flow.fact(call.results[0]).weight == facts[decision].weight for call in loops)
-            return recurrent or any(other.weights and reading.is_last_step_of(decision, other) for other in facts)
+            return any(flow.fact(call.results[0]).weight == facts[decision].weight for call in loops)
 
         if facts:
             found = [d for d in facts if not (len(facts) > 1 and d.weights and is_handed_back(d))]

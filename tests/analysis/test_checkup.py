@@ -170,13 +170,6 @@ def test_a_saturated_layer(neuron):
     assert 0 < rate_in(follow(advice, model), layer, x) <= 0.3
 
 
-def test_a_layer_whose_neurons_fire_always_or_never(neuron):
-    model = Net(neuron)
-    model.fc2.bias.data[::2], model.fc2.bias.data[1::2] = 5, -5
-    assert rate_in(model, "lif2", task()[0]) == 0.5
-    assert found(model, *task())[0] == ["saturated", "lif2"]
-
-
 @pytest.mark.parametrize(("factor", "words"), [(255, "Divide x by 255"), (1 / 255, "Divide x by 0.00392")])
 def test_input_on_the_wrong_scale(neuron, factor, words):
     model, (x, labels) = Net(neuron), task()

@@ -49,6 +49,13 @@ def test_scores_come_before_the_features_that_they_are_made_of(traceable, x):
     np.testing.assert_allclose(e.scores, model(x)[1].detach(), atol=1e-5)
 
 
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_a_heads_steps_beside_its_last_step_are_asked_about(outputs, x):
+    model = built(lambda m, s: (steps := m.head(s)[..., :outputs], steps[-1]))
+    with pytest.raises(snn_tsa.InputError, match="two things that could each be its decision"):
+        snn_tsa.explain(model, x)
+
+
 def test_a_readout_function_reads_the_neurons_behind_mere_pooling(x):
     def pooled(spikes, _=None):
         return spikes.sum(0).view(-1, 3, 2).sum(-1)
