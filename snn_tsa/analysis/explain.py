@@ -201,7 +201,7 @@ def explain_batch(
 
     notes = [_how_it_was_read(runner, run, input_text or _input_text(runner)), method.caveat(run, request.layer)]
     if not (found.values[..., -1:].any() or found.values.any()):  # A small part mostly settles it.
-        run.check_route(found.bias_share is not None)
+        run.check_route()
         notes.append(EMPTY_MAP)
     history = run.scores_at(history_steps(run.at, run.first))
     return Explanation(

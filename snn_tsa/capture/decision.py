@@ -18,7 +18,7 @@ from snn_tsa.tape.layers import Series, SpikingLayer
 from snn_tsa.tape.log import Change
 from snn_tsa.tape.passes import Backward, reach
 from snn_tsa.tape.responses import integrates
-from snn_tsa.tape.rules import PATH, NoRule
+from snn_tsa.tape.rules import NoRule
 from snn_tsa.values.network import Scaling
 from snn_tsa.values.readouts import CHANCES, COUNT, FIRST_SPIKE, MAX, MEAN, MEMBRANE, RETURNED
 
@@ -234,9 +234,8 @@ class ModelOutput:
         values = activity.values.flatten(2).to(self._flow.dtype)
         slopes = torch.from_numpy(np.random.default_rng(0).uniform(1, 2, values.shape)).to(values)
         slopes[-1, 0, 0] = 1
-        backward = Backward(self._flow, PATH)
-        for mark, part in zip(activity.marks, activity.scatter(slopes), strict=True):
-            backward.add(mark, part)
+        backward = Backward(self._flow)
+        backward.add(activity.seeds(slopes))
         found = backward.collect(own.marks, stop=True)
         with suppress(NoRule):
             backward.run()

@@ -1,7 +1,7 @@
 """The Structure of a model: its layers and its decision, as its runs under the tape show them."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,9 @@ from snn_tsa.errors import InputError, UnsupportedModelError, warn
 from snn_tsa.tape.entries import Call, Mark, is_signal, operands_in, storage
 from snn_tsa.tape.exits import Exit, exit_that_matters
 from snn_tsa.tape.flow import GATE, SPIKES, Crossing, Flow, threshold_of
-from snn_tsa.tape.layers import Series, SpikingLayer, feedback_of, layers_of
+from snn_tsa.tape.layers import Circuit, Series, SpikingLayer, layers_of
 from snn_tsa.tape.log import WEIGHTED, Tape, without_collection
-from snn_tsa.tape.passes import Feedback, inputs_of, reach
+from snn_tsa.tape.passes import inputs_of, reach
 from snn_tsa.values.network import Scaling
 from snn_tsa.values.readouts import COUNT, MEAN, MEMBRANE, NOT_TO_BE_REACHED, RETURNED
 
@@ -32,22 +32,16 @@ NO_RESET = 2
 
 
 @dataclass(frozen=True, eq=False)
-class Capture:
+class Capture(Circuit):
     """One run under the tape. `source` is the input, or the spikes that were drawn from it, and `inputs` its values.
 
     `ending` has the tensors of the decision, unless the model returns none.
     """
 
-    flow: Flow
-    layers: dict[str, SpikingLayer]
     source: Series
     inputs: np.ndarray
     steps: int
     ending: Ending | None = None
-
-    @cached_property
-    def feedback(self) -> Feedback:
-        return feedback_of(self.flow, list(self.layers.values()))
 
 
 class Structure:
@@ -198,7 +192,7 @@ class Structure:
 
         def is_handed_back(decision: Decision) -> bool:
             """Whether a result is a recurrent current, which is only to be passed in again."""
-            loops: list[Any] = [flow.entries[position] for position in capture.feedback.loops]
+            loops = (flow.calls[position] for position in capture.feedback.loops)
             return any(flow.fact(call.results[0]).weight == facts[decision].weight for call in loops)
 
         if facts:

@@ -124,7 +124,7 @@ class Lowered:
                 sent[name] = probe_spikes(name, capture.steps, own.shape[1:]).to(own.device)
                 sent[name][:arrival] = own[:arrival]
         edits = {capture.layers[name]: (0 * spikes, spikes) for name, spikes in sent.items()}
-        changes = changes_to_spikes(capture.flow, capture.feedback, edits)
+        changes = changes_to_spikes(capture, edits)
         inputs = array(probe_spikes(INPUT, len(capture.inputs), capture.inputs.shape[1:]))
         given, drawn = (few, inputs) if self.structure.draws else (inputs, None)
         probe = self.structure.run(self._sandbox, given, np.arange(few.shape[1]), drawn, changes=changes)

@@ -48,9 +48,9 @@ class CountedRun(TapeRun):
     def _first(self) -> Any:
         return self.short._first
 
-    def ready(self) -> TapeRun:
+    def ready(self, **changes: Any) -> TapeRun:
         """A changed Run has other means, so it is taped."""
-        return TapeRun(**_fields_of(self)).ready()
+        return TapeRun(**_fields_of(self)).ready(**changes)
 
     def counting(self, layer: str, unit: str = "neuron") -> Run:
         return self.ready().counting(layer, unit)

@@ -288,7 +288,7 @@ class Run(ABC):
         outputs = outputs.reshape(steps.size, -1) + readout.offset(activity)
         return self.scores_from(outputs, steps.ravel() - self.first + 1).reshape(*steps.shape, -1)
 
-    def check_route(self, on_paths: bool) -> None:  # noqa: B027
+    def check_route(self) -> None:  # noqa: B027
         """Refuse a model in which no slope can get from the scores to the input. A Network always has one."""
 
     def check_layer(self, layer: Any, *, hidden: bool) -> None:

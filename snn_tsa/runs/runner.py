@@ -132,11 +132,10 @@ class EngineRunner(Runner):
         self._model, self.rule_is_known = model, options.readout != "auto"
         if isinstance(model, Network):
             network = self._model = in_order_of(model, options.channels)
-            self._inputs, self.time_axis = network_input(network, x, options.time_axis, options.steps)
+            self.x, self.time_axis = network_input(network, x, options.time_axis, options.steps)
         else:
-            network, self._inputs, self.time_axis = model.network, model.inputs, model.time_axis
-        self.x = self._inputs
-        self.batch, self.cells = self._inputs.shape[1], len(self._inputs) * cells_per_step(network)
+            network, self.x, self.time_axis = model.network, model.inputs, model.time_axis
+        self.batch, self.cells = self.x.shape[1], len(self.x) * cells_per_step(network)
         self._limit = batching.batch_cells(network)
         self.threads = batching.threads_for(network)
 
@@ -163,7 +162,7 @@ class EngineRunner(Runner):
     def _run(self, samples: slice) -> Run:
         if isinstance(self._model, Recording):
             return self.on_recording(take(self._model, samples))
-        recording, signals = run(self._model, self._inputs[:, samples], self._model.initial_state, "cpu")
+        recording, signals = run(self._model, self.x[:, samples], self._model.initial_state, "cpu")
         return self.on_recording(replace(recording, time_axis=self.time_axis), ran=signals)
 
 
@@ -217,17 +216,6 @@ class ModelRunner(Runner):
     def names(self, attribute: str, run: Run, count: int) -> tuple[str, ...] | None:
         return own_names(self.sandbox.model, attribute, count)
 
-    def require_scores(self) -> Runner:
-        """Ask about an output that is no list of scores."""
-        shape = self.structure.decision.shape
-        if sum(size > 1 for size in shape) > 1 and self.options.readout == self.options.task == "auto":
-            raise InputError(
-                f"The model's output has the shape {shape} for each sample, which is an image and not one score for "
-                "each class. Say which numbers to explain with scores=, such as the mean of a region: "
-                "scores=lambda output: output[..., :4, :4].flatten(1).mean(1, keepdim=True)."
-            )
-        return self
-
     def for_reruns(self) -> Runner:
         """Look for a Network now, unless that was done. A static input is changed as a whole, which the tape does."""
         if self._wants_network is None and not (
@@ -243,7 +231,7 @@ class ModelRunner(Runner):
         """A function that repeats a Run of this model with other values for some of its parameters."""
         sandbox = Sandbox(self.sandbox.model, self.x, replace(self.options, batch_size=TRIAL_SAMPLES["any"]), weights)
         if not self._lowered:
-            return lambda run: replace(run, sandbox=sandbox, capture=None).ready()  # type: ignore[call-arg,attr-defined]
+            return lambda run: run.ready(sandbox=sandbox)  # type: ignore[attr-defined]
         other = ModelRunner(sandbox, network=self._wants_network)._next.weights
         return lambda run: run.with_weights(other).rerun(run.inputs)
 
@@ -406,12 +394,20 @@ def open_runner(
     `network` and `eager` are as in `ModelRunner`. A call that may need only spike `counts` gets a `CountingRunner`.
     """
     check_model(model, options, recordings=True)
-    if isinstance(model, Recording) and x is not None:
-        raise InputError("A Recording holds its own input, so pass no x. For other input, pass recording.network.")
-    if not isinstance(model, Recording) and x is None:
+    if isinstance(model, Recording):
+        if x is not None:
+            raise InputError("A Recording holds its own input, so pass no x. For other input, pass recording.network.")
+    elif x is None:
         raise InputError("x is missing. Only a Recording holds its own input.")
     if callable(model):
         kind = CountingRunner if counts else ModelRunner
         runner = kind(Sandbox(model, as_array(x), options), network=network, eager=eager)
-        return runner.require_scores() if decides else runner
+        shape = runner.structure.decision.shape
+        if decides and sum(size > 1 for size in shape) > 1 and runner.options.readout == options.task == "auto":
+            raise InputError(
+                f"The model's output has the shape {shape} for each sample, which is an image and not one score for "
+                "each class. Say which numbers to explain with scores=, such as the mean of a region: "
+                "scores=lambda output: output[..., :4, :4].flatten(1).mean(1, keepdim=True)."
+            )
+        return runner
     return EngineRunner(model, x, options)

@@ -18,7 +18,7 @@ from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.runs.batching import TAPE_CELLS
 from snn_tsa.runs.run import COUNTED_STEPS, Link, NoDecisionYet, PassBack, Rates, Run, padded
-from snn_tsa.tape.attribution import carried_back, carried_to_layers, first_without_rule
+from snn_tsa.tape.attribution import Seed, carried_back, carried_to_layers, first_without_rule
 from snn_tsa.tape.changes import changes_to_spikes
 from snn_tsa.tape.contributions import SteadyTape, mean_current
 from snn_tsa.tape.counting import operations_on
@@ -48,9 +48,9 @@ class Pass(NamedTuple):
         whole[: len(values), self.taken] = values[:steps, self.rows]
         return torch.from_numpy(whole).to(series.marks[0].operand.device)
 
-    def sent_by(self, source: str | None) -> Series:
-        """The spikes of a layer, or else the input."""
-        return self.capture.source if source in (None, INPUT) else self.capture.layers[str(source)].spikes
+    def sent_by(self, source: str) -> Series:
+        """The spikes of a layer, or the input."""
+        return self.capture.source if source == INPUT else self.capture.layers[source].spikes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -117,10 +117,9 @@ class TapeRun(Run):
 
     @property
     def fired(self) -> dict[str, bool]:
-        found = dict.fromkeys((name for name in self.layers if name != self.output), False)
+        found = {name: False for name in self.layers if name != self.output}
         for _, _, capture in self._passes():
-            used = capture.flow.sending | capture.flow.returned
-            sending = {name: layer for name, layer in capture.layers.items() if layer.sites & used}
+            sending = {name: layer for name, layer in capture.layers.items() if layer.sites & capture.flow.used}
             found = {name: fired or sending[name].has_fired() for name, fired in found.items() if name in sending}
             if all(found.values()):
                 break
@@ -146,13 +145,8 @@ class TapeRun(Run):
             return "TSA and SAM need samples that stay apart, and every step of the input in every layer."
         return self.without_paths
 
-    def check_route(self, on_paths: bool) -> None:
+    def check_route(self) -> None:
         capture = self._first
-        if on_paths and (free := [name for name, layer in capture.layers.items() if not layer.thresholds.any()]):
-            raise UnsupportedModelError(
-                f"The map is empty, since layer {free[0]!r} has a threshold of zero. Its spikes need no input, so "
-                "paths count them as a bias. Use method='gradient'."
-            )
         if self.at.max() == self.steps - 1 and not has_route(capture.flow, self._read(capture)[-1], capture.source):
             raise UnsupportedModelError(NO_ROUTE)
 
@@ -176,7 +170,7 @@ class TapeRun(Run):
         if len(inputs) == 1:
             inputs = np.broadcast_to(inputs, (self.steps, *inputs.shape[1:]))
         counts = [  # A pass that other samples fill up would count those too.
-            operations_on(capture.flow, capture.layers.values(), HEAD) if len(rows) == capture.inputs.shape[1] else None
+            operations_on(capture, HEAD) if len(rows) == capture.inputs.shape[1] else None
             for rows, _, capture in self._passes()
         ]
         time_axis, operations = self.structure.layout.time_axis, summed_operations(counts)
@@ -186,12 +180,12 @@ class TapeRun(Run):
         """Paths add up to the margin, so the bias share is what the source and the residual leave of that."""
 
         def back_in(part: Pass) -> list[Tensor]:
-            capture, seeds = part.capture, self._seeds(part, slopes)
-            here = rule.for_samples(part.rows, part.taken, capture.inputs.shape[1])
+            seeds, here = (
+                self._seeds(part, slopes),
+                rule.for_samples(part.rows, part.taken, part.capture.inputs.shape[1]),
+            )
             try:
-                found, withheld = carried_back(
-                    capture.flow, capture.layers, capture.feedback, seeds, here, part.sent_by(layer)
-                )
+                found, withheld = carried_back(part.capture, seeds, here, part.sent_by(layer or INPUT))
             except NoRule as error:
                 raise UnsupportedModelError(self._no_rule(error.args[0])) from None
             return [found, torch.from_numpy(withheld)[None]]
@@ -207,16 +201,13 @@ class TapeRun(Run):
         return PassBack(found, margin - _products(found, source) - residual, residual)
 
     def back_to_layers(self, slopes: Slopes, rule: SpikeRule) -> dict[str, np.ndarray]:
-        if (capture := self.capture) is None or self.around or self.structure.mixes:
-            return {}
-        seeds = self._seeds(next(self._passes()), slopes)
-        try:
-            found = carried_to_layers(capture.flow, capture.layers, capture.feedback, seeds, rule)
-        except NoRule:
-            return {}  # `back` says why.
+        found = {}
+        if self.capture and not (self.around or self.structure.mixes):
+            with suppress(NoRule):  # `back` says why.
+                found = carried_to_layers(self.capture, self._seeds(next(self._passes()), slopes), rule)
         return {name: padded(array(found[name]), len(self.source(name))) for name in found if name != self.output}
 
-    def _seeds(self, part: Pass, slopes: Slopes) -> list[tuple[Series, Tensor]]:
+    def _seeds(self, part: Pass, slopes: Slopes) -> list[Seed]:
         """The `slopes` on the activity, each with its Series in one pass."""
         on_spikes, read = self._passed_on(self.output, slopes.spikes), self._read(part.capture)
         pairs = (read[0], on_spikes), (read[-1], slopes.membranes)
@@ -263,7 +254,7 @@ class TapeRun(Run):
                 at = np.zeros(capture.inputs.shape[1], int)
                 at[part.taken] = self.at[part.rows]
                 seed = part.spread(whole, part.sent_by(names[-1] if name == HEAD else name))
-                return same_step(capture.flow, capture.layers, receiver, seed, origins, at, weighted).values()
+                return same_step(capture, receiver, seed, origins, at, weighted).values()
 
             pairs = zip(sent.items(), self._gathered(back_in), strict=True)
             return {source: padded(found, len(like)).reshape(like.shape) for (source, like), found in pairs}
@@ -292,13 +283,12 @@ class TapeRun(Run):
         elif layout.time_axis is None and not layout.stepwise:
             given = given[:1]
         around = self.around or (replace(self, sent={}) if self.together else None)
-        changed = replace(self, given=given, drawn=drawn, samples=self.samples[chosen], at=self.at[chosen])
-        return replace(changed, around=around, capture=None).ready()
+        return self.ready(given=given, drawn=drawn, samples=self.samples[chosen], at=self.at[chosen], around=around)
 
     def silenced(self, kept: Mapping[str, np.ndarray]) -> "TapeRun":
         masks = {name: mask * self.kept.get(name, 1) for name, mask in kept.items()}
         drawn = self.inputs if self.structure.draws else None
-        return replace(self, kept={**self.kept, **masks}, drawn=drawn, capture=None).ready()
+        return self.ready(kept={**self.kept, **masks}, drawn=drawn)
 
     def scores_if(self, layer: str, spikes: np.ndarray, samples: np.ndarray) -> np.ndarray:
         return replace(self, sent={layer: spikes}).rerun(self.inputs[:, samples], samples).scores
@@ -306,7 +296,7 @@ class TapeRun(Run):
     def until(self, at: np.ndarray) -> "TapeRun":
         if np.array_equal(at, self.at):
             return self
-        return replace(self, at=at, capture=None).ready() if self._pooled else replace(self, at=at)
+        return self.ready(at=at) if self._pooled else replace(self, at=at)
 
     def timeline(self) -> np.ndarray:
         """Activity that looks ahead, as a convolution over time may, needs a run for each step too."""
@@ -315,7 +305,7 @@ class TapeRun(Run):
         scores = np.full((self.steps, *self.scores.shape), np.nan, self.scores.dtype)
         for step in reversed(range(self.steps)):
             try:
-                scores[step] = replace(self, pooled=True, at=np.full_like(self.at, step), capture=None).ready().scores
+                scores[step] = self.ready(pooled=True, at=np.full_like(self.at, step)).scores
             except NoDecisionYet:
                 if step < self.steps - 2:
                     break
@@ -342,7 +332,7 @@ class TapeRun(Run):
 
     def on_input(self, given: np.ndarray, at: np.ndarray) -> "TapeRun":
         """The decisions on a batch of its own, which may have other steps."""
-        return replace(self, given=given, samples=np.arange(len(at)), at=at, length=len(given), capture=None).ready()
+        return self.ready(given=given, samples=np.arange(len(at)), at=at, length=len(given))
 
     @property
     def _pooled(self) -> bool:
@@ -368,10 +358,11 @@ class TapeRun(Run):
                 rows = np.delete(rows, now)
         return groups
 
-    def ready(self) -> "TapeRun":
-        """This Run with its pass made and kept, if one is enough."""
-        groups = self._groups()
-        return replace(self, capture=self._play(*groups[0]).capture) if len(groups) == 1 else self
+    def ready(self, **changes: Any) -> "TapeRun":
+        """This Run with other values in some fields. If one pass is enough for it, that is made and kept."""
+        run = replace(self, capture=None, **changes)
+        groups = run._groups()
+        return replace(run, capture=run._play(*groups[0]).capture) if len(groups) == 1 else run
 
     def _passes(self) -> Iterator[Pass]:
         for rows, end in [(np.arange(len(self.at)), 0)] if self.capture and self.around is None else self._groups():
@@ -417,7 +408,7 @@ class TapeRun(Run):
             for name, layer in capture.layers.items()
             if name in given
         }
-        changes = changes_to_spikes(capture.flow, capture.feedback, changed) if changed else {}
+        changes = changes_to_spikes(capture, changed) if changed else {}
         if dropped:
             pool = capture.ending and capture.ending.pool
             if not pool or pool.steps <= dropped:

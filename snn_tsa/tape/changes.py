@@ -10,17 +10,15 @@ from torch import Tensor
 from torch.utils._pytree import tree_map
 
 from snn_tsa.tape.entries import Call, Operand, substituted
-from snn_tsa.tape.flow import Flow
-from snn_tsa.tape.layers import SpikingLayer
+from snn_tsa.tape.layers import Circuit, SpikingLayer
 from snn_tsa.tape.log import Change
-from snn_tsa.tape.passes import Feedback, Shadow
+from snn_tsa.tape.passes import Shadow
 
 
-def changes_to_spikes(
-    flow: Flow, feedback: Feedback, layers: Mapping[SpikingLayer, tuple[Tensor, Tensor]]
-) -> dict[int, Change]:
+def changes_to_spikes(circuit: Circuit, layers: Mapping[SpikingLayer, tuple[Tensor, Tensor]]) -> dict[int, Change]:
     """Each of the `layers` has a mask and spikes, [time, batch, ...], and passes on `mask * fired + spikes`."""
     edits: dict[Call, dict[Operand, Any]] = defaultdict(dict)
+    flow, inner = circuit.flow, circuit.feedback.inner
     for layer, (mask, spikes) in layers.items():
         given = 1 - mask.to(flow.dtype), spikes  # Zeros then leave the other cells of a storage as they are.
         parts = [layer.spikes.scatter(values.expand(layer.spikes.size)) for values in given]
@@ -29,18 +27,19 @@ def changes_to_spikes(
         marks = {position - 1: operand for position, operand in layer.spikes.marks}
         for position, call in enumerate(flow.entries):
             fired = marks.get(position)
-            if isinstance(call, Call) and feedback.inner.get(position, 0) & layer.sites:
-                result = call.results[0]  # It may be the spikes again, in another form.
+            if isinstance(call, Call) and inner.get(position, 0) & layer.sites:
+                result = call.result  # It may be the spikes again, in another form.
                 is_own = flow.fact(result).made_of & layer.sites
-                fired = result if is_own and result.place.shape == parts[0][0].shape else fired
+                fired = result if is_own and result.shape == parts[0][0].shape else fired
             elif isinstance(call, Call) and position not in own:
                 for operand in (operand for operand in call.signals if operand.key in shadows[0].cells):
                     edits[call][operand] = partial(_edited, *(shadow.read(operand) for shadow in shadows))
             for shadow, steps in zip(shadows, parts, strict=True):
                 if fired:
-                    shadow.write(fired, steps[bisect(starts, position) - 1])
+                    shadow.take(fired)
+                    shadow.add(fired, steps[bisect(starts, position) - 1])
                 elif isinstance(call, Call) and call.results:
-                    shadow.take(call.results[0])
+                    shadow.take(call.result)
     return {call.number: partial(_changed, substituted(call, each.get)[0]) for call, each in edits.items()}
 
 

@@ -13,14 +13,14 @@ import torch
 from torch import Tensor
 
 from snn_tsa.tape.elementwise import MOVES, place_of
-from snn_tsa.tape.entries import Call, Mark, Operand, cells_in, is_signal, operands_in, stored, values_of, viewed
+from snn_tsa.tape.entries import Call, Mark, Operand, is_signal, operands_in, stored, values_of, viewed
 from snn_tsa.tape.flow import SPIKES, ZERO, Flow, factors_of
-from snn_tsa.tape.layers import Series, SpikingLayer
+from snn_tsa.tape.layers import Circuit, Series, SpikingLayer
 from snn_tsa.tape.log import WEIGHTED
-from snn_tsa.tape.passes import Backward, Shadow
-from snn_tsa.tape.responses import currents_of, inflows_of
+from snn_tsa.tape.passes import Shadow, SpikingBackward
+from snn_tsa.tape.responses import currents_of, inflows_of, within_a_step
 from snn_tsa.tape.rules import PATH, SUMMARIES, Context, NoRule, replay, times
-from snn_tsa.values.network.spikes import gamma_slopes
+from snn_tsa.values.network.spikes import SpikeRule, gamma_slopes
 
 TOLERANCE = 2e-3
 """How far a current may lie from its true mean, as a share of its contributions. It covers a GPU's rounding."""
@@ -45,12 +45,7 @@ def inflows_by_step(flow: Flow, layer: SpikingLayer) -> list[list[Inflow]]:
             if operand.key == taken.key
         ]
     found = [(step, mark) for step, mark in inflows_of(flow, layer) if not flow.fact(mark.operand).behind & layer.sites]
-    backward = Backward(flow, PATH)  # The slopes of each step's membranes give the factors.
-    backward.collect(layer.potentials.marks, stop=True)
-    slopes = backward.collect([mark for _, mark in found], stop=True)
-    for mark in layer.potentials.marks:
-        backward.add(mark, mark.operand.filled(1), last=True)
-    backward.run()
+    _, slopes = within_a_step(flow, layer, [mark for _, mark in found])
     steps: dict[int, dict[Mark, float]] = defaultdict(dict)
     for (step, mark), factors in zip(found, slopes, strict=True):
         steps[step][mark] = float(factors.mean())
@@ -68,7 +63,7 @@ def current_of(inflows: list[Inflow], value: Callable[[Operand], Tensor]) -> Ten
 def mean_current(flow: Flow, layer: SpikingLayer) -> Tensor:
     """A layer's current [batch, ...], as a mean over its steps. It is NaN if the steps' currents cannot be told."""
     currents = [current_of(inflows, values_of) for inflows in inflows_by_step(flow, layer)]
-    if not currents or any(each.numel() != layer.potentials.marks[0].operand.place.numel() for each in currents):
+    if not currents or any(each.numel() != layer.potentials.marks[0].operand.cells for each in currents):
         return torch.tensor(torch.nan)
     return layer.potentials.one_mark.gather([sum(currents[1:], currents[0]) / len(currents)]).mean(0)
 
@@ -77,8 +72,7 @@ class _Sizes:
     """The sizes of the contributions in a tape's tensors. `sizes` has those that are known, by the call's position."""
 
     def __init__(self, flow: Flow) -> None:
-        self.flow, self._context = flow, Context(flow, PATH)
-        self.calls: list[Any] = flow.entries
+        self.flow, self.calls, self._context = flow, flow.calls, Context(flow, PATH)
         self.sizes: dict[int, Tensor] = {}
         self._gains: dict[int, list[tuple[Operand, Any]]] = {}
         self._absolute = cache(lambda weights: weights.values.abs())
@@ -96,18 +90,18 @@ class _Sizes:
         for position in self.behind(operand, self.sizes, self.is_contribution):
             call = self.calls[position]
             sizes = self.size_after(position, {x: self.size(x, call) for x in self.sources(position)})
-            self.sizes[position] = stored(sizes, call.results[0].place)
+            self.sizes[position] = stored(sizes, call.result.place)
         return viewed(self.sizes[self.flow.fact(operand).maker], operand.place)
 
     def size_after(self, position: int, sizes: dict[Operand, Tensor]) -> Tensor:
         """The sizes in the result of a call, from the `sizes` in its signals. Biases do not count."""
         call = self.calls[position]
         if terms := self.gains(position):
-            return reduce(torch.add, (sizes[x] * abs(gain) for x, gain in terms)).expand(call.results[0].place.shape)
+            return reduce(torch.add, (sizes[x] * abs(gain) for x, gain in terms)).expand(call.result.shape)
         if "max_pool" in call.name:
             winners, axes = call.results[1].values, 3 if "3d" in call.name else 2
             return sizes[call.args[0]].flatten(-axes).gather(-1, winners.flatten(-axes)).view(winners.shape)
-        constants = [x for x in operands_in(call.args) if x not in sizes and x.place.is_floating_point()]
+        constants = [x for x in operands_in(call.args) if x not in sizes and x.is_float]
         weights = factors_of(call) if call.name in WEIGHTED else ()
         given = {x: self._absolute(x) if x in weights else x.zeros(self.flow.dtype) for x in constants} | sizes
         return replay(call, list(given), *given.values())
@@ -120,19 +114,15 @@ class _Sizes:
     def is_linear(self, operand: Operand) -> bool:
         """Whether one call gave all of `operand`, by weights, by gains, or by moving or pooling cells."""
         position = self.flow.fact(operand).maker
-        call = self.calls[position]
-        if not isinstance(call, Call) or position in self.flow.crossings:
+        call = self.calls.get(position)
+        if not call or position in self.flow.crossings or call.result.restored:
             return False
-        result = call.results[0]
-        if result.restored or (
-            place_of(result) != place_of(operand) and result.place.numel() != cells_in(result.place)
-        ):
+        if place_of(call.result) != place_of(operand) and not call.result.is_whole:
             return False
         if call.name in WEIGHTED:
             return len(call.signals) == 1 and call.signals[0] in factors_of(call)
-        if call.name in MOVES or call.name in SUMMARIES or "max_pool" in call.name:
-            return all(x.place.is_floating_point() for x in call.signals) or bool(self.gains(position))
-        return bool(self.gains(position))
+        rearranges = call.name in MOVES or call.name in SUMMARIES or "max_pool" in call.name
+        return (rearranges and call.floats == call.signals) or bool(self.gains(position))
 
     def gains(self, position: int) -> list[tuple[Operand, Any]]:
         """For a call that works cell by cell, the gain of each of its signals on paths. For any other, nothing."""
@@ -157,19 +147,19 @@ class _Sizes:
         return sorted(found)
 
 
-class GammaBackward(Backward):
+class GammaBackward(SpikingBackward):
     """A pass back on paths in which some layers share their relevance by the gamma rule.
 
     A layer's slopes divide at its currents. One part goes on as on paths, and the other as slopes on the sizes.
     """
 
-    def strengthen(self, gammas: Mapping[SpikingLayer, float]) -> None:
-        """Apply the rule to these layers. Call it before `run`."""
+    def __init__(self, circuit: Circuit, rule: SpikeRule, batch: int) -> None:
+        super().__init__(circuit, rule, batch)
         self._sizes, self._on_sizes = _Sizes(self.flow), Shadow(self.flow.dtype)
         self._inflows = {
             (position, operand): (inflows, factor, gamma)
-            for layer, gamma in gammas.items()
-            for inflows in inflows_by_step(self.flow, layer)
+            for name, gamma in rule.gammas.items()
+            for inflows in inflows_by_step(self.flow, circuit.layers[name])
             for position, operand, factor in inflows
         }
 
@@ -183,7 +173,7 @@ class GammaBackward(Backward):
         super()._hand_on(position, operand, values, gain)
 
     def _through(self, position: int, call: Call) -> None:
-        on_size = self._on_sizes.take(call.results[0]) if position in self._sizes.sizes else None
+        on_size = self._on_sizes.take(call.result) if position in self._sizes.sizes else None
         super()._through(position, call)
         if on_size is None:
             return
@@ -253,17 +243,17 @@ class SteadyTape(_Sizes):
             call = self.calls[position]
             if terms := self.gains(position):
                 changes = (times(self.value(x) - self._context.real(x), gain) for x, gain in terms)
-                result = sum(changes, self._context.real(call.results[0]))
+                result = sum(changes, self._context.real(call.result))
             else:
                 result = replay(call, call.signals, *map(self.value, call.signals))
-            self._values[position] = stored(result, call.results[0].place)
+            self._values[position] = stored(result, call.result.place)
         return viewed(self._values[self.flow.fact(operand).maker], operand.place)
 
     def _require_linear(self, operand: Operand) -> bool:
         """Max pooling is linear only on the weighed input, whose winners stay the same. No walk back ends here."""
         fact = self.flow.fact(operand)
         if fact.maker not in self._values:
-            call = self.calls[fact.maker]
+            call: Any = self.calls.get(fact.maker)
             if not self.is_linear(operand) or ("max_pool" in call.name and (fact.behind or not fact.weights)):
                 raise NoRule(call)
         return False

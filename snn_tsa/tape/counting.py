@@ -5,7 +5,7 @@ image in a convolution, holds only 0, 1 and -1. Both factors may be signals, as 
 """
 
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -14,16 +14,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from snn_tsa.tape.elementwise import is_cellwise, place_of
-from snn_tsa.tape.entries import Call, Operand, calls_in, is_signal, operands_in, substituted
-from snn_tsa.tape.flow import Flow, factors_of
-from snn_tsa.tape.layers import SpikingLayer
+from snn_tsa.tape.entries import Call, Operand, is_signal, operands_in, substituted
+from snn_tsa.tape.flow import factors_of
+from snn_tsa.tape.layers import Circuit
 from snn_tsa.tape.log import WEIGHTED
 from snn_tsa.tape.rules import RULES
 
 
-def operations_on(flow: Flow, layers: Iterable[SpikingLayer], rest: str) -> dict[str, np.ndarray]:
+def operations_on(circuit: Circuit, rest: str) -> dict[str, np.ndarray]:
     """The counts of all samples together, by the layer that they feed. What feeds none has the name `rest`."""
-    calls = calls_in(flow.entries)
+    calls, layers = circuit.flow.calls, circuit.layers.values()
     counts = {position: count for position, call in calls.items() if (count := _count(call)) is not None}
     names = {crossing.position: layer.name for layer in layers for crossing in layer.crossings}
     reached = _first_reached(calls, names)
@@ -73,30 +73,23 @@ def _count(call: Call) -> np.ndarray | None:
         a, b = factors_of(call)
         right = _values(b)[:, None] if call.name == "mv" else _values(b)
         return product_count(_values(a), right, (is_signal(a), is_signal(b)))
-    if call.name.startswith("_scaled_dot_product"):
-        return _attention_count(**_arguments(call))
-    if call.name == "mkldnn_rnn_layer":
-        return _lstm_count(_values(call.results[0]), **_arguments(call))
+    if call.name == "_scaled_dot_product_flash_attention_for_cpu":
+        args, kwargs = substituted(call, _values)
+        return _attention_count(*args, **kwargs)
     if call.name in RULES or call.name in ("complex", "polar") or is_cellwise(call):
         return None
-    matrices = [o for o in operands_in(call.args) if o.place.ndim > 1 and o.place.is_floating_point()]
+    matrices = [o for o in operands_in(call.args) if o.place.ndim > 1 and o.is_float]
     return np.full(2, np.nan) if len(matrices) > 1 or call.name == "addmv" else None
 
 
-def _attention_count(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> np.ndarray:
+def _attention_count(
+    query: Tensor, key: Tensor, value: Tensor, dropout: float = 0, is_causal: bool = False, **options: Any
+) -> np.ndarray:
     """torch's fused attention is two products. Attending to an identity matrix gives the shares between them."""
     key, value = (part.repeat_interleave(query.shape[-3] // part.shape[-3], -3) for part in (key, value))
     identity = torch.eye(key.shape[-2]).to(key).expand(*key.shape[:-1], -1)
-    mask, causal = options.get("attn_mask", options.get("attn_bias")), options.get("is_causal", False)
-    shares = F.scaled_dot_product_attention(query, key, identity, mask, is_causal=causal, scale=options.get("scale"))
+    shares = F.scaled_dot_product_attention(query, key, identity, is_causal=is_causal, **options)
     return product_count(query, key.mT) + product_count(shares, value)
-
-
-def _lstm_count(output: Tensor, input: Tensor, weight0: Tensor, weight1: Tensor, hx_: Tensor, **options: Any) -> Any:
-    """One layer of torch's fused LSTM. Its recurrent weights meet the first state, and all outputs but the last."""
-    earlier = output[1:] if options["reverse"] else output[:-1]
-    pairs = (input, weight0), (hx_, weight1), (earlier, weight1)
-    return sum(product_count(signal, weight.T, (True, False)) for signal, weight in pairs)
 
 
 def _first_reached(calls: dict[int, Call], crossings: Container[int]) -> dict[int, int]:
@@ -119,9 +112,3 @@ def _weights_of(call: Call) -> tuple[Any, ...]:
 
 def _values(operand: Operand) -> Tensor:
     return operand.restored(operand.values) if operand.restored else operand.values.to_dense()
-
-
-def _arguments(call: Call) -> dict[str, Any]:
-    """A call's arguments by their names."""
-    args, kwargs = substituted(call, _values)
-    return dict(zip((argument.name for argument in call.function._schema.arguments), args, strict=False)) | kwargs

@@ -36,27 +36,26 @@ def is_cellwise(call: Call) -> bool:
 
 def only_moves(call: Call) -> bool:
     """Whether a call rearranges signals, and uses none of them as an index or a mask."""
-    whole_numbers = [operand for operand in call.signals if not operand.place.is_floating_point()]
     moved = operands_in(call.args[1:2] if call.name == "copy" else call.args[:1])
     if call.name == "where":  # Its first argument is the mask.
         moved = []
-    return call.name in MOVES and all(operand in moved for operand in whole_numbers)
+    return call.name in MOVES and all(operand.is_float or operand in moved for operand in call.signals)
 
 
-def selection_of(call: Call) -> tuple[Any, Any, Any] | None:
+def selection_of(call: Call) -> tuple[Any, ...] | None:
     """A call as the three arguments of `where`, if it can be written so."""
     if call.name == "where":
-        return call.args[0], call.args[1], call.args[2]
+        return tuple(call.args)
     into, mask, value = call.args[:3]
     if call.name == "index_put":
-        mask = mask[0] if len(mask) == 1 and call.args[3:] != [True] and value.place.numel() == 1 else None
-        if mask is None or mask.place.dtype is not torch.bool or mask.place.shape != into.place.shape:
+        mask = mask[0] if len(mask) == 1 and call.args[3:] != [True] and value.cells == 1 else None
+        if mask is None or mask.place.dtype is not torch.bool or mask.shape != into.shape:
             return None
     return mask, value, into
 
 
 def place_of(operand: Operand) -> tuple[Any, ...]:
-    return operand.key, operand.place.storage_offset(), operand.place.shape
+    return operand.key, operand.place.storage_offset(), operand.shape
 
 
 class Elementwise:
@@ -64,23 +63,20 @@ class Elementwise:
 
     Attributes:
         positions: Where they are on the tape.
+        held: The storages of the input, of spikes, and of such functions.
         stateful: The sites that apply a threshold to anything else, which are those of neurons.
     """
 
     def __init__(self, neurons: set[Any]) -> None:
         self.positions: set[int] = set()
-        self.stateful, self._held = set(neurons), set[int]()
+        self.stateful, self.held = set(neurons), set[int]()
         self._cells: dict[Any, Any] = {}
         """For each result, the cells of the input or of the spikes that it is a function of."""
 
-    def hold(self, operand: Operand) -> None:
-        """Take note of an input, or of spikes."""
-        self._held.add(operand.key)
-
     def takes(self, position: int, call: Call) -> bool:
         """Whether a call is such a function, or only moves the results of some."""
-        result = call.results[0]
-        found = call.site not in self.stateful and all(operand.key in self._held for operand in call.signals)
+        result = call.result
+        found = call.site not in self.stateful and all(operand.key in self.held for operand in call.signals)
         if found:
             roots = {self._cells.get(place, place) for place in map(place_of, call.signals)}
             if len(roots) == 1 and is_cellwise(call) and (len(call.signals) == 1 or call.name not in SUMS):
@@ -92,7 +88,7 @@ class Elementwise:
         elif call.site:
             self.stateful.add(call.site)
         if found or call.name in TWO_VALUED:
-            self._held.add(result.key)
+            self.held.add(result.key)
         else:
-            self._held.discard(result.key)
+            self.held.discard(result.key)
         return found

@@ -49,6 +49,23 @@ class Operand:
         return self.recipe.compute() if self.held is None else self.held
 
     @property
+    def shape(self) -> torch.Size:
+        return self.place.shape
+
+    @property
+    def cells(self) -> int:
+        return self.place.numel()
+
+    @property
+    def is_float(self) -> bool:
+        return self.place.is_floating_point()
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is as large as its storage."""
+        return self.place.nbytes == self.place.untyped_storage().nbytes()
+
+    @property
     def operations(self) -> int:
         """How many operations it takes to get the values."""
         return self.recipe.operations if self.held is None else 0
@@ -67,10 +84,10 @@ class Operand:
 
     def filled(self, value: float, dtype: torch.dtype | None = None) -> Tensor:
         """A tensor of this shape that has one `value` everywhere. It takes no memory, and is not to be written to."""
-        return torch.full((), value, dtype=dtype or self.place.dtype, device=self.device).expand(self.place.shape)
+        return torch.full((), value, dtype=dtype or self.place.dtype, device=self.device).expand(self.shape)
 
     def zeros(self, dtype: torch.dtype) -> Tensor:
-        return torch.zeros(self.place.shape, dtype=dtype, device=self.device)
+        return torch.zeros(self.shape, dtype=dtype, device=self.device)
 
 
 class Mark(NamedTuple):
@@ -98,6 +115,16 @@ class Call:
     modules: tuple[str, ...]
     number: int = 0
     site: Any = None
+
+    @property
+    def result(self) -> Operand:
+        """The first of the `results`, which is mostly the only one."""
+        return self.results[0]
+
+    @property
+    def floats(self) -> list[Operand]:
+        """The signals that are no whole numbers, as indices and masks are."""
+        return [operand for operand in self.signals if operand.is_float]
 
     @property
     def module(self) -> str:
@@ -147,11 +174,6 @@ class Waiting:
 
 
 Entry = Call | Source | Reading | Visit | Waiting
-
-
-def calls_in(entries: list[Entry]) -> dict[int, Call]:
-    """The operations that made a signal from signals, by their positions."""
-    return {n: entry for n, entry in enumerate(entries) if type(entry) is Call and entry.signals and entry.results}
 
 
 def storage(tensor: Tensor) -> int:

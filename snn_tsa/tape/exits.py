@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from snn_tsa.errors import SnnTsaError
-from snn_tsa.tape.entries import Call, Operand, Reading, Source, Waiting, cells_in, operands_in
+from snn_tsa.tape.entries import Call, Operand, Reading, Source, Waiting, cells_in
 from snn_tsa.tape.log import Tape, code_location
 
 _METHODS = "item tolist numpy __array__ __bool__ __float__ __int__ __index__ equal allclose"
@@ -42,12 +42,6 @@ class Exits(TorchFunctionMode):
         super().__init__()
         self.tape, self.falsified, self.copies = tape, falsified, False
         self.found: dict[Any, Exit] = {}
-        self._lent: list[tuple[Tensor, int, np.ndarray, bytes]] = []
-
-    def __exit__(self, *error: Any) -> None:
-        super().__exit__(*error)
-        if any(tensor._version == version and lent.tobytes() != held for tensor, version, lent, held in self._lent):
-            self.tape.refuse_kernel("by a write into its numpy()")
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is Tensor.__deepcopy__:
@@ -63,9 +57,8 @@ class Exits(TorchFunctionMode):
         if func in POINTERS:
             self.tape.refuse_kernel(f"by {name}()")
             return result
-        self.found[place := code_location()] = Exit(name, self.tape.module, name not in TESTS and cells_in(args[0]) > 1)
-        if name == "numpy" and not args[0].is_inference():
-            self._lent.append((args[0], args[0]._version, result, result.tobytes()))
+        whole = name == "numpy" or (name not in TESTS and cells_in(args[0]) > 1)  # NumPy can also write to the tensor.
+        self.found[place := code_location()] = Exit(name, self.tape.module, whole)
         if place != self.falsified:
             return result
         values = np.asarray(result)
@@ -77,25 +70,12 @@ def exit_that_matters(exits: Exits, rerun: Callable[[Any], Tape]) -> Exit | None
     """A call by which a value leaves torch and then changes the run. `rerun` falsifies one place."""
     for place, found in sorted(exits.found.items(), key=lambda item: not item[1].signal):
         try:
-            if differ(exits.tape, falsified := rerun(place)):
-                whole = found.name in ("numpy", "array", "tolist")
-                return found._replace(signal=_comes_back(exits.tape, falsified)) if whole else found
+            if differ(exits.tape, rerun(place)):
+                return found
         except SnnTsaError:
             if found.name not in TESTS:  # A test that fails is one of the model's checks of its input.
                 return found
     return None
-
-
-def _comes_back(true: Tape, false: Tape) -> bool:
-    """Whether an array that left torch comes back as more than one number."""
-    ours, theirs = (
-        [x for entry in tape.entries for x in operands_in(getattr(entry, "args", getattr(entry, "operands", [])))]
-        for tape in (true, false)
-    )
-    pairs = zip(ours, theirs, strict=False)
-    return len(ours) != len(theirs) or any(
-        not b.origins and b.place.numel() > 1 and not torch.equal(a.values, b.values) for a, b in pairs
-    )
 
 
 def differ(first: Tape, second: Tape) -> bool:
@@ -113,7 +93,7 @@ def _activity(tape: Tape) -> list[tuple[Operand, bool]]:
     found = []
     for entry in tape.entries:
         call = entry.call if isinstance(entry, Waiting) else entry
-        if isinstance(call, Call) and call.site and call.results[0].place.numel() > 1:
+        if isinstance(call, Call) and call.site and call.result.cells > 1:
             found += [(argument, False) for argument in call.args if isinstance(argument, Operand)]
         elif isinstance(entry, Source):
             found.append((entry.result, False))

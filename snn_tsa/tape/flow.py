@@ -79,53 +79,57 @@ class Crossing:
 
     @property
     def spikes(self) -> Mark:
-        return Mark(self.position + 1, self.call.results[0])
+        return Mark(self.position + 1, self.call.result)
 
 
 class Flow:
     """The meaning of a tape's `entries`. Passes over them compute in `dtype`.
 
     Attributes:
+        calls: The operations that made a signal from signals, by their positions.
         crossings: Every application of a threshold to a signal, by its position.
         credited: For each product of two signals, by its position, those factors that are no gates.
         elementwise: The positions of the functions of one cell of the input, or of one spike.
         lookups: The positions of the calls that look the input up in a table, as an embedding does.
         cancelled: For the two sums in `(spikes - u).detach() + u`, by their positions, the term `u`.
-        sending, returned: The sites whose spikes meet weights, and those whose spikes the model returns.
+        sending: The sites whose spikes meet weights.
+        used: Those, and the sites whose spikes the model returns.
     """
 
     def __init__(self, entries: list[Entry], dtype: torch.dtype) -> None:
         self.entries, self.dtype = entries, dtype
         self._read(set())
         # The first step of neurons that get spikes without weights looks like an elementwise function.
-        while any(entries[position].site in self._functions.stateful for position in self.elementwise):  # type: ignore[union-attr]
+        while any(self.calls[position].site in self._functions.stateful for position in self.elementwise):
             self._read(self._functions.stateful)
 
     def _read(self, neurons: set[Any]) -> None:
         """Go through the entries in order. The sites in `neurons` are known to be no elementwise functions."""
+        self.calls: dict[int, Call] = {}
         self.crossings: dict[int, Crossing] = {}
         self.credited: dict[int, list[Operand]] = {}
         self._functions = Elementwise(neurons)
         self.elementwise = self._functions.positions
         self.lookups: set[int] = set()
         self.cancelled: dict[int, Operand] = {}
-        self.sending = self.returned = self._counting = 0
+        self.sending = self.used = self._counting = 0
         self._sites: dict[Any, int] = {}
         self._by_operand: dict[Operand, Fact] = {}
         self._by_storage: dict[int, Fact] = {}
         self._by_place: dict[tuple[Any, ...], Fact] = {}
         for position, entry in enumerate(self.entries):
-            if type(entry) is Call:
-                if entry.results and entry.signals:
-                    self._note(entry, self._fact_after(position, entry))
+            if type(entry) is Call and entry.results and entry.signals:
+                self.calls[position] = entry
+                self._note(entry, self._fact_after(position, entry))
             elif isinstance(entry, Source):
                 self._by_storage[entry.result.key] = Fact(maker=position)
-                self._functions.hold(entry.result)
+                self._functions.held.add(entry.result.key)
             elif isinstance(entry, Visit):
                 self.fact(entry.given)  # A later write in place must not change what is known of it.
             elif isinstance(entry, Reading):
                 for operand in entry.operands:
-                    self.returned |= self.fact(operand).made_of
+                    self.used |= self.fact(operand).made_of
+        self.used |= self.sending
 
     def fact(self, operand: Operand) -> Fact:
         """What is known of a tensor, or else of the last write to its cells or its storage."""
@@ -136,9 +140,8 @@ class Flow:
 
     def maker(self, operand: Any) -> Call | None:
         """The call that gave just this tensor, or a reshaped one."""
-        entry = self.entries[self.fact(operand).maker] if is_signal(operand) else None
-        whole = isinstance(entry, Call) and entry.results[0].place.numel() == operand.place.numel()
-        return entry if whole else None  # type: ignore[return-value]
+        call = self.calls.get(self.fact(operand).maker) if is_signal(operand) else None
+        return call if call and call.result.cells == operand.cells else None
 
     def all_steps(self, crossings: list[Crossing]) -> list[Crossing]:
         """The `crossings` of one site, with those that it made on constants, before any input had come that far."""
@@ -150,17 +153,17 @@ class Flow:
     def finished(self, crossing: Crossing) -> Mark:
         """A crossing's spikes, once the next few operations have capped or masked them, or turned signs into ones."""
         found = crossing.spikes
-        for position in range(found.position, min(found.position + 8, len(self.entries))):
-            call = self.entries[position]
-            if type(call) is not Call or self.credited.get(position, call.signals) != [found.operand]:
+        for position in range(found.position, found.position + 8):
+            call = self.calls.get(position)
+            if not call or self.credited.get(position, call.signals) != [found.operand]:
                 continue
-            if not call.results or self.fact(call.results[0]).kind != SPIKES:
+            if self.fact(call.result).kind != SPIKES:
                 continue
-            result = call.results[0]
-            if result.place.shape != found.operand.place.shape:
+            result = call.result
+            if result.shape != found.operand.shape:
                 break
             signed = crossing.rest and (found.operand.values != (crossing.spikes.operand.values == crossing.peak)).any()
-            if signed or position in self.credited or (call.name in FINISHING and _is_float(result)):
+            if signed or position in self.credited or (call.name in FINISHING and result.is_float):
                 found = Mark(position + 1, result)
         return found
 
@@ -194,8 +197,7 @@ class Flow:
                 self._by_storage[result.key] = fact
                 continue
             self._by_place[place_of(result)] = fact  # A write in place may cover only a part.
-            whole = result.place.numel() * result.place.element_size() == result.place.untyped_storage().nbytes()
-            self._by_storage[result.key] = fact if whole else _joined([old, fact], fact.maker)
+            self._by_storage[result.key] = fact if result.is_whole else _joined([old, fact], fact.maker)
 
     def _fact_after(self, position: int, call: Call) -> Fact:
         """What is known of a call's result, from what is known of its arguments."""
@@ -206,16 +208,15 @@ class Flow:
             if crossing := self._crossing(position, call):
                 return self._fact_of_spikes(crossing)
         facts = [self.fact(operand) for operand in call.signals]
-        if elementwise and name not in GATES:
+        finds_first_spike = name == "argmax" and facts[0].kind == SPIKES and facts[0].maker in self.elementwise
+        if (elementwise and name not in GATES) or (finds_first_spike and len(call.args) > 1):
             return _joined(facts, position)
         if name in LOOKUPS and self._holds_tokens(call.signals[0]) and call.signals[0] is not call.args[0]:
             self.lookups.add(position)
             return Fact(maker=position)
-        if name == "argmax" and facts[0].kind == SPIKES and facts[0].maker in self.elementwise and len(call.args) > 1:
-            return _joined(facts, position)  # It finds the first spike.
-        if _is_sum_of_two(call) and (fact := self._left_over(position, call)):
+        if is_sum_of_two(call) and (fact := self._left_over(position, call)):
             if fact.kind == SPIKES:
-                self._functions.hold(call.results[0])
+                self._functions.held.add(call.result.key)
             return fact._replace(maker=position)
         if name in ("mul", "div") and any(fact.kind == ZERO for fact in facts):
             return Fact(ZERO, maker=position)
@@ -239,7 +240,7 @@ class Flow:
             weight = next((factor.key for factor in factors_of(call) if not factor.origins), 0)
             return Fact(ANALOG, 0, fact.behind, fact.weights + 1, weight, position)
         if "softmax" in name:  # It reads spikes as votes.
-            self.returned |= fact.made_of
+            self.used |= fact.made_of
         reciprocal = name == "pow" and isinstance(call.args[1], float | int) and call.args[1] < 0
         if name in GATES or name in TESTS or reciprocal or not carriers:
             return fact._replace(kind=GATE, made_of=0)
@@ -258,10 +259,10 @@ class Flow:
         if name == "copy":
             return [x for x in call.args[1:2] if is_signal(x)]
         if name == "div" or (name in SELECTIONS and not makes_spikes(call)):
-            return [x for x in (call.args[:1] if name == "div" else signals) if is_signal(x) and _is_float(x)]
-        if len(signals) == 1 or _is_float(signals[-1]):
+            return [x for x in (call.args[:1] if name == "div" else signals) if is_signal(x) and x.is_float]
+        if len(signals) == 1 or signals[-1].is_float:
             return signals
-        return [x for x in signals if _is_float(x) or self.fact(x).kind == SPIKES]
+        return [x for x in signals if x.is_float or self.fact(x).kind == SPIKES]
 
     def _tests_a_count(self, call: Call) -> bool:
         """Whether a neuron compares its own number of spikes with the most that it may send, as Rockpool's do."""
@@ -289,7 +290,7 @@ class Flow:
             return Fact(ZERO) if terms[0][0] == -terms[1][0] else None
         for (sign, first), (other_sign, other) in permutations(terms):
             maker = self.maker(first)
-            for (inner, part), (_, rest) in permutations(_terms(maker)) if _is_sum_of_two(maker) else ():
+            for (inner, part), (_, rest) in permutations(_terms(maker)) if is_sum_of_two(maker) else ():
                 if sign * inner == -other_sign and self._same(part, other) and self.fact(rest).kind == SPIKES:
                     self.cancelled |= {position: other, self.fact(first).maker: part}
                     return self.fact(rest)
@@ -313,9 +314,9 @@ class Flow:
         sign = -1 if name in ("lt", "le") else 1
         if name in COMPARISONS and is_signal(right) and (sign < 0 or not is_signal(left)):
             left, right, sign = right, left, -sign
-        if not is_signal(left) or left.place.shape != call.results[0].place.shape or not left.place.ndim:
+        if not is_signal(left) or left.shape != call.result.shape or not left.place.ndim:
             return None
-        with_zero = name not in COMPARISONS or (_is_zero(right) if isinstance(right, Operand) else right == 0)
+        with_zero = name not in COMPARISONS or is_zero(right)
         mark, ceiling = self._before_clipping(Mark(position, left)) if with_zero else (Mark(position, left), None)
         squash = self.maker(left)
         if squash and squash.name == "sigmoid" and (name == "round" or right == 0.5):  # It asks for a sign.
@@ -348,7 +349,7 @@ class Flow:
         if call is None or call.name not in ("relu", "clamp", "clamp_min") or call.args[0].key == mark.operand.key:
             return mark, None
         low, high = 0 if call.name == "relu" else call.argument(1), call.argument(2)
-        if isinstance(high, Operand) or low != 0 or call.args[0].place.shape != mark.operand.place.shape:
+        if isinstance(high, Operand) or low != 0 or call.args[0].shape != mark.operand.shape:
             return mark, None
         return Mark(self.fact(mark.operand).maker, call.args[0]), torch.inf if high is None else high
 
@@ -358,7 +359,7 @@ class Flow:
         if call is None or call.name not in ("sub", "rsub") or len(call.signals) > 1:
             return None
         threshold, u = call.args[1::-1] if call.name == "rsub" else call.args[:2]
-        fits = is_signal(u) and u.place.shape == mark.operand.place.shape and self.fact(u).kind != SPIKES
+        fits = is_signal(u) and u.shape == mark.operand.shape and self.fact(u).kind != SPIKES
         return (Mark(self.fact(mark.operand).maker, u), [threshold]) if fits else None
 
     def _before_subtraction(self, mark: Mark) -> tuple[Mark, list[Any]]:
@@ -368,13 +369,14 @@ class Flow:
         while (call := self.maker(mark.operand)) and len(call.args) > 1 and call.kwargs.get("alpha", 1) == 1:
             left, right = call.args[:2]
             in_place = is_signal(left) and left.key == mark.operand.key
-            if not is_signal(left) or in_place or left.place.shape != mark.operand.place.shape:
+            if not is_signal(left) or in_place or left.shape != mark.operand.shape:
                 break
             mark = Mark(self.fact(mark.operand).maker, left)
             if call.name == "sub" or (call.name == "add" and not is_signal(right)):
                 thresholds = [*thresholds, right if call.name == "sub" else -values_of(right)]
                 best = (mark, thresholds) if len(thresholds) == 1 or not is_signal(right) else best
-                at_rest = _is_zero(right) and right.place.shape == left.place.shape  # As an adaptation is at first.
+                # An adaptation is at rest at first.
+                at_rest = isinstance(right, Operand) and is_zero(right) and right.shape == left.shape
                 if not (is_signal(right) or at_rest):
                     break
             elif thresholds or call.name not in ("mul", "div") or not torch.as_tensor(values_of(right)).gt(0).all():
@@ -390,7 +392,7 @@ def _on_constants(model: Crossing, position: int, call: Call) -> Crossing:
         threshold = threshold_of(model)
         distance = model.membrane.operand.values - threshold
         factor = ((seen.values * distance).sum() / distance.square().sum()).nan_to_num(1)
-        fits = compared.place.shape == distance.shape
+        fits = compared.shape == distance.shape
         compared = Operand(compared.values / factor + (threshold if fits else threshold.mean()), 0, NOTHING)
     return replace(model, position=position, call=call, membrane=Mark(position, compared), source=CONSTANT)
 
@@ -417,7 +419,7 @@ def factors_of(call: Call) -> list[Any]:
     return call.args[1:3] if call.name in ("addmm", "baddbmm") else call.args[:2]
 
 
-def _is_sum_of_two(call: Call | None) -> bool:
+def is_sum_of_two(call: Call | None) -> bool:
     return call is not None and call.name in SUMS and len(call.signals) == 2
 
 
@@ -434,9 +436,6 @@ def makes_spikes(call: Call) -> bool:
     return parts is not None and not (is_signal(parts[1]) or is_signal(parts[2]))
 
 
-def _is_float(operand: Operand) -> bool:
-    return operand.place.is_floating_point()
-
-
-def _is_zero(value: Any) -> bool:
-    return isinstance(value, Operand) and not value.origins and not Tensor.any(value.values)
+def is_zero(value: Any) -> bool:
+    """Whether an argument is a constant of zero."""
+    return not (value.origins or value.values.any()) if isinstance(value, Operand) else value == 0

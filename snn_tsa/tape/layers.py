@@ -5,19 +5,17 @@ A layer is named after the module whose result its spikes are. Lines in a loop g
 
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count
+from itertools import count, permutations
 
 import torch
 from torch import Tensor
 
-from snn_tsa.tape.elementwise import SUMS
-from snn_tsa.tape.entries import Call, Mark, Operand, Visit, calls_in, is_signal
-from snn_tsa.tape.flow import ANALOG, CONSTANT, SPIKES, Crossing, Flow, threshold_of
+from snn_tsa.tape.entries import Mark, Operand, Visit, is_signal
+from snn_tsa.tape.flow import ANALOG, CONSTANT, SPIKES, Crossing, Flow, is_sum_of_two, threshold_of
 from snn_tsa.tape.log import WEIGHTED
-from snn_tsa.tape.passes import Feedback
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +54,11 @@ class Series:
         spread = values[0, 0].numel() == 1
         cells = values.reshape(*values.shape[:2], *([1] * len(self.size[2:]) if spread else self.size[2:]))
         whole = cells.expand(self.size).movedim((0, 1), self.axes)
-        return list(whole.reshape(len(self.marks), *self.marks[0].operand.place.shape))
+        return list(whole.reshape(len(self.marks), *self.marks[0].operand.shape))
+
+    def seeds(self, values: Tensor) -> list[tuple[Mark, Tensor]]:
+        """Each mark with its part of `values` [time, batch, ...]."""
+        return list(zip(self.marks, self.scatter(values), strict=True))
 
     @property
     def arrival(self) -> int:
@@ -135,7 +137,7 @@ def layers_of(flow: Flow, steps: int | None, placing: Placing) -> dict[str, Spik
     homes: dict[str | int, list[Crossing]] = defaultdict(list)
     for site, crossings in by_site.items():
         module = _home(flow, crossings[0], given)
-        if module or (flow.sending | flow.returned) >> site & 1:
+        if module or flow.used >> site & 1:
             homes[module or site] += flow.all_steps(crossings)
     groups = {home: _first_threshold(crossings, calls[home]) for home, crossings in homes.items()}
     steps = steps or min((n for crossings in groups.values() if (n := _repeats(crossings)) > 1), default=0)
@@ -157,10 +159,10 @@ def layers_of(flow: Flow, steps: int | None, placing: Placing) -> dict[str, Spik
 
 def _home(flow: Flow, crossing: Crossing, given: dict[tuple[str, ...], int]) -> str | None:
     """The innermost module that gives these spikes, or better, one that also computes their membrane."""
-    modules, maker = crossing.call.modules, flow.entries[crossing.source.maker]
+    modules, maker = crossing.call.modules, flow.calls.get(crossing.source.maker)
     giving = [modules[:n] for n in range(len(modules), 0, -1) if given[modules[:n]] >> crossing.site & 1]
     giving = [path for path in giving if path[-1]]
-    whole = [path for path in giving if isinstance(maker, Call) and maker.modules[: len(path)] == path]
+    whole = [path for path in giving if maker and maker.modules[: len(path)] == path]
     return next((path[-1] for path in (*whole, *giving)), None)
 
 
@@ -173,7 +175,7 @@ def _first_threshold(crossings: list[Crossing], visits: dict[int, Visit]) -> lis
 
 def _signature(crossing: Crossing) -> tuple[int, torch.Size]:
     """What tells two layers apart that one piece of code serves: their last weights, and their shape."""
-    return crossing.source.weight, crossing.membrane.operand.place.shape
+    return crossing.source.weight, crossing.membrane.operand.shape
 
 
 def _repeats(crossings: list[Crossing]) -> int:
@@ -194,7 +196,7 @@ def _split(crossings: list[Crossing], steps: int) -> list[list[Crossing]]:
             return [crossings[number * steps : (number + 1) * steps] for number in range(layers)]
     by_shape: dict[torch.Size, list[Crossing]] = defaultdict(list)
     for crossing in crossings:
-        by_shape[crossing.membrane.operand.place.shape].append(crossing)
+        by_shape[crossing.membrane.operand.shape].append(crossing)
     return list(by_shape.values())
 
 
@@ -207,95 +209,103 @@ def _layer(
 ) -> SpikingLayer:
     """A layer's spikes and membranes are those of its module, if each of the module's `calls` is one crossing."""
     spikes, membranes = replace(potentials, marks=list(map(flow.finished, crossings))), potentials
-    ends, shape = list(calls), crossings[0].membrane.operand.place.shape
+    ends, shape = list(calls), crossings[0].membrane.operand.shape
     visits = {ends[n]: calls[ends[n]] for c in crossings if (n := bisect(ends, c.position)) < len(ends)}
-    if len(visits) == len(crossings) and all(visit.given.place.shape == shape for visit in visits.values()):
+    if len(visits) == len(crossings) and all(visit.given.shape == shape for visit in visits.values()):
         spikes = replace(potentials, marks=[Mark(end, visit.given) for end, visit in visits.items()])
         if len(kept := [Mark(end, visit.membrane) for end, visit in visits.items() if visit.membrane]) == len(visits):
             membranes = replace(potentials, marks=kept)
     return SpikingLayer(name, crossings, spikes, potentials, membranes, visits)
 
 
-def feedback_of(flow: Flow, layers: list[SpikingLayer]) -> Feedback:
-    """The routes on which the spikes of `layers` lead back to them."""
-    calls = calls_in(flow.entries)
-    loops, entering = _loops(flow, layers, calls)
-    feedback = Feedback(loops, {}, {}, set(), entering)
-    kept = {layer.name for layer in layers if layer.membranes is not layer.potentials}
-    for position, term in _own_spikes(flow, layers, calls, feedback.inner).items():
-        maker = flow.maker(term)
-        if flow.fact(term).maker in flow.credited:
-            feedback.adaptive.add(flow.fact(term).maker)
-            continue
-        # A module that keeps its membranes also resets them. What comes from elsewhere is a loop, one to one.
-        home = next((layer.name for layer in layers if layer.sites & flow.fact(term).made_of), "")
-        if home not in kept or (maker and maker.module == home):
-            feedback.resets[position] = term
-        elif maker and maker.name == "mul":
-            feedback.loops.add(flow.fact(term).maker)
-    return feedback
+class Feedback:
+    """The routes on which the spikes of `layers` lead back to them. Calls are given by their positions.
 
-
-def _own_spikes(
-    flow: Flow, layers: list[SpikingLayer], calls: dict[int, Call], inner: dict[int, int]
-) -> dict[int, Operand]:
-    """The sums in which a layer's spikes join its own membranes without weights, and that term of each.
-
-    It fills `inner`.
+    Attributes:
+        loops: The recurrent weights, which lead from a layer's spikes back to it, or to an earlier layer.
+        entering: The parts of a `cat` before those weights that come from outside the loop, each with that call.
+        resets: The sums in which a layer's own spikes join its membranes without weights, and that term of each.
+        adaptive: The products of spikes and their adaptive threshold. A reset of that size is no constant, but a part
+            of the adaptation's loop.
+        inner: For each call that leads to some layers' membranes without weights, their sites.
     """
-    membranes, all_sites = dict[int, int](), 0
-    for layer in layers:
-        all_sites |= (sites := layer.sites)
-        membranes |= dict.fromkeys((crossing.membrane.operand.key for crossing in layer.crossings), sites)
-    feeds, resets = dict(membranes), {}  # For each storage, the sites whose membranes it joins without weights.
-    for layer in layers:  # A threshold that adapts is a part of its neuron too.
-        moving = (c for c in layer.crossings if any(map(is_signal, c.thresholds)))
-        feeds |= {part.key: layer.sites for crossing in moving for part in crossing.call.signals}
-    for position, call in reversed(calls.items()):
-        if position in flow.crossings or call.name in WEIGHTED:
-            continue
-        own = inner[position] = feeds.get(call.results[0].key, 0)
-        for operand in call.signals:
-            feeds[operand.key] = feeds.get(operand.key, 0) | own
-        if call.name in SUMS and len(call.signals) == 2 and position not in flow.cancelled:
-            for term, other in (call.signals, call.signals[::-1]):
-                sites, spikes, rest = own | membranes.get(other.key, 0), flow.fact(term).made_of, flow.fact(other)
-                joins = rest.kind == ANALOG or (rest.kind == SPIKES and rest.made_of & all_sites & ~sites)
-                if joins and spikes & sites and not spikes & all_sites & ~sites:
-                    resets[position] = term
-    return resets
+
+    def __init__(self, flow: Flow, layers: Collection[SpikingLayer]) -> None:
+        self.loops: set[int] = set()
+        self.entering: set[tuple[int, Operand]] = set()
+        self.resets: dict[int, Operand] = {}
+        self.adaptive: set[int] = set()
+        self.inner: dict[int, int] = {}
+        self._find_loops(flow, layers)
+        kept = {layer.name for layer in layers if layer.membranes is not layer.potentials}
+        for position, term in self._own_spikes(flow, layers).items():
+            fact, maker = flow.fact(term), flow.maker(term)
+            # A module that keeps its membranes also resets them. What comes from elsewhere is a loop, one to one.
+            home = next((layer.name for layer in layers if layer.sites & fact.made_of), "")
+            if fact.maker in flow.credited:
+                self.adaptive.add(fact.maker)
+            elif home not in kept or (maker and maker.module == home):
+                self.resets[position] = term
+            elif maker and maker.name == "mul":
+                self.loops.add(fact.maker)
+
+    def _own_spikes(self, flow: Flow, layers: Collection[SpikingLayer]) -> dict[int, Operand]:
+        """The sums in which a layer's spikes join its own membranes without weights, and that term of each."""
+        membranes, all_sites = dict[int, int](), 0
+        for layer in layers:
+            all_sites |= layer.sites
+            membranes |= {crossing.membrane.operand.key: layer.sites for crossing in layer.crossings}
+        feeds, terms = defaultdict(int, membranes), {}  # For each storage, the sites whose membranes it joins.
+        for layer in layers:  # A threshold that adapts is a part of its neuron too.
+            moving = (c for c in layer.crossings if any(map(is_signal, c.thresholds)))
+            feeds |= {part.key: layer.sites for crossing in moving for part in crossing.call.signals}
+        for position, call in reversed(flow.calls.items()):
+            if position in flow.crossings or call.name in WEIGHTED:
+                continue
+            own = self.inner[position] = feeds[call.result.key]
+            for operand in call.signals:
+                feeds[operand.key] |= own
+            if is_sum_of_two(call) and position not in flow.cancelled:
+                for term, other in permutations(call.signals):
+                    sites, spikes, rest = own | membranes.get(other.key, 0), flow.fact(term).made_of, flow.fact(other)
+                    joins = rest.kind == ANALOG or (rest.kind == SPIKES and rest.made_of & all_sites & ~sites)
+                    if joins and spikes & sites and not spikes & all_sites & ~sites:
+                        terms[position] = term
+        return terms
+
+    def _find_loops(self, flow: Flow, layers: Collection[SpikingLayer]) -> None:
+        """Number the layers. Weights are a loop if the latest layer behind them is not before the earliest ahead."""
+        numbers = {crossing.position: number for number, layer in enumerate(layers) for crossing in layer.crossings}
+        latest: dict[int, int] = defaultdict(lambda: -1)
+        sources = {}
+        for position, call in flow.calls.items():
+            source = max([latest[operand.key] for operand in call.signals])
+            if position in flow.crossings:
+                source = numbers.get(position, -1)
+            elif call.name in WEIGHTED:
+                sources[position], source = source, -1
+            latest[call.result.key] = source
+        nowhere = len(layers)
+        earliest: dict[int, int] = defaultdict(lambda: nowhere)
+        for position, call in reversed(flow.calls.items()):
+            target = numbers.get(position, nowhere) if position in flow.crossings else earliest[call.result.key]
+            if sources.get(position, -1) >= target:
+                self.loops.add(position)
+                for joined in call.signals:
+                    if (cat := flow.maker(joined)) and cat.name == "cat":
+                        self.entering |= {(flow.fact(joined).maker, x) for x in cat.signals if latest[x.key] < target}
+            elif target < nowhere:
+                for operand in filter(is_signal, call.signals):
+                    earliest[operand.key] = min(target, earliest[operand.key])
 
 
-def _loops(flow: Flow, layers: list[SpikingLayer], calls: dict[int, Call]) -> tuple[set[int], set[tuple[int, Operand]]]:
-    """The positions of the weights that lead from a layer's spikes back to it, or to an earlier layer.
+@dataclass(frozen=True, eq=False)
+class Circuit:
+    """The `flow` of one run, and its spiking `layers` in signal order."""
 
-    With them come the signals that are only joined to those spikes on the way in, as `Feedback.entering` has them.
-    """
-    numbers = {crossing.position: number for number, layer in enumerate(layers) for crossing in layer.crossings}
-    latest_source: dict[int, int] = {}
-    sources = {}
-    for position, call in calls.items():
-        if position in flow.crossings:
-            source = numbers.get(position, -1)
-        else:
-            source = max([latest_source.get(operand.key, -1) for operand in call.signals], default=-1)
-        if call.name in WEIGHTED:
-            sources[position], source = source, -1
-        latest_source[call.results[0].key] = source
-    earliest_target: dict[int, int] = {}
-    loops, entering, nowhere = set(), set(), len(layers)
-    for position, call in reversed(calls.items()):
-        if position in flow.crossings:
-            target = numbers.get(position, nowhere)
-        else:
-            target = earliest_target.get(call.results[0].key, nowhere)
-        if sources.get(position, -1) >= target:
-            loops.add(position)
-            for joined in call.signals:
-                if (cat := flow.maker(joined)) and cat.name == "cat":
-                    outside = (part for part in cat.signals if latest_source.get(part.key, -1) < target)
-                    entering |= {(flow.fact(joined).maker, part) for part in outside}
-        elif target < nowhere:
-            for operand in filter(is_signal, call.signals):
-                earliest_target[operand.key] = min(target, earliest_target.get(operand.key, nowhere))
-    return loops, entering
+    flow: Flow
+    layers: dict[str, SpikingLayer]
+
+    @cached_property
+    def feedback(self) -> Feedback:
+        return Feedback(self.flow, self.layers.values())

@@ -131,14 +131,15 @@ class Tape(TorchDispatchMode):
         self.entries: list[Entry] = []
         self.draws: list[Tensor] = []
         self.rearranged = self.paused = self.random = False
-        self.cells = self._number = self._thresholds = self._largest = 0
+        self.cells = self._number = self._largest = 0
+        self._after_threshold = 0  # The number of entries up to the last threshold.
         self._next_look = LOOK_EVERY
         self.kernel: tuple[str, str] | None = None
         self.stopped: type[Stopped] | None = None
         self._generators, self._given, self._changes = generators, list(given), dict(changes or {})
         self._call_limit, self._cell_limit = calls, cells
         self._modules: tuple[str, ...] = ()
-        self._open: list[tuple[int, int, Operand | None]] = []
+        self._open: list[tuple[int, Operand | None]] = []
         self._sites: Counter[Any] = Counter()
         self._waits: Counter[Any] = Counter()
         self._unwritten: dict[int, Tensor] = {}
@@ -274,7 +275,8 @@ class Tape(TorchDispatchMode):
             self._log(call, traits, result)
         elif traits.threshold:
             call.results.append(self._operand(result))
-            self._note_waiting(call)
+            self.entries.append(Waiting(call))
+            self._note_threshold(call, self._waits)
         return self._allocated(traits, result)
 
     def _log(self, call: Call, traits: _Traits, result: Any) -> None:
@@ -309,9 +311,13 @@ class Tape(TorchDispatchMode):
         self.entries.append(call)
         if self.cells > self._next_look and call.results:
             self._next_look = self.cells + LOOK_EVERY
-            require_room(call.results[0].device, self._largest)
+            require_room(call.result.device, self._largest)
         if traits.threshold:
-            self._count_threshold(call)
+            self._note_threshold(call, self._sites)
+            full = self.cells > self._cell_limit / (16 if self.cells > WIDE * len(self.entries) else 1)
+            if full or self._sites[call.site] >= self._call_limit:
+                self.stopped = Overflow if full else Stopped
+                raise self.stopped
 
     def _opened(self, func: Any, signal: Tensor, args: Any, kwargs: Any) -> Any:
         """Run another library's operation under the tape. It can be followed if it is written in torch."""
@@ -337,7 +343,7 @@ class Tape(TorchDispatchMode):
         if (base := self._bases.get(key)) and base.place.dtype is tensor.dtype:
             if operand := self._released.get(tensor):
                 return operand
-            sources = [base] if tensor.numel() == base.place.numel() else []
+            sources = [base] if tensor.numel() == base.cells else []
             recipe = Recipe(partial(_part_of, base, viewed(base.place, tensor)), base.operations, sources)
         return self._new_operand(tensor, key, self._origins.get(key, NOTHING), recipe)
 
@@ -369,14 +375,15 @@ class Tape(TorchDispatchMode):
         """Save what an operation is about to overwrite."""
         for position, name in traits.written:
             written: Any = args[position] if position < len(args) else kwargs.get(name)
-            for tensor in (t for t in (written if isinstance(written, list) else [written]) if isinstance(t, Tensor)):
-                self._preserve(key := storage(tensor))
-                self._unwritten.pop(key, None)
+            for tensor in written if isinstance(written, list) else [written]:
+                if tensor is not None:
+                    self._preserve(storage(tensor))
 
     def _preserve(self, key: int) -> None:
         """Part the Operands in a storage from it, since it is about to be overwritten."""
         operands = self._in_storage.get(key, [])
         self._bases.pop(key, None)
+        self._unwritten.pop(key, None)
         while operands:
             operand = operands.pop()
             operand.held = None if operand.held is None else operand.held.detach().clone()
@@ -400,33 +407,23 @@ class Tape(TorchDispatchMode):
         self.source("drawn", len(self.draws), spikes, next(o for o in call.signals if "input" in o.origins))
         self.draws.append(spikes.clone())
 
-    def _count_threshold(self, call: Call) -> None:
+    def _note_threshold(self, call: Call, counts: Counter[Any]) -> None:
         call.site = self._modules, code_location()
-        self._sites[call.site] += 1
-        self._thresholds += 1
-        full = self.cells > self._cell_limit / (16 if self.cells > WIDE * len(self.entries) else 1)
-        if full or self._sites[call.site] >= self._call_limit:
-            self.stopped = Overflow if full else Stopped
-            raise self.stopped
-
-    def _note_waiting(self, call: Call) -> None:
-        call.site = self._modules, code_location()
-        self.entries.append(Waiting(call))
-        self._waits[call.site] += 1
-        self._thresholds += 1
+        counts[call.site] += 1
+        self._after_threshold = len(self.entries)
 
     def _enter(self, name: str, module: nn.Module, args: tuple[Any, ...]) -> None:
         self._modules += (name,)
         taken = self._operand(args[0]) if args and not self.paused and isinstance(args[0], Tensor) else None
-        self._open.append((len(self.entries), self._thresholds, taken))
+        self._open.append((len(self.entries), taken))
 
     def _leave(self, module: nn.Module, args: Any, output: Any) -> None:
         if not self._open:
             return
-        start, thresholds, taken = self._open.pop()
+        start, taken = self._open.pop()
         while isinstance(output, tuple | list) and output:
             output = output[0]
-        if thresholds != self._thresholds and isinstance(output, Tensor):
+        if self._after_threshold > start and isinstance(output, Tensor):
             mem = module._buffers.get("mem")
             membrane = self._operand(mem) if mem is not None and mem.shape == output.shape else None
             self.entries.append(Visit(self._modules, start, taken, self._operand(output), membrane))

@@ -3,35 +3,21 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from snn_tsa.tape.entries import Call, Mark, Operand, Source, cells_in, is_signal, viewed
-from snn_tsa.tape.flow import Crossing, Flow
+from snn_tsa.tape.flow import Crossing, Flow, threshold_of
+from snn_tsa.tape.layers import Circuit, SpikingLayer
 from snn_tsa.tape.log import Tape
-from snn_tsa.tape.rules import PATH, REACH, Context, Form, Gains, NoRule, times
+from snn_tsa.tape.rules import GRADIENT, PATH, REACH, Context, Form, Gains, NoRule, times
+from snn_tsa.values.network.spikes import SpikeRule, loop_factor, surrogate_gain
 
-
-class Feedback(NamedTuple):
-    """The routes from a layer's spikes back to it.
-
-    `loops` has the positions of recurrent weights. `resets` has, by their positions, the sums in which a layer's own
-    spikes join its membranes without weights, and that term of each. `inner` has, for the position of each call that
-    leads to some layers' membranes without weights, their sites. `adaptive` has the products of spikes and their
-    adaptive threshold. A reset of that size is no constant, but a part of the adaptation's loop. `entering` has
-    the parts of a `cat` before recurrent weights that come from outside the loop, each with that call's position.
-    """
-
-    loops: set[int]
-    resets: dict[int, Operand]
-    inner: dict[int, int]
-    adaptive: set[int]
-    entering: set[tuple[int, Operand]]
-
-
-NO_FEEDBACK = Feedback(set(), {}, {}, set(), set())
+Seeds = Iterable[tuple[Mark, Tensor]]
+"""The tensors at which a pass starts, each with its slopes."""
 
 
 class Shadow:
@@ -52,8 +38,8 @@ class Shadow:
             return cells if cells.shape == place.shape else cells.reshape(place.shape)
         return self._view(operand).clone()
 
-    def take(self, operand: Operand) -> Tensor | None:
-        """Read, and leave zeros."""
+    def take(self, operand: Operand) -> Any:
+        """What `read` gives. It leaves zeros."""
         if (values := self.read(operand)) is not None:
             if values.numel() == self.cells[operand.key].numel():
                 del self.cells[operand.key]
@@ -69,7 +55,7 @@ class Shadow:
             values, gain = times(values, gain), 1
             same_size = values.numel() == place.numel()
             values = values.reshape(place.shape) if same_size else values.sum_to_size(place.shape)
-        if not _is_whole(place):
+        if not (place.is_contiguous() and operand.is_whole):
             self._add_to_part(operand, times(values, gain))
         elif (cells := self.cells.get(key)) is None:
             self.cells[key] = times(values, gain)
@@ -87,10 +73,6 @@ class Shadow:
         else:
             self._view(operand).add_(values)
 
-    def write(self, operand: Operand, values: Tensor) -> None:
-        self.take(operand)
-        self.add(operand, values)
-
     def _whole(self, operand: Operand) -> Tensor:
         key = operand.key
         if key not in self.cells:
@@ -102,10 +84,6 @@ class Shadow:
 
     def _view(self, operand: Operand) -> Tensor:
         return viewed(self._whole(operand), operand.place)
-
-
-def _is_whole(place: Tensor) -> bool:
-    return place.is_contiguous() and place.nbytes == place.untyped_storage().nbytes()
 
 
 def _overlaps(place: Tensor) -> bool:
@@ -121,39 +99,25 @@ def _overlaps(place: Tensor) -> bool:
 class Backward:
     """One pass back over a tape. `add` slopes at some marks, `collect` them at others, and `run`.
 
-    Attributes:
-        remainders: For each operation that rounds, and each bound, what it added to the result, cell by cell.
-        met: The slopes that reached each crossing at which the pass `stops`.
+    On paths it ends at spikes. Under `REACH` it goes through them, but for the crossings at which it `stops`.
 
-    Args:
-        spikes: Gives the linear form of a crossing.
-        feedback: Has the loops, and the resets whose slopes are left out.
-        bound: Gives a factor on the part of a crossing's slopes that came around a loop or an adaptive threshold.
+    Attributes:
+        met: The slopes that reached each of those.
     """
 
-    def __init__(
-        self,
-        flow: Flow,
-        rule: str,
-        spikes: Callable[[Crossing], Gains] = lambda _: Gains([]),
-        feedback: Feedback = NO_FEEDBACK,
-        bound: Callable[[Crossing, Tensor, Tensor], Tensor | None] = lambda *_: None,
-        stops: Callable[[Crossing], bool] = lambda _: False,
-    ) -> None:
-        self.flow, self.slopes, self._looped = flow, Shadow(flow.dtype), Shadow(flow.dtype)
-        self._context, self._spikes, self._feedback = Context(flow, rule), spikes, feedback
-        self._bound, self._stops = bound, stops
-        self.remainders: list[Tensor] = []
+    def __init__(self, flow: Flow, rule: str = PATH, stops: Callable[[Crossing], bool] = lambda _: False) -> None:
+        self.flow, self.slopes, self._context, self._stops = flow, Shadow(flow.dtype), Context(flow, rule), stops
         self.met: dict[Crossing, Tensor] = {}
         self._actions: dict[int, list[Callable[[], Any]]] = defaultdict(list)
         self._starts: list[int] = []
 
-    def add(self, mark: Mark, slopes: Tensor, *, last: bool = False) -> None:
+    def add(self, seeds: Seeds, *, last: bool = False) -> None:
         """Slopes are added before any are collected at their mark, unless they are to be `last`."""
-        if is_signal(mark.operand):
-            actions = self._actions[mark.position]
-            actions.insert(len(actions) if last else 0, partial(self.slopes.add, mark.operand, slopes))
-            self._starts.append(mark.position)
+        for (position, operand), slopes in seeds:
+            if is_signal(operand):
+                actions, slopes = self._actions[position], slopes.to(self.flow.dtype)
+                actions.insert(len(actions) if last else 0, partial(self.slopes.add, operand, slopes))
+                self._starts.append(position)
 
     def collect(self, marks: Iterable[Mark], *, stop: bool = False) -> list[Tensor]:
         """A list that `run` fills with the slopes by `marks`. With `stop`, they count as inputs, and go no further."""
@@ -182,55 +146,128 @@ class Backward:
                     if result.key in cells:
                         self._through(position - 1, entry)
                         break
-            elif type(entry) is Source and entry.rates and self._context.rule == REACH:
-                self._to_rates(entry.result, entry.rates)
+            elif type(entry) is Source and entry.rates and self._context.reaches and entry.result.key in cells:
+                self.slopes.add(entry.rates, self.slopes.take(entry.result))  # Spikes were drawn from these rates.
         self._actions.clear()  # They refer back to this pass, and would keep the tape in memory until a collection.
-
-    def _to_rates(self, drawn: Operand, rates: Operand) -> None:
-        """Drawn spikes are connected to the rates that they were drawn from."""
-        if (strengths := self.slopes.take(drawn)) is not None:
-            self.slopes.add(rates, strengths)
 
     def _through(self, position: int, call: Call) -> None:
         """Move the slopes from the result of a call to its arguments."""
-        feedback, reaches = self._feedback, self._context.rule == REACH
+        reaches = self._context.reaches
         for other in call.results[1:]:  # Such as the last state of an LSTM.
-            if self.slopes.take(other) is not None and other.place.is_floating_point() and not reaches:
+            if self.slopes.take(other) is not None and other.is_float and not reaches:
                 raise NoRule(call)
-        result = call.results[0]
-        if (slopes := self.slopes.take(result)) is None:
+        if (slopes := self.slopes.take(call.result)) is None:
             return
         crossing = self.flow.crossings.get(position)
-        form = self._spikes(crossing) if crossing else self._context.form(position, call)
+        form = self._form_of(crossing) if crossing else self._context.form(position, call)
         if reaches and (crossing or type(form) is not Gains) and not any(slopes.aminmax()):
             return
         if crossing and self._stops(crossing):
             self.met[crossing] = slopes
-            return
-        if position in feedback.resets and isinstance(form, Gains):
-            form.terms = [term for term in form.terms if term[0] is not feedback.resets[position]]
+        else:
+            self._carry(position, form, slopes)
+
+    def _form_of(self, crossing: Crossing) -> Gains:
+        return Gains([(crossing.membrane.operand, 1)] if self._context.reaches else [])
+
+    def _carry(self, position: int, form: Form, slopes: Tensor) -> None:
+        """Take the `slopes` of the call at `position` back through its `form`."""
+        for part in _transposed(form, slopes):
+            self.slopes.add(*part)
+
+
+class SpikingBackward(Backward):
+    """A pass back that goes through spikes, by the rules of `spikes.py`.
+
+    Attributes:
+        remainders: On paths, what each rounding and each bound added to the result, cell by cell.
+        of_resets: On paths, a pass that is given the slopes that go to spikes by way of their own resets.
+    """
+
+    of_resets: Backward | None = None
+
+    def __init__(self, circuit: Circuit, rule: SpikeRule, batch: int) -> None:
+        super().__init__(circuit.flow, GRADIENT if rule.surrogate else PATH)
+        self.remainders: list[Tensor] = []
+        self._rule, self._feedback, self._looped = rule, circuit.feedback, Shadow(self.flow.dtype)
+        self._loop_shares = np.broadcast_to(rule.tamed, batch) * rule.loop_share
+        self._layers = {crossing: layer for layer in circuit.layers.values() for crossing in layer.crossings}
+        self._bounds: dict[SpikingLayer, Any] = defaultdict(float)
+        self._tamed = self._loop_shares.any()
+        self._loops = self._feedback.loops if self._tamed else set()
+        if self._tamed and rule.surrogate:
+            self._loops = self._loops | self._feedback.adaptive
+
+    def _carry(self, position: int, form: Form, slopes: Tensor) -> None:
+        """The part of the slopes that came around a loop or an adaptive threshold is followed too, and bounded."""
+        result, crossing = self.flow.calls[position].result, self.flow.crossings.get(position)
+        if (reset := self._feedback.resets.get(position)) and isinstance(form, Gains):
+            if self._rule.surrogate and self._tamed:
+                form.terms = [term for term in form.terms if term[0] is not reset]
+            elif self.of_resets and not self._rule.surrogate:
+                self.of_resets.add([(Mark(position, reset), slopes * dict(form.terms).get(reset, 0))])
         looped = self._looped.take(result) if self._looped.cells else None
-        if looped is not None and crossing and (factor := self._bound(crossing, slopes, looped)) is not None:
-            withheld = (1 - factor) * looped
+        if looped is not None and crossing in self._layers:
+            withheld = (1 - self._loop_factor(self._layers[crossing], slopes, looped)) * looped
             slopes = slopes - withheld
-            self._book(call, Gains([], remainder=result.values), withheld)
-        elif looped is not None and not crossing and position not in feedback.loops:
+            self._book(position, Gains([], remainder=result.values), withheld)
+        elif looped is not None and not crossing and position not in self._loops:
             for operand, values, gain in _transposed(form, looped):
-                if (position, operand) not in feedback.entering:
+                if (position, operand) not in self._feedback.entering:
                     self._looped.add(operand, values, gain)
-        self._book(call, form, slopes)
+        self._book(position, form, slopes)
         for operand, values, gain in _transposed(form, slopes):
             self._hand_on(position, operand, values, gain)
-            if position in feedback.loops or (crossing and operand is not crossing.membrane.operand):
+            if position in self._loops or (crossing and operand is not crossing.membrane.operand):
                 self._looped.add(operand, values, gain)
 
     def _hand_on(self, position: int, operand: Operand, values: Tensor, gain: Any) -> None:
         """Give the slopes `values * gain` to an argument of the call at `position`."""
         self.slopes.add(operand, values, gain)
 
-    def _book(self, call: Call, form: Form, slopes: Tensor) -> None:
-        if type(form) is Gains and form.remainder is not None and self._context.rule == PATH:
+    def _book(self, position: int, form: Form, slopes: Tensor) -> None:
+        if type(form) is Gains and form.remainder is not None and not self._rule.surrogate:
             self.remainders.append((slopes * form.remainder).flatten())
+
+    def _form_of(self, crossing: Crossing) -> Gains:
+        rule, dtype, layer = self._rule, self.flow.dtype, self._layers.get(crossing)
+        if rule.surrogate and not layer and not self.flow.used >> crossing.site & 1:
+            return Gains([])  # It is a reset or a mask, which a surrogate gradient takes for a constant.
+        membrane = crossing.membrane.operand
+        values, threshold = membrane.values.to(dtype), threshold_of(crossing).to(dtype)
+        scale: Any
+        if layer and self._tamed:
+            series = layer.potentials.one_mark
+            scale = series.scatter(rule.scales(*(series.gather([x.expand_as(values)]) for x in (values, threshold))))[0]
+        elif rule.surrogate:
+            scale = 1.0 if layer else torch.where(threshold != 0, threshold.abs(), 1)
+        else:
+            scale = 0.0
+        u, threshold = times(values, crossing.sign), times(threshold, crossing.sign)
+        height = crossing.peak - crossing.rest
+        if rule.surrogate:
+            gain = surrogate_gain(u.minimum(threshold) if crossing.counts else u, threshold, scale)
+            gain = times(gain, crossing.sign * height)
+            return Gains([(membrane, gain), *((part, -gain) for part in crossing.thresholds if is_signal(part))])
+        fired = crossing.spikes.operand.values
+        above_rest = fired.to(dtype) - crossing.rest if crossing.rest else fired
+        gain, direction = u.clamp_min(scale), 1 if height > 0 else -1
+        torch.div(times(above_rest, direction), gain, out=gain).nan_to_num_(0, 0, 0).clamp_min_(0)
+        if (layer.crossings[0] if layer else crossing).thresholds and not (threshold > 0).all():
+            gain *= (threshold > 0) & (u > 0)  # Such a spike needs no input, and counts as a bias.
+        gain = times(gain, crossing.sign * direction)
+        withheld = torch.where(gain != 0, above_rest.to(dtype) - gain * values, 0) if layer and self._tamed else None
+        return Gains([(membrane, gain)], remainder=withheld)
+
+    def _loop_factor(self, layer: SpikingLayer, slopes: Tensor, looped: Tensor) -> Tensor:
+        """The factor on the part of a crossing's `slopes` that came around a loop."""
+        shares = self._loop_shares
+        parts: list[Any] = [part.reshape(len(shares), -1).norm(dim=1) for part in (slopes - looped, looped)]
+        parts.append(slopes.new_tensor(shares))
+        direct, around, share = (part.numpy() for part in parts) if slopes.is_cpu else parts  # NumPy starts faster.
+        factor, self._bounds[layer] = loop_factor(direct, around, self._bounds[layer], share)
+        factor = torch.as_tensor(factor * (share > 0) + (share == 0), dtype=slopes.dtype)[:, None]  # 1 if untamed.
+        return factor.expand(-1, slopes.numel() // len(shares)).reshape(slopes.shape)
 
 
 def _transposed(form: Form, slopes: Tensor) -> list[tuple[Operand, Tensor, Any]]:
@@ -249,7 +286,7 @@ def inputs_of(flow: Flow | Tape, signal: str = "input") -> list[Mark]:
 
 def reach(
     flow: Flow,
-    seeds: Iterable[tuple[Mark, Tensor]],
+    seeds: Seeds,
     stops: Callable[[Crossing], bool],
     sources: list[Mark] | None = None,
 ) -> tuple[list[Tensor], dict[Crossing, Tensor]]:
@@ -257,9 +294,8 @@ def reach(
 
     The search ends at the crossings that it `stops` at. It gives the strengths for those too.
     """
-    backward = Backward(flow, REACH, lambda crossing: Gains([(crossing.membrane.operand, 1)]), stops=stops)
+    backward = Backward(flow, REACH, stops)
     found = backward.collect(sources or inputs_of(flow), stop=True)
-    for mark, cells in seeds:
-        backward.add(mark, cells.to(flow.dtype))
+    backward.add(seeds)
     backward.run()
     return found, backward.met

@@ -9,19 +9,18 @@ import torch
 from torch import Tensor
 
 from snn_tsa.tape.elementwise import SUMS, is_cellwise
-from snn_tsa.tape.entries import Call, Mark, Operand, is_signal, values_of
-from snn_tsa.tape.flow import Flow
-from snn_tsa.tape.layers import Series, SpikingLayer
+from snn_tsa.tape.entries import Call, Mark, Operand, is_signal
+from snn_tsa.tape.flow import Flow, is_zero
+from snn_tsa.tape.layers import Circuit, Series, SpikingLayer
 from snn_tsa.tape.log import WEIGHTED
-from snn_tsa.tape.passes import Backward, reach
+from snn_tsa.tape.passes import Backward, Seeds, reach
 from snn_tsa.tape.rules import PATH, UNWEIGHTED
 
 LONGEST_RESPONSE = 20
 
 
 def same_step(
-    flow: Flow,
-    layers: Mapping[str, SpikingLayer],
+    circuit: Circuit,
     receiver: SpikingLayer | Series,
     received: Tensor,
     sources: Mapping[str, Series],
@@ -29,21 +28,23 @@ def same_step(
     weighted: bool,
 ) -> dict[str, Tensor]:
     """Take `received` [time, batch, ...] from the input of a layer, or from a head, back to each of `sources`."""
+    flow = circuit.flow
     backward = Backward(flow, PATH if weighted else UNWEIGHTED)
     if isinstance(receiver, Series):
         if receiver.size[0] != len(received):  # These are scores, which have taken in all steps.
-            received = received[:1].expand(receiver.size[0], *received.shape[1:])
+            received = received[:1]
         elif integrates(flow, receiver):
             received = received * torch.from_numpy(np.arange(len(received))[:, None, None] == at[:, None]).to(received)
-        _seed(backward, receiver, received)
+        backward.add(receiver.seeds(received))
     elif currents := currents_of(flow, receiver):
-        _seed(backward, currents, received)
+        backward.add(currents.seeds(received))
     else:
-        parts = receiver.potentials.scatter(received.to(flow.dtype))
-        for step, mark in inflows_of(flow, receiver) or enumerate(receiver.potentials.marks):
-            backward.add(mark, parts[step])
+        parts = receiver.potentials.scatter(received)
+        backward.add(
+            (mark, parts[step]) for step, mark in inflows_of(flow, receiver) or enumerate(receiver.potentials.marks)
+        )
     found = {name: backward.collect(series.marks, stop=True) for name, series in sources.items()}
-    for layer in layers.values():
+    for layer in circuit.layers.values():
         backward.collect(layer.spikes.marks, stop=True)
     backward.run()
     return {name: sources[name].gather(slopes) for name, slopes in found.items()}
@@ -54,16 +55,13 @@ def decay_of(flow: Flow, layer: SpikingLayer) -> Tensor:
 
     Where the membrane is made anew at each step, as in snnTorch's Alpha, it is the rate at which a response dies away.
     """
-    potentials, backward = layer.potentials, Backward(flow, PATH)
-    ones = torch.ones_like(potentials.values, dtype=backward.slopes.dtype)
-    kept = _seed(backward, potentials, ones, apart=True)
-    backward.run()
-    decay, currents = potentials.gather(kept).amax((0, 1)), currents_of(flow, layer)
-    if decay.any() or len(ones) < 3 or not currents:
+    potentials, currents = layer.potentials, currents_of(flow, layer)
+    decay = potentials.gather(within_a_step(flow, layer, [])[0]).amax((0, 1))
+    if decay.any() or potentials.size[0] < 3 or not currents:
         return decay
-    backward = Backward(flow, PATH)
-    ones[:-1] = 0
-    _seed(backward, potentials, ones)
+    backward, last_step = Backward(flow), decay.new_zeros(potentials.size)
+    last_step[-1] = 1
+    backward.add(potentials.seeds(last_step))
     slopes = backward.collect(currents.marks, stop=True)
     backward.run()
     response = currents.gather(slopes)[-LONGEST_RESPONSE:].abs().amax(1)
@@ -72,18 +70,23 @@ def decay_of(flow: Flow, layer: SpikingLayer) -> Tensor:
     return ratios.gather(0, seen[:-1].int().argmax(0, keepdim=True))[0].clamp(max=1)
 
 
-def _seed(backward: Backward, series: Series, slopes: Tensor, *, apart: bool = False) -> list[Tensor]:
-    """Start a pass at `series`. With its steps kept `apart`, the result fills with what each gets from the next."""
-    from_later = backward.collect(series.marks, stop=True) if apart else []
-    for mark, part in zip(series.marks, series.scatter(slopes.to(backward.slopes.dtype)), strict=True):
-        backward.add(mark, part, last=apart)
-    return from_later
+def within_a_step(flow: Flow, layer: SpikingLayer, inflows: list[Mark]) -> tuple[list[Tensor], list[Tensor]]:
+    """The slopes of each step's membranes by those of the step before, and by the `inflows` of their own step."""
+    backward, marks = Backward(flow), layer.potentials.marks
+    slopes = backward.collect(marks, stop=True), backward.collect(inflows, stop=True)
+    backward.add(ones_at(marks), last=True)
+    backward.run()
+    return slopes
+
+
+def ones_at(marks: list[Mark]) -> Seeds:
+    return [(mark, mark.operand.filled(1)) for mark in marks]
 
 
 def currents_of(flow: Flow, layer: SpikingLayer) -> Series | None:
     """What a module of neurons takes, unless it applies weights to that first."""
     marks = [Mark(visit.start, visit.taken) for visit in layer.visits.values() if visit.taken]
-    if [mark.operand.place.shape for mark in marks] != [mark.operand.place.shape for mark in layer.spikes.marks]:
+    if [mark.operand.shape for mark in marks] != [mark.operand.shape for mark in layer.spikes.marks]:
         return None
     end, visit = next(iter(layer.visits.items()))
     weighs = any(isinstance(entry, Call) and entry.name in WEIGHTED for entry in flow.entries[visit.start : end])
@@ -92,32 +95,26 @@ def currents_of(flow: Flow, layer: SpikingLayer) -> Series | None:
 
 def inflows_of(flow: Flow, layer: SpikingLayer) -> list[tuple[int, Mark]]:
     """The currents of a layer that is lines of code: the terms that its sums take from outside, each with its step."""
-    positions, size = (
-        [crossing.position for crossing in layer.crossings],
-        layer.potentials.marks[0].operand.place.numel(),
-    )
+    positions, size = [crossing.position for crossing in layer.crossings], layer.potentials.marks[0].operand.cells
     waiting = [mark.operand for mark in layer.potentials.marks]
-    sums: dict[int, Call] = {}
 
-    def sum_behind(operand: Operand) -> tuple[int, Call] | None:
-        """The sum with a state, or with its zeros at the first step, of which `operand` is an elementwise function."""
-        while (call := flow.maker(operand)) and is_cellwise(call) and operand.place.numel() == size:
+    def sum_behind(operand: Operand) -> int | None:
+        """The position of a sum with a state, or with its first zeros, of which `operand` is a cellwise function."""
+        while (call := flow.maker(operand)) and is_cellwise(call) and operand.cells == size:
             position = flow.fact(operand).maker
-            if call.name in SUMS and all(
-                is_signal(x) or not torch.as_tensor(values_of(x)).any() for x in call.args[:2]
-            ):
-                return position, call
+            if call.name in SUMS and all(is_signal(x) or is_zero(x) for x in call.args[:2]):
+                return position
             if position in flow.crossings:
                 break
             operand = (flow.credited.get(position) or call.signals)[0]
         return None
 
-    found = []
+    found, seen = [], set()
     while waiting:
-        if (behind := sum_behind(waiting.pop())) and behind[0] not in sums:
-            position, sums[position] = behind
-            waiting += behind[1].signals
-            outside = (x for x in behind[1].signals if x.place.numel() == size and not sum_behind(x))
+        if (position := sum_behind(waiting.pop())) and position not in seen:
+            seen.add(position)
+            waiting += (terms := flow.calls[position].signals)
+            outside = (x for x in terms if x.cells == size and not sum_behind(x))
             found += [(bisect(positions, position), Mark(position, operand)) for operand in outside]
     return [(step, mark) for step, mark in found if step < len(positions)]
 
@@ -131,8 +128,7 @@ def integrates(flow: Flow, series: Series) -> bool:
 
 def has_route(flow: Flow, series: Series, source: Series) -> bool:
     """Whether any slope can get from `series` back to `source`."""
-    seeds = zip(series.marks, series.scatter(torch.ones_like(series.values, dtype=torch.float32)), strict=True)
-    return any(bool(strengths.any()) for strengths in reach(flow, seeds, lambda _: False, source.marks)[0])
+    return any(map(Tensor.any, reach(flow, ones_at(series.marks), lambda _: False, source.marks)[0]))
 
 
 def looks_ahead(flow: Flow, series: Series, source: Series) -> bool:

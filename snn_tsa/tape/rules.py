@@ -13,10 +13,11 @@ Under both, a function of one cell of the input or of one spike has its chord, a
 `UNWEIGHTED` is `PATH` with every weight set to 1. `REACH` only shows which cells are connected.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
-from operator import lt
+from operator import floordiv, mod
 from typing import Any
 
 import torch
@@ -69,14 +70,15 @@ class Context:
 
     def __init__(self, flow: Flow, rule: str) -> None:
         self.flow, self.rule, self.dtype, self.position = flow, rule, flow.dtype, 0
+        self.reaches = rule == REACH
         self._levels: dict[int, list[Tensor]] = {}
 
     def form(self, position: int, call: Call) -> Form:
         """The linear map of the call at a `position` of the tape."""
         self.position = position
-        if self.flow.fact(call.results[0]).kind == ZERO:
+        if self.flow.fact(call.result).kind == ZERO:
             return Gains([])
-        if call.results[0].restored or call.signals[0].restored:
+        if call.result.restored or call.signals[0].restored:
             return _complex(self, call)
         if same := self.flow.unchanged(call) or (self.rule == GRADIENT and self.flow.bounded_count(call)):
             return Gains([(same, 1)])
@@ -94,10 +96,10 @@ class Context:
             crossing = flow.crossings.get(position)
             rest, peak = (crossing.rest, crossing.peak) if crossing else (0, 1)
             return [operand.filled(rest), operand.filled(peak)]
-        call: Any = flow.entries[position]
+        call = flow.calls[position]
         if position not in self._levels:
             each = zip(*map(self.levels, call.signals), strict=True)
-            self._levels[position] = [stored(replay(call, call.signals, *v), call.results[0].place) for v in each]
+            self._levels[position] = [stored(replay(call, call.signals, *v), call.result.place) for v in each]
         return [viewed(cells, operand.place) for cells in self._levels[position]]
 
     def real(self, value: Any) -> Any:
@@ -112,7 +114,7 @@ class Context:
             return value
         if not isinstance(value, Tensor):
             return 1
-        return value.abs().sign_() if self.rule == REACH and value.any() else torch.ones_like(value)
+        return value.abs().sign_() if self.reaches and value.any() else torch.ones_like(value)
 
     def shares(self, call: Call) -> dict[Operand, float]:
         """The share of a product that each factor gets. Spikes that gate a membrane, as a reset does, get none."""
@@ -135,29 +137,33 @@ def _rule(names: str) -> Callable[[Any], Any]:
     return register
 
 
+def _connected(call: Call) -> Gains:
+    """Under `REACH`, the form of a call that works cell by cell."""
+    return Gains([(operand, 1) for operand in call.signals])
+
+
 def _is_affine(call: Call) -> bool:
     if call.name == "_to_copy":
-        return call.results[0].place.dtype is not torch.bool
+        return call.result.place.dtype is not torch.bool
     if call.name in SELECTIONS:
-        return makes_spikes(call) or all(operand.place.is_floating_point() for operand in call.signals)
+        return makes_spikes(call) or call.floats == call.signals
     scales = call.name in ("mul", "neg") or (call.name == "div" and not call.site and is_signal(call.args[0]))
     return call.name in SUMS or call.name in MOVES or (scales and len(call.signals) == 1)
 
 
 def _chord(c: Context, call: Call) -> Form | None:
     """The chord of an elementwise function, or None if that is not finite at silence, as a logarithm is not."""
-    if c.rule == REACH:
-        return Gains([(operand, 1) for operand in call.signals])
-    result, operands = call.results[0], call.signals
-    lows, ones = zip(*([c.real(level) for level in c.levels(operand)] for operand in [*operands, result]), strict=True)
+    if c.reaches:
+        return _connected(call)
+    operands = call.signals
+    both = [*operands, call.result]
+    lows, ones = zip(*(map(c.real, c.levels(operand)) for operand in both), strict=True)
     if not (lows[-1] + ones[-1]).isfinite().all():
         return None
-    *moves, change = (c.real(operand) - low for operand, low in zip([*operands, result], lows, strict=True))
-    silent = torch.stack(torch.broadcast_tensors(*moves)).eq(0).all(0)
-    *moves, change = (
-        torch.where(silent, one - low, m) for m, low, one in zip([*moves, change], lows, ones, strict=True)
-    )
-    size = sum(move.abs() for move in moves)
+    moves = list(map(torch.sub, map(c.real, both), lows))
+    silent = reduce(torch.logical_and, (move == 0 for move in moves[:-1]))
+    *moves, change = (torch.where(silent, one - low, move) for move, low, one in zip(moves, lows, ones, strict=True))
+    size = sum(map(abs, moves))
     gains = [(change * move.sign() / size).nan_to_num(0, 0, 0) for move in moves]
     constant = lows[-1] - sum(map(torch.mul, gains, lows))
     return Gains(list(zip(operands, gains, strict=True)), constant)
@@ -165,34 +171,34 @@ def _chord(c: Context, call: Call) -> Form | None:
 
 def _lookup(c: Context, call: Call) -> Form:
     """A token's credit is that of all that was looked up for it."""
-    tokens, found = call.signals[0], c.weight(call.results[0]) if c.rule == REACH else c.real(call.results[0])
-    return Mapping([tokens], lambda g: [(g * found).reshape(tokens.place.numel(), -1).sum(1)])
+    tokens, found = call.signals[0], c.weight(call.result) if c.reaches else c.real(call.result)
+    return Mapping([tokens], lambda g: [(g * found).reshape(tokens.cells, -1).sum(1)])
 
 
 def _complex(c: Context, call: Call) -> Form:
     """An operation with complex numbers, which the tape holds as pairs."""
-    x, result = call.signals[0], call.results[0].values
-    if call.name == "abs" and c.rule != REACH:
+    x, result = call.signals[0], call.result.values
+    if call.name == "abs" and not c.reaches:
         direction = (x.values / result[..., None]).nan_to_num(0, 0, 0)
         return Mapping([x], lambda g: [g[..., None] * direction])
     scales = call.name in ("mul", "mm", "bmm", "sum", "mean") and len(call.signals) == 1
     linear = scales or call.name in {*MOVES, *SUMS, "complex"} or call.name.startswith("_fft")
     if not linear and c.rule not in (GRADIENT, REACH):
         raise NoRule(call)
-    return _replayed(c, call, [operand for operand in call.signals if operand.place.is_floating_point()])
+    return _replayed(c, call, call.floats)
 
 
 @_rule("_softmax _log_softmax")
 def _softmax(c: Context, call: Call) -> Form:
-    x, axis, logarithm = call.args[0], call.args[1], call.name == "_log_softmax"
+    x, axis = call.args[:2]
     if c.rule == GRADIENT:
         return _any_other(c, call)
-    if c.rule == REACH:
+    if c.reaches:
         return Mapping([x], lambda g: [g + g.mean(axis, keepdim=True)])
     on_the_way = [(x.values * (k + 0.5) / 8).softmax(axis) for k in range(8)]
 
     def transposed(g: Tensor) -> Any:
-        weighted = [(p, g if logarithm else g * p) for p in on_the_way]
+        weighted = [(p, g if call.name == "_log_softmax" else g * p) for p in on_the_way]
         return [sum(h - p * h.sum(axis, keepdim=True) for p, h in weighted) / 8]
 
     return Mapping([x], transposed)
@@ -204,13 +210,13 @@ def _softmax(c: Context, call: Call) -> Form:
     "_fused_moving_avg_obs_fq_helper"
 )
 def _copy(c: Context, call: Call) -> Form:
-    name, result = call.name, call.results[0]
+    name, result = call.name, call.result
     if name == "zero":
         return Gains([])
     x = call.args[1] if name in ("copy", "fill") else call.args[0]
     if name in ("neg", "logical_not", "bitwise_not"):
-        return Gains([(x, 1 if c.rule == REACH else -1)], 0 if name == "neg" else 1)
-    rounds = name not in ("clone", "_to_copy", "copy", "fill") or not result.place.is_floating_point()
+        return Gains([(x, 1 if c.reaches else -1)], 0 if name == "neg" else 1)
+    rounds = name not in ("clone", "_to_copy", "copy", "fill") or not result.is_float
     if rounds and is_signal(x) and c.rule == PATH:
         return Gains([(x, 1)], remainder=c.real(result) - c.real(x))
     return Gains([(x, 1)])
@@ -219,7 +225,7 @@ def _copy(c: Context, call: Call) -> Form:
 @_rule("gt")
 def _any_spikes(c: Context, call: Call) -> Form:
     """`spikes > 0`. Every other comparison of a signal is a crossing, or a gate."""
-    if not is_signal(x := call.args[0]) or c.flow.fact(call.results[0]).kind != SPIKES:
+    if not is_signal(x := call.args[0]) or c.flow.fact(call.result).kind != SPIKES:
         return _any_other(c, call)
     return Gains([(x, torch.where(c.real(x) > 0, 1 / c.real(x), (c.real(x) == 0).to(c.dtype)))])
 
@@ -229,7 +235,7 @@ def _sum(c: Context, call: Call) -> Form:
     a, b = call.args[1::-1] if call.name == "rsub" else call.args[:2]
     alpha = call.kwargs.get("alpha", call.argument(2, 1))
     sign = 1 if call.name == "add" else -1
-    terms = [(a, 1), (b, 1 if c.rule == REACH else sign * alpha)]
+    terms = [(a, 1), (b, 1 if c.reaches else sign * alpha)]
     return Gains([term for term in terms if term[0] is not c.flow.cancelled.get(c.position)])
 
 
@@ -239,7 +245,7 @@ def _product(c: Context, call: Call) -> Form:
     if not (is_signal(a) and is_signal(b)):
         return Gains([(a, c.weight(b))] if is_signal(a) else [(b, c.weight(a))])
     shares = c.shares(call)
-    if c.rule == REACH:
+    if c.reaches:
         return Gains([(factor, 1) for factor in shares])
     halved = c.rule != GRADIENT and a is b
     return Gains([(x, times(c.real(y), 0.5 if halved else shares[x])) for x, y in ((a, b), (b, a)) if x in shares])
@@ -248,12 +254,12 @@ def _product(c: Context, call: Call) -> Form:
 @_rule("div")
 def _quotient(c: Context, call: Call) -> Form:
     a, b = call.args[:2]
-    if c.rule == REACH:
-        return Gains([(a, 1), (b, 1)])
+    if c.reaches:
+        return _connected(call)
     if not is_signal(b):
         return Gains([(a, 1 / c.weight(b))])
     if c.rule == GRADIENT:
-        return Gains([(a, 1 / c.real(b)), (b, -c.real(call.results[0]) / c.real(b))])
+        return Gains([(a, 1 / c.real(b)), (b, -c.real(call.result) / c.real(b))])
     if not is_signal(a):
         raise NoRule(call)
     return Gains([(a, 1 / c.real(b))])
@@ -263,13 +269,13 @@ def _quotient(c: Context, call: Call) -> Form:
 def _selection(c: Context, call: Call) -> Form:
     if (parts := selection_of(call)) is None:
         into, (mask, *_), new = call.args[:3]
-        if c.rule == PATH and is_signal(mask) and mask.place.shape == into.place.shape and _shifts(c.flow, new, into):
-            return Gains([(mask, c.real(call.results[0]) - c.real(into)), (into, 1)])
+        if c.rule == PATH and is_signal(mask) and mask.shape == into.shape and _shifts(c.flow, new, into):
+            return Gains([(mask, c.real(call.result) - c.real(into)), (into, 1)])
         return _linear(c, call)
     condition, yes, no = parts
     if makes_spikes(call):
-        return Gains([(condition, 1 if c.rule == REACH else c.real(yes) - c.real(no)), (no, 1)])
-    if c.rule == REACH and is_signal(condition):
+        return Gains([(condition, 1 if c.reaches else c.real(yes) - c.real(no)), (no, 1)])
+    if c.reaches and is_signal(condition):
         return Gains([(yes, 1), (no, 1)])
     if c.rule == PATH and is_signal(condition) and c.flow.fact(condition).kind == SPIKES:  # It may be a reset.
         if not is_signal(yes):
@@ -290,8 +296,8 @@ def _shifts(flow: Flow, new: Operand, old: Operand) -> bool:
 
 @_rule("maximum minimum fmax fmin logical_or bitwise_or")
 def _extreme_of_two(c: Context, call: Call) -> Form:
-    best = c.real(call.results[0])
-    won = [torch.ones_like(best) if c.rule == REACH else (c.real(x) == best).to(c.dtype) for x in call.args]
+    best = c.real(call.result)
+    won = [torch.ones_like(best) if c.reaches else (c.real(x) == best).to(c.dtype) for x in call.args]
     return Gains([(x, wins / (won[0] + won[1])) for x, wins in zip(call.args, won, strict=True)])
 
 
@@ -302,9 +308,9 @@ def _matrix_product(c: Context, call: Call) -> Form:
 
     def other(factor: Operand) -> Tensor:
         """A factor, as the slopes of the other one meet it."""
-        if c.rule == REACH and len(shares) == 2:
+        if c.reaches and len(shares) == 2:
             return factor.filled(1, c.dtype)
-        values = c.real(factor) if is_signal(factor) and c.rule != REACH else c.weight(factor)
+        values = c.real(factor) if is_signal(factor) and not c.reaches else c.weight(factor)
         return values[:, None] if values.ndim == 1 else values
 
     def transposed(g: Tensor) -> list[Tensor | None]:
@@ -324,9 +330,9 @@ def _convolution(c: Context, call: Call) -> Form:
 
     def transposed(g: Tensor) -> Sequence[Tensor]:
         # A search for connections mostly follows one sample, and the other images cost nothing then.
-        images: Any = g.flatten(1).any(1).nonzero()[:, 0] if c.rule == REACH else slice(None)
+        images: Any = g.flatten(1).any(1).nonzero()[:, 0] if c.reaches else slice(None)
         some = g[images]
-        unread = g.new_empty(len(some), *x.place.shape[1:])  # The slopes by the input need only its shape.
+        unread = g.new_empty(len(some), *x.shape[1:])  # The slopes by the input need only its shape.
         slopes = aten.convolution_backward(some, unread, c.weight(weight), None, *options, (True, False, False))[0]
         return [slopes if len(some) == len(g) else x.zeros(c.dtype).index_copy_(0, images, slopes)]
 
@@ -338,7 +344,7 @@ def _batch_norm(c: Context, call: Call) -> Form:
     x, weight, bias, *rest = call.args
     scale = _by_channel(c, weight, x, 1)
     if len(rest) != 5 or rest[2]:
-        return _normalized(c, call, x.place.shape, [0, *range(2, x.place.ndim)], rest[-1], scale)
+        return _normalized(c, call, x.shape, [0, *range(2, x.place.ndim)], rest[-1], scale)
     gain = scale * torch.rsqrt(_by_channel(c, rest[1], x, 1) + rest[-1])
     return Gains([(x, c.weight(gain))], _by_channel(c, bias, x, 0) - gain * _by_channel(c, rest[0], x, 0))
 
@@ -346,7 +352,7 @@ def _batch_norm(c: Context, call: Call) -> Form:
 @_rule("native_layer_norm")
 def _layer_norm(c: Context, call: Call) -> Form:
     x, shape, weight, _, eps = call.args
-    return _normalized(c, call, x.place.shape, list(range(-len(shape), 0)), eps, 1 if weight is None else weight)
+    return _normalized(c, call, x.shape, list(range(-len(shape), 0)), eps, 1 if weight is None else weight)
 
 
 @_rule("native_group_norm")
@@ -365,7 +371,7 @@ def _normalized(c: Context, call: Call, shape: Any, axes: list[int], eps: float,
     x = call.args[0]
 
     def transposed(g: Tensor) -> list[Tensor]:
-        if c.rule == REACH:
+        if c.reaches:
             return [g.reshape(shape) + g.reshape(shape).mean(axes, keepdim=True)]
         g, grouped = (g * c.weight(scale)).reshape(shape), x.values.reshape(shape)
         centred = grouped - grouped.mean(axes, keepdim=True)
@@ -381,38 +387,30 @@ def _normalized(c: Context, call: Call, shape: Any, axes: list[int], eps: float,
 @_rule("max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d adaptive_max_pool3d")
 def _max_pool(c: Context, call: Call) -> Form:
     """On paths, the winners of a window share its slope. A gradient gives all to the one that torch picked."""
-    x, best = call.args[0], call.results[0].values
+    x, best = call.args[0], call.result.values
     axes = 2 if "2d" in call.name else 3
-    sizes, counts = x.place.shape[-axes:], best.shape[-axes:]
-    if "adaptive" in call.name:
-        options: list[Any] = [[size // count for size, count in zip(sizes, counts, strict=True)]]
-    else:
-        options = call.args[1:5]
-    uneven = "adaptive" in call.name and any(size % count for size, count in zip(sizes, counts, strict=True))
-    if c.rule == GRADIENT or uneven:
+    sizes, counts = x.shape[-axes:], best.shape[-axes:]
+    adapts = "adaptive" in call.name
+    if c.rule == GRADIENT or (adapts and any(map(mod, sizes, counts))):
         index = call.results[1].values.flatten(-axes)
         return Mapping([x], lambda g: [x.zeros(c.dtype).flatten(-axes).scatter_add_(-1, index, g.flatten(-axes))])
-    defaults: list[Any] = [[], [], [0], [1]]
-    kernel, stride, padding, dilation = options + defaults[len(options) :]
-    # One number stands for all axes.
-    kernel, stride, padding, dilation = ((list(p) * axes)[:axes] for p in (kernel, stride or kernel, padding, dilation))
+    kernel = list(map(floordiv, sizes, counts)) if adapts else call.args[1]
+    options = kernel, call.argument(2) or kernel, call.argument(3, [0]), call.argument(4, [1])
+    kernel, stride, padding, dilation = ((option * axes)[:axes] for option in options)  # One number may stand for all.
     margins = [side for p, s in zip(padding[::-1], stride[::-1], strict=True) for side in (p, p + s)]
-    reaches = [(n - 1) * s + (k - 1) * gap for n, s, k, gap in zip(counts, stride, kernel, dilation, strict=True)]
-    inside = not any(padding) and all(map(lt, reaches, sizes))
-
-    def windows(padded: Tensor) -> Iterator[Tensor]:
-        """For each place in a window, that cell of every window."""
-        for offsets in product(*map(range, kernel)):
-            parts = zip(offsets, dilation, stride, counts, strict=True)
-            index: Any = (..., *(slice(k * gap, k * gap + (n - 1) * s + 1, s) for k, gap, s, n in parts))
-            yield padded[index]
+    offsets = [
+        [slice(k * gap, k * gap + (n - 1) * s + 1, s) for k in range(width)]
+        for width, gap, s, n in zip(kernel, dilation, stride, counts, strict=True)
+    ]
+    inside = not any(padding) and all(axis[-1].stop <= size for axis, size in zip(offsets, sizes, strict=True))
+    places: list[Any] = list(product([...], *offsets))  # Each picks one cell of every window.
 
     def transposed(g: Tensor) -> list[Tensor]:
         padded = x.values if inside else F.pad(x.values, margins, value=-torch.inf)
-        won = [cell > -torch.inf if c.rule == REACH else cell == best for cell in windows(padded)]
+        won = [padded[place] > -torch.inf if c.reaches else padded[place] == best for place in places]
         spread, g = torch.zeros_like(padded), g / sum(won[1:], won[0].short())
-        for cell, wins in zip(windows(spread), won, strict=True):
-            cell.addcmul_(g, wins)
+        for place, wins in zip(places, won, strict=True):
+            spread[place].addcmul_(g, wins)
         return [spread if inside else F.pad(spread, [-side for side in margins])]
 
     return Mapping([x], transposed)
@@ -420,11 +418,10 @@ def _max_pool(c: Context, call: Call) -> Form:
 
 @_rule("amax amin max min")
 def _extreme(c: Context, call: Call) -> Form:
-    x = call.args[0]
-    axes = call.argument(1)
+    x, axes = call.args[0], call.argument(1)
     axes = [axes] if isinstance(axes, int) else axes or list(range(x.place.ndim))
     ends, values = list(range(-len(axes), 0)), c.real(x)
-    won = (values == (torch.amax if "max" in call.name else torch.amin)(values, axes, keepdim=True)) | (c.rule == REACH)
+    won = (values == (torch.amax if "max" in call.name else torch.amin)(values, axes, keepdim=True)) | c.reaches
     if c.rule == GRADIENT:  # The first winner takes all, as in max pooling.
         rows = won.movedim(axes, ends)
         won = won & (rows.flatten(ends[0]).cumsum(-1) == 1).view(rows.shape).movedim(ends, axes)
@@ -435,12 +432,11 @@ def _extreme(c: Context, call: Call) -> Form:
 @_rule("argmax")
 def _first_spike(c: Context, call: Call) -> Form:
     """The place of the first spike. That spike makes it earlier than the end, and so would any spike before it."""
-    if c.flow.fact(call.results[0]).kind != SPIKES:
+    if c.flow.fact(call.result).kind != SPIKES:
         return _any_other(c, call)
-    x, axis, first = call.args[0], call.args[1], c.real(call.results[0])
-    places = torch.ones_like(c.real(x)).cumsum(axis) - 1
-    end = first.view(places.sum(axis, keepdim=True).shape)
-    gains = torch.where(places == end, end - x.place.shape[axis], (places - end).clamp_max(0))
+    x, axis = call.args[:2]
+    places, end = x.filled(1, c.dtype).cumsum(axis) - 1, x.values.argmax(axis, keepdim=True)
+    gains = torch.where(places == end, places - x.shape[axis], (places - end).clamp_max(0))
     return Mapping([x], lambda g: [gains * g.reshape(end.shape)])
 
 
@@ -452,7 +448,7 @@ def _attention(c: Context, call: Call) -> Form:
 
 @_rule("cat stack")
 def _joining(c: Context, call: Call) -> Form:
-    parts, axis = [part for part in call.args[0] if part.place.numel()], call.argument(1, 0)
+    parts, axis = [part for part in call.args[0] if part.cells], call.argument(1, 0)
 
     def to_reached_parts(g: Tensor) -> list[Tensor | None]:
         """A search for connections mostly follows one step, and the others cost nothing then."""
@@ -461,15 +457,14 @@ def _joining(c: Context, call: Call) -> Form:
         return [rows[number] if is_reached else None for number, is_reached in enumerate(reached)]
 
     if call.name == "stack":
-        return Mapping(parts, to_reached_parts if c.rule == REACH else lambda g: g.unbind(axis))
-    sizes = [part.place.shape[axis] for part in parts]
-    return Mapping(parts, lambda g: g.split(sizes, axis))
+        return Mapping(parts, to_reached_parts if c.reaches else lambda g: g.unbind(axis))
+    return Mapping(parts, lambda g: g.split([part.shape[axis] for part in parts], axis))
 
 
 @_rule(" ".join({*MOVES, *SUMMARIES, "cummax", "cummin", "sort", "topk"} - {*RULES}))
 def _linear(c: Context, call: Call) -> Form:
     """An operation that is linear in its values. Its indices are constants."""
-    values = [x for x in call.signals if x is call.args[0] or x.place.is_floating_point()]
+    values = [x for x in call.signals if x is call.args[0] or x.is_float]
     if not values and c.rule in (PATH, UNWEIGHTED):
         raise NoRule(call)
     if call.name == "native_dropout":
@@ -479,16 +474,15 @@ def _linear(c: Context, call: Call) -> Form:
 
 def _any_other(c: Context, call: Call) -> Form:
     """An operation without a rule of its own has its derivative, and on paths a function of one value its secant."""
-    x, result = call.signals[0], call.results[0]
+    x, result, values = call.signals[0], call.result, call.floats
     cellwise = is_cellwise(call)
-    if c.rule == REACH and cellwise:
-        return Gains([(operand, 1) for operand in call.signals])
-    values = [operand for operand in call.signals if operand.place.is_floating_point()]
+    if c.reaches and cellwise:
+        return _connected(call)
     if c.rule in (GRADIENT, REACH):
         if call.name in _SLOPES:
             return Gains([(x, _SLOPES[call.name](result.values))])
-        return _replayed(c, call, values) if values and result.place.is_floating_point() else Gains([])
-    if cellwise and call.signals == values == [x] and result.place.is_floating_point():
+        return _replayed(c, call, values) if values and result.is_float else Gains([])
+    if cellwise and call.signals == values == [x] and result.is_float:
         rest = replay(call, [x], torch.zeros_like(x.values))
         if rest.isfinite().all():
             gain = torch.where(x.values != 0, (result.values - rest) / x.values, 0)

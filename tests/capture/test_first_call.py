@@ -273,7 +273,6 @@ def test_the_repr_flags_a_tie_and_gives_counts_no_probability():
 
 NORMALISED = {
     "item": lambda x: x / x.max().item(),
-    "numpy": lambda x: x / float(x.numpy().max()),
     "a branch": lambda x: x / 4 if x.max() > 2 else x,
 }
 

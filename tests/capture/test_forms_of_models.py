@@ -477,8 +477,9 @@ def test_an_empty_map_comes_with_its_cause():
     torch.manual_seed(0)
     lstm = spikingjelly("rnn").SpikingLSTM(CHANNELS, HIDDEN, 1, bias=False)
     model = written(lambda m, x: m.head(m.lstm(x)[0].mean(0)), lstm=lstm).eval()
-    with pytest.raises(UnsupportedModelError, match=r"threshold of zero.*'gradient'"):
-        snn_tsa.explain(model, spikes(), method="path-s")
+    empty = snn_tsa.explain(model, spikes(), method="path-s")
+    assert not empty.values.any()
+    assert any("threshold of zero" in note and "'gradient'" in note for note in empty.notes)
     assert_explains(snn_tsa.explain(model, spikes(), method="gradient"), model(spikes()))
 
     voting = written(lambda m, x: F.avg_pool1d(lif(m.head(lif(m.fc(x))) - 99).mean(0), 2))

@@ -109,6 +109,7 @@ def halved_in_numpy(s):
     ("between", "cause"),
     [
         (halved_in_numpy, "numpy"),
+        (lambda s: s / (1 + float(s.detach().numpy().max())), "numpy"),
         (lambda s: s.to_sparse().to_dense(), "sparse"),
         (lambda s: pickle.loads(pickle.dumps(s.detach())), "returns no scores|leaves torch"),
     ],

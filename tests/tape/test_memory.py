@@ -9,7 +9,7 @@ from torch import nn
 
 import snn_tsa
 from snn_tsa.tape import log
-from snn_tsa.tape.entries import calls_in
+from snn_tsa.tape.flow import Flow
 from tests.foreign import FOREIGN, Integrator
 from tests.runs.test_module_runs import assert_close, by_operations, forget_the_neurons  # noqa: F401
 from tests.zoo import CASES, QUIET, made
@@ -37,10 +37,11 @@ def test_of_leaky_neurons_it_holds_the_membranes_and_a_byte_for_each_spike():
         for _ in range(steps):
             neurons(convolution(x))
             membranes.append(neurons.u)
-    results = [call.results[0] for call in calls_in(tape.entries).values()]
+    calls = Flow(tape.entries, x.dtype).calls.values()
+    results = [call.results[0] for call in calls]
     assert sum(result.held.nbytes for result in results if result.held is not None) <= steps * x.numel() * (4 + 4 + 1)
     assert len(results) > 7 * steps
-    compared = [call.args[0] for call in calls_in(tape.entries).values() if call.name == "gt"]
+    compared = [call.args[0] for call in calls if call.name == "gt"]
     assert all(torch.equal(operand.values, u - 0.5) for operand, u in zip(compared, membranes, strict=True))
 
 
