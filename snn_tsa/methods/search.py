@@ -61,7 +61,7 @@ def lookahead(
 
     held = objective.holds(run.scores, target, against)[:, None]
     total, trust, wins = _unit_size(first), np.ones_like(first), np.zeros_like(first)
-    fewest = 2 * MOST
+    fewest = np.full_like(k, 2 * MOST)
     for number in range(1, whole_number(passes, "passes")):
         chosen = _top_cells(total * trust, (k * unit).astype(int)) & (total > 0)
         trial = run.rerun(changed(x, by_step(chosen, x)))

@@ -37,7 +37,7 @@ class CountedRun(TapeRun):
     current_means: dict[str, Tensor]
 
     @property
-    def activity(self) -> Activity:  # type: ignore[override]
+    def activity(self) -> Activity:
         return Activity(None, self.outputs[: self.at.max() + 1], self.at)
 
     @property

@@ -46,7 +46,7 @@ class Pass(NamedTuple):
         steps, batch = series.size[:2]
         whole = np.zeros((steps, batch, values.shape[2]), values.dtype)
         whole[: len(values), self.taken] = values[:steps, self.rows]
-        return torch.from_numpy(whole).to(series.marks[0].operand.device)
+        return torch.from_numpy(whole).to(series.first.device)
 
     def sent_by(self, source: str) -> Series:
         """The spikes of a layer, or the input."""
@@ -459,6 +459,6 @@ class TapeRun(Run):
         )
 
 
-def _products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def _products(a: np.ndarray, b: Any) -> Any:
     """For each sample, the sum of `a * b`. Both are [time, batch, ...]."""
     return np.einsum("tbn,tbn->tb", *(x.reshape(*x.shape[:2], -1) for x in (a, b))).sum(0, dtype=float)

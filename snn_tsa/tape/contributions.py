@@ -14,7 +14,7 @@ from torch import Tensor
 
 from snn_tsa.tape.elementwise import MOVES, place_of
 from snn_tsa.tape.entries import Call, Mark, Operand, is_signal, operands_in, stored, values_of, viewed
-from snn_tsa.tape.flow import SPIKES, ZERO, Flow, factors_of
+from snn_tsa.tape.flow import ZERO, Flow, factors_of
 from snn_tsa.tape.layers import Circuit, Series, SpikingLayer
 from snn_tsa.tape.log import WEIGHTED
 from snn_tsa.tape.passes import Shadow, SpikingBackward
@@ -63,7 +63,7 @@ def current_of(inflows: list[Inflow], value: Callable[[Operand], Tensor]) -> Ten
 def mean_current(flow: Flow, layer: SpikingLayer) -> Tensor:
     """A layer's current [batch, ...], as a mean over its steps. It is NaN if the steps' currents cannot be told."""
     currents = [current_of(inflows, values_of) for inflows in inflows_by_step(flow, layer)]
-    if not currents or any(each.numel() != layer.potentials.marks[0].operand.cells for each in currents):
+    if not currents or any(each.numel() != layer.potentials.first.cells for each in currents):
         return torch.tensor(torch.nan)
     return layer.potentials.one_mark.gather([sum(currents[1:], currents[0]) / len(currents)]).mean(0)
 
@@ -109,7 +109,7 @@ class _Sizes:
     def is_contribution(self, operand: Operand, user: Call | None) -> bool:
         """Whether `operand` counts as a whole: it meets weights, or is spikes, or cannot be taken apart."""
         weighed = user is not None and user.name in WEIGHTED
-        return weighed or self.flow.fact(operand).kind == SPIKES or not self.is_linear(operand)
+        return weighed or self.flow.is_spikes(operand) or not self.is_linear(operand)
 
     def is_linear(self, operand: Operand) -> bool:
         """Whether one call gave all of `operand`, by weights, by gains, or by moving or pooling cells."""
@@ -218,7 +218,7 @@ class SteadyTape(_Sizes):
         """A receiver's mean current and its size, from the `rates` before it. None if that current is wrong."""
         for source in rates.keys() & self._sources.keys():
             series = self._sources.pop(source)
-            cells = stored(series.one_mark.scatter(rates[source][None])[0], series.marks[0].operand.place)
+            cells = stored(series.one_mark.scatter(rates[source][None])[0], series.first.place)
             self._values |= {self.flow.fact(operand).maker: cells for _, operand in series.marks}
         receiver, true = self._receivers[name], self._currents[name]
         if true.isnan().any():

@@ -138,6 +138,9 @@ class Flow:
             fact = self._by_operand[operand] = written or self._by_storage.get(operand.key, CONSTANT)
         return fact
 
+    def is_spikes(self, operand: Operand) -> bool:
+        return self.fact(operand).kind == SPIKES
+
     def maker(self, operand: Any) -> Call | None:
         """The call that gave just this tensor, or a reshaped one."""
         call = self.calls.get(self.fact(operand).maker) if is_signal(operand) else None
@@ -157,7 +160,7 @@ class Flow:
             call = self.calls.get(position)
             if not call or self.credited.get(position, call.signals) != [found.operand]:
                 continue
-            if self.fact(call.result).kind != SPIKES:
+            if not self.is_spikes(call.result):
                 continue
             result = call.result
             if result.shape != found.operand.shape:
@@ -262,13 +265,13 @@ class Flow:
             return [x for x in (call.args[:1] if name == "div" else signals) if is_signal(x) and x.is_float]
         if len(signals) == 1 or signals[-1].is_float:
             return signals
-        return [x for x in signals if x.is_float or self.fact(x).kind == SPIKES]
+        return [x for x in signals if x.is_float or self.is_spikes(x)]
 
     def _tests_a_count(self, call: Call) -> bool:
         """Whether a neuron compares its own number of spikes with the most that it may send, as Rockpool's do."""
         maker = self.maker(call.args[0]) if call.name == "gt" and self._counting else None
-        own = maker is not None and maker.name == "mul" and maker.modules == call.modules
-        return own and bool(self.fact(call.args[0]).made_of & self._counting) and len(call.signals) == 1
+        own = maker and maker.name == "mul" and maker.modules == call.modules and len(call.signals) == 1
+        return bool(own and self.fact(call.args[0]).made_of & self._counting)
 
     def _rank(self, factor: Operand, product: Call) -> tuple[int, bool, bool]:
         """Of two factors, the one of higher rank is a gate. So is the comparison in `(u >= 1) * floor(u)`."""
@@ -291,7 +294,7 @@ class Flow:
         for (sign, first), (other_sign, other) in permutations(terms):
             maker = self.maker(first)
             for (inner, part), (_, rest) in permutations(_terms(maker)) if is_sum_of_two(maker) else ():
-                if sign * inner == -other_sign and self._same(part, other) and self.fact(rest).kind == SPIKES:
+                if sign * inner == -other_sign and self._same(part, other) and self.is_spikes(rest):
                     self.cancelled |= {position: other, self.fact(first).maker: part}
                     return self.fact(rest)
         return None
@@ -334,7 +337,7 @@ class Flow:
             (membrane, thresholds), sign = turned, -sign
         else:
             membrane, thresholds = self._before_subtraction(mark)
-        if not thresholds and self.fact(membrane.operand).kind == SPIKES:
+        if not thresholds and self.is_spikes(membrane.operand):
             return None  # It only asks where there are spikes.
         site, source = self._sites.setdefault(call.site, len(self._sites)), self.fact(membrane.operand)
         rest = -1 if name in ("sign", "sgn") and ceiling is None else 0
@@ -359,7 +362,7 @@ class Flow:
         if call is None or call.name not in ("sub", "rsub") or len(call.signals) > 1:
             return None
         threshold, u = call.args[1::-1] if call.name == "rsub" else call.args[:2]
-        fits = is_signal(u) and u.shape == mark.operand.shape and self.fact(u).kind != SPIKES
+        fits = is_signal(u) and u.shape == mark.operand.shape and not self.is_spikes(u)
         return (Mark(self.fact(mark.operand).maker, u), [threshold]) if fits else None
 
     def _before_subtraction(self, mark: Mark) -> tuple[Mark, list[Any]]:

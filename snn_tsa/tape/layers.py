@@ -29,6 +29,11 @@ class Series:
     shape: tuple[int, ...]
     axes: tuple[int, int] = (0, 1)
 
+    @property
+    def first(self) -> Operand:
+        """The first of the tensors. All have its shape."""
+        return self.marks[0].operand
+
     @cached_property
     def values(self) -> Tensor:
         return self.gather([mark.operand.values for mark in self.marks])
@@ -36,8 +41,8 @@ class Series:
     @cached_property
     def size(self) -> torch.Size:
         """The shape of the `values`, which costs far less than those."""
-        rest = [size for axis, size in enumerate(self.shape) if axis not in self.axes]
-        return torch.Size([self.shape[self.axes[0]], self.shape[self.axes[1]], *rest])
+        rest = (axis for axis in range(len(self.shape)) if axis not in self.axes)
+        return torch.Size(self.shape[axis] for axis in (*self.axes, *rest))
 
     @cached_property
     def one_mark(self) -> "Series":
@@ -51,10 +56,9 @@ class Series:
 
     def scatter(self, values: Tensor) -> list[Tensor]:
         """[time, batch, ...] as one tensor for each mark. One value for a step and sample stands for all its cells."""
-        spread = values[0, 0].numel() == 1
-        cells = values.reshape(*values.shape[:2], *([1] * len(self.size[2:]) if spread else self.size[2:]))
-        whole = cells.expand(self.size).movedim((0, 1), self.axes)
-        return list(whole.reshape(len(self.marks), *self.marks[0].operand.shape))
+        shape = self.size[2:] if values[0, 0].numel() != 1 else [1] * len(self.size[2:])
+        whole = values.reshape(*values.shape[:2], *shape).expand(self.size).movedim((0, 1), self.axes)
+        return list(whole.reshape(len(self.marks), *self.first.shape))
 
     def seeds(self, values: Tensor) -> list[tuple[Mark, Tensor]]:
         """Each mark with its part of `values` [time, batch, ...]."""
@@ -69,7 +73,7 @@ class Series:
         """For the mark that holds them, ones in the last sample's cells, `step` steps after the input first arrives."""
         step = min(step + self.arrival, self.size[0] - 1)
         number, step = divmod(step, self.one_mark.size[0])
-        cells = torch.zeros(*self.one_mark.size[:2], 1, device=self.marks[0].operand.device)
+        cells = torch.zeros(*self.one_mark.size[:2], 1, device=self.first.device)
         cells[step, -1] = 1
         return [(self.marks[number], self.one_mark.scatter(cells)[0])]
 
@@ -102,10 +106,10 @@ class SpikingLayer:
     @cached_property
     def thresholds(self) -> Tensor:
         """The threshold of each of the `potentials`."""
-        like, first = self.crossings[0].membrane.operand.place, self.crossings[0]
+        shape, first = self.potentials.first.shape, self.crossings[0]
         if all(len(c.thresholds) == 1 and _same(c.thresholds[0], first.thresholds[0]) for c in self.crossings):
-            return self.potentials.gather([threshold_of(first).expand(len(self.crossings), *like.shape)])
-        return self.potentials.gather([threshold_of(crossing).expand(like.shape) for crossing in self.crossings])
+            return self.potentials.gather([threshold_of(first).expand(len(self.crossings), *shape)])
+        return self.potentials.gather([threshold_of(crossing).expand(shape) for crossing in self.crossings])
 
 
 def _same(first: object, second: object) -> bool:
@@ -209,7 +213,7 @@ def _layer(
 ) -> SpikingLayer:
     """A layer's spikes and membranes are those of its module, if each of the module's `calls` is one crossing."""
     spikes, membranes = replace(potentials, marks=list(map(flow.finished, crossings))), potentials
-    ends, shape = list(calls), crossings[0].membrane.operand.shape
+    ends, shape = list(calls), potentials.first.shape
     visits = {ends[n]: calls[ends[n]] for c in crossings if (n := bisect(ends, c.position)) < len(ends)}
     if len(visits) == len(crossings) and all(visit.given.shape == shape for visit in visits.values()):
         spikes = replace(potentials, marks=[Mark(end, visit.given) for end, visit in visits.items()])

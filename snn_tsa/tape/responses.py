@@ -36,13 +36,10 @@ def same_step(
         elif integrates(flow, receiver):
             received = received * torch.from_numpy(np.arange(len(received))[:, None, None] == at[:, None]).to(received)
         backward.add(receiver.seeds(received))
-    elif currents := currents_of(flow, receiver):
-        backward.add(currents.seeds(received))
     else:
-        parts = receiver.potentials.scatter(received)
-        backward.add(
-            (mark, parts[step]) for step, mark in inflows_of(flow, receiver) or enumerate(receiver.potentials.marks)
-        )
+        parts, currents = receiver.potentials.scatter(received), currents_of(flow, receiver)
+        inflows = enumerate(currents.marks) if currents else inflows_of(flow, receiver)
+        backward.add((mark, parts[step]) for step, mark in inflows or enumerate(receiver.potentials.marks))
     found = {name: backward.collect(series.marks, stop=True) for name, series in sources.items()}
     for layer in circuit.layers.values():
         backward.collect(layer.spikes.marks, stop=True)
@@ -95,7 +92,7 @@ def currents_of(flow: Flow, layer: SpikingLayer) -> Series | None:
 
 def inflows_of(flow: Flow, layer: SpikingLayer) -> list[tuple[int, Mark]]:
     """The currents of a layer that is lines of code: the terms that its sums take from outside, each with its step."""
-    positions, size = [crossing.position for crossing in layer.crossings], layer.potentials.marks[0].operand.cells
+    positions, size = [crossing.position for crossing in layer.crossings], layer.potentials.first.cells
     waiting = [mark.operand for mark in layer.potentials.marks]
 
     def sum_behind(operand: Operand) -> int | None:

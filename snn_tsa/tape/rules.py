@@ -26,7 +26,7 @@ from torch import Tensor
 
 from snn_tsa.tape.elementwise import MOVES, SUMS, is_cellwise, selection_of
 from snn_tsa.tape.entries import Call, Operand, is_signal, operands_in, stored, substituted, values_of, viewed
-from snn_tsa.tape.flow import SELECTIONS, SPIKES, ZERO, Flow, factors_of, makes_spikes
+from snn_tsa.tape.flow import SELECTIONS, ZERO, Flow, factors_of, makes_spikes
 
 PATH, GRADIENT, UNWEIGHTED, REACH = "path", "gradient", "unweighted", "reach"
 aten = torch.ops.aten
@@ -122,7 +122,7 @@ class Context:
         credited = self.flow.credited.get(self.position, factors)
         if self.rule in (PATH, UNWEIGHTED):
             return dict.fromkeys(credited, 1 / len(credited))
-        gates = [f for f in factors if f not in credited and self.flow.fact(f).kind == SPIKES and call.name == "mul"]
+        gates = [f for f in factors if f not in credited and self.flow.is_spikes(f) and call.name == "mul"]
         return {factor: 1 for factor in factors if factor not in gates}
 
 
@@ -225,7 +225,7 @@ def _copy(c: Context, call: Call) -> Form:
 @_rule("gt")
 def _any_spikes(c: Context, call: Call) -> Form:
     """`spikes > 0`. Every other comparison of a signal is a crossing, or a gate."""
-    if not is_signal(x := call.args[0]) or c.flow.fact(call.result).kind != SPIKES:
+    if not is_signal(x := call.args[0]) or not c.flow.is_spikes(call.result):
         return _any_other(c, call)
     return Gains([(x, torch.where(c.real(x) > 0, 1 / c.real(x), (c.real(x) == 0).to(c.dtype)))])
 
@@ -277,7 +277,7 @@ def _selection(c: Context, call: Call) -> Form:
         return Gains([(condition, 1 if c.reaches else c.real(yes) - c.real(no)), (no, 1)])
     if c.reaches and is_signal(condition):
         return Gains([(yes, 1), (no, 1)])
-    if c.rule == PATH and is_signal(condition) and c.flow.fact(condition).kind == SPIKES:  # It may be a reset.
+    if c.rule == PATH and is_signal(condition) and c.flow.is_spikes(condition):  # It may be a reset.
         if not is_signal(yes):
             return Gains([(condition, c.real(yes)), (no, 1 - c.real(condition))])
         if (shift := c.flow.maker(yes)) and shift.name in ("add", "sub") and shift.signals == [no]:
@@ -432,7 +432,7 @@ def _extreme(c: Context, call: Call) -> Form:
 @_rule("argmax")
 def _first_spike(c: Context, call: Call) -> Form:
     """The place of the first spike. That spike makes it earlier than the end, and so would any spike before it."""
-    if c.flow.fact(call.result).kind != SPIKES:
+    if not c.flow.is_spikes(call.result):
         return _any_other(c, call)
     x, axis = call.args[:2]
     places, end = x.filled(1, c.dtype).cumsum(axis) - 1, x.values.argmax(axis, keepdim=True)
