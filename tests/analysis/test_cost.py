@@ -183,8 +183,9 @@ def test_products_solved_by_hand(between, expected):
 
 
 def test_an_lstm_counts_its_input_and_recurrent_weights():
-    lstm = nn.LSTM(3, 5, batch_first=True, bidirectional=True)
-    counts = counts_of(on_tape(two_layers(lambda s: lstm(s)[0]), TOKENS.expand(4, 5, 2, 3), time_axis=0))
+    model = two_layers(lambda s: model.lstm(s)[0])
+    model.lstm = nn.LSTM(3, 5, batch_first=True, bidirectional=True)
+    counts = counts_of(on_tape(model, TOKENS.expand(4, 5, 2, 3), time_axis=0))
     assert counts.iloc[1].tolist() == [4 * 2 * 3 * 20, 4 * 2 * 5 * 20]
 
 
