@@ -23,7 +23,8 @@ from snn_tsa.values.recording import Recording, join
 
 EMPTY_MAP = (
     "The map is empty. Either there are no spikes to credit, or none has a route to the output that this method "
-    "follows, so that the margin comes from biases. The method 'gradient' credits silences too."
+    "follows, so that the margin comes from biases, or from neurons with a threshold of zero. The method 'gradient' "
+    "sees through those, and credits silences too."
 )
 
 
