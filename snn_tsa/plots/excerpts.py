@@ -73,7 +73,7 @@ class Excerpt:
             whole_ticks(ax.xaxis)
             unit = "Step"
         if len(self.shown) < self.count:
-            unit += f", zoomed to steps {self.shown[0]} to {self.shown[-1]} of {self.count}"
+            unit += f" ({self.shown[0]} to {self.shown[-1]} of {self.count} steps)"
         ax.set(xlabel=unit, xlim=(left, right))
 
 
