@@ -60,7 +60,7 @@ def _after(operation: Any, values: Tensor, sizes: Tensor, weighed: bool) -> tupl
     `weighed` says whether the values have passed weights.
     """
     if isinstance(operation, MaxPool):
-        result, winners = F.max_pool2d(values, *operation.window, operation.ceil_mode, return_indices=True)
+        result, winners = torch.ops.aten.max_pool2d_with_indices(values, *operation.window, operation.ceil_mode)
         if not weighed:  # Tied spikes share, as on paths. A member of -1 is the padding.
             windows = F.pad(values.flatten(2), (0, 1), value=-torch.inf)[..., operation.members(values.shape[1:])]
             result = windows.amax(3).view_as(result)

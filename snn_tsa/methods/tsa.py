@@ -127,7 +127,7 @@ def probability(run: Run, scores: np.ndarray, steps: np.ndarray, target: np.ndar
 
 def decays(run: Run, gamma: float | None) -> dict[str, np.ndarray]:
     """Each layer's `beta`. Under a readout of all steps, every step counts alike, so nothing decays."""
-    betas = dict.fromkeys(run.shapes, np.ones(()))
+    betas: dict[str, np.ndarray] = dict.fromkeys(run.shapes, np.ones(()))
     if gamma is not None:
         return betas | {name: np.exp(-checked_gamma(gamma)) for name in run.layers}
     return betas | {name: run.decay(name).astype(float) for name in run.layers if run.readout.one_step}

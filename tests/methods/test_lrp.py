@@ -250,3 +250,52 @@ def test_on_counts_a_rival_that_never_fired_changes_the_map():
     # The largest current, 0.5, is worth the winner's spikes.
     for e, expected in ((first, [0.6, 0.4, 0.8, 0]), (second, [0.6, 0.4, 0, 0.4])):
         np.testing.assert_allclose(e.values.sum(0)[0] / e.margin, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("steps", [5, 16])
+@pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode])
+def test_the_callers_mode_of_autograd_does_not_matter(context, steps):
+    model = Residual("one step", steps)
+    expected = snn_tsa.explain(model, IMAGES, time_axis=None, steps=steps)
+    with context():
+        assert_same_map(snn_tsa.explain(model, IMAGES, time_axis=None, steps=steps), expected)
+
+
+class MembraneShortcuts(nn.Module):
+    """Each block adds to a stream of currents, in place."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.convs = nn.ModuleList(nn.Conv2d(inputs, 3, 3, padding=1) for inputs in (2, 3, 3, 3))
+        self.neurons = nn.ModuleList(snn.Leaky(0.9, 0.3, init_hidden=True) for _ in range(4))
+        self.head = nn.Linear(3 * 64, 3)
+
+    def forward(self, x):
+        stream = self.convs[0](x)
+        for conv, neurons in zip(self.convs[1:], self.neurons, strict=False):
+            block = conv(neurons(stream).to(x.dtype))
+            block += stream
+            stream = block
+        return self.head(self.neurons[3](stream).to(x.dtype).flatten(1))
+
+
+@pytest.mark.parametrize("steps", [5, 16])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_shortcuts_between_currents_give_one_map(steps, dtype):
+    model, x, options = MembraneShortcuts().to(dtype), IMAGES.to(dtype), {"time_axis": None, "steps": steps}
+    expected = snn_tsa.explain(snn_tsa.trace(model, x, **options), x, **options)
+    assert_adds_up(expected)
+    assert_same_map(by_operations(model, x, "lrp", **options), expected)
+    assert_same_map(snn_tsa.explain(model, x, **options), expected)
+
+
+def test_other_calls_give_the_default_of_a_deep_network(tmp_path):
+    model, options = Residual("one step", 20), {"target": ("neurons.2", {"channel": 1})} | LONG
+    options["silence"] = {"neurons.1": {"channel": np.array([0])}}
+    explained = snn_tsa.explain_dataset(model, list(IMAGES), tmp_path / "maps.h5", progress=False, **options)
+    assert_same_map(explained[:], snn_tsa.explain(model, IMAGES, **options))
+    assert explained[:].target_unit == "channel"
+    every = snn_tsa.explain(model, IMAGES, target="all", **LONG)
+    np.testing.assert_allclose(every.values[2], snn_tsa.explain(model, IMAGES, target=2, **LONG).values, atol=1e-7)
+    assert snn_tsa.evaluate(model, IMAGES, measures="flip-area", progress=False, **LONG)["lrp"]["flip-area"].value <= 1
