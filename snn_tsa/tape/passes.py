@@ -132,6 +132,7 @@ class Backward:
             self._actions[position].append(partial(keep, number, operand))
         return found
 
+    @torch.inference_mode(False)  # Some rules use autograd, which a caller's inference mode would switch off.
     @torch.no_grad()
     def run(self) -> None:
         entries, cells, earliest = self.flow.entries, self.slopes.cells, min(self._starts, default=0)

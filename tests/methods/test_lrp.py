@@ -252,13 +252,12 @@ def test_on_counts_a_rival_that_never_fired_changes_the_map():
         np.testing.assert_allclose(e.values.sum(0)[0] / e.margin, expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("steps", [5, 16])
-@pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode])
-def test_the_callers_mode_of_autograd_does_not_matter(context, steps):
-    model = Residual("one step", steps)
-    expected = snn_tsa.explain(model, IMAGES, time_axis=None, steps=steps)
-    with context():
-        assert_same_map(snn_tsa.explain(model, IMAGES, time_axis=None, steps=steps), expected)
+@pytest.mark.parametrize(("method", "steps"), [("lrp", 5), ("lrp", 16), ("path-s", 5), ("gradient", 5)])
+def test_a_call_in_inference_mode_gives_the_same_map(method, steps):
+    model, options = Residual("one step", steps), {"method": method, "time_axis": None, "steps": steps}
+    expected = snn_tsa.explain(model, IMAGES, **options)
+    with torch.inference_mode():
+        assert_same_map(snn_tsa.explain(model, IMAGES, **options), expected)
 
 
 class MembraneShortcuts(nn.Module):
