@@ -189,16 +189,16 @@ def explain_batch(
         run.check_layer(request.target_layer, hidden=False)
         counted = run.counting(request.target_layer, unit)
         target = indices(chosen, f"The target's {unit}", runner.batch, counted.scores.shape[1])[samples]
-        found = _attribution(method, counted, target, options)
+        found = attribution_of(method, counted, target, options)
     elif request.all_targets:
         cells = run.scores.shape[1] * runner.batch * inputs[:, 0].size
         check_cells(cells, "A map for every class", "Choose one target.")
         target = np.indices(run.scores.T.shape)[0]
-        fields = zip(*(_attribution(method, run, each, options) for each in target), strict=True)
+        fields = zip(*(attribution_of(method, run, each, options) for each in target), strict=True)
         found = Attribution._make(None if parts[0] is None else np.stack(parts) for parts in fields)
     else:
         target = run.target if request.target is None else request.chosen("target", runner, run)[samples]
-        found = _attribution(method, run, target, options)
+        found = attribution_of(method, run, target, options)
 
     notes = [_how_it_was_read(runner, run, input_text or _input_text(runner)), method.caveat(run, request.layer)]
     if not (found.values[..., -1:].any() or found.values.any()):  # A small part mostly settles it.
@@ -232,7 +232,7 @@ def explain_batch(
     )
 
 
-def _attribution(method: Method, run: Run, target: np.ndarray, options: dict[str, Any]) -> Attribution:
+def attribution_of(method: Method, run: Run, target: np.ndarray, options: dict[str, Any]) -> Attribution:
     """Apply a method. A sample whose rival is its own target gets the very map that it has without a rival."""
     alone = target == options.get("against")
     found = method.attribute(run, target, **options | {"against": None} if alone.any() else options)

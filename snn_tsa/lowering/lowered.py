@@ -87,6 +87,8 @@ class Lowered:
         shows_all_steps = capture.ending and (not decision.pooled or decision.readout in (COUNT.name, MEAN.name))
         if self._simulated and (hooked or sandbox.random or self.structure.interacts or not shows_all_steps):
             raise UntraceableError("Not all of its neurons are snnTorch's.")
+        if self._simulated and _squares_spikes(capture):
+            raise UntraceableError("A Network would give its resets other slopes than the tape does.")
         if hidden:
             try:
                 self._probe_on_tape(capture, few)
@@ -218,6 +220,18 @@ class Lowered:
                     f"Layer {name!r} starts from a different state for each sample, one that is random or computed "
                     "from the input. A Recorder can watch a run from any state."
                 )
+
+
+def _squares_spikes(capture: Capture) -> bool:
+    """Whether a reset takes an adaptive threshold that the same spike has already raised."""
+    flow = capture.flow
+    for position in capture.feedback.adaptive:
+        call: Any = flow.entries[position]
+        sites = flow.fact(call.results[0]).made_of
+        fired = max((p for p, c in flow.crossings.items() if p < position and sites >> c.site & 1), default=0)
+        if all(flow.fact(factor).maker >= fired for factor in call.signals):
+            return True
+    return False
 
 
 def _shortened(sandbox: Sandbox) -> tuple[Sandbox, int | None]:

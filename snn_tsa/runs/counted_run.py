@@ -76,6 +76,13 @@ def can_be_counted(short: TapeRun) -> bool:
     return hookable and summed and not (sandbox.random or short.structure.interacts or short.recurrent)
 
 
+@torch.no_grad()
+def is_unsteady(run: TapeRun) -> bool:
+    """Whether the first steps fail to give the mean currents of all. Later ones may then have other layers or loops."""
+    parts = run.rates() if isinstance(run, CountedRun) else ()
+    return any(rates.into(name, rates.means) is None for rates in parts for name in run.shapes)
+
+
 def counted(short: TapeRun, layout: Layout) -> TapeRun:
     """The Run of all steps of `layout`. `short` is that of the first few, which `can_be_counted`."""
     capture, sandbox, structure, steps = short._first, short.sandbox, copy(short.structure), layout.steps or 1
@@ -86,13 +93,16 @@ def counted(short: TapeRun, layout: Layout) -> TapeRun:
     spikes: dict[str, Any] = dict.fromkeys(capture.layers, 0)
     currents = dict(spikes)
 
-    def add_up(name: str, module: Any, args: Any, output: Any) -> None:
+    def add_current(name: str, module: Any, args: Any) -> None:  # The module may write to it.
         currents[name] += args[0]
+
+    def add_spikes(name: str, module: Any, args: Any, output: Any) -> None:
         spikes[name] += output[0] if isinstance(output, tuple | list) else output
 
     with sandbox.running(layout, whole.samples) as ran:
         for name in capture.layers:
-            ran.modules[name].register_forward_hook(partial(add_up, name))
+            ran.modules[name].register_forward_pre_hook(partial(add_current, name))
+            ran.modules[name].register_forward_hook(partial(add_spikes, name))
         results = sandbox.call_model(ran.model, layout, whole.given, whole.samples, None)
     series = series_at(results[structure.decision.result or 0], structure.decision.place, len(whole.at))
     outputs = array(series.values.flatten(2))

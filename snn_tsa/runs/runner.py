@@ -22,7 +22,7 @@ from snn_tsa.engine.tensors import Device, one_thread
 from snn_tsa.errors import InputError, MisfitError, SnnTsaError, UnsupportedModelError, UntraceableError, warn
 from snn_tsa.lowering.lowered import Lowered
 from snn_tsa.runs import batching
-from snn_tsa.runs.counted_run import SHORT_STEPS, can_be_counted, counted
+from snn_tsa.runs.counted_run import SHORT_STEPS, can_be_counted, counted, is_unsteady
 from snn_tsa.runs.network_run import NetworkRun
 from snn_tsa.runs.readout_function import FunctionReadout
 from snn_tsa.runs.run import COUNTED_STEPS, DEEP, Run, settled_steps
@@ -341,8 +341,8 @@ class CountingRunner(ModelRunner):
             self.layout, self._lowered = replace(layout, steps=SHORT_STEPS), None
             with suppress(SnnTsaError):  # So few steps may not reach the output.
                 self._read()
-                if can_be_counted(self._next):
-                    self._next, self._steps = counted(self._next, layout), layout.steps
+                if can_be_counted(self._next) and not is_unsteady(whole := counted(self._next, layout)):
+                    self._next, self._steps = whole, layout.steps
                     return
         super()._open(layout)
 

@@ -12,6 +12,7 @@ import torch
 from scipy.signal import lfilter
 from torch import Tensor
 
+from snn_tsa.analysis.explain import attribution_of
 from snn_tsa.analysis.request import Request
 from snn_tsa.engine.tangents import Matrices, Tangents, matrices_of
 from snn_tsa.engine.tensors import array, flat
@@ -64,7 +65,8 @@ def window_sums(run: Run, request: Request, window: int) -> np.ndarray:
     """Each sample's map, summed over the `window` steps up to its decision, as [batch, cells]."""
     target, against = _classes(run, run.scores, request)
     rival = {} if against is None else {"against": against}
-    values = METHODS[request.method].attribute(run, target, layer=request.layer, **rival, **request.options).values
+    options = {"layer": request.layer, **rival, **request.options}
+    values = attribution_of(METHODS[request.method], run, target, options).values
     inside = np.arange(len(values))[:, None] > run.at - window
     return values.reshape(*inside.shape, -1).sum(0, where=inside[..., None], dtype=float)
 

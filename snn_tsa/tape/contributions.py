@@ -42,7 +42,7 @@ def inflows_by_step(flow: Flow, layer: SpikingLayer) -> list[list[Inflow]]:
             for (start, taken), end in zip(currents.marks, layer.visits, strict=True)
             for position in range(start, end)
             for operand in getattr(flow.entries[position], "signals", ())
-            if operand.key == taken.key
+            if operand.key == taken.key and flow.fact(operand).maker < start  # Not once the module has written to it.
         ]
     found = [(step, mark) for step, mark in inflows_of(flow, layer) if not flow.fact(mark.operand).behind & layer.sites]
     _, slopes = within_a_step(flow, layer, [mark for _, mark in found])

@@ -186,7 +186,7 @@ class Tape(TorchDispatchMode):
         """Keep what was logged of `tensor`, which is about to get another shape or storage."""
         if operand := self._operands.pop(id(tensor), None):
             operand.place = operand.held = tensor.detach()
-        elif operand := self._released.pop(tensor, None):
+        elif (operand := self._released.pop(tensor, None)) and operand.original() is tensor:  # Not if overwritten.
             operand.held = tensor.detach()
 
     def refuse_kernel(self, how: str) -> None:

@@ -202,11 +202,9 @@ class SpikingBackward(Backward):
     def _carry(self, position: int, form: Form, slopes: Tensor) -> None:
         """The part of the slopes that came around a loop or an adaptive threshold is followed too, and bounded."""
         result, crossing = self.flow.calls[position].result, self.flow.crossings.get(position)
-        if (reset := self._feedback.resets.get(position)) and isinstance(form, Gains):
-            if self._rule.surrogate and self._tamed:
-                form.terms = [term for term in form.terms if term[0] is not reset]
-            elif self.of_resets and not self._rule.surrogate:
-                self.of_resets.add([(Mark(position, reset), slopes * dict(form.terms).get(reset, 0))])
+        reset = self._feedback.resets.get(position)
+        if reset and isinstance(form, Gains) and self._rule.surrogate and self._tamed:
+            form.terms = [term for term in form.terms if term[0] is not reset]
         looped = self._looped.take(result) if self._looped.cells else None
         if looped is not None and crossing in self._layers:
             withheld = (1 - self._loop_factor(self._layers[crossing], slopes, looped)) * looped
@@ -219,8 +217,15 @@ class SpikingBackward(Backward):
         self._book(position, form, slopes)
         for operand, values, gain in _transposed(form, slopes):
             self._hand_on(position, operand, values, gain)
+            if self.of_resets and not self._rule.surrogate and self._joins_own_layer(position, operand):
+                self.of_resets.add([(Mark(position, operand), values * gain)])
             if position in self._loops or (crossing and operand is not crossing.membrane.operand):
                 self._looped.add(operand, values, gain)
+
+    def _joins_own_layer(self, position: int, operand: Operand) -> bool:
+        """Whether a call takes spikes into their own neurons' state, as any kind of reset or adaptation does."""
+        own, flow = self._feedback.inner.get(position, 0), self.flow
+        return bool(flow.fact(operand).made_of & own & ~flow.fact(flow.calls[position].result).made_of)
 
     def _hand_on(self, position: int, operand: Operand, values: Tensor, gain: Any) -> None:
         """Give the slopes `values * gain` to an argument of the call at `position`."""

@@ -15,7 +15,7 @@ Under both, a function of one cell of the input or of one spike has its chord, a
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import product
 from operator import floordiv, mod
 from typing import Any
@@ -87,6 +87,13 @@ class Context:
         if position in self.flow.elementwise and not _is_affine(call) and (form := _chord(self, call)):
             return form
         return RULES.get(call.name, _any_other)(self, call)
+
+    def is_membrane_of(self, operand: Operand, spikes: Operand) -> bool:
+        return bool(self._sites.get(operand, 0) & self.flow.fact(spikes).made_of)
+
+    @cached_property
+    def _sites(self) -> dict[Operand, int]:
+        return {crossing.membrane.operand: 1 << crossing.site for crossing in self.flow.crossings.values()}
 
     def levels(self, operand: Operand) -> list[Tensor]:
         """What an elementwise function would hold for silence, and for one spike."""
@@ -248,7 +255,14 @@ def _product(c: Context, call: Call) -> Form:
     if c.reaches:
         return Gains([(factor, 1) for factor in shares])
     halved = c.rule != GRADIENT and a is b
-    return Gains([(x, times(c.real(y), 0.5 if halved else shares[x])) for x, y in ((a, b), (b, a)) if x in shares])
+    terms = [(x, times(c.real(y), 0.5 if halved else shares[x])) for x, y in ((a, b), (b, a)) if x in shares]
+    value, gate = (a, b) if a in shares else (b, a)
+    shift = c.flow.maker(value) if c.rule == PATH and gate not in shares else None
+    if shift and shift.name in SUMS and len(shift.signals) == 1 and c.is_membrane_of(shift.signals[0], gate):
+        # In `u - spikes * (u - v_reset)`, the spikes bring in `v_reset`, as in any other spelling of that reset.
+        level = replay(shift, shift.signals, shift.signals[0].zeros(c.dtype)).view(value.shape)
+        return Gains([*terms, (gate, level)], -level * c.real(gate))
+    return Gains(terms)
 
 
 @_rule("div")
