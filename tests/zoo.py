@@ -13,6 +13,8 @@ from snntorch.functional.quant import state_quant
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 
+from snn_tsa.engine.forward import resume
+
 STEPS, BATCH = 12, 5
 
 
@@ -503,3 +505,8 @@ def random_model(seed, steps=25):
 
 QUIET = pytest.mark.filterwarnings("ignore:.*(never fires|No output neuron fires)")
 """For tests on many untrained models, of which some stay silent."""
+
+
+def simulate(network, inputs):
+    """The engine's Recording of `inputs` [time, batch, ...]."""
+    return resume(network, inputs, network.initial_state)[0]

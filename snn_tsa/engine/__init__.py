@@ -3,7 +3,3 @@
 `forward` and `backward` take a whole Network through its layers. They use a `chain` for each connection, and the loops
 over time in `cells` and `adjoints` for each layer's neurons. `tangents` runs the pass back the other way, for streams.
 """
-
-from snn_tsa.engine.forward import infer_membranes, resume, simulate
-
-__all__ = ["infer_membranes", "resume", "simulate"]

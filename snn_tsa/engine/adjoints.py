@@ -12,7 +12,7 @@ from snn_tsa.engine.products import add_feedback
 from snn_tsa.values.network import neurons as rule
 from snn_tsa.values.network.spikes import ONE, loop_factor, surrogate_gain
 
-BY_RESET, CONSTANTS, RESIDUAL = -3, -2, -1
+BY_RESET, CONSTANTS = -2, -1
 """The rows of an adjoint that follow those of the states."""
 
 for _function in (rule.backward, rule.spike_slope, surrogate_gain, loop_factor):
@@ -23,16 +23,13 @@ in_kernels(torch.sum, lambda value, axis: value)
 class History(NamedTuple):
     """What a layer did. `crossings` are the membranes that met the threshold.
 
-    Attributes:
-        states: For a neuron with further states, their whole course.
-        exact: For a run that was rounded, the crossings that the rule gives without rounding.
+    For a neuron with further states, `states` has their whole course.
     """
 
     spikes: Tensor
     membranes: Tensor
     crossings: Tensor
     states: Any = None
-    exact: Any = None
 
 
 def thresholds_of(cells: Cells, history: History) -> Tensor:
@@ -48,7 +45,7 @@ class Adjoints(NamedTuple):
         membranes: The same for the membranes.
         currents: The result. It holds the `SpikeRule.scales` until it is filled.
         carried: Rows of the gradient by each state before the steps so far. They are followed by what the next step
-            passes back to a spike through the neuron itself, by the share of constants, and by the residual.
+            passes back to a spike through the neuron itself, and by the share of constants.
         tames_resets: Whether the spike that resets is tamed like the one that is sent.
     """
 
@@ -114,13 +111,13 @@ def retreat(cells: Cells, history: History, d: Adjoints, loop: Any, traces: Any,
     """Fill `d.currents` for the steps from `stop - 1` back to `first`."""
     for t in range(stop - 1, first - 1, -1):
         if loop is not None and len(loop.bounds):
-            _bound_the_loop(loop, d, history.spikes[t], t)
+            _bound_the_loop(loop, d, t)
         if traces is not None:
             _step_with_states(cells, history, d, traces, loop.arriving[(t - 1) % len(loop.arriving)], t)
         elif d.surrogate:  # Each kind of pass gets vector code of its own.
-            _step(cells, cells.rare, history, history.exact, d, True, t)
+            _step(cells, cells.rare, history, d, True, t)
         else:
-            _step(cells, cells.rare, history, history.exact, d, False, t)
+            _step(cells, cells.rare, history, d, False, t)
         if loop is not None and t:
             _return_around(loop.feedback, d.currents[t], loop.arriving[(t - 1) % len(loop.arriving)])
 
@@ -151,34 +148,29 @@ def slopes_of_step(
     r = reset_of(old, history.spikes[t - 1, i], t > 0, p, cells.terms, rare)
     if rare is not None and rare.counts and surrogate:  # Above the threshold, each further one gives a further spike.
         u = torch.where(u < p.threshold, u, p.threshold)
-    d_u, d_current, d_old, share, withheld = rule.backward(
+    d_current, d_old, share = rule.backward(
         given[0] * p.spike_size, given[1], old, u, s, r, p, cells.terms, surrogate, tamed, *scales
     )
     if rare is not None:
         share, d_old = share + d_old * rare.lowest[i] * (old <= rare.lowest[i]), d_old * (old > rare.lowest[i])
-    return p, d_u, d_current, d_old, share, withheld, history.membranes[t, i] - rule.settled(u, s, r, p, cells.terms)
+    return p, d_current, d_old, share
 
 
 @inlined()
-def _step(cells: Cells, rare: Any, history: History, exact: Any, d: Adjoints, surrogate: bool, t: int) -> None:
+def _step(cells: Cells, rare: Any, history: History, d: Adjoints, surrogate: bool, t: int) -> None:
     d_spikes, d_membranes, carried = d.spikes[t % len(d.spikes)], d.membranes[t % len(d.membranes)], d.carried
     # Without the %, LLVM would look for overlap in all steps at once, find some, and not use its vector code.
     d_currents, old_scales = d.currents[t % len(d.currents)], d.currents[(t - 1) % len(d.currents)]
     for cell in each(len(d_spikes)):
         i = mirrored(cell, len(d_spikes))
         scales = d_currents[i], old_scales[i] if d.tames_resets and t else ZERO
-        d_new = carried[0, i] + d_membranes[i]
-        p, d_u, d_step, d_old, share, withheld, rounding = slopes_of_step(
-            cells, rare, history, (d_spikes[i], d_new), surrogate, d.tamed, scales, t, i
-        )
+        given = d_spikes[i], carried[0, i] + d_membranes[i]
+        p, d_step, d_old, share = slopes_of_step(cells, rare, history, given, surrogate, d.tamed, scales, t, i)
         d_current = flushed(carried[1, i] + d_step, ONE)
         carried[0, i], carried[1, i], d_currents[i] = flushed(d_old, ONE), p.alpha * d_current, p.gain * d_current
-        if exact is not None:
-            withheld += d_u * (history.crossings[t, i] - exact[t, i]) + d_new * rounding
         if not surrogate:
             carried[BY_RESET, i] = -d_step * p.drop * d.tames_resets
             carried[CONSTANTS, i] += share
-            carried[RESIDUAL, i] += withheld
 
 
 @inlined()
@@ -196,12 +188,11 @@ def _step_with_states(cells: Cells, history: History, d: Adjoints, traces: Trace
     for i in each(count):
         p = parameters_at(cells, new[-1, i], i)
         s = spike_of(new[0, i], history.spikes[t, i], True, p, None)
-        gain, constant, withheld = rule.spike_slope(new[0, i], s, p.threshold, d.surrogate, d.currents[t, i])
+        gain, constant = rule.spike_slope(new[0, i], s, p.threshold, d.surrogate, d.currents[t, i])
         d_spike = carried[BY_RESET, i] + d_spikes[i] * p.spike_size
         d_new[0, i] += d_spike * gain + d_membranes[i]
         d_new[-1, i] -= d_spike * gain * d.surrogate
         carried[CONSTANTS, i] += d_spike * constant
-        carried[RESIDUAL, i] += d_spike * withheld
         carried[BY_RESET, i] = d.currents[t, i] = 0
 
     moved, d_fired = t > 1 or not traces.from_rest, carried[BY_RESET]
@@ -237,21 +228,19 @@ def _step_with_states(cells: Cells, history: History, d: Adjoints, traces: Trace
 
 
 @inlined(fastmath=REORDERED)
-def _bound_the_loop(loop: Loop, d: Adjoints, sent: Tensor, t: int) -> None:
+def _bound_the_loop(loop: Loop, d: Adjoints, t: int) -> None:
     """Add what has come around to the gradient by the spikes of step `t`, within the bound of each sample."""
-    shape = len(loop.bounds), len(sent) // len(loop.bounds)
+    shape = len(loop.bounds), -1
     direct, looped = d.spikes[t].reshape(shape).T, loop.arriving[t % len(loop.arriving)].reshape(shape).T
-    by_reset, residual = d.carried[BY_RESET].reshape(shape).T, d.carried[RESIDUAL].reshape(shape).T
-    spikes = sent.reshape(shape).T
-    for sample in each(shape[0]):
+    by_reset = d.carried[BY_RESET].reshape(shape).T
+    for sample in each(len(loop.bounds)):
         outside: Any = 0.0
         around: Any = 0.0
-        for i in each(shape[1]):  # The factor 1.0 gives a kernel float64, in which no square overflows.
+        for i in each(len(direct)):  # The factor 1.0 gives a kernel float64, in which no square overflows.
             outside += torch.sum((1.0 * direct[i, sample] + by_reset[i, sample]) ** 2, 0)
             around += torch.sum((1.0 * looped[i, sample]) ** 2, 0)
         factor, loop.bounds[sample] = loop_factor(outside**0.5, around**0.5, loop.bounds[sample], loop.shares[sample])
         factor = torch.where(loop.shares[sample] > 0, factor, 1.0)
-        for i in each(shape[1]):
+        for i in each(len(direct)):
             direct[i, sample] += factor * looped[i, sample]
-            residual[i, sample] += (1 - factor) * looped[i, sample] * spikes[i, sample]
             looped[i, sample] = 0

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.engine.adjoints import BY_RESET, CONSTANTS, RESIDUAL, Adjoints, Loop, retreat, thresholds_of, traces_of
+from snn_tsa.engine.adjoints import BY_RESET, CONSTANTS, Adjoints, Loop, retreat, thresholds_of, traces_of
 from snn_tsa.engine.cells import Cells
 from snn_tsa.engine.chain import Chain, Operands
-from snn_tsa.engine.forward import Signals, feedback_of, feeds_only_itself
+from snn_tsa.engine.forward import Signals, feeds_only_itself
 from snn_tsa.engine.sizes import divided_slopes
 from snn_tsa.engine.tensors import advanced, array, delayed, empty, flat
 from snn_tsa.values.network import INPUT, Connection
@@ -28,7 +28,6 @@ class Backpropagation:
         by_signal: The gradient by each signal [time, batch, ...]. It starts with those by the output layer.
         stop_at: A layer whose spikes count as inputs.
         silences: Whether, on paths, the gradient by the inputs must also be right where they are zero.
-        rounded: Whether the run departed from the rule, as fixed point does.
     """
 
     signals: Signals
@@ -36,12 +35,11 @@ class Backpropagation:
     rule: SpikeRule
     stop_at: str | None = None
     silences: bool = True
-    rounded: bool = False
 
-    def run(self) -> tuple[np.ndarray, np.ndarray]:
-        """Fill `by_signal`. Gives the bias share and the residual [batch], which only paths have."""
+    def run(self) -> np.ndarray:
+        """Fill `by_signal`. Gives the bias share [batch], which only paths have."""
         network, (steps, batch, *_) = self.signals.network, self.signals.inputs.shape
-        self.bias_share, self.residual = np.zeros((2, batch))
+        self.bias_share = np.zeros(batch)
         for stage in reversed(stages(network.layers, network.connections)):
             for connection in network.connections:
                 if connection.source in stage and connection.target in stage:
@@ -53,7 +51,7 @@ class Backpropagation:
                     layer.retreat(t, t + stride, layers)
             for layer in layers.values():
                 layer.finish()
-        return self.bias_share, self.residual
+        return self.bias_share
 
     def key(self, connection: Connection) -> Key:
         spiking = connection.source == INPUT or connection.source in self.signals.spikes
@@ -62,6 +60,10 @@ class Backpropagation:
     def make_writable(self, key: Key, like: Tensor) -> None:
         """Give a signal a gradient of its own, to which each step can add."""
         self.by_signal[key] = torch.zeros_like(like).add_(self.by_signal.get(key, 0))
+
+    def book(self, cells: Tensor) -> None:
+        """Add to each sample's bias share the sum of its `cells`."""
+        self.bias_share += array(cells).reshape(len(self.bias_share), -1).sum(1)
 
     def through(self, chain: Chain, gradient: Tensor, operands: Operands, events: Tensor | None = None) -> Tensor:
         """`chain.backward`, which on paths also books the chain's biases."""
@@ -111,9 +113,7 @@ class _Returning:
         whole, name, signals, rule = self.whole, self.name, self.whole.signals, self.whole.rule
         neuron, tamed, traces = signals.network.layers[name].neuron, bool(np.any(rule.tamed)), traces_of(cells)
         assert neuron is not None
-        history = signals.history(
-            name, cells, rounded=not rule.surrogate and (whole.rounded or neuron.levels is not None)
-        )
+        history = signals.history(name, cells)
         thresholds = thresholds_of(cells, history).view(-1, *self.d_currents.shape[1:])
         self.d_currents.copy_(rule.scales(history.crossings.view_as(self.d_currents), thresholds, self.d_currents))
         if traces:  # An adaptive threshold is a loop too.
@@ -122,11 +122,8 @@ class _Returning:
         d_spikes, d_membranes = (
             flat(whole.by_signal.get((name, signal), nothing)) for signal in ("spikes", "membranes")
         )
-        self.carried, self.arriving, loop = (
-            cells.start.new_zeros(len(cells.start) + 3, d_spikes.shape[1]),
-            d_spikes,
-            None,
-        )
+        self.carried = cells.start.new_zeros(len(cells.start) + 2, d_spikes.shape[1])
+        self.arriving, loop = d_spikes, None
         if is_looped or traces:
             shares = d_spikes.new_tensor(np.full(nothing.shape[1], rule.loop_share) * rule.tamed)
             bounds = shares[:0]
@@ -136,7 +133,7 @@ class _Returning:
                     d_spikes.new_zeros(longest_delay + 2, d_spikes.shape[1]),
                     torch.zeros_like(shares),
                 )
-            loop = Loop(self.own_loop and feedback_of(signals, self.own_loop), self.arriving, shares, bounds)
+            loop = Loop(self.own_loop and self.own_loop.matrix, self.arriving, shares, bounds)
         tames_resets = tamed and not rule.surrogate and neuron.drop is not None
         given = flat(nothing) if stops else d_spikes, d_membranes
         adjoints = Adjoints(*given, flat(self.d_currents), self.carried, rule.surrogate, tamed, tames_resets)
@@ -178,12 +175,6 @@ class _Returning:
         if self.own_loop and self.own_loop.has_bias:
             whole.through(self.own_loop, self.d_currents.sum(0, keepdim=True), {})
         for t, drive in enumerate(whole.signals.under_way(self.name)[: len(self.d_currents)]):
-            _book(whole.bias_share, self.d_currents[t] * drive)
+            whole.book(self.d_currents[t] * drive)
         if self.cells:
-            _book(whole.bias_share, (self.carried[:BY_RESET] * self.cells.start).sum(0) + self.carried[CONSTANTS])
-            _book(whole.residual, self.carried[RESIDUAL])
-
-
-def _book(share: np.ndarray, cells: Tensor) -> None:
-    """Add to each sample's `share` the sum of its `cells`."""
-    share += array(cells).reshape(len(share), -1).sum(1)
+            whole.book((self.carried[:BY_RESET] * self.cells.start).sum(0) + self.carried[CONSTANTS])

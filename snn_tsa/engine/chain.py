@@ -111,16 +111,9 @@ class Chain:
     @cached_property
     def matrix(self) -> np.ndarray:
         """An affine chain on the CPU as one matrix [inputs, outputs], without its biases."""
-        before, after = self._shapes[0], self._shapes[-1]
-        if prod(before) > prod(after):
-            return array(flat(self.backward(self._units(after)[None], {})[0]).T.contiguous())
-        rows = self._units(before)
-        for operation, step in self._steps:
-            rows = rows if isinstance(operation, Bias) else step.forward(rows)
-        return array(flat(rows))
-
-    def _units(self, shape: Shape) -> Tensor:
-        return tensor(np.eye(prod(shape), dtype=self._dtype), self._dtype).view(-1, *shape)
+        after = self._shapes[-1]
+        units = tensor(np.eye(prod(after)), self._dtype).view(1, -1, *after)
+        return array(flat(self.backward(units, {})[0]).T.contiguous())
 
 
 def _bias(step: Pass, rows: Tensor) -> Tensor:
@@ -140,51 +133,48 @@ def on_device(operation: Operation, dtype: str, device: Device) -> Any:
 def prepare(operation: Operation, shape: Shape, dtype: str, device: Device) -> Pass:
     """The fastest rules for `operation` on rows of `shape`."""
     match operation if torch.device(device).type == "cpu" else None:
-        case Linear(weight) if min(weight.shape) < WIDE:
-            return Pass(partial(_narrow, weight.T), partial(_narrow, weight))
         case Linear(weight):
-            return _wide(tensor(weight.T, dtype))
+            return _linear(tensor(weight.T, dtype))
         case Conv(stride=(1, 1), dilation=(1, 1), groups=1) as conv:
             return _conv(conv, on_device(conv, dtype, device), shape)
         case MaxPool() as pool:
-            return _max_pool(pool, shape)
+            return Pass(pool.forward, pool.backward, partial(_through_maxima, pool.members(shape)))
     plain = on_device(operation, dtype, device)
     return Pass(plain.forward, plain.backward, plain.backward_on_paths if isinstance(plain, Nonlinear) else None)
 
 
-def _narrow(weights: np.ndarray, x: Tensor, _: object = None) -> Tensor:
-    """`x @ weights`. The kernel's innermost loop takes the matrix's longer side."""
-    rows = np.ascontiguousarray(array(x)).reshape(-1, len(weights))
-    result = np.empty((len(rows), weights.shape[1]), rows.dtype)
-    if len(weights) < WIDE:
-        products.linear(rows, np.ascontiguousarray(weights, rows.dtype), 1.0, result, np.empty(len(rows), bool))
-    else:
-        products.dots(rows, np.ascontiguousarray(weights.T, rows.dtype), result)
-    return torch.from_numpy(result.reshape(*x.shape[:-1], -1))
-
-
-def _wide(weights: Tensor) -> Pass:
-    """The rules of a matrix of `weights` [inputs, outputs]."""
+def _linear(weights: Tensor) -> Pass:
+    """The rules of a matrix of `weights` [inputs, outputs]. For the way back, it is a convolution of one pixel."""
     inputs, outputs = weights.shape
 
     def forward(x: Tensor) -> Tensor:
+        if outputs < WIDE:
+            return _dots(weights.T, x)
         rows = x.reshape(-1, inputs)
         result = _by_events(products.linear, (rows, weights, products.CROWDED), outputs, rows, lambda x: x @ weights)
         return result.view(*x.shape[:-1], outputs)
 
     def backward(g: Tensor, _: object = None) -> Tensor:
-        return g @ weights.T
+        return _dots(weights, g) if inputs < WIDE else g @ weights.T
 
     def at_events(g: Tensor, x: Tensor) -> Tensor:
         g = g.reshape(-1, outputs)
-        return _by_events(products.linear_backward, (x.reshape(-1, inputs), g, weights), inputs, g, backward).view_as(x)
+        arguments = x.reshape(-1, inputs), g, weights, np.array([[[0, 0, outputs]]], np.uintp)
+        return _by_events(products.back_to_events, arguments, inputs, g, backward).view_as(x)
 
-    return Pass(forward, backward, at_events=at_events)
+    return Pass(forward, backward, at_events=at_events if min(inputs, outputs) >= WIDE else None)
+
+
+def _dots(weights: Tensor, x: Tensor) -> Tensor:
+    """`x @ weights.T`, for a matrix of few rows."""
+    result = empty(x, *x.shape[:-1], len(weights))
+    products.dots(array(flat(x.flatten(0, -2))), array(flat(weights)), array(result.flatten(0, -2)))
+    return result
 
 
 def _conv(conv: Conv, plain: Any, shape: Shape) -> Pass:
     """The rules of a convolution of stride 1, which torch runs as `plain`."""
-    after = outputs, height, width = conv.shape_after(shape)
+    outputs, height, width = conv.shape_after(shape)
     # Mirrored in width, the part of a kernel's line that meets a line of the result is one run of memory.
     weights, (lines, span) = flat(plain.weight.flip(3).permute(1, 2, 3, 0)), conv.weight.shape[2:]
     row, column, line = np.indices((*shape[1:], lines)).reshape(3, -1, lines)
@@ -193,42 +183,25 @@ def _conv(conv: Conv, plain: Any, shape: Shape) -> Pass:
     length = (stop - start) * (row >= 0) * (row < height)
     runs = (outputs * np.stack([line * span + start - left, row * width + start, length], 2)).astype(np.uintp)
 
-    def forward(x: Tensor) -> Tensor:
-        maps = _by_events(products.conv, (flat(x), weights, runs), prod(after), x, lambda x: _pixels(plain.forward(x)))
-        return _images(maps, after)
-
     def at_events(g: Tensor, x: Tensor) -> Tensor:
         arguments = flat(x), flat(_pixels(g)), weights, runs
-        cells = _by_events(products.conv_backward, arguments, prod(shape), g, lambda g: plain.backward(g, x[: len(g)]))
+        cells = _by_events(products.back_to_events, arguments, prod(shape), g, lambda g: plain.backward(g, x[: len(g)]))
         return cells.view_as(x)
 
-    return Pass(forward, plain.backward, at_events=at_events)
+    return Pass(plain.forward, plain.backward, at_events=at_events)
 
 
-def _max_pool(pool: MaxPool, shape: Shape) -> Pass:
-    members = pool.members(shape)
-
-    def forward(x: Tensor) -> Tensor:
-        best = empty(x, len(x), len(members), shape[0])
-        products.maxima(array(_pixels(x)), members, array(best))
-        return _images(best, pool.shape_after(shape))
-
-    def on_paths(g: Tensor, x: Tensor) -> Tensor:
-        shares = empty(x, len(x), prod(shape[1:]), shape[0])
-        products.share_among_maxima(array(_pixels(x)), members, array(_pixels(g)), array(shares))
-        return _images(shares, shape)
-
-    return Pass(forward, pool.backward, on_paths)
+def _through_maxima(members: np.ndarray, g: Tensor, x: Tensor) -> Tensor:
+    """`MaxPool.backward_on_paths`, for windows of these `members`."""
+    pixels = _pixels(x)
+    shares = empty(pixels, *pixels.shape)
+    products.share_among_maxima(array(pixels), members, array(_pixels(g)), array(shares))
+    return shares.mT.view_as(x)
 
 
 def _pixels(images: Tensor) -> Tensor:
     """[rows, channels, height, width] as [rows, pixels, channels]."""
     return images.flatten(2).mT.contiguous()
-
-
-def _images(pixels: Tensor, shape: Shape) -> Tensor:
-    """Rows of `shape`, from rows in which the channels of a pixel lie side by side."""
-    return pixels.view(-1, *shape[1:], shape[0]).permute(0, 3, 1, 2)
 
 
 def _by_events(kernel: Any, arguments: tuple[Any, ...], width: int, rows: Tensor, otherwise: Any) -> Tensor:

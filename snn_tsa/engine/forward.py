@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from snn_tsa.engine.adjoints import History
@@ -15,7 +14,7 @@ from snn_tsa.engine.tensors import Device, array, empty, flat, tensor
 from snn_tsa.errors import InputError
 from snn_tsa.values.network import INPUT, Connection, Network, State
 from snn_tsa.values.network.graph import incoming, stages
-from snn_tsa.values.network.operations import Bias, Nonlinear, Reshape, Scale
+from snn_tsa.values.network.operations import Nonlinear
 from snn_tsa.values.recording import Recording
 
 LARGEST_LOOP = 512
@@ -86,18 +85,15 @@ class Signals:
             total[step] += drive
         return total
 
-    def history(self, name: str, cells: Cells, *, rounded: bool = False) -> History:
-        """What a layer's `cells` did. With `rounded`, it also has the `exact` crossings."""
-        recorded = spikes, membranes = flat(self.spikes[name]), flat(self.membranes[name])
-        history = History(spikes, membranes, crossings=membranes)
-        if cells.dynamics:
-            return history._replace(states=replayed(cells, flat(self.current(name)), *recorded).states)
-        if cells.terms.subtract_now or cells.terms.clear_now:  # An instant reset has hidden what crossed.
-            history = history._replace(crossings=replayed(cells, flat(self.current(name)), *recorded).crossings)
-        if rounded:
-            exact = cells._replace(rare=cells.rare and cells.rare._replace(levels=cells.rare.levels[:0]))
-            history = history._replace(exact=replayed(exact, flat(self.current(name)), *recorded).crossings)
-        return history
+    def history(self, name: str, cells: Cells) -> History:
+        """What a layer's `cells` did. Further states, and what an instant reset has hidden, are found by a replay."""
+        spikes, membranes = flat(self.spikes[name]), flat(self.membranes[name])
+        if cells.dynamics or cells.terms.subtract_now or cells.terms.clear_now:
+            replay = replayed(cells, flat(self.current(name)), spikes, membranes)
+            return History(
+                spikes, membranes, membranes if cells.dynamics else replay.crossings, cells.dynamics and replay.states
+            )
+        return History(spikes, membranes, crossings=membranes)
 
     def recording(self) -> Recording:
         spikes = {name: array(self.spikes[name]) for name in self.network.layers if name in self.spikes}
@@ -123,16 +119,9 @@ def run(network: Network, inputs: np.ndarray, state: dict[str, State], device: D
     return signals.recording(), signals
 
 
-def simulate(network: Network, inputs: np.ndarray, *, device: Device = "cpu") -> Recording:
-    """Run `inputs` [time, batch, ...] from the Network's own initial state."""
-    return run(network, inputs, network.initial_state, device)[0]
-
-
-def resume(
-    network: Network, inputs: np.ndarray, state: dict[str, State], *, device: Device = "cpu"
-) -> tuple[Recording, dict[str, State]]:
+def resume(network: Network, inputs: np.ndarray, state: dict[str, State]) -> tuple[Recording, dict[str, State]]:
     """Run `inputs` from `state`. Gives the recording, and the state to go on from."""
-    signals = Signals(network, state, tensor(inputs, network.dtype, device))
+    signals = Signals(network, state, tensor(inputs, network.dtype))
     ends = fill(signals)
     return signals.recording(), {name: _final_state(signals, name, ends.get(name)) for name in network.layers}
 
@@ -177,18 +166,7 @@ def feeds_only_itself(network: Network, stage: list[str]) -> bool:
     if len(loops) != 1 or (loops[0].signal, loops[0].delay) != ("spikes", 1) or layer.neuron is None:
         return False
     is_affine = not any(isinstance(operation, Nonlinear) for operation in loops[0].operations)
-    return _is_one_to_one(loops[0]) or (is_affine and layer.size <= LARGEST_LOOP)
-
-
-def _is_one_to_one(connection: Connection) -> bool:
-    return all(isinstance(operation, Bias | Reshape | Scale) for operation in connection.operations)
-
-
-def feedback_of(signals: Signals, loop: Chain) -> np.ndarray:
-    """The weights of a layer's own `loop`, as `add_feedback` takes them."""
-    if _is_one_to_one(loop.connection):
-        return array(flat(loop.backward(torch.ones_like(signals.sent(loop.connection)[:1, :1]), {})))
-    return loop.matrix
+    return is_affine and layer.size <= LARGEST_LOOP
 
 
 class _Running:
@@ -209,7 +187,8 @@ class _Running:
         cells, feedback = signals.cells(name), None
         spikes = signals.spikes[name] = empty(membranes, *membranes.shape)
         if cells.has_kernel and feeds_only_itself(signals.network, stage):
-            feedback = feedback_of(signals, loop := self.loops.pop())
+            loop = self.loops.pop()
+            feedback = loop.matrix
             if loop.has_bias:
                 membranes += loop.of_silence(spikes)
         self.states = cells.states()

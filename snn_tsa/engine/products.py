@@ -1,4 +1,4 @@
-"""Kernels for what torch does slowly on the CPU: narrow matrices, inputs that are mostly zero, and max pooling.
+"""Kernels for what torch does slowly on the CPU: narrow matrices, inputs that are mostly zero, and tied maxima.
 
 The tests hold them to torch's own operations. An *event* is a cell that is not zero. A kernel marks in `crowded` the
 rows with too many events, and leaves those to torch. Each row is judged on its own, so that the way a sample is
@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from snn_tsa.engine.compiling import REORDERED, ZERO, compiled, each, inlined
-from snn_tsa.values.network.spikes import ONE
+from snn_tsa.engine.compiling import REORDERED, ZERO, compiled, inlined
 
 CROWDED = 0.25
 """The share of events above which a dense product is faster."""
@@ -41,48 +40,22 @@ def linear(x: np.ndarray, weights: np.ndarray, most: float, out: np.ndarray, cro
 
 
 @summing
-def linear_backward(x: np.ndarray, g: np.ndarray, weights: np.ndarray, out: np.ndarray, crowded: np.ndarray) -> None:
-    """`out = g @ weights.T` at the events of `x`, and zero elsewhere."""
-    places = np.empty(x.shape[1] + 4, np.uint32)
-    for row in range(len(x)):
-        out[row] = 0
-        for k in range(_find_events(x, row, CROWDED, places, crowded)):
-            total = ZERO
-            for j in range(g.shape[1]):
-                total += g[row, j] * weights[places[k], j]
-            out[row, places[k]] = total
-
-
-@summing
 def dots(x: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
-    """`out = x @ weights.T`, in blocks of four rows and four outputs whose sums stay in registers."""
-    for row in range(0, len(x), 4):
-        a, b, c, d = _four_from(row, len(x))
-        for column in range(0, len(weights), 4):
-            columns = _four_from(column, len(weights))
-            p = q = r = s = ZERO, ZERO, ZERO, ZERO
+    """`out = x @ weights.T`."""
+    for row in range(len(x)):
+        for column in range(len(weights)):
+            total = ZERO
             for j in range(x.shape[1]):
-                p, q = _added(p, x[a, j], weights, columns, j), _added(q, x[b, j], weights, columns, j)
-                r, s = _added(r, x[c, j], weights, columns, j), _added(s, x[d, j], weights, columns, j)
-            _store(p, out, a, columns)
-            _store(q, out, b, columns)
-            _store(r, out, c, columns)
-            _store(s, out, d, columns)
+                total += x[row, j] * weights[column, j]
+            out[row, column] = total
 
 
 @compiled
 def add_feedback(sent: np.ndarray, weights: np.ndarray, transposed: bool, total: np.ndarray) -> None:
-    """Add to `total` what the cells `sent` give through a layer's own loop, or on the way back if it is `transposed`.
-
-    `weights` is [neurons, neurons], or [1, neurons] if each neuron feeds only itself.
-    """
-    x = sent.reshape(-1, weights.shape[1])
+    """Add to `total` what the cells `sent` give through a loop's `weights` [neurons, neurons], or the way back."""
+    x = sent.reshape(-1, len(weights))
     product = np.empty_like(x)
-    if len(weights) == 1:
-        for sample in range(len(x)):
-            for i in range(x.shape[1]):
-                product[sample, i] = x[sample, i] * weights[0, i]
-    elif transposed:
+    if transposed:
         dots(x, weights, product)
     else:
         linear(x, weights, 1.0, product, np.empty(len(x), np.bool_))
@@ -91,29 +64,14 @@ def add_feedback(sent: np.ndarray, weights: np.ndarray, transposed: bool, total:
 
 
 @summing
-def conv(x: np.ndarray, weights: np.ndarray, runs: np.ndarray, out: np.ndarray, crowded: np.ndarray) -> None:
-    """A convolution from `x` [rows, channels * pixels] to `out` [rows, pixels * outputs].
-
-    `weights` has a row for each channel. `runs` is [pixels, lines of the kernel, 3]: an event adds a run of its
-    channel's weights to a run of `out`, and these are where each of the two begins, and their length.
-    """
-    places = np.empty(x.shape[1] + 4, np.uint32)
-    for row in range(len(x)):
-        out[row] = 0
-        for k in range(_find_events(x, row, CROWDED, places, crowded)):
-            channel, pixel = divmod(places[k], np.uint32(len(runs)))
-            value = x[row, places[k]]
-            for line in range(runs.shape[1]):
-                source, target = runs[pixel, line, 0], runs[pixel, line, 1]
-                for j in range(runs[pixel, line, 2]):
-                    out[row, target + j] += value * weights[channel, source + j]
-
-
-@summing
-def conv_backward(
+def back_to_events(
     x: np.ndarray, g: np.ndarray, weights: np.ndarray, runs: np.ndarray, out: np.ndarray, crowded: np.ndarray
 ) -> None:
-    """The transpose of `conv` at the events of `x`, and zero elsewhere."""
+    """The way back through a convolution or a matrix to the events of `x` [rows, channels * pixels]. The rest is zero.
+
+    `g` is [rows, pixels * outputs], and `weights` has a row for each channel. An event meets some runs of its channel's
+    weights with runs of `g`. `runs` [pixels, lines of the kernel, 3] has where each begins, and their length.
+    """
     places = np.empty(x.shape[1] + 4, np.uint32)
     for row in range(len(x)):
         out[row] = 0
@@ -128,35 +86,25 @@ def conv_backward(
 
 
 @compiled
-def maxima(x: np.ndarray, members: np.ndarray, out: np.ndarray) -> None:
-    """Max pooling of `x` [rows, pixels, channels]. `members` has the pixels of each window, and -1 for the padding."""
-    for row in range(len(x)):
-        out[row] = -np.inf
-        for k in range(members.shape[1]):  # Outermost, so that no write is read back while it is under way.
-            for window in range(len(members)):
-                pixel = members[window, k]
-                for i in range(x.shape[2] if pixel >= 0 else 0):
-                    out[row, window, i] = max(out[row, window, i], x[row, pixel, i])
-
-
-@compiled
 def share_among_maxima(x: np.ndarray, members: np.ndarray, g: np.ndarray, out: np.ndarray) -> None:
-    """Give each window's gradient `g` to the cells that hold its maximum, in equal shares."""
-    best, ties = np.empty_like(g[:1]), np.empty_like(g[0])
+    """Give each window's gradient `g` to the cells of `x` that hold its maximum, in equal shares.
+
+    All are [rows, pixels, channels]. `members` has the pixels of each window, and -1 for the padding.
+    """
     for row in range(len(x)):
-        maxima(x[row : row + 1], members, best)
-        ties[:], out[row] = 0, 0
-        for k in range(members.shape[1]):
-            for window in range(len(members)):
-                pixel = members[window, k]
-                for i in each(x.shape[2] if pixel >= 0 else 0):
-                    ties[window, i] += ONE if x[row, pixel, i] == best[0, window, i] else ZERO
-        for k in range(members.shape[1]):
-            for window in range(len(members)):
-                pixel = members[window, k]
-                for i in each(x.shape[2] if pixel >= 0 else 0):
-                    share = g[row, window, i] / ties[window, i]
-                    out[row, pixel, i] += share * (ONE if x[row, pixel, i] == best[0, window, i] else ZERO)
+        out[row] = 0
+        for window in range(len(members)):
+            for i in range(x.shape[2]):
+                if not g[row, window, i]:  # Most neurons pass nothing on.
+                    continue
+                best, ties = -np.inf, 0
+                for k in range(members.shape[1]):
+                    value = x[row, members[window, k], i] if members[window, k] >= 0 else -np.inf
+                    best, ties = max(value, best), ties * (value <= best) + (value >= best)
+                for k in range(members.shape[1]):
+                    pixel = members[window, k]
+                    if pixel >= 0:
+                        out[row, pixel, i] += g[row, window, i] / ties * (x[row, pixel, i] == best)
 
 
 def weighed(slopes: np.ndarray, x: np.ndarray, silence: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -196,25 +144,3 @@ def _find_events(x: np.ndarray, row: int, most: float, places: np.ndarray, crowd
         places[found + k] = places[found - 1]
     crowded[row] = found > most * x.shape[1]
     return 0 if crowded[row] else found
-
-
-@inlined()
-def _four_from(first: int, stop: int) -> tuple[int, ...]:
-    return first, min(first + 1, stop - 1), min(first + 2, stop - 1), min(first + 3, stop - 1)
-
-
-@inlined(fastmath=REORDERED)
-def _added(sums: Any, value: float, weights: np.ndarray, rows: Any, j: int) -> Any:
-    """Four `sums`, each with `value` times the weight `j` in one of four `rows` added."""
-    return (
-        sums[0] + value * weights[rows[0], j],
-        sums[1] + value * weights[rows[1], j],
-        sums[2] + value * weights[rows[2], j],
-        sums[3] + value * weights[rows[3], j],
-    )
-
-
-@inlined()
-def _store(sums: Any, out: np.ndarray, row: int, columns: Any) -> None:
-    for k in range(4):
-        out[row, columns[k]] = sums[k]

@@ -27,9 +27,8 @@ def current_and_size(network: Network, name: str, sent: Callable[[Connection], T
             sizes = values.abs()
         else:  # It only sums other connections.
             values, sizes = current_and_size(network, connection.source, sent)
-        lead, delay = values.shape[:2], connection.delay
-        values, sizes = ((delayed(part, steps=delay) if delay else part).flatten(0, 1) for part in (values, sizes))
-        weighed = False
+        lead, weighed = values.shape[:2], False
+        values, sizes = (delayed(part, steps=connection.delay).flatten(0, 1) for part in (values, sizes))
         for operation in connection.operations:
             with full_precision(values):
                 values, sizes = _after(on_device(operation, network.dtype, values.device), values, sizes, weighed)

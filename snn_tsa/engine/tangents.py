@@ -110,7 +110,7 @@ def _find_slopes(
             given = (ZERO, ONE) if row else (ONE, ZERO)
             for i in each(slopes.shape[2]):
                 found = slopes_of_step(cells, None, history, given, surrogate, True, (scales[t, i], ZERO), t, i)
-                slopes[t, 2 * row, i], slopes[t, 2 * row + 1, i] = found[2:4]
+                slopes[t, 2 * row, i], slopes[t, 2 * row + 1, i] = found[1:3]
 
 
 @lean

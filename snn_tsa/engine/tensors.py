@@ -42,12 +42,6 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def or_silence(values: torch.Tensor, silence: float) -> torch.Tensor:
-    """`values` with `silence` for each zero. It is several times faster than `torch.where`."""
-    result = torch.eq(values, 0, out=empty(values, *values.shape))
-    return torch.add(values, result, alpha=silence, out=result)
-
-
 def delayed(values: torch.Tensor, first: torch.Tensor | float = 0.0, steps: int = 1) -> torch.Tensor:
     """`values` [time, ...] so many `steps` later, with `first` before them."""
     result = empty(values, *values.shape)

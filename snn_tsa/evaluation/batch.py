@@ -135,8 +135,8 @@ class Batch:
         self.target = original.target
         self.decided = original.objective.decision(original.scores, self.target)
         self.labels = None if settings.labels is None else settings.labels[self.samples]
-        # A rerun can start at every `_stride`-th step, and needs input up to `_end`.
-        self._stride, self._end = self.for_reruns.starts() if settings.layer is None else (len(self.source),) * 2
+        ends_early = self.for_reruns.network and settings.layer is None  # A Network takes an input of any length.
+        self._end = int(self.for_reruns.at.max()) + 1 if ends_early else len(self.source)
 
     def __len__(self) -> int:
         return len(self.original.at)
@@ -162,34 +162,26 @@ class Batch:
 
     def survives(self, cells: np.ndarray) -> np.ndarray:
         """For each sample, whether its decision stays the same with these `cells` in place of its own."""
-        return self._decisions(cells, np.arange(len(self)), 0) == self.decided
+        return self._decisions(cells, np.arange(len(self))) == self.decided
 
     def decisions_after(self, ranks: np.ndarray, counts: Sequence[np.ndarray]) -> list[np.ndarray]:
         """For each sample `i` and each `k` in `counts[i]`, the decision with the cells of rank below `k` changed.
 
-        `ranks` has the shape of `cells`. The changed copies run together, and since a change has no effect before its
-        step, each group starts at its earliest change.
+        `ranks` has the shape of `cells`. The changed copies run together.
         """
         lengths = list(map(len, counts))
         samples, limits = np.repeat(np.arange(len(self)), lengths), np.concatenate(counts, dtype=ranks.dtype)
-        lowest_so_far = np.minimum.accumulate(ranks.min(2)).T
-        first_changes = [np.searchsorted(-low, -k, "right") for low, k in zip(lowest_so_far, counts, strict=True)]
-        starts = np.minimum(np.concatenate(first_changes), self.run.at[samples]) // self._stride * self._stride
-
         most = len(samples) if self.for_reruns.network else TAPED_STEP * self.run.steps // self.settings.runner.cells
-        decisions, waiting = np.empty_like(samples), np.argsort(starts, kind="stable")
-        while len(waiting):
-            start = starts[waiting[0]]
-            count = min(self.for_reruns.capacity // (self._end - start), most)
-            copies, waiting = np.split(waiting, [max(1, count)])
-            steps, chosen = slice(start, self._end), samples[copies]
-            cells = changed(self.cells[steps].take(chosen, 1), ranks[steps].take(chosen, 1) < limits[copies, None])
-            decisions[copies] = self._decisions(cells, chosen, start)
+        decisions, count = np.empty_like(samples), max(1, min(self.for_reruns.capacity // self._end, most))
+        for first in range(0, len(samples), count):
+            copies = slice(first, first + count)
+            cells, own_ranks = (part[: self._end].take(samples[copies], 1) for part in (self.cells, ranks))
+            decisions[copies] = self._decisions(changed(cells, own_ranks < limits[copies, None]), samples[copies])
         return np.split(decisions, np.cumsum(lengths)[:-1])
 
-    def _decisions(self, cells: np.ndarray, samples: np.ndarray, start: int) -> np.ndarray:
-        """The decision for each of `samples`, with these `cells` from step `start` on."""
-        run, layer, shaped = self.for_reruns, self.settings.layer, self.shaped(cells, self._end - start)
-        scores = run.scores_after(start, shaped, samples) if layer is None else run.scores_if(layer, shaped, samples)
+    def _decisions(self, cells: np.ndarray, samples: np.ndarray) -> np.ndarray:
+        """The decision for each of `samples`, with these `cells`."""
+        run, layer, shaped = self.for_reruns, self.settings.layer, self.shaped(cells, self._end)
+        scores = run.rerun(shaped, samples).scores if layer is None else run.scores_if(layer, shaped, samples)
         self.settings.pulse()
         return run.objective.decision(scores, self.target[samples])

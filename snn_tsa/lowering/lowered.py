@@ -27,7 +27,7 @@ from snn_tsa.capture.model import Modules, label, neurons_of, with_variables
 from snn_tsa.capture.sandbox import ARGUMENTS_HINT, TRIAL_SAMPLES, Layout, Sandbox
 from snn_tsa.capture.structure import Capture, Structure
 from snn_tsa.engine.cells import Cells, replayed
-from snn_tsa.engine.forward import Signals, fill, simulate
+from snn_tsa.engine.forward import Signals, fill
 from snn_tsa.engine.tensors import array, flat, one_thread, tensor
 from snn_tsa.errors import InputError, MisfitError, UntraceableError
 from snn_tsa.lowering.assembly import lowered
@@ -40,7 +40,6 @@ from snn_tsa.values.network import INPUT, Network, State
 from snn_tsa.values.network.graph import cells_per_step, incoming, weights_of
 from snn_tsa.values.network.operations import Shape
 from snn_tsa.values.readouts import COUNT, MEAN, READOUTS, RETURNED, Activity
-from snn_tsa.values.recording import Recording, signal_of
 
 SHORT_STEPS = 4
 """Step 0 has nothing on its delayed connections, and the others show the wiring and short delays."""
@@ -97,22 +96,18 @@ class Lowered:
         if sandbox.options.time_axis == "auto" and layout.time_axis != 0:
             self.network = replace(self.network, traced_on=(layout.time_axis, self.steps, self._inputs.shape[1]))
 
-    def record(self, samples: np.ndarray) -> Recording:
-        """The checked Recording of the model's own run."""
+    def record(self, samples: np.ndarray) -> Signals:
+        """The checked Signals of the model's own run."""
         inputs, probe = self._inputs[:, samples[0] : samples[-1] + 1], None
         if self._taped:
-            recording = self._checked_on_tape(self.structure.run(self._sandbox, inputs, samples))
-            return replace(recording, time_axis=self._layout.time_axis)
+            return self._checked_on_tape(self.structure.run(self._sandbox, inputs, samples))
         if not self._probed:
             probe = array(probe_spikes(INPUT, len(inputs), inputs[0, :1].shape))
         if probe is not None and self._layout.batching != "any":  # It needs a run of its own, in a sample's place.
             few = self._inputs[:, : TRIAL_SAMPLES[self._layout.batching]][:, :-1]
             self._run(few, np.arange(few.shape[1]), probe)
             probe = None
-        recording, network = self._run(inputs, samples, probe), self.network
-        return replace(
-            recording, network=network, initial_state=network.initial_state, time_axis=self._layout.time_axis
-        )
+        return replace(self._run(inputs, samples, probe), network=self.network, state=self.network.initial_state)
 
     def _probe_on_tape(self, capture: Capture, few: np.ndarray) -> None:
         """Repeat the run on `few` samples with random spikes from the input and from every layer.
@@ -132,10 +127,10 @@ class Lowered:
         probe = self.structure.run(self._sandbox, given, np.arange(few.shape[1]), drawn, changes=changes)
         if list(probe.layers) != list(capture.layers) or probe.steps != capture.steps:
             raise UntraceableError("The model's operations differ from input to input.")
-        self.network = replace(self.network, initial_state=self._checked_on_tape(probe, sent).initial_state)
+        self.network = replace(self.network, initial_state=self._checked_on_tape(probe, sent).state)
 
-    def _checked_on_tape(self, capture: Capture, probed: dict[str, Tensor] | None = None) -> Recording:
-        """The Recording of a run under the tape. In a probe, the `probed` layers sent other spikes than they fired."""
+    def _checked_on_tape(self, capture: Capture, probed: dict[str, Tensor] | None = None) -> Signals:
+        """The Signals of a run under the tape. In a probe, the `probed` layers sent other spikes than they fired."""
         network, fired = self.network, {}
         inputs = np.broadcast_to(capture.inputs, (capture.steps, *capture.inputs.shape[1:]))
         signals = Signals(network, dict(network.initial_state), tensor(inputs, network.dtype, self._sandbox.device))
@@ -151,13 +146,12 @@ class Lowered:
         for name, spikes in fired.items():
             start = None if probed is None else _start_of(signals, name, spikes, capture.layers[name].thresholds)
             _check_steps(signals, name, spikes, start, self._sandbox.modules)
-        recording = signals.recording()
         if capture.ending:
-            self._require_same_output(recording, array(capture.ending.returned.values), squashed=False)
-        return recording
+            self._require_same_output(signals, array(capture.ending.returned.values), squashed=False)
+        return signals
 
-    def _run(self, inputs: np.ndarray, samples: np.ndarray, probe: np.ndarray | None) -> Recording:
-        """The Recording of a run without the tape, with a `probe` as its last sample if one is given."""
+    def _run(self, inputs: np.ndarray, samples: np.ndarray, probe: np.ndarray | None) -> Signals:
+        """The Signals of a run without the tape, with a `probe` as its last sample if one is given."""
         sandbox, network, layout = self._sandbox, self.network, replace(self._layout, steps=self.steps)
         names, given = [name for name, layer in network.layers.items() if layer.neuron and not self._simulated], inputs
         parts = [(slice(len(samples)), inputs)] if len(samples) else []
@@ -181,27 +175,28 @@ class Lowered:
             results = sandbox.call_model(copy.model, layout, given, samples, sandbox.options.scores, tape)
         drawn = self.structure.source_on(tape, given)[1] if tape and tape.draws else None
         for (rows, own), watches in zip(parts, groups, strict=True):
-            seen = np.broadcast_to(own, (self.steps, *own.shape[1:])) if drawn is None else drawn[:, rows]
+            shown = np.broadcast_to(own, (self.steps, *own.shape[1:])) if drawn is None else drawn[:, rows]
+            seen = tensor(shown, network.dtype, sandbox.device)
             if self._simulated:
-                recording = simulate(network, seen, device=sandbox.device)
-                if own is probe and not all(recording.spikes[name].any() for name in self._firing):
+                fill(signals := Signals(network, network.initial_state, seen))
+                if own is probe and not all(signals.spikes[name].any() for name in self._firing):
                     raise UntraceableError("Its output does not vouch for a layer that is silent on random input.")
             else:
-                recording = checked(network, watches, tensor(seen, network.dtype, sandbox.device), sandbox.modules)
+                signals = checked(network, watches, seen, sandbox.modules)
             if self.structure.decision.result is not None:
-                self._require_same_output(recording, _returned(self.structure, results, len(samples))[:, rows])
-            self._require_common_start(recording.initial_state)
-        return recording
+                self._require_same_output(signals, _returned(self.structure, results, len(samples))[:, rows])
+            self._require_common_start(signals.state)
+        return signals
 
-    def _require_same_output(self, recording: Recording, theirs: np.ndarray, *, squashed: bool = True) -> None:
-        """The Network's readout of `recording` must be what the model returned, before or after a final softmax."""
-        decision, network = self.structure.decision, recording.network
-        ours = signal_of(recording, network.output, decision.signal or "membranes")
+    def _require_same_output(self, signals: Signals, theirs: np.ndarray, *, squashed: bool = True) -> None:
+        """The Network's readout of `signals` must be what the model returned, before or after a final softmax."""
+        decision, network = self.structure.decision, signals.network
+        ours = array((signals.spikes if decision.signal == "spikes" else signals.membranes)[network.output])
         ours, scaling = ours.reshape(*ours.shape[:2], -1), decision.scaling if decision.signal else network.scaling
         if decision.pooled:
             activity = Activity(ours, ours, np.full(ours.shape[1], len(ours) - 1), network.score_offset)
             ours = READOUTS[network.readout].scores(activity)[None]
-        ours = ours * scaling.factor * len(recording.inputs) ** float(scaling.power)
+        ours = ours * scaling.factor * len(signals.inputs) ** float(scaling.power)
         ours = SQUASHES.get(str(squashed and scaling.squash), np.asarray)(ours)
         if theirs.size != ours.size or not np.abs(theirs.reshape(ours.shape) - ours).max() <= 1e-4 * np.abs(ours).max():
             raise UntraceableError(
@@ -275,8 +270,8 @@ def probe_spikes(name: str, steps: int, shape: Shape) -> Tensor:
     return torch.from_numpy(np.random.default_rng(list(name.encode())).integers(0, 2, (steps, *shape), bool)).float()
 
 
-def checked(network: Network, watches: Mapping[str, Watch], inputs: Tensor, modules: Modules) -> Recording:
-    """The Recording of a run on `inputs` under hooks, once it is shown to be what `network` does."""
+def checked(network: Network, watches: Mapping[str, Watch], inputs: Tensor, modules: Modules) -> Signals:
+    """The Signals of a run on `inputs` under hooks, once they are shown to be what `network` does."""
     (steps, batch, *_), signals, seen = inputs.shape, Signals(network, {}, inputs), {}
     for name in (name for name, layer in network.layers.items() if layer.neuron):
         if name not in watches:
@@ -298,7 +293,7 @@ def checked(network: Network, watches: Mapping[str, Watch], inputs: Tensor, modu
             difference = first - signals.before(1).current(name)[0]
             drive = difference if difference.abs().max() > _tolerance(first) * first.abs().max() else drive
         _check_steps(signals, name, fired, State(*map(array, (start[0], start[1], drive))), modules)
-    return signals.recording()
+    return signals
 
 
 def _fired_and_sent(layer: SpikingLayer, neuron: Any, given: Tensor, probe: Tensor) -> tuple[Tensor, Tensor]:

@@ -175,7 +175,7 @@ class Recorder:
         capture = structure.read(tape, results, taped, by_step)
         network = lowered(structure, capture, self._model)
         inputs = np.broadcast_to(capture.inputs, (self._steps, *capture.inputs.shape[1:])) if tape.draws else given
-        recording = checked(network, self._watches, tensor(inputs, dtype, device), self._modules)
+        recording = checked(network, self._watches, tensor(inputs, dtype, device), self._modules).recording()
         if readout != "auto":
             scaling = rescaled(network.scaling, network.readout, readout, bool(structure.decision.signal))
             network = replace(network, readout=readout if isinstance(readout, str) else FUNCTION, scaling=scaling)

@@ -36,8 +36,9 @@ def rule_of(where: str, module: Any, shape: Shape, dtype: str) -> Neuron:
     """The rule that `module`, which messages call `where`, appears to follow. The check has the last word."""
     kind = kind_of(module)
     if kind not in STATE_ARGUMENTS:
-        own = f"follows the rule of {kind}" if kind else "is no neuron of snnTorch"
-        raise UntraceableError(f"Layer {where} {own}, and a Network holds {', '.join(STATE_ARGUMENTS)}.")
+        raise UntraceableError(
+            f"Layer {where} follows the rule of {kind}, and a Network holds {', '.join(STATE_ARGUMENTS)}."
+        )
     if module.inhibition:
         raise UntraceableError(f"Layer {where} has inhibition=True, which lets only one neuron fire.")
 

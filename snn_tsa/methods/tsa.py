@@ -19,7 +19,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from snn_tsa.engine.tensors import advanced, array, or_silence, tensor
+from snn_tsa.engine.tensors import advanced, array, tensor
 from snn_tsa.errors import InputError
 from snn_tsa.methods.method import Attribution, Method
 from snn_tsa.runs.run import Link, Run, padded
@@ -106,7 +106,7 @@ def _summed_share(link: Link, received: Tensor, beta: np.ndarray, silences: bool
 
 
 def _with_silences(n: Any) -> Tensor:
-    return or_silence(n, -1 / n[0, 0].numel())
+    return n.add(n.clone().eq_(0), alpha=-1 / n[0, 0].numel())
 
 
 def _running_sum(n: Any, rate: float) -> Tensor:

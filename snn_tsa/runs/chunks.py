@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from snn_tsa.engine import resume
-from snn_tsa.engine.tensors import Device
+from snn_tsa.engine.forward import resume
 from snn_tsa.errors import check_cells
 from snn_tsa.runs.batching import is_compiled
 from snn_tsa.values.network import Network, State
@@ -22,24 +21,17 @@ SPAN_CELLS = 1 << 22
 
 
 class LongRun:
-    """`network` on `inputs` [time, batch, ...], from `state`. It advances only as far as it is asked to.
+    """`network` on `inputs` [time, batch, ...]. It advances only as far as it is asked to.
 
     A piece is always run whole. Matrix products of another size may round differently, and one spike more or less
     would put two looks at the same step on different courses.
     """
 
-    def __init__(
-        self,
-        network: Network,
-        inputs: np.ndarray,
-        state: dict[str, State] | None = None,
-        piece: int | None = None,
-        device: Device = "cpu",
-    ) -> None:
-        self.network, self.inputs, self._cells, self._device = network, inputs, cells_per_step(network), device
+    def __init__(self, network: Network, inputs: np.ndarray) -> None:
+        self.network, self.inputs, self._cells = network, inputs, cells_per_step(network)
         # Where Python takes a turn at every step, a second look at a long piece is dear.
-        self._piece = piece or max(SHORTEST_PIECE, PIECE_CELLS // self._cells if is_compiled(network) else 0)
-        self._states = {0: network.initial_state if state is None else state}
+        self._piece = max(SHORTEST_PIECE, PIECE_CELLS // self._cells if is_compiled(network) else 0)
+        self._states = {0: network.initial_state}
 
     def state_before(self, step: int) -> dict[str, State]:
         """The state before the piece in which `step` lies."""
@@ -82,7 +74,7 @@ class LongRun:
 
     def _run(self, number: int) -> Recording:
         inputs = self.inputs[number * self._piece : (number + 1) * self._piece]
-        recording, self._states[number + 1] = resume(self.network, inputs, self._states[number], device=self._device)
+        recording, self._states[number + 1] = resume(self.network, inputs, self._states[number])
         return recording
 
 

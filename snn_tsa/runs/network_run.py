@@ -12,21 +12,17 @@ from torch import Tensor
 
 from snn_tsa.engine.backward import Backpropagation
 from snn_tsa.engine.chain import Chain
-from snn_tsa.engine.forward import Signals, fill, resume, run, signals_of
+from snn_tsa.engine.forward import Signals, fill, run, signals_of
 from snn_tsa.engine.sizes import current_and_size
 from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.runs.batching import batch_steps
-from snn_tsa.runs.chunks import LongRun
 from snn_tsa.runs.run import COUNTED_STEPS, Link, PassBack, Rates, Run, padded
 from snn_tsa.values.network import INPUT, Connection, Network, Neuron
-from snn_tsa.values.network.graph import incoming, is_recurrent, sends_spikes, weights_of
+from snn_tsa.values.network.graph import incoming, is_recurrent, neurons_of, sends_spikes, weights_of
 from snn_tsa.values.network.operations import Nonlinear
 from snn_tsa.values.network.spikes import SpikeRule
 from snn_tsa.values.readouts import COUNT, MEAN, Activity, Slopes
 from snn_tsa.values.recording import Recording, signal_of, take
-
-MOST_STARTS = 50
-SHORTEST_GAP = 8
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -62,7 +58,14 @@ class NetworkRun(Run):
 
     @cached_property
     def activity(self) -> Activity:
-        return self._activity_in([self.recorded], self.at)
+        steps = self.at.max() + 1
+
+        def read(signals: Mapping[str, np.ndarray]) -> np.ndarray:
+            return signals[self.output][:steps].reshape(steps, len(self.at), -1)
+
+        offset = None if self.neurons_of else self.network.score_offset
+        spikes = read(self.recorded.spikes) if self.network.layers[self.output].has_spikes else None
+        return Activity(spikes, read(self.recorded.membranes), self.at, offset, self.first)
 
     @property
     def fired(self) -> dict[str, bool]:
@@ -108,19 +111,24 @@ class NetworkRun(Run):
         return self.recorded
 
     def back(self, slopes: Slopes, rule: SpikeRule, layer: str | None = None, *, silences: bool = True) -> PassBack:
+        """The residual is what the source and the bias share leave of the margin, in a tamed or a rounded run."""
         signals, gradients = self._signals, self._seeds(slopes)
         stop_at = None if rule.surrogate else layer
-        whole = Backpropagation(signals, gradients, rule, stop_at, silences, self.recorded.rounded)
-        bias_share, residual = whole.run()
+        bias_share = Backpropagation(signals, gradients, rule, stop_at, silences).run() + slopes.constant
         if stop_at is not None and (around := gradients.get((INPUT, "spikes"))) is not None:
             bias_share += array((around * signals.inputs).flatten(2).sum((0, 2)))  # Routes that skip the layer.
         by_source = gradients.get((layer or INPUT, "spikes"))
         found = np.zeros_like(self.source(layer)) if by_source is None else padded(array(by_source), self.steps)
-        return PassBack(found, bias_share + slopes.constant, residual)
+        rounded = self.recorded.rounded or any(
+            neuron.levels is not None for neuron in neurons_of(self.network).values()
+        )
+        if rule.surrogate or not np.any(inexact := rule.tamed | rounded):
+            return PassBack(found, bias_share, np.zeros_like(bias_share))
+        return PassBack(found, bias_share, inexact * (self.unexplained(slopes, found, layer) - bias_share))
 
     def back_to_layers(self, slopes: Slopes, rule: SpikeRule) -> dict[str, np.ndarray]:
         found = self._seeds(slopes)
-        Backpropagation(self._signals, found, rule, silences=False, rounded=self.recorded.rounded).run()
+        Backpropagation(self._signals, found, rule, silences=False).run()
         return {
             name: padded(array(found[name, "spikes"]), self.steps) for name in self.layers if (name, "spikes") in found
         }
@@ -202,41 +210,12 @@ class NetworkRun(Run):
         before, at = take(self.recorded, samples), self.at[samples]
         given = replace(before, spikes={layer: spikes}, membranes={layer: before.membranes[layer]})
         fill(signals := signals_of(given, self.device, len(spikes)))
-        return self.scores_from(self.readout.scores(self._activity_in([signals.recording()], at)), at + 1)
-
-    def starts(self) -> tuple[int, int]:
-        end = int(self.at.max()) + 1
-        return max(SHORTEST_GAP, -(-end // MOST_STARTS)), end
-
-    def scores_after(self, start: int, inputs: np.ndarray, samples: np.ndarray) -> np.ndarray:
-        state = {name: saved[samples] for name, saved in self._unchanged.state_before(start).items()}
-        parts, at = [resume(self.network, inputs, state, device=self.device)[0]], self.at[samples]
-        if self.readout.last_step_only or not start:
-            activity = self._activity_in(parts, at - start)
-        else:
-            activity = self._activity_in([self.recorded, *parts], at, (slice(start), samples))
-        return self.scores_from(self.readout.scores(activity), at + 1)
+        return replace(self, recorded=signals.recording(), at=at, ran=signals).scores
 
     def _neuron(self, layer: str) -> Neuron:
         neuron = self.network.layers[layer].neuron
         assert neuron is not None
         return neuron
-
-    @cached_property
-    def _unchanged(self) -> LongRun:
-        return LongRun(self.network, self.inputs, self.recorded.initial_state, self.starts()[0], self.device)
-
-    def _activity_in(self, parts: list[Recording], at: np.ndarray, of_first: Any = slice(None)) -> Activity:
-        """The activity in recordings that follow each other. `of_first` selects from the first of them."""
-
-        def joined(signal: str) -> np.ndarray:
-            first, *later = (getattr(part, signal)[self.output] for part in parts)
-            whole = np.concatenate([first[of_first], *later]) if later else first
-            return whole[: at.max() + 1].reshape(at.max() + 1, len(at), -1)
-
-        offset = None if self.neurons_of else self.network.score_offset
-        spikes = joined("spikes") if self.network.layers[self.output].has_spikes else None
-        return Activity(spikes, joined("membranes"), at, offset, self.first)
 
     @cached_property
     def _signals(self) -> Signals:

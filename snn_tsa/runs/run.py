@@ -190,6 +190,12 @@ class Run(ABC):
             found[:, ~rule.tamed] = of_layer(False)[:, ~rule.tamed]
         return PassBack(found, *np.zeros((2, len(self.at))))
 
+    def unexplained(self, slopes: Slopes, found: np.ndarray, layer: str | None) -> np.ndarray:
+        """What is left of each sample's margin, once the source has its shares by the slopes `found` on paths."""
+        pairs = zip(slopes[:2], (self.activity.spikes, self.activity.membranes), strict=True)
+        margin = slopes.constant + sum(_products(seed, values) for seed, values in pairs if seed is not None)
+        return margin - _products(found, self.source(layer))
+
     def kept_pass(self, kind: str, slopes: Slopes, make: Callable[[], Any]) -> Any:
         """What `make` gives for a `kind` of pass from `slopes`. A Run that keeps its `passes` makes it once."""
         passes = {} if self.passes is None else self.passes
@@ -221,14 +227,6 @@ class Run(ABC):
     @abstractmethod
     def scores_if(self, layer: str, spikes: np.ndarray, samples: np.ndarray) -> np.ndarray:
         """The scores of `samples` if `layer` had sent these `spikes`."""
-
-    def starts(self) -> tuple[int, int]:
-        """The gap between the steps from which `scores_after` can start, and the step up to which it needs input."""
-        return len(self.inputs), len(self.inputs)
-
-    def scores_after(self, start: int, inputs: np.ndarray, samples: np.ndarray) -> np.ndarray:
-        """The scores of a rerun of `samples` whose input is unchanged before step `start`, and `inputs` from there."""
-        return self.rerun(inputs, samples).scores
 
     def until(self, at: np.ndarray) -> "Run":
         """The decisions at other steps."""
@@ -336,3 +334,8 @@ def padded(values: np.ndarray, steps: int, start: int = 0) -> np.ndarray:
     result = np.zeros((steps, *values.shape[1:]), values.dtype)
     result[start : start + len(values)] = values
     return result
+
+
+def _products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """For each sample, the sum of `a * b`. Both are [time, batch, ...]."""
+    return np.einsum("tbn,tbn->tb", *(x.reshape(*x.shape[:2], -1) for x in (a, b))).sum(0, dtype=float)

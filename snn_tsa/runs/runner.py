@@ -267,8 +267,13 @@ class ModelRunner(Runner):
 
     def _adopt(self, lowered: Lowered) -> None:
         self._lowered, self.structure, self.cells = lowered, lowered.structure, lowered.cells
-        self._next = self.on_recording(lowered.record(np.arange(self.batch)[self.batches[0]]), self.sandbox.device)
+        self._next = self._checked(lowered, self.batches[0])
         self.refusal = None
+
+    def _checked(self, lowered: Lowered, samples: slice) -> NetworkRun:
+        """The model's own run of some samples, which is held against its Network."""
+        signals = lowered.record(np.arange(self.batch)[samples])
+        return self.on_recording(replace(signals.recording(), time_axis=self.time_axis), self.sandbox.device, signals)
 
     def _read(self) -> None:
         """Run the first batch under the tape, with fewer samples for as long as that asks for it."""
@@ -316,7 +321,7 @@ class ModelRunner(Runner):
         if self._lowered is None:
             return self._part(samples).ready()
         try:
-            return self.on_recording(self._lowered.record(np.arange(self.batch)[samples]), self.sandbox.device)
+            return self._checked(self._lowered, samples)
         except UntraceableError as refusal:
             if not self._wants_network:
                 self._lowered = None

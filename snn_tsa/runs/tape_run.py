@@ -196,9 +196,7 @@ class TapeRun(Run):
         found = padded(found, len(source)).reshape(source.shape)
         if rule.surrogate:
             return PassBack(found, residual, residual)
-        pairs = zip(slopes[:2], (self.activity.spikes, self.activity.membranes), strict=True)
-        margin = slopes.constant + sum(_products(seed, values) for seed, values in pairs if seed is not None)
-        return PassBack(found, margin - _products(found, source) - residual, residual)
+        return PassBack(found, self.unexplained(slopes, found, layer) - residual, residual)
 
     def back_to_layers(self, slopes: Slopes, rule: SpikeRule) -> dict[str, np.ndarray]:
         found = {}
@@ -457,8 +455,3 @@ class TapeRun(Run):
             f"The operation {call.name.strip('_')!r} in {where} has no rule that keeps the sum exact. "
             "The default method still explains this model."
         )
-
-
-def _products(a: np.ndarray, b: Any) -> Any:
-    """For each sample, the sum of `a * b`. Both are [time, batch, ...]."""
-    return np.einsum("tbn,tbn->tb", *(x.reshape(*x.shape[:2], -1) for x in (a, b))).sum(0, dtype=float)

@@ -158,7 +158,7 @@ class _Neurons(torch.autograd.Function):
             by_spikes,
             by_membranes,
             flat(d_currents),
-            torch.zeros(5, membranes[0].numel(), dtype=torch.float32),
+            torch.zeros(4, membranes[0].numel(), dtype=torch.float32),
             surrogate=True,
         )
         history = History(flat(spikes), flat(membranes), flat(membranes))

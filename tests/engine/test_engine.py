@@ -12,10 +12,10 @@ import torch
 from torch import nn
 
 import snn_tsa
-from snn_tsa.engine import infer_membranes, resume, simulate
 from snn_tsa.engine.cells import Cells
+from snn_tsa.engine.forward import infer_membranes, resume
 from tests.lowering import test_any_neuron
-from tests.zoo import made, random_model, spied
+from tests.zoo import made, random_model, simulate, spied
 
 
 @pytest.mark.parametrize("seed", range(60))

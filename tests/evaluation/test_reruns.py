@@ -13,8 +13,7 @@ from tests.runs.test_tracing import Model, X
 
 
 @pytest.fixture
-def short_strides(monkeypatch):
-    monkeypatch.setattr("snn_tsa.runs.network_run.SHORTEST_GAP", 2)
+def small_batches(monkeypatch):
     monkeypatch.setattr("snn_tsa.runs.batching.batch_cells", lambda network: 1500)
 
 
@@ -25,7 +24,7 @@ def batch_of(model, x, at, **options):
 
 
 def copies(run, seed=0):
-    """Cells, and ranks that fall with time, so that the copies start at many steps."""
+    """Cells, and ranks that fall with time."""
     cells = run.inputs.reshape(*run.inputs.shape[:2], -1)
     age = np.arange(len(cells))[::-1, None, None]
     return cells, (age + np.random.default_rng(seed).choice([0, 1, 99], cells.shape)).astype(np.int32)
@@ -38,7 +37,7 @@ def copies(run, seed=0):
         "head after a sum", "largest membrane", "first spikes", "output never fires", "max pooling of spikes",
     ],
 )  # fmt: skip
-def test_restarted_copies_decide_as_whole_runs_do(short_strides, name):
+def test_changed_copies_decide_as_whole_runs_do(small_batches, name):
     model, x, _ = zoo.made(name)
     batch = batch_of(model, x, [11, 9, 11, 4, 10])
     run = batch.run
@@ -50,7 +49,7 @@ def test_restarted_copies_decide_as_whole_runs_do(short_strides, name):
         np.testing.assert_array_equal(np.array(found)[:, k], whole.target)
 
 
-def test_restarted_copies_decide_as_snntorch_does(short_strides):
+def test_changed_copies_decide_as_snntorch_does(small_batches):
     model, x, _ = zoo.made("loop inside")
 
     def readout(spikes, membranes):

@@ -7,7 +7,7 @@ from snn_tsa_lava.planning import make_plan, replanned
 from snn_tsa_lava.processes import recording_of
 from snn_tsa_lava.running import run_batch
 
-from snn_tsa.engine import simulate
+from tests.zoo import simulate
 
 
 def check_against_lava(plan, x):

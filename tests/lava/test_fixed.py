@@ -13,9 +13,10 @@ from snn_tsa_lava.processes import blueprint, recording_of
 
 import snn_tsa
 from snn_tsa import InputError, SnnTsaWarning, UnsupportedModelError
-from snn_tsa.engine import infer_membranes, simulate
+from snn_tsa.engine.forward import infer_membranes
 from snn_tsa.values.network.graph import incoming
 from snn_tsa.values.network.operations import Bias, Conv
+from tests.zoo import simulate
 
 RULES = {
     "subtract": {},

@@ -13,7 +13,7 @@ import pytest
 import snn_tsa_lava
 
 from snn_tsa import InputError
-from snn_tsa.engine import simulate
+from tests.zoo import simulate
 
 EXAMPLE = Path(__file__).parents[2] / "docs" / "examples" / "lava_script.py"
 ATTACHED = """

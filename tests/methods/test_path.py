@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import snntorch as snn
@@ -35,6 +37,16 @@ def test_a_zero_reset_cuts_the_past_and_a_silence_gets_what_a_spike_would_have_c
 def test_a_spike_is_shared_by_what_made_its_membrane():
     e = snn_tsa.explain(*one_neuron([0.8, 1.2, 0.1]), method="path-s", readout="count")
     np.testing.assert_allclose(e.values.ravel(), [0.25, 0.75, 0], atol=1e-6)
+
+
+def test_what_rounding_adds_is_the_residual():
+    """On levels half a unit apart, 0.9 becomes 1.0, and then 0.5 + 0.2 becomes 0.5. So the residual is 0.05 - 0.2."""
+    model, x = one_neuron([0.9, 0.2], threshold=2.0)
+    network = snn_tsa.trace(model, x)
+    layer = network.layers["0"]
+    layer = replace(layer, neuron=replace(layer.neuron, levels=np.arange(0, 3, 0.5, np.float32)))
+    e = snn_tsa.explain(replace(network, layers={"0": layer}), x, method="path-s", readout="membrane")
+    np.testing.assert_allclose([*e.values.ravel(), *e.bias_share, *e.residual], [0.45, 0.2, 0, -0.15], atol=1e-6)
 
 
 def test_biases_have_their_own_share():

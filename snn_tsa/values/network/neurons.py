@@ -182,15 +182,14 @@ def settled(u: Any, s: Any, r: Any, p: Any, terms: Any) -> Any:
     return u - (s - r) * (subtract_now * p.threshold + clear_now * u)
 
 
-def spike_slope(u: Any, s: Any, threshold: Any, surrogate: bool, scale: Any) -> tuple[Any, Any, Any]:
-    """The gain of the spikes `s` by their membrane, and on paths the parts of `s` that are a constant and withheld.
+def spike_slope(u: Any, s: Any, threshold: Any, surrogate: bool, scale: Any) -> tuple[Any, Any]:
+    """The gain of the spikes `s` by their membrane, and on paths the part of `s` that is a constant.
 
     `scale` is one of `SpikeRule.scales`.
     """
     if surrogate:
-        return surrogate_gain(u, threshold, scale), s - s, s - s
-    gain, constant = path_gain(u, s, threshold, larger(u, scale))
-    return gain, constant, (scale > u) * (s - constant - gain * u)
+        return surrogate_gain(u, threshold, scale), s - s
+    return path_gain(u, s, threshold, larger(u, scale))
 
 
 def backward(
@@ -206,23 +205,22 @@ def backward(
     tamed: bool,
     scale: Any,
     old_scale: Any,
-) -> tuple[Any, Any, Any, Any, Any]:
-    """From the gradients by the spike and by `V`: those by `u`, `I` and `U`, the share of constants, and the residual.
+) -> tuple[Any, Any, Any]:
+    """From the gradients by the spike and by `V`: those by `I` and `U`, and the share of constants.
 
     On paths, a spike is its membrane times a gain, and so is the threshold that a reset subtracts. With the
     surrogate, a reset is a constant. Only snnTorch's own gradient, which is not `tamed`, passes through the
     instant one. `scale` is that of `spike_slope` for `s`, and `old_scale` for `r`.
     """
     subtract, clear_old, clear_new, subtract_now, clear_now = terms
-    gain, constant, withheld = spike_slope(u, s, p.threshold, surrogate, scale)
+    gain, constant = spike_slope(u, s, p.threshold, surrogate, scale)
     taken = subtract_now * p.threshold
     through_reset = (taken + clear_now * u) * (not tamed) if surrogate else taken
     d_u = d_new * (ONE - clear_now * (s - r) - through_reset * gain) + d_spike * gain
     d_current = d_u * (ONE - clear_new * r)
     d_old = d_current * p.beta * (ONE - clear_old * r)
     if surrogate:
-        return d_u, d_current, d_old, constant, withheld
+        return d_current, d_old, constant
     d_fired, d_reset = d_spike - d_new * taken, d_new * taken - d_current * subtract * p.drop
-    old_gain, old_constant, old_withheld = spike_slope(old, r, p.threshold, False, old_scale)
-    share, residual = d_fired * constant + d_reset * old_constant, d_fired * withheld + d_reset * old_withheld
-    return d_u, d_current, d_old + d_reset * old_gain, share, residual
+    old_gain, old_constant = spike_slope(old, r, p.threshold, False, old_scale)
+    return d_current, d_old + d_reset * old_gain, d_fired * constant + d_reset * old_constant
