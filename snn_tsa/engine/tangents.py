@@ -5,28 +5,27 @@ from dataclasses import replace
 from math import prod
 
 import numpy as np
-import torch
 
 from snn_tsa.engine.adjoints import History, slopes_of_step
 from snn_tsa.engine.cells import Cells
-from snn_tsa.engine.chain import Chain, prepare
+from snn_tsa.engine.chain import Chain
 from snn_tsa.engine.compiling import ZERO, each, flushed, lean
 from snn_tsa.engine.forward import signals_of
 from snn_tsa.engine.tensors import array, empty, flat
 from snn_tsa.values.network import Connection, Network
-from snn_tsa.values.network.graph import is_recurrent, shape_of
-from snn_tsa.values.network.operations import Linear, Nonlinear
+from snn_tsa.values.network.graph import incoming, is_recurrent, shape_of
+from snn_tsa.values.network.operations import Nonlinear
 from snn_tsa.values.network.spikes import ONE, SpikeRule
 from snn_tsa.values.recording import Recording
 
 LARGEST_MATRIX = 1 << 22
 CELLS_AT_ONCE = 1 << 19
 
-Matrices = dict[Connection, Linear]
+Matrices = dict[Connection, np.ndarray]
 
 
 def matrices_of(network: Network) -> Matrices | None:
-    """Each connection as one matrix between flat layers. Loops, maxima and unusual neurons have no such form."""
+    """Each connection as one matrix [inputs, outputs]. Loops, maxima and unusual neurons have no such form."""
     for layer in network.layers.values():
         if layer.neuron and not (replace(layer.neuron, levels=None).is_usual and layer.neuron.dynamics is None):
             return None
@@ -35,7 +34,7 @@ def matrices_of(network: Network) -> Matrices | None:
         is_large = outputs * max(inputs, outputs) > LARGEST_MATRIX
         if is_large or is_recurrent(network, c) or any(isinstance(operation, Nonlinear) for operation in c.operations):
             return None
-    return {connection: Linear(Chain(network, connection, "cpu").matrix.T) for connection in network.connections}
+    return {connection: Chain(network, connection, "cpu").matrix for connection in network.connections}
 
 
 class Tangents:
@@ -62,7 +61,7 @@ class Tangents:
 
     def bound(self, amounts: np.ndarray, start: int, growth: float) -> np.ndarray:
         """At least the sum of the sizes of all single shares [steps, outputs], each times `growth ** its age`."""
-        sizes = {c: replace(m, weight=np.abs(m.weight) * growth**c.delay) for c, m in self._matrices.items()}
+        sizes = {c: np.abs(matrix) * growth**c.delay for c, matrix in self._matrices.items()}
         with np.errstate(all="ignore"):
             return np.concatenate(list(self._carried(np.abs(amounts), start, sizes, growth)))[:, 0]
 
@@ -70,7 +69,6 @@ class Tangents:
         """With a `growth`, every slope counts by its size, and the cells are added up."""
         network, dtype, rows = self._network, amounts.dtype, 1 if growth else amounts.shape[1]
         sizes = {name: layer.size for name, layer in network.layers.items()}
-        products = {c: prepare(matrix, (), network.dtype, "cpu").forward for c, matrix in matrices.items()}
         under_way = {c: np.zeros((c.delay, rows, sizes[c.target]), dtype) for c in matrices if c.delay}
         states = {name: np.zeros((2, rows, size), dtype) for name, size in sizes.items()}
         stride = max(1, CELLS_AT_ONCE // (rows * max(sizes.values())))
@@ -78,12 +76,11 @@ class Tangents:
             given, sent = amounts[first : first + stride], dict[tuple[str, str], np.ndarray]()
             for name in sizes:
                 arriving = []
-                for c in (c for c in matrices if c.target == name):
+                for c in incoming(network, name):
                     if c.source == self._source and (c.signal == "spikes" or c.source not in sizes):
-                        weights = matrices[c].weight.T
-                        current = (given @ weights)[:, None] if growth else given[:, :, None] * weights
+                        current = (given @ matrices[c])[:, None] if growth else given[:, :, None] * matrices[c]
                     elif (c.source, c.signal) in sent:
-                        current = array(products[c](torch.from_numpy(sent[c.source, c.signal])))
+                        current = sent[c.source, c.signal] @ matrices[c]
                     else:
                         continue
                     if c.delay:

@@ -42,7 +42,7 @@ def test_a_spike_is_shared_by_what_made_its_membrane():
 def test_what_rounding_adds_is_the_residual():
     """On levels half a unit apart, 0.9 becomes 1.0, and then 0.5 + 0.2 becomes 0.5. So the residual is 0.05 - 0.2."""
     model, x = one_neuron([0.9, 0.2], threshold=2.0)
-    network = snn_tsa.trace(model, x)
+    network = snn_tsa.trace(model, np.ones((5, 3, 1)))
     layer = network.layers["0"]
     layer = replace(layer, neuron=replace(layer.neuron, levels=np.arange(0, 3, 0.5, np.float32)))
     e = snn_tsa.explain(replace(network, layers={"0": layer}), x, method="path-s", readout="membrane")

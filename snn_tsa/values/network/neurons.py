@@ -118,14 +118,10 @@ class Neuron:
         return [_WORDS.get(name, name) for name in unknown if np.any(getattr(self, name) != defaults[name])]
 
     def __str__(self) -> str:
-        shown = {"alpha": self.alpha} if np.any(self.alpha) else {}
-        shown |= {"beta": self.beta, "threshold": self.threshold}
-        parts = [f"{name}={_span(value)}" for name, value in shown.items()]
+        shown: dict[str, Any] = {"alpha": self.alpha} if np.any(self.alpha) else {}
+        shown |= {"beta": self.beta, "threshold": self.threshold, "drop": self.drop, "lowest": self.lowest}
+        parts = [f"{name}={_span(value)}" for name, value in shown.items() if value is not None]
         parts.append(f"reset={self.reset.partition('-')[0]}" if self.dynamics is None else "with further states")
-        if self.drop is not None:
-            parts.append(f"drop={_span(self.drop)}")
-        if self.lowest is not None:
-            parts.append(f"lowest={_span(self.lowest)}")
         if self.counts:
             parts.append(f"most_spikes={self.most_spikes:g}")
         if self.instant_reset != "none":
