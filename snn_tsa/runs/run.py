@@ -192,7 +192,7 @@ class Run(ABC):
 
     def unexplained(self, slopes: Slopes, found: np.ndarray, layer: str | None) -> np.ndarray:
         """What is left of each sample's margin, once the source has its shares by the slopes `found` on paths."""
-        pairs = zip(slopes[:2], (self.activity.spikes, self.activity.membranes), strict=True)
+        pairs: Any = zip(slopes[:2], (self.activity.spikes, self.activity.membranes), strict=True)
         margin = slopes.constant + sum(_products(seed, values) for seed, values in pairs if seed is not None)
         return margin - _products(found, self.source(layer))
 
