@@ -192,7 +192,7 @@ class Run(ABC):
 
     def unexplained(self, slopes: Slopes, found: np.ndarray, layer: str | None) -> np.ndarray:
         """What is left of each sample's margin, once the source has its shares by the slopes `found` on paths."""
-        pairs: Any = zip(slopes[:2], (self.activity.spikes, self.activity.membranes), strict=True)
+        pairs = zip(slopes[:2], (self.activity.spikes, self.activity.membranes), strict=True)
         margin = slopes.constant + sum(_products(seed, values) for seed, values in pairs if seed is not None)
         return margin - _products(found, self.source(layer))
 
@@ -336,6 +336,6 @@ def padded(values: np.ndarray, steps: int, start: int = 0) -> np.ndarray:
     return result
 
 
-def _products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def _products(a: np.ndarray, b: Any) -> Any:
     """For each sample, the sum of `a * b`. Both are [time, batch, ...]."""
     return np.einsum("tbn,tbn->tb", *(x.reshape(*x.shape[:2], -1) for x in (a, b))).sum(0, dtype=float)
