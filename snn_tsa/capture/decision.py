@@ -75,7 +75,7 @@ def _argument(number: int, func: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _factor_of(call: Call) -> float:
     """The positive number that a call multiplies its one signal by, if that is all it does, and else 0."""
-    if call.name in ("clone", "_to_copy") and call.results[0].place.is_floating_point():
+    if call.name in ("clone", "_to_copy") and call.result.is_float:
         return 1
     if call.name not in ("mul", "div") or call.site or is_signal(call.args[1]):
         return 0
@@ -129,7 +129,7 @@ class Decision:
 
     def series(self, marks: list[Mark], batch: int) -> Series:
         """This result of a run on so many samples. For one sample, a model may have dropped the batch axis."""
-        fits = self.place in places_in(marks[0].operand.place.shape, batch)
+        fits = self.place in places_in(marks[0].operand.shape, batch)
         return series_at(marks, self.place if fits else Place(0, "outer"), batch, self.time)
 
 
@@ -189,7 +189,7 @@ class ModelOutput:
     def _with_readout(self, decision: Decision, layer: SpikingLayer, returned: Series) -> Decision:
         """Name the readout, if the operations show one, and find out whether it reads the layer's own activity."""
         activity, squash = self._unsquashed(returned)
-        pool, last = self._pool(decision, activity), self._flow.maker(activity.marks[0].operand)
+        pool, last = self._pool(decision, activity), self._flow.maker(activity.first)
         summed = pool.readout != MEMBRANE.name if pool else last is not None and last.name in REDUCTIONS
         readout, factor, power = RETURNED.name, 1.0, 0
         if pool and pool.factor and (pooled := self._activity_in(pool, decision)):
@@ -212,14 +212,14 @@ class ModelOutput:
 
     def _follows_first_spike(self, activity: Series, layer: SpikingLayer) -> bool:
         """Whether `activity` is a running maximum of the layer's spikes, whose sum counts the steps from the first."""
-        call = self._flow.maker(activity.marks[0].operand)
+        call = self._flow.maker(activity.first)
         if not call or call.name != "cummax" or call.args[1] != activity.axes[0]:
             return False
         return self._own(replace(activity, marks=[self._argument_of(call)]), layer, False) == ("spikes", 1)
 
     def _argument_of(self, call: Call) -> Mark:
         """The first signal that a call took."""
-        return Mark(self._flow.fact(call.results[0]).maker, call.signals[0])
+        return Mark(self._flow.fact(call.result).maker, call.signals[0])
 
     def _own(self, activity: Series, layer: SpikingLayer, may_be_last: bool) -> tuple[str | None, float]:
         """Whether `activity` is a multiple of a layer's "spikes" or "membranes", or of their last step, and the factor.
@@ -252,7 +252,7 @@ class ModelOutput:
         stack = self._maker(parts[0])
         if len(parts) == 1 and stack and stack.name == "stack" and (*stack.args, 0)[1] == time:
             parts = stack.args[0]  # Each step may have had a softmax of its own.
-            opened = Series([], (len(parts), *parts[0].place.shape), (0, batch + (batch < time)))
+            opened = Series([], (len(parts), *parts[0].shape), (0, batch + (batch < time)))
         calls = list(filter(None, map(self._maker, parts)))
         if len(calls) < len(parts) or not (squash := SQUASHES.get(calls[0].name)):
             return series, None
@@ -267,7 +267,7 @@ class ModelOutput:
 
     def _time_axis(self, layer: SpikingLayer, marks: list[Mark], place: Place) -> int | None:
         """The axis of a result that holds its steps. Scores have none."""
-        shape, axis = place.unfolded(marks[0].operand.place.shape, self._samples.batch)
+        shape, axis = place.unfolded(marks[0].operand.shape, self._samples.batch)
         if len(marks) > 1 or self._by_step or (len(shape) < 3 and axis == 0):
             return None
         added = len(shape) - marks[0].operand.place.ndim  # A single sample may have had no axis.
@@ -276,7 +276,7 @@ class ModelOutput:
 
     def _holds_steps(self, layer: SpikingLayer, mark: Mark, axis: int) -> bool:
         """Whether the rows along an axis depend on ever later steps of a layer. The second row mostly shows it."""
-        if (size := mark.operand.place.shape[axis]) < 2:
+        if (size := mark.operand.shape[axis]) < 2:
             return size == self._steps
         rows = (slice(None),) * axis
         first = self._latest_step(layer, mark, (*rows, 0))
@@ -295,16 +295,14 @@ class ModelOutput:
 
     def _pool(self, decision: Decision, scores: Series) -> Pool | None:
         """The last operation over time before `scores`, if all that follows it has this one source."""
-        layer, operand = self._layers.get(decision.layer), scores.marks[0].operand
+        layer, operand = self._layers.get(decision.layer), scores.first
         if not (decision.pooled and layer and is_signal(operand)):
             return None
         tail: list[tuple[int, Call, bool]] = []  # The calls after the pool, and whether each keeps the cells in order.
         while True:
             position = self._flow.fact(operand).maker
-            call = self._flow.entries[position]
-            if not isinstance(call, Call) or position in self._flow.crossings or not call.signals:
-                return None
-            if call.results[0].place.numel() < operand.place.numel():
+            call = self._flow.calls.get(position)
+            if not call or position in self._flow.crossings or call.result.cells < operand.cells:
                 return None
             tail.append((position, call, self._maker(operand) is call))
             pool = self._reduction(layer, position, call, (decision.result, len(tail)))
@@ -324,7 +322,7 @@ class ModelOutput:
         """A call that sums, averages or maximises over steps. Later runs know its axis by its `name`."""
         if call.name not in REDUCTIONS or len(call.args) < 2 or call.args[1] is None:
             return None
-        mark, shape, settled = Mark(position, call.args[0]), call.args[0].place.shape, self._samples.settled
+        mark, shape, settled = Mark(position, call.args[0]), call.args[0].shape, self._samples.settled
         for axis in (np.atleast_1d(call.args[1]) % len(shape)).tolist():
             if settled.get(name) == (len(shape), axis) or self._holds_steps(layer, mark, axis):
                 settled[name] = (len(shape), axis) if shape[axis] > 1 else None
@@ -333,7 +331,7 @@ class ModelOutput:
 
     def _running_total(self, layer: SpikingLayer, end: int, last: Call) -> Pool | None:
         """A chain of `total + term`, which is a count, or of `0.9 * total + term`, which is a membrane."""
-        flow, steps, shape = self._flow, self._steps, last.results[0].place.shape
+        flow, steps, shape = self._flow, self._steps, last.result.shape
 
         def leak_of(operand: Operand) -> Call | None:
             call = flow.maker(operand)
@@ -344,10 +342,10 @@ class ModelOutput:
             leak = leak_of(operand)
             return getattr(flow.maker(leak.signals[0] if leak else operand), "name", "") != "add"
 
-        terms, totals, calls = [], [Mark(end + 1, last.results[0])], list[list[tuple[Call, int]]]()
-        position, link = end, flow.maker(last.results[0])
+        terms, totals, calls = [], [Mark(end + 1, last.result)], list[list[tuple[Call, int]]]()
+        position, link = end, flow.maker(last.result)
         while link and link.name == "add" and not link.kwargs and len(calls) < steps - 1:
-            if [operand.place.shape for operand in link.signals] != [shape, shape]:
+            if [operand.shape for operand in link.signals] != [shape, shape]:
                 break
             total, term = sorted(link.signals, key=is_term) if len(calls) < steps - 2 else link.signals
             terms.append(Mark(position, term))
@@ -371,7 +369,7 @@ class ModelOutput:
         batch = self._samples.batch
         options: dict[Any, Series] = {
             place: series_at(pool.marks, place, batch, pool.time)
-            for place in places_in(pool.marks[0].operand.place.shape, batch)
+            for place in places_in(pool.marks[0].operand.shape, batch)
             if place.part == "all" and place.axis != pool.time
         }
         series = options.get(self._samples.place_of(("pool", decision.result), options))

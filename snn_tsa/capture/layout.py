@@ -75,7 +75,7 @@ def places_in(shape: tuple[int, ...], batch: int) -> list[Place]:
 
 def series_at(marks: list[Mark], place: Place, batch: int, time: int | None = None) -> Series:
     """`marks` as a Series. They are one tensor for each step, unless the one tensor has an axis of `time`."""
-    shape, axis = place.unfolded(tuple(marks[0].operand.place.shape), batch)
+    shape, axis = place.unfolded(tuple(marks[0].operand.shape), batch)
     shape += (1,) * (len(shape) == 1 + (time is not None))
     return Series(marks, (len(marks), *shape), (0, axis + 1)) if time is None else Series(marks, shape, (time, axis))
 
@@ -144,7 +144,7 @@ class _Trial:
 
     @property
     def shapes(self) -> list[torch.Size]:
-        return [crossings[0].membrane.operand.place.shape[1:] for crossings in self.sites]
+        return [crossings[0].membrane.operand.shape[1:] for crossings in self.sites]
 
     @cached_property
     def steps(self) -> list[Tensor]:

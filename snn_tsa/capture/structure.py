@@ -16,7 +16,7 @@ from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, UnsupportedModelError, warn
 from snn_tsa.tape.entries import Call, Mark, is_signal, operands_in, storage
 from snn_tsa.tape.exits import Exit, exit_that_matters
-from snn_tsa.tape.flow import GATE, SPIKES, Crossing, Flow, threshold_of
+from snn_tsa.tape.flow import GATE, Crossing, Flow, threshold_of
 from snn_tsa.tape.layers import Circuit, Series, SpikingLayer, layers_of
 from snn_tsa.tape.log import WEIGHTED, Tape, without_collection
 from snn_tsa.tape.passes import inputs_of, reach
@@ -102,8 +102,8 @@ class Structure:
     def read(self, tape: Tape, results: list[list[Mark]], inputs: np.ndarray, by_step: bool) -> Capture:
         """The Capture of a run on `inputs` that gave these `results`, which may have come `by_step`."""
         flow, batch = Flow(tape.entries, getattr(torch, self.dtype)), inputs.shape[1]
-        for call in flow.entries:
-            if type(call) is Call and call.name in WEIGHTED and call.results and call.results[0].place.itemsize == 2:
+        for call in flow.calls.values():
+            if call.name in WEIGHTED and call.result.place.itemsize == 2:
                 raise UnsupportedModelError("The model computes in half precision. Take torch.autocast out of it.")
         steps = self.layout.steps if self.layout.time_axis is None else len(inputs)
         source, inputs = self.source_on(tape, inputs)
@@ -193,7 +193,7 @@ class Structure:
         def is_handed_back(decision: Decision) -> bool:
             """Whether a result is a recurrent current, which is only to be passed in again."""
             loops = (flow.calls[position] for position in capture.feedback.loops)
-            return any(flow.fact(call.results[0]).weight == facts[decision].weight for call in loops)
+            return any(flow.fact(call.result).weight == facts[decision].weight for call in loops)
 
         if facts:
             found = [d for d in facts if not (len(facts) > 1 and d.weights and is_handed_back(d))]
@@ -230,7 +230,7 @@ def _spreads_along_last_axis(tape: Tape, drawn: Mark) -> bool:
 def _placed(samples: Samples, name: str, crossings: list[Crossing], steps: int) -> Series | None:
     """A layer's membranes. One that applies its threshold once may have all steps in that tensor."""
     marks, batch, options = [crossing.membrane for crossing in crossings], samples.batch, dict[Any, Series]()
-    own = marks[0].operand.place.shape
+    own = marks[0].operand.shape
     for place in places_in(own, batch):
         time, (shape, axis) = None, place.unfolded(own, batch)
         if len(marks) == 1 and steps != 1 and len(shape) > 2:
@@ -254,12 +254,12 @@ def _weights_into(layer: SpikingLayer, flow: Flow, names: dict[int, str]) -> lis
     So recurrent weights are not among them. `names` has the name of each of the model's tensors, by its storage.
     """
     first = layer.crossings[layer.potentials.arrival]
-    on_the_way = {first.call.results[0].key}
+    on_the_way = {first.call.result.key}
     for call in flow.entries[first.position :: -1]:
-        if type(call) is Call and call.results and call.results[0].key in on_the_way:
+        if type(call) is Call and call.results and call.result.key in on_the_way:
             if call.name in WEIGHTED or "_norm" in call.name:
                 keys = [operand.key for operand in operands_in(call.args)]
                 return [name for key, name in names.items() if key in keys]
             # What lies before spikes leads into their own layer.
-            on_the_way |= {operand.key for operand in call.signals if flow.fact(operand).kind != SPIKES}
+            on_the_way |= {operand.key for operand in call.signals if not flow.is_spikes(operand)}
     return []

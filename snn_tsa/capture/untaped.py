@@ -111,8 +111,8 @@ class Untaped:
         results = sandbox.call_model(ran.model, self.layout, inputs, samples, sandbox.options.scores)
         marks = results[decision.result]
         if decision.signal == "spikes" and not self.by_spikes:  # The membranes come after the spikes.
-            shape = marks[0].operand.place.shape
-            marks = [other for other in results if other[0].operand.place.shape == shape][-1]
+            shape = marks[0].operand.shape
+            marks = [other for other in results if other[0].operand.shape == shape][-1]
         return decision.series(marks, len(samples)).values.flatten(2)
 
 
@@ -164,12 +164,10 @@ def activations_of(model: Any, x: np.ndarray, samples: slice) -> tuple[list[np.n
     output = logits = results[0]
     activations: dict[Operand, None] = {}
     for call in taped.tape.entries:
-        if type(call) is Call and call.name in RECTIFIERS and call.results[0].place.shape[:1] == numbers.shape:
+        if type(call) is Call and call.name in RECTIFIERS and call.result.shape[:1] == numbers.shape:
             activations.pop(call.args[0], None)  # A ReLU that is then clipped is one activation.
-            activations[call.results[0]] = None
-        elif (
-            type(call) is Call and call.name in SQUASHES and call.results[0].values.ravel().equal(output.values.ravel())
-        ):
+            activations[call.result] = None
+        elif type(call) is Call and call.name in SQUASHES and call.result.values.ravel().equal(output.values.ravel()):
             logits = call.args[0]
     *found, scores, unsquashed = (
         array(each.values).reshape(len(numbers), -1) for each in (*activations, output, logits)

@@ -17,7 +17,7 @@ from snn_tsa.lowering.routes import Indescribable, Route, Routes, Sum
 from snn_tsa.lowering.snntorch_neurons import rule_of
 from snn_tsa.lowering.steps import BOUNDS, Writes, copied
 from snn_tsa.tape.elementwise import SUMS, is_cellwise, only_moves
-from snn_tsa.tape.entries import NOTHING, Call, Mark, Operand, cells_in, is_signal
+from snn_tsa.tape.entries import NOTHING, Call, Mark, Operand, is_signal
 from snn_tsa.tape.flow import SELECTIONS, SPIKES, ZERO, Flow, factors_of, threshold_of
 from snn_tsa.tape.layers import Series, SpikingLayer
 from snn_tsa.tape.log import WEIGHTED
@@ -149,15 +149,13 @@ class _Assembly:
     def _snntorch_current(self, layer: SpikingLayer) -> Sum:
         """What a neuron module takes at the last step, and what its own recurrent weights add to that."""
         end, visit = list(layer.visits.items())[-1]
-        if visit.taken is None or visit.taken.place.shape != visit.given.place.shape:
+        if visit.taken is None or visit.taken.shape != visit.given.shape:
             raise Indescribable(None, "is not a current in the shape of the layer, passed as the first argument")
         current = self._routes.of_step(replace(layer.spikes, marks=[Mark(visit.start, visit.taken)]))
         for position in reversed(range(visit.start, end)):
             call = self._capture.flow.entries[position]
             if isinstance(call, Call) and f"{layer.name}.recurrent" in call.modules:
-                return current + self._routes.of_step(
-                    replace(layer.spikes, marks=[Mark(position + 1, call.results[0])])
-                )
+                return current + self._routes.of_step(replace(layer.spikes, marks=[Mark(position + 1, call.result)]))
         return current
 
     def _read_head(self, network: Network) -> tuple[str, Network]:
@@ -203,9 +201,7 @@ def _pool_of(ending: Ending) -> Pool | None:
 def _gates(flow: Flow, layer: SpikingLayer) -> set[int]:
     """The positions of the calls that depend on nothing but whether a layer has fired."""
     membranes, found = {mark.operand.key for mark in layer.potentials.marks}, set[int]()
-    for position, call in enumerate(flow.entries):
-        if type(call) is not Call or not (call.results and call.signals):
-            continue
+    for position, call in flow.calls.items():
         if crossing := flow.crossings.get(position):
             if crossing.membrane.operand.key in membranes:
                 found.add(position)
@@ -230,12 +226,12 @@ def _integrator(capture: Capture, writes: Writes) -> Series | None:
             ancestors.update(writes.last(position, x) for x in call.signals)
             if call.function is top.function:
                 alike.add(position)
-    shape = top.results[0].place.shape
+    shape = top.result.shape
     for before in sorted(alike, reverse=True)[1:LONGEST_DELAY]:  # The same sum comes back at an even distance.
         chain = range(last - (steps - 2) * (last - before), last + 1, last - before)
         if alike.issuperset(chain) and shape[:1] == capture.inputs.shape[1:2]:
-            marks = [Mark(position + 1, calls[position].results[0]) for position in chain]
-            first = Mark(0, Operand(torch.zeros_like(top.results[0].values), 0, NOTHING))  # Step 0 has other calls.
+            marks = [Mark(position + 1, calls[position].result) for position in chain]
+            first = Mark(0, Operand(torch.zeros_like(top.result.values), 0, NOTHING))  # Step 0 has other calls.
             return Series([first, *marks], (steps, *shape))
     return None
 
@@ -268,9 +264,9 @@ def _behind(
         call = flow.entries[position]
         if not isinstance(call, Call) or not any(result.key in needed for result in call.results):
             continue
-        result = call.results[0]
+        result = call.result
         if position in ends or position in gates or flow.fact(result).kind == ZERO:
-            if result.place.numel() == cells_in(result.place):
+            if result.is_whole:
                 needed.discard(result.key)
         elif same := flow.unchanged(call):
             needed.add(same.key)
@@ -307,9 +303,9 @@ def _objection(flow: Flow, call: Any, in_neuron: bool) -> str | None:
         return None if fixed else "normalizes by the statistics of its own input (is the model in train mode?)"
     factors = factors_of(call)
     if call.name in ("mul", *WEIGHTED) and all(map(is_signal, factors)):
-        gated = in_neuron and any(flow.fact(factor).kind == SPIKES for factor in factors)
+        gated = in_neuron and any(flow.is_spikes(factor) for factor in factors)
         return None if gated else "combines two signals in a way that is not linear"
     divides = call.name == "div" and (call.site or is_signal(call.args[-1]))
-    rounds = not call.results[0].place.is_floating_point() and flow.fact(call.results[0]).kind != SPIKES
+    rounds = not call.result.is_float and not flow.is_spikes(call.result)
     linear = call.name in LINEAR or call.name in MAXIMA or only_moves(call)
     return None if linear and not (divides or rounds or "out" in call.kwargs) else "is not linear, or is unknown to us"

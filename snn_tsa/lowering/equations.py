@@ -44,7 +44,7 @@ class NeuronReader:
         self._cuts = [-1, *cuts]
         self._step = partial(Step, writes, self._cuts, potentials, layer)
         self._last = self._step(len(cuts) - 1)
-        self._shape = self._last.new.operand.place.shape
+        self._shape = self._last.new.operand.shape
         self._moves = layer is not None and any(map(is_signal, layer.crossings[-1].thresholds))
         threshold = NEVER if layer is None else 1 if self._moves else threshold_of(layer.crossings[-1])
         self._threshold = self._last.flat(threshold, self._shape)
@@ -180,7 +180,7 @@ class NeuronReader:
     def _require_one_threshold(self, neuron: Neuron) -> None:
         """The rule was read on both sides of the threshold only. A count may also be kept above zero."""
         for crossing in () if self._moves else self._last.compared:
-            own = self._last.flat(threshold_of(crossing), crossing.membrane.operand.place.shape)
+            own = self._last.flat(threshold_of(crossing), crossing.membrane.operand.shape)
             if not _close(own, self._threshold) and (not neuron.counts or own.any()):
                 raise Indescribable(crossing.call, "applies a second threshold")
 

@@ -259,9 +259,9 @@ def _returned(structure: Structure, results: list[list[Mark]], batch: int) -> np
     """The model's decision among its `results`, as [time, batch, ...]. It is empty if it has no such form."""
     decision = structure.decision
     marks = results[decision.result or 0] if len(results) == len(structure.readouts) else []
-    if not marks or marks[0].operand.place.numel() % batch:
+    if not marks or marks[0].operand.cells % batch:
         return np.empty((0, batch))
-    usual = decision.place in places_in(tuple(marks[0].operand.place.shape), batch)
+    usual = decision.place in places_in(tuple(marks[0].operand.shape), batch)
     return array(series_at(marks, decision.place if usual else Place(0, "outer"), batch, decision.time).values)
 
 

@@ -117,7 +117,7 @@ class Routes:
         for position, entry in enumerate(flow.entries):
             if isinstance(entry, Call) and entry.results:
                 describe = partial(self._result, position, entry)
-                self._writes[entry.results[0].key].append((position + 1, entry.results[0], describe))
+                self._writes[entry.result.key].append((position + 1, entry.result, describe))
         for (name, signal), series in sources.items():
             labels = series.scatter(torch.arange(series.size.numel()).view(series.size))
             for (position, operand), own in zip(series.marks, labels, strict=True):
@@ -128,7 +128,7 @@ class Routes:
         """The last sample's cells of `series` at its last step. A `pool` on the way gives that step, or nothing."""
         self._pool, self._with_pool, self.weighted_in = pool, with_pool, ""
         position, operand = series.marks[-1]
-        return self.of(position, operand, array(series.gather([torch.arange(operand.place.numel())])[-1, -1]))
+        return self.of(position, operand, array(series.gather([torch.arange(operand.cells)])[-1, -1]))
 
     def of(self, position: int, value: Any, index: np.ndarray) -> Sum:
         """The cells at `index` of a tensor, as it was after the first `position` entries of the tape."""
@@ -157,7 +157,7 @@ class Routes:
 
     def _term(self, position: int, call: Call, term: Any, index: np.ndarray) -> Sum:
         """The cells of an argument that is broadcast to the shape of the call's result."""
-        shape = call.results[0].place.shape
+        shape = call.result.shape
         if not is_signal(term):
             return self._constant(term, shape, index)
         return self.of(position, term, _picks(np.broadcast_to(_numbers(term), shape), index))
@@ -196,14 +196,14 @@ class Routes:
             raise Indescribable(call, "is not linear")
         total = self._term(position, call, form.constant, index)
         for term, gain in form.terms:
-            factor = self._constant(gain, call.results[0].place.shape, index.clip(0)).constant
+            factor = self._constant(gain, call.result.shape, index.clip(0)).constant
             total += self._term(position, call, term, index).scaled(factor)
         return total
 
     def _moved(self, position: int, call: Call, index: np.ndarray) -> Sum:
         """Run the operation on the cells' labels, and see where they end up."""
-        operands = [x for x in dict.fromkeys(operands_in(call.args)) if x.place.is_floating_point() or is_signal(x)]
-        starts = FIRST_LABEL + np.cumsum([0, *(x.place.numel() for x in operands)])
+        operands = [x for x in dict.fromkeys(operands_in(call.args)) if x.is_float or is_signal(x)]
+        starts = FIRST_LABEL + np.cumsum([0, *(x.cells for x in operands)])
         given = [
             torch.as_tensor(_numbers(x) + start, device=x.device) if is_signal(x) else x.values.double()
             for x, start in zip(operands, starts, strict=False)
@@ -234,7 +234,7 @@ class Routes:
 
     def _product(self, position: int, call: Call, index: np.ndarray) -> Sum:
         (a, b), self.weighted_in = factors_of(call), self.weighted_in or call.module
-        x, taken, given = a, _numbers(a), _numbers(call.results[0])
+        x, taken, given = a, _numbers(a), _numbers(call.result)
         if call.name == "mv":
             given = given[:, None]
         if is_signal(b):  # The transposed product has the signal on the left.
@@ -252,7 +252,7 @@ class Routes:
 
     def _reduced(self, position: int, call: Call, index: np.ndarray, time: int | None = None) -> Sum:
         """A sum, running sum, mean or maximum. Of an axis of `time`, only the last step is taken."""
-        x, axes, given = call.args[0], call.argument(1), _numbers(call.results[0])
+        x, axes, given = call.args[0], call.argument(1), _numbers(call.result)
         axes = range(x.place.ndim) if axes in (None, []) else np.atleast_1d(axes).tolist()
         cells = _numbers(x) if time is None else _numbers(x).take([-1], time)
         count = prod(cells.shape[axis] for axis in axes)
@@ -273,11 +273,11 @@ class Routes:
 
     def _windows(self, position: int, call: Call, index: np.ndarray) -> Sum:
         """A convolution, a pooling or a resize. What has no operation of its own is spelled out as a matrix."""
-        x, result, convolves = call.args[0], call.results[0], call.name == "convolution"
+        x, result, convolves = call.args[0], call.result, call.name == "convolution"
         axes = call.args[1].place.ndim - 1 if convolves else sum(int(digit) for digit in call.name if digit.isdigit())
         if not axes:
             raise Indescribable(call, "is unknown to us")
-        block, outputs = x.place.shape[-axes:], prod(result.place.shape[-axes:])
+        block, outputs = x.shape[-axes:], prod(result.shape[-axes:])
         self.weighted_in = self.weighted_in or (call.module if convolves else "")
         rows, picks = _rows_for(_numbers(result).reshape(-1, outputs), index)
         taken, operation = _numbers(x).reshape(-1, *block)[rows], self._window_of(call, len(rows))
@@ -307,7 +307,7 @@ class Routes:
             return None
         kernel = call.args[1]
         if "adaptive" in call.name:
-            kernel, uneven = np.divmod(call.args[0].place.shape[-2:], kernel)
+            kernel, uneven = np.divmod(call.args[0].shape[-2:], kernel)
             if uneven.any():
                 return None
         kernel, stride, padding = map(_for_each_axis, (kernel, call.argument(2) or kernel, call.argument(3, 0)))
@@ -331,7 +331,7 @@ def _for_each_axis(option: Any, axes: int = 2) -> Shape:
 
 def _numbers(operand: Operand) -> np.ndarray:
     """The number of each cell of a tensor, in its shape."""
-    return np.arange(operand.place.numel()).reshape(operand.place.shape)
+    return np.arange(operand.cells).reshape(operand.shape)
 
 
 def _picks(cells: np.ndarray, index: np.ndarray) -> np.ndarray:

@@ -66,16 +66,15 @@ class Writes:
     def __init__(self, flow: Flow) -> None:
         self.flow = flow
         self._positions: dict[tuple[Any, ...], list[int]] = defaultdict(list)
-        for position, entry in enumerate(flow.entries):
-            if type(entry) is Call and entry.results and entry.signals:
-                self._positions[_cells_of(entry.results[0])].append(position)
+        for position, call in flow.calls.items():
+            self._positions[_cells_of(call.result)].append(position)
 
     def last(self, position: int, operand: Operand) -> int:
         """The position of the last such call before `position`, or -1."""
         return max((p for p in self._positions[_cells_of(operand)] if p < position), default=-1)
 
     def cellwise(self, position: int) -> Call | None:
-        call: Any = self.flow.entries[position] if position >= 0 else None
+        call = self.flow.calls.get(position)
         return call if call and (copied(call) or position in self.flow.crossings or is_cellwise(call)) else None
 
 
@@ -111,7 +110,7 @@ class Step:
         self._crossing = layer.crossings[t - 1] if layer else None
         self._sites = layer.sites if layer else 0
         self._module = layer.name.partition("#")[0] if layer and layer.visits else None
-        self._context, self._ones = Context(writes.flow, PATH), torch.ones(old.operand.place.numel()).double()
+        self._context, self._ones = Context(writes.flow, PATH), torch.ones(old.operand.cells).double()
         self.currents: dict[Current, int] = {}
         self.compared: set[Crossing] = set()
         self.bounds: set[int] = set()
@@ -123,7 +122,7 @@ class Step:
         assert old is not None
         if new is None or new.function is not old.function:
             raise Indescribable(old, "is not repeated at each step")
-        return Mark(self._cuts[2] - name + 1, new.results[0])
+        return Mark(self._cuts[2] - name + 1, new.result)
 
     def forms(self, membrane: Tensor, threshold: Tensor) -> Callable[[Mark], Form]:
         """Gives the Form of a tensor, if all that fired on the old membrane saw it at `membrane`, and `threshold`."""
@@ -133,8 +132,8 @@ class Step:
                 return Form({CONSTANT: self.flat(value, shape)})
             if self._is_own(maker := self._writes.last(position, value), value):
                 return written(maker)
-            whole = value.place.numel() == len(self._ones)
-            current = Current(value, value.place.shape if whole else shape)
+            whole = value.cells == len(self._ones)
+            current = Current(value, value.shape if whole else shape)
             self.currents.setdefault(current, position)
             return Form({current: self._ones})
 
@@ -147,12 +146,12 @@ class Step:
             if position <= self._cuts[1] and not self._only_spikes(position):
                 return Form({self._cuts[1] - position: self._ones})
             call: Any = self._flow.entries[position]
-            argument = partial(form, position, shape=call.results[0].place.shape)
+            argument = partial(form, position, shape=call.result.shape)
             if call.name in BOUNDS and MEMBRANE in argument(call.args[0]):
                 return self._bounded(position, call, argument, membrane)
             return self._applied(position, call, argument)
 
-        return lambda mark: form(*mark, mark.operand.place.shape)
+        return lambda mark: form(*mark, mark.operand.shape)
 
     def flat(self, values: Any, shape: torch.Size) -> Tensor:
         """A constant or an Operand, broadcast to `shape`, as one number for each cell."""
@@ -163,7 +162,7 @@ class Step:
         if position == self._old >= 0:
             return True
         call = self._writes.cellwise(position)
-        if not call or position <= self._cuts[0] or operand.place.numel() != len(self._ones):
+        if not call or position <= self._cuts[0] or operand.cells != len(self._ones):
             return False
         if crossing := self._flow.crossings.get(position):
             return bool(self._sites >> crossing.site & 1) or self._writes.last(*crossing.membrane) == self._old
@@ -199,7 +198,7 @@ class Step:
             if before == self._old:
                 return membrane
             if operand in moving:  # The first moving part makes up the threshold, and the others are zero.
-                fixed = sum(self.flat(part, operand.place.shape) for part in crossing.thresholds if not is_signal(part))
+                fixed = sum(self.flat(part, operand.shape) for part in crossing.thresholds if not is_signal(part))
                 return (operand is moving[0]) * (threshold - fixed)
             if before < self._old or not self._writes.cellwise(before):
                 raise Indescribable(call, "applies a second threshold")
@@ -208,8 +207,8 @@ class Step:
         return self._replayed(call, value)
 
     def _replayed(self, call: Call, value: Callable[[Operand], Tensor]) -> Tensor:
-        given = (value(x).view(x.place.shape).to(x.values) for x in call.signals)
-        return self.flat(replay(call, call.signals, *given), call.results[0].place.shape)
+        given = (value(x).view(x.shape).to(x.values) for x in call.signals)
+        return self.flat(replay(call, call.signals, *given), call.result.shape)
 
     def _bounded(self, position: int, call: Call, form: Callable[[Any], Form], membrane: Tensor) -> Form:
         """A lower bound on the old membrane, on that side of it on which `membrane` lies."""
@@ -223,7 +222,7 @@ class Step:
 
     def _applied(self, position: int, call: Call, form: Callable[[Any], Form]) -> Form:
         """The Form of a call's result, from the `form` of each argument."""
-        result, name = call.results[0], call.name
+        result, name = call.result, call.name
         if self._flow.fact(result).kind == ZERO:
             return Form()
         if name in SUMS:
@@ -232,7 +231,7 @@ class Step:
             return form(original)
         if all(form(x).is_constant for x in call.signals):
             return Form({CONSTANT: self._replayed(call, lambda x: form(x)[CONSTANT] * self._ones)})
-        if name in ("clone", "_to_copy", "neg") and result.place.is_floating_point():
+        if name in ("clone", "_to_copy", "neg") and result.is_float:
             return form(call.args[0]) * (-1 if name == "neg" else 1)
         if name in ("mul", "div") and not call.site:
             left, right = map(form, call.args[:2])
