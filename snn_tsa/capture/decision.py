@@ -12,7 +12,7 @@ from torch import Tensor
 
 from snn_tsa.capture.layout import Place, Samples, is_reached, places_in, series_at
 from snn_tsa.errors import InputError
-from snn_tsa.tape.entries import Call, Mark, Operand, is_signal, values_of
+from snn_tsa.tape.entries import Call, Operand, Snapshot, is_signal, values_of
 from snn_tsa.tape.flow import SPIKES
 from snn_tsa.tape.layers import Series, SpikingLayer
 from snn_tsa.tape.log import Change
@@ -35,7 +35,7 @@ with them, this has the readout, and the power of the number of steps that makes
 
 @dataclass(frozen=True)
 class Pool:
-    """`readout` of the activity at `marks`, which is one tensor with an axis of `time`, or one for each step.
+    """`readout` of the activity at `snapshots`, which is one tensor with an axis of `time`, or one for each step.
 
     Attributes:
         steps: How many steps it takes in. They are the last ones.
@@ -47,7 +47,7 @@ class Pool:
     """
 
     readout: str
-    marks: list[Mark]
+    snapshots: list[Snapshot]
     time: int | None
     steps: int
     calls: list[list[tuple[Call, int]]]
@@ -127,10 +127,10 @@ class Decision:
         are_spikes = self.readout == RETURNED.name and not self.weights and self.width == self.neurons
         return self.pooled and (are_spikes or self.readout == MEMBRANE.name)
 
-    def series(self, marks: list[Mark], batch: int) -> Series:
+    def series(self, snapshots: list[Snapshot], batch: int) -> Series:
         """This result of a run on so many samples. For one sample, a model may have dropped the batch axis."""
-        fits = self.place in places_in(marks[0].operand.shape, batch)
-        return series_at(marks, self.place if fits else Place(0, "outer"), batch, self.time)
+        fits = self.place in places_in(snapshots[0].operand.shape, batch)
+        return series_at(snapshots, self.place if fits else Place(0, "outer"), batch, self.time)
 
 
 @dataclass(frozen=True)
@@ -143,37 +143,42 @@ class Ending:
 
 
 class ModelOutput:
-    """Reads what the model returned in one run. Each result in `marks` is one tensor, or one for each step."""
+    """Reads what the model returned in one run. Each result in `snapshots` is one tensor, or one for each step."""
 
     def __init__(
-        self, layers: dict[str, SpikingLayer], samples: Samples, steps: int, marks: list[list[Mark]], by_step: bool
+        self,
+        layers: dict[str, SpikingLayer],
+        samples: Samples,
+        steps: int,
+        snapshots: list[list[Snapshot]],
+        by_step: bool,
     ) -> None:
         """With `by_step`, each result has one tensor for each step, even if there is only one."""
         self._flow, self._layers, self._samples, self._steps = samples.flow, layers, samples, steps
-        self._marks, self._by_step = marks, by_step
+        self._snapshots, self._by_step = snapshots, by_step
 
     def described(self, number: int) -> Decision | None:
         """A result as the decision. None if it has no slope or no batch axis, or owes nothing to a layer."""
-        marks, batch = self._marks[number], self._samples.batch
-        fact, tensor = self._flow.fact(marks[-1].operand), marks[-1].operand.place
-        if not fact.behind or not (tensor.is_floating_point() or fact.kind == SPIKES):
+        snapshots, batch = self._snapshots[number], self._samples.batch
+        lineage, tensor = self._flow.lineage(snapshots[-1].operand), snapshots[-1].operand.place
+        if not lineage.behind or not (tensor.is_floating_point() or lineage.kind == SPIKES):
             return None
-        layer = max(reversed(self._layers.values()), key=lambda layer: bool(layer.sites & fact.behind))
+        layer = max(reversed(self._layers.values()), key=lambda layer: bool(layer.sites & lineage.behind))
         possible = places_in(tensor.shape, batch)
         places = [place for place in possible if place.part == "all" and place.axis < 2]
         if batch == 1:  # Of two axes of size 1, time is the first.
             places = (places[::-1] if tensor.ndim > 2 else places) or possible[:1]
-        times = {place: self._time_axis(layer, marks, place) for place in places}
-        options = {place: series_at(marks, place, batch, times[place]) for place in places}
+        times = {place: self._time_axis(layer, snapshots, place) for place in places}
+        options = {place: series_at(snapshots, place, batch, times[place]) for place in places}
         if not (place := self._samples.place_of(number, options)):
             return None
         decision = Decision(
             layer.name,
             number,
-            pooled=len(marks) == 1 and times[place] is None and not self._by_step,
+            pooled=len(snapshots) == 1 and times[place] is None and not self._by_step,
             place=place,
             time=times[place],
-            weights=fact.weights,
+            weights=lineage.weights,
             shape=tuple(options[place].size[2:]),
             neurons=prod(layer.spikes.size[2:]),
         )
@@ -181,7 +186,7 @@ class ModelOutput:
 
     def ending(self, decision: Any) -> Ending:
         """The tensors of this run that the `decision` speaks of."""
-        returned = self._unsquashed(decision.series(self._marks[decision.result], self._samples.batch))[0]
+        returned = self._unsquashed(decision.series(self._snapshots[decision.result], self._samples.batch))[0]
         pool = self._pool(decision, returned)
         activity = pool and decision.readout != RETURNED.name and self._activity_in(pool, decision)
         return Ending(returned, activity or returned, pool)
@@ -215,18 +220,18 @@ class ModelOutput:
         call = self._flow.maker(activity.first)
         if not call or call.name != "cummax" or call.args[1] != activity.axes[0]:
             return False
-        return self._own(replace(activity, marks=[self._argument_of(call)]), layer, False) == ("spikes", 1)
+        return self._own(replace(activity, snapshots=[self._argument_of(call)]), layer, False) == ("spikes", 1)
 
-    def _argument_of(self, call: Call) -> Mark:
+    def _argument_of(self, call: Call) -> Snapshot:
         """The first signal that a call took."""
-        return Mark(self._flow.fact(call.result).maker, call.signals[0])
+        return Snapshot(self._flow.lineage(call.result).maker, call.signals[0])
 
     def _own(self, activity: Series, layer: SpikingLayer, may_be_last: bool) -> tuple[str | None, float]:
         """Whether `activity` is a multiple of a layer's "spikes" or "membranes", or of their last step, and the factor.
 
         Equal values would not show that, since a layer may be silent. So random slopes are passed back between the two.
         """
-        signal = "spikes" if self._flow.fact(activity.marks[-1].operand).kind == SPIKES else "membranes"
+        signal = "spikes" if self._flow.lineage(activity.snapshots[-1].operand).kind == SPIKES else "membranes"
         own, steps = getattr(layer, signal), activity.size[0]
         has_the_steps = steps == own.size[0] or (steps == 1 and may_be_last)
         if not has_the_steps or prod(activity.size[2:]) != prod(own.size[2:]):
@@ -236,7 +241,7 @@ class ModelOutput:
         slopes[-1, 0, 0] = 1
         backward = Backward(self._flow)
         backward.add(activity.seeds(slopes))
-        found = backward.collect(own.marks, stop=True)
+        found = backward.collect(own.snapshots, stop=True)
         with suppress(NoRule):
             backward.run()
             arrived, first = own.gather(found).flatten(2), max(0, own.arrival + steps - own.size[0])
@@ -248,7 +253,7 @@ class ModelOutput:
 
     def _unsquashed(self, series: Series) -> tuple[Series, str | None]:
         """A result as it was before a final softmax or sigmoid, and the name of that."""
-        parts, opened, (time, batch) = [mark.operand for mark in series.marks], series, series.axes
+        parts, opened, (time, batch) = [snapshot.operand for snapshot in series.snapshots], series, series.axes
         stack = self._maker(parts[0])
         if len(parts) == 1 and stack and stack.name == "stack" and (*stack.args, 0)[1] == time:
             parts = stack.args[0]  # Each step may have had a softmax of its own.
@@ -258,37 +263,37 @@ class ModelOutput:
             return series, None
         is_over_classes = squash == "sigmoid" or calls[0].args[1] in (-1, calls[0].args[0].place.ndim - 1)
         if is_over_classes and all(call.name == calls[0].name for call in calls):
-            return replace(opened, marks=list(map(self._argument_of, calls))), squash
+            return replace(opened, snapshots=list(map(self._argument_of, calls))), squash
         return series, None
 
     def _maker(self, operand: Operand) -> Call | None:
         """The call that gave these cells in this order."""
         return self._flow.maker(operand) if operand.place.is_contiguous() else None
 
-    def _time_axis(self, layer: SpikingLayer, marks: list[Mark], place: Place) -> int | None:
+    def _time_axis(self, layer: SpikingLayer, snapshots: list[Snapshot], place: Place) -> int | None:
         """The axis of a result that holds its steps. Scores have none."""
-        shape, axis = place.unfolded(marks[0].operand.shape, self._samples.batch)
-        if len(marks) > 1 or self._by_step or (len(shape) < 3 and axis == 0):
+        shape, axis = place.unfolded(snapshots[0].operand.shape, self._samples.batch)
+        if len(snapshots) > 1 or self._by_step or (len(shape) < 3 and axis == 0):
             return None
-        added = len(shape) - marks[0].operand.place.ndim  # A single sample may have had no axis.
+        added = len(shape) - snapshots[0].operand.place.ndim  # A single sample may have had no axis.
         others = (other for other in range(len(shape)) if other != axis)
-        return next((other for other in others if self._holds_steps(layer, marks[0], other - added)), None)
+        return next((other for other in others if self._holds_steps(layer, snapshots[0], other - added)), None)
 
-    def _holds_steps(self, layer: SpikingLayer, mark: Mark, axis: int) -> bool:
+    def _holds_steps(self, layer: SpikingLayer, snapshot: Snapshot, axis: int) -> bool:
         """Whether the rows along an axis depend on ever later steps of a layer. The second row mostly shows it."""
-        if (size := mark.operand.shape[axis]) < 2:
+        if (size := snapshot.operand.shape[axis]) < 2:
             return size == self._steps
         rows = (slice(None),) * axis
-        first = self._latest_step(layer, mark, (*rows, 0))
-        return any(self._latest_step(layer, mark, (*rows, row)) > first for row in (1, -1))
+        first = self._latest_step(layer, snapshot, (*rows, 0))
+        return any(self._latest_step(layer, snapshot, (*rows, row)) > first for row in (1, -1))
 
-    def _latest_step(self, layer: SpikingLayer, mark: Mark, cells: Any = ...) -> int:
+    def _latest_step(self, layer: SpikingLayer, snapshot: Snapshot, cells: Any = ...) -> int:
         """The latest step of a layer on which some `cells` of a tensor depend, or -1 if there is none."""
-        seed = mark.operand.zeros(self._flow.dtype)
+        seed = snapshot.operand.zeros(self._flow.dtype)
         seed[cells] = 1
         kinds = dict.fromkeys([layer.spikes, layer.membranes, layer.potentials])  # The last two are often one.
-        sources, count = [mark for series in kinds for mark in series.marks], len(layer.spikes.marks)
-        found = reach(self._flow, [(mark, seed)], lambda _: True, sources)[0]
+        sources, count = [snapshot for series in kinds for snapshot in series.snapshots], len(layer.spikes.snapshots)
+        found = reach(self._flow, [(snapshot, seed)], lambda _: True, sources)[0]
         if count == 1:  # One tensor holds all steps.
             found, count = [step for each in found for step in layer.spikes.gather([each])], layer.spikes.size[0]
         return max((number % count for number, strengths in enumerate(found) if is_reached(strengths)), default=-1)
@@ -300,7 +305,7 @@ class ModelOutput:
             return None
         tail: list[tuple[int, Call, bool]] = []  # The calls after the pool, and whether each keeps the cells in order.
         while True:
-            position = self._flow.fact(operand).maker
+            position = self._flow.lineage(operand).maker
             call = self._flow.calls.get(position)
             if not call or position in self._flow.crossings or call.result.cells < operand.cells:
                 return None
@@ -322,11 +327,11 @@ class ModelOutput:
         """A call that sums, averages or maximises over steps. Later runs know its axis by its `name`."""
         if call.name not in REDUCTIONS or len(call.args) < 2 or call.args[1] is None:
             return None
-        mark, shape, settled = Mark(position, call.args[0]), call.args[0].shape, self._samples.settled
+        snapshot, shape, settled = Snapshot(position, call.args[0]), call.args[0].shape, self._samples.settled
         for axis in (np.atleast_1d(call.args[1]) % len(shape)).tolist():
-            if settled.get(name) == (len(shape), axis) or self._holds_steps(layer, mark, axis):
+            if settled.get(name) == (len(shape), axis) or self._holds_steps(layer, snapshot, axis):
                 settled[name] = (len(shape), axis) if shape[axis] > 1 else None
-                return Pool(REDUCTIONS[call.name], [mark], axis, shape[axis], [[(call, 0)]], position)
+                return Pool(REDUCTIONS[call.name], [snapshot], axis, shape[axis], [[(call, 0)]], position)
         return None
 
     def _running_total(self, layer: SpikingLayer, end: int, last: Call) -> Pool | None:
@@ -342,34 +347,34 @@ class ModelOutput:
             leak = leak_of(operand)
             return getattr(flow.maker(leak.signals[0] if leak else operand), "name", "") != "add"
 
-        terms, totals, calls = [], [Mark(end + 1, last.result)], list[list[tuple[Call, int]]]()
+        terms, totals, calls = [], [Snapshot(end + 1, last.result)], list[list[tuple[Call, int]]]()
         position, link = end, flow.maker(last.result)
         while link and link.name == "add" and not link.kwargs and len(calls) < steps - 1:
             if [operand.shape for operand in link.signals] != [shape, shape]:
                 break
             total, term = sorted(link.signals, key=is_term) if len(calls) < steps - 2 else link.signals
-            terms.append(Mark(position, term))
-            totals.append(Mark(position, total))
+            terms.append(Snapshot(position, term))
+            totals.append(Snapshot(position, total))
             calls.append([(link, link.args.index(total))])
             if leak := leak_of(total):
                 totals[-1] = self._argument_of(leak)
                 calls[-1].insert(0, (leak, leak.args.index(leak.signals[0])))
-            position, link = flow.fact(totals[-1].operand).maker, flow.maker(totals[-1].operand)
+            position, link = flow.lineage(totals[-1].operand).maker, flow.maker(totals[-1].operand)
         if len(calls) < (2 if steps > 2 else 1):
             return None
         if self._latest_step(layer, totals[-1]) >= self._latest_step(layer, terms[0]):
             return None
         if any(len(step) > 1 for step in calls[:-1] or calls):
             return Pool(MEMBRANE.name, totals[::-1], None, len(totals), calls[::-1], end)
-        first = Mark(terms[-1].position, total)  # A factor on the first term is no leak.
+        first = Snapshot(terms[-1].position, total)  # A factor on the first term is no leak.
         return Pool(COUNT.name, [first, *terms[::-1]], None, len(totals), calls[::-1], end)
 
     def _activity_in(self, pool: Pool, decision: Decision) -> Series | None:
         """What a pool takes in, if it leaves each sample's cells at one step as they are."""
         batch = self._samples.batch
         options: dict[Any, Series] = {
-            place: series_at(pool.marks, place, batch, pool.time)
-            for place in places_in(pool.marks[0].operand.shape, batch)
+            place: series_at(pool.snapshots, place, batch, pool.time)
+            for place in places_in(pool.snapshots[0].operand.shape, batch)
             if place.part == "all" and place.axis != pool.time
         }
         series = options.get(self._samples.place_of(("pool", decision.result), options))

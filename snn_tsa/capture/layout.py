@@ -27,7 +27,7 @@ from snn_tsa.capture.sandbox import (
     Sandbox,
 )
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError, check_cells
-from snn_tsa.tape.entries import Mark
+from snn_tsa.tape.entries import Snapshot
 from snn_tsa.tape.flow import Crossing, Flow
 from snn_tsa.tape.layers import Series
 from snn_tsa.tape.log import WIDE
@@ -73,11 +73,15 @@ def places_in(shape: tuple[int, ...], batch: int) -> list[Place]:
     return whole + [Place(axis, part) for axis in shared for part in ("outer", "inner")]
 
 
-def series_at(marks: list[Mark], place: Place, batch: int, time: int | None = None) -> Series:
-    """`marks` as a Series. They are one tensor for each step, unless the one tensor has an axis of `time`."""
-    shape, axis = place.unfolded(tuple(marks[0].operand.shape), batch)
+def series_at(snapshots: list[Snapshot], place: Place, batch: int, time: int | None = None) -> Series:
+    """`snapshots` as a Series. They are one tensor for each step, unless the one tensor has an axis of `time`."""
+    shape, axis = place.unfolded(tuple(snapshots[0].operand.shape), batch)
     shape += (1,) * (len(shape) == 1 + (time is not None))
-    return Series(marks, (len(marks), *shape), (0, axis + 1)) if time is None else Series(marks, shape, (time, axis))
+    return (
+        Series(snapshots, (len(snapshots), *shape), (0, axis + 1))
+        if time is None
+        else Series(snapshots, shape, (time, axis))
+    )
 
 
 def is_reached(strengths: Tensor) -> bool:
@@ -116,8 +120,8 @@ class Samples:
     def _apart(self, series: Series, crossings: Sequence[Crossing]) -> bool:
         """Whether the last sample of `series` is connected to no other, in the input and in the layers so far."""
         known, seeds = ChainMap(dict.fromkeys(crossings, series), self._layers), series.last_sample(1)
-        earlier = [mark for mark in self._source.marks if mark.position <= seeds[0][0].position]
-        inputs, met = reach(self.flow, seeds, known.__contains__, earlier or self._source.marks)
+        earlier = [snapshot for snapshot in self._source.snapshots if snapshot.position <= seeds[0][0].position]
+        inputs, met = reach(self.flow, seeds, known.__contains__, earlier or self._source.snapshots)
         found = [self._source.gather(inputs), *(known[crossing].gather([cells]) for crossing, cells in met.items())]
         return not any(is_reached(strengths[:, :-1]) for strengths in found)
 
@@ -195,10 +199,10 @@ class _Trial:
 
     def own_states(self) -> int:
         """How many results follow from their own last values. A state does, if it went to its own argument."""
-        return sum(self._depends(marks[-1:], marks[-2], lambda _: True) for marks in self.taped.results)
+        return sum(self._depends(snapshots[-1:], snapshots[-2], lambda _: True) for snapshots in self.taped.results)
 
-    def _depends(self, marks: list[Mark], source: Mark, stops: Callable[[Crossing], bool]) -> bool:
-        seeds = [(mark, mark.operand.filled(1)) for mark in marks]
+    def _depends(self, snapshots: list[Snapshot], source: Snapshot, stops: Callable[[Crossing], bool]) -> bool:
+        seeds = [(snapshot, snapshot.operand.filled(1)) for snapshot in snapshots]
         return is_reached(reach(self.flow, seeds, stops, [source])[0][0])
 
 

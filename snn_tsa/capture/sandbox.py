@@ -21,7 +21,7 @@ from snn_tsa.capture.rest import Copy, RestingModel, unknown_rest
 from snn_tsa.capture.settings import random_state, restore_random_state, seeded
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
 from snn_tsa.tape.draws import Generators
-from snn_tsa.tape.entries import NOTHING, Mark, Operand
+from snn_tsa.tape.entries import NOTHING, Operand, Snapshot
 from snn_tsa.tape.exits import Exits, differ
 from snn_tsa.tape.log import Overflow, Stopped, Tape
 from snn_tsa.tape.memory import refusing_what_cannot_fit
@@ -74,7 +74,7 @@ class Taped(NamedTuple):
     """
 
     tape: Tape
-    results: list[list[Mark]]
+    results: list[list[Snapshot]]
     exits: Exits
     modules: Modules
     stale: bool
@@ -231,7 +231,7 @@ class Sandbox:
 
     def call_model(
         self, model: Any, layout: Layout, inputs: np.ndarray, samples: np.ndarray, scores: Any, tape: Tape | None = None
-    ) -> list[list[Mark]]:
+    ) -> list[list[Snapshot]]:
         """Call a copy of the model on `inputs`, and give its results."""
         arguments, outputs = self._arguments_for(layout, samples), []
         keep = tape.reading if tape else _unlogged
@@ -286,8 +286,8 @@ class Sandbox:
         return tuple(held or [name for name, value in values.items() if value is None or _could_be_state(value)])
 
 
-def _unlogged(tensors: Iterable[Tensor]) -> list[Mark]:
-    return [Mark(0, Operand(tensor.clone(), 0, NOTHING)) for tensor in tensors]
+def _unlogged(tensors: Iterable[Tensor]) -> list[Snapshot]:
+    return [Snapshot(0, Operand(tensor.clone(), 0, NOTHING)) for tensor in tensors]
 
 
 def _decided(function: Callable[[Any], Any], output: Any, batch: int) -> Tensor:

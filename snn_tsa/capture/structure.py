@@ -14,7 +14,7 @@ from snn_tsa.capture.options import CheckOptions, RunOptions
 from snn_tsa.capture.sandbox import AXIS_HINT, Layout, Sandbox, Taped
 from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, UnsupportedModelError, warn
-from snn_tsa.tape.entries import Call, Mark, is_signal, operands_in, storage
+from snn_tsa.tape.entries import Call, Snapshot, is_signal, operands_in, storage
 from snn_tsa.tape.exits import Exit, exit_that_matters
 from snn_tsa.tape.flow import GATE, Crossing, Flow, threshold_of
 from snn_tsa.tape.layers import Circuit, Series, SpikingLayer, layers_of
@@ -99,7 +99,7 @@ class Structure:
 
     @torch.inference_mode(False)
     @torch.no_grad()
-    def read(self, tape: Tape, results: list[list[Mark]], inputs: np.ndarray, by_step: bool) -> Capture:
+    def read(self, tape: Tape, results: list[list[Snapshot]], inputs: np.ndarray, by_step: bool) -> Capture:
         """The Capture of a run on `inputs` that gave these `results`, which may have come `by_step`."""
         flow, batch = Flow(tape.entries, getattr(torch, self.dtype)), inputs.shape[1]
         for call in flow.calls.values():
@@ -137,7 +137,9 @@ class Structure:
         calls = len(first.crossings)
         if not kind_of(self.modules.get(name)) or not 1 < calls < len(capture.inputs):
             return
-        strengths, _ = reach(capture.flow, first.potentials.last_sample(calls), lambda _: True, capture.source.marks)
+        strengths, _ = reach(
+            capture.flow, first.potentials.last_sample(calls), lambda _: True, capture.source.snapshots
+        )
         if not capture.source.gather(strengths)[calls:].any():
             raise InputError(
                 f"Layer {label(name, self.modules)} was called {calls} times for {capture.steps} steps. x must have as "
@@ -147,7 +149,7 @@ class Structure:
     def _refuse_exits(self, taped: Taped) -> None:
         """Refuse a run in which the signal itself leaves torch and is needed: further on, or as the only result."""
         found = [self.exit] if self.exit else []
-        returns_signal = any(is_signal(marks[-1].operand) for marks in taped.results)
+        returns_signal = any(is_signal(snapshots[-1].operand) for snapshots in taped.results)
         if taped.results and not returns_signal and (self.options.readout == "auto" or self.options.scores):
             found += taped.exits.found.values()
         for name, module, signal in found:
@@ -164,41 +166,41 @@ class Structure:
             return series_at(inputs_of(tape), Place(1 if time == 0 else 0), batch, time), inputs
         if len({draw.shape for draw in tape.draws}) > 1:
             raise UnsupportedModelError("The model draws random spikes in more than one place.")
-        marks, shape = inputs_of(tape, "drawn"), tape.draws[0].shape
-        if len(marks) > 1 or self.layout.stepwise or len(shape) < 3:
+        snapshots, shape = inputs_of(tape, "drawn"), tape.draws[0].shape
+        if len(snapshots) > 1 or self.layout.stepwise or len(shape) < 3:
             time = None  # Each draw is one step.
         elif time is not None:
             time = min(time, len(shape) - 1)
-        elif shape[:-1] == inputs.shape[1:] and _spreads_along_last_axis(tape, marks[0]):
+        elif shape[:-1] == inputs.shape[1:] and _spreads_along_last_axis(tape, snapshots[0]):
             time = len(shape) - 1
         else:
             time = 0 if shape[1] == batch else 1
         self._drawn_axis, axis = time, 1 if time == 0 else 0
-        source = series_at(marks, Place(axis) if shape[axis] == batch else Place(0, "outer"), batch, time)
+        source = series_at(snapshots, Place(axis) if shape[axis] == batch else Place(0, "outer"), batch, time)
         drawn = array(source.values)
         flattened = drawn.shape[2:] == (inputs[0, 0].size,) and not tape.rearranged
         return source, drawn.reshape(drawn.shape[:2] + inputs.shape[2:]) if flattened else drawn
 
     def _decision(
-        self, capture: Capture, reading: ModelOutput, results: list[list[Mark]], samples: Samples
+        self, capture: Capture, reading: ModelOutput, results: list[list[Snapshot]], samples: Samples
     ) -> Decision:
         """The result that is the decision. Without one, the last layer's own activity is read."""
         flow, layers, readout = capture.flow, capture.layers, self.options.readout
         fires = {name for name, layer in layers.items() if _fires(layer, self.modules.get(name))}
-        returned = [marks[-1].operand for marks in results]
+        returned = [snapshots[-1].operand for snapshots in results]
         each = list(map(reading.described, range(len(returned))))
         self.readouts = [d.readout if d else None for d in each]
-        facts = {d: flow.fact(operand) for d, operand in zip(each, returned, strict=True) if d}
+        lineages = {d: flow.lineage(operand) for d, operand in zip(each, returned, strict=True) if d}
 
         def is_handed_back(decision: Decision) -> bool:
             """Whether a result is a recurrent current, which is only to be passed in again."""
             loops = (flow.calls[position] for position in capture.feedback.loops)
-            return any(flow.fact(call.result).weight == facts[decision].weight for call in loops)
+            return any(flow.lineage(call.result).weight == lineages[decision].weight for call in loops)
 
-        if facts:
-            found = [d for d in facts if not (len(facts) > 1 and d.weights and is_handed_back(d))]
-            decision = choose(found or list(facts), list(layers), fires, readout)
-            is_probability = facts[decision].kind == GATE and decision.width == 1 and not decision.scaling.squash
+        if lineages:
+            found = [d for d in lineages if not (len(lineages) > 1 and d.weights and is_handed_back(d))]
+            decision = choose(found or list(lineages), list(layers), fires, readout)
+            is_probability = lineages[decision].kind == GATE and decision.width == 1 and not decision.scaling.squash
             if is_probability and self.options.task == "classes":
                 raise InputError("The model's one output looks like a probability. Pass its logit: scores=torch.logit.")
         elif samples.mixed:
@@ -221,7 +223,7 @@ class Structure:
         return decision
 
 
-def _spreads_along_last_axis(tape: Tape, drawn: Mark) -> bool:
+def _spreads_along_last_axis(tape: Tape, drawn: Snapshot) -> bool:
     """Whether spikes were drawn from rates that are the same along that axis."""
     entry: Any = tape.entries[drawn.position - 1]
     return bool((entry.rates.values == entry.rates.values[..., :1]).all())
@@ -229,14 +231,14 @@ def _spreads_along_last_axis(tape: Tape, drawn: Mark) -> bool:
 
 def _placed(samples: Samples, name: str, crossings: list[Crossing], steps: int) -> Series | None:
     """A layer's membranes. One that applies its threshold once may have all steps in that tensor."""
-    marks, batch, options = [crossing.membrane for crossing in crossings], samples.batch, dict[Any, Series]()
-    own = marks[0].operand.shape
+    snapshots, batch, options = [crossing.membrane for crossing in crossings], samples.batch, dict[Any, Series]()
+    own = snapshots[0].operand.shape
     for place in places_in(own, batch):
         time, (shape, axis) = None, place.unfolded(own, batch)
-        if len(marks) == 1 and steps != 1 and len(shape) > 2:
+        if len(snapshots) == 1 and steps != 1 and len(shape) > 2:
             usual = 0 if axis == 1 else None  # What comes before the samples is mostly time.
             time = next((other for other, size in enumerate(shape) if other != axis and size == steps), usual)
-        options[place] = series_at(marks, place, batch, time)
+        options[place] = series_at(snapshots, place, batch, time)
     return options.get(samples.place_of(name, options, crossings))
 
 

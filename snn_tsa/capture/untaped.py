@@ -109,11 +109,11 @@ class Untaped:
         assert decision.result is not None
         inputs = sandbox.inputs(self.layout)[:, samples]
         results = sandbox.call_model(ran.model, self.layout, inputs, samples, sandbox.options.scores)
-        marks = results[decision.result]
+        snapshots = results[decision.result]
         if decision.signal == "spikes" and not self.by_spikes:  # The membranes come after the spikes.
-            shape = marks[0].operand.shape
-            marks = [other for other in results if other[0].operand.shape == shape][-1]
-        return decision.series(marks, len(samples)).values.flatten(2)
+            shape = snapshots[0].operand.shape
+            snapshots = [other for other in results if other[0].operand.shape == shape][-1]
+        return decision.series(snapshots, len(samples)).values.flatten(2)
 
 
 def _states(module: nn.Module) -> list[Tensor]:
@@ -147,7 +147,7 @@ def is_ann(model: Any, x: np.ndarray) -> bool:
         taped = sandbox.taped(layout, x[None, :2], np.arange(len(x))[:2], calls=TRIAL_STEPS)
     except SnnTsaError:
         return False
-    returns_signal = any(is_signal(marks[-1].operand) for marks in taped.results)
+    returns_signal = any(is_signal(snapshots[-1].operand) for snapshots in taped.results)
     return returns_signal and not Flow(taped.tape.entries, getattr(torch, sandbox.dtype)).crossings
 
 
@@ -158,7 +158,7 @@ def activations_of(model: Any, x: np.ndarray, samples: slice) -> tuple[list[np.n
     """
     numbers = np.arange(len(x))[samples]
     taped = Sandbox(model, x, RunOptions()).taped(Layout(None, False, 1), x[None, samples], numbers)
-    results = [marks[0].operand for marks in taped.results]
+    results = [snapshots[0].operand for snapshots in taped.results]
     if len(results) != 1 or len(results[0].place) != len(numbers):
         raise InputError("A model without spikes must return one tensor, with the scores [batch, outputs].")
     output = logits = results[0]

@@ -17,7 +17,7 @@ from snn_tsa.lowering.routes import Indescribable, Route, Routes, Sum
 from snn_tsa.lowering.snntorch_neurons import rule_of
 from snn_tsa.lowering.steps import BOUNDS, Writes, copied
 from snn_tsa.tape.elementwise import SUMS, is_cellwise, only_moves
-from snn_tsa.tape.entries import NOTHING, Call, Mark, Operand, is_signal
+from snn_tsa.tape.entries import NOTHING, Call, Operand, Snapshot, is_signal
 from snn_tsa.tape.flow import SELECTIONS, SPIKES, ZERO, Flow, factors_of, threshold_of
 from snn_tsa.tape.layers import Series, SpikingLayer
 from snn_tsa.tape.log import WEIGHTED
@@ -125,7 +125,7 @@ class _Assembly:
         capture, modules, name = self._capture, self._structure.modules, layer.name.partition("#")[0]
         where = label(name, modules)
         neuron = rule_of(where, modules[name], layer.spikes.size[2:], self._structure.dtype)
-        if f"{name}#2" in capture.layers or not len(layer.visits) == len(layer.crossings) == capture.steps:
+        if f"{name}#2" in capture.layers or not len(layer.module_calls) == len(layer.crossings) == capture.steps:
             raise UntraceableError(
                 f"Layer {where} is not called once at each of the {capture.steps} steps. One neuron module may serve "
                 "two layers."
@@ -140,7 +140,7 @@ class _Assembly:
         if (
             capture.steps > 1
         ):  # Neurons that are cleared before each call, as in snnTorch's sixth tutorial, keep nothing.
-            before, now = layer.membranes.marks[-2], layer.potentials.marks[-1]
+            before, now = layer.membranes.snapshots[-2], layer.potentials.snapshots[-1]
             kept = reach(capture.flow, [(now, torch.ones_like(now.operand.values))], lambda _: True, [before])[0][0]
             if is_signal(before.operand) and not kept.any():
                 return replace(neuron, beta=0 * neuron.beta, alpha=0 * neuron.beta, reset="none")
@@ -148,14 +148,18 @@ class _Assembly:
 
     def _snntorch_current(self, layer: SpikingLayer) -> Sum:
         """What a neuron module takes at the last step, and what its own recurrent weights add to that."""
-        end, visit = list(layer.visits.items())[-1]
-        if visit.taken is None or visit.taken.shape != visit.given.shape:
+        end, module_call = list(layer.module_calls.items())[-1]
+        if module_call.taken is None or module_call.taken.shape != module_call.given.shape:
             raise Indescribable(None, "is not a current in the shape of the layer, passed as the first argument")
-        current = self._routes.of_step(replace(layer.spikes, marks=[Mark(visit.start, visit.taken)]))
-        for position in reversed(range(visit.start, end)):
+        current = self._routes.of_step(
+            replace(layer.spikes, snapshots=[Snapshot(module_call.start, module_call.taken)])
+        )
+        for position in reversed(range(module_call.start, end)):
             call = self._capture.flow.entries[position]
             if isinstance(call, Call) and f"{layer.name}.recurrent" in call.modules:
-                return current + self._routes.of_step(replace(layer.spikes, marks=[Mark(position + 1, call.result)]))
+                return current + self._routes.of_step(
+                    replace(layer.spikes, snapshots=[Snapshot(position + 1, call.result)])
+                )
         return current
 
     def _read_head(self, network: Network) -> tuple[str, Network]:
@@ -200,14 +204,16 @@ def _pool_of(ending: Ending) -> Pool | None:
 
 def _gates(flow: Flow, layer: SpikingLayer) -> set[int]:
     """The positions of the calls that depend on nothing but whether a layer has fired."""
-    membranes, found = {mark.operand.key for mark in layer.potentials.marks}, set[int]()
+    membranes, found = {snapshot.operand.key for snapshot in layer.potentials.snapshots}, set[int]()
     for position, call in flow.calls.items():
         if crossing := flow.crossings.get(position):
             if crossing.membrane.operand.key in membranes:
                 found.add(position)
         elif is_cellwise(call) or copied(call):
-            operands = (x for x in call.signals if x is not flow.cancelled.get(position) and flow.fact(x).kind != ZERO)
-            if all(flow.fact(x).maker in found for x in operands):
+            operands = (
+                x for x in call.signals if x is not flow.cancelled.get(position) and flow.lineage(x).kind != ZERO
+            )
+            if all(flow.lineage(x).maker in found for x in operands):
                 found.add(position)
     return found
 
@@ -216,7 +222,7 @@ def _integrator(capture: Capture, writes: Writes) -> Series | None:
     """The membranes of neurons without a threshold behind the last layer: a sum that takes in its own last value."""
     ending, steps = capture.ending, capture.steps
     assert ending is not None
-    calls = dict(_behind(capture, (_pool_of(ending) or ending.returned).marks, None))
+    calls = dict(_behind(capture, (_pool_of(ending) or ending.returned).snapshots, None))
     last = next((p for p, call in calls.items() if call.name in SUMS and len(call.signals) > 1), None)
     if last is None or steps < 3:
         return None
@@ -230,9 +236,9 @@ def _integrator(capture: Capture, writes: Writes) -> Series | None:
     for before in sorted(alike, reverse=True)[1:LONGEST_DELAY]:  # The same sum comes back at an even distance.
         chain = range(last - (steps - 2) * (last - before), last + 1, last - before)
         if alike.issuperset(chain) and shape[:1] == capture.inputs.shape[1:2]:
-            marks = [Mark(position + 1, calls[position].result) for position in chain]
-            first = Mark(0, Operand(torch.zeros_like(top.result.values), 0, NOTHING))  # Step 0 has other calls.
-            return Series([first, *marks], (steps, *shape))
+            snapshots = [Snapshot(position + 1, calls[position].result) for position in chain]
+            first = Snapshot(0, Operand(torch.zeros_like(top.result.values), 0, NOTHING))  # Step 0 has other calls.
+            return Series([first, *snapshots], (steps, *shape))
     return None
 
 
@@ -254,18 +260,22 @@ def _connections(target: str, total: Sum, step: int | None, steps: int) -> list[
 
 
 def _behind(
-    capture: Capture, marks: list[Mark], layer: str | None, gates: Collection[int] = ()
+    capture: Capture, snapshots: list[Snapshot], layer: str | None, gates: Collection[int] = ()
 ) -> Iterator[tuple[int, Call]]:
-    """The calls that lead to `marks`, the last first, from the input, the `gates`, and all layers but `layer`."""
-    flow, needed = capture.flow, {mark.operand.key for mark in marks}
+    """The calls that lead to `snapshots`, the last first, from the input, the `gates`, and all layers but `layer`."""
+    flow, needed = capture.flow, {snapshot.operand.key for snapshot in snapshots}
     others = [each for each in capture.layers.values() if each.name != layer]
-    ends = {flow.fact(mark.operand).maker for each in others for mark in (*each.spikes.marks, *each.membranes.marks)}
-    for position in reversed(range(max(mark.position for mark in marks))):
+    ends = {
+        flow.lineage(snapshot.operand).maker
+        for each in others
+        for snapshot in (*each.spikes.snapshots, *each.membranes.snapshots)
+    }
+    for position in reversed(range(max(snapshot.position for snapshot in snapshots))):
         call = flow.entries[position]
         if not isinstance(call, Call) or not any(result.key in needed for result in call.results):
             continue
         result = call.result
-        if position in ends or position in gates or flow.fact(result).kind == ZERO:
+        if position in ends or position in gates or flow.lineage(result).kind == ZERO:
             if result.is_whole:
                 needed.discard(result.key)
         elif same := flow.unchanged(call):
@@ -278,15 +288,15 @@ def _behind(
 def _require_linear(capture: Capture, series: Series, layer: str | None, gates: Collection[int] = ()) -> None:
     """All that leads from the spikes and the input to `series`, at any step, must be linear or a max pooling."""
     flow = capture.flow
-    for position, call in _behind(capture, series.marks, layer, gates):
+    for position, call in _behind(capture, series.snapshots, layer, gates):
         in_module = call.module == layer and not gates
         if in_module and (position in flow.crossings or call.function is None):
             continue  # One of snnTorch's neurons fires, or rounds its state.
-        if call.name in ("mul", *SELECTIONS) and any(flow.fact(x).maker in gates for x in call.signals):
+        if call.name in ("mul", *SELECTIONS) and any(flow.lineage(x).maker in gates for x in call.signals):
             continue  # A reset.
         if gates and call.name in BOUNDS:
-            fact = flow.fact(call.signals[0])
-            if not fact.weights and fact.behind & capture.layers[str(layer)].sites and fact.kind != SPIKES:
+            lineage = flow.lineage(call.signals[0])
+            if not lineage.weights and lineage.behind & capture.layers[str(layer)].sites and lineage.kind != SPIKES:
                 continue  # A bound on the membrane, which the `NeuronReader` has read at each step.
         if reason := _objection(flow, call, in_module):
             raise Indescribable(call, reason)

@@ -14,7 +14,7 @@ from snn_tsa.engine.cells import fire
 from snn_tsa.engine.tensors import array
 from snn_tsa.lowering.routes import Indescribable, Routes, Sum, compact
 from snn_tsa.lowering.steps import CONSTANT, MEMBRANE, Current, Form, Step, Writes
-from snn_tsa.tape.entries import Mark, Operand, is_signal
+from snn_tsa.tape.entries import Operand, Snapshot, is_signal
 from snn_tsa.tape.flow import threshold_of
 from snn_tsa.tape.layers import Series, SpikingLayer
 from snn_tsa.values.network import Neuron
@@ -40,7 +40,11 @@ class NeuronReader:
         self, capture: Capture, writes: Writes, routes: Routes, potentials: Series, layer: SpikingLayer | None
     ) -> None:
         self._capture, self._routes, self._potentials, self._layer = capture, routes, potentials, layer
-        cuts = [c.position for c in layer.crossings] if layer else [mark.position - 1 for mark in potentials.marks]
+        cuts = (
+            [c.position for c in layer.crossings]
+            if layer
+            else [snapshot.position - 1 for snapshot in potentials.snapshots]
+        )
         self._cuts = [-1, *cuts]
         self._step = partial(Step, writes, self._cuts, potentials, layer)
         self._last = self._step(len(cuts) - 1)
@@ -116,7 +120,7 @@ class NeuronReader:
     def _membrane(self, level: float) -> Tensor:
         return self._threshold + (level - 1) * torch.where(self._threshold == 0, 1, self._threshold.abs())
 
-    def _forms(self, step: Step, level: float) -> Callable[[Mark], Form]:
+    def _forms(self, step: Step, level: float) -> Callable[[Snapshot], Form]:
         return step.forms(self._membrane(level), self._threshold)
 
     def _new(self, step: Step, level: float) -> Form:
@@ -133,7 +137,7 @@ class NeuronReader:
             raise Indescribable(crossing.call, "has another threshold for each step or sample")
 
         def sent(level: float) -> Tensor:
-            if not (spikes := self._forms(self._last, level)(layer.spikes.marks[-2])).is_constant:
+            if not (spikes := self._forms(self._last, level)(layer.spikes.snapshots[-2])).is_constant:
                 raise Indescribable(crossing.call, "gives spikes whose size depends on the membrane")
             return spikes[CONSTANT]
 
@@ -165,13 +169,13 @@ class NeuronReader:
                 raise Indescribable(None, f"goes through more than {MOST_STATES} states")
         return silent, fired
 
-    def _equation_of(self, name: Any, form: Callable[[Mark], Form]) -> Form:
+    def _equation_of(self, name: Any, form: Callable[[Snapshot], Form]) -> Form:
         if name != THRESHOLD or self._layer is None:
             return form(self._last.new if name == MEMBRANE else self._last.state(name))
         total = Form()
         for part in self._layer.crossings[-1].thresholds:
             total += (
-                form(Mark(self._cuts[-1], part))
+                form(Snapshot(self._cuts[-1], part))
                 if is_signal(part)
                 else Form({CONSTANT: self._last.flat(part, self._shape)})
             )

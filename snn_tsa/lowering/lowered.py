@@ -33,7 +33,7 @@ from snn_tsa.errors import InputError, MisfitError, UntraceableError
 from snn_tsa.lowering.assembly import lowered
 from snn_tsa.lowering.snntorch_neurons import Watch, watching
 from snn_tsa.tape.changes import changes_to_spikes
-from snn_tsa.tape.entries import Mark
+from snn_tsa.tape.entries import Snapshot
 from snn_tsa.tape.layers import SpikingLayer
 from snn_tsa.tape.log import without_collection
 from snn_tsa.values.network import INPUT, Network, State
@@ -222,9 +222,9 @@ def _squares_spikes(capture: Capture) -> bool:
     flow = capture.flow
     for position in capture.feedback.adaptive:
         call: Any = flow.entries[position]
-        sites = flow.fact(call.results[0]).made_of
+        sites = flow.lineage(call.results[0]).made_of
         fired = max((p for p, c in flow.crossings.items() if p < position and sites >> c.site & 1), default=0)
-        if all(flow.fact(factor).maker >= fired for factor in call.signals):
+        if all(flow.lineage(factor).maker >= fired for factor in call.signals):
             return True
     return False
 
@@ -255,14 +255,14 @@ def _shortened(sandbox: Sandbox) -> tuple[Sandbox, int | None]:
     return short, found[0][2]
 
 
-def _returned(structure: Structure, results: list[list[Mark]], batch: int) -> np.ndarray:
+def _returned(structure: Structure, results: list[list[Snapshot]], batch: int) -> np.ndarray:
     """The model's decision among its `results`, as [time, batch, ...]. It is empty if it has no such form."""
     decision = structure.decision
-    marks = results[decision.result or 0] if len(results) == len(structure.readouts) else []
-    if not marks or marks[0].operand.cells % batch:
+    snapshots = results[decision.result or 0] if len(results) == len(structure.readouts) else []
+    if not snapshots or snapshots[0].operand.cells % batch:
         return np.empty((0, batch))
-    usual = decision.place in places_in(tuple(marks[0].operand.shape), batch)
-    return array(series_at(marks, decision.place if usual else Place(0, "outer"), batch, decision.time).values)
+    usual = decision.place in places_in(tuple(snapshots[0].operand.shape), batch)
+    return array(series_at(snapshots, decision.place if usual else Place(0, "outer"), batch, decision.time).values)
 
 
 def probe_spikes(name: str, steps: int, shape: Shape) -> Tensor:

@@ -18,7 +18,7 @@ from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
 from snn_tsa.lowering.assembly import LONGEST_DELAY, lowered
 from snn_tsa.lowering.lowered import checked
 from snn_tsa.lowering.snntorch_neurons import Watch, watching
-from snn_tsa.tape.entries import Mark
+from snn_tsa.tape.entries import Snapshot
 from snn_tsa.tape.log import Tape, hookable
 from snn_tsa.tape.passes import inputs_of
 from snn_tsa.values.arguments import as_array, checked_axis, time_first
@@ -76,7 +76,7 @@ class Recorder:
         self._tape, self._depth = Tape(), 0
         self._inputs: list[Tensor] = []
         self._entry: nn.Module | None = None
-        self._results: dict[nn.Module, list[list[list[Mark]]]] = defaultdict(list)
+        self._results: dict[nn.Module, list[list[list[Snapshot]]]] = defaultdict(list)
         """For each module that the user calls, the results of each call. The one that was called last comes last."""
         with ExitStack() as hooks:
             self._watches = {name: Watch() for name in neurons_of(self._modules)}
@@ -168,9 +168,9 @@ class Recorder:
             raise InputError(f"The model's calls must all get one batch and one shape of input. {AXIS_HINT}")
         given, last = np.concatenate(parts), list(self._results.values())[-1]
         by_step = layout.stepwise and (len(last) > 1 or len(calls) == 1)
-        results = [[marks[0] for marks in each] for each in zip(*last, strict=False)] if by_step else last[0]
+        results = [[snapshots[0] for snapshots in each] for each in zip(*last, strict=False)] if by_step else last[0]
         tape, structure = copy(self._tape), Structure(self._snapshot, layout, self._options, dtype)
-        tape.entries = tape.entries[: max((marks[-1].position + 1 for marks in results), default=None)]
+        tape.entries = tape.entries[: max((snapshots[-1].position + 1 for snapshots in results), default=None)]
         taped = given[: len(inputs_of(tape))] if layout.stepwise else parts[0]
         capture = structure.read(tape, results, taped, by_step)
         network = lowered(structure, capture, self._model)

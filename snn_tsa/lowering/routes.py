@@ -120,14 +120,14 @@ class Routes:
                 self._writes[entry.result.key].append((position + 1, entry.result, describe))
         for (name, signal), series in sources.items():
             labels = series.scatter(torch.arange(series.size.numel()).view(series.size))
-            for (position, operand), own in zip(series.marks, labels, strict=True):
+            for (position, operand), own in zip(series.snapshots, labels, strict=True):
                 describe = partial(self._source, name, signal, series.size, own)
                 self._writes[operand.key].append((position, operand, describe))
 
     def of_step(self, series: Series, pool: Pool | None = None, with_pool: bool = True) -> Sum:
         """The last sample's cells of `series` at its last step. A `pool` on the way gives that step, or nothing."""
         self._pool, self._with_pool, self.weighted_in = pool, with_pool, ""
-        position, operand = series.marks[-1]
+        position, operand = series.snapshots[-1]
         return self.of(position, operand, array(series.gather([torch.arange(operand.cells)])[-1, -1]))
 
     def of(self, position: int, value: Any, index: np.ndarray) -> Sum:
@@ -182,8 +182,8 @@ class Routes:
             if not self._with_pool:
                 return self._nothing(index.shape)
             if pool.time is None:
-                return self.of(*pool.marks[-1], index)
-            return self._reduced(pool.marks[0].position, pool.calls[0][0][0], index, pool.time)
+                return self.of(*pool.snapshots[-1], index)
+            return self._reduced(pool.snapshots[0].position, pool.calls[0][0][0], index, pool.time)
         if only_moves(call):
             return self._moved(position, call, index)
         if call.name in ("mm", "bmm", "mv", "addmm", "baddbmm"):

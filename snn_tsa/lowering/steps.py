@@ -16,7 +16,7 @@ from torch import Tensor
 
 from snn_tsa.lowering.routes import Indescribable
 from snn_tsa.tape.elementwise import SUMS, is_cellwise, selection_of
-from snn_tsa.tape.entries import Call, Mark, Operand, is_signal, values_of
+from snn_tsa.tape.entries import Call, Operand, Snapshot, is_signal, values_of
 from snn_tsa.tape.flow import SELECTIONS, SPIKES, ZERO, Crossing, Flow
 from snn_tsa.tape.layers import Series, SpikingLayer
 from snn_tsa.tape.rules import PATH, Context, replay
@@ -105,26 +105,26 @@ class Step:
     """
 
     def __init__(self, writes: Writes, cuts: list[int], potentials: Series, layer: SpikingLayer | None, t: int) -> None:
-        old, self.new = potentials.marks[t - 1 : t + 1]
+        old, self.new = potentials.snapshots[t - 1 : t + 1]
         self._writes, self._flow, self._cuts, self._old = writes, writes.flow, cuts[t - 1 : t + 2], writes.last(*old)
         self._crossing = layer.crossings[t - 1] if layer else None
         self._sites = layer.sites if layer else 0
-        self._module = layer.name.partition("#")[0] if layer and layer.visits else None
+        self._module = layer.name.partition("#")[0] if layer and layer.module_calls else None
         self._context, self._ones = Context(writes.flow, PATH), torch.ones(old.operand.cells).double()
         self.currents: dict[Current, int] = {}
         self.compared: set[Crossing] = set()
         self.bounds: set[int] = set()
         self._own: dict[int, bool] = {}
 
-    def state(self, name: int) -> Mark:
+    def state(self, name: int) -> Snapshot:
         """The new value of a state."""
         old, new = (self._writes.cellwise(cut - name) for cut in self._cuts[1:])
         assert old is not None
         if new is None or new.function is not old.function:
             raise Indescribable(old, "is not repeated at each step")
-        return Mark(self._cuts[2] - name + 1, new.result)
+        return Snapshot(self._cuts[2] - name + 1, new.result)
 
-    def forms(self, membrane: Tensor, threshold: Tensor) -> Callable[[Mark], Form]:
+    def forms(self, membrane: Tensor, threshold: Tensor) -> Callable[[Snapshot], Form]:
         """Gives the Form of a tensor, if all that fired on the old membrane saw it at `membrane`, and `threshold`."""
 
         def form(position: int, value: Any, shape: torch.Size) -> Form:
@@ -151,7 +151,7 @@ class Step:
                 return self._bounded(position, call, argument, membrane)
             return self._applied(position, call, argument)
 
-        return lambda mark: form(*mark, mark.operand.shape)
+        return lambda snapshot: form(*snapshot, snapshot.operand.shape)
 
     def flat(self, values: Any, shape: torch.Size) -> Tensor:
         """A constant or an Operand, broadcast to `shape`, as one number for each cell."""
@@ -173,8 +173,8 @@ class Step:
         return self._own[position]
 
     def _is_older_state(self, position: int, operand: Operand) -> bool:
-        fact = self._flow.fact(operand)
-        foreign = fact.kind == SPIKES and not fact.made_of & self._sites
+        lineage = self._flow.lineage(operand)
+        foreign = lineage.kind == SPIKES and not lineage.made_of & self._sites
         return position <= self._cuts[0] and bool(self._writes.cellwise(position)) and not foreign
 
     def _only_spikes(self, position: int) -> bool:
@@ -223,7 +223,7 @@ class Step:
     def _applied(self, position: int, call: Call, form: Callable[[Any], Form]) -> Form:
         """The Form of a call's result, from the `form` of each argument."""
         result, name = call.result, call.name
-        if self._flow.fact(result).kind == ZERO:
+        if self._flow.lineage(result).kind == ZERO:
             return Form()
         if name in SUMS:
             return sum((form(term) * gain for term, gain in self._context.form(position, call).terms), Form())  # type: ignore[union-attr]

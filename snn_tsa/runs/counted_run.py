@@ -110,7 +110,10 @@ def counted(short: TapeRun, layout: Layout) -> TapeRun:
     if not is_activity or len(short._groups()) > 1:
         return whole.ready()
     spikes, currents = (
-        {name: capture.layers[name].spikes.one_mark.gather([total / whole.steps])[0] for name, total in sums.items()}
+        {
+            name: capture.layers[name].spikes.one_snapshot.gather([total / whole.steps])[0]
+            for name, total in sums.items()
+        }
         for sums in (spikes, currents)
     )
     return CountedRun(**_fields_of(whole), short=short, outputs=outputs, spike_means=spikes, current_means=currents)

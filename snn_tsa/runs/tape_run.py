@@ -231,7 +231,7 @@ class TapeRun(Run):
         sources = {name: part.sent_by(name) for name in (INPUT, *self.layers)}
         receivers = capture.layers | {HEAD: self._read(capture)[-1]}
         into = SteadyTape(capture.flow, sources, receivers, currents).into
-        x = capture.source.one_mark.values[0].to(capture.flow.dtype)
+        x = capture.source.one_snapshot.values[0].to(capture.flow.dtype)
         return Rates(part.rows, part.taken, spikes | {INPUT: x}, into)
 
     def links(self, name: str, steps: Any, *, weighted: bool) -> list[Link]:

@@ -29,7 +29,7 @@ def carried_back(circuit: Circuit, seeds: list[Seed], rule: SpikeRule, origin: S
     def passed(factors: np.ndarray) -> tuple[Tensor, Tensor]:
         """The slopes and the remainders, with a factor on each sample's seeds."""
         backward = _seeded(circuit, seeds, rule, factors)
-        found = backward.collect(origin.marks, stop=not rule.surrogate)
+        found = backward.collect(origin.snapshots, stop=not rule.surrogate)
         backward.run()
         return origin.gather(found), torch.cat(backward.remainders or [torch.zeros(0)])
 
@@ -46,7 +46,7 @@ def carried_to_layers(circuit: Circuit, seeds: list[Seed], rule: SpikeRule) -> d
     backward, found = _seeded(circuit, seeds, rule, np.ones(seeds[0][1].shape[1])), {}
     of_resets = backward.of_resets = Backward(circuit.flow)
     for name, layer in circuit.layers.items():
-        found[name] = backward.collect(layer.spikes.marks), of_resets.collect(layer.spikes.marks, stop=True)
+        found[name] = backward.collect(layer.spikes.snapshots), of_resets.collect(layer.spikes.snapshots, stop=True)
     backward.run()
     of_resets.run()
     return {name: layer.spikes.gather(list(map(torch.sub, *found.pop(name)))) for name, layer in circuit.layers.items()}
@@ -79,7 +79,7 @@ def _by_sample(remainders: Tensor, scaled: Callable[[np.ndarray], Tensor], batch
 def first_without_rule(flow: Flow, ends: list[Series]) -> Call | None:
     """An operation on the way to `ends` that cannot be followed on paths, if there is one."""
     context = Context(flow, PATH)
-    needed, ruled = {mark.operand.key for series in ends for mark in series.marks}, set[str]()
+    needed, ruled = {snapshot.operand.key for series in ends for snapshot in series.snapshots}, set[str]()
     for position, call in reversed(flow.calls.items()):
         if not any(result.key in needed for result in call.results):
             continue

@@ -24,12 +24,12 @@ def changes_to_spikes(circuit: Circuit, layers: Mapping[SpikingLayer, tuple[Tens
         parts = [layer.spikes.scatter(values.expand(layer.spikes.size)) for values in given]
         starts, shadows = [crossing.position for crossing in layer.crossings], [Shadow(flow.dtype) for _ in given]
         own = set(starts)
-        marks = {position - 1: operand for position, operand in layer.spikes.marks}
+        snapshots = {position - 1: operand for position, operand in layer.spikes.snapshots}
         for position, call in enumerate(flow.entries):
-            fired = marks.get(position)
+            fired = snapshots.get(position)
             if isinstance(call, Call) and inner.get(position, 0) & layer.sites:
                 result = call.result  # It may be the spikes again, in another form.
-                is_own = flow.fact(result).made_of & layer.sites
+                is_own = flow.lineage(result).made_of & layer.sites
                 fired = result if is_own and result.shape == parts[0][0].shape else fired
             elif isinstance(call, Call) and position not in own:
                 for operand in (operand for operand in call.signals if operand.key in shadows[0].cells):

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from snn_tsa.tape.elementwise import MOVES, place_of
-from snn_tsa.tape.entries import Call, Mark, Operand, is_signal, operands_in, stored, values_of, viewed
+from snn_tsa.tape.entries import Call, Operand, Snapshot, is_signal, operands_in, stored, values_of, viewed
 from snn_tsa.tape.flow import ZERO, Flow, factors_of
 from snn_tsa.tape.layers import Circuit, Series, SpikingLayer
 from snn_tsa.tape.log import WEIGHTED
@@ -39,18 +39,23 @@ def inflows_by_step(flow: Flow, layer: SpikingLayer) -> list[list[Inflow]]:
     if currents := currents_of(flow, layer):
         return [
             [Inflow(position, operand)]
-            for (start, taken), end in zip(currents.marks, layer.visits, strict=True)
+            for (start, taken), end in zip(currents.snapshots, layer.module_calls, strict=True)
             for position in range(start, end)
             for operand in getattr(flow.entries[position], "signals", ())
-            if operand.key == taken.key and flow.fact(operand).maker < start  # Not once the module has written to it.
+            if operand.key == taken.key
+            and flow.lineage(operand).maker < start  # Not once the module has written to it.
         ]
-    found = [(step, mark) for step, mark in inflows_of(flow, layer) if not flow.fact(mark.operand).behind & layer.sites]
-    _, slopes = within_a_step(flow, layer, [mark for _, mark in found])
-    steps: dict[int, dict[Mark, float]] = defaultdict(dict)
-    for (step, mark), factors in zip(found, slopes, strict=True):
-        steps[step][mark] = float(factors.mean())
+    found = [
+        (step, snapshot)
+        for step, snapshot in inflows_of(flow, layer)
+        if not flow.lineage(snapshot.operand).behind & layer.sites
+    ]
+    _, slopes = within_a_step(flow, layer, [snapshot for _, snapshot in found])
+    steps: dict[int, dict[Snapshot, float]] = defaultdict(dict)
+    for (step, snapshot), factors in zip(found, slopes, strict=True):
+        steps[step][snapshot] = float(factors.mean())
     return [
-        [Inflow(*mark, factor / largest) for mark, factor in terms.items()]
+        [Inflow(*snapshot, factor / largest) for snapshot, factor in terms.items()]
         for _, terms in sorted(steps.items())
         if (largest := max(map(abs, terms.values())))
     ]
@@ -65,7 +70,7 @@ def mean_current(flow: Flow, layer: SpikingLayer) -> Tensor:
     currents = [current_of(inflows, values_of) for inflows in inflows_by_step(flow, layer)]
     if not currents or any(each.numel() != layer.potentials.first.cells for each in currents):
         return torch.tensor(torch.nan)
-    return layer.potentials.one_mark.gather([sum(currents[1:], currents[0]) / len(currents)]).mean(0)
+    return layer.potentials.one_snapshot.gather([sum(currents[1:], currents[0]) / len(currents)]).mean(0)
 
 
 class _Sizes:
@@ -91,7 +96,7 @@ class _Sizes:
             call = self.calls[position]
             sizes = self.size_after(position, {x: self.size(x, call) for x in self.sources(position)})
             self.sizes[position] = stored(sizes, call.result.place)
-        return viewed(self.sizes[self.flow.fact(operand).maker], operand.place)
+        return viewed(self.sizes[self.flow.lineage(operand).maker], operand.place)
 
     def size_after(self, position: int, sizes: dict[Operand, Tensor]) -> Tensor:
         """The sizes in the result of a call, from the `sizes` in its signals. Biases do not count."""
@@ -113,7 +118,7 @@ class _Sizes:
 
     def is_linear(self, operand: Operand) -> bool:
         """Whether one call gave all of `operand`, by weights, by gains, or by moving or pooling cells."""
-        position = self.flow.fact(operand).maker
+        position = self.flow.lineage(operand).maker
         call = self.calls.get(position)
         if not call or position in self.flow.crossings or call.result.restored:
             return False
@@ -129,7 +134,9 @@ class _Sizes:
         if position not in self._gains:
             call = self.calls[position]
             terms = [] if "max_pool" in call.name else getattr(self._context.form(position, call), "terms", [])
-            self._gains[position] = [(x, gain) for x, gain in terms if is_signal(x) and self.flow.fact(x).kind != ZERO]
+            self._gains[position] = [
+                (x, gain) for x, gain in terms if is_signal(x) and self.flow.lineage(x).kind != ZERO
+            ]
         return self._gains[position]
 
     def sources(self, position: int) -> list[Operand]:
@@ -140,7 +147,7 @@ class _Sizes:
         """The positions of the calls that lead to `operand`, in order, back to those that are `known` or to `ends`."""
         found, waiting = set(), [operand]
         while waiting:
-            position = self.flow.fact(waiting.pop()).maker
+            position = self.flow.lineage(waiting.pop()).maker
             if position not in known and position not in found:
                 found.add(position)
                 waiting += [x for x in self.sources(position) if not ends(x, self.calls[position])]
@@ -218,19 +225,19 @@ class SteadyTape(_Sizes):
         """A receiver's mean current and its size, from the `rates` before it. None if that current is wrong."""
         for source in rates.keys() & self._sources.keys():
             series = self._sources.pop(source)
-            cells = stored(series.one_mark.scatter(rates[source][None])[0], series.first.place)
-            self._values |= {self.flow.fact(operand).maker: cells for _, operand in series.marks}
+            cells = stored(series.one_snapshot.scatter(rates[source][None])[0], series.first.place)
+            self._values |= {self.flow.lineage(operand).maker: cells for _, operand in series.snapshots}
         receiver, true = self._receivers[name], self._currents[name]
         if true.isnan().any():
             return None
         try:
             if isinstance(receiver, Series):
-                current = receiver.one_mark.gather([self.value(receiver.marks[-1].operand)]).mean(0)
+                current = receiver.one_snapshot.gather([self.value(receiver.snapshots[-1].operand)]).mean(0)
                 size = true.abs().max()
             else:
                 inflows = inflows_by_step(self.flow, receiver)[-1]
                 both = current_of(inflows, self.value), self.size_of_current(inflows)
-                current, size = (receiver.potentials.one_mark.gather([part]).mean(0) for part in both)
+                current, size = (receiver.potentials.one_snapshot.gather([part]).mean(0) for part in both)
         except NoRule:
             return None
         true = true.view_as(current)
@@ -247,13 +254,13 @@ class SteadyTape(_Sizes):
             else:
                 result = replay(call, call.signals, *map(self.value, call.signals))
             self._values[position] = stored(result, call.result.place)
-        return viewed(self._values[self.flow.fact(operand).maker], operand.place)
+        return viewed(self._values[self.flow.lineage(operand).maker], operand.place)
 
     def _require_linear(self, operand: Operand) -> bool:
         """Max pooling is linear only on the weighed input, whose winners stay the same. No walk back ends here."""
-        fact = self.flow.fact(operand)
-        if fact.maker not in self._values:
-            call: Any = self.calls.get(fact.maker)
-            if not self.is_linear(operand) or ("max_pool" in call.name and (fact.behind or not fact.weights)):
+        lineage = self.flow.lineage(operand)
+        if lineage.maker not in self._values:
+            call: Any = self.calls.get(lineage.maker)
+            if not self.is_linear(operand) or ("max_pool" in call.name and (lineage.behind or not lineage.weights)):
                 raise NoRule(call)
         return False

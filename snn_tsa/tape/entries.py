@@ -90,7 +90,7 @@ class Operand:
         return torch.zeros(self.shape, dtype=dtype, device=self.device)
 
 
-class Mark(NamedTuple):
+class Snapshot(NamedTuple):
     """A tensor as it was after the first `position` entries of the tape."""
 
     position: int
@@ -153,7 +153,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Visit:
+class ModuleCall:
     """The end of a module's call in which a threshold was applied. The call began at entry `start`.
 
     `taken` and `given` are its first argument and its first result, and `membrane` is snnTorch's `mem`.
@@ -167,13 +167,13 @@ class Visit:
 
 
 @dataclass(frozen=True)
-class Waiting:
+class IdleThreshold:
     """A threshold that was applied to a constant, as to neurons that no input has reached yet."""
 
     call: Call
 
 
-Entry = Call | Source | Reading | Visit | Waiting
+Entry = Call | Source | Reading | ModuleCall | IdleThreshold
 
 
 def storage(tensor: Tensor) -> int:

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from snn_tsa.errors import SnnTsaError
-from snn_tsa.tape.entries import Call, Operand, Reading, Source, Waiting, cells_in
+from snn_tsa.tape.entries import Call, IdleThreshold, Operand, Reading, Source, cells_in
 from snn_tsa.tape.log import Tape, code_location
 
 _METHODS = "item tolist numpy __array__ __bool__ __float__ __int__ __index__ equal allclose"
@@ -92,7 +92,7 @@ def _activity(tape: Tape) -> list[tuple[Operand, bool]]:
     """What was held against a threshold, drawn or returned, and for each whether it was returned."""
     found = []
     for entry in tape.entries:
-        call = entry.call if isinstance(entry, Waiting) else entry
+        call = entry.call if isinstance(entry, IdleThreshold) else entry
         if isinstance(call, Call) and call.site and call.result.cells > 1:
             found += [(argument, False) for argument in call.args if isinstance(argument, Operand)]
         elif isinstance(entry, Source):

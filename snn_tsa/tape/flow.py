@@ -12,12 +12,12 @@ from snn_tsa.tape.entries import (
     NOTHING,
     Call,
     Entry,
-    Mark,
+    IdleThreshold,
+    ModuleCall,
     Operand,
     Reading,
+    Snapshot,
     Source,
-    Visit,
-    Waiting,
     is_signal,
     values_of,
 )
@@ -41,8 +41,8 @@ PRODUCTS = {"mul", "logical_and", "bitwise_and", *WEIGHTED}
 SELECTIONS = {"where", "masked_fill", "index_put"}
 
 
-class Fact(NamedTuple):
-    """What is known of a value. Sites are the lines of code that apply thresholds, here as bits in a number.
+class Lineage(NamedTuple):
+    """What a value is, and where it comes from. Sites are the lines of code that apply thresholds, as bits.
 
     `made_of` has the sites whose spikes it is, and `behind` the nearest ones that it depends on. `weights` counts
     the sets of weights since those, and `weight` identifies the last. `maker` is the entry that wrote it.
@@ -56,7 +56,7 @@ class Fact(NamedTuple):
     maker: int = -1
 
 
-CONSTANT = Fact()
+CONSTANT = Lineage()
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,17 +69,17 @@ class Crossing:
     position: int
     call: Call
     site: int
-    membrane: Mark
+    membrane: Snapshot
     thresholds: tuple[Any, ...]
-    source: Fact
+    source: Lineage
     sign: int = 1
     rest: int = 0
     peak: int = 1
     counts: bool = False
 
     @property
-    def spikes(self) -> Mark:
-        return Mark(self.position + 1, self.call.result)
+    def spikes(self) -> Snapshot:
+        return Snapshot(self.position + 1, self.call.result)
 
 
 class Flow:
@@ -114,46 +114,48 @@ class Flow:
         self.cancelled: dict[int, Operand] = {}
         self.sending = self.used = self._counting = 0
         self._sites: dict[Any, int] = {}
-        self._by_operand: dict[Operand, Fact] = {}
-        self._by_storage: dict[int, Fact] = {}
-        self._by_place: dict[tuple[Any, ...], Fact] = {}
+        self._by_operand: dict[Operand, Lineage] = {}
+        self._by_storage: dict[int, Lineage] = {}
+        self._by_place: dict[tuple[Any, ...], Lineage] = {}
         for position, entry in enumerate(self.entries):
             if type(entry) is Call and entry.results and entry.signals:
                 self.calls[position] = entry
-                self._note(entry, self._fact_after(position, entry))
+                self._note(entry, self._lineage_after(position, entry))
             elif isinstance(entry, Source):
-                self._by_storage[entry.result.key] = Fact(maker=position)
+                self._by_storage[entry.result.key] = Lineage(maker=position)
                 self._functions.held.add(entry.result.key)
-            elif isinstance(entry, Visit):
-                self.fact(entry.given)  # A later write in place must not change what is known of it.
+            elif isinstance(entry, ModuleCall):
+                self.lineage(entry.given)  # A later write in place must not change what is known of it.
             elif isinstance(entry, Reading):
                 for operand in entry.operands:
-                    self.used |= self.fact(operand).made_of
+                    self.used |= self.lineage(operand).made_of
         self.used |= self.sending
 
-    def fact(self, operand: Operand) -> Fact:
+    def lineage(self, operand: Operand) -> Lineage:
         """What is known of a tensor, or else of the last write to its cells or its storage."""
-        if not (fact := self._by_operand.get(operand)):
+        if not (lineage := self._by_operand.get(operand)):
             written = self._by_place.get(place_of(operand)) if self._by_place else None
-            fact = self._by_operand[operand] = written or self._by_storage.get(operand.key, CONSTANT)
-        return fact
+            lineage = self._by_operand[operand] = written or self._by_storage.get(operand.key, CONSTANT)
+        return lineage
 
     def is_spikes(self, operand: Operand) -> bool:
-        return self.fact(operand).kind == SPIKES
+        return self.lineage(operand).kind == SPIKES
 
     def maker(self, operand: Any) -> Call | None:
         """The call that gave just this tensor, or a reshaped one."""
-        call = self.calls.get(self.fact(operand).maker) if is_signal(operand) else None
+        call = self.calls.get(self.lineage(operand).maker) if is_signal(operand) else None
         return call if call and call.result.cells == operand.cells else None
 
     def all_steps(self, crossings: list[Crossing]) -> list[Crossing]:
         """The `crossings` of one site, with those that it made on constants, before any input had come that far."""
         model = crossings[0]
-        waiting = ((position, entry.call) for position, entry in enumerate(self.entries) if type(entry) is Waiting)
-        idle = [_on_constants(model, position, call) for position, call in waiting if call.site == model.call.site]
+        earlier = (
+            (position, entry.call) for position, entry in enumerate(self.entries) if type(entry) is IdleThreshold
+        )
+        idle = [_on_constants(model, position, call) for position, call in earlier if call.site == model.call.site]
         return sorted(crossings + idle, key=lambda crossing: crossing.position)
 
-    def finished(self, crossing: Crossing) -> Mark:
+    def finished(self, crossing: Crossing) -> Snapshot:
         """A crossing's spikes, once the next few operations have capped or masked them, or turned signs into ones."""
         found = crossing.spikes
         for position in range(found.position, found.position + 8):
@@ -167,7 +169,7 @@ class Flow:
                 break
             signed = crossing.rest and (found.operand.values != (crossing.spikes.operand.values == crossing.peak)).any()
             if signed or position in self.credited or (call.name in FINISHING and result.is_float):
-                found = Mark(position + 1, result)
+                found = Snapshot(position + 1, result)
         return found
 
     def unchanged(self, call: Call) -> Operand | None:
@@ -183,49 +185,49 @@ class Flow:
         if not self._counting:
             return None
         if call.name in FINISHING and len(call.signals) == 1:
-            return call.signals[0] if self.fact(call.signals[0]).made_of & self._counting else None
+            return call.signals[0] if self.lineage(call.signals[0]).made_of & self._counting else None
         for gate, count in permutations(call.signals) if call.name == "mul" and len(call.signals) == 2 else ():
-            crossing = self.crossings.get(self.fact(gate).maker)
-            if crossing and not crossing.counts and (sites := self.fact(count).made_of & self._counting):
+            crossing = self.crossings.get(self.lineage(gate).maker)
+            if crossing and not crossing.counts and (sites := self.lineage(count).made_of & self._counting):
                 near = (self.crossings.get(crossing.position + n) for n in range(-3, 4))
                 if any(c and sites >> c.site & 1 and c.membrane.operand is crossing.membrane.operand for c in near):
                     return count
         return None
 
-    def _note(self, call: Call, fact: Fact) -> None:
-        """Keep the fact of a call's results."""
+    def _note(self, call: Call, lineage: Lineage) -> None:
+        """Keep the lineage of a call's results."""
         for result in call.results:
-            self._by_operand[result] = fact
+            self._by_operand[result] = lineage
             if (old := self._by_storage.get(result.key)) is None:
-                self._by_storage[result.key] = fact
+                self._by_storage[result.key] = lineage
                 continue
-            self._by_place[place_of(result)] = fact  # A write in place may cover only a part.
-            self._by_storage[result.key] = fact if result.is_whole else _joined([old, fact], fact.maker)
+            self._by_place[place_of(result)] = lineage  # A write in place may cover only a part.
+            self._by_storage[result.key] = lineage if result.is_whole else _joined([old, lineage], lineage.maker)
 
-    def _fact_after(self, position: int, call: Call) -> Fact:
+    def _lineage_after(self, position: int, call: Call) -> Lineage:
         """What is known of a call's result, from what is known of its arguments."""
         name, elementwise = call.name, self._functions.takes(position, call)
         if call.site and not elementwise:
             if self._tests_a_count(call):
-                return self.fact(call.signals[0])._replace(kind=GATE, made_of=0, maker=position)
+                return self.lineage(call.signals[0])._replace(kind=GATE, made_of=0, maker=position)
             if crossing := self._crossing(position, call):
-                return self._fact_of_spikes(crossing)
-        facts = [self.fact(operand) for operand in call.signals]
-        finds_first_spike = name == "argmax" and facts[0].kind == SPIKES and facts[0].maker in self.elementwise
+                return self._lineage_of_spikes(crossing)
+        lineages = [self.lineage(operand) for operand in call.signals]
+        finds_first_spike = name == "argmax" and lineages[0].kind == SPIKES and lineages[0].maker in self.elementwise
         if (elementwise and name not in GATES) or (finds_first_spike and len(call.args) > 1):
-            return _joined(facts, position)
+            return _joined(lineages, position)
         if name in LOOKUPS and self._holds_tokens(call.signals[0]) and call.signals[0] is not call.args[0]:
             self.lookups.add(position)
-            return Fact(maker=position)
-        if is_sum_of_two(call) and (fact := self._left_over(position, call)):
-            if fact.kind == SPIKES:
+            return Lineage(maker=position)
+        if is_sum_of_two(call) and (lineage := self._left_over(position, call)):
+            if lineage.kind == SPIKES:
                 self._functions.held.add(call.result.key)
-            return fact._replace(maker=position)
-        if name in ("mul", "div") and any(fact.kind == ZERO for fact in facts):
-            return Fact(ZERO, maker=position)
-        return self._fact_of_arithmetic(position, call, facts)
+            return lineage._replace(maker=position)
+        if name in ("mul", "div") and any(lineage.kind == ZERO for lineage in lineages):
+            return Lineage(ZERO, maker=position)
+        return self._lineage_of_arithmetic(position, call, lineages)
 
-    def _fact_of_spikes(self, crossing: Crossing) -> Fact:
+    def _lineage_of_spikes(self, crossing: Crossing) -> Lineage:
         """Take note of a crossing. From here on, its membrane belongs to that layer too."""
         self.crossings[crossing.position], site = crossing, 1 << crossing.site
         if crossing.counts:
@@ -233,24 +235,26 @@ class Flow:
         membrane = crossing.membrane.operand
         of_membrane = crossing.source._replace(kind=ANALOG, made_of=0, behind=site, weights=0)
         self._by_operand[membrane] = self._by_storage[membrane.key] = of_membrane
-        return Fact(SPIKES, site, site, maker=crossing.position)
+        return Lineage(SPIKES, site, site, maker=crossing.position)
 
-    def _fact_of_arithmetic(self, position: int, call: Call, facts: list[Fact]) -> Fact:
-        name, fact, carriers = call.name, _joined(facts, position), self._carriers(position, call)
+    def _lineage_of_arithmetic(self, position: int, call: Call, lineages: list[Lineage]) -> Lineage:
+        name, lineage, carriers = call.name, _joined(lineages, position), self._carriers(position, call)
         if name in WEIGHTED:
-            for each in facts:
+            for each in lineages:
                 self.sending |= each.made_of
             weight = next((factor.key for factor in factors_of(call) if not factor.origins), 0)
-            return Fact(ANALOG, 0, fact.behind, fact.weights + 1, weight, position)
+            return Lineage(ANALOG, 0, lineage.behind, lineage.weights + 1, weight, position)
         if "softmax" in name:  # It reads spikes as votes.
-            self.used |= fact.made_of
+            self.used |= lineage.made_of
         reciprocal = name == "pow" and isinstance(call.args[1], float | int) and call.args[1] < 0
         if name in GATES or name in TESTS or reciprocal or not carriers:
-            return fact._replace(kind=GATE, made_of=0)
+            return lineage._replace(kind=GATE, made_of=0)
         if carriers is call.signals:
-            return fact._replace(kind=ANALOG) if fact.kind == ZERO else fact  # A function of zero may be anything.
-        carried = _joined([self.fact(operand) for operand in carriers], position)
-        return fact._replace(kind=carried.kind, made_of=carried.made_of)
+            return (
+                lineage._replace(kind=ANALOG) if lineage.kind == ZERO else lineage
+            )  # A function of zero may be anything.
+        carried = _joined([self.lineage(operand) for operand in carriers], position)
+        return lineage._replace(kind=carried.kind, made_of=carried.made_of)
 
     def _carriers(self, position: int, call: Call) -> list[Operand]:
         """The arguments whose values a call passes on. The others are gates, masks, indices or denominators."""
@@ -271,38 +275,42 @@ class Flow:
         """Whether a neuron compares its own number of spikes with the most that it may send, as Rockpool's do."""
         maker = self.maker(call.args[0]) if call.name == "gt" and self._counting else None
         own = maker and maker.name == "mul" and maker.modules == call.modules and len(call.signals) == 1
-        return bool(own and self.fact(call.args[0]).made_of & self._counting)
+        return bool(own and self.lineage(call.args[0]).made_of & self._counting)
 
     def _rank(self, factor: Operand, product: Call) -> tuple[int, bool, bool]:
         """Of two factors, the one of higher rank is a gate. So is the comparison in `(u >= 1) * floor(u)`."""
-        fact = self.fact(factor)
-        return fact.kind, factor.place.dtype is torch.bool, product.name == "mul" and not fact.made_of & self._counting
+        lineage = self.lineage(factor)
+        return (
+            lineage.kind,
+            factor.place.dtype is torch.bool,
+            product.name == "mul" and not lineage.made_of & self._counting,
+        )
 
     def _holds_tokens(self, index: Operand) -> bool:
         """Whether whole numbers are those of the input, and were not computed from several of its cells."""
-        fact = self.fact(index)
-        own = fact.maker in self.elementwise or type(self.entries[fact.maker]) is Source
-        return own and not fact.behind and index.place.dtype in (torch.int32, torch.int64)
+        lineage = self.lineage(index)
+        own = lineage.maker in self.elementwise or type(self.entries[lineage.maker]) is Source
+        return own and not lineage.behind and index.place.dtype in (torch.int32, torch.int64)
 
-    def _left_over(self, position: int, call: Call) -> Fact | None:
-        """The fact of a sum in which a signal cancels, as in `u - u.detach()` or `(spikes - u).detach() + u`."""
+    def _left_over(self, position: int, call: Call) -> Lineage | None:
+        """The lineage of a sum in which a signal cancels, as in `u - u.detach()` or `(spikes - u).detach() + u`."""
         terms = _terms(call)
-        if left := [self.fact(a) for a, b in permutations(call.signals) if self.fact(b).kind == ZERO]:
+        if left := [self.lineage(a) for a, b in permutations(call.signals) if self.lineage(b).kind == ZERO]:
             return left[0]
         if self._same(*call.signals):
-            return Fact(ZERO) if terms[0][0] == -terms[1][0] else None
+            return Lineage(ZERO) if terms[0][0] == -terms[1][0] else None
         for (sign, first), (other_sign, other) in permutations(terms):
             maker = self.maker(first)
             for (inner, part), (_, rest) in permutations(_terms(maker)) if is_sum_of_two(maker) else ():
                 if sign * inner == -other_sign and self._same(part, other) and self.is_spikes(rest):
-                    self.cancelled |= {position: other, self.fact(first).maker: part}
-                    return self.fact(rest)
+                    self.cancelled |= {position: other, self.lineage(first).maker: part}
+                    return self.lineage(rest)
         return None
 
     def _same(self, a: Operand, b: Operand) -> bool:
         """Whether two signals are the same cells, or come from those by the same operations."""
         if a.key == b.key:
-            unwritten = self.fact(a).maker == self.fact(b).maker
+            unwritten = self.lineage(a).maker == self.lineage(b).maker
             same_cells = place_of(a) == place_of(b) and a.place.stride() == b.place.stride()
             return same_cells and (unwritten or torch.equal(a.values, b.values))
         first, second = self.maker(a), self.maker(b)
@@ -320,64 +328,66 @@ class Flow:
         if not is_signal(left) or left.shape != call.result.shape or not left.place.ndim:
             return None
         with_zero = name not in COMPARISONS or is_zero(right)
-        mark, ceiling = self._before_clipping(Mark(position, left)) if with_zero else (Mark(position, left), None)
+        snapshot, ceiling = (
+            self._before_clipping(Snapshot(position, left)) if with_zero else (Snapshot(position, left), None)
+        )
         squash = self.maker(left)
         if squash and squash.name == "sigmoid" and (name == "round" or right == 0.5):  # It asks for a sign.
-            mark, with_zero, counts = Mark(self.fact(left).maker, squash.args[0]), True, False
+            snapshot, with_zero, counts = Snapshot(self.lineage(left).maker, squash.args[0]), True, False
         elif name in ("round", "ceil") and (ceiling is None or ceiling > MOST_SPIKES):
             return None  # It quantizes a value.
         if name == "div" and not call.kwargs.get("rounding_mode"):
             return None
         if counts:
-            membrane, thresholds = mark, [call.argument(1, 1)]
+            membrane, thresholds = snapshot, [call.argument(1, 1)]
             counts = name == "round" or ceiling != 1
         elif not with_zero:
-            membrane, thresholds = mark, [right]
-        elif turned := self._taken_from_threshold(mark):
+            membrane, thresholds = snapshot, [right]
+        elif turned := self._taken_from_threshold(snapshot):
             (membrane, thresholds), sign = turned, -sign
         else:
-            membrane, thresholds = self._before_subtraction(mark)
+            membrane, thresholds = self._before_subtraction(snapshot)
         if not thresholds and self.is_spikes(membrane.operand):
             return None  # It only asks where there are spikes.
-        site, source = self._sites.setdefault(call.site, len(self._sites)), self.fact(membrane.operand)
+        site, source = self._sites.setdefault(call.site, len(self._sites)), self.lineage(membrane.operand)
         rest = -1 if name in ("sign", "sgn") and ceiling is None else 0
         crossing = Crossing(position, call, site, membrane, tuple(thresholds), source, sign, rest, 1, counts)
         if sign < 0 and (threshold_of(crossing) > 0).all():  # It tells where there is no spike.
             return replace(crossing, sign=1, rest=1, peak=rest)
         return crossing
 
-    def _before_clipping(self, mark: Mark) -> tuple[Mark, float | None]:
+    def _before_clipping(self, snapshot: Snapshot) -> tuple[Snapshot, float | None]:
         """The `v` of a value `clamp(v, 0, ceiling)`, and the ceiling. For any other value, itself and None."""
-        call = self.maker(mark.operand)
-        if call is None or call.name not in ("relu", "clamp", "clamp_min") or call.args[0].key == mark.operand.key:
-            return mark, None
+        call = self.maker(snapshot.operand)
+        if call is None or call.name not in ("relu", "clamp", "clamp_min") or call.args[0].key == snapshot.operand.key:
+            return snapshot, None
         low, high = 0 if call.name == "relu" else call.argument(1), call.argument(2)
-        if isinstance(high, Operand) or low != 0 or call.args[0].shape != mark.operand.shape:
-            return mark, None
-        return Mark(self.fact(mark.operand).maker, call.args[0]), torch.inf if high is None else high
+        if isinstance(high, Operand) or low != 0 or call.args[0].shape != snapshot.operand.shape:
+            return snapshot, None
+        return Snapshot(self.lineage(snapshot.operand).maker, call.args[0]), torch.inf if high is None else high
 
-    def _taken_from_threshold(self, mark: Mark) -> tuple[Mark, list[Any]] | None:
+    def _taken_from_threshold(self, snapshot: Snapshot) -> tuple[Snapshot, list[Any]] | None:
         """The `u` and the threshold of a value `threshold - u`."""
-        call = self.maker(mark.operand)
+        call = self.maker(snapshot.operand)
         if call is None or call.name not in ("sub", "rsub") or len(call.signals) > 1:
             return None
         threshold, u = call.args[1::-1] if call.name == "rsub" else call.args[:2]
-        fits = is_signal(u) and u.shape == mark.operand.shape and not self.is_spikes(u)
-        return (Mark(self.fact(mark.operand).maker, u), [threshold]) if fits else None
+        fits = is_signal(u) and u.shape == snapshot.operand.shape and not self.is_spikes(u)
+        return (Snapshot(self.lineage(snapshot.operand).maker, u), [threshold]) if fits else None
 
-    def _before_subtraction(self, mark: Mark) -> tuple[Mark, list[Any]]:
+    def _before_subtraction(self, snapshot: Snapshot) -> tuple[Snapshot, list[Any]]:
         """The `u` and the thresholds of a value `k * (u - thresholds)`. The last to be subtracted is a constant."""
-        best: tuple[Mark, list[Any]] = mark, []
+        best: tuple[Snapshot, list[Any]] = snapshot, []
         thresholds: list[Any] = []
-        while (call := self.maker(mark.operand)) and len(call.args) > 1 and call.kwargs.get("alpha", 1) == 1:
+        while (call := self.maker(snapshot.operand)) and len(call.args) > 1 and call.kwargs.get("alpha", 1) == 1:
             left, right = call.args[:2]
-            in_place = is_signal(left) and left.key == mark.operand.key
-            if not is_signal(left) or in_place or left.shape != mark.operand.shape:
+            in_place = is_signal(left) and left.key == snapshot.operand.key
+            if not is_signal(left) or in_place or left.shape != snapshot.operand.shape:
                 break
-            mark = Mark(self.fact(mark.operand).maker, left)
+            snapshot = Snapshot(self.lineage(snapshot.operand).maker, left)
             if call.name == "sub" or (call.name == "add" and not is_signal(right)):
                 thresholds = [*thresholds, right if call.name == "sub" else -values_of(right)]
-                best = (mark, thresholds) if len(thresholds) == 1 or not is_signal(right) else best
+                best = (snapshot, thresholds) if len(thresholds) == 1 or not is_signal(right) else best
                 # An adaptation is at rest at first.
                 at_rest = isinstance(right, Operand) and is_zero(right) and right.shape == left.shape
                 if not (is_signal(right) or at_rest):
@@ -397,7 +407,7 @@ def _on_constants(model: Crossing, position: int, call: Call) -> Crossing:
         factor = ((seen.values * distance).sum() / distance.square().sum()).nan_to_num(1)
         fits = compared.shape == distance.shape
         compared = Operand(compared.values / factor + (threshold if fits else threshold.mean()), 0, NOTHING)
-    return replace(model, position=position, call=call, membrane=Mark(position, compared), source=CONSTANT)
+    return replace(model, position=position, call=call, membrane=Snapshot(position, compared), source=CONSTANT)
 
 
 def threshold_of(crossing: Crossing) -> Tensor:
@@ -407,14 +417,14 @@ def threshold_of(crossing: Crossing) -> Tensor:
     return threshold.clamp(-NEVER, NEVER) if threshold.is_floating_point() else threshold
 
 
-def _joined(facts: list[Fact], maker: int) -> Fact:
-    """The fact of a value that the entry `maker` computes from several."""
-    kind, made_of, behind, weights, weight, _ = facts[0]
-    for other in facts[1:]:
+def _joined(lineages: list[Lineage], maker: int) -> Lineage:
+    """The lineage of a value that the entry `maker` computes from several."""
+    kind, made_of, behind, weights, weight, _ = lineages[0]
+    for other in lineages[1:]:
         kind, made_of, behind = min(kind, other.kind), made_of | other.made_of, behind | other.behind
         if other.weights >= weights and other.weight:
             weights, weight = other.weights, other.weight
-    return Fact(kind, made_of if kind == SPIKES else 0, behind, weights, weight, maker)
+    return Lineage(kind, made_of if kind == SPIKES else 0, behind, weights, weight, maker)
 
 
 def factors_of(call: Call) -> list[Any]:

@@ -13,7 +13,7 @@ from itertools import count, permutations
 import torch
 from torch import Tensor
 
-from snn_tsa.tape.entries import Mark, Operand, Visit, is_signal
+from snn_tsa.tape.entries import ModuleCall, Operand, Snapshot, is_signal
 from snn_tsa.tape.flow import ANALOG, CONSTANT, SPIKES, Crossing, Flow, is_sum_of_two, threshold_of
 from snn_tsa.tape.log import WEIGHTED
 
@@ -25,18 +25,18 @@ class Series:
     Stacked and brought into `shape`, they have time and the batch on `axes`.
     """
 
-    marks: list[Mark]
+    snapshots: list[Snapshot]
     shape: tuple[int, ...]
     axes: tuple[int, int] = (0, 1)
 
     @property
     def first(self) -> Operand:
         """The first of the tensors. All have its shape."""
-        return self.marks[0].operand
+        return self.snapshots[0].operand
 
     @cached_property
     def values(self) -> Tensor:
-        return self.gather([mark.operand.values for mark in self.marks])
+        return self.gather([snapshot.operand.values for snapshot in self.snapshots])
 
     @cached_property
     def size(self) -> torch.Size:
@@ -45,44 +45,44 @@ class Series:
         return torch.Size(self.shape[axis] for axis in (*self.axes, *rest))
 
     @cached_property
-    def one_mark(self) -> "Series":
-        """The same order of cells, for the tensor of any one mark."""
-        return Series(self.marks[:1], (self.shape[0] // len(self.marks), *self.shape[1:]), self.axes)
+    def one_snapshot(self) -> "Series":
+        """The same order of cells, for the tensor of any one snapshot."""
+        return Series(self.snapshots[:1], (self.shape[0] // len(self.snapshots), *self.shape[1:]), self.axes)
 
     def gather(self, tensors: Sequence[Tensor]) -> Tensor:
-        """One tensor for each mark, or for some steps, as [time, batch, ...]."""
+        """One tensor for each snapshot, or for some steps, as [time, batch, ...]."""
         whole = tensors[0] if len(tensors) == 1 else torch.stack(list(tensors))
         return whole.reshape(-1, *self.shape[1:]).movedim(self.axes, (0, 1))
 
     def scatter(self, values: Tensor) -> list[Tensor]:
-        """[time, batch, ...] as one tensor for each mark. One value for a step and sample stands for all its cells."""
+        """[time, batch, ...] as one tensor for each snapshot. One value for a step and sample fills its cells."""
         shape = self.size[2:] if values[0, 0].numel() != 1 else [1] * len(self.size[2:])
         whole = values.reshape(*values.shape[:2], *shape).expand(self.size).movedim((0, 1), self.axes)
-        return list(whole.reshape(len(self.marks), *self.first.shape))
+        return list(whole.reshape(len(self.snapshots), *self.first.shape))
 
-    def seeds(self, values: Tensor) -> list[tuple[Mark, Tensor]]:
-        """Each mark with its part of `values` [time, batch, ...]."""
-        return list(zip(self.marks, self.scatter(values), strict=True))
+    def seeds(self, values: Tensor) -> list[tuple[Snapshot, Tensor]]:
+        """Each snapshot with its part of `values` [time, batch, ...]."""
+        return list(zip(self.snapshots, self.scatter(values), strict=True))
 
     @property
     def arrival(self) -> int:
-        """The first step that depends on the input, as far as the marks tell the steps apart."""
-        return next((number for number, mark in enumerate(self.marks) if is_signal(mark.operand)), 0)
+        """The first step that depends on the input, as far as the snapshots tell the steps apart."""
+        return next((number for number, snapshot in enumerate(self.snapshots) if is_signal(snapshot.operand)), 0)
 
-    def last_sample(self, step: int) -> list[tuple[Mark, Tensor]]:
-        """For the mark that holds them, ones in the last sample's cells, `step` steps after the input first arrives."""
+    def last_sample(self, step: int) -> list[tuple[Snapshot, Tensor]]:
+        """Ones in the last sample's cells, `step` steps after the input first arrives, with their snapshot."""
         step = min(step + self.arrival, self.size[0] - 1)
-        number, step = divmod(step, self.one_mark.size[0])
-        cells = torch.zeros(*self.one_mark.size[:2], 1, device=self.first.device)
+        number, step = divmod(step, self.one_snapshot.size[0])
+        cells = torch.zeros(*self.one_snapshot.size[:2], 1, device=self.first.device)
         cells[step, -1] = 1
-        return [(self.marks[number], self.one_mark.scatter(cells)[0])]
+        return [(self.snapshots[number], self.one_snapshot.scatter(cells)[0])]
 
 
 @dataclass(frozen=True, eq=False)
 class SpikingLayer:
     """`spikes` is what the layer sends. `potentials` are the membranes that met the threshold in its `crossings`.
 
-    `membranes` are those that the module keeps, after any reset. `visits` are its calls, by their positions.
+    `membranes` are those that the module keeps, after any reset. `module_calls` are its calls, by their positions.
     """
 
     name: str
@@ -90,7 +90,7 @@ class SpikingLayer:
     spikes: Series
     potentials: Series
     membranes: Series
-    visits: dict[int, Visit]
+    module_calls: dict[int, ModuleCall]
 
     @cached_property
     def sites(self) -> int:
@@ -128,12 +128,12 @@ def layers_of(flow: Flow, steps: int | None, placing: Placing) -> dict[str, Spik
 
     Without `steps`, the layer with the fewest calls, if it has several, tells how many there are.
     """
-    visits = {position: entry for position, entry in enumerate(flow.entries) if isinstance(entry, Visit)}
+    module_calls = {position: entry for position, entry in enumerate(flow.entries) if isinstance(entry, ModuleCall)}
     given: dict[tuple[str, ...], int] = defaultdict(int)
-    calls: dict[str | int, dict[int, Visit]] = defaultdict(dict)
-    for position, visit in visits.items():
-        given[visit.modules] |= flow.fact(visit.given).made_of
-        calls[visit.modules[-1]][position] = visit
+    calls: dict[str | int, dict[int, ModuleCall]] = defaultdict(dict)
+    for position, module_call in module_calls.items():
+        given[module_call.modules] |= flow.lineage(module_call.given).made_of
+        calls[module_call.modules[-1]][position] = module_call
     by_site: dict[int, list[Crossing]] = defaultdict(list)
     for crossing in flow.crossings.values():
         by_site[crossing.site].append(crossing)
@@ -170,9 +170,9 @@ def _home(flow: Flow, crossing: Crossing, given: dict[tuple[str, ...], int]) -> 
     return next((path[-1] for path in (*whole, *giving)), None)
 
 
-def _first_threshold(crossings: list[Crossing], visits: dict[int, Visit]) -> list[Crossing]:
+def _first_threshold(crossings: list[Crossing], module_calls: dict[int, ModuleCall]) -> list[Crossing]:
     """The crossings in order. If one call of a neuron applies two thresholds, only those of the first are kept."""
-    ends, first_sites = list(visits), dict[int, int]()
+    ends, first_sites = list(module_calls), dict[int, int]()
     ordered = sorted(crossings, key=lambda crossing: crossing.position)
     return [c for c in ordered if first_sites.setdefault(bisect(ends, c.position), c.site) == c.site]
 
@@ -193,10 +193,10 @@ def _split(crossings: list[Crossing], steps: int) -> list[list[Crossing]]:
     """One piece of code may serve several layers: in turns within each step, or for one after the other."""
     layers = len(crossings) // steps
     if layers > 1 and len(crossings) == layers * steps:
-        marks = list(map(_signature, crossings))
-        if marks[-1] != marks[-2]:
+        signatures = list(map(_signature, crossings))
+        if signatures[-1] != signatures[-2]:
             return [crossings[number::layers] for number in range(layers)]
-        if marks[-1] != marks[-1 - steps]:
+        if signatures[-1] != signatures[-1 - steps]:
             return [crossings[number * steps : (number + 1) * steps] for number in range(layers)]
     by_shape: dict[torch.Size, list[Crossing]] = defaultdict(list)
     for crossing in crossings:
@@ -209,17 +209,25 @@ def _layer(
     name: str,
     potentials: Series,
     crossings: list[Crossing],
-    calls: dict[int, Visit],
+    calls: dict[int, ModuleCall],
 ) -> SpikingLayer:
     """A layer's spikes and membranes are those of its module, if each of the module's `calls` is one crossing."""
-    spikes, membranes = replace(potentials, marks=list(map(flow.finished, crossings))), potentials
+    spikes, membranes = replace(potentials, snapshots=list(map(flow.finished, crossings))), potentials
     ends, shape = list(calls), potentials.first.shape
-    visits = {ends[n]: calls[ends[n]] for c in crossings if (n := bisect(ends, c.position)) < len(ends)}
-    if len(visits) == len(crossings) and all(visit.given.shape == shape for visit in visits.values()):
-        spikes = replace(potentials, marks=[Mark(end, visit.given) for end, visit in visits.items()])
-        if len(kept := [Mark(end, visit.membrane) for end, visit in visits.items() if visit.membrane]) == len(visits):
-            membranes = replace(potentials, marks=kept)
-    return SpikingLayer(name, crossings, spikes, potentials, membranes, visits)
+    module_calls = {ends[n]: calls[ends[n]] for c in crossings if (n := bisect(ends, c.position)) < len(ends)}
+    if len(module_calls) == len(crossings) and all(
+        module_call.given.shape == shape for module_call in module_calls.values()
+    ):
+        spikes = replace(
+            potentials, snapshots=[Snapshot(end, module_call.given) for end, module_call in module_calls.items()]
+        )
+        if len(
+            kept := [
+                Snapshot(end, module_call.membrane) for end, module_call in module_calls.items() if module_call.membrane
+            ]
+        ) == len(module_calls):
+            membranes = replace(potentials, snapshots=kept)
+    return SpikingLayer(name, crossings, spikes, potentials, membranes, module_calls)
 
 
 class Feedback:
@@ -243,15 +251,15 @@ class Feedback:
         self._find_loops(flow, layers)
         kept = {layer.name for layer in layers if layer.membranes is not layer.potentials}
         for position, term in self._own_spikes(flow, layers).items():
-            fact, maker = flow.fact(term), flow.maker(term)
+            lineage, maker = flow.lineage(term), flow.maker(term)
             # A module that keeps its membranes also resets them. What comes from elsewhere is a loop, one to one.
-            home = next((layer.name for layer in layers if layer.sites & fact.made_of), "")
-            if fact.maker in flow.credited:
-                self.adaptive.add(fact.maker)
+            home = next((layer.name for layer in layers if layer.sites & lineage.made_of), "")
+            if lineage.maker in flow.credited:
+                self.adaptive.add(lineage.maker)
             elif home not in kept or (maker and maker.module == home):
                 self.resets[position] = term
             elif maker and maker.name == "mul":
-                self.loops.add(fact.maker)
+                self.loops.add(lineage.maker)
 
     def _own_spikes(self, flow: Flow, layers: Collection[SpikingLayer]) -> dict[int, Operand]:
         """The sums in which a layer's spikes join its own membranes without weights, and that term of each."""
@@ -271,7 +279,11 @@ class Feedback:
                 feeds[operand.key] |= own
             if is_sum_of_two(call) and position not in flow.cancelled:
                 for term, other in permutations(call.signals):
-                    sites, spikes, rest = own | membranes.get(other.key, 0), flow.fact(term).made_of, flow.fact(other)
+                    sites, spikes, rest = (
+                        own | membranes.get(other.key, 0),
+                        flow.lineage(term).made_of,
+                        flow.lineage(other),
+                    )
                     joins = rest.kind == ANALOG or (rest.kind == SPIKES and rest.made_of & all_sites & ~sites)
                     if joins and spikes & sites and not spikes & all_sites & ~sites:
                         terms[position] = term
@@ -297,7 +309,9 @@ class Feedback:
                 self.loops.add(position)
                 for joined in call.signals:
                     if (cat := flow.maker(joined)) and cat.name == "cat":
-                        self.entering |= {(flow.fact(joined).maker, x) for x in cat.signals if latest[x.key] < target}
+                        self.entering |= {
+                            (flow.lineage(joined).maker, x) for x in cat.signals if latest[x.key] < target
+                        }
             elif target < nowhere:
                 for operand in filter(is_signal, call.signals):
                     earliest[operand.key] = min(target, earliest[operand.key])

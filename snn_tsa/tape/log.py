@@ -24,13 +24,13 @@ from snn_tsa.tape.entries import (
     NOTHING,
     Call,
     Entry,
-    Mark,
+    IdleThreshold,
+    ModuleCall,
     Operand,
     Reading,
     Recipe,
+    Snapshot,
     Source,
-    Visit,
-    Waiting,
     cells_in,
     computed,
     numbered,
@@ -141,7 +141,7 @@ class Tape(TorchDispatchMode):
         self._modules: tuple[str, ...] = ()
         self._open: list[tuple[int, Operand | None]] = []
         self._sites: Counter[Any] = Counter()
-        self._waits: Counter[Any] = Counter()
+        self._idle_sites: Counter[Any] = Counter()
         self._unwritten: dict[int, Tensor] = {}
         self._origins: dict[int, frozenset[str]] = {}
         self._operands: dict[int, Operand] = {}
@@ -175,12 +175,12 @@ class Tape(TorchDispatchMode):
             self._operands.pop(id(operand.place), None)
         self.entries.append(Source(signal, step, self._operand(tensor), rates))
 
-    def reading(self, tensors: Iterable[Tensor]) -> list[Mark]:
-        """Mark `tensors` as they are now."""
+    def reading(self, tensors: Iterable[Tensor]) -> list[Snapshot]:
+        """Snapshots of `tensors` as they are now."""
         self.entries.append(entry := Reading([self._operand(tensor) for tensor in tensors]))
         for operand in entry.operands:
             operand.keep()
-        return [Mark(len(self.entries) - 1, operand) for operand in entry.operands]
+        return [Snapshot(len(self.entries) - 1, operand) for operand in entry.operands]
 
     def release(self, tensor: Tensor) -> None:
         """Keep what was logged of `tensor`, which is about to get another shape or storage."""
@@ -203,7 +203,7 @@ class Tape(TorchDispatchMode):
     @property
     def most_calls(self) -> int:
         """How often the busiest line of code has applied a threshold."""
-        return max((count + self._waits[site] for site, count in self._sites.items()), default=0)
+        return max((count + self._idle_sites[site] for site, count in self._sites.items()), default=0)
 
     def draws_on(self, earlier: "Tape") -> bool:
         """Whether this run has read a signal that an `earlier` one left behind."""
@@ -275,8 +275,8 @@ class Tape(TorchDispatchMode):
             self._log(call, traits, result)
         elif traits.threshold:
             call.results.append(self._operand(result))
-            self.entries.append(Waiting(call))
-            self._note_threshold(call, self._waits)
+            self.entries.append(IdleThreshold(call))
+            self._note_threshold(call, self._idle_sites)
         return self._allocated(traits, result)
 
     def _log(self, call: Call, traits: _Traits, result: Any) -> None:
@@ -426,7 +426,7 @@ class Tape(TorchDispatchMode):
         if self._after_threshold > start and isinstance(output, Tensor):
             mem = module._buffers.get("mem")
             membrane = self._operand(mem) if mem is not None and mem.shape == output.shape else None
-            self.entries.append(Visit(self._modules, start, taken, self._operand(output), membrane))
+            self.entries.append(ModuleCall(self._modules, start, taken, self._operand(output), membrane))
         self._modules = self._modules[:-1]
 
 

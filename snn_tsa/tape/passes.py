@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.tape.entries import Call, Mark, Operand, Source, cells_in, is_signal, viewed
+from snn_tsa.tape.entries import Call, Operand, Snapshot, Source, cells_in, is_signal, viewed
 from snn_tsa.tape.flow import Crossing, Flow, threshold_of
 from snn_tsa.tape.layers import Circuit, SpikingLayer
 from snn_tsa.tape.log import Tape
 from snn_tsa.tape.rules import GRADIENT, PATH, REACH, Context, Form, Gains, NoRule, times
 from snn_tsa.values.network.spikes import SpikeRule, loop_factor, surrogate_gain
 
-Seeds = Iterable[tuple[Mark, Tensor]]
+Seeds = Iterable[tuple[Snapshot, Tensor]]
 """The tensors at which a pass starts, each with its slopes."""
 
 
@@ -97,7 +97,7 @@ def _overlaps(place: Tensor) -> bool:
 
 
 class Backward:
-    """One pass back over a tape. `add` slopes at some marks, `collect` them at others, and `run`.
+    """One pass back over a tape. `add` slopes at some snapshots, `collect` them at others, and `run`.
 
     On paths it ends at spikes. Under `REACH` it goes through them, but for the crossings at which it `stops`.
 
@@ -112,22 +112,22 @@ class Backward:
         self._starts: list[int] = []
 
     def add(self, seeds: Seeds, *, last: bool = False) -> None:
-        """Slopes are added before any are collected at their mark, unless they are to be `last`."""
+        """Slopes are added before any are collected at their snapshot, unless they are to be `last`."""
         for (position, operand), slopes in seeds:
             if is_signal(operand):
                 actions, slopes = self._actions[position], slopes.to(self.flow.dtype)
                 actions.insert(len(actions) if last else 0, partial(self.slopes.add, operand, slopes))
                 self._starts.append(position)
 
-    def collect(self, marks: Iterable[Mark], *, stop: bool = False) -> list[Tensor]:
-        """A list that `run` fills with the slopes by `marks`. With `stop`, they count as inputs, and go no further."""
+    def collect(self, snapshots: Iterable[Snapshot], *, stop: bool = False) -> list[Tensor]:
+        """A list that `run` fills with the slopes by `snapshots`. With `stop`, those slopes go no further."""
         found: list[Tensor] = []
 
         def keep(number: int, operand: Operand) -> None:
             if (slopes := self.slopes.take(operand) if stop else self.slopes.read(operand)) is not None:
                 found[number] = slopes
 
-        for number, (position, operand) in enumerate(marks):
+        for number, (position, operand) in enumerate(snapshots):
             found.append(operand.filled(0, self.flow.dtype))
             self._actions[position].append(partial(keep, number, operand))
         return found
@@ -218,14 +218,14 @@ class SpikingBackward(Backward):
         for operand, values, gain in _transposed(form, slopes):
             self._hand_on(position, operand, values, gain)
             if self.of_resets and not self._rule.surrogate and self._joins_own_layer(position, operand):
-                self.of_resets.add([(Mark(position, operand), values * gain)])
+                self.of_resets.add([(Snapshot(position, operand), values * gain)])
             if position in self._loops or (crossing and operand is not crossing.membrane.operand):
                 self._looped.add(operand, values, gain)
 
     def _joins_own_layer(self, position: int, operand: Operand) -> bool:
         """Whether a call takes spikes into their own neurons' state, as any kind of reset or adaptation does."""
         own, flow = self._feedback.inner.get(position, 0), self.flow
-        return bool(flow.fact(operand).made_of & own & ~flow.fact(flow.calls[position].result).made_of)
+        return bool(flow.lineage(operand).made_of & own & ~flow.lineage(flow.calls[position].result).made_of)
 
     def _hand_on(self, position: int, operand: Operand, values: Tensor, gain: Any) -> None:
         """Give the slopes `values * gain` to an argument of the call at `position`."""
@@ -243,7 +243,7 @@ class SpikingBackward(Backward):
         values, threshold = membrane.values.to(dtype), threshold_of(crossing).to(dtype)
         scale: Any
         if layer and self._tamed:
-            series = layer.potentials.one_mark
+            series = layer.potentials.one_snapshot
             scale = series.scatter(rule.scales(*(series.gather([x.expand_as(values)]) for x in (values, threshold))))[0]
         elif rule.surrogate:
             scale = 1.0 if layer else torch.where(threshold != 0, threshold.abs(), 1)
@@ -284,17 +284,17 @@ def _transposed(form: Form, slopes: Tensor) -> list[tuple[Operand, Tensor, Any]]
     return [(x, values, 1) for x, values in pairs if values is not None and is_signal(x)]
 
 
-def inputs_of(flow: Flow | Tape, signal: str = "input") -> list[Mark]:
+def inputs_of(flow: Flow | Tape, signal: str = "input") -> list[Snapshot]:
     """The tensors that the model was given, or with "drawn" the spikes that it drew from those."""
     sources = ((position, entry) for position, entry in enumerate(flow.entries) if type(entry) is Source)
-    return list({s.step: Mark(position + 1, s.result) for position, s in sources if s.signal == signal}.values())
+    return list({s.step: Snapshot(position + 1, s.result) for position, s in sources if s.signal == signal}.values())
 
 
 def reach(
     flow: Flow,
     seeds: Seeds,
     stops: Callable[[Crossing], bool],
-    sources: list[Mark] | None = None,
+    sources: list[Snapshot] | None = None,
 ) -> tuple[list[Tensor], dict[Crossing, Tensor]]:
     """How strongly the nonzero cells of `seeds` are connected to the inputs or other `sources`, whatever the weights.
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from snn_tsa.tape.elementwise import SUMS, is_cellwise
-from snn_tsa.tape.entries import Call, Mark, Operand, is_signal
+from snn_tsa.tape.entries import Call, Operand, Snapshot, is_signal
 from snn_tsa.tape.flow import Flow, is_zero
 from snn_tsa.tape.layers import Circuit, Series, SpikingLayer
 from snn_tsa.tape.log import WEIGHTED
@@ -38,11 +38,11 @@ def same_step(
         backward.add(receiver.seeds(received))
     else:
         parts, currents = receiver.potentials.scatter(received), currents_of(flow, receiver)
-        inflows = enumerate(currents.marks) if currents else inflows_of(flow, receiver)
-        backward.add((mark, parts[step]) for step, mark in inflows or enumerate(receiver.potentials.marks))
-    found = {name: backward.collect(series.marks, stop=True) for name, series in sources.items()}
+        inflows = enumerate(currents.snapshots) if currents else inflows_of(flow, receiver)
+        backward.add((snapshot, parts[step]) for step, snapshot in inflows or enumerate(receiver.potentials.snapshots))
+    found = {name: backward.collect(series.snapshots, stop=True) for name, series in sources.items()}
     for layer in circuit.layers.values():
-        backward.collect(layer.spikes.marks, stop=True)
+        backward.collect(layer.spikes.snapshots, stop=True)
     backward.run()
     return {name: sources[name].gather(slopes) for name, slopes in found.items()}
 
@@ -59,7 +59,7 @@ def decay_of(flow: Flow, layer: SpikingLayer) -> Tensor:
     backward, last_step = Backward(flow), decay.new_zeros(potentials.size)
     last_step[-1] = 1
     backward.add(potentials.seeds(last_step))
-    slopes = backward.collect(currents.marks, stop=True)
+    slopes = backward.collect(currents.snapshots, stop=True)
     backward.run()
     response = currents.gather(slopes)[-LONGEST_RESPONSE:].abs().amax(1)
     seen = response > 1e-4 * response.amax(0)  # A reset may cut the response short.
@@ -67,38 +67,44 @@ def decay_of(flow: Flow, layer: SpikingLayer) -> Tensor:
     return ratios.gather(0, seen[:-1].int().argmax(0, keepdim=True))[0].clamp(max=1)
 
 
-def within_a_step(flow: Flow, layer: SpikingLayer, inflows: list[Mark]) -> tuple[list[Tensor], list[Tensor]]:
+def within_a_step(flow: Flow, layer: SpikingLayer, inflows: list[Snapshot]) -> tuple[list[Tensor], list[Tensor]]:
     """The slopes of each step's membranes by those of the step before, and by the `inflows` of their own step."""
-    backward, marks = Backward(flow), layer.potentials.marks
-    slopes = backward.collect(marks, stop=True), backward.collect(inflows, stop=True)
-    backward.add(ones_at(marks), last=True)
+    backward, snapshots = Backward(flow), layer.potentials.snapshots
+    slopes = backward.collect(snapshots, stop=True), backward.collect(inflows, stop=True)
+    backward.add(ones_at(snapshots), last=True)
     backward.run()
     return slopes
 
 
-def ones_at(marks: list[Mark]) -> Seeds:
-    return [(mark, mark.operand.filled(1)) for mark in marks]
+def ones_at(snapshots: list[Snapshot]) -> Seeds:
+    return [(snapshot, snapshot.operand.filled(1)) for snapshot in snapshots]
 
 
 def currents_of(flow: Flow, layer: SpikingLayer) -> Series | None:
     """What a module of neurons takes, unless it applies weights to that first."""
-    marks = [Mark(visit.start, visit.taken) for visit in layer.visits.values() if visit.taken]
-    if [mark.operand.shape for mark in marks] != [mark.operand.shape for mark in layer.spikes.marks]:
+    snapshots = [
+        Snapshot(module_call.start, module_call.taken)
+        for module_call in layer.module_calls.values()
+        if module_call.taken
+    ]
+    if [snapshot.operand.shape for snapshot in snapshots] != [
+        snapshot.operand.shape for snapshot in layer.spikes.snapshots
+    ]:
         return None
-    end, visit = next(iter(layer.visits.items()))
-    weighs = any(isinstance(entry, Call) and entry.name in WEIGHTED for entry in flow.entries[visit.start : end])
-    return None if weighs and len(layer.crossings) > 1 else replace(layer.spikes, marks=marks)
+    end, module_call = next(iter(layer.module_calls.items()))
+    weighs = any(isinstance(entry, Call) and entry.name in WEIGHTED for entry in flow.entries[module_call.start : end])
+    return None if weighs and len(layer.crossings) > 1 else replace(layer.spikes, snapshots=snapshots)
 
 
-def inflows_of(flow: Flow, layer: SpikingLayer) -> list[tuple[int, Mark]]:
+def inflows_of(flow: Flow, layer: SpikingLayer) -> list[tuple[int, Snapshot]]:
     """The currents of a layer that is lines of code: the terms that its sums take from outside, each with its step."""
     positions, size = [crossing.position for crossing in layer.crossings], layer.potentials.first.cells
-    waiting = [mark.operand for mark in layer.potentials.marks]
+    waiting = [snapshot.operand for snapshot in layer.potentials.snapshots]
 
     def sum_behind(operand: Operand) -> int | None:
         """The position of a sum with a state, or with its first zeros, of which `operand` is a cellwise function."""
         while (call := flow.maker(operand)) and is_cellwise(call) and operand.cells == size:
-            position = flow.fact(operand).maker
+            position = flow.lineage(operand).maker
             if call.name in SUMS and all(is_signal(x) or is_zero(x) for x in call.args[:2]):
                 return position
             if position in flow.crossings:
@@ -112,8 +118,8 @@ def inflows_of(flow: Flow, layer: SpikingLayer) -> list[tuple[int, Mark]]:
             seen.add(position)
             waiting += (terms := flow.calls[position].signals)
             outside = (x for x in terms if x.cells == size and not sum_behind(x))
-            found += [(bisect(positions, position), Mark(position, operand)) for operand in outside]
-    return [(step, mark) for step, mark in found if step < len(positions)]
+            found += [(bisect(positions, position), Snapshot(position, operand)) for operand in outside]
+    return [(step, snapshot) for step, snapshot in found if step < len(positions)]
 
 
 def integrates(flow: Flow, series: Series) -> bool:
@@ -125,10 +131,10 @@ def integrates(flow: Flow, series: Series) -> bool:
 
 def has_route(flow: Flow, series: Series, source: Series) -> bool:
     """Whether any slope can get from `series` back to `source`."""
-    return any(map(Tensor.any, reach(flow, ones_at(series.marks), lambda _: False, source.marks)[0]))
+    return any(map(Tensor.any, reach(flow, ones_at(series.snapshots), lambda _: False, source.snapshots)[0]))
 
 
 def looks_ahead(flow: Flow, series: Series, source: Series) -> bool:
     """Whether the first step of `series` depends on later steps of the input, as after a convolution over time."""
-    strengths, _ = reach(flow, series.last_sample(0), lambda _: False, source.marks)
+    strengths, _ = reach(flow, series.last_sample(0), lambda _: False, source.snapshots)
     return bool(source.gather(strengths)[series.arrival + 1 :].any())

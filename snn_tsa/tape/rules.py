@@ -76,7 +76,7 @@ class Context:
     def form(self, position: int, call: Call) -> Form:
         """The linear map of the call at a `position` of the tape."""
         self.position = position
-        if self.flow.fact(call.result).kind == ZERO:
+        if self.flow.lineage(call.result).kind == ZERO:
             return Gains([])
         if call.result.restored or call.signals[0].restored:
             return _complex(self, call)
@@ -89,7 +89,7 @@ class Context:
         return RULES.get(call.name, _any_other)(self, call)
 
     def is_membrane_of(self, operand: Operand, spikes: Operand) -> bool:
-        return bool(self._sites.get(operand, 0) & self.flow.fact(spikes).made_of)
+        return bool(self._sites.get(operand, 0) & self.flow.lineage(spikes).made_of)
 
     @cached_property
     def _sites(self) -> dict[Operand, int]:
@@ -98,7 +98,7 @@ class Context:
     def levels(self, operand: Operand) -> list[Tensor]:
         """What an elementwise function would hold for silence, and for one spike."""
         flow = self.flow
-        position = flow.fact(operand).maker
+        position = flow.lineage(operand).maker
         if position not in flow.elementwise:
             crossing = flow.crossings.get(position)
             rest, peak = (crossing.rest, crossing.peak) if crossing else (0, 1)
