@@ -1,5 +1,9 @@
 """The progress bar of a long job."""
 
+import sys
+from collections.abc import Iterable
+from typing import Any
+
 from tqdm import tqdm
 
 QUIET_SECONDS = 2
@@ -19,3 +23,9 @@ def progress_bar(total: int, unit: str | None, shown: bool, doing: str = "Explai
         smoothing=0,
         leave=False,
     )
+
+
+def with_progress(passes: Iterable[Any], doing: str) -> tqdm:
+    """`passes`, with a bar once they have taken a while. It is shown only in a terminal or a notebook."""
+    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    return tqdm(passes, doing, unit=" passes", disable=not watched, delay=QUIET_SECONDS, leave=False)

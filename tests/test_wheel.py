@@ -19,6 +19,8 @@ from tests.test_manual import README, ROOT, examples
 
 PACKAGES = [ROOT / "snn_tsa", ROOT / "hardware/snn_tsa_lava"]
 DATA = {"snn_tsa/py.typed", *(f"snn_tsa/plots/page/{name}" for name in ("page.html", *SCRIPTS))}
+PRINTED = {f"snn_tsa/paper/{name}" for name in ("table3.csv", "table4.csv", "window_ends.json")}
+DATA |= PRINTED
 SOURCES = {
     file.relative_to(package.parent).as_posix(): file
     for package in PACKAGES
@@ -95,6 +97,7 @@ def test_the_sdist_holds_the_project_and_no_stray_files(dist):
         "snn_tsa": {".html", ".js", ".py", ".typed"},
         "tests": {".h5", ".nir", ".py", ".txt"},
     }
+    files -= set(map(Path, PRINTED))
     assert not [file for file in files if len(file.parts) > 1 and file.suffix not in kinds.get(file.parts[0], ())]
 
 

@@ -12,6 +12,7 @@ from snn_tsa.analysis.request import Request
 from snn_tsa.capture.options import RunOptions, run_options, with_run_options
 from snn_tsa.capture.untaped import activations_of, is_ann
 from snn_tsa.errors import InputError, check_cells
+from snn_tsa.progress import with_progress
 from snn_tsa.runs.run import NoDecisionYet
 from snn_tsa.runs.runner import Model, Runner, open_runner
 from snn_tsa.values.arguments import as_array
@@ -225,7 +226,7 @@ def _culprit(a: Side, b: Side, agreement: float | None, kept: dict[str, float], 
     if agreement is None or b.recording.rounded or len(hidden) != len(b.rates.keys() - {b.output}):
         return None
     best, half = agreement, (1 - agreement) / 2
-    for name in hidden:
+    for name in with_progress(hidden, "Swapping layers"):
         if name not in kept:  # It has no match, or passes on its membranes and not its spikes.
             return None
         if kept[name] - best > half:

@@ -176,7 +176,8 @@ class Checks:
         if silent := [name for name, batches in self.fired.items() if not batches]:
             warn(
                 f"Layer {silent[0]!r} never fires, so no input spike has a route through it, and the map is empty or "
-                "shows only what nearly made it fire. Check the scale of the input and the layer's threshold."
+                "shows only what nearly made it fire. Check the scale of the input and the layer's threshold, "
+                "and that any batch norms have seen data."
             )
         # A few silent samples are ordinary, and each is shown as a tie.
         if 2 * self.counts["silent"] > self.counts["decisions"]:

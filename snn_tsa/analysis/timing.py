@@ -10,6 +10,7 @@ import numpy as np
 from snn_tsa.analysis.request import Request
 from snn_tsa.capture.options import run_options, with_run_options
 from snn_tsa.errors import InputError, UnsupportedModelError, check_cells
+from snn_tsa.progress import with_progress
 from snn_tsa.runs.run import NoDecisionYet
 from snn_tsa.runs.runner import Model, open_runner
 from snn_tsa.values.objectives import accuracy_text, share_alike
@@ -43,7 +44,9 @@ def timing(model: Model, x: Any = None, labels: Any = None, **options: Any) -> T
                 trials["steps", steps].append(scores)
         if run.steps > 1 and (runner.draws or not runner.is_static):
             with suppress(UnsupportedModelError):  # A Run whose input is tokens refuses them.
-                for test, inputs in _rearranged(run.inputs, samples.start, runner.options.seed):
+                for test, inputs in with_progress(
+                    _rearranged(run.inputs, samples.start, runner.options.seed), "Rerunning"
+                ):
                     trials[test].append(run.rerun(inputs).scores)
 
     original, objective, truth = np.concatenate(originals), run.objective, request.true_labels(runner, run)

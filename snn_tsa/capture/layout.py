@@ -45,6 +45,10 @@ NO_ROUTE = (
 TIME_FIRST_HINT = (
     "For one sample pass x[:, None]. For tokens [time, batch] pass x.T, and lambda x: model(x.T) as the model."
 )
+ALL_STEPS_HINT = (
+    "If x is static and the model takes all steps at once, leave out steps= and pass a function as the model: "
+    "lambda x: model(x.expand({steps}, *x.shape))."
+)
 FOLDED_HINT = (
     "If x has samples and steps together on axis 0, as Sinabs' Squeeze layers take them, pass x as [batch, time, ...] "
     "and a function as the model: lambda x: model(x.flatten(0, 1)).unflatten(0, x.shape[:2])."
@@ -237,7 +241,10 @@ def find_layout(sandbox: Sandbox) -> Layout:
         if loopless and not loopless.sites:
             without_spikes = without_spikes or at_once  # Reading that model will say so.
     if not (layout := layout or without_spikes):
-        raise _most_telling(failures)
+        failure = _most_telling(failures)
+        if options.steps and isinstance(failure, ModelFailed):
+            failure.args = (f"{failure} {ALL_STEPS_HINT.format(steps=options.steps)}",)
+        raise failure
     checked_axis(x, layout.time_axis, options.steps)
     steps = layout.steps or 1
     check_cells(steps * sandbox.inputs(layout)[0].size, f"Showing x for {steps:,} steps")

@@ -115,7 +115,7 @@ class Copies(dict[int, Any]):
             attributes = vars(module)
             attributes.update({key: self.of(part, 1) for key, part in list(vars(value).items())})
             attributes.pop("_compiled_call_impl", None)  # Code that torch has compiled belongs to the original.
-            if "_orig_mod" in module._modules:
+            if "_orig_mod" in dict(module.named_children()):
                 attributes["forward"] = module._orig_mod
             return module
         parts = {
@@ -184,7 +184,7 @@ def modules_of(model: Any) -> Modules:
 def tensors_of(modules: Modules) -> Iterator[tuple[str, Tensor]]:
     """The parameters and buffers by name. Some frameworks give `parameters()` another meaning, so it is not asked."""
     for owner, module in modules.items():
-        for name, values in (*module._parameters.items(), *module._buffers.items()):
+        for name, values in (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)):
             if values is not None:
                 yield f"{owner}.{name}".lstrip("."), values
 

@@ -28,6 +28,7 @@ from snn_tsa.tape.draws import Generators
 from snn_tsa.tape.entries import storage
 from snn_tsa.tape.flow import Flow
 from snn_tsa.tape.log import Tape
+from snn_tsa.tape.torch_internals import writes_to
 
 RESETS = ("reset", "reset_mem", "reset_state", "reset_states")
 """The methods that bring a module to rest: in SpikingJelly and most models, snnTorch, Rockpool and Sinabs."""
@@ -83,20 +84,23 @@ class RestingModel:
             for name in RESETS
             if inspect.ismethod(method := getattr(module, name, None))
         ]
-        trusted = all(method.__module__.startswith("snntorch.") for _, method in methods)
+        only_snntorch = all(method.__module__.startswith("snntorch.") for _, method in methods)
         before = {path: value for path, value in held.items() if type(value) in NUMBERS or _is_dense(value)}
-        before = before if trusted else Copies().of(before)
+        # snnTorch's resets touch only state. Another may change a weight, so copies are kept to compare and put back.
+        before = before if only_snntorch else Copies().of(before)
         versions = _versions(held)
         self._resettable: set[Path] = set()
         for path, method in methods:
             with suppress(Exception), Tape(Generators([0, 1])):  # One that needs arguments is something else.
                 method()
                 self._resettable |= {path, (*path, "_buffers")}
-        if not trusted:  # A reset may have built new layers.
+        if not only_snntorch:  # A reset may have built new layers.
             self.modules = in_mode(modules_of(self.model))
         self._held = after = contents_of(self.model) if methods else held
         self._rewritten = {path for path, *_ in _versions(after) - versions}
-        self.doubtful = {} if trusted else {path: old for path, old in before.items() if _altered(old, after.get(path))}
+        self.doubtful = (
+            {} if only_snntorch else {path: old for path, old in before.items() if _altered(old, after.get(path))}
+        )
         self.cleared = {_holder(path): None for path, old in before.items() if _was_cleared(old, after.get(path))}
 
     @contextmanager
@@ -196,7 +200,7 @@ def _is_dense(value: Any) -> bool:
 
 def _versions(held: Contents) -> set[tuple[Path, int, int]]:
     """A mark for each tensor, which changes if that is replaced or written to."""
-    return {(path, id(value), value._version) for path, value in held.items() if isinstance(value, Tensor)}
+    return {(path, id(value), writes_to(value)) for path, value in held.items() if isinstance(value, Tensor)}
 
 
 def _altered(old: Any, new: Any) -> bool:

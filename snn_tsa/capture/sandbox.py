@@ -13,7 +13,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
 from snn_tsa.capture.model import Modules, label, rounding_logged
 from snn_tsa.capture.options import RunOptions
@@ -25,6 +24,7 @@ from snn_tsa.tape.entries import NOTHING, Operand, Snapshot
 from snn_tsa.tape.exits import Exits, differ
 from snn_tsa.tape.log import Overflow, Stopped, Tape
 from snn_tsa.tape.memory import refusing_what_cannot_fit
+from snn_tsa.tape.torch_internals import tree_flatten, tree_leaves, tree_map, tree_unflatten
 from snn_tsa.values.arguments import time_first
 
 SEED_STRIDE = 1_000_003

@@ -160,7 +160,10 @@ class Structure:
                 )
 
     def source_on(self, tape: Tape, inputs: np.ndarray) -> tuple[Series, np.ndarray]:
-        """What a run on `inputs` explains, which is those or the spikes that were drawn from them, and its values."""
+        """What a run on `inputs` explains, which is those or the spikes that were drawn from them, and its values.
+
+        A model may draw one step at a time, or all steps in one tensor. Their axis there is kept as `_drawn_axis`.
+        """
         batch, time = inputs.shape[1], None if self.layout.stepwise else self.layout.time_axis
         if not tape.draws:
             return series_at(inputs_of(tape), Place(1 if time == 0 else 0), batch, time), inputs
@@ -172,9 +175,9 @@ class Structure:
         elif time is not None:
             time = min(time, len(shape) - 1)
         elif shape[:-1] == inputs.shape[1:] and _spreads_along_last_axis(tape, snapshots[0]):
-            time = len(shape) - 1
+            time = len(shape) - 1  # The draw has added that axis to a static input.
         else:
-            time = 0 if shape[1] == batch else 1
+            time = 0 if shape[1] == batch else 1  # Of the first two axes, it is the one without the samples.
         self._drawn_axis, axis = time, 1 if time == 0 else 0
         source = series_at(snapshots, Place(axis) if shape[axis] == batch else Place(0, "outer"), batch, time)
         drawn = array(source.values)

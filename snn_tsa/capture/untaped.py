@@ -21,6 +21,7 @@ from snn_tsa.errors import InputError, SnnTsaError
 from snn_tsa.tape.entries import Call, Operand, is_signal
 from snn_tsa.tape.flow import Flow
 from snn_tsa.tape.log import Stopped
+from snn_tsa.tape.torch_internals import buffers_of
 
 
 class TrainingPass(NamedTuple):
@@ -124,7 +125,7 @@ def _states(module: nn.Module) -> list[Tensor]:
 
 def _is_new_norm(module: nn.Module) -> bool:
     """Whether this is a batch norm that still has the statistics that it was made with."""
-    means, variances = (module._buffers.get(name) for name in ("running_mean", "running_var"))
+    means, variances = (buffers_of(module).get(name) for name in ("running_mean", "running_var"))
     return means is not None and variances is not None and not means.any() and bool((variances == 1).all())
 
 

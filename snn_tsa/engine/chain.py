@@ -27,7 +27,7 @@ Operands = dict[int, Tensor]
 """What each nonlinear operation of a chain was given, by its place in the chain. The way back needs it."""
 
 
-class Pass(NamedTuple):
+class Transfer(NamedTuple):
     """The rules of an `Operation` on a device. Only a nonlinear one has a way back `on_paths` of its own.
 
     `at_events`, where there is one, is a faster `backward` that is right only where `x` is nonzero.
@@ -116,7 +116,7 @@ class Chain:
         return array(flat(self.backward(units, {})[0]).T.contiguous())
 
 
-def _bias(step: Pass, rows: Tensor) -> Tensor:
+def _bias(step: Transfer, rows: Tensor) -> Tensor:
     """A bias as one row that lies in memory as `rows` do, which torch works through several times faster."""
     return step.forward(torch.zeros_like(rows[:1]))
 
@@ -130,7 +130,7 @@ def on_device(operation: Operation, dtype: str, device: Device) -> Any:
     return loaded
 
 
-def prepare(operation: Operation, shape: Shape, dtype: str, device: Device) -> Pass:
+def prepare(operation: Operation, shape: Shape, dtype: str, device: Device) -> Transfer:
     """The fastest rules for `operation` on rows of `shape`."""
     match operation if torch.device(device).type == "cpu" else None:
         case Linear(weight):
@@ -138,12 +138,12 @@ def prepare(operation: Operation, shape: Shape, dtype: str, device: Device) -> P
         case Conv(stride=(1, 1), dilation=(1, 1), groups=1) as conv:
             return _conv(conv, on_device(conv, dtype, device), shape)
         case MaxPool() as pool:
-            return Pass(pool.forward, pool.backward, partial(_through_maxima, pool.members(shape)))
+            return Transfer(pool.forward, pool.backward, partial(_through_maxima, pool.members(shape)))
     plain = on_device(operation, dtype, device)
-    return Pass(plain.forward, plain.backward, plain.backward_on_paths if isinstance(plain, Nonlinear) else None)
+    return Transfer(plain.forward, plain.backward, plain.backward_on_paths if isinstance(plain, Nonlinear) else None)
 
 
-def _linear(weights: Tensor) -> Pass:
+def _linear(weights: Tensor) -> Transfer:
     """The rules of a matrix of `weights` [inputs, outputs]. For the way back, it is a convolution of one pixel."""
     inputs, outputs = weights.shape
 
@@ -162,7 +162,7 @@ def _linear(weights: Tensor) -> Pass:
         arguments = x.reshape(-1, inputs), g, weights, np.array([[[0, 0, outputs]]], np.uintp)
         return _by_events(products.back_to_events, arguments, inputs, g, backward).view_as(x)
 
-    return Pass(forward, backward, at_events=at_events if min(inputs, outputs) >= WIDE else None)
+    return Transfer(forward, backward, at_events=at_events if min(inputs, outputs) >= WIDE else None)
 
 
 def _dots(weights: Tensor, x: Tensor) -> Tensor:
@@ -172,7 +172,7 @@ def _dots(weights: Tensor, x: Tensor) -> Tensor:
     return result
 
 
-def _conv(conv: Conv, plain: Any, shape: Shape) -> Pass:
+def _conv(conv: Conv, plain: Any, shape: Shape) -> Transfer:
     """The rules of a convolution of stride 1, which torch runs as `plain`."""
     outputs, height, width = conv.shape_after(shape)
     # Mirrored in width, the part of a kernel's line that meets a line of the result is one run of memory.
@@ -188,7 +188,7 @@ def _conv(conv: Conv, plain: Any, shape: Shape) -> Pass:
         cells = _by_events(products.back_to_events, arguments, prod(shape), g, lambda g: plain.backward(g, x[: len(g)]))
         return cells.view_as(x)
 
-    return Pass(plain.forward, plain.backward, at_events=at_events)
+    return Transfer(plain.forward, plain.backward, at_events=at_events)
 
 
 def _through_maxima(members: np.ndarray, g: Tensor, x: Tensor) -> Tensor:

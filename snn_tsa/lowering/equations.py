@@ -73,10 +73,14 @@ class NeuronReader:
         return self._plain(neuron, silent, change[MEMBRANE]) if is_plain else self._with_dynamics(neuron, silent, fired)
 
     def _plain(self, neuron: Neuron, silent: Equations, reset: Form) -> tuple[Neuron, Sum]:
-        """A neuron of one membrane and at most one synaptic state."""
+        """The Neuron of one membrane and at most one synaptic state, and the sum of routes that feeds it.
+
+        `silent` has each state's equation in a step without a spike. `now` is what flows into the membrane within the
+        step, and `before` what arrives there a step late.
+        """
         membrane, now, before = silent[MEMBRANE], _inflow(silent[MEMBRANE]), Form()
         alpha, beta = 0 * self._threshold, membrane[MEMBRANE]
-        for name in silent.keys() - {MEMBRANE}:
+        for name in silent.keys() - {MEMBRANE}:  # The synaptic state, if there is one.
             # What a synaptic state and the current add to the membrane decays as one. The rest arrives a step late.
             alpha = silent[name][name]
             kept, taken = _inflow(silent[name]) * membrane[name], now * alpha

@@ -41,12 +41,13 @@ def along_paths(
     """The shares of one pass back under `rule`, or where those explode, of a tamed one."""
     slopes, margin = seeds_of(run, target, against)
     x, size = np.asarray(run.source(layer), run.inputs.dtype), _largest_output(run)
+    # The second round tames the samples that exploded in the first, and has a looser limit.
     for limit in (1, BEYOND_TAMING if run.recurrent else 1e38):
-        m, *left_out = run.shared_back(slopes, rule, layer, silences=silences)
-        values, largest, total = weighed(m, x, -silences)
+        by_input, *shares_left_out = run.shared_back(slopes, rule, layer, silences=silences)
+        values, largest, total = weighed(by_input, x, -1 if silences else 0)
         sound = np.maximum(largest / CELL_LIMIT, total / TOTAL_LIMIT) / size <= limit
         if sound.all():
-            return Attribution(values, margin, *np.array(left_out, margin.dtype))
+            return Attribution(values, margin, *np.array(shares_left_out, margin.dtype))
         rule = replace(rule, tamed=~sound)
     raise UnsupportedModelError(
         "The shares along this network's paths explode into huge values that cancel, even when they are tamed. "

@@ -8,6 +8,7 @@ import numpy as np
 from snn_tsa.methods.flips import by_sample, by_step, changed, effect, perturbation
 from snn_tsa.methods.gradient import surrogate_slopes
 from snn_tsa.methods.method import Attribution, Method, margin_of, whole_past
+from snn_tsa.progress import with_progress
 from snn_tsa.runs.run import Run
 from snn_tsa.values.arguments import whole_number
 from snn_tsa.values.network.spikes import SpikeRule
@@ -106,7 +107,7 @@ def search(
         return trial, lead, (lead < 0) & ~objective.ties(trial.scores)
 
     samples, found = np.arange(len(free)), np.zeros(len(free), bool)
-    for flips in range(max_flips + 1):
+    for flips in with_progress(range(max_flips + 1), "Searching"):
         current, _, done = tried()
         found[samples] = done
         going = ~done & free[samples].any(1)

@@ -18,7 +18,7 @@ from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.runs.batching import TAPE_CELLS
 from snn_tsa.runs.run import COUNTED_STEPS, Link, NoDecisionYet, PassBack, Rates, Run, padded
-from snn_tsa.tape.attribution import Seed, carried_back, carried_to_layers, first_without_rule
+from snn_tsa.tape.attribution import Seed, call_without_rule, carried_back, carried_to_layers
 from snn_tsa.tape.changes import changes_to_spikes
 from snn_tsa.tape.contributions import SteadyTape, mean_current
 from snn_tsa.tape.counting import operations_on
@@ -135,7 +135,7 @@ class TapeRun(Run):
 
     @cached_property
     def without_paths(self) -> str | None:
-        call = first_without_rule(self._first.flow, self._read(self._first))
+        call = call_without_rule(self._first.flow, self._read(self._first))
         return None if call is None else self._no_rule(call)
 
     @property

@@ -76,8 +76,11 @@ def _by_sample(remainders: Tensor, scaled: Callable[[np.ndarray], Tensor], batch
     return np.bincount(samples.clamp(0, batch - 1).long().numpy(force=True), remainders.numpy(force=True), batch)
 
 
-def first_without_rule(flow: Flow, ends: list[Series]) -> Call | None:
-    """An operation on the way to `ends` that cannot be followed on paths, if there is one."""
+def call_without_rule(flow: Flow, ends: list[Series]) -> Call | None:
+    """An operation on the way to `ends` that cannot be followed on paths, if there is one.
+
+    It walks back from `ends`. Once an operation of one signal has shown a rule, its name is not tried again.
+    """
     context = Context(flow, PATH)
     needed, ruled = {snapshot.operand.key for series in ends for snapshot in series.snapshots}, set[str]()
     for position, call in reversed(flow.calls.items()):

@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any
 
 from torch import Tensor
-from torch.utils._pytree import tree_map
 
 from snn_tsa.tape.entries import Call, Operand, substituted
 from snn_tsa.tape.layers import Circuit, SpikingLayer
 from snn_tsa.tape.log import Change
 from snn_tsa.tape.passes import Shadow
+from snn_tsa.tape.torch_internals import schema_of, tree_map
 
 
 def changes_to_spikes(circuit: Circuit, layers: Mapping[SpikingLayer, tuple[Tensor, Tensor]]) -> dict[int, Change]:
@@ -50,6 +50,6 @@ def _edited(held_back: Any, spikes: Any, fired: Any) -> Tensor:
 def _changed(edits: list[Any], func: Any, *args: Any, **kwargs: Any) -> Any:
     """`func` on arguments of which some are edited first."""
     edited = tree_map(lambda edit, value: edit(value) if isinstance(edit, partial) else value, edits, list(args))
-    if func._schema.is_mutable and edited[0] is not args[0]:
+    if schema_of(func).is_mutable and edited[0] is not args[0]:
         edited[0] = args[0].copy_(edited[0])
     return func(*edited, **kwargs)

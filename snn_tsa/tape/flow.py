@@ -397,17 +397,20 @@ class Flow:
         return best
 
 
-def _on_constants(model: Crossing, position: int, call: Call) -> Crossing:
-    """The Crossing of a `call` on constants. What led up to that is not on the tape, so it is taken from `model`."""
-    side = 0 if is_signal(model.call.args[0]) and model.call.argument(1) is not model.membrane.operand else 1
-    compared, seen = call.args[side], model.call.args[side]
-    if seen is not model.membrane.operand:  # It is `factor * (membrane - threshold)`.
-        threshold = threshold_of(model)
-        distance = model.membrane.operand.values - threshold
+def _on_constants(later: Crossing, position: int, call: Call) -> Crossing:
+    """The Crossing of a `call` that tests a threshold before any input has reached its layer.
+
+    What led up to it is constant, and so not on the tape. It is taken from a `later` crossing at the same site.
+    """
+    side = 0 if is_signal(later.call.args[0]) and later.call.argument(1) is not later.membrane.operand else 1
+    compared, seen = call.args[side], later.call.args[side]
+    if seen is not later.membrane.operand:  # It is `factor * (membrane - threshold)`. Least squares give the factor.
+        threshold = threshold_of(later)
+        distance = later.membrane.operand.values - threshold
         factor = ((seen.values * distance).sum() / distance.square().sum()).nan_to_num(1)
         fits = compared.shape == distance.shape
         compared = Operand(compared.values / factor + (threshold if fits else threshold.mean()), 0, NOTHING)
-    return replace(model, position=position, call=call, membrane=Snapshot(position, compared), source=CONSTANT)
+    return replace(later, position=position, call=call, membrane=Snapshot(position, compared), source=CONSTANT)
 
 
 def threshold_of(crossing: Crossing) -> Tensor:

@@ -15,7 +15,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from snn_tsa.errors import UnsupportedModelError
@@ -41,8 +40,8 @@ from snn_tsa.tape.entries import (
 )
 from snn_tsa.tape.fused import SPELLED_OUT
 from snn_tsa.tape.memory import LOOK_EVERY, require_room
+from snn_tsa.tape.torch_internals import DispatchMode, buffers_of, by_its_parts, is_compound, schema_of
 
-COMPOUND = torch._C.DispatchKey.CompositeImplicitAutograd
 DRAWS = {"bernoulli", "poisson"}
 COMPARISONS = {"lt", "le", "gt", "ge"}
 THRESHOLDS = {*COMPARISONS, "heaviside", "sign", "sgn", "floor", "trunc", "floor_divide", "round", "ceil"}
@@ -81,9 +80,9 @@ class _Traits:
     """What the tape needs to know of one of torch's operations."""
 
     def __init__(self, function: Any) -> None:
-        name, schema = function.overloadpacket.__name__, function._schema
+        name, schema = function.overloadpacket.__name__, schema_of(function)
         self.name = name.rstrip("_")
-        self.compound = torch._C._dispatch_has_kernel_for_dispatch_key(function.name(), COMPOUND)
+        self.compound = is_compound(function)
         self.foreign = function.namespace not in ("aten", "prim", "profiler")
         self.random = torch.Tag.nondeterministic_seeded in function.tags
         self.reshapes_in_place = torch.Tag.inplace_view in function.tags
@@ -94,14 +93,14 @@ class _Traits:
             for position, argument in enumerate(schema.arguments)
             if argument.alias_info and argument.alias_info.is_write
         ]
-        self.threshold = self.name in THRESHOLDS or (self.name == "div" and "mode" in function._overloadname)
+        self.threshold = self.name in THRESHOLDS or (self.name == "div" and "mode" in schema.overload_name)
         self.linear = self.name in LINEAR and not self.threshold
 
 
 _TRAITS: dict[int, _Traits] = {}
 
 
-class Tape(TorchDispatchMode):
+class Tape(DispatchMode):
     """Logs operations while it is entered and not `paused`. Large tensors are held only if needed.
 
     Attributes:
@@ -148,10 +147,6 @@ class Tape(TorchDispatchMode):
         self._released = WeakIdKeyDictionary()  # The Operands that have let go, for as long as their tensors live.
         self._bases: dict[int, Operand] = {}  # For the storages of those, the result that filled each.
         self._in_storage: dict[int, list[Operand]] = defaultdict(list)
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Spares the seconds that importing torch's compiler takes.
 
     @contextmanager
     def following(self, modules: Mapping[str, nn.Module]) -> Iterator["Tape"]:
@@ -232,7 +227,7 @@ class Tape(TorchDispatchMode):
             return func(*args, **kwargs)
         if traits.compound:
             with self:  # In inference mode, compound operations such as `linear` arrive whole.
-                return func._op_dk(COMPOUND, *args, **kwargs)
+                return by_its_parts(func, *args, **kwargs)
         if "out" in kwargs:
             with self:
                 out = kwargs.pop("out")
@@ -424,7 +419,7 @@ class Tape(TorchDispatchMode):
         while isinstance(output, tuple | list) and output:
             output = output[0]
         if self._after_threshold > start and isinstance(output, Tensor):
-            mem = module._buffers.get("mem")
+            mem = buffers_of(module).get("mem")
             membrane = self._operand(mem) if mem is not None and mem.shape == output.shape else None
             self.entries.append(ModuleCall(self._modules, start, taken, self._operand(output), membrane))
         self._modules = self._modules[:-1]

@@ -27,6 +27,7 @@ from torch import Tensor
 from snn_tsa.tape.elementwise import MOVES, SUMS, is_cellwise, selection_of
 from snn_tsa.tape.entries import Call, Operand, is_signal, operands_in, stored, substituted, values_of, viewed
 from snn_tsa.tape.flow import SELECTIONS, ZERO, Flow, factors_of, makes_spikes
+from snn_tsa.tape.torch_internals import schema_of
 
 PATH, GRADIENT, UNWEIGHTED, REACH = "path", "gradient", "unweighted", "reach"
 aten = torch.ops.aten
@@ -55,14 +56,14 @@ class Gains:
 
 
 @dataclass(slots=True)
-class Mapping:
+class LinearMap:
     """A linear map of `operands` that mixes cells. `transposed` takes slopes back to each of them."""
 
     operands: list[Operand]
     transposed: Callable[[Tensor], Sequence[Tensor | None]]
 
 
-Form = Gains | Mapping
+Form = Gains | LinearMap
 
 
 class Context:
@@ -179,7 +180,7 @@ def _chord(c: Context, call: Call) -> Form | None:
 def _lookup(c: Context, call: Call) -> Form:
     """A token's credit is that of all that was looked up for it."""
     tokens, found = call.signals[0], c.weight(call.result) if c.reaches else c.real(call.result)
-    return Mapping([tokens], lambda g: [(g * found).reshape(tokens.cells, -1).sum(1)])
+    return LinearMap([tokens], lambda g: [(g * found).reshape(tokens.cells, -1).sum(1)])
 
 
 def _complex(c: Context, call: Call) -> Form:
@@ -187,7 +188,7 @@ def _complex(c: Context, call: Call) -> Form:
     x, result = call.signals[0], call.result.values
     if call.name == "abs" and not c.reaches:
         direction = (x.values / result[..., None]).nan_to_num(0, 0, 0)
-        return Mapping([x], lambda g: [g[..., None] * direction])
+        return LinearMap([x], lambda g: [g[..., None] * direction])
     scales = call.name in ("mul", "mm", "bmm", "sum", "mean") and len(call.signals) == 1
     linear = scales or call.name in {*MOVES, *SUMS, "complex"} or call.name.startswith("_fft")
     if not linear and c.rule not in (GRADIENT, REACH):
@@ -201,14 +202,14 @@ def _softmax(c: Context, call: Call) -> Form:
     if c.rule == GRADIENT:
         return _any_other(c, call)
     if c.reaches:
-        return Mapping([x], lambda g: [g + g.mean(axis, keepdim=True)])
+        return LinearMap([x], lambda g: [g + g.mean(axis, keepdim=True)])
     on_the_way = [(x.values * (k + 0.5) / 8).softmax(axis) for k in range(8)]
 
     def transposed(g: Tensor) -> Any:
         weighted = [(p, g if call.name == "_log_softmax" else g * p) for p in on_the_way]
         return [sum(h - p * h.sum(axis, keepdim=True) for p, h in weighted) / 8]
 
-    return Mapping([x], transposed)
+    return LinearMap([x], transposed)
 
 
 @_rule(
@@ -333,7 +334,7 @@ def _matrix_product(c: Context, call: Call) -> Form:
         to_b = times(other(a).mT @ rows, alpha * shares[b]) if b in shares else None
         return [to_a, to_b, *(times(g, call.kwargs.get("beta", 1)) for _ in added)]
 
-    return Mapping([a, b, *added], transposed)
+    return LinearMap([a, b, *added], transposed)
 
 
 @_rule("convolution")
@@ -350,7 +351,7 @@ def _convolution(c: Context, call: Call) -> Form:
         slopes = aten.convolution_backward(some, unread, c.weight(weight), None, *options, (True, False, False))[0]
         return [slopes if len(some) == len(g) else x.zeros(c.dtype).index_copy_(0, images, slopes)]
 
-    return Mapping([x], transposed)
+    return LinearMap([x], transposed)
 
 
 @_rule("native_batch_norm cudnn_batch_norm _native_batch_norm_legit")
@@ -395,7 +396,7 @@ def _normalized(c: Context, call: Call, shape: Any, axes: list[int], eps: float,
             result -= centred * (g * centred).mean(axes, keepdim=True) / variance
         return [result * variance.rsqrt()]
 
-    return Mapping([x], transposed)
+    return LinearMap([x], transposed)
 
 
 @_rule("max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d adaptive_max_pool3d")
@@ -407,7 +408,7 @@ def _max_pool(c: Context, call: Call) -> Form:
     adapts = "adaptive" in call.name
     if c.rule == GRADIENT or (adapts and any(map(mod, sizes, counts))):
         index = call.results[1].values.flatten(-axes)
-        return Mapping([x], lambda g: [x.zeros(c.dtype).flatten(-axes).scatter_add_(-1, index, g.flatten(-axes))])
+        return LinearMap([x], lambda g: [x.zeros(c.dtype).flatten(-axes).scatter_add_(-1, index, g.flatten(-axes))])
     kernel = list(map(floordiv, sizes, counts)) if adapts else call.args[1]
     options = kernel, call.argument(2) or kernel, call.argument(3, [0]), call.argument(4, [1])
     kernel, stride, padding, dilation = ((option * axes)[:axes] for option in options)  # One number may stand for all.
@@ -427,7 +428,7 @@ def _max_pool(c: Context, call: Call) -> Form:
             spread[place].addcmul_(g, wins)
         return [spread if inside else F.pad(spread, [-side for side in margins])]
 
-    return Mapping([x], transposed)
+    return LinearMap([x], transposed)
 
 
 @_rule("amax amin max min")
@@ -440,7 +441,7 @@ def _extreme(c: Context, call: Call) -> Form:
         rows = won.movedim(axes, ends)
         won = won & (rows.flatten(ends[0]).cumsum(-1) == 1).view(rows.shape).movedim(ends, axes)
     winners = won.sum(axes, keepdim=True, dtype=c.dtype)
-    return Mapping([x], lambda g: [g.reshape(winners.shape) * won / winners])
+    return LinearMap([x], lambda g: [g.reshape(winners.shape) * won / winners])
 
 
 @_rule("argmax")
@@ -451,7 +452,7 @@ def _first_spike(c: Context, call: Call) -> Form:
     x, axis = call.args[:2]
     places, end = x.filled(1, c.dtype).cumsum(axis) - 1, x.values.argmax(axis, keepdim=True)
     gains = torch.where(places == end, places - x.shape[axis], (places - end).clamp_max(0))
-    return Mapping([x], lambda g: [gains * g.reshape(end.shape)])
+    return LinearMap([x], lambda g: [gains * g.reshape(end.shape)])
 
 
 @_rule("_scaled_dot_product_flash_attention_for_cpu")
@@ -471,8 +472,8 @@ def _joining(c: Context, call: Call) -> Form:
         return [rows[number] if is_reached else None for number, is_reached in enumerate(reached)]
 
     if call.name == "stack":
-        return Mapping(parts, to_reached_parts if c.reaches else lambda g: g.unbind(axis))
-    return Mapping(parts, lambda g: g.split([part.shape[axis] for part in parts], axis))
+        return LinearMap(parts, to_reached_parts if c.reaches else lambda g: g.unbind(axis))
+    return LinearMap(parts, lambda g: g.split([part.shape[axis] for part in parts], axis))
 
 
 @_rule(" ".join({*MOVES, *SUMMARIES, "cummax", "cummin", "sort", "topk"} - {*RULES}))
@@ -511,7 +512,7 @@ _SLOPES: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def _replayed(c: Context, call: Call, operands: list[Operand]) -> Mapping:
+def _replayed(c: Context, call: Call, operands: list[Operand]) -> LinearMap:
     """The call's derivative by `operands`, which autograd finds."""
     operands = list(dict.fromkeys(operands))
 
@@ -523,7 +524,7 @@ def _replayed(c: Context, call: Call, operands: list[Operand]) -> Mapping:
             return [None] * len(operands)
         return torch.autograd.grad(result, values, g.to(result.dtype), allow_unused=True)
 
-    return Mapping(operands, transposed)
+    return LinearMap(operands, transposed)
 
 
 def replay(call: Call, operands: list[Operand], *values: Tensor) -> Tensor:
@@ -536,7 +537,7 @@ def replay(call: Call, operands: list[Operand], *values: Tensor) -> Tensor:
         return operand.restored(value) if operand.restored else value
 
     args, kwargs = substituted(call, value_of)
-    if call.function._schema.is_mutable and operands_in(call.args[:1]):
+    if schema_of(call.function).is_mutable and operands_in(call.args[:1]):
         args[0] = args[0].clone()
     kwargs.pop("dtype", None)
     result = call.function(*args, **kwargs)

@@ -104,3 +104,16 @@ def test_tsa_measures_the_decay():
         for options in ({}, {"gamma": -np.log(0.75)})
     )
     assert_close(measured, given)
+
+
+def test_the_advice_for_a_static_input_to_a_model_of_all_steps_leads_to_its_scores():
+    layer = pytest.importorskip("spikingjelly.activation_based.layer")
+    torch.manual_seed(0)
+    model, x = spikingjelly("m")[0], torch.rand(5, 1, 4, 5)
+    model = nn.Sequential(layer.Conv2d(1, 1, 3, step_mode="m"), layer.Flatten(step_mode="m"), model)
+    model[0].weight.data.abs_()
+    with pytest.raises(snn_tsa.InputError, match=r"lambda x: model\(x.expand\(4, \*x.shape\)\)"):
+        snn_tsa.explain(model, x, steps=4)
+    e = snn_tsa.explain(lambda x: model(x.expand(4, *x.shape)), x)
+    assert e.time_axis is None and e.values.any()
+    np.testing.assert_array_equal(e.scores, model.eval()(x.expand(4, *x.shape)).sum(0).detach())
