@@ -60,7 +60,7 @@ def attempt(model, x, **options):
         return error
 
 
-@pytest.mark.parametrize("method", ["auto", "path-ns", "gradient", "tsa-ns"])
+@pytest.mark.parametrize("method", ["auto", "path-ns", "gradient", "lrp", "tsa-ns"])
 @pytest.mark.parametrize("name", [*CASES, *FOREIGN, *FUSED, *MODELS])
 def test_maps_are_those_of_the_cpu(name, method):
     expected, found = on_both(name, lambda model, x, **options: attempt(model, x, method=method, **options))

@@ -4,7 +4,8 @@ A spike has no slope of its own, so it is given one:
 
 - on paths it is its membrane `u` times the gain `s / u`, which keeps every sum exact;
 - for a gradient it has the slope of an arctangent, as wide as the threshold or half the layer's typical membrane.
-  That half counts for at most `WIDEST` times the sum of the threshold and the mean of the membranes' positive parts.
+  That half counts for at most `WIDEST` times the sum of the threshold, the mean of the membranes' positive parts,
+  and the size of the `NEAREST` membranes to zero.
 
 A gradient takes a reset for a constant, however it is written, and paths follow it.
 
@@ -27,6 +28,8 @@ PI = np.float32(np.pi)
 SHARE_OF_TYPICAL = 0.5
 WIDEST = 8
 """The bound on an arctangent's width. Without it, a few neurons far below zero would flatten a whole layer's slopes."""
+NEAREST = 4
+"""How many neurons the bound always reaches. So a small layer's slopes do not rest on one of them."""
 FADING = 0.95
 """How much of its bound a loop keeps for each step back in which less comes from the later layers."""
 
@@ -65,12 +68,14 @@ class SpikeRule:
             return membranes.new_full((), float(self.surrogate))
         steps, batch, *shape = membranes.shape
         factors = membranes.new_tensor(SHARE_OF_TYPICAL * np.asarray(self.tamed) / np.sqrt(np.prod(shape)))
-        least = (membranes.reshape(steps, batch, -1).norm(dim=2) * factors).view(steps, batch, *[1] * len(shape))
+        cells = membranes.reshape(steps, batch, -1)
+        least = (cells.norm(dim=2) * factors).view(steps, batch, *[1] * len(shape))
         if not self.surrogate:
             return least
         if least.max() > WIDEST * thresholds.abs().min():
-            excited = membranes.reshape(steps, batch, -1).clamp_min(0).mean(2).view_as(least)
-            least = least.minimum(WIDEST * (thresholds.abs() + excited))
+            nearest = cells.abs().topk(min(NEAREST, cells.shape[2]), largest=False).values[..., -1]
+            near = (cells.clamp_min(0).mean(2) + nearest).view_as(least)
+            least = least.minimum(WIDEST * (thresholds.abs() + near))
         widths = (membranes.new_empty(membranes.shape) if room is None else room).copy_(least)
         widths.clamp_min_(thresholds.abs())
         return widths if thresholds.all() else widths + (widths == 0)
