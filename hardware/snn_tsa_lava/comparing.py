@@ -67,7 +67,8 @@ class Comparison(results.Comparison):
         The columns are `decisions_kept`, their share as `decision_agreement`, the `spike_f1` of all layers, and the
         mean size of the `score_change`. A regression has only the last two, and its change is that of all steps.
         """
-        plan, (model, lava) = self._plan, self.recordings
+        plan = self._plan
+        model, lava = self.recordings
 
         def emulated(causes: Collection[str]) -> Recording:
             partly = replanned(plan, causes)

@@ -304,7 +304,8 @@ class _Planner:
 
 def _rounded_network(plan: Plan) -> Network:
     """The Network that a fixed-point Plan really runs: the model with its weights, biases and decays rounded."""
-    network, dtype = plan.unrounded, plan.unrounded.dtype
+    network = plan.unrounded
+    dtype = network.dtype
     layers = dict(network.layers)
     chains: dict[Connection, list[Operation]] = defaultdict(list)
     for p in plan.populations:

@@ -287,10 +287,10 @@ def _matrix_of(operation: Any, shape: Shape) -> Matrix:
             operation = Conv(weight, stride, padding, (1, 1), groups=shape[0])
 
     # A convolution picks each channel's patches, and then applies the same weights at each position.
-    weight, before, after = operation.weight, shape[1:], operation.shape_after(shape)[1:]
+    weight, after = operation.weight, operation.shape_after(shape)[1:]
     check_cells(weight.size * prod(after), "A convolution as separate synapses")
     read = operation.members(shape)
-    patches = _side_by_side(_picking(read.T, before), shape[0])
+    patches = _side_by_side(_picking(read.T, shape[1:]), shape[0])
     groups = sparse.block_diag(np.split(weight.reshape(len(weight), -1), operation.groups))
     return sparse.kron(groups, sparse.eye(len(read)), "csr") @ patches
 

@@ -99,7 +99,8 @@ class Processes:
 
     def recording(self) -> Recording:
         """What the probes have seen, in the model's timing and units. It can be read after `stop()`."""
-        circuit, plan = self._circuit, self._circuit.plan
+        circuit = self._circuit
+        plan = circuit.plan
         if not (model := self._scratch and self.input.process.model_class):
             raise InputError("There is nothing to read yet: call attach(), and then run the processes.")
         if plan.select_tag not in model.tags:
@@ -213,7 +214,8 @@ def _append(path: Path, *values: np.ndarray) -> None:
 
 def recording_of(plan: Plan, inputs: np.ndarray, spikes: ByLayer, crossings: ByLayer) -> Recording:
     """A Recording of what a Plan's layers did, on Lava or in the emulator, as snnTorch would have returned it."""
-    network, dtype = plan.network, plan.network.dtype
+    network = plan.network
+    dtype = network.dtype
     recording = Recording(network, inputs.astype(dtype), {}, {}, rounded=plan.fixed)
     for name, layer in network.layers.items():
         if (neuron := layer.neuron) is None:

@@ -357,8 +357,7 @@ def lava_run(
     """Run a network on Lava, and save the spikes and membranes that come back."""
     from snn_tsa_lava import run
 
-    given = _for_lava(job_of(files), precision=precision, compact=compact, approximate=approximate, headroom=headroom)
-    recording = run(**given, timeout=timeout)
+    recording = run(**_for_lava(job_of(files)), precision=precision, compact=compact, approximate=approximate, headroom=headroom, timeout=timeout)
     recording.save(out)
     print(recording)
 
@@ -381,8 +380,7 @@ def lava_compare(
     from snn_tsa_lava import compare
 
     job = job_of(files)
-    given = _for_lava(job, precision=precision, compact=compact, approximate=approximate, headroom=headroom)
-    comparison = compare(**given, labels=job.labels(labels), method=method, timeout=timeout)
+    comparison = compare(**_for_lava(job), precision=precision, compact=compact, approximate=approximate, headroom=headroom, labels=job.labels(labels), method=method, timeout=timeout)
     if as_json:
         print(as_json_text(comparison_report(comparison) | members(comparison, "causes", "fits_chip")))
     else:
@@ -407,11 +405,10 @@ def lava_export(
         files.protect(out / name)
     saved = files.load(files.network)
     given = _for_lava(job_of(files)) if files.inputs or isinstance(saved, snn_tsa.Recording) else {"network": saved}
-    given.update(precision=precision, compact=compact, approximate=approximate, headroom=headroom)
-    folder = export(**given, folder=out)
+    folder = export(**given, folder=out, precision=precision, compact=compact, approximate=approximate, headroom=headroom)
     print(f"Where Lava is installed, run: python {folder}/run.py INPUT.npy spikes.npz")
 
 
-def _for_lava(job: Job, **options: Any) -> dict[str, Any]:
+def _for_lava(job: Job) -> dict[str, Any]:
     """The keywords of a call of `snn_tsa_lava`, which takes a Recording's Network and input apart."""
-    return dict(job.input or {"x": job.model.inputs, "time_axis": 0}, network=job.network, **options)
+    return dict(job.input or {"x": job.model.inputs, "time_axis": 0}, network=job.network)

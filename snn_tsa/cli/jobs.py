@@ -219,13 +219,14 @@ def job_of(files: Files, *, any_lengths: bool = False, beside: Path | None = Non
             x = x[:, :, [position[folded(name)] for name in network.channels]]
 
         # Cut each sample into windows, and note the time at which each starts.
-        length = window or len(x)
-        if len(x) < length:
-            raise InputError(f"{path} has {len(x)} steps, fewer than --window {window}.")
-        if rest := len(x) % length:
+        total = len(x)
+        length = window or total
+        if total < length:
+            raise InputError(f"{path} has {total} steps, fewer than --window {window}.")
+        if rest := total % length:
             warn(f"The last {rest} steps of {path} do not fill a window, so they are left out.")
         for sample in x.swapaxes(0, 1):
-            for first in range(0, len(x) - rest, length):
+            for first in range(0, total - rest, length):
                 samples.append(sample[first : first + length])
                 starts.append(dated and pd.Timestamp(dated.start) + pd.Timedelta(seconds=first * dated.step))
         if dated:
@@ -279,9 +280,10 @@ def _input_in(
         if hasattr(events.start, "year") and x.shape[1] == 1:
             dated = events
 
-    if shape not in (x.shape[2:], (prod(x.shape[2:]),)):
+    frame = x.shape[2:]
+    if shape not in (frame, (prod(frame),)):
         raise InputError(
-            f"The network takes {shape} at each step, but {path} gives {x.shape[2:]}. The first axis is time, or with "
+            f"The network takes {shape} at each step, but {path} gives {frame}. The first axis is time, or with "
             "--static the batch. To add up both polarities of a camera, pass --read 'shape=[HEIGHT,WIDTH]'."
         )
     return x.reshape(*x.shape[:2], *shape), names, dated

@@ -74,7 +74,7 @@ class EventTimes(FileRows):
 
     def bound(self, option: str, default: int) -> int:
         """The time that the option "start" or "end" gives, counted as `values` are."""
-        moment, error = getattr(self.options, option), self.options.error
+        moment = getattr(self.options, option)
         if moment is None:
             return default
         if isinstance(moment, Real) and not self.dated and abs(float(moment)) < LIMIT:
@@ -82,11 +82,11 @@ class EventTimes(FileRows):
         is_date = self.dated and isinstance(moment, str | date | np.datetime64)
         stamp = pd.to_datetime(moment if is_date else "", format="ISO8601", errors="coerce")
         if not 1830 <= stamp.year < 2110:
-            raise error(f"{option} must be like '2024-01-31 08:00' if the file has dates, or else seconds.")
+            raise self.options.error(f"{option} must be like '2024-01-31 08:00' if the file has dates, or else seconds.")
         if not stamp.tz:
             stamp = self._localized(stamp)
         if stamp is pd.NaT or (stamp.tz and not self.zone):
-            raise error(f"the file does not tell when {option} is. Pass timezone=, and give {option} a UTC offset.")
+            raise self.options.error(f"the file does not tell when {option} is. Pass timezone=, and give {option} a UTC offset.")
         return stamp.value
 
     def _localized(self, stamp: pd.Timestamp) -> pd.Timestamp:
@@ -171,17 +171,18 @@ def untimed_table(rows: np.ndarray, names: Names, options: ReadOptions) -> Event
 def timed_table(rows: np.ndarray, names: Names, times: EventTimes) -> Events:
     """Rows with times, which are put on even steps if rounding or jitter is all that keeps them off."""
     order = times.values[0].argsort(kind="stable")
-    times = replace(times, values=times.values[0, order], lines=times.lines[order], from_zero=False)
-    elapsed, step, is_given = (times.values - times.values[0]) / 1e9, times.options.seconds, times.options.step
-    if not is_given and elapsed.any():
-        gaps = np.diff(np.unique(times.values))
+    moments = times.values[0, order]
+    times = replace(times, values=moments, lines=times.lines[order], from_zero=False)
+    elapsed, step = (moments - moments[0]) / 1e9, times.options.seconds
+    if not times.options.step and elapsed.any():
+        gaps = np.diff(np.unique(moments))
         steps = np.rint(gaps / np.quantile(gaps, 0.5, method="lower")).sum()
         step = float(f"{elapsed[-1] / steps:.12g}")
     index = np.rint(elapsed / step).astype(np.int64)
     is_off = (np.diff(index, prepend=-1) == 0) | (np.abs(elapsed / step - index) >= 0.2)
     if not is_off.any():
-        times.values = times.values[0] + _nanoseconds(index, step)
-    elif not is_given:
+        times.values = moments[0] + _nanoseconds(index, step)
+    elif not times.options.step:
         raise times.error(f"the rows are not evenly spaced in time. For a table, pass step=. {_IF_EVENTS}", is_off)
     return _placed(rows[order], names, times, step)
 
@@ -222,7 +223,6 @@ def _held(rows: np.ndarray, times: np.ndarray, grid: Grid, options: ReadOptions)
         edges[-1] = np.clip(2 * times[-1] - times[-2], grid.end, edges[-1])
     # Cut at every edge and every reading, so that each piece lies in one step and has one reading.
     cuts = np.union1d(edges, times.clip(edges[0], edges[-1]))
-    starts = cuts[:-1]
-    shares = np.diff(cuts) / np.diff(edges)[edges.searchsorted(starts, "right") - 1]
-    held = rows[times.searchsorted(starts, "right") - 1]
-    return np.add.reduceat((held.T * shares).T, cuts.searchsorted(edges[:-1])).astype(np.float32)
+    step, reading = (marks.searchsorted(cuts[:-1], "right") - 1 for marks in (edges, times))
+    shares = np.diff(cuts) / np.diff(edges)[step]
+    return np.add.reduceat((rows[reading].T * shares).T, cuts.searchsorted(edges[:-1])).astype(np.float32)

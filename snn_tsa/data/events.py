@@ -78,8 +78,9 @@ def match_channels(events: Events, names: Sequence[str], *, always_on: Sequence[
         warn(f"The network has no input for {listing(extra)}, so they are left out.")
     if missing:
         warn(f"The file has no channel for {listing(missing)}, so those inputs stay silent.")
-    check_cells(len(events.spikes) * len(names), "The matched spikes")
-    spikes = np.zeros((len(events.spikes), len(names)), events.spikes.dtype)
+    steps = len(events.spikes)
+    check_cells(steps * len(names), "The matched spikes")
+    spikes = np.zeros((steps, len(names)), events.spikes.dtype)
     for i, name in enumerate(names):
         if name in constant:
             spikes[:, i] = 1
@@ -148,4 +149,4 @@ def _scaled(values: np.ndarray, limits: tuple[Any, Any] | None) -> np.ndarray:
         if limits is None:
             raise InputError("Expected values from 0 to 1. Pass limits=(low, high) to scale them.")
         warn(f"{outside:,} values lie outside the limits, and were clipped.")
-    return np.clip((values - low) / (high - low), 0, 1).astype(np.float32)
+    return ((values - low) / (high - low)).clip(0, 1).astype(np.float32)

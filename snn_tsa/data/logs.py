@@ -48,7 +48,8 @@ def _intervals(sheet: Sheet) -> Events:
     else:
         times = read_times(sheet, roles["time"])
         times.values = np.vstack([times.values, times.values + read_durations(sheet)])
-    channels, (starts, ends) = _channels(sheet), times.values
+    channels = _channels(sheet)
+    starts, ends = times.values
     sheet.refuse(ends < starts, "the end lies before the start.")
     on: Any = True
     if state := roles.get("state"):  # A column such as `value` may hold anything, unless some of it is a state.
@@ -81,7 +82,7 @@ def _states(sheet: Sheet) -> Events:
 
     # A single ON without an OFF lasts to the end, if other sensors show that OFF is logged.
     endless = in_channel(~on) == 0
-    allowed = 1 if (switched & ~on).any() else 0
+    allowed = int((switched & ~on).any())
     unclear = endless & (in_channel(on) > allowed)
     if options.hold is None and unclear.any():
         raise sheet.error(
@@ -92,7 +93,8 @@ def _states(sheet: Sheet) -> Events:
     if len(left_out := channels[~switched].unique()):
         warn(f"{options.name}: left out {listing(left_out)}, which log no ON or OFF.")
         channels = channels.remove_categories(left_out)
-    starts, ends = times.values[0], times.values[0].copy()
+    starts = times.values[0]
+    ends = starts.copy()
     ends[switched] = _ends(pd.DataFrame({"time": starts, "channel": channels.codes, "on": on})[switched])
     if options.hold is False:
         ends[endless] = starts[endless]
@@ -252,9 +254,7 @@ def _table(sheet: Sheet) -> Events:
     values = sheet.numbers(columns, states=True).T
     if options.kind is None:
         _refuse_doubtful_table(sheet, columns, values)
-    if not time:
-        return untimed_table(values, names, options)
-    return timed_table(values, names, read_times(sheet, time))
+    return timed_table(values, names, read_times(sheet, time)) if time else untimed_table(values, names, options)
 
 
 def _is_channel(column: TextColumn, sheet: Sheet) -> bool:

@@ -91,7 +91,7 @@ def _find_channel_and_state(sheet: Sheet) -> None:
 def _channel_columns(sheet: Sheet, switches: list[TextColumn]) -> list[TextColumn]:
     """The columns that may name the channels, likeliest first. A table has none."""
     roles = sheet.roles
-    is_log = sheet.options.kind or switches or "end" in roles or "duration" in roles
+    is_log = sheet.options.kind or switches or roles.keys() & {"end", "duration"}
     free = [c for c in sheet.free("text", "number", "") if (c.name or not sheet.has_header) and c not in switches]
     plain = [column for column in free if not column.is_named("state", "note")]
     texts = [column for column in plain if column.kind == "text"]
@@ -101,12 +101,12 @@ def _channel_columns(sheet: Sheet, switches: list[TextColumn]) -> list[TextColum
 
     named = _named("channel", free)
     is_alone = len(named) == 1 and all(column.is_named("channel", "note") for column in free)
-    if is_alone and not is_log and named[0].kind == "number":
+    if is_alone and not is_log and (only := named[0]).kind == "number":
         if "time" not in roles:
             return []
         sheet.ask(
-            named[0].plain_name in _MEASURED or named[0].matches(r".*[.,]\d*[1-9]\d*").any(),
-            f'column {named[0]} may hold readings or number the channels. Pass kind="table" or kind="spikes".',
+            only.plain_name in _MEASURED or only.matches(r".*[.,]\d*[1-9]\d*").any(),
+            f'column {only} may hold readings or number the channels. Pass kind="table" or kind="spikes".',
         )
     if _named("surely channel", named):
         return named

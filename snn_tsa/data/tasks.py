@@ -73,8 +73,8 @@ def synthetic() -> Task:
         spikes[filled : filled + duration, 1:] = random.randint(0, 2, (1, 2))
         filled += duration
     labels = np.array([[3, 2], [0, 1]], np.int64)[spikes[:, 1], spikes[:, 2]]
-    channels, classes = SYNTHETIC_CHANNELS, SYNTHETIC_CLASSES
-    return Task(spikes, labels, channels, classes, None, 1.0, slice(0, test), slice(test, test), slice(test, steps))
+    splits = slice(0, test), slice(test, test), slice(test, steps)
+    return Task(spikes, labels, SYNTHETIC_CHANNELS, SYNTHETIC_CLASSES, None, 1.0, *splits)
 
 
 def adl(house: str = "A", folder: str | PathLike | None = None, *, split_doors: bool = False) -> Task:

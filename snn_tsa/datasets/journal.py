@@ -69,7 +69,8 @@ class Journal:
 
         `advance` is told of each sample that has been checked.
         """
-        schedule, work = self._schedule, self._schedule.work
+        schedule = self._schedule
+        work = schedule.work
         for index, saved in enumerate(self._found.roll("checksums")):
             advance(1)
             if checksum(schedule.sample(index)) != saved:

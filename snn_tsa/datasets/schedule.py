@@ -65,17 +65,18 @@ class Part(NamedTuple):
 
     def _explained(self) -> Explained:
         work, start, samples = self
-        own = {name: values[start : start + len(samples)] for name, values in work.per_sample.items()}
+        count = len(samples)
+        own = {name: values[start : start + count] for name, values in work.per_sample.items()}
         x, at = as_one_batch(samples, work.options, own.pop("at", work.at))
         seed = work.options.seed + start * SEED_STRIDE  # Draws must not repeat.
-        options = replace(work.options, seed=seed, batch_size=len(samples))
-        runner, everything = open_runner(work.model, x, options), slice(0, len(samples))
+        options = replace(work.options, seed=seed, batch_size=count)
+        runner, everything = open_runner(work.model, x, options), slice(0, count)
         static, lengths = runner.is_static, [len(sample.inputs) for sample in samples]
         settles = isinstance(at, str) and at == "settled" and not static
         run = runner.run(everything, -1 if settles else at)
         steps, lasts = np.arange(run.steps)[:, None], np.array(lengths) - 1
         if settles:  # A decision settles by the end of its own sample.
-            settled = settled_steps(run.objective, run.timeline()[np.minimum(steps, lasts), np.arange(len(samples))])
+            settled = settled_steps(run.objective, run.timeline()[np.minimum(steps, lasts), np.arange(count)])
             run = runner.run(everything, at) if settled is None else run.until(settled)
 
         given, labels, checks = [sample.label for sample in samples], None, Checks()
@@ -87,7 +88,7 @@ class Part(NamedTuple):
         e = explain_batch(runner, replace(work.request, labels=labels, **own), everything, run, input_text)
         e = replace(e, labels=None, samples=e.samples + start, time_axis=None if static else 0)
         if static:
-            lengths = [len(e.inputs)] * len(samples)
+            lengths = [len(e.inputs)] * count
         elif e.layer is not None:  # A hidden layer goes on firing in the padding.
             e.inputs[steps > lasts] = 0
         return e, Contents(lengths, given, list(map(checksum, samples))), checks

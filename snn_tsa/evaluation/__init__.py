@@ -111,8 +111,9 @@ def _report(
     progress: bool,
 ) -> Report:
     """Take each measure of each method, batch by batch."""
-    count, checks, unsteady = settings.runner.batch, Checks(), 0
-    observed, runner = defaultdict(list), settings.runner
+    runner = settings.runner
+    count, checks, unsteady = runner.batch, Checks(), 0
+    observed = defaultdict(list)
     # Only the many reruns of correctness pay for the search for a Network.
     rerunner = runner.for_reruns() if "correctness" in measures and not runner.draws else runner
     with progress_bar(count * len(explainers) * len(measures), None, progress, doing="Evaluating") as bar:
@@ -122,7 +123,7 @@ def _report(
             batch = Batch(settings, samples, run, run, for_reruns, random_maps)
             checks.note(run, batch.labels, runner.rule_is_known)
             if run.objective.decides:
-                unsteady += np.sum(~batch.survives(batch.cells))
+                unsteady += (~batch.survives(batch.cells)).sum()
             for method, explainer in explainers.items():
                 batch = replace(batch, explainer=explainer)
                 for name, measure in measures.items():

@@ -1,6 +1,7 @@
 """Our methods, the user's functions and the random baseline, all as functions from a Batch to its maps."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -64,13 +65,14 @@ def _our_method(name: str, method: Any) -> Explainer:
     maps_input = method_named(chosen, options).maps_input
     if "against" in options or ("layer" in options and not maps_input):
         raise InputError(f"The method {name!r} takes no against= or layer= here: the measures change the input.")
-    return partial(_our_maps, chosen, options)
+    return partial(_our_maps, chosen, **options)
 
 
-def _our_maps(name: str, options: dict[str, Any], batch: Batch) -> np.ndarray:
+def _our_maps(name: str, batch: Batch, /, **options: Any) -> np.ndarray:
     """The maps by our method `name`. Its own `options` go before the evaluation's `perturb`."""
     settings, run = batch.settings, batch.run
-    options = options | {"layer": settings.layer} if settings.layer else options.copy()
+    if settings.layer:
+        options["layer"] = settings.layer
     method = method_named(chosen_for(name, run, options.get("layer"), settings.runner.is_static), options)
     if "perturb" in method.options:
         options.setdefault("perturb", settings.perturb)
@@ -85,14 +87,17 @@ def random_maps(batch: Batch) -> np.ndarray:
     return maps
 
 
+@dataclass(eq=False)
 class UserFunction:
     """The user's `(x, target) -> values`. While it runs, a torch model is in its sandbox, as it is for `explain`."""
 
-    def __init__(self, name: str, function: Callable[..., Any]) -> None:
-        self._name, self._function, self._calls = name, function, 0
+    name: str
+    function: Callable[..., Any]
+    calls: int = 0
 
     def __call__(self, batch: Batch) -> np.ndarray:
-        settings, runner = batch.settings, batch.settings.runner
+        settings = batch.settings
+        runner = settings.runner
         inputs = settings.inputs[:, batch.samples]
         if settings.changes_x and settings.binary:  # Other input is never changed, so it need not be rounded.
             inputs = batch.cells.reshape(inputs.shape)
@@ -101,14 +106,14 @@ class UserFunction:
         if torch.is_tensor(settings.x):
             x, target = torch.from_numpy(x).to(settings.x), torch.tensor(target, device=settings.x.device)  # type: ignore[assignment]
 
-        self._calls += 1
+        self.calls += 1
         if isinstance(runner, ModelRunner):
-            seed = runner.options.seed + self._calls
-            result = runner.sandbox.resting.call(self._function, (x, target), batch.weights, seed)
+            seed = runner.options.seed + self.calls
+            result = runner.sandbox.resting.call(self.function, (x, target), batch.weights, seed)
         else:
-            result = self._function(x, target)
+            result = self.function(x, target)
 
-        what = f"The result of {self._name!r}"
+        what = f"The result of {self.name!r}"
         if isinstance(result, Explanation):
             if not _is_about(batch, result):
                 raise InputError(

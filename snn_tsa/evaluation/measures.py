@@ -343,12 +343,13 @@ class Randomization(OfInputMaps):
         """A column for each layer, or none at all if the new weights cannot reach the explainer."""
         if isinstance(batch.explainer, UserFunction) and not isinstance(self.settings.runner, ModelRunner):
             return {}
-        columns = {"none": np.full(len(batch), nan)}
+        unknown = np.full(len(batch), nan)
+        columns = {"none": unknown}
         for draw, (repeat, weights) in enumerate(self._redrawn_layers, 1):
             redrawn = replace(batch, run=repeat(batch.run), draw=draw, weights=weights)
             # Where the output is the same, a map has no reason to change.
             affected = (redrawn.run.activity.membranes != batch.run.activity.membranes).any((0, 2))
-            column = columns[str(draw)] = np.full(len(batch), nan)
+            column = columns[str(draw)] = unknown.copy()
             for sample in np.flatnonzero(affected):
                 spikes = np.nonzero(batch.cells[: batch.ends[sample], sample])
                 column[sample] = _correlation(batch.maps[:, sample][spikes], redrawn.maps[:, sample][spikes])

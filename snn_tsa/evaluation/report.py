@@ -110,14 +110,9 @@ def with_details(scores: dict[str, Score]) -> dict[str, Score]:
     return found
 
 
-def direction(measure: str) -> str:
-    """Which scores of a measure are better: "higher" or "lower"."""
-    return MEASURES[measure].better
-
-
 def heading(name: str) -> str:
     """The name of a measure with its direction, or that of a detail as it is."""
-    return f"{name} ({direction(name)} is better)" if name in MEASURES else name
+    return f"{name} ({MEASURES[name].better} is better)" if name in MEASURES else name
 
 
 def score_text(score: Score) -> str:

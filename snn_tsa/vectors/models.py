@@ -167,7 +167,8 @@ class Estimator(Function):
             raise InputError(f"The estimator is a classifier, which gives probabilities or labels, not {output=}.")
         only_labels = self._is_classifier and (hard or not hasattr(self.model, "predict_proba"))
         super().read_as("labels" if only_labels else output, hard)
-        self.classes = np.asarray(self.model.classes_) if hasattr(self.model, "classes_") else self.classes
+        if hasattr(self.model, "classes_"):
+            self.classes = np.asarray(self.model.classes_)
 
     def prediction(self, x: np.ndarray) -> np.ndarray:
         return self._labels(self.model.predict, x) if hasattr(self.model, "classes_") else super().prediction(x)

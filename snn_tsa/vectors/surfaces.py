@@ -131,8 +131,9 @@ class Mimic(Surface):
                 "the model's decision."
             )
         self._centre = reference.mean(0)
-        self._points, codes = reference[np.argsort(codes, kind="stable")] - self._centre, np.sort(codes)
-        self._codes, self._halves = codes, (self._points**2).sum(1) / 2
+        self._points = reference[codes.argsort(kind="stable")] - self._centre
+        self._codes = codes = np.sort(codes)
+        self._halves = (self._points**2).sum(1) / 2
 
         held = np.random.default_rng(seed).choice(len(codes), min(len(codes), HELD_OUT), replace=False)
         widths = self._widths_to_try(self._points[held]) if sigma is None else [sigma]
@@ -154,7 +155,8 @@ class Mimic(Surface):
     def gradient(self, x: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         found, resolution = np.empty_like(x), 1e-12 * np.abs(self._points).max(0)
         for rows, closeness in self._closeness(x - self._centre):
-            (k, p), counted = self._windows(closeness, self.sigma), chosen[rows]
+            k, p = self._windows(closeness, self.sigma)
+            counted = chosen[rows]
             inside, outside = (p.sum(1, keepdims=True, where=side) for side in (counted, ~counted))
             total = k * np.where(counted, outside, -inside)[:, self._codes] @ self._points
             found[rows] = total * (np.abs(total) > inside * outside * resolution)

@@ -61,7 +61,8 @@ class TorchFunction(Function):
             y = self._forward(block).reshape(len(block), -1).double()
             if self.output != "values" and y.shape[1] == 1:
                 y = torch.cat([0 * y if self.output == "logits" else 1 - y, y], 1)
-            y = y.softmax(1) if self.output == "logits" else y
+            if self.output == "logits":
+                y = y.softmax(1)
             found[rows] = _numbers(torch.autograd.grad(y, block, y.new_tensor(chosen[rows]))[0])
         return found
 
