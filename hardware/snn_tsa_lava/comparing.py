@@ -75,7 +75,8 @@ class Comparison(results.Comparison):
             emulation = Emulation(partly, model.inputs, causes)
             return recording_of(partly, model.inputs, emulation.spikes, emulation.crossings)
 
-        rows, reference = {}, model
+        rows = {}
+        reference = model
         if plan.changes:
             reference = emulated(())
             rows["rule"] = _difference(model, reference)
@@ -149,7 +150,8 @@ def compare(
 
 def _needs(plan: Plan, layer: str, emulation: Emulation) -> dict[str, Any]:
     """A layer's row of `Comparison.layers`."""
-    own, serving = plan.layers[layer], [p for p in plan.populations if p.layer == layer]
+    own = plan.layers[layer]
+    serving = [p for p in plan.populations if p.layer == layer]
     row = {
         "process": "LIF and gate" if own.gate else PROCESSES.get(own.mapping, "LIF"),
         "neurons": sum(p.size for p in serving),
@@ -162,10 +164,13 @@ def _needs(plan: Plan, layer: str, emulation: Emulation) -> dict[str, Any]:
 
 def _difference(expected: Recording, found: Recording) -> dict[str, float]:
     """A row of `Comparison.causes`."""
-    before, after = snn_tsa.timeline(expected), snn_tsa.timeline(found)
-    change, row = abs(after.scores - before.scores), {}
+    before = snn_tsa.timeline(expected)
+    after = snn_tsa.timeline(found)
+    change = abs(after.scores - before.scores)
+    row = {}
     if before.prediction is not None and after.prediction is not None:
-        change, kept = change[-1], alike(before.prediction[-1], after.prediction[-1])
+        change = change[-1]
+        kept = alike(before.prediction[-1], after.prediction[-1])
         row = {"decisions_kept": kept.sum(), "decision_agreement": kept.mean()}
     f1 = results.spike_f1(expected, found, zip(found.spikes, found.spikes, strict=True))
     return dict(row, spike_f1=f1, score_change=float(change.mean()))
@@ -179,6 +184,7 @@ def _table(rows: dict[str, dict[str, Any]], index: str) -> "DataFrame":
 
 def _cosine(a: np.ndarray, b: np.ndarray) -> float:
     """The cosine between two maps. Two empty maps are alike, and an empty map is like no other."""
-    a, b = a.astype(float), b.astype(float)
+    a = a.astype(float)
+    b = b.astype(float)
     size = np.linalg.norm(a) * np.linalg.norm(b)
     return np.clip(np.vdot(a, b) / size, -1, 1) if size else a.any() == b.any()

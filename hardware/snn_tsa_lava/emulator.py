@@ -36,7 +36,8 @@ class Emulation:
     """
 
     def __init__(self, plan: Plan, inputs: np.ndarray, effects: Collection[str] = EFFECTS) -> None:
-        self.inputs, self.effects = inputs, effects if plan.fixed else ()
+        self.inputs = inputs
+        self.effects = effects if plan.fixed else ()
         self.crossings = {name: np.zeros((*inputs.shape[:2], p.size)) for name, p in plan.layers.items()}
         self.spikes = {name: np.zeros(values.shape, bool) for name, values in self.crossings.items()}
         self.shares = {p: dict.fromkeys(LIMITS, 0.0) for p in plan.populations}
@@ -90,7 +91,8 @@ class Emulation:
 
             if p.mapping == "atrlif":
                 r = self._decayed(r, p.keep_r)
-                crossing, sent = v - r - p.start_v, v - r >= p.vth
+                crossing = v - r - p.start_v
+                sent = v - r >= p.vth
                 r = r + 2 * p.vth * sent
             else:
                 crossing = u - p.start_u if p.mapping == "in-u" else v - p.start_v
@@ -100,7 +102,8 @@ class Emulation:
                 self._note(p, "fires", sent)
             if p.gate:  # The spike after a true one is forced, and only clears `v`.
                 self._note(p, "misses a reset", fired & ~sent)
-                crossing, fired = crossing * ~fired, sent & ~fired
+                crossing = crossing * ~fired
+                fired = sent & ~fired
             else:
                 fired = sent
             self._record(p, fired, crossing)
@@ -136,7 +139,8 @@ class Emulation:
     def _record(self, p: Population, fired: np.ndarray, crossing: np.ndarray) -> None:
         if p.neuron and self._counts(p):
             step = self._now - p.lag
-            self.spikes[p.name][step], self.crossings[p.name][step] = fired, crossing
+            self.spikes[p.name][step] = fired
+            self.crossings[p.name][step] = crossing
 
     def _note(self, p: Population, how: str, where: np.ndarray) -> None:
         if not self.overflow and self._counts(p) and where.any():
@@ -149,7 +153,8 @@ class Emulation:
 
 def checked_emulation(plan: Plan, inputs: np.ndarray) -> tuple[Emulation, list[str]]:
     """Emulate `inputs`, and refuse them if a layer would leave its rule. Also give words for each lesser harm."""
-    notes, emulation = input_notes(plan, inputs), Emulation(plan, inputs)
+    notes = input_notes(plan, inputs)
+    emulation = Emulation(plan, inputs)
     if emulation.overflow:
         advice = "A stronger leak or a smaller input avoids it"
         for headroom in plan.headroom * 2 ** np.arange(1, 13):
@@ -161,7 +166,8 @@ def checked_emulation(plan: Plan, inputs: np.ndarray) -> tuple[Emulation, list[s
     # A `v` that met its limit matters only if the run would have gone otherwise without that limit.
     saturated = [name for name, p in plan.layers.items() if emulation.shares[p]["v"] >= 1]
     if saturated and plan.fixed:
-        free, network = Emulation(plan, inputs, ("input", "state")), plan.network
+        free = Emulation(plan, inputs, ("input", "state"))
+        network = plan.network
         read = {connection.source for connection in network.connections if connection.signal == "membranes"}
         if not reads_spikes(network, network.output):
             read.add(network.output)
@@ -179,7 +185,8 @@ def input_notes(plan: Plan, inputs: np.ndarray) -> list[str]:
     """Say so if fixed point rounds a small input coarsely, and refuse an input that it cannot hold."""
     if not plan.fixed:
         return []
-    limit, largest = 2 ** (23 - INPUT_BITS), max(float(inputs.max()), -float(inputs.min()))
+    limit = 2 ** (23 - INPUT_BITS)
+    largest = max(float(inputs.max()), -float(inputs.min()))
     if not largest < limit:
         raise InputError(f"In fixed point the input must lie within {limit} of zero, but it reaches {largest:g}.")
     # An input that keeps 64 levels is rounded no worse than ordinary weights are.

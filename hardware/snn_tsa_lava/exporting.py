@@ -50,8 +50,10 @@ def export(
     Raises:
         InputError: A file is in the way that no export wrote, or that has changed since. Nothing is written then.
     """
-    plan, folder = make_plan(network, precision, compact, approximate, headroom), as_path(folder)
-    emulation, notes = None, list[str]()
+    plan = make_plan(network, precision, compact, approximate, headroom)
+    folder = as_path(folder)
+    emulation = None
+    notes = list[str]()
     if x is not None:
         emulation, notes = checked_emulation(plan, network_input(network, x, time_axis, steps)[0])
     try:

@@ -83,7 +83,8 @@ def setup() -> Path:
 
 
 def _fetch(scratch: Path) -> Path:
-    pins, target = scratch / "pins.txt", scratch / "packages"
+    pins = scratch / "pins.txt"
+    target = scratch / "packages"
     pins.write_text("".join(f"{name} --hash=sha256:{digest}\n" for name, digest in WHEELS.items()))
     options = "--no-deps --no-user --ignore-requires-python --require-hashes --only-binary :all: --no-input"
     command = [sys.executable, "-m", "pip", "install", *options.split(), f"--target={target}", f"-r{pins}"]

@@ -64,7 +64,8 @@ def _stride(values: np.ndarray) -> int:
 def _part(weights: Matrix, mantissas: np.ndarray, exponent: int) -> tuple[Matrix, int]:
     """`mantissas` in the places of `weights`, with the exponent as near to 0 as whole mantissas allow."""
     while exponent < 0 and not (mantissas / 2 % _stride(mantissas)).any():
-        mantissas, exponent = mantissas / 2, exponent + 1
+        mantissas = mantissas / 2
+        exponent = exponent + 1
     matrix = weights.copy()
     matrix.data = mantissas.astype(np.int32)
     matrix.eliminate_zeros()

@@ -99,8 +99,10 @@ def set_mapping(p: Population, fixed: bool, headroom: float) -> None:
             p.bits = POOLED_BITS
         return
 
-    p.mapping, threshold = mapping_of(neuron, fixed), flat(neuron.threshold, p.shape).clip(max=NEVER)
-    alpha, beta = flat(neuron.alpha, p.shape), flat(neuron.beta, p.shape)
+    p.mapping = mapping_of(neuron, fixed)
+    threshold = flat(neuron.threshold, p.shape).clip(max=NEVER)
+    alpha = flat(neuron.alpha, p.shape)
+    beta = flat(neuron.beta, p.shape)
     p.keep_u, p.keep_v = (beta, alpha) if p.mapping == "in-u" else (alpha, beta)
     if not fixed:  # A stock process has one threshold, so each neuron's input is scaled by how far its own lies below.
         p.threshold = flat(threshold.max(), p.shape) if p.stock else threshold
@@ -113,7 +115,8 @@ def set_mapping(p: Population, fixed: bool, headroom: float) -> None:
         # The threshold is there not to be reached, so no reset matters, and the membrane gets all the room.
         p.mapping = "in-u" if p.mapping == "in-u" else "in-v"
         p.scale = flat(_power_of_two_below(TOP_THRESHOLD / (1.01 * highest or 1)), p.shape)
-        p.threshold, p.lowered = flat(TOP_THRESHOLD, p.shape), True
+        p.threshold = flat(TOP_THRESHOLD, p.shape)
+        p.lowered = True
         return
     p.threshold = _shared(p, _threshold_units(p, neuron, current / threshold, headroom))
     p.scale = p.threshold / threshold
@@ -166,7 +169,8 @@ def _shared(p: Population, units: np.ndarray) -> np.ndarray:
     """
     groups = 1
     if p.mapping in ("in-u", "in-v") and units.min() < FINE_ENOUGH:
-        units, groups = units.clip(max=LARGEST_SHIFT), p.size
+        units = units.clip(max=LARGEST_SHIFT)
+        groups = p.size
         if any(isinstance(step, Conv) for link in p.links for step in link.operations):
             groups = p.shape[0] if p.shape[1:] else 1
     return units.reshape(groups, -1).min(1).repeat(p.size // groups)

@@ -145,7 +145,8 @@ class _Planner:
     """Gives the populations of a Network their parameters and synapses, and adds the helpers that those need."""
 
     def __init__(self, plan: Plan, rounded: Collection[str]) -> None:
-        self.plan, self.rounded = plan, rounded
+        self.plan = plan
+        self.rounded = rounded
         self.populations: dict[str, Population] = {}
         own = populations_of(plan.unrounded)
         for p in own:
@@ -168,7 +169,8 @@ class _Planner:
 
     def _set_neurons(self, p: Population, neuron: Neuron) -> None:
         """Give a layer the parameters and the self-loops by which its process follows the rule of `neuron`."""
-        units, fraction = p.threshold, self._feed(p)
+        units = p.threshold
+        fraction = self._feed(p)
         subtracts = neuron.reset == "subtract" and not p.lowered
         drop = units * flat(drop_of(neuron), p.shape)
         # Lava must exceed a threshold, so one that need only be reached is lowered a little.
@@ -212,7 +214,8 @@ class _Planner:
         if p.mapping == "atrlif":
             # It resets by twice its own threshold, which decays once before it counts. An offset mends the rest.
             if subtracts:
-                p.vth, p.keep_r = self._whole(drop / (2 * p.keep_v)), p.keep_v
+                p.vth = self._whole(drop / (2 * p.keep_v))
+                p.keep_r = p.keep_v
             self._rest_at(p, p.vth - units + margin)
         else:
             p.vth = p.vth - margin
@@ -225,7 +228,8 @@ class _Planner:
 
     def _rest_at(self, p: Population, rest: np.ndarray) -> None:
         """Offset `v` by `rest`, and by a hair's margin, so that merely reaching the threshold fires no neuron."""
-        p.start_v, p.bias = rest, rest * (1 - p.keep_v)
+        p.start_v = rest
+        p.bias = rest * (1 - p.keep_v)
         if "biases" in self.rounded:
             p.bias = rounded_bias(p.bias - 1 / STATE_UNITS, np.floor)
         else:
@@ -281,14 +285,16 @@ class _Planner:
 
     def _connect(self, link: Link, parts: list[tuple[Matrix, int]]) -> None:
         """Add the synapses for the `parts` of a link's weights, with the link's timing."""
-        source, target = link.source, link.target
+        source = link.source
+        target = link.target
         signs = {source.sender: 1}
         if source.gate and not link.by_gate:  # The synapses do the gate's work, and take the second spike back.
             signs = {source: 1, source.gate: -1}
         for sender, sign in signs.items():
             delay = link.wait
             while delay > LONGEST_DELAY:
-                sender, delay = self._relay(sender, target.layer), delay - LONGEST_DELAY - 1
+                sender = self._relay(sender, target.layer)
+                delay = delay - LONGEST_DELAY - 1
             target.synapses += [Synapses(sender, sign * weights, exponent, delay) for weights, exponent in parts]
 
     def _relay(self, source: Population, layer: str) -> Population:
@@ -296,8 +302,10 @@ class _Planner:
         relay = passing_on(f"{source.name} <relay>", layer, (source.size,))
         weights = diagonal(relay.sends)
         if not source.graded:
-            relay.mapping, weights = "in-v", 2 * weights
-        relay.lag, relay.bits = source.lag + LONGEST_DELAY + 1, source.bits
+            relay.mapping = "in-v"
+            weights = 2 * weights
+        relay.lag = source.lag + LONGEST_DELAY + 1
+        relay.bits = source.bits
         relay.synapses = [Synapses(source, weights, source.bits, LONGEST_DELAY)]
         return self.populations.setdefault(relay.name, relay)
 
@@ -338,10 +346,12 @@ def as_operations(
     """
     chain = [operation for operation in like if not isinstance(operation, Bias)]
     if weighted := [place for place, operation in enumerate(chain) if isinstance(operation, Linear | Conv)]:
-        place, field = weighted[-1], "weight"
+        place = weighted[-1]
+        field = "weight"
     else:
         chain += [Reshape(to), Scale(np.ones(to))]
-        place, field = -1, "factor"
+        place = -1
+        field = "factor"
     weights = np.zeros(getattr(chain[place], field).shape)
 
     def with_weights(values: np.ndarray) -> list[Operation]:

@@ -161,7 +161,8 @@ def populations_of(network: Network) -> list[Population]:
     sources = {INPUT: Population(INPUT, INPUT, flat(1, network.input_shape), "input", lag=0, bits=INPUT_BITS)}
     for name, layer in network.layers.items():
         if neuron := layer.neuron:
-            sends, gain = flat(neuron.spike_size, layer.shape), flat(neuron.gain, layer.shape)
+            sends = flat(neuron.spike_size, layer.shape)
+            gain = flat(neuron.gain, layer.shape)
             sources[name] = Population(name, name, sends, shape=layer.shape, gain=gain, neuron=neuron)
         elif served := _served_by(network, name):
             sources[name] = passing_on(name, served, layer.shape)
@@ -173,7 +174,8 @@ def populations_of(network: Network) -> list[Population]:
             for place, operation in enumerate(connection.operations):
                 if isinstance(operation, MaxPool):
                     pool = passing_on(f"{target.name} <pooling {len(found)}>", target.layer, shapes[place])
-                    pool.pooling, pool.windows = operation, pooling_windows(operation, pool.shape)
+                    pool.pooling = operation
+                    pool.windows = pooling_windows(operation, pool.shape)
                     pool.sends = np.ones(len(pool.windows))
                     link = _link(connection, source, pool, slice(first, place), shapes)
                     only_moves = all(isinstance(step, Reshape | Gather) for step in link.operations)
@@ -181,7 +183,8 @@ def populations_of(network: Network) -> list[Population]:
                         pool.mapping = "in-v"  # The largest of equal spikes is their OR.
                         pool.sends *= source.sends[0]
                     found.append(pool)
-                    source, first = pool, place + 1
+                    source = pool
+                    first = place + 1
             _link(connection, source, target, slice(first, None), shapes)
         found.append(target)
     return found
@@ -194,7 +197,8 @@ def passing_on(name: str, layer: str, shape: Shape) -> Population:
 
 def _link(connection: Connection, source: Population, target: Population, stretch: slice, shapes: list[Shape]) -> Link:
     """Link `source` to `target` by a `stretch` of the operations of `connection`."""
-    operations, shape = connection.operations[stretch], shapes[stretch.start]
+    operations = connection.operations[stretch]
+    shape = shapes[stretch.start]
     matrix, bias = as_matrix(operations, shape)
     gain = np.ones_like(bias) * target.gain
     delay = 0 if stretch.start else connection.delay
@@ -229,7 +233,8 @@ def check_mappable(network: Network, fixed: bool) -> None:
     if not any(layer.neuron for layer in network.layers.values()):
         _refuse(network.output, "the network has no layer of neurons")
     for connection in network.connections:
-        source, target = connection.source, connection.target
+        source = connection.source
+        target = connection.target
         for name in (source, target):
             if is_recurrent(network, connection) and not network.layers[name].neuron:
                 _refuse(name, "it has no neurons and lies in a loop")
@@ -263,13 +268,15 @@ def _refuse(layer: str, reason: str) -> NoReturn:
 
 def as_matrix(operations: Sequence[Operation], shape: Shape) -> tuple[Matrix, np.ndarray]:
     """The `matrix` [outputs, inputs] and the `bias` for which `operations(x) = matrix @ x + bias`, with `x` flat."""
-    matrix, bias = diagonal(flat(1, shape)), flat(0, shape)
+    matrix = diagonal(flat(1, shape))
+    bias = flat(0, shape)
     for operation in operations:
         if isinstance(operation, Bias):
             bias += flat(operation.offset, shape)
         elif not isinstance(operation, Reshape):
             step = _matrix_of(operation, shape)
-            matrix, bias = step @ matrix, step @ bias
+            matrix = step @ matrix
+            bias = step @ bias
         shape = operation.shape_after(shape)
     return matrix.sorted_indices(), bias
 
@@ -287,7 +294,8 @@ def _matrix_of(operation: Any, shape: Shape) -> Matrix:
             operation = Conv(weight, stride, padding, (1, 1), groups=shape[0])
 
     # A convolution picks each channel's patches, and then applies the same weights at each position.
-    weight, after = operation.weight, operation.shape_after(shape)[1:]
+    weight = operation.weight
+    after = operation.shape_after(shape)[1:]
     check_cells(weight.size * prod(after), "A convolution as separate synapses")
     read = operation.members(shape)
     patches = _side_by_side(_picking(read.T, shape[1:]), shape[0])

@@ -51,7 +51,8 @@ class Processes:
     """A network's Lava processes, as `to_processes` makes them."""
 
     def __init__(self, plan: Plan) -> None:
-        self._circuit, self._layers = Circuit(plan, np.zeros((0, 1))), plan.layers
+        self._circuit = Circuit(plan, np.zeros((0, 1)))
+        self._layers = plan.layers
         self._time_axis: int | None = 0
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
 
@@ -91,7 +92,8 @@ class Processes:
                     "Call attach(x) before using input or layers. If the input already has a source, pass no x."
                 )
             warn_of(input_notes(circuit.plan, inputs))
-            circuit.inputs, self._time_axis = inputs.copy(), time_axis
+            circuit.inputs = inputs.copy()
+            self._time_axis = time_axis
         self._scratch = tempfile.TemporaryDirectory(prefix="snn_tsa_lava-")
         circuit.folder = Path(self._scratch.name)
         circuit.input_log = circuit.folder / "input"
@@ -181,12 +183,14 @@ class Circuit:
 
     def read(self, steps: int) -> tuple[ByLayer, ByLayer]:
         """Which neurons fired, and the membranes that met the threshold, in each layer's units."""
-        spikes, crossings = {}, {}
+        spikes = {}
+        crossings = {}
         for p, path in self._files():
             table = np.memmap(path, float, "r", shape=(steps + self.plan.lag, 3, self.batch, p.size))
             u, v, s = np.asarray(table).swapaxes(0, 1)
             if self.plan.fixed and p.stock:
-                u, v = u / STATE_UNITS, v / STATE_UNITS
+                u = u / STATE_UNITS
+                v = v / STATE_UNITS
             old_v, u, v = v[p.lag - 1 :][:steps], u[p.lag :][:steps], v[p.lag :][:steps]
             spikes[p.name] = fired = s[p.sender.lag :][:steps] != 0
 
@@ -251,10 +255,12 @@ def blueprint(plan: Plan, custom: str) -> dict[str, Any]:
 
     `custom` is the module from which our own processes are imported.
     """
-    neurons, synapses = {}, []
+    neurons = {}
+    synapses = []
     for p in plan.populations:
         module = f"lava.proc.{'atrlif' if p.mapping == 'atrlif' else 'lif'}.process" if p.stock else custom
-        shared, each = {}, {}
+        shared = {}
+        each = {}
         for key, value in _arguments(p, plan.fixed).items():
             if isinstance(value, np.ndarray) and value.ndim == 1 and np.ptp(value):
                 each[key] = value
@@ -301,7 +307,8 @@ def _arguments(p: Population, fixed: bool) -> dict[str, Any]:
         return np.rint(values * units).astype(int) if fixed else values
 
     du, dv, vth = 1 - p.keep_u, 1 - p.keep_v, whole(p.vth, 1)
-    u, common = whole(p.start_u, STATE_UNITS), {"v": whole(p.start_v, STATE_UNITS), "bias_mant": p.bias}
+    u = whole(p.start_u, STATE_UNITS)
+    common = {"v": whole(p.start_v, STATE_UNITS), "bias_mant": p.bias}
     if fixed:
         du -= 1 / DECAY_UNITS  # Loihi adds this.
         common["bias_mant"], common["bias_exp"] = bias_parts(p.bias)

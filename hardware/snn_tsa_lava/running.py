@@ -113,7 +113,8 @@ def run_batch(plan: Plan, inputs: np.ndarray, timeout: float) -> tuple[ByLayer, 
 
 def _run_in_worker(circuit: Circuit, timeout: float) -> None:
     """Start a process that calls `work`, and wait until it has finished. Raise if it fails or stalls."""
-    folder, path = circuit.folder, os.pathsep.join(map(os.path.abspath, sys.path))
+    folder = circuit.folder
+    path = os.pathsep.join(map(os.path.abspath, sys.path))
     (folder / "job").write_bytes(pickle.dumps((os.getpid(), circuit)))
     with (folder / "log").open("wb") as log:
         worker = subprocess.Popen(
@@ -126,10 +127,12 @@ def _run_in_worker(circuit: Circuit, timeout: float) -> None:
             start_new_session=True,
         )
     try:
-        done, since = 0, time.monotonic()
+        done = 0
+        since = time.monotonic()
         while worker.poll() is None:
             if (now_done := circuit.steps_done()) > done:
-                done, since = now_done, time.monotonic()
+                done = now_done
+                since = time.monotonic()
             if time.monotonic() - since > timeout:
                 raise SnnTsaError(f"Lava made no progress for {timeout:g} s. If it is only slow, raise timeout=.")
             time.sleep(0.02)
@@ -167,7 +170,8 @@ def _run_circuit(caller: int, circuit: Circuit) -> None:
     from lava.magma.runtime.message_infrastructure import multiprocessing as messaging
 
     messaging.SharedMemoryManager = _UnnamedMemory
-    plan, inlet = circuit.plan, circuit.processes[INPUT]
+    plan = circuit.plan
+    inlet = circuit.processes[INPUT]
     steps = len(circuit.inputs) + plan.lag
     circuit.add_probes()
     inlet.run(RunSteps(steps, blocking=False), Loihi2SimCfg(select_tag=plan.select_tag), {"pypy_channel_size": 4})

@@ -75,8 +75,10 @@ def run(network: dict[str, Any], x: np.ndarray) -> dict[str, Any]:
     """Each layer's spikes for the input `x`."""
     if list(x.shape[2:]) != network["input_shape"] or not x.size or not np.isfinite(x).all():
         sys.exit(f"The input must be finite and of the shape [time, batch, *{network['input_shape']}], not {x.shape}.")
-    network, (time, batch) = deepcopy(network), x.shape[:2]
-    layers, fixed = network["layers"], network["select_tag"] == "fixed_pt"
+    network = deepcopy(network)
+    (time, batch) = x.shape[:2]
+    layers = network["layers"]
+    fixed = network["select_tag"] == "fixed_pt"
     steps = time + max(layer["lag"] for layer in layers.values())
 
     # In fixed point, an input with fractions is sent with `input_bits` bits after the binary point.
@@ -92,7 +94,8 @@ def run(network: dict[str, Any], x: np.ndarray) -> dict[str, Any]:
                     sys.exit("The input is too large for fixed point: its values must fit 24 bits, and their sums 32.")
 
     sender = source.RingBuffer(data=data.T)
-    processes, sinks = build(network, sender, batch), {}
+    processes = build(network, sender, batch)
+    sinks = {}
     for name, layer in layers.items():
         port = processes[layer["sender"]].s_out
         sinks[name] = sink.RingBuffer(shape=port.shape, buffer=steps)

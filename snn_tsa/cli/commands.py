@@ -125,13 +125,15 @@ def inspect(
       snn-tsa inspect log.csv --step 60 --read dayfirst=true --json
       snn-tsa inspect net.h5 log.csv --out rasters.png
     """
-    path, clock = files.network, {}
+    path = files.network
+    clock = {}
     saved = is_saved(path)
     unused = files.for_events if saved else files.flags_of(snn_tsa.load)
     value: Any
     if files.inputs:
         job = job_of(files)
-        value, clock = snn_tsa.record(job.network, **job.input), job.clock
+        value = snn_tsa.record(job.network, **job.input)
+        clock = job.clock
     elif files.channels or files.window or files.static or unused:
         raise InputError(f"Not all of these options apply to {path} alone. See --help.")
     else:
@@ -304,7 +306,8 @@ def compare(
       snn-tsa compare float.h5 quantised.h5 batch.npy --labels labels.npy
       snn-tsa compare net.h5 exported.nir log.csv --window 200 --dt 1e-4 --out both.png
     """
-    job, second = job_of(files, beside=other), files.load(other, beside=files.network)
+    job = job_of(files, beside=other)
+    second = files.load(other, beside=files.network)
     note_reset(other, second)
     comparison = snn_tsa.compare(
         job.model,
@@ -357,7 +360,8 @@ def lava_run(
     """Run a network on Lava, and save the spikes and membranes that come back."""
     from snn_tsa_lava import run
 
-    recording = run(**_for_lava(job_of(files)), precision=precision, compact=compact, approximate=approximate, headroom=headroom, timeout=timeout)
+    given = _for_lava(job_of(files), precision=precision, compact=compact, approximate=approximate, headroom=headroom)
+    recording = run(**given, timeout=timeout)
     recording.save(out)
     print(recording)
 
@@ -380,7 +384,8 @@ def lava_compare(
     from snn_tsa_lava import compare
 
     job = job_of(files)
-    comparison = compare(**_for_lava(job), precision=precision, compact=compact, approximate=approximate, headroom=headroom, labels=job.labels(labels), method=method, timeout=timeout)
+    given = _for_lava(job, precision=precision, compact=compact, approximate=approximate, headroom=headroom)
+    comparison = compare(**given, labels=job.labels(labels), method=method, timeout=timeout)
     if as_json:
         print(as_json_text(comparison_report(comparison) | members(comparison, "causes", "fits_chip")))
     else:
@@ -405,10 +410,11 @@ def lava_export(
         files.protect(out / name)
     saved = files.load(files.network)
     given = _for_lava(job_of(files)) if files.inputs or isinstance(saved, snn_tsa.Recording) else {"network": saved}
-    folder = export(**given, folder=out, precision=precision, compact=compact, approximate=approximate, headroom=headroom)
+    given.update(precision=precision, compact=compact, approximate=approximate, headroom=headroom)
+    folder = export(**given, folder=out)
     print(f"Where Lava is installed, run: python {folder}/run.py INPUT.npy spikes.npz")
 
 
-def _for_lava(job: Job) -> dict[str, Any]:
+def _for_lava(job: Job, **options: Any) -> dict[str, Any]:
     """The keywords of a call of `snn_tsa_lava`, which takes a Recording's Network and input apart."""
-    return dict(job.input or {"x": job.model.inputs, "time_axis": 0}, network=job.network)
+    return dict(job.input or {"x": job.model.inputs, "time_axis": 0}, network=job.network, **options)

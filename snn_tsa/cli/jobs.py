@@ -70,7 +70,8 @@ class Files:
     @property
     def for_events(self) -> dict[str, Any]:
         """All keywords of `read_events` that the user gave."""
-        options, known = settings(self.read, "--read"), _keywords(snn_tsa.read_events)
+        options = settings(self.read, "--read")
+        known = _keywords(snn_tsa.read_events)
         if unknown := options.keys() - known:
             raise InputError(f"--read knows {', '.join(known)}, but not {min(unknown)}.")
         return options | self.flags_of(snn_tsa.read_events)
@@ -255,17 +256,20 @@ def _input_in(
     """
     from snn_tsa.values.arguments import network_input
 
-    shape, dated = network.input_shape, None
+    shape = network.input_shape
+    dated = None
     if static and path.suffix.lower() not in (".npy", ".npz"):
         raise InputError(f"--static is for an array [batch, ...] in a .npy or .npz file, not for {path}.")
     if is_saved(path):
         saved = snn_tsa.load(path)
         if not isinstance(saved, snn_tsa.Recording) or options:
             raise InputError(f"As an input, {path} must hold a Recording, and it takes no options for reading.")
-        x, names = saved.inputs, saved.network.channels if saved.network else None
+        x = saved.inputs
+        names = saved.network.channels if saved.network else None
     else:
         events = _events_in(path, network, dict(options, kind="table", step=None) if static else options)
-        x, names = events.spikes, events.channels
+        x = events.spikes
+        names = events.channels
         if static:
             x = x[None]
         elif network.traced_on and events.from_table and not names:  # It is laid out as for the model.
@@ -295,7 +299,8 @@ def _events_in(path: Path, network: "Network", options: dict[str, Any]) -> "Even
 
     options = {"step": network.step} | options
     read = partial(snn_tsa.read_events, path, **options)
-    shape, inputs = options.get("shape", network.input_shape), network.channels or ()
+    shape = options.get("shape", network.input_shape)
+    inputs = network.channels or ()
     try:
         events = read()
     except InputError as error:  # A shape without an axis for the polarities would add them up unasked.

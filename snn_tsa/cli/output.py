@@ -67,7 +67,8 @@ def explanation_report(e: "Explanation", top: int = 5) -> dict[str, Any]:
     """Each sample's decision, and its `top` most supportive cells."""
     import numpy as np
 
-    names, cells = np.array(e.classes or range(e.scores.shape[1])), e.top(top)
+    names = np.array(e.classes or range(e.scores.shape[1]))
+    cells = e.top(top)
     samples = [
         {
             "prediction": None if e.prediction is None else names[e.prediction[row]],  # Of several labels, a list.

@@ -28,9 +28,10 @@ def _nanoseconds(times: np.ndarray, unit: float) -> np.ndarray:
     if times.dtype == np.float32 and (times % 1).any():  # Widened as it is, 0.7 would fall just short of its step.
         times = times.astype("S16")
     times = times.astype(np.int64 if times.dtype.kind in "iu" else float)
-    scale, whole = float(f"{unit * 1e9:.15g}"), times // 1
+    scale = float(f"{unit * 1e9:.15g}")
+    whole = times // 1
     rest = (times - whole) * scale + whole * (scale % 1)
-    is_coarse = times.dtype == float and np.abs(times).max(initial=0) * unit > 1e6  # Such floats hold microseconds.
+    is_coarse = times.dtype == float and abs(times).max(initial=0) * unit > 1e6  # Such floats hold microseconds.
     return whole.astype(np.int64) * int(scale) + rest.round(-3 if is_coarse else 0).astype(np.int64)
 
 
@@ -82,11 +83,15 @@ class EventTimes(FileRows):
         is_date = self.dated and isinstance(moment, str | date | np.datetime64)
         stamp = pd.to_datetime(moment if is_date else "", format="ISO8601", errors="coerce")
         if not 1830 <= stamp.year < 2110:
-            raise self.options.error(f"{option} must be like '2024-01-31 08:00' if the file has dates, or else seconds.")
+            raise self.options.error(
+                f"{option} must be like '2024-01-31 08:00' if the file has dates, or else seconds."
+            )
         if not stamp.tz:
             stamp = self._localized(stamp)
         if stamp is pd.NaT or (stamp.tz and not self.zone):
-            raise self.options.error(f"the file does not tell when {option} is. Pass timezone=, and give {option} a UTC offset.")
+            raise self.options.error(
+                f"the file does not tell when {option} is. Pass timezone=, and give {option} a UTC offset."
+            )
         return stamp.value
 
     def _localized(self, stamp: pd.Timestamp) -> pd.Timestamp:
@@ -105,7 +110,8 @@ class Grid:
     """
 
     def __init__(self, times: EventTimes, width: int, *, fine: bool = False) -> None:
-        values, options = times.values, times.options
+        values = times.values
+        options = times.options
         first, last = (int(values.min()), int(values.max())) if values.size else (0, 0)
         origin = min(0, first) if times.from_zero else first
         if options.step is None and (0 < last - first < 10**9 or (fine and ((values - origin) % 10**9).any())):
@@ -122,7 +128,8 @@ class Grid:
 
     def index(self, times: Any) -> Any:
         """The step of each time."""
-        elapsed, length = times - self.start, float(f"{self.step * 1e9:.15g}")
+        elapsed = times - self.start
+        length = float(f"{self.step * 1e9:.15g}")
         if length.is_integer():
             return elapsed // int(length)
         return np.int64((elapsed * (1 + 1e-12) + 0.5) / length)  # A rounded edge counts as the edge.
@@ -133,7 +140,8 @@ class Grid:
 
 def count_spikes(times: EventTimes, cells: Any, shape: tuple[int, ...], fine: bool, counts: Any = 1) -> Events:
     """The events in each step and flat cell, as [time, *shape]: int16, or wider if a count needs it."""
-    width, moments = math.prod(shape), times.values.ravel()
+    width = math.prod(shape)
+    moments = times.values.ravel()
     grid = Grid(times, width, fine=fine)
     inside = grid.covers(moments)
     flat, which = np.unique((grid.index(moments) * width + cells)[inside], return_inverse=True)
@@ -173,13 +181,14 @@ def timed_table(rows: np.ndarray, names: Names, times: EventTimes) -> Events:
     order = times.values[0].argsort(kind="stable")
     moments = times.values[0, order]
     times = replace(times, values=moments, lines=times.lines[order], from_zero=False)
-    elapsed, step = (moments - moments[0]) / 1e9, times.options.seconds
+    elapsed = (moments - moments[0]) / 1e9
+    step = times.options.seconds
     if not times.options.step and elapsed.any():
         gaps = np.diff(np.unique(moments))
         steps = np.rint(gaps / np.quantile(gaps, 0.5, method="lower")).sum()
         step = float(f"{elapsed[-1] / steps:.12g}")
     index = np.rint(elapsed / step).astype(np.int64)
-    is_off = (np.diff(index, prepend=-1) == 0) | (np.abs(elapsed / step - index) >= 0.2)
+    is_off = (np.diff(index, prepend=-1) == 0) | (abs(elapsed / step - index) >= 0.2)
     if not is_off.any():
         times.values = moments[0] + _nanoseconds(index, step)
     elif not times.options.step:
@@ -207,7 +216,7 @@ def _placed(rows: np.ndarray, names: Names, times: EventTimes, step: float) -> E
     else:
         values = np.zeros((grid.steps, *rows.shape[1:]))
         np.add.at(values, steps, rows[inside])
-    if np.abs(values).max() > np.finfo(np.float32).max:
+    if abs(values).max() > np.finfo(np.float32).max:
         raise options.error("expected values that fit a float32.")
     are_counts = values.min() >= 0 and values.max() < 2**31 and (values == values.astype(np.int32)).all()
     spikes = np.ascontiguousarray(values, _whole_type(values) if are_counts else np.float32)

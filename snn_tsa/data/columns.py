@@ -63,7 +63,8 @@ class ShapedTexts:
     def __init__(self, texts: list[str]) -> None:
         self.texts = texts
         zeroed = shape_of("\0".join(texts)) + "\0"
-        self.codes, self.shapes = np.zeros(len(texts), int), [shape_of(texts[0])]
+        self.codes = np.zeros(len(texts), int)
+        self.shapes = [shape_of(texts[0])]
         if zeroed != f"{self.shapes[0]}\0" * len(texts):
             self.codes, self.shapes = pd.factorize(np.array(zeroed.split("\0")[:-1], object))
 
@@ -235,7 +236,8 @@ class Sheet(FileRows):
 
     def numbers(self, columns: Sequence[TextColumn], *, states: bool = False) -> np.ndarray:
         """Finite numbers [columns, rows], as int64 if all are written whole. With `states`, ON is 1 and FALSE is 0."""
-        column, shape = end_to_end(columns), (len(columns), -1)
+        column = end_to_end(columns)
+        shape = (len(columns), -1)
         with suppress(ValueError, OverflowError):
             return column.cells.astype(np.int64).reshape(shape)
         decimal = self.options.decimal or self._decimal_mark(column)

@@ -56,7 +56,8 @@ def match_channels(events: Events, names: Sequence[str], *, always_on: Sequence[
     """
     if isinstance(names, str) or isinstance(always_on, str):
         raise InputError("names and always_on must be lists of names, not single texts.")
-    names, constant = tuple(map(str, names)), set(map(str, always_on or ()))
+    names = tuple(map(str, names))
+    constant = set(map(str, always_on or ()))
     if len(set(names)) < len(names) or not constant.issubset(names):
         raise InputError("names must all differ, and must include those in always_on.")
     inputs = [name for name in names if name not in constant]
@@ -119,7 +120,8 @@ def encode(
         raise InputError("encode takes what read_events returns. For an array, pass read_events(array).")
     if method not in ("rate", "latency"):
         raise InputError(f'method must be "rate" or "latency", not {method!r}.')
-    steps, seed = whole_number(steps, "steps", 1 if method == "rate" else 2), whole_number(seed, "seed", 0)
+    steps = whole_number(steps, "steps", 1 if method == "rate" else 2)
+    seed = whole_number(seed, "seed", 0)
     check_cells(events.spikes.size * steps, "The encoded spikes", "Pass fewer steps=.")
 
     import torch

@@ -61,8 +61,10 @@ def _intervals(sheet: Sheet) -> Events:
 
 def _states(sheet: Sheet) -> Events:
     """A channel is active from each ON to its next row, both included."""
-    options, state = sheet.options, sheet.roles["state"]
-    times, channels = read_times(sheet, sheet.roles["time"]), _channels(sheet)
+    options = sheet.options
+    state = sheet.roles["state"]
+    times = read_times(sheet, sheet.roles["time"])
+    channels = _channels(sheet)
 
     def in_channel(rows: np.ndarray) -> np.ndarray:
         """For each row, how many of the rows in this mask its channel has."""
@@ -125,7 +127,8 @@ def _word(cell: str) -> str:
 
 def _is_on(sheet: Sheet, strict: Any) -> np.ndarray:
     """Whether each row's state is ON. One of unknown meaning is refused in the `strict` rows, and ON in the others."""
-    state, active = sheet.roles["state"], sheet.options.active
+    state = sheet.roles["state"]
+    active = sheet.options.active
     meanings = _MEANINGS | dict.fromkeys(map(_word, active or ()), True)
     if sheet.has_column("entity_id"):
         meanings[""] = False  # Home Assistant writes an empty state when it removes a sensor.
@@ -142,7 +145,8 @@ def _is_on(sheet: Sheet, strict: Any) -> np.ndarray:
 
 def _spikes(sheet: Sheet) -> Events:
     """Each row is one spike, or as many as its count."""
-    options, roles = sheet.options, sheet.roles
+    options = sheet.options
+    roles = sheet.roles
     times = read_times(sheet, roles["time"])
     for column in sheet.free("number") if "channel" in options.columns else sheet.free("number", "text"):
         is_known = column.is_named("note", "place", "index") or (sheet.has_header and not column.name)
@@ -151,7 +155,8 @@ def _spikes(sheet: Sheet) -> Events:
                 f"it is not clear what column {column} holds. "
                 'Pass kind="spikes" or kind="table", or name its role, as in columns={"state": ...}.'
             )
-    channels, counts = _channels(sheet), 1
+    channels = _channels(sheet)
+    counts = 1
     if count := roles.get("count"):
         counts = sheet.numbers([count])[0]
         count.require(counts == np.rint(counts).clip(0, 2**31), "a count of spikes")
@@ -202,7 +207,8 @@ def _told_apart(channels: pd.Categorical, other: TextColumn, sheet: Sheet) -> pd
     is_activity = not sheet.has_header and other.position > sheet.roles.get("state", other).position  # As in CASAS.
     if not is_place and (other.kind == "number" or other.is_named("note") or is_activity):
         return channels
-    names, places = pd.Series(channels), pd.Series(_names(other))
+    names = pd.Series(channels)
+    places = pd.Series(_names(other))
     shared = places.groupby(channels.codes).transform("nunique") > 1
     if not shared.any():
         return channels
@@ -241,7 +247,8 @@ def _refuse_odd_names(sheet: Sheet, column: TextColumn, channels: pd.Categorical
 
 def _table(sheet: Sheet) -> Events:
     """Each row is one step, and each column one channel, in the file's order."""
-    options, time = sheet.options, sheet.roles.get("time")
+    options = sheet.options
+    time = sheet.roles.get("time")
     if "channel" in options.columns:
         columns = sheet.chosen("channel")
     else:
@@ -294,7 +301,8 @@ def may_be_events(values: np.ndarray) -> np.bool_ | bool:
 
 def _rising(values: np.ndarray) -> np.ndarray:
     """Which columns never fall, and rise more than once."""
-    earlier, later = values[:-1], values[1:]
+    earlier = values[:-1]
+    later = values[1:]
     return (later >= earlier).all(axis=0) & ((later > earlier).sum(axis=0) > 1)
 
 

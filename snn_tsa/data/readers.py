@@ -167,7 +167,8 @@ def _workbook_as_text(path: Path, options: ReadOptions) -> str:
     """One sheet as comma-separated text, with a line for each row."""
     from openpyxl import load_workbook
 
-    text, size = io.StringIO(), 0
+    text = io.StringIO()
+    size = 0
     writer = csv.writer(text, lineterminator="\n")
     with (
         options.opening("an .xlsx workbook"),

@@ -13,7 +13,8 @@ _MEASURED = "sensor input activity device event label location".split()  # Such 
 
 def assign_roles(sheet: Sheet) -> str:
     """Fill in `sheet.roles`, and give the kind of file. An interval's start has the role "time"."""
-    options, roles = sheet.options, sheet.roles
+    options = sheet.options
+    roles = sheet.roles
     chosen = {role: sheet.chosen(role) for role in options.columns if (role, options.kind) != ("channel", "table")}
     for role, parts in chosen.items():
         column = roles["time" if role == "start" else role] = reduce(TextColumn.joined, parts)
@@ -53,7 +54,8 @@ def _take(sheet: Sheet, role: str, columns: Iterable[TextColumn]) -> None:
 
 def _find_times(sheet: Sheet) -> None:
     """Find the time or start, and maybe an end or a duration. Clock times go before dates, and those before numbers."""
-    roles, kind = sheet.roles, sheet.options.kind
+    roles = sheet.roles
+    kind = sheet.options.kind
     timed = [column for column in sheet.free("stamp", "clock") if not column.is_named("duration", "state")]
     timed = timed or sheet.free("date")
     candidates = timed or sheet.free("number", "")
@@ -131,12 +133,14 @@ def _holds_states(column: TextColumn) -> bool:
 
 def _kind_of_file(sheet: Sheet) -> str:
     """The kind of file that has the roles which were found."""
-    roles, chosen = sheet.roles, sheet.options.columns
+    roles = sheet.roles
+    chosen = sheet.options.columns
     if "channel" not in roles:
         return "intervals" if "end" in roles else "table"
     if "count" in chosen:
         return "spikes"
-    end, state = roles.get("end") or roles.get("duration"), roles.get("state")
+    end = roles.get("end") or roles.get("duration")
+    state = roles.get("state")
     if end:
         if "end" in chosen or "duration" in chosen or not sheet.has_header or end.is_named("end"):
             return "intervals"

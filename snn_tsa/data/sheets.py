@@ -75,7 +75,8 @@ def read_sheet(text: str, options: ReadOptions, separator: str | None = None) ->
     head = text[:1_000_000].split("\n", 300)[:300]
     separator = separator or _separator(head, options)
     heading, data = _heading_and_data(_rows(head, separator), options)
-    names, first_line = _column_names(heading), data[0].line
+    names = _column_names(heading)
+    first_line = data[0].line
     body = text.split("\n", first_line - 1)[-1]
     if separator == SPACES:
         cells = _split_at_spaces(body.split("\n"), names, options)
@@ -259,9 +260,11 @@ def _column_names(heading: list[_Row]) -> list[str]:
 def _data_mask(columns: list[np.ndarray], heading: list[_Row], data: list[_Row]) -> np.ndarray:
     """A mask of the rows, without blank ones, comments, repeated headers and the footer."""
     _, position = mode(row.key for row in data if row.key)
-    labels, keys = columns[0], columns[position]
+    labels = columns[0]
+    keys = columns[position]
     repeats = ["".join(row.cells).replace(" ", "") for row in heading]
-    initials, marked = keys.astype("U1"), labels.astype("U1") == "#"
+    initials = keys.astype("U1")
+    marked = labels.astype("U1") == "#"
     keep = np.ones(len(keys), bool)
     for i in np.flatnonzero((initials < "0") | (initials > "9") | marked):
         if marked[i] or _kind(keys[i]) not in VALUES:
@@ -393,7 +396,8 @@ def _split_at_spaces(lines: list[str], names: list[str], options: ReadOptions) -
     else:
         has_states = bool(switches) and options.kind != "spikes"
         width = 3 if has_states else 2
-    texts, empty = ShapedTexts(lines), slice(0)
+    texts = ShapedTexts(lines)
+    empty = slice(0)
     cuts = [_cuts(shape, width, has_states) for shape in texts.shapes]
     columns = list(zip_longest(*cuts, [empty] * len(names), fillvalue=empty))
     check_size(len(lines) * len(columns), options)

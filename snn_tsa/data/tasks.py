@@ -63,7 +63,8 @@ class Task:
 
 def synthetic() -> Task:
     """The paper's synthetic task: say which of two inputs is on. It has no validation split."""
-    steps, test = 900_000, 630_000
+    steps = 900_000
+    test = 630_000
     random = np.random.RandomState(123)
     spikes = np.zeros((steps, 3), np.uint8)
     spikes[:, 0] = 1
@@ -91,7 +92,8 @@ def adl(house: str = "A", folder: str | PathLike | None = None, *, split_doors: 
     activities = _read(home, f"Ordonez{house}_ADLs.txt", "Activity", ADL_CLASSES)
 
     channels: tuple[str, ...] = ADL_CHANNELS
-    names, is_door = events.name, events.name == "Door"
+    names = events.name
+    is_door = events.name == "Door"
     if split_doors and is_door.any():
         names = names.mask(is_door, "Door " + events.place)
         channels = (*channels[:-1], *sorted(set(names[is_door])))
@@ -104,7 +106,8 @@ def adl(house: str = "A", folder: str | PathLike | None = None, *, split_doors: 
     labels = np.full(grid.steps, ADL_CLASSES.index("Other"), np.int64)
     for row in activities[::-1].itertuples():  # Where two overlap, the earlier one counts.
         labels[grid.index(row.start) : grid.index(row.end) + 1] = ADL_CLASSES.index(row.name)
-    validation, test = math.ceil(grid.steps * 3 / 5), math.ceil(grid.steps * 4 / 5)
+    validation = math.ceil(grid.steps * 3 / 5)
+    test = math.ceil(grid.steps * 4 / 5)
     splits = slice(0, validation), slice(validation, test), slice(test, grid.steps)
     return Task(spikes, labels, channels, ADL_CLASSES, grid.moment, 1.0, *splits)
 

@@ -27,7 +27,8 @@ _A_TIME = "a valid time such as '2024-01-31 08:00:00', between 1830 and 2109"
 
 def read_times(sheet: Sheet, *columns: TextColumn) -> EventTimes:
     """The times [columns, rows] in one column, or in a column of starts and one of ends."""
-    options, kinds = sheet.options, {column.kind for column in columns}
+    options = sheet.options
+    kinds = {column.kind for column in columns}
     days = [column for column in sheet.columns if column.kind == "date"]
     if not kinds & TIMES:
         times = _from_numbers(sheet, columns)
@@ -55,7 +56,8 @@ def _gaps(times: np.ndarray) -> np.ndarray:
 
 def read_durations(sheet: Sheet) -> np.ndarray:
     """The durations in a sheet. Bare numbers have the unit of the starts, if those are numbers too."""
-    column, start = sheet.roles["duration"], sheet.roles["time"]
+    column = sheet.roles["duration"]
+    start = sheet.roles["time"]
     if column.kind != "number":
         return _elapsed(column)
     unit = column.unit or sheet.options.time_unit
@@ -78,7 +80,8 @@ def _refuse_strays(times: EventTimes) -> None:
 
 def _refuse_parts(sheet: Sheet, columns: Sequence[TextColumn]) -> None:
     """Refuse times of which another column seems to hold a part, by its name or else by its first cell."""
-    time, field = columns[0], "(hour|minute|second)s?"
+    time = columns[0]
+    field = "(hour|minute|second)s?"
     part = r"time|time of day|hour|\d\d?[:h]\d\d.*|\d{6}" if time.kind == "date" else r"date|day|\d{8}"
     if re.fullmatch(field, time.plain_name):
         part += f"|{field}"
@@ -94,7 +97,8 @@ def _refuse_parts(sheet: Sheet, columns: Sequence[TextColumn]) -> None:
 
 
 def _from_numbers(sheet: Sheet, columns: Sequence[TextColumn]) -> EventTimes:
-    options, numbers = sheet.options, sheet.numbers(columns)
+    options = sheet.options
+    numbers = sheet.numbers(columns)
     unit = options.time_unit or _unit(numbers, sheet, columns)
     if unit == "excel":
         return _from_local(in_nanoseconds(np.rint((numbers - _EXCEL_1970) * 86_400_000.0), "ms", sheet), sheet)
@@ -241,7 +245,8 @@ def _from_iso(texts: Any) -> pd.DatetimeIndex:
 
 def _days(column: TextColumn) -> pd.DatetimeIndex:
     """The dates in a column. One form must fit them all, and if several do, they must agree."""
-    options, (codes, texts) = column.options, column.distinct
+    options = column.options
+    (codes, texts) = column.distinct
     forms = _PLAIN_FORMS + _FORMS_BY_DAYFIRST[options.dayfirst]
     if options.yearfirst:
         forms = [form for form in forms if "%y" not in form] + ["%y %m %d", "%y %b %d"]
@@ -263,7 +268,8 @@ def _days(column: TextColumn) -> pd.DatetimeIndex:
 
 def _from_local(local: np.ndarray, sheet: Sheet) -> EventTimes:
     """Times [columns, rows] as a clock showed them. They go to UTC if the options give a zone."""
-    starts, zone = local[0], sheet.options.zone
+    starts = local[0]
+    zone = sheet.options.zone
     direction = -1 if starts[0] > starts[-1] + HOUR else 1  # The newest row may come first.
     gaps = direction * _gaps(starts)
     back = ((gaps < 0) & (gaps >= -HOUR)) | (local[-1] < starts)

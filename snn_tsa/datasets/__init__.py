@@ -65,7 +65,8 @@ def explain_dataset(
     Raises:
         InputError: A sample is bad, or `path` is in use or holds work with another model, dataset or options.
     """
-    count, path = checked_length(dataset), as_path(path)
+    count = checked_length(dataset)
+    path = as_path(path)
     running = run_options(options)
     check_model(model, running)
     if not (executor is None or isinstance(executor, Executor) or hasattr(executor, "get_executor")):
@@ -87,7 +88,8 @@ def explain_dataset(
 
     with interruptible() as stop_if_interrupted, claimed(path), ExitStack() as stack:
         schedule = Schedule(asked, dataset)
-        journal, checks = Journal(path, schedule), Checks()
+        journal = Journal(path, schedule)
+        checks = Checks()
         results = _explained(schedule.work, schedule.parts(journal.done), executor, stack)
         bar = stack.enter_context(progress_bar(count, "samples", progress))
 
@@ -126,7 +128,8 @@ def _explained(work: Work, parts: Iterable[Part], executor: Any, stack: ExitStac
             "forward. Leave out executor=."
         )
     elif not isinstance(executor, Executor):
-        workers, executor = sum(executor.nthreads().values()) or workers, executor.get_executor(pure=False)
+        workers = sum(executor.nthreads().values()) or workers
+        executor = executor.get_executor(pure=False)
     return stack.enter_context(closing(_results(_submitted(parts, executor), 2 * workers)))
 
 

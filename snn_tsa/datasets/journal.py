@@ -107,9 +107,11 @@ class Journal:
     def _find(self) -> Parts:
         """The finished parts, which must have been made with the same model and options."""
         parts = Parts(self._path)
-        saved, wanted = parts.provenance, self._provenance
+        saved = parts.provenance
+        wanted = self._provenance
         for name in wanted | saved if saved else ():
-            then, now = saved.get(name), wanted.get(name)
+            then = saved.get(name)
+            now = wanted.get(name)
             if then != now:
                 raise self._refusal(CAUSES.get(name, f"other options ({name}={then!r}, not {now!r})"))
         return parts
@@ -129,7 +131,8 @@ def _provenance(schedule: Schedule) -> Provenance:
         tensors = tensors_of(modules_of(model))
         model = {name: to_numpy(t.to_dense()) for name, t in tensors if name.rpartition(".")[2] not in NEURON_STATE}
     else:
-        channels, classes = channels or model.channels, classes or model.classes
+        channels = channels or model.channels
+        classes = classes or model.classes
         model = replace(model, readout="", channels=None, classes=None)
     options = {
         "method": request.method,

@@ -138,12 +138,14 @@ def as_one_input(model: Any, dataset: Any, options: RunOptions, at: Any) -> tupl
     """All samples in the model's layout, the options that say which that is, the steps `at`, and the labels or None."""
     check_model(model, options)
     samples = [read_sample(dataset, index) for index in range(checked_length(dataset))]
-    first, at = samples[0].inputs, for_each(at, "at", len(samples))
+    first = samples[0].inputs
+    at = for_each(at, "at", len(samples))
     axis = (
         runner_on_sample(model, first, options).time_axis if callable(model) else time_axis_for(model, first, options)
     )
     for index, sample in enumerate(samples):
         check_sample(sample, index, first.shape if axis is None else first.shape[1:], axis is None, at)
-    options, labels = replace(options, time_axis=axis), [sample.label for sample in samples]
+    options = replace(options, time_axis=axis)
+    labels = [sample.label for sample in samples]
     x, at = as_one_batch(samples, options, at)
     return x, options, at, None if None in labels else labels

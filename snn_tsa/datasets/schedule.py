@@ -70,11 +70,14 @@ class Part(NamedTuple):
         x, at = as_one_batch(samples, work.options, own.pop("at", work.at))
         seed = work.options.seed + start * SEED_STRIDE  # Draws must not repeat.
         options = replace(work.options, seed=seed, batch_size=count)
-        runner, everything = open_runner(work.model, x, options), slice(0, count)
-        static, lengths = runner.is_static, [len(sample.inputs) for sample in samples]
+        runner = open_runner(work.model, x, options)
+        everything = slice(0, count)
+        static = runner.is_static
+        lengths = [len(sample.inputs) for sample in samples]
         settles = isinstance(at, str) and at == "settled" and not static
         run = runner.run(everything, -1 if settles else at)
-        steps, lasts = np.arange(run.steps)[:, None], np.array(lengths) - 1
+        steps = np.arange(run.steps)[:, None]
+        lasts = np.array(lengths) - 1
         if settles:  # A decision settles by the end of its own sample.
             settled = settled_steps(run.objective, run.timeline()[np.minimum(steps, lasts), np.arange(count)])
             run = runner.run(everything, at) if settled is None else run.until(settled)
@@ -116,7 +119,8 @@ class Schedule:
             run = first_run(runner)
             self._static, self._steps, known = runner.is_static, run.steps, runner.rule_is_known
             self._shape = example.shape if self._static else example.shape[1:]
-            self._proven, self._disproven = {len(example)}, set[int]()
+            self._proven = {len(example)}
+            self._disproven = set[int]()
             loop = options.loop if self._static else self._runner.layout.stepwise  # One step would not show it.
             options = replace(options, time_axis=runner.time_axis, loop=loop)
             # Where samples affect each other, each is given to the model alone.
@@ -126,9 +130,11 @@ class Schedule:
                 return
             model = replace(network_of(run), traced_on=None)
         else:
-            self._static, known = time_axis_for(model, example, options) is None, options.readout != "auto"
+            self._static = time_axis_for(model, example, options) is None
+            known = options.readout != "auto"
             self._steps = options.steps or (model.traced_on[1] if model.traced_on else None)
-        self._shape, options = model.input_shape, for_network(options, self._static, self._steps)
+        self._shape = model.input_shape
+        options = for_network(options, self._static, self._steps)
         self.work = Work(model, options, asked.request, asked.at, known, batch_steps(model))
 
     def sample(self, index: int) -> Sample:
@@ -140,7 +146,8 @@ class Schedule:
 
     def parts(self, start: int) -> Iterator[Part]:
         """The samples from `start` on, in order. Those before a bad one still come."""
-        part, longest = Part(self.work, start, []), 0
+        part = Part(self.work, start, [])
+        longest = 0
         try:
             for index in range(start, self.count):
                 sample = self.sample(index)
@@ -151,7 +158,8 @@ class Schedule:
                 if work is not part.work or not self._has_room(part, longest, steps):
                     if part.samples:
                         yield part
-                    part, longest = Part(work, index, []), 0
+                    part = Part(work, index, [])
+                    longest = 0
                 part.samples.append(sample)
                 longest = max(longest, steps)
         except InputError:

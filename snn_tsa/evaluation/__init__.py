@@ -90,7 +90,8 @@ def _suited_measures(asked: Any, settings: Settings) -> tuple[dict[str, Measure]
         names = list(MEASURES)
     if not names or any(str(name) not in MEASURES for name in names):
         raise InputError(f"measures must be some of {list(MEASURES)}, not {asked!r}.")
-    suited, notes = {}, []
+    suited = {}
+    notes = []
     for name in names:
         measure = MEASURES[name](settings)
         if objection := measure.objection():

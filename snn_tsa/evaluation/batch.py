@@ -62,7 +62,8 @@ class Settings:
         elif runner.is_static and (runner.x == runner.x[0]).all():
             self.inputs = runner.x[:1]
         else:  # A Recording of a static input may hold spikes that were drawn from it.
-            self.inputs, self.time_axis = runner.x, self.time_axis or 0
+            self.inputs = runner.x
+            self.time_axis = self.time_axis or 0
         self.changes_x = self.layer is None and not runner.draws
         self.static = self.changes_x and self.time_axis is None
         self.cells = self.inputs if self.changes_x else self.first.source(self.layer)
@@ -128,7 +129,8 @@ class Batch:
     weights: Any = None
 
     def __post_init__(self) -> None:
-        settings, original = self.settings, self.original
+        settings = self.settings
+        original = self.original
         self.source = self.run.source(settings.layer)
         self.cells = self.flat(self.source[:1] if settings.static else self.source)
         self.ends = np.minimum(original.at + 1, len(self.cells))
@@ -170,9 +172,11 @@ class Batch:
         `ranks` has the shape of `cells`. The changed copies run together.
         """
         lengths = list(map(len, counts))
-        samples, limits = np.repeat(np.arange(len(self)), lengths), np.concatenate(counts, dtype=ranks.dtype)
+        samples = np.repeat(np.arange(len(self)), lengths)
+        limits = np.concatenate(counts, dtype=ranks.dtype)
         most = len(samples) if self.for_reruns.network else TAPED_STEP * self.run.steps // self.settings.runner.cells
-        decisions, count = np.empty_like(samples), max(1, min(self.for_reruns.capacity // self._end, most))
+        decisions = np.empty_like(samples)
+        count = max(1, min(self.for_reruns.capacity // self._end, most))
         for first in range(0, len(samples), count):
             copies = slice(first, first + count)
             cells, own_ranks = (part[: self._end].take(samples[copies], 1) for part in (self.cells, ranks))

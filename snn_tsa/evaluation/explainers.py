@@ -70,7 +70,8 @@ def _our_method(name: str, method: Any) -> Explainer:
 
 def _our_maps(name: str, batch: Batch, /, **options: Any) -> np.ndarray:
     """The maps by our method `name`. Its own `options` go before the evaluation's `perturb`."""
-    settings, run = batch.settings, batch.run
+    settings = batch.settings
+    run = batch.run
     if settings.layer:
         options["layer"] = settings.layer
     method = method_named(chosen_for(name, run, options.get("layer"), settings.runner.is_static), options)
@@ -102,7 +103,8 @@ class UserFunction:
         if settings.changes_x and settings.binary:  # Other input is never changed, so it need not be rounded.
             inputs = batch.cells.reshape(inputs.shape)
         x: Any = np.array(settings.in_layout_of_x(inputs), settings.inputs.dtype, order="C")
-        shape, target = x.shape, batch.target.copy()
+        shape = x.shape
+        target = batch.target.copy()
         if torch.is_tensor(settings.x):
             x, target = torch.from_numpy(x).to(settings.x), torch.tensor(target, device=settings.x.device)  # type: ignore[assignment]
 
@@ -141,7 +143,8 @@ def _is_about(batch: Batch, e: Explanation) -> bool:
 
 def _as_maps(batch: Batch, values: np.ndarray) -> np.ndarray:
     """`values` [time, batch, ...] in the shape of the cells, and positive where they speak for the decision."""
-    maps, original = batch.flat(values), batch.original
+    maps = batch.flat(values)
+    original = batch.original
     maps = np.broadcast_to(maps.sum(0) if batch.settings.static else maps, batch.cells.shape)
     side = original.objective.side(original.scores, batch.target)
     return maps * side[:, None] if original.objective.decides and side.min() < 0 else maps

@@ -92,7 +92,8 @@ class Measure(ABC):
         values = np.asarray(values, float)[~np.isnan(values)]
         if not len(values):
             return Score(nan, **more)
-        random, value = np.random.default_rng(self.settings.runner.options.seed), float(values.mean())
+        random = np.random.default_rng(self.settings.runner.options.seed)
+        value = float(values.mean())
         means = [random.choice(values, (100, len(values))).mean(1) for _ in range(20)]
         low, high = np.percentile(means, [2.5, 97.5]).tolist()
         return Score(value, (min(low, value), max(high, value)), **more)
@@ -122,8 +123,10 @@ class FlipArea(OfDecisions):
     """
 
     def observe(self, batch: Batch) -> Columns:
-        flips, amounts = self.settings.perturb == "flip", np.array(FLIP_AMOUNTS[self.settings.perturb])
-        ranks, counts = np.full(batch.cells.shape, NEVER, np.int32), []
+        flips = self.settings.perturb == "flip"
+        amounts = np.array(FLIP_AMOUNTS[self.settings.perturb])
+        ranks = np.full(batch.cells.shape, NEVER, np.int32)
+        counts = []
         for sample, end in enumerate(batch.ends):
             x = batch.cells[:end, sample].ravel()
             candidates = batch.generator("ties", sample).permutation(len(x) if flips else np.flatnonzero(x))
@@ -150,7 +153,8 @@ class Correctness(OfDecisions):
         return super().objection()
 
     def observe(self, batch: Batch) -> Columns:
-        ranks, counts = np.full(batch.cells.shape, NEVER, np.int32), []
+        ranks = np.full(batch.cells.shape, NEVER, np.int32)
+        counts = []
         for sample, end in enumerate(batch.ends):
             ranks[:end, sample], segments = ranked_segments(batch.maps[:end, sample])
             counts.append(self._ranks_to_run(max(segments, 1)))
@@ -160,7 +164,8 @@ class Correctness(OfDecisions):
         return {"expected": expected, "ranks": counts, "decisions": batch.decisions_after(ranks, counts)}
 
     def score(self, table: DataFrame) -> Score:
-        ranks, classes = np.arange(max(map(max, table.ranks))) + 1, table.expected.value_counts()
+        ranks = np.arange(max(map(max, table.ranks))) + 1
+        classes = table.expected.value_counts()
         curve = np.zeros(len(ranks))
         for expected, own_ranks, decisions in table.itertuples(index=False):
             curve += np.interp(ranks, own_ranks, decisions == expected) / classes[expected]
@@ -181,11 +186,13 @@ def ranked_segments(values: np.ndarray) -> tuple[np.ndarray, int]:
     signed mean, largest first. At a tie the later channel goes first, as in the authors' program.
     """
     backwards = values[::-1].T
-    signs, steps = np.sign(backwards.astype(np.float32)), np.arange(len(values))
+    signs = np.sign(backwards.astype(np.float32))
+    steps = np.arange(len(values))
     run_start = np.maximum.accumulate(np.where(np.diff(signs, prepend=0), steps, 0), 1)
     inside = signs != 0
     begins = (steps - run_start)[inside] % LONGEST_SEGMENT == 0
-    segment, channels = np.cumsum(begins) - 1, np.nonzero(inside)[0][begins]
+    segment = np.cumsum(begins) - 1
+    channels = np.nonzero(inside)[0][begins]
     means = np.bincount(segment, backwards[inside]) / np.bincount(segment)
     ranks = np.full(backwards.shape, NEVER, np.int32)
     ranks[inside] = np.argsort(np.lexsort((-channels, -means)))[segment]
@@ -208,7 +215,7 @@ class Completeness(OfDecisions):
         return super().objection()
 
     def observe(self, batch: Batch) -> Columns:
-        unmarked = np.abs(batch.maps.astype(np.float32)) <= float(self.settings.epsilon)
+        unmarked = abs(batch.maps.astype(np.float32)) <= float(self.settings.epsilon)
         unmarked &= covered(len(unmarked), batch.run.at)
         generators = [batch.generator("shuffle", sample) for sample in range(len(batch))]
         survived = []
@@ -296,7 +303,7 @@ class Compactness(Measure):
     """
 
     def observe(self, batch: Batch) -> Columns:
-        return {"total": np.abs(batch.maps).sum((0, 2), dtype=float), "norm": _norms(batch.maps)}
+        return {"total": abs(batch.maps).sum((0, 2), dtype=float), "norm": _norms(batch.maps)}
 
     def score(self, table: DataFrame) -> Score:
         note = _for_some(table.total == 0, "the map is empty. They count as 0, and are left out when scaled.")
@@ -316,7 +323,8 @@ class Localization(OfInputMaps):
         return super().objection()
 
     def observe(self, batch: Batch) -> Columns:
-        truth, positive = batch.flat(self.settings.truth[:, batch.samples]), np.maximum(batch.maps, 0)
+        truth = batch.flat(self.settings.truth[:, batch.samples])
+        positive = np.maximum(batch.maps, 0)
         return {
             "inside": positive.sum((0, 2), float, where=truth),
             "total": positive.sum((0, 2), float),
@@ -367,7 +375,8 @@ class Randomization(OfInputMaps):
     @cached_property
     def _redrawn_layers(self) -> list[tuple[Callable[[Run], Run], Any]]:
         """For each weight matrix or kernel, a function that repeats a Run with a new one, and that one by its name."""
-        runner, layers = self.settings.runner, list[Any]()
+        runner = self.settings.runner
+        layers = list[Any]()
         if not isinstance(runner, ModelRunner):
             weights = self.settings.first.weights
             return [(partial(_with_weight, n, self._drawn_like(weight)), None) for n, weight in enumerate(weights)]
@@ -396,7 +405,8 @@ def _correlation(first: np.ndarray, second: np.ndarray) -> float:
     """The size of Spearman's correlation. Two constant maps count as alike, and one as unlike any other."""
     if len(first) < 2:
         return nan
-    a, b = rankdata(first), rankdata(second)
+    a = rankdata(first)
+    b = rankdata(second)
     if np.array_equal(a, b):
         return 1.0
     return abs(np.corrcoef(a, b)[0, 1]) if np.ptp(a) and np.ptp(b) else 0.0

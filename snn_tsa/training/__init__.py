@@ -57,8 +57,10 @@ def train(
     """
     if task not in TASKS or model not in MODELS:
         raise InputError(f"task must be one of {TASKS} and model one of {MODELS}, not {task!r} and {model!r}.")
-    hidden, seed = _checked_hidden(hidden, model), whole_number(seed, "seed", 0)
-    epochs, patience = whole_number(epochs, "epochs"), whole_number(patience, "patience")
+    hidden = _checked_hidden(hidden, model)
+    seed = whole_number(seed, "seed", 0)
+    epochs = whole_number(epochs, "epochs")
+    patience = whole_number(patience, "patience")
     settings = {"task": task, "model": model, "hidden": hidden, "seed": seed, "epochs": epochs, "patience": patience}
     checkpoint = None
     if out is not None:  # Refuse now what could not be saved after the training.

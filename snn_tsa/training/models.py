@@ -63,7 +63,8 @@ class Layered(nn.Module):
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         layers = self.layers()
         states = [[x.new_zeros(x.shape[1], fc.out_features) for _ in range(self.states)] for fc, _ in layers]
-        spikes, membranes = [], []
+        spikes = []
+        membranes = []
         for signal in x:
             for index, (fc, lif) in enumerate(layers):
                 earlier_spikes, *state = states[index]
@@ -136,7 +137,8 @@ class _Neurons(torch.autograd.Function):
         for number, value in enumerate(parameters):
             rows[number] = value
         cells = ctx.cells = Cells(flat(rows), single(TERMS[lif.reset_mechanism]), flat(state).clone())
-        ctx.threshold, ctx.slope = lif.threshold, slope
+        ctx.threshold = lif.threshold
+        ctx.slope = slope
         spikes, membranes, states = currents.new_empty(currents.shape), currents.contiguous().clone(), cells.states()
         cells.loop(advance, None, states, flat(spikes), flat(membranes))(0, len(spikes))
         state.copy_(states[len(spikes) % 2].view_as(state))

@@ -59,11 +59,13 @@ class WindowSampler:
     """
 
     def __init__(self, series: Split, lead: int, scored: int) -> None:
-        self.lead, self.scored = lead, scored
+        self.lead = lead
+        self.scored = scored
         gap = lead + scored  # It lies after each series, so that no window spans two. A negative step wraps into it.
         self.spikes = np.concatenate([np.pad(spikes, ((0, gap), (0, 0))) for spikes, _ in series])
         labels = np.concatenate([np.pad(own, (0, gap), constant_values=-1) for _, own in series])
-        real, self.labels = labels >= 0, labels.clip(0)
+        real = labels >= 0
+        self.labels = labels.clip(0)
         counts = np.bincount(labels[real])
         chance = real / (counts[self.labels].clip(1) * np.count_nonzero(counts))
         covered = scored * uniform_filter1d(chance[::-1], scored, mode="constant")[::-1]

@@ -36,7 +36,8 @@ def losses(membranes: Tensor, labels: Tensor) -> Tensor:
 @torch.no_grad()
 def score(model: Layered, values: Values, split: Split) -> tuple[float, float]:
     """The mean loss of a step and the balanced accuracy, with each series run whole from zero state."""
-    loss, predicted = 0.0, []
+    loss = 0.0
+    predicted = []
     for series in split:
         states = rest(model, 1)
         for x, labels in zip(*(torch.from_numpy(part[:, None]).split(STEPS_AT_ONCE) for part in series), strict=True):
@@ -68,7 +69,8 @@ class Trainer(ABC):
         self.parameters = {name: values.clone().requires_grad_() for name, values in self.averaged.items()}
         self.history: list[dict[str, float]] = []
         self.best: Values = {}
-        self.best_epoch, self.best_accuracy = 0, 0.0
+        self.best_epoch = 0
+        self.best_accuracy = 0.0
 
     @abstractmethod
     def batches(self, random: np.random.Generator) -> Iterable[Examples]:
@@ -145,7 +147,8 @@ class PaperTrainer(Trainer):
         weights = {name: random.normal(0, 0.2 / sqrt(w.shape[1]), w.shape) for name, w in model.named_parameters()}
         super().__init__(model, weights)
         rate, self._size = TABLE_II.get((task, layers), (0.001, 128))
-        self.optimizer, self._split = torch.optim.Adam(self.parameters.values(), rate), split
+        self.optimizer = torch.optim.Adam(self.parameters.values(), rate)
+        self._split = split
 
     def batches(self, random: np.random.Generator) -> Iterable[Examples]:
         return in_lanes(self._split, 900, self._size)
@@ -161,14 +164,16 @@ class LeakyTrainer(Trainer):
     largest_gradient = 1.0
 
     def __init__(self, sizes: list[int], split: Split, random: np.random.Generator) -> None:
-        model, first = LeakyClassifier(sizes), {}
+        model = LeakyClassifier(sizes)
+        first = {}
         for number, neurons in enumerate(sizes[1:], 1):
             first[f"weight{number}"] = random.normal(0, 0.5 if number == 1 else 0.1, (neurons, sizes[number - 1]))
             first[f"bias{number}"] = np.zeros(neurons)
             first[f"log_tau{number}"] = np.log(np.geomspace(2, 300, neurons) if number < model.depth else [5] * neurons)
         super().__init__(model, first)
         groups = [{"params": p, "weight_decay": 0.1 if "weight" in name else 0} for name, p in self.parameters.items()]
-        self.optimizer, self._windows = torch.optim.AdamW(groups, 0.02), WindowSampler(split, LEAD, SCORED)
+        self.optimizer = torch.optim.AdamW(groups, 0.02)
+        self._windows = WindowSampler(split, LEAD, SCORED)
 
     def batches(self, random: np.random.Generator) -> Iterable[Examples]:
         return (self._windows.draw(WINDOWS, random) for _ in range(BATCHES))

@@ -68,13 +68,15 @@ def explanation_vectors(
         raise InputError("sigma= is the width of the mimic's windows, so it needs reference= points.")
     else:
         function = _function_of(model, points, output, reference is not None, positive_class is not None)
-        own, surface = function.points, function
+        own = function.points
+        surface = function
         prediction = function.prediction(own.values)
         if reference is not None:
             seen = aligned(checked_points(reference, "reference"), own)
             surface = Mimic(seen, function.prediction(seen), sigma, seed)
 
-    x, (chosen, quantity) = own.values, _chosen(surface.classes, prediction, positive_class)
+    x = own.values
+    (chosen, quantity) = _chosen(surface.classes, prediction, positive_class)
     slopes = surface.gradient(x, chosen)
     directions, curvatures = curving(surface, x, chosen, ~slopes.any(1))
     result = ExplanationVectors(
@@ -115,7 +117,8 @@ def _function_of(model: Any, points: Any, output: str | None, hard: bool, binary
     """The model as a function of points [n, p]."""
     if output is not None and output not in OUTPUTS:
         raise InputError(f"output must be one of {OUTPUTS}, not {output!r}.")
-    is_module, kind = hasattr(model, "named_modules"), Function
+    is_module = hasattr(model, "named_modules")
+    kind = Function
     if hasattr(model, "predict") and not is_module:
         kind = Estimator
     elif is_module or hasattr(points, "detach"):

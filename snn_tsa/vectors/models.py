@@ -51,7 +51,8 @@ class Function(Surface):
     """A user's function, which gets points in the form of those that the user gave. Its slopes are differences."""
 
     def __init__(self, model: Any, points: Any) -> None:
-        self.model, self.points = model, checked_points(points, "points")
+        self.model = model
+        self.points = checked_points(points, "points")
 
     def apparent_output(self, hard: bool, binary: bool) -> str:
         """What the model's result appears to be. Several columns are classes, as in `explain`.
@@ -107,13 +108,13 @@ class Function(Surface):
         return differences(self, x, chosen, self.eps)
 
     def nudge(self, x: np.ndarray) -> np.ndarray:
-        return self.eps**0.25 * np.maximum(np.abs(x), 1)
+        return self.eps**0.25 * np.maximum(abs(x), 1)
 
     @cached_property
     def eps(self) -> float:
         """The model's precision. Points with many digits show whether it rounds to float32, whatever it returns."""
         few = self.points.values[:32]
-        probes = np.vstack([few * (1 + 1e-9 * np.pi), few + 1e-4 * np.pi * np.maximum(np.abs(few), 1)])
+        probes = np.vstack([few * (1 + 1e-9 * np.pi), few + 1e-4 * np.pi * np.maximum(abs(few), 1)])
         found = self._result(self._call, probes)
         return float(np.finfo("f4" if np.array_equal(found, found.astype("f4")) else "f8").eps)
 

@@ -61,23 +61,25 @@ def differences(surface: Surface, x: np.ndarray, chosen: np.ndarray, eps: float)
 
     Five values along each feature must lie on a parabola. Where they do not, the step shrinks.
     """
-    found, centre = np.full(x.shape, np.nan), (surface.outputs(x) * chosen).sum(1)
-    steps = 2 ** np.round(np.log2(eps ** (1 / 3) * np.maximum(np.abs(x), 1)))
-    rounding = eps * np.abs(centre)
+    found = np.full(x.shape, np.nan)
+    centre = (surface.outputs(x) * chosen).sum(1)
+    steps = 2 ** np.round(np.log2(eps ** (1 / 3) * np.maximum(abs(x), 1)))
+    rounding = eps * abs(centre)
     noise = rounding if surface.classes is None else np.maximum(rounding, eps)  # A small chance may be 1 less a large.
     for _ in range(TRIES):
-        pending = np.argwhere(np.isnan(found) & (steps > 64 * eps * np.abs(x)))
+        pending = np.argwhere(np.isnan(found) & (steps > 64 * eps * abs(x)))
         for block in blocks(len(pending), BLOCK_CELLS // (8 * max(x.shape[1], chosen.shape[1]))):
             rows, features = pending[block].T
-            h, moved = steps[rows, features], np.tile(x[rows], (4, 1, 1))
+            h = steps[rows, features]
+            moved = np.tile(x[rows], (4, 1, 1))
             moved[:, np.arange(len(rows)), features] += np.outer(OFFSETS, h)
             values = surface.outputs(np.concatenate(moved)).reshape(4, len(rows), -1)
             with np.errstate(invalid="ignore"):
                 far_left, left, right, far_right = changes = (values * chosen[rows]).sum(2) - centre[rows]
-                near, far, span = right - left, far_right - far_left, np.abs(changes).max(0)
+                near, far, span = right - left, far_right - far_left, abs(changes).max(0)
                 rise = (8 * near - far) / 6  # Richardson's rule.
-                rise[np.abs(rise) <= 4 * rounding[rows] + 1e-6 * span] = 0
-                roughness = np.abs(far - 2 * near) + np.abs(far_right + far_left - 4 * (right + left))
+                rise[abs(rise) <= 4 * rounding[rows] + 1e-6 * span] = 0
+                roughness = abs(far - 2 * near) + abs(far_right + far_left - 4 * (right + left))
                 smooth = np.isfinite(span) & (roughness <= 1e-3 * span + 64 * noise[rows])
                 found[rows, features] = np.where(smooth, rise / h, np.nan)
         steps /= 32
@@ -95,14 +97,16 @@ def curving(surface: Surface, x: np.ndarray, chosen: np.ndarray, level: Any) -> 
     if not level.any():
         return directions, curvatures
     # One look to the side tells a plateau, and spares a tree ensemble p^2 calls for each point.
-    steps, aside = surface.nudge(x), np.random.default_rng(0).uniform(0.5, 1, features)
+    steps = surface.nudge(x)
+    aside = np.random.default_rng(0).uniform(0.5, 1, features)
     sloping = np.nan_to_num(surface.gradient((x + steps * aside)[level], chosen[level])).any(1)
     for row in np.flatnonzero(level)[sloping]:
-        moves, outputs = np.diag(steps[row]), chosen[[row] * features]
+        moves = np.diag(steps[row])
+        outputs = chosen[[row] * features]
         change = surface.gradient(x[row] + moves, outputs) - surface.gradient(x[row] - moves, outputs)
         hessian = np.nan_to_num(change) / steps[row, :, None]
         values, vectors = np.linalg.eigh((hessian + hessian.T) / 4)
-        sizes = np.abs(values)
+        sizes = abs(values)
         for rank, i in enumerate(np.argsort(-sizes)[:DIRECTIONS]):
             if sizes[i] > 1e-4 * sizes.max():
                 directions[row, rank] = vectors[:, i] * np.sign(max(vectors[:, i], key=abs))
@@ -141,7 +145,8 @@ class Mimic(Surface):
         for rows, closeness in self._closeness(self._points[held]):
             np.put_along_axis(closeness, held[rows, None], -np.inf, 1)
             hits += [np.sum(self._windows(closeness, width)[1].argmax(1) == codes[held[rows]]) for width in widths]
-        self.sigma, self.agreement = float(widths[hits.argmax()]), float(hits.max() / len(held))
+        self.sigma = float(widths[hits.argmax()])
+        self.agreement = float(hits.max() / len(held))
         if self.agreement < LEAST_AGREEMENT or hits.max() <= np.bincount(codes[held]).max():
             warn(
                 f"The mimic agrees with the model on only {self.agreement:.0%} of held-out points, which is under 80% "
@@ -153,13 +158,14 @@ class Mimic(Surface):
         return np.concatenate([self._windows(part, self.sigma)[1] for _, part in self._closeness(x - self._centre)])
 
     def gradient(self, x: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        found, resolution = np.empty_like(x), 1e-12 * np.abs(self._points).max(0)
+        found = np.empty_like(x)
+        resolution = 1e-12 * abs(self._points).max(0)
         for rows, closeness in self._closeness(x - self._centre):
             k, p = self._windows(closeness, self.sigma)
             counted = chosen[rows]
             inside, outside = (p.sum(1, keepdims=True, where=side) for side in (counted, ~counted))
             total = k * np.where(counted, outside, -inside)[:, self._codes] @ self._points
-            found[rows] = total * (np.abs(total) > inside * outside * resolution)
+            found[rows] = total * (abs(total) > inside * outside * resolution)
         return found / self.sigma**2
 
     def nudge(self, x: np.ndarray) -> np.ndarray:
@@ -180,7 +186,8 @@ class Mimic(Surface):
 
     def _widths_to_try(self, z: np.ndarray) -> Any:
         """From the radius of the data down to a quarter of the usual gap between distinct neighbours."""
-        square_radius, gaps = 2 * self._halves.mean(), np.empty(len(z))
+        square_radius = 2 * self._halves.mean()
+        gaps = np.empty(len(z))
         for rows, closeness in self._closeness(z):
             squares = (z[rows] ** 2).sum(1, keepdims=True) - 2 * closeness
             gaps[rows] = squares.min(1, where=squares > 1e-12 * square_radius, initial=square_radius)

@@ -38,10 +38,10 @@ class TorchFunction(Function):
         """A gradient is zero if it is no larger than its change within the rounding of `x`."""
         if not self._differentiates:
             return super().gradient(x, chosen)
-        jitter = 4 * self.eps * np.abs(x) * np.random.default_rng(0).uniform(0.5, 1, x.shape[1])
+        jitter = 4 * self.eps * abs(x) * np.random.default_rng(0).uniform(0.5, 1, x.shape[1])
         found, above, below = (self._autograd(near, chosen) for near in (x, x + jitter, x - jitter))
-        noise = np.minimum(np.abs(above - found).max(1), np.abs(below - found).max(1))
-        found[np.abs(found).max(1) <= noise] = 0
+        noise = np.minimum(abs(above - found).max(1), abs(below - found).max(1))
+        found[abs(found).max(1) <= noise] = 0
         return np.where(np.isfinite(found), found, np.nan)
 
     @torch.inference_mode(False)
@@ -105,8 +105,10 @@ def firing_rates(
         model, x, running = x, None, running | {"forward_kwargs": None, "scores": None}
     elif isinstance(model, Recording) and x is not None:
         model = model.network
-    runner, checks = open_runner(model, x, RunOptions(**running)), Checks()
-    values, labels = [], []
+    runner = open_runner(model, x, RunOptions(**running))
+    checks = Checks()
+    values = []
+    labels = []
     for _, run in runner.runs(at):
         if not run.objective.exclusive:
             raise InputError(
