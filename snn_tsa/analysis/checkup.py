@@ -81,8 +81,8 @@ class Patient:
         self.accuracy = share_alike(run.objective.prediction(self.scores), self.labels)
         needs_output = run.readout.reads_spikes(run.activity)
         if isinstance(runner, ModelRunner):
-            structure, decision = runner.structure, runner.structure.decision
-            self.weights, self.has_tokens = structure.weights, structure.tokens
+            decision = runner.structure.decision
+            self.weights, self.has_tokens = runner.structure.weights, runner.structure.tokens
             if decision.result is not None:
                 self.untaped = Untaped(runner.sandbox, runner.layout, decision, needs_output)
             # Behind a very high threshold the membranes are read by default, even if the model returns only spikes.
@@ -266,7 +266,7 @@ def _input_scale(patient: Patient) -> Iterator[Finding]:
     if not x.any():
         yield Finding("input-scale", first, "Every value of x is zero.", "Check how the input is read and encoded.")
         return
-    sizes = np.abs(x)
+    sizes = abs(x)
     typical, peak = sizes.sum(dtype=float) / np.count_nonzero(x != 0), float(sizes.max())
     if any(1 / ODD_SIZE <= size <= ODD_SIZE for size in (typical, peak)):
         return
@@ -444,7 +444,7 @@ def _differ(run: Run, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """For each sample, whether two scores give other decisions, or in a regression values over 1% apart."""
     if run.objective.decides:
         return ~alike(*map(run.objective.prediction, (first, second)))  # type: ignore[arg-type]
-    return np.any(np.abs(first - second) > 0.01 * np.abs(second).max(), 1)
+    return (abs(first - second) > 0.01 * abs(second).max()).any(1)
 
 
 def _forgets(patient: Patient) -> Iterator[Finding]:
@@ -459,8 +459,8 @@ def _forgets(patient: Patient) -> Iterator[Finding]:
     swapped = x.copy()
     swapped[:end, order] = x[:end, np.roll(order, 1)]
     after = run.rerun(swapped).scores
-    early, changed = np.abs(after - run.scores).mean(), _differ(run, after, run.scores)
-    late = np.abs(np.subtract(*(run.rerun(np.roll(each, gap, 0)).scores for each in (x, swapped)))).mean()
+    early, changed = abs(after - run.scores).mean(), _differ(run, after, run.scores)
+    late = abs(np.subtract(*(run.rerun(np.roll(each, gap, 0)).scores for each in (x, swapped)))).mean()
     if early < (FORGOTTEN if changed.mean() < 0.1 else FAINTEST_TRACE) * late:
         decays = {name: np.mean(run.decay(name)) for name in patient.vitals}
         layer = min(decays, key=lambda name: round(decays[name], 3))

@@ -109,7 +109,7 @@ def _side(runner: Runner, request: Request, other: Side | None = None) -> Side:
     for samples, run in request.runs(runner):
         recording = run.recording()
         if other:
-            ours = (run.objective.task, runner.batch, run.scores.shape[1])
+            ours = (run.objective.task, runner.batch, run.width)
             if ours != (theirs := (other.objective.task, *other.course.shape[1:])):
                 raise InputError(
                     f"The task, the batch and the outputs of a are {theirs}, but those of b {ours}. Both must take x "
@@ -160,8 +160,7 @@ def _ann_side(model: Any, x: np.ndarray, batches: list[slice], converted: Side) 
         raise InputError(
             "x must be the ANN's input, [batch, ...]. To show it to b for some steps, pass time_axis=None and steps=."
         )
-    found = (activations_of(model, x, samples) for samples in batches)
-    parts = [(*activations, output, logits) for activations, output, logits in found]
+    parts = (activations_of(model, x, samples) for samples in batches)
     *left, output, logits = map(np.concatenate, zip(*parts, strict=True))
     scores = converted.objective.scores(logits) if converted.objective.decides else output
     if scores.shape != converted.course.shape[1:]:

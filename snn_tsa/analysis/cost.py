@@ -87,9 +87,8 @@ def _operations_into(recording: Recording, layer: str) -> np.ndarray:
     for samples in slices(recording.inputs.shape[1], cells, CELLS_AT_ONCE, None):
         by_delay = defaultdict(list)
         for connection, values in sent.items():
-            signal, delay = tensor(values[:, samples], network.dtype), connection.delay
-            arriving = delayed(signal, steps=delay) if delay else signal
-            by_delay[delay].append((arriving.flatten(0, 1), connection.operations))
+            arriving = delayed(tensor(values[:, samples], network.dtype), steps=connection.delay)
+            by_delay[connection.delay].append((arriving.flatten(0, 1), connection.operations))
         for routes in by_delay.values():
             _summed(routes, counts)
     return counts
@@ -131,5 +130,8 @@ def _through(signal: Tensor, operations: Sequence[Operation]) -> Tensor:
 
 def _identity(operations: Sequence[Operation]) -> tuple[Any, ...]:
     """What routes share if they end alike. Of those that share a bias, only the first holds it."""
-    compared = (operation for operation in operations if not isinstance(operation, Bias | Reshape))
-    return tuple((type(each), *(np.asarray(field).tobytes() for field in vars(each).values())) for each in compared)
+    return tuple(
+        (type(operation), *(np.asarray(field).tobytes() for field in vars(operation).values()))
+        for operation in operations
+        if not isinstance(operation, Bias | Reshape)
+    )

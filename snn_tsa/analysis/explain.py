@@ -87,8 +87,7 @@ def explain(
     """
     request = Request(method, target, against, layer, labels, method_options(options))
     eager = method_named(method).linear_form is not None  # A Network tells a gain from a weight, which TSA would show.
-    running = run_options(options, request.labels)
-    runner = open_runner(model, x, running, eager=eager, counts=request.may_count)
+    runner = open_runner(model, x, run_options(options, request.labels), eager=eager, counts=request.may_count)
     return explain_all(runner, request, at)
 
 
@@ -191,7 +190,7 @@ def explain_batch(
         target = indices(chosen, f"The target's {unit}", runner.batch, counted.scores.shape[1])[samples]
         found = attribution_of(method, counted, target, options)
     elif request.all_targets:
-        cells = run.scores.shape[1] * runner.batch * inputs[:, 0].size
+        cells = run.width * runner.batch * inputs[:, 0].size
         check_cells(cells, "A map for every class", "Choose one target.")
         target = np.indices(run.scores.T.shape)[0]
         fields = zip(*(attribution_of(method, run, each, options) for each in target), strict=True)

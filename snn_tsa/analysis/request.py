@@ -72,8 +72,7 @@ class Request:
         """The `labels` of some `samples`, with a class as its number."""
         if self.labels is None:
             return None
-        classes = class_names(runner, run)
-        return checked_labels(self.labels, run.objective, runner.batch, run.scores.shape[1], classes)[samples]
+        return checked_labels(self.labels, run.objective, runner.batch, run.width, class_names(runner, run))[samples]
 
     def runs(self, runner: Runner, at: Any = -1) -> Iterator[tuple[slice, Run]]:
         """Each batch with its Run. After the last, a readout that the labels contradict is refused."""
@@ -93,7 +92,7 @@ class Request:
         """The output that "target" or "against" names for each of all samples."""
         value, classes = getattr(self, argument), class_names(runner, run)
         if not _is_word(value, "label") or "label" in (classes or ()):
-            return indices(value, argument, runner.batch, run.scores.shape[1], classes)
+            return indices(value, argument, runner.batch, run.width, classes)
         if (labels := self.true_labels(runner, run)) is None or not run.objective.exclusive:
             raise InputError(f"{argument}='label' needs each sample's true class, in labels=.")
         return labels
@@ -101,8 +100,7 @@ class Request:
 
 def class_names(runner: Runner, run: Run) -> Names:
     """The user's names of the classes, or else the model's."""
-    count = run.scores.shape[1]
-    return checked_names(runner.options.classes, count, "classes") or runner.names("classes", run, count)
+    return checked_names(runner.options.classes, run.width, "classes") or runner.names("classes", run, run.width)
 
 
 def names_of(runner: Runner, run: Run) -> tuple[Names, Names]:
@@ -149,14 +147,14 @@ class Checks:
         """Count the decisions without a spike. `outputs` [decisions, n] is what the readout of `run` gives."""
         self.counts["decisions"] += len(outputs)
         if run.readout.reads_spikes(run.activity) and run.objective.exclusive and outputs.shape[1] > 1:
-            self.counts["silent"] += int(np.sum(~outputs.any(1)))
+            self.counts["silent"] += np.count_nonzero(~outputs.any(1))
 
     def note_labels(self, run: Run, labels: np.ndarray | None, rule_is_known: bool) -> None:
         """Count what each readout gets right, unless it is known which one the model has."""
-        activity, outputs = run.activity, run.scores.shape[1]
-        if rule_is_known or labels is None or not run.objective.exclusive or outputs != activity.membranes.shape[2]:
+        activity = run.activity
+        if rule_is_known or labels is None or not run.objective.exclusive or run.width != activity.membranes.shape[2]:
             return
-        self.readout, self.outputs = run.readout.name, outputs
+        self.readout, self.outputs = run.readout.name, run.width
         self.counts["right"] += np.sum(run.target == labels)
         self.predicted.update(run.target)
         self.labels.update(labels)

@@ -32,7 +32,7 @@ def timeline(
     may_be_by_step = np.ndim(labels) > 1 and not (labels.dtype.kind == "f" and np.any(labels % 1))
     runner = open_runner(model, x, run_options(options, None if may_be_by_step else labels))
     for _, run in request.runs(runner) if np.ndim(labels) == 1 else runner.runs():
-        check_cells(run.steps * runner.batch * run.scores.shape[1], "The timeline", "Pass fewer samples.")
+        check_cells(run.steps * runner.batch * run.width, "The timeline", "Pass fewer samples.")
         parts.append(run.timeline())
     scores, objective = np.concatenate(parts, 1), run.objective
     if np.shape(labels)[:2] == scores.shape[:2]:

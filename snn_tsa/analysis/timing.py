@@ -37,7 +37,7 @@ def timing(model: Model, x: Any = None, labels: Any = None, **options: Any) -> T
     for samples, run in request.runs(runner):
         if np.isnan(run.scores).any():
             raise InputError("The model's scores hold NaN at the last step, so there is no decision.")
-        check_cells(run.steps * runner.batch * run.scores.shape[1], "The scores of all steps", "Pass fewer samples.")
+        check_cells(run.steps * runner.batch * run.width, "The scores of all steps", "Pass fewer samples.")
         originals.append(run.scores)
         with suppress(NoDecisionYet):
             for steps, scores in enumerate(run.timeline(), 1):

@@ -57,7 +57,8 @@ class Pool:
 
     def cut(self, dropped: int) -> dict[int, Change]:
         """The changes to a run by which its last steps are `dropped` from the pool."""
-        kept, changes = self.steps - dropped, dict[int, Change]()
+        kept = self.steps - dropped
+        changes: dict[int, Change] = {}
         if self.time is None:
             changes |= {call.number: partial(_argument, n) for step in self.calls[kept - 1 :] for call, n in step}
         else:
@@ -119,7 +120,7 @@ class Decision:
     @property
     def is_statistic(self) -> bool:
         """Whether it looks like a total number of spikes, or the like."""
-        return not self.weights and not self.signal and (self.width == 1 < self.neurons or self.width > self.neurons)
+        return not (self.weights or self.signal) and (self.width == 1 < self.neurons or self.width > self.neurons)
 
     @property
     def is_last_step(self) -> bool:
@@ -160,14 +161,15 @@ class ModelOutput:
     def described(self, number: int) -> Decision | None:
         """A result as the decision. None if it has no slope or no batch axis, or owes nothing to a layer."""
         snapshots, batch = self._snapshots[number], self._samples.batch
-        lineage, tensor = self._flow.lineage(snapshots[-1].operand), snapshots[-1].operand.place
-        if not lineage.behind or not (tensor.is_floating_point() or lineage.kind == SPIKES):
+        last = snapshots[-1].operand
+        lineage = self._flow.lineage(last)
+        if not lineage.behind or not (last.is_float or lineage.kind == SPIKES):
             return None
         layer = max(reversed(self._layers.values()), key=lambda layer: bool(layer.sites & lineage.behind))
-        possible = places_in(tensor.shape, batch)
+        possible = places_in(last.shape, batch)
         places = [place for place in possible if place.part == "all" and place.axis < 2]
         if batch == 1:  # Of two axes of size 1, time is the first.
-            places = (places[::-1] if tensor.ndim > 2 else places) or possible[:1]
+            places = (places[::-1] if last.place.ndim > 2 else places) or possible[:1]
         times = {place: self._time_axis(layer, snapshots, place) for place in places}
         options = {place: series_at(snapshots, place, batch, times[place]) for place in places}
         if not (place := self._samples.place_of(number, options)):
@@ -231,7 +233,7 @@ class ModelOutput:
 
         Equal values would not show that, since a layer may be silent. So random slopes are passed back between the two.
         """
-        signal = "spikes" if self._flow.lineage(activity.snapshots[-1].operand).kind == SPIKES else "membranes"
+        signal = "spikes" if self._flow.is_spikes(activity.snapshots[-1].operand) else "membranes"
         own, steps = getattr(layer, signal), activity.size[0]
         has_the_steps = steps == own.size[0] or (steps == 1 and may_be_last)
         if not has_the_steps or prod(activity.size[2:]) != prod(own.size[2:]):
@@ -255,7 +257,7 @@ class ModelOutput:
         """A result as it was before a final softmax or sigmoid, and the name of that."""
         parts, opened, (time, batch) = [snapshot.operand for snapshot in series.snapshots], series, series.axes
         stack = self._maker(parts[0])
-        if len(parts) == 1 and stack and stack.name == "stack" and (*stack.args, 0)[1] == time:
+        if len(parts) == 1 and stack and stack.name == "stack" and stack.argument(1, 0) == time:
             parts = stack.args[0]  # Each step may have had a softmax of its own.
             opened = Series([], (len(parts), *parts[0].shape), (0, batch + (batch < time)))
         calls = list(filter(None, map(self._maker, parts)))
@@ -276,8 +278,10 @@ class ModelOutput:
         if len(snapshots) > 1 or self._by_step or (len(shape) < 3 and axis == 0):
             return None
         added = len(shape) - snapshots[0].operand.place.ndim  # A single sample may have had no axis.
-        others = (other for other in range(len(shape)) if other != axis)
-        return next((other for other in others if self._holds_steps(layer, snapshots[0], other - added)), None)
+        for other in range(len(shape)):
+            if other != axis and self._holds_steps(layer, snapshots[0], other - added):
+                return other
+        return None
 
     def _holds_steps(self, layer: SpikingLayer, snapshot: Snapshot, axis: int) -> bool:
         """Whether the rows along an axis depend on ever later steps of a layer. The second row mostly shows it."""
@@ -325,7 +329,7 @@ class ModelOutput:
 
     def _reduction(self, layer: SpikingLayer, position: int, call: Call, name: Any) -> Pool | None:
         """A call that sums, averages or maximises over steps. Later runs know its axis by its `name`."""
-        if call.name not in REDUCTIONS or len(call.args) < 2 or call.args[1] is None:
+        if call.name not in REDUCTIONS or call.argument(1) is None:
             return None
         snapshot, shape, settled = Snapshot(position, call.args[0]), call.args[0].shape, self._samples.settled
         for axis in (np.atleast_1d(call.args[1]) % len(shape)).tolist():
@@ -391,7 +395,7 @@ def choose(decisions: list[Decision], layers: list[str], fires: set[str], readou
     `fires` has the layers whose spikes may be a decision. If two results could each be the decision, and the user's
     `readout` does not settle it, the user is asked.
     """
-    last = max(decisions, key=lambda d: layers.index(d.layer)).layer
+    last = max((d.layer for d in decisions), key=layers.index)
     decisions = [d for d in decisions if d.layer == last]
     first = next((d for d in decisions if not d.is_statistic), None)
 

@@ -6,7 +6,7 @@ it out.
 """
 
 from collections import ChainMap, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -140,10 +140,8 @@ class _Trial:
 
     def __init__(self, sandbox: Sandbox, layout: Layout, inputs: np.ndarray, calls: int) -> None:
         self.taped = sandbox.taped(layout, inputs, np.arange(inputs.shape[1]), calls=calls, watch_exits=True)
-        self.flow, self.is_complete = (
-            Flow(self.taped.tape.entries, getattr(torch, sandbox.dtype)),
-            not sandbox.resting.remembers,
-        )
+        self.flow = Flow(self.taped.tape.entries, getattr(torch, sandbox.dtype))
+        self.is_complete = not sandbox.resting.remembers
         self.inputs, by_site = inputs_of(self.flow), defaultdict(list)
         for crossing in self.flow.crossings.values():
             by_site[crossing.site].append(crossing)
@@ -177,19 +175,19 @@ class _Trial:
 
     def stays_apart(self, axis: int) -> bool:
         """Whether the last neuron draws on the last row of this axis of the input more than on any other."""
-        profile = _profile(self.steps[-1], axis) if self.steps else torch.ones(1)
+        profile = self._profile(axis) if self.steps else torch.ones(1)
         return bool((profile[:-1] < 0.99 * profile[-1]).all())
 
     def mixes(self, axis: int) -> bool:
         """Whether the rows of an axis are neither apart, nor dropped but for the first."""
-        return not self.stays_apart(axis) and bool(_profile(self.steps[-1], axis)[-1])
+        return not self.stays_apart(axis) and bool(self._profile(axis)[-1])
 
     @cached_property
     def moving_axis(self) -> int | None:
         """The axis of the input along which a neuron's sources change most from call to call, if they do."""
         moves = {}
         for axis in range(self.steps[0].ndim if self.steps else 0):
-            first, last = _profile(self.steps[0], axis), _profile(self.steps[-1], axis)
+            first, last = self._profile(axis, 0), self._profile(axis)
             if ((first > 0) != (last > 0)).any():
                 return axis
             if (move := (first - last).abs().max()) > 1e-3:
@@ -199,21 +197,22 @@ class _Trial:
     def remembers(self) -> bool:
         """Whether the last of several calls of the model depends on the input of the first."""
         membranes = [crossings[-1].membrane for crossings in self.sites]
-        return len(self.inputs) > 1 and self._depends(membranes, self.inputs[0], lambda _: False)
+        return len(self.inputs) > 1 and self._depends(membranes, self.inputs[0], stops=False)
 
     def own_states(self) -> int:
         """How many results follow from their own last values. A state does, if it went to its own argument."""
-        return sum(self._depends(snapshots[-1:], snapshots[-2], lambda _: True) for snapshots in self.taped.results)
+        return sum(self._depends(snapshots[-1:], snapshots[-2], stops=True) for snapshots in self.taped.results)
 
-    def _depends(self, snapshots: list[Snapshot], source: Snapshot, stops: Callable[[Crossing], bool]) -> bool:
+    def _depends(self, snapshots: list[Snapshot], source: Snapshot, *, stops: bool) -> bool:
+        """Whether `snapshots` depend on `source`. With `stops`, routes through a threshold do not count."""
         seeds = [(snapshot, snapshot.operand.filled(1)) for snapshot in snapshots]
-        return is_reached(reach(self.flow, seeds, stops, [source])[0][0])
+        return is_reached(reach(self.flow, seeds, lambda _: stops, [source])[0][0])
 
-
-def _profile(strengths: Tensor, axis: int) -> Tensor:
-    """The share of `strengths` in each row of an axis."""
-    totals = strengths.movedim(axis, 0).reshape(strengths.shape[axis], -1).sum(1)
-    return totals / totals.sum()
+    def _profile(self, axis: int, step: int = -1) -> Tensor:
+        """The share that each row of an axis has in one of the `steps`."""
+        rows = self.steps[step].movedim(axis, 0)
+        totals = rows.reshape(len(rows), -1).sum(1)
+        return totals / totals.sum()
 
 
 def find_layout(sandbox: Sandbox) -> Layout:
@@ -258,7 +257,7 @@ def _without_a_loop(sandbox: Sandbox, layout: Layout) -> Layout | None:
     given = options.time_axis != "auto"
     axis = layout.time_axis if given else next(iter(single), None)
     if axis in single or (given and options.loop is False):
-        return replace(layout, time_axis=axis, steps=None if axis is None else x.shape[axis])
+        return layout.along(axis, x)
     return None
 
 
@@ -338,7 +337,7 @@ def _all_at_once(
                 f"samples. For one sample pass x[:, None]. {FOLDED_HINT}"
             )
         if trial.stays_apart(samples_axis) or trial.mixes(samples_axis):
-            return replace(layout, time_axis=axis, steps=None if axis is None else x.shape[axis]), None
+            return layout.along(axis, x), None
     if unreached:
         raise UnsupportedModelError(NO_ROUTE)
     return loopless
@@ -386,7 +385,7 @@ def _step_by_step(
         if has_several_steps and not trial.remembers():
             raise InputError(f"The model's neurons start afresh at each call. {ARGUMENTS_HINT}")
     if layout.time_axis is not None:
-        return replace(layout, steps=x.shape[layout.time_axis])
+        return layout.along(layout.time_axis, x)
     if not steps and trial.remembers():
         raise InputError(
             f"The model has no loop over time of its own, so a static x of shape {x.shape} needs steps=, the number "

@@ -113,7 +113,7 @@ class Copies(dict[int, Any]):
         if isinstance(value, nn.Module):
             module = self[id(value)] = object.__new__(type(value))  # Its parts may refer back to it.
             attributes = vars(module)
-            attributes.update({key: self.of(part, 1) for key, part in list(vars(value).items())})
+            attributes |= {key: self.of(part, 1) for key, part in list(vars(value).items())}
             attributes.pop("_compiled_call_impl", None)  # Code that torch has compiled belongs to the original.
             if "_orig_mod" in dict(module.named_children()):
                 attributes["forward"] = module._orig_mod
@@ -240,11 +240,11 @@ def kind_of(module: object) -> str | None:
     return None
 
 
-def neurons_of(modules: dict[str, nn.Module]) -> dict[str, Any]:
+def neurons_of(modules: Modules) -> dict[str, Any]:
     return {name: module for name, module in modules.items() if kind_of(module)}
 
 
-def rounding_logged(modules: dict[str, nn.Module], tape: Tape) -> ExitStack:
+def rounding_logged(modules: Modules, tape: Tape) -> ExitStack:
     """Let each `state_quant` be one operation on the tape. Its search for a level has no slope."""
     stack = ExitStack()
     for neuron in neurons_of(modules).values():

@@ -110,7 +110,7 @@ class RestingModel:
         copies = replacing(modules, weights)
         with _LOCK, torch.inference_mode(False):
             for path, (axis, rest) in self.states.items():
-                if _is_norses(owner := self._held[path[:-1]]):
+                if _is_norses(owner := self._owner(path)):
                     copies[id(owner)] = None  # Norse then starts from its own state at rest.
                 copies[id(self._held[path])] = torch.cat([rest] * batch, axis)  # It must be no view.
             model = copies.of_model(model)
@@ -129,7 +129,7 @@ class RestingModel:
         left = contents_of(ran.model)
         signals = {path: value for path, value in left.items() if tape.holds_signal(value)}
         self.remembers = bool(signals) or any(isinstance(part, torch.jit.ScriptModule) for part in left.values())
-        counts = {path: vars(self._held[path[:-1]])[path[-1]] for path, old in self._held.items() if type(old) is int}
+        counts = {path: vars(self._owner(path))[path[-1]] for path, old in self._held.items() if type(old) is int}
         self._counters = [path for path, old in counts.items() if _has_counted(old, left.get(path))]
         constants = [
             path for path in self.doubtful if not (path in signals or _altered(self._held[path], left.get(path)))
@@ -165,7 +165,7 @@ class RestingModel:
         self.states[path] = axis, torch.zeros_like(rest)
         if was_read:
             self.cleared[_name(path)] = None
-            if not _is_norses(self._held[path[:-1]]):
+            if not _is_norses(self._owner(path)):
                 _require_rest_near_zero(path, start, tape)
         return was_read or used_other_batch
 
@@ -189,8 +189,12 @@ class RestingModel:
         value = self._held.get(path, 0)
         return _is_dense(value) and value.ndim > 0 and not isinstance(value, nn.Parameter) and path not in self.states
 
+    def _owner(self, path: Path) -> Any:
+        """The object that holds an attribute."""
+        return self._held[path[:-1]]
+
     def _set(self, path: Path, value: Any) -> None:
-        parts_of(self._held[path[:-1]])[path[-1]] = self._held[path] = value
+        parts_of(self._owner(path))[path[-1]] = self._held[path] = value
 
 
 def _is_dense(value: Any) -> bool:

@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import cycle, islice, product, starmap
 from threading import active_count
@@ -20,7 +20,7 @@ from snn_tsa.capture.rest import Copy, RestingModel, unknown_rest
 from snn_tsa.capture.settings import random_state, restore_random_state, seeded
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
 from snn_tsa.tape.draws import Generators
-from snn_tsa.tape.entries import NOTHING, Operand, Snapshot
+from snn_tsa.tape.entries import NOTHING, Operand, Snapshot, is_signal
 from snn_tsa.tape.exits import Exits, differ
 from snn_tsa.tape.log import Overflow, Stopped, Tape
 from snn_tsa.tape.memory import refusing_what_cannot_fit
@@ -62,6 +62,10 @@ class Layout:
     batching: Batching = "any"
     state: tuple[str, ...] = ()
 
+    def along(self, axis: int | None, x: np.ndarray) -> "Layout":
+        """This layout with time on an `axis` of `x`, which gives the steps."""
+        return replace(self, time_axis=axis, steps=None if axis is None else x.shape[axis])
+
 
 class ModelFailed(InputError):
     """The model's own code raised an error."""
@@ -78,6 +82,11 @@ class Taped(NamedTuple):
     exits: Exits
     modules: Modules
     stale: bool
+
+    @property
+    def returns_signal(self) -> bool:
+        """Whether any result depends on the input."""
+        return any(is_signal(snapshots[-1].operand) for snapshots in self.results)
 
 
 class Sandbox:

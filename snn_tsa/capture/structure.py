@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -128,7 +129,8 @@ class Structure:
             if self.decision.result >= len(results):
                 raise InputError(f"On {steps} steps the model returns no scores.")
             capture = replace(capture, ending=reading.ending(self.decision))
-        self.cells, self.mixes = max(self.cells, -(-tape.cells // (batch * steps))), self.mixes or samples.mixed
+        self.cells = max(self.cells, ceil(tape.cells / (batch * steps)))
+        self.mixes |= samples.mixed
         return capture
 
     def _require_all_steps(self, capture: Capture) -> None:
@@ -149,8 +151,7 @@ class Structure:
     def _refuse_exits(self, taped: Taped) -> None:
         """Refuse a run in which the signal itself leaves torch and is needed: further on, or as the only result."""
         found = [self.exit] if self.exit else []
-        returns_signal = any(is_signal(snapshots[-1].operand) for snapshots in taped.results)
-        if taped.results and not returns_signal and (self.options.readout == "auto" or self.options.scores):
+        if taped.results and not taped.returns_signal and (self.options.readout == "auto" or self.options.scores):
             found += taped.exits.found.values()
         for name, module, signal in found:
             if signal:
@@ -217,7 +218,7 @@ class Structure:
                     "without a slope or a batch axis. Return the scores from forward, or pass scores= if they are "
                     "among its results. For the times of its first spikes, pass readout='first-spike'. "
                 )
-        only_pools = not decision.signal and not decision.weights
+        only_pools = not (decision.signal or decision.weights)
         reads_pool = readout in (COUNT.name, MEAN.name, decision.readout) and decision.readout != RETURNED.name
         if only_pools and readout != "auto" and not reads_pool:
             decision = Decision(decision.layer)  # It has no membranes or spike times of its own to read.

@@ -18,7 +18,7 @@ from snn_tsa.capture.sandbox import Layout, Sandbox
 from snn_tsa.capture.settings import seeded
 from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, SnnTsaError
-from snn_tsa.tape.entries import Call, Operand, is_signal
+from snn_tsa.tape.entries import Call, Operand
 from snn_tsa.tape.flow import Flow
 from snn_tsa.tape.log import Stopped
 from snn_tsa.tape.torch_internals import buffers_of
@@ -85,8 +85,7 @@ class Untaped:
 
     def training_pass(self, samples: np.ndarray) -> TrainingPass:
         """The gradient of a random mix of each sample's outputs, which stands for any loss on them."""
-        seed = self.sandbox.options.seed
-        with self.sandbox.running(self.layout, samples) as ran, seeded(seed), torch.enable_grad():
+        with self.sandbox.running(self.layout, samples) as ran, seeded(self.sandbox.options.seed), torch.enable_grad():
             in_mode(ran.modules, training=True)
             new = {name: module for name, module in ran.modules.items() if _is_new_norm(module)}
             for norm in new.values():
@@ -119,8 +118,11 @@ class Untaped:
 
 def _states(module: nn.Module) -> list[Tensor]:
     """The tensors in a module that could be state."""
-    tensors = (value for value in contents_of(module).values() if type(value) is Tensor)
-    return [value for value in tensors if value.ndim > 1 and value.is_floating_point() and not value.is_sparse]
+    return [
+        value
+        for value in contents_of(module).values()
+        if type(value) is Tensor and value.ndim > 1 and value.is_floating_point() and not value.is_sparse
+    ]
 
 
 def _is_new_norm(module: nn.Module) -> bool:
@@ -148,11 +150,10 @@ def is_ann(model: Any, x: np.ndarray) -> bool:
         taped = sandbox.taped(layout, x[None, :2], np.arange(len(x))[:2], calls=TRIAL_STEPS)
     except SnnTsaError:
         return False
-    returns_signal = any(is_signal(snapshots[-1].operand) for snapshots in taped.results)
-    return returns_signal and not Flow(taped.tape.entries, getattr(torch, sandbox.dtype)).crossings
+    return taped.returns_signal and not Flow(taped.tape.entries, getattr(torch, sandbox.dtype)).crossings
 
 
-def activations_of(model: Any, x: np.ndarray, samples: slice) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+def activations_of(model: Any, x: np.ndarray, samples: slice) -> list[np.ndarray]:
     """Run some `samples` of `x`. Gives the activations in order, the output, and the output before a final squash.
 
     Each is [batch, neurons].
@@ -165,12 +166,11 @@ def activations_of(model: Any, x: np.ndarray, samples: slice) -> tuple[list[np.n
     output = logits = results[0]
     activations: dict[Operand, None] = {}
     for call in taped.tape.entries:
-        if type(call) is Call and call.name in RECTIFIERS and call.result.shape[:1] == numbers.shape:
+        if type(call) is not Call:
+            continue
+        if call.name in RECTIFIERS and call.result.shape[:1] == numbers.shape:
             activations.pop(call.args[0], None)  # A ReLU that is then clipped is one activation.
             activations[call.result] = None
-        elif type(call) is Call and call.name in SQUASHES and call.result.values.ravel().equal(output.values.ravel()):
+        elif call.name in SQUASHES and call.result.values.ravel().equal(output.values.ravel()):
             logits = call.args[0]
-    *found, scores, unsquashed = (
-        array(each.values).reshape(len(numbers), -1) for each in (*activations, output, logits)
-    )
-    return found, scores, unsquashed
+    return [array(each.values).reshape(len(numbers), -1) for each in (*activations, output, logits)]

@@ -146,8 +146,8 @@ class ExplainedDataset:
                 "Call explain_dataset again to go on."
             )
         self._starts = np.array(list(parts.files))
-        self._last_start, self._last = 0, parts.explanation(0)  # The part that was read last.
-        e = self._last
+        self._last_start = 0
+        self._last = e = parts.explanation(0)  # The part that was read last.
         self.method, self.readout, self.channels, self.classes = e.method, e.readout, e.channels, e.classes
 
     def __len__(self) -> int:

@@ -201,13 +201,13 @@ def _neuron_node(network: Network, name: str, neuron: Neuron, shape: Shape, dt: 
         raise UnsupportedModelError(f"Layer {name!r} has a decay outside 0 to 1, which no time constant gives.")
     tau_syn, tau = dt / np.maximum(1 - decays, LEAST_LEAK)
     zeros, fires = np.zeros(shape), not integrates(network, name, neuron)
+    leaky = {"r": gain * tau / dt, "v_leak": zeros}
     if alpha.any():
-        stem = "CubaLI"
-        fields = {"tau_syn": tau_syn, "tau_mem": tau, "w_in": tau_syn / dt, "r": gain * tau / dt, "v_leak": zeros}
+        stem, fields = "CubaLI", dict(leaky, tau_syn=tau_syn, tau_mem=tau, w_in=tau_syn / dt)
     elif beta.min() == 1 and (neuron.kind == "IF" or not fires):  # snnTorch reads IF as leaky.
         stem, fields = "I", {"r": gain / dt}
     else:
-        stem, fields = "LI", {"tau": tau, "r": gain * tau / dt, "v_leak": zeros}
+        stem, fields = "LI", dict(leaky, tau=tau)
     if fires:
         stem += "F"
         fields |= {"v_threshold": threshold, "v_reset": zeros}

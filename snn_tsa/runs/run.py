@@ -251,6 +251,11 @@ class Run(ABC):
         return self.scores_from(self._outputs, self.at - self.first + 1)
 
     @property
+    def width(self) -> int:
+        """The number of scores for each sample."""
+        return self.scores.shape[1]
+
+    @property
     def target(self) -> np.ndarray:
         """The output that is explained by default: the predicted class."""
         return self.objective.target(self.scores)
