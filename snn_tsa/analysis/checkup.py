@@ -82,7 +82,8 @@ class Patient:
         needs_output = run.readout.reads_spikes(run.activity)
         if isinstance(runner, ModelRunner):
             decision = runner.structure.decision
-            self.weights, self.has_tokens = runner.structure.weights, runner.structure.tokens
+            self.weights = runner.structure.weights
+            self.has_tokens = runner.structure.tokens
             if decision.result is not None:
                 self.untaped = Untaped(runner.sandbox, runner.layout, decision, needs_output)
             # Behind a very high threshold the membranes are read by default, even if the model returns only spikes.
@@ -107,7 +108,8 @@ class Patient:
         """The Patient in which the weights into a layer, and the biases that go with them, are multiplied."""
         names = self.weights_into(layer)
         if self.weights:
-            own, scaled = dict(tensors_of(modules_of(self.model))), self.weights[layer]
+            own = dict(tensors_of(modules_of(self.model)))
+            scaled = self.weights[layer]
             return self.with_weights({name: own[name] * (gain if name in names else bias_gain) for name in scaled})
         connections = tuple(
             _amplified(c, gain, bias_gain) if c.target == layer and c.source in names else c
@@ -148,7 +150,8 @@ def _joined(batches: list[Vitals]) -> Vitals:
 
 SATURATED = 0.75
 """The firing rate above which a layer is saturated."""
-WAKEFUL, CALM = 0.05, 0.3
+WAKEFUL = 0.05
+CALM = 0.3
 """The firing rates that a gain is to bring a silent and a saturated layer to."""
 GAINS = [2**power for power in range(15)]
 ODD_SIZE = 4
@@ -210,7 +213,8 @@ def check(model: Model, x: Any, labels: Any = None, **options: Any) -> Checkup:
         findings += list(_forgets(patient)) or _ties(patient)
     if not findings:
         patient.checks.check_readout()
-    run, gradients = patient.run, _gradients(patient, training)
+    run = patient.run
+    gradients = _gradients(patient, training)
     notes.append(f"The decision is read from {run.readout.describe(run.output, run.activity)}.")
     layers = [
         {"layer": name, "neurons": rates.size, "rate": rates.mean(), "unused": np.mean(rates == 0)}
@@ -260,21 +264,24 @@ def _activity(patient: Patient, layer: str) -> str:
 
 def _input_scale(patient: Patient) -> Iterator[Finding]:
     """Values far from 1 are a fault if values near 1 cure the first layer, or raise the accuracy clearly."""
-    x, first = patient.x, next(iter(patient.vitals))
+    x = patient.x
+    first = next(iter(patient.vitals))
     if patient.has_tokens:
         return
     if not x.any():
         yield Finding("input-scale", first, "Every value of x is zero.", "Check how the input is read and encoded.")
         return
     sizes = abs(x)
-    typical, peak = sizes.sum(dtype=float) / np.count_nonzero(x != 0), float(sizes.max())
+    typical = sizes.sum(dtype=float) / np.count_nonzero(x != 0)
+    peak = float(sizes.max())
     if any(1 / ODD_SIZE <= size <= ODD_SIZE for size in (typical, peak)):
         return
     ailing = _is_ill_fed(patient, first)
     if not ailing and (patient.accuracy is None or patient.accuracy >= GOOD_ACCURACY):
         return
     trial = patient.rerun(patient.model, x / peak)
-    gained, clearly = (trial.accuracy or 0) - (patient.accuracy or 0), max(0.15, 2 / np.sqrt(patient.runner.batch))
+    gained = (trial.accuracy or 0) - (patient.accuracy or 0)
+    clearly = max(0.15, 2 / np.sqrt(patient.runner.batch))
     if gained > (-clearly if ailing and not _is_ill_fed(trial, first) else clearly):
         evidence = f"The values of x reach {peak:.3g}, and feed this layer. {_activity(patient, first)}"
         yield Finding("input-scale", first, evidence, f"Divide x by {peak:.3g}. {_outcome(trial, first)}")
@@ -290,7 +297,8 @@ def _is_ill_fed(patient: Patient, layer: str) -> bool:
 def _silent_or_saturated(patient: Patient) -> Iterator[Finding]:
     """The first such layer. Its advice also cures, in signal order, each later one that then still has a fault."""
     cured: Patient | None = patient
-    first, advice = None, []
+    first = None
+    advice = []
     for layer in patient.vitals:
         if cured and (kind := _fault(cured, layer)):
             if first:
@@ -326,9 +334,11 @@ def _cure(patient: Patient, layer: str, kind: str) -> tuple[Patient | None, str]
 
     what = _listed(names) if patient.weights else f"the weights from {_listed(names)} to {layer!r}"
     for goal in (WAKEFUL, 0) if silent else (CALM, SATURATED):  # noqa: B007
-        place, keeps_bias = bisect_left(GAINS, True, key=partial(is_enough, keeps_bias=True)), True
+        place = bisect_left(GAINS, True, key=partial(is_enough, keeps_bias=True))
+        keeps_bias = True
         if place > 1 and is_enough(GAINS[place - 2]):
-            place, keeps_bias = bisect_left(GAINS[: place - 2], True, key=is_enough), False
+            place = bisect_left(GAINS[: place - 2], True, key=is_enough)
+            keeps_bias = False
         if place < len(GAINS) and not _fault(cured := trial(GAINS[place], keeps_bias), layer):
             advice = "" if keeps_bias else f"Set the bias that goes with {what} to zero. "
             if place:
@@ -376,7 +386,8 @@ def _blocked_gradient(patient: Patient, model: Any, training: TrainingPass, has_
     if training.error:
         advice = "Mend the operation that this error names. If it is in place, as mem += x is, make a new tensor."
         yield Finding("blocked-gradient", list(patient.vitals)[-1], f"Autograd fails: {training.error}", advice)
-    largest, trained = 0.0, {name for name, values in tensors_of(modules_of(model)) if values.requires_grad}
+    largest = 0.0
+    trained = {name for name, values in tensors_of(modules_of(model)) if values.requires_grad}
     for layer, size in reversed(_gradients(patient, training).items()):
         names = [name for name in patient.weights_into(layer) if name in training.sizes]
         if all(training.sizes[name] is None for name in names):
@@ -408,7 +419,8 @@ def _blocked_gradient(patient: Patient, model: Any, training: TrainingPass, has_
 
 def _leftover_state(patient: Patient) -> Iterator[Finding]:
     """State in the user's model with which a call on `x` decides otherwise than from rest."""
-    untaped, run = patient.untaped, patient.run
+    untaped = patient.untaped
+    run = patient.run
     if untaped is None or not (cleared := untaped.cleared):
         return
     samples = np.arange(1 if untaped.layout.batching == "single" else patient.runner.batch)
@@ -449,7 +461,8 @@ def _differ(run: Run, first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def _forgets(patient: Patient) -> Iterator[Finding]:
     """The samples are told apart by early steps, which count for next to nothing beside the same steps at the end."""
-    run, axis = patient.run, patient.runner.time_axis
+    run = patient.run
+    axis = patient.runner.time_axis
     if axis is None or patient.has_tokens or (patient.accuracy or 0) >= GOOD_ACCURACY:
         return
     end = _end_of_cue(np.moveaxis(patient.x, axis, 0), patient.labels if run.objective.exclusive else None)
@@ -459,7 +472,8 @@ def _forgets(patient: Patient) -> Iterator[Finding]:
     swapped = x.copy()
     swapped[:end, order] = x[:end, np.roll(order, 1)]
     after = run.rerun(swapped).scores
-    early, changed = abs(after - run.scores).mean(), _differ(run, after, run.scores)
+    early = abs(after - run.scores).mean()
+    changed = _differ(run, after, run.scores)
     late = abs(np.subtract(*(run.rerun(np.roll(each, gap, 0)).scores for each in (x, swapped)))).mean()
     if early < (FORGOTTEN if changed.mean() < 0.1 else FAINTEST_TRACE) * late:
         decays = {name: np.mean(run.decay(name)) for name in patient.vitals}

@@ -79,7 +79,8 @@ def compare(
     after = _side(second, replace(request, method=e.method, target=e.target, against=e.against, labels=None), before)
     after.explanation = replace(after.explanation, labels=e.labels)
     if x is None:
-        given, taken = before.recording.inputs, after.recording.inputs
+        given = before.recording.inputs
+        taken = after.recording.inputs
         if given.shape != taken.shape or not np.allclose(given, taken):
             raise InputError("The two Recordings hold different inputs.")
     return _comparison(before, after)
@@ -119,7 +120,8 @@ def _side(runner: Runner, request: Request, other: Side | None = None) -> Side:
             for name, match in _spike_matches(other.recording, recording).items():
                 # A rerun would not round as a platform did.
                 if match in run.fired and run.objective.decides and not recording.rounded:
-                    own, spikes = recording.spikes[match], spike_counts(take(other.recording, samples), name)
+                    own = recording.spikes[match]
+                    spikes = spike_counts(take(other.recording, samples), name)
                     spikes = (spikes.reshape(own.shape) * spike_size(recording, match)).astype(own.dtype)
                     swapped[name].extend(run.scores_if(match, spikes, np.arange(len(run.at))))
         explanation = explain_batch(runner, request, samples, run)
@@ -174,7 +176,8 @@ def _ann_side(model: Any, x: np.ndarray, batches: list[slice], converted: Side) 
 
 def _comparison(a: Side, b: Side) -> Comparison:
     """Hold the two sides against each other: first their decisions, and then layer by layer."""
-    objective, labels = b.objective, b.explanation.labels
+    objective = b.objective
+    labels = b.explanation.labels
     before, after = (Decisions(side.course[-1], objective.prediction(side.course[-1])) for side in (a, b))
     right: Any = share_alike(before.prediction, labels), share_alike(after.prediction, labels)
     steps = len(a.course) if len(a.course) == len(b.course) else 1
@@ -224,7 +227,8 @@ def _culprit(a: Side, b: Side, agreement: float | None, kept: dict[str, float], 
     hidden = [name for name in a.rates if name != a.output]
     if agreement is None or b.recording.rounded or len(hidden) != len(b.rates.keys() - {b.output}):
         return None
-    best, half = agreement, (1 - agreement) / 2
+    best = agreement
+    half = (1 - agreement) / 2
     for name in with_progress(hidden, "Swapping layers"):
         if name not in kept:  # It has no match, or passes on its membranes and not its spikes.
             return None

@@ -45,10 +45,12 @@ def cost(recording: Recording, *, joules_per_operation: float | tuple[float, flo
         raise InputError(f"cost takes a Recording, not {type(recording).__name__}. Pass snn_tsa.record(model, x).")
     check_recording(recording)
     joules = None if joules_per_operation is None else _checked_joules(joules_per_operation)
-    rows, batch = [], recording.inputs.shape[1]
+    rows = []
+    batch = recording.inputs.shape[1]
     for name in recording.network.layers if recording.network else recording.spikes | (recording.operations or {}):
         spikes = recording.spikes.get(name, np.zeros((0, 0)))
-        fired, counts = np.count_nonzero(spikes), _operations_into(recording, name) / batch
+        fired = np.count_nonzero(spikes)
+        counts = _operations_into(recording, name) / batch
         if joules is not None and np.isnan(counts).any():
             raise UnsupportedModelError(
                 f"The operations into {name!r} were not counted, so the energy is not known. Record the model again "
@@ -79,7 +81,8 @@ def _checked_joules(given: Any) -> np.ndarray:
 
 def _operations_into(recording: Recording, layer: str) -> np.ndarray:
     """The accumulates and the multiply-accumulates of all samples. They are NaN if they were not counted."""
-    network, counts = recording.network, np.zeros(2)
+    network = recording.network
+    counts = np.zeros(2)
     if network is None:
         return counts + (np.nan if recording.operations is None else recording.operations.get(layer, 0))
     sent = {c: signal_of(recording, c.source, c.signal) for c in incoming(network, layer)}
@@ -100,7 +103,8 @@ def _summed(routes: Sequence[Route], counts: np.ndarray) -> Tensor:
     A Network holds `weights(a + b)` as two routes that end alike. These are joined again, so that the weights count
     once where both `a` and `b` are nonzero.
     """
-    delivered, by_ending = [], dict[Any, tuple[tuple[Operation, ...], list[Route]]]()
+    delivered = []
+    by_ending = dict[Any, tuple[tuple[Operation, ...], list[Route]]]()
     for signal, operations in routes:
         if weights := [place for place, operation in enumerate(operations) if operation.learned]:
             ending = operations[weights[-1] :]

@@ -67,7 +67,8 @@ def _search_batch(run: Run, goal: Any, max_flips: int, perturb: str | None, stat
     target = decided = run.target if goal is None else goal
     side = objective.side(before, target)
     if goal is not None and objective.exclusive:
-        decided, side = run.target, -np.ones_like(target)
+        decided = run.target
+        side = -np.ones_like(target)
     static = static and bool((original == original[0]).all())
     cells = search(run, target, side, max_flips, perturb, static=static)
     inputs = changed(original, by_step(cells, original[:1] if static else original))
@@ -75,7 +76,8 @@ def _search_batch(run: Run, goal: Any, max_flips: int, perturb: str | None, stat
     found = (side * objective.lead(after, target) < 0) & ~objective.ties(after)
     found &= objective.decision(after, target) != objective.decision(before, target)
     inputs[:, ~found] = original[:, ~found]
-    after, sign = np.where(found[:, None], after, before), objective.side(before, decided)
+    after = np.where(found[:, None], after, before)
+    sign = objective.side(before, decided)
     return {
         "inputs": inputs,
         "original": original,

@@ -130,7 +130,8 @@ def _named(runner: Runner, run: Run) -> Network:
 def explain_all(runner: Runner, request: Request, at: Any) -> Explanation:
     """The Explanation of all samples. Several batches may be worked on at once, and each fills its own rows."""
     whole: Any = None
-    checks, lock = Checks(), Lock()
+    checks = Checks()
+    lock = Lock()
 
     def work(samples: slice, run: Run) -> None:
         nonlocal whole
@@ -164,19 +165,23 @@ def explain_batch(
     if np.isnan(run.scores).any():
         raise InputError("The model's scores hold NaN at the step that is to be explained, so there is no decision.")
     name = chosen_for(request.method, run, request.layer, runner.is_static)
-    method, objective = METHODS[name], run.objective
+    method = METHODS[name]
+    objective = run.objective
     mapped_layer = None if method.maps_input else request.layer
     if request.layer is not None:
         run.check_layer(request.layer, hidden=not method.maps_input)
-    inputs, time_axis = run.inputs, runner.time_axis
+    inputs = run.inputs
+    time_axis = runner.time_axis
     if mapped_layer is None:
         channels, classes = names_of(runner, run)
     else:
         # A hidden layer has another shape than `x`, so only the order of time and batch carries over.
-        inputs, time_axis = run.source(mapped_layer), 1 if time_axis else time_axis
+        inputs = run.source(mapped_layer)
+        time_axis = 1 if time_axis else time_axis
         # Names that fit the input are those of the input, and any others are for the hidden layer.
         if len(runner.options.channels or ()) == run.inputs.shape[2]:
-            channels, classes = None, names_of(runner, run)[1]
+            channels = None
+            classes = names_of(runner, run)[1]
         else:
             channels = checked_names(runner.options.channels, inputs.shape[2], "channels")
             classes = class_names(runner, run)
@@ -251,7 +256,8 @@ def _input_text(runner: Runner) -> str:
 
 def _how_it_was_read(runner: Runner, run: Run, input_text: str) -> str:
     """The note that says how the input and the decision were read, and which state was cleared."""
-    options, decides = runner.options, run.objective.decides
+    options = runner.options
+    decides = run.objective.decides
     rule = "the scores= function" if options.scores else run.readout.describe(run.output, run.activity)
     if decides and run.scaling.squash not in (None, CHANCES):
         rule += f" before the {run.scaling.squash}"

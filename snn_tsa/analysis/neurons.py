@@ -95,9 +95,11 @@ def decisions_kept(
     measures = "importance" if prune else "relevance", "rate"
     orders = {name: [ranking.sort_values(name, ascending=prune, kind="stable")] for name in measures}
     orders["chance"] = [ranking.sample(frac=1, random_state=options.seed + draw) for draw in range(3)]
-    runner, kept = open_runner(model, x, options), pd.DataFrame(0.0, list(counts), list(orders))
+    runner = open_runner(model, x, options)
+    kept = pd.DataFrame(0.0, list(counts), list(orders))
     for samples, run in runner.runs(at):
-        objective, truth = run.objective, Request(labels=labels).true_labels(runner, run, samples)
+        objective = run.objective
+        truth = Request(labels=labels).true_labels(runner, run, samples)
         if not objective.decides:
             raise InputError("A regression has no decisions to keep.")
         for name in ranking["layer"].unique():

@@ -90,7 +90,8 @@ class Request:
 
     def chosen(self, argument: str, runner: Runner, run: Run) -> np.ndarray:
         """The output that "target" or "against" names for each of all samples."""
-        value, classes = getattr(self, argument), class_names(runner, run)
+        value = getattr(self, argument)
+        classes = class_names(runner, run)
         if not _is_word(value, "label") or "label" in (classes or ()):
             return indices(value, argument, runner.batch, run.width, classes)
         if (labels := self.true_labels(runner, run)) is None or not run.objective.exclusive:
@@ -106,7 +107,8 @@ def class_names(runner: Runner, run: Run) -> Names:
 def names_of(runner: Runner, run: Run) -> tuple[Names, Names]:
     """The user's names of the input channels and of the classes, or else the model's."""
     count = run.inputs.shape[2]
-    given, own = checked_names(runner.options.channels, count, "channels"), runner.names("channels", run, count)
+    given = checked_names(runner.options.channels, count, "channels")
+    own = runner.names("channels", run, count)
     if is_reordering(given, own):
         raise InputError(f"channels= has the model's own names in another order. Put x in its order: {own}.")
     return given or own, class_names(runner, run)
@@ -129,7 +131,8 @@ class Checks:
         predicted, labels: How often each class was predicted, and how often it was the true one.
     """
 
-    outputs, readout = 0, ""
+    outputs = 0
+    readout = ""
 
     def __init__(self) -> None:
         self._tallies = [Counter[Any]() for _ in range(5)]
@@ -154,7 +157,8 @@ class Checks:
         activity = run.activity
         if rule_is_known or labels is None or not run.objective.exclusive or run.width != activity.membranes.shape[2]:
             return
-        self.readout, self.outputs = run.readout.name, run.width
+        self.readout = run.readout.name
+        self.outputs = run.width
         self.counts["right"] += np.sum(run.target == labels)
         self.predicted.update(run.target)
         self.labels.update(labels)
@@ -166,7 +170,8 @@ class Checks:
         """Take over what was noted elsewhere, about other samples."""
         for ours, theirs in zip(self._tallies, other._tallies, strict=True):
             ours.update(theirs)
-        self.outputs, self.readout = other.outputs, other.readout
+        self.outputs = other.outputs
+        self.readout = other.readout
 
     def report(self, unit: str = "samples") -> None:
         """Refuse a readout that is plainly wrong, and warn of silent layers."""

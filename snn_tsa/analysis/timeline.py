@@ -28,13 +28,15 @@ def timeline(
     The other arguments are those of `explain`. A model that returns only its final scores is run once for each step.
     """
     request = Request(labels=labels)
-    labels, parts = request.labels, []
+    labels = request.labels
+    parts = []
     may_be_by_step = np.ndim(labels) > 1 and not (labels.dtype.kind == "f" and np.any(labels % 1))
     runner = open_runner(model, x, run_options(options, None if may_be_by_step else labels))
     for _, run in request.runs(runner) if np.ndim(labels) == 1 else runner.runs():
         check_cells(run.steps * runner.batch * run.width, "The timeline", "Pass fewer samples.")
         parts.append(run.timeline())
-    scores, objective = np.concatenate(parts, 1), run.objective
+    scores = np.concatenate(parts, 1)
+    objective = run.objective
     if np.shape(labels)[:2] == scores.shape[:2]:
         labels = np.array([Request(labels=step).true_labels(runner, run) for step in labels])
     elif (labels := request.true_labels(runner, run)) is not None:

@@ -33,7 +33,8 @@ def timing(model: Model, x: Any = None, labels: Any = None, **options: Any) -> T
     """
     request = Request(labels=labels)
     runner = open_runner(model, x, run_options(options, request.labels))
-    trials, originals = defaultdict(list), []
+    trials = defaultdict(list)
+    originals = []
     for samples, run in request.runs(runner):
         if np.isnan(run.scores).any():
             raise InputError("The model's scores hold NaN at the last step, so there is no decision.")
@@ -50,7 +51,8 @@ def timing(model: Model, x: Any = None, labels: Any = None, **options: Any) -> T
                     trials[test].append(run.rerun(inputs).scores)
 
     original, objective, truth = np.concatenate(originals), run.objective, request.true_labels(runner, run)
-    prediction, rows = objective.prediction(original), []
+    prediction = objective.prediction(original)
+    rows = []
     if not objective.decides and not np.ptp(original, axis=0).any():
         raise InputError(
             "A regression's changes are held against how its outputs vary. Pass samples that differ in them."
@@ -82,7 +84,8 @@ def _rearranged(inputs: np.ndarray, first: int, seed: int) -> Iterator[tuple[tup
         yield ("memory", size), recent
     for size in sizes[1:]:
         # Each channel of each sample gets an order of its own within each block. The last block may be shorter.
-        shuffled, end = inputs.copy(), steps - steps % size
+        shuffled = inputs.copy()
+        end = steps - steps % size
         for number, sample in enumerate(shuffled.swapaxes(0, 1), first):
             random = np.random.default_rng([seed, number, size])
             for blocks in (sample[:end].reshape(-1, size, *sample.shape[1:]), sample[None, end:]):

@@ -156,11 +156,13 @@ class ModelOutput:
     ) -> None:
         """With `by_step`, each result has one tensor for each step, even if there is only one."""
         self._flow, self._layers, self._samples, self._steps = samples.flow, layers, samples, steps
-        self._snapshots, self._by_step = snapshots, by_step
+        self._snapshots = snapshots
+        self._by_step = by_step
 
     def described(self, number: int) -> Decision | None:
         """A result as the decision. None if it has no slope or no batch axis, or owes nothing to a layer."""
-        snapshots, batch = self._snapshots[number], self._samples.batch
+        snapshots = self._snapshots[number]
+        batch = self._samples.batch
         last = snapshots[-1].operand
         lineage = self._flow.lineage(last)
         if not lineage.behind or not (last.is_float or lineage.kind == SPIKES):
@@ -196,7 +198,8 @@ class ModelOutput:
     def _with_readout(self, decision: Decision, layer: SpikingLayer, returned: Series) -> Decision:
         """Name the readout, if the operations show one, and find out whether it reads the layer's own activity."""
         activity, squash = self._unsquashed(returned)
-        pool, last = self._pool(decision, activity), self._flow.maker(activity.first)
+        pool = self._pool(decision, activity)
+        last = self._flow.maker(activity.first)
         summed = pool.readout != MEMBRANE.name if pool else last is not None and last.name in REDUCTIONS
         readout, factor, power = RETURNED.name, 1.0, 0
         if pool and pool.factor and (pooled := self._activity_in(pool, decision)):
@@ -234,7 +237,8 @@ class ModelOutput:
         Equal values would not show that, since a layer may be silent. So random slopes are passed back between the two.
         """
         signal = "spikes" if self._flow.is_spikes(activity.snapshots[-1].operand) else "membranes"
-        own, steps = getattr(layer, signal), activity.size[0]
+        own = getattr(layer, signal)
+        steps = activity.size[0]
         has_the_steps = steps == own.size[0] or (steps == 1 and may_be_last)
         if not has_the_steps or prod(activity.size[2:]) != prod(own.size[2:]):
             return None, 1.0
@@ -246,7 +250,8 @@ class ModelOutput:
         found = backward.collect(own.snapshots, stop=True)
         with suppress(NoRule):
             backward.run()
-            arrived, first = own.gather(found).flatten(2), max(0, own.arrival + steps - own.size[0])
+            arrived = own.gather(found).flatten(2)
+            first = max(0, own.arrival + steps - own.size[0])
             gain = arrived[-1, 0, 0].item()
             same_slopes = _close(arrived[-steps:][first:], gain * slopes[first:]) and not arrived[:-steps].any()
             if gain > 0 and same_slopes and _close(values, gain * own.values[-steps:].flatten(2).to(values)):
@@ -296,15 +301,18 @@ class ModelOutput:
         seed = snapshot.operand.zeros(self._flow.dtype)
         seed[cells] = 1
         kinds = dict.fromkeys([layer.spikes, layer.membranes, layer.potentials])  # The last two are often one.
-        sources, count = [snapshot for series in kinds for snapshot in series.snapshots], len(layer.spikes.snapshots)
+        sources = [snapshot for series in kinds for snapshot in series.snapshots]
+        count = len(layer.spikes.snapshots)
         found = reach(self._flow, [(snapshot, seed)], lambda _: True, sources)[0]
         if count == 1:  # One tensor holds all steps.
-            found, count = [step for each in found for step in layer.spikes.gather([each])], layer.spikes.size[0]
+            found = [step for each in found for step in layer.spikes.gather([each])]
+            count = layer.spikes.size[0]
         return max((number % count for number, strengths in enumerate(found) if is_reached(strengths)), default=-1)
 
     def _pool(self, decision: Decision, scores: Series) -> Pool | None:
         """The last operation over time before `scores`, if all that follows it has this one source."""
-        layer, operand = self._layers.get(decision.layer), scores.first
+        layer = self._layers.get(decision.layer)
+        operand = scores.first
         if not (decision.pooled and layer and is_signal(operand)):
             return None
         tail: list[tuple[int, Call, bool]] = []  # The calls after the pool, and whether each keeps the cells in order.
@@ -323,7 +331,8 @@ class ModelOutput:
         factors: list[Any] = [_factor_of(call) for _, call, _ in tail[:-1]]
         if pool.readout == COUNT.name and self._steps > 1 and factors and np.isclose(factors[-1] * pool.steps, 1):
             end, division, _ = tail[-2]
-            pool, factors = replace(pool, readout=MEAN.name, division=division, end=end), factors[:-1]
+            pool = replace(pool, readout=MEAN.name, division=division, end=end)
+            factors = factors[:-1]
         in_order = all(keeps_order for *_, keeps_order in tail)
         return replace(pool, factor=prod(factors, start=1.0) or None) if in_order else pool
 
@@ -352,7 +361,8 @@ class ModelOutput:
             return getattr(flow.maker(leak.signals[0] if leak else operand), "name", "") != "add"
 
         terms, totals, calls = [], [Snapshot(end + 1, last.result)], list[list[tuple[Call, int]]]()
-        position, link = end, flow.maker(last.result)
+        position = end
+        link = flow.maker(last.result)
         while link and link.name == "add" and not link.kwargs and len(calls) < steps - 1:
             if [operand.shape for operand in link.signals] != [shape, shape]:
                 break
@@ -363,7 +373,8 @@ class ModelOutput:
             if leak := leak_of(total):
                 totals[-1] = self._argument_of(leak)
                 calls[-1].insert(0, (leak, leak.args.index(leak.signals[0])))
-            position, link = flow.lineage(totals[-1].operand).maker, flow.maker(totals[-1].operand)
+            position = flow.lineage(totals[-1].operand).maker
+            link = flow.maker(totals[-1].operand)
         if len(calls) < (2 if steps > 2 else 1):
             return None
         if self._latest_step(layer, totals[-1]) >= self._latest_step(layer, terms[0]):

@@ -123,7 +123,8 @@ class Samples:
 
     def _apart(self, series: Series, crossings: Sequence[Crossing]) -> bool:
         """Whether the last sample of `series` is connected to no other, in the input and in the layers so far."""
-        known, seeds = ChainMap(dict.fromkeys(crossings, series), self._layers), series.last_sample(1)
+        known = ChainMap(dict.fromkeys(crossings, series), self._layers)
+        seeds = series.last_sample(1)
         earlier = [snapshot for snapshot in self._source.snapshots if snapshot.position <= seeds[0][0].position]
         inputs, met = reach(self.flow, seeds, known.__contains__, earlier or self._source.snapshots)
         found = [self._source.gather(inputs), *(known[crossing].gather([cells]) for crossing, cells in met.items())]
@@ -142,7 +143,8 @@ class _Trial:
         self.taped = sandbox.taped(layout, inputs, np.arange(inputs.shape[1]), calls=calls, watch_exits=True)
         self.flow = Flow(self.taped.tape.entries, getattr(torch, sandbox.dtype))
         self.is_complete = not sandbox.resting.remembers
-        self.inputs, by_site = inputs_of(self.flow), defaultdict(list)
+        self.inputs = inputs_of(self.flow)
+        by_site = defaultdict(list)
         for crossing in self.flow.crossings.values():
             by_site[crossing.site].append(crossing)
         self.sites = list(by_site.values())
@@ -187,7 +189,8 @@ class _Trial:
         """The axis of the input along which a neuron's sources change most from call to call, if they do."""
         moves = {}
         for axis in range(self.steps[0].ndim if self.steps else 0):
-            first, last = self._profile(axis, 0), self._profile(axis)
+            first = self._profile(axis, 0)
+            last = self._profile(axis)
             if ((first > 0) != (last > 0)).any():
                 return axis
             if (move := (first - last).abs().max()) > 1e-3:
@@ -217,7 +220,8 @@ class _Trial:
 
 def find_layout(sandbox: Sandbox) -> Layout:
     """The layout that the user's options and the model's behaviour agree on."""
-    x, options = sandbox.x, sandbox.options
+    x = sandbox.x
+    options = sandbox.options
     if options.time_axis != "auto":
         axes = [checked_axis(x, options.time_axis, options.steps)]
     elif x.ndim < 2:
@@ -252,7 +256,8 @@ def find_layout(sandbox: Sandbox) -> Layout:
 
 def _without_a_loop(sandbox: Sandbox, layout: Layout) -> Layout | None:
     """A call that shows no loop is right for an input of one step."""
-    x, options = sandbox.x, sandbox.options
+    x = sandbox.x
+    options = sandbox.options
     single = [axis for axis in range(x.ndim - 1) if x.shape[axis] == 1 and x.ndim > 2]
     given = options.time_axis != "auto"
     axis = layout.time_axis if given else next(iter(single), None)
@@ -299,7 +304,8 @@ def _all_at_once(
     sandbox: Sandbox, readings: list[Layout], failures: list[SnnTsaError]
 ) -> tuple[Layout | None, _Trial | None]:
     """The layout in which one call takes all of `x`. If the model shows no loop over time, the trial comes with it."""
-    x, given = sandbox.x, sandbox.options.time_axis != "auto"
+    x = sandbox.x
+    given = sandbox.options.time_axis != "auto"
     loopless: tuple[Layout | None, _Trial | None] = None, None
     unreached = False
     for layout in readings:
@@ -362,7 +368,8 @@ def _step_by_step(
             return layout, None
         return layout, trial if trial and trial.stays_apart(0) else None
 
-    x, steps = sandbox.x, sandbox.options.steps
+    x = sandbox.x
+    steps = sandbox.options.steps
     layout, trial = one_step(readings[0])
     if len(readings) > 1 and (trial is None or x.ndim == 4 or steps):
         static, other = one_step(readings[1])
@@ -373,7 +380,8 @@ def _step_by_step(
                     f"{len(x)} static samples pass time_axis=None and steps=, the number of steps to show each for. "
                     f"For {len(x)} steps of a batch of {x.shape[1]} pass time_axis=0."
                 )
-            layout, trial = static, other
+            layout = static
+            trial = other
     if trial is None:
         return None
     if (names := sandbox.possible_state()) and not trial.remembers():

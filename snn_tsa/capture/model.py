@@ -55,7 +55,8 @@ def _is_own(definition: Any) -> bool:
 
 def _variables(function: FunctionType) -> dict[str, Any]:
     """The global variables that a function names, its default arguments, and its closure."""
-    codes, found = [function.__code__], {"<defaults>": function.__defaults__}
+    codes = [function.__code__]
+    found = {"<defaults>": function.__defaults__}
     for code in codes:
         codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
         found |= {name: function.__globals__[name] for name in code.co_names if name in function.__globals__}
@@ -159,7 +160,8 @@ def _has_module(value: Any, depth: int) -> bool:
 
 def with_variables(function: FunctionType, variables: dict[str, Any]) -> FunctionType:
     """A copy of `function` in which some `variables` have other values."""
-    code, originals = function.__code__, _variables(function)
+    code = function.__code__
+    originals = _variables(function)
     changed = {name: value for name, value in variables.items() if value is not originals[name]}
     cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
     closure = tuple(CellType(changed.pop(name)) if name in changed else cell for name, cell in cells)
@@ -167,7 +169,8 @@ def with_variables(function: FunctionType, variables: dict[str, Any]) -> Functio
     result = FunctionType(
         code, function.__globals__ | changed if changed else function.__globals__, None, defaults, closure
     )
-    result.__kwdefaults__, result.__module__ = function.__kwdefaults__, function.__module__
+    result.__kwdefaults__ = function.__kwdefaults__
+    result.__module__ = function.__module__
     return result
 
 

@@ -64,7 +64,8 @@ class RestingModel:
     remembers = True
 
     def __init__(self, model: Any, weights: dict[str, Tensor] | None = None) -> None:
-        self._user_model, self._user_modules = model, modules_of(model)
+        self._user_model = model
+        self._user_modules = modules_of(model)
         check_weights(self._user_modules)
         self.states: dict[Path, tuple[int, Tensor]] = {}
         self._shared: set[tuple[Path, Any]] = set()  # What a run changes for all samples together, with its layout.
@@ -137,7 +138,8 @@ class RestingModel:
         for path in constants:
             self._set(path, self.doubtful[path])
             self.cleared.pop(_holder(path), None)
-        self.doubtful, began_wrongly = {}, bool(constants)
+        self.doubtful = {}
+        began_wrongly = bool(constants)
         for path, new in signals.items():
             if self._could_be_state(path) and (path, layout) not in self._shared:
                 if batch in (1, *new.shape[:2]):

@@ -216,7 +216,8 @@ class Sandbox:
         """One run. `options` are the Tape's. A trial stops after so many `calls` of a threshold, and has no scores=."""
         if calls and not self.resting.doubtful:  # Only a whole run shows all that is state.
             options["calls"] = calls
-        tape, results = self.tape(layout, samples, **options), []
+        tape = self.tape(layout, samples, **options)
+        results = []
         exits = Exits(tape, falsified)
         with self.running(layout, samples) as copy:
             rounding_logged(copy.modules, tape)
@@ -242,7 +243,8 @@ class Sandbox:
         self, model: Any, layout: Layout, inputs: np.ndarray, samples: np.ndarray, scores: Any, tape: Tape | None = None
     ) -> list[list[Snapshot]]:
         """Call a copy of the model on `inputs`, and give its results."""
-        arguments, outputs = self._arguments_for(layout, samples), []
+        arguments = self._arguments_for(layout, samples)
+        outputs = []
         keep = tape.reading if tape else _unlogged
         steps = (layout.steps or 0) if layout.time_axis is None else len(inputs)
         whole = inputs[0] if layout.time_axis is None else np.moveaxis(inputs, 0, layout.time_axis)
@@ -278,7 +280,8 @@ class Sandbox:
 
     def _batch_axis_of(self, argument: Any, layout: Layout) -> int | None:
         """Where an argument of the model has a row for each sample, if it has."""
-        shape, batch = argument.shape if isinstance(argument, Tensor | np.ndarray) else (), self.inputs(layout).shape[1]
+        shape = argument.shape if isinstance(argument, Tensor | np.ndarray) else ()
+        batch = self.inputs(layout).shape[1]
         if batch > 1 and layout.time_axis == 0 and shape[:2] == self.x.shape[:2]:
             return 1
         return 0 if shape[:1] == (batch,) and (batch > 1 or len(shape) > 1) else None
@@ -376,7 +379,8 @@ def _tensors_in(output: Any, steps: int) -> list[list[Tensor]]:
         output = output.values()
     elif not isinstance(output, list | tuple):
         names = getattr(output, "__dict__", getattr(output, "__slots__", ()))
-        output, steps = [getattr(output, name, None) for name in names], 0
+        output = [getattr(output, name, None) for name in names]
+        steps = 0
     elif len(output) == steps > (1 if isinstance(output, list) else 3):  # A short tuple is no list of steps.
         by_step = [[result[0] for result in _tensors_in(item, 0)] for item in output]
         shapes = {tuple(part.shape for part in parts) for parts in by_step}

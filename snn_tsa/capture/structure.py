@@ -87,7 +87,8 @@ class Structure:
             spikes = torch.from_numpy(np.array(drawn)).to(sandbox.device)
             options["given"] = list(spikes) if self._drawn_axis is None else [spikes.movedim(0, self._drawn_axis)]
         play = partial(sandbox.taped, self.layout, inputs, samples, watch_exits=not self.settled, **options)
-        taped, self.seeded = play(), bool(sandbox.draws_globally)
+        taped = play()
+        self.seeded = bool(sandbox.draws_globally)
         if not self.settled:
             self.exit = exit_that_matters(taped.exits, lambda place: play(falsified=place).tape)
             self._refuse_exits(taped)
@@ -102,7 +103,8 @@ class Structure:
     @torch.no_grad()
     def read(self, tape: Tape, results: list[list[Snapshot]], inputs: np.ndarray, by_step: bool) -> Capture:
         """The Capture of a run on `inputs` that gave these `results`, which may have come `by_step`."""
-        flow, batch = Flow(tape.entries, getattr(torch, self.dtype)), inputs.shape[1]
+        flow = Flow(tape.entries, getattr(torch, self.dtype))
+        batch = inputs.shape[1]
         for call in flow.calls.values():
             if call.name in WEIGHTED and call.result.place.itemsize == 2:
                 raise UnsupportedModelError("The model computes in half precision. Take torch.autocast out of it.")
@@ -118,7 +120,8 @@ class Structure:
         if not self.settled:
             self.decision = self._decision(capture, reading, results, samples)
             self.settled = True
-            self.draws, self.tokens = bool(tape.draws), bool(flow.lookups)
+            self.draws = bool(tape.draws)
+            self.tokens = bool(flow.lookups)
             self._require_all_steps(capture)
             if tape.draws and tape.rearranged:
                 warn(
@@ -165,12 +168,14 @@ class Structure:
 
         A model may draw one step at a time, or all steps in one tensor. Their axis there is kept as `_drawn_axis`.
         """
-        batch, time = inputs.shape[1], None if self.layout.stepwise else self.layout.time_axis
+        batch = inputs.shape[1]
+        time = None if self.layout.stepwise else self.layout.time_axis
         if not tape.draws:
             return series_at(inputs_of(tape), Place(1 if time == 0 else 0), batch, time), inputs
         if len({draw.shape for draw in tape.draws}) > 1:
             raise UnsupportedModelError("The model draws random spikes in more than one place.")
-        snapshots, shape = inputs_of(tape, "drawn"), tape.draws[0].shape
+        snapshots = inputs_of(tape, "drawn")
+        shape = tape.draws[0].shape
         if len(snapshots) > 1 or self.layout.stepwise or len(shape) < 3:
             time = None  # Each draw is one step.
         elif time is not None:
@@ -179,7 +184,8 @@ class Structure:
             time = len(shape) - 1  # The draw has added that axis to a static input.
         else:
             time = 0 if shape[1] == batch else 1  # Of the first two axes, it is the one without the samples.
-        self._drawn_axis, axis = time, 1 if time == 0 else 0
+        self._drawn_axis = time
+        axis = 1 if time == 0 else 0
         source = series_at(snapshots, Place(axis) if shape[axis] == batch else Place(0, "outer"), batch, time)
         drawn = array(source.values)
         flattened = drawn.shape[2:] == (inputs[0, 0].size,) and not tape.rearranged
@@ -238,7 +244,8 @@ def _placed(samples: Samples, name: str, crossings: list[Crossing], steps: int) 
     snapshots, batch, options = [crossing.membrane for crossing in crossings], samples.batch, dict[Any, Series]()
     own = snapshots[0].operand.shape
     for place in places_in(own, batch):
-        time, (shape, axis) = None, place.unfolded(own, batch)
+        time = None
+        (shape, axis) = place.unfolded(own, batch)
         if len(snapshots) == 1 and steps != 1 and len(shape) > 2:
             usual = 0 if axis == 1 else None  # What comes before the samples is mostly time.
             time = next((other for other, size in enumerate(shape) if other != axis and size == steps), usual)

@@ -105,7 +105,8 @@ class Untaped:
         return TrainingPass({name: _size(values.grad) for name, values in parameters.items()}, statistics)
 
     def _result(self, ran: Copy, samples: np.ndarray) -> Tensor:
-        sandbox, decision = self.sandbox, self.decision
+        sandbox = self.sandbox
+        decision = self.decision
         assert decision.result is not None
         inputs = sandbox.inputs(self.layout)[:, samples]
         results = sandbox.call_model(ran.model, self.layout, inputs, samples, sandbox.options.scores)
@@ -145,7 +146,8 @@ def is_ann(model: Any, x: np.ndarray) -> bool:
     """Whether `model` takes `x` as a plain batch, and holds nothing that depends on it against a threshold."""
     if not callable(model) or isinstance(model, type) or x.ndim < 2:
         return False
-    sandbox, layout = Sandbox(model, x, RunOptions()), Layout(None, True, TRIAL_STEPS)
+    sandbox = Sandbox(model, x, RunOptions())
+    layout = Layout(None, True, TRIAL_STEPS)
     try:
         taped = sandbox.taped(layout, x[None, :2], np.arange(len(x))[:2], calls=TRIAL_STEPS)
     except SnnTsaError:

@@ -143,7 +143,8 @@ def _write_array(group: h5py.Group, name: str, array: np.ndarray) -> None:
     chunks = array[:rows].shape if rows else None
     dataset = group.create_dataset(name, array.shape, array.dtype, chunks=chunks, compression=1, shuffle=True)
     for place in dataset.iter_chunks():
-        part, chunk = array[place], np.zeros(dataset.chunks, array.dtype)
+        part = array[place]
+        chunk = np.zeros(dataset.chunks, array.dtype)
         chunk[tuple(map(slice, part.shape))] = part  # A chunk at the edge is padded.
         shuffled = chunk.view("uint8").reshape(-1, array.itemsize).T.copy().data
         dataset.id.write_direct_chunk([axis.start for axis in place], isal_zlib.compress(shuffled, 3))

@@ -57,7 +57,8 @@ def read_netx(file: h5py.File, given_shape: Sequence[int] | None) -> Network:
             continue
         if not fires:
             raise UnsupportedModelError(f"Layer {source!r} never fires, so it can only be the last.")
-        name, shape = f"{kind}{number}", _sizes(group, "shape")
+        name = f"{kind}{number}"
+        shape = _sizes(group, "shape")
         if kind == "dense":
             shape = (prod(shape),)
         neuron = _neuron(group["neuron"], shape) if "neuron" in group else None

@@ -70,7 +70,8 @@ def _exporter_of(graph: Graph, batched: bool) -> str:
 
 def _tools_that_fit(graph: Graph, batched: bool) -> dict[str, bool]:
     """The tools that write graphs of this form, each with whether a graph that is built by hand would not have it."""
-    nodes, gains = graph.nodes, [node.r for node in graph.neurons]
+    nodes = graph.nodes
+    gains = [node.r for node in graph.neurons]
     learned = any(node.weight.dtype == np.float32 for node in nodes.values() if hasattr(node, "weight"))
     named_by_fx = "input" not in nodes and "output" in nodes
     tools = {}
@@ -176,7 +177,8 @@ def _from_spikingjelly(graph: Graph) -> None:
 
 def _from_spyx(graph: Graph) -> None:
     """A neuron that fires on its last step's membrane is one whose input comes a step late."""
-    nodes, dt = graph.nodes, graph.dt
+    nodes = graph.nodes
+    dt = graph.dt
     ends_in_weights = any(hasattr(nodes[a], "weight") for a, b in graph.edges if kind(nodes[b]) == "Output")
     if graph.kinds & {"CubaLIF", "Conv2d", "SumPool2d"} or "." in "".join(nodes) or ends_in_weights:
         raise UnsupportedModelError(
@@ -184,7 +186,8 @@ def _from_spyx(graph: Graph) -> None:
             "end. Write the same layers in PyTorch, and explain that model with snn_tsa.explain(model, x)."
         )
     if graph.reset is None:
-        graph.reset, graph.reset_delay = "subtract", True
+        graph.reset = "subtract"
+        graph.reset_delay = True
     for name, node in list(nodes.items()):
         if kind(node) == "IF":
             node.r = 1 / dt

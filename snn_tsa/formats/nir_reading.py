@@ -135,7 +135,8 @@ def _network(graph: Graph, dtype: str) -> Network:
     layers, states, leaks, connections = {}, {}, {}, []
     leaving = {first: (Connection(INPUT, ""), input_shape)}  # For each node, a connection that has no target yet.
     for name in order[1:]:
-        node, sources = nodes[name], [source for source, target in edges if target == name]
+        node = nodes[name]
+        sources = [source for source, target in edges if target == name]
         route, shape = next(leaving[source] for source in sources if source in leaving)
         if kind(node) in NEURONS:
             neuron, leaks[name], states[name] = _in_steps(name, node, shape, graph.dt, dtype)
@@ -154,14 +155,16 @@ def _network(graph: Graph, dtype: str) -> Network:
                 route = Connection(held, "")
             route = replace(route, delay=route.delay + steps)
         for operation in _operations_of(name, node, shape, dtype):
-            route, shape = route.then(operation), operation.shape_after(shape)
+            route = route.then(operation)
+            shape = operation.shape_after(shape)
         leaving[name] = route, shape
     if not states:
         raise UnsupportedModelError("The graph has no spiking layer, and no integrator.")
 
     for source, target in edges:
         if target in layers:
-            route, leak = replace(leaving[source][0], target=target), leaks.pop(target, 0)
+            route = replace(leaving[source][0], target=target)
+            leak = leaks.pop(target, 0)
             connections.append(route.then(Bias(leak)) if np.any(leak) else route)
     output = leaving[last][0].source
     _delay_loops(connections, output)
@@ -180,7 +183,8 @@ def _network(graph: Graph, dtype: str) -> Network:
 def _delay_loops(connections: list[Connection], output: str) -> None:
     """Give each loop without a delay one step, on the connection that leads furthest back towards the input."""
     edges = edges_of(connections)
-    forward, backward = reached_from(INPUT, edges), leading_to(output, edges)
+    forward = reached_from(INPUT, edges)
+    backward = leading_to(output, edges)
     place = {name: forward.index(name) - backward.index(name) for name in forward}
     for connection in sorted(connections, key=lambda c: place[c.target] - place[c.source]):
         undelayed = edges_of(other for other in connections if not other.delay)

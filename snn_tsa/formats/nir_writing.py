@@ -156,8 +156,10 @@ def _graph(network: Network, dt: float) -> Any:
         if size_counts and np.any(neuron.spike_size != 1) and not integrates(network, name, neuron):
             exits[name] = add(f"{name}.size", scale(name, neuron.spike_size), entries[name])
     for connection, chain in zip(network.connections, chains, strict=True):
-        source, target = connection.source, connection.target
-        last, is_loop = exits[source], source == target
+        source = connection.source
+        target = connection.target
+        last = exits[source]
+        is_loop = source == target
         if connection.delay > int(is_loop):  # A loop takes one step by itself.
             chain.nodes.insert(0, nir.Delay(np.full(shapes[source], connection.delay * dt)))
         if not chain.nodes and (is_loop or (last, entries[target]) in edges):  # NIR has no such edge.
@@ -200,14 +202,18 @@ def _neuron_node(network: Network, name: str, neuron: Neuron, shape: Shape, dt: 
     if decays.min() < 0 or decays.max() > 1:
         raise UnsupportedModelError(f"Layer {name!r} has a decay outside 0 to 1, which no time constant gives.")
     tau_syn, tau = dt / np.maximum(1 - decays, LEAST_LEAK)
-    zeros, fires = np.zeros(shape), not integrates(network, name, neuron)
+    zeros = np.zeros(shape)
+    fires = not integrates(network, name, neuron)
     leaky = {"r": gain * tau / dt, "v_leak": zeros}
     if alpha.any():
-        stem, fields = "CubaLI", dict(leaky, tau_syn=tau_syn, tau_mem=tau, w_in=tau_syn / dt)
+        stem = "CubaLI"
+        fields = dict(leaky, tau_syn=tau_syn, tau_mem=tau, w_in=tau_syn / dt)
     elif beta.min() == 1 and (neuron.kind == "IF" or not fires):  # snnTorch reads IF as leaky.
-        stem, fields = "I", {"r": gain / dt}
+        stem = "I"
+        fields = {"r": gain / dt}
     else:
-        stem, fields = "LI", dict(leaky, tau=tau)
+        stem = "LI"
+        fields = dict(leaky, tau=tau)
     if fires:
         stem += "F"
         fields |= {"v_threshold": threshold, "v_reset": zeros}
@@ -223,9 +229,11 @@ class NodeChain:
     def __init__(self, network: Network, connection: Connection, shape: Shape) -> None:
         self.nodes: list[Any] = []
         self.shape, self.dtype, self.target = shape, network.dtype, connection.target
-        operations, shapes = list(connection.operations), shapes_along(network, connection)
+        operations = list(connection.operations)
+        shapes = shapes_along(network, connection)
         while operations:
-            operation, before = operations.pop(0), shapes.pop(0)
+            operation = operations.pop(0)
+            before = shapes.pop(0)
             if operations and (both := _padded_conv(operation, operations[0], before)):
                 operation = both
                 del operations[0], shapes[0]
@@ -238,7 +246,8 @@ class NodeChain:
 
     def _add(self, operation: Operation, before: Shape) -> None:
         """Add an operation which in the Network takes the shape `before`."""
-        nir, after = library(), operation.shape_after(before)
+        nir = library()
+        after = operation.shape_after(before)
         last: Any = self.nodes[-1] if self.nodes else None
         match operation:
             case MaxPool(kernel, stride, padding, (1, 1), ceil_mode) if not ceil_mode:
@@ -290,7 +299,8 @@ class NodeChain:
     def _add_matrix(self, operation: Operation, before: Shape) -> None:
         """Add a linear operation as the matrix that it applies to the flat signal."""
         what = f"The matrix that NIR needs before layer {self.target!r}"
-        inputs, outputs = prod(before), prod(operation.shape_after(before))
+        inputs = prod(before)
+        outputs = prod(operation.shape_after(before))
         if isinstance(operation, Linear):
             check_cells(inputs * outputs, what, "Save as .h5.")
             weight = np.kron(np.eye(prod(before[:-1]), dtype=self.dtype), operation.weight)
