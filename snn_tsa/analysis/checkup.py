@@ -303,7 +303,8 @@ def _silent_or_saturated(patient: Patient) -> Iterator[Finding]:
         if cured and (kind := _fault(cured, layer)):
             if first:
                 advice.append(f"That leaves {layer!r} {kind}.")
-            first = first or (kind, layer, _activity(patient, layer))
+            else:
+                first = kind, layer, _activity(patient, layer)
             cured, action = _cure(cured, layer, kind)
             advice.append(action)
     if first:
@@ -473,9 +474,9 @@ def _forgets(patient: Patient) -> Iterator[Finding]:
     swapped[:end, order] = x[:end, np.roll(order, 1)]
     after = run.rerun(swapped).scores
     early = abs(after - run.scores).mean()
-    changed = _differ(run, after, run.scores)
+    changed = _differ(run, after, run.scores).mean()
     late = abs(np.subtract(*(run.rerun(np.roll(each, gap, 0)).scores for each in (x, swapped)))).mean()
-    if early < (FORGOTTEN if changed.mean() < 0.1 else FAINTEST_TRACE) * late:
+    if early < (FORGOTTEN if changed < 0.1 else FAINTEST_TRACE) * late:
         decays = {name: np.mean(run.decay(name)) for name in patient.vitals}
         layer = min(decays, key=lambda name: round(decays[name], 3))
         yield Finding(

@@ -150,7 +150,7 @@ class Checks:
         """Count the decisions without a spike. `outputs` [decisions, n] is what the readout of `run` gives."""
         self.counts["decisions"] += len(outputs)
         if run.readout.reads_spikes(run.activity) and run.objective.exclusive and outputs.shape[1] > 1:
-            self.counts["silent"] += np.count_nonzero(~outputs.any(1))
+            self.counts["silent"] += int(np.sum(~outputs.any(1)))
 
     def note_labels(self, run: Run, labels: np.ndarray | None, rule_is_known: bool) -> None:
         """Count what each readout gets right, unless it is known which one the model has."""

@@ -322,8 +322,8 @@ class ModelOutput:
             if not call or position in self._flow.crossings or call.result.cells < operand.cells:
                 return None
             tail.append((position, call, self._maker(operand) is call))
-            pool = self._reduction(layer, position, call, (decision.result, len(tail)))
-            if pool := pool or self._running_total(layer, position, call):
+            name = decision.result, len(tail)
+            if pool := self._reduction(layer, position, call, name) or self._running_total(layer, position, call):
                 break
             if len(call.signals) > 1:
                 return None
@@ -332,7 +332,7 @@ class ModelOutput:
         if pool.readout == COUNT.name and self._steps > 1 and factors and np.isclose(factors[-1] * pool.steps, 1):
             end, division, _ = tail[-2]
             pool = replace(pool, readout=MEAN.name, division=division, end=end)
-            factors = factors[:-1]
+            factors.pop()
         in_order = all(keeps_order for *_, keeps_order in tail)
         return replace(pool, factor=prod(factors, start=1.0) or None) if in_order else pool
 

@@ -177,7 +177,9 @@ class _Trial:
 
     def stays_apart(self, axis: int) -> bool:
         """Whether the last neuron draws on the last row of this axis of the input more than on any other."""
-        profile = self._profile(axis) if self.steps else torch.ones(1)
+        if not self.steps:
+            return True
+        profile = self._profile(axis)
         return bool((profile[:-1] < 0.99 * profile[-1]).all())
 
     def mixes(self, axis: int) -> bool:
@@ -257,11 +259,10 @@ def find_layout(sandbox: Sandbox) -> Layout:
 def _without_a_loop(sandbox: Sandbox, layout: Layout) -> Layout | None:
     """A call that shows no loop is right for an input of one step."""
     x = sandbox.x
-    options = sandbox.options
     single = [axis for axis in range(x.ndim - 1) if x.shape[axis] == 1 and x.ndim > 2]
-    given = options.time_axis != "auto"
-    axis = layout.time_axis if given else next(iter(single), None)
-    if axis in single or (given and options.loop is False):
+    given = sandbox.options.time_axis != "auto"
+    axis = layout.time_axis if given else min(single, default=None)
+    if axis in single or (given and sandbox.options.loop is False):
         return layout.along(axis, x)
     return None
 
@@ -322,16 +323,18 @@ def _all_at_once(
             if trial.steps and not trial.mixes(1):
                 break  # Both axes stay apart, so the model takes them both for samples.
             continue
-        if axis == 0 and x.ndim == 2:
-            raise InputError(
-                f"The model loops over axis 0 of x {x.shape}, which leaves no batch axis. {TIME_FIRST_HINT}"
-            )
-        axis = axis if x.ndim > 2 else None
-        if given and (axis == 0 if layout.time_axis is None else axis not in (None, layout.time_axis)):
-            raise InputError(
-                f"time_axis is {layout.time_axis}, but the model takes its steps along axis {axis} of x {x.shape}."
-            )
-        axis = layout.time_axis if given else axis
+        if x.ndim == 2:
+            if axis == 0:
+                raise InputError(
+                    f"The model loops over axis 0 of x {x.shape}, which leaves no batch axis. {TIME_FIRST_HINT}"
+                )
+            axis = None
+        if given:
+            if axis == 0 if layout.time_axis is None else axis not in (None, layout.time_axis):
+                raise InputError(
+                    f"time_axis is {layout.time_axis}, but the model takes its steps along axis {axis} of x {x.shape}."
+                )
+            axis = layout.time_axis
         if (axis == 0) != (layout.time_axis == 0):
             continue  # The trial was cut along another axis than that of the samples.
         samples_axis = 1 if axis == 0 else 0

@@ -105,8 +105,10 @@ class Sandbox:
         self, model: Any, x: np.ndarray, options: RunOptions, weights: dict[str, Tensor] | None = None
     ) -> None:
         self.x, self.options, self.resting = x, options, RestingModel(model, weights)
-        self.model, self.modules = self.resting.model, self.resting.modules
-        self.device, self.dtype = self.resting.device, self.resting.dtype
+        self.model = self.resting.model
+        self.modules = self.resting.modules
+        self.device = self.resting.device
+        self.dtype = self.resting.dtype
         self._own_type: bool | None = False if x.dtype.kind == "f" else None
         """Whether the model needs whole numbers or booleans as they are, if that is known. Otherwise it gets floats."""
 
@@ -308,7 +310,7 @@ def _decided(function: Callable[[Any], Any], output: Any, batch: int) -> Tensor:
         scores = function(output)
     except Exception as error:
         raise InputError(f"scores= failed on what the model returns, a {type(output).__name__}: {error!r}") from error
-    if not isinstance(scores, Tensor) or not (scores.ndim in (1, 2) and (len(scores) == batch or batch == 1)):
+    if not (isinstance(scores, Tensor) and scores.ndim in (1, 2) and batch in (1, len(scores))):
         found = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
         raise InputError(f"scores= must return a tensor [batch, outputs]. For a batch of {batch} it gave {found}.")
     return scores
@@ -321,13 +323,14 @@ def _hand_back(output: Sequence[Any], arguments: dict[str, Any], names: tuple[st
         arguments |= zip(names, [tuple(state)] if len(names) == 1 < len(state) else state, strict=False)
         return
     leaves, structure = tree_flatten([arguments.get(name) for name in names])
-    if not any(starmap(_could_follow, product(tree_leaves(state), leaves))):
-        state = output
-    returned = tree_leaves(state)
+    state = tree_leaves(state)
+    if not any(starmap(_could_follow, product(state, leaves))):
+        state = tree_leaves(output)
+    returned = list(state)
     for number, leaf in reversed(list(enumerate(leaves))):  # Each takes the last one of its shape that is left.
         if fits := [n for n, part in enumerate(returned) if _could_follow(part, leaf)]:
             leaves[number] = returned.pop(fits[-1])
-        elif any(_could_follow(part, leaf) for part in tree_leaves(state)):
+        elif any(_could_follow(part, leaf) for part in state):
             raise InputError(
                 f"Of the arguments {', '.join(names)}, more have the shape of the state that the model returns than it "
                 "returns. Leave only the state in forward_kwargs=, and bind the others with functools.partial."

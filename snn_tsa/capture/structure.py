@@ -245,7 +245,7 @@ def _placed(samples: Samples, name: str, crossings: list[Crossing], steps: int) 
     own = snapshots[0].operand.shape
     for place in places_in(own, batch):
         time = None
-        (shape, axis) = place.unfolded(own, batch)
+        shape, axis = place.unfolded(own, batch)
         if len(snapshots) == 1 and steps != 1 and len(shape) > 2:
             usual = 0 if axis == 1 else None  # What comes before the samples is mostly time.
             time = next((other for other, size in enumerate(shape) if other != axis and size == steps), usual)

@@ -128,7 +128,7 @@ def _states(module: nn.Module) -> list[Tensor]:
 
 def _is_new_norm(module: nn.Module) -> bool:
     """Whether this is a batch norm that still has the statistics that it was made with."""
-    means, variances = (buffers_of(module).get(name) for name in ("running_mean", "running_var"))
+    means, variances = map(buffers_of(module).get, ("running_mean", "running_var"))
     return means is not None and variances is not None and not means.any() and bool((variances == 1).all())
 
 

@@ -198,10 +198,11 @@ class ExplainedDataset:
     @cached_property
     def _true_labels(self) -> np.ndarray | None:
         """`labels` as an Explanation holds them, if they are the model's classes or outputs."""
-        e = self._last
         with suppress(InputError):
             if self.labels is not None:
-                return checked_labels(self.labels, objective_of(e), len(self), e.scores.shape[1], self.classes)
+                return checked_labels(
+                    self.labels, objective_of(self._last), len(self), self._last.scores.shape[1], self.classes
+                )
         return None
 
     def __getitem__(self, samples: Any) -> Explanation:
@@ -215,7 +216,8 @@ class ExplainedDataset:
         whole = zeros_like(self._last, len(chosen), steps)
         for start in np.unique(starts):
             if start != self._last_start:
-                self._last_start, self._last = start, self._parts.explanation(start)
+                self._last = self._parts.explanation(start)
+                self._last_start = start
             here = starts == start
             for name, values, axis in arrays_of(self._last[chosen[here] - start]):
                 room = getattr(whole, name)
