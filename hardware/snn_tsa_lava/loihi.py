@@ -65,7 +65,7 @@ def _part(weights: Matrix, mantissas: np.ndarray, exponent: int) -> tuple[Matrix
     """`mantissas` in the places of `weights`, with the exponent as near to 0 as whole mantissas allow."""
     while exponent < 0 and not (mantissas / 2 % _stride(mantissas)).any():
         mantissas = mantissas / 2
-        exponent = exponent + 1
+        exponent += 1
     matrix = weights.copy()
     matrix.data = mantissas.astype(np.int32)
     matrix.eliminate_zeros()

@@ -218,7 +218,7 @@ class _Planner:
                 p.keep_r = p.keep_v
             self._rest_at(p, p.vth - units + margin)
         else:
-            p.vth = p.vth - margin
+            p.vth -= margin
 
         # What the fraction of a unit would build up in `u` is added to `v` instead, and `u` starts below 0.
         p.start_u = -fraction / (1 - p.keep_u).clip(1 / DECAY_UNITS)
@@ -286,16 +286,15 @@ class _Planner:
     def _connect(self, link: Link, parts: list[tuple[Matrix, int]]) -> None:
         """Add the synapses for the `parts` of a link's weights, with the link's timing."""
         source = link.source
-        target = link.target
         signs = {source.sender: 1}
         if source.gate and not link.by_gate:  # The synapses do the gate's work, and take the second spike back.
             signs = {source: 1, source.gate: -1}
         for sender, sign in signs.items():
             delay = link.wait
             while delay > LONGEST_DELAY:
-                sender = self._relay(sender, target.layer)
+                sender = self._relay(sender, link.target.layer)
                 delay = delay - LONGEST_DELAY - 1
-            target.synapses += [Synapses(sender, sign * weights, exponent, delay) for weights, exponent in parts]
+            link.target.synapses += [Synapses(sender, sign * weights, exponent, delay) for weights, exponent in parts]
 
     def _relay(self, source: Population, layer: str) -> Population:
         """A population that repeats what `source` sends, after the longest delay that a synapse has."""

@@ -170,11 +170,12 @@ def _run_circuit(caller: int, circuit: Circuit) -> None:
     from lava.magma.runtime.message_infrastructure import multiprocessing as messaging
 
     messaging.SharedMemoryManager = _UnnamedMemory
-    plan = circuit.plan
     inlet = circuit.processes[INPUT]
-    steps = len(circuit.inputs) + plan.lag
+    steps = len(circuit.inputs) + circuit.plan.lag
     circuit.add_probes()
-    inlet.run(RunSteps(steps, blocking=False), Loihi2SimCfg(select_tag=plan.select_tag), {"pypy_channel_size": 4})
+    inlet.run(
+        RunSteps(steps, blocking=False), Loihi2SimCfg(select_tag=circuit.plan.select_tag), {"pypy_channel_size": 4}
+    )
     while os.getppid() == caller:
         if circuit.steps_done() >= steps:
             return

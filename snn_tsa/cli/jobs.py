@@ -311,16 +311,15 @@ def _events_in(path: Path, network: "Network", options: dict[str, Any]) -> "Even
         with suppress(InputError):  # In a list of events, a number is a position among the inputs.
             events = read(shape=shape)
 
-    if events.channels and inputs:
-        always_on = [
-            name for name in inputs if name.lower() == "bias" and "bias" not in map(str.lower, events.channels)
-        ]
+    names = events.channels
+    if names and inputs:
+        always_on = [name for name in inputs if name.lower() == "bias" and "bias" not in map(str.lower, names)]
         if always_on:
             warn(f"{path} has no channel {always_on[0]!r}, so that input spikes at every step.")
         return match_channels(events, inputs, always_on=always_on)
-    if events.channels and not events.from_table and network.input_shape != (1,):
+    if names and not events.from_table and network.input_shape != (1,):
         raise InputError(
             f"The network's inputs have no names, and {path} gives its channels no order. "
-            f"List them in the network's order, as in --channels '{','.join(events.channels)}'."
+            f"List them in the network's order, as in --channels '{','.join(names)}'."
         )
     return events

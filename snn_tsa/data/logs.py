@@ -274,7 +274,7 @@ def _is_channel(column: TextColumn, sheet: Sheet) -> bool:
     if column.name in ("", "Unnamed: 0"):
         first = int(cells[0] == "1")
         sheet.ask(
-            cells != np.arange(first, first + len(cells)).astype(str),
+            cells != (first + np.arange(len(cells))).astype(str),
             f'column {column} has no name. Give it one, or pass columns={{"time": {column}}}.',
         )
         return False

@@ -142,7 +142,7 @@ def _kind_of_file(sheet: Sheet) -> str:
     end = roles.get("end") or roles.get("duration")
     state = roles.get("state")
     if end:
-        if "end" in chosen or "duration" in chosen or not sheet.has_header or end.is_named("end"):
+        if chosen.keys() & {"end", "duration"} or not sheet.has_header or end.is_named("end"):
             return "intervals"
         if state and _holds_states(state):
             return "states"  # The second time is when the row was stored, or the like.

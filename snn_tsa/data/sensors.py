@@ -30,7 +30,7 @@ def read_nmnist(path: Path, options: ReadOptions) -> Events:
         raise options.error(f"expected N-MNIST events of five bytes, found {len(raw):,} bytes. Is it cut off?")
     x, y, high, middle, low = np.frombuffer(raw, np.uint8).reshape(-1, 5).astype(np.int64).T
     overflow = y == 240  # This is no event. It says that the clock has run over, and that all later times are short.
-    times = ((high & 127) << 16 | middle << 8 | low) + 8192 * np.cumsum(overflow)
+    times = ((high & 127) << 16 | middle << 8 | low) + 8192 * overflow.cumsum()
     fields = {name: values[~overflow] for name, values in {"t": times, "p": high >> 7, "y": y, "x": x}.items()}
     return count_events(fields, replace(options, shape=options.shape or NMNIST_SHAPE, time_unit="us"), from_zero=True)
 

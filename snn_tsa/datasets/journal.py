@@ -69,17 +69,16 @@ class Journal:
 
         `advance` is told of each sample that has been checked.
         """
-        schedule = self._schedule
-        work = schedule.work
+        work = self._schedule.work
         for index, saved in enumerate(self._found.roll("checksums")):
             advance(1)
-            if checksum(schedule.sample(index)) != saved:
+            if checksum(self._schedule.sample(index)) != saved:
                 raise self._refusal(
                     f"another dataset, random transforms, or another target, against or at (sample {index} differs)"
                 )
         if self.done and (callable(work.options.readout) or callable(work.model)):
             first = self._found.explanation(0)  # Code has no checksum, so it is known by what it gives.
-            again = Part(work, 0, list(map(schedule.sample, range(len(first))))).explain()[0]
+            again = Part(work, 0, list(map(self._schedule.sample, range(len(first))))).explain()[0]
             if not nearly_equal([first.scores, first.values], [again.scores, again.values]):
                 raise self._refusal("another model or readout function")
 
@@ -108,10 +107,9 @@ class Journal:
         """The finished parts, which must have been made with the same model and options."""
         parts = Parts(self._path)
         saved = parts.provenance
-        wanted = self._provenance
-        for name in wanted | saved if saved else ():
+        for name in self._provenance | saved if saved else ():
             then = saved.get(name)
-            now = wanted.get(name)
+            now = self._provenance.get(name)
             if then != now:
                 raise self._refusal(CAUSES.get(name, f"other options ({name}={then!r}, not {now!r})"))
         return parts

@@ -56,6 +56,7 @@ class Settings:
         if self.layer is not None:
             self.first.check_layer(self.layer, hidden=True)
 
+        self.seed = runner.options.seed
         self.time_axis = runner.time_axis
         if self.x is not None:
             self.inputs = time_first(as_array(self.x), self.time_axis, 1)
@@ -82,7 +83,7 @@ class Settings:
     def summary(self) -> dict[str, Any]:
         """The `settings` of the Report."""
         return {
-            "seed": self.runner.options.seed,
+            "seed": self.seed,
             "perturb": self.perturb,
             "epsilon": float(self.epsilon),
             "max_ranks": self.max_ranks,
@@ -94,7 +95,7 @@ class Settings:
     def _checked_mask(self, mask: np.ndarray) -> np.ndarray:
         """The user's `truth` as [time, batch, ...]."""
         shape = self.in_layout_of_x(self.inputs).shape
-        fits = mask.ndim == len(shape) and np.all((np.array(mask.shape) == shape) | np.equal(mask.shape, 1))
+        fits = mask.ndim == len(shape) and np.all(np.equal(mask.shape, shape) | np.equal(mask.shape, 1))
         if not (fits and np.isin(mask, (0, 1)).all() and mask.any()):
             raise InputError(
                 f"truth must be a mask of zeros and ones that marks at least one cell, in the shape of x, {shape}. An "
@@ -150,8 +151,7 @@ class Batch:
 
     def generator(self, purpose: str, sample: int) -> np.random.Generator:
         """Draws that depend on neither the batch nor the method."""
-        seed = self.settings.runner.options.seed
-        return np.random.default_rng([seed, crc32(purpose.encode()), self.samples.start + sample])
+        return np.random.default_rng([self.settings.seed, crc32(purpose.encode()), self.samples.start + sample])
 
     def flat(self, values: np.ndarray) -> np.ndarray:
         """[time, batch, ...] as [time, batch, channels]."""
@@ -172,7 +172,7 @@ class Batch:
         `ranks` has the shape of `cells`. The changed copies run together.
         """
         lengths = list(map(len, counts))
-        samples = np.repeat(np.arange(len(self)), lengths)
+        samples = np.arange(len(self)).repeat(lengths)
         limits = np.concatenate(counts, dtype=ranks.dtype)
         most = len(samples) if self.for_reruns.network else TAPED_STEP * self.run.steps // self.settings.runner.cells
         decisions = np.empty_like(samples)

@@ -71,13 +71,12 @@ def _our_method(name: str, method: Any) -> Explainer:
 def _our_maps(name: str, batch: Batch, /, **options: Any) -> np.ndarray:
     """The maps by our method `name`. Its own `options` go before the evaluation's `perturb`."""
     settings = batch.settings
-    run = batch.run
     if settings.layer:
         options["layer"] = settings.layer
-    method = method_named(chosen_for(name, run, options.get("layer"), settings.runner.is_static), options)
+    method = method_named(chosen_for(name, batch.run, options.get("layer"), settings.runner.is_static), options)
     if "perturb" in method.options:
         options.setdefault("perturb", settings.perturb)
-    return _as_maps(batch, method.attribute(run, batch.target, **options).values)
+    return _as_maps(batch, method.attribute(batch.run, batch.target, **options).values)
 
 
 def random_maps(batch: Batch) -> np.ndarray:
@@ -110,7 +109,7 @@ class UserFunction:
 
         self.calls += 1
         if isinstance(runner, ModelRunner):
-            seed = runner.options.seed + self.calls
+            seed = settings.seed + self.calls
             result = runner.sandbox.resting.call(self.function, (x, target), batch.weights, seed)
         else:
             result = self.function(x, target)

@@ -92,7 +92,7 @@ class Measure(ABC):
         values = np.asarray(values, float)[~np.isnan(values)]
         if not len(values):
             return Score(nan, **more)
-        random = np.random.default_rng(self.settings.runner.options.seed)
+        random = np.random.default_rng(self.settings.seed)
         value = float(values.mean())
         means = [random.choice(values, (100, len(values))).mean(1) for _ in range(20)]
         low, high = np.percentile(means, [2.5, 97.5]).tolist()
@@ -191,11 +191,11 @@ def ranked_segments(values: np.ndarray) -> tuple[np.ndarray, int]:
     run_start = np.maximum.accumulate(np.where(np.diff(signs, prepend=0), steps, 0), 1)
     inside = signs != 0
     begins = (steps - run_start)[inside] % LONGEST_SEGMENT == 0
-    segment = np.cumsum(begins) - 1
-    channels = np.nonzero(inside)[0][begins]
+    segment = begins.cumsum() - 1
+    channels = inside.nonzero()[0][begins]
     means = np.bincount(segment, backwards[inside]) / np.bincount(segment)
     ranks = np.full(backwards.shape, NEVER, np.int32)
-    ranks[inside] = np.argsort(np.lexsort((-channels, -means)))[segment]
+    ranks[inside] = np.lexsort((-channels, -means)).argsort()[segment]
     return ranks.T[::-1], len(means)
 
 
@@ -234,7 +234,7 @@ class Completeness(OfDecisions):
 
 def shuffle(x: np.ndarray, where: np.ndarray, random: np.random.Generator) -> None:
     """In each channel of `x` [time, channels], put the cells in `where` in a random order."""
-    channels, steps = np.nonzero(where.T)
+    channels, steps = where.T.nonzero()
     x[steps, channels] = x[steps[np.argsort(channels + random.random(len(steps)) / 2)], channels]
 
 
@@ -276,7 +276,7 @@ class Continuity(Measure):
 
 def retimed(x: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """`x` [time, channels] with one end of each run of spikes moved. Runs that meet merge."""
-    channels, steps = np.nonzero(np.diff(x.T != 0, prepend=False, append=False))
+    channels, steps = np.diff(x.T != 0, prepend=False, append=False).nonzero()
     ends = steps.reshape(-1, 2)  # Each run's first step, and the one after its last.
     reach = np.diff(ends).ravel() // STEPS_FOR_ONE
     ends[np.arange(len(ends)), random.integers(2, size=len(ends))] += random.integers(-reach, reach + 1)
@@ -359,7 +359,7 @@ class Randomization(OfInputMaps):
             affected = (redrawn.run.activity.membranes != batch.run.activity.membranes).any((0, 2))
             column = columns[str(draw)] = unknown.copy()
             for sample in np.flatnonzero(affected):
-                spikes = np.nonzero(batch.cells[: batch.ends[sample], sample])
+                spikes = batch.cells[: batch.ends[sample], sample].nonzero()
                 column[sample] = _correlation(batch.maps[:, sample][spikes], redrawn.maps[:, sample][spikes])
         return columns
 
@@ -391,7 +391,7 @@ class Randomization(OfInputMaps):
 
     def _drawn_like(self, weight: np.ndarray) -> np.ndarray:
         """Normal values with the mean and deviation of `weight`, so that the layer goes on firing."""
-        random = np.random.default_rng([self.settings.runner.options.seed, *weight.shape])
+        random = np.random.default_rng([self.settings.seed, *weight.shape])
         return random.normal(weight.mean(), weight.std(), weight.shape).astype(weight.dtype)
 
 

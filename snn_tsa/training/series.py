@@ -70,11 +70,11 @@ class WindowSampler:
         chance = real / (counts[self.labels].clip(1) * np.count_nonzero(counts))
         covered = scored * uniform_filter1d(chance[::-1], scored, mode="constant")[::-1]
         self.weights = np.divide(chance, covered, out=np.zeros_like(chance), where=real)
-        self.cumulative = np.cumsum(chance)
+        self.cumulative = chance.cumsum()
 
     def draw(self, size: int, random: np.random.Generator) -> Examples:
         """A batch of `size` windows."""
-        middles = np.searchsorted(self.cumulative, random.random(size) * self.cumulative[-1], "right")
+        middles = self.cumulative.searchsorted(random.random(size) * self.cumulative[-1], "right")
         index = np.add.outer(np.arange(-self.lead, self.scored) - self.scored // 2, middles)
         scored = index[self.lead :]
         return _examples(self.spikes.take(index, 0), self.labels[scored], self.weights[scored] / size)
