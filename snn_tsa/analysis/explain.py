@@ -170,12 +170,13 @@ def explain_batch(
     mapped_layer = None if method.maps_input else request.layer
     if request.layer is not None:
         run.check_layer(request.layer, hidden=not method.maps_input)
-    inputs = run.source(mapped_layer)
+    inputs = run.inputs
     time_axis = runner.time_axis
     if mapped_layer is None:
         channels, classes = names_of(runner, run)
     else:
         # A hidden layer has another shape than `x`, so only the order of time and batch carries over.
+        inputs = run.source(mapped_layer)
         if time_axis:
             time_axis = 1
         # Names that fit the input are those of the input, and any others are for the hidden layer.
