@@ -17,7 +17,7 @@ from faithfulness import NETWORKS
 from speed import autograd
 
 import snn_tsa
-from snn_tsa.paper.windows import windows
+from snn_tsa.paper.chosen_windows import windows
 
 
 def labels_of(name):

@@ -17,7 +17,7 @@ from snn_tsa import evaluate, explain, trace
 from snn_tsa.evaluation.explainers import explainers_of
 from snn_tsa.evaluation.measures import ranked_segments
 from snn_tsa.paper import published_model
-from snn_tsa.paper.windows import windows
+from snn_tsa.paper.chosen_windows import windows
 
 
 def timed(work, *arguments, **options):

@@ -18,7 +18,7 @@ from networks import convolutional, data_folder
 from torch import nn
 
 import snn_tsa
-from snn_tsa.paper.windows import windows
+from snn_tsa.paper.chosen_windows import windows
 
 
 def published(dataset):

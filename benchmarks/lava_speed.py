@@ -13,7 +13,7 @@ import snn_tsa_lava
 from networks import data_folder
 
 import snn_tsa
-from snn_tsa.paper.windows import windows
+from snn_tsa.paper.chosen_windows import windows
 
 # isort: split
 from lava.magma.core.run_conditions import RunSteps

@@ -15,8 +15,8 @@ from networks import data_folder
 from snn_tsa import evaluate, explain, trace
 from snn_tsa.evaluation.measures import ranked_segments
 from snn_tsa.paper import published_model
+from snn_tsa.paper.chosen_windows import windows
 from snn_tsa.paper.reproduction import PAPER_METHODS, printed
-from snn_tsa.paper.windows import windows
 
 
 def printed_1l(dataset, measure):

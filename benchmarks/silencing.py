@@ -13,7 +13,7 @@ import trained
 from networks import data_folder
 
 import snn_tsa
-from snn_tsa.analysis.neurons import decisions_kept
+from snn_tsa.analysis.ranking import decisions_kept
 from snn_tsa.capture.options import RunOptions
 
 LAYER, COUNTS, RANKED_ON = "10", [5, 10, 20, 40], 10

@@ -22,7 +22,7 @@ import trained
 from spikingjelly.activation_based import functional
 
 import snn_tsa
-from snn_tsa.paper.windows import windows
+from snn_tsa.paper.chosen_windows import windows
 
 MOST_TURNS = 9
 SECONDS = 10

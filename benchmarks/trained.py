@@ -18,7 +18,7 @@ from sources import folder, located
 from torch import nn
 
 import snn_tsa
-from snn_tsa.paper.windows import windows
+from snn_tsa.paper.chosen_windows import windows
 from snn_tsa.training.series import tasks
 
 KEPT = Path(__file__).parent.parent / "out/trained"

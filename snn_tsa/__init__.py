@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from snn_tsa.analysis.explain import explain as explain
     from snn_tsa.analysis.explain import record as record
     from snn_tsa.analysis.explain import trace as trace
-    from snn_tsa.analysis.neurons import rank_neurons as rank_neurons
+    from snn_tsa.analysis.ranking import rank_neurons as rank_neurons
     from snn_tsa.analysis.timeline import timeline as timeline
     from snn_tsa.analysis.timing import timing as timing
     from snn_tsa.data.readers import read_events as read_events
@@ -57,7 +57,7 @@ _HOMES = {
     "explain_stream": "streams",
     "explanation_vectors": "vectors",
     "load": "formats.loading",
-    "rank_neurons": "analysis.neurons",
+    "rank_neurons": "analysis.ranking",
     "read_events": "data.readers",
     "record": "analysis.explain",
     "timeline": "analysis.timeline",

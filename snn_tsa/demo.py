@@ -10,7 +10,7 @@ from snn_tsa.analysis.explain import explain
 from snn_tsa.data import adl
 from snn_tsa.files import write_figure
 from snn_tsa.paper import published_model
-from snn_tsa.paper.windows import LENGTH
+from snn_tsa.paper.chosen_windows import LENGTH
 from snn_tsa.plots import plot_explanations
 from snn_tsa.training import train
 

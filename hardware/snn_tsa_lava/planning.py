@@ -25,9 +25,9 @@ from snn_tsa_lava.loihi import (
 )
 from snn_tsa_lava.mappings import FORCING, drop_of, reciprocal, set_mapping, with_stock_rules
 from snn_tsa_lava.populations import (
-    Link,
     PerNeuron,
     Population,
+    Projection,
     Synapses,
     as_matrix,
     check_mappable,
@@ -283,7 +283,7 @@ class _Planner:
         p.offset = whole + safe * (bias - whole)
         return safe * (bias - whole + lost)
 
-    def _connect(self, link: Link, parts: list[tuple[Matrix, int]]) -> None:
+    def _connect(self, link: Projection, parts: list[tuple[Matrix, int]]) -> None:
         """Add the synapses for the `parts` of a link's weights, with the link's timing."""
         source = link.source
         signs = {source.sender: 1}

@@ -77,7 +77,7 @@ class Population:
     neuron: Neuron | None = None
     pooling: MaxPool | None = None
     windows: Any = None
-    links: list["Link"] = field(default_factory=list)
+    links: list["Projection"] = field(default_factory=list)
 
     gate: "Population | None" = None
     scale: PerNeuron = 1.0
@@ -118,7 +118,7 @@ class Population:
 
 
 @dataclass(eq=False)
-class Link:
+class Projection:
     """An affine stretch of `connection`. It adds `matrix @ source[t - delay] + bias` to its target's current.
 
     Attributes:
@@ -195,14 +195,16 @@ def passing_on(name: str, layer: str, shape: Shape) -> Population:
     return Population(name, layer, flat(1, shape), "max", shape=shape, windows=np.arange(prod(shape))[:, None])
 
 
-def _link(connection: Connection, source: Population, target: Population, stretch: slice, shapes: list[Shape]) -> Link:
-    """Link `source` to `target` by a `stretch` of the operations of `connection`."""
+def _link(
+    connection: Connection, source: Population, target: Population, stretch: slice, shapes: list[Shape]
+) -> Projection:
+    """Projection `source` to `target` by a `stretch` of the operations of `connection`."""
     operations = connection.operations[stretch]
     shape = shapes[stretch.start]
     matrix, bias = as_matrix(operations, shape)
     gain = np.ones_like(bias) * target.gain
     delay = 0 if stretch.start else connection.delay
-    link = Link(connection, source, target, operations, shape, delay, diagonal(gain) @ matrix, gain * bias)
+    link = Projection(connection, source, target, operations, shape, delay, diagonal(gain) @ matrix, gain * bias)
     if not np.isfinite(link.matrix.sum() + link.bias.sum()):
         _refuse(connection.target, "its weights hold NaN or infinity")
     target.links.append(link)

@@ -98,11 +98,13 @@ class Traces(NamedTuple):
 def traces_of(cells: Cells) -> Traces | None:
     if cells.dynamics is None:
         return None
-    used, changed = cells.dynamics.used, cells.dynamics.factors.diff(dim=0)[0] != 0
+    used = cells.dynamics.used
+    changed = cells.dynamics.factors.diff(dim=0)[0] != 0
     analog = used[:, -2]
     for _ in analog:
         analog = analog | (used[:, :-2] & analog).any(1)
-    sized, adapts = changed[:, np.flatnonzero(~analog)].any(1), used[-1, :-2].any() or changed[-1].any()
+    sized = changed[:, np.flatnonzero(~analog)].any(1)
+    adapts = used[-1, :-2].any() or changed[-1].any()
     return Traces(~analog, sized, bool(adapts), not cells.start.any(), torch.empty_like(cells.start))
 
 
@@ -143,7 +145,8 @@ def slopes_of_step(
     """`rule.backward` at step `t`, from the `given` gradients by what was sent and by the new membrane."""
     p = parameters_at(cells, cells.parameters[3, i], i)
     before = history.membranes[t - 1] if t else cells.start[0]
-    old, u = before[i], history.crossings[t, i]
+    old = before[i]
+    u = history.crossings[t, i]
     s = spike_of(u, history.spikes[t, i], True, p, rare)
     r = reset_of(old, history.spikes[t - 1, i], t > 0, p, cells.terms, rare)
     if rare is not None and rare.counts and surrogate:  # Above the threshold, each further one gives a further spike.
@@ -152,7 +155,8 @@ def slopes_of_step(
         given[0] * p.spike_size, given[1], old, u, s, r, p, cells.terms, surrogate, tamed, *scales
     )
     if rare is not None:
-        share, d_old = share + d_old * rare.lowest[i] * (old <= rare.lowest[i]), d_old * (old > rare.lowest[i])
+        share = share + d_old * rare.lowest[i] * (old <= rare.lowest[i])
+        d_old = d_old * (old > rare.lowest[i])
     return p, d_current, d_old, share
 
 
@@ -160,7 +164,8 @@ def slopes_of_step(
 def _step(cells: Cells, rare: Any, history: History, d: Adjoints, surrogate: bool, t: int) -> None:
     d_spikes, d_membranes, carried = d.spikes[t % len(d.spikes)], d.membranes[t % len(d.membranes)], d.carried
     # Without the %, LLVM would look for overlap in all steps at once, find some, and not use its vector code.
-    d_currents, old_scales = d.currents[t % len(d.currents)], d.currents[(t - 1) % len(d.currents)]
+    d_currents = d.currents[t % len(d.currents)]
+    old_scales = d.currents[(t - 1) % len(d.currents)]
     for cell in each(len(d_spikes)):
         i = mirrored(cell, len(d_spikes))
         scales = d_currents[i], old_scales[i] if d.tames_resets and t else ZERO
@@ -195,7 +200,8 @@ def _step_with_states(cells: Cells, history: History, d: Adjoints, traces: Trace
         carried[CONSTANTS, i] += d_spike * constant
         carried[BY_RESET, i] = d.currents[t, i] = 0
 
-    moved, d_fired = t > 1 or not traces.from_rest, carried[BY_RESET]
+    moved = t > 1 or not traces.from_rest
+    d_fired = carried[BY_RESET]
     for a in range(states):
         is_reset = d.surrogate and not traces.is_trace[a]
         for b in range(states):
@@ -215,7 +221,8 @@ def _step_with_states(cells: Cells, history: History, d: Adjoints, traces: Trace
                 )
                 d_fired[i] += by_spike * change * old[b, i]
         for i in each(count):
-            silent, fired = dynamics.factors[0, a, -1, i], dynamics.factors[1, a, -1, i]
+            silent = dynamics.factors[0, a, -1, i]
+            fired = dynamics.factors[1, a, -1, i]
             d.currents[t, i] += d_new[a, i] * factor_of(dynamics, a, states, i)
             d_fired[i] += d_new[a, i] * (fired - silent) * (traces.sized[a, i] & moved | (not is_reset))
             carried[CONSTANTS, i] += d_new[a, i] * silent
@@ -231,7 +238,8 @@ def _step_with_states(cells: Cells, history: History, d: Adjoints, traces: Trace
 def _bound_the_loop(loop: Loop, d: Adjoints, t: int) -> None:
     """Add what has come around to the gradient by the spikes of step `t`, within the bound of each sample."""
     shape = len(loop.bounds), -1
-    direct, looped = d.spikes[t].reshape(shape).T, loop.arriving[t % len(loop.arriving)].reshape(shape).T
+    direct = d.spikes[t].reshape(shape).T
+    looped = loop.arriving[t % len(loop.arriving)].reshape(shape).T
     by_reset = d.carried[BY_RESET].reshape(shape).T
     for sample in each(len(loop.bounds)):
         outside: Any = 0.0

@@ -38,7 +38,8 @@ class Backpropagation:
 
     def run(self) -> np.ndarray:
         """Fill `by_signal`. Gives the bias share [batch], which only paths have."""
-        network, (steps, batch, *_) = self.signals.network, self.signals.inputs.shape
+        network = self.signals.network
+        (steps, batch, *_) = self.signals.inputs.shape
         self.bias_share = np.zeros(batch)
         for stage in reversed(stages(network.layers, network.connections)):
             for connection in network.connections:
@@ -118,12 +119,14 @@ class _Returning:
         self.d_currents.copy_(rule.scales(history.crossings.view_as(self.d_currents), thresholds, self.d_currents))
         if traces:  # An adaptive threshold is a loop too.
             whole.make_writable((name, "spikes"), self.d_currents)
-        nothing, stops = torch.zeros_like(self.d_currents[:1]), name == whole.stop_at
+        nothing = torch.zeros_like(self.d_currents[:1])
+        stops = name == whole.stop_at
         d_spikes, d_membranes = (
             flat(whole.by_signal.get((name, signal), nothing)) for signal in ("spikes", "membranes")
         )
         self.carried = cells.start.new_zeros(len(cells.start) + 2, d_spikes.shape[1])
-        self.arriving, loop = d_spikes, None
+        self.arriving = d_spikes
+        loop = None
         if is_looped or traces:
             shares = d_spikes.new_tensor(np.full(nothing.shape[1], rule.loop_share) * rule.tamed)
             bounds = shares[:0]
@@ -141,7 +144,8 @@ class _Returning:
 
     def retreat(self, first: int, stop: int, layers: dict[str, "_Returning"]) -> None:
         """Take the gradient back through the neurons over some steps, and from there around the loops to `layers`."""
-        whole, steps = self.whole, slice(first, stop)
+        whole = self.whole
+        steps = slice(first, stop)
         if self.cells:
             self._neurons(first, stop)
         else:
@@ -149,7 +153,8 @@ class _Returning:
             self.d_currents[steps] = 0 if d_membranes is None else d_membranes[steps]
         for chain, operands in self.loops.items():
             gradient = whole.through(chain, self.d_currents[steps], {i: each[steps] for i, each in operands.items()})
-            key, t = whole.key(chain.connection), first - chain.connection.delay
+            key = whole.key(chain.connection)
+            t = first - chain.connection.delay
             is_bounded = key[1] == "spikes" and is_recurrent(whole.signals.network, chain.connection)
             total = layers[key[0]].arriving if is_bounded else whole.by_signal[key]
             if t >= 0:
@@ -157,7 +162,8 @@ class _Returning:
 
     def finish(self) -> None:
         """Pass the gradient on to the earlier stages, and on paths book the shares of the start and of constants."""
-        whole, signals = self.whole, self.whole.signals
+        whole = self.whole
+        signals = self.whole.signals
         if (
             self.name in whole.rule.gammas
             and signals.network.layers[self.name].has_spikes

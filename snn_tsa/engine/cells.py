@@ -112,7 +112,8 @@ def cells_of(layer: Layer, batch: int, state: State | None, dtype: str, device: 
     start: Any = (state.membrane, state.current) if state else (0, 0)
     if neuron.dynamics is not None:
         start = (state.membrane, *state.current.swapaxes(0, 1)) if state else [0] * neuron.dynamics.shape[1]
-        factors, slack = tensor(neuron.dynamics, dtype, device).flatten(3), np.finfo(dtype).eps * 0.6 * neuron.inclusive
+        factors = tensor(neuron.dynamics, dtype, device).flatten(3)
+        slack = np.finfo(dtype).eps * 0.6 * neuron.inclusive
         dynamics = Dynamics(factors.tile(batch), array(factors).any((0, 3)), slack, rows(0)[0])
     return Cells(rows(*neuron.parameters(dtype)), single(neuron.terms), rows(*start), rare, dynamics)
 
@@ -131,7 +132,8 @@ def advance(
     `feedback` has the weights of the layer's own loop as `add_feedback` takes them, or is None.
     """
     for t in range(first, stop):
-        old, new = states[t % len(states)], states[(t + 1) % len(states)]
+        old = states[t % len(states)]
+        new = states[(t + 1) % len(states)]
         if feedback is not None and t:
             add_feedback(spikes[t - 1], feedback, False, membranes[t])
         _mix_states(cells, cells.dynamics, old, new, membranes[t], spikes[t - 1], False)
@@ -178,7 +180,8 @@ def _replay(
     stop: int,
 ) -> None:
     for t in range(first, stop):
-        old, new = states[t % len(states)], states[(t + 1) % len(states)]
+        old = states[t % len(states)]
+        new = states[(t + 1) % len(states)]
         _mix_states(cells, cells.dynamics, old, new, values[t], spikes[t - 1], t > 0)
         for i in each(old.shape[1]):
             worst[0, i] = larger(abs(values[t, i]), worst[0, i])
@@ -198,10 +201,12 @@ def _departure(exact: Any, r: Any, sent: Any, membrane: Any, p: Parameters, term
     """How far a recorded spike and membrane lie from the `exact` crossing. A wrong spike counts its distance."""
     if rare is not None and rare.counts:
         return abs(exact - membrane) + abs(sent - fire(membrane, p.threshold, rare) * p.spike_size)
-    s, u = (sent != 0) * ONE, exact
+    s = (sent != 0) * ONE
+    u = exact
     if rare is not None and len(rare.levels):  # A membrane halfway between two levels may go to either.
         nudge = np.float32(2e-5) * (rare.levels[-1] - rare.levels[0])
-        low, high = _rounded(exact - nudge, rare), _rounded(exact + nudge, rare)
+        low = _rounded(exact - nudge, rare)
+        high = _rounded(exact + nudge, rare)
         u = torch.where(abs(membrane - rule.settled(low, s, r, p, terms)) < (high - low) / 2, low, high)
     wrong = abs(s - (u > p.threshold) * ONE) * (p.spike_size != 0) * abs(u - p.threshold)
     return abs(membrane - rule.settled(u, s, r, p, terms)) + wrong + abs(sent - s * p.spike_size)
@@ -298,5 +303,6 @@ def _rounded(values: Any, rare: Any) -> Any:
     if rare is None or not len(rare.levels):
         return values
     above = torch.clamp(torch.searchsorted(rare.levels, values), 1, len(rare.levels) - 1)
-    low, high = rare.levels[above - 1], rare.levels[above]
+    low = rare.levels[above - 1]
+    high = rare.levels[above]
     return torch.where(values - low <= high - values, low, high)

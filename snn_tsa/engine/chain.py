@@ -52,7 +52,8 @@ class Chain:
 
     def forward(self, arriving: Tensor, operands: Operands | None = None) -> Tensor:
         """The current that the signal `arriving` gives. `operands` is filled, if it is given."""
-        x, is_own = arriving.flatten(0, 1), False
+        x = arriving.flatten(0, 1)
+        is_own = False
         with full_precision(x):
             for i, (operation, step) in enumerate(self._steps):
                 if operands is not None and step.on_paths:
@@ -93,10 +94,12 @@ class Chain:
         Each bias, times the gradient where it enters, is added to `bias_share` [batch] if that is given. Given the
         arriving signal as `events`, the result need only be right where that is nonzero.
         """
-        g, lead = gradient.flatten(0, 1), gradient.shape[:2]
+        g = gradient.flatten(0, 1)
+        lead = gradient.shape[:2]
         with full_precision(g):
             for i, (operation, step) in reversed(list(enumerate(self._steps))):
-                shape, is_first = (len(g), *self._shapes[i]), all(type(o) is Reshape for o, _ in self._steps[:i])
+                shape = (len(g), *self._shapes[i])
+                is_first = all(type(o) is Reshape for o, _ in self._steps[:i])
                 if isinstance(operation, Bias) and bias_share is not None:
                     total = torch.sum(g.unflatten(0, lead), 0, out=torch.empty_like(g[: lead[1]]))
                     bias_share += array(total.mul_(_bias(step, g))).sum(tuple(range(1, g.ndim)))
@@ -176,10 +179,13 @@ def _conv(conv: Conv, plain: Any, shape: Shape) -> Transfer:
     """The rules of a convolution of stride 1, which torch runs as `plain`."""
     outputs, height, width = conv.shape_after(shape)
     # Mirrored in width, the part of a kernel's line that meets a line of the result is one run of memory.
-    weights, (lines, span) = flat(plain.weight.flip(3).permute(1, 2, 3, 0)), conv.weight.shape[2:]
+    weights = flat(plain.weight.flip(3).permute(1, 2, 3, 0))
+    (lines, span) = conv.weight.shape[2:]
     row, column, line = np.indices((*shape[1:], lines)).reshape(3, -1, lines)
-    row, left = row + conv.padding[0] - line, column + conv.padding[1] - span + 1
-    start, stop = left.clip(0), (left + span).clip(max=width)
+    row = row + conv.padding[0] - line
+    left = column + conv.padding[1] - span + 1
+    start = left.clip(0)
+    stop = (left + span).clip(max=width)
     length = (stop - start) * (row >= 0) * (row < height)
     runs = (outputs * np.stack([line * span + start - left, row * width + start, length], 2)).astype(np.uintp)
 
@@ -206,7 +212,8 @@ def _pixels(images: Tensor) -> Tensor:
 
 def _by_events(kernel: Any, arguments: tuple[Any, ...], width: int, rows: Tensor, otherwise: Any) -> Tensor:
     """Flat rows of this `width` from `kernel`, and from `otherwise(rows)` where the kernel finds a row crowded."""
-    result, crowded = empty(rows, len(rows), width), np.empty(len(rows), bool)
+    result = empty(rows, len(rows), width)
+    crowded = np.empty(len(rows), bool)
     kernel(*(array(part.contiguous()) if isinstance(part, Tensor) else part for part in (*arguments, result)), crowded)
     if crowded.all():
         return flat(otherwise(rows))

@@ -61,7 +61,8 @@ class Signals:
         return self.prepared[name]
 
     def cells(self, name: str) -> Cells:
-        network, inputs = self.network, self.inputs
+        network = self.network
+        inputs = self.inputs
         return cells_of(network.layers[name], inputs.shape[1], self.state.get(name), network.dtype, inputs.device)
 
     def under_way(self, name: str) -> list[Tensor]:
@@ -87,7 +88,8 @@ class Signals:
 
     def history(self, name: str, cells: Cells) -> History:
         """What a layer's `cells` did. Further states, and what an instant reset has hidden, are found by a replay."""
-        spikes, membranes = flat(self.spikes[name]), flat(self.membranes[name])
+        spikes = flat(self.spikes[name])
+        membranes = flat(self.membranes[name])
         if cells.dynamics or cells.terms.subtract_now or cells.terms.clear_now:
             replay = replayed(cells, flat(self.current(name)), spikes, membranes)
             return History(
@@ -140,7 +142,8 @@ def infer_membranes(network: Network, inputs: np.ndarray, spikes: dict[str, np.n
 
 def fill(signals: Signals) -> dict[str, Tensor]:
     """Run every layer whose spikes are not yet in `signals`. Gives the last states [n, cells] of their neurons."""
-    network, steps = signals.network, len(signals.inputs)
+    network = signals.network
+    steps = len(signals.inputs)
     ends: dict[str, Tensor] = {}
     names = [name for name in network.layers if name not in signals.spikes]
     for stage in stages(names, [connection for connection in network.connections if connection.target in names]):
@@ -184,7 +187,8 @@ class _Running:
         membranes = signals.membranes[name] = signals.current(name, without=self.loops)
         if not signals.network.layers[name].neuron:
             return
-        cells, feedback = signals.cells(name), None
+        cells = signals.cells(name)
+        feedback = None
         spikes = signals.spikes[name] = empty(membranes, *membranes.shape)
         if cells.has_kernel and feeds_only_itself(signals.network, stage):
             loop = self.loops.pop()
@@ -196,7 +200,8 @@ class _Running:
 
     def advance(self, first: int, stop: int) -> None:
         for chain in self.loops:
-            sent, t = self.signals.sent(chain.connection), first - chain.connection.delay
+            sent = self.signals.sent(chain.connection)
+            t = first - chain.connection.delay
             current = chain.forward(sent[t : t + 1]) if t >= 0 else chain.of_silence(sent)
             self.signals.membranes[self.name][first:stop].add_(current)
         if self.neurons:

@@ -79,7 +79,8 @@ def back_to_events(
             channel, pixel = divmod(places[k], np.uint32(len(runs)))
             total = ZERO
             for line in range(runs.shape[1]):
-                source, target = runs[pixel, line, 0], runs[pixel, line, 1]
+                source = runs[pixel, line, 0]
+                target = runs[pixel, line, 1]
                 for j in range(runs[pixel, line, 2]):
                     total += g[row, target + j] * weights[channel, source + j]
             out[row, places[k]] = total
@@ -97,7 +98,8 @@ def share_among_maxima(x: np.ndarray, members: np.ndarray, g: np.ndarray, out: n
             for i in range(x.shape[2]):
                 if not g[row, window, i]:  # Most neurons pass nothing on.
                     continue
-                best, ties = -np.inf, 0
+                best = -np.inf
+                ties = 0
                 for k in range(members.shape[1]):
                     value = x[row, members[window, k], i] if members[window, k] >= 0 else -np.inf
                     best, ties = max(value, best), ties * (value <= best) + (value >= best)
@@ -123,7 +125,8 @@ def weighed(slopes: np.ndarray, x: np.ndarray, silence: float) -> tuple[np.ndarr
 def _weigh(values: np.ndarray, x: np.ndarray, silence: float, largest: np.ndarray, sums: np.ndarray) -> None:
     for t in range(len(x)):
         for i in range(x.shape[1]):
-            slope, given = values[t, i], x[t, i]
+            slope = values[t, i]
+            given = x[t, i]
             largest[i] = max(abs(slope * given), largest[i])
             sums[i] += abs(slope * given)
             values[t, i] = slope * (given if given else silence)

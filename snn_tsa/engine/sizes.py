@@ -27,13 +27,15 @@ def current_and_size(network: Network, name: str, sent: Callable[[Connection], T
             sizes = values.abs()
         else:  # It only sums other connections.
             values, sizes = current_and_size(network, connection.source, sent)
-        lead, weighed = values.shape[:2], False
+        lead = values.shape[:2]
+        weighed = False
         values, sizes = (delayed(part, steps=connection.delay).flatten(0, 1) for part in (values, sizes))
         for operation in connection.operations:
             with full_precision(values):
                 values, sizes = _after(on_device(operation, network.dtype, values.device), values, sizes, weighed)
             weighed |= operation.learned
-        current, size = current + values.unflatten(0, lead), size + sizes.unflatten(0, lead)
+        current = current + values.unflatten(0, lead)
+        size = size + sizes.unflatten(0, lead)
     return current, size
 
 

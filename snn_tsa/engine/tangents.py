@@ -30,7 +30,8 @@ def matrices_of(network: Network) -> Matrices | None:
         if layer.neuron and not (replace(layer.neuron, levels=None).is_usual and layer.neuron.dynamics is None):
             return None
     for c in network.connections:
-        inputs, outputs = prod(shape_of(network, c.source)), network.layers[c.target].size
+        inputs = prod(shape_of(network, c.source))
+        outputs = network.layers[c.target].size
         is_large = outputs * max(inputs, outputs) > LARGEST_MATRIX
         if is_large or is_recurrent(network, c) or any(isinstance(operation, Nonlinear) for operation in c.operations):
             return None
@@ -42,10 +43,12 @@ class Tangents:
 
     def __init__(self, recording: Recording, matrices: Matrices, rule: SpikeRule, source: str, signal: str) -> None:
         self._network, self._matrices, self._source, self._signal = recording.network, matrices, source, signal
-        signals, self._neurons = signals_of(recording), {}
+        signals = signals_of(recording)
+        self._neurons = {}
         for name in signals.spikes:
             cells = signals.cells(name)
-            history, (alpha, _, gain, threshold, *_) = signals.history(name, cells), cells.parameters
+            history = signals.history(name, cells)
+            (alpha, _, gain, threshold, *_) = cells.parameters
             crossings = history.crossings[:, None]
             scales = flat(rule.scales(crossings, threshold).expand_as(crossings))
             slopes = empty(scales, len(scales), 4, len(gain))
@@ -73,7 +76,8 @@ class Tangents:
         states = {name: np.zeros((2, rows, size), dtype) for name, size in sizes.items()}
         stride = max(1, CELLS_AT_ONCE // (rows * max(sizes.values())))
         for first in range(start, len(amounts), stride):
-            given, sent = amounts[first : first + stride], dict[tuple[str, str], np.ndarray]()
+            given = amounts[first : first + stride]
+            sent = dict[tuple[str, str], np.ndarray]()
             for name in sizes:
                 arriving = []
                 for c in incoming(network, name):
@@ -92,7 +96,8 @@ class Tangents:
                 if name in self._neurons:
                     spikes = np.empty_like(membranes)
                     _carry(*self._neurons[name], dtype.type(growth), first, states[name], spikes, membranes)
-                sent[name, "spikes"], sent[name, "membranes"] = spikes, membranes
+                sent[name, "spikes"] = spikes
+                sent[name, "membranes"] = membranes
             nothing = np.broadcast_to(dtype.type(0), (len(given), rows, sizes[network.output]))
             yield sent.get((network.output, self._signal), nothing)
 
@@ -133,7 +138,8 @@ def _carry(
                 a, b, c, d, decay, factor = at[0, i], at[1, i], at[2, i], at[3, i], alpha[i], gain[i]
                 if growth:
                     a, b, c, d = abs(a), abs(b) * growth, abs(c), abs(d) * growth
-                    decay, factor = abs(decay) * growth, abs(factor)
+                    decay = abs(decay) * growth
+                    factor = abs(factor)
                 current = state[1, k, i] = flushed(decay * state[1, k, i] + factor * values[step, k, i], ONE)
                 spikes[step, k, i] = a * current + b * state[0, k, i]
                 values[step, k, i] = state[0, k, i] = flushed(c * current + d * state[0, k, i], ONE)

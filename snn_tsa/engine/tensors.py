@@ -52,7 +52,8 @@ def delayed(values: torch.Tensor, first: torch.Tensor | float = 0.0, steps: int 
 def advanced(values: torch.Tensor, steps: int = 1) -> torch.Tensor:
     """`values` [time, ...] so many `steps` earlier, with zeros after them."""
     result = empty(values, *values.shape)
-    result[:-steps], result[-steps:] = values[steps:], 0
+    result[:-steps] = values[steps:]
+    result[-steps:] = 0
     return result
 
 

@@ -52,7 +52,8 @@ class BatchFirst(nn.Module):
                 "The model draws its spikes inside forward. Take r = snn_tsa.record(model, x), and pass r.network "
                 "and r.inputs."
             )
-        self._steps, self._time_axis = len(example.inputs), runner.time_axis
+        self._steps = len(example.inputs)
+        self._time_axis = runner.time_axis
         self._example = _Shared(example)
         self._shape = self._from_layout(torch.empty(np.shape(x), device="meta")).shape[1:]
         self.weights = nn.ModuleList(map(_Weight, example.weights))

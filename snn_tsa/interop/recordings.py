@@ -85,7 +85,8 @@ def _fit(recording: Recording, name: str) -> float:
     """The F1 score of a layer's recorded spikes against those that its membranes call for."""
     signals = signals_of(recording)
     history = signals.history(name, cells := signals.cells(name))
-    due, fired = fire(history.crossings, thresholds_of(cells, history), cells.rare) != 0, history.spikes != 0
+    due = fire(history.crossings, thresholds_of(cells, history), cells.rare) != 0
+    fired = history.spikes != 0
     total = due.sum() + fired.sum()
     return 2 * (due & fired).sum() / total if total else 1.0
 

@@ -68,7 +68,8 @@ class _Assembly:
         sources = {(INPUT, "spikes"): capture.source}
         self._neurons: dict[str, Neuron] = {}
         for name, layer in capture.layers.items():
-            sources[name, "spikes"], sources[name, "membranes"] = layer.spikes, layer.membranes
+            sources[name, "spikes"] = layer.spikes
+            sources[name, "membranes"] = layer.membranes
             if kind_of(structure.modules.get(name.partition("#")[0])):
                 self._neurons[name] = self._snntorch_neuron(layer)
         self._integrator_name = _unused(INTEGRATOR, capture.layers)
@@ -91,7 +92,8 @@ class _Assembly:
         if not decision.signal:
             self.place = f"The model's output after layer {output!r}"
             output, network = self._read_head(network)
-        currents, connections = self._currents | self._routes.junctions, []
+        currents = self._currents | self._routes.junctions
+        connections = []
         for name, total in currents.items():
             step = total.latest_step if name in self._routes.junctions else None
             connections += _connections(name, total, step, capture.steps)
@@ -103,7 +105,8 @@ class _Assembly:
         return replace(network, layers=layers, connections=kept)
 
     def _read_layer(self, name: str, layer: SpikingLayer) -> None:
-        capture, where = self._capture, label(name, self._structure.modules)
+        capture = self._capture
+        where = label(name, self._structure.modules)
         if name in self._neurons:
             _require_linear(capture, layer.potentials, name)
             self._currents[name] = self._snntorch_current(layer)
@@ -140,7 +143,8 @@ class _Assembly:
         if (
             capture.steps > 1
         ):  # Neurons that are cleared before each call, as in snnTorch's sixth tutorial, keep nothing.
-            before, now = layer.membranes.snapshots[-2], layer.potentials.snapshots[-1]
+            before = layer.membranes.snapshots[-2]
+            now = layer.potentials.snapshots[-1]
             kept = reach(capture.flow, [(now, torch.ones_like(now.operand.values))], lambda _: True, [before])[0][0]
             if is_signal(before.operand) and not kept.any():
                 return replace(neuron, beta=0 * neuron.beta, alpha=0 * neuron.beta, reset="none")
@@ -174,11 +178,13 @@ class _Assembly:
             )
         if pool and pool.readout == MAX.name and not pool.factor:
             raise Indescribable(None, "goes on from a maximum over time, which is not linear")
-        head, offset = routes.of_step(ending.returned, pool), None
+        head = routes.of_step(ending.returned, pool)
+        offset = None
         name = _unused(routes.weighted_in or "head", capture.layers)
         if pool and pool.readout == COUNT.name:  # What is added after a sum over steps is added only once.
             after = routes.of_step(ending.returned, pool, with_pool=False).constant
-            head, offset = Sum(head.routes, head.constant - after), after.ravel() if after.any() else None
+            head = Sum(head.routes, head.constant - after)
+            offset = after.ravel() if after.any() else None
         head = head.picked(np.arange(head.constant.size))
         if self._integrator:
             self._read_neurons(self._integrator_name, self._integrator, None)
@@ -204,7 +210,8 @@ def _pool_of(ending: Ending) -> Pool | None:
 
 def _gates(flow: Flow, layer: SpikingLayer) -> set[int]:
     """The positions of the calls that depend on nothing but whether a layer has fired."""
-    membranes, found = {snapshot.operand.key for snapshot in layer.potentials.snapshots}, set[int]()
+    membranes = {snapshot.operand.key for snapshot in layer.potentials.snapshots}
+    found = set[int]()
     for position, call in flow.calls.items():
         if crossing := flow.crossings.get(position):
             if crossing.membrane.operand.key in membranes:
@@ -220,7 +227,8 @@ def _gates(flow: Flow, layer: SpikingLayer) -> set[int]:
 
 def _integrator(capture: Capture, writes: Writes) -> Series | None:
     """The membranes of neurons without a threshold behind the last layer: a sum that takes in its own last value."""
-    ending, steps = capture.ending, capture.steps
+    ending = capture.ending
+    steps = capture.steps
     assert ending is not None
     calls = dict(_behind(capture, (_pool_of(ending) or ending.returned).snapshots, None))
     last = next((p for p, call in calls.items() if call.name in SUMS and len(call.signals) > 1), None)
@@ -247,7 +255,8 @@ def _connections(target: str, total: Sum, step: int | None, steps: int) -> list[
     if not total.routes:
         raise UntraceableError(f"No signal from the input reaches layer {target!r}.")
     step = steps - 1 if step is None else step
-    found, latest_first = [], tuple(sorted(total.routes, key=lambda route: -(route.step or 0)))
+    found = []
+    latest_first = tuple(sorted(total.routes, key=lambda route: -(route.step or 0)))
     for route in Sum(latest_first, total.constant).with_bias():
         delay = 0 if route.step is None else step - route.step
         if delay > min(LONGEST_DELAY, max(1, steps - 2)):
@@ -263,7 +272,8 @@ def _behind(
     capture: Capture, snapshots: list[Snapshot], layer: str | None, gates: Collection[int] = ()
 ) -> Iterator[tuple[int, Call]]:
     """The calls that lead to `snapshots`, the last first, from the input, the `gates`, and all layers but `layer`."""
-    flow, needed = capture.flow, {snapshot.operand.key for snapshot in snapshots}
+    flow = capture.flow
+    needed = {snapshot.operand.key for snapshot in snapshots}
     others = [each for each in capture.layers.values() if each.name != layer]
     ends = {
         flow.lineage(snapshot.operand).maker

@@ -55,7 +55,8 @@ class NeuronReader:
 
     def read(self) -> tuple[Neuron, Sum]:
         """The Neuron, and its input current at the last step."""
-        neuron, (silent, fired) = self._firing(), self._equations()
+        neuron = self._firing()
+        (silent, fired) = self._equations()
         if self._last.bounds:
             lowest = (self._new(self._last, DEEP) - silent[MEMBRANE])[CONSTANT] / silent[MEMBRANE][MEMBRANE]
             neuron = replace(neuron, lowest=self._own(lowest))
@@ -79,13 +80,16 @@ class NeuronReader:
         step, and `before` what arrives there a step late.
         """
         membrane, now, before = silent[MEMBRANE], _inflow(silent[MEMBRANE]), Form()
-        alpha, beta = 0 * self._threshold, membrane[MEMBRANE]
+        alpha = 0 * self._threshold
+        beta = membrane[MEMBRANE]
         for name in silent.keys() - {MEMBRANE}:  # The synaptic state, if there is one.
             # What a synaptic state and the current add to the membrane decays as one. The rest arrives a step late.
             alpha = silent[name][name]
-            kept, taken = _inflow(silent[name]) * membrane[name], now * alpha
+            kept = _inflow(silent[name]) * membrane[name]
+            taken = now * alpha
             before = (kept - taken).only(lambda term: not _close(kept[term], taken[term]))  # noqa: B023
-        gain, drop = _gain_in(now, before), self._own(-reset[CONSTANT])
+        gain = _gain_in(now, before)
+        drop = self._own(-reset[CONSTANT])
         kind = "CubaLI" if alpha.any() else "I" if (beta == 1).all() else "LI"
         neuron = replace(
             neuron,
@@ -106,7 +110,8 @@ class NeuronReader:
             raise Indescribable(None, "has a further state and sends several spikes in a step")
         names = [*(name for name in silent if name != THRESHOLD), THRESHOLD]
         inflow = next(filter(None, map(_currents, silent.values())), Form())
-        gain, first = _gain_in(inflow), next(iter(inflow))
+        gain = _gain_in(inflow)
+        first = next(iter(inflow))
 
         def row(equations: Equations, state: Any) -> list[np.ndarray]:
             form = equations.get(state, Form({CONSTANT: self._threshold}))
@@ -133,7 +138,8 @@ class NeuronReader:
 
     def _firing(self) -> Neuron:
         """A Neuron that fires as the layer does, and has no memory yet."""
-        neuron, layer = Neuron("", np.zeros(()), self._own(self._threshold)), self._layer
+        neuron = Neuron("", np.zeros(()), self._own(self._threshold))
+        layer = self._layer
         if layer is None:
             return neuron
         crossing = layer.crossings[-1]
@@ -198,7 +204,8 @@ class NeuronReader:
         A run need not show them, since a layer may be silent. So each step with operations of its own is read.
         """
         entries, inner, seen = self._capture.flow.entries, self._capture.feedback.inner, set()
-        reset, deep = fired - silent, self._new(self._last, DEEP) - silent if self._last.bounds else Form()
+        reset = fired - silent
+        deep = self._new(self._last, DEEP) - silent if self._last.bounds else Form()
         if neuron.lowest is not None and (neuron.lowest.max() > 0 or not _close(-deep[MEMBRANE], silent[MEMBRANE])):
             raise Indescribable(None, "meets neurons whose membranes have a bound that is no plain minimum up to zero")
         last = len(layer.crossings) - 1
@@ -212,7 +219,8 @@ class NeuronReader:
             for level in (FIRING, *(COUNTED[1:] if neuron.counts else ()), *(BOUNDED if step.bounds or deep else ())):
                 count = fire(self._membrane(level), self._threshold, neuron)
                 times = count.clamp(max=1) if reset[MEMBRANE].any() else count  # Several spikes clear as one does.
-                found, expected = self._new(step, level) - rest, deep if level == DEEP else reset * times
+                found = self._new(step, level) - rest
+                expected = deep if level == DEEP else reset * times
                 is_same = _close(found[MEMBRANE], expected[MEMBRANE]) and _close(found[CONSTANT], expected[CONSTANT])
                 if not (is_same and _close(rest[MEMBRANE], silent[MEMBRANE])):
                     raise Indescribable(None, f"meets a decay, reset or bound at step {t} that fits no single rule")
@@ -242,7 +250,8 @@ class NeuronReader:
 
 def _is_plain(silent: Equations, change: Equations) -> bool:
     """Whether a spike clears the membrane or leaves its decay alone, and any other state is one synaptic current."""
-    lost, others = change[MEMBRANE][MEMBRANE], silent.keys() - {MEMBRANE}
+    lost = change[MEMBRANE][MEMBRANE]
+    others = silent.keys() - {MEMBRANE}
     for name in others:
         if any(values.any() for values in (change[MEMBRANE][name], silent[name][MEMBRANE], *change[name].values())):
             return False
@@ -263,7 +272,8 @@ def _without_multiples(silent: Equations, fired: Equations) -> tuple[Equations, 
     for state in [name for name in silent if isinstance(name, int) and first]:
         ratio = silent[state][first] / silent[MEMBRANE][first]
         if all(_same(equations[state], equations[MEMBRANE] * ratio) for equations in (silent, fired)):
-            silent, fired = replaced(silent, state, ratio), replaced(fired, state, ratio)
+            silent = replaced(silent, state, ratio)
+            fired = replaced(fired, state, ratio)
     return silent, fired
 
 

@@ -70,17 +70,21 @@ class Lowered:
         few, steps, short = self._inputs[:, : TRIAL_SAMPLES[layout.batching]], layout.steps, layout
         if not proven:
             sandbox, own_steps = _shortened(sandbox)
-            steps, few = steps or own_steps, few[:SHORT_STEPS]
+            steps = steps or own_steps
+            few = few[:SHORT_STEPS]
             short = replace(layout, steps=layout.steps and min(layout.steps, SHORT_STEPS))
         self.structure = Structure(sandbox.modules, short, sandbox.options, sandbox.dtype)
         capture = self.structure.run(sandbox, few, np.arange(few.shape[1]))
         if not proven and len(self.structure.readouts) > 1 and RETURNED.name in self.structure.readouts:
             raise InputError("A few steps do not show what the model returns. It may read only later ones.")
         self.steps = steps if steps and (layout.steps or capture.steps == SHORT_STEPS) else capture.steps
-        self.network, self._probed = lowered(self.structure, capture, sandbox.model), False
-        hooked, self._firing = neurons_of(sandbox.modules), list(capture.layers.keys() & self.network.layers.keys())
+        self.network = lowered(self.structure, capture, sandbox.model)
+        self._probed = False
+        hooked = neurons_of(sandbox.modules)
+        self._firing = list(capture.layers.keys() & self.network.layers.keys())
         hidden = any(layer.neuron and name not in hooked for name, layer in self.network.layers.items())
-        self._taped, self._simulated = hidden and proven, hidden and not proven
+        self._taped = hidden and proven
+        self._simulated = hidden and not proven
         self.cells = self.steps * max(cells_per_step(self.network), self.structure.cells * self._taped)
         decision = self.structure.decision
         shows_all_steps = capture.ending and (not decision.pooled or decision.readout in (COUNT.name, MEAN.name))
@@ -98,7 +102,8 @@ class Lowered:
 
     def record(self, samples: np.ndarray) -> Signals:
         """The checked Signals of the model's own run."""
-        inputs, probe = self._inputs[:, samples[0] : samples[-1] + 1], None
+        inputs = self._inputs[:, samples[0] : samples[-1] + 1]
+        probe = None
         if self._taped:
             return self._checked_on_tape(self.structure.run(self._sandbox, inputs, samples))
         if not self._probed:
@@ -114,10 +119,12 @@ class Lowered:
 
         That run also shows the state from which the layers start.
         """
-        sent, decision = {}, self.structure.decision
+        sent = {}
+        decision = self.structure.decision
         for name, layer in capture.layers.items():
             if not (decision.signal and name == decision.layer):  # The model may return those as they are.
-                own, arrival = layer.spikes.values, layer.potentials.arrival
+                own = layer.spikes.values
+                arrival = layer.potentials.arrival
                 sent[name] = probe_spikes(name, capture.steps, own.shape[1:]).to(own.device)
                 sent[name][:arrival] = own[:arrival]
         edits = {capture.layers[name]: (0 * spikes, spikes) for name, spikes in sent.items()}
@@ -131,7 +138,8 @@ class Lowered:
 
     def _checked_on_tape(self, capture: Capture, probed: dict[str, Tensor] | None = None) -> Signals:
         """The Signals of a run under the tape. In a probe, the `probed` layers sent other spikes than they fired."""
-        network, fired = self.network, {}
+        network = self.network
+        fired = {}
         inputs = np.broadcast_to(capture.inputs, (capture.steps, *capture.inputs.shape[1:]))
         signals = Signals(network, dict(network.initial_state), tensor(inputs, network.dtype, self._sandbox.device))
         for name in (name for name in network.layers if name in capture.layers):
@@ -153,11 +161,13 @@ class Lowered:
     def _run(self, inputs: np.ndarray, samples: np.ndarray, probe: np.ndarray | None) -> Signals:
         """The Signals of a run without the tape, with a `probe` as its last sample if one is given."""
         sandbox, network, layout = self._sandbox, self.network, replace(self._layout, steps=self.steps)
-        names, given = [name for name, layer in network.layers.items() if layer.neuron and not self._simulated], inputs
+        names = [name for name, layer in network.layers.items() if layer.neuron and not self._simulated]
+        given = inputs
         parts = [(slice(len(samples)), inputs)] if len(samples) else []
         if probe is not None:
             parts.insert(0, (slice(-1, None), probe))
-            given, samples = np.concatenate([inputs, probe], 1, dtype=sandbox.dtype), np.append(samples, 0)
+            given = np.concatenate([inputs, probe], 1, dtype=sandbox.dtype)
+            samples = np.append(samples, 0)
         groups = [
             {
                 name: Watch(rows, self.steps, partial(probe_spikes, name, self.steps) if own is probe else None)
@@ -190,9 +200,11 @@ class Lowered:
 
     def _require_same_output(self, signals: Signals, theirs: np.ndarray, *, squashed: bool = True) -> None:
         """The Network's readout of `signals` must be what the model returned, before or after a final softmax."""
-        decision, network = self.structure.decision, signals.network
+        decision = self.structure.decision
+        network = signals.network
         ours = array((signals.spikes if decision.signal == "spikes" else signals.membranes)[network.output])
-        ours, scaling = ours.reshape(*ours.shape[:2], -1), decision.scaling if decision.signal else network.scaling
+        ours = ours.reshape(*ours.shape[:2], -1)
+        scaling = decision.scaling if decision.signal else network.scaling
         if decision.pooled:
             activity = Activity(ours, ours, np.full(ours.shape[1], len(ours) - 1), network.score_offset)
             ours = READOUTS[network.readout].scores(activity)[None]
@@ -206,7 +218,8 @@ class Lowered:
 
     def _require_common_start(self, seen: dict[str, State]) -> None:
         if not self._probed:
-            self.network, self._probed = replace(self.network, initial_state=seen), True
+            self.network = replace(self.network, initial_state=seen)
+            self._probed = True
         common = self.network.initial_state
         for name in seen.keys() | common.keys():
             pairs = zip(seen[name].parts, common[name].parts, strict=True) if name in seen and name in common else None
@@ -276,7 +289,8 @@ def checked(network: Network, watches: Mapping[str, Watch], inputs: Tensor, modu
     for name in (name for name, layer in network.layers.items() if layer.neuron):
         if name not in watches:
             raise UntraceableError(f"Layer {name!r} is no neuron of snnTorch, so hooks cannot watch it.")
-        watch, shape = watches[name], (batch, *network.layers[name].shape)
+        watch = watches[name]
+        shape = (batch, *network.layers[name].shape)
         if watch.misfit or watch.steps != steps or watch.kept[0, 0].size != prod(shape):
             raise UntraceableError(f"Layer {label(name, modules)} is not called once a step on a batch of {batch}.")
         fired, signals.membranes[name], start = (
@@ -287,7 +301,8 @@ def checked(network: Network, watches: Mapping[str, Watch], inputs: Tensor, modu
         seen[name] = fired, start
     fill(signals)
     for name, (fired, start) in seen.items():
-        drive, first = torch.zeros_like(start[0]), start[2:].sum(0)
+        drive = torch.zeros_like(start[0])
+        first = start[2:].sum(0)
         if any(connection.delay for connection in incoming(network, name)):
             # What was sent before step 0 shows only in the current of step 0.
             difference = first - signals.before(1).current(name)[0]
@@ -311,8 +326,10 @@ def _fired_and_sent(layer: SpikingLayer, neuron: Any, given: Tensor, probe: Tens
 
 def _start_of(signals: Signals, name: str, fired: Tensor, thresholds: Tensor) -> State:
     """The least state from which the first sample's first few membranes and thresholds follow."""
-    cells, shape = signals.cells(name), (1, *fired.shape[2:])
-    count, first = len(cells.start), slice(prod(shape))
+    cells = signals.cells(name)
+    shape = (1, *fired.shape[2:])
+    count = len(cells.start)
+    first = slice(prod(shape))
     currents, spikes, membranes, thresholds = (
         flat(part[:count]) for part in (signals.before(count).current(name), fired, signals.membranes[name], thresholds)
     )
@@ -355,7 +372,8 @@ def _check_steps(signals: Signals, name: str, fired: Tensor, start: State | None
     if start and not start.at_rest:
         signals.state[name] = start
     where = label(name, modules)
-    cells, recorded = signals.cells(name), (flat(fired), flat(signals.membranes[name]))
+    cells = signals.cells(name)
+    recorded = (flat(fired), flat(signals.membranes[name]))
     current, membrane, departure = array(replayed(cells, flat(signals.current(name)), *recorded).worst).max(1)
     if not np.isfinite([current, membrane]).all():
         raise InputError(f"The state of layer {where} reached NaN or infinity. Check the weights and the input.")

@@ -73,7 +73,8 @@ class Recorder:
         if self._hooks is not None:
             raise InputError("This Recorder is already recording.")
         self._snapshot = modules_of(Copies().of_model(self._model))  # An optimizer may change the neurons' parameters.
-        self._tape, self._depth = Tape(), 0
+        self._tape = Tape()
+        self._depth = 0
         self._inputs: list[Tensor] = []
         self._entry: nn.Module | None = None
         self._results: dict[nn.Module, list[list[list[Snapshot]]]] = defaultdict(list)
@@ -128,7 +129,8 @@ class Recorder:
 
     def _conclude(self) -> None:
         """Describe the run now, before the weights can change."""
-        paused, self._tape.paused = self._tape.paused, True
+        paused = self._tape.paused
+        self._tape.paused = True
         try:
             self._outcome = self._first_that_fits()
         except SnnTsaError as error:
@@ -142,7 +144,8 @@ class Recorder:
             raise InputError("Nothing was recorded: call the model on a tensor inside the `with` block.")
         if not self._results:
             raise InputError("Read the recording after the model's call has returned.")
-        calls, steps = [as_array(x, "The model's input") for x in self._inputs], self._steps
+        calls = [as_array(x, "The model's input") for x in self._inputs]
+        steps = self._steps
         if steps == len(calls) or (calls[0].ndim < 3 and steps == 2 * len(calls) > 4):  # A module may serve two layers.
             return self._described(calls, Layout(0, True, len(calls)))
         axes: list[int | None] = [a for a in range(calls[0].ndim) if sum(x.shape[a] for x in calls) == steps]
@@ -158,7 +161,8 @@ class Recorder:
         raise errors[0]
 
     def _described(self, calls: list[np.ndarray], layout: Layout) -> Recording:
-        (device, dtype), readout = placement(self._model), self._options.readout
+        (device, dtype) = placement(self._model)
+        readout = self._options.readout
         parts = [x[None] if layout.stepwise else time_first(x, layout.time_axis, layout.steps) for x in calls]
         if len({part.shape[1] for part in parts}) > 1:
             raise InputError(
@@ -166,10 +170,12 @@ class Recorder:
             )
         if len({part.shape[1:] for part in parts}) > 1 or parts[0].ndim < 2:
             raise InputError(f"The model's calls must all get one batch and one shape of input. {AXIS_HINT}")
-        given, last = np.concatenate(parts), list(self._results.values())[-1]
+        given = np.concatenate(parts)
+        last = list(self._results.values())[-1]
         by_step = layout.stepwise and (len(last) > 1 or len(calls) == 1)
         results = [[snapshots[0] for snapshots in each] for each in zip(*last, strict=False)] if by_step else last[0]
-        tape, structure = copy(self._tape), Structure(self._snapshot, layout, self._options, dtype)
+        tape = copy(self._tape)
+        structure = Structure(self._snapshot, layout, self._options, dtype)
         tape.entries = tape.entries[: max((snapshots[-1].position + 1 for snapshots in results), default=None)]
         taped = given[: len(inputs_of(tape))] if layout.stepwise else parts[0]
         capture = structure.read(tape, results, taped, by_step)

@@ -70,7 +70,8 @@ class Sum:
 
     def then(self, operation: Operation) -> "Sum":
         """A linear `operation` of this sum."""
-        constant, dtype = self.constant, str(self.constant.dtype)
+        constant = self.constant
+        dtype = str(self.constant.dtype)
         if constant.any():
             constant = array(on_device(operation, dtype, "cpu").forward(tensor(constant[None], dtype)))[0]
         else:
@@ -110,7 +111,8 @@ class Routes:
     ) -> None:
         self._flow, self._shapes, self._dtype, self._context = flow, shapes, dtype, Context(flow, PATH)
         self.junctions: dict[str, Sum] = {}
-        self.weighted_in, self._followed = "", 0
+        self.weighted_in = ""
+        self._followed = 0
         self._pool: Pool | None = None
         self._writes = defaultdict(list)
         """For each storage, the tensors that were written to it, each with a function that describes its cells."""
@@ -132,7 +134,8 @@ class Routes:
 
     def of(self, position: int, value: Any, index: np.ndarray) -> Sum:
         """The cells at `index` of a tensor, as it was after the first `position` entries of the tape."""
-        total, place = self._nothing(index.shape), value.place
+        total = self._nothing(index.shape)
+        place = value.place
         addresses = _picks(_addresses(place), index)
         writes = [write for write in self._writes[value.key] if write[0] <= position]
         for _, written, describe in sorted(writes, key=lambda write: write[0])[::-1]:
@@ -143,7 +146,8 @@ class Routes:
             cells = np.full(cells_in(place), -1)
             cells[_addresses(written.place)] = _numbers(written)
             if (own := _picks(cells, addresses)).max() >= 0:
-                total, addresses = total + describe(own), np.where(own < 0, addresses, -1)
+                total = total + describe(own)
+                addresses = np.where(own < 0, addresses, -1)
         if addresses.max() >= 0:
             total += self._constant(value, place.shape, np.where(addresses < 0, -1, index))
         return total
@@ -227,20 +231,24 @@ class Routes:
 
     def _times(self, position: int, x: Operand, rows: np.ndarray, matrices: Any, learned: bool) -> Sum:
         """Some `rows` of cells of `x`, times `matrices`: one for all rows, or one for each."""
-        matrices, rows = np.asarray(matrices, self._dtype), rows.reshape(len(rows), -1)
+        matrices = np.asarray(matrices, self._dtype)
+        rows = rows.reshape(len(rows), -1)
         if (matrices[1:] != matrices[0]).any():
             return self._through(position, x, rows.ravel(), Linear(scipy.linalg.block_diag(*matrices), learned))
         return self._through(position, x, rows if len(rows) > 1 else rows[0], Linear(matrices[0], learned))
 
     def _product(self, position: int, call: Call, index: np.ndarray) -> Sum:
-        (a, b), self.weighted_in = factors_of(call), self.weighted_in or call.module
+        (a, b) = factors_of(call)
+        self.weighted_in = self.weighted_in or call.module
         x, taken, given = a, _numbers(a), _numbers(call.result)
         if call.name == "mv":
             given = given[:, None]
         if is_signal(b):  # The transposed product has the signal on the left.
-            x, given = b, given.swapaxes(-1, -2)
+            x = b
+            given = given.swapaxes(-1, -2)
             taken = _numbers(b) if call.name == "mv" else _numbers(b).swapaxes(-1, -2)
-        width, depth = given.shape[-1], taken.shape[-1]
+        width = given.shape[-1]
+        depth = taken.shape[-1]
         stack = array(a.values if x is b else b.values.reshape(-1, depth, width).mT).reshape(-1, width, depth)
         rows, picks = _rows_for(given.reshape(-1, width), index)
         matrices = stack if len(stack) == 1 else stack[rows // given.shape[-2]]
@@ -277,10 +285,12 @@ class Routes:
         axes = call.args[1].place.ndim - 1 if convolves else sum(int(digit) for digit in call.name if digit.isdigit())
         if not axes:
             raise Indescribable(call, "is unknown to us")
-        block, outputs = x.shape[-axes:], prod(result.shape[-axes:])
+        block = x.shape[-axes:]
+        outputs = prod(result.shape[-axes:])
         self.weighted_in = self.weighted_in or (call.module if convolves else "")
         rows, picks = _rows_for(_numbers(result).reshape(-1, outputs), index)
-        taken, operation = _numbers(x).reshape(-1, *block)[rows], self._window_of(call, len(rows))
+        taken = _numbers(x).reshape(-1, *block)[rows]
+        operation = self._window_of(call, len(rows))
         if operation:
             total = self._through(position, x, np.concatenate(taken) if convolves else taken, operation).picked(picks)
         elif "max" in call.name or prod(block) * max(prod(block), outputs) > LARGEST_MATRIX:
@@ -313,7 +323,8 @@ class Routes:
         kernel, stride, padding = map(_for_each_axis, (kernel, call.argument(2) or kernel, call.argument(3, 0)))
         if "max" in call.name:
             return MaxPool(kernel, stride, padding, _for_each_axis(call.argument(4, 1)), call.argument(5, False))
-        rounds_up, counts_padding = call.argument(4), call.argument(5, True) or call.argument(6)
+        rounds_up = call.argument(4)
+        counts_padding = call.argument(5, True) or call.argument(6)
         return None if rounds_up or (any(padding) and not counts_padding) else AvgPool(kernel, stride, padding)
 
 

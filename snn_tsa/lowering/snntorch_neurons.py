@@ -50,9 +50,11 @@ def rule_of(where: str, module: Any, shape: Shape, dtype: str) -> Neuron:
 
     if kind == "Lapicque":
         rate = module.time_step / (module.R * module.C)
-        beta, gain = 1 - rate, rate * module.R
+        beta = 1 - rate
+        gain = rate * module.R
     else:
-        beta, gain = module.beta.clamp(0, 1), 1.0
+        beta = module.beta.clamp(0, 1)
+        gain = 1.0
     # `state_function` is fixed when the neuron is built, while the instant reset reads the current setting.
     setting = ("subtract", "zero", "none")[int(module.reset_mechanism_val)]
     built = {"_base_sub": "subtract", "_base_zero": "zero", "_base_int": "none"}
@@ -108,7 +110,8 @@ class Watch:
         self.steps += 1
         self.misfit |= not spikes.shape == membranes.shape == self.kept.shape[2:]
         if not self.misfit:
-            self.kept[0, step], self.kept[1, step] = spikes, membranes
+            self.kept[0, step] = spikes
+            self.kept[1, step] = membranes
             if self.probe:
                 sent[self.rows] = self.passed_on[step % self.room]
 
@@ -118,7 +121,8 @@ def watching(modules: Mapping[str, nn.Module], *groups: Mapping[str, Watch]) -> 
     """Fill some `groups` of Watches, each of which has one for each of the same neuron modules."""
     with ExitStack() as hooks:
         for name in groups[0]:
-            module, watches = modules[name], [group[name] for group in groups]
+            module = modules[name]
+            watches = [group[name] for group in groups]
             hooks.enter_context(module.register_forward_pre_hook(partial(_before_step, watches), with_kwargs=True))
             hooks.enter_context(module.register_forward_hook(partial(_after_step, watches), prepend=True))
             if isinstance(inner := getattr(module, "recurrent", None), nn.Module):
@@ -130,7 +134,8 @@ def _before_step(watches: list[Watch], module: nn.Module, args: tuple[Any, ...],
     """A call starts from the states that it is passed, or else from those that the module holds."""
     if watches[0].steps or not (args and isinstance(current := args[0], Tensor)):
         return
-    passed, start = dict(zip(STATE_ARGUMENTS.get(str(kind_of(module)), ()), args[1:], strict=False)) | kwargs, []
+    passed = dict(zip(STATE_ARGUMENTS.get(str(kind_of(module)), ()), args[1:], strict=False)) | kwargs
+    start = []
     for name in ("mem", "syn"):
         state = getattr(module, name, None) if passed.get(name) is None else passed[name]
         start.append(state if getattr(state, "shape", None) == current.shape else 0 * current)  # snnTorch drops others.

@@ -187,7 +187,8 @@ class Step:
 
     def _fired(self, position: int, membrane: Tensor, threshold: Tensor) -> Tensor:
         """What a call gives that depends only on the old membrane and its threshold."""
-        call, crossing = self._writes.cellwise(position), self._crossing
+        call = self._writes.cellwise(position)
+        crossing = self._crossing
         assert call is not None and crossing is not None
         if position in self._flow.crossings:
             self.compared.add(self._flow.crossings[position])
@@ -212,7 +213,8 @@ class Step:
 
     def _bounded(self, position: int, call: Call, form: Callable[[Any], Form], membrane: Tensor) -> Form:
         """A lower bound on the old membrane, on that side of it on which `membrane` lies."""
-        given, low = form(call.args[0]), form(call.argument(1) or 0)
+        given = form(call.args[0])
+        low = form(call.argument(1) or 0)
         self.bounds.add(position)
         is_simple = given.keys() <= {MEMBRANE, CONSTANT} and (given[MEMBRANE] >= 0).all() and len(self.bounds) == 1
         if not is_simple or call.argument(2) is not None or is_signal(call.argument(1)):
@@ -222,7 +224,8 @@ class Step:
 
     def _applied(self, position: int, call: Call, form: Callable[[Any], Form]) -> Form:
         """The Form of a call's result, from the `form` of each argument."""
-        result, name = call.result, call.name
+        result = call.result
+        name = call.name
         if self._flow.lineage(result).kind == ZERO:
             return Form()
         if name in SUMS:

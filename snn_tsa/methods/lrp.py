@@ -78,7 +78,8 @@ def _on_counts(
     if not parts or None in parts:
         return None
     source = run.source(layer)
-    by_mean, residual = np.zeros(source.shape[1:], source.dtype), np.zeros_like(margin)
+    by_mean = np.zeros(source.shape[1:], source.dtype)
+    residual = np.zeros_like(margin)
     for rows, found in parts:
         if (layer or INPUT) in found:
             by_mean.reshape(len(margin), -1)[rows], residual[rows] = found[layer or INPUT]
@@ -118,7 +119,8 @@ def _back(rates: Rates, slopes: Slopes, run: Run, rule: SpikeRule) -> tuple[np.n
         terms = terms + current.new_tensor(on_rate) * sent[run.output].flatten(1)[rates.taken]
 
     by_means = torch.autograd.grad(terms.sum(), list(sent.values()), materialize_grads=True)
-    result, residual = {}, np.zeros(len(rates.rows))
+    result = {}
+    residual = np.zeros(len(rates.rows))
     for name, by_mean in zip(reversed(sent), reversed(by_means), strict=True):
         result[name] = array(by_mean.flatten(1))[rates.taken], residual
         residual = residual + array((by_mean * withheld.get(name, 0)).flatten(1).sum(1))[rates.taken]

@@ -40,7 +40,8 @@ def along_paths(
 ) -> Attribution:
     """The shares of one pass back under `rule`, or where those explode, of a tamed one."""
     slopes, margin = seeds_of(run, target, against)
-    x, size = np.asarray(run.source(layer), run.inputs.dtype), _largest_output(run)
+    x = np.asarray(run.source(layer), run.inputs.dtype)
+    size = _largest_output(run)
     # The second round tames the samples that exploded in the first, and has a looser limit.
     for limit in (1, BEYOND_TAMING if run.recurrent else 1e38):
         by_input, *shares_left_out = run.shared_back(slopes, rule, layer, silences=silences)
@@ -57,7 +58,8 @@ def along_paths(
 
 def _largest_output(run: Run) -> np.ndarray:
     """The largest output that each sample had, or infinity if it had none."""
-    activity, size = run.activity, abs(run.scores).max(1)
+    activity = run.activity
+    size = abs(run.scores).max(1)
     if not run.readout.reads_spikes(activity):
         largest = abs(activity.membranes).max((0, 2), where=covered(len(activity.membranes), activity.at), initial=0)
         size = np.maximum(size, largest * abs(run.scaling.factor))
@@ -72,11 +74,13 @@ def seeds_of(run: Run, target: np.ndarray, against: np.ndarray | None) -> tuple[
     highest score, or one spike. A constant takes that amount back.
     """
     weights, margin = margin_of(run, target, against)
-    slopes, activity = run.slopes(weights, surrogate=False), run.activity
+    slopes = run.slopes(weights, surrogate=False)
+    activity = run.activity
     if not run.readout.reads_spikes(activity):
         return slopes, margin
     steps = covered(len(activity.membranes), activity.at) & ~covered(len(activity.membranes), activity.first - 1)
-    silent, weights = ~np.any(activity.spikes != 0, 0, where=steps), run.on_readout(weights)[0]
+    silent = ~np.any(activity.spikes != 0, 0, where=steps)
+    weights = run.on_readout(weights)[0]
     if against is None:
         silent &= silent.all(1, keepdims=True) | (weights > 0) & run.objective.decides
     if not silent.any():

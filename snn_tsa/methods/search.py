@@ -41,7 +41,8 @@ def lookahead(
     on is half of the smallest `k` that changed it. Cells that failed are less likely to be tried again. In the end the
     cells of the smallest set that changed the decision rank first. The constants were chosen on validation samples.
     """
-    x, objective = run.inputs, run.objective
+    x = run.inputs
+    objective = run.objective
     allowed = _changeable(perturb, x)
     unit = np.where((allowed & by_sample(x == 0)).any(1), 1, np.maximum(allowed.sum(1) / 160, 1))[:, None]
     with_paths = x.ndim > 3 and perturb != "flip" and not run.without_paths
@@ -89,7 +90,8 @@ def search(
     keeps the one that lowers the lead most. Once another decision leads, and not just ties, each change that it can do
     without is taken back.
     """
-    x, objective = run.inputs[:1] if static else run.inputs, run.objective
+    x = run.inputs[:1] if static else run.inputs
+    objective = run.objective
     free = _changeable(perturb, x)
     chosen = np.zeros_like(free)
 
@@ -106,7 +108,8 @@ def search(
         lead = side[samples] * objective.lead(trial.scores, target[samples])
         return trial, lead, (lead < 0) & ~objective.ties(trial.scores)
 
-    samples, found = np.arange(len(free)), np.zeros(len(free), bool)
+    samples = np.arange(len(free))
+    found = np.zeros(len(free), bool)
     for flips in with_progress(range(max_flips + 1), "Searching"):
         current, _, done = tried()
         found[samples] = done
@@ -121,7 +124,8 @@ def search(
         places = _largest(np.where(free[samples], promise[going], -np.inf), CANDIDATES).T
         leads = np.where(free[samples, places], [tried(place)[1] for place in places], np.inf)
         best = leads.argmin(0).choose(places)
-        chosen[samples, best], free[samples, best] = True, False
+        chosen[samples, best] = True
+        free[samples, best] = False
 
     chosen[~found] = False
     untried = chosen.copy()
@@ -147,7 +151,8 @@ def _largest(rows: np.ndarray, count: int) -> np.ndarray:
 
 def _top_cells(rows: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """A mask of each row's largest values, of which `counts` [batch, 1] says how many."""
-    places, mask = _largest(rows, counts.max()), np.zeros(rows.shape, bool)
+    places = _largest(rows, counts.max())
+    mask = np.zeros(rows.shape, bool)
     np.put_along_axis(mask, places, np.arange(places.shape[1]) < counts, 1)
     return mask
 

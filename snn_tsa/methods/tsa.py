@@ -42,9 +42,11 @@ def tsa(
     cumulative: bool = False,
 ) -> Attribution:
     """The map `A`. With `silences`, each zero of `n_l` is `-1 / units`. Without `weighted`, every weight is 1."""
-    betas, source = decays(run, gamma), run.source(layer)
+    betas = decays(run, gamma)
+    source = run.source(layer)
     direction = run.objective.direction(run.scores, target)
-    read, start = run.at, 0
+    read = run.at
+    start = 0
     if cumulative:
         runs = [run.until(run.at.clip(max=t)) for t in range(run.first, read.max() + 1)]
     else:
@@ -65,7 +67,8 @@ def tsa(
     """What each layer has got so far. Those of the map itself are under None."""
     shares[run.output].append(tensor(seed, source.dtype.name, run.device).unflatten(2, run.shapes[run.output]))
     for name in filter(shares.get, reversed(list(run.shapes))):
-        received, beta = reduce(torch.add, shares.pop(name)), betas[name]
+        received = reduce(torch.add, shares.pop(name))
+        beta = betas[name]
         if not cumulative and (beta != 1).any():
             received = received * received.new_tensor(beta ** ages.reshape(ages.shape + (1,) * len(run.shapes[name])))
         for link in run.links(name, slice(start, end), weighted=weighted):

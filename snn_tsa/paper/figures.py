@@ -10,7 +10,7 @@ from snn_tsa.analysis.explain import explain
 from snn_tsa.data import Task
 from snn_tsa.errors import SnnTsaWarning
 from snn_tsa.evaluation.report import Report
-from snn_tsa.paper.windows import LENGTH
+from snn_tsa.paper.chosen_windows import LENGTH
 from snn_tsa.plots import plot_explanations, style
 from snn_tsa.values.explanation import Explanation
 from snn_tsa.values.network import Network

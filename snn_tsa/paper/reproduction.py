@@ -16,8 +16,8 @@ from snn_tsa.evaluation import evaluate
 from snn_tsa.evaluation.measures import balanced, rate
 from snn_tsa.files import write_figure, write_text
 from snn_tsa.paper import published_model
+from snn_tsa.paper.chosen_windows import windows
 from snn_tsa.paper.figures import PAPER_METHODS, adl_figures, deletion_curves, synthetic_figures
-from snn_tsa.paper.windows import windows
 from snn_tsa.streams import explain_stream
 from snn_tsa.training.series import split_of, tasks
 from snn_tsa.values.network import Network
@@ -54,7 +54,8 @@ def reproduce(out: Path, folder: Path | None = None, *, quick: bool = False) -> 
         table3 = table3[table3.split == "test"]
     out.mkdir(parents=True, exist_ok=True)
 
-    accuracy, quality = list[Any](), []
+    accuracy = list[Any]()
+    quality = []
     for dataset, houses in data.items():
         x, at, _ = windows(dataset, folder, short=True)
         networks = {f"{n}L": trace(models[dataset, n], x[-50:, :4]) for n in (1, 2, 3)}
@@ -76,7 +77,8 @@ def reproduce(out: Path, folder: Path | None = None, *, quick: bool = False) -> 
             plt.close(figure)
 
     table4 = pd.concat(quality).drop(columns="note").merge(printed("table4"), "left")
-    text, results = "", dict[str, Any](quick=quick)
+    text = ""
+    results = dict[str, Any](quick=quick)
     for name, table in ("table3", pd.DataFrame(accuracy)), ("table4", table4):
         write_text(out / f"{name}.csv", table.to_csv(index=False))
         results[name] = json.loads(table.to_json(orient="records"))

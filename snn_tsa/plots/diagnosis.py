@@ -48,8 +48,10 @@ DASHES = ["-", "--", ":"]
 @public
 def plot_checkup(checkup: Checkup, *, axes: Any = None) -> Figure:
     """Draw a row for each layer. One with a finding is orange, and the finding's kind follows its name."""
-    layers, kinds = checkup.layers, checkup.findings.groupby("layer")["kind"].agg(", ".join)
-    rows, colours = np.arange(len(layers)), [ORANGE if name in kinds else GREY for name in layers["layer"]]
+    layers = checkup.layers
+    kinds = checkup.findings.groupby("layer")["kind"].agg(", ".join)
+    rows = np.arange(len(layers))
+    colours = [ORANGE if name in kinds else GREY for name in layers["layer"]]
     rates, membranes, gradients = panel_axes(axes, 10, 0.8 + 0.36 * len(layers), 3, 3)
 
     rates.bar_label(rates.barh(rows, layers["rate"], 0.5, color=colours), fmt=" %.2g")
@@ -130,10 +132,11 @@ def plot_silencing(
 
     The other arguments are those of `explain`.
     """
-    from snn_tsa.analysis.neurons import decisions_kept  # This needs torch, which no other figure does.
+    from snn_tsa.analysis.ranking import decisions_kept  # This needs torch, which no other figure does.
 
     columns = set(ranking) if isinstance(ranking, pd.DataFrame) and len(ranking) else set()
-    unit, curves = "channel" if "channel" in columns else "neuron", PRUNING_ORDERS if prune else ORDERS
+    unit = "channel" if "channel" in columns else "neuron"
+    curves = PRUNING_ORDERS if prune else ORDERS
     if {"layer", unit, *curves} - {"chance", *columns}:
         raise InputError("ranking must be what rank_neurons gave, or some of its rows.")
     if counts is None:

@@ -97,7 +97,8 @@ def _plot_runs(c: Comparison, excerpt: Excerpt, options: dict[str, Any]) -> Figu
     axes = framed(np.ravel(bottom.subplots(rows)))
     for ax, (name, match) in zip(axes, c._matches.items(), strict=False):
         in_a, in_b, differs = (mask[excerpt.shown, 0].T for mask in differing(a, b, (name, match)))
-        missing, added = in_a & differs, in_b & differs
+        missing = in_a & differs
+        added = in_b & differs
         Blocks(ax, in_a.shape, excerpt.shown.start).draw_changes(added, missing)
         name_rows(ax, len(in_a), None, "Neuron")
         excerpt.label(ax)

@@ -122,7 +122,8 @@ def checked_starts(start: Any, batch: int) -> list[Any] | None:
 
 def busy_steps(*maps: np.ndarray) -> range:
     """Return the steps that hold 99% of each map [time, ...], and every cell of 5% of its largest or more."""
-    count, ends = len(maps[0]), []
+    count = len(maps[0])
+    ends = []
     for values in filter(np.any, maps):
         size = np.abs(values).reshape(count, -1)
         total = size.sum(1, float).cumsum()

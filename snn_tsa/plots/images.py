@@ -30,7 +30,8 @@ def during(panel: Panel, steps: range) -> Panel:
 
 def picture_of(panel: Panel) -> Panel:
     """Return a panel that shows the input of `panel`, with a title that explains its colours."""
-    e, title = panel.source, "Input"
+    e = panel.source
+    title = "Input"
     if panel.under is not None:
         return replace(panel, inputs=panel.under[None], title=title, group=PICTURE)
     if e.layer is not None:
@@ -108,6 +109,7 @@ def _colours(inputs: np.ndarray) -> np.ndarray:
         return levels / (levels.max() or 1)
     inks = POLARITY_INKS
     if levels.shape[-1] != 2:
-        levels, inks = levels.sum(-1, keepdims=True), np.full(3, 0.9)
+        levels = levels.sum(-1, keepdims=True)
+        inks = np.full(3, 0.9)
     full = np.quantile(levels[levels > 0], 0.98) if levels.any() else 1  # So that one hot pixel does not dim the rest.
     return (1 - np.minimum(levels / full, 1)[..., None] * inks).prod(-2)

@@ -113,9 +113,11 @@ def plot_explanation(e: Explanation, **options: Any) -> Figure:
     e = drawable(e, view.shape)
     excerpt = view.excerpt(e.inputs)
     sample = excerpt.sample
-    places, credit = chosen_maps(e, sample, view.targets, MOST_CLASSES), view.credit_in(e, sample)
+    places = chosen_maps(e, sample, view.targets, MOST_CLASSES)
+    credit = view.credit_in(e, sample)
     e = shortened(e)
-    method, decision = joined(method_text(e), credit_text(credit), by=", "), decision_text(e, sample, excerpt)
+    method = joined(method_text(e), credit_text(credit), by=", ")
+    decision = decision_text(e, sample, excerpt)
     panels = []
     if len(places) > 1:
         if view.targets is None and len(places) < len(e.target):
@@ -132,7 +134,8 @@ def plot_explanation(e: Explanation, **options: Any) -> Figure:
         if view.frames is view.over is None and e.time_axis is not None and excerpt.count > 1:
             view = replace(view, frames=FRAMES)
         if view.credit is None and credit == "spikes":
-            method, parts = method_text(e), ("spikes", "silences")
+            method = method_text(e)
+            parts = ("spikes", "silences")
             panels = [panel_of(e, sample, place, part, f"Credit to {part}", part, view.over) for part in parts]
     heading = joined(f"{method}: {title_text(e, sample, place)}", decision, bias_text(e, sample, place))
     return figure_of(draw_panels([panels], heading, view, excerpt))
@@ -218,7 +221,8 @@ def plot_channels(e: Explanation, images: Any, channels: Sequence[int] | None = 
     e = drawable(e)
     if e.layer is None or e.target.ndim > 1:
         raise InputError("This needs the maps of a hidden layer for one target. Pass layer= to explain.")
-    images, rates = checked_images(images, e), np.abs(e.inputs.mean(0, float))
+    images = checked_images(images, e)
+    rates = np.abs(e.inputs.mean(0, float))
     importance = np.abs(e.values.sum((0, 3, 4), where=e.inputs != 0)).mean(0)
     chosen = np.argsort(-importance, kind="stable")[:6] if channels is None else np.ravel(channels)
     rows: list[list[Panel]] = [[] for _ in range(min(whole_number(top, "top"), len(e)))]
@@ -311,7 +315,8 @@ def _draw_over_time(panels: list[Panel], columns: int, view: MapOptions, excerpt
     axes = panel_axes(view.ax, width, down + 0.8, len(panels), columns)
     maps = [panel.values[shown].T for panel in panels]
     least = FAINTEST * colour_limits(panels, [panel.values for panel in panels])
-    limits, drawn = np.maximum(colour_limits(panels, maps), least), []
+    limits = np.maximum(colour_limits(panels, maps), least)
+    drawn = []
     for n, (ax, panel, values) in enumerate(zip(axes, panels, maps, strict=True)):
         blocks = Blocks(ax, values.shape, shown.start)
         drawn.append(image := blocks.draw_map(values, limits[n], view.cmap))

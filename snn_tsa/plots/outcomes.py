@@ -43,7 +43,8 @@ class SampleSet:
     """
 
     def __init__(self, source: Any, shape: Any = None, credit: Any = None) -> None:
-        self._source, self._shape = source, shape
+        self._source = source
+        self._shape = shape
         in_file = isinstance(source, ExplainedDataset)
         self.outline = drawable(outline_of(source) if in_file else source, shape)
         self.lengths = source.lengths if in_file else np.full(len(source), len(source.inputs))
@@ -98,7 +99,8 @@ class Outcomes:
         if not self.kinds:
             unusual = np.abs(e.scores - np.median(e.scores, 0)).mean(1)
             return np.argsort(-self.measures.get("error", unusual), kind="stable")
-        lead, wrong = self.measures["lead"], self.kinds.get("wrong", False)
+        lead = self.measures["lead"]
+        wrong = self.kinds.get("wrong", False)
         outcome = _numbered(np.column_stack([part for part in (e.prediction, e.labels) if part is not None]))
         turn = pd.Series(lead).groupby(outcome).rank("first", ascending=False).to_numpy()
         return np.lexsort((lead, wrong * turn, np.select([wrong, self.kinds["tied"], turn == 1], [0, 1, 2], 3)))
@@ -133,9 +135,11 @@ def tally(e: Explanation) -> Tally | None:
     """Return the confusion matrix, or what stands for it without labels or with several. A regression has none."""
     if e.prediction is None or not objective_of(e).decides:
         return None
-    predicted, outputs = e.prediction, e.scores.shape[1]
+    predicted = e.prediction
+    outputs = e.scores.shape[1]
     truth = predicted if e.labels is None else e.labels
-    wrong, names = predicted != truth, np.array(e.classes or range(outputs), str)
+    wrong = predicted != truth
+    names = np.array(e.classes or range(outputs), str)
     if predicted.ndim > 1:
         shown = largest(wrong.sum(0) * len(e) + predicted.sum(0), MOST_ROWS)
         columns = ["on", "off"] if e.labels is None else ["rightly on", "rightly off", "wrongly on", "wrongly off"]
@@ -168,9 +172,11 @@ class Group:
         """`maps` is a mask [targets, batch] of the group's maps."""
         place, sample = np.argwhere(maps)[0]
         self.question, self.members, self.count = question_text(e, sample, place), np.asarray(maps.any(0)), maps.sum()
-        self.who, self.mistaken = counted(self.count), False
+        self.who = counted(self.count)
+        self.mistaken = False
         if e.task == "classes" and e.labels is not None and e.prediction is not None:
-            truth, predicted = e.labels[sample], e.prediction[sample]
+            truth = e.labels[sample]
+            predicted = e.prediction[sample]
             self.mistaken = truth != predicted
             self.who += f" of {class_name(e, truth)}"
             if self.mistaken:
@@ -189,7 +195,8 @@ class GroupMeans:
     """
 
     def __init__(self, samples: SampleSet, most: int) -> None:
-        e, steps = shortened(samples.outline), samples.lengths.max()
+        e = shortened(samples.outline)
+        steps = samples.lengths.max()
         numbers = _group_numbers(e)
         counts = np.bincount(numbers[numbers >= 0])
         groups = {number: Group(e, numbers == number) for number in largest(counts, most)}
@@ -199,7 +206,8 @@ class GroupMeans:
         columns = np.clip(MOST_MEAN_CELLS // e.inputs.shape[2], 10, MOST_COLUMNS) if over_time else 1
         block = ceil(steps / columns)
         firsts = np.arange(0, steps, block)
-        sums, start = np.zeros((len(shown), len(firsts), *e.inputs.shape[2:])), 0
+        sums = np.zeros((len(shown), len(firsts), *e.inputs.shape[2:]))
+        start = 0
         for part in samples.parts():
             values = credit_to(samples.credit, by_target(part)[0], part.inputs)
             blocks = np.add.reduceat(values, firsts[firsts < len(part.inputs)], 1).swapaxes(1, 2)
@@ -208,7 +216,8 @@ class GroupMeans:
             start += len(part)
 
         self.groups = [groups[number] for number in shown]
-        self.steps, self.block = steps, block if over_time else None
+        self.steps = steps
+        self.block = block if over_time else None
         self.maps = (sums.sum((1, 2)) if is_image(e) else sums.swapaxes(1, 2)) / counts[shown, None, None]
         if over_time:
             self.maps /= np.diff(firsts, append=steps)

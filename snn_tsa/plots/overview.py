@@ -49,9 +49,11 @@ def _plot_overview(
 ) -> Figure:
     samples = SampleSet(explained, shape, credit)
     e = samples.outline
-    means, table = GroupMeans(samples, MOST_GROUPS), tally(e)
+    means = GroupMeans(samples, MOST_GROUPS)
+    table = tally(e)
     columns = min(len(means.groups), 5)
-    rows, side = ceil(len(means.groups) / columns), max(4, 1.5 + 0.3 * len(table.rows)) if table else 4
+    rows = ceil(len(means.groups) / columns)
+    side = max(4, 1.5 + 0.3 * len(table.rows)) if table else 4
     widths = [side, 3 + 2.2 * columns]
     figure = plt.figure(figsize=(sum(widths), max(side, 0.7 + 2.8 * rows)), layout="constrained")
     left, right = figure.subfigures(1, 2, False, width_ratios=widths).flat

@@ -180,7 +180,8 @@ def shortened(e: Explanation) -> Explanation:
 
 def target_text(e: Explanation, sample: int, place: int) -> str:
     """Return a map's target, and the class that it is contrasted with, if any."""
-    text, rival = target_name(e, by_target(e)[1][place, sample]), named_rival(e, sample, place)
+    text = target_name(e, by_target(e)[1][place, sample])
+    rival = named_rival(e, sample, place)
     return text if rival is None else f"{text}, not {class_name(e, rival)}"
 
 
@@ -194,7 +195,8 @@ def title_text(e: Explanation, sample: int, place: int) -> str:
     question = question_text(e, sample, place)
     if e.margin is None or e.task != "classes" or e.target_layer or named_rival(e, sample, place) is not None:
         return question
-    target, scores = by_target(e)[1][place, sample], e.scores[sample]
+    target = by_target(e)[1][place, sample]
+    scores = e.scores[sample]
     rival = strongest_rival(e, sample, target)
     if len(scores) == 2:
         return f"{question}, not {class_name(e, rival)}"

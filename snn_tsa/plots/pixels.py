@@ -26,7 +26,8 @@ class Blocks:
     """The blocks in which cells of some `shape` fit on `ax`."""
 
     def __init__(self, ax: Axes, shape: tuple[int, ...], first: int = 0, least: float = LEAST_POINTS) -> None:
-        self.ax, self.first = ax, first
+        self.ax = ax
+        self.first = first
         self.cell_points = inches(ax)[::-1] * 72 / shape
         """The height and width of one cell."""
         self.size = np.ceil(least / self.cell_points).astype(int)
@@ -40,7 +41,8 @@ class Blocks:
 
     def peaks(self, cells: np.ndarray) -> np.ndarray:
         """Return the value of largest size in each block, with its sign. A mean would hide a lone strong cell."""
-        high, low = self.pool(np.maximum, cells), self.pool(np.minimum, cells)
+        high = self.pool(np.maximum, cells)
+        low = self.pool(np.minimum, cells)
         return np.where(high >= -low, high, low)
 
     def means(self, cells: np.ndarray) -> np.ndarray:
@@ -93,9 +95,11 @@ class Blocks:
             level = (signal - (signal.min() + signal.max()) / 2) / (np.ptp(signal) or 1)
             self.ax.plot(self.first + np.arange(len(level)), row - 0.7 * level, color=INK, lw=0.6)
             inputs[row] = 0
-        level, steps = self.density(inputs), self.size[1]
+        level = self.density(inputs)
+        steps = self.size[1]
         row, column = np.nonzero(level)
-        level, x = level[row, column], self.first + column * steps
+        level = level[row, column]
+        x = self.first + column * steps
         if steps > 1:  # A band is darker where spikes are denser.
             inks = [(0, 0, 0, 0.25 + 0.4 * share) for share in level]
             self.ax.hlines(row, x - 0.5, x - 0.5 + steps, inks, lw=min(3, 0.3 * height), antialiased=False)

@@ -180,7 +180,8 @@ def name_rows(ax: Axes, count: int, names: Sequence[str] | None, unit: str = "")
 
 def name_columns(ax: Axes, names: Sequence[str]) -> None:
     """Label the columns with `names`. Long ones stand upright, and of very many only some show."""
-    every, angle = ceil(len(names) / 41), 90 if max(map(len, names)) > 2 else 0
+    every = ceil(len(names) / 41)
+    angle = 90 if max(map(len, names)) > 2 else 0
     ax.set_xticks(range(0, len(names), every), names[::every], rotation=angle, **LITERAL)
 
 
@@ -189,7 +190,8 @@ def name_columns(ax: Axes, names: Sequence[str]) -> None:
 
 def draw_bars(ax: Axes, values: np.ndarray, sign: int = 1, colour: str | None = None) -> None:
     """Draw a bar in each row. Without a `colour`, those of that `sign` are red and the others blue."""
-    rows, colours = range(len(values)), colour or np.where(sign * values > 0, RED, BLUE).tolist()
+    rows = range(len(values))
+    colours = colour or np.where(sign * values > 0, RED, BLUE).tolist()
     if len(values) <= 100:
         ax.barh(rows, values, 0.7, color=colours)
     else:  # So many bars would be slow, and thinner than a pixel.

@@ -54,18 +54,21 @@ def plot_summary(
 ) -> Figure:
     """Draw `summary(by)`: bars by "channel", lines by "step", a heat map by "class" or "label", or images."""
     samples = SampleSet(source, shape, credit)
-    e, (group, axis) = shortened(samples.outline), summary_keys(by)
+    e = shortened(samples.outline)
+    (group, axis) = summary_keys(by)
     if axis != "step" and not (steps is start is step is None):
         raise InputError('steps=, start= and step= are only for by="step".')
     excerpt = excerpt_of(samples.lengths.max(), steps, start, step)
     table = summary_of_parts(samples.parts(), by, samples.credit).to_numpy()
     means = table if group else table.T  # [groups, cells or steps]
-    names, counts = [], np.array([], int)
+    names = []
+    counts = np.array([], int)
     if group or e.target.ndim == 2:
         numbers, counts = np.unique(groups_of(e, group or "class"), return_counts=True)
         names = [(class_name if group == "label" else target_name)(e, number) for number in numbers]
     labels = [f"{name}, {counted(count)}" for name, count in zip(short_names(names, 24), counts, strict=True)]
-    title, view = _title(e, group, samples.remark), MapOptions(steps="all", ax=ax)
+    title = _title(e, group, samples.remark)
+    view = MapOptions(steps="all", ax=ax)
 
     if axis == "step" and group:
         return figure_of(draw_panels([[Panel(replace(e, channels=tuple(labels)), means.T)]], title, view, excerpt))

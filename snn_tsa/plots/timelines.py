@@ -65,7 +65,8 @@ def plot_recording(
     step: float | None = None,
 ) -> Figure:
     """Draw the input and each layer as a raster with firing rates, or as membranes where those give the scores."""
-    excerpt, network = sample_excerpt(recording.inputs, sample, steps, start, step), recording.network
+    excerpt = sample_excerpt(recording.inputs, sample, steps, start, step)
+    network = recording.network
     rows = _recorded_rows(recording, layers, excerpt)
     axes = panel_axes(None, 9.5, 2.2, 2 * len(rows), 2, width_ratios=[6, 1])
     for ax, side, (layer, signal) in zip(axes[::2], axes[1::2], rows, strict=True):
@@ -90,7 +91,8 @@ def plot_recording(
 
 def _recorded_rows(recording: Recording, layers: Any, excerpt: Excerpt) -> list[tuple[str, str]]:
     """Return the layer and the signal of each row."""
-    network, known = recording.network, list({**recording.membranes, **recording.spikes})
+    network = recording.network
+    known = list({**recording.membranes, **recording.spikes})
     chosen = known if layers is None else np.ravel(layers).tolist()
     if any(name not in known for name in chosen):
         raise InputError(f"layers must be a list from {known}, not {layers!r}.")
@@ -120,7 +122,8 @@ def plot_timeline(
     """Draw a line for each output. Classes get strips of the decision and the label, and a regression its truth."""
     excerpt = sample_excerpt(timeline.scores, sample, steps, start, step)
     sample, shown, scores = excerpt.sample, excerpt.shown, excerpt.of(timeline.scores)
-    outputs, (one, several) = scores.shape[1], OUTPUT_WORDS[timeline.task]
+    outputs = scores.shape[1]
+    (one, several) = OUTPUT_WORDS[timeline.task]
     names = short_names(timeline.classes or [f"{one} {index}" for index in range(outputs)])
     strips = {}
     if timeline.prediction is not None:
@@ -139,7 +142,8 @@ def plot_timeline(
                 ax.plot(shown, truth[:, index], ":", color=line_colour(index))
             title += ", with the true values dotted"
     else:
-        decision, settled = decision_name(timeline.prediction[-1, sample], tuple(names), 3), timeline.settled[sample]
+        decision = decision_name(timeline.prediction[-1, sample], tuple(names), 3)
+        settled = timeline.settled[sample]
         title = f"the decision for {decision} holds from {excerpt.text(settled)}"
         if timeline.task == "classes":
             all_scores = timeline.scores[:, sample]
@@ -193,8 +197,10 @@ def plot_stream(
     The sums explain `target`, or else the prediction. `example` is any Explanation from the stream, for its names.
     Steps that share a column of pixels are averaged, and an image is summed over its positions.
     """
-    e, excerpt = shortened(example), excerpt_of(len(prediction), steps, start, step)
-    shown, classes = excerpt.shown, e.scores.shape[1]
+    e = shortened(example)
+    excerpt = excerpt_of(len(prediction), steps, start, step)
+    shown = excerpt.shown
+    classes = e.scores.shape[1]
     if labels is not None:
         if is_regression(e):
             raise InputError("labels= holds classes, and this network is a regression.")
@@ -202,12 +208,14 @@ def plot_stream(
         if labels.shape != prediction.shape or not np.isin(labels, range(classes)).all():
             raise InputError(f"labels must hold a class from 0 to {classes - 1} for each of the {len(sums):,} steps.")
     axes = panel_axes(ax, 11, rows_size(sums.shape[1], e.channels)[1] + 0.8, 1 if is_regression(e) else 2)
-    top, bottom = axes[0], axes[-1]
+    top = axes[0]
+    bottom = axes[-1]
 
     part = slice(shown.start, shown.stop)
     cells = sums[part].reshape(len(shown), sums.shape[1], -1).sum(2).T
     blocks = Blocks(bottom, cells.shape, shown.start)
-    block, means = blocks.size[1], blocks.means(cells)
+    block = blocks.size[1]
+    means = blocks.means(cells)
     limit = np.abs(means).max() or 1
     add_colourbar(blocks.show(means, cmap=COLOURS, clim=(-limit, limit)), [bottom], scale_text(e))
     explained = "the predicted class" if target is None and top is not bottom else class_name(e, target or 0)

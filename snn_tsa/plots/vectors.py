@@ -61,17 +61,20 @@ def _draw_means(v: ExplanationVectors, names: list[str], sample: int | None, giv
     else:
         groups = [np.flatnonzero(v.prediction == label) for label in _commonest(v)]
     means = np.array([v.vectors[points].mean(0) for points in groups])
-    shown, columns = largest(np.abs(means).max(0), MOST_BARS), min(len(means), 4)
+    shown = largest(np.abs(means).max(0), MOST_BARS)
+    columns = min(len(means), 4)
     axes = panel_axes(given, 4 + 2.4 * columns, 2 + 0.2 * len(shown), len(means), columns, sharex=True, sharey=True)
     axes[0].set_ylabel(f"The {len(shown)} largest of {len(names):,}" if len(shown) < len(names) else "")
     for ax, points, values in zip(axes, groups, means[:, shown], strict=True):
         title = f"Point {points[0]}" if len(points) == 1 else f"Mean of {len(points):,} points"
-        sign, meaning = 1, "← lowers    raises →\nthe output"
+        sign = 1
+        meaning = "← lowers    raises →\nthe output"
         if not v._regression:
             predicted = _class_text(v.prediction[points[0]])
             title += f"\npredicted {predicted}"
             if v._positive_class is None:  # The vector leads away from the predicted class.
-                sign, meaning = -1, f"← supports    opposes →\n{predicted}"
+                sign = -1
+                meaning = f"← supports    opposes →\n{predicted}"
             else:
                 meaning = f"← opposes    supports →\n{_class_text(v._positive_class)}"
         draw_bars(ax, values, sign)

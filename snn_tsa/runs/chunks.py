@@ -52,7 +52,8 @@ class LongRun:
 
     def side_by_side(self, starts: np.ndarray, steps: int) -> Recording:
         """The stretches of so many `steps` of one sample, as a batch. The `starts` are all 0, or rise from above it."""
-        whole, offsets = self.stretch(starts[0], starts[-1] + steps), starts - starts[0]
+        whole = self.stretch(starts[0], starts[-1] + steps)
+        offsets = starts - starts[0]
         states = [whole.initial_state]
         for before, offset in pairwise(np.unique(offsets)):
             states.append(resume(self.network, whole.inputs[before:offset], states[-1])[1])

@@ -67,7 +67,8 @@ def _fields_of(run: TapeRun) -> dict[str, Any]:
 
 def can_be_counted(short: TapeRun) -> bool:
     """Whether a Run of the first steps shows layers that hooks can follow, and a head that is summed over steps."""
-    capture, sandbox = short._first, short.sandbox
+    capture = short._first
+    sandbox = short.sandbox
     hookable = all(
         name in sandbox.modules and currents_of(capture.flow, layer) and not layer.potentials.arrival
         for name, layer in capture.layers.items()

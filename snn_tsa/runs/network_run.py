@@ -90,7 +90,8 @@ class NetworkRun(Run):
         return weights_of(self.network)
 
     def with_weights(self, weights: Sequence[np.ndarray]) -> "NetworkRun":
-        given, connections = iter(weights), []
+        given = iter(weights)
+        connections = []
         for connection in self.network.connections:
             steps = (step.with_fields(weight=next(given)) if step.learned else step for step in connection.operations)
             connections.append(replace(connection, operations=tuple(steps)))
@@ -112,7 +113,8 @@ class NetworkRun(Run):
 
     def back(self, slopes: Slopes, rule: SpikeRule, layer: str | None = None, *, silences: bool = True) -> PassBack:
         """The residual is what the source and the bias share leave of the margin, in a tamed or a rounded run."""
-        signals, gradients = self._signals, self._seeds(slopes)
+        signals = self._signals
+        gradients = self._seeds(slopes)
         stop_at = None if rule.surrogate else layer
         bias_share = Backpropagation(signals, gradients, rule, stop_at, silences).run() + slopes.constant
         if stop_at is not None and (around := gradients.get((INPUT, "spikes"))) is not None:
@@ -142,7 +144,8 @@ class NetworkRun(Run):
         }
 
     def rates(self) -> Iterator[Rates]:
-        network, rows = self.network, np.arange(len(self.at))
+        network = self.network
+        rows = np.arange(len(self.at))
         summed = self.readout.name == COUNT.name or (self.readout is MEAN and self.output not in self.layers)
         spiking = all(network.layers[name].has_spikes for name in self.layers)
         if not (self.recorded.time_axis is None and self.steps >= COUNTED_STEPS and summed and spiking):
@@ -166,7 +169,8 @@ class NetworkRun(Run):
         return current[0], size[0]
 
     def links(self, name: str, steps: Any, *, weighted: bool) -> list[Link]:
-        network, links = self.network, []
+        network = self.network
+        links = []
         for connection in (c for c in incoming(network, name) if not is_recurrent(network, c)):
             sent = signal_of(self.recorded, connection.source, connection.signal)
             if connection.delay:
@@ -175,7 +179,8 @@ class NetworkRun(Run):
                 sent[sent_at < 0] = 0
             else:
                 sent = sent[steps]
-            arriving, chain = tensor(sent, network.dtype, self.device), Chain(network, connection, self.device)
+            arriving = tensor(sent, network.dtype, self.device)
+            chain = Chain(network, connection, self.device)
             operands = chain.operands(arriving)
             if not weighted:
                 ones = tuple(operation.unweighted() for operation in connection.operations)
@@ -207,7 +212,8 @@ class NetworkRun(Run):
         return self._with_network(replace(self.network, layers=layers)).rerun(self.inputs)
 
     def scores_if(self, layer: str, spikes: np.ndarray, samples: np.ndarray) -> np.ndarray:
-        before, at = take(self.recorded, samples), self.at[samples]
+        before = take(self.recorded, samples)
+        at = self.at[samples]
         given = replace(before, spikes={layer: spikes}, membranes={layer: before.membranes[layer]})
         fill(signals := signals_of(given, self.device, len(spikes)))
         return replace(self, recorded=signals.recording(), at=at, ran=signals).scores

@@ -25,7 +25,8 @@ class FunctionReadout(Readout):
         return np.concatenate(parts).astype(activity.membranes.dtype)[np.argsort(np.concatenate(samples))]
 
     def slopes(self, activity: Activity, weights: np.ndarray, *, surrogate: bool) -> Slopes:
-        both, constant = np.zeros((2, *activity.membranes.shape), activity.membranes.dtype), np.zeros(len(weights))
+        both = np.zeros((2, *activity.membranes.shape), activity.membranes.dtype)
+        constant = np.zeros(len(weights))
         for rows, given, scores in self._calls(activity, True):
             if not scores.requires_grad:
                 raise InputError("The readout function must compute its scores by differentiable torch operations.")
@@ -43,7 +44,8 @@ class FunctionReadout(Readout):
         """Call the function once for each group of samples that share their `at`."""
         spikes = np.full_like(activity.membranes, np.nan) if activity.spikes is None else activity.spikes
         for at in np.unique(activity.at):
-            rows, steps = np.flatnonzero(activity.at == at), slice(activity.first, at + 1)
+            rows = np.flatnonzero(activity.at == at)
+            steps = slice(activity.first, at + 1)
             with torch.inference_mode(False), torch.enable_grad():
                 both = np.stack([spikes[steps, rows], activity.membranes[steps, rows]])
                 given = torch.from_numpy(both).requires_grad_(differentiable)

@@ -284,7 +284,8 @@ class Run(ABC):
 
     def scores_at(self, steps: np.ndarray) -> np.ndarray | None:
         """The scores [n, batch, outputs] at `steps` [n, batch] up to `at`, if the activity gives them all at once."""
-        activity, readout = self.activity, self.readout
+        activity = self.activity
+        readout = self.readout
         if not isinstance(readout, NamedReadout) or not np.array_equal(activity.at, self.at):
             return None
         outputs = readout.running(readout.signal(activity)[self.first :])[steps - self.first, np.arange(len(self.at))]

@@ -111,7 +111,8 @@ class Runner(ABC):
 
     def on_recording(self, recording: Recording, device: Device = "cpu", ran: Signals | None = None) -> NetworkRun:
         """The decisions at the last step of a recording of this model."""
-        network, option = recording.network, self.options.readout
+        network = recording.network
+        option = self.options.readout
         has_spikes = network.layers[network.output].has_spikes
         return NetworkRun(
             recorded=recording,
@@ -129,7 +130,8 @@ class EngineRunner(Runner):
 
     def __init__(self, model: Network | Recording, x: Any, options: RunOptions) -> None:
         self.options = options
-        self._model, self.rule_is_known = model, options.readout != "auto"
+        self._model = model
+        self.rule_is_known = options.readout != "auto"
         if isinstance(model, Network):
             network = self._model = in_order_of(model, options.channels)
             self.x, self.time_axis = network_input(network, x, options.time_axis, options.steps)
@@ -180,7 +182,8 @@ class ModelRunner(Runner):
             sandbox.options, readout=readout_for(sandbox.model, sandbox.options.readout)
         )
         self.sandbox, self.x, layout = sandbox, sandbox.x, find_layout(sandbox)
-        self.batch, self.time_axis = sandbox.inputs(layout).shape[1], layout.time_axis
+        self.batch = sandbox.inputs(layout).shape[1]
+        self.time_axis = layout.time_axis
         self._wants_network, self._eager, failures = network, eager, []
         self._lowered: Lowered | None
         self._next: Any  # The first batch, until it is asked for.
@@ -236,7 +239,8 @@ class ModelRunner(Runner):
         return lambda run: run.with_weights(other).rerun(run.inputs)
 
     def _open(self, layout: Layout) -> None:
-        self.layout, self._lowered = layout, None
+        self.layout = layout
+        self._lowered = None
         self.refusal = UntraceableError("Its neurons are not snnTorch's.")
         if self._wants_network or (self._wants_network is None and neurons_of(self.sandbox.modules)):
             try:
@@ -277,19 +281,23 @@ class ModelRunner(Runner):
 
     def _read(self) -> None:
         """Run the first batch under the tape, with fewer samples for as long as that asks for it."""
-        sandbox, layout = self.sandbox, self.layout
+        sandbox = self.sandbox
+        layout = self.layout
         structure = self.structure = Structure(sandbox.modules, layout, self.options, sandbox.dtype)
-        inputs, size = sandbox.inputs(layout), TRIAL_SAMPLES[layout.batching] or self.batch
+        inputs = sandbox.inputs(layout)
+        size = TRIAL_SAMPLES[layout.batching] or self.batch
         if layout.batching == "any":
             size = max(2, min(self.options.batch_size or self.batch, batching.INPUT_BATCH // inputs[:, 0].size))
         while not structure.settled:
-            samples, bounded = np.arange(self.batch)[:size], size > 2 and layout.batching == "any"
+            samples = np.arange(self.batch)[:size]
+            bounded = size > 2 and layout.batching == "any"
             with suppress(Overflow):
                 capture = structure.run(
                     sandbox, inputs[:, :size], samples, cells=batching.TAPE_CELLS if bounded else np.inf
                 )
             size = max(2, size // 4)
-        decision, option = structure.decision, self.options.readout
+        decision = structure.decision
+        option = self.options.readout
         if option != "auto" and decision.readout == RETURNED.name:
             raise InputError("The model computes its own scores behind its last spiking layer, so pass no readout=.")
         activity = capture.layers[decision.layer].spikes if decision.signal else capture.ending.activity  # type: ignore[union-attr]
@@ -315,7 +323,8 @@ class ModelRunner(Runner):
         return replace(whole, given=whole.given[:, samples], samples=whole.samples[samples], at=whole.at[samples])
 
     def _run(self, samples: slice) -> Run:
-        first, self._next = self._next, None
+        first = self._next
+        self._next = None
         if first and samples == slice(0, len(first.at)):
             return first
         if self._lowered is None:
@@ -343,11 +352,13 @@ class CountingRunner(ModelRunner):
         convolutions = sum(isinstance(module, nn.Conv1d | nn.Conv2d) for module in self.sandbox.modules.values())
         long = layout.stepwise and layout.time_axis is None and (layout.steps or 0) >= COUNTED_STEPS
         if long and convolutions >= DEEP and not (self.options.scores or self.options.silence):
-            self.layout, self._lowered = replace(layout, steps=SHORT_STEPS), None
+            self.layout = replace(layout, steps=SHORT_STEPS)
+            self._lowered = None
             with suppress(SnnTsaError):  # So few steps may not reach the output.
                 self._read()
                 if can_be_counted(self._next) and not is_unsteady(whole := counted(self._next, layout)):
-                    self._next, self._steps = whole, layout.steps
+                    self._next = whole
+                    self._steps = layout.steps
                     return
         super()._open(layout)
 

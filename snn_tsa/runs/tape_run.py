@@ -173,7 +173,8 @@ class TapeRun(Run):
             operations_on(capture, HEAD) if len(rows) == capture.inputs.shape[1] else None
             for rows, _, capture in self._passes()
         ]
-        time_axis, operations = self.structure.layout.time_axis, summed_operations(counts)
+        time_axis = self.structure.layout.time_axis
+        operations = summed_operations(counts)
         return Recording(None, inputs, spikes, membranes, time_axis=time_axis, operations=operations)  # type: ignore[arg-type]
 
     def back(self, slopes: Slopes, rule: SpikeRule, layer: str | None = None, *, silences: bool = True) -> PassBack:
@@ -207,7 +208,8 @@ class TapeRun(Run):
 
     def _seeds(self, part: Pass, slopes: Slopes) -> list[Seed]:
         """The `slopes` on the activity, each with its Series in one pass."""
-        on_spikes, read = self._passed_on(self.output, slopes.spikes), self._read(part.capture)
+        on_spikes = self._passed_on(self.output, slopes.spikes)
+        read = self._read(part.capture)
         pairs = (read[0], on_spikes), (read[-1], slopes.membranes)
         return [(series, part.spread(values, series)) for series, values in pairs if values is not None]
 
@@ -221,7 +223,8 @@ class TapeRun(Run):
 
     def rates(self) -> Iterator[Rates]:
         for part in self._passes() if self.may_count else ():
-            flow, layers = part.capture.flow, part.capture.layers
+            flow = part.capture.flow
+            layers = part.capture.layers
             spikes = {name: layer.spikes.values.mean(0, dtype=flow.dtype) for name, layer in layers.items()}
             currents = {name: mean_current(flow, layer) for name, layer in layers.items()}
             yield self._rates(part, spikes, currents | {HEAD: self._read(part.capture)[-1].values.mean(0)})
@@ -247,7 +250,8 @@ class TapeRun(Run):
             whole[steps] = array(received.flatten(2))
 
             def back_in(part: Pass) -> Iterable[Tensor]:
-                capture, origins = part.capture, {source: part.sent_by(source) for source in sources}
+                capture = part.capture
+                origins = {source: part.sent_by(source) for source in sources}
                 receiver = self._read(capture)[-1] if name == HEAD else capture.layers[name]
                 at = np.zeros(capture.inputs.shape[1], int)
                 at[part.taken] = self.at[part.rows]
@@ -269,15 +273,18 @@ class TapeRun(Run):
         return array(decay_of(self._first.flow, self._first.layers[layer]))
 
     def rerun(self, inputs: np.ndarray, samples: np.ndarray | None = None) -> "TapeRun":
-        chosen, layout = slice(None) if samples is None else samples, self.structure.layout
+        chosen = slice(None) if samples is None else samples
+        layout = self.structure.layout
         if self.structure.tokens and not np.array_equal(inputs, self.inputs[:, chosen]):
             raise UnsupportedModelError(
                 "The model's input is tokens, which cannot be flipped or scaled as spikes can. Use a method of one "
                 "pass, such as the default."
             )
-        given, drawn = inputs, None
+        given = inputs
+        drawn = None
         if self.structure.draws:
-            given, drawn = self.given[:, chosen], inputs
+            given = self.given[:, chosen]
+            drawn = inputs
         elif layout.time_axis is None and not layout.stepwise:
             given = given[:1]
         around = self.around or (replace(self, sent={}) if self.together else None)
@@ -431,7 +438,8 @@ class TapeRun(Run):
 
     def _gathered(self, values_in: Callable[[Pass], Iterable[Tensor]], *, apart: bool = False) -> list[np.ndarray]:
         """Arrays [time, batch, ...] for the whole Run, from those of each pass, or of each sample `apart`."""
-        rows, parts = [], []
+        rows = []
+        parts = []
         for whole in self._passes():
             for some in np.arange(len(whole.rows))[:, None] if apart else [slice(None)]:
                 part = Pass(whole.rows[some], whole.taken[some], whole.capture)

@@ -90,7 +90,8 @@ def _for_longer_input(runner: ModelRunner, run: Run) -> Run:
     # The tape of a wide model has room for few steps.
     affordable = TAPE_CELLS // (COPIES * runner.structure.cells) - run.steps
     further = max(min(FURTHER_STEPS, affordable), run.steps // 8 + 1)
-    network, steps = network_of(run), run.steps + further
+    network = network_of(run)
+    steps = run.steps + further
     if holds_at(runner, network, steps):
         return run
     if longer := network_of(retraced(runner, steps)):

@@ -47,7 +47,8 @@ def explain_stream(
     The other arguments are those of `explain`.
     """
     request = Request(method, target, against, layer, None, method_options(options))
-    running, inputs = run_options(options), as_array(spikes, "spikes")
+    running = run_options(options)
+    inputs = as_array(spikes, "spikes")
     check_model(model, running)
     if inputs.ndim < 2 or running.time_axis is None:
         raise InputError(f"A stream is [time, channels], and never static. spikes has the shape {inputs.shape}.")

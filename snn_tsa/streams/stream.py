@@ -37,7 +37,8 @@ class Stream:
         self._windows, self._request, self._progress = windows, request, progress
         first = self._first = self._explained(windows.example)  # This checks the options.
         self.window, self.method, self.readout = windows.window, first.method, first.readout
-        self.channels, self.classes = first.channels, first.classes
+        self.channels = first.channels
+        self.classes = first.classes
         self._lead = METHODS[self.method].lead(windows.example, request.options)
         self._results: dict[str, np.ndarray] = {}
 
@@ -150,12 +151,15 @@ class Stream:
 
     def _explained(self, run: Run) -> Explanation:
         """The map of `run`, cut to its window. On paths, the share of all that came before counts as a bias."""
-        e, stop = explain_batch(self._windows.runner, self._request, slice(0, 1), run), int(run.at[0]) + 1
-        first, time = max(0, stop - self._windows.window), e.target.ndim - 1
+        e = explain_batch(self._windows.runner, self._request, slice(0, 1), run)
+        stop = int(run.at[0]) + 1
+        first = max(0, stop - self._windows.window)
+        time = e.target.ndim - 1
         if e.bias_share is not None and first:
             earlier = np.where(e.inputs[:first] != 0, e.values.take(range(first), time), 0)
             e = replace(e, bias_share=e.bias_share + earlier.reshape(*e.target.shape, -1).sum(-1))
-        values, inputs = e.values.take(np.arange(first, stop), time), e.inputs[first:stop].copy()
+        values = e.values.take(np.arange(first, stop), time)
+        inputs = e.inputs[first:stop].copy()
         return replace(e, values=values, inputs=inputs, at=e.at - first, time_axis=0)
 
 

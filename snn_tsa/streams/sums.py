@@ -73,7 +73,8 @@ def window_sums(run: Run, request: Request, window: int) -> np.ndarray:
 
 def shared_pass(windows: Any, request: Request, cells: int) -> "TsaPass | CarriedPass | SpacedPass | None":
     """The pass that suits the `windows` of a stream with so many `cells` a step, if there is one."""
-    example, window = windows.example, windows.window
+    example = windows.example
+    window = windows.window
     is_linear = example.readout in (MEMBRANE, COUNT, MEAN)
     if example.network is None:  # Whether paths are tamed depends on all earlier steps, so they need their own runs.
         suits = is_linear and request.method == "gradient" and not example.together
@@ -101,17 +102,20 @@ class TsaPass:
 
     def __init__(self, example: Run, request: Request, window: int) -> None:
         method: Any = METHODS[request.method]
-        self._silences, self._weighted = method.window_sums["silences"], method.window_sums["weighted"]
+        self._silences = method.window_sums["silences"]
+        self._weighted = method.window_sums["weighted"]
         self._source, self._betas = request.layer or INPUT, tsa.decays(example, request.options.get("gamma"))
         if any(np.abs(beta).max() > 1 for beta in self._betas.values()):
             raise InputError("by_channel needs decays of size 1 or less, and a layer has more. Pass gamma=.")
         self.context = window + method.lead(example, request.options)
 
     def add_sums(self, span: Span, sums: np.ndarray) -> bool:
-        run, target = span.run, span.target
+        run = span.run
+        target = span.target
         now = np.arange(span.lead, run.steps)
         read = now if span.read is None else span.read[now - span.lead, target.clip(max=span.read.shape[1] - 1)]
-        covered, probability = span.lengths - (now - read), tsa.probability(run, span.scores, span.lengths, target)
+        covered = span.lengths - (now - read)
+        probability = tsa.probability(run, span.scores, span.lengths, target)
         for c in np.unique(target):
             chosen = target == c
             direction = run.objective.direction(span.scores[:1], np.array([c])).astype(sums.dtype)
@@ -119,7 +123,8 @@ class TsaPass:
             for rate, delay, shares in self._routes(run, run.output, seed, np.arange(run.steps)):
                 running = lfilter([rate], [1, -rate], np.pad(array(flat(shares)), ((1, 0), (0, 0))), 0)
                 # What arrives at a window's first steps over a delay was sent before the window.
-                ends, lengths = read[chosen] + 1, (covered[chosen] - delay).clip(0)
+                ends = read[chosen] + 1
+                lengths = (covered[chosen] - delay).clip(0)
                 inside = running[ends] - rate ** lengths[:, None] * running[ends - lengths]
                 sums[chosen] += probability[chosen, None] * inside
         return True
@@ -131,7 +136,8 @@ class TsaPass:
                 if link.source == self._source and link.arriving is not None:
                     yield rate, link.delay, tsa.share_of(link, received, self._silences)
                 elif link.source != INPUT:
-                    share, lag = tsa.share_of(link, received, self._silences), tsa.lag_of(link)
+                    share = tsa.share_of(link, received, self._silences)
+                    lag = tsa.lag_of(link)
                     earlier = self._routes(run, link.source, share, np.maximum(rows - lag, 0))
                     for before, delay, shares in earlier:
                         yield rate * before, lag + delay, shares * before**lag
@@ -165,15 +171,18 @@ class CarriedPass:
 
     def add_sums(self, span: Span, sums: np.ndarray) -> Any:
         run, window, dtype = span.run, self.context, sums.dtype
-        adds_up, has_past = not run.readout.last_step_only, run.steps > window
-        start, x = max(0, span.lead - window), run.source(self._layer).reshape(run.steps, -1)
+        adds_up = not run.readout.last_step_only
+        has_past = run.steps > window
+        start = max(0, span.lead - window)
+        x = run.source(self._layer).reshape(run.steps, -1)
         amounts = effect(dtype.type(1), x) if self._silences else x
         signal = "spikes" if run.readout.reads_spikes(run.activity) else "membranes"
         tangents = Tangents(run.recording(), self._matrices, self._rule, self._layer or INPUT, signal)
         weights = np.zeros((run.steps, span.outputs.shape[1]), dtype)
         weights[span.lead :] = _margin_weights(span)
 
-        tolerance, beyond = ROUNDING * float(np.finfo(dtype).eps), 0.0
+        tolerance = ROUNDING * float(np.finfo(dtype).eps)
+        beyond = 0.0
         if has_past:
             growth = (MARGIN / tolerance) ** (1 / window)
             with np.errstate(all="ignore"):
@@ -188,7 +197,8 @@ class CarriedPass:
                 shares = shares.cumsum(0, dtype=float) + total
                 total = shares[-1]
             steps = slice(step, step + len(shares))
-            found[steps], step = np.einsum("tck,tk->tc", shares, weights[steps]), steps.stop
+            found[steps] = np.einsum("tck,tk->tc", shares, weights[steps])
+            step = steps.stop
         if adds_up and has_past:
             for output, weight in enumerate(weights[start + window :].T):
                 ever = self._slopes(run, output) * amounts
@@ -208,7 +218,8 @@ class CarriedPass:
     def _has_plain_paths(self, span: Span, sizes: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The steps at which no path explodes, or starts at an output that never fired. `path.py` treats both."""
         run, window, count = span.run, self.context, len(weights)
-        size, silent = np.abs(span.scores).max(1), np.False_
+        size = np.abs(span.scores).max(1)
+        silent = np.False_
         sizes = sizes if run.readout.last_step_only else COUNT.sliding(sizes, window)[0]
         if run.readout.reads_spikes(run.activity):
             unfired = COUNT.sliding(np.abs(COUNT.signal(run.activity)[:, 0]), window)[0][-count:] == 0
@@ -231,7 +242,8 @@ class SpacedPass:
     context = 0
 
     def __init__(self, windows: Any, request: Request) -> None:
-        self._windows, self._layer = windows, request.layer
+        self._windows = windows
+        self._layer = request.layer
 
     def add_sums(self, span: Span, sums: np.ndarray) -> Any:
         total, window, weights = len(sums), self._windows.window, _margin_weights(span)
@@ -250,12 +262,15 @@ class SpacedPass:
         if 2 * spacing > total or not np.isfinite(up_to_step[-1]):
             return False
 
-        copies, beyond = self._windows.copies(spacing), np.zeros(total + 2 * spacing)
+        copies = self._windows.copies(spacing)
+        beyond = np.zeros(total + 2 * spacing)
         for start in range(0, spacing, len(copies.at)):
             offsets = start + np.arange(len(copies.at))
             ages = np.where(offsets < spacing, (offsets - steps) % spacing, total)
-            values, decisions = maps(copies, ages), steps + ages
-            inside, oldest = (ages < window) & (decisions < total), (5 * reach // 4 <= ages) & (ages < spacing)
+            values = maps(copies, ages)
+            decisions = steps + ages
+            inside = (ages < window) & (decisions < total)
+            oldest = (5 * reach // 4 <= ages) & (ages < spacing)
             np.add.at(sums, decisions[inside], values[inside])
             np.add.at(beyond, decisions[oldest], np.abs(values[oldest]).sum(1))
         sizes = np.abs(sums).sum(1)

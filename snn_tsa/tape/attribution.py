@@ -43,7 +43,8 @@ def carried_to_layers(circuit: Circuit, seeds: list[Seed], rule: SpikeRule) -> d
 
     That pass goes on through each layer, so on paths a spike also gets slopes from its own reset. Those are taken off.
     """
-    backward, found = _seeded(circuit, seeds, rule, np.ones(seeds[0][1].shape[1])), {}
+    backward = _seeded(circuit, seeds, rule, np.ones(seeds[0][1].shape[1]))
+    found = {}
     of_resets = backward.of_resets = Backward(circuit.flow)
     for name, layer in circuit.layers.items():
         found[name] = backward.collect(layer.spikes.snapshots), of_resets.collect(layer.spikes.snapshots, stop=True)
@@ -82,7 +83,8 @@ def call_without_rule(flow: Flow, ends: list[Series]) -> Call | None:
     It walks back from `ends`. Once an operation of one signal has shown a rule, its name is not tried again.
     """
     context = Context(flow, PATH)
-    needed, ruled = {snapshot.operand.key for series in ends for snapshot in series.snapshots}, set[str]()
+    needed = {snapshot.operand.key for series in ends for snapshot in series.snapshots}
+    ruled = set[str]()
     for position, call in reversed(flow.calls.items()):
         if not any(result.key in needed for result in call.results):
             continue

@@ -18,11 +18,13 @@ from snn_tsa.tape.torch_internals import schema_of, tree_map
 def changes_to_spikes(circuit: Circuit, layers: Mapping[SpikingLayer, tuple[Tensor, Tensor]]) -> dict[int, Change]:
     """Each of the `layers` has a mask and spikes, [time, batch, ...], and passes on `mask * fired + spikes`."""
     edits: dict[Call, dict[Operand, Any]] = defaultdict(dict)
-    flow, inner = circuit.flow, circuit.feedback.inner
+    flow = circuit.flow
+    inner = circuit.feedback.inner
     for layer, (mask, spikes) in layers.items():
         given = 1 - mask.to(flow.dtype), spikes  # Zeros then leave the other cells of a storage as they are.
         parts = [layer.spikes.scatter(values.expand(layer.spikes.size)) for values in given]
-        starts, shadows = [crossing.position for crossing in layer.crossings], [Shadow(flow.dtype) for _ in given]
+        starts = [crossing.position for crossing in layer.crossings]
+        shadows = [Shadow(flow.dtype) for _ in given]
         own = set(starts)
         snapshots = {position - 1: operand for position, operand in layer.spikes.snapshots}
         for position, call in enumerate(flow.entries):

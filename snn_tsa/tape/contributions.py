@@ -104,7 +104,8 @@ class _Sizes:
         if terms := self.gains(position):
             return reduce(torch.add, (sizes[x] * abs(gain) for x, gain in terms)).expand(call.result.shape)
         if "max_pool" in call.name:
-            winners, axes = call.results[1].values, 3 if "3d" in call.name else 2
+            winners = call.results[1].values
+            axes = 3 if "3d" in call.name else 2
             return sizes[call.args[0]].flatten(-axes).gather(-1, winners.flatten(-axes)).view(winners.shape)
         constants = [x for x in operands_in(call.args) if x not in sizes and x.is_float]
         weights = factors_of(call) if call.name in WEIGHTED else ()
@@ -145,7 +146,8 @@ class _Sizes:
 
     def behind(self, operand: Operand, known: Container[int], ends: Callable[[Operand, Call], bool]) -> list[int]:
         """The positions of the calls that lead to `operand`, in order, back to those that are `known` or to `ends`."""
-        found, waiting = set(), [operand]
+        found = set()
+        waiting = [operand]
         while waiting:
             position = self.flow.lineage(waiting.pop()).maker
             if position not in known and position not in found:
@@ -173,7 +175,8 @@ class GammaBackward(SpikingBackward):
     def _hand_on(self, position: int, operand: Operand, values: Tensor, gain: Any) -> None:
         if (position, operand) in self._inflows:
             inflows, factor, gamma = self._inflows[position, operand]
-            current, size = current_of(inflows, self._sizes.value), self._sizes.size_of_current(inflows)
+            current = current_of(inflows, self._sizes.value)
+            size = self._sizes.size_of_current(inflows)
             on_current, on_size = gamma_slopes(current, size, gamma)
             self._add_on_size(operand, None, values * times(on_size, gain if factor > 0 else -gain))
             gain = times(on_current, gain)
@@ -227,7 +230,8 @@ class SteadyTape(_Sizes):
             series = self._sources.pop(source)
             cells = stored(series.one_snapshot.scatter(rates[source][None])[0], series.first.place)
             self._values |= {self.flow.lineage(operand).maker: cells for _, operand in series.snapshots}
-        receiver, true = self._receivers[name], self._currents[name]
+        receiver = self._receivers[name]
+        true = self._currents[name]
         if true.isnan().any():
             return None
         try:

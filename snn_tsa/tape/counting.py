@@ -23,7 +23,8 @@ from snn_tsa.tape.rules import RULES
 
 def operations_on(circuit: Circuit, rest: str) -> dict[str, np.ndarray]:
     """The counts of all samples together, by the layer that they feed. What feeds none has the name `rest`."""
-    calls, layers = circuit.flow.calls, circuit.layers.values()
+    calls = circuit.flow.calls
+    layers = circuit.layers.values()
     counts = {position: count for position, call in calls.items() if (count := _count(call)) is not None}
     names = {crossing.position: layer.name for layer in layers for crossing in layer.crossings}
     reached = _first_reached(calls, names)
@@ -32,7 +33,8 @@ def operations_on(circuit: Circuit, rest: str) -> dict[str, np.ndarray]:
     totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
     seen = set()
     for position, count in counts.items():
-        call, crossing = calls[position], reached.get(position)
+        call = calls[position]
+        crossing = reached.get(position)
         name = usual.get(_weights_of(call), rest) if crossing is None else names[crossing]
         product = crossing, *map(place_of, operands_in(call.args))
         # A neuron may work out the same current twice for one step, as snnTorch's do to reset to zero.
@@ -44,7 +46,8 @@ def operations_on(circuit: Circuit, rest: str) -> dict[str, np.ndarray]:
 
 def product_count(left: Tensor, right: Tensor, signals: tuple[bool, bool] = (True, True)) -> np.ndarray:
     """The count of `left @ right`. `signals` says which of the two are signals, and not weights."""
-    met, multiplied = [], []
+    met = []
+    multiplied = []
     for vectors, signal in zip((left, right.mT), signals, strict=True):
         nonzero = vectors != 0
         met.append(nonzero.sum(-2))
@@ -56,7 +59,8 @@ def product_count(left: Tensor, right: Tensor, signals: tuple[bool, bool] = (Tru
 def convolution_count(images: Tensor, weight: Tensor, *options: Any) -> np.ndarray:
     """The count of `torch.convolution(images, weight, None, *options)`."""
     met = torch.convolution((images != 0).float(), (weight != 0).float(), None, *options)
-    each, binary = met.round().flatten(1).sum(1, dtype=torch.float64), _are_binary(images.flatten(1))
+    each = met.round().flatten(1).sum(1, dtype=torch.float64)
+    binary = _are_binary(images.flatten(1))
     return np.array([each[binary].sum().item(), each[~binary].sum().item()])
 
 

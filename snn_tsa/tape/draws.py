@@ -19,12 +19,14 @@ class Generators:
     """
 
     def __init__(self, seeds: Sequence[int], time_first_axes: float = float("inf")) -> None:
-        self._batch, self._time_first_axes = len(seeds) - 1, time_first_axes
+        self._batch = len(seeds) - 1
+        self._time_first_axes = time_first_axes
         self._generator = cache(lambda sample, device: torch.Generator(device).manual_seed(int(seeds[sample])))
 
     def draw(self, operation: Any, *args: Any, **kwargs: Any) -> Any:
         """What torch's random `operation` gives for these arguments."""
-        name, first = operation.__name__, args[0]
+        name = operation.__name__
+        first = args[0]
         kwargs.pop("generator", None)
         if name in FILLS:
             empty = aten.empty_like if isinstance(first, Tensor) else aten.empty
@@ -37,7 +39,8 @@ class Generators:
                 return operation(*args, **kwargs, generator=self._generator(-1, device))
             except RuntimeError:  # It takes no generator.
                 return operation(*args, **kwargs)
-        axis, parts = axes[-1] if first.ndim >= self._time_first_axes else axes[0], []
+        axis = axes[-1] if first.ndim >= self._time_first_axes else axes[0]
+        parts = []
         for sample in range(self._batch):
             own = [arg.expand(shape).select(axis, sample).clone() if isinstance(arg, Tensor) else arg for arg in args]
             parts.append(operation(*own, **kwargs, generator=self._generator(sample, first.device)))

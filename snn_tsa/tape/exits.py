@@ -80,7 +80,8 @@ def exit_that_matters(exits: Exits, rerun: Callable[[Any], Tape]) -> Exit | None
 
 def differ(first: Tape, second: Tape) -> bool:
     """Whether two runs have other membranes or spikes, or return other signals."""
-    ours, theirs = _activity(first), _activity(second)
+    ours = _activity(first)
+    theirs = _activity(second)
     return len(ours) != len(theirs) or not all(
         torch.equal(a.values.nan_to_num(), b.values.nan_to_num())
         for (a, returned), (b, _) in zip(ours, theirs, strict=True)

@@ -97,7 +97,8 @@ class Flow:
     """
 
     def __init__(self, entries: list[Entry], dtype: torch.dtype) -> None:
-        self.entries, self.dtype = entries, dtype
+        self.entries = entries
+        self.dtype = dtype
         self._read(set())
         # The first step of neurons that get spikes without weights looks like an elementwise function.
         while any(self.calls[position].site in self._functions.stateful for position in self.elementwise):
@@ -206,7 +207,8 @@ class Flow:
 
     def _lineage_after(self, position: int, call: Call) -> Lineage:
         """What is known of a call's result, from what is known of its arguments."""
-        name, elementwise = call.name, self._functions.takes(position, call)
+        name = call.name
+        elementwise = self._functions.takes(position, call)
         if call.site and not elementwise:
             if self._tests_a_count(call):
                 return self.lineage(call.signals[0])._replace(kind=GATE, made_of=0, maker=position)
@@ -229,7 +231,8 @@ class Flow:
 
     def _lineage_of_spikes(self, crossing: Crossing) -> Lineage:
         """Take note of a crossing. From here on, its membrane belongs to that layer too."""
-        self.crossings[crossing.position], site = crossing, 1 << crossing.site
+        self.crossings[crossing.position] = crossing
+        site = 1 << crossing.site
         if crossing.counts:
             self._counting |= site
         membrane = crossing.membrane.operand
@@ -258,7 +261,8 @@ class Flow:
 
     def _carriers(self, position: int, call: Call) -> list[Operand]:
         """The arguments whose values a call passes on. The others are gates, masks, indices or denominators."""
-        name, signals = call.name, call.signals
+        name = call.name
+        signals = call.signals
         if name in PRODUCTS and len(factors := factors_of(call)) == 2 and all(map(is_signal, factors)):
             ranks = [self._rank(factor, call) for factor in factors]
             self.credited[position] = [f for f, rank in zip(factors, ranks, strict=True) if rank == min(ranks)]
@@ -313,7 +317,8 @@ class Flow:
             unwritten = self.lineage(a).maker == self.lineage(b).maker
             same_cells = place_of(a) == place_of(b) and a.place.stride() == b.place.stride()
             return same_cells and (unwritten or torch.equal(a.values, b.values))
-        first, second = self.maker(a), self.maker(b)
+        first = self.maker(a)
+        second = self.maker(b)
         if not (first and second and first.function is second.function and len(first.signals) == 1):
             return False
         return self._same(first.signals[0], second.signals[0]) and torch.equal(a.values, b.values)
@@ -339,17 +344,21 @@ class Flow:
         if name == "div" and not call.kwargs.get("rounding_mode"):
             return None
         if counts:
-            membrane, thresholds = snapshot, [call.argument(1, 1)]
+            membrane = snapshot
+            thresholds = [call.argument(1, 1)]
             counts = name == "round" or ceiling != 1
         elif not with_zero:
-            membrane, thresholds = snapshot, [right]
+            membrane = snapshot
+            thresholds = [right]
         elif turned := self._taken_from_threshold(snapshot):
-            (membrane, thresholds), sign = turned, -sign
+            (membrane, thresholds) = turned
+            sign = -sign
         else:
             membrane, thresholds = self._before_subtraction(snapshot)
         if not thresholds and self.is_spikes(membrane.operand):
             return None  # It only asks where there are spikes.
-        site, source = self._sites.setdefault(call.site, len(self._sites)), self.lineage(membrane.operand)
+        site = self._sites.setdefault(call.site, len(self._sites))
+        source = self.lineage(membrane.operand)
         rest = -1 if name in ("sign", "sgn") and ceiling is None else 0
         crossing = Crossing(position, call, site, membrane, tuple(thresholds), source, sign, rest, 1, counts)
         if sign < 0 and (threshold_of(crossing) > 0).all():  # It tells where there is no spike.
@@ -361,7 +370,8 @@ class Flow:
         call = self.maker(snapshot.operand)
         if call is None or call.name not in ("relu", "clamp", "clamp_min") or call.args[0].key == snapshot.operand.key:
             return snapshot, None
-        low, high = 0 if call.name == "relu" else call.argument(1), call.argument(2)
+        low = 0 if call.name == "relu" else call.argument(1)
+        high = call.argument(2)
         if isinstance(high, Operand) or low != 0 or call.args[0].shape != snapshot.operand.shape:
             return snapshot, None
         return Snapshot(self.lineage(snapshot.operand).maker, call.args[0]), torch.inf if high is None else high
@@ -403,7 +413,8 @@ def _on_constants(later: Crossing, position: int, call: Call) -> Crossing:
     What led up to it is constant, and so not on the tape. It is taken from a `later` crossing at the same site.
     """
     side = 0 if is_signal(later.call.args[0]) and later.call.argument(1) is not later.membrane.operand else 1
-    compared, seen = call.args[side], later.call.args[side]
+    compared = call.args[side]
+    seen = later.call.args[side]
     if seen is not later.membrane.operand:  # It is `factor * (membrane - threshold)`. Least squares give the factor.
         threshold = threshold_of(later)
         distance = later.membrane.operand.values - threshold
@@ -426,7 +437,8 @@ def _joined(lineages: list[Lineage], maker: int) -> Lineage:
     for other in lineages[1:]:
         kind, made_of, behind = min(kind, other.kind), made_of | other.made_of, behind | other.behind
         if other.weights >= weights and other.weight:
-            weights, weight = other.weights, other.weight
+            weights = other.weights
+            weight = other.weight
     return Lineage(kind, made_of if kind == SPIKES else 0, behind, weights, weight, maker)
 
 

@@ -15,8 +15,10 @@ def _lstm_cell(inflow: Tensor, loop: Tensor, cell: Tensor, *biases: Tensor | Non
 
 def _gru_cell(inflow: Tensor, loop: Tensor, state: Tensor, *biases: Tensor | None) -> tuple[Tensor, ...]:
     """The same for a GRU."""
-    inputs, loops = _biased(inflow, biases).unsafe_chunk(3, 1), _biased(loop, biases[1:]).unsafe_chunk(3, 1)
-    reset, keep = loops[0].add_(inputs[0]).sigmoid_(), loops[1].add_(inputs[1]).sigmoid_()
+    inputs = _biased(inflow, biases).unsafe_chunk(3, 1)
+    loops = _biased(loop, biases[1:]).unsafe_chunk(3, 1)
+    reset = loops[0].add_(inputs[0]).sigmoid_()
+    keep = loops[1].add_(inputs[1]).sigmoid_()
     new = (inputs[2] + loops[2].mul_(reset)).tanh()
     return (state - new) * keep + new, state.new_zeros(0)
 

@@ -106,7 +106,8 @@ class SpikingLayer:
     @cached_property
     def thresholds(self) -> Tensor:
         """The threshold of each of the `potentials`."""
-        shape, first = self.potentials.first.shape, self.crossings[0]
+        shape = self.potentials.first.shape
+        first = self.crossings[0]
         if all(len(c.thresholds) == 1 and _same(c.thresholds[0], first.thresholds[0]) for c in self.crossings):
             return self.potentials.gather([threshold_of(first).expand(len(self.crossings), *shape)])
         return self.potentials.gather([threshold_of(crossing).expand(shape) for crossing in self.crossings])
@@ -146,7 +147,8 @@ def layers_of(flow: Flow, steps: int | None, placing: Placing) -> dict[str, Spik
     groups = {home: _first_threshold(crossings, calls[home]) for home, crossings in homes.items()}
     steps = steps or min((n for crossings in groups.values() if (n := _repeats(crossings)) > 1), default=0)
 
-    parts, unnamed = {}, count(1)
+    parts = {}
+    unnamed = count(1)
     for home, crossings in groups.items():
         for number, part in enumerate(_split(crossings, steps or 1)):
             if isinstance(home, int):
@@ -163,7 +165,8 @@ def layers_of(flow: Flow, steps: int | None, placing: Placing) -> dict[str, Spik
 
 def _home(flow: Flow, crossing: Crossing, given: dict[tuple[str, ...], int]) -> str | None:
     """The innermost module that gives these spikes, or better, one that also computes their membrane."""
-    modules, maker = crossing.call.modules, flow.calls.get(crossing.source.maker)
+    modules = crossing.call.modules
+    maker = flow.calls.get(crossing.source.maker)
     giving = [modules[:n] for n in range(len(modules), 0, -1) if given[modules[:n]] >> crossing.site & 1]
     giving = [path for path in giving if path[-1]]
     whole = [path for path in giving if maker and maker.modules[: len(path)] == path]
@@ -172,7 +175,8 @@ def _home(flow: Flow, crossing: Crossing, given: dict[tuple[str, ...], int]) -> 
 
 def _first_threshold(crossings: list[Crossing], module_calls: dict[int, ModuleCall]) -> list[Crossing]:
     """The crossings in order. If one call of a neuron applies two thresholds, only those of the first are kept."""
-    ends, first_sites = list(module_calls), dict[int, int]()
+    ends = list(module_calls)
+    first_sites = dict[int, int]()
     ordered = sorted(crossings, key=lambda crossing: crossing.position)
     return [c for c in ordered if first_sites.setdefault(bisect(ends, c.position), c.site) == c.site]
 
@@ -212,8 +216,10 @@ def _layer(
     calls: dict[int, ModuleCall],
 ) -> SpikingLayer:
     """A layer's spikes and membranes are those of its module, if each of the module's `calls` is one crossing."""
-    spikes, membranes = replace(potentials, snapshots=list(map(flow.finished, crossings))), potentials
-    ends, shape = list(calls), potentials.first.shape
+    spikes = replace(potentials, snapshots=list(map(flow.finished, crossings)))
+    membranes = potentials
+    ends = list(calls)
+    shape = potentials.first.shape
     module_calls = {ends[n]: calls[ends[n]] for c in crossings if (n := bisect(ends, c.position)) < len(ends)}
     if len(module_calls) == len(crossings) and all(
         module_call.given.shape == shape for module_call in module_calls.values()
@@ -251,7 +257,8 @@ class Feedback:
         self._find_loops(flow, layers)
         kept = {layer.name for layer in layers if layer.membranes is not layer.potentials}
         for position, term in self._own_spikes(flow, layers).items():
-            lineage, maker = flow.lineage(term), flow.maker(term)
+            lineage = flow.lineage(term)
+            maker = flow.maker(term)
             # A module that keeps its membranes also resets them. What comes from elsewhere is a loop, one to one.
             home = next((layer.name for layer in layers if layer.sites & lineage.made_of), "")
             if lineage.maker in flow.credited:
@@ -263,7 +270,8 @@ class Feedback:
 
     def _own_spikes(self, flow: Flow, layers: Collection[SpikingLayer]) -> dict[int, Operand]:
         """The sums in which a layer's spikes join its own membranes without weights, and that term of each."""
-        membranes, all_sites = dict[int, int](), 0
+        membranes = dict[int, int]()
+        all_sites = 0
         for layer in layers:
             all_sites |= layer.sites
             membranes |= {crossing.membrane.operand.key: layer.sites for crossing in layer.crossings}
@@ -299,7 +307,8 @@ class Feedback:
             if position in flow.crossings:
                 source = numbers.get(position, -1)
             elif call.name in WEIGHTED:
-                sources[position], source = source, -1
+                sources[position] = source
+                source = -1
             latest[call.result.key] = source
         nowhere = len(layers)
         earliest: dict[int, int] = defaultdict(lambda: nowhere)

@@ -80,7 +80,8 @@ class _Traits:
     """What the tape needs to know of one of torch's operations."""
 
     def __init__(self, function: Any) -> None:
-        name, schema = function.overloadpacket.__name__, schema_of(function)
+        name = function.overloadpacket.__name__
+        schema = schema_of(function)
         self.name = name.rstrip("_")
         self.compound = is_compound(function)
         self.foreign = function.namespace not in ("aten", "prim", "profiler")
@@ -136,7 +137,8 @@ class Tape(DispatchMode):
         self.kernel: tuple[str, str] | None = None
         self.stopped: type[Stopped] | None = None
         self._generators, self._given, self._changes = generators, list(given), dict(changes or {})
-        self._call_limit, self._cell_limit = calls, cells
+        self._call_limit = calls
+        self._cell_limit = cells
         self._modules: tuple[str, ...] = ()
         self._open: list[tuple[int, Operand | None]] = []
         self._sites: Counter[Any] = Counter()
@@ -209,7 +211,8 @@ class Tape(DispatchMode):
 
     def as_rounding(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         """`function(x)`, logged as one operation that rounds."""
-        paused, self.paused = self.paused, True
+        paused = self.paused
+        self.paused = True
         try:
             result = function(x).clone()
         finally:
@@ -221,7 +224,8 @@ class Tape(DispatchMode):
         return result
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        traits, kwargs = _TRAITS.get(id(func)) or _TRAITS.setdefault(id(func), _Traits(func)), kwargs or {}
+        traits = _TRAITS.get(id(func)) or _TRAITS.setdefault(id(func), _Traits(func))
+        kwargs = kwargs or {}
         if self.paused:
             self._prepare_writes(traits, args, kwargs)
             return func(*args, **kwargs)
@@ -247,9 +251,11 @@ class Tape(DispatchMode):
         self._number = number = self._number + 1
         if self._changes and (change := self._changes.pop(number, None)):
             with self:
-                later, self._changes = self._changes, {}
+                later = self._changes
+                self._changes = {}
                 result = change(func, *args, **kwargs)
-            self._number, self._changes = number, later
+            self._number = number
+            self._changes = later
             return result
 
         signals: list[Operand] = []
@@ -334,7 +340,8 @@ class Tape(DispatchMode):
     def _operand(self, tensor: Tensor) -> Operand:
         if operand := self._operands.get(id(tensor)):
             return operand
-        key, recipe = storage(tensor), None
+        key = storage(tensor)
+        recipe = None
         if (base := self._bases.get(key)) and base.place.dtype is tensor.dtype:
             if operand := self._released.get(tensor):
                 return operand
@@ -387,7 +394,8 @@ class Tape(DispatchMode):
 
     def _is_draw(self, call: Call, origins: frozenset[str]) -> bool:
         """Whether a call draws spikes from the input, or gives drawn spikes the signs of the input."""
-        name, each = call.name, {operand.origins for operand in call.signals}
+        name = call.name
+        each = {operand.origins for operand in call.signals}
         drawn = (name in DRAWS and origins == {"input"}) or (name in COMPARISONS and each == RATES_AND_NOISE)
         if not (self.draws or self.rearranged):
             cellwise = drawn or torch.Tag.pointwise in call.function.tags or name in ("repeat", "clone", "_to_copy")

@@ -50,9 +50,11 @@ class Shadow:
 
     def add(self, operand: Operand, values: Tensor, gain: Any = 1) -> None:
         """Add `values * gain`. Values of a larger shape are summed over the axes along which `operand` was spread."""
-        place, key = operand.place, operand.key
+        place = operand.place
+        key = operand.key
         if values.shape != place.shape:
-            values, gain = times(values, gain), 1
+            values = times(values, gain)
+            gain = 1
             same_size = values.numel() == place.numel()
             values = values.reshape(place.shape) if same_size else values.sum_to_size(place.shape)
         if not (place.is_contiguous() and operand.is_whole):
@@ -115,7 +117,8 @@ class Backward:
         """Slopes are added before any are collected at their snapshot, unless they are to be `last`."""
         for (position, operand), slopes in seeds:
             if is_signal(operand):
-                actions, slopes = self._actions[position], slopes.to(self.flow.dtype)
+                actions = self._actions[position]
+                slopes = slopes.to(self.flow.dtype)
                 actions.insert(len(actions) if last else 0, partial(self.slopes.add, operand, slopes))
                 self._starts.append(position)
 
@@ -201,7 +204,8 @@ class SpikingBackward(Backward):
 
     def _carry(self, position: int, form: Form, slopes: Tensor) -> None:
         """The part of the slopes that came around a loop or an adaptive threshold is followed too, and bounded."""
-        result, crossing = self.flow.calls[position].result, self.flow.crossings.get(position)
+        result = self.flow.calls[position].result
+        crossing = self.flow.crossings.get(position)
         reset = self._feedback.resets.get(position)
         if reset and isinstance(form, Gains) and self._rule.surrogate and self._tamed:
             form.terms = [term for term in form.terms if term[0] is not reset]
@@ -224,7 +228,8 @@ class SpikingBackward(Backward):
 
     def _joins_own_layer(self, position: int, operand: Operand) -> bool:
         """Whether a call takes spikes into their own neurons' state, as any kind of reset or adaptation does."""
-        own, flow = self._feedback.inner.get(position, 0), self.flow
+        own = self._feedback.inner.get(position, 0)
+        flow = self.flow
         return bool(flow.lineage(operand).made_of & own & ~flow.lineage(flow.calls[position].result).made_of)
 
     def _hand_on(self, position: int, operand: Operand, values: Tensor, gain: Any) -> None:
@@ -240,7 +245,8 @@ class SpikingBackward(Backward):
         if rule.surrogate and not layer and not self.flow.used >> crossing.site & 1:
             return Gains([])  # It is a reset or a mask, which a surrogate gradient takes for a constant.
         membrane = crossing.membrane.operand
-        values, threshold = membrane.values.to(dtype), threshold_of(crossing).to(dtype)
+        values = membrane.values.to(dtype)
+        threshold = threshold_of(crossing).to(dtype)
         scale: Any
         if layer and self._tamed:
             series = layer.potentials.one_snapshot
@@ -249,7 +255,8 @@ class SpikingBackward(Backward):
             scale = 1.0 if layer else torch.where(threshold != 0, threshold.abs(), 1)
         else:
             scale = 0.0
-        u, threshold = times(values, crossing.sign), times(threshold, crossing.sign)
+        u = times(values, crossing.sign)
+        threshold = times(threshold, crossing.sign)
         height = crossing.peak - crossing.rest
         if rule.surrogate:
             gain = surrogate_gain(u.minimum(threshold) if crossing.counts else u, threshold, scale)
@@ -257,7 +264,8 @@ class SpikingBackward(Backward):
             return Gains([(membrane, gain), *((part, -gain) for part in crossing.thresholds if is_signal(part))])
         fired = crossing.spikes.operand.values
         above_rest = fired.to(dtype) - crossing.rest if crossing.rest else fired
-        gain, direction = u.clamp_min(scale), 1 if height > 0 else -1
+        gain = u.clamp_min(scale)
+        direction = 1 if height > 0 else -1
         torch.div(times(above_rest, direction), gain, out=gain).nan_to_num_(0, 0, 0).clamp_min_(0)
         if (layer.crossings[0] if layer else crossing).thresholds and not (threshold > 0).all():
             gain *= (threshold > 0) & (u > 0)  # Such a spike needs no input, and counts as a bias.

@@ -37,7 +37,8 @@ def same_step(
             received = received * torch.from_numpy(np.arange(len(received))[:, None, None] == at[:, None]).to(received)
         backward.add(receiver.seeds(received))
     else:
-        parts, currents = receiver.potentials.scatter(received), currents_of(flow, receiver)
+        parts = receiver.potentials.scatter(received)
+        currents = currents_of(flow, receiver)
         inflows = enumerate(currents.snapshots) if currents else inflows_of(flow, receiver)
         backward.add((snapshot, parts[step]) for step, snapshot in inflows or enumerate(receiver.potentials.snapshots))
     found = {name: backward.collect(series.snapshots, stop=True) for name, series in sources.items()}
@@ -52,11 +53,13 @@ def decay_of(flow: Flow, layer: SpikingLayer) -> Tensor:
 
     Where the membrane is made anew at each step, as in snnTorch's Alpha, it is the rate at which a response dies away.
     """
-    potentials, currents = layer.potentials, currents_of(flow, layer)
+    potentials = layer.potentials
+    currents = currents_of(flow, layer)
     decay = potentials.gather(within_a_step(flow, layer, [])[0]).amax((0, 1))
     if decay.any() or potentials.size[0] < 3 or not currents:
         return decay
-    backward, last_step = Backward(flow), decay.new_zeros(potentials.size)
+    backward = Backward(flow)
+    last_step = decay.new_zeros(potentials.size)
     last_step[-1] = 1
     backward.add(potentials.seeds(last_step))
     slopes = backward.collect(currents.snapshots, stop=True)
@@ -69,7 +72,8 @@ def decay_of(flow: Flow, layer: SpikingLayer) -> Tensor:
 
 def within_a_step(flow: Flow, layer: SpikingLayer, inflows: list[Snapshot]) -> tuple[list[Tensor], list[Tensor]]:
     """The slopes of each step's membranes by those of the step before, and by the `inflows` of their own step."""
-    backward, snapshots = Backward(flow), layer.potentials.snapshots
+    backward = Backward(flow)
+    snapshots = layer.potentials.snapshots
     slopes = backward.collect(snapshots, stop=True), backward.collect(inflows, stop=True)
     backward.add(ones_at(snapshots), last=True)
     backward.run()
@@ -98,7 +102,8 @@ def currents_of(flow: Flow, layer: SpikingLayer) -> Series | None:
 
 def inflows_of(flow: Flow, layer: SpikingLayer) -> list[tuple[int, Snapshot]]:
     """The currents of a layer that is lines of code: the terms that its sums take from outside, each with its step."""
-    positions, size = [crossing.position for crossing in layer.crossings], layer.potentials.first.cells
+    positions = [crossing.position for crossing in layer.crossings]
+    size = layer.potentials.first.cells
     waiting = [snapshot.operand for snapshot in layer.potentials.snapshots]
 
     def sum_behind(operand: Operand) -> int | None:
@@ -112,7 +117,8 @@ def inflows_of(flow: Flow, layer: SpikingLayer) -> list[tuple[int, Snapshot]]:
             operand = (flow.credited.get(position) or call.signals)[0]
         return None
 
-    found, seen = [], set()
+    found = []
+    seen = set()
     while waiting:
         if (position := sum_behind(waiting.pop())) and position not in seen:
             seen.add(position)

@@ -179,13 +179,15 @@ def _chord(c: Context, call: Call) -> Form | None:
 
 def _lookup(c: Context, call: Call) -> Form:
     """A token's credit is that of all that was looked up for it."""
-    tokens, found = call.signals[0], c.weight(call.result) if c.reaches else c.real(call.result)
+    tokens = call.signals[0]
+    found = c.weight(call.result) if c.reaches else c.real(call.result)
     return LinearMap([tokens], lambda g: [(g * found).reshape(tokens.cells, -1).sum(1)])
 
 
 def _complex(c: Context, call: Call) -> Form:
     """An operation with complex numbers, which the tape holds as pairs."""
-    x, result = call.signals[0], call.result.values
+    x = call.signals[0]
+    result = call.result.values
     if call.name == "abs" and not c.reaches:
         direction = (x.values / result[..., None]).nan_to_num(0, 0, 0)
         return LinearMap([x], lambda g: [g[..., None] * direction])
@@ -218,7 +220,8 @@ def _softmax(c: Context, call: Call) -> Form:
     "_fused_moving_avg_obs_fq_helper"
 )
 def _copy(c: Context, call: Call) -> Form:
-    name, result = call.name, call.result
+    name = call.name
+    result = call.result
     if name == "zero":
         return Gains([])
     x = call.args[1] if name in ("copy", "fill") else call.args[0]
@@ -318,7 +321,8 @@ def _extreme_of_two(c: Context, call: Call) -> Form:
 
 @_rule("mm bmm addmm baddbmm mv")
 def _matrix_product(c: Context, call: Call) -> Form:
-    (a, b), shares = factors_of(call), c.shares(call)
+    (a, b) = factors_of(call)
+    shares = c.shares(call)
     added = [x for x in call.args[:1] if x is not a and is_signal(x)]
 
     def other(factor: Operand) -> Tensor:
@@ -329,7 +333,8 @@ def _matrix_product(c: Context, call: Call) -> Form:
         return values[:, None] if values.ndim == 1 else values
 
     def transposed(g: Tensor) -> list[Tensor | None]:
-        alpha, rows = call.kwargs.get("alpha", 1), g[:, None] if call.name == "mv" else g
+        alpha = call.kwargs.get("alpha", 1)
+        rows = g[:, None] if call.name == "mv" else g
         to_a = times(rows @ other(b).mT, alpha * shares[a]) if a in shares else None
         to_b = times(other(a).mT @ rows, alpha * shares[b]) if b in shares else None
         return [to_a, to_b, *(times(g, call.kwargs.get("beta", 1)) for _ in added)]
@@ -388,7 +393,8 @@ def _normalized(c: Context, call: Call, shape: Any, axes: list[int], eps: float,
     def transposed(g: Tensor) -> list[Tensor]:
         if c.reaches:
             return [g.reshape(shape) + g.reshape(shape).mean(axes, keepdim=True)]
-        g, grouped = (g * c.weight(scale)).reshape(shape), x.values.reshape(shape)
+        g = (g * c.weight(scale)).reshape(shape)
+        grouped = x.values.reshape(shape)
         centred = grouped - grouped.mean(axes, keepdim=True)
         variance = centred.square().mean(axes, keepdim=True) + eps
         result = g - g.mean(axes, keepdim=True)
@@ -402,9 +408,11 @@ def _normalized(c: Context, call: Call, shape: Any, axes: list[int], eps: float,
 @_rule("max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d adaptive_max_pool3d")
 def _max_pool(c: Context, call: Call) -> Form:
     """On paths, the winners of a window share its slope. A gradient gives all to the one that torch picked."""
-    x, best = call.args[0], call.result.values
+    x = call.args[0]
+    best = call.result.values
     axes = 2 if "2d" in call.name else 3
-    sizes, counts = x.shape[-axes:], best.shape[-axes:]
+    sizes = x.shape[-axes:]
+    counts = best.shape[-axes:]
     adapts = "adaptive" in call.name
     if c.rule == GRADIENT or (adapts and any(map(mod, sizes, counts))):
         index = call.results[1].values.flatten(-axes)
@@ -423,7 +431,8 @@ def _max_pool(c: Context, call: Call) -> Form:
     def transposed(g: Tensor) -> list[Tensor]:
         padded = x.values if inside else F.pad(x.values, margins, value=-torch.inf)
         won = [padded[place] > -torch.inf if c.reaches else padded[place] == best for place in places]
-        spread, g = torch.zeros_like(padded), g / sum(won[1:], won[0].short())
+        spread = torch.zeros_like(padded)
+        g = g / sum(won[1:], won[0].short())
         for place, wins in zip(places, won, strict=True):
             spread[place].addcmul_(g, wins)
         return [spread if inside else F.pad(spread, [-side for side in margins])]
@@ -433,9 +442,11 @@ def _max_pool(c: Context, call: Call) -> Form:
 
 @_rule("amax amin max min")
 def _extreme(c: Context, call: Call) -> Form:
-    x, axes = call.args[0], call.argument(1)
+    x = call.args[0]
+    axes = call.argument(1)
     axes = [axes] if isinstance(axes, int) else axes or list(range(x.place.ndim))
-    ends, values = list(range(-len(axes), 0)), c.real(x)
+    ends = list(range(-len(axes), 0))
+    values = c.real(x)
     won = (values == (torch.amax if "max" in call.name else torch.amin)(values, axes, keepdim=True)) | c.reaches
     if c.rule == GRADIENT:  # The first winner takes all, as in max pooling.
         rows = won.movedim(axes, ends)
@@ -450,7 +461,8 @@ def _first_spike(c: Context, call: Call) -> Form:
     if not c.flow.is_spikes(call.result):
         return _any_other(c, call)
     x, axis = call.args[:2]
-    places, end = x.filled(1, c.dtype).cumsum(axis) - 1, x.values.argmax(axis, keepdim=True)
+    places = x.filled(1, c.dtype).cumsum(axis) - 1
+    end = x.values.argmax(axis, keepdim=True)
     gains = torch.where(places == end, places - x.shape[axis], (places - end).clamp_max(0))
     return LinearMap([x], lambda g: [gains * g.reshape(end.shape)])
 
@@ -463,7 +475,8 @@ def _attention(c: Context, call: Call) -> Form:
 
 @_rule("cat stack")
 def _joining(c: Context, call: Call) -> Form:
-    parts, axis = [part for part in call.args[0] if part.cells], call.argument(1, 0)
+    parts = [part for part in call.args[0] if part.cells]
+    axis = call.argument(1, 0)
 
     def to_reached_parts(g: Tensor) -> list[Tensor | None]:
         """A search for connections mostly follows one step, and the others cost nothing then."""

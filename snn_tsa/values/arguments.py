@@ -179,7 +179,8 @@ def channels_in(layer: str, shape: tuple[int, ...]) -> int:
 def neuron_mask(neurons: Any, layer: str, shape: tuple[int, ...]) -> np.ndarray:
     """A mask in the `shape` of a layer, from a mask, from flat indices, or from channels as in `unit_in`."""
     unit, chosen = unit_in(neurons)
-    array, size = to_numpy(chosen), prod(shape)
+    array = to_numpy(chosen)
+    size = prod(shape)
     if unit == "channel":
         channels: Any = indices(array.ravel(), "A channel", array.size, channels_in(layer, shape)) if array.size else []
         return np.isin(np.indices(shape)[0], channels)

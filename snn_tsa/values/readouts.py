@@ -260,7 +260,8 @@ class FirstSpike(NamedReadout):
     def surrogate_weights(self, activity: Activity) -> np.ndarray:
         """What one spike more before the first would gain, and what the first gains over the second."""
         signal = self.signal(activity)
-        steps, first = _steps(signal), _first_spike(signal, activity)
+        steps = _steps(signal)
+        first = _first_spike(signal, activity)
         is_first = (steps == first) & activity.span
         second = _first_spike(signal * ~is_first, activity)
         gains = np.where(is_first, second - first, first - steps).clip(0) * activity.span

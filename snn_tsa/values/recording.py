@@ -123,7 +123,8 @@ def summed_operations(parts: list[dict[str, np.ndarray] | None]) -> dict[str, np
 
 def check_recording(recording: Recording) -> None:
     """Refuse a Recording whose arrays do not have the shapes of one run of its Network."""
-    network, rows = recording.network, np.shape(recording.inputs)[:2]
+    network = recording.network
+    rows = np.shape(recording.inputs)[:2]
     if network is None:
         return
     check_network(network)

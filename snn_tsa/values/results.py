@@ -235,9 +235,11 @@ class Timing:
         return f"It needs {row['size']} of the {self._steps} steps. Ending there keeps {self._outcome(row)}."
 
     def _on_memory(self, rows: "DataFrame") -> str:
-        row, bound = _first_that_holds(rows), "no more than"
+        row = _first_that_holds(rows)
+        bound = "no more than"
         if row["size"] == self._steps:
-            row, bound = rows.iloc[-2], "more than"
+            row = rows.iloc[-2]
+            bound = "more than"
         span = counted(row["size"], "step")
         return f"It looks back {bound} {span}. Without earlier input it keeps {self._outcome(row)}."
 

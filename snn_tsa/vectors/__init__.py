@@ -12,7 +12,7 @@ from snn_tsa.errors import InputError, warn
 from snn_tsa.values.arguments import whole_number
 from snn_tsa.values.network import Network
 from snn_tsa.values.recording import Recording
-from snn_tsa.vectors.models import Estimator, Function, aligned, checked_points
+from snn_tsa.vectors.classifiers import Estimator, UserSurface, aligned, checked_points
 from snn_tsa.vectors.result import ExplanationVectors, Landscape
 from snn_tsa.vectors.surfaces import Mimic, Surface, curving
 
@@ -113,12 +113,12 @@ def _is_spiking(model: Any) -> bool:
     return bool(neurons_of(dict(model.named_modules())))
 
 
-def _function_of(model: Any, points: Any, output: str | None, hard: bool, binary: bool) -> Function:
+def _function_of(model: Any, points: Any, output: str | None, hard: bool, binary: bool) -> UserSurface:
     """The model as a function of points [n, p]."""
     if output is not None and output not in OUTPUTS:
         raise InputError(f"output must be one of {OUTPUTS}, not {output!r}.")
     is_module = hasattr(model, "named_modules")
-    kind = Function
+    kind = UserSurface
     if hasattr(model, "predict") and not is_module:
         kind = Estimator
     elif is_module or hasattr(points, "detach"):

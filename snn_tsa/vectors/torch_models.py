@@ -13,13 +13,13 @@ from snn_tsa.errors import InputError
 from snn_tsa.runs.runner import open_runner
 from snn_tsa.values.readouts import covered
 from snn_tsa.values.recording import Recording
-from snn_tsa.vectors.models import Function, Points
+from snn_tsa.vectors.classifiers import Points, UserSurface
 from snn_tsa.vectors.surfaces import blocks
 
 BLOCK_CELLS = 1 << 18
 
 
-class TorchFunction(Function):
+class TorchFunction(UserSurface):
     """Calls the model in eval mode, with tensors like its own or else like the points, and leaves it as it was.
 
     Its slopes come from autograd where that can follow it.

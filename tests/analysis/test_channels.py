@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import snn_tsa
-from snn_tsa.analysis.neurons import decisions_kept
+from snn_tsa.analysis.ranking import decisions_kept
 from snn_tsa.capture.options import RunOptions
 from snn_tsa.methods import path
 from snn_tsa.runs.tape_run import TapeRun

@@ -7,8 +7,8 @@ import pytest
 import snn_tsa
 from snn_tsa.cli import main
 from snn_tsa.paper import figures, published_model
+from snn_tsa.paper.chosen_windows import STEPS, windows
 from snn_tsa.paper.reproduction import PAPER_METHODS, printed
-from snn_tsa.paper.windows import STEPS, windows
 from snn_tsa.training.series import tasks
 
 

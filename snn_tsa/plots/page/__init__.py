@@ -90,7 +90,8 @@ def explanation_page(
             telling samples, mistakes first, and warns.
     """
     samples = SampleSet(e, shape)
-    e, starts = samples.outline, checked_starts(start, len(samples.outline))
+    e = samples.outline
+    starts = checked_starts(start, len(samples.outline))
     if starts is None:
         starts = [start] + [None] * (len(e) - 1)
         if start is not None and len(e) > 1:
@@ -109,8 +110,10 @@ def explanation_page(
     bare = len(_html(header, []).encode())
 
     # One pass over the samples keeps the most telling ones that fit. The heap has the least telling one on top.
-    ranks, room = np.argsort(outcomes.most_telling()), max_megabytes * 1e6 - bare
-    kept, first_dropped = list[tuple[int, int, str]](), len(e)
+    ranks = np.argsort(outcomes.most_telling())
+    room = max_megabytes * 1e6 - bare
+    kept = list[tuple[int, int, str]]()
+    first_dropped = len(e)
     each_sample = ((part, row) for part in samples.parts() for row in range(len(part)))
     for place, (part, row) in enumerate(each_sample):
         if ranks[place] < first_dropped:
@@ -119,7 +122,8 @@ def explanation_page(
             room -= len(text) + 1
         while kept and room < 0:
             rank, _, text = heapq.heappop(kept)
-            room, first_dropped = room + len(text) + 1, -rank
+            room = room + len(text) + 1
+            first_dropped = -rank
     if not kept:
         raise InputError(
             f"Not one sample fits the limit of {limit}, as the rest takes {bare / 1e6:.1f} MB. "
@@ -241,10 +245,13 @@ def _filters(outcomes: Outcomes, table: Tally | None, means: GroupMeans, place: 
 
 def _sample(e: Explanation, sample: int, excerpt: Excerpt) -> dict[str, Any]:
     """Return what the view of one sample shows."""
-    steps, (values, targets) = excerpt.count, by_target(e)
-    inputs, maps = e.inputs[:steps, sample], []
+    steps = excerpt.count
+    (values, targets) = by_target(e)
+    inputs = e.inputs[:steps, sample]
+    maps = []
     for place, cells in enumerate(values[:, :steps, sample]):
-        rival, busy = named_rival(e, sample, place), busy_steps(cells)
+        rival = named_rival(e, sample, place)
+        busy = busy_steps(cells)
         maps.append(
             {
                 "question": title_text(e, sample, place),
@@ -280,7 +287,8 @@ def _outputs_text(e: Explanation, value: np.ndarray) -> str:
 
 def _scores(e: Explanation, sample: int) -> dict[str, Any]:
     """Return the outputs that matter most, at the decision and on the way there."""
-    decides, scores = objective_of(e).decides, np.nan_to_num(e.scores[sample])
+    decides = objective_of(e).decides
+    scores = np.nan_to_num(e.scores[sample])
     held = [part[[sample]] for part in (e.prediction, e.labels, e.against) if part is not None and decides]
     if e.target.ndim == 1 and not e.target_layer:
         held.append(e.target[[sample]])
@@ -307,7 +315,8 @@ def _scores(e: Explanation, sample: int) -> dict[str, Any]:
 
 def _clock(excerpt: Excerpt) -> dict[str, Any]:
     """Return a clock whose `start` is in seconds since 1970. A zone is a first step, an offset from UTC and a name."""
-    start, zones = excerpt.start, [(0, 0.0, "")]
+    start = excerpt.start
+    zones = [(0, 0.0, "")]
     if start is not None and start.tz is not None:
         times = start + pd.to_timedelta(np.arange(excerpt.count) * (excerpt.step or 1), "s")
         offsets = (times.tz_localize(None) - times.tz_convert(None)).total_seconds()

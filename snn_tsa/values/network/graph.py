@@ -200,7 +200,8 @@ def edges_of(connections: Iterable[Any]) -> Edges:
 
 def reached_from(start: str, edges: Edges) -> list[str]:
     """`start` and the nodes that it leads to, nearest first."""
-    found, edges = [start], sorted(set(edges))
+    found = [start]
+    edges = sorted(set(edges))
     for name in found:
         found += [target for source, target in edges if source == name and target not in found]
     return found
@@ -261,7 +262,8 @@ def check_network(network: Network) -> None:
 def check_states(network: Network, states: dict[str, State], batch: int) -> None:
     """Refuse initial states that do not fit the Network's layers and a `batch` of so many samples."""
     for name, state in states.items():
-        layer, parts = network.layers.get(name), [state.membrane, *state.under_way]
+        layer = network.layers.get(name)
+        parts = [state.membrane, *state.under_way]
         further = layer and layer.neuron and layer.neuron.dynamics is not None
         parts += list(state.current.swapaxes(0, 1)) if further else [state.current]
         _require(layer and all(broadcasts(part, (batch, *layer.shape)) for part in parts), "an initial state")

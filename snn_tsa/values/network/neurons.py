@@ -162,7 +162,8 @@ class State:
 
 
 def _span(values: np.ndarray) -> str:
-    low, high = f"{np.min(values):.3g}", f"{np.max(values):.3g}"
+    low = f"{np.min(values):.3g}"
+    high = f"{np.max(values):.3g}"
     return low if low == high else f"{low}..{high}"
 
 
@@ -217,6 +218,7 @@ def backward(
     d_old = d_current * p.beta * (ONE - clear_old * r)
     if surrogate:
         return d_current, d_old, constant
-    d_fired, d_reset = d_spike - d_new * taken, d_new * taken - d_current * subtract * p.drop
+    d_fired = d_spike - d_new * taken
+    d_reset = d_new * taken - d_current * subtract * p.drop
     old_gain, old_constant = spike_slope(old, r, p.threshold, False, old_scale)
     return d_current, d_old + d_reset * old_gain, d_fired * constant + d_reset * old_constant

@@ -140,7 +140,8 @@ class Sliding(Operation):
         return fits and are_sizes(kernel + stride + dilation) and are_sizes(padding, 0)
 
     def shape_after(self, shape: Shape) -> Shape:
-        after, rounded = shape[:1], ceil if self.ceil_mode else floor
+        after = shape[:1]
+        rounded = ceil if self.ceil_mode else floor
         for size, kernel, stride, padding, dilation in zip(shape[1:], *self.window, strict=False):
             last_start = size + 2 * padding - dilation * (kernel - 1) - 1
             count = rounded(last_start / stride) + 1
@@ -241,7 +242,8 @@ class MaxPool(Sliding, Nonlinear):
         return _torch().max_pool2d(x, *self.window, self.ceil_mode)
 
     def backward(self, g: Any, x: Any) -> Any:
-        torch, options = _torch(), (*self.window, self.ceil_mode)
+        torch = _torch()
+        options = (*self.window, self.ceil_mode)
         x, g = (part.contiguous(memory_format=torch.channels_last) for part in (x, g))
         _, winners = torch.ops.aten.max_pool2d_with_indices(x, *options)
         return torch.ops.aten.max_pool2d_with_indices_backward(g, x, *options, winners)

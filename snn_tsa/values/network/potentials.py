@@ -27,14 +27,16 @@ def reset_potentials(network: Network) -> dict[str, np.ndarray]:
 def counted_from(network: Network, origins: Mapping[str, np.ndarray]) -> Network:
     """The Network with the same spikes in which some layers that clear their membranes count those from `origins`."""
     for name, origin in origins.items():
-        shape, neuron = network.layers[name].shape, neurons_of(network)[name]
+        shape = network.layers[name].shape
+        neuron = neurons_of(network)[name]
         noise = 1e-4 * abs(origin).max()
         drop = np.asarray(neuron.beta * origin + (0 if neuron.drop is None else neuron.drop))
         threshold = np.asarray(neuron.threshold - origin, network.dtype)
         moved = replace(neuron, threshold=threshold, drop=drop if abs(drop).max() > noise else None)
 
         # The membrane now leaks towards another value, which a constant current makes up for.
-        leak, connections = (neuron.beta - 1) * origin, network.connections
+        leak = (neuron.beta - 1) * origin
+        connections = network.connections
         if leak.any():
             first = incoming(network, name)[0]
             bias = Bias(np.asarray(leak * (1 - neuron.alpha) / neuron.gain, network.dtype))

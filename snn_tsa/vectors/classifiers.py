@@ -47,7 +47,7 @@ def aligned(reference: Points, points: Points) -> np.ndarray:
     return values[:, list(map(own.index, wanted))]
 
 
-class Function(Surface):
+class UserSurface(Surface):
     """A user's function, which gets points in the form of those that the user gave. Its slopes are differences."""
 
     def __init__(self, model: Any, points: Any) -> None:
@@ -144,7 +144,7 @@ class Function(Surface):
         return labels.ravel()
 
 
-class Estimator(Function):
+class Estimator(UserSurface):
     """An estimator as in scikit-learn. A classifier decides by `predict`, which need not pick the likeliest class."""
 
     def __init__(self, model: Any, points: Any) -> None:
