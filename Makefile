@@ -19,7 +19,7 @@ test: .venv/dev .venv/plain-lava
 OLDEST_PYTHON ?= python3.10
 CORE_TESTS := tests --ignore tests/lava --ignore tests/interop/test_adapters.py --ignore tests/plots/test_page.py \
 	--ignore tests/test_manual.py --ignore tests/test_notebooks.py --ignore tests/test_wheel.py
-CORE_PACKAGES := --editable '.[captum,dask,nir]' pytest pytest-xdist scikit-learn
+CORE_PACKAGES := --editable '.[captum,dask,nir]' ipykernel nbclient pytest pytest-xdist scikit-learn
 
 test-oldest test-newest: test-%: .venv/%/ready
 	OMP_NUM_THREADS=1 .venv/$*/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(CORE_TESTS)

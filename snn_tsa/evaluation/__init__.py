@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from snn_tsa.analysis.request import Checks, Request, names_of
@@ -19,7 +20,7 @@ from snn_tsa.evaluation.report import Report
 from snn_tsa.progress import progress_bar
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Model, open_runner
-from snn_tsa.values.objectives import checked_task
+from snn_tsa.values.objectives import accuracy_text, checked_task
 
 FEW_SAMPLES = 20
 
@@ -113,7 +114,7 @@ def _report(
     """Take each measure of each method, batch by batch."""
     runner = settings.runner
     count, checks, unsteady = runner.batch, Checks(), 0
-    observed = defaultdict(list)
+    observed, outputs = defaultdict(list), []
     # Only the many reruns of correctness pay for the search for a Network.
     rerunner = runner.for_reruns() if "correctness" in measures and not runner.draws else runner
     with progress_bar(count * len(explainers) * len(measures), None, progress, doing="Evaluating") as bar:
@@ -122,6 +123,7 @@ def _report(
             for_reruns = run if rerunner is runner else rerunner.run(samples).until(run.at)
             batch = Batch(settings, samples, run, run, for_reruns, random_maps)
             checks.note(run, batch.labels, runner.rule_is_known)
+            outputs.append(run.scores)
             if run.objective.decides:
                 unsteady += (~batch.survives(batch.cells)).sum()
             for method, explainer in explainers.items():
@@ -131,6 +133,11 @@ def _report(
                     bar.update(len(batch))
     checks.report()
 
+    if settings.labels is not None:
+        whole = np.concatenate(outputs)
+        notes.insert(
+            0, f"The model's result: {accuracy_text(run.objective.prediction(whole), settings.labels, whole)}."
+        )
     if unsteady:
         notes.append(
             f"Rerun on the same input, {unsteady} of {count} decisions come out differently, as after rounding on "

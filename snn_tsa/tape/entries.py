@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple
-from weakref import finalize, ref
+from weakref import finalize
 
 import torch
 from torch import Tensor
+from torch.utils.weak import TensorWeakRef
 
 NOTHING: frozenset[str] = frozenset()
 _COUNTER = count(-1, -1)
@@ -72,7 +73,7 @@ class Operand:
 
     def let_go(self, memory: Tensor, recipe: Recipe) -> None:
         """Give up the tensor. `memory` is a tensor on torch's "meta" device that stands for its storage."""
-        self.original: Callable[[], Tensor | None] = ref(self.place)
+        self.original: Callable[[], Tensor | None] = TensorWeakRef(self.place)
         self.place, self.held, self.recipe = viewed(memory, self.place), None, recipe
 
     def keep(self) -> bool:

@@ -274,6 +274,8 @@ class Tape(DispatchMode):
         call = Call(traits.name, func, logged, named, signals, [], self._modules, number)
         if signals or traits.random:
             self._log(call, traits, result)
+            if "rand" in traits.name:  # In inference mode, torch 2.4 cannot hand on a new tensor that the tape holds.
+                return result.detach()
         elif traits.threshold:
             call.results.append(self._operand(result))
             self.entries.append(IdleThreshold(call))
