@@ -132,7 +132,8 @@ print(snn_tsa.__file__, *e.scores[0])
 def test_the_cache_of_kernels_follows_a_change_in_the_neurons_rule(install, tmp_path):
     package, run = install
     (package / "engine/__init__.py").write_text("")  # This spares each run the import of torch.
-    assert [run(ONE_KERNEL, tmp_path) for _ in range(2)] == [["1.0", "0"], ["1.0", "1"]]
+    (package / "one_kernel.py").write_text(ONE_KERNEL)  # Older releases of Numba cache only what is in a file.
+    assert [run("import snn_tsa.one_kernel", tmp_path) for _ in range(2)] == [["1.0", "0"], ["1.0", "1"]]
     rule = package / "values/network/neurons.py"
     rule.write_text(rule.read_text() + "\nONE = np.float32(3)\n")
-    assert run(ONE_KERNEL, tmp_path) == ["3.0", "0"]
+    assert run("import snn_tsa.one_kernel", tmp_path) == ["3.0", "0"]
