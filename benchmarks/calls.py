@@ -51,17 +51,17 @@ CALLS = {
 }
 
 
-def measured(call, **sizes):
+def measured(call, build, **sizes):
     """Seconds and MB."""
     torch.manual_seed(0)
-    model, x = large.gated(**sizes)
+    model, x = build(**sizes)
     job = partial(CALLS[call], model.requires_grad_(False), x)
     return networks.times_in_turns(job, turns=1).min(), networks.added_memory(job)
 
 
 def commands(**sizes):
     """The seconds of each command on a saved Network, of which starting Python takes those of `--help`."""
-    model, x = large.gated(gate=False, **sizes)
+    model, x = large.leaky(**sizes)
     network, inputs = path(".h5"), path(".npy")
     snn_tsa.trace(model, x).save(network)
     np.save(inputs, x.numpy())
@@ -75,11 +75,11 @@ def commands(**sizes):
 def main(wanted):
     warnings.simplefilter("ignore")
     print(networks.machine())
-    for gate, title in ((False, "with a Network"), (True, "without one")):
+    for build, title in ((large.leaky, "with a Network"), (large.gated, "without one")):
         print(f"\n{title:16}{'small':>8}", *(f"{size:>16}" for size in TENFOLD))
         sizes, baseline = [{}, *({size: value} for size, value in TENFOLD.items())], None
         for call in (call for call in CALLS if not wanted or call in ("autograd", *wanted)):
-            times, memory = np.transpose([measured(call, gate=gate, **size) for size in sizes])
+            times, memory = np.transpose([measured(call, build, **size) for size in sizes])
             baseline = times if baseline is None else baseline
             ratios = times / baseline
             cells = (f"{ratio / ratios[0]:8.2f}{added:5.0f} MB" for ratio, added in zip(ratios, memory, strict=True))

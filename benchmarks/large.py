@@ -1,5 +1,6 @@
 """Untrained networks for the benchmarks of speed, which are large in one way each or can be made so."""
 
+import networks
 import torch
 from spikingjelly.activation_based import functional, layer, neuron, surrogate
 from torch import nn
@@ -62,12 +63,12 @@ def deep(batch=8, width=32, depth=100):
 
 
 class Gated(nn.Module):
-    """Layers of hand-written neurons on [time, batch, 16]. With a `gate` on their currents they have no Network."""
+    """Layers of hand-written neurons on [time, batch, 16]. Their currents have a gate, so they have no Network."""
 
-    def __init__(self, width=32, depth=2, gate=True):
+    def __init__(self, width=32, depth=2):
         super().__init__()
         self.layers = nn.ModuleList(nn.Linear(inputs, width) for inputs in [16] + [width] * (depth - 1))
-        self.head, self.gate = nn.Linear(width, 4), gate
+        self.head = nn.Linear(width, 4)
         for linear in self.layers:
             nn.init.normal_(linear.weight, std=2.5 / linear.in_features**0.5)
 
@@ -76,7 +77,7 @@ class Gated(nn.Module):
         for spikes in x:
             for number, linear in enumerate(self.layers):
                 current = linear(spikes)
-                u = 0.8 * membranes[number] + (current * current.sigmoid() if self.gate else current)
+                u = 0.8 * membranes[number] + current * current.sigmoid()
                 spikes = surrogate.atan.apply(u - 1, 2.0)
                 membranes[number] = u * (1 - spikes.detach())
             outputs.append(self.head(spikes))
@@ -85,6 +86,14 @@ class Gated(nn.Module):
 
 def gated(steps=20, batch=8, **sizes):
     return Gated(**sizes), torch.empty(steps, batch, 16).bernoulli_(0.3)
+
+
+def leaky(steps=20, batch=8, width=32, depth=2):
+    """snnTorch's neurons in the same sizes. They have a Network."""
+    model = networks.dense(16, *[width] * depth, 4)
+    for linear in model.net[1::2]:
+        nn.init.normal_(linear.weight, std=1.5 / linear.in_features**0.5)
+    return model, torch.empty(steps, batch, 16).bernoulli_(0.3)
 
 
 def gated_stream():
