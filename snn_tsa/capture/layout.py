@@ -247,7 +247,7 @@ def find_layout(sandbox: Sandbox) -> Layout:
             without_spikes = without_spikes or at_once  # Reading that model will say so.
     if not (layout := layout or without_spikes):
         failure = _most_telling(failures)
-        if options.steps and isinstance(failure, ModelFailed):
+        if options.steps and isinstance(failure, ModelFailed) and AXIS_HINT in str(failure):
             failure.args = (f"{failure} {ALL_STEPS_HINT.format(steps=options.steps)}",)
         raise failure
     checked_axis(x, layout.time_axis, options.steps)
