@@ -11,7 +11,6 @@ import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -53,18 +52,6 @@ def setting(folder):
     return snn_tsa.paper.published_model(folder, "adl", 2), snn_tsa.data.adl("B", folder / "uci-adl")
 
 
-def to_a_file(count=1000):
-    """Seconds to explain `count` windows into a file, and to explain the same in memory. Both use the Network."""
-    model, task = setting(data_folder())
-    samples = [Windows(task, count)[index][0] for index in range(count)]
-    x = np.stack(samples, 1)
-    network = snn_tsa.trace(model, x[:20, :3])
-    with tempfile.TemporaryDirectory() as name:
-        paths = [Path(name) / f"{turn}.h5" for turn in range(3)]
-        ours = min(timed(partial(snn_tsa.explain_dataset, network, samples, path, **OPTIONS))[0] for path in paths)
-    return ours, min(timed(partial(snn_tsa.explain, network, x))[0] for _ in paths)
-
-
 def local(folder, count, path):
     model, task = setting(folder)
     snn_tsa.explain_dataset(model, Windows(task, 2), path.with_suffix(".warm.h5"), **OPTIONS)
@@ -97,8 +84,6 @@ def on_dask(folder, count, path, expected):
 
 
 def main(folder):
-    in_a_file, in_memory = to_a_file()
-    print(f"To a file takes {in_a_file / in_memory:.1f} times as long as the same in memory.")
     with tempfile.TemporaryDirectory() as name:
         peaks, paths = [], {count: Path(name) / f"{count}.h5" for count in (1000, 10_000)}
         for count, path in paths.items():

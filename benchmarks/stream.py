@@ -44,19 +44,6 @@ def report(name, model, spikes, **options):
     print(f"{name:32}{len(spikes):10,}{ours:9.1f}{theirs:12.3g}{ours / theirs:9.3g}{networks.peak_memory():9.0f}")
 
 
-def at_twice_the_length(steps=1000, window=100):
-    """Seconds for `by_channel` of a model without a Network on `2 * steps`, and on `steps`."""
-    torch.manual_seed(0)
-    model = networks.Looped(nn.Linear(14, 32), networks.leaky(), nn.Linear(32, 8), nn.Tanh(), networks.leaky())
-    spikes = torch.bernoulli(torch.full((2 * steps, 14), 0.4))
-
-    def by_channel(length):
-        return snn_tsa.explain_stream(model, spikes[:length], window=window, readout="mean", progress=False).by_channel
-
-    by_channel(10)
-    return seconds(partial(by_channel, 2 * steps), 1), seconds(partial(by_channel, steps), 1)
-
-
 def main(folder):
     warnings.simplefilter("ignore", snn_tsa.SnnTsaWarning)
     torch.manual_seed(0)
@@ -84,8 +71,6 @@ def main(folder):
     )
     report("alif", handwritten.Heartbeat("alif"), handwritten.heartbeats("test")[0][:, 0].numpy())
     print(f"stream[t] on ADL 2L takes {each * 1000:.1f} ms.")
-    longer, shorter = at_twice_the_length()
-    print(f"Without a Network, by_channel takes {longer / shorter:.1f} times as long at twice the length.")
 
 
 if __name__ == "__main__":
