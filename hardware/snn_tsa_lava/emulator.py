@@ -13,7 +13,7 @@ import numpy as np
 
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.values.network import INPUT
-from snn_tsa.values.readouts import reads_spikes
+from snn_tsa.values.network.portable import reads_membranes
 from snn_tsa_lava.custom import advance
 from snn_tsa_lava.loihi import CURRENT_LIMIT, INPUT_BITS, LARGEST_STATE, STATE_LIMIT, rounded_input, truncated
 from snn_tsa_lava.planning import Plan, replanned
@@ -167,16 +167,12 @@ def checked_emulation(plan: Plan, inputs: np.ndarray) -> tuple[Emulation, list[s
     saturated = [name for name, p in plan.layers.items() if emulation.shares[p]["v"] >= 1]
     if saturated and plan.fixed:
         free = Emulation(plan, inputs, ("input", "state"))
-        network = plan.network
-        read = {connection.source for connection in network.connections if connection.signal == "membranes"}
-        if not reads_spikes(network, network.output):
-            read.add(network.output)
         notes += [
             f"{name}: its membrane saturated at {STATE_LIMIT / plan.layers[name].scale.max():.3g} either way, which "
             "changed spikes or scores; a larger headroom= avoids that at the price of coarser weights"
             for name in saturated
             if (free.spikes[name] != emulation.spikes[name]).any()
-            or (name in read and (free.crossings[name] != emulation.crossings[name]).any())
+            or (reads_membranes(plan.network, name) and (free.crossings[name] != emulation.crossings[name]).any())
         ]
     return emulation, notes
 

@@ -9,7 +9,8 @@ from math import ceil, log2, prod
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.sparse import csr_matrix as Matrix  # Lava takes no sparse arrays, only matrices.
+
+from snn_tsa.values.network.portable import Matrix
 
 if TYPE_CHECKING:
     from snn_tsa_lava.emulator import Emulation

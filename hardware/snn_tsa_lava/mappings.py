@@ -23,9 +23,10 @@ from scipy import sparse
 from snn_tsa.values.network import Connection, Network, Neuron
 from snn_tsa.values.network.neurons import NEVER
 from snn_tsa.values.network.operations import Conv, Scale
+from snn_tsa.values.network.portable import diagonal, flat
 from snn_tsa.values.readouts import NOT_TO_BE_REACHED
 from snn_tsa_lava.loihi import CURRENT_LIMIT, POOLED_BITS, STATE_LIMIT, TOP_ATRLIF_THRESHOLD, TOP_THRESHOLD
-from snn_tsa_lava.populations import Mapping, Population, diagonal, flat
+from snn_tsa_lava.populations import Mapping, Population
 
 FORCING = 16384
 """The current that forces a gated neuron to fire. With its decayed remainder, it just fits a weight."""

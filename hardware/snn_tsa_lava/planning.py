@@ -11,13 +11,12 @@ import numpy as np
 from snn_tsa.errors import InputError, check_cells, warn
 from snn_tsa.values.network import Connection, Network, Neuron
 from snn_tsa.values.network.operations import Bias, Conv, Linear, Operation, Reshape, Scale, Shape
-from snn_tsa.values.network.potentials import counted_from, reset_potentials
+from snn_tsa.values.network.portable import Matrix, as_matrix, counted_from, diagonal, flat, reset_potentials
 from snn_tsa_lava.loihi import (
     DECAY_UNITS,
     LONGEST_DELAY,
     LOWEST_EXPONENT,
     STATE_UNITS,
-    Matrix,
     rounded_bias,
     rounded_decay,
     split,
@@ -29,10 +28,7 @@ from snn_tsa_lava.populations import (
     Population,
     Projection,
     Synapses,
-    as_matrix,
     check_mappable,
-    diagonal,
-    flat,
     passing_on,
     populations_of,
     set_lags,
@@ -151,7 +147,7 @@ class _Planner:
         own = populations_of(plan.unrounded)
         for p in own:
             set_mapping(p, plan.fixed, plan.headroom)
-        set_lags(own)
+        set_lags(plan.unrounded, own)
         self.clock_steps = np.arange(max(p.lag for p in own))
         for p in own:
             if p.gate:
@@ -316,7 +312,7 @@ def _rounded_network(plan: Plan) -> Network:
     layers = dict(network.layers)
     chains: dict[Connection, list[Operation]] = defaultdict(list)
     for p in plan.populations:
-        per_unit = reciprocal(p.scale * p.gain)
+        per_unit = reciprocal(p.scale * flat(p.gain, p.shape))
         for link in p.links:
             chain = chains[link.connection]
             if link.weights is None:

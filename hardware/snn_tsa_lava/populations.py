@@ -3,32 +3,18 @@
 What has no exact counterpart in Lava is refused here, by name, before Lava starts.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
-from scipy import sparse
 
-from snn_tsa.errors import UnsupportedModelError, check_cells
+from snn_tsa.errors import UnsupportedModelError
 from snn_tsa.values.network import INPUT, Connection, Network, Neuron
-from snn_tsa.values.network.graph import incoming, is_recurrent, leading_to, shapes_along, upstream
-from snn_tsa.values.network.operations import (
-    AvgPool,
-    Bias,
-    Conv,
-    Gather,
-    Linear,
-    MaxPool,
-    Operation,
-    Reshape,
-    Scale,
-    Shape,
-)
-from snn_tsa_lava.loihi import DECAY_UNITS, INPUT_BITS, Matrix
-
-MAPPED_FIELDS = tuple("kind alpha beta gain threshold inclusive spike_size reset instant_reset levels".split())
+from snn_tsa.values.network.graph import incoming, is_recurrent, neurons_of, shapes_along, upstream
+from snn_tsa.values.network.operations import Gather, MaxPool, Operation, Reshape, Scale, Shape
+from snn_tsa.values.network.portable import Matrix, as_matrix, flat
+from snn_tsa_lava.loihi import DECAY_UNITS, INPUT_BITS
 
 Mapping = Literal["in-u", "in-v", "refractory", "gated", "atrlif", "custom", "max", "input"]
 """How a population is built. `mappings.py` describes those for neurons, and "max" pools currents or passes them on."""
@@ -129,14 +115,19 @@ class Projection:
 
     connection: Connection
     source: Population
-    target: Population
-    operations: Sequence[Operation]
     shape: Shape
-    delay: int
-    matrix: Matrix
-    bias: np.ndarray
+    delay: int = 0
+    operations: tuple[Operation, ...] = ()
     by_gate: bool = False
     weights: Matrix | None = None
+
+    def end_at(self, target: Population) -> None:
+        """Make it a link into `target`, now that it has all its operations."""
+        self.target = target
+        self.matrix, self.bias = as_matrix((*self.operations, Scale(target.gain)), self.shape)
+        if not np.isfinite(self.matrix.sum() + self.bias.sum()):
+            _refuse(self.connection.target, "its weights hold NaN or infinity")
+        target.links.append(self)
 
     @property
     def wait(self) -> int:
@@ -162,30 +153,36 @@ def populations_of(network: Network) -> list[Population]:
     for name, layer in network.layers.items():
         if neuron := layer.neuron:
             sends = flat(neuron.spike_size, layer.shape)
-            gain = flat(neuron.gain, layer.shape)
-            sources[name] = Population(name, name, sends, shape=layer.shape, gain=gain, neuron=neuron)
-        elif served := _served_by(network, name):
-            sources[name] = passing_on(name, served, layer.shape)
+            sources[name] = Population(name, name, sends, shape=layer.shape, gain=neuron.gain, neuron=neuron)
+        elif fed := [other for other in neurons_of(network) if name in upstream(network.connections, other)]:
+            sources[name] = passing_on(name, fed[0], layer.shape)
 
     found: list[Population] = []
     for target in list(sources.values())[1:]:
         for connection in incoming(network, target.name):
-            shapes, source, first = shapes_along(network, connection), sources[connection.source], 0
-            for place, operation in enumerate(connection.operations):
+            shapes = shapes_along(network, connection)
+            link = Projection(connection, sources[connection.source], shapes[0], connection.delay)
+            if link.source.neuron and connection.signal == "membranes":
+                _refuse(
+                    target.layer, f"it is fed by the membranes of {connection.source!r}, and Lava sends only spikes"
+                )
+            for operation, shape in zip(connection.operations, shapes, strict=False):
                 if isinstance(operation, MaxPool):
-                    pool = passing_on(f"{target.name} <pooling {len(found)}>", target.layer, shapes[place])
+                    pool = passing_on(f"{target.name} <pooling {len(found)}>", target.layer, shape)
                     pool.pooling = operation
-                    pool.windows = pooling_windows(operation, pool.shape)
+                    pool.windows = pooling_windows(operation, shape)
                     pool.sends = np.ones(len(pool.windows))
-                    link = _link(connection, source, pool, slice(first, place), shapes)
+                    sizes = link.source.sends
                     only_moves = all(isinstance(step, Reshape | Gather) for step in link.operations)
-                    if only_moves and not source.graded and 0 < source.sends.min() == source.sends.max():
+                    if only_moves and not link.source.graded and 0 < sizes.min() == sizes.max():
                         pool.mapping = "in-v"  # The largest of equal spikes is their OR.
-                        pool.sends *= source.sends[0]
+                        pool.sends *= sizes[0]
+                    link.end_at(pool)
                     found.append(pool)
-                    source = pool
-                    first = place + 1
-            _link(connection, source, target, slice(first, None), shapes)
+                    link = Projection(connection, pool, operation.shape_after(shape))
+                else:
+                    link.operations += (operation,)
+            link.end_at(target)
         found.append(target)
     return found
 
@@ -195,123 +192,49 @@ def passing_on(name: str, layer: str, shape: Shape) -> Population:
     return Population(name, layer, flat(1, shape), "max", shape=shape, windows=np.arange(prod(shape))[:, None])
 
 
-def _link(
-    connection: Connection, source: Population, target: Population, stretch: slice, shapes: list[Shape]
-) -> Projection:
-    """Projection `source` to `target` by a `stretch` of the operations of `connection`."""
-    operations = connection.operations[stretch]
-    shape = shapes[stretch.start]
-    matrix, bias = as_matrix(operations, shape)
-    gain = np.ones_like(bias) * target.gain
-    delay = 0 if stretch.start else connection.delay
-    link = Projection(connection, source, target, operations, shape, delay, diagonal(gain) @ matrix, gain * bias)
-    if not np.isfinite(link.matrix.sum() + link.bias.sum()):
-        _refuse(connection.target, "its weights hold NaN or infinity")
-    target.links.append(link)
-    return link
-
-
-def set_lags(populations: list[Population]) -> None:
+def set_lags(network: Network, populations: list[Population]) -> None:
     """Give each population the least lag at which every link has the steps that it takes in Lava."""
+    loops = [c for c in network.connections if c.target in upstream(network.connections, c.source)]
     links = [link for population in populations for link in population.links]
-    edges = [(link.source.name, link.target.name) for link in links]
-    before = {link.source: leading_to(link.source.name, edges) for link in links}
     for link in links:  # Inside a loop there is no step to spare for a gate.
-        link.by_gate = link.source.gate is not None and link.target.name not in before[link.source]
-    for _ in range(len(populations) + 2):
-        early = [link for link in links if link.wait < 0]
-        if not early:
-            return
-        for link in early:
-            link.target.lag -= min(link.wait, 0)
-    _refuse(
-        next(link.target.layer for link in early if link.target.name in before[link.source]),
-        "its loop would take more steps than in the model, since in Lava every connection, pooling and sum takes one",
-    )
+        link.by_gate = link.source.gate is not None and link.connection not in loops
+    for link in links * len(populations):  # So many rounds settle all lags, unless a loop is too short.
+        link.target.lag -= min(link.wait, 0)
+    for link in links:
+        if link.wait < 0 and link.connection in loops:
+            _refuse(
+                link.target.layer,
+                "its loop would take more steps than in the model, since in Lava every connection, pooling and sum "
+                "takes one",
+            )
 
 
 def check_mappable(network: Network, fixed: bool) -> None:
-    """Refuse a Network that Lava cannot follow exactly."""
-    if not any(layer.neuron for layer in network.layers.values()):
+    """Refuse a Network whose layers Lava cannot follow exactly."""
+    neurons = neurons_of(network)
+    if not neurons:
         _refuse(network.output, "the network has no layer of neurons")
-    for connection in network.connections:
-        source = connection.source
-        target = connection.target
-        for name in (source, target):
-            if is_recurrent(network, connection) and not network.layers[name].neuron:
-                _refuse(name, "it has no neurons and lies in a loop")
-        sends_membranes = source != INPUT and network.layers[source].neuron and connection.signal == "membranes"
-        if sends_membranes and (served := _served_by(network, target)):
-            _refuse(served, f"it is fed by the membranes of {source!r}, and Lava's neurons send only spikes")
-    for name, layer in network.layers.items():
-        if (state := network.initial_state.get(name)) and not state.at_rest:
+    for c in network.connections:
+        if is_recurrent(network, c) and (sums := {c.source, c.target}.difference(neurons)):
+            _refuse(min(sums), "it has no neurons and lies in a loop")
+    for name, state in network.initial_state.items():
+        if not state.at_rest:
             _refuse(name, "it has an initial state, and only a start from rest is mapped")
+    for name in network.layers:
         if INPUT not in upstream(network.connections, name):
             _refuse(name, "the input never reaches it")
-        if neuron := layer.neuron:
-            if unknown := neuron.beyond((*MAPPED_FIELDS, "drop") if neuron.reset == "subtract" else MAPPED_FIELDS):
-                _refuse(name, f"Lava's neurons have nothing like its {unknown[0]}")
-            if neuron.threshold.min() <= 0:
-                _refuse(name, "it has a threshold of zero or below")
-            decays = np.append(neuron.alpha, neuron.beta)
-            if fixed and not 0 <= decays.min() <= decays.max() <= 1:
-                _refuse(name, "it has a decay outside 0 to 1, which fixed point cannot hold")
-
-
-def _served_by(network: Network, name: str) -> str | None:
-    """The layer of neurons that `name` is, or else the first that it feeds."""
-    fed = (other for other in network.layers if name in upstream(network.connections, other))
-    return next((layer for layer in (name, *fed) if network.layers[layer].neuron), None)
+    for name, neuron in neurons.items():
+        if unknown := neuron.unportable():
+            _refuse(name, f"Lava's neurons have nothing like its {unknown[0]}")
+        if neuron.threshold.min() <= 0:
+            _refuse(name, "it has a threshold of zero or below")
+        decays = np.append(neuron.alpha, neuron.beta)
+        if fixed and not 0 <= decays.min() <= decays.max() <= 1:
+            _refuse(name, "it has a decay outside 0 to 1, which fixed point cannot hold")
 
 
 def _refuse(layer: str, reason: str) -> NoReturn:
     raise UnsupportedModelError(f"Layer {layer!r} cannot run on Lava: {reason}.")
-
-
-def as_matrix(operations: Sequence[Operation], shape: Shape) -> tuple[Matrix, np.ndarray]:
-    """The `matrix` [outputs, inputs] and the `bias` for which `operations(x) = matrix @ x + bias`, with `x` flat."""
-    matrix = diagonal(flat(1, shape))
-    bias = flat(0, shape)
-    for operation in operations:
-        if isinstance(operation, Bias):
-            bias += flat(operation.offset, shape)
-        elif not isinstance(operation, Reshape):
-            step = _matrix_of(operation, shape)
-            matrix = step @ matrix
-            bias = step @ bias
-        shape = operation.shape_after(shape)
-    return matrix.sorted_indices(), bias
-
-
-def _matrix_of(operation: Any, shape: Shape) -> Matrix:
-    match operation:
-        case Linear(weight):
-            return _side_by_side(weight, prod(shape[:-1]))
-        case Scale(factor):
-            return diagonal(flat(factor, shape))
-        case Gather(index):
-            return _picking(index, shape)
-        case AvgPool(kernel, stride, padding):
-            weight = np.full((shape[0], 1, *kernel), 1 / prod(kernel))
-            operation = Conv(weight, stride, padding, (1, 1), groups=shape[0])
-
-    # A convolution picks each channel's patches, and then applies the same weights at each position.
-    weight = operation.weight
-    after = operation.shape_after(shape)[1:]
-    check_cells(weight.size * prod(after), "A convolution as separate synapses")
-    read = operation.members(shape)
-    patches = _side_by_side(_picking(read.T, shape[1:]), shape[0])
-    groups = sparse.block_diag(np.split(weight.reshape(len(weight), -1), operation.groups))
-    return sparse.kron(groups, sparse.eye(len(read)), "csr") @ patches
-
-
-def _side_by_side(matrix: Any, times: int) -> Matrix:
-    return sparse.kron(sparse.eye(times), matrix, "csr")
-
-
-def _picking(index: np.ndarray, shape: Shape) -> Matrix:
-    """The matrix that picks the cells `index` out of `shape`. For -1 it has its last row, which is empty."""
-    return sparse.eye(prod(shape) + 1, prod(shape), format="csr")[index.ravel()]
 
 
 def pooling_windows(pooling: MaxPool, shape: Shape) -> np.ndarray:
@@ -319,12 +242,3 @@ def pooling_windows(pooling: MaxPool, shape: Shape) -> np.ndarray:
     cells = pooling.members(shape)
     cells = np.where(cells >= 0, cells, cells.max(1, keepdims=True))
     return np.concatenate(np.arange(prod(shape)).reshape(shape[0], -1)[:, cells])
-
-
-def flat(values: PerNeuron, shape: Shape) -> np.ndarray:
-    """One float64 for each cell of `shape`."""
-    return np.full(shape, values, float).ravel()
-
-
-def diagonal(values: np.ndarray) -> Matrix:
-    return sparse.diags(values, format="csr", dtype=float)

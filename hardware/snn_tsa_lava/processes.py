@@ -13,13 +13,13 @@ import numpy as np
 from snn_tsa.errors import InputError
 from snn_tsa.values.arguments import TimeAxis, network_input
 from snn_tsa.values.network import INPUT, Network
-from snn_tsa.values.network.potentials import counted_from
+from snn_tsa.values.network.portable import counted_from, flat
 from snn_tsa.values.recording import Recording
 from snn_tsa_lava.emulator import checked_emulation, input_notes
 from snn_tsa_lava.installing import require_lava
 from snn_tsa_lava.loihi import DECAY_UNITS, INPUT_BITS, LARGEST_STATE, STATE_UNITS, bias_parts, truncated
 from snn_tsa_lava.planning import Plan, make_plan, warn_of
-from snn_tsa_lava.populations import PerNeuron, Population, flat
+from snn_tsa_lava.populations import PerNeuron, Population
 
 PROCESSES = {"refractory": "LIFRefractory", "atrlif": "ATRLIF", "custom": "RuleLIF", "max": "MaxPool"}
 """The process behind each mapping that is not a plain LIF. The last two are our own."""

@@ -5,7 +5,6 @@ weights before them, and symmetric zero padding into the convolution after it. W
 it flat, and from there on each operation is written as a matrix.
 """
 
-import io
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, replace
@@ -21,7 +20,7 @@ from snn_tsa.files import output
 from snn_tsa.formats.hdf5 import write_value
 from snn_tsa.formats.nir_graph import LEAST_LEAK, NOTES, USUAL_DT, checked_dt, checksum, kind, library, seconds_in
 from snn_tsa.values.network import INPUT, Connection, Network, Neuron
-from snn_tsa.values.network.graph import neurons_of, sends_spikes, shape_of, shapes_along
+from snn_tsa.values.network.graph import neurons_of, sends_spikes, shape_of
 from snn_tsa.values.network.operations import (
     AvgPool,
     Bias,
@@ -34,11 +33,9 @@ from snn_tsa.values.network.operations import (
     Scale,
     Shape,
 )
-from snn_tsa.values.network.potentials import counted_from, reset_potentials
+from snn_tsa.values.network.portable import counted_from, flat, matrix_of, reads_membranes, reset_potentials
 from snn_tsa.values.readouts import FUNCTION, readout_of, reads_spikes
 
-KNOWN_FIELDS = tuple("kind alpha beta gain threshold inclusive spike_size reset instant_reset levels".split())
-"""The fields of a Neuron that are written here or accounted for in `_departures`. Any other is refused."""
 NOTED = ("readout", "channels", "classes", "dtype", "step", "scaling", "task", "traced_on")
 """The fields of a Network that go into the graph's metadata."""
 UNREACHABLE = 1e6
@@ -66,14 +63,12 @@ def write_nir(
         )
     notes = {name: getattr(network, name) for name in NOTED}
     graph.metadata[NOTES] = json.dumps(notes | {"approximate": bool(departures)}, default=asdict)
-    content = io.BytesIO()
-    library().write(content, graph)
-    if departures:
-        with h5py.File(content, "r+") as file:
-            write_value(file.create_group(NOTES), network)
-            file[NOTES].attrs["checksum"] = checksum(file)
     with output(path) as stream:
-        stream.write(content.getbuffer())
+        library().write(stream, graph)
+        if departures:
+            with h5py.File(stream, "r+") as file:
+                write_value(file.create_group(NOTES), network)
+                file[NOTES].attrs["checksum"] = checksum(file)
     if departures:
         warn(f"To other tools, {path} only approximates the network, and may decide differently: {departures}.")
 
@@ -110,7 +105,7 @@ def _other_reset(network: Network, name: str, neuron: Neuron) -> str | None:
     match neuron.instant_reset, neuron.reset:
         case "zero", _ if neuron.threshold.min() < 0:
             return "resets at once to a membrane above its threshold"
-        case "zero", _ if name == network.output and not reads_spikes(network, name):
+        case "zero", _ if reads_membranes(network, name):
             return "is read by its membranes after their reset"
         case ("subtract", _) | ("none", "subtract"):
             return "resets by subtraction"
@@ -121,8 +116,11 @@ def _other_reset(network: Network, name: str, neuron: Neuron) -> str | None:
     return None
 
 
-def _graph(network: Network, dt: float) -> Any:
-    """The NIRGraph of a Network, without its notes."""
+def _graph(network: Network, dt: float, *flattened: str) -> Any:
+    """The NIRGraph of a Network, without its notes.
+
+    A layer must be flat if any signal reaches it flat. `flattened` are the layers for which that is already known.
+    """
     nir = library()
     nodes: dict[str, Any] = {}
     edges = []
@@ -142,7 +140,9 @@ def _graph(network: Network, dt: float) -> Any:
 
     senders = {connection.source for connection in network.connections}
     head = {network.output}.difference(neurons_of(network), senders)  # The Output node itself can stand for this layer.
-    shapes, chains = _laid_out(network, head)
+    shapes = {INPUT: network.input_shape}
+    for name, layer in network.layers.items():
+        shapes[name] = (layer.size,) if name in head.union(flattened) else layer.shape
     outlet = nir.Output(np.array(shapes[network.output]))
     entries = {}
     for name, layer in network.layers.items():
@@ -155,16 +155,19 @@ def _graph(network: Network, dt: float) -> Any:
         size_counts = name in senders or (reads_spikes(network, name) and not readout_of(network).one_step)
         if size_counts and np.any(neuron.spike_size != 1) and not integrates(network, name, neuron):
             exits[name] = add(f"{name}.size", scale(name, neuron.spike_size), entries[name])
-    for connection, chain in zip(network.connections, chains, strict=True):
+    for connection in network.connections:
         source = connection.source
         target = connection.target
+        chain, shape = _nodes_of(network, connection, shapes)
+        if shape != shapes[target]:
+            return _graph(network, dt, *flattened, target)
         last = exits[source]
         is_loop = source == target
         if connection.delay > int(is_loop):  # A loop takes one step by itself.
-            chain.nodes.insert(0, nir.Delay(np.full(shapes[source], connection.delay * dt)))
-        if not chain.nodes and (is_loop or (last, entries[target]) in edges):  # NIR has no such edge.
-            chain.nodes.append(scale(source))
-        for node in chain.nodes:
+            chain.insert(0, nir.Delay(np.full(shapes[source], connection.delay * dt)))
+        if not chain and (is_loop or (last, entries[target]) in edges):  # NIR has no such edge.
+            chain.append(scale(source))
+        for node in chain:
             if kind(node) == "Affine" and not node.bias.any():
                 node = nir.Linear(node.weight)
             last = add(f"{target}.{kind(node).lower()}", node, last)
@@ -174,28 +177,12 @@ def _graph(network: Network, dt: float) -> Any:
     return nir.NIRGraph(nodes, edges, {"dt": dt}, type_check=False)
 
 
-def _laid_out(network: Network, flat: set[str]) -> tuple[dict[str, Shape], list["NodeChain"]]:
-    """Each source's shape in NIR, and each connection's nodes, if at least the layers `flat` are flat.
-
-    A layer is also flat if any signal reaches it flat.
-    """
-    shapes = {INPUT: network.input_shape}
-    for name, layer in network.layers.items():
-        shapes[name] = (layer.size,) if name in flat else layer.shape
-    chains = [NodeChain(network, connection, shapes[connection.source]) for connection in network.connections]
-    for chain in chains:
-        if len(shapes[chain.target]) == 1:
-            chain.flatten()
-    more = {chain.target for chain in chains if chain.shape != shapes[chain.target]}
-    return _laid_out(network, flat | more) if more else (shapes, chains)
-
-
 def _neuron_node(network: Network, name: str, neuron: Neuron, shape: Shape, dt: float) -> Any:
     """The node whose steps of forward Euler, as `nir_reading` takes them, are those of `neuron`."""
-    if unknown := neuron.beyond((*KNOWN_FIELDS, "drop") if neuron.reset == "subtract" else KNOWN_FIELDS):
+    if unknown := neuron.unportable():
         raise UnsupportedModelError(f"NIR has nothing like the {unknown[0]} of layer {name!r}. Save as .h5.")
     alpha, beta, gain, threshold = (
-        np.full(shape_of(network, name), values, float).reshape(shape)
+        flat(values, shape_of(network, name)).reshape(shape)
         for values in (neuron.alpha, neuron.beta, neuron.gain, neuron.parameters(network.dtype).threshold)
     )
     decays = np.array([alpha, beta])
@@ -220,109 +207,86 @@ def _neuron_node(network: Network, name: str, neuron: Neuron, shape: Shape, dt: 
     return getattr(library(), stem)(**fields)
 
 
-class NodeChain:
-    """The `nodes` of a connection whose source has the given shape in NIR.
+def _nodes_of(network: Network, connection: Connection, shapes: dict[str, Shape]) -> tuple[list[Any], Shape]:
+    """The nodes for a connection's operations and the shape that they give, if the layers have these `shapes` in NIR.
 
-    `shape` is that of the signal after them, which may be flat while the Network's is not.
+    An operation that NIR lacks is replaced, in the list of those that wait, by some that it has.
     """
-
-    def __init__(self, network: Network, connection: Connection, shape: Shape) -> None:
-        self.nodes: list[Any] = []
-        self.shape, self.dtype, self.target = shape, network.dtype, connection.target
-        operations = list(connection.operations)
-        shapes = shapes_along(network, connection)
-        while operations:
-            operation = operations.pop(0)
-            before = shapes.pop(0)
-            if operations and (both := _padded_conv(operation, operations[0], before)):
-                operation = both
-                del operations[0], shapes[0]
-            self._add(operation, before)
-
-    def flatten(self) -> None:
-        if len(self.shape) != 1:
-            self.nodes.append(library().Flatten(np.array(self.shape), start_dim=0))
-            self.shape = (prod(self.shape),)
-
-    def _add(self, operation: Operation, before: Shape) -> None:
-        """Add an operation which in the Network takes the shape `before`."""
-        nir = library()
+    nir = library()
+    dtype = network.dtype
+    nodes: list[Any] = []
+    before = shape_of(network, connection.source)
+    shape = shapes[connection.source]  # That of the signal in NIR, which is `before` or flat.
+    waiting = [*connection.operations, Reshape(shapes[connection.target])]
+    while waiting:
+        operation = waiting.pop(0)
         after = operation.shape_after(before)
-        last: Any = self.nodes[-1] if self.nodes else None
         match operation:
+            case Gather(index) if padded := _padded_conv(index, waiting[0], before):
+                waiting[0] = padded
+                continue
             case MaxPool(kernel, stride, padding, (1, 1), ceil_mode) if not ceil_mode:
-                self._add(AvgPool(kernel, stride, padding), before)
-            case Conv(weight, stride, padding, dilation, groups) if before == self.shape and len(before) < 4:
-                size, *window = (
-                    pair[0] if len(pair) == 1 else pair for pair in (before[1:], stride, padding, dilation)
-                )
+                waiting.insert(0, AvgPool(kernel, stride, padding))
+                continue
+            case Conv(weight, stride, padding, dilation, groups) if before == shape and len(shape) < 4:
+                size, *window = (pair[0] if len(pair) == 1 else pair for pair in (shape[1:], stride, padding, dilation))
                 conv = nir.Conv1d if len(stride) == 1 else nir.Conv2d
-                self.nodes.append(conv(size, weight, *window, groups, np.zeros(len(weight), self.dtype)))
-                self.shape = after
-            case AvgPool(kernel, stride, padding) if before == self.shape:
-                self.nodes.append(nir.AvgPool2d(*np.array([kernel, stride, padding])))
-                self.shape = after
-            case Linear() | Gather() | Conv() | AvgPool():
-                self._add_matrix(operation, before)
-            case Scale(factor):
-                factor, each = self._spread(factor, before)
-                if hasattr(last, "weight") and each is not None:
-                    last.weight = (last.weight.T * each).T
-                    last.bias *= each
+                nodes.append(conv(size, weight, *window, groups, np.zeros(len(weight), dtype)))
+                shape = after
+            case AvgPool(kernel, stride, padding) if before == shape:
+                nodes.append(nir.AvgPool2d(*np.array([kernel, stride, padding])))
+                shape = after
+            case Scale(values) | Bias(values):
+                cells = np.full(before, values, dtype).reshape(shape)
+                channels = cells.reshape(len(cells), -1)
+                by_channel = not np.ptp(channels, 1).any()
+                each = channels[:, 0]
+                if by_channel and nodes and hasattr(last := nodes[-1], "weight"):
+                    if isinstance(operation, Bias):
+                        last.bias += each
+                    else:
+                        last.weight = (last.weight.T * each).T
+                        last.bias *= each
+                elif isinstance(operation, Scale):
+                    nodes.append(nir.Scale(cells))
                 else:
-                    self.nodes.append(nir.Scale(factor))
-            case Bias(offset):  # If no weights come before it, it gets some that change nothing.
-                offset, each = self._spread(offset, before)
-                if each is None or not (hasattr(last, "weight") or offset.ndim in (2, 3)):
-                    each = offset.ravel()
-                    self._add_matrix(Reshape(before), before)
-                elif not hasattr(last, "weight"):
-                    ones = (1,) * (offset.ndim - 1)
-                    identity = np.eye(len(each), dtype=self.dtype).reshape(len(each), -1, *ones)
-                    self._add(Conv(identity, ones, (0,) * len(ones), ones), before)
-                self.nodes[-1].bias += each
-            case Reshape():
-                if after != self.shape:
-                    self.flatten()
+                    waiting[:0] = _identity(before, dtype, by_channel and len(shape) in (2, 3)), operation
+            case Reshape() if after == shape:
+                pass
+            case Reshape() | Linear() | Gather() | Conv() | AvgPool():
+                if len(shape) != 1:
+                    nodes.append(nir.Flatten(np.array(shape), start_dim=0))
+                shape = (prod(after),)
+                if not isinstance(operation, Reshape):
+                    check_cells(prod(before + after), f"NIR's matrix for layer {connection.target!r}", "Save as .h5.")
+                    if isinstance(operation, Linear):
+                        weight = np.kron(np.eye(prod(before[:-1]), dtype=dtype), operation.weight)
+                    else:
+                        weight = matrix_of(operation, before).toarray()
+                    nodes.append(nir.Affine(weight.astype(dtype), np.zeros(shape, dtype)))
             case _:
                 raise UnsupportedModelError(
-                    f"NIR has nothing like the {operation} that feeds layer {self.target!r}, such as pooling with a "
-                    "dilation or ceil_mode. Save as .h5."
+                    f"NIR has nothing like the {operation} that feeds layer {connection.target!r}, such as pooling "
+                    "with a dilation or ceil_mode. Save as .h5."
                 )
-
-    def _spread(self, values: np.ndarray, before: Shape) -> tuple[np.ndarray, np.ndarray | None]:
-        """A value for each cell of the signal, and one for each of its channels if there are no more than that."""
-        cells = np.full(before, values, self.dtype).reshape(self.shape)
-        rows = cells.reshape(len(cells), -1)
-        return cells, None if np.ptp(rows, 1).any() else rows[:, 0]
-
-    def _add_matrix(self, operation: Operation, before: Shape) -> None:
-        """Add a linear operation as the matrix that it applies to the flat signal."""
-        what = f"The matrix that NIR needs before layer {self.target!r}"
-        inputs = prod(before)
-        outputs = prod(operation.shape_after(before))
-        if isinstance(operation, Linear):
-            check_cells(inputs * outputs, what, "Save as .h5.")
-            weight = np.kron(np.eye(prod(before[:-1]), dtype=self.dtype), operation.weight)
-        else:
-            import torch
-
-            check_cells(4 * inputs * (inputs + outputs), what, "Save as .h5.")
-            if isinstance(operation, Conv):
-                operation = operation.with_fields(weight=torch.tensor(operation.weight))
-            cells = torch.from_numpy(np.eye(inputs, dtype=self.dtype).reshape(-1, *before))
-            weight = operation.forward(cells).reshape(inputs, outputs).numpy().T
-        self.flatten()
-        self.nodes.append(library().Affine(weight.astype(self.dtype), np.zeros(outputs, self.dtype)))
-        self.shape = (outputs,)
+        before = after
+    return nodes, shape
 
 
-def _padded_conv(gather: Operation, conv: Operation, shape: Shape) -> Conv | None:
-    """One Conv for a Gather and a Conv, if the first only pads a signal of `shape` with as many zeros on both sides."""
-    if not (isinstance(gather, Gather) and isinstance(conv, Conv) and gather.index.ndim == len(shape)):
+def _identity(shape: Shape, dtype: str, as_conv: bool) -> Operation:
+    """An operation that changes nothing, and that NIR writes as weights, which can carry a bias."""
+    if not as_conv:
+        return Gather(np.arange(prod(shape)).reshape(shape))
+    ones = (1,) * len(shape[1:])
+    return Conv(np.eye(shape[0], dtype=dtype).reshape(shape[0], -1, *ones), ones, (0,) * len(ones), ones)
+
+
+def _padded_conv(index: np.ndarray, conv: Operation, shape: Shape) -> Conv | None:
+    """One Conv for a Gather and a Conv, if the `index` only pads `shape` with as many zeros on both sides."""
+    if not (isinstance(conv, Conv) and index.ndim == len(shape)):
         return None
-    margins = np.subtract(gather.index.shape, shape).clip(0) // 2
+    margins = np.subtract(index.shape, shape).clip(0) // 2
     padded = np.pad(np.arange(prod(shape)).reshape(shape), margins[:, None], constant_values=-1)
-    if margins[0] or not np.array_equal(padded, gather.index):
+    if margins[0] or not np.array_equal(padded, index):
         return None
     return replace(conv, padding=tuple(margins[1:] + conv.padding))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import snn_tsa_lava
 from snn_tsa_lava.emulator import Emulation, input_notes
-from snn_tsa_lava.loihi import Matrix, split
+from snn_tsa_lava.loihi import split
 from snn_tsa_lava.mappings import with_stock_rules
 from snn_tsa_lava.planning import make_plan
 from snn_tsa_lava.processes import blueprint, recording_of
@@ -16,6 +16,7 @@ from snn_tsa import InputError, SnnTsaWarning, UnsupportedModelError
 from snn_tsa.engine.forward import infer_membranes
 from snn_tsa.values.network.graph import incoming
 from snn_tsa.values.network.operations import Bias, Conv
+from snn_tsa.values.network.portable import Matrix
 from tests.zoo import simulate
 
 RULES = {

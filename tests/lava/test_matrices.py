@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import torch
 from snn_tsa_lava.planning import as_operations
-from snn_tsa_lava.populations import as_matrix, pooling_windows
+from snn_tsa_lava.populations import pooling_windows
 
 from snn_tsa.values.network import operations
 from snn_tsa.values.network.operations import AvgPool, Conv, MaxPool
+from snn_tsa.values.network.portable import as_matrix
 
 
 @pytest.mark.parametrize("seed", range(12))

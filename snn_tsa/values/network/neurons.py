@@ -4,7 +4,7 @@ The functions use arithmetic alone, so they serve torch's tensors and the number
 `p` is the `Parameters`, and `terms` the `Reset`.
 """
 
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -13,6 +13,9 @@ from snn_tsa.values.network.spikes import ONE, larger, path_gain, surrogate_gain
 
 NEVER = 1e30
 """A threshold that is never reached. An infinite one would give `0 * inf` in the rule."""
+
+PORTABLE = "kind alpha beta gain threshold inclusive spike_size reset instant_reset levels".split()
+"""The fields of a Neuron that the exporters to NIR and Lava account for."""
 
 _WORDS = {
     "drop": "reset potential where membranes are read",
@@ -111,11 +114,11 @@ class Neuron:
             clear_now=float(self.instant_reset == "zero"),
         )
 
-    def beyond(self, known: tuple[str, ...]) -> list[str]:
-        """Words for the fields that are in use and not among the `known` ones. An exporter refuses those."""
-        defaults = {f.name: f.default if f.default_factory is MISSING else f.default_factory() for f in fields(self)}
-        unknown = (name for name in defaults if name not in known)
-        return [_WORDS.get(name, name) for name in unknown if np.any(getattr(self, name) != defaults[name])]
+    def unportable(self) -> list[str]:
+        """Words for the fields in use that neither NIR nor Lava can follow. Their exporters refuse those."""
+        known = (*PORTABLE, "drop") if self.reset == "subtract" else PORTABLE
+        others = (f for f in fields(self) if f.name not in known)
+        return [_WORDS.get(f.name, f.name) for f in others if np.any(getattr(self, f.name) != f.default)]
 
     def __str__(self) -> str:
         shown: dict[str, Any] = {"alpha": self.alpha} if np.any(self.alpha) else {}
