@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from snn_tsa.capture.model import own_names
 from snn_tsa.errors import InputError, warn
 from snn_tsa.methods import AUTO, method_named
 from snn_tsa.runs.run import Run
@@ -101,14 +102,14 @@ class Request:
 
 def class_names(runner: Runner, run: Run) -> Names:
     """The user's names of the classes, or else the model's."""
-    return checked_names(runner.options.classes, run.width, "classes") or runner.names("classes", run, run.width)
+    return checked_names(runner.options.classes, run.width, "classes") or own_names(runner.model, "classes", run.width)
 
 
 def names_of(runner: Runner, run: Run) -> tuple[Names, Names]:
     """The user's names of the input channels and of the classes, or else the model's."""
     count = run.inputs.shape[2]
     given = checked_names(runner.options.channels, count, "channels")
-    own = runner.names("channels", run, count)
+    own = own_names(runner.model, "channels", count)
     if is_reordering(given, own):
         raise InputError(f"channels= has the model's own names in another order. Put x in its order: {own}.")
     return given or own, class_names(runner, run)

@@ -18,7 +18,7 @@ from snn_tsa.capture.model import Modules, neurons_of
 
 
 @contextmanager
-def _overridden(owner: Any, name: str, value: Any) -> Iterator[None]:
+def overridden(owner: Any, name: str, value: Any) -> Iterator[None]:
     """Set an attribute for a while. One that has this value already may be another thread's to put back."""
     old = getattr(owner, name)
     with ExitStack() as undo:
@@ -35,7 +35,7 @@ def _without_tf32() -> Iterator[None]:
         convolutions, name, exact = cudnn.conv, "fp32_precision", "ieee"
     else:
         convolutions, name, exact = cudnn, "allow_tf32", False  # type: ignore[assignment]
-    with _overridden(convolutions, name, exact), _overridden(cuda.matmul, name, exact):
+    with overridden(convolutions, name, exact), overridden(cuda.matmul, name, exact):
         yield
 
 
@@ -62,14 +62,14 @@ def plain_operations(modules: Modules, device: torch.device) -> Iterator[None]:
     """The settings under which a copy of a model runs. Fused kernels are off, since they hide their operations."""
     with ExitStack() as stack:
         # A forward that calls `snntorch.utils.reset` clears every neuron on this list.
-        settings = [_overridden(snntorch.SpikingNeuron, "instances", list(neurons_of(modules).values()))]
+        settings = [overridden(snntorch.SpikingNeuron, "instances", list(neurons_of(modules).values()))]
         stack.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
         mha.set_fastpath_enabled(False)
         for module in modules.values():
             if isinstance(module, nn.RNNBase):
-                settings += [_overridden(library, "enabled", False) for library in (cudnn, mkldnn)]
+                settings += [overridden(library, "enabled", False) for library in (cudnn, mkldnn)]
             elif getattr(module, "backend", None) in ("cupy", "triton"):  # SpikingJelly before version 2
-                settings.append(_overridden(module, "backend", "torch"))
+                settings.append(overridden(module, "backend", "torch"))
         if device.type != "cpu":
             settings += [_without_tf32(), sdpa_kernel(SDPBackend.MATH)]
             if any(type(module).__module__.startswith("lava.") for module in modules.values()):

@@ -10,9 +10,10 @@ linear maps do not agree on random values.
 import re
 from bisect import bisect
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
+from inspect import getattr_static, isfunction
 from math import prod
 from types import MethodType
 from typing import Any
@@ -20,25 +21,24 @@ from typing import Any
 import numpy as np
 import torch
 from scipy.special import expit, log_softmax, softmax
-from torch import Tensor, nn
+from torch import Tensor
 
-from snn_tsa.capture.layout import Place, places_in, series_at
 from snn_tsa.capture.model import Modules, label, neurons_of, with_variables
 from snn_tsa.capture.sandbox import ARGUMENTS_HINT, TRIAL_SAMPLES, Layout, Sandbox
+from snn_tsa.capture.settings import overridden
 from snn_tsa.capture.structure import Capture, Structure
 from snn_tsa.engine.cells import Cells, replayed
 from snn_tsa.engine.forward import Signals, fill
 from snn_tsa.engine.tensors import array, flat, one_thread, tensor
 from snn_tsa.errors import InputError, MisfitError, UntraceableError
 from snn_tsa.lowering.assembly import lowered
-from snn_tsa.lowering.snntorch_neurons import Watch, watching
+from snn_tsa.lowering.snntorch_neurons import PROBE, Watch, probe_spikes, watching
 from snn_tsa.tape.changes import changes_to_spikes
 from snn_tsa.tape.entries import Snapshot
 from snn_tsa.tape.layers import SpikingLayer
 from snn_tsa.tape.log import without_collection
 from snn_tsa.values.network import INPUT, Network, State
 from snn_tsa.values.network.graph import cells_per_step, incoming, weights_of
-from snn_tsa.values.network.operations import Shape
 from snn_tsa.values.readouts import COUNT, MEAN, READOUTS, RETURNED, Activity
 
 SHORT_STEPS = 4
@@ -66,18 +66,20 @@ class Lowered:
 
     @without_collection()
     def __init__(self, sandbox: Sandbox, layout: Layout, proven: bool) -> None:
-        self._sandbox, self._layout, self._inputs = sandbox, layout, sandbox.inputs(layout)
-        few, steps, short = self._inputs[:, : TRIAL_SAMPLES[layout.batching]], layout.steps, layout
+        self._sandbox = sandbox
+        self._inputs = sandbox.inputs(layout)
+        few = self._few = self._inputs[:, : TRIAL_SAMPLES[layout.batching]]
+        short = layout
         if not proven:
-            sandbox, own_steps = _shortened(sandbox)
-            steps = steps or own_steps
             few = few[:SHORT_STEPS]
             short = replace(layout, steps=layout.steps and min(layout.steps, SHORT_STEPS))
         self.structure = Structure(sandbox.modules, short, sandbox.options, sandbox.dtype)
-        capture = self.structure.run(sandbox, few, np.arange(few.shape[1]))
+        with _shortened({} if proven else sandbox.modules) as own_steps:
+            capture = self.structure.run(sandbox, few, np.arange(few.shape[1]))
         if not proven and len(self.structure.readouts) > 1 and RETURNED.name in self.structure.readouts:
             raise InputError("A few steps do not show what the model returns. It may read only later ones.")
-        self.steps = steps if steps and (layout.steps or capture.steps == SHORT_STEPS) else capture.steps
+        self.steps = layout.steps or (own_steps if own_steps and capture.steps == SHORT_STEPS else capture.steps)
+        self._layout = replace(layout, steps=self.steps)
         self.network = lowered(self.structure, capture, sandbox.model)
         self._probed = False
         hooked = neurons_of(sandbox.modules)
@@ -103,16 +105,12 @@ class Lowered:
     def record(self, samples: np.ndarray) -> Signals:
         """The checked Signals of the model's own run."""
         inputs = self._inputs[:, samples[0] : samples[-1] + 1]
-        probe = None
         if self._taped:
             return self._checked_on_tape(self.structure.run(self._sandbox, inputs, samples))
-        if not self._probed:
-            probe = array(probe_spikes(INPUT, len(inputs), inputs[0, :1].shape))
-        if probe is not None and self._layout.batching != "any":  # It needs a run of its own, in a sample's place.
-            few = self._inputs[:, : TRIAL_SAMPLES[self._layout.batching]][:, :-1]
-            self._run(few, np.arange(few.shape[1]), probe)
-            probe = None
-        return replace(self._run(inputs, samples, probe), network=self.network, state=self.network.initial_state)
+        if not self._probed and self._layout.batching != "any":  # The probe takes a sample's place in a run of its own.
+            others = self._few[:, :-1]
+            self._run(others, np.arange(others.shape[1]))
+        return self._run(inputs, samples)
 
     def _probe_on_tape(self, capture: Capture, few: np.ndarray) -> None:
         """Repeat the run on `few` samples with random spikes from the input and from every layer.
@@ -158,23 +156,20 @@ class Lowered:
             self._require_same_output(signals, array(capture.ending.returned.values), squashed=False)
         return signals
 
-    def _run(self, inputs: np.ndarray, samples: np.ndarray, probe: np.ndarray | None) -> Signals:
-        """The Signals of a run without the tape, with a `probe` as its last sample if one is given."""
-        sandbox, network, layout = self._sandbox, self.network, replace(self._layout, steps=self.steps)
-        names = [name for name, layer in network.layers.items() if layer.neuron and not self._simulated]
+    def _run(self, inputs: np.ndarray, samples: np.ndarray) -> Signals:
+        """The Signals of a run without the tape. The first has the probe as one more sample, which shows the start."""
+        sandbox = self._sandbox
+        layout = self._layout
+        network = self.network
+        names = [] if self._simulated else [name for name, layer in network.layers.items() if layer.neuron]
+        parts = [slice(len(samples))] if len(samples) else []
         given = inputs
-        parts = [(slice(len(samples)), inputs)] if len(samples) else []
-        if probe is not None:
-            parts.insert(0, (slice(-1, None), probe))
+        if not self._probed:
+            parts.insert(0, PROBE)
+            probe = array(probe_spikes(INPUT, len(inputs), self._inputs[0, :1].shape))
             given = np.concatenate([inputs, probe], 1, dtype=sandbox.dtype)
             samples = np.append(samples, 0)
-        groups = [
-            {
-                name: Watch(rows, self.steps, partial(probe_spikes, name, self.steps) if own is probe else None)
-                for name in names
-            }
-            for rows, own in parts
-        ]
+        groups = [{name: Watch(name, rows, self.steps) for name in names} for rows in parts]
         light = len(samples) * (sum(w.size for w in weights_of(network)) + 8 * cells_per_step(network)) < LIGHT_STEP
         with (
             one_thread() if light else nullcontext(),
@@ -183,19 +178,22 @@ class Lowered:
             sandbox.tape(layout, samples) if sandbox.random else nullcontext() as tape,
         ):
             results = sandbox.call_model(copy.model, layout, given, samples, sandbox.options.scores, tape)
-        drawn = self.structure.source_on(tape, given)[1] if tape and tape.draws else None
-        for (rows, own), watches in zip(parts, groups, strict=True):
-            shown = np.broadcast_to(own, (self.steps, *own.shape[1:])) if drawn is None else drawn[:, rows]
-            seen = tensor(shown, network.dtype, sandbox.device)
+        if tape and tape.draws:
+            given = self.structure.source_on(tape, given)[1]
+        given = np.broadcast_to(given, (self.steps, *given.shape[1:]))
+        for rows, watches in zip(parts, groups, strict=True):
+            seen = tensor(given[:, rows], network.dtype, sandbox.device)
             if self._simulated:
                 fill(signals := Signals(network, network.initial_state, seen))
-                if own is probe and not all(signals.spikes[name].any() for name in self._firing):
+                if rows is PROBE and not all(signals.spikes[name].any() for name in self._firing):
                     raise UntraceableError("Its output does not vouch for a layer that is silent on random input.")
             else:
-                signals = checked(network, watches, seen, sandbox.modules)
+                signals = checked(network, watches, seen, sandbox.modules, finds_start=rows is PROBE)
             if self.structure.decision.result is not None:
                 self._require_same_output(signals, _returned(self.structure, results, len(samples))[:, rows])
-            self._require_common_start(signals.state)
+            if rows is PROBE:
+                network = self.network = replace(network, initial_state=signals.state)
+                self._probed = True
         return signals
 
     def _require_same_output(self, signals: Signals, theirs: np.ndarray, *, squashed: bool = True) -> None:
@@ -216,19 +214,6 @@ class Lowered:
                 "step. They may differ from step to step."
             )
 
-    def _require_common_start(self, seen: dict[str, State]) -> None:
-        if not self._probed:
-            self.network = replace(self.network, initial_state=seen)
-            self._probed = True
-        common = self.network.initial_state
-        for name in seen.keys() | common.keys():
-            pairs = zip(seen[name].parts, common[name].parts, strict=True) if name in seen and name in common else None
-            if pairs is None or not all(np.allclose(a, b, 1e-4, 1e-5 * np.abs(b).max()) for a, b in pairs):
-                raise UntraceableError(
-                    f"Layer {name!r} starts from a different state for each sample, one that is random or computed "
-                    "from the input. A Recorder can watch a run from any state."
-                )
-
 
 def _squares_spikes(capture: Capture) -> bool:
     """Whether a reset takes an adaptive threshold that the same spike has already raised."""
@@ -242,30 +227,27 @@ def _squares_spikes(capture: Capture) -> bool:
     return False
 
 
-def _shortened(sandbox: Sandbox) -> tuple[Sandbox, int | None]:
-    """The Sandbox of a copy whose own number of steps is `SHORT_STEPS`, and the true number, if it seems to have one.
+@contextmanager
+def _shortened(modules: Modules) -> Iterator[int | None]:
+    """Set a model's own number of steps to `SHORT_STEPS` for a while. Gives the true number, if it seems to have one.
 
     That number is found by its name. A wrong guess does no harm, since the check is made on the model as it is.
     """
-
-    def counts(module: nn.Module) -> Iterator[tuple[str, int, bool]]:
-        forward = type(module).forward
-        for name in filter(STEP_COUNT.search, forward.__code__.co_names if hasattr(forward, "__code__") else ()):
-            for is_global, variables in enumerate((vars(module), forward.__globals__)):
-                if type(variables.get(name)) is int and variables[name] > SHORT_STEPS:
-                    yield name, variables[name], bool(is_global)
-
-    found = [(owner, *count) for owner, module in sandbox.modules.items() for count in counts(module)]
-    if not found:
-        return sandbox, None
-    short = Sandbox(sandbox.model, sandbox.x, sandbox.options)
-    for owner, name, _, is_global in found:
-        module = short.modules[owner]
-        if is_global:
-            vars(module)["forward"] = MethodType(with_variables(module.forward.__func__, {name: SHORT_STEPS}), module)  # type: ignore[attr-defined]
-        else:
-            vars(module)[name] = SHORT_STEPS
-    return short, found[0][2]
+    steps = None
+    with ExitStack() as stack:
+        for module in modules.values():
+            forward = getattr_static(module, "forward")
+            for name in filter(STEP_COUNT.search, forward.__code__.co_names if isfunction(forward) else ()):
+                count = vars(module).get(name, forward.__globals__.get(name))
+                if type(count) is not int or count <= SHORT_STEPS:
+                    continue
+                steps = steps or count
+                if name in vars(module):
+                    stack.enter_context(overridden(module, name, SHORT_STEPS))
+                else:
+                    forward = with_variables(forward, {name: SHORT_STEPS})
+                    stack.enter_context(overridden(module, "forward", MethodType(forward, module)))
+        yield steps
 
 
 def _returned(structure: Structure, results: list[list[Snapshot]], batch: int) -> np.ndarray:
@@ -274,18 +256,19 @@ def _returned(structure: Structure, results: list[list[Snapshot]], batch: int) -
     snapshots = results[decision.result or 0] if len(results) == len(structure.readouts) else []
     if not snapshots or snapshots[0].operand.cells % batch:
         return np.empty((0, batch))
-    usual = decision.place in places_in(tuple(snapshots[0].operand.shape), batch)
-    return array(series_at(snapshots, decision.place if usual else Place(0, "outer"), batch, decision.time).values)
+    return array(decision.series(snapshots, batch).values)
 
 
-def probe_spikes(name: str, steps: int, shape: Shape) -> Tensor:
-    """Random spikes [steps, *shape] for the input or the layer of this `name`, in half of the cells."""
-    return torch.from_numpy(np.random.default_rng(list(name.encode())).integers(0, 2, (steps, *shape), bool)).float()
+def checked(
+    network: Network, watches: Mapping[str, Watch], inputs: Tensor, modules: Modules, finds_start: bool = True
+) -> Signals:
+    """The Signals of a run on `inputs` under hooks, once they are shown to be what `network` does.
 
-
-def checked(network: Network, watches: Mapping[str, Watch], inputs: Tensor, modules: Modules) -> Signals:
-    """The Signals of a run on `inputs` under hooks, once they are shown to be what `network` does."""
-    (steps, batch, *_), signals, seen = inputs.shape, Signals(network, {}, inputs), {}
+    Unless it `finds_start` in the watches, the run must have begun in the Network's own initial state.
+    """
+    steps, batch = inputs.shape[:2]
+    signals = Signals(network, dict(network.initial_state), inputs)
+    fired = {}
     for name in (name for name, layer in network.layers.items() if layer.neuron):
         if name not in watches:
             raise UntraceableError(f"Layer {name!r} is no neuron of snnTorch, so hooks cannot watch it.")
@@ -293,22 +276,27 @@ def checked(network: Network, watches: Mapping[str, Watch], inputs: Tensor, modu
         shape = (batch, *network.layers[name].shape)
         if watch.misfit or watch.steps != steps or watch.kept[0, 0].size != prod(shape):
             raise UntraceableError(f"Layer {label(name, modules)} is not called once a step on a batch of {batch}.")
-        fired, signals.membranes[name], start = (
-            tensor(part, network.dtype, inputs.device).view(-1, *shape)
-            for part in (*watch.kept[:, :steps], np.array(watch.start[:4]))  # A zero reset takes the loop twice.
-        )
-        signals.spikes[name] = watch.passed_on.to(fired).view_as(fired) if watch.probe else fired
-        seen[name] = fired, start
+        kept = (tensor(part, network.dtype, inputs.device).view(-1, *shape) for part in watch.kept[:, :steps])
+        fired[name], signals.membranes[name] = kept
+        signals.spikes[name] = watch.probe.to(inputs).view_as(fired[name]) if watch.rows is PROBE else fired[name]
     fill(signals)
-    for name, (fired, start) in seen.items():
-        drive = torch.zeros_like(start[0])
-        first = start[2:].sum(0)
-        if any(connection.delay for connection in incoming(network, name)):
-            # What was sent before step 0 shows only in the current of step 0.
-            difference = first - signals.before(1).current(name)[0]
-            drive = difference if difference.abs().max() > _tolerance(first) * first.abs().max() else drive
-        _check_steps(signals, name, fired, State(*map(array, (start[0], start[1], drive))), modules)
+    for name, spikes in fired.items():
+        _check_steps(signals, name, spikes, _start_seen(signals, watches[name]) if finds_start else None, modules)
     return signals
+
+
+def _start_seen(signals: Signals, watch: Watch) -> State:
+    """The state from which a watched layer began. What was sent before step 0 shows only in the current of step 0."""
+    name = watch.name
+    parts = np.array(watch.start[:4], signals.network.dtype)  # A zero reset takes the loop twice.
+    membrane, current, *terms = parts.reshape(-1, *signals.membranes[name].shape[1:])
+    first = sum(terms)
+    drive = 0 * first
+    if any(connection.delay for connection in incoming(signals.network, name)):
+        difference = first - array(signals.before(1).current(name)[0])
+        if abs(difference).max() > _tolerance(signals.inputs) * abs(first).max():
+            drive = difference
+    return State(membrane, current, drive)
 
 
 def _fired_and_sent(layer: SpikingLayer, neuron: Any, given: Tensor, probe: Tensor) -> tuple[Tensor, Tensor]:
@@ -377,25 +365,28 @@ def _check_steps(signals: Signals, name: str, fired: Tensor, start: State | None
     current, membrane, departure = array(replayed(cells, flat(signals.current(name)), *recorded).worst).max(1)
     if not np.isfinite([current, membrane]).all():
         raise InputError(f"The state of layer {where} reached NaN or infinity. Check the weights and the input.")
-    if not departure <= (allowed := _tolerance(fired) * (membrane + current * float(cells.parameters[2].abs().max()))):
-        raise _diagnosis(where, cells, (flat(signals.current(name)), *recorded), allowed)
+    allowed = _tolerance(fired) * (membrane + current * float(cells.parameters[2].abs().max()))
+    if departure <= allowed:
+        return
 
-
-def _diagnosis(where: str, cells: Cells, history: tuple[Tensor, ...], allowed: float) -> Exception:
-    """The error for a layer whose recorded currents, spikes and membranes depart from its rule."""
+    history = flat(signals.current(name)), *recorded
 
     def departs(cells: Cells, steps: slice) -> bool:
         return not replayed(cells, *(part[steps].clone() for part in history)).worst[2].max() <= allowed
 
-    step = bisect(range(len(history[0])), False, key=lambda step: departs(cells, slice(step + 1)))
+    step = bisect(range(len(fired)), False, key=lambda step: departs(cells, slice(step + 1)))
+    if not (step or start):
+        raise UntraceableError(
+            f"Layer {name!r} starts from a different state for each sample, one that is random or computed from the "
+            "input. A Recorder can watch a run from any state."
+        )
     afresh = cells._replace(start=torch.zeros_like(cells.start))
-    if step > 0 and not departs(afresh, slice(step, step + 1)):
-        return MisfitError(
+    if step and not departs(afresh, slice(step, step + 1)):
+        raise MisfitError(
             f"The state of layer {where} was reset halfway, at step {step}. Record one run at a time. {ARGUMENTS_HINT}"
         )
-    return UntraceableError(
-        f"At step {step}, layer {where} did not follow its rule with the wiring of the last "
-        "step. Its input may be computed differently from step to step (BNTT, a switch, a convolution over time), a "
-        "subclass may have changed the rule, or its state was changed between two steps or "
-        "starts at random."
+    raise UntraceableError(
+        f"At step {step}, layer {where} did not follow its rule with the wiring of the last step. Its input may be "
+        "computed differently from step to step (BNTT, a switch, a convolution over time), a subclass may have "
+        "changed the rule, or its state was changed between two steps or starts at random."
     )

@@ -80,7 +80,7 @@ class Recorder:
         self._results: dict[nn.Module, list[list[list[Snapshot]]]] = defaultdict(list)
         """For each module that the user calls, the results of each call. The one that was called last comes last."""
         with ExitStack() as hooks:
-            self._watches = {name: Watch() for name in neurons_of(self._modules)}
+            self._watches = {name: Watch(name) for name in neurons_of(self._modules)}
             hooks.enter_context(watching(self._modules, self._watches))
             hooks.enter_context(rounding_logged(self._modules, self._tape))
             hooks.enter_context(self._tape.following(self._modules))

@@ -8,6 +8,7 @@ tells them: the name of a neuron's `state_function`, and the levels in the closu
 import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -30,6 +31,8 @@ STATE_ARGUMENTS = {
     "RSynaptic": ("spk", "syn", "mem"),
 }
 """The neurons that `Neuron` describes, with the states that follow the input in a call."""
+PROBE = slice(-1, None)
+"""Where a batch has its probe."""
 
 
 def rule_of(where: str, module: Any, shape: Shape, dtype: str) -> Neuron:
@@ -81,19 +84,28 @@ def _levels(where: str, module: Any, dtype: str) -> np.ndarray | None:
     return array(inspect.getclosurevars(module.state_quant).nonlocals["levels"]).astype(dtype)
 
 
+def probe_spikes(name: str, steps: int, shape: Shape) -> Tensor:
+    """Random spikes [steps, *shape] for the input or the layer of this `name`, in half of the cells."""
+    return torch.from_numpy(np.random.default_rng(list(name.encode())).integers(0, 2, (steps, *shape), bool)).float()
+
+
+@dataclass
 class Watch:
-    """What one neuron module gives at each step for the `rows` of a batch, and what it starts with.
+    """What the neuron module of this `name` gives at each step for some `rows` of a batch, and what it starts with.
 
     Attributes:
-        probe: A function from a shape to the spikes [steps, *shape] that these rows pass on in place of their own.
         start: The membrane and the synaptic current before step 0, and then the parts of that step's current.
-        kept: The spikes and the membranes, as [2, time, batch, ...], with room for more than the `steps` so far.
+        kept: The spikes and the membranes, as [2, time, batch, ...], with `room` for more than the `steps` so far.
         misfit: Whether their shape has changed on the way.
+        probe: The random spikes that the row `PROBE` passes on in place of its own.
     """
 
-    def __init__(self, rows: slice = slice(None), room: int = 1, probe: Any = None) -> None:
-        self.rows, self.room, self.probe, self.steps, self.misfit = rows, room, probe, 0, False
-        self.start: list[np.ndarray] = []
+    name: str
+    rows: slice = field(default_factory=lambda: slice(None))
+    room: int = 1
+    start: list[np.ndarray] = field(default_factory=list)
+    steps = 0
+    misfit = False
 
     def begin(self, *parts: Any) -> None:
         if not self.steps:
@@ -101,10 +113,13 @@ class Watch:
 
     def keep(self, sent: Tensor, spikes: np.ndarray, membranes: np.ndarray) -> None:
         """Take note of one step. `spikes` are the values of the tensor that is `sent`."""
-        spikes, membranes, step = spikes[self.rows], membranes[self.rows], self.steps
+        spikes = spikes[self.rows]
+        membranes = membranes[self.rows]
+        step = self.steps
         if not step:
             self.kept = np.empty((2, self.room, *spikes.shape), np.result_type(membranes, np.float32))
-            self.passed_on = self.probe and self.probe(spikes.shape).to(sent.device)
+            if self.rows is PROBE:
+                self.probe = probe_spikes(self.name, self.room, spikes.shape).to(sent.device)
         elif step == self.kept.shape[1]:
             self.kept = np.concatenate([self.kept, self.kept], 1)
         self.steps += 1
@@ -112,8 +127,8 @@ class Watch:
         if not self.misfit:
             self.kept[0, step] = spikes
             self.kept[1, step] = membranes
-            if self.probe:
-                sent[self.rows] = self.passed_on[step % self.room]
+            if self.rows is PROBE:
+                sent[-1] = self.probe[step % self.room, 0]
 
 
 @contextmanager

@@ -177,18 +177,15 @@ class Run(ABC):
         """The slopes of `back` for several hidden layers from one pass, if the network has no loops."""
 
     def shared_back(self, slopes: Slopes, rule: SpikeRule, layer: str | None, *, silences: bool = True) -> PassBack:
-        """`back`. A Run that keeps its `passes` makes one for all layers, and then gives only the slopes."""
+        """`back`. A Run that keeps its `passes` makes one for all layers, and then gives only the slopes.
 
-        def of_layer(tamed: bool) -> Any:
-            make = partial(self.back_to_layers, slopes, replace(rule, tamed=tamed))
-            return self.kept_pass(f"tamed {tamed}", slopes, make).get(layer)
-
-        if self.passes is None or self.recurrent or (found := of_layer(bool(np.any(rule.tamed)))) is None:
-            return self.back(slopes, rule, layer, silences=silences)
-        found = found.copy()
-        if isinstance(rule.tamed, np.ndarray):
-            found[:, ~rule.tamed] = of_layer(False)[:, ~rule.tamed]
-        return PassBack(found, *np.zeros((2, len(self.at))))
+        A pass that tames only some samples is not shared, since those differ from layer to layer.
+        """
+        if self.passes is not None and not self.recurrent and isinstance(rule.tamed, bool):
+            found = self.kept_pass("layers", slopes, partial(self.back_to_layers, slopes, rule))
+            if layer in found:
+                return PassBack(found[layer].copy(), *np.zeros((2, len(self.at))))
+        return self.back(slopes, rule, layer, silences=silences)
 
     def unexplained(self, slopes: Slopes, found: np.ndarray, layer: str | None) -> np.ndarray:
         """What is left of each sample's margin, once the source has its shares by the slopes `found` on paths."""

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from snn_tsa.capture.layout import find_layout
-from snn_tsa.capture.model import neurons_of, own_names, readout_for
+from snn_tsa.capture.model import neurons_of, readout_for
 from snn_tsa.capture.options import ReadoutOption, RunOptions
 from snn_tsa.capture.sandbox import TRIAL_SAMPLES, Layout, ModelFailed, Sandbox
 from snn_tsa.capture.structure import Structure
@@ -45,6 +45,7 @@ class Runner(ABC):
     """A model with its input.
 
     Attributes:
+        model: The Network, or a copy of the torch model.
         cells: The memory that one sample needs, in values.
         threads: How many batches are best worked on at once.
         draws: Whether the model draws its input spikes from `x`.
@@ -56,10 +57,12 @@ class Runner(ABC):
     """
 
     options: RunOptions
+    model: Any
     x: np.ndarray
     batch: int
     cells: int
     time_axis: int | None
+    device: Device = "cpu"
     refusal: UntraceableError | None = None
     exit: str | None = None
     cleared: Iterable[str] = ()
@@ -81,11 +84,6 @@ class Runner(ABC):
     def for_reruns(self) -> "Runner":
         """This Runner, made ready for a call that runs the model many times."""
         return self
-
-    def names(self, attribute: str, run: Run, count: int) -> tuple[str, ...] | None:
-        """The model's own names of its `count` "channels" or "classes", if it has any."""
-        names = getattr(run.network, attribute, None)
-        return names if names is not None and len(names) == count else None
 
     def run(self, samples: slice, at: Any = -1) -> Run:
         """The decisions for some samples. `at` is the user's, for the whole input."""
@@ -109,14 +107,14 @@ class Runner(ABC):
         for samples, found in self.runs(at):
             work(samples, found)
 
-    def on_recording(self, recording: Recording, device: Device = "cpu", ran: Signals | None = None) -> NetworkRun:
+    def on_recording(self, recording: Recording, ran: Signals | None = None) -> NetworkRun:
         """The decisions at the last step of a recording of this model."""
         network = recording.network
         option = self.options.readout
         has_spikes = network.layers[network.output].has_spikes
         return NetworkRun(
-            recorded=recording,
-            device=device,
+            recorded=replace(recording, time_axis=self.time_axis),
+            device=self.device,
             ran=ran,
             at=np.full(recording.inputs.shape[1], len(recording.inputs) - 1),
             readout=readout_of(network) if option == "auto" else _readout(option),
@@ -130,20 +128,25 @@ class EngineRunner(Runner):
 
     def __init__(self, model: Network | Recording, x: Any, options: RunOptions) -> None:
         self.options = options
-        self._model = model
         self.rule_is_known = options.readout != "auto"
+        self._recording = None
         if isinstance(model, Network):
-            network = self._model = in_order_of(model, options.channels)
-            self.x, self.time_axis = network_input(network, x, options.time_axis, options.steps)
+            self.model = in_order_of(model, options.channels)
+            self.x, self.time_axis = network_input(self.model, x, options.time_axis, options.steps)
         else:
-            network, self.x, self.time_axis = model.network, model.inputs, model.time_axis
-        self.batch, self.cells = self.x.shape[1], len(self.x) * cells_per_step(network)
-        self._limit = batching.batch_cells(network)
-        self.threads = batching.threads_for(network)
+            self._recording = model
+            self.model = model.network
+            self.x = model.inputs
+            self.time_axis = model.time_axis
+        self.batch = self.x.shape[1]
+        self.cells = len(self.x) * cells_per_step(self.model)
+        self.threads = batching.threads_for(self.model)
 
     @property
     def batches(self) -> list[slice]:
-        return batching.slices(self.batch, self.cells, self._limit, self.options.batch_size, self.threads)
+        return batching.slices(
+            self.batch, self.cells, batching.batch_cells(self.model), self.options.batch_size, self.threads
+        )
 
     def each(self, work: Callable[[slice, Run], None], at: Any) -> None:
         """A user's readout function is not shared between threads."""
@@ -162,10 +165,9 @@ class EngineRunner(Runner):
                 do(samples)
 
     def _run(self, samples: slice) -> Run:
-        if isinstance(self._model, Recording):
-            return self.on_recording(take(self._model, samples))
-        recording, signals = run(self._model, self.x[:, samples], self._model.initial_state, "cpu")
-        return self.on_recording(replace(recording, time_axis=self.time_axis), ran=signals)
+        if self._recording:
+            return self.on_recording(take(self._recording, samples))
+        return self.on_recording(*run(self.model, self.x[:, samples], self.model.initial_state, "cpu"))
 
 
 class ModelRunner(Runner):
@@ -178,13 +180,17 @@ class ModelRunner(Runner):
         By default only snnTorch's neurons are lowered, since one pass over a tape costs less than proving a Network.
         An `eager` Runner also tries any others, from a short tape, if the input has many steps.
         """
-        self.options = sandbox.options = replace(
-            sandbox.options, readout=readout_for(sandbox.model, sandbox.options.readout)
-        )
-        self.sandbox, self.x, layout = sandbox, sandbox.x, find_layout(sandbox)
+        self.sandbox = sandbox
+        self.model = sandbox.model
+        self.options = sandbox.options
+        self.x = sandbox.x
+        self.device = sandbox.device
+        self._wants_network = network
+        self._eager = eager
+        layout = find_layout(sandbox)
         self.batch = sandbox.inputs(layout).shape[1]
         self.time_axis = layout.time_axis
-        self._wants_network, self._eager, failures = network, eager, []
+        failures = []
         self._lowered: Lowered | None
         self._next: Any  # The first batch, until it is asked for.
         for kind in list(TRIAL_SAMPLES)[list(TRIAL_SAMPLES).index(layout.batching) :]:
@@ -216,9 +222,6 @@ class ModelRunner(Runner):
         later = batching.slices(self.batch - first, self.cells, batching.TAPE_CELLS, size) if first < self.batch else []
         return [slice(0, first), *(slice(first + part.start, first + part.stop) for part in later)]
 
-    def names(self, attribute: str, run: Run, count: int) -> tuple[str, ...] | None:
-        return own_names(self.sandbox.model, attribute, count)
-
     def for_reruns(self) -> Runner:
         """Look for a Network now, unless that was done. A static input is changed as a whole, which the tape does."""
         if self._wants_network is None and not (
@@ -232,7 +235,7 @@ class ModelRunner(Runner):
 
     def with_weights(self, weights: dict[str, Tensor]) -> Callable[[Run], Run]:
         """A function that repeats a Run of this model with other values for some of its parameters."""
-        sandbox = Sandbox(self.sandbox.model, self.x, replace(self.options, batch_size=TRIAL_SAMPLES["any"]), weights)
+        sandbox = Sandbox(self.model, self.x, replace(self.options, batch_size=TRIAL_SAMPLES["any"]), weights)
         if not self._lowered:
             return lambda run: run.ready(sandbox=sandbox)  # type: ignore[attr-defined]
         other = ModelRunner(sandbox, network=self._wants_network)._next.weights
@@ -277,7 +280,7 @@ class ModelRunner(Runner):
     def _checked(self, lowered: Lowered, samples: slice) -> NetworkRun:
         """The model's own run of some samples, which is held against its Network."""
         signals = lowered.record(np.arange(self.batch)[samples])
-        return self.on_recording(replace(signals.recording(), time_axis=self.time_axis), self.sandbox.device, signals)
+        return self.on_recording(signals.recording(), signals)
 
     def _read(self) -> None:
         """Run the first batch under the tape, with fewer samples for as long as that asks for it."""
@@ -307,7 +310,7 @@ class ModelRunner(Runner):
             sandbox=sandbox,
             given=np.broadcast_to(inputs, (capture.steps, *inputs.shape[1:])) if layout.stepwise else inputs,
             samples=np.arange(self.batch),
-            device=sandbox.device,
+            device=self.device,
             layer_shapes={name: tuple(layer.spikes.size[2:]) for name, layer in capture.layers.items()},
             length=capture.steps,
             pooled=activity.size[0] != capture.steps,
@@ -417,9 +420,10 @@ def open_runner(
         raise InputError("x is missing. Only a Recording holds its own input.")
     if callable(model):
         kind = CountingRunner if counts else ModelRunner
+        options = replace(options, readout=readout_for(model, options.readout))
         runner = kind(Sandbox(model, as_array(x), options), network=network, eager=eager)
         shape = runner.structure.decision.shape
-        if decides and sum(size > 1 for size in shape) > 1 and runner.options.readout == options.task == "auto":
+        if decides and sum(size > 1 for size in shape) > 1 and options.readout == options.task == "auto":
             raise InputError(
                 f"The model's output has the shape {shape} for each sample, which is an image and not one score for "
                 "each class. Say which numbers to explain with scores=, such as the mean of a region: "

@@ -44,7 +44,7 @@ def retraced(runner: Any, steps: int, network: bool | None = True) -> Run:
     if axis is not None:
         x = x.take(range(steps), axis, mode="wrap")
     options = replace(options, time_axis=axis, loop=runner.layout.stepwise, steps=steps if axis is None else None)
-    other = open_runner(runner.sandbox.model, x, replace(options, batch_size=COPIES), network=network, decides=False)
+    other = open_runner(runner.model, x, replace(options, batch_size=COPIES), network=network, decides=False)
     run = first_run(other)
     if run.steps != steps or other.interacts > runner.interacts:
         raise InputError(f"The model has a number of steps of its own, and does not take {steps:,}.")
