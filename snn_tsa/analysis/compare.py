@@ -18,7 +18,7 @@ from snn_tsa.runs.runner import Model, Runner, open_runner
 from snn_tsa.values.arguments import as_array
 from snn_tsa.values.explanation import arrays_of
 from snn_tsa.values.objectives import share_alike
-from snn_tsa.values.recording import Recording, join, take
+from snn_tsa.values.recording import join, take
 from snn_tsa.values.results import Comparison, Decisions, first_difference, spike_counts, spike_f1, spike_size
 from snn_tsa.values.tables import Table
 
@@ -117,13 +117,13 @@ def _side(runner: Runner, request: Request, other: Side | None = None) -> Side:
                     "in the same layout, and have the same outputs. To give them one task, pass task=."
                 )
             # Each hidden layer in turn passes on the spikes that it has in the other model.
-            for name, match in _spike_matches(other.recording, recording).items():
+            recorded = take(other.recording, samples)
+            for name, match in with_progress(_matches(recorded.spikes, recording.spikes).items(), "Swapping layers"):
                 # A rerun would not round as a platform did.
                 if match in run.fired and run.objective.decides and not recording.rounded:
                     own = recording.spikes[match]
-                    spikes = spike_counts(take(other.recording, samples), name)
-                    spikes = (spikes.reshape(own.shape) * spike_size(recording, match)).astype(own.dtype)
-                    swapped[name].extend(run.scores_if(match, spikes, np.arange(len(run.at))))
+                    spikes = spike_counts(recorded, name).reshape(own.shape) * spike_size(recording, match)
+                    swapped[name].extend(run.scores_if(match, spikes.astype(own.dtype), np.arange(len(run.at))))
         explanation = explain_batch(runner, request, samples, run)
         course = run.scores[None]
         if not run.objective.decides:
@@ -142,18 +142,12 @@ def _side(runner: Runner, request: Request, other: Side | None = None) -> Side:
     return Side(np.concatenate(courses, 1), rates, recording, explanation, run.objective, run.output, swapped)
 
 
-def _matches(first: dict[str, np.ndarray], second: dict[str, np.ndarray], part: Any = ...) -> dict[str, str]:
-    """For each layer of the `first` model, its name in the `second`, if that `part` of both has as many cells."""
+def _matches(first: dict[str, np.ndarray], second: dict[str, np.ndarray]) -> dict[str, str]:
+    """For each layer of the `first` model, its name in the `second`, if their arrays have as many rows and cells."""
     pairs = list(zip(first, second, strict=False))
     if first.keys() <= second.keys() or second.keys() <= first.keys():
         pairs = [(name, name) for name in first if name in second]
-    return {a: b for a, b in pairs if first[a][part].size == second[b][part].size}
-
-
-def _spike_matches(a: Recording, b: Recording) -> dict[str, str]:
-    """The matches whose spikes can be compared step by step."""
-    matches = _matches(a.spikes, b.spikes, (0, 0))
-    return {name: match for name, match in matches.items() if len(a.spikes[name]) == len(b.spikes[match])}
+    return {a: b for a, b in pairs if len(first[a]) == len(second[b]) and first[a].size == second[b].size}
 
 
 def _ann_side(model: Any, x: np.ndarray, batches: list[slice], converted: Side) -> Side:
@@ -184,9 +178,9 @@ def _comparison(a: Side, b: Side) -> Comparison:
 
     matches = _matches(a.rates, b.rates)
     rates = {name: (a.rates[name], b.rates[match]) for name, match in matches.items()}
-    rows = [(matches[name], *map(np.mean, pair), _correlation(*pair)) for name, pair in rates.items()]
+    rows = [(matches[name], *map(np.mean, pair), correlation(*pair)) for name, pair in rates.items()]
     layers = Table(rows, list(rates), ["in_b", "rate_a", "rate_b", "correlation"]).rename_axis("layer")
-    exact = _spike_matches(a.recording, b.recording) if a.recording else {}
+    exact = _matches(a.recording.spikes, b.recording.spikes) if a.recording else {}
     if f1 := {pair[0]: spike_f1(a.recording, b.recording, [pair]) for pair in exact.items()}:
         layers["spike_f1"] = f1
     agreement = share_alike(before.prediction, after.prediction)
@@ -229,7 +223,7 @@ def _culprit(a: Side, b: Side, agreement: float | None, kept: dict[str, float], 
         return None
     best = agreement
     half = (1 - agreement) / 2
-    for name in with_progress(hidden, "Swapping layers"):
+    for name in hidden:
         if name not in kept:  # It has no match, or passes on its membranes and not its spikes.
             return None
         if kept[name] - best > half:
@@ -240,8 +234,8 @@ def _culprit(a: Side, b: Side, agreement: float | None, kept: dict[str, float], 
     return a.output if 1 - best > half and a.explanation.readout == b.explanation.readout else None
 
 
-def _correlation(first: np.ndarray, second: np.ndarray) -> float:
-    """Pearson's correlation. Rates that never vary, as in a silent layer, have 1 with the same rates and else 0."""
-    if np.ptp(first) and np.ptp(second):
-        return np.corrcoef(first.ravel(), second.ravel())[0, 1]
-    return float(np.array_equal(first, second))
+def correlation(first: np.ndarray, second: np.ndarray) -> float:
+    """Pearson's correlation. Values that never vary, as a silent layer's rates, have 1 with the same and else 0."""
+    if np.array_equal(first, second):
+        return 1.0
+    return np.corrcoef(first.ravel(), second.ravel())[0, 1] if np.ptp(first) and np.ptp(second) else 0.0

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from snn_tsa.analysis.request import Request, names_of
+from snn_tsa.analysis.request import Request, channel_names, class_names
 from snn_tsa.capture.options import run_options, with_run_options
 from snn_tsa.errors import InputError, warn
 from snn_tsa.methods.flips import by_step, changed
@@ -49,8 +49,12 @@ def counterfactual(
         name: np.concatenate([part[name] for part in parts], 1 if name in ("inputs", "original") else 0)
         for name in parts[0]
     }
-    channels, classes = names_of(runner, run)
-    result = Counterfactual(**arrays, channels=channels, classes=classes, labels=request.true_labels(runner, run))
+    result = Counterfactual(
+        **arrays,
+        channels=channel_names(runner, run),
+        classes=class_names(runner, run),
+        labels=request.true_labels(runner, run),
+    )
     if not result.found.any():
         warn(f"No decision changed as asked in {max_flips} flips. Raise max_flips, or for frames try perturb='flip'.")
     return result

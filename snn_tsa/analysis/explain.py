@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from snn_tsa.analysis.request import NO_CONTRAST, Checks, Request, class_names, names_of
+from snn_tsa.analysis.request import NO_CONTRAST, Checks, Request, channel_names, class_names
 from snn_tsa.capture.options import method_options, run_options, with_run_options
 from snn_tsa.errors import InputError, check_cells
 from snn_tsa.methods import METHODS, chosen_for, method_named
-from snn_tsa.methods.method import Attribution, Method, margin_of
+from snn_tsa.methods.method import Margin
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Model, Runner, open_runner
 from snn_tsa.runs.tracing import network_of, traced
@@ -103,9 +103,7 @@ def record(model: Model, x: Any, **options: Any) -> Recording:
     parts = []
     for _, run in runner.runs():
         parts.append(run.recording())
-    if run.network is None:
-        return join(parts)
-    return replace(join(parts), network=_named(runner, run))
+    return replace(join(parts), network=run.network and _named(runner, run))  # type: ignore[arg-type]
 
 
 @with_run_options()
@@ -123,8 +121,7 @@ def trace(model: Model, x: Any, **options: Any) -> Network:
 
 
 def _named(runner: Runner, run: Run) -> Network:
-    channels, classes = names_of(runner, run)
-    return replace(network_of(run), channels=channels, classes=classes)
+    return replace(network_of(run), channels=channel_names(runner, run), classes=class_names(runner, run))
 
 
 def explain_all(runner: Runner, request: Request, at: Any) -> Explanation:
@@ -173,48 +170,52 @@ def explain_batch(
     inputs = run.inputs
     time_axis = runner.time_axis
     if mapped_layer is None:
-        channels, classes = names_of(runner, run)
+        channels = channel_names(runner, run)
     else:
         # A hidden layer has another shape than `x`, so only the order of time and batch carries over.
-        inputs = run.source(mapped_layer)
+        inputs = run.spikes(mapped_layer)
         if time_axis:
             time_axis = 1
-        # Names that fit the input are those of the input, and any others are for the hidden layer.
-        if len(runner.options.channels or ()) == run.inputs.shape[2]:
-            channels = None
-            classes = names_of(runner, run)[1]
-        else:
-            channels = checked_names(runner.options.channels, inputs.shape[2], "channels")
-            classes = class_names(runner, run)
+        # Names that fit the input are those of the input, and are only checked. Any others are for the hidden layer.
+        of_input = len(runner.options.channels or ()) == run.inputs.shape[2] and channel_names(runner, run)
+        channels = None if of_input else checked_names(runner.options.channels, inputs.shape[2], "channels")
+    classes = class_names(runner, run)
+    against = request.rivals(runner, run, samples) if method.contrasts else None
+    options = {"layer": request.layer, **request.options} if "layer" in method.options else request.options
 
-    given: dict[str, Any] = {"layer": request.layer, "against": request.rivals(runner, run, samples)}
-    options = {option: value for option, value in given.items() if option in method.options} | request.options
-    unit, chosen = unit_in(request.target[1] if request.target_layer else None)
+    def attributed(run: Run, target: np.ndarray) -> dict[str, Any]:
+        """The arrays of the Explanation that depend on the target."""
+        margin = Margin(run, target, against)
+        arrays = dict(method.attribute(run, margin, **options)._asdict(), target=target)
+        if method.contrasts or not run.objective.exclusive:
+            arrays["margin"] = margin.value
+        return arrays
+
+    unit = "neuron"
     if request.target_layer:
+        unit, chosen = unit_in(request.target[1])
         run.check_layer(request.target_layer, hidden=False)
         counted = run.counting(request.target_layer, unit)
-        target = indices(chosen, f"The target's {unit}", runner.batch, counted.scores.shape[1])[samples]
-        found = attribution_of(method, counted, target, options)
+        found = attributed(counted, indices(chosen, f"The target's {unit}", runner.batch, counted.width)[samples])
     elif request.all_targets:
-        cells = run.width * runner.batch * inputs[:, 0].size
-        check_cells(cells, "A map for every class", "Choose one target.")
-        target = np.indices(run.scores.T.shape)[0]
-        fields = zip(*(attribution_of(method, run, each, options) for each in target), strict=True)
-        found = Attribution._make(None if parts[0] is None else np.stack(parts) for parts in fields)
+        check_cells(run.width * runner.batch * inputs[:, 0].size, "A map for every class", "Choose one target.")
+        each = [attributed(run, np.full_like(run.at, output)) for output in range(run.width)]
+        found = {field: np.stack([part[field] for part in each]) for field in each[0] if each[0][field] is not None}
     else:
-        target = run.target if request.target is None else request.chosen("target", runner, run)[samples]
-        found = attribution_of(method, run, target, options)
+        found = attributed(
+            run, run.target if request.target is None else request.chosen("target", runner, run)[samples]
+        )
 
     notes = [_how_it_was_read(runner, run, input_text or _input_text(runner)), method.caveat(run, request.layer)]
-    if not (found.values[..., -1:].any() or found.values.any()):  # A small part mostly settles it.
+    values = found["values"]
+    if not (values[..., -1:].any() or values.any()):  # A small part mostly settles it.
         run.check_route()
         notes.append(EMPTY_MAP)
     history = run.scores_at(history_steps(run.at, run.first))
     return Explanation(
-        **found._asdict(),
+        **found,
         inputs=inputs,
         prediction=objective.prediction(run.scores),
-        target=target,
         at=run.at,
         scores=run.scores,
         probabilities=objective.probabilities(run.scores),
@@ -222,7 +223,7 @@ def explain_batch(
         readout=run.readout.name,
         channels=channels,
         classes=classes,
-        against=options.pop("against", None),
+        against=against,
         layer=mapped_layer,
         time_axis=time_axis,
         options={option: np.asarray(value).tolist() for option, value in options.items()},
@@ -235,17 +236,6 @@ def explain_batch(
         of_spikes=run.readout.reads_spikes(run.activity) and not run.scaling.squash,
         notes=tuple(filter(None, notes)),
     )
-
-
-def attribution_of(method: Method, run: Run, target: np.ndarray, options: dict[str, Any]) -> Attribution:
-    """Apply a method. A sample whose rival is its own target gets the very map that it has without a rival."""
-    alone = target == options.get("against")
-    found = method.attribute(run, target, **options | {"against": None} if alone.any() else options)
-    if alone.any() and not alone.all():
-        found = found.where(~alone, method.attribute(run, target, **options))
-    if found.margin is None and not run.objective.exclusive:
-        return found._replace(margin=margin_of(run, target, None)[1])
-    return found
 
 
 def _input_text(runner: Runner) -> str:

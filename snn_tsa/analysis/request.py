@@ -105,19 +105,23 @@ def class_names(runner: Runner, run: Run) -> Names:
     return checked_names(runner.options.classes, run.width, "classes") or own_names(runner.model, "classes", run.width)
 
 
-def names_of(runner: Runner, run: Run) -> tuple[Names, Names]:
-    """The user's names of the input channels and of the classes, or else the model's."""
+def channel_names(runner: Runner, run: Run) -> Names:
+    """The user's names of the input channels, or else the model's."""
     count = run.inputs.shape[2]
     given = checked_names(runner.options.channels, count, "channels")
     own = own_names(runner.model, "channels", count)
     if is_reordering(given, own):
         raise InputError(f"channels= has the model's own names in another order. Put x in its order: {own}.")
-    return given or own, class_names(runner, run)
+    return given or own
 
 
 def _is_word(argument: Any, word: str) -> bool:
     """Whether an argument is this word. It may also be an array, which `==` would compare cell by cell."""
     return isinstance(argument, str) and argument == word
+
+
+def _has_a_neuron_for_each_class(run: Run) -> bool:
+    return run.objective.exclusive and run.width == run.activity.membranes.shape[2]
 
 
 class Checks:
@@ -127,52 +131,47 @@ class Checks:
 
     Attributes:
         fired: For each hidden layer, in how many batches it fired.
-        counts: The numbers of "decisions", of those that were "silent", and of those that were "right".
+        counts: The numbers of "decisions", and of those that were "silent".
         right: For each readout that the model might have, how many samples that gets right.
-        predicted, labels: How often each class was predicted, and how often it was the true one.
+        confusion: How often each pair of a true and a predicted class occurred.
+        readout, outputs: The name of the readout that predicted those, and the number of its scores.
     """
 
-    outputs = 0
     readout = ""
+    outputs = 0
 
     def __init__(self) -> None:
-        self._tallies = [Counter[Any]() for _ in range(5)]
-        self.fired, self.counts, self.right, self.predicted, self.labels = self._tallies
+        self._tallies = [Counter[Any]() for _ in range(4)]
+        self.fired, self.counts, self.right, self.confusion = self._tallies
 
     def note(self, run: Run, labels: np.ndarray | None = None, rule_is_known: bool = True) -> None:
-        self.note_layers(run)
-        self.note_decisions(run, run.readout.scores(run.activity) if run.readout.of_spikes else run.scores)
+        self.note_silence(run, run.scores)
         self.note_labels(run, labels, rule_is_known)
 
-    def note_layers(self, run: Run) -> None:
+    def note_silence(self, run: Run, scores: np.ndarray) -> None:
+        """Note the layers that fire, and the decisions without a spike. `scores` has a row for each decision."""
         self.fired.update(run.fired)
-
-    def note_decisions(self, run: Run, outputs: np.ndarray) -> None:
-        """Count the decisions without a spike. `outputs` [decisions, n] is what the readout of `run` gives."""
-        self.counts["decisions"] += len(outputs)
-        if run.readout.reads_spikes(run.activity) and run.objective.exclusive and outputs.shape[1] > 1:
-            self.counts["silent"] += int(np.sum(~outputs.any(1)))
+        self.counts["decisions"] += len(scores)
+        if run.readout.reads_spikes(run.activity) and _has_a_neuron_for_each_class(run):
+            self.counts["silent"] += np.sum(~scores.any(1))
 
     def note_labels(self, run: Run, labels: np.ndarray | None, rule_is_known: bool) -> None:
         """Count what each readout gets right, unless it is known which one the model has."""
-        activity = run.activity
-        if rule_is_known or labels is None or not run.objective.exclusive or run.width != activity.membranes.shape[2]:
+        if rule_is_known or labels is None or not _has_a_neuron_for_each_class(run):
             return
         self.readout = run.readout.name
         self.outputs = run.width
-        self.counts["right"] += np.sum(run.target == labels)
-        self.predicted.update(run.target)
-        self.labels.update(labels)
+        self.confusion.update(zip(labels, run.target, strict=True))
         for name, readout in READOUTS.items():
-            if activity.spikes is not None or readout is not FIRST_SPIKE:
-                self.right[name] += np.sum(run.objective.target(readout.scores(activity)) == labels)
+            if run.activity.spikes is not None or readout is not FIRST_SPIKE:
+                self.right[name] += np.sum(readout.scores(run.activity).argmax(1) == labels)
 
     def absorb(self, other: "Checks") -> None:
         """Take over what was noted elsewhere, about other samples."""
         for ours, theirs in zip(self._tallies, other._tallies, strict=True):
             ours.update(theirs)
-        self.outputs = other.outputs
         self.readout = other.readout
+        self.outputs = other.outputs
 
     def report(self, unit: str = "samples") -> None:
         """Refuse a readout that is plainly wrong, and warn of silent layers."""
@@ -193,10 +192,11 @@ class Checks:
 
     def check_readout(self) -> None:
         """Ask how the model decides, if the labels point to a population code or to another readout."""
-        if (samples := self.labels.total()) < FEWEST_SAMPLES:
+        if (samples := self.confusion.total()) < FEWEST_SAMPLES:
             return
-        highest = max(self.labels)
-        beyond = sum(count for output, count in self.predicted.items() if output > highest)
+        labels, predicted = np.transpose(list(self.confusion.elements()))
+        highest = labels.max()
+        beyond = np.sum(predicted > highest)
         if self.outputs >= max(20, SMALLEST_POPULATION * (highest + 1)) and 2 * beyond > samples:
             raise InputError(
                 f"The labels go up to {highest}, but the model has {self.outputs} outputs, and {beyond} of "
@@ -205,7 +205,7 @@ class Checks:
                 f"output is a class, pass readout={self.readout!r}."
             )
         name, right = self.right.most_common(1)[0]
-        gain = right - self.counts["right"]
+        gain = right - np.sum(predicted == labels)
         if gain >= max(FEWEST_SAMPLES, CLEARLY_BETTER * samples) and right >= PLAUSIBLE * samples:
             raise InputError(
                 f"The labels suggest that the model is not read by {self.readout!r}: the readout {name!r} gets {gain} "

@@ -1,7 +1,7 @@
 """`evaluate`: how good explanations are, by the paper's four measures and three more."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -9,16 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from snn_tsa.analysis.request import Checks, Request, names_of
+from snn_tsa.analysis.request import Checks, Request, class_names
 from snn_tsa.capture.options import run_options, with_run_options
 from snn_tsa.datasets.samples import as_one_input, is_dataset
 from snn_tsa.errors import InputError, warn
-from snn_tsa.evaluation.batch import Batch, Explainer, Settings
+from snn_tsa.evaluation.batch import Batch, Settings
 from snn_tsa.evaluation.explainers import explainers_of, random_maps, usual_methods
-from snn_tsa.evaluation.measures import MEASURES, Measure
+from snn_tsa.evaluation.measures import MEASURES, Measure, objection
 from snn_tsa.evaluation.report import Report
 from snn_tsa.progress import progress_bar
-from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Model, open_runner
 from snn_tsa.values.objectives import accuracy_text, checked_task
 
@@ -74,13 +73,54 @@ def evaluate(
     request = Request(labels=labels)
     runner = open_runner(model, x, replace(running, task=checked_task(running.task, request.labels)))
     runs = runner.runs(at)
-    samples, first = next(runs)
-    names_of(runner, first)  # This checks them.
+    _, first = first_batch = next(runs)
+    class_names(runner, first)  # This checks them.
     labels = request.true_labels(runner, first)
     settings = Settings(runner, first, x, layer, perturb, labels, truth, epsilon, max_ranks)
     explainers = explainers_of(usual_methods(first, runner.is_static) if methods is None else methods)
     suited, notes = _suited_measures(measures, settings)
-    return _report(settings, chain([(samples, first)], runs), explainers, suited, notes, progress)
+
+    # Each measure observes the maps of each method, batch by batch.
+    observed = defaultdict(list)
+    checks = Checks()
+    outputs = []
+    unsteady = 0
+    # Only the many reruns of correctness pay for the search for a Network.
+    rerunner = runner.for_reruns() if "correctness" in suited and not runner.draws else runner
+    with progress_bar(runner.batch * len(explainers) * len(suited), None, progress, doing="Evaluating") as bar:
+        settings.pulse = lambda: bar.update(0)
+        for samples, run in chain([first_batch], runs):
+            for_reruns = run if rerunner is runner else rerunner.run(samples).until(run.at)
+            batch = Batch(settings, samples, run, run, for_reruns, random_maps)
+            checks.note(run, batch.labels, runner.rule_is_known)
+            outputs.append(run.scores)
+            if run.objective.decides:
+                unsteady += np.sum(~batch.survives(batch.cells))
+            for method, explainer in explainers.items():
+                batch = replace(batch, explainer=explainer)
+                for name, measure in suited.items():
+                    observed[method, name].append(pd.DataFrame(measure.observe(batch)))
+                    bar.update(len(batch))
+    checks.report()
+
+    if labels is not None:
+        whole = np.concatenate(outputs)
+        notes.insert(0, f"The model's result: {accuracy_text(run.objective.prediction(whole), labels, whole)}.")
+    if unsteady:
+        notes.append(
+            f"Rerun on the same input, {unsteady} of {runner.batch} decisions come out differently, as after rounding "
+            "on another platform or at a near tie. The measures that rerun count these as changed."
+        )
+        warn(notes[-1])
+    if runner.batch < FEW_SAMPLES:
+        notes.append(f"With under {FEW_SAMPLES} samples the intervals are too narrow.")
+
+    scores: dict[str, Any] = {method: {} for method in explainers}
+    for (method, name), tables in observed.items():
+        score = scores[method][name] = suited[name].score(pd.concat(tables, ignore_index=True))
+        if score.note:
+            notes.append(f"{name} of {method}: {score.note}")
+    return Report(scores, runner.batch, settings.summary, tuple(notes))
 
 
 def _suited_measures(asked: Any, settings: Settings) -> tuple[dict[str, Measure], list[str]]:
@@ -93,63 +133,10 @@ def _suited_measures(asked: Any, settings: Settings) -> tuple[dict[str, Measure]
     suited = {}
     notes = []
     for name in names:
-        measure = MEASURES[name](settings)
-        if objection := measure.objection():
-            notes.append(f"The measure {name!r} does not suit this input: {objection}.")
+        if reason := objection(name, settings):
+            notes.append(f"The measure {name!r} does not suit this input: {reason}.")
         else:
-            suited[name] = measure
+            suited[name] = MEASURES[name](settings)
     if asked and notes:
         raise InputError(" ".join(notes))
     return suited, notes
-
-
-def _report(
-    settings: Settings,
-    runs: Iterable[tuple[slice, Run]],
-    explainers: dict[str, Explainer],
-    measures: dict[str, Measure],
-    notes: list[str],
-    progress: bool,
-) -> Report:
-    """Take each measure of each method, batch by batch."""
-    runner = settings.runner
-    count, checks, unsteady = runner.batch, Checks(), 0
-    observed, outputs = defaultdict(list), []
-    # Only the many reruns of correctness pay for the search for a Network.
-    rerunner = runner.for_reruns() if "correctness" in measures and not runner.draws else runner
-    with progress_bar(count * len(explainers) * len(measures), None, progress, doing="Evaluating") as bar:
-        settings.pulse = lambda: bar.update(0)
-        for samples, run in runs:
-            for_reruns = run if rerunner is runner else rerunner.run(samples).until(run.at)
-            batch = Batch(settings, samples, run, run, for_reruns, random_maps)
-            checks.note(run, batch.labels, runner.rule_is_known)
-            outputs.append(run.scores)
-            if run.objective.decides:
-                unsteady += (~batch.survives(batch.cells)).sum()
-            for method, explainer in explainers.items():
-                batch = replace(batch, explainer=explainer)
-                for name, measure in measures.items():
-                    observed[method, name].append(pd.DataFrame(measure.observe(batch)))
-                    bar.update(len(batch))
-    checks.report()
-
-    if settings.labels is not None:
-        whole = np.concatenate(outputs)
-        notes.insert(
-            0, f"The model's result: {accuracy_text(run.objective.prediction(whole), settings.labels, whole)}."
-        )
-    if unsteady:
-        notes.append(
-            f"Rerun on the same input, {unsteady} of {count} decisions come out differently, as after rounding on "
-            "another platform or at a near tie. The measures that rerun count these as changed."
-        )
-        warn(notes[-1])
-    if count < FEW_SAMPLES:
-        notes.append(f"With under {FEW_SAMPLES} samples the intervals are too narrow.")
-
-    scores: dict[str, Any] = {method: {} for method in explainers}
-    for (method, name), tables in observed.items():
-        score = scores[method][name] = measures[name].score(pd.concat(tables, ignore_index=True))
-        if score.note:
-            notes.append(f"{name} of {method}: {score.note}")
-    return Report(scores, count, settings.summary(), tuple(notes))

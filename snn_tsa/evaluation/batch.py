@@ -12,7 +12,7 @@ from snn_tsa.errors import InputError
 from snn_tsa.methods.flips import changed, perturbation
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Runner
-from snn_tsa.values.arguments import as_array, time_first, whole_number
+from snn_tsa.values.arguments import as_array, nonnegative, time_first, whole_number
 
 NEVER = np.iinfo(np.int32).max
 """The rank of a cell that is never changed."""
@@ -24,7 +24,6 @@ Explainer = Callable[["Batch"], np.ndarray]
 """Gives the maps of a Batch, in the shape of its `cells`, and positive where they speak for the decision."""
 
 
-@dataclass(eq=False)
 class Settings:
     """The arguments of `evaluate`, which are checked here. `first` is the Run of the first batch.
 
@@ -33,64 +32,64 @@ class Settings:
         changes_x: Whether the measures change `x`, and not a layer's spikes or those that the model draws.
         static: Whether a cell changes at all steps together.
         cells: What the measures change: the `inputs`, or else the first batch's spikes.
+        summary: The `settings` of the Report.
         pulse: It is called during long work, to show that this goes on.
     """
 
-    runner: Runner
-    first: Run
-    x: Any
-    layer: str | None
-    perturb: Any
-    labels: np.ndarray | None
-    truth: Any
-    epsilon: float
-    max_ranks: int | None
-    pulse: Callable[[], Any] = lambda: None
-
-    def __post_init__(self) -> None:
-        runner = self.runner
-        if not (isinstance(self.epsilon, int | float | np.number) and 0 <= self.epsilon < np.inf):
-            raise InputError(f"epsilon must be a number of 0 or more, not {self.epsilon!r}.")
-        if self.max_ranks is not None:
-            self.max_ranks = whole_number(self.max_ranks, "max_ranks", 2)
-        if self.layer is not None:
-            self.first.check_layer(self.layer, hidden=True)
-
+    def __init__(
+        self,
+        runner: Runner,
+        first: Run,
+        x: Any,
+        layer: str | None,
+        perturb: Any,
+        labels: np.ndarray | None,
+        truth: Any,
+        epsilon: float,
+        max_ranks: int | None,
+    ) -> None:
+        self.runner = runner
+        self.first = first
+        self.x = x
+        self.layer = layer
+        self.labels = labels
         self.seed = runner.options.seed
+        self.epsilon = nonnegative(epsilon, "epsilon")
+        self.max_ranks = None if max_ranks is None else whole_number(max_ranks, "max_ranks", 2)
+        self.pulse: Callable[[], Any] = lambda: None
+        if layer is not None:
+            first.check_layer(layer, hidden=True)
+
         self.time_axis = runner.time_axis
-        if self.x is not None:
-            self.inputs = time_first(as_array(self.x), self.time_axis, 1)
+        if x is not None:
+            self.inputs = time_first(as_array(x), self.time_axis, 1)
         elif runner.is_static and (runner.x == runner.x[0]).all():
             self.inputs = runner.x[:1]
         else:  # A Recording of a static input may hold spikes that were drawn from it.
             self.inputs = runner.x
             self.time_axis = self.time_axis or 0
-        self.changes_x = self.layer is None and not runner.draws
+        self.changes_x = layer is None and not runner.draws
         self.static = self.changes_x and self.time_axis is None
-        self.cells = self.inputs if self.changes_x else self.first.source(self.layer)
-        self.binary = ((self.cells == 0) | (self.cells == 1)).all()
+        cells = self.cells = self.inputs if self.changes_x else first.source(layer)
+        self.binary = (cells == (cells != 0)).all()
 
-        if self.perturb is None and (self.static or self.layer is not None):
-            self.perturb = "remove"
-        self.perturb = perturbation(self.perturb, self.cells)
-        if self.truth is not None:
-            self.truth = self._checked_mask(as_array(self.truth, "truth"))
+        if perturb is None and (self.static or layer):
+            perturb = "remove"
+        self.perturb = perturbation(perturb, cells)
+        self.truth: Any = None if truth is None else self._checked_mask(as_array(truth, "truth"))
+        self.summary = {
+            "seed": self.seed,
+            "perturb": self.perturb,
+            "epsilon": self.epsilon,
+            "max_ranks": self.max_ranks,
+            "readout": first.readout.name,
+            "labels": labels is not None,
+            "layer": layer,
+        }
 
     def in_layout_of_x(self, inputs: np.ndarray) -> np.ndarray:
         """A view of `inputs` [time, batch, ...] with its axes where `x` has them."""
         return inputs[0] if self.time_axis is None else np.moveaxis(inputs, 0, self.time_axis)
-
-    def summary(self) -> dict[str, Any]:
-        """The `settings` of the Report."""
-        return {
-            "seed": self.seed,
-            "perturb": self.perturb,
-            "epsilon": float(self.epsilon),
-            "max_ranks": self.max_ranks,
-            "readout": self.first.readout.name,
-            "labels": self.labels is not None,
-            "layer": self.layer,
-        }
 
     def _checked_mask(self, mask: np.ndarray) -> np.ndarray:
         """The user's `truth` as [time, batch, ...]."""
@@ -116,7 +115,7 @@ class Batch:
         weights: The parameters of a module that were drawn anew for `run`, by name.
         source: The input or the layer's spikes, as [time, batch, ...].
         cells: `source` as [time, batch, channels]. A static input has one step.
-        ends: For each sample, how many steps of `cells` can have had an effect.
+        places: For each sample, the index of its `cells` [time, channels] that can have had an effect.
         decided: The original decision about the target: the class, or whether that label is on.
     """
 
@@ -132,9 +131,9 @@ class Batch:
     def __post_init__(self) -> None:
         settings = self.settings
         original = self.original
+        self.places = [np.s_[:end, sample] for sample, end in enumerate(original.at + 1)]
         self.source = self.run.source(settings.layer)
         self.cells = self.flat(self.source[:1] if settings.static else self.source)
-        self.ends = np.minimum(original.at + 1, len(self.cells))
         self.target = original.target
         self.decided = original.objective.decision(original.scores, self.target)
         self.labels = None if settings.labels is None else settings.labels[self.samples]
@@ -142,25 +141,23 @@ class Batch:
         self._end = int(self.for_reruns.at.max()) + 1 if ends_early else len(self.source)
 
     def __len__(self) -> int:
-        return len(self.original.at)
+        return len(self.places)
 
     @cached_property
     def maps(self) -> np.ndarray:
         """The explainer's values, in the shape of `cells`."""
         return self.explainer(self)
 
-    def generator(self, purpose: str, sample: int) -> np.random.Generator:
-        """Draws that depend on neither the batch nor the method."""
-        return np.random.default_rng([self.settings.seed, crc32(purpose.encode()), self.samples.start + sample])
+    def draws(self, purpose: str) -> list[tuple[Any, np.random.Generator]]:
+        """Each of the `places`, with a generator that depends on neither the batch nor the method."""
+        return [
+            (place, np.random.default_rng([self.settings.seed, crc32(purpose.encode()), sample]))
+            for sample, place in enumerate(self.places, self.samples.start)
+        ]
 
     def flat(self, values: np.ndarray) -> np.ndarray:
         """[time, batch, ...] as [time, batch, channels]."""
         return values.reshape(len(values), len(self), -1)
-
-    def shaped(self, cells: np.ndarray, steps: int) -> np.ndarray:
-        """The first `steps` of `cells`, with the channels in their own shape. A static input is repeated."""
-        shape = cells.shape[1], *self.source.shape[2:]
-        return np.broadcast_to(cells[:steps].reshape(-1, *shape), (steps, *shape))
 
     def survives(self, cells: np.ndarray) -> np.ndarray:
         """For each sample, whether its decision stays the same with these `cells` in place of its own."""
@@ -176,16 +173,19 @@ class Batch:
         limits = np.concatenate(counts, dtype=ranks.dtype)
         most = len(samples) if self.for_reruns.network else TAPED_STEP * self.run.steps // self.settings.runner.cells
         decisions = np.empty_like(samples)
-        count = max(1, min(self.for_reruns.capacity // self._end, most))
-        for first in range(0, len(samples), count):
-            copies = slice(first, first + count)
+        size = max(1, min(self.for_reruns.capacity // self._end, most))
+        for first in range(0, len(samples), size):
+            copies = slice(first, first + size)
             cells, own_ranks = (part[: self._end].take(samples[copies], 1) for part in (self.cells, ranks))
             decisions[copies] = self._decisions(changed(cells, own_ranks < limits[copies, None]), samples[copies])
         return np.split(decisions, np.cumsum(lengths)[:-1])
 
     def _decisions(self, cells: np.ndarray, samples: np.ndarray) -> np.ndarray:
         """The decision for each of `samples`, with these `cells`."""
-        run, layer, shaped = self.for_reruns, self.settings.layer, self.shaped(cells, self._end)
+        run = self.for_reruns
+        layer = self.settings.layer
+        shape = len(samples), *self.source.shape[2:]
+        shaped = np.broadcast_to(cells[: self._end].reshape(-1, *shape), (self._end, *shape))  # Static input repeats.
         scores = run.rerun(shaped, samples).scores if layer is None else run.scores_if(layer, shaped, samples)
         self.settings.pulse()
         return run.objective.decision(scores, self.target[samples])

@@ -11,6 +11,7 @@ import torch
 from snn_tsa.errors import InputError
 from snn_tsa.evaluation.batch import Batch, Explainer
 from snn_tsa.methods import chosen_for, method_named
+from snn_tsa.methods.method import Margin
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import ModelRunner
 from snn_tsa.values.arguments import as_array, time_first
@@ -76,14 +77,14 @@ def _our_maps(name: str, batch: Batch, /, **options: Any) -> np.ndarray:
     method = method_named(chosen_for(name, batch.run, options.get("layer"), settings.runner.is_static), options)
     if "perturb" in method.options:
         options.setdefault("perturb", settings.perturb)
-    return _as_maps(batch, method.attribute(batch.run, batch.target, **options).values)
+    return _as_maps(batch, method.attribute(batch.run, Margin(batch.run, batch.target), **options).values)
 
 
 def random_maps(batch: Batch) -> np.ndarray:
     """Standard normal values in every cell up to the explained step."""
     maps = np.zeros_like(batch.cells, np.float32)
-    for sample, end in enumerate(batch.ends):
-        maps[:end, sample] = batch.generator(f"random {batch.draw}", sample).standard_normal((end, maps.shape[2]))
+    for place, random in batch.draws(f"random {batch.draw}"):
+        maps[place] = random.standard_normal(maps[place].shape)
     return maps
 
 
@@ -144,6 +145,5 @@ def _as_maps(batch: Batch, values: np.ndarray) -> np.ndarray:
     """`values` [time, batch, ...] in the shape of the cells, and positive where they speak for the decision."""
     maps = batch.flat(values)
     original = batch.original
-    maps = np.broadcast_to(maps.sum(0) if batch.settings.static else maps, batch.cells.shape)
-    side = original.objective.side(original.scores, batch.target)
-    return maps * side[:, None] if original.objective.decides and side.min() < 0 else maps
+    side = original.objective.side(original.scores, batch.target).astype(np.int8)
+    return np.broadcast_to(maps.sum(0) if batch.settings.static else maps, batch.cells.shape) * side[:, None]

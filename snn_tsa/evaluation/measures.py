@@ -14,13 +14,13 @@ from scipy.ndimage import minimum_filter1d
 from scipy.stats import rankdata
 from torch import nn
 
+from snn_tsa.analysis.compare import correlation
 from snn_tsa.capture.model import neurons_of, tensors_of
 from snn_tsa.engine.tensors import array
 from snn_tsa.evaluation.batch import NEVER, Batch, Settings
 from snn_tsa.evaluation.explainers import UserFunction
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import ModelRunner
-from snn_tsa.values.readouts import covered
 
 FLIP_AMOUNTS = {"flip": (1, 2, 4, 8, 16, 32, 64), "remove": (1, 2, 5, 10, 20, 40)}
 LONGEST_SEGMENT = 10
@@ -28,7 +28,7 @@ SHUFFLES = 8
 STEPS_FOR_ONE = 10
 """The end of a run of spikes may move one step for every so many steps of that run."""
 
-Columns = dict[str, Any]
+Columns = dict[Any, Any]
 """Named columns, each with an entry for each sample."""
 
 
@@ -75,10 +75,6 @@ class Measure(ABC):
     settings: Settings
     better = "lower"
 
-    def objection(self) -> str | None:
-        """Why the measure does not suit the input, if it does not."""
-        return None
-
     @abstractmethod
     def observe(self, batch: Batch) -> Columns:
         """What the measure keeps of each sample."""
@@ -99,23 +95,7 @@ class Measure(ABC):
         return Score(value, (min(low, value), max(high, value)), **more)
 
 
-class OfDecisions(Measure):
-    """A measure that counts changed decisions."""
-
-    def objection(self) -> str | None:
-        if self.settings.first.objective.decides:
-            return None
-        return "it counts changed decisions, and a regression has none. For a single logit, pass task='classes'"
-
-
-class OfInputMaps(Measure):
-    """A measure that compares maps of different runs, or holds them against the input."""
-
-    def objection(self) -> str | None:
-        return self.settings.layer and "it needs maps of the input, and not of a layer"
-
-
-class FlipArea(OfDecisions):
+class FlipArea(Measure):
     """The mean share of decisions that survive when the cells of highest attribution are changed.
 
     "flip" inverts the top 1, 2, 4 ... 64 cells. "remove" zeroes the top 1, 2, 5, 10, 20 and 40% of the nonzero cells,
@@ -127,12 +107,12 @@ class FlipArea(OfDecisions):
         amounts = np.array(FLIP_AMOUNTS[self.settings.perturb])
         ranks = np.full(batch.cells.shape, NEVER, np.int32)
         counts = []
-        for sample, end in enumerate(batch.ends):
-            x = batch.cells[:end, sample].ravel()
-            candidates = batch.generator("ties", sample).permutation(len(x) if flips else np.flatnonzero(x))
+        for place, random in batch.draws("ties"):
+            x = batch.cells[place]
+            candidates = random.permutation(x.size if flips else np.flatnonzero(x))
             counts.append(amounts if flips else (amounts * len(candidates) + 99) // 100)
-            order = np.argsort(-batch.maps[:end, sample].ravel()[candidates], kind="stable")
-            ranks[:, sample].flat[candidates[order]] = np.arange(len(order))
+            order = np.argsort(-batch.maps[place].take(candidates), kind="stable")
+            ranks[place].put(candidates[order], np.arange(len(order)))
         survived = np.transpose(batch.decisions_after(ranks, counts)) == batch.decided
         return dict(zip(amounts.tolist(), survived, strict=True))
 
@@ -140,23 +120,18 @@ class FlipArea(OfDecisions):
         return self.mean(table.mean(axis=1), curve=(tuple(table), tuple(table.mean())))
 
 
-class Correctness(OfDecisions):
+class Correctness(Measure):
     """How soon the decisions change as ranked segments are inverted one after another (Algorithm 2).
 
     The curve is the balanced accuracy at each rank, and a sample that runs out of segments keeps its last prediction.
     The measure is the area under the curve, divided by the curve's length.
     """
 
-    def objection(self) -> str | None:
-        if self.settings.static or not self.settings.binary:
-            return "it inverts stretches of spikes, so it needs zeros and ones over time. 'flip-area' suits any input"
-        return super().objection()
-
     def observe(self, batch: Batch) -> Columns:
         ranks = np.full(batch.cells.shape, NEVER, np.int32)
         counts = []
-        for sample, end in enumerate(batch.ends):
-            ranks[:end, sample], segments = ranked_segments(batch.maps[:end, sample])
+        for place in batch.places:
+            ranks[place], segments = ranked_segments(batch.maps[place])
             counts.append(self._ranks_to_run(max(segments, 1)))
         expected = batch.decided if batch.labels is None else batch.labels
         if expected.ndim > 1:  # Of several labels, the explained one counts.
@@ -199,7 +174,7 @@ def ranked_segments(values: np.ndarray) -> tuple[np.ndarray, int]:
     return ranks.T[::-1], len(means)
 
 
-class Completeness(OfDecisions):
+class Completeness(Measure):
     """Whether the cells that a map marks are enough for the decision (Algorithm 3).
 
     In each channel, the cells whose attribution is at most `epsilon` in size are shuffled in time. The measure is the
@@ -209,22 +184,16 @@ class Completeness(OfDecisions):
 
     better = "higher"
 
-    def objection(self) -> str | None:
-        if (self.settings.cells == self.settings.cells[0]).all():
-            return "it shuffles cells in time, and this input is the same at every step"
-        return super().objection()
-
     def observe(self, batch: Batch) -> Columns:
-        unmarked = abs(batch.maps.astype(np.float32)) <= float(self.settings.epsilon)
-        unmarked &= covered(len(unmarked), batch.run.at)
-        generators = [batch.generator("shuffle", sample) for sample in range(len(batch))]
+        unmarked = abs(batch.maps.astype(np.float32)) <= self.settings.epsilon
+        shuffled = [unmarked[place].mean() for place in batch.places]
+        draws = batch.draws("shuffle")
         survived = []
-        for _ in range(SHUFFLES if unmarked.any() else 1):
+        for _ in range(SHUFFLES if any(shuffled) else 1):
             cells = batch.cells.copy()
-            for sample, random in enumerate(generators):
-                shuffle(cells[:, sample], unmarked[:, sample], random)
+            for place, random in draws:
+                shuffle(cells[place], unmarked[place], random)
             survived.append(batch.survives(cells))
-        shuffled = unmarked.mean(2).sum(0) / batch.ends
         return {"decided": batch.decided, "survived": np.mean(survived, 0), "shuffled": shuffled}
 
     def score(self, table: DataFrame) -> Score:
@@ -246,20 +215,10 @@ class Continuity(Measure):
     so the distance between maps scaled to a norm of 1 is given too.
     """
 
-    def objection(self) -> str | None:
-        settings = self.settings
-        has_runs = settings.binary and minimum_filter1d(settings.cells != 0, STEPS_FOR_ONE, 0, mode="constant").any()
-        if settings.changes_x and has_runs:
-            return None
-        return (
-            "it moves the ends of the input's runs of spikes by up to 10%, so it needs zeros and ones with a run of 10 "
-            "steps, no layer=, and no model that draws its spikes"
-        )
-
     def observe(self, batch: Batch) -> Columns:
         cells = batch.cells.copy()
-        for sample, end in enumerate(batch.ends):
-            cells[:end, sample] = retimed(cells[:end, sample], batch.generator("retime", sample))
+        for place, random in batch.draws("retime"):
+            cells[place] = retimed(cells[place], random)
         before = batch.maps.astype(float)
         after = replace(batch, run=batch.run.rerun(cells.reshape(batch.source.shape)), draw=1).maps
         return {
@@ -312,15 +271,10 @@ class Compactness(Measure):
         )
 
 
-class Localization(OfInputMaps):
+class Localization(Measure):
     """The mean share of a map's positive attribution that lies inside `truth`."""
 
     better = "higher"
-
-    def objection(self) -> str | None:
-        if self.settings.truth is None:
-            return "it needs truth=, a mask of the cells that matter"
-        return super().objection()
 
     def observe(self, batch: Batch) -> Columns:
         truth = batch.flat(self.settings.truth[:, batch.samples])
@@ -340,7 +294,7 @@ class Localization(OfInputMaps):
         return self.mean(shares[table.marked], note=note)
 
 
-class Randomization(OfInputMaps):
+class Randomization(Measure):
     """Whether a map depends on the weights at all (Adebayo et al., 2018).
 
     The weights of one layer at a time are drawn anew. The measure is the absolute rank correlation between the maps
@@ -351,17 +305,18 @@ class Randomization(OfInputMaps):
         """A column for each layer, or none at all if the new weights cannot reach the explainer."""
         if isinstance(batch.explainer, UserFunction) and not isinstance(self.settings.runner, ModelRunner):
             return {}
-        unknown = np.full(len(batch), nan)
-        columns = {"none": unknown}
+        correlations = np.full((1 + len(self._redrawn_layers), len(batch)), nan)
         for draw, (repeat, weights) in enumerate(self._redrawn_layers, 1):
             redrawn = replace(batch, run=repeat(batch.run), draw=draw, weights=weights)
             # Where the output is the same, a map has no reason to change.
             affected = (redrawn.run.activity.membranes != batch.run.activity.membranes).any((0, 2))
-            column = columns[str(draw)] = unknown.copy()
             for sample in np.flatnonzero(affected):
-                spikes = batch.cells[: batch.ends[sample], sample].nonzero()
-                column[sample] = _correlation(batch.maps[:, sample][spikes], redrawn.maps[:, sample][spikes])
-        return columns
+                place = batch.places[sample]
+                spikes = batch.cells[place] != 0
+                if spikes.sum() > 1:
+                    ranks = (rankdata(each.maps[place][spikes]) for each in (batch, redrawn))
+                    correlations[draw, sample] = abs(correlation(*ranks))
+        return dict(enumerate(correlations))
 
     def score(self, table: DataFrame) -> Score:
         if table.empty:
@@ -401,15 +356,30 @@ def _with_weight(number: int, weight: np.ndarray, run: Run) -> Run:
     return run.with_weights(weights).rerun(run.inputs)
 
 
-def _correlation(first: np.ndarray, second: np.ndarray) -> float:
-    """The size of Spearman's correlation. Two constant maps count as alike, and one as unlike any other."""
-    if len(first) < 2:
-        return nan
-    a = rankdata(first)
-    b = rankdata(second)
-    if np.array_equal(a, b):
-        return 1.0
-    return abs(np.corrcoef(a, b)[0, 1]) if np.ptp(a) and np.ptp(b) else 0.0
+def objection(measure: str, settings: Settings) -> str | None:
+    """Why a measure does not suit the input, if it does not."""
+    cells = settings.cells
+    match measure:
+        case "correctness" if settings.static or not settings.binary:
+            return "it inverts stretches of spikes, so it needs zeros and ones over time. 'flip-area' suits any input"
+        case "completeness" if (cells == cells[0]).all():
+            return "it shuffles cells in time, and this input is the same at every step"
+        case "flip-area" | "correctness" | "completeness" if not settings.first.objective.decides:
+            return "it counts changed decisions, and a regression has none. For a single logit, pass task='classes'"
+        case "continuity" if not (
+            settings.changes_x
+            and settings.binary
+            and minimum_filter1d(cells != 0, STEPS_FOR_ONE, 0, mode="constant").any()
+        ):
+            return (
+                "it moves the ends of the input's runs of spikes by up to 10%, so it needs zeros and ones with a run "
+                "of 10 steps, no layer=, and no model that draws its spikes"
+            )
+        case "localization" if settings.truth is None:
+            return "it needs truth=, a mask of the cells that matter"
+        case "localization" | "randomization" if settings.layer:
+            return "it needs maps of the input, and not of a layer"
+    return None
 
 
 MEASURES: dict[str, type[Measure]] = {

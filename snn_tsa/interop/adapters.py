@@ -12,6 +12,7 @@ from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.methods import METHODS, chosen_for, method_named
 from snn_tsa.methods.gradient import surrogate_slopes
+from snn_tsa.methods.method import Margin
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Model, check_model, open_runner
 from snn_tsa.values.arguments import as_array, indices
@@ -150,7 +151,7 @@ def for_quantus(method: str, **options: Any) -> Callable[..., np.ndarray]:
         run = module._decide(module._time_first(_floats(inputs)))
         name = chosen_for(method, run, None, module._time_axis is None)
         target = indices(targets, "targets", len(inputs), run.scores.shape[1])
-        values = METHODS[name].attribute(run, target, **given).values
+        values = METHODS[name].attribute(run, Margin(run, target), **given).values
         values = values.sum(0) if module._time_axis is None else np.moveaxis(values, 0, module._time_axis or 1)
         return values.reshape(np.shape(inputs))
 

@@ -1,7 +1,7 @@
 """The explanation methods, by name.
 
-A method is a function `(run, target, *, options) -> Attribution`. Its keywords are the options that it supports,
-`against` and `layer` among them.
+A method is a function `(run, margin, *, options) -> Attribution`. Its keywords are the options that it supports,
+`layer` among them.
 """
 
 from collections.abc import Iterable

@@ -8,26 +8,20 @@ import numpy as np
 
 from snn_tsa.errors import UnsupportedModelError
 from snn_tsa.methods.flips import effect
-from snn_tsa.methods.method import Attribution, LinearForm, Method, margin_of, whole_past
+from snn_tsa.methods.method import Attribution, LinearForm, Margin, Method, whole_past
 from snn_tsa.runs.run import Run
 from snn_tsa.values.arguments import whole_number
 from snn_tsa.values.network.spikes import SURROGATE, SpikeRule
 
 
-def gradient(
-    run: Run, target: np.ndarray, *, against: np.ndarray | None = None, layer: str | None = None
-) -> Attribution:
-    weights, margin = margin_of(run, target, against)
-    return Attribution(effect(surrogate_slopes(run, weights, layer), run.source(layer)), margin)
+def gradient(run: Run, margin: Margin, *, layer: str | None = None) -> Attribution:
+    return Attribution(effect(surrogate_slopes(run, margin.weights, layer), run.source(layer)))
 
 
-def integrated_gradients(
-    run: Run, target: np.ndarray, *, against: np.ndarray | None = None, passes: int = 16
-) -> Attribution:
+def integrated_gradients(run: Run, margin: Margin, *, passes: int = 16) -> Attribution:
     passes = whole_number(passes, "passes")
-    weights, margin = margin_of(run, target, against)
-    total = sum(surrogate_slopes(run.rerun(run.inputs * ((k + 0.5) / passes)), weights) for k in range(passes))
-    return Attribution(run.inputs * total / passes, margin)
+    total = sum(surrogate_slopes(run.rerun(run.inputs * ((k + 0.5) / passes)), margin.weights) for k in range(passes))
+    return Attribution(run.inputs * total / passes)
 
 
 def surrogate_slopes(

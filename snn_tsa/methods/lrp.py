@@ -14,16 +14,17 @@ is then withheld, as the residual.
 """
 
 from math import prod
+from typing import Any
 
 import numpy as np
 import torch
 
 from snn_tsa.engine.tensors import array
 from snn_tsa.errors import UnsupportedModelError
-from snn_tsa.methods.method import Attribution, Method
+from snn_tsa.methods.method import Attribution, Margin, Method
 from snn_tsa.methods.path import along_paths, seeds_of
-from snn_tsa.methods.tsa import checked_gamma
 from snn_tsa.runs.run import Rates, Run
+from snn_tsa.values.arguments import nonnegative
 from snn_tsa.values.network import INPUT
 from snn_tsa.values.network.spikes import SpikeRule, size_weight
 from snn_tsa.values.readouts import Slopes
@@ -34,26 +35,23 @@ LEAST_GAMMA = 0.25
 """The least gamma on counts, where a mean current may be near zero."""
 
 
-def lrp(
-    run: Run,
-    target: np.ndarray,
-    *,
-    against: np.ndarray | None = None,
-    layer: str | None = None,
-    gamma: float | None = None,
-) -> Attribution:
+def lrp(run: Run, margin: Margin, *, layer: str | None = None, gamma: float | None = None) -> Attribution:
     """The map `R` of the input or of `layer`. A `gamma` holds for every hidden layer."""
     if run.recurrent:
         raise UnsupportedModelError("The method 'lrp' is for networks without recurrent connections. Use 'path-s'.")
     rule = SpikeRule(False, gammas=_gammas(run, gamma))
     at_end = run.at == run.steps - 1  # Only a decision on all steps is explained on counts.
-    counted = None
+    counted: Any = None
     if at_end.any():
-        counted = _on_counts(run.until(np.full_like(run.at, run.steps - 1)), target, against, layer, rule)
+        counted = _on_counts(run.until(np.full_like(run.at, run.steps - 1)), margin, layer, rule)
     if counted and at_end.all():
         return counted
-    found = along_paths(run, target, against, layer, rule, silences=False)
-    return found.where(at_end, counted) if counted else found
+    found: Any = along_paths(rule, False, run, margin, layer=layer)
+    if counted:
+        for through_time, on_counts in zip(found, counted, strict=True):
+            samples = np.s_[:, at_end] if on_counts.ndim > 1 else at_end
+            through_time[samples] = on_counts[samples]
+    return found
 
 
 def _gammas(run: Run, gamma: float | None) -> dict[str, float]:
@@ -66,25 +64,23 @@ def _gammas(run: Run, gamma: float | None) -> dict[str, float]:
     sizes.pop(run.output, None)
     if gamma is None:
         return {name: LARGEST_GAMMA * (size / largest) ** 2 for name, size in sizes.items()}
-    return dict.fromkeys(sizes, checked_gamma(gamma))
+    return dict.fromkeys(sizes, nonnegative(gamma, "gamma"))
 
 
-def _on_counts(
-    run: Run, target: np.ndarray, against: np.ndarray | None, layer: str | None, rule: SpikeRule
-) -> Attribution | None:
+def _on_counts(run: Run, margin: Margin, layer: str | None, rule: SpikeRule) -> Attribution | None:
     """The map from one pass over the mean rates, or None where that does not hold."""
-    slopes, margin = seeds_of(run, target, against)
+    slopes = seeds_of(run, margin)
     parts = run.kept_pass("counts", slopes, lambda: [_back(rates, slopes, run, rule) for rates in run.rates()])
     if not parts or None in parts:
         return None
     source = run.source(layer)
     by_mean = np.zeros(source.shape[1:], source.dtype)
-    residual = np.zeros_like(margin)
+    residual = np.zeros_like(margin.value)
     for rows, found in parts:
         if (layer or INPUT) in found:
-            by_mean.reshape(len(margin), -1)[rows], residual[rows] = found[layer or INPUT]
+            by_mean.reshape(len(residual), -1)[rows], residual[rows] = found[layer or INPUT]
     values = source * (by_mean / len(source))
-    return Attribution(values, margin, margin - values.sum((0, *range(2, values.ndim))) - residual, residual)
+    return Attribution(values, margin.value - values.sum((0, *range(2, values.ndim))) - residual, residual)
 
 
 @torch.inference_mode(False)

@@ -11,24 +11,26 @@ from snn_tsa.runs.run import Run
 from snn_tsa.values.network.spikes import SpikeRule
 
 
-class Attribution(NamedTuple):
-    """A method's result for one batch and one target for each sample.
+class Margin:
+    """The number that is explained in each sample of a Run: `value`, which is `(weights * scores).sum(1)`.
 
-    `values` is [time, batch, ...]. The others are [batch], as in `Explanation`.
+    It is the lead of the output `target` over the output `against`. Where those are the same, it is the lead over all
+    of the target's rivals.
     """
 
+    def __init__(self, run: Run, target: np.ndarray, against: np.ndarray | None = None) -> None:
+        self.target = target
+        self.against = target if against is None else against
+        self.weights = run.objective.weights(run.scores, target, against)
+        self.value = (self.weights * run.scores).sum(1)
+
+
+class Attribution(NamedTuple):
+    """A method's result for one Margin. `values` is [time, batch, ...], and the others are [batch]."""
+
     values: np.ndarray
-    margin: np.ndarray | None = None
     bias_share: np.ndarray | None = None
     residual: np.ndarray | None = None
-
-    def where(self, samples: np.ndarray, other: "Attribution") -> "Attribution":
-        """This result, with the `samples` in a mask overwritten by those of `other`."""
-        for ours, theirs in zip(self, other, strict=True):
-            if ours is not None and theirs is not None:
-                cells = np.s_[:, samples] if ours.ndim > 1 else samples
-                ours[cells] = theirs[cells]
-        return self
 
 
 class LinearForm(NamedTuple):
@@ -42,6 +44,7 @@ class Method(NamedTuple):
     """A method with its traits.
 
     Attributes:
+        contrasts: Whether it explains the margin over rivals, and so takes `against`. If not, it uses only the target.
         maps_input: Whether its map is of the input even with `layer=`.
         caveat: What limits it on a Run and a `layer=`. The result's repr says so.
         lead: How many steps before a window of a stream it reads, given a Run and its options. A method that passes
@@ -51,6 +54,7 @@ class Method(NamedTuple):
     """
 
     attribute: Callable[..., Attribution]
+    contrasts: bool = True
     maps_input: bool = False
     caveat: Callable[[Run, str | None], str | None] = lambda run, layer: None
     lead: Callable[[Run, dict[str, Any]], int] = lambda run, options: 0
@@ -59,16 +63,11 @@ class Method(NamedTuple):
 
     @property
     def options(self) -> list[str]:
-        """The names of the keywords that the method takes."""
-        return getfullargspec(self.attribute).kwonlyargs
+        """The names of the arguments of `explain` that the method takes."""
+        own = getfullargspec(self.attribute).kwonlyargs
+        return ["against", *own] if self.contrasts else own
 
 
 def whole_past(run: Run, options: dict[str, Any]) -> int:
     """The `lead` of a method that changes the input and runs it again, so that it gives what `explain` gives."""
     return sys.maxsize if run.readout.last_step_only else 0
-
-
-def margin_of(run: Run, target: np.ndarray, against: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """The weights on the scores that give the margin, and the margin."""
-    weights = run.objective.weights(run.scores, target, against)
-    return weights, (weights * run.scores).sum(1)

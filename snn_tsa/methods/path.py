@@ -17,7 +17,7 @@ import numpy as np
 
 from snn_tsa.engine.products import weighed
 from snn_tsa.errors import UnsupportedModelError
-from snn_tsa.methods.method import Attribution, LinearForm, Method, margin_of
+from snn_tsa.methods.method import Attribution, LinearForm, Margin, Method
 from snn_tsa.runs.run import Run
 from snn_tsa.values.network.spikes import PATHS, SpikeRule
 from snn_tsa.values.readouts import Slopes, covered
@@ -28,18 +28,9 @@ BEYOND_TAMING = 20
 """How many times those limits the tamed shares of a recurrent network may reach. Any others need only be finite."""
 
 
-def path(
-    silences: bool, run: Run, target: np.ndarray, *, against: np.ndarray | None = None, layer: str | None = None
-) -> Attribution:
-    """The map `m * x`. With `silences`, each zero of `x` gets `-m`."""
-    return along_paths(run, target, against, layer, PATHS, silences)
-
-
-def along_paths(
-    run: Run, target: np.ndarray, against: np.ndarray | None, layer: str | None, rule: SpikeRule, silences: bool
-) -> Attribution:
-    """The shares of one pass back under `rule`, or where those explode, of a tamed one."""
-    slopes, margin = seeds_of(run, target, against)
+def along_paths(rule: SpikeRule, silences: bool, run: Run, margin: Margin, *, layer: str | None = None) -> Attribution:
+    """The map `m * x` from one pass back under `rule`, or from a tamed one. With `silences`, each zero gets `-m`."""
+    slopes = seeds_of(run, margin)
     x = np.asarray(run.source(layer), run.inputs.dtype)
     size = _largest_output(run)
     # The second round tames the samples that exploded in the first, and has a looser limit.
@@ -48,7 +39,7 @@ def along_paths(
         values, largest, total = weighed(by_input, x, -1 if silences else 0)
         sound = np.maximum(largest / CELL_LIMIT, total / TOTAL_LIMIT) / size <= limit
         if sound.all():
-            return Attribution(values, margin, *np.array(shares_left_out, margin.dtype))
+            return Attribution(values, *np.array(shares_left_out, margin.value.dtype))
         rule = replace(rule, tamed=~sound)
     raise UnsupportedModelError(
         "The shares along this network's paths explode into huge values that cancel, even when they are tamed. "
@@ -66,32 +57,32 @@ def _largest_output(run: Run) -> np.ndarray:
     return np.where(size > 0, size, np.inf)
 
 
-def seeds_of(run: Run, target: np.ndarray, against: np.ndarray | None) -> tuple[Slopes, np.ndarray]:
-    """The margin as a linear form of the output layer's activity, and the margin.
+def seeds_of(run: Run, margin: Margin) -> Slopes:
+    """The margin as a linear form of the output layer's activity.
 
     An output that never fired has no route, so a map would not depend on it. Where it is the target or the rival, or
     where no output fired, its mean membrane stands in for its spikes. The largest membrane of the layer is worth the
     highest score, or one spike. A constant takes that amount back.
     """
-    weights, margin = margin_of(run, target, against)
-    slopes = run.slopes(weights, surrogate=False)
+    slopes = run.slopes(margin.weights, surrogate=False)
     activity = run.activity
     if not run.readout.reads_spikes(activity):
-        return slopes, margin
-    steps = covered(len(activity.membranes), activity.at) & ~covered(len(activity.membranes), activity.first - 1)
-    silent = ~np.any(activity.spikes != 0, 0, where=steps)
-    weights = run.on_readout(weights)[0]
-    if against is None:
-        silent &= silent.all(1, keepdims=True) | (weights > 0) & run.objective.decides
+        return slopes
+    steps = activity.span
+    silent = ~np.any(activity.spikes, 0, where=steps)
+    weights = run.on_readout(margin.weights)[0]
+    has_one_rival = margin.against != margin.target
+    is_target = (weights > 0) & run.objective.decides
+    silent &= (has_one_rival | silent.all(1))[:, None] | is_target
     if not silent.any():
-        return slopes, margin
+        return slopes
     largest = abs(activity.membranes).max((0, 2), where=steps, initial=0)[:, None]
     worth = run.readout.scores(activity).max(1, keepdims=True).clip(1) / np.where(largest > 0, largest, np.inf)
     membranes = steps / steps.sum(0) * silent * weights * worth
-    return Slopes(slopes.spikes, membranes, slopes.constant - (membranes * activity.membranes).sum((0, 2))), margin
+    return Slopes(slopes.spikes, membranes, slopes.constant - (membranes * activity.membranes).sum((0, 2)))
 
 
 METHODS = {
-    name: Method(partial(path, silences), linear_form=LinearForm(PATHS, silences))
+    name: Method(partial(along_paths, PATHS, silences), linear_form=LinearForm(PATHS, silences))
     for name, silences in (("path-s", False), ("path-ns", True))
 }

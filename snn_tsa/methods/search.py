@@ -7,7 +7,7 @@ import numpy as np
 
 from snn_tsa.methods.flips import by_sample, by_step, changed, effect, perturbation
 from snn_tsa.methods.gradient import surrogate_slopes
-from snn_tsa.methods.method import Attribution, Method, margin_of, whole_past
+from snn_tsa.methods.method import Attribution, Margin, Method, whole_past
 from snn_tsa.progress import with_progress
 from snn_tsa.runs.run import Run
 from snn_tsa.values.arguments import whole_number
@@ -21,14 +21,7 @@ MOST = 64
 CANDIDATES = 6
 
 
-def lookahead(
-    run: Run,
-    target: np.ndarray,
-    *,
-    against: np.ndarray | None = None,
-    passes: int = 8,
-    perturb: str | None = None,
-) -> Attribution:
+def lookahead(run: Run, margin: Margin, *, passes: int = 8, perturb: str | None = None) -> Attribution:
     """A map that is corrected by trying out what it suggests.
 
     One pass back cannot see the neurons that would begin or cease to fire after a few changes. So each further pass
@@ -43,39 +36,48 @@ def lookahead(
     """
     x = run.inputs
     objective = run.objective
+    target = margin.target
+    against = margin.against
     allowed = _changeable(perturb, x)
     unit = np.where((allowed & by_sample(x == 0)).any(1), 1, np.maximum(allowed.sum(1) / 160, 1))[:, None]
     with_paths = x.ndim > 3 and perturb != "flip" and not run.without_paths
 
-    def map_of(trial: Run, rival: np.ndarray | None, on_paths: bool) -> np.ndarray:
-        weights = objective.weights(trial.scores, target, rival)
+    def holds(trial: Run) -> np.ndarray:
+        """Whether the decision is for the target, or it is ahead of the one output that it is held against."""
+        ahead = objective.decides & (objective.lead(trial.scores, target, against) > 0)
+        wins_tie = objective.exclusive & (against == target) & (trial.target == target)
+        return (ahead | wins_tie)[:, None]
+
+    def map_of(trial: Run, weights: np.ndarray, on_paths: bool) -> np.ndarray:
         if on_paths:
             slopes = trial.back(trial.slopes(weights, surrogate=False), SpikeRule(False, True)).slopes
         else:
             slopes = surrogate_slopes(trial, weights)
         return by_sample(effect(slopes, x)) * allowed
 
-    first = map_of(run, against, with_paths)
+    first = map_of(run, margin.weights, with_paths)
     promised = np.take_along_axis(first, _largest(first, int(MOST * unit.max())), 1).clip(0).cumsum(1)
     too_few = promised < objective.lead(run.scores, target, against)[:, None]
     needed = np.where(too_few[:, -1:], MOST, (too_few.sum(1, keepdims=True) + 1) / unit)
     k = 2 ** np.ceil(np.log2(needed.clip(1, MOST)))
 
-    held = objective.holds(run.scores, target, against)[:, None]
-    total, trust, wins = _unit_size(first), np.ones_like(first), np.zeros_like(first)
+    held = holds(run)
+    total = _unit_size(first)
+    trust = np.ones_like(first)
+    wins = np.zeros_like(first)
     fewest = np.full_like(k, 2 * MOST)
     for number in range(1, whole_number(passes, "passes")):
         chosen = _top_cells(total * trust, (k * unit).astype(int)) & (total > 0)
         trial = run.rerun(changed(x, by_step(chosen, x)))
-        won = held & ~objective.holds(trial.scores, target, against)[:, None]
+        won = held & ~holds(trial)
         np.maximum(wins, np.log2(2 * MOST / k), out=wins, where=chosen & won)
         np.multiply(trust, DOUBT ** (1 / k), out=trust, where=chosen & held & ~won, dtype=x.dtype)
-        rival = objective.rival(trial.scores, target) if against is None else against
-        total = MEMORY * total + _unit_size(map_of(trial, rival, with_paths and number % 2 == 0))
+        weights = objective.weights(trial.scores, target, objective.rival(trial.scores, target, against))
+        total = MEMORY * total + _unit_size(map_of(trial, weights, with_paths and number % 2 == 0))
         fewest = np.where(won, np.minimum(fewest, k), fewest)
         k = np.where(fewest <= MOST, fewest // 2, 2 * k).clip(1, MOST)
     values = _unit_size(total + 2 * abs(total).max(1, keepdims=True) * wins)
-    return Attribution(by_step(values, x), margin_of(run, target, against)[1])
+    return Attribution(by_step(values, x))
 
 
 def search(

@@ -21,8 +21,9 @@ from torch import Tensor
 
 from snn_tsa.engine.tensors import advanced, array, tensor
 from snn_tsa.errors import InputError
-from snn_tsa.methods.method import Attribution, Method
+from snn_tsa.methods.method import Attribution, Margin, Method
 from snn_tsa.runs.run import Link, Run, padded
+from snn_tsa.values.arguments import nonnegative
 from snn_tsa.values.network import INPUT
 from snn_tsa.values.readouts import covered
 
@@ -35,13 +36,14 @@ def tsa(
     silences: bool,
     weighted: bool,
     run: Run,
-    target: np.ndarray,
+    margin: Margin,
     *,
     layer: str | None = None,
     gamma: float | None = None,
     cumulative: bool = False,
 ) -> Attribution:
     """The map `A`. With `silences`, each zero of `n_l` is `-1 / units`. Without `weighted`, every weight is 1."""
+    target = margin.target
     betas = decays(run, gamma)
     source = run.source(layer)
     direction = run.objective.direction(run.scores, target)
@@ -132,14 +134,8 @@ def decays(run: Run, gamma: float | None) -> dict[str, np.ndarray]:
     """Each layer's `beta`. Under a readout of all steps, every step counts alike, so nothing decays."""
     betas: dict[str, np.ndarray] = dict.fromkeys(run.shapes, np.ones(()))
     if gamma is not None:
-        return betas | {name: np.exp(-checked_gamma(gamma)) for name in run.layers}
+        return betas | {name: np.exp(-nonnegative(gamma, "gamma")) for name in run.layers}
     return betas | {name: run.decay(name).astype(float) for name in run.layers if run.readout.one_step}
-
-
-def checked_gamma(gamma: Any) -> float:
-    if not (isinstance(gamma, int | float | np.number) and 0 <= gamma < np.inf):
-        raise InputError(f"gamma must be a number of 0 or more, not {gamma!r}.")
-    return float(gamma)
 
 
 def reach(beta: np.ndarray, dtype: np.dtype) -> int:
@@ -163,7 +159,7 @@ def _lead(run: Run, options: dict[str, Any]) -> int:
     return max(reach(beta, run.inputs.dtype) for beta in betas) if run.readout.last_step_only else 0
 
 
-def sam_layer(run: Run, target: np.ndarray, *, layer: str | None = None, gamma: float = SAM_GAMMA) -> Attribution:
+def sam_layer(run: Run, margin: Margin, *, layer: str | None = None, gamma: float = SAM_GAMMA) -> Attribution:
     """Kim and Panda's Spike Activation Map of a convolutional layer, resized to the input. It ignores the class.
 
     M[t] = sum_channels s[t] * sum_{k <= t} exp(-gamma (t - k)) s[k]
@@ -174,7 +170,7 @@ def sam_layer(run: Run, target: np.ndarray, *, layer: str | None = None, gamma: 
         choices = suitable or "none"
         raise InputError(f"sam-layer needs layer=, a convolutional layer over the input. This network has: {choices}.")
     s = tensor(run.spikes(layer)[: run.at.max() + 1], x.dtype.name, run.device)
-    activation = (s * _running_sum(s, np.exp(-checked_gamma(gamma)))).sum(2)
+    activation = (s * _running_sum(s, np.exp(-nonnegative(gamma, "gamma")))).sum(2)
     size = x.shape[3 - s.ndim :]
     resized = array(F.interpolate(activation, size, mode=INTERPOLATIONS[s.ndim - 2]))  # It takes samples for channels.
     resized[~covered(len(s), run.at)[..., 0]] = 0
@@ -190,6 +186,12 @@ def _sam_lead(run: Run, options: dict[str, Any]) -> int:
 
 
 METHODS = {
-    name: Method(partial(tsa, silences, weighted), False, _caveat, _lead, {"silences": silences, "weighted": weighted})
+    name: Method(
+        partial(tsa, silences, weighted),
+        contrasts=False,
+        caveat=_caveat,
+        lead=_lead,
+        window_sums={"silences": silences, "weighted": weighted},
+    )
     for name, silences, weighted in (("tsa-ns", True, True), ("tsa-s", False, True), ("sam", False, False))
-} | {"sam-layer": Method(sam_layer, maps_input=True, lead=_sam_lead)}
+} | {"sam-layer": Method(sam_layer, contrasts=False, maps_input=True, lead=_sam_lead)}

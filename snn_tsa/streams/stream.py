@@ -120,17 +120,16 @@ class Stream:
         sums = results["sums"].reshape(len(self), -1) if request else np.empty((len(self), 0))
         shared = request and shared_pass(windows, request, sums.shape[1])
 
-        def note(steps: Any, run: Run, scores: np.ndarray, outputs: np.ndarray) -> None:
+        def note(steps: Any, run: Run, scores: np.ndarray) -> None:
             results["target"][steps] = run.objective.target(scores)
             if run.objective.decides:
                 results["prediction"][steps] = run.objective.prediction(scores)
-            checks.note_layers(run)
-            checks.note_decisions(run, outputs)
+            checks.note_silence(run, scores)
 
         def explain_alone(left: np.ndarray) -> None:
             for steps, run in windows.batches(left):
                 if not windows.slides:
-                    note(steps, run, run.scores, run.scores)
+                    note(steps, run, run.scores)
                 if request:
                     sums[steps] = window_sums(run, request, self.window)
                 bar.update(len(steps))
@@ -141,7 +140,7 @@ class Stream:
                 explain_alone(np.arange(len(self)))
             for start, lead, run in windows.spans(shared.context if shared else context):
                 span = Span(run, start, lead, self.window, request or Request())
-                note(span.place, run, span.scores, span.outputs)
+                note(span.place, run, span.scores)
                 done = shared.add_sums(span, sums[span.place]) if shared else not request
                 left = np.flatnonzero(np.broadcast_to(np.logical_not(done), len(span.scores)))
                 bar.update(len(span.scores) - len(left))

@@ -12,13 +12,13 @@ import torch
 from scipy.signal import lfilter
 from torch import Tensor
 
-from snn_tsa.analysis.explain import attribution_of
 from snn_tsa.analysis.request import Request
 from snn_tsa.engine.tangents import Matrices, Tangents, matrices_of
 from snn_tsa.engine.tensors import array, flat
 from snn_tsa.errors import InputError
 from snn_tsa.methods import METHODS, tsa
 from snn_tsa.methods.flips import effect
+from snn_tsa.methods.method import Margin
 from snn_tsa.methods.path import CELL_LIMIT
 from snn_tsa.runs.run import Run
 from snn_tsa.values.network import INPUT
@@ -63,10 +63,8 @@ def _classes(run: Run, scores: np.ndarray, request: Request) -> tuple[np.ndarray
 
 def window_sums(run: Run, request: Request, window: int) -> np.ndarray:
     """Each sample's map, summed over the `window` steps up to its decision, as [batch, cells]."""
-    target, against = _classes(run, run.scores, request)
-    rival = {} if against is None else {"against": against}
-    options = {"layer": request.layer, **rival, **request.options}
-    values = attribution_of(METHODS[request.method], run, target, options).values
+    margin = Margin(run, *_classes(run, run.scores, request))
+    values = METHODS[request.method].attribute(run, margin, layer=request.layer, **request.options).values
     inside = np.arange(len(values))[:, None] > run.at - window
     return values.reshape(*inside.shape, -1).sum(0, where=inside[..., None], dtype=float)
 

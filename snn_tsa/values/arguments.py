@@ -44,6 +44,13 @@ def whole_number(value: Any, name: str, least: int = 1) -> int:
     return int(value)
 
 
+def nonnegative(value: Any, name: str) -> float:
+    """`value`, once it is known to be a finite number of 0 or more."""
+    if not (isinstance(value, int | float | np.number) and 0 <= value < np.inf):
+        raise InputError(f"{name} must be a number of 0 or more, not {value!r}.")
+    return float(value)
+
+
 def checked_axis(x: np.ndarray, time_axis: Any, steps: int | None) -> int | None:
     """`time_axis` counted from the front, once it is known to suit `x` and `steps`."""
     if steps is not None:

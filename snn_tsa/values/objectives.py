@@ -54,21 +54,16 @@ class Objective:
             rivals = np.where((against == target)[:, None], rivals, _chosen(scores, against))
         return chosen - rivals
 
-    def rival(self, scores: np.ndarray, target: np.ndarray) -> np.ndarray | None:
-        """The strongest of the other outputs, where they compete."""
-        return np.where(_chosen(scores, target), -np.inf, scores).argmax(1) if self.exclusive else None
+    def rival(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
+        """The output `against`, or else the strongest of the others. Where outputs do not compete, it is the target."""
+        rival = np.where(_chosen(scores, target), -np.inf, scores).argmax(1) if self.exclusive else target
+        return rival if against is None else np.where(against == target, rival, against)
 
     def lead(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
         """How far the decision for `target` is from changing. With `against`, how far it is ahead of that."""
         rows = np.arange(len(scores))
-        rival = scores[rows, self.rival(scores, target)] if self.exclusive else 0
-        if against is not None:
-            rival = np.where(against == target, rival, scores[rows, against])
-        return scores[rows, target] - rival
-
-    def holds(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
-        """Whether the decision is for `target`, or with `against`, whether `target` is ahead of that."""
-        return (self.lead(scores, target, against) > 0) & self.decides
+        rival = self.rival(scores, target, against)
+        return scores[rows, target] - np.where(rival == target, 0, scores[rows, rival])
 
     def decision(self, scores: np.ndarray, target: np.ndarray) -> np.ndarray:
         """The decision that concerns `target`, as a whole number: the class, or whether that label is on."""
@@ -76,11 +71,11 @@ class Objective:
 
     def side(self, scores: np.ndarray, target: np.ndarray) -> np.ndarray:
         """1 where raising the margin of the default `target` strengthens the decision, and -1 where it weakens it."""
-        return 2 * self.decision(scores, target) - 1
+        return np.ones(len(scores), np.int64)
 
     def ties(self, scores: np.ndarray) -> np.ndarray:
         """Whether the decision rests on nothing but the rule for ties."""
-        return np.zeros(len(scores), bool)
+        return self.exclusive & (self.lead(scores, self.target(scores)) == 0)
 
 
 class Classes(Objective):
@@ -95,17 +90,8 @@ class Classes(Objective):
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         return softmax(scores, axis=1)
 
-    def holds(self, scores: np.ndarray, target: np.ndarray, against: np.ndarray | None = None) -> np.ndarray:
-        return self.prediction(scores) == target if against is None else super().holds(scores, target, against)
-
     def decision(self, scores: np.ndarray, target: np.ndarray) -> np.ndarray:
         return self.prediction(scores)
-
-    def side(self, scores: np.ndarray, target: np.ndarray) -> np.ndarray:
-        return np.ones(len(scores), np.int64)
-
-    def ties(self, scores: np.ndarray) -> np.ndarray:
-        return self.lead(scores, self.prediction(scores)) == 0
 
 
 class Chances(Classes):
@@ -138,6 +124,9 @@ class Multilabel(Objective):
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         return expit(scores)
+
+    def side(self, scores: np.ndarray, target: np.ndarray) -> np.ndarray:
+        return 2 * self.decision(scores, target) - 1
 
 
 class Regression(Objective):

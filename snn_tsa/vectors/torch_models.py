@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from snn_tsa.analysis.request import Checks, names_of
+from snn_tsa.analysis.request import Checks, channel_names, class_names
 from snn_tsa.capture.options import RunOptions, with_run_options
 from snn_tsa.errors import InputError
 from snn_tsa.runs.runner import open_runner
@@ -120,7 +120,8 @@ def firing_rates(
         labels.append(run.target)
         checks.note(run)
     checks.report()
-    features, names = names_of(runner, run)
+    features = channel_names(runner, run)
+    names = class_names(runner, run)
     known = np.array(names) if names and len(set(names)) == len(names) else np.arange(run.scores.shape[1])
     points = Points(np.concatenate(values), columns=features if run.inputs.ndim == 3 else None)
     return points, known[np.concatenate(labels)]
