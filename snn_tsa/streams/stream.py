@@ -34,9 +34,13 @@ class Stream:
     """
 
     def __init__(self, windows: Windows, request: Request, progress: bool) -> None:
-        self._windows, self._request, self._progress = windows, request, progress
+        self._windows = windows
+        self._request = request
+        self._progress = progress
+        self.window = windows.window
         first = self._first = self._explained(windows.example)  # This checks the options.
-        self.window, self.method, self.readout = windows.window, first.method, first.readout
+        self.method = first.method
+        self.readout = first.readout
         self.channels = first.channels
         self.classes = first.classes
         self._lead = METHODS[self.method].lead(windows.example, request.options)
@@ -85,7 +89,9 @@ class Stream:
 
     def _request_for_sums(self) -> Request:
         """The Request with its method by name and its classes by number, once it is known to have sums."""
-        request, first, method = self._request, self._first, METHODS[self.method]
+        request = self._request
+        first = self._first
+        method = METHODS[self.method]
         of_one_pass = (method.window_sums or method.linear_form) and not request.options.get("cumulative")
         if not of_one_pass or first.target.ndim == 2 or first.target_layer:
             raise InputError(
@@ -95,30 +101,29 @@ class Stream:
             )
         check_cells(len(self) * first.values[0].size, "by_channel", "Pass a shorter stream.")
         target = None if request.target is None else first.target.item()
-        against = None if first.against is None else first.against.item()
-        return replace(request, method=self.method, target=target, against=against)
+        return replace(request, method=self.method, target=target, against=first.against)
 
     def _whole_pass(self, request: Request | None) -> dict[str, np.ndarray]:
         """Each step's "prediction" and default "target", and for a `request` its "sums".
 
         All windows share one pass where they can. The others are explained on their own, in batches.
         """
-        windows, example, checks = self._windows, self._windows.example, Checks()
+        windows = self._windows
+        example = windows.example
         if not isinstance(example.readout, NamedReadout):
             raise InputError(
                 "prediction, by_channel and plot() need a named readout, not a function. Use stream[t] for the steps "
                 "that you need."
             )
-        first_rows = {"prediction": self._first.prediction, "target": example.target}
+        results = {"target": example.target.repeat(len(self))}
+        if self._first.prediction is not None:
+            results["prediction"] = self._first.prediction.repeat(len(self), 0)
+        row = self._first.values[0, 0]
+        sums = np.full((len(self), row.size if request else 0), np.nan, row.dtype)  # NaN is what is still unknown.
         if request:
-            first_rows["sums"] = self._first.values[0]
-        results = {
-            name: np.zeros_like(row, shape=(len(self), *row.shape[1:]))
-            for name, row in first_rows.items()
-            if row is not None
-        }
-        sums = results["sums"].reshape(len(self), -1) if request else np.empty((len(self), 0))
-        shared = request and shared_pass(windows, request, sums.shape[1])
+            results["sums"] = sums.reshape(-1, *row.shape)
+        shared = request and shared_pass(windows, request, row.size)
+        checks = Checks()
 
         def note(steps: Any, run: Run, scores: np.ndarray) -> None:
             results["target"][steps] = run.objective.target(scores)
@@ -134,17 +139,20 @@ class Stream:
                     sums[steps] = window_sums(run, request, self.window)
                 bar.update(len(steps))
 
-        context = 0 if example.readout.last_step_only else self.window
+        context = 0 if example.readout.last_step_only and not shared else self.window + self._lead
         with progress_bar(len(self), "steps", self._progress) as bar:
-            if not windows.slides:
+            if windows.slides:
+                for start, lead, run in windows.spans(context):
+                    span = Span(run, self.window, request or Request())
+                    steps = start + np.arange(lead, run.steps)
+                    note(steps, run, span.scores[lead:])
+                    if shared:
+                        sums[steps] = shared(span)[lead:]
+                    left = steps[~np.isfinite(sums[steps]).all(1)]
+                    bar.update(len(steps) - len(left))
+                    explain_alone(left)
+            else:
                 explain_alone(np.arange(len(self)))
-            for start, lead, run in windows.spans(shared.context if shared else context):
-                span = Span(run, start, lead, self.window, request or Request())
-                note(span.place, run, span.scores)
-                done = shared.add_sums(span, sums[span.place]) if shared else not request
-                left = np.flatnonzero(np.broadcast_to(np.logical_not(done), len(span.scores)))
-                bar.update(len(span.scores) - len(left))
-                explain_alone(start + left)
         checks.report("steps")
         return results
 
@@ -152,14 +160,11 @@ class Stream:
         """The map of `run`, cut to its window. On paths, the share of all that came before counts as a bias."""
         e = explain_batch(self._windows.runner, self._request, slice(0, 1), run)
         stop = int(run.at[0]) + 1
-        first = max(0, stop - self._windows.window)
-        time = e.target.ndim - 1
-        if e.bias_share is not None and first:
-            earlier = np.where(e.inputs[:first] != 0, e.values.take(range(first), time), 0)
-            e = replace(e, bias_share=e.bias_share + earlier.reshape(*e.target.shape, -1).sum(-1))
-        values = e.values.take(np.arange(first, stop), time)
-        inputs = e.inputs[first:stop].copy()
-        return replace(e, values=values, inputs=inputs, at=e.at - first, time_axis=0)
+        first = max(0, stop - self.window)
+        earlier, values, _ = np.split(e.values, [first, stop], e.target.ndim - 1)
+        if e.bias_share is not None:
+            e.bias_share[:] += np.where(e.inputs[:first], earlier, 0).reshape(*e.target.shape, -1).sum(-1)
+        return replace(e, values=values.copy(), inputs=e.inputs[first:stop].copy(), at=e.at - first, time_axis=0)
 
 
 class _NoSuchStep(InputError, IndexError):

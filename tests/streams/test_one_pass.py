@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from snn_tsa import explain_stream
-from snn_tsa.runs import chunks
+from snn_tsa.streams import windows
 from snn_tsa.streams.windows import NetworkWindows
 from snn_tsa.values.network.operations import Linear
 from tests.streams.test_streams import assert_close, assert_sums_match, network_named, spikes_for
@@ -20,8 +20,8 @@ SOME = [0, 1, 57, 99, 100, 101, 255, 256, 257, 340, 449]
 @pytest.fixture
 def alone(monkeypatch):
     """The steps that were explained on their own. The stream has two spans."""
-    monkeypatch.setattr(chunks, "PIECE_CELLS", 1)
-    monkeypatch.setattr(chunks, "SPAN_CELLS", 1)
+    monkeypatch.setattr(windows, "PIECE_CELLS", 1)
+    monkeypatch.setattr(windows, "SPAN_CELLS", 1)
     found, batches = [], NetworkWindows.batches
     monkeypatch.setattr(NetworkWindows, "batches", lambda self, steps: found.extend(steps) or batches(self, steps))
     return found

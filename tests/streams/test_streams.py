@@ -8,7 +8,7 @@ import torch
 
 import snn_tsa
 from snn_tsa import InputError, SnnTsaWarning, UnsupportedModelError, explain, explain_stream
-from snn_tsa.runs import chunks
+from snn_tsa.streams import windows
 from snn_tsa.training.models import LeakyClassifier, PaperNetwork
 from snn_tsa.values.readouts import READOUTS
 from tests import zoo
@@ -22,7 +22,7 @@ TSA = {"method": "tsa-ns", "window": WINDOW}
 def short_pieces(monkeypatch):
     """A few dozen steps then cross every kind of boundary."""
     for name, value in (("PIECE_CELLS", 1), ("SHORTEST_PIECE", 7), ("SPAN_CELLS", 1)):
-        monkeypatch.setattr(chunks, name, value)
+        monkeypatch.setattr(windows, name, value)
 
 
 def spikes_for(network, steps=45, seed=0):
