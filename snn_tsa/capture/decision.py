@@ -229,7 +229,7 @@ class ModelOutput:
 
     def _argument_of(self, call: Call) -> Snapshot:
         """The first signal that a call took."""
-        return Snapshot(self._flow.lineage(call.result).maker, call.signals[0])
+        return Snapshot(call.position, call.signals[0])
 
     def _own(self, activity: Series, layer: SpikingLayer, may_be_last: bool) -> tuple[str | None, float]:
         """Whether `activity` is a multiple of a layer's "spikes" or "membranes", or of their last step, and the factor.
@@ -245,11 +245,8 @@ class ModelOutput:
         values = activity.values.flatten(2).to(self._flow.dtype)
         slopes = torch.from_numpy(np.random.default_rng(0).uniform(1, 2, values.shape)).to(values)
         slopes[-1, 0, 0] = 1
-        backward = Backward(self._flow)
-        backward.add(activity.seeds(slopes))
-        found = backward.collect(own.snapshots, stop=True)
         with suppress(NoRule):
-            backward.run()
+            (found,) = Backward(self._flow, activity.seeds(slopes)).run(own.snapshots)
             arrived = own.gather(found).flatten(2)
             first = max(0, own.arrival + steps - own.size[0])
             gain = arrived[-1, 0, 0].item()

@@ -5,7 +5,7 @@ moves from step to step. A reading of `x` is tried on a few samples and steps, a
 it out.
 """
 
-from collections import ChainMap, defaultdict
+from collections import ChainMap
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -144,10 +144,7 @@ class _Trial:
         self.flow = Flow(self.taped.tape.entries, getattr(torch, sandbox.dtype))
         self.is_complete = not sandbox.resting.remembers
         self.inputs = inputs_of(self.flow)
-        by_site = defaultdict(list)
-        for crossing in self.flow.crossings.values():
-            by_site[crossing.site].append(crossing)
-        self.sites = list(by_site.values())
+        self.sites = list(self.flow.by_site.values())
         self.repeated = [crossings for crossings in self.sites if len(crossings) > 1]
 
     @property

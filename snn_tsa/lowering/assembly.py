@@ -152,18 +152,14 @@ class _Assembly:
 
     def _snntorch_current(self, layer: SpikingLayer) -> Sum:
         """What a neuron module takes at the last step, and what its own recurrent weights add to that."""
-        end, module_call = list(layer.module_calls.items())[-1]
-        if module_call.taken is None or module_call.taken.shape != module_call.given.shape:
+        _, taken, given, _ = layer.module_calls[-1]
+        if taken is None or taken.operand.shape != given.operand.shape:
             raise Indescribable(None, "is not a current in the shape of the layer, passed as the first argument")
-        current = self._routes.of_step(
-            replace(layer.spikes, snapshots=[Snapshot(module_call.start, module_call.taken)])
-        )
-        for position in reversed(range(module_call.start, end)):
-            call = self._capture.flow.entries[position]
+        current = self._routes.of_step(replace(layer.spikes, snapshots=[taken]))
+        for call in reversed(self._capture.flow.entries[taken.position : given.position]):
             if isinstance(call, Call) and f"{layer.name}.recurrent" in call.modules:
-                return current + self._routes.of_step(
-                    replace(layer.spikes, snapshots=[Snapshot(position + 1, call.result)])
-                )
+                looped = Snapshot(call.position + 1, call.result)
+                return current + self._routes.of_step(replace(layer.spikes, snapshots=[looped]))
         return current
 
     def _read_head(self, network: Network) -> tuple[str, Network]:

@@ -221,7 +221,7 @@ def _squares_spikes(capture: Capture) -> bool:
     for position in capture.feedback.adaptive:
         call: Any = flow.entries[position]
         sites = flow.lineage(call.results[0]).made_of
-        fired = max((p for p, c in flow.crossings.items() if p < position and sites >> c.site & 1), default=0)
+        fired = max((p for p, c in flow.crossings.items() if p < position and sites & c.bit), default=0)
         if all(flow.lineage(factor).maker >= fired for factor in call.signals):
             return True
     return False

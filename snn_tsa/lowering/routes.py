@@ -196,7 +196,7 @@ class Routes:
             return self._reduced(position, call, index)
         if call.name == "convolution" or "pool" in call.name or call.name in SUMMARIES:
             return self._windows(position, call, index)
-        if position in self._flow.crossings or not isinstance(form := self._context.form(position, call), Gains):
+        if position in self._flow.crossings or not isinstance(form := self._context.form(call), Gains):
             raise Indescribable(call, "is not linear")
         total = self._term(position, call, form.constant, index)
         for term, gain in form.terms:

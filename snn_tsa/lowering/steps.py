@@ -165,7 +165,7 @@ class Step:
         if not call or position <= self._cuts[0] or operand.cells != len(self._ones):
             return False
         if crossing := self._flow.crossings.get(position):
-            return bool(self._sites >> crossing.site & 1) or self._writes.last(*crossing.membrane) == self._old
+            return bool(self._sites & crossing.bit) or self._writes.last(*crossing.membrane) == self._old
         if position not in self._own:
             arguments = [(self._writes.last(position, x), x) for x in call.signals]
             is_state = position <= self._cuts[1] and any(starmap(self._is_older_state, arguments))
@@ -229,7 +229,7 @@ class Step:
         if self._flow.lineage(result).kind == ZERO:
             return Form()
         if name in SUMS:
-            return sum((form(term) * gain for term, gain in self._context.form(position, call).terms), Form())  # type: ignore[union-attr]
+            return sum((form(term) * gain for term, gain in self._context.form(call).terms), Form())  # type: ignore[union-attr]
         if original := copied(call):
             return form(original)
         if all(form(x).is_constant for x in call.signals):

@@ -12,12 +12,10 @@ from snn_tsa.tape.entries import Call, is_signal
 from snn_tsa.tape.flow import Flow
 from snn_tsa.tape.layers import Circuit, Series
 from snn_tsa.tape.log import without_collection
-from snn_tsa.tape.passes import Backward, SpikingBackward
+from snn_tsa.tape.passes import Backward, Seed, SpikingBackward
 from snn_tsa.tape.rules import PATH, Context, Gains, NoRule
 from snn_tsa.values.network.spikes import SpikeRule
 
-Seed = tuple[Series, Tensor]
-"""A Series at which a pass starts, with its slopes [time, batch, ...]."""
 ALWAYS_LINEAR = {"add", "sub", "rsub", "mul", "mm", "bmm", "cat", "stack"}
 
 
@@ -28,9 +26,9 @@ def carried_back(circuit: Circuit, seeds: list[Seed], rule: SpikeRule, origin: S
 
     def passed(factors: np.ndarray) -> tuple[Tensor, Tensor]:
         """The slopes and the remainders, with a factor on each sample's seeds."""
-        backward = _seeded(circuit, seeds, rule, factors)
-        found = backward.collect(origin.snapshots, stop=not rule.surrogate)
-        backward.run()
+        scaled = [(series, slopes * slopes.new_tensor(factors)[:, None]) for series, slopes in seeds]
+        backward = _kind_for(rule)(circuit, scaled, rule)
+        (found,) = backward.run(origin.snapshots, stop=not rule.surrogate)
         return origin.gather(found), torch.cat(backward.remainders or [torch.zeros(0)])
 
     slopes, remainders = passed(np.ones(batch))
@@ -43,23 +41,19 @@ def carried_to_layers(circuit: Circuit, seeds: list[Seed], rule: SpikeRule) -> d
 
     That pass goes on through each layer, so on paths a spike also gets slopes from its own reset. Those are taken off.
     """
-    backward = _seeded(circuit, seeds, rule, np.ones(seeds[0][1].shape[1]))
-    found = {}
-    of_resets = backward.of_resets = Backward(circuit.flow)
-    for name, layer in circuit.layers.items():
-        found[name] = backward.collect(layer.spikes.snapshots), of_resets.collect(layer.spikes.snapshots, stop=True)
-    backward.run()
-    of_resets.run()
-    return {name: layer.spikes.gather(list(map(torch.sub, *found.pop(name)))) for name, layer in circuit.layers.items()}
+    ends = [layer.spikes.snapshots for layer in circuit.layers.values()]
+    backward = _kind_for(rule)(circuit, seeds, rule)
+    backward.of_resets = []
+    whole = backward.run(*ends, stop=False)
+    of_resets = Backward(circuit.flow, backward.of_resets).run(*ends)
+    return {
+        name: layer.spikes.gather(list(map(torch.sub, whole.pop(0), of_resets.pop(0))))
+        for name, layer in circuit.layers.items()
+    }
 
 
-def _seeded(circuit: Circuit, seeds: list[Seed], rule: SpikeRule, factors: np.ndarray) -> SpikingBackward:
-    """A pass that is ready to run under `rule`, with `factors` on each sample's `seeds`."""
-    backward = (GammaBackward if rule.gammas else SpikingBackward)(circuit, rule, len(factors))
-    for series, slopes in seeds:
-        slopes = slopes.to(circuit.flow.dtype)
-        backward.add(series.seeds(slopes * slopes.new_tensor(factors)[:, None]))
-    return backward
+def _kind_for(rule: SpikeRule) -> type[SpikingBackward]:
+    return GammaBackward if rule.gammas else SpikingBackward
 
 
 def _by_sample(remainders: Tensor, scaled: Callable[[np.ndarray], Tensor], batch: int) -> np.ndarray:
@@ -93,7 +87,7 @@ def call_without_rule(flow: Flow, ends: list[Series]) -> Call | None:
             operands = [crossing.membrane.operand]
         elif call.name not in ALWAYS_LINEAR and (call.name not in ruled or len(call.signals) > 1):
             try:
-                form = context.form(position, call)
+                form = context.form(call)
             except NoRule:
                 return call
             ruled.add(call.name)

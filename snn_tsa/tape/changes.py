@@ -24,8 +24,8 @@ def changes_to_spikes(circuit: Circuit, layers: Mapping[SpikingLayer, tuple[Tens
         given = 1 - mask.to(flow.dtype), spikes  # Zeros then leave the other cells of a storage as they are.
         parts = [layer.spikes.scatter(values.expand(layer.spikes.size)) for values in given]
         starts = [crossing.position for crossing in layer.crossings]
-        shadows = [Shadow(flow.dtype) for _ in given]
         own = set(starts)
+        shadows = [Shadow(flow.dtype) for _ in given]
         snapshots = {position - 1: operand for position, operand in layer.spikes.snapshots}
         for position, call in enumerate(flow.entries):
             fired = snapshots.get(position)
@@ -42,7 +42,7 @@ def changes_to_spikes(circuit: Circuit, layers: Mapping[SpikingLayer, tuple[Tens
                     shadow.add(fired, steps[bisect(starts, position) - 1])
                 elif isinstance(call, Call) and call.results:
                     shadow.take(call.result)
-    return {call.number: partial(_changed, substituted(call, each.get)[0]) for call, each in edits.items()}
+    return {call.number: partial(_changed, substituted(each.get, call.args)) for call, each in edits.items()}
 
 
 def _edited(held_back: Any, spikes: Any, fired: Any) -> Tensor:

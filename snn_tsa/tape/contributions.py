@@ -5,9 +5,9 @@ weights. Its size is carried from there to the neuron by the size of each gain o
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Mapping
-from functools import cache, reduce
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from functools import cache, partial, reduce
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ from snn_tsa.tape.entries import Call, Operand, Snapshot, is_signal, operands_in
 from snn_tsa.tape.flow import ZERO, Flow, factors_of
 from snn_tsa.tape.layers import Circuit, Series, SpikingLayer
 from snn_tsa.tape.log import WEIGHTED
-from snn_tsa.tape.passes import Shadow, SpikingBackward
+from snn_tsa.tape.passes import Seed, Shadow, SpikingBackward
 from snn_tsa.tape.responses import currents_of, inflows_of, within_a_step
 from snn_tsa.tape.rules import PATH, SUMMARIES, Context, NoRule, replay, times
 from snn_tsa.values.network.spikes import SpikeRule, gamma_slopes
@@ -25,23 +25,18 @@ from snn_tsa.values.network.spikes import SpikeRule, gamma_slopes
 TOLERANCE = 2e-3
 """How far a current may lie from its true mean, as a share of its contributions. It covers a GPU's rounding."""
 
-
-class Inflow(NamedTuple):
-    """A signal that the call at `position` adds to a layer's state."""
-
-    position: int
-    operand: Operand
-    factor: float = 1.0
+Inflows = dict[Snapshot, float]
+"""The signals that some calls add to a layer's state, each with a factor. Their sum is the current of one step."""
 
 
-def inflows_by_step(flow: Flow, layer: SpikingLayer) -> list[list[Inflow]]:
-    """The terms of a layer's current at each step. The current is the sum of `factor * operand`."""
+def inflows_by_step(flow: Flow, layer: SpikingLayer) -> list[Inflows]:
+    """The terms of a layer's current at each step."""
     if currents := currents_of(flow, layer):
         return [
-            [Inflow(position, operand)]
-            for (start, taken), end in zip(currents.snapshots, layer.module_calls, strict=True)
-            for position in range(start, end)
-            for operand in getattr(flow.entries[position], "signals", ())
+            {Snapshot(call.position, operand): 1}
+            for (start, taken), module_call in zip(currents.snapshots, layer.module_calls, strict=True)
+            for call in flow.between(start, module_call.given.position)
+            for operand in call.signals
             if operand.key == taken.key
             and flow.lineage(operand).maker < start  # Not once the module has written to it.
         ]
@@ -51,18 +46,18 @@ def inflows_by_step(flow: Flow, layer: SpikingLayer) -> list[list[Inflow]]:
         if not flow.lineage(snapshot.operand).behind & layer.sites
     ]
     _, slopes = within_a_step(flow, layer, [snapshot for _, snapshot in found])
-    steps: dict[int, dict[Snapshot, float]] = defaultdict(dict)
+    steps: dict[int, Inflows] = defaultdict(dict)
     for (step, snapshot), factors in zip(found, slopes, strict=True):
         steps[step][snapshot] = float(factors.mean())
     return [
-        [Inflow(*snapshot, factor / largest) for snapshot, factor in terms.items()]
+        {snapshot: factor / largest for snapshot, factor in terms.items()}
         for _, terms in sorted(steps.items())
         if (largest := max(map(abs, terms.values())))
     ]
 
 
-def current_of(inflows: list[Inflow], value: Callable[[Operand], Tensor]) -> Tensor:
-    return reduce(torch.add, (times(value(operand), factor) for _, operand, factor in inflows))
+def current_of(inflows: Inflows, value: Callable[[Operand], Tensor]) -> Tensor:
+    return reduce(torch.add, (times(value(operand), factor) for (_, operand), factor in inflows.items()))
 
 
 def mean_current(flow: Flow, layer: SpikingLayer) -> Tensor:
@@ -73,35 +68,40 @@ def mean_current(flow: Flow, layer: SpikingLayer) -> Tensor:
     return layer.potentials.one_snapshot.gather([sum(currents[1:], currents[0]) / len(currents)]).mean(0)
 
 
+def _gains_of(context: Context, call: Call) -> list[tuple[Operand, Any]]:
+    """For a call that works cell by cell, the gain of each of its signals on paths. For any other, nothing."""
+    terms = getattr(context.form(call), "terms", [])
+    return [(x, gain) for x, gain in terms if is_signal(x) and context.flow.lineage(x).kind != ZERO]
+
+
 class _Sizes:
     """The sizes of the contributions in a tape's tensors. `sizes` has those that are known, by the call's position."""
 
     def __init__(self, flow: Flow) -> None:
-        self.flow, self.calls, self._context = flow, flow.calls, Context(flow, PATH)
+        self.flow = flow
         self.sizes: dict[int, Tensor] = {}
-        self._gains: dict[int, list[tuple[Operand, Any]]] = {}
+        self._context = Context(flow, PATH)
+        self._gains = cache(partial(_gains_of, self._context))
         self._absolute = cache(lambda weights: weights.values.abs())
 
     def value(self, operand: Operand) -> Tensor:
         return self._context.real(operand)
 
-    def size_of_current(self, inflows: list[Inflow]) -> Tensor:
-        return current_of([inflow._replace(factor=abs(inflow.factor)) for inflow in inflows], self.size)
+    def size_of_current(self, inflows: Inflows) -> Tensor:
+        return current_of({snapshot: abs(factor) for snapshot, factor in inflows.items()}, self.size)
 
     def size(self, operand: Operand, user: Call | None = None) -> Tensor:
         """The summed size of the contributions in each cell of `operand`, as the call `user` sees them."""
         if self.is_contribution(operand, user):
             return self.value(operand).abs()
-        for position in self.behind(operand, self.sizes, self.is_contribution):
-            call = self.calls[position]
-            sizes = self.size_after(position, {x: self.size(x, call) for x in self.sources(position)})
-            self.sizes[position] = stored(sizes, call.result.place)
+        for call in self._unknown_behind(operand, self.sizes, self.is_contribution):
+            sizes = self.size_after(call, {x: self.size(x, call) for x in self.sources(call)})
+            self.sizes[call.position] = stored(sizes, call.result.place)
         return viewed(self.sizes[self.flow.lineage(operand).maker], operand.place)
 
-    def size_after(self, position: int, sizes: dict[Operand, Tensor]) -> Tensor:
+    def size_after(self, call: Call, sizes: dict[Operand, Tensor]) -> Tensor:
         """The sizes in the result of a call, from the `sizes` in its signals. Biases do not count."""
-        call = self.calls[position]
-        if terms := self.gains(position):
+        if terms := self._gains(call):
             return reduce(torch.add, (sizes[x] * abs(gain) for x, gain in terms)).expand(call.result.shape)
         if "max_pool" in call.name:
             winners = call.results[1].values
@@ -119,41 +119,32 @@ class _Sizes:
 
     def is_linear(self, operand: Operand) -> bool:
         """Whether one call gave all of `operand`, by weights, by gains, or by moving or pooling cells."""
-        position = self.flow.lineage(operand).maker
-        call = self.calls.get(position)
-        if not call or position in self.flow.crossings or call.result.restored:
+        call = self.flow.calls.get(self.flow.lineage(operand).maker)
+        if not call or call.position in self.flow.crossings or call.result.restored:
             return False
         if place_of(call.result) != place_of(operand) and not call.result.is_whole:
             return False
         if call.name in WEIGHTED:
             return len(call.signals) == 1 and call.signals[0] in factors_of(call)
         rearranges = call.name in MOVES or call.name in SUMMARIES or "max_pool" in call.name
-        return (rearranges and call.floats == call.signals) or bool(self.gains(position))
+        return (rearranges and call.floats == call.signals) or bool(self._gains(call))
 
-    def gains(self, position: int) -> list[tuple[Operand, Any]]:
-        """For a call that works cell by cell, the gain of each of its signals on paths. For any other, nothing."""
-        if position not in self._gains:
-            call = self.calls[position]
-            terms = [] if "max_pool" in call.name else getattr(self._context.form(position, call), "terms", [])
-            self._gains[position] = [
-                (x, gain) for x, gain in terms if is_signal(x) and self.flow.lineage(x).kind != ZERO
-            ]
-        return self._gains[position]
-
-    def sources(self, position: int) -> list[Operand]:
+    def sources(self, call: Call) -> list[Operand]:
         """The signals that the result of a call is made of."""
-        return [x for x, _ in self.gains(position)] or self.calls[position].signals
+        return [x for x, _ in self._gains(call)] or call.signals
 
-    def behind(self, operand: Operand, known: Container[int], ends: Callable[[Operand, Call], bool]) -> list[int]:
-        """The positions of the calls that lead to `operand`, in order, back to those that are `known` or to `ends`."""
-        found = set()
+    def _unknown_behind(
+        self, operand: Operand, known: dict[int, Tensor], ends: Callable[[Operand, Call], bool]
+    ) -> list[Call]:
+        """The calls that lead to `operand`, in order, back to the positions that are `known` or to `ends`."""
+        found = {}
         waiting = [operand]
         while waiting:
             position = self.flow.lineage(waiting.pop()).maker
             if position not in known and position not in found:
-                found.add(position)
-                waiting += [x for x in self.sources(position) if not ends(x, self.calls[position])]
-        return sorted(found)
+                call = found[position] = self.flow.calls[position]
+                waiting += [x for x in self.sources(call) if not ends(x, call)]
+        return [found[position] for position in sorted(found)]
 
 
 class GammaBackward(SpikingBackward):
@@ -162,44 +153,43 @@ class GammaBackward(SpikingBackward):
     A layer's slopes divide at its currents. One part goes on as on paths, and the other as slopes on the sizes.
     """
 
-    def __init__(self, circuit: Circuit, rule: SpikeRule, batch: int) -> None:
-        super().__init__(circuit, rule, batch)
-        self._sizes, self._on_sizes = _Sizes(self.flow), Shadow(self.flow.dtype)
+    def __init__(self, circuit: Circuit, seeds: list[Seed], rule: SpikeRule) -> None:
+        super().__init__(circuit, seeds, rule)
+        self._sizes = _Sizes(self.flow)
+        self._on_sizes = Shadow(self.flow.dtype)
         self._inflows = {
-            (position, operand): (inflows, factor, gamma)
+            snapshot: (inflows, gamma)
             for name, gamma in rule.gammas.items()
             for inflows in inflows_by_step(self.flow, circuit.layers[name])
-            for position, operand, factor in inflows
+            for snapshot in inflows
         }
 
-    def _hand_on(self, position: int, operand: Operand, values: Tensor, gain: Any) -> None:
-        if (position, operand) in self._inflows:
-            inflows, factor, gamma = self._inflows[position, operand]
+    def _hand_on(self, position: int, operand: Operand, slopes: Tensor) -> None:
+        if (snapshot := Snapshot(position, operand)) in self._inflows:
+            inflows, gamma = self._inflows[snapshot]
             current = current_of(inflows, self._sizes.value)
-            size = self._sizes.size_of_current(inflows)
-            on_current, on_size = gamma_slopes(current, size, gamma)
-            self._add_on_size(operand, None, values * times(on_size, gain if factor > 0 else -gain))
-            gain = times(on_current, gain)
-        super()._hand_on(position, operand, values, gain)
+            on_current, on_size = gamma_slopes(current, self._sizes.size_of_current(inflows), gamma)
+            self._add_on_size(operand, None, slopes * (on_size if inflows[snapshot] > 0 else -on_size))
+            slopes = slopes * on_current
+        self.slopes.add(operand, slopes)
 
-    def _through(self, position: int, call: Call) -> None:
-        on_size = self._on_sizes.take(call.result) if position in self._sizes.sizes else None
-        super()._through(position, call)
+    def _through(self, call: Call) -> None:
+        on_size = self._on_sizes.take(call.result) if call.position in self._sizes.sizes else None
+        super()._through(call)
         if on_size is None:
             return
-        sizes = {x: self._sizes.size(x, call).detach().requires_grad_() for x in self._sizes.sources(position)}
+        sizes = {x: self._sizes.size(x, call).detach().requires_grad_() for x in self._sizes.sources(call)}
         with torch.enable_grad():
-            after = self._sizes.size_after(position, sizes)
-        for x, slopes in zip(
-            sizes, torch.autograd.grad(after, list(sizes.values()), on_size, allow_unused=True), strict=True
-        ):
+            after = self._sizes.size_after(call, sizes)
+        on_sources = torch.autograd.grad(after, list(sizes.values()), on_size, allow_unused=True)
+        for x, slopes in zip(sizes, on_sources, strict=True):
             if slopes is not None:
                 self._add_on_size(x, call, slopes)
-        del self._sizes.sizes[position]
+        del self._sizes.sizes[call.position]
 
     def _add_on_size(self, operand: Operand, user: Call | None, slopes: Tensor) -> None:
         if self._sizes.is_contribution(operand, user):
-            self.slopes.add(operand, slopes, self._sizes.value(operand).sign())
+            self.slopes.add(operand, slopes * self._sizes.value(operand).sign())
         else:
             self._on_sizes.add(operand, slopes)
 
@@ -221,7 +211,9 @@ class SteadyTape(_Sizes):
         currents: Mapping[str, Tensor],
     ) -> None:
         super().__init__(flow)
-        self._sources, self._receivers, self._currents = dict(sources), receivers, currents
+        self._sources = dict(sources)
+        self._receivers = receivers
+        self._currents = currents
         self._values: dict[int, Tensor] = {}
 
     def into(self, name: str, rates: Mapping[str, Tensor]) -> tuple[Tensor, Tensor] | None:
@@ -250,21 +242,20 @@ class SteadyTape(_Sizes):
 
     def value(self, operand: Operand) -> Tensor:
         self._require_linear(operand)
-        for position in self.behind(operand, self._values, lambda x, _: self._require_linear(x)):
-            call = self.calls[position]
-            if terms := self.gains(position):
+        for call in self._unknown_behind(operand, self._values, lambda x, _: self._require_linear(x)):
+            if terms := self._gains(call):
                 changes = (times(self.value(x) - self._context.real(x), gain) for x, gain in terms)
                 result = sum(changes, self._context.real(call.result))
             else:
                 result = replay(call, call.signals, *map(self.value, call.signals))
-            self._values[position] = stored(result, call.result.place)
+            self._values[call.position] = stored(result, call.result.place)
         return viewed(self._values[self.flow.lineage(operand).maker], operand.place)
 
     def _require_linear(self, operand: Operand) -> bool:
         """Max pooling is linear only on the weighed input, whose winners stay the same. No walk back ends here."""
         lineage = self.flow.lineage(operand)
         if lineage.maker not in self._values:
-            call: Any = self.calls.get(lineage.maker)
+            call: Any = self.flow.calls.get(lineage.maker)
             if not self.is_linear(operand) or ("max_pool" in call.name and (lineage.behind or not lineage.weights)):
                 raise NoRule(call)
         return False

@@ -25,18 +25,16 @@ def operations_on(circuit: Circuit, rest: str) -> dict[str, np.ndarray]:
     """The counts of all samples together, by the layer that they feed. What feeds none has the name `rest`."""
     calls = circuit.flow.calls
     layers = circuit.layers.values()
-    counts = {position: count for position, call in calls.items() if (count := _count(call)) is not None}
-    names = {crossing.position: layer.name for layer in layers for crossing in layer.crossings}
+    names: dict[float, str] = {crossing.position: layer.name for layer in layers for crossing in layer.crossings}
     reached = _first_reached(calls, names)
+    counts = {call: count for call in calls.values() if (count := _count(call)) is not None}
     # The last step's product may come too late to reach a layer. It belongs where its weights lead at other steps.
-    usual = {_weights_of(calls[position]): names[reached[position]] for position in counts if position in reached}
+    usual = {_weights_of(call): names[reached[call]] for call in counts if reached[call] in names}
     totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
     seen = set()
-    for position, count in counts.items():
-        call = calls[position]
-        crossing = reached.get(position)
-        name = usual.get(_weights_of(call), rest) if crossing is None else names[crossing]
-        product = crossing, *map(place_of, operands_in(call.args))
+    for call, count in counts.items():
+        name = names.get(reached[call]) or usual.get(_weights_of(call), rest)
+        product = reached[call], *map(place_of, operands_in(call.args))
         # A neuron may work out the same current twice for one step, as snnTorch's do to reset to zero.
         if not (name in call.modules and product in seen):
             totals[name] += count
@@ -71,14 +69,14 @@ def _are_binary(vectors: Tensor) -> Tensor:
 def _count(call: Call) -> np.ndarray | None:
     """None for a call without synapses. NaN for one that combines matrices in a way that is not known here."""
     if call.name == "convolution":
-        images, weight, _, *options = substituted(call, _values)[0]
+        images, weight, _, *options = substituted(_values, call.args)
         return convolution_count(images, weight, *options)
     if call.name in WEIGHTED:
         a, b = factors_of(call)
         right = _values(b)[:, None] if call.name == "mv" else _values(b)
         return product_count(_values(a), right, (is_signal(a), is_signal(b)))
     if call.name == "_scaled_dot_product_flash_attention_for_cpu":
-        args, kwargs = substituted(call, _values)
+        args, kwargs = substituted(_values, [call.args, call.kwargs])
         return _attention_count(*args, **kwargs)
     if call.name in RULES or call.name in ("complex", "polar") or is_cellwise(call):
         return None
@@ -96,17 +94,14 @@ def _attention_count(
     return product_count(query, key.mT) + product_count(shares, value)
 
 
-def _first_reached(calls: dict[int, Call], crossings: Container[int]) -> dict[int, int]:
-    """For the position of each call on which some of the `crossings` depend, the position of the first of those."""
-    by_storage: dict[int, int] = {}
+def _first_reached(calls: dict[int, Call], crossings: Container[float]) -> dict[Call, float]:
+    """For each call, the position of the first of the `crossings` that depends on it, or infinity if none does."""
+    by_storage: dict[int, float] = defaultdict(lambda: np.inf)
     reached = {}
     for position, call in reversed(calls.items()):
-        ahead = (
-            [position] if position in crossings else [by_storage[o.key] for o in call.results if o.key in by_storage]
-        )
-        if ahead:
-            first = reached[position] = min(ahead)
-            by_storage |= {operand.key: min(first, by_storage.get(operand.key, first)) for operand in call.signals}
+        first = reached[call] = position if position in crossings else min(by_storage[x.key] for x in call.results)
+        for operand in call.signals:
+            by_storage[operand.key] = min(first, by_storage[operand.key])
     return reached
 
 

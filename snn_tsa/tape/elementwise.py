@@ -36,10 +36,11 @@ def is_cellwise(call: Call) -> bool:
 
 def only_moves(call: Call) -> bool:
     """Whether a call rearranges signals, and uses none of them as an index or a mask."""
+    if call.name not in MOVES:
+        return False
     moved = operands_in(call.args[1:2] if call.name == "copy" else call.args[:1])
-    if call.name == "where":  # Its first argument is the mask.
-        moved = []
-    return call.name in MOVES and all(operand.is_float or operand in moved for operand in call.signals)
+    # The first argument of `where` is its mask.
+    return all(operand.is_float or (operand in moved and call.name != "where") for operand in call.signals)
 
 
 def selection_of(call: Call) -> tuple[Any, ...] | None:
@@ -69,11 +70,12 @@ class Elementwise:
 
     def __init__(self, neurons: set[Any]) -> None:
         self.positions: set[int] = set()
-        self.stateful, self.held = set(neurons), set[int]()
+        self.held: set[int] = set()
+        self.stateful = set(neurons)
         self._cells: dict[Any, Any] = {}
         """For each result, the cells of the input or of the spikes that it is a function of."""
 
-    def takes(self, position: int, call: Call) -> bool:
+    def takes(self, call: Call) -> bool:
         """Whether a call is such a function, or only moves the results of some."""
         result = call.result
         found = call.site not in self.stateful and all(operand.key in self.held for operand in call.signals)
@@ -84,7 +86,7 @@ class Elementwise:
             else:
                 found = only_moves(call)
         if found:
-            self.positions.add(position)
+            self.positions.add(call.position)
         elif call.site:
             self.stateful.add(call.site)
         if found or call.name in TWO_VALUED:

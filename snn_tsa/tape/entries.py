@@ -102,9 +102,9 @@ class Snapshot(NamedTuple):
 class Call:
     """One operation, with an Operand in place of each tensor. `signals` are those arguments that are no constants.
 
-    `modules` names the modules that were running, the outermost first. An operation that can make spikes has a
-    `site`, which identifies the line of code. `number` counts all operations of the run, by which a second run can
-    change this one.
+    `modules` names the modules that were running, the outermost first, and `position` is its place on the tape.
+    `number` counts all operations of the run, by which a second run can change this one. An operation that can make
+    spikes has a `site`, which identifies the line of code.
     """
 
     name: str
@@ -114,6 +114,7 @@ class Call:
     signals: list[Operand]
     results: list[Operand]
     modules: tuple[str, ...]
+    position: int
     number: int = 0
     site: Any = None
 
@@ -136,8 +137,7 @@ class Call:
         return self.args[number] if number < len(self.args) else default
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     """A tensor that is declared a signal: the "input" of one call, or the spikes that were "drawn" from `rates`."""
 
     signal: str
@@ -146,29 +146,26 @@ class Source:
     rates: Operand | None = None
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     """The tensors that a call of the model returned."""
 
-    operands: list[Operand]
+    snapshots: list[Snapshot]
 
 
-@dataclass(frozen=True)
-class ModuleCall:
-    """The end of a module's call in which a threshold was applied. The call began at entry `start`.
+class ModuleCall(NamedTuple):
+    """The end of a module's call in which a threshold was applied.
 
-    `taken` and `given` are its first argument and its first result, and `membrane` is snnTorch's `mem`.
+    `taken` is its first argument, as the call began. `given` is its first result and `membrane` is snnTorch's `mem`,
+    both as the call ended.
     """
 
     modules: tuple[str, ...]
-    start: int
-    taken: Operand | None
-    given: Operand
-    membrane: Operand | None
+    taken: Snapshot | None
+    given: Snapshot
+    membrane: Snapshot | None
 
 
-@dataclass(frozen=True)
-class IdleThreshold:
+class IdleThreshold(NamedTuple):
     """A threshold that was applied to a constant, as to neurons that no input has reached yet."""
 
     call: Call
@@ -214,9 +211,13 @@ def operands_in(values: Iterable[Any]) -> list[Operand]:
     return [item for value in values for item in (value if type(value) is list else [value]) if type(item) is Operand]
 
 
-def substituted(call: Call, change: Callable[[Operand], Any]) -> tuple[list[Any], dict[str, Any]]:
-    """A call's arguments, with `change` applied to each Operand."""
-    return _each(change, call.args), {name: _each(change, value) for name, value in call.kwargs.items()}
+def substituted(change: Callable[[Operand], Any], arguments: Any) -> Any:
+    """A list or a dict of a call's `arguments`, with `change` applied to each Operand."""
+    if type(arguments) is list:
+        return [substituted(change, value) for value in arguments]
+    if type(arguments) is dict:
+        return {name: substituted(change, value) for name, value in arguments.items()}
+    return change(arguments) if type(arguments) is Operand else arguments
 
 
 def is_signal(value: Any) -> bool:
@@ -228,12 +229,6 @@ def values_of(value: Any) -> Any:
 
 
 def computed(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Tensor:
-    """The first result of one of torch's operations, for arguments that hold Operands."""
-    result = function(*_each(values_of, args), **kwargs)
+    """The first result of one of torch's operations, for arguments that may hold Operands."""
+    result = function(*substituted(values_of, args), **kwargs)
     return result if isinstance(result, Tensor) else result[0]
-
-
-def _each(change: Callable[[Operand], Any], value: Any) -> Any:
-    if type(value) is list:
-        return [_each(change, item) for item in value]
-    return change(value) if type(value) is Operand else value

@@ -40,7 +40,9 @@ class Exits(TorchFunctionMode):
 
     def __init__(self, tape: Tape, falsified: Any = None) -> None:
         super().__init__()
-        self.tape, self.falsified, self.copies = tape, falsified, False
+        self.tape = tape
+        self.falsified = falsified
+        self.copies = False
         self.found: dict[Any, Exit] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -99,5 +101,5 @@ def _activity(tape: Tape) -> list[tuple[Operand, bool]]:
         elif isinstance(entry, Source):
             found.append((entry.result, False))
         elif isinstance(entry, Reading):
-            found += [(operand, True) for operand in entry.operands]
+            found += [(operand, True) for _, operand in entry.snapshots]
     return found

@@ -1,6 +1,9 @@
 """How signals flow through a tape: which values are spikes, which act as gates, and where thresholds are crossed."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import permutations
 from typing import Any, NamedTuple
 
@@ -33,7 +36,8 @@ ANALOG, SPIKES, GATE, ZERO = range(4)
 GATES = set("sigmoid hardsigmoid _softmax _safe_softmax exp rsqrt reciprocal var std linalg_vector_norm".split())
 TESTS = set("eq ne isnan isinf argmax argmin any all".split())
 LOOKUPS = {"embedding", "index", "index_select", "scatter"}
-STEPS = {"heaviside", "sign", "sgn"}
+ROUNDINGS = {"floor", "trunc", "floor_divide", "round", "div"}
+"""The thresholds that may count how often they fit in."""
 FINISHING = {"_to_copy", "clamp", "clamp_max", "minimum"}
 MOST_SPIKES = 8
 """The most spikes in one step. Rounding to more levels than that is taken for quantization."""
@@ -59,18 +63,19 @@ class Lineage(NamedTuple):
 CONSTANT = Lineage()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Crossing:
     """The entry at `position` gives spikes where `sign * membrane` is above `sign * sum(thresholds)`.
 
     It gives `peak` for a spike, and `rest` without one. With `counts`, it gives how often the threshold fits in.
+    `bit` stands for its site in a Lineage.
     """
 
     position: int
     call: Call
-    site: int
+    bit: int
     membrane: Snapshot
-    thresholds: tuple[Any, ...]
+    thresholds: list[Any]
     source: Lineage
     sign: int = 1
     rest: int = 0
@@ -88,6 +93,8 @@ class Flow:
     Attributes:
         calls: The operations that made a signal from signals, by their positions.
         crossings: Every application of a threshold to a signal, by its position.
+        by_site: The same crossings, by their bits.
+        membranes: The bit of each tensor that was held against a threshold.
         credited: For each product of two signals, by its position, those factors that are no gates.
         elementwise: The positions of the functions of one cell of the input, or of one spike.
         lookups: The positions of the calls that look the input up in a table, as an embedding does.
@@ -108,27 +115,29 @@ class Flow:
         """Go through the entries in order. The sites in `neurons` are known to be no elementwise functions."""
         self.calls: dict[int, Call] = {}
         self.crossings: dict[int, Crossing] = {}
+        self.by_site: dict[int, list[Crossing]] = defaultdict(list)
+        self.membranes: dict[Operand, int] = {}
         self.credited: dict[int, list[Operand]] = {}
         self._functions = Elementwise(neurons)
         self.elementwise = self._functions.positions
         self.lookups: set[int] = set()
         self.cancelled: dict[int, Operand] = {}
         self.sending = self.used = self._counting = 0
-        self._sites: dict[Any, int] = {}
+        self._bits: dict[Any, int] = {}
         self._by_operand: dict[Operand, Lineage] = {}
         self._by_storage: dict[int, Lineage] = {}
         self._by_place: dict[tuple[Any, ...], Lineage] = {}
         for position, entry in enumerate(self.entries):
             if type(entry) is Call and entry.results and entry.signals:
                 self.calls[position] = entry
-                self._note(entry, self._lineage_after(position, entry))
+                self._note(entry, Lineage(*self._lineage_after(entry)[:-1], position))
             elif isinstance(entry, Source):
                 self._by_storage[entry.result.key] = Lineage(maker=position)
                 self._functions.held.add(entry.result.key)
             elif isinstance(entry, ModuleCall):
-                self.lineage(entry.given)  # A later write in place must not change what is known of it.
+                self.lineage(entry.given.operand)  # A later write in place must not change what is known of it.
             elif isinstance(entry, Reading):
-                for operand in entry.operands:
+                for _, operand in entry.snapshots:
                     self.used |= self.lineage(operand).made_of
         self.used |= self.sending
 
@@ -142,44 +151,45 @@ class Flow:
     def is_spikes(self, operand: Operand) -> bool:
         return self.lineage(operand).kind == SPIKES
 
-    def maker(self, operand: Any) -> Call | None:
-        """The call that gave just this tensor, or a reshaped one."""
+    def maker(self, operand: Any, *names: str) -> Call | None:
+        """The call that gave just this tensor, or a reshaped one. If `names` are given, it must have one of those."""
         call = self.calls.get(self.lineage(operand).maker) if is_signal(operand) else None
-        return call if call and call.result.cells == operand.cells else None
+        return call if call and (call.name in names or not names) and call.result.cells == operand.cells else None
 
-    def all_steps(self, crossings: list[Crossing]) -> list[Crossing]:
-        """The `crossings` of one site, with those that it made on constants, before any input had come that far."""
-        model = crossings[0]
-        earlier = (
-            (position, entry.call) for position, entry in enumerate(self.entries) if type(entry) is IdleThreshold
-        )
-        idle = [_on_constants(model, position, call) for position, call in earlier if call.site == model.call.site]
-        return sorted(crossings + idle, key=lambda crossing: crossing.position)
+    def before(self, operand: Any, name: str) -> Any:
+        """The `x` of a tensor that is `name(x, ...)`, or else None."""
+        call = self.maker(operand, name)
+        return call and call.args[0]
+
+    def between(self, start: int, end: int) -> Iterator[Call]:
+        """The calls from one position up to another."""
+        return filter(None, map(self.calls.get, range(start, end)))
+
+    def on_constants(self, later: Crossing) -> list[Crossing]:
+        """The crossings that the site of a `later` one made on constants, before any input had come that far."""
+        idle = (entry.call for entry in self.entries if type(entry) is IdleThreshold)
+        return [_on_constants(later, call) for call in idle if call.site == later.call.site]
 
     def finished(self, crossing: Crossing) -> Snapshot:
         """A crossing's spikes, once the next few operations have capped or masked them, or turned signs into ones."""
         found = crossing.spikes
-        for position in range(found.position, found.position + 8):
-            call = self.calls.get(position)
-            if not call or self.credited.get(position, call.signals) != [found.operand]:
-                continue
-            if not self.is_spikes(call.result):
-                continue
+        for call in self.between(found.position, found.position + 8):
             result = call.result
+            if self.credited.get(call.position, call.signals) != [found.operand] or not self.is_spikes(result):
+                continue
             if result.shape != found.operand.shape:
                 break
-            signed = crossing.rest and (found.operand.values != (crossing.spikes.operand.values == crossing.peak)).any()
-            if signed or position in self.credited or (call.name in FINISHING and result.is_float):
-                found = Snapshot(position + 1, result)
+            signed = crossing.rest and (found.operand.values != (crossing.call.result.values == crossing.peak)).any()
+            if signed or call.position in self.credited or (call.name in FINISHING and result.is_float):
+                found = Snapshot(call.position + 1, result)
         return found
 
     def unchanged(self, call: Call) -> Operand | None:
         """The `x` of `x ** 1` or of `sign(x) * relu(abs(x))`, as they occur in Sinabs' sum pooling."""
         if call.name == "pow" and call.args[1] == 1:
             return call.args[0]
-        sign, relu = map(self.maker, call.args) if call.name == "mul" and len(call.signals) == 2 else (None, None)
-        size = self.maker(relu.args[0]) if sign and relu and (sign.name, relu.name) == ("sign", "relu") else None
-        return size.args[0] if sign and size and size.name == "abs" and size.args[0] is sign.args[0] else None
+        x = call.name == "mul" and self.before(call.args[0], "sign")
+        return x if x and x is self.before(self.before(call.args[1], "relu"), "abs") else None
 
     def bounded_count(self, call: Call) -> Operand | None:
         """The count of spikes that a call only keeps in bounds, as a cap or the gate in `(u > 0) * floor(u)` does."""
@@ -191,7 +201,7 @@ class Flow:
             crossing = self.crossings.get(self.lineage(gate).maker)
             if crossing and not crossing.counts and (sites := self.lineage(count).made_of & self._counting):
                 near = (self.crossings.get(crossing.position + n) for n in range(-3, 4))
-                if any(c and sites >> c.site & 1 and c.membrane.operand is crossing.membrane.operand for c in near):
+                if any(c and sites & c.bit and c.membrane.operand is crossing.membrane.operand for c in near):
                     return count
         return None
 
@@ -203,70 +213,68 @@ class Flow:
                 self._by_storage[result.key] = lineage
                 continue
             self._by_place[place_of(result)] = lineage  # A write in place may cover only a part.
-            self._by_storage[result.key] = lineage if result.is_whole else _joined([old, lineage], lineage.maker)
+            self._by_storage[result.key] = lineage if result.is_whole else _joined(old, lineage)
 
-    def _lineage_after(self, position: int, call: Call) -> Lineage:
-        """What is known of a call's result, from what is known of its arguments."""
+    def _lineage_after(self, call: Call) -> Lineage:
+        """What is known of a call's result, but for its maker, from what is known of its arguments."""
         name = call.name
-        elementwise = self._functions.takes(position, call)
+        elementwise = self._functions.takes(call)
+        lineages = list(map(self.lineage, call.signals))
+        joined = reduce(_joined, lineages)
         if call.site and not elementwise:
             if self._tests_a_count(call):
-                return self.lineage(call.signals[0])._replace(kind=GATE, made_of=0, maker=position)
-            if crossing := self._crossing(position, call):
+                return joined._replace(kind=GATE, made_of=0)
+            if crossing := self._crossing(call):
                 return self._lineage_of_spikes(crossing)
-        lineages = [self.lineage(operand) for operand in call.signals]
-        finds_first_spike = name == "argmax" and lineages[0].kind == SPIKES and lineages[0].maker in self.elementwise
-        if (elementwise and name not in GATES) or (finds_first_spike and len(call.args) > 1):
-            return _joined(lineages, position)
+        if elementwise and name not in GATES:
+            return joined
+        if name == "argmax" and len(call.args) > 1 and joined.kind == SPIKES and joined.maker in self.elementwise:
+            return joined  # It finds the first spike.
         if name in LOOKUPS and self._holds_tokens(call.signals[0]) and call.signals[0] is not call.args[0]:
-            self.lookups.add(position)
-            return Lineage(maker=position)
-        if is_sum_of_two(call) and (lineage := self._left_over(position, call)):
-            if lineage.kind == SPIKES:
+            self.lookups.add(call.position)
+            return Lineage()
+        if is_sum_of_two(call) and (left_over := self._left_over(call)):
+            if left_over.kind == SPIKES:
                 self._functions.held.add(call.result.key)
-            return lineage._replace(maker=position)
+            return left_over
         if name in ("mul", "div") and any(lineage.kind == ZERO for lineage in lineages):
-            return Lineage(ZERO, maker=position)
-        return self._lineage_of_arithmetic(position, call, lineages)
+            return Lineage(ZERO)
+        carriers = self._carriers(call)
+        if name in WEIGHTED:
+            for lineage in lineages:
+                self.sending |= lineage.made_of
+            weight = next((factor.key for factor in factors_of(call) if not factor.origins), 0)
+            return Lineage(ANALOG, 0, joined.behind, joined.weights + 1, weight)
+        if "softmax" in name:  # It reads spikes as votes.
+            self.used |= joined.made_of
+        reciprocal = name == "pow" and isinstance(call.args[1], float | int) and call.args[1] < 0
+        if name in GATES or name in TESTS or reciprocal or not carriers:
+            return joined._replace(kind=GATE, made_of=0)
+        if carriers is not call.signals:
+            carried = reduce(_joined, map(self.lineage, carriers))
+            return joined._replace(kind=carried.kind, made_of=carried.made_of)
+        return joined._replace(kind=ANALOG) if joined.kind == ZERO else joined  # A function of zero may be anything.
 
     def _lineage_of_spikes(self, crossing: Crossing) -> Lineage:
         """Take note of a crossing. From here on, its membrane belongs to that layer too."""
-        self.crossings[crossing.position] = crossing
-        site = 1 << crossing.site
-        if crossing.counts:
-            self._counting |= site
         membrane = crossing.membrane.operand
-        of_membrane = crossing.source._replace(kind=ANALOG, made_of=0, behind=site, weights=0)
+        bit = self.membranes[membrane] = crossing.bit
+        self.crossings[crossing.position] = crossing
+        self.by_site[bit].append(crossing)
+        if crossing.counts:
+            self._counting |= bit
+        of_membrane = crossing.source._replace(kind=ANALOG, made_of=0, behind=bit, weights=0)
         self._by_operand[membrane] = self._by_storage[membrane.key] = of_membrane
-        return Lineage(SPIKES, site, site, maker=crossing.position)
+        return Lineage(SPIKES, bit, bit)
 
-    def _lineage_of_arithmetic(self, position: int, call: Call, lineages: list[Lineage]) -> Lineage:
-        name, lineage, carriers = call.name, _joined(lineages, position), self._carriers(position, call)
-        if name in WEIGHTED:
-            for each in lineages:
-                self.sending |= each.made_of
-            weight = next((factor.key for factor in factors_of(call) if not factor.origins), 0)
-            return Lineage(ANALOG, 0, lineage.behind, lineage.weights + 1, weight, position)
-        if "softmax" in name:  # It reads spikes as votes.
-            self.used |= lineage.made_of
-        reciprocal = name == "pow" and isinstance(call.args[1], float | int) and call.args[1] < 0
-        if name in GATES or name in TESTS or reciprocal or not carriers:
-            return lineage._replace(kind=GATE, made_of=0)
-        if carriers is call.signals:
-            return (
-                lineage._replace(kind=ANALOG) if lineage.kind == ZERO else lineage
-            )  # A function of zero may be anything.
-        carried = _joined([self.lineage(operand) for operand in carriers], position)
-        return lineage._replace(kind=carried.kind, made_of=carried.made_of)
-
-    def _carriers(self, position: int, call: Call) -> list[Operand]:
+    def _carriers(self, call: Call) -> list[Operand]:
         """The arguments whose values a call passes on. The others are gates, masks, indices or denominators."""
         name = call.name
         signals = call.signals
         if name in PRODUCTS and len(factors := factors_of(call)) == 2 and all(map(is_signal, factors)):
-            ranks = [self._rank(factor, call) for factor in factors]
-            self.credited[position] = [f for f, rank in zip(factors, ranks, strict=True) if rank == min(ranks)]
-            return self.credited[position]
+            least = min(self._rank(factor, call) for factor in factors)
+            credited = self.credited[call.position] = [x for x in factors if self._rank(x, call) == least]
+            return credited
         if name == "copy":
             return [x for x in call.args[1:2] if is_signal(x)]
         if name == "div" or (name in SELECTIONS and not makes_spikes(call)):
@@ -277,9 +285,9 @@ class Flow:
 
     def _tests_a_count(self, call: Call) -> bool:
         """Whether a neuron compares its own number of spikes with the most that it may send, as Rockpool's do."""
-        maker = self.maker(call.args[0]) if call.name == "gt" and self._counting else None
-        own = maker and maker.name == "mul" and maker.modules == call.modules and len(call.signals) == 1
-        return bool(own and self.lineage(call.args[0]).made_of & self._counting)
+        count = call.args[0]
+        maker = self.maker(count, "mul") if call.name == "gt" and len(call.signals) == 1 else None
+        return bool(maker and maker.modules == call.modules and self.lineage(count).made_of & self._counting)
 
     def _rank(self, factor: Operand, product: Call) -> tuple[int, bool, bool]:
         """Of two factors, the one of higher rank is a gate. So is the comparison in `(u >= 1) * floor(u)`."""
@@ -296,18 +304,19 @@ class Flow:
         own = lineage.maker in self.elementwise or type(self.entries[lineage.maker]) is Source
         return own and not lineage.behind and index.place.dtype in (torch.int32, torch.int64)
 
-    def _left_over(self, position: int, call: Call) -> Lineage | None:
+    def _left_over(self, call: Call) -> Lineage | None:
         """The lineage of a sum in which a signal cancels, as in `u - u.detach()` or `(spikes - u).detach() + u`."""
-        terms = _terms(call)
-        if left := [self.lineage(a) for a, b in permutations(call.signals) if self.lineage(b).kind == ZERO]:
-            return left[0]
-        if self._same(*call.signals):
-            return Lineage(ZERO) if terms[0][0] == -terms[1][0] else None
-        for (sign, first), (other_sign, other) in permutations(terms):
-            maker = self.maker(first)
-            for (inner, part), (_, rest) in permutations(_terms(maker)) if is_sum_of_two(maker) else ():
-                if sign * inner == -other_sign and self._same(part, other) and self.is_spikes(rest):
-                    self.cancelled |= {position: other, self.lineage(first).maker: part}
+        for first, other in permutations(call.signals):
+            if self.lineage(other).kind == ZERO:
+                return self.lineage(first)
+        same = self._same(*call.signals)
+        for (first, sign), (other, other_sign) in permutations(terms_of(call)):
+            if same:
+                return Lineage(ZERO) if sign == -other_sign else None
+            maker: Any = self.maker(first)
+            for (part, inner), (rest, _) in permutations(terms_of(maker)) if is_sum_of_two(maker) else ():
+                if sign * inner == -other_sign and self.is_spikes(rest) and self._same(part, other):
+                    self.cancelled |= {call.position: other, maker.position: part}
                     return self.lineage(rest)
         return None
 
@@ -323,91 +332,93 @@ class Flow:
             return False
         return self._same(first.signals[0], second.signals[0]) and torch.equal(a.values, b.values)
 
-    def _crossing(self, position: int, call: Call) -> Crossing | None:
+    def _crossing(self, call: Call) -> Crossing | None:
         """The membrane and the threshold of a call that can make spikes, or None if it does something else."""
-        name, left, right = call.name, call.args[0], call.argument(1, 0)
-        counts = name not in (*COMPARISONS, *STEPS, "ceil")
+        name = call.name
+        left, right = call.args[0], call.argument(1, 0)
         sign = -1 if name in ("lt", "le") else 1
         if name in COMPARISONS and is_signal(right) and (sign < 0 or not is_signal(left)):
-            left, right, sign = right, left, -sign
+            left, right = right, left
+            sign = -sign
         if not is_signal(left) or left.shape != call.result.shape or not left.place.ndim:
             return None
-        with_zero = name not in COMPARISONS or is_zero(right)
-        snapshot, ceiling = (
-            self._before_clipping(Snapshot(position, left)) if with_zero else (Snapshot(position, left), None)
-        )
-        squash = self.maker(left)
-        if squash and squash.name == "sigmoid" and (name == "round" or right == 0.5):  # It asks for a sign.
-            snapshot, with_zero, counts = Snapshot(self.lineage(left).maker, squash.args[0]), True, False
-        elif name in ("round", "ceil") and (ceiling is None or ceiling > MOST_SPIKES):
-            return None  # It quantizes a value.
         if name == "div" and not call.kwargs.get("rounding_mode"):
             return None
+        membrane = Snapshot(call.position, left)
+        counts = name in ROUNDINGS
+        with_zero = name not in COMPARISONS or is_zero(right)
+        ceiling = None
+        if with_zero and (clipped := self._before_clipping(left)):
+            membrane, ceiling = clipped
+        if (name == "round" or right == 0.5) and (squash := self.maker(left, "sigmoid")):  # It asks for a sign.
+            membrane = Snapshot(squash.position, squash.args[0])
+            with_zero, counts = True, False
+        elif name in ("round", "ceil") and (ceiling is None or ceiling > MOST_SPIKES):
+            return None  # It quantizes a value.
+        thresholds = [right]
         if counts:
-            membrane = snapshot
             thresholds = [call.argument(1, 1)]
             counts = name == "round" or ceiling != 1
-        elif not with_zero:
-            membrane = snapshot
-            thresholds = [right]
-        elif turned := self._taken_from_threshold(snapshot):
-            (membrane, thresholds) = turned
+        elif with_zero and (turned := self._taken_from_threshold(membrane.operand)):
+            membrane, thresholds = turned
             sign = -sign
-        else:
-            membrane, thresholds = self._before_subtraction(snapshot)
-        if not thresholds and self.is_spikes(membrane.operand):
-            return None  # It only asks where there are spikes.
-        site = self._sites.setdefault(call.site, len(self._sites))
+        elif with_zero:
+            membrane, thresholds = self._before_subtraction(membrane)
         source = self.lineage(membrane.operand)
+        if not thresholds and source.kind == SPIKES:
+            return None  # It only asks where there are spikes.
+        bit = self._bits.setdefault(call.site, 1 << len(self._bits))
         rest = -1 if name in ("sign", "sgn") and ceiling is None else 0
-        crossing = Crossing(position, call, site, membrane, tuple(thresholds), source, sign, rest, 1, counts)
+        crossing = Crossing(call.position, call, bit, membrane, thresholds, source, sign, rest, 1, counts)
         if sign < 0 and (threshold_of(crossing) > 0).all():  # It tells where there is no spike.
             return replace(crossing, sign=1, rest=1, peak=rest)
         return crossing
 
-    def _before_clipping(self, snapshot: Snapshot) -> tuple[Snapshot, float | None]:
-        """The `v` of a value `clamp(v, 0, ceiling)`, and the ceiling. For any other value, itself and None."""
-        call = self.maker(snapshot.operand)
-        if call is None or call.name not in ("relu", "clamp", "clamp_min") or call.args[0].key == snapshot.operand.key:
-            return snapshot, None
-        low = 0 if call.name == "relu" else call.argument(1)
-        high = call.argument(2)
-        if isinstance(high, Operand) or low != 0 or call.args[0].shape != snapshot.operand.shape:
-            return snapshot, None
-        return Snapshot(self.lineage(snapshot.operand).maker, call.args[0]), torch.inf if high is None else high
-
-    def _taken_from_threshold(self, snapshot: Snapshot) -> tuple[Snapshot, list[Any]] | None:
-        """The `u` and the threshold of a value `threshold - u`."""
-        call = self.maker(snapshot.operand)
-        if call is None or call.name not in ("sub", "rsub") or len(call.signals) > 1:
+    def _before_clipping(self, value: Operand) -> tuple[Snapshot, float] | None:
+        """The `v` and the ceiling of a `value` that is `clamp(v, 0, ceiling)`."""
+        call = self.maker(value, "relu", "clamp", "clamp_min")
+        if call is None or call.argument(1, 0) != 0 or isinstance(ceiling := call.argument(2), Operand):
             return None
-        threshold, u = call.args[1::-1] if call.name == "rsub" else call.args[:2]
-        fits = is_signal(u) and u.shape == snapshot.operand.shape and not self.is_spikes(u)
-        return (Snapshot(self.lineage(snapshot.operand).maker, u), [threshold]) if fits else None
+        v = _taken_by(call, call.args[0], value)
+        return v and (v, ceiling or torch.inf)
+
+    def _taken_from_threshold(self, value: Operand) -> tuple[Snapshot, list[Any]] | None:
+        """The `u` and the threshold of a `value` that is `threshold - u`."""
+        call = self.maker(value, "sub", "rsub")
+        if call is None or len(call.signals) > 1:
+            return None
+        (threshold, _), (subtracted, _) = terms_of(call)
+        u = _taken_by(call, subtracted, value)
+        return (u, [threshold]) if u and not self.is_spikes(subtracted) else None
 
     def _before_subtraction(self, snapshot: Snapshot) -> tuple[Snapshot, list[Any]]:
         """The `u` and the thresholds of a value `k * (u - thresholds)`. The last to be subtracted is a constant."""
         best: tuple[Snapshot, list[Any]] = snapshot, []
         thresholds: list[Any] = []
-        while (call := self.maker(snapshot.operand)) and len(call.args) > 1 and call.kwargs.get("alpha", 1) == 1:
-            left, right = call.args[:2]
-            in_place = is_signal(left) and left.key == snapshot.operand.key
-            if not is_signal(left) or in_place or left.shape != snapshot.operand.shape:
+        value = snapshot.operand
+        while (call := self.maker(value, "add", "sub", "mul", "div")) and call.kwargs.get("alpha", 1) == 1:
+            if not (u := _taken_by(call, call.args[0], value)):
                 break
-            snapshot = Snapshot(self.lineage(snapshot.operand).maker, left)
+            value, right = call.args[:2]
             if call.name == "sub" or (call.name == "add" and not is_signal(right)):
                 thresholds = [*thresholds, right if call.name == "sub" else -values_of(right)]
-                best = (snapshot, thresholds) if len(thresholds) == 1 or not is_signal(right) else best
+                best = (u, thresholds) if len(thresholds) == 1 or not is_signal(right) else best
                 # An adaptation is at rest at first.
-                at_rest = isinstance(right, Operand) and is_zero(right) and right.shape == left.shape
+                at_rest = isinstance(right, Operand) and right.shape == value.shape and is_zero(right)
                 if not (is_signal(right) or at_rest):
                     break
-            elif thresholds or call.name not in ("mul", "div") or not torch.as_tensor(values_of(right)).gt(0).all():
+            elif thresholds or call.name == "add" or not torch.as_tensor(values_of(right)).gt(0).all():
                 break
         return best
 
 
-def _on_constants(later: Crossing, position: int, call: Call) -> Crossing:
+def _taken_by(call: Call, argument: Any, value: Operand) -> Snapshot | None:
+    """An `argument` of the call that gave `value`, if it is a signal of that shape, which the call left as it was."""
+    fits = is_signal(argument) and argument.shape == value.shape and argument.key != value.key
+    return Snapshot(call.position, argument) if fits else None
+
+
+def _on_constants(later: Crossing, call: Call) -> Crossing:
     """The Crossing of a `call` that tests a threshold before any input has reached its layer.
 
     What led up to it is constant, and so not on the tape. It is taken from a `later` crossing at the same site.
@@ -421,7 +432,8 @@ def _on_constants(later: Crossing, position: int, call: Call) -> Crossing:
         factor = ((seen.values * distance).sum() / distance.square().sum()).nan_to_num(1)
         fits = compared.shape == distance.shape
         compared = Operand(compared.values / factor + (threshold if fits else threshold.mean()), 0, NOTHING)
-    return replace(later, position=position, call=call, membrane=Snapshot(position, compared), source=CONSTANT)
+    membrane = Snapshot(call.position, compared)
+    return replace(later, position=call.position, call=call, membrane=membrane, source=CONSTANT)
 
 
 def threshold_of(crossing: Crossing) -> Tensor:
@@ -431,15 +443,12 @@ def threshold_of(crossing: Crossing) -> Tensor:
     return threshold.clamp(-NEVER, NEVER) if threshold.is_floating_point() else threshold
 
 
-def _joined(lineages: list[Lineage], maker: int) -> Lineage:
-    """The lineage of a value that the entry `maker` computes from several."""
-    kind, made_of, behind, weights, weight, _ = lineages[0]
-    for other in lineages[1:]:
-        kind, made_of, behind = min(kind, other.kind), made_of | other.made_of, behind | other.behind
-        if other.weights >= weights and other.weight:
-            weights = other.weights
-            weight = other.weight
-    return Lineage(kind, made_of if kind == SPIKES else 0, behind, weights, weight, maker)
+def _joined(first: Lineage, second: Lineage) -> Lineage:
+    """The lineage of a value that is made of two others. It has the maker of the second."""
+    kind = min(first.kind, second.kind)
+    made_of = first.made_of | second.made_of if kind == SPIKES else 0
+    deeper = second if second.weights >= first.weights and second.weight else first
+    return Lineage(kind, made_of, first.behind | second.behind, deeper.weights, deeper.weight, second.maker)
 
 
 def factors_of(call: Call) -> list[Any]:
@@ -451,11 +460,11 @@ def is_sum_of_two(call: Call | None) -> bool:
     return call is not None and call.name in SUMS and len(call.signals) == 2
 
 
-def _terms(call: Any) -> list[tuple[float, Operand]]:
-    """The two signals of a sum, each with its factor."""
-    alpha = call.kwargs.get("alpha", 1)
-    factors = {"add": (1, alpha), "sub": (1, -alpha), "rsub": (-alpha, 1)}[call.name]
-    return list(zip(factors, call.signals, strict=True))
+def terms_of(call: Call) -> list[tuple[Any, float]]:
+    """The two terms of a sum or a difference, each with its factor. What is subtracted comes last."""
+    a, b = call.args[1::-1] if call.name == "rsub" else call.args[:2]
+    alpha = call.kwargs.get("alpha", call.argument(2, 1))
+    return [(a, 1), (b, alpha if call.name == "add" else -alpha)]
 
 
 def makes_spikes(call: Call) -> bool:

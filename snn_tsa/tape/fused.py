@@ -6,25 +6,21 @@ from typing import Any
 from torch import Tensor
 
 
-def _lstm_cell(inflow: Tensor, loop: Tensor, cell: Tensor, *biases: Tensor | None) -> tuple[Tensor, ...]:
+def _lstm_cell(inflow: Tensor, loop: Tensor, cell: Tensor, bias: Any = 0, loop_bias: Any = 0) -> tuple[Tensor, ...]:
     """A GPU's fused step of an LSTM, as the CPU computes it. The last result only serves autograd."""
-    enter, forget, new, leave = (_biased(loop, biases[1:]) + _biased(inflow, biases)).chunk(4, 1)
+    enter, forget, new, leave = ((loop + loop_bias) + (inflow + bias)).chunk(4, 1)
     cell = forget.sigmoid() * cell + enter.sigmoid() * new.tanh()
     return leave.sigmoid() * cell.tanh(), cell, cell.new_zeros(0)
 
 
-def _gru_cell(inflow: Tensor, loop: Tensor, state: Tensor, *biases: Tensor | None) -> tuple[Tensor, ...]:
+def _gru_cell(inflow: Tensor, loop: Tensor, state: Tensor, bias: Any = 0, loop_bias: Any = 0) -> tuple[Tensor, ...]:
     """The same for a GRU."""
-    inputs = _biased(inflow, biases).unsafe_chunk(3, 1)
-    loops = _biased(loop, biases[1:]).unsafe_chunk(3, 1)
+    inputs = (inflow + bias).unsafe_chunk(3, 1)
+    loops = (loop + loop_bias).unsafe_chunk(3, 1)
     reset = loops[0].add_(inputs[0]).sigmoid_()
     keep = loops[1].add_(inputs[1]).sigmoid_()
     new = (inputs[2] + loops[2].mul_(reset)).tanh()
     return (state - new) * keep + new, state.new_zeros(0)
-
-
-def _biased(values: Tensor, biases: tuple[Tensor | None, ...]) -> Tensor:
-    return values + biases[0] if biases and biases[0] is not None else values
 
 
 SPELLED_OUT: dict[str, Callable[..., Any]] = {

@@ -9,12 +9,13 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count, permutations
+from operator import itemgetter
 
 import torch
 from torch import Tensor
 
 from snn_tsa.tape.entries import ModuleCall, Operand, Snapshot, is_signal
-from snn_tsa.tape.flow import ANALOG, CONSTANT, SPIKES, Crossing, Flow, is_sum_of_two, threshold_of
+from snn_tsa.tape.flow import ANALOG, CONSTANT, Crossing, Flow, is_sum_of_two, threshold_of
 from snn_tsa.tape.log import WEIGHTED
 
 
@@ -56,8 +57,8 @@ class Series:
 
     def scatter(self, values: Tensor) -> list[Tensor]:
         """[time, batch, ...] as one tensor for each snapshot. One value for a step and sample fills its cells."""
-        shape = self.size[2:] if values[0, 0].numel() != 1 else [1] * len(self.size[2:])
-        whole = values.reshape(*values.shape[:2], *shape).expand(self.size).movedim((0, 1), self.axes)
+        cells = values.reshape(*values.shape[:2], -1).expand(*self.size[:2], self.size[2:].numel())
+        whole = cells.reshape(self.size).movedim((0, 1), self.axes)
         return list(whole.reshape(len(self.snapshots), *self.first.shape))
 
     def seeds(self, values: Tensor) -> list[tuple[Snapshot, Tensor]]:
@@ -82,7 +83,7 @@ class Series:
 class SpikingLayer:
     """`spikes` is what the layer sends. `potentials` are the membranes that met the threshold in its `crossings`.
 
-    `membranes` are those that the module keeps, after any reset. `module_calls` are its calls, by their positions.
+    `membranes` are those that the module keeps, after any reset. `module_calls` are its calls.
     """
 
     name: str
@@ -90,31 +91,24 @@ class SpikingLayer:
     spikes: Series
     potentials: Series
     membranes: Series
-    module_calls: dict[int, ModuleCall]
+    module_calls: list[ModuleCall]
 
     @cached_property
     def sites(self) -> int:
-        return sum({1 << crossing.site for crossing in self.crossings})
+        return sum({crossing.bit for crossing in self.crossings})
 
     @cached_property
     def fired(self) -> Tensor:
-        return self.potentials.gather([c.spikes.operand.values for c in self.crossings]).to(self.potentials.values)
+        return self.potentials.gather([c.call.result.values for c in self.crossings]).to(self.potentials.values)
 
     def has_fired(self) -> bool:
-        return any(crossing.spikes.operand.values.any() for crossing in reversed(self.crossings))
+        return any(crossing.call.result.values.any() for crossing in reversed(self.crossings))
 
     @cached_property
     def thresholds(self) -> Tensor:
         """The threshold of each of the `potentials`."""
         shape = self.potentials.first.shape
-        first = self.crossings[0]
-        if all(len(c.thresholds) == 1 and _same(c.thresholds[0], first.thresholds[0]) for c in self.crossings):
-            return self.potentials.gather([threshold_of(first).expand(len(self.crossings), *shape)])
         return self.potentials.gather([threshold_of(crossing).expand(shape) for crossing in self.crossings])
-
-
-def _same(first: object, second: object) -> bool:
-    return first is second or (isinstance(first, float | int) and first == second)
 
 
 Placing = Callable[[str, list[Crossing], int], Series | None]
@@ -129,25 +123,22 @@ def layers_of(flow: Flow, steps: int | None, placing: Placing) -> dict[str, Spik
 
     Without `steps`, the layer with the fewest calls, if it has several, tells how many there are.
     """
-    module_calls = {position: entry for position, entry in enumerate(flow.entries) if isinstance(entry, ModuleCall)}
-    given: dict[tuple[str, ...], int] = defaultdict(int)
-    calls: dict[str | int, dict[int, ModuleCall]] = defaultdict(dict)
-    for position, module_call in module_calls.items():
-        given[module_call.modules] |= flow.lineage(module_call.given).made_of
-        calls[module_call.modules[-1]][position] = module_call
-    by_site: dict[int, list[Crossing]] = defaultdict(list)
-    for crossing in flow.crossings.values():
-        by_site[crossing.site].append(crossing)
+    given: dict[tuple[str, ...], int] = defaultdict(int)  # For each module, the sites whose spikes it gives.
+    calls: dict[str | int, list[ModuleCall]] = defaultdict(list)
+    for entry in flow.entries:
+        if type(entry) is ModuleCall:
+            given[entry.modules] |= flow.lineage(entry.given.operand).made_of
+            calls[entry.modules[-1]].append(entry)
 
     homes: dict[str | int, list[Crossing]] = defaultdict(list)
-    for site, crossings in by_site.items():
+    for bit, crossings in flow.by_site.items():
         module = _home(flow, crossings[0], given)
-        if module or flow.used >> site & 1:
-            homes[module or site] += flow.all_steps(crossings)
+        if module or flow.used & bit:
+            homes[module or bit] += crossings + flow.on_constants(crossings[0])
     groups = {home: _first_threshold(crossings, calls[home]) for home, crossings in homes.items()}
     steps = steps or min((n for crossings in groups.values() if (n := _repeats(crossings)) > 1), default=0)
 
-    parts = {}
+    parts = []
     unnamed = count(1)
     for home, crossings in groups.items():
         for number, part in enumerate(_split(crossings, steps or 1)):
@@ -157,28 +148,39 @@ def layers_of(flow: Flow, steps: int | None, placing: Placing) -> dict[str, Spik
                 name = f"{home}#{number + 1}"
             else:
                 name = home
-            parts[name] = part, calls[home]
-    order = sorted(parts, key=lambda name: next((c.position for c in parts[name][0] if c.call.signals), 0))
-    placed = {name: placing(name, parts[name][0], steps) for name in order}
-    return {name: _layer(flow, name, series, *parts[name]) for name, series in placed.items() if series}
+            arrival = next((crossing.position for crossing in part if crossing.call.signals), 0)
+            parts.append((arrival, name, part, home))
+    return {
+        name: _layer(flow, name, potentials, part, calls[home])
+        for _, name, part, home in sorted(parts, key=itemgetter(0))
+        if (potentials := placing(name, part, steps))
+    }
 
 
 def _home(flow: Flow, crossing: Crossing, given: dict[tuple[str, ...], int]) -> str | None:
     """The innermost module that gives these spikes, or better, one that also computes their membrane."""
-    modules = crossing.call.modules
     maker = flow.calls.get(crossing.source.maker)
-    giving = [modules[:n] for n in range(len(modules), 0, -1) if given[modules[:n]] >> crossing.site & 1]
-    giving = [path for path in giving if path[-1]]
-    whole = [path for path in giving if maker and maker.modules[: len(path)] == path]
-    return next((path[-1] for path in (*whole, *giving)), None)
+    path = crossing.call.modules
+    innermost = None
+    while path:
+        if path[-1] and given[path] & crossing.bit:
+            if maker and maker.modules[: len(path)] == path:
+                return path[-1]
+            innermost = innermost or path[-1]
+        path = path[:-1]
+    return innermost
 
 
-def _first_threshold(crossings: list[Crossing], module_calls: dict[int, ModuleCall]) -> list[Crossing]:
+def _first_threshold(crossings: list[Crossing], calls: list[ModuleCall]) -> list[Crossing]:
     """The crossings in order. If one call of a neuron applies two thresholds, only those of the first are kept."""
-    ends = list(module_calls)
     first_sites = dict[int, int]()
     ordered = sorted(crossings, key=lambda crossing: crossing.position)
-    return [c for c in ordered if first_sites.setdefault(bisect(ends, c.position), c.site) == c.site]
+    return [c for c in ordered if first_sites.setdefault(_call_of(c, calls), c.bit) == c.bit]
+
+
+def _call_of(crossing: Crossing, calls: list[ModuleCall]) -> int:
+    """The number of the first of a module's `calls` that ends after a crossing."""
+    return bisect(calls, crossing.position, key=lambda call: call.given.position)
 
 
 def _signature(crossing: Crossing) -> tuple[int, torch.Size]:
@@ -209,31 +211,19 @@ def _split(crossings: list[Crossing], steps: int) -> list[list[Crossing]]:
 
 
 def _layer(
-    flow: Flow,
-    name: str,
-    potentials: Series,
-    crossings: list[Crossing],
-    calls: dict[int, ModuleCall],
+    flow: Flow, name: str, potentials: Series, crossings: list[Crossing], calls: list[ModuleCall]
 ) -> SpikingLayer:
     """A layer's spikes and membranes are those of its module, if each of the module's `calls` is one crossing."""
-    spikes = replace(potentials, snapshots=list(map(flow.finished, crossings)))
+    numbers = {_call_of(crossing, calls) for crossing in crossings}
+    own = [call for number, call in enumerate(calls) if number in numbers]
+    spikes = [call.given for call in own]
+    kept = [call.membrane for call in own if call.membrane]
     membranes = potentials
-    ends = list(calls)
-    shape = potentials.first.shape
-    module_calls = {ends[n]: calls[ends[n]] for c in crossings if (n := bisect(ends, c.position)) < len(ends)}
-    if len(module_calls) == len(crossings) and all(
-        module_call.given.shape == shape for module_call in module_calls.values()
-    ):
-        spikes = replace(
-            potentials, snapshots=[Snapshot(end, module_call.given) for end, module_call in module_calls.items()]
-        )
-        if len(
-            kept := [
-                Snapshot(end, module_call.membrane) for end, module_call in module_calls.items() if module_call.membrane
-            ]
-        ) == len(module_calls):
-            membranes = replace(potentials, snapshots=kept)
-    return SpikingLayer(name, crossings, spikes, potentials, membranes, module_calls)
+    if [snapshot.operand.shape for snapshot in spikes] != [potentials.first.shape] * len(crossings):
+        spikes = list(map(flow.finished, crossings))
+    elif len(kept) == len(own):
+        membranes = replace(potentials, snapshots=kept)
+    return SpikingLayer(name, crossings, replace(potentials, snapshots=spikes), potentials, membranes, own)
 
 
 class Feedback:
@@ -255,30 +245,29 @@ class Feedback:
         self.adaptive: set[int] = set()
         self.inner: dict[int, int] = {}
         self._find_loops(flow, layers)
-        kept = {layer.name for layer in layers if layer.membranes is not layer.potentials}
         for position, term in self._own_spikes(flow, layers).items():
             lineage = flow.lineage(term)
             maker = flow.maker(term)
             # A module that keeps its membranes also resets them. What comes from elsewhere is a loop, one to one.
-            home = next((layer.name for layer in layers if layer.sites & lineage.made_of), "")
+            home = next(layer for layer in layers if layer.sites & lineage.made_of)
             if lineage.maker in flow.credited:
                 self.adaptive.add(lineage.maker)
-            elif home not in kept or (maker and maker.module == home):
+            elif home.membranes is home.potentials or (maker and maker.module == home.name):
                 self.resets[position] = term
             elif maker and maker.name == "mul":
                 self.loops.add(lineage.maker)
 
     def _own_spikes(self, flow: Flow, layers: Collection[SpikingLayer]) -> dict[int, Operand]:
         """The sums in which a layer's spikes join its own membranes without weights, and that term of each."""
-        membranes = dict[int, int]()
+        membranes = {x.key: layer.sites for layer in layers for _, x in layer.potentials.snapshots}
+        feeds = defaultdict(int, membranes)  # For each storage, the sites whose membranes it joins.
         all_sites = 0
         for layer in layers:
             all_sites |= layer.sites
-            membranes |= {crossing.membrane.operand.key: layer.sites for crossing in layer.crossings}
-        feeds, terms = defaultdict(int, membranes), {}  # For each storage, the sites whose membranes it joins.
-        for layer in layers:  # A threshold that adapts is a part of its neuron too.
-            moving = (c for c in layer.crossings if any(map(is_signal, c.thresholds)))
-            feeds |= {part.key: layer.sites for crossing in moving for part in crossing.call.signals}
+            for crossing in layer.crossings:
+                if any(map(is_signal, crossing.thresholds)):  # A threshold that adapts is a part of its neuron too.
+                    feeds |= {part.key: layer.sites for part in crossing.call.signals}
+        terms = {}
         for position, call in reversed(flow.calls.items()):
             if position in flow.crossings or call.name in WEIGHTED:
                 continue
@@ -287,13 +276,11 @@ class Feedback:
                 feeds[operand.key] |= own
             if is_sum_of_two(call) and position not in flow.cancelled:
                 for term, other in permutations(call.signals):
-                    sites, spikes, rest = (
-                        own | membranes.get(other.key, 0),
-                        flow.lineage(term).made_of,
-                        flow.lineage(other),
-                    )
-                    joins = rest.kind == ANALOG or (rest.kind == SPIKES and rest.made_of & all_sites & ~sites)
-                    if joins and spikes & sites and not spikes & all_sites & ~sites:
+                    sites = own | membranes.get(other.key, 0)
+                    foreign = all_sites & ~sites
+                    spikes = flow.lineage(term).made_of
+                    rest = flow.lineage(other)
+                    if spikes & sites and not spikes & foreign and (rest.kind == ANALOG or rest.made_of & foreign):
                         terms[position] = term
         return terms
 
@@ -317,12 +304,10 @@ class Feedback:
             if sources.get(position, -1) >= target:
                 self.loops.add(position)
                 for joined in call.signals:
-                    if (cat := flow.maker(joined)) and cat.name == "cat":
-                        self.entering |= {
-                            (flow.lineage(joined).maker, x) for x in cat.signals if latest[x.key] < target
-                        }
+                    if cat := flow.maker(joined, "cat"):
+                        self.entering |= {(cat.position, x) for x in cat.signals if latest[x.key] < target}
             elif target < nowhere:
-                for operand in filter(is_signal, call.signals):
+                for operand in call.signals:
                     earliest[operand.key] = min(target, earliest[operand.key])
 
 

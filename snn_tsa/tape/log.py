@@ -9,7 +9,7 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cache, partial
 from types import FrameType
 from typing import Any
 
@@ -98,7 +98,7 @@ class _Traits:
         self.linear = self.name in LINEAR and not self.threshold
 
 
-_TRAITS: dict[int, _Traits] = {}
+_traits_of = cache(_Traits)
 
 
 class Tape(DispatchMode):
@@ -136,11 +136,13 @@ class Tape(DispatchMode):
         self._next_look = LOOK_EVERY
         self.kernel: tuple[str, str] | None = None
         self.stopped: type[Stopped] | None = None
-        self._generators, self._given, self._changes = generators, list(given), dict(changes or {})
+        self._generators = generators
+        self._given = list(given)
+        self._changes = changes or {}
         self._call_limit = calls
         self._cell_limit = cells
         self._modules: tuple[str, ...] = ()
-        self._open: list[tuple[int, Operand | None]] = []
+        self._open: list[tuple[int, Snapshot | None]] = []
         self._sites: Counter[Any] = Counter()
         self._idle_sites: Counter[Any] = Counter()
         self._unwritten: dict[int, Tensor] = {}
@@ -174,10 +176,11 @@ class Tape(DispatchMode):
 
     def reading(self, tensors: Iterable[Tensor]) -> list[Snapshot]:
         """Snapshots of `tensors` as they are now."""
-        self.entries.append(entry := Reading([self._operand(tensor) for tensor in tensors]))
-        for operand in entry.operands:
-            operand.keep()
-        return [Snapshot(len(self.entries) - 1, operand) for operand in entry.operands]
+        snapshots = list(map(self._snapshot, tensors))
+        for snapshot in snapshots:
+            snapshot.operand.keep()
+        self.entries.append(Reading(snapshots))
+        return snapshots
 
     def release(self, tensor: Tensor) -> None:
         """Keep what was logged of `tensor`, which is about to get another shape or storage."""
@@ -220,11 +223,14 @@ class Tape(DispatchMode):
         if not paused and (operand := self._operand(x)).origins:
             operand.keep()
             self._origins[storage(result)] = operand.origins
-            self.entries.append(Call("round", None, [operand], {}, [operand], [self._operand(result)], self._modules))
+            results = [self._operand(result)]
+            self.entries.append(
+                Call("round", None, [operand], {}, [operand], results, self._modules, len(self.entries))
+            )
         return result
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        traits = _TRAITS.get(id(func)) or _TRAITS.setdefault(id(func), _Traits(func))
+        traits = _traits_of(func)
         kwargs = kwargs or {}
         if self.paused:
             self._prepare_writes(traits, args, kwargs)
@@ -249,13 +255,11 @@ class Tape(DispatchMode):
         if (traits.is_view or traits.takes_only_shape) and not traits.random:
             return self._allocated(traits, func(*args, **kwargs))
         self._number = number = self._number + 1
-        if self._changes and (change := self._changes.pop(number, None)):
+        if change := self._changes.get(number):
+            self._number = -sys.maxsize  # No change applies to the operations of a change, and they do not count.
             with self:
-                later = self._changes
-                self._changes = {}
                 result = change(func, *args, **kwargs)
             self._number = number
-            self._changes = later
             return result
 
         signals: list[Operand] = []
@@ -266,12 +270,13 @@ class Tape(DispatchMode):
         if self._unwritten and any(operand.key in self._unwritten for operand in operands_in(logged)):
             self.refuse_kernel("that fills an empty tensor")
         if traits.random and self._generators:
-            self.random, result = True, self._generators.draw(func.overloadpacket, *args, **kwargs)
+            self.random = True
+            result = self._generators.draw(func.overloadpacket, *args, **kwargs)
         else:
             result = func(*args, **kwargs)
         if signals and getattr(result, "layout", torch.strided) is not torch.strided:
             self.refuse_kernel("for sparse tensors")
-        call = Call(traits.name, func, logged, named, signals, [], self._modules, number)
+        call = Call(traits.name, func, logged, named, signals, [], self._modules, len(self.entries), number)
         if signals or traits.random:
             self._log(call, traits, result)
             if "rand" in traits.name:  # In inference mode, torch 2.4 cannot hand on a new tensor that the tape holds.
@@ -298,8 +303,7 @@ class Tape(DispatchMode):
         origins = origins | {"noise"} if traits.random else origins
         if traits.threshold and "spikes" not in origins:
             origins = origins | {"signs" if origins == {"input"} and call.name in ("sign", "sgn") else "spikes"}
-        tensors = (result,) if isinstance(result, Tensor) else result if isinstance(result, tuple | list) else ()
-        for tensor in tensors:
+        for tensor in result if isinstance(result, (tuple, list)) else [result]:
             if isinstance(tensor, Tensor) and (key := storage(tensor)):
                 cells = tensor.numel()
                 recipe = None if call.results or cells < LARGE else _recipe(call, traits, tensor)
@@ -338,6 +342,9 @@ class Tape(DispatchMode):
         if "empty" in traits.name and result.numel():
             self._unwritten[storage(result)] = result
         return result
+
+    def _snapshot(self, tensor: Tensor) -> Snapshot:
+        return Snapshot(len(self.entries), self._operand(tensor))
 
     def _operand(self, tensor: Tensor) -> Operand:
         if operand := self._operands.get(id(tensor)):
@@ -419,7 +426,7 @@ class Tape(DispatchMode):
 
     def _enter(self, name: str, module: nn.Module, args: tuple[Any, ...]) -> None:
         self._modules += (name,)
-        taken = self._operand(args[0]) if args and not self.paused and isinstance(args[0], Tensor) else None
+        taken = self._snapshot(args[0]) if args and not self.paused and isinstance(args[0], Tensor) else None
         self._open.append((len(self.entries), taken))
 
     def _leave(self, module: nn.Module, args: Any, output: Any) -> None:
@@ -430,8 +437,8 @@ class Tape(DispatchMode):
             output = output[0]
         if self._after_threshold > start and isinstance(output, Tensor):
             mem = buffers_of(module).get("mem")
-            membrane = self._operand(mem) if mem is not None and mem.shape == output.shape else None
-            self.entries.append(ModuleCall(self._modules, start, taken, self._operand(output), membrane))
+            membrane = self._snapshot(mem) if mem is not None and mem.shape == output.shape else None
+            self.entries.append(ModuleCall(self._modules, taken, self._snapshot(output), membrane))
         self._modules = self._modules[:-1]
 
 

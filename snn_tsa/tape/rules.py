@@ -15,19 +15,18 @@ Under both, a function of one cell of the input or of one spike has its chord, a
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from itertools import product
+from functools import partial, reduce
 from operator import floordiv, mod
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from snn_tsa.tape.elementwise import MOVES, SUMS, is_cellwise, selection_of
-from snn_tsa.tape.entries import Call, Operand, is_signal, operands_in, stored, substituted, values_of, viewed
-from snn_tsa.tape.flow import SELECTIONS, ZERO, Flow, factors_of, makes_spikes
+from snn_tsa.tape.entries import Call, Operand, computed, is_signal, operands_in, stored, substituted, values_of, viewed
+from snn_tsa.tape.flow import SELECTIONS, ZERO, Flow, factors_of, makes_spikes, terms_of
 from snn_tsa.tape.torch_internals import schema_of
+from snn_tsa.values.network.operations import MaxPool
 
 PATH, GRADIENT, UNWEIGHTED, REACH = "path", "gradient", "unweighted", "reach"
 aten = torch.ops.aten
@@ -70,31 +69,25 @@ class Context:
     """The rule in force, for calls of one `flow`."""
 
     def __init__(self, flow: Flow, rule: str) -> None:
-        self.flow, self.rule, self.dtype, self.position = flow, rule, flow.dtype, 0
+        self.flow = flow
+        self.dtype = flow.dtype
+        self.rule = rule
         self.reaches = rule == REACH
         self._levels: dict[int, list[Tensor]] = {}
 
-    def form(self, position: int, call: Call) -> Form:
-        """The linear map of the call at a `position` of the tape."""
-        self.position = position
+    def form(self, call: Call) -> Form:
+        """The linear map of a call."""
         if self.flow.lineage(call.result).kind == ZERO:
             return Gains([])
         if call.result.restored or call.signals[0].restored:
             return _complex(self, call)
         if same := self.flow.unchanged(call) or (self.rule == GRADIENT and self.flow.bounded_count(call)):
             return Gains([(same, 1)])
-        if position in self.flow.lookups:
+        if call.position in self.flow.lookups:
             return _lookup(self, call)
-        if position in self.flow.elementwise and not _is_affine(call) and (form := _chord(self, call)):
+        if call.position in self.flow.elementwise and not _is_affine(call) and (form := _chord(self, call)):
             return form
         return RULES.get(call.name, _any_other)(self, call)
-
-    def is_membrane_of(self, operand: Operand, spikes: Operand) -> bool:
-        return bool(self._sites.get(operand, 0) & self.flow.lineage(spikes).made_of)
-
-    @cached_property
-    def _sites(self) -> dict[Operand, int]:
-        return {crossing.membrane.operand: 1 << crossing.site for crossing in self.flow.crossings.values()}
 
     def levels(self, operand: Operand) -> list[Tensor]:
         """What an elementwise function would hold for silence, and for one spike."""
@@ -127,7 +120,7 @@ class Context:
     def shares(self, call: Call) -> dict[Operand, float]:
         """The share of a product that each factor gets. Spikes that gate a membrane, as a reset does, get none."""
         factors = [factor for factor in factors_of(call) if is_signal(factor)]
-        credited = self.flow.credited.get(self.position, factors)
+        credited = self.flow.credited.get(call.position, factors)
         if self.rule in (PATH, UNWEIGHTED):
             return dict.fromkeys(credited, 1 / len(credited))
         gates = [f for f in factors if f not in credited and self.flow.is_spikes(f) and call.name == "mul"]
@@ -238,16 +231,14 @@ def _any_spikes(c: Context, call: Call) -> Form:
     """`spikes > 0`. Every other comparison of a signal is a crossing, or a gate."""
     if not is_signal(x := call.args[0]) or not c.flow.is_spikes(call.result):
         return _any_other(c, call)
-    return Gains([(x, torch.where(c.real(x) > 0, 1 / c.real(x), (c.real(x) == 0).to(c.dtype)))])
+    spikes = c.real(x)
+    return Gains([(x, torch.where(spikes > 0, 1 / spikes, spikes == 0))])
 
 
 @_rule("add sub rsub")
 def _sum(c: Context, call: Call) -> Form:
-    a, b = call.args[1::-1] if call.name == "rsub" else call.args[:2]
-    alpha = call.kwargs.get("alpha", call.argument(2, 1))
-    sign = 1 if call.name == "add" else -1
-    terms = [(a, 1), (b, 1 if c.reaches else sign * alpha)]
-    return Gains([term for term in terms if term[0] is not c.flow.cancelled.get(c.position)])
+    cancelled = c.flow.cancelled.get(call.position)
+    return Gains([(x, 1 if c.reaches else factor) for x, factor in terms_of(call) if x is not cancelled])
 
 
 @_rule("mul logical_and bitwise_and")
@@ -261,8 +252,8 @@ def _product(c: Context, call: Call) -> Form:
     halved = c.rule != GRADIENT and a is b
     terms = [(x, times(c.real(y), 0.5 if halved else shares[x])) for x, y in ((a, b), (b, a)) if x in shares]
     value, gate = (a, b) if a in shares else (b, a)
-    shift = c.flow.maker(value) if c.rule == PATH and gate not in shares else None
-    if shift and shift.name in SUMS and len(shift.signals) == 1 and c.is_membrane_of(shift.signals[0], gate):
+    shift = c.flow.maker(value, *SUMS) if c.rule == PATH and gate not in shares else None
+    if shift and len(shift.signals) == 1 and c.flow.membranes.get(shift.signals[0], 0) & c.flow.lineage(gate).made_of:
         # In `u - spikes * (u - v_reset)`, the spikes bring in `v_reset`, as in any other spelling of that reset.
         level = replay(shift, shift.signals, shift.signals[0].zeros(c.dtype)).view(value.shape)
         return Gains([*terms, (gate, level)], -level * c.real(gate))
@@ -298,18 +289,16 @@ def _selection(c: Context, call: Call) -> Form:
     if c.rule == PATH and is_signal(condition) and c.flow.is_spikes(condition):  # It may be a reset.
         if not is_signal(yes):
             return Gains([(condition, c.real(yes)), (no, 1 - c.real(condition))])
-        if (shift := c.flow.maker(yes)) and shift.name in ("add", "sub") and shift.signals == [no]:
+        if (shift := c.flow.maker(yes, "add", "sub")) and shift.signals == [no]:
             return Gains([(condition, c.real(yes) - c.real(no)), (no, 1)])
     return Gains([(yes, c.real(condition)), (no, 1 - c.real(condition))])
 
 
 def _shifts(flow: Flow, new: Operand, old: Operand) -> bool:
     """Whether `new` is some cells of `old` and a constant, as in `u[fired] -= threshold`."""
-    shift = flow.maker(new)
-    if not shift or shift.name not in ("add", "sub") or is_signal(shift.args[1]):
-        return False
-    picked = flow.maker(shift.args[0])
-    return picked is not None and picked.name == "index" and picked.args[0].key == old.key
+    shift = flow.maker(new, "add", "sub")
+    indexed = shift and not is_signal(shift.args[1]) and flow.before(shift.args[0], "index")
+    return isinstance(indexed, Operand) and indexed.key == old.key
 
 
 @_rule("maximum minimum fmax fmin logical_or bitwise_or")
@@ -321,7 +310,7 @@ def _extreme_of_two(c: Context, call: Call) -> Form:
 
 @_rule("mm bmm addmm baddbmm mv")
 def _matrix_product(c: Context, call: Call) -> Form:
-    (a, b) = factors_of(call)
+    a, b = factors_of(call)
     shares = c.shares(call)
     added = [x for x in call.args[:1] if x is not a and is_signal(x)]
 
@@ -362,23 +351,37 @@ def _convolution(c: Context, call: Call) -> Form:
 @_rule("native_batch_norm cudnn_batch_norm _native_batch_norm_legit")
 def _batch_norm(c: Context, call: Call) -> Form:
     x, weight, bias, *rest = call.args
-    scale = _by_channel(c, weight, x, 1)
-    if len(rest) != 5 or rest[2]:
-        return _normalized(c, call, x.shape, [0, *range(2, x.place.ndim)], rest[-1], scale)
-    gain = scale * torch.rsqrt(_by_channel(c, rest[1], x, 1) + rest[-1])
-    return Gains([(x, c.weight(gain))], _by_channel(c, bias, x, 0) - gain * _by_channel(c, rest[0], x, 0))
+    if len(rest) != 5 or rest[2]:  # It keeps no statistics, or is in train mode.
+        return _norm(c, call)
+    mean, variance, *_, eps = rest
+    gain = _by_channel(c, weight, x, 1) * torch.rsqrt(_by_channel(c, variance, x, 1) + eps)
+    return Gains([(x, c.weight(gain))], _by_channel(c, bias, x, 0) - gain * _by_channel(c, mean, x, 0))
 
 
-@_rule("native_layer_norm")
-def _layer_norm(c: Context, call: Call) -> Form:
-    x, shape, weight, _, eps = call.args
-    return _normalized(c, call, x.shape, list(range(-len(shape), 0)), eps, 1 if weight is None else weight)
+@_rule("native_layer_norm native_group_norm")
+def _norm(c: Context, call: Call) -> Form:
+    """A norm by the statistics of its own input. Its second result has the mean of each group of cells.
 
+    A group's cells lie together, and in a batch norm they do so once for each sample.
+    """
+    x, *_, eps = call.args
+    scale = (call.args[2] or 1) if "layer" in call.name else _by_channel(c, call.args[1], x, 1)
+    shape = x.shape[0] if "batch" in call.name else 1, call.results[1].cells, -1
+    mean = partial(torch.mean, dim=(0, 2), keepdim=True)
 
-@_rule("native_group_norm")
-def _group_norm(c: Context, call: Call) -> Form:
-    x, weight, _, rows, _, _, groups, eps = call.args
-    return _normalized(c, call, (rows, groups, -1), [2], eps, _by_channel(c, weight, x, 1))
+    def transposed(g: Tensor) -> list[Tensor]:
+        if c.reaches:
+            return [g.reshape(shape) + mean(g.reshape(shape))]
+        g = (g * c.weight(scale)).reshape(shape)
+        grouped = x.values.reshape(shape)
+        centred = grouped - mean(grouped)
+        variance = mean(centred.square()) + eps
+        result = g - mean(g)
+        if c.rule == GRADIENT:
+            result -= centred * mean(g * centred) / variance
+        return [result * variance.rsqrt()]
+
+    return LinearMap([x], transposed)
 
 
 def _by_channel(c: Context, parameter: Operand | None, x: Operand, default: float) -> Any:
@@ -386,56 +389,25 @@ def _by_channel(c: Context, parameter: Operand | None, x: Operand, default: floa
     return default if parameter is None else c.real(parameter).view(-1, *[1] * (x.place.ndim - 2))
 
 
-def _normalized(c: Context, call: Call, shape: Any, axes: list[int], eps: float, scale: Any) -> Form:
-    """A norm by the statistics of `axes`, once its input has `shape`."""
-    x = call.args[0]
-
-    def transposed(g: Tensor) -> list[Tensor]:
-        if c.reaches:
-            return [g.reshape(shape) + g.reshape(shape).mean(axes, keepdim=True)]
-        g = (g * c.weight(scale)).reshape(shape)
-        grouped = x.values.reshape(shape)
-        centred = grouped - grouped.mean(axes, keepdim=True)
-        variance = centred.square().mean(axes, keepdim=True) + eps
-        result = g - g.mean(axes, keepdim=True)
-        if c.rule == GRADIENT:
-            result -= centred * (g * centred).mean(axes, keepdim=True) / variance
-        return [result * variance.rsqrt()]
-
-    return LinearMap([x], transposed)
-
-
 @_rule("max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d adaptive_max_pool3d")
 def _max_pool(c: Context, call: Call) -> Form:
     """On paths, the winners of a window share its slope. A gradient gives all to the one that torch picked."""
     x = call.args[0]
-    best = call.result.values
     axes = 2 if "2d" in call.name else 3
     sizes = x.shape[-axes:]
-    counts = best.shape[-axes:]
+    counts = call.result.shape[-axes:]
     adapts = "adaptive" in call.name
     if c.rule == GRADIENT or (adapts and any(map(mod, sizes, counts))):
         index = call.results[1].values.flatten(-axes)
         return LinearMap([x], lambda g: [x.zeros(c.dtype).flatten(-axes).scatter_add_(-1, index, g.flatten(-axes))])
     kernel = list(map(floordiv, sizes, counts)) if adapts else call.args[1]
     options = kernel, call.argument(2) or kernel, call.argument(3, [0]), call.argument(4, [1])
-    kernel, stride, padding, dilation = ((option * axes)[:axes] for option in options)  # One number may stand for all.
-    margins = [side for p, s in zip(padding[::-1], stride[::-1], strict=True) for side in (p, p + s)]
-    offsets = [
-        [slice(k * gap, k * gap + (n - 1) * s + 1, s) for k in range(width)]
-        for width, gap, s, n in zip(kernel, dilation, stride, counts, strict=True)
-    ]
-    inside = not any(padding) and all(axis[-1].stop <= size for axis, size in zip(offsets, sizes, strict=True))
-    places: list[Any] = list(product([...], *offsets))  # Each picks one cell of every window.
+    window: Any = ((option * axes)[:axes] for option in options)  # One number may stand for all axes.
+    pool = MaxPool(*window, *call.args[5:])
 
     def transposed(g: Tensor) -> list[Tensor]:
-        padded = x.values if inside else F.pad(x.values, margins, value=-torch.inf)
-        won = [padded[place] > -torch.inf if c.reaches else padded[place] == best for place in places]
-        spread = torch.zeros_like(padded)
-        g = g / sum(won[1:], won[0].short())
-        for place, wins in zip(places, won, strict=True):
-            spread[place].addcmul_(g, wins)
-        return [spread if inside else F.pad(spread, [-side for side in margins])]
+        values = x.filled(0, c.dtype) if c.reaches else c.real(x)  # Where all are tied, each is reached.
+        return [pool.backward_on_paths(g.reshape(1, -1, *counts), values.reshape(1, -1, *sizes))]
 
     return LinearMap([x], transposed)
 
@@ -477,16 +449,10 @@ def _attention(c: Context, call: Call) -> Form:
 def _joining(c: Context, call: Call) -> Form:
     parts = [part for part in call.args[0] if part.cells]
     axis = call.argument(1, 0)
-
-    def to_reached_parts(g: Tensor) -> list[Tensor | None]:
-        """A search for connections mostly follows one step, and the others cost nothing then."""
-        rows = g.movedim(axis, 0)
-        reached = rows.reshape(len(rows), -1).any(1).tolist()
-        return [rows[number] if is_reached else None for number, is_reached in enumerate(reached)]
-
-    if call.name == "stack":
-        return LinearMap(parts, to_reached_parts if c.reaches else lambda g: g.unbind(axis))
-    return LinearMap(parts, lambda g: g.split([part.shape[axis] for part in parts], axis))
+    if call.name == "cat":
+        return LinearMap(parts, lambda g: g.split([part.shape[axis] for part in parts], axis))
+    # A search for connections mostly follows one step, and the others cost nothing then.
+    return LinearMap(parts, lambda g: [None if c.reaches and not part.any() else part for part in g.unbind(axis)])
 
 
 @_rule(" ".join({*MOVES, *SUMMARIES, "cummax", "cummin", "sort", "topk"} - {*RULES}))
@@ -519,7 +485,7 @@ def _any_other(c: Context, call: Call) -> Form:
 
 
 _SLOPES: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": lambda y: y.sign(),
+    "relu": torch.sign,
     "sigmoid": lambda y: y * (1 - y),
     "tanh": lambda y: 1 - y * y,
 }
@@ -549,12 +515,11 @@ def replay(call: Call, operands: list[Operand], *values: Tensor) -> Tensor:
         value = value.clone() if value.is_inference() else value  # Autograd cannot work with those.
         return operand.restored(value) if operand.restored else value
 
-    args, kwargs = substituted(call, value_of)
+    args, kwargs = substituted(value_of, [call.args, call.kwargs])
     if schema_of(call.function).is_mutable and operands_in(call.args[:1]):
         args[0] = args[0].clone()
     kwargs.pop("dtype", None)
-    result = call.function(*args, **kwargs)
-    result = result if isinstance(result, Tensor) else result[0]
+    result = computed(call.function, args, kwargs)
     return torch.view_as_real(result.resolve_conj()) if result.is_complex() else result
 
 

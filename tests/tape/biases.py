@@ -23,16 +23,15 @@ def claim(values, slopes):
 class SummingBiases(SpikingBackward):
     """A pass back that compares, at each operation, what its slopes claim with what the operation gave."""
 
-    def _book(self, position, form, slopes):
-        super()._book(position, form, slopes)
-        call = self.flow.calls[position]
+    def _book(self, call, form, slopes):
+        super()._book(call, form, slopes)
         if self._context.rule != PATH or call.site or not slopes.isfinite().all():
             return
         if isinstance(form, Gains):
             parts = [real(x) * gain for x, gain in form.terms]
             parts += [real(form.constant), real(0 if form.remainder is None else form.remainder)]
             shares = [(part * slopes).sum() for part in parts]
-        elif call.name in ("argmax", "_softmax", "_log_softmax") or position in self.flow.lookups:
+        elif call.name in ("argmax", "_softmax", "_log_softmax") or call.position in self.flow.lookups:
             return  # Their slopes are no exact split of their result.
         else:
             pairs = [(x, g) for x, g in zip(form.operands, form.transposed(slopes), strict=True) if is_signal(x)]
@@ -41,7 +40,7 @@ class SummingBiases(SpikingBackward):
             silent = list(dict.fromkeys(x for x, _ in pairs))
             bias = replay(call, silent, *(torch.zeros_like(x.values) for x in silent))
             shares.append((real(bias) * slopes).sum())
-        if position in self.flow.cancelled:
+        if call.position in self.flow.cancelled:
             return  # `(spikes - u).detach() + u` is exact only as a pair.
         products = real(call.results[0]) * slopes
         size = products.abs().sum() + sum(share.abs() for share in shares) + slopes.abs().sum()

@@ -249,11 +249,14 @@ class MaxPool(Sliding, Nonlinear):
         return torch.ops.aten.max_pool2d_with_indices_backward(g, x, *options, winners)
 
     def backward_on_paths(self, g: Any, x: Any) -> Any:
-        members = _torch().as_tensor(self.members(x.shape[1:]), device=x.device)
-        won = (x.flatten(2)[..., members] == self.forward(x).flatten(2)[..., None]) & (members >= 0)
-        shares = won * (g.flatten(2) / won.sum(-1))[..., None]
-        spread = x.new_zeros(x.shape).flatten(2)
-        return spread.index_add_(2, members.clamp(0).flatten(), shares.flatten(2)).view(x.shape)
+        """It serves windows of any number of axes."""
+        cells = _torch().nn.functional.pad(x.flatten(2), (1, 0), value=-np.inf)  # The first stands for the padding.
+        members = _torch().as_tensor(self.members(x.shape[1:]).T + 1, device=x.device)
+        read = members.flatten().expand(*x.shape[:2], -1)
+        windows = cells.gather(2, read).unflatten(2, members.shape)
+        shares = windows.eq_(windows.amax(2, keepdim=True))
+        shares *= g.flatten(2)[:, :, None] / shares.sum(2, keepdim=True)
+        return cells.zero_().scatter_add_(2, read, shares.flatten(2))[..., 1:].reshape(x.shape)
 
 
 @dataclass(frozen=True, eq=False)
