@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from snn_tsa.capture.options import CheckOptions, RunOptions, run_options, with_
 from snn_tsa.capture.sandbox import ModelFailed
 from snn_tsa.capture.untaped import TrainingPass, Untaped
 from snn_tsa.errors import InputError
+from snn_tsa.methods.flips import by_sample
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Model, ModelRunner, open_runner
 from snn_tsa.tape.log import hookable
@@ -50,8 +51,9 @@ class Vitals(NamedTuple):
     threshold: float
 
 
+@dataclass
 class Patient:
-    """A model with its input `x` as the user gave it, measured layer by layer over all batches of `runner`.
+    """A model with its input `x` as the user gave it, measured layer by layer over all batches.
 
     Attributes:
         weights: For each layer of a module, the names of the weights and biases that lead into it.
@@ -61,23 +63,32 @@ class Patient:
         stimulated: Which samples have any input.
     """
 
+    model: Any
+    x: np.ndarray
+    options: RunOptions
+    request: Request
+
     weights: Any = None
     untaped: Untaped | None = None
     has_tokens = False
 
-    def __init__(self, model: Any, x: Any, options: RunOptions, request: Request) -> None:
-        runner = self.runner = open_runner(model, x, options)
-        self.model, self.x, self.request = model, as_array(x), request
-        self.checks, parts, scores, stimulated = Checks(), defaultdict(list), [], []
+    def __post_init__(self) -> None:
+        runner = self.runner = open_runner(self.model, self.x, self.options)
+        self.checks = Checks()
+        parts = defaultdict(list)
+        scores = []
+        stimulated = []
         for samples, run in runner.runs():
-            self.checks.note_labels(run, request.true_labels(runner, run, samples), runner.rule_is_known)
+            self.checks.note_labels(run, self.request.true_labels(runner, run, samples), runner.rule_is_known)
             scores.append(run.scores)
-            stimulated.append(run.inputs.any((0, *range(2, run.inputs.ndim))))
+            stimulated.append(by_sample(run.inputs != 0).any(1))
             for name in run.layers:
                 parts[name].append(_measured(run, name))
-        self.run, self.scores, self.stimulated = run, np.concatenate(scores), np.concatenate(stimulated)
+        self.run = run
+        self.scores = np.concatenate(scores)
+        self.stimulated = np.concatenate(stimulated)
         self.vitals = {name: _joined(each) for name, each in parts.items()}
-        self.labels = request.true_labels(runner, run)
+        self.labels = self.request.true_labels(runner, run)
         self.accuracy = share_alike(run.objective.prediction(self.scores), self.labels)
         needs_output = run.readout.reads_spikes(run.activity)
         if isinstance(runner, ModelRunner):
@@ -90,12 +101,9 @@ class Patient:
             needs_output |= decision.signal == "spikes" and runner.options.readout == "auto"
         self.senders = [*run.fired, run.output] if needs_output else run.fired
 
-    def rerun(self, model: Any, x: np.ndarray) -> "Patient":
-        return Patient(model, x, self.runner.options, self.request)
-
     def with_weights(self, weights: dict[str, Tensor]) -> "Patient":
         """The Patient whose module has other values for the tensors of these names."""
-        return self.rerun(replacing(modules_of(self.model), weights).of_model(self.model), self.x)
+        return replace(self, model=replacing(modules_of(self.model), weights).of_model(self.model))
 
     def weights_into(self, layer: str) -> list[str]:
         """The names of a module's weights into a layer, or for a Network those of the layers that they come from."""
@@ -115,7 +123,7 @@ class Patient:
             _amplified(c, gain, bias_gain) if c.target == layer and c.source in names else c
             for c in self.model.connections
         )
-        return self.rerun(replace(self.model, connections=connections), self.x)
+        return replace(self, model=replace(self.model, connections=connections))
 
 
 def _amplified(connection: Connection, gain: float, bias_gain: float) -> Connection:
@@ -136,8 +144,7 @@ def _measured(run: Run, layer: str) -> Vitals:
     fired = spikes > 0 if spikes.all() else spikes != 0  # Some neurons send -1 at rest.
     counts = fired.reshape(*fired.shape[:2], -1).sum(0, dtype=np.int32)
     excess, threshold = run.excess(layer)
-    excess = excess.ravel("K")
-    some = excess[np.random.default_rng(0).integers(len(excess), size=SAMPLED_MEMBRANES)]
+    some = np.random.default_rng(0).choice(excess.ravel("K"), SAMPLED_MEMBRANES)
     membranes = 1 + np.append(some, [excess.min(), excess.max()]).astype(float) / (threshold or 1)
     return Vitals(counts.mean(0) / len(fired), counts.sum(1), membranes, threshold)
 
@@ -199,7 +206,7 @@ def check(model: Model, x: Any, labels: Any = None, **options: Any) -> Checkup:
         )
     request = Request(labels=labels)
     running = CheckOptions(**vars(run_options(options, request.labels)))
-    patient = Patient(model, x, running, request)
+    patient = Patient(model, as_array(x), running, request)
     if not patient.vitals:
         raise InputError("This Network has no layer of neurons, so there is nothing to check.")
     leftover = list(_leftover_state(patient))
@@ -217,9 +224,14 @@ def check(model: Model, x: Any, labels: Any = None, **options: Any) -> Checkup:
     gradients = _gradients(patient, training)
     notes.append(f"The decision is read from {run.readout.describe(run.output, run.activity)}.")
     layers = [
-        {"layer": name, "neurons": rates.size, "rate": rates.mean(), "unused": np.mean(rates == 0)}
-        | {column: np.quantile(membranes, share) for column, share in QUANTILES.items()}
-        | {"gradient": gradients.get(name, np.nan)}
+        {
+            "layer": name,
+            "neurons": rates.size,
+            "rate": rates.mean(),
+            "unused": np.mean(rates == 0),
+            **{column: np.quantile(membranes, share) for column, share in QUANTILES.items()},
+            "gradient": gradients.get(name, np.nan),
+        }
         for name, (rates, _, membranes, _) in patient.vitals.items()
     ]
     return Checkup(Table(findings, columns=Finding._fields), Table(layers), patient.accuracy, tuple(notes))
@@ -279,7 +291,7 @@ def _input_scale(patient: Patient) -> Iterator[Finding]:
     ailing = _is_ill_fed(patient, first)
     if not ailing and (patient.accuracy is None or patient.accuracy >= GOOD_ACCURACY):
         return
-    trial = patient.rerun(patient.model, x / peak)
+    trial = replace(patient, x=x / peak)
     gained = (trial.accuracy or 0) - (patient.accuracy or 0)
     clearly = max(0.15, 2 / np.sqrt(patient.runner.batch))
     if gained > (-clearly if ailing and not _is_ill_fed(trial, first) else clearly):
@@ -353,7 +365,9 @@ def _cure(patient: Patient, layer: str, kind: str) -> tuple[Patient | None, str]
 
 def _training_pass(patient: Patient) -> tuple[TrainingPass, list[str]]:
     """The model's own gradient, and a note if there is none to be had."""
-    untaped, batch, nothing = patient.untaped, patient.runner.batch, TrainingPass({}, {})
+    untaped = patient.untaped
+    batch = patient.runner.batch
+    nothing = TrainingPass({}, {})
     if untaped is None:
         return nothing, [
             "The gradient and leftover state were not checked. That takes a torch model that returns its output."
@@ -390,8 +404,8 @@ def _blocked_gradient(patient: Patient, model: Any, training: TrainingPass, has_
     largest = 0.0
     trained = {name for name, values in tensors_of(modules_of(model)) if values.requires_grad}
     for layer, size in reversed(_gradients(patient, training).items()):
-        names = [name for name in patient.weights_into(layer) if name in training.sizes]
-        if all(training.sizes[name] is None for name in names):
+        names = patient.weights_into(layer)
+        if all(training.sizes.get(name) is None for name in names):
             evidence = "is None: autograd has no route from the output to it."
             advice = (
                 "Give this layer's spikes a surrogate gradient, since a plain comparison has none. Look also for "
@@ -469,7 +483,9 @@ def _forgets(patient: Patient) -> Iterator[Finding]:
     end = _end_of_cue(np.moveaxis(patient.x, axis, 0), patient.labels if run.objective.exclusive else None)
     if not 0 < end <= 0.75 * run.steps:
         return
-    x, gap, order = run.inputs, run.steps - end, np.random.default_rng(0).permutation(len(run.at))
+    x = run.inputs
+    gap = run.steps - end
+    order = np.random.default_rng(0).permutation(len(run.at))
     swapped = x.copy()
     swapped[:end, order] = x[:end, np.roll(order, 1)]
     after = run.rerun(swapped).scores
@@ -492,15 +508,18 @@ def _forgets(patient: Patient) -> Iterator[Finding]:
 
 def _end_of_cue(x: np.ndarray, labels: np.ndarray | None) -> int:
     """How many steps of `x` [time, batch, ...] it takes until the classes, or else the samples, differ little."""
-    steps, batch = x.shape[:2]
-    x = x.reshape(steps, batch, -1).astype(np.float32)
-    x -= x.mean(1, keepdims=True)
-    signal = total = np.einsum("tbc,tbc->t", x, x)
+    batch = x.shape[1]
+    signal = _sum_of_squares(x)
     if labels is not None and 1 < len(classes := np.unique(labels)) < batch:
-        members = (labels == classes[:, None]).astype(np.float32)
-        between = np.square(members / np.sqrt(members.sum(1, keepdims=True)) @ x).sum((1, 2))
-        signal = between - (total - between) * (len(classes) - 1) / (batch - len(classes))  # Less what chance gives.
-    return int(np.flatnonzero(signal > signal.max() / 4).max(initial=-1)) + 1
+        # As in an analysis of variance, the spread within the classes tells how much of the whole is chance.
+        within = sum(_sum_of_squares(x[:, labels == each]) for each in classes)
+        signal -= within * (batch - 1) / (batch - len(classes))
+    return np.flatnonzero(signal > signal.max() / 4).max(initial=-1) + 1
+
+
+def _sum_of_squares(x: np.ndarray) -> np.ndarray:
+    """For each step of `x` [time, batch, ...], how far the samples lie from their mean."""
+    return x.shape[1] * x.var(1, np.float32).reshape(len(x), -1).sum(1)
 
 
 def _ties(patient: Patient) -> list[Finding]:

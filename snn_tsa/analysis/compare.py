@@ -76,7 +76,7 @@ def compare(
     first, second = _runners(a, b, x, running)
     before = _side(first, request)
     e = before.explanation
-    after = _side(second, replace(request, method=e.method, target=e.target, against=e.against, labels=None), before)
+    after = _side(second, Request(e.method, e.target, e.against), before)
     after.explanation = replace(after.explanation, labels=e.labels)
     if x is None:
         given = before.recording.inputs

@@ -44,39 +44,38 @@ def cost(recording: Recording, *, joules_per_operation: float | tuple[float, flo
     if not isinstance(recording, Recording):
         raise InputError(f"cost takes a Recording, not {type(recording).__name__}. Pass snn_tsa.record(model, x).")
     check_recording(recording)
-    joules = None if joules_per_operation is None else _checked_joules(joules_per_operation)
     rows = []
     batch = recording.inputs.shape[1]
     for name in recording.network.layers if recording.network else recording.spikes | (recording.operations or {}):
         spikes = recording.spikes.get(name, np.zeros((0, 0)))
         fired = np.count_nonzero(spikes)
         counts = _operations_into(recording, name) / batch
-        if joules is not None and np.isnan(counts).any():
-            raise UnsupportedModelError(
-                f"The operations into {name!r} were not counted, so the energy is not known. Record the model again "
-                "if the Recording is from an earlier release. Otherwise, write its weights as matrix products or "
-                "convolutions."
-            )
-        rows.append(
-            {
-                "layer": name,
-                "neurons": spikes[:1, :1].size,
-                "spikes": fired / batch,
-                "sparsity": 1 - fired / spikes.size if spikes.size else np.nan,
-                "synaptic_operations": counts.sum(),
-                "accumulates": counts[0],
-                "multiply_accumulates": counts[1],
-            }
-            | ({} if joules is None else {"energy": counts @ joules})
-        )
+        row = {
+            "layer": name,
+            "neurons": spikes[:1, :1].size,
+            "spikes": fired / batch,
+            "sparsity": 1 - fired / spikes.size if spikes.size else np.nan,
+            "synaptic_operations": counts.sum(),
+            "accumulates": counts[0],
+            "multiply_accumulates": counts[1],
+        }
+        if joules_per_operation is not None:
+            row["energy"] = _energy(name, counts, joules_per_operation)
+        rows.append(row)
     return Table(rows)
 
 
-def _checked_joules(given: Any) -> np.ndarray:
+def _energy(layer: str, counts: np.ndarray, given: Any) -> float:
+    """The joules that a layer's two `counts` take, at the user's `joules_per_operation`."""
     joules = as_array(given, "joules_per_operation")
     if joules.shape not in ((), (2,)) or joules.min() < 0:
         raise InputError(f"joules_per_operation must be a number of 0 or more, or a pair of them, not {given!r}.")
-    return joules * np.ones(2)
+    if np.isnan(counts).any():
+        raise UnsupportedModelError(
+            f"The operations into {layer!r} were not counted, so the energy is not known. Record the model again if "
+            "the Recording is from an earlier release. Otherwise, write its weights as matrix products or convolutions."
+        )
+    return np.sum(counts * joules)
 
 
 def _operations_into(recording: Recording, layer: str) -> np.ndarray:

@@ -62,7 +62,9 @@ def counterfactual(
 
 def _search_batch(run: Run, goal: Any, max_flips: int, perturb: str | None, static: bool) -> dict[str, Any]:
     """The arrays of a Counterfactual for one batch. `goal` has the class to reach or the label to switch, if any."""
-    original, objective, before = run.inputs, run.objective, run.scores
+    original = run.inputs
+    objective = run.objective
+    before = run.scores
     if not objective.decides:
         raise InputError(
             "A counterfactual changes a decision, and a regression has none. If the one output is a logit, pass "
@@ -73,20 +75,20 @@ def _search_batch(run: Run, goal: Any, max_flips: int, perturb: str | None, stat
     if goal is not None and objective.exclusive:
         decided = run.target
         side = -np.ones_like(target)
-    static = static and bool((original == original[0]).all())
-    cells = search(run, target, side, max_flips, perturb, static=static)
-    inputs = changed(original, by_step(cells, original[:1] if static else original))
-    after = run.rerun(inputs).scores
+    # A static input is changed at all steps together, unless the model draws spikes from it.
+    x = original[:1] if static and (original == original[0]).all() else original
+    cells = search(run, x, target, side, max_flips, perturb)
+    after = run.rerun(changed(original, by_step(cells, x))).scores
     found = (side * objective.lead(after, target) < 0) & ~objective.ties(after)
     found &= objective.decision(after, target) != objective.decision(before, target)
-    inputs[:, ~found] = original[:, ~found]
+    cells[~found] = False
     after = np.where(found[:, None], after, before)
     sign = objective.side(before, decided)
     return {
-        "inputs": inputs,
+        "inputs": changed(original, by_step(cells, x)),
         "original": original,
         "found": found,
-        "flips": found * cells.sum(1),
+        "flips": cells.sum(1),
         "prediction": objective.prediction(before),
         "new_prediction": objective.prediction(after),
         "margin": sign * objective.lead(before, decided),

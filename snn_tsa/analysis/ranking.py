@@ -62,9 +62,9 @@ def rank_neurons(
             values, fired = (part.reshape(*part.shape[:2], units, -1) for part in (e.values, e.inputs != 0))
             relevance = (values * fired).sum((0, 3), float)
             rates = fired.mean((0, 3), where=covered(len(fired), run.at)[..., None])
-            totals[name] += np.stack([relevance, abs(relevance), rates], 2).sum(0) / runner.batch
-    tables = {name: pd.DataFrame(means, columns=["relevance", "importance", "rate"]) for name, means in totals.items()}
-    ranking = pd.concat(tables, names=["layer", by]).reset_index()
+            columns = {"relevance": relevance.sum(0), "importance": abs(relevance).sum(0), "rate": rates.sum(0)}
+            totals[name] += pd.DataFrame(columns) / runner.batch
+    ranking = pd.concat(totals, names=["layer", by]).reset_index()
     return Table(ranking.sort_values("relevance", ascending=False, kind="stable", ignore_index=True))
 
 

@@ -50,7 +50,9 @@ def timing(model: Model, x: Any = None, labels: Any = None, **options: Any) -> T
                 ):
                     trials[test].append(run.rerun(inputs).scores)
 
-    original, objective, truth = np.concatenate(originals), run.objective, request.true_labels(runner, run)
+    original = np.concatenate(originals)
+    objective = run.objective
+    truth = request.true_labels(runner, run)
     prediction = objective.prediction(original)
     rows = []
     if not objective.decides and not np.ptp(original, axis=0).any():

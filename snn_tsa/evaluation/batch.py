@@ -1,6 +1,7 @@
 """What the measures work on: the settings of a whole evaluation, and one batch with its maps and its reruns."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -94,13 +95,13 @@ class Settings:
     def _checked_mask(self, mask: np.ndarray) -> np.ndarray:
         """The user's `truth` as [time, batch, ...]."""
         shape = self.in_layout_of_x(self.inputs).shape
-        fits = mask.ndim == len(shape) and np.all(np.equal(mask.shape, shape) | np.equal(mask.shape, 1))
-        if not (fits and np.isin(mask, (0, 1)).all() and mask.any()):
-            raise InputError(
-                f"truth must be a mask of zeros and ones that marks at least one cell, in the shape of x, {shape}. An "
-                f"axis may have length 1. Its shape is {mask.shape}."
-            )
-        return time_first(np.broadcast_to(mask != 0, shape), self.time_axis, 1)
+        if mask.ndim == len(shape) and np.isin(mask, (0, 1)).all() and mask.any():
+            with suppress(ValueError):  # It does not broadcast.
+                return time_first(np.broadcast_to(mask != 0, shape), self.time_axis, 1)
+        raise InputError(
+            f"truth must be a mask of zeros and ones that marks at least one cell, in the shape of x, {shape}. An axis "
+            f"may have length 1. Its shape is {mask.shape}."
+        )
 
 
 @dataclass(eq=False)

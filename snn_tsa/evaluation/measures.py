@@ -8,7 +8,6 @@ from math import nan, sqrt
 from typing import Any
 
 import numpy as np
-import torch
 from pandas import DataFrame, Series
 from scipy.ndimage import minimum_filter1d
 from scipy.stats import rankdata
@@ -83,10 +82,10 @@ class Measure(ABC):
     def score(self, table: DataFrame) -> Score:
         """The Score of a table that has the observed columns of all samples."""
 
-    def mean(self, values: Any, **more: Any) -> Score:
+    def mean(self, values: Series, **more: Any) -> Score:
         """The Score of the mean of those `values` that are not NaN, with a bootstrap of 2,000 resamples."""
-        values = np.asarray(values, float)[~np.isnan(values)]
-        if not len(values):
+        values = values.dropna()
+        if values.empty:
             return Score(nan, **more)
         random = np.random.default_rng(self.settings.seed)
         value = float(values.mean())
@@ -141,10 +140,11 @@ class Correctness(Measure):
     def score(self, table: DataFrame) -> Score:
         ranks = np.arange(max(map(max, table.ranks))) + 1
         classes = table.expected.value_counts()
-        curve = np.zeros(len(ranks))
-        for expected, own_ranks, decisions in table.itertuples(index=False):
-            curve += np.interp(ranks, own_ranks, decisions == expected) / classes[expected]
-        curve = (curve / len(classes)).round(12)  # The shares add up to 1 only up to rounding.
+        shares = (
+            np.interp(ranks, own_ranks, decisions == expected) / classes[expected]
+            for expected, own_ranks, decisions in table.itertuples(index=False)
+        )
+        curve = np.round(sum(shares) / len(classes), 12)  # The shares add up to 1 only up to rounding.
         area = np.mean(curve[1:] + curve[:-1]) / 2 if len(curve) > 1 else curve[0]
         return rate(area, len(table), curve=(tuple(ranks.tolist()), tuple(curve.tolist())))
 
@@ -160,18 +160,17 @@ def ranked_segments(values: np.ndarray) -> tuple[np.ndarray, int]:
     Each channel's runs of one sign are cut into segments of at most 10 steps, from the run's end. They are ranked by
     signed mean, largest first. At a tie the later channel goes first, as in the authors' program.
     """
-    backwards = values[::-1].T
+    backwards = np.flip(values).T
     signs = np.sign(backwards.astype(np.float32))
     steps = np.arange(len(values))
     run_start = np.maximum.accumulate(np.where(np.diff(signs, prepend=0), steps, 0), 1)
     inside = signs != 0
     begins = (steps - run_start)[inside] % LONGEST_SEGMENT == 0
     segment = begins.cumsum() - 1
-    channels = inside.nonzero()[0][begins]
     means = np.bincount(segment, backwards[inside]) / np.bincount(segment)
     ranks = np.full(backwards.shape, NEVER, np.int32)
-    ranks[inside] = np.lexsort((-channels, -means)).argsort()[segment]
-    return ranks.T[::-1], len(means)
+    ranks[inside] = np.argsort(-means, kind="stable").argsort()[segment]
+    return np.flip(ranks.T), len(means)
 
 
 class Completeness(Measure):
@@ -331,16 +330,16 @@ class Randomization(Measure):
     def _redrawn_layers(self) -> list[tuple[Callable[[Run], Run], Any]]:
         """For each weight matrix or kernel, a function that repeats a Run with a new one, and that one by its name."""
         runner = self.settings.runner
-        layers = list[Any]()
         if not isinstance(runner, ModelRunner):
             weights = self.settings.first.weights
             return [(partial(_with_weight, n, self._drawn_like(weight)), None) for n, weight in enumerate(weights)]
+        layers = list[Any]()
         modules = runner.sandbox.modules
         seen = {tensor for _, tensor in tensors_of(neurons_of(modules))}
         for name, weight in tensors_of(modules):
             if isinstance(weight, nn.Parameter) and weight.ndim > 1 and weight.numel() > 1 and weight not in seen:
                 seen.add(weight)
-                drawn = {name: torch.from_numpy(self._drawn_like(array(weight))).to(weight.device)}
+                drawn = {name: weight.new_tensor(self._drawn_like(array(weight)))}
                 layers.append((runner.with_weights(drawn), drawn))
         return layers
 

@@ -81,18 +81,17 @@ def lookahead(run: Run, margin: Margin, *, passes: int = 8, perturb: str | None 
 
 
 def search(
-    run: Run, target: np.ndarray, side: np.ndarray, max_flips: int, perturb: str | None, *, static: bool
+    run: Run, x: np.ndarray, target: np.ndarray, side: np.ndarray, max_flips: int, perturb: str | None
 ) -> np.ndarray:
-    """Few cells [batch, cells] whose change alters a decision; none where the search failed.
+    """Few cells [batch, cells] of the input `x` whose change alters a decision; none where the search failed.
 
-    The lead of `target` is to fall below zero where `side` is 1, and to rise above it where that is -1. A `static`
-    cell spans all steps.
+    The lead of `target` is to fall below zero where `side` is 1, and to rise above it where that is -1. If `x` has one
+    step, that stands for all.
 
     Each round ranks the unchanged cells by the gradient of the lead, runs the network on the best six one by one, and
     keeps the one that lowers the lead most. Once another decision leads, and not just ties, each change that it can do
     without is taken back.
     """
-    x = run.inputs[:1] if static else run.inputs
     objective = run.objective
     free = _changeable(perturb, x)
     chosen = np.zeros_like(free)
@@ -104,24 +103,22 @@ def search(
         """
         cells = chosen[samples]
         if places is not None:
-            cells[range(len(samples)), places] ^= True
-        inputs = changed(x[:, samples], by_step(cells, x))
-        trial = run.rerun(np.broadcast_to(inputs, (len(run.inputs), *inputs.shape[1:])), samples)
+            cells[range(len(cells)), places] ^= True
+        trial = run.rerun(changed(run.inputs[:, samples], by_step(cells, x)), samples)
         lead = side[samples] * objective.lead(trial.scores, target[samples])
         return trial, lead, (lead < 0) & ~objective.ties(trial.scores)
 
     samples = np.arange(len(free))
-    found = np.zeros(len(free), bool)
     for flips in with_progress(range(max_flips + 1), "Searching"):
         current, _, done = tried()
-        found[samples] = done
-        going = ~done & free[samples].any(1)
-        if flips == max_flips or not going.any():
+        going = ~done & free[samples].any(1) & (flips < max_flips)
+        chosen[samples[~(done | going)]] = False
+        if not going.any():
             break
         gradient = surrogate_slopes(current, objective.weights(current.scores, target[samples]))
-        promise = side[samples, None] * by_sample(
-            effect(gradient.sum(0, keepdims=True) if static else gradient, x[:, samples])
-        )
+        if len(x) == 1:
+            gradient = gradient.sum(0, keepdims=True)
+        promise = side[samples, None] * by_sample(effect(gradient, x[:, samples]))
         samples = samples[going]
         places = _largest(np.where(free[samples], promise[going], -np.inf), CANDIDATES).T
         leads = np.where(free[samples, places], [tried(place)[1] for place in places], np.inf)
@@ -129,7 +126,6 @@ def search(
         chosen[samples, best] = True
         free[samples, best] = False
 
-    chosen[~found] = False
     untried = chosen.copy()
     while (samples := np.flatnonzero(untried.any(1) & (chosen.sum(1) > 1))).size:
         places = untried[samples].argmax(1)

@@ -198,6 +198,7 @@ def test_an_explanation_is_no_method_and_is_not_pasted_into_the_error():
         ({"labels": [0, 1]}, "one entry for each of 5"),
         ({"labels": [3] * 5}, "between 0 and 2"),
         ({"truth": np.ones((12, 6))}, "shape of x"),
+        ({"truth": np.ones((12, 2, 6))}, "shape of x"),
         ({"truth": np.full((1, 1, 6), 0.5)}, "zeros and ones"),
         ({"perturb": "blur"}, "perturb must be"),
         ({"epsilon": -1}, "epsilon"),
