@@ -15,7 +15,7 @@ from snn_tsa.values.objectives import alike
 from snn_tsa.values.recording import Recording
 from snn_tsa_lava.emulator import EFFECTS, Emulation, checked_emulation
 from snn_tsa_lava.loihi import CORES, cores, obstacles
-from snn_tsa_lava.planning import PARAMETERS, Plan, make_plan, replanned, warn_of
+from snn_tsa_lava.planning import PARAMETERS, Plan, make_plan, warn_of
 from snn_tsa_lava.processes import PROCESSES, recording_of
 from snn_tsa_lava.running import TIMEOUT, check_run, run_plan
 
@@ -71,7 +71,7 @@ class Comparison(results.Comparison):
         model, lava = self.recordings
 
         def emulated(causes: Collection[str]) -> Recording:
-            partly = replanned(plan, causes)
+            partly = replace(plan, rounded=causes)
             emulation = Emulation(partly, model.inputs, causes)
             return recording_of(partly, model.inputs, emulation.spikes, emulation.crossings)
 
@@ -130,18 +130,19 @@ def compare(
     check_run(plan, inputs, timeout)
     model = replace(snn_tsa.record(network, inputs, time_axis=0), time_axis=time_axis)
     snn_tsa.explain(model, labels=labels, method=method)  # A mistake in these shows before Lava's long run.
-    emulation, notes = checked_emulation(plan, inputs)
+    emulation = checked_emulation(plan, inputs)
+    notes = plan.notes + emulation.notes
     layers = _table({name: _needs(plan, name, emulation) for name in plan.layers}, "layer")
     lava = replace(run_plan(plan, inputs, timeout), time_axis=time_axis)
     general = snn_tsa.compare(model, lava, labels=labels, method=method)
-    warn_of(plan.notes + notes)
+    warn_of(notes)
     maps = (explanation.values.swapaxes(0, 1) for explanation in general.explanations)
     return Comparison(
         **vars(general) | {"layers": layers.assign(spike_f1=general.spike_f1)},
         precision=precision,
         zeroed_weights=plan.zeroed,
         explanation_similarity=float(np.mean(list(map(_cosine, *maps)))),
-        approximations=plan.notes + notes,
+        approximations=notes,
         cores=sum(map(cores, plan.populations)),
         chip_obstacles=obstacles(plan, emulation),
         _plan=plan,

@@ -16,7 +16,7 @@ from snn_tsa.values.network import INPUT
 from snn_tsa.values.network.portable import reads_membranes
 from snn_tsa_lava.custom import advance
 from snn_tsa_lava.loihi import CURRENT_LIMIT, INPUT_BITS, LARGEST_STATE, STATE_LIMIT, rounded_input, truncated
-from snn_tsa_lava.planning import Plan, replanned
+from snn_tsa_lava.planning import Plan
 from snn_tsa_lava.populations import PerNeuron, Population
 
 EFFECTS = ("input", "state", "range")
@@ -33,6 +33,7 @@ class Emulation:
         shares: For each population and register, the largest share of its range that was called for.
         operations: For each population, how many synapses carried something to it, over all samples.
         overflow: The words for the first place at which a layer left its rule, or None.
+        notes: The words for each lesser harm. `checked_emulation` adds those for a membrane that saturated.
     """
 
     def __init__(self, plan: Plan, inputs: np.ndarray, effects: Collection[str] = EFFECTS) -> None:
@@ -43,6 +44,7 @@ class Emulation:
         self.shares = {p: dict.fromkeys(LIMITS, 0.0) for p in plan.populations}
         self.operations: Counter[Population] = Counter()
         self.overflow: str | None = None
+        self.notes = input_notes(plan, inputs)
 
         # Each process is a generator, which takes a step and yields what it sends.
         memory = 1 + max(synapses.delay for p in plan.populations for synapses in p.synapses)
@@ -115,10 +117,8 @@ class Emulation:
         for current in self._currents(p):
             if p.graded:
                 yield current[:, p.windows].max(-1) / 2**p.bits
-            elif self._now < p.lag:
-                yield 0 * current
             else:
-                u, v, fired = advance(u, v, current, **p.rule)
+                u, v, fired = advance(self._now, u, v, current, **p.rule)
                 self._record(p, fired, v * p.scale)
                 yield fired
 
@@ -151,14 +151,13 @@ class Emulation:
             )
 
 
-def checked_emulation(plan: Plan, inputs: np.ndarray) -> tuple[Emulation, list[str]]:
-    """Emulate `inputs`, and refuse them if a layer would leave its rule. Also give words for each lesser harm."""
-    notes = input_notes(plan, inputs)
+def checked_emulation(plan: Plan, inputs: np.ndarray) -> Emulation:
+    """Emulate `inputs`, and refuse them if a layer would leave its rule. Note each lesser harm."""
     emulation = Emulation(plan, inputs)
     if emulation.overflow:
         advice = "A stronger leak or a smaller input avoids it"
         for headroom in plan.headroom * 2 ** np.arange(1, 13):
-            if not Emulation(replanned(replace(plan, headroom=headroom)), inputs).overflow:
+            if not Emulation(replace(plan, headroom=headroom), inputs).overflow:
                 advice = f"headroom={headroom:g} makes room for this input, at the price of coarser weights"
                 break
         raise UnsupportedModelError(f"{emulation.overflow} {advice}. precision='float' has no such limit.")
@@ -167,14 +166,14 @@ def checked_emulation(plan: Plan, inputs: np.ndarray) -> tuple[Emulation, list[s
     saturated = [name for name, p in plan.layers.items() if emulation.shares[p]["v"] >= 1]
     if saturated and plan.fixed:
         free = Emulation(plan, inputs, ("input", "state"))
-        notes += [
+        emulation.notes += [
             f"{name}: its membrane saturated at {STATE_LIMIT / plan.layers[name].scale.max():.3g} either way, which "
             "changed spikes or scores; a larger headroom= avoids that at the price of coarser weights"
             for name in saturated
             if (free.spikes[name] != emulation.spikes[name]).any()
             or (reads_membranes(plan.network, name) and (free.crossings[name] != emulation.crossings[name]).any())
         ]
-    return emulation, notes
+    return emulation
 
 
 def input_notes(plan: Plan, inputs: np.ndarray) -> list[str]:

@@ -53,16 +53,17 @@ def export(
     plan = make_plan(network, precision, compact, approximate, headroom)
     folder = as_path(folder)
     emulation = None
-    notes = list[str]()
+    notes = plan.notes
     if x is not None:
-        emulation, notes = checked_emulation(plan, network_input(network, x, time_axis, steps)[0])
+        emulation = checked_emulation(plan, network_input(network, x, time_axis, steps)[0])
+        notes += emulation.notes
     try:
         with tempfile.TemporaryDirectory() as scratch:
             _write(plan, emulation, Path(scratch))
             _replace_export(folder, Path(scratch))
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {reason_of(error)}.") from error
-    warn_of(plan.notes + notes)
+    warn_of(notes)
     return folder
 
 

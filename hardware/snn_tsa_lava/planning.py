@@ -43,53 +43,6 @@ MANY_INPUTS = 64
 at most half a unit. From this many inputs on, of which one in twenty fires, the sum is the better one to round."""
 
 
-@dataclass
-class Plan:
-    """The processes for one Network, in plain data.
-
-    Attributes:
-        network: The Network that the processes really follow.
-        unrounded: The same before its parameters were rounded.
-        origins: The reset potentials from which both Networks count some layers' membranes, as Lava resets to zero.
-        changes: The words for each rule that was changed.
-        zeroed: For each layer, the share of its nonzero weights that were rounded to zero.
-    """
-
-    network: Network
-    unrounded: Network
-    origins: dict[str, np.ndarray]
-    fixed: bool
-    compact: bool
-    headroom: float
-    changes: list[str]
-    populations: list[Population]
-    zeroed: dict[str, float]
-
-    @property
-    def layers(self) -> dict[str, Population]:
-        """The populations that are layers of the model."""
-        return {p.name: p for p in self.populations if p.neuron}
-
-    @property
-    def lag(self) -> int:
-        """By how many steps a run must outlast its input."""
-        return max(p.sender.lag for p in self.layers.values())
-
-    @property
-    def select_tag(self) -> str:
-        return "fixed_pt" if self.fixed else "floating_pt"
-
-    @property
-    def notes(self) -> list[str]:
-        """The words for each way in which it departs from the model, other than ordinary rounding."""
-        return self.changes + [
-            f"{name}: most of its weights ({share:.1%}) became zero, because its synapses cannot hold them beside "
-            "its largest: they have 16 bits, or 8 with compact=True"
-            for name, share in self.zeroed.items()
-            if share > 0.5
-        ]
-
-
 def warn_of(notes: list[str]) -> None:
     if notes:
         warn(f"Lava runs an approximation of this network: {'; '.join(notes)}.")
@@ -97,7 +50,7 @@ def warn_of(notes: list[str]) -> None:
 
 def make_plan(
     model: Network, precision: str = "fixed", compact: bool = False, approximate: bool = False, headroom: float = 1
-) -> Plan:
+) -> "Plan":
     """The Plan that Lava runs, after all checks. `snn_tsa_lava.run` describes the options."""
     fixed = precision == "fixed"
     if not isinstance(model, Network):
@@ -116,11 +69,7 @@ def make_plan(
     model = counted_from(model, origins)
     check_mappable(model, fixed)
     network, changes = with_stock_rules(model) if approximate else (model, [])
-    plan = replanned(Plan(network, network, origins, fixed, compact, headroom, changes, [], {}))
-    for name in plan.layers:
-        links = [link for p in plan.populations if p.layer == name for link in p.links if link.weights is not None]
-        before, after = np.sum([(link.matrix.count_nonzero(), link.weights.count_nonzero()) for link in links], 0)
-        plan.zeroed[name] = float(1 - after / before) if before else 0.0
+    plan = Plan(network, origins, changes, fixed, compact, headroom, PARAMETERS if fixed else ())
     if fixed:
         plan.network = _rounded_network(plan)
     for population in plan.populations:
@@ -128,32 +77,46 @@ def make_plan(
     return plan
 
 
-def replanned(plan: Plan, rounded: Collection[str] = PARAMETERS) -> Plan:
-    """`plan` with new populations for its unrounded Network. In fixed point, the named parameters are `rounded`.
+@dataclass
+class Plan:
+    """The processes for one Network: its populations with their parameters and synapses, helpers included.
 
-    Lava runs all of them rounded. The other choices serve to find out what each kind costs.
+    They are worked out from the fields, so `dataclasses.replace` plans anew.
+
+    Attributes:
+        unrounded: The Network to follow.
+        origins: The reset potentials from which it counts some layers' membranes, as Lava resets to zero.
+        changes: The words for each rule that was changed.
+        rounded: The kinds of parameter to round. In fixed point Lava runs all of them rounded, and other choices serve
+            to find out what each kind costs.
+        network: The Network that the processes really follow, once `make_plan` has rounded it.
+        layers: The populations that are layers of the model.
+        lag: By how many steps a run must outlast its input.
     """
-    planner = _Planner(plan, rounded if plan.fixed else ())
-    return replace(plan, network=plan.unrounded, populations=list(planner.populations.values()))
 
+    unrounded: Network
+    origins: dict[str, np.ndarray]
+    changes: list[str]
+    fixed: bool
+    compact: bool
+    headroom: float
+    rounded: Collection[str]
 
-class _Planner:
-    """Gives the populations of a Network their parameters and synapses, and adds the helpers that those need."""
+    def __post_init__(self) -> None:
+        self.network = self.unrounded
+        self.select_tag = "fixed_pt" if self.fixed else "floating_pt"
+        own = populations_of(self.network)
+        for p in own:
+            set_mapping(p, self.fixed, self.headroom)
+        set_lags(self.network, own)
+        self.layers = {p.name: p for p in own if p.neuron}
+        self.lag = max(p.sender.lag for p in self.layers.values())
 
-    def __init__(self, plan: Plan, rounded: Collection[str]) -> None:
-        self.plan = plan
-        self.rounded = rounded
-        self.populations: dict[str, Population] = {}
-        own = populations_of(plan.unrounded)
+        self._named: dict[str, Population] = {}
+        self._clock_steps = np.arange(max(p.lag for p in own))
+        self._nonzero = {name: np.zeros(2) for name in self.layers}  # Weights, before and after rounding.
         for p in own:
-            set_mapping(p, plan.fixed, plan.headroom)
-        set_lags(plan.unrounded, own)
-        self.clock_steps = np.arange(max(p.lag for p in own))
-        for p in own:
-            if p.gate:
-                p.gate.lag = p.lag + 1
-        for p in own:
-            self.populations[p.name] = p
+            self._named[p.name] = p
             if p.neuron:
                 self._set_neurons(p, p.neuron)
             elif p.graded:
@@ -162,6 +125,22 @@ class _Planner:
                 (link,) = p.links
                 in_window: Matrix = sum(link.matrix[cells] for cells in p.windows.T)
                 self._connect(link, [(2 * in_window.sign(), 0)])
+        self.populations = list(self._named.values())
+
+    @property
+    def zeroed(self) -> dict[str, float]:
+        """For each layer, the share of its nonzero weights that were rounded to zero."""
+        return {name: float(1 - after / before) if before else 0.0 for name, (before, after) in self._nonzero.items()}
+
+    @property
+    def notes(self) -> list[str]:
+        """The words for each way in which it departs from the model, other than ordinary rounding."""
+        return self.changes + [
+            f"{name}: most of its weights ({share:.1%}) became zero, because its synapses cannot hold them beside "
+            "its largest: they have 16 bits, or 8 with compact=True"
+            for name, share in self.zeroed.items()
+            if share > 0.5
+        ]
 
     def _set_neurons(self, p: Population, neuron: Neuron) -> None:
         """Give a layer the parameters and the self-loops by which its process follows the rule of `neuron`."""
@@ -170,9 +149,10 @@ class _Planner:
         subtracts = neuron.reset == "subtract" and not p.lowered
         drop = units * flat(drop_of(neuron), p.shape)
         # Lava must exceed a threshold, so one that need only be reached is lowered a little.
-        margin = neuron.inclusive * (1 if self.plan.fixed and p.stock else HAIR * units)
+        margin = neuron.inclusive * (1 if self.fixed and p.stock else HAIR * units)
         if p.mapping == "custom":
             p.rule = {
+                "lag": p.lag,
                 "alpha": p.keep_u,
                 "beta": p.keep_v,
                 "threshold": (units - margin) / p.scale,
@@ -204,9 +184,9 @@ class _Planner:
         elif gate := p.gate:
             self._loop(p, p, FORCING)
             self._loop(gate, p, -FORCING * (1 + p.keep_u))
-            twos = diagonal(flat(2, p.shape))
-            gate.synapses = [Synapses(p, twos), Synapses(gate, -twos)]
-            self.populations[gate.name] = gate
+            self._loop(p, gate, 2)
+            self._loop(gate, gate, -2)
+            self._named[gate.name] = gate
         if p.mapping == "atrlif":
             # It resets by twice its own threshold, which decays once before it counts. An offset mends the rest.
             if subtracts:
@@ -220,7 +200,9 @@ class _Planner:
         p.start_u = -fraction / (1 - p.keep_u).clip(1 / DECAY_UNITS)
         p.bias -= p.start_u
         if "biases" in self.rounded:
-            p.bias, p.start_u, p.start_v = rounded_bias(p.bias), truncated(p.start_u), truncated(p.start_v)
+            p.bias = rounded_bias(p.bias)
+            p.start_u = truncated(p.start_u)
+            p.start_v = truncated(p.start_v)
 
     def _rest_at(self, p: Population, rest: np.ndarray) -> None:
         """Offset `v` by `rest`, and by a hair's margin, so that merely reaching the threshold fires no neuron."""
@@ -255,7 +237,7 @@ class _Planner:
             finest = LOWEST_EXPONENT if rounds_sum else 0
             if link.source.graded and weights.count_nonzero():  # It may send large values, so its weights keep 7 bits.
                 finest = min(finest, floor(log2(abs(weights).max())) - 6)
-            parts = self._split(weights, finest, self.plan.compact)
+            parts = self._split(weights, finest, self.compact)
             self._connect(link, parts)
             link.weights = 0
             for mantissas, exponent in parts:
@@ -263,16 +245,17 @@ class _Planner:
                 link.weights += part
                 if rounds_sum and exponent < 0 and (part.data % 1).any():
                     lost += (part.getnnz(1) > 0) / 2
+            self._nonzero[p.layer] += link.matrix.count_nonzero(), link.weights.count_nonzero()
 
         bias = p.scale * sum(link.bias for link in p.links)
         whole = np.rint(bias) if "biases" in self.rounded else bias
         if whole.any():
             # The clock's neuron `k` climbs by 1 a step, and fires at every step from step `k` on.
             clock = Population(
-                "<clock>", p.layer, self.clock_steps, lag=0, keep_v=1.0, vth=0.0, bias=1.0, start_v=-self.clock_steps
+                "<clock>", p.layer, self._clock_steps, lag=0, keep_v=1.0, vth=0.0, bias=1.0, start_v=-self._clock_steps
             )
-            clock = self.populations.setdefault(clock.name, clock)
-            weights = Matrix(np.outer(whole, self.clock_steps == p.lag - 1))
+            clock = self._named.setdefault(clock.name, clock)
+            weights = Matrix(np.outer(whole, self._clock_steps == p.lag - 1))
             p.synapses += [Synapses(clock, *part) for part in self._split(weights, kind="biases")]
         # The fraction acts from Lava's first step on, so it is dropped where it could fire a neuron before the lag.
         safe = p.threshold > 2 * p.lag**2
@@ -289,7 +272,7 @@ class _Planner:
             delay = link.wait
             while delay > LONGEST_DELAY:
                 sender = self._relay(sender, link.target.layer)
-                delay = delay - LONGEST_DELAY - 1
+                delay -= LONGEST_DELAY + 1
             link.target.synapses += [Synapses(sender, sign * weights, exponent, delay) for weights, exponent in parts]
 
     def _relay(self, source: Population, layer: str) -> Population:
@@ -302,7 +285,7 @@ class _Planner:
         relay.lag = source.lag + LONGEST_DELAY + 1
         relay.bits = source.bits
         relay.synapses = [Synapses(source, weights, source.bits, LONGEST_DELAY)]
-        return self.populations.setdefault(relay.name, relay)
+        return self._named.setdefault(relay.name, relay)
 
 
 def _rounded_network(plan: Plan) -> Network:

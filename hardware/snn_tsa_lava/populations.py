@@ -207,6 +207,9 @@ def set_lags(network: Network, populations: list[Population]) -> None:
                 "its loop would take more steps than in the model, since in Lava every connection, pooling and sum "
                 "takes one",
             )
+    for population in populations:
+        if population.gate:
+            population.gate.lag = population.lag + 1
 
 
 def check_mappable(network: Network, fixed: bool) -> None:

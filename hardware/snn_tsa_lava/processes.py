@@ -13,7 +13,7 @@ import numpy as np
 from snn_tsa.errors import InputError
 from snn_tsa.values.arguments import TimeAxis, network_input
 from snn_tsa.values.network import INPUT, Network
-from snn_tsa.values.network.portable import counted_from, flat
+from snn_tsa.values.network.portable import counted_from
 from snn_tsa.values.recording import Recording
 from snn_tsa_lava.emulator import checked_emulation, input_notes
 from snn_tsa_lava.installing import require_lava
@@ -116,7 +116,7 @@ class Processes:
         shape = (steps, circuit.batch, *plan.network.input_shape)
         inputs = np.fromfile(circuit.input_log, count=prod(shape)).reshape(shape)
         if plan.fixed:
-            warn_of(checked_emulation(plan, inputs)[1])
+            warn_of(checked_emulation(plan, inputs).notes)
         return replace(recording_of(plan, inputs, *circuit.read(steps)), time_axis=self._time_axis)
 
 
@@ -222,32 +222,27 @@ def recording_of(plan: Plan, inputs: np.ndarray, spikes: ByLayer, crossings: ByL
     dtype = network.dtype
     recording = Recording(network, inputs.astype(dtype), {}, {}, rounded=plan.fixed)
     for name, layer in network.layers.items():
-        if (neuron := layer.neuron) is None:
-            recording.membranes[name] = _on_the_host(recording, name)
+        if (neuron := layer.neuron) is None:  # It is computed on the host, from the layers before it.
+            # The engine imports torch, which takes seconds, and which Lava's worker and most runs can do without.
+            from snn_tsa.engine.forward import signals_of
+
+            recording.membranes[name] = signals_of(recording).current(name).numpy()
             continue
-        p, fired, shape = plan.layers[name], spikes[name], (*inputs.shape[:2], *layer.shape)
-        membranes = (crossings[name] / p.scale).astype(dtype)
+        p = plan.layers[name]
+        shape = (*inputs.shape[:2], *layer.shape)
+        fired = spikes[name].reshape(shape)
+        membranes = (crossings[name] / p.scale).astype(dtype).reshape(shape)
         if neuron.instant_reset == "none":  # Rounding must not carry a membrane to the threshold's other side.
-            threshold = flat(neuron.parameters(dtype).threshold, layer.shape).astype(dtype)
-            np.maximum(membranes, np.nextafter(threshold, np.inf), out=membranes, where=fired)
+            threshold = neuron.parameters(dtype).threshold
+            np.maximum(membranes, np.nextafter(threshold, np.inf, dtype=dtype), out=membranes, where=fired)
             np.minimum(membranes, threshold, out=membranes, where=~fired)
         elif p.stock:
             membranes *= ~fired
-        recording.spikes[name] = fired.reshape(shape) * neuron.spike_size.astype(dtype)
-        recording.membranes[name] = membranes.reshape(shape)
-    for name, origin in plan.origins.items():
-        recording.membranes[name] += origin
+        membranes += plan.origins.get(name, 0)
+        recording.spikes[name] = fired * neuron.spike_size.astype(dtype)
+        recording.membranes[name] = membranes
     own = counted_from(network, {name: -origin for name, origin in plan.origins.items()})
     return replace(recording, network=own, initial_state=own.initial_state)
-
-
-def _on_the_host(recording: Recording, name: str) -> np.ndarray:
-    """The values of a layer without neurons, computed from the layers before it."""
-    # The engine imports torch, which takes seconds, and which Lava's worker and most runs can do without.
-    from snn_tsa.engine.forward import signals_of
-    from snn_tsa.engine.tensors import array
-
-    return array(signals_of(replace(recording, initial_state={})).current(name))
 
 
 def blueprint(plan: Plan, custom: str) -> dict[str, Any]:
@@ -259,19 +254,14 @@ def blueprint(plan: Plan, custom: str) -> dict[str, Any]:
     synapses = []
     for p in plan.populations:
         module = f"lava.proc.{'atrlif' if p.mapping == 'atrlif' else 'lif'}.process" if p.stock else custom
-        shared = {}
-        each = {}
-        for key, value in _arguments(p, plan.fixed).items():
-            if isinstance(value, np.ndarray) and value.ndim == 1 and np.ptp(value):
-                each[key] = value
-            else:
-                shared[key] = value.item(0) if isinstance(value, np.ndarray | np.generic) and value.ndim < 2 else value
+        arguments = _arguments(p, plan.fixed)
+        for key, values in arguments.items():
+            if getattr(values, "ndim", 0) == 1 and not np.ptp(values):  # All its neurons have the same.
+                arguments[key] = values.item(0)
         process = f"{module}.{PROCESSES.get(p.mapping, 'LIF')}"
-        neurons[p.name] = {"process": process, "size": p.size, "shared": shared, "each": each}
+        neurons[p.name] = {"process": process, "size": p.size, "arguments": arguments}
 
         for source, weights, exponent, delay in p.synapses:
-            weights = weights.astype(np.int32 if plan.fixed else float)
-            weights.eliminate_zeros()
             synapses.append(
                 {
                     "source": source.name,
@@ -280,7 +270,7 @@ def blueprint(plan: Plan, custom: str) -> dict[str, Any]:
                     "weight_exp": exponent - source.bits if plan.fixed else 0,
                     "graded": source.graded,
                     "shape": weights.shape,
-                    "weights": weights.data,
+                    "weights": weights.data.astype(np.int32 if plan.fixed else float),
                     "columns": weights.indices,
                     "row_starts": weights.indptr,
                 }
@@ -301,7 +291,7 @@ def _arguments(p: Population, fixed: bool) -> dict[str, Any]:
     if p.mapping == "max":
         return {"inputs": prod(p.shape), "windows": p.windows}
     if p.mapping == "custom":
-        return {"lag": p.lag, **p.rule}
+        return dict(p.rule)
 
     def whole(values: PerNeuron, units: int) -> PerNeuron:
         return np.rint(values * units).astype(int) if fixed else values

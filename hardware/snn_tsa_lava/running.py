@@ -73,7 +73,7 @@ def run(
     plan = make_plan(network, precision, compact, approximate, headroom)
     inputs, time_axis = network_input(network, x, time_axis, steps)
     check_run(plan, inputs, timeout)
-    notes = checked_emulation(plan, inputs)[1] if plan.fixed else []
+    notes = checked_emulation(plan, inputs).notes if plan.fixed else []
     recording = run_plan(plan, inputs, timeout)
     warn_of(plan.notes + notes)
     return replace(recording, time_axis=time_axis)
@@ -127,13 +127,10 @@ def _run_in_worker(circuit: Circuit, timeout: float) -> None:
             start_new_session=True,
         )
     try:
-        done = 0
-        since = time.monotonic()
+        first_seen: dict[int, float] = {}  # For each number of steps done.
         while worker.poll() is None:
-            if (now_done := circuit.steps_done()) > done:
-                done = now_done
-                since = time.monotonic()
-            if time.monotonic() - since > timeout:
+            now = time.monotonic()
+            if now - first_seen.setdefault(circuit.steps_done(), now) > timeout:
                 raise SnnTsaError(f"Lava made no progress for {timeout:g} s. If it is only slow, raise timeout=.")
             time.sleep(0.02)
     finally:

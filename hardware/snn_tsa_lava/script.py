@@ -52,9 +52,11 @@ def build(network: dict[str, Any], sender: Any, batch: int) -> dict[str, Any]:
 
     processes = {INPUT: sender}
     for name, neurons in network["neurons"].items():
-        each = {key: np.tile(values, batch) for key, values in neurons["each"].items()}
-        process = resolve_name(neurons["process"])
-        processes[name] = process(shape=(batch * neurons["size"],), name=name, **each, **neurons["shared"])
+        arguments = {  # An array of one axis has a value for each neuron.
+            key: np.tile(value, batch) if getattr(value, "ndim", 0) == 1 else value
+            for key, value in neurons["arguments"].items()
+        }
+        processes[name] = resolve_name(neurons["process"])(shape=(batch * neurons["size"],), name=name, **arguments)
     for synapses in network["synapses"]:
         weights = block_diag([weights_of(synapses)] * batch, "csr")
         options = {

@@ -48,11 +48,10 @@ def load(
         return ExplainedDataset(path)
     with opened(path, "a netx file or one that snn_tsa saved") as file:
         if "layer" in file:
-            return read_netx(file, input_shape)
-        _refuse(path, input_shape=input_shape)
-        if kind_of(file) == KIND:
-            return ExplainedDataset(path)
-        loaded = read_value(file)
+            loaded = read_netx(file, input_shape)
+        else:
+            _refuse(path, input_shape=input_shape)
+            loaded = ExplainedDataset(path) if kind_of(file) == KIND else read_value(file)
         if isinstance(loaded, Network):
             check_network(loaded)
         elif isinstance(loaded, Recording):

@@ -16,7 +16,6 @@ import numpy as np
 from snn_tsa.errors import InputError, UnsupportedModelError, check_cells
 from snn_tsa.values.arguments import as_array
 from snn_tsa.values.network import INPUT, Connection, Layer, Network, Neuron, State
-from snn_tsa.values.network.graph import check_network
 from snn_tsa.values.network.neurons import NEVER
 from snn_tsa.values.network.operations import (
     Bias,
@@ -44,25 +43,27 @@ def read_netx(file: h5py.File, given_shape: Sequence[int] | None) -> Network:
     """The Network in an open netx file. The shape of the input must be given if the file starts with a convolution."""
     if not isinstance(given_shape, tuple | list | None):
         raise InputError(f"input_shape= must be sizes such as (2, 34, 34), not {given_shape!r}.")
-    groups = []
+    input_shape = tuple(given_shape or ())
+    layers: dict[str, Layer] = {}
+    states = {}
+    connections = []
+    source = INPUT
     for number in range(len(file["layer"])):
         group = file[f"layer/{number}"]
-        if (kind := _checked_type(group, "input", "flatten", "dense", "conv")) != "flatten":
-            groups.append((number, kind, group))
-    input_shape = tuple(given_shape or _input_shape(*groups[0][1:]))
-    layers, states, connections = {}, {}, []
-    source, before, neuron, fires = INPUT, input_shape, None, True
-    for number, kind, group in groups:
+        kind = _checked_type(group, "input", "flatten", "dense", "conv")
+        if kind == "flatten":
+            continue
+        input_shape = input_shape or _input_shape(kind, group)
         if kind == "input" and "neuron" not in group:
             continue
-        if not fires:
+        if layers and not layers[source].has_spikes:
             raise UnsupportedModelError(f"Layer {source!r} never fires, so it can only be the last.")
         name = f"{kind}{number}"
         shape = _sizes(group, "shape")
         if kind == "dense":
             shape = (prod(shape),)
         neuron = _neuron(group["neuron"], shape) if "neuron" in group else None
-        first, *others = (Connection(source, name, *route) for route in _routes(kind, group, before, shape))
+        first, *others = (Connection(source, name, *route) for route in _routes(kind, group, shape))
         if "bias" in group:
             bias = _for_neurons(group, "bias", shape)
             if kind != "input" and neuron and neuron.alpha.any():
@@ -73,11 +74,9 @@ def read_netx(file: h5py.File, given_shape: Sequence[int] | None) -> Network:
             first = first.then(Bias(bias))
         layers[name] = Layer(shape, neuron)
         connections += [first, *others]
-        source, before, fires = name, shape, layers[name].has_spikes
-    readout = "membrane" if neuron and not fires else "count"
-    network = Network(input_shape, layers, tuple(connections), readout, initial_state=states)
-    check_network(network)
-    return network
+        source = name
+    readout = "membrane" if layers[source].neuron and not layers[source].has_spikes else "count"
+    return Network(input_shape, layers, tuple(connections), readout, initial_state=states)
 
 
 def _input_shape(kind: str, first: h5py.Group) -> Shape:
@@ -111,8 +110,8 @@ def _neuron(group: h5py.Group, shape: Shape) -> Neuron:
     return Neuron("CUBA", beta, threshold, alpha, reset="zero-old")
 
 
-def _routes(kind: str, group: h5py.Group, before: Shape, shape: Shape) -> Iterator[tuple[tuple[Operation, ...], int]]:
-    """The operations that lead from the shape `before` over the synapses of each delay, with that delay."""
+def _routes(kind: str, group: h5py.Group, shape: Shape) -> Iterator[tuple[tuple[Operation, ...], int]]:
+    """The operations that lead to a layer of `shape` over the synapses of each delay, with that delay."""
     if kind == "input":
         yield (Scale(_for_neurons(group, "weight", shape, INPUT_WEIGHT)),), 0
         return
@@ -126,9 +125,8 @@ def _routes(kind: str, group: h5py.Group, before: Shape, shape: Shape) -> Iterat
             yield (Conv(weight * chosen, *window, *_sizes(group, "groups")),), delay  # type: ignore[arg-type]
         else:
             rows = np.broadcast_to(chosen, weight.shape).any(1)  # Only some neurons have synapses with this delay.
-            flatten = [Reshape((prod(before),))] if len(before) > 1 else []
             spread = [] if rows.all() else [Gather(rows * rows.cumsum() - 1)]
-            yield (*flatten, Linear((weight * chosen)[rows]), *spread), delay
+            yield (Reshape(weight.shape[1:]), Linear((weight * chosen)[rows]), *spread), delay
 
 
 def _delays(group: h5py.Group, shape: Shape) -> np.ndarray:

@@ -6,7 +6,6 @@ No NIR module needs torch to be imported, and none needs the package `nir` until
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from math import inf
 from numbers import Real
 from pathlib import Path
@@ -31,7 +30,6 @@ If the graph only approximates its Network, a group of this name beside it holds
 """
 
 
-@dataclass
 class Graph:
     """The nodes and edges of a file, with the settings that NIR leaves out.
 
@@ -43,14 +41,16 @@ class Graph:
         reset: As in `load`, and so is `reset_delay`.
     """
 
-    nodes: dict[str, Any]
-    edges: Edges
-    metadata: dict[str, Any]
-    is_old: bool
-    from_tensors: bool
-    dt: Any
-    reset: str | None
-    reset_delay: bool | None
+    def __init__(self, file: h5py.File, dt: float | None, reset: str | None, reset_delay: bool | None) -> None:
+        # `nir.read` does not serve, since its type check refuses grouped and oblong convolutions.
+        content = library().serialization.hdf2dict(file)
+        self.nodes, self.edges = _flattened(content["node"], "")
+        self.metadata = content["node"].get("metadata", {})
+        self.is_old = content.get("version", "").startswith("0.")
+        self.from_tensors = any("r" in node and not node["r"].compression for node in file["node/nodes"].values())
+        self.dt: Any = checked_dt(self.metadata.get("dt") if dt is None else dt)
+        self.reset = reset
+        self.reset_delay = reset_delay
 
     @property
     def kinds(self) -> set[str]:
@@ -83,23 +83,6 @@ def opened_nir(path: Path, what: str) -> Iterator[h5py.File]:
         file.visititems(lambda _, item: sizes.append(getattr(item, "size", 0)))
         check_cells(sum(sizes), f"Loading {path}")
         yield file
-
-
-def read_graph(file: h5py.File, dt: float | None, reset: str | None, reset_delay: bool | None) -> Graph:
-    """The graph in a file. `nir.read` does not serve, since its type check refuses grouped and oblong convolutions."""
-    content = library().serialization.hdf2dict(file)
-    metadata = content["node"].get("metadata", {})
-    if dt is None:
-        dt = metadata.get("dt")
-    return Graph(
-        *_flattened(content["node"], ""),
-        metadata,
-        is_old=content.get("version", "").startswith("0."),
-        from_tensors=any("r" in node and not node["r"].compression for node in file["node/nodes"].values()),
-        dt=checked_dt(dt),
-        reset=reset,
-        reset_delay=reset_delay,
-    )
 
 
 def _flattened(graph: dict[str, Any], prefix: str) -> tuple[dict[str, Any], Edges]:

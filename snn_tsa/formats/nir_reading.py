@@ -31,7 +31,6 @@ from snn_tsa.formats.nir_graph import (
     ends,
     kind,
     opened_nir,
-    read_graph,
     seconds_in,
 )
 from snn_tsa.values.arguments import as_array, checked_names
@@ -65,7 +64,7 @@ def read_nir(
     if exporter not in (None, "nir", *RESTATE):
         raise InputError(f"exporter must be 'nir' or one of {list(RESTATE)}, not {exporter!r}.")
     with opened_nir(path, "a NIR graph") as file:
-        graph = read_graph(file, dt, reset, reset_delay)
+        graph = Graph(file, dt, reset, reset_delay)
         notes = json.loads(graph.metadata.get(NOTES, "{}"))
         if notes.get("approximate") and not exporter:
             return _original(file, graph)
@@ -138,22 +137,17 @@ def _network(graph: Graph, dtype: str) -> Network:
         node = nodes[name]
         sources = [source for source, target in edges if target == name]
         route, shape = next(leaving[source] for source in sources if source in leaving)
+        steps = _delay_of(name, node, graph.dt) if kind(node) == "Delay" else 0
+        # A connection delays before its operations, so a bias among those would arrive too early.
+        must_hold = steps and Bias in map(type, route.operations)
         if kind(node) in NEURONS:
             neuron, leaks[name], states[name] = _in_steps(name, node, shape, graph.dt, dtype)
             layers[name] = Layer(shape, neuron)
             route = Connection(name, "", signal="spikes" if kind(node) in SPIKING else "membranes")
-        elif len(sources) > 1 or (name == last and (route.operations or route.delay)):
+        elif len(sources) > 1 or must_hold or (name == last and (route.operations or route.delay)):
             layers[name] = Layer(shape)
             route = Connection(name, "")
-        if kind(node) == "Delay":
-            steps = _delay_of(name, node, graph.dt)
-            # A connection delays before its operations, so a bias among those would arrive too early.
-            if steps and Bias in map(type, route.operations):
-                held = f"{name}[0]"
-                layers[held] = Layer(shape)
-                connections.append(replace(route, target=held))
-                route = Connection(held, "")
-            route = replace(route, delay=route.delay + steps)
+        route = replace(route, delay=route.delay + steps)
         for operation in _operations_of(name, node, shape, dtype):
             route = route.then(operation)
             shape = operation.shape_after(shape)
@@ -222,15 +216,14 @@ def _in_steps(name: str, node: Any, shape: Shape, dt: float, dtype: str) -> tupl
             )
         return np.minimum(dt / tau, 1)
 
+    if kind(node) == "Threshold":
+        vars(node).update(tau=dt, r=1, v_threshold=node.threshold)
     has_current = hasattr(node, "tau_syn")
     membrane_tau = "tau_mem" if has_current else "tau"
     synaptic = share_lost("tau_syn", 1)
-    if kind(node) == "Threshold":
-        lost, gain, threshold = 1, np.ones(shape), given("threshold")
-    else:
-        lost = share_lost(membrane_tau, 0)
-        gain = share_lost(membrane_tau, dt) * given("r") * synaptic * given("w_in", 1)
-        threshold = given("v_threshold", NEVER) - given("v_reset")
+    lost = share_lost(membrane_tau, 0)
+    gain = share_lost(membrane_tau, dt) * given("r") * synaptic * given("w_in", 1)
+    threshold = given("v_threshold", NEVER) - given("v_reset")
     pull = lost * (given("v_leak") - given("v_reset"))
     start = given("v_start", given("v_leak")) - given("v_reset")
     # Our rule takes a membrane above the threshold for one that has just fired, so such a start enters as a current.

@@ -152,8 +152,8 @@ def _graph(network: Network, dt: float, *flattened: str) -> Any:
             entries[name] = add(name, outlet if name in head else scale(name))
     exits = entries | {INPUT: add("input", nir.Input(np.array(network.input_shape)))}
     for name, neuron in neurons_of(network).items():
-        size_counts = name in senders or (reads_spikes(network, name) and not readout_of(network).one_step)
-        if size_counts and np.any(neuron.spike_size != 1) and not integrates(network, name, neuron):
+        size_counts = sends_spikes(network, name) or (reads_spikes(network, name) and not readout_of(network).one_step)
+        if size_counts and np.any(neuron.spike_size != 1):
             exits[name] = add(f"{name}.size", scale(name, neuron.spike_size), entries[name])
     for connection in network.connections:
         source = connection.source

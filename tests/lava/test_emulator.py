@@ -1,9 +1,11 @@
 """The emulator gives what Lava gives, bit for bit. Without rounding it gives what the model gives."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from snn_tsa_lava.emulator import Emulation
-from snn_tsa_lava.planning import make_plan, replanned
+from snn_tsa_lava.planning import make_plan
 from snn_tsa_lava.processes import recording_of
 from snn_tsa_lava.running import run_batch
 
@@ -41,7 +43,7 @@ def test_a_state_wraps_and_saturates_as_in_lava(one_layer):
 @pytest.mark.parametrize("fixture", ["maze", "mixed"])
 def test_the_processes_of_fixed_point_follow_the_models_rule_exactly(fixture, request):
     network, x = request.getfixturevalue(fixture)
-    plan = replanned(make_plan(network), rounded=())
+    plan = replace(make_plan(network), rounded=())
     emulation, expected = Emulation(plan, x, effects=()), simulate(network, x)
     for name, spikes in emulation.spikes.items():
         np.testing.assert_array_equal(spikes, expected.spikes[name].reshape(spikes.shape) != 0)

@@ -51,7 +51,7 @@ def test_weights_are_split_as_worked_out_by_hand(weights, compact, parts):
 
 def test_a_layer_is_rounded_as_worked_out_by_hand(one_layer):
     plan = make_plan(one_layer([[0.4, -0.1, 0.001, 0.0001]], beta=0.9))
-    parameters = blueprint(plan, "custom")["neurons"]["lif"]["shared"]
+    parameters = blueprint(plan, "custom")["neurons"]["lif"]["arguments"]
     assert [parameters[name] for name in ("du", "dv", "vth")] == [409, 4095, 2048]
     assert plan.zeroed == {"lif": pytest.approx(1 / 4)}
     np.testing.assert_array_equal(plan.network.connections[0].operations[0].weight * 2048, [[819, -205, 2, 0]])
@@ -65,11 +65,11 @@ def test_every_parameter_lies_within_loihis_range(maze, mixed, one_layer):
     for network in (maze[0], mixed[0], tiny, huge, replace(one_layer([[0.4]], threshold=1e9), readout="membrane")):
         described = blueprint(make_plan(network), "custom")
         for neurons in described["neurons"].values():
-            for name, values in (neurons["shared"] | neurons["each"]).items():
+            for name, values in neurons["arguments"].items():
                 if name in ranges:
                     assert np.asarray(values).dtype.kind == "i"
                     assert ranges[name][0] <= np.min(values) <= np.max(values) <= ranges[name][1]
-            assert not {"vth", "theta_0"} & set(neurons["each"])
+            assert not any(np.ndim(neurons["arguments"].get(name)) for name in ("vth", "theta_0"))
         for weights in (synapses["weights"] for synapses in described["synapses"]):
             if weights.min() < 0 < weights.max():
                 assert -256 <= weights.min() <= weights.max() <= 254 and not (weights % 2).any()

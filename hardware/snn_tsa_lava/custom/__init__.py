@@ -9,10 +9,12 @@ import numpy as np
 
 
 def advance(
+    step: int,
     u: np.ndarray,
     v: np.ndarray,
     x: np.ndarray,
     *,
+    lag: int,
     alpha: np.ndarray,
     beta: np.ndarray,
     threshold: np.ndarray,
@@ -25,8 +27,10 @@ def advance(
     """The synaptic current `u`, the membrane `v` and the spikes after one step of any of snnTorch's reset rules.
 
     The state is in the model's units, which the input `x` holds `scale` times. With `levels`, which are sorted, the
-    state is rounded to the nearest of them.
+    state is rounded to the nearest of them. The neurons rest for the first `lag` steps.
     """
+    if step < lag:
+        return u, v, 0 * x
     subtract, clear_old, clear_new, subtract_now, clear_now = reset
     r = v > threshold
     u = alpha * u + (x + bias) / scale

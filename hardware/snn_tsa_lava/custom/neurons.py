@@ -1,6 +1,7 @@
 """Processes for what no stock process of Lava does. They run on the simulator only, and need only Lava."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,12 +25,12 @@ class _Model(PyLoihiProcessModel):
 
 
 class RuleLIF(AbstractProcess):
-    """Neurons with the ports and the state of Lava's LIF. They rest for `lag` steps, and then follow `advance`."""
+    """Neurons with the ports and the state of Lava's LIF. They follow `advance`."""
 
-    def __init__(self, shape: tuple[int], name: str, lag: int, **rule: Any) -> None:
+    def __init__(self, shape: tuple[int], name: str, **rule: Any) -> None:
         from . import advance  # Lava also executes this file outside its package, where the import would fail.
 
-        super().__init__(name=name, lag=lag, advance=lambda *state: advance(*state, **rule))
+        super().__init__(name=name, advance=partial(advance, **rule))
         self.a_in, self.s_out = InPort(shape), OutPort(shape)
         self.u, self.v = Var(shape), Var(shape)
 
@@ -42,10 +43,7 @@ class RuleLIFModel(_Model):
     v: np.ndarray = LavaPyType(np.ndarray, float)
 
     def run_spk(self) -> None:
-        current = self.a_in.recv()
-        fired = 0 * current
-        if self.time_step > self.proc_params["lag"]:
-            self.u[:], self.v[:], fired = self.proc_params["advance"](self.u, self.v, current)
+        self.u[:], self.v[:], fired = self.proc_params["advance"](self.time_step - 1, self.u, self.v, self.a_in.recv())
         self.s_out.send(fired)
 
 
