@@ -15,6 +15,7 @@ from snn_tsa.errors import InputError, check_cells
 from snn_tsa.progress import with_progress
 from snn_tsa.runs.run import NoDecisionYet
 from snn_tsa.runs.runner import Model, Runner, open_runner
+from snn_tsa.runs.tracing import first_run, for_network
 from snn_tsa.values.arguments import as_array
 from snn_tsa.values.explanation import arrays_of
 from snn_tsa.values.objectives import share_alike
@@ -92,13 +93,13 @@ def _runners(a: Any, b: Any, x: Any, options: RunOptions) -> tuple[Runner, Runne
         return _runners(b, a, x, options)[::-1]
     first = open_runner(a, x, options)
     if callable(a) and not callable(b):
-        options = replace(options, loop=None, forward_kwargs=None, scores=None)
         if first.draws:
             x = np.concatenate([run.inputs for _, run in first.runs()], 1)
-            options = replace(options, time_axis=0, steps=None)
+            options = for_network(options, False, None)
+        elif first.is_static:
+            options = for_network(options, True, first_run(first).steps)
         else:
-            steps = first.run(first.batches[0]).steps if first.is_static else None
-            options = replace(options, time_axis=first.time_axis, steps=steps)
+            options = replace(for_network(options, False, None), time_axis=first.time_axis)
     return first, open_runner(b, x, options)
 
 

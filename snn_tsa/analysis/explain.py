@@ -202,9 +202,8 @@ def explain_batch(
         each = [attributed(run, np.full_like(run.at, output)) for output in range(run.width)]
         found = {field: np.stack([part[field] for part in each]) for field in each[0] if each[0][field] is not None}
     else:
-        found = attributed(
-            run, run.target if request.target is None else request.chosen("target", runner, run)[samples]
-        )
+        target = run.target if request.target is None else request.chosen("target", runner, run)[samples]
+        found = attributed(run, target)
 
     notes = [_how_it_was_read(runner, run, input_text or _input_text(runner)), method.caveat(run, request.layer)]
     values = found["values"]

@@ -153,7 +153,7 @@ class Checks:
         self.fired.update(run.fired)
         self.counts["decisions"] += len(scores)
         if run.readout.reads_spikes(run.activity) and _has_a_neuron_for_each_class(run):
-            self.counts["silent"] += np.sum(~scores.any(1))
+            self.counts["silent"] += int(np.sum(~scores.any(1)))
 
     def note_labels(self, run: Run, labels: np.ndarray | None, rule_is_known: bool) -> None:
         """Count what each readout gets right, unless it is known which one the model has."""

@@ -14,7 +14,7 @@ from torch import nn
 import snn_tsa
 from tests.analysis.test_timing import integrator
 from tests.capture.plain import lif, linear, spikes
-from tests.zoo import Written, leaky, looped
+from tests.zoo import Written, leaky, looped, made
 
 X, LABELS = spikes(10, 40, 6), torch.arange(40) % 4
 
@@ -192,3 +192,11 @@ def test_what_cannot_be_compared_is_refused():
         snn_tsa.compare(by_hand(), by_hand(), 3.0)
     with pytest.raises(snn_tsa.InputError, match="x is missing"):
         snn_tsa.compare(network, network)
+
+
+@pytest.mark.parametrize("name", ["static, own loop", "rate code in forward"])
+def test_a_network_gets_the_steps_and_the_drawn_spikes_of_its_module(name):
+    model, x, options = made(name)
+    c = snn_tsa.compare(model, snn_tsa.record(model, x, **options).network, x, **options)
+    np.testing.assert_array_equal(*(recording.inputs for recording in c.recordings))
+    assert c.decision_agreement == 1 and set(c.spike_f1.values()) == {1}
