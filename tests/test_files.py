@@ -84,10 +84,10 @@ def test_ctrl_c_waits_for_a_write_and_keeps_the_old_file(tmp_path):
 
 ONE_KERNEL = """
 from snn_tsa.engine.compiling import compiled
-from snn_tsa.values.network import neurons
+from snn_tsa.values.network import spikes
 
 def gain(x):
-    return x * neurons.ONE
+    return x * spikes.ONE
 
 kernel = compiled(gain)
 print(round(kernel(1.0), 2), sum(kernel.stats.cache_hits.values()))
@@ -129,11 +129,11 @@ print(snn_tsa.__file__, *e.scores[0])
     assert not list(tmp_path.rglob("*.nbi"))
 
 
-def test_the_cache_of_kernels_follows_a_change_in_the_neurons_rule(install, tmp_path):
+def test_the_cache_of_kernels_follows_a_change_in_the_rule_for_spikes(install, tmp_path):
     package, run = install
     (package / "engine/__init__.py").write_text("")  # This spares each run the import of torch.
     (package / "one_kernel.py").write_text(ONE_KERNEL)  # Older releases of Numba cache only what is in a file.
     assert [run("import snn_tsa.one_kernel", tmp_path) for _ in range(2)] == [["1.0", "0"], ["1.0", "1"]]
-    rule = package / "values/network/neurons.py"
+    rule = package / "values/network/spikes.py"
     rule.write_text(rule.read_text() + "\nONE = np.float32(3)\n")
     assert run("import snn_tsa.one_kernel", tmp_path) == ["3.0", "0"]

@@ -9,14 +9,13 @@ from torch import Tensor
 from snn_tsa.engine.cells import Cells, factor_of, note_resets, parameters_at, reset_of, spike_of
 from snn_tsa.engine.compiling import REORDERED, ZERO, each, flushed, in_kernels, inlined, lean, mirrored
 from snn_tsa.engine.products import add_feedback
-from snn_tsa.values.network import neurons as rule
-from snn_tsa.values.network.spikes import ONE, loop_factor, surrogate_gain
+from snn_tsa.values.network.spikes import ONE, larger, loop_factor, surrogate_gain
 
 BY_RESET, CONSTANTS = -2, -1
 """The rows of an adjoint that follow those of the states."""
 
-for _function in (rule.backward, rule.spike_slope, surrogate_gain, loop_factor):
-    inlined()(_function)
+inlined()(surrogate_gain)
+inlined()(loop_factor)
 in_kernels(torch.sum, lambda value, axis: value)
 
 
@@ -63,7 +62,7 @@ class Loop(NamedTuple):
 
     Attributes:
         feedback: The weights of the layer's own loop as `add_feedback` takes them, or None.
-        arriving: Gathers those slopes, for the steps counted round and round.
+        arriving: Gathers those slopes, for each step.
         shares: The `SpikeRule.loop_share` of each sample, or 0 where it is not tamed.
         bounds: Each sample's bound. If there are none, `arriving` is the gradient by the spikes itself.
     """
@@ -115,13 +114,13 @@ def retreat(cells: Cells, history: History, d: Adjoints, loop: Any, traces: Any,
         if loop is not None and len(loop.bounds):
             _bound_the_loop(loop, d, t)
         if traces is not None:
-            _step_with_states(cells, history, d, traces, loop.arriving[(t - 1) % len(loop.arriving)], t)
+            _step_with_states(cells, history, d, traces, loop.arriving[t - 1], t)
         elif d.surrogate:  # Each kind of pass gets vector code of its own.
             _step(cells, cells.rare, history, d, True, t)
         else:
             _step(cells, cells.rare, history, d, False, t)
         if loop is not None and t:
-            _return_around(loop.feedback, d.currents[t], loop.arriving[(t - 1) % len(loop.arriving)])
+            _return_around(loop.feedback, d.currents[t], loop.arriving[t - 1])
 
 
 @inlined()
@@ -142,18 +141,37 @@ def slopes_of_step(
     t: int,
     i: Any,
 ) -> tuple[Any, ...]:
-    """`rule.backward` at step `t`, from the `given` gradients by what was sent and by the new membrane."""
+    """One step back through the rule of `Neuron`, from the `given` gradients by what was sent and by `V`.
+
+    Gives the Parameters, the gradients by `I` and by `U`, and the share of constants.
+
+    On paths, a spike is its membrane times a gain, and so is the threshold that a reset subtracts. With the
+    surrogate, a reset is a constant. Only snnTorch's own gradient, which is not `tamed`, passes through the
+    instant one. `scales` are those of `_spike_slope` for `s` and for `r`.
+    """
     p = parameters_at(cells, cells.parameters[3, i], i)
+    terms = cells.terms
     before = history.membranes[t - 1] if t else cells.start[0]
     old = before[i]
     u = history.crossings[t, i]
     s = spike_of(u, history.spikes[t, i], True, p, rare)
-    r = reset_of(old, history.spikes[t - 1, i], t > 0, p, cells.terms, rare)
+    r = reset_of(old, history.spikes[t - 1, i], t > 0, p, terms, rare)
     if rare is not None and rare.counts and surrogate:  # Above the threshold, each further one gives a further spike.
         u = torch.where(u < p.threshold, u, p.threshold)
-    d_current, d_old, share = rule.backward(
-        given[0] * p.spike_size, given[1], old, u, s, r, p, cells.terms, surrogate, tamed, *scales
-    )
+
+    d_sent, d_new = given
+    d_spike = d_sent * p.spike_size
+    gain, share = _spike_slope(u, s, p.threshold, surrogate, scales[0])
+    taken = terms.subtract_now * p.threshold
+    through_reset = (taken + terms.clear_now * u) * (not tamed) if surrogate else taken
+    d_u = d_new * (ONE - terms.clear_now * (s - r) - through_reset * gain) + d_spike * gain
+    d_current = d_u * (ONE - terms.clear_new * r)
+    d_old = d_current * p.beta * (ONE - terms.clear_old * r)
+    if not surrogate:
+        d_reset = d_new * taken - d_current * terms.subtract * p.drop
+        old_gain, old_constant = _spike_slope(old, r, p.threshold, False, scales[1])
+        d_old = d_old + d_reset * old_gain
+        share = (d_spike - d_new * taken) * share + d_reset * old_constant
     if rare is not None:
         share = share + d_old * rare.lowest[i] * (old <= rare.lowest[i])
         d_old = d_old * (old > rare.lowest[i])
@@ -161,8 +179,22 @@ def slopes_of_step(
 
 
 @inlined()
+def _spike_slope(u: Any, s: Any, threshold: Any, surrogate: bool, scale: Any) -> tuple[Any, Any]:
+    """The gain of the spikes `s` by their membrane, and on paths the part of `s` that is a constant.
+
+    Only a spike that no input need cause is a constant. `scale` is one of `SpikeRule.scales`.
+    """
+    if surrogate:
+        return surrogate_gain(u, threshold, scale), s - s
+    caused = s * (u > 0) * (threshold > 0)
+    return caused / torch.where(caused > 0, larger(u, scale), ONE), s - caused
+
+
+@inlined()
 def _step(cells: Cells, rare: Any, history: History, d: Adjoints, surrogate: bool, t: int) -> None:
-    d_spikes, d_membranes, carried = d.spikes[t % len(d.spikes)], d.membranes[t % len(d.membranes)], d.carried
+    d_spikes = d.spikes[t % len(d.spikes)]
+    d_membranes = d.membranes[t % len(d.membranes)]
+    carried = d.carried
     # Without the %, LLVM would look for overlap in all steps at once, find some, and not use its vector code.
     d_currents = d.currents[t % len(d.currents)]
     old_scales = d.currents[(t - 1) % len(d.currents)]
@@ -172,7 +204,9 @@ def _step(cells: Cells, rare: Any, history: History, d: Adjoints, surrogate: boo
         given = d_spikes[i], carried[0, i] + d_membranes[i]
         p, d_step, d_old, share = slopes_of_step(cells, rare, history, given, surrogate, d.tamed, scales, t, i)
         d_current = flushed(carried[1, i] + d_step, ONE)
-        carried[0, i], carried[1, i], d_currents[i] = flushed(d_old, ONE), p.alpha * d_current, p.gain * d_current
+        carried[0, i] = flushed(d_old, ONE)
+        carried[1, i] = p.alpha * d_current
+        d_currents[i] = p.gain * d_current
         if not surrogate:
             carried[BY_RESET, i] = -d_step * p.drop * d.tames_resets
             carried[CONSTANTS, i] += share
@@ -181,8 +215,12 @@ def _step(cells: Cells, rare: Any, history: History, d: Adjoints, surrogate: boo
 @inlined()
 def _step_with_states(cells: Cells, history: History, d: Adjoints, traces: Traces, arriving: Tensor, t: int) -> None:
     """The step back for a neuron with further states. What a gradient returns to its last spikes joins `arriving`."""
-    d_spikes, d_membranes, carried = d.spikes[t % len(d.spikes)], d.membranes[t % len(d.membranes)], d.carried
-    old, new, d_new = history.states[t], history.states[t + 1], traces.slopes
+    d_spikes = d.spikes[t % len(d.spikes)]
+    d_membranes = d.membranes[t % len(d.membranes)]
+    carried = d.carried
+    old = history.states[t]
+    new = history.states[t + 1]
+    d_new = traces.slopes
     dynamics: Any = cells.dynamics
     states, count = old.shape
     note_resets(cells, dynamics, old, history.spikes[t - 1], t > 0)
@@ -193,7 +231,7 @@ def _step_with_states(cells: Cells, history: History, d: Adjoints, traces: Trace
     for i in each(count):
         p = parameters_at(cells, new[-1, i], i)
         s = spike_of(new[0, i], history.spikes[t, i], True, p, None)
-        gain, constant = rule.spike_slope(new[0, i], s, p.threshold, d.surrogate, d.currents[t, i])
+        gain, constant = _spike_slope(new[0, i], s, p.threshold, d.surrogate, d.currents[t, i])
         d_spike = carried[BY_RESET, i] + d_spikes[i] * p.spike_size
         d_new[0, i] += d_spike * gain + d_membranes[i]
         d_new[-1, i] -= d_spike * gain * d.surrogate
@@ -239,7 +277,7 @@ def _bound_the_loop(loop: Loop, d: Adjoints, t: int) -> None:
     """Add what has come around to the gradient by the spikes of step `t`, within the bound of each sample."""
     shape = len(loop.bounds), -1
     direct = d.spikes[t].reshape(shape).T
-    looped = loop.arriving[t % len(loop.arriving)].reshape(shape).T
+    looped = loop.arriving[t].reshape(shape).T
     by_reset = d.carried[BY_RESET].reshape(shape).T
     for sample in each(len(loop.bounds)):
         outside: Any = 0.0
@@ -251,4 +289,3 @@ def _bound_the_loop(loop: Loop, d: Adjoints, t: int) -> None:
         factor = torch.where(loop.shares[sample] > 0, factor, 1.0)
         for i in each(len(direct)):
             direct[i, sample] += factor * looped[i, sample]
-            looped[i, sample] = 0

@@ -1,23 +1,40 @@
 """One pass from the output back to the input, through a run's own spikes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from snn_tsa.engine.adjoints import BY_RESET, CONSTANTS, Adjoints, Loop, retreat, thresholds_of, traces_of
-from snn_tsa.engine.cells import Cells
 from snn_tsa.engine.chain import Chain, Operands
-from snn_tsa.engine.forward import Signals, feeds_only_itself
+from snn_tsa.engine.forward import Signals
 from snn_tsa.engine.sizes import divided_slopes
-from snn_tsa.engine.tensors import advanced, array, delayed, empty, flat
+from snn_tsa.engine.tensors import advanced, array, empty, flat
 from snn_tsa.values.network import INPUT, Connection
-from snn_tsa.values.network.graph import is_recurrent, stages
+from snn_tsa.values.network.graph import is_recurrent, neurons_of, stages
 from snn_tsa.values.network.spikes import SpikeRule
 
 Key = tuple[str, str]
 """A source's name, and "spikes" or "membranes"."""
+
+
+class _Neurons(NamedTuple):
+    """A layer's neurons during the pass.
+
+    Attributes:
+        retreat: Takes the gradient back through them, over the steps from a first to just before another.
+        arriving: That of their `Loop`, if they are in one.
+        carried: That of their `Adjoints`.
+        start: That of their `Cells`.
+    """
+
+    retreat: Callable[[int, int], None]
+    arriving: Any
+    carried: Tensor
+    start: Tensor
 
 
 @dataclass
@@ -39,148 +56,126 @@ class Backpropagation:
     def run(self) -> np.ndarray:
         """Fill `by_signal`. Gives the bias share [batch], which only paths have."""
         network = self.signals.network
-        (steps, batch, *_) = self.signals.inputs.shape
-        self.bias_share = np.zeros(batch)
+        self._bias_share = np.zeros(self.signals.inputs.shape[1])
         for stage in reversed(stages(network.layers, network.connections)):
-            for connection in network.connections:
-                if connection.source in stage and connection.target in stage:
-                    self.make_writable(self.key(connection), self.signals.sent(connection))
-            layers = {name: _Returning(self, name, stage) for name in reversed(stage)}
-            stride = 1 if any(layer.loops for layer in layers.values()) else steps
-            for t in reversed(range(0, steps, stride)):
-                for layer in layers.values():
-                    layer.retreat(t, t + stride, layers)
-            for layer in layers.values():
-                layer.finish()
-        return self.bias_share
+            self._through_stage(stage)
+        return self._bias_share
 
-    def key(self, connection: Connection) -> Key:
+    def _through_stage(self, stage: list[str]) -> None:
+        """Take the gradient back through a stage's layers and around its loops, and then on to the earlier stages."""
+        signals = self.signals
+        steps = len(signals.inputs)
+        own_loop, loops = signals.loops(stage)
+        operands = {chain: chain.operands(signals.sent(chain.connection)) for chain in loops}
+        d_currents = {}
+        neurons = {}
+        for name in reversed(stage):
+            has_neurons = signals.network.layers[name].neuron
+            if loops or not has_neurons:
+                d_currents[name] = self._writable((name, "membranes"))  # A head's membrane is its current.
+            if has_neurons:
+                d_currents[name] = empty(signals.inputs, *signals.membranes[name].shape)
+                neurons[name] = self._neurons(name, d_currents[name], own_loop, bool(own_loop or loops))
+
+        stride = 1 if loops else steps
+        for t in reversed(range(0, steps, stride)):
+            for name in d_currents:
+                if name in neurons:
+                    neurons[name].retreat(t, t + stride)
+                for chain in loops:
+                    connection = chain.connection
+                    sent_at = t - connection.delay
+                    if connection.target == name and sent_at >= 0:
+                        given = {i: x[sent_at, None] for i, x in operands[chain].items()}
+                        gradient = self._through(chain, d_currents[name][t, None], given)
+                        key = self._key(connection)
+                        is_bounded = key[1] == "spikes" and is_recurrent(signals.network, connection)
+                        total = neurons[connection.source].arriving if is_bounded else self.by_signal[key]
+                        total[sent_at].view_as(gradient).add_(gradient)
+
+        for name, gradient in d_currents.items():
+            if name in self.rule.gammas and signals.network.layers[name].has_spikes and signals.chains(name):
+                gradient, rest = divided_slopes(signals.network, name, signals.sent, gradient, self.rule.gammas[name])
+                for connection, part in rest.items():
+                    self._add(connection, part)
+            for chain in signals.chains(name):
+                if chain.connection.source not in stage:
+                    self._pass_on(chain, gradient)
+            if not self.rule.surrogate:
+                self._book_constants(name, gradient, own_loop, neurons.get(name))
+
+    def _neurons(self, name: str, d_currents: Tensor, own_loop: Chain | None, is_looped: bool) -> _Neurons:
+        """Make a layer's neurons ready to fill `d_currents`."""
+        signals = self.signals
+        rule = self.rule
+        cells = signals.cells(name)
+        history = signals.history(name, cells)
+        traces = traces_of(cells)
+        tamed = bool(np.any(rule.tamed))
+        stops = name == self.stop_at
+        thresholds = thresholds_of(cells, history).view(-1, *d_currents.shape[1:])
+        d_currents.copy_(rule.scales(history.crossings.view_as(d_currents), thresholds, d_currents))
+
+        loop = arriving = None
+        if is_looped or traces:  # An adaptive threshold is a loop too.
+            arriving = flat(self._writable((name, "spikes")))
+            shares = arriving.new_tensor(np.full(d_currents.shape[1], rule.loop_share) * rule.tamed)
+            bounds = shares[:0]
+            if tamed and not stops:
+                arriving = empty(arriving, *arriving.shape).zero_()
+                bounds = torch.zeros_like(shares)
+            loop = Loop(own_loop and own_loop.matrix, arriving, shares, bounds)
+
+        nothing = torch.zeros_like(d_currents[:1])
+        d_spikes = nothing if stops else self.by_signal.get((name, "spikes"), nothing)
+        d_membranes = self.by_signal.get((name, "membranes"), nothing)
+        carried = nothing.new_zeros(len(cells.start) + 2, nothing.numel())
+        tames_resets = tamed and not rule.surrogate and neurons_of(signals.network)[name].drop is not None
+        d = Adjoints(flat(d_spikes), flat(d_membranes), flat(d_currents), carried, rule.surrogate, tamed, tames_resets)
+        return _Neurons(cells.loop(retreat, history, d, loop, traces), arriving, carried, cells.start)
+
+    def _pass_on(self, chain: Chain, d_currents: Tensor) -> None:
+        """Take the gradient by a layer's currents back to the source of one of its chains, for all steps."""
+        connection = chain.connection
+        source, signal = self._key(connection)
+        sent = self.signals.sent(connection)
+        if connection.delay:
+            d_currents = advanced(d_currents, connection.delay)
+        # On paths a silent neuron passes nothing on, so its gradient is needed only if it is the one explained.
+        is_explained = self.silences and source == (self.stop_at or INPUT)
+        events = None if self.rule.surrogate or is_explained or signal != "spikes" else sent
+        operands = self.signals.operands.get(chain) or chain.operands(sent)
+        self._add(connection, self._through(chain, d_currents, operands, events))
+
+    def _through(self, chain: Chain, gradient: Tensor, operands: Operands, events: Tensor | None = None) -> Tensor:
+        """`chain.backward`, which on paths also books the chain's biases."""
+        on_paths = not self.rule.surrogate
+        return chain.backward(gradient, operands, on_paths=on_paths, bias_share=self._bias_share, events=events)
+
+    def _book_constants(self, name: str, d_currents: Tensor, own_loop: Chain | None, neurons: _Neurons | None) -> None:
+        """Add to the bias share what a layer owes to its start, and to the constants that no chain has booked."""
+        constants = self.signals.lead_in(name)
+        if own_loop:
+            constants.append((slice(1, None), own_loop.of_silence))
+        shares = [d_currents[steps].sum(0) * current for steps, current in constants]
+        if neurons:
+            shares.append((neurons.carried[:BY_RESET] * neurons.start).sum(0) + neurons.carried[CONSTANTS])
+        for share in shares:
+            self._bias_share += array(share).reshape(len(self._bias_share), -1).sum(1)
+
+    def _key(self, connection: Connection) -> Key:
         spiking = connection.source == INPUT or connection.source in self.signals.spikes
         return connection.source, connection.signal if spiking else "membranes"
 
-    def make_writable(self, key: Key, like: Tensor) -> None:
-        """Give a signal a gradient of its own, to which each step can add."""
-        self.by_signal[key] = torch.zeros_like(like).add_(self.by_signal.get(key, 0))
-
-    def book(self, cells: Tensor) -> None:
-        """Add to each sample's bias share the sum of its `cells`."""
-        self.bias_share += array(cells).reshape(len(self.bias_share), -1).sum(1)
-
-    def through(self, chain: Chain, gradient: Tensor, operands: Operands, events: Tensor | None = None) -> Tensor:
-        """`chain.backward`, which on paths also books the chain's biases."""
-        bias_share = None if self.rule.surrogate else self.bias_share
-        return chain.backward(
-            gradient, operands, on_paths=not self.rule.surrogate, bias_share=bias_share, events=events
-        )
-
-    def pass_on(self, chain: Chain, d_currents: Tensor) -> None:
-        """Take the gradient by a layer's currents back to the source of one of its chains, for all steps."""
-        key, sent, delay = self.key(chain.connection), self.signals.sent(chain.connection), chain.connection.delay
-        if delay:
-            if chain.has_bias:  # The first steps get only what the biases make of silence.
-                self.through(chain, d_currents[:delay], chain.operands(torch.zeros_like(sent[:delay])))
-            d_currents = advanced(d_currents, delay)
-        # On paths a silent neuron passes nothing on, so its gradient is needed only if it is the one explained.
-        is_explained = self.silences and key[0] == (self.stop_at or INPUT)
-        events = None if self.rule.surrogate or is_explained or key[1] != "spikes" else sent
-        gradient = self.through(chain, d_currents, self.signals.operands.get(chain) or chain.operands(sent), events)
+    def _add(self, connection: Connection, gradient: Tensor) -> None:
+        """Add to the gradient by what was sent into a connection."""
+        key = self._key(connection)
         self.by_signal[key] = self.by_signal[key] + gradient if key in self.by_signal else gradient
 
-
-class _Returning:
-    """One layer during the pass.
-
-    Attributes:
-        loops: The chains from within its stage that Python must follow step by step, with their operands.
-        own_loop: The chain from the layer to itself, if the kernel follows it.
-        arriving: Where slopes go that come around a loop to its spikes, as in a `Loop`.
-    """
-
-    def __init__(self, whole: Backpropagation, name: str, stage: list[str]) -> None:
-        self.whole, self.name, self.stage, signals = whole, name, stage, whole.signals
-        self.d_currents = empty(signals.inputs, *signals.membranes[name].shape)
-        self.cells = signals.cells(name) if signals.network.layers[name].neuron else None
-        loops = [chain for chain in signals.chains(name) if chain.connection.source in stage]
-        is_compiled = self.cells and self.cells.has_kernel and feeds_only_itself(signals.network, stage)
-        self.own_loop = loops.pop() if is_compiled else None
-        self.loops = {
-            chain: chain.operands(delayed(signals.sent(chain.connection), steps=chain.connection.delay))
-            for chain in loops
-        }
-        if self.cells:
-            self._prepare_neurons(self.cells, is_looped=bool(loops or self.own_loop))
-
-    def _prepare_neurons(self, cells: Cells, is_looped: bool) -> None:
-        whole, name, signals, rule = self.whole, self.name, self.whole.signals, self.whole.rule
-        neuron, tamed, traces = signals.network.layers[name].neuron, bool(np.any(rule.tamed)), traces_of(cells)
-        assert neuron is not None
-        history = signals.history(name, cells)
-        thresholds = thresholds_of(cells, history).view(-1, *self.d_currents.shape[1:])
-        self.d_currents.copy_(rule.scales(history.crossings.view_as(self.d_currents), thresholds, self.d_currents))
-        if traces:  # An adaptive threshold is a loop too.
-            whole.make_writable((name, "spikes"), self.d_currents)
-        nothing = torch.zeros_like(self.d_currents[:1])
-        stops = name == whole.stop_at
-        d_spikes, d_membranes = (
-            flat(whole.by_signal.get((name, signal), nothing)) for signal in ("spikes", "membranes")
-        )
-        self.carried = cells.start.new_zeros(len(cells.start) + 2, d_spikes.shape[1])
-        self.arriving = d_spikes
-        loop = None
-        if is_looped or traces:
-            shares = d_spikes.new_tensor(np.full(nothing.shape[1], rule.loop_share) * rule.tamed)
-            bounds = shares[:0]
-            if tamed and not stops and len(d_spikes) == len(self.d_currents):
-                longest_delay = max(connection.delay for connection in signals.network.connections)
-                self.arriving, bounds = (
-                    d_spikes.new_zeros(longest_delay + 2, d_spikes.shape[1]),
-                    torch.zeros_like(shares),
-                )
-            loop = Loop(self.own_loop and self.own_loop.matrix, self.arriving, shares, bounds)
-        tames_resets = tamed and not rule.surrogate and neuron.drop is not None
-        given = flat(nothing) if stops else d_spikes, d_membranes
-        adjoints = Adjoints(*given, flat(self.d_currents), self.carried, rule.surrogate, tamed, tames_resets)
-        self._neurons = cells.loop(retreat, history, adjoints, loop, traces)
-
-    def retreat(self, first: int, stop: int, layers: dict[str, "_Returning"]) -> None:
-        """Take the gradient back through the neurons over some steps, and from there around the loops to `layers`."""
-        whole = self.whole
-        steps = slice(first, stop)
-        if self.cells:
-            self._neurons(first, stop)
-        else:
-            d_membranes = whole.by_signal.get((self.name, "membranes"))
-            self.d_currents[steps] = 0 if d_membranes is None else d_membranes[steps]
-        for chain, operands in self.loops.items():
-            gradient = whole.through(chain, self.d_currents[steps], {i: each[steps] for i, each in operands.items()})
-            key = whole.key(chain.connection)
-            t = first - chain.connection.delay
-            is_bounded = key[1] == "spikes" and is_recurrent(whole.signals.network, chain.connection)
-            total = layers[key[0]].arriving if is_bounded else whole.by_signal[key]
-            if t >= 0:
-                total[t % len(total)].view_as(gradient).add_(gradient)
-
-    def finish(self) -> None:
-        """Pass the gradient on to the earlier stages, and on paths book the shares of the start and of constants."""
-        whole = self.whole
-        signals = self.whole.signals
-        if (
-            self.name in whole.rule.gammas
-            and signals.network.layers[self.name].has_spikes
-            and signals.chains(self.name)
-        ):
-            gamma = whole.rule.gammas[self.name]
-            self.d_currents, rest = divided_slopes(signals.network, self.name, signals.sent, self.d_currents, gamma)
-            for connection, gradient in rest.items():
-                whole.by_signal[whole.key(connection)] = whole.by_signal.get(whole.key(connection), 0) + gradient
-        for chain in whole.signals.chains(self.name):
-            if chain.connection.source not in self.stage:
-                whole.pass_on(chain, self.d_currents)
-        if whole.rule.surrogate:
-            return
-        if self.own_loop and self.own_loop.has_bias:
-            whole.through(self.own_loop, self.d_currents.sum(0, keepdim=True), {})
-        for t, drive in enumerate(whole.signals.under_way(self.name)[: len(self.d_currents)]):
-            whole.book(self.d_currents[t] * drive)
-        if self.cells:
-            whole.book((self.carried[:BY_RESET] * self.cells.start).sum(0) + self.carried[CONSTANTS])
+    def _writable(self, key: Key) -> Tensor:
+        """Give a layer's signal a gradient of its own, to which each step can add."""
+        like = self.signals.membranes[key[0]]
+        gradient = empty(like, *like.shape)
+        gradient[:] = self.by_signal.get(key, 0)
+        self.by_signal[key] = gradient
+        return gradient

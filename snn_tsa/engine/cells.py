@@ -19,12 +19,10 @@ from snn_tsa.engine.compiling import TINY, ZERO, each, flushed, in_kernels, inli
 from snn_tsa.engine.products import add_feedback
 from snn_tsa.engine.tensors import Device, array, tensor
 from snn_tsa.values.network import Layer, State
-from snn_tsa.values.network import neurons as rule
 from snn_tsa.values.network.neurons import NEVER, Parameters, Reset
-from snn_tsa.values.network.spikes import ONE, larger, path_gain
+from snn_tsa.values.network.spikes import ONE, larger
 
-for _function in (rule.crossing, rule.settled, larger, path_gain):
-    inlined()(_function)
+inlined()(larger)
 in_kernels(torch.where, lambda condition, a, b: a if condition else b)
 in_kernels(torch.clamp, lambda value, low, high: min(max(value, low), high))
 in_kernels(torch.maximum, lambda a, b: max(a, b))
@@ -115,38 +113,11 @@ def cells_of(layer: Layer, batch: int, state: State | None, dtype: str, device: 
         factors = tensor(neuron.dynamics, dtype, device).flatten(3)
         slack = np.finfo(dtype).eps * 0.6 * neuron.inclusive
         dynamics = Dynamics(factors.tile(batch), array(factors).any((0, 3)), slack, rows(0)[0])
-    return Cells(rows(*neuron.parameters(dtype)), single(neuron.terms), rows(*start), rare, dynamics)
-
-
-def single(terms: Reset) -> Reset:
-    """`terms` in float32, so that they do not widen a kernel's arithmetic."""
-    return Reset(*np.array(terms, np.float32))
-
-
-@lean
-def advance(
-    cells: Cells, feedback: Any, states: Tensor, spikes: Tensor, membranes: Tensor, first: int, stop: int
-) -> None:
-    """Fill `spikes`, and replace the input currents in `membranes` by the membranes.
-
-    `feedback` has the weights of the layer's own loop as `add_feedback` takes them, or is None.
-    """
-    for t in range(first, stop):
-        old = states[t % len(states)]
-        new = states[(t + 1) % len(states)]
-        if feedback is not None and t:
-            add_feedback(spikes[t - 1], feedback, False, membranes[t])
-        _mix_states(cells, cells.dynamics, old, new, membranes[t], spikes[t - 1], False)
-        for i in each(old.shape[1]):
-            u, r, p = _integrate(cells, cells.rare, cells.dynamics, old, new, membranes[t, i], ZERO, False, i)
-            u = _rounded(u, cells.rare)
-            s = fire(u, p.threshold, cells.rare)
-            spikes[t, i] = s * p.spike_size
-            membranes[t, i] = new[0, i] = flushed(rule.settled(u, s, r, p, cells.terms), p.threshold)
+    return Cells(rows(*neuron.parameters(dtype)), neuron.terms, rows(*start), rare, dynamics)
 
 
 class Replay(NamedTuple):
-    """What the rule gives at each step, if it goes on from the recorded step before.
+    """What the rule gives at each step, if it goes on from the recorded `membranes` of the step before.
 
     Attributes:
         crossings: The membranes `u` that met the threshold.
@@ -154,62 +125,66 @@ class Replay(NamedTuple):
         worst: Rows of each cell's largest current, largest membrane, and largest departure from the rule.
     """
 
+    membranes: Tensor
     crossings: Tensor
     states: Tensor
     worst: Tensor
 
 
-def replayed(cells: Cells, currents: Tensor, spikes: Tensor, membranes: Tensor, *, infer: bool = False) -> Replay:
-    """The Replay of recorded steps. It overwrites `currents`, and `membranes` too if it is to `infer` those."""
+def replayed(cells: Cells, currents: Tensor, spikes: Tensor, membranes: Tensor) -> Replay:
+    """The Replay of recorded steps. It overwrites `currents`."""
     states = cells.states(len(currents) + 1 if cells.dynamics else 2)
-    replay = Replay(currents, states, currents.new_zeros(3, currents.shape[1]))
-    cells.loop(_replay, spikes, membranes, True if infer else None, *replay)(0, len(currents))
+    replay = Replay(membranes, currents, states, currents.new_zeros(3, currents.shape[1]))
+    cells.loop(advance, states, spikes, currents, None, True, replay)(0, len(currents))
     return replay
 
 
 @lean
-def _replay(
+def advance(
     cells: Cells,
-    spikes: Tensor,
-    membranes: Tensor,
-    infer: Any,
-    values: Tensor,
     states: Tensor,
-    worst: Tensor,
+    spikes: Tensor,
+    values: Tensor,
+    feedback: Any,
+    given: Any,
+    replay: Any,
     first: int,
     stop: int,
 ) -> None:
+    """Fill `spikes`, and replace the input currents in `values` by the membranes.
+
+    Args:
+        feedback: The weights of the layer's own loop as `add_feedback` takes them, or None.
+        given: True if the `spikes` are given, so that the neurons follow them. Otherwise None.
+        replay: A Replay to fill if the membranes are given too, or None. `values` are then its crossings.
+    """
     for t in range(first, stop):
         old = states[t % len(states)]
         new = states[(t + 1) % len(states)]
-        _mix_states(cells, cells.dynamics, old, new, values[t], spikes[t - 1], t > 0)
+        recorded = given is not None and t > 0
+        if feedback is not None and t:
+            add_feedback(spikes[t - 1], feedback, False, values[t])
+        _mix_states(cells, cells.dynamics, old, new, values[t], spikes[t - 1], recorded)
         for i in each(old.shape[1]):
-            worst[0, i] = larger(abs(values[t, i]), worst[0, i])
-            exact, r, p = _integrate(
-                cells, cells.rare, cells.dynamics, old, new, values[t, i], spikes[t - 1, i], t > 0, i
-            )
-            values[t, i] = u = _rounded(exact, cells.rare)
-            if infer is not None:
-                membranes[t, i] = rule.settled(u, (spikes[t, i] != 0) * ONE, r, p, cells.terms)
-            departure = _departure(exact, r, spikes[t, i], membranes[t, i], p, cells.terms, cells.rare)
-            new[0, i] = membranes[t, i]
-            worst[1, i], worst[2, i] = larger(abs(new[0, i]), worst[1, i]), larger(departure, worst[2, i])
-
-
-@inlined()
-def _departure(exact: Any, r: Any, sent: Any, membrane: Any, p: Parameters, terms: Reset, rare: Any) -> Any:
-    """How far a recorded spike and membrane lie from the `exact` crossing. A wrong spike counts its distance."""
-    if rare is not None and rare.counts:
-        return abs(exact - membrane) + abs(sent - fire(membrane, p.threshold, rare) * p.spike_size)
-    s = (sent != 0) * ONE
-    u = exact
-    if rare is not None and len(rare.levels):  # A membrane halfway between two levels may go to either.
-        nudge = np.float32(2e-5) * (rare.levels[-1] - rare.levels[0])
-        low = _rounded(exact - nudge, rare)
-        high = _rounded(exact + nudge, rare)
-        u = torch.where(abs(membrane - rule.settled(low, s, r, p, terms)) < (high - low) / 2, low, high)
-    wrong = abs(s - (u > p.threshold) * ONE) * (p.spike_size != 0) * abs(u - p.threshold)
-    return abs(membrane - rule.settled(u, s, r, p, terms)) + wrong + abs(sent - s * p.spike_size)
+            x = values[t, i]
+            exact, r, p = _integrate(cells, cells.rare, cells.dynamics, old, new, x, spikes[t - 1, i], recorded, i)
+            u = _rounded(exact, cells.rare)
+            if given is None:
+                s = fire(u, p.threshold, cells.rare)
+                spikes[t, i] = s * p.spike_size
+            else:
+                s = (spikes[t, i] != 0) * ONE
+            if replay is None:
+                values[t, i] = new[0, i] = flushed(_settled(u, s, r, p, cells.terms), p.threshold)
+            else:
+                membrane = replay.membranes[t, i]
+                departure = _departure(exact, s, r, spikes[t, i], membrane, p, cells.terms, cells.rare)
+                worst = replay.worst
+                worst[0, i] = larger(abs(x), worst[0, i])
+                worst[1, i] = larger(abs(membrane), worst[1, i])
+                worst[2, i] = larger(departure, worst[2, i])
+                values[t, i] = u
+                new[0, i] = membrane
 
 
 @inlined()
@@ -218,17 +193,41 @@ def _integrate(
 ) -> tuple[Any, Any, Parameters]:
     """The cells' unrounded `u`, their `r` and their Parameters, from the `old` states. It writes the `new` current.
 
-    `sent` is their last spike, if that was `recorded`.
+    `sent` is their last spike, if that was `recorded`. The order of operations is snnTorch's.
     """
     if dynamics is not None:
         new[-1, i] -= dynamics.slack * (abs(new[-1, i]) + TINY)
         return new[0, i], dynamics.resets[i], parameters_at(cells, new[-1, i], i)
     p = parameters_at(cells, cells.parameters[3, i], i)
-    r = reset_of(old[0, i], sent, recorded, p, cells.terms, rare)
+    terms = cells.terms
+    membrane = old[0, i]
+    r = reset_of(membrane, sent, recorded, p, terms, rare)
     current = flushed(p.alpha * old[1, i] + p.gain * x, ONE)
     new[1, i] = _rounded(current, rare)
-    membrane = old[0, i] if rare is None else torch.maximum(old[0, i], rare.lowest[i])
-    return rule.crossing(membrane, current, r, p, cells.terms), r, p
+    if rare is not None:
+        membrane = torch.maximum(membrane, rare.lowest[i])
+    decayed = p.beta * ((ONE - terms.clear_old * r) * membrane)
+    return (decayed + current - terms.subtract * r * p.drop) * (ONE - terms.clear_new * r), r, p
+
+
+@inlined()
+def _settled(u: Any, s: Any, r: Any, p: Parameters, terms: Reset) -> Any:
+    """The membrane `V` after an instant reset, if there is one."""
+    return u - (s - r) * (terms.subtract_now * p.threshold + terms.clear_now * u)
+
+
+@inlined()
+def _departure(u: Any, s: Any, r: Any, sent: Any, membrane: Any, p: Parameters, terms: Reset, rare: Any) -> Any:
+    """How far a recorded spike and membrane lie from the unrounded crossing `u`. A wrong spike counts its distance."""
+    if rare is not None and rare.counts:
+        return abs(u - membrane) + abs(sent - fire(membrane, p.threshold, rare) * p.spike_size)
+    if rare is not None and len(rare.levels):  # A membrane halfway between two levels may go to either.
+        nudge = np.float32(2e-5) * (rare.levels[-1] - rare.levels[0])
+        low = _rounded(u - nudge, rare)
+        high = _rounded(u + nudge, rare)
+        u = torch.where(abs(membrane - _settled(low, s, r, p, terms)) < (high - low) / 2, low, high)
+    wrong = abs(s - (u > p.threshold) * ONE) * (p.spike_size != 0) * abs(u - p.threshold)
+    return abs(membrane - _settled(u, s, r, p, terms)) + wrong + abs(sent - s * p.spike_size)
 
 
 @inlined()
@@ -291,7 +290,7 @@ def spike_of(u: Any, sent: Any, recorded: bool, p: Parameters, rare: Any) -> Any
 @inlined()
 def reset_of(old: Any, sent: Any, recorded: bool, p: Parameters, terms: Reset, rare: Any) -> Any:
     """`r`. It is the last spike, unless an instant reset has moved the membrane since. Several clear it only once."""
-    r = spike_of(old, sent, recorded and terms.subtract_now + terms.clear_now == 0, p, rare)
+    r = spike_of(old, sent, recorded and not (terms.subtract_now or terms.clear_now), p, rare)
     if rare is not None and terms.clear_old:
         return torch.clamp(r, ZERO, ONE)
     return r

@@ -3,18 +3,17 @@
 On the CPU, the kernels of `products.py` take over where they are faster than torch.
 """
 
-from collections.abc import Callable
 from copy import copy
-from functools import cached_property, partial
+from functools import cached_property, lru_cache
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from snn_tsa.engine import products
-from snn_tsa.engine.tensors import Device, array, delayed, empty, flat, full_precision, tensor
+from snn_tsa.engine.tensors import Device, array, empty, flat, full_precision, tensor
 from snn_tsa.values.network import Connection, Network
 from snn_tsa.values.network.graph import shapes_along
 from snn_tsa.values.network.operations import Bias, Conv, Linear, MaxPool, Nonlinear, Operation, Reshape, Shape
@@ -22,61 +21,49 @@ from snn_tsa.values.network.operations import Bias, Conv, Linear, MaxPool, Nonli
 WIDE = 32
 """The inputs and outputs from which a matrix is not narrow."""
 
-Backward = Callable[[Tensor, Tensor], Tensor]
 Operands = dict[int, Tensor]
 """What each nonlinear operation of a chain was given, by its place in the chain. The way back needs it."""
 
-
-class Transfer(NamedTuple):
-    """The rules of an `Operation` on a device. Only a nonlinear one has a way back `on_paths` of its own.
-
-    `at_events`, where there is one, is a faster `backward` that is right only where `x` is nonzero.
-    """
-
-    forward: Callable[[Tensor], Tensor]
-    backward: Backward
-    on_paths: Backward | None = None
-    at_events: Backward | None = None
+_members_of = lru_cache(MaxPool.members)  # A loop over time asks for them at every step.
 
 
 class Chain:
-    """A connection that is ready to run on [time, batch, ...] tensors."""
+    """A connection that is ready to run on [time, batch, ...] tensors. Its delay is left to the caller."""
 
     def __init__(self, network: Network, connection: Connection, device: Device) -> None:
-        self.connection, self._dtype, self._shapes = connection, network.dtype, shapes_along(network, connection)
-        self.has_bias = any(isinstance(operation, Bias) for operation in connection.operations)
-        self._steps = [
-            (operation, prepare(operation, shape, network.dtype, device))
-            for operation, shape in zip(connection.operations, self._shapes, strict=False)
-        ]
+        self.connection = connection
+        self._dtype = network.dtype
+        self._device = device
+        self._shapes = shapes_along(network, connection)
+        self._steps = [on_device(operation, network.dtype, device) for operation in connection.operations]
 
     def forward(self, arriving: Tensor, operands: Operands | None = None) -> Tensor:
         """The current that the signal `arriving` gives. `operands` is filled, if it is given."""
         x = arriving.flatten(0, 1)
+        lead = arriving.shape[:2]
         is_own = False
         with full_precision(x):
-            for i, (operation, step) in enumerate(self._steps):
-                if operands is not None and step.on_paths:
-                    operands[i] = x.unflatten(0, arriving.shape[:2])
-                x = x.add_(_bias(step, x)) if is_own and isinstance(operation, Bias) else step.forward(x)
-                is_own = is_own or not isinstance(operation, Reshape)
-        return x.unflatten(0, arriving.shape[:2])
+            for i, step in enumerate(self._steps):
+                if operands is not None and isinstance(step, Nonlinear):
+                    operands[i] = x.unflatten(0, lead)
+                if isinstance(step, Linear) and x.is_cpu:
+                    x = _linear(step.weight, x)
+                elif isinstance(step, Bias) and is_own:
+                    x += step.offset  # type: ignore[arg-type]
+                else:
+                    x = step.forward(x)
+                is_own = is_own or not isinstance(step, Reshape)
+        return x.unflatten(0, lead)
 
-    def of_silence(self, sent: Tensor) -> Tensor:
-        """The current [1, 1, ...] that the biases give while a source like `sent` is silent."""
-        return self.forward(torch.zeros_like(sent[:1, :1]))
-
-    def current(self, sent: Tensor, operands: Operands | None = None) -> Tensor:
-        """The current that the source's signal gives, after the connection's delay."""
-        current = self.forward(sent, operands)
-        if not self.connection.delay:
-            return current
-        return delayed(current, self.of_silence(sent) if self.has_bias else 0.0, self.connection.delay)
+    @cached_property
+    def of_silence(self) -> Tensor:
+        """The current [1, 1, ...] that the biases give while the source is silent."""
+        return self.forward(tensor(np.zeros((1, 1, *self._shapes[0])), self._dtype, self._device))
 
     def operands(self, arriving: Tensor) -> Operands:
         """The Operands for the signal `arriving`. An affine chain has none."""
         found: Operands = {}
-        if any(step.on_paths for _, step in self._steps):
+        if not self.connection.is_affine:
             self.forward(arriving, found)
         return found
 
@@ -91,22 +78,24 @@ class Chain:
     ) -> Tensor:
         """The gradient by the arriving signal, from the `gradient` by the current.
 
-        Each bias, times the gradient where it enters, is added to `bias_share` [batch] if that is given. Given the
-        arriving signal as `events`, the result need only be right where that is nonzero.
+        On paths each bias, times the gradient where it enters, is added to `bias_share` [batch] if that is given.
+        Given the arriving signal as `events`, the result need only be right where that is nonzero.
         """
         g = gradient.flatten(0, 1)
         lead = gradient.shape[:2]
         with full_precision(g):
-            for i, (operation, step) in reversed(list(enumerate(self._steps))):
+            for i, step in reversed(list(enumerate(self._steps))):
                 shape = (len(g), *self._shapes[i])
-                is_first = all(type(o) is Reshape for o, _ in self._steps[:i])
-                if isinstance(operation, Bias) and bias_share is not None:
+                if isinstance(step, Bias) and on_paths and bias_share is not None:
                     total = torch.sum(g.unflatten(0, lead), 0, out=torch.empty_like(g[: lead[1]]))
-                    bias_share += array(total.mul_(_bias(step, g))).sum(tuple(range(1, g.ndim)))
-                if step.on_paths:
-                    g = (step.on_paths if on_paths else step.backward)(g, operands[i].flatten(0, 1))
-                elif step.at_events and events is not None and is_first:
-                    g = step.at_events(g, events.reshape(shape))
+                    bias_share += array(total.mul_(step.offset)).sum(tuple(range(1, g.ndim)))  # type: ignore[arg-type]
+                if i in operands:
+                    x = operands[i].flatten(0, 1)
+                    g = _through_maxima(step, g, x) if on_paths else step.backward(g, x)
+                elif isinstance(step, Linear) and g.is_cpu and shape[-1] < WIDE:
+                    g = _dots(step.weight.T, g)
+                elif events is not None and g.is_cpu and all(isinstance(before, Reshape) for before in self._steps[:i]):
+                    g = _back_to_events(step, g, events.reshape(shape))
                 else:
                     g = step.backward(g, g.new_empty(()).expand(shape))
         return g.unflatten(0, lead)
@@ -119,89 +108,74 @@ class Chain:
         return array(flat(self.backward(units, {})[0]).T.contiguous())
 
 
-def _bias(step: Transfer, rows: Tensor) -> Tensor:
-    """A bias as one row that lies in memory as `rows` do, which torch works through several times faster."""
-    return step.forward(torch.zeros_like(rows[:1]))
-
-
 def on_device(operation: Operation, dtype: str, device: Device) -> Any:
     """A copy of `operation` whose arrays are tensors."""
     loaded = copy(operation)
     for name, value in vars(operation).items():
-        if isinstance(value, np.ndarray | np.floating):
-            vars(loaded)[name] = tensor(np.asarray(value), "int64" if name == "index" else dtype, device)
+        if isinstance(operation, Linear) and name == "weight":  # It lies transposed in memory, and stays so.
+            vars(loaded)[name] = tensor(value.T, dtype, device).T
+        elif isinstance(value, np.ndarray | np.floating):
+            vars(loaded)[name] = tensor(value, "int64" if name == "index" else dtype, device)
     return loaded
 
 
-def prepare(operation: Operation, shape: Shape, dtype: str, device: Device) -> Transfer:
-    """The fastest rules for `operation` on rows of `shape`."""
-    match operation if torch.device(device).type == "cpu" else None:
-        case Linear(weight):
-            return _linear(tensor(weight.T, dtype))
-        case Conv(stride=(1, 1), dilation=(1, 1), groups=1) as conv:
-            return _conv(conv, on_device(conv, dtype, device), shape)
-        case MaxPool() as pool:
-            return Transfer(pool.forward, pool.backward, partial(_through_maxima, pool.members(shape)))
-    plain = on_device(operation, dtype, device)
-    return Transfer(plain.forward, plain.backward, plain.backward_on_paths if isinstance(plain, Nonlinear) else None)
+def _linear(weight: Any, x: Tensor) -> Tensor:
+    """`x @ weight.T` on the CPU."""
+    outputs, inputs = weight.shape
+    if outputs < WIDE:
+        return _dots(weight, x)
+    rows = x.reshape(-1, inputs)
+    result = _by_events(products.linear, (rows, weight.T, products.CROWDED), outputs, rows, lambda x: x @ weight.T)
+    return result.view(*x.shape[:-1], outputs)
 
 
-def _linear(weights: Tensor) -> Transfer:
-    """The rules of a matrix of `weights` [inputs, outputs]. For the way back, it is a convolution of one pixel."""
-    inputs, outputs = weights.shape
-
-    def forward(x: Tensor) -> Tensor:
-        if outputs < WIDE:
-            return _dots(weights.T, x)
-        rows = x.reshape(-1, inputs)
-        result = _by_events(products.linear, (rows, weights, products.CROWDED), outputs, rows, lambda x: x @ weights)
-        return result.view(*x.shape[:-1], outputs)
-
-    def backward(g: Tensor, _: object = None) -> Tensor:
-        return _dots(weights, g) if inputs < WIDE else g @ weights.T
-
-    def at_events(g: Tensor, x: Tensor) -> Tensor:
-        g = g.reshape(-1, outputs)
-        arguments = x.reshape(-1, inputs), g, weights, np.array([[[0, 0, outputs]]], np.uintp)
-        return _by_events(products.back_to_events, arguments, inputs, g, backward).view_as(x)
-
-    return Transfer(forward, backward, at_events=at_events if min(inputs, outputs) >= WIDE else None)
-
-
-def _dots(weights: Tensor, x: Tensor) -> Tensor:
+def _dots(weights: Any, x: Tensor) -> Tensor:
     """`x @ weights.T`, for a matrix of few rows."""
     result = empty(x, *x.shape[:-1], len(weights))
     products.dots(array(flat(x.flatten(0, -2))), array(flat(weights)), array(result.flatten(0, -2)))
     return result
 
 
-def _conv(conv: Conv, plain: Any, shape: Shape) -> Transfer:
-    """The rules of a convolution of stride 1, which torch runs as `plain`."""
-    outputs, height, width = conv.shape_after(shape)
-    # Mirrored in width, the part of a kernel's line that meets a line of the result is one run of memory.
-    weights = flat(plain.weight.flip(3).permute(1, 2, 3, 0))
-    (lines, span) = conv.weight.shape[2:]
-    row, column, line = np.indices((*shape[1:], lines)).reshape(3, -1, lines)
+def _back_to_events(step: Any, g: Tensor, x: Tensor) -> Tensor:
+    """`step.backward` on the CPU, which need only be right where `x` is nonzero."""
+    weight: Any = getattr(step, "weight", None)
+    match step:
+        case Linear() if len(weight) >= WIDE:  # It is a convolution of one pixel.
+            g = by_pixel = g.flatten(0, -2)
+            weights = weight.T
+            runs = np.array([[[0, 0, len(weight)]]], np.uintp)
+        case Conv(stride=(1, 1), dilation=(1, 1), groups=1):
+            by_pixel = flat(_pixels(g))
+            # Mirrored in width, the part of a kernel's line that meets a line of the result is one run of memory.
+            weights = flat(weight.flip(3).permute(1, 2, 3, 0))
+            runs = _runs(step, x.shape[2:], *g.shape[1:])
+        case _:
+            return step.backward(g, x)
+    rows = x.reshape(len(g), -1)
+    arguments = rows, by_pixel, weights, runs
+    found = _by_events(products.back_to_events, arguments, rows.shape[1], g, lambda g: step.backward(g, x[: len(g)]))
+    return found.view_as(x)
+
+
+def _runs(conv: Conv, image: Shape, outputs: int, height: int, width: int) -> np.ndarray:
+    """The `runs` of `back_to_events`, for a convolution from an `image` to a result of this size."""
+    lines, span = conv.weight.shape[2:]
+    row, column, line = np.indices((*image, lines)).reshape(3, -1, lines)
     row = row + conv.padding[0] - line
     left = column + conv.padding[1] - span + 1
     start = left.clip(0)
     stop = (left + span).clip(max=width)
     length = (stop - start) * (row >= 0) * (row < height)
-    runs = (outputs * np.stack([line * span + start - left, row * width + start, length], 2)).astype(np.uintp)
-
-    def at_events(g: Tensor, x: Tensor) -> Tensor:
-        arguments = flat(x), flat(_pixels(g)), weights, runs
-        cells = _by_events(products.back_to_events, arguments, prod(shape), g, lambda g: plain.backward(g, x[: len(g)]))
-        return cells.view_as(x)
-
-    return Transfer(plain.forward, plain.backward, at_events=at_events)
+    return (outputs * np.stack([line * span + start - left, row * width + start, length], 2)).astype(np.uintp)
 
 
-def _through_maxima(members: np.ndarray, g: Tensor, x: Tensor) -> Tensor:
-    """`MaxPool.backward_on_paths`, for windows of these `members`."""
+def _through_maxima(pool: MaxPool, g: Tensor, x: Tensor) -> Tensor:
+    """`pool.backward_on_paths`."""
+    if not x.is_cpu:
+        return pool.backward_on_paths(g, x)
     pixels = _pixels(x)
     shares = empty(pixels, *pixels.shape)
-    products.share_among_maxima(array(pixels), members, array(_pixels(g)), array(shares))
+    products.share_among_maxima(array(pixels), _members_of(pool, x.shape[1:]), array(_pixels(g)), array(shares))
     return shares.mT.view_as(x)
 
 

@@ -1,8 +1,7 @@
 """Run a Network: connections over all steps at once, and a loop over time for the neurons."""
 
-from collections.abc import Iterable
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -10,12 +9,11 @@ from torch import Tensor
 from snn_tsa.engine.adjoints import History
 from snn_tsa.engine.cells import Cells, advance, cells_of, replayed
 from snn_tsa.engine.chain import Chain, Operands
-from snn_tsa.engine.tensors import Device, array, empty, flat, tensor
+from snn_tsa.engine.tensors import Device, array, delayed, empty, flat, tensor
 from snn_tsa.errors import InputError
-from snn_tsa.values.network import INPUT, Connection, Network, State
+from snn_tsa.values.network import Connection, Network, State
 from snn_tsa.values.network.graph import incoming, stages
-from snn_tsa.values.network.operations import Nonlinear
-from snn_tsa.values.recording import Recording
+from snn_tsa.values.recording import Recording, each_signal, signal_of
 
 LARGEST_LOOP = 512
 """The neurons above which a step's product takes so long that BLAS gains more than Python loses."""
@@ -38,27 +36,24 @@ class Signals:
 
     def before(self, step: int) -> "Signals":
         """The same run, ended before `step`."""
-
-        def cut(tensors: dict[Any, Tensor]) -> dict[Any, Tensor]:
-            return {key: values[:step] for key, values in tensors.items()}
-
-        operands = {chain: cut(operands) for chain, operands in self.operands.items()}
-        return replace(
-            self, inputs=self.inputs[:step], spikes=cut(self.spikes), membranes=cut(self.membranes), operands=operands
-        )
+        operands = {chain: {i: x[:step] for i, x in found.items()} for chain, found in self.operands.items()}
+        return replace(self, **each_signal(lambda values: values[:step], self), operands=operands)
 
     def sent(self, connection: Connection) -> Tensor:
-        if connection.source == INPUT:
-            return self.inputs
-        if connection.signal == "spikes" and connection.source in self.spikes:
-            return self.spikes[connection.source]
-        return self.membranes[connection.source]
+        return signal_of(self, connection.source, connection.signal)  # type: ignore[arg-type, return-value]
 
     def chains(self, name: str) -> list[Chain]:
         """The connections into a layer."""
         if name not in self.prepared:
             self.prepared[name] = [Chain(self.network, c, self.inputs.device) for c in incoming(self.network, name)]
         return self.prepared[name]
+
+    def loops(self, stage: list[str]) -> tuple[Chain | None, list[Chain]]:
+        """The loop of a stage that its kernel follows, and else the chains that Python must follow step by step."""
+        loops = [chain for name in stage for chain in self.chains(name) if chain.connection.source in stage]
+        if loops and feeds_only_itself(self.network, stage) and self.cells(stage[0]).has_kernel:
+            return loops[0], []
+        return None, loops
 
     def cells(self, name: str) -> Cells:
         network = self.network
@@ -70,20 +65,30 @@ class Signals:
         drives = self.state[name].under_way if name in self.state else []
         return [tensor(drive, self.network.dtype, self.inputs.device) for drive in drives]
 
-    def current(self, name: str, without: Iterable[Chain] = ()) -> Tensor:
-        """A layer's input current as a new tensor. Some of its chains may be left out."""
+    def lead_in(self, name: str) -> list[tuple[slice, Tensor]]:
+        """The input that a layer gets from before the run, with the steps at which it arrives.
+
+        That is what was under way, and what the biases of a delayed connection make of silence.
+        """
+        drives = [(slice(step, step + 1), drive) for step, drive in enumerate(self.under_way(name))]
+        late = (chain for chain in self.chains(name) if chain.connection.delay)
+        return [(slice(chain.connection.delay), chain.of_silence) for chain in late] + drives
+
+    def current(self, name: str, without: Container[str] = ()) -> Tensor:
+        """A layer's input current as a new tensor. What some sources send during the run may be left out."""
         total = None
-        for chain in (chain for chain in self.chains(name) if chain not in without):
-            sent = self.sent(chain.connection)
-            current = chain.current(sent, self.operands.setdefault(chain, {})).contiguous()
-            if total is None:
-                total = current.clone() if current.data_ptr() == sent.data_ptr() else current
-            else:
-                total += current
+        for chain in self.chains(name):
+            connection = chain.connection
+            if connection.source not in without:
+                sent = self.sent(connection)
+                current = chain.forward(sent, self.operands.setdefault(chain, {}))
+                if connection.delay or current.data_ptr() == sent.data_ptr():
+                    current = delayed(current, steps=connection.delay)
+                total = current.contiguous() if total is None else total.add_(current)
         if total is None:
             total = self.inputs.new_zeros(*self.inputs.shape[:2], *self.network.layers[name].shape)
-        for step, drive in enumerate(self.under_way(name)[: len(total)]):
-            total[step] += drive
+        for steps, current in self.lead_in(name):
+            total[steps].add_(current)
         return total
 
     def history(self, name: str, cells: Cells) -> History:
@@ -105,13 +110,9 @@ class Signals:
 
 def signals_of(recording: Recording, device: Device = "cpu", steps: int | None = None) -> Signals:
     """A recording as tensors, or so many `steps` of it."""
-
-    def load(arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:
-        return {name: tensor(values[:steps], network.dtype, device) for name, values in arrays.items()}
-
     network = recording.network
-    inputs = tensor(recording.inputs[:steps], network.dtype, device)
-    return Signals(network, recording.initial_state, inputs, load(recording.spikes), load(recording.membranes))
+    signals = each_signal(lambda values: tensor(values[:steps], network.dtype, device), recording)
+    return Signals(network, recording.initial_state, **signals)
 
 
 def run(network: Network, inputs: np.ndarray, state: dict[str, State], device: Device) -> tuple[Recording, Signals]:
@@ -134,25 +135,19 @@ def infer_membranes(network: Network, inputs: np.ndarray, spikes: dict[str, np.n
     for name, layer in network.layers.items():
         currents = signals.membranes[name] = signals.current(name)
         if layer.neuron:
-            replayed(
-                signals.cells(name), flat(currents).clone(), flat(signals.spikes[name]), flat(currents), infer=True
-            )
+            cells = signals.cells(name)
+            neurons = cells.loop(advance, cells.states(), flat(signals.spikes[name]), flat(currents), None, True, None)
+            neurons(0, len(inputs))
     return signals.recording()
 
 
 def fill(signals: Signals) -> dict[str, Tensor]:
     """Run every layer whose spikes are not yet in `signals`. Gives the last states [n, cells] of their neurons."""
     network = signals.network
-    steps = len(signals.inputs)
     ends: dict[str, Tensor] = {}
     names = [name for name in network.layers if name not in signals.spikes]
     for stage in stages(names, [connection for connection in network.connections if connection.target in names]):
-        layers = [_Running(signals, name, stage) for name in stage]
-        stride = 1 if any(layer.loops for layer in layers) else steps
-        for t in range(0, steps, stride):
-            for layer in layers:
-                layer.advance(t, t + stride)
-        ends |= {layer.name: layer.states[steps % 2] for layer in layers if layer.neurons}
+        ends |= _fill_stage(signals, stage)
     for name, end in ends.items():
         if not np.isfinite(array(end)).all():  # A NaN stays to the last step.
             raise InputError(
@@ -168,49 +163,46 @@ def feeds_only_itself(network: Network, stage: list[str]) -> bool:
     layer = network.layers[stage[0]]
     if len(loops) != 1 or (loops[0].signal, loops[0].delay) != ("spikes", 1) or layer.neuron is None:
         return False
-    is_affine = not any(isinstance(operation, Nonlinear) for operation in loops[0].operations)
-    return is_affine and layer.size <= LARGEST_LOOP
+    return loops[0].is_affine and layer.size <= LARGEST_LOOP
 
 
-class _Running:
-    """One layer during a run. It enters its outputs in `signals` at once, and fills them as it advances.
-
-    Attributes:
-        loops: The chains from within its stage that Python must follow step by step.
-        neurons: Advances the layer's neurons, if it has any.
-    """
-
-    def __init__(self, signals: Signals, name: str, stage: list[str]) -> None:
-        self.signals, self.name, self.neurons = signals, name, None
-        self.loops = [chain for chain in signals.chains(name) if chain.connection.source in stage]
+def _fill_stage(signals: Signals, stage: list[str]) -> dict[str, Tensor]:
+    """`fill`, for the layers of one stage."""
+    steps = len(signals.inputs)
+    own_loop, loops = signals.loops(stage)
+    neurons = {}
+    ends = {}
+    for name in stage:
         # A step's current is read before its membrane is written, so one tensor holds both.
-        membranes = signals.membranes[name] = signals.current(name, without=self.loops)
-        if not signals.network.layers[name].neuron:
-            return
-        cells = signals.cells(name)
-        feedback = None
-        spikes = signals.spikes[name] = empty(membranes, *membranes.shape)
-        if cells.has_kernel and feeds_only_itself(signals.network, stage):
-            loop = self.loops.pop()
-            feedback = loop.matrix
-            if loop.has_bias:
-                membranes += loop.of_silence(spikes)
-        self.states = cells.states()
-        self.neurons = cells.loop(advance, feedback, self.states, flat(spikes), flat(membranes))
+        membranes = signals.membranes[name] = signals.current(name, without=stage)
+        if own_loop:
+            membranes[1:].add_(own_loop.of_silence)
+        if signals.network.layers[name].neuron:
+            cells = signals.cells(name)
+            states = cells.states()
+            spikes = signals.spikes[name] = empty(membranes, *membranes.shape)
+            feedback = own_loop and own_loop.matrix
+            neurons[name] = cells.loop(advance, states, flat(spikes), flat(membranes), feedback, None, None)
+            ends[name] = states[steps % 2]
 
-    def advance(self, first: int, stop: int) -> None:
-        for chain in self.loops:
-            sent = self.signals.sent(chain.connection)
-            t = first - chain.connection.delay
-            current = chain.forward(sent[t : t + 1]) if t >= 0 else chain.of_silence(sent)
-            self.signals.membranes[self.name][first:stop].add_(current)
-        if self.neurons:
-            self.neurons(first, stop)
+    stride = 1 if loops else steps
+    for t in range(0, steps, stride):
+        for name in stage:
+            for chain in loops:
+                connection = chain.connection
+                if connection.target == name and t >= connection.delay:
+                    current = chain.forward(signals.sent(connection)[t - connection.delay, None])
+                    signals.membranes[name][t, None].add_(current)
+            if name in neurons:
+                neurons[name](t, t + stride)
+    return ends
 
 
 def _final_state(signals: Signals, name: str, end: Tensor | None) -> State:
     """A layer's State after a run that left its neurons with the states `end`."""
-    shape, chains, neuron = signals.membranes[name].shape[1:], signals.chains(name), signals.network.layers[name].neuron
+    shape = signals.membranes[name].shape[1:]
+    chains = signals.chains(name)
+    neuron = signals.network.layers[name].neuron
     states = signals.inputs.new_zeros(2, *shape) if end is None else end.view(-1, *shape)
     unspent = signals.under_way(name)[len(signals.inputs) :]
     drives = states.new_zeros(max(1, len(unspent), *(chain.connection.delay for chain in chains)), *shape)
@@ -219,7 +211,7 @@ def _final_state(signals: Signals, name: str, end: Tensor | None) -> State:
     for chain in chains:
         if delay := chain.connection.delay:
             last = signals.sent(chain.connection)[-delay:]
-            drives[delay - len(last) : delay] += chain.forward(last) - (chain.of_silence(last) if chain.has_bias else 0)
+            drives[delay - len(last) : delay] += chain.forward(last) - chain.of_silence
     current = states[1:].transpose(0, 1) if neuron and neuron.dynamics is not None else states[1]
     later = array(drives[1:]).swapaxes(0, 1) if len(drives) > 1 else None
     return State(array(states[0]), array(current), array(drives[0]), later)

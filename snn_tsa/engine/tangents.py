@@ -13,7 +13,6 @@ from snn_tsa.engine.forward import signals_of
 from snn_tsa.engine.tensors import array, empty, flat
 from snn_tsa.values.network import Network
 from snn_tsa.values.network.graph import is_recurrent, neurons_of, shape_of
-from snn_tsa.values.network.operations import Nonlinear
 from snn_tsa.values.network.spikes import ONE, SpikeRule
 from snn_tsa.values.recording import Recording
 
@@ -26,7 +25,7 @@ def has_tangents(network: Network) -> bool:
     for c in network.connections:
         outputs = network.layers[c.target].size
         is_large = outputs * max(prod(shape_of(network, c.source)), outputs) > LARGEST_MATRIX
-        if is_large or is_recurrent(network, c) or any(isinstance(operation, Nonlinear) for operation in c.operations):
+        if is_large or is_recurrent(network, c) or not c.is_affine:
             return False
     return all(
         replace(neuron, levels=None).is_usual and neuron.dynamics is None for neuron in neurons_of(network).values()

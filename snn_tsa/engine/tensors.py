@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from snn_tsa.values.network.operations import aligned
 
@@ -13,11 +14,11 @@ Device = torch.device | str
 LARGE = 1 << 18
 
 
-def tensor(array: np.ndarray, dtype: str, device: Device = "cpu") -> torch.Tensor:
+def tensor(array: ArrayLike, dtype: str, device: Device = "cpu") -> torch.Tensor:
     """`array` as a contiguous tensor. It may share the array's memory, so it is never written to."""
-    values = np.asarray(array, dtype, order="C")
-    values = values.reshape(-1).reshape(values.shape)  # NumPy ignores the stride of an axis of one, but torch does not.
-    return torch.from_numpy(values if values.flags.writeable else values.copy()).to(device)
+    values = np.require(array, dtype, ("C_CONTIGUOUS", "WRITEABLE"))
+    values = values.ravel().reshape(values.shape)  # NumPy ignores the stride of an axis of one, but torch does not.
+    return torch.from_numpy(values).to(device)
 
 
 def array(values: torch.Tensor) -> np.ndarray:

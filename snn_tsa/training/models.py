@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from snn_tsa.engine.adjoints import Adjoints, History, retreat
-from snn_tsa.engine.cells import Cells, advance, single
+from snn_tsa.engine.cells import Cells, advance
 from snn_tsa.engine.tensors import array, delayed, flat
 from snn_tsa.values.network.neurons import Parameters, Reset
 
@@ -25,9 +25,9 @@ PAPER_ARCHITECTURES = {  # Layer sizes and the membrane's decay, by task and num
     ("synthetic", 3): ((3, 10, 10, 4), exp(-1)),
 }
 TERMS = {  # A zero reset is that of Synaptic neurons.
-    "none": Reset(0, 0, 0, 0, 0),
-    "subtract": Reset(1, 0, 0, 0, 0),
-    "zero": Reset(0, 0, 1, 0, 0),
+    "none": Reset(),
+    "subtract": Reset(subtract=True),
+    "zero": Reset(clear_new=True),
 }
 
 Values = Mapping[str, Tensor]
@@ -136,11 +136,11 @@ class _Neurons(torch.autograd.Function):
         rows = currents.new_empty(len(parameters), *currents.shape[1:])
         for number, value in enumerate(parameters):
             rows[number] = value
-        cells = ctx.cells = Cells(flat(rows), single(TERMS[lif.reset_mechanism]), flat(state).clone())
+        cells = ctx.cells = Cells(flat(rows), TERMS[lif.reset_mechanism], flat(state).clone())
         ctx.threshold = lif.threshold
         ctx.slope = slope
         spikes, membranes, states = currents.new_empty(currents.shape), currents.contiguous().clone(), cells.states()
-        cells.loop(advance, None, states, flat(spikes), flat(membranes))(0, len(spikes))
+        cells.loop(advance, states, flat(spikes), flat(membranes), None, None, None)(0, len(spikes))
         state.copy_(states[len(spikes) % 2].view_as(state))
         ctx.save_for_backward(spikes, membranes)
         ctx.set_materialize_grads(False)

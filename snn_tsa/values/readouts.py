@@ -93,12 +93,8 @@ class NamedReadout(Readout):
     """A weighted sum over steps of the layer's spikes or of its membranes, with one score for each neuron."""
 
     @abstractmethod
-    def weights(self, activity: Activity) -> np.ndarray:
-        """The weight of each step of the `signal`, in a shape that broadcasts against it."""
-
-    def surrogate_weights(self, activity: Activity) -> np.ndarray:
-        """The weights that a gradient takes."""
-        return self.weights(activity)
+    def weights(self, activity: Activity, surrogate: bool) -> np.ndarray:
+        """The weight of each step of the `signal`, on paths or for a gradient. They broadcast against the signal."""
 
     @abstractmethod
     def sliding(self, signal: np.ndarray, window: int) -> tuple[np.ndarray, np.ndarray | None]:
@@ -120,7 +116,7 @@ class NamedReadout(Readout):
         return activity.offset if isinstance(self, Count) and activity.offset is not None else 0
 
     def slopes(self, activity: Activity, weights: np.ndarray, *, surrogate: bool) -> Slopes:
-        slopes = weights * (self.surrogate_weights(activity) if surrogate else self.weights(activity))
+        slopes = weights * self.weights(activity, surrogate)
         constant = (weights * self.offset(activity)).sum(1)
         return Slopes(slopes, None, constant) if self.reads_spikes(activity) else Slopes(None, slopes, constant)
 
@@ -132,7 +128,7 @@ class Count(NamedReadout):
     of_spikes = True
     words = ("the spike counts of", "the summed output of")
 
-    def weights(self, activity: Activity) -> np.ndarray:
+    def weights(self, activity: Activity, surrogate: bool) -> np.ndarray:
         return activity.span
 
     def scores(self, activity: Activity) -> np.ndarray:
@@ -167,7 +163,7 @@ class Mean(NamedReadout):
     name = "mean"
     words = ("the mean membranes of", "the mean output of")
 
-    def weights(self, activity: Activity) -> np.ndarray:
+    def weights(self, activity: Activity, surrogate: bool) -> np.ndarray:
         return activity.span / activity.span.sum(0)
 
     def scores(self, activity: Activity) -> np.ndarray:
@@ -186,7 +182,7 @@ class Membrane(NamedReadout):
     one_step = last_step_only = True
     words = ("the last membranes of", "the last output of")
 
-    def weights(self, activity: Activity) -> np.ndarray:
+    def weights(self, activity: Activity, surrogate: bool) -> np.ndarray:
         return _steps(activity.membranes) == activity.at[:, None]
 
     def scores(self, activity: Activity) -> np.ndarray:
@@ -214,7 +210,7 @@ class Max(NamedReadout):
     def step_read(self, activity: Activity) -> np.ndarray:
         return np.where(activity.span, activity.membranes, -np.inf).argmax(0)
 
-    def weights(self, activity: Activity) -> np.ndarray:
+    def weights(self, activity: Activity, surrogate: bool) -> np.ndarray:
         return _steps(activity.membranes) == self.step_read(activity)
 
     def scores(self, activity: Activity) -> np.ndarray:
@@ -251,20 +247,20 @@ class FirstSpike(NamedReadout):
         signal = self.signal(activity)
         return (activity.at[:, None] + 1 - _first_spike(signal, activity)).astype(signal.dtype)
 
-    def weights(self, activity: Activity) -> np.ndarray:
-        """The first spike carries the whole score."""
-        signal = self.signal(activity)
-        is_first = (_steps(signal) == _first_spike(signal, activity)) & activity.span
-        return is_first * self.scores(activity) / signal.prod(0, where=is_first)
+    def weights(self, activity: Activity, surrogate: bool) -> np.ndarray:
+        """On paths the first spike carries the whole score.
 
-    def surrogate_weights(self, activity: Activity) -> np.ndarray:
-        """What one spike more before the first would gain, and what the first gains over the second."""
+        A gradient takes what one spike more before the first would gain, and what the first gains over the second.
+        """
         signal = self.signal(activity)
         steps = _steps(signal)
         first = _first_spike(signal, activity)
         is_first = (steps == first) & activity.span
-        second = _first_spike(signal * ~is_first, activity)
-        gains = np.where(is_first, second - first, first - steps).clip(0) * activity.span
+        if surrogate:
+            second = _first_spike(signal * ~is_first, activity)
+            gains = np.where(is_first, second - first, first - steps).clip(0) * activity.span
+        else:
+            gains = is_first * self.scores(activity)
         return gains / signal.prod(0, where=is_first)
 
     def sliding(self, signal: np.ndarray, window: int) -> tuple[np.ndarray, np.ndarray]:

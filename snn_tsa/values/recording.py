@@ -1,5 +1,7 @@
 """The Recording: what happened when a Network ran."""
 
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -85,13 +87,24 @@ def signal_of(recording: Recording, source: str, signal: str = "spikes") -> np.n
     return recording.membranes[source]
 
 
+def each_signal(change: Callable[..., Any], *runs: Any) -> dict[str, Any]:
+    """The fields `inputs`, `spikes` and `membranes`, with each array made by `change` from those of the `runs`.
+
+    The runs are Recordings, or the engine's Signals.
+    """
+    first = runs[0]
+    return {
+        "inputs": change(*(run.inputs for run in runs)),
+        "spikes": {name: change(*(run.spikes[name] for run in runs)) for name in first.spikes},
+        "membranes": {name: change(*(run.membranes[name] for run in runs)) for name in first.membranes},
+    }
+
+
 def take(recording: Recording, samples: slice | np.ndarray) -> Recording:
     """The part of a recording that belongs to some of its samples."""
     return replace(
         recording,
-        inputs=recording.inputs[:, samples],
-        spikes={name: values[:, samples] for name, values in recording.spikes.items()},
-        membranes={name: values[:, samples] for name, values in recording.membranes.items()},
+        **each_signal(lambda values: values[:, samples], recording),
         initial_state={name: state[samples] for name, state in recording.initial_state.items()},
         operations=None,  # They are not known for single samples.
     )
@@ -102,23 +115,18 @@ def join(parts: list[Recording]) -> Recording:
     first = parts[0]
     if len(parts) == 1:
         return replace(first, inputs=first.inputs.copy())  # It may be the user's own array.
-    return replace(
-        first,
-        inputs=np.concatenate([part.inputs for part in parts], 1),
-        spikes={name: np.concatenate([part.spikes[name] for part in parts], 1) for name in first.spikes},
-        membranes={name: np.concatenate([part.membranes[name] for part in parts], 1) for name in first.membranes},
-        operations=summed_operations([part.operations for part in parts]),
-    )
+    signals = each_signal(lambda *arrays: np.concatenate(arrays, 1), *parts)
+    return replace(first, **signals, operations=summed_operations([part.operations for part in parts]))
 
 
 def summed_operations(parts: list[dict[str, np.ndarray] | None]) -> dict[str, np.ndarray] | None:
     """The `operations` of several batches together, or None if those of one are not known."""
-    totals: dict[str, np.ndarray] = {}
+    totals: Any = Counter()
     for part in parts:
         if part is None:
             return None
-        totals |= {name: totals.get(name, 0) + counts for name, counts in part.items()}
-    return totals
+        totals.update(part)
+    return dict(totals)
 
 
 def check_recording(recording: Recording) -> None:

@@ -104,7 +104,7 @@ import snn_tsa
 from snn_tsa.engine import adjoints, cells
 from tests.zoo import made
 snn_tsa.explain(*made("analog")[:2], method="path-s")
-print([(len(k.stats.cache_hits), len(k.stats.cache_misses)) for k in (cells._replay, adjoints.retreat)])
+print([(len(k.stats.cache_hits), len(k.stats.cache_misses)) for k in (cells.advance, adjoints.retreat)])
 """
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=Path(__file__).parents[2])
     assert run.stdout.strip() == "[(1, 0), (1, 0)]", run.stderr

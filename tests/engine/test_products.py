@@ -5,7 +5,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from snn_tsa.engine.chain import prepare
+from snn_tsa.engine.chain import Chain
+from snn_tsa.values.network import INPUT, Connection, Network
 from snn_tsa.values.network.operations import Conv, Linear, MaxPool
 
 
@@ -15,14 +16,18 @@ def rows(shape):
     return torch.randn(6, *shape) * (torch.rand(6, *shape) < density)
 
 
-def assert_equal_at_events(step, x, dense):
+def chain_of(operation, shape, dtype="float32"):
+    return Chain(Network(tuple(shape), {}, (), dtype=dtype), Connection(INPUT, "layer", (operation,)), "cpu")
+
+
+def assert_equal_at_events(chain, x, dense):
     y = dense(x.requires_grad_())
     g = torch.randn_like(y)
     expected = torch.autograd.grad(y, x, g)[0]
     x = x.detach()
-    torch.testing.assert_close(step.forward(x), y, atol=1e-4, rtol=1e-4)
-    torch.testing.assert_close(step.backward(g, x), expected, atol=1e-4, rtol=1e-4)
-    found = step.at_events(g, x) if step.at_events else step.backward(g, x)
+    torch.testing.assert_close(chain.forward(x[None])[0], y, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(chain.backward(g[None], {})[0], expected, atol=1e-4, rtol=1e-4)
+    found = chain.backward(g[None], {}, events=x[None])[0]
     torch.testing.assert_close(found * x, expected * x, atol=1e-4, rtol=1e-4)
 
 
@@ -31,16 +36,14 @@ def assert_equal_at_events(step, x, dense):
 def test_linear(shape, outputs):
     torch.manual_seed(0)
     weight = torch.randn(outputs, shape[-1])
-    assert_equal_at_events(
-        prepare(Linear(weight.numpy()), shape, "float32", "cpu"), rows(shape), lambda x: x @ weight.T
-    )
+    assert_equal_at_events(chain_of(Linear(weight.numpy()), shape), rows(shape), lambda x: x @ weight.T)
 
 
 def test_double_precision_is_kept():
     torch.manual_seed(0)
     weight, x = torch.randn(20, 40, dtype=torch.float64), rows((40,)).double()
-    step = prepare(Linear(weight.numpy()), (40,), "float64", "cpu")
-    torch.testing.assert_close(step.forward(x), x @ weight.T, atol=1e-12, rtol=0)
+    chain = chain_of(Linear(weight.numpy()), (40,), "float64")
+    torch.testing.assert_close(chain.forward(x[None])[0], x @ weight.T, atol=1e-12, rtol=0)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -49,8 +52,8 @@ def test_convolution(seed):
     channels, outputs, *kernel = (torch.randint(1, 6, (4,)) * torch.tensor([1, 1 + seed % 5, 1, 1])).tolist()
     padding, shape = tuple(torch.randint(0, 4, (2,)).tolist()), (channels, 7, 9)
     weight = torch.randn(outputs, channels, *kernel)
-    step = prepare(Conv(weight.numpy(), (1, 1), padding, (1, 1)), shape, "float32", "cpu")
-    assert_equal_at_events(step, rows(shape), lambda x: F.conv2d(x, weight, padding=padding))
+    chain = chain_of(Conv(weight.numpy(), (1, 1), padding, (1, 1)), shape)
+    assert_equal_at_events(chain, rows(shape), lambda x: F.conv2d(x, weight, padding=padding))
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -59,9 +62,10 @@ def test_max_pooling(seed):
     kernel, stride, dilation = (tuple(pair) for pair in rng.integers([[2], [1], [1]], [[4], [4], [3]], (3, 2)).tolist())
     pool = MaxPool(kernel, stride, (seed % 2, seed // 6), dilation, seed % 3 == 0)
     x = torch.from_numpy(rng.integers(-2, 1, (3, 1 + 3 * seed, 8, 9))).float()
-    best = prepare(pool, x.shape[1:], "float32", "cpu").forward(x)
+    chain = chain_of(pool, x.shape[1:])
+    best = chain.forward(x[None])[0]
     torch.testing.assert_close(best, F.max_pool2d(x, kernel, stride, pool.padding, dilation, pool.ceil_mode))
     g = torch.from_numpy(rng.normal(size=best.shape)).float()
-    shared = prepare(pool, x.shape[1:], "float32", "cpu").on_paths(g, x)
+    shared = chain.backward(g[None], chain.operands(x[None]))[0]
     torch.testing.assert_close(shared, pool.backward_on_paths(g, x))
     torch.testing.assert_close((shared * x).double().sum(), (g * best).double().sum(), atol=1e-4, rtol=0)

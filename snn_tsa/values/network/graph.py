@@ -11,7 +11,16 @@ import numpy as np
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.files import FileName
 from snn_tsa.values.network.neurons import NEVER, Neuron, Parameters, State
-from snn_tsa.values.network.operations import Gather, Operation, Reshape, Shape, are_sizes, broadcasts, shape_text
+from snn_tsa.values.network.operations import (
+    Gather,
+    Nonlinear,
+    Operation,
+    Reshape,
+    Shape,
+    are_sizes,
+    broadcasts,
+    shape_text,
+)
 
 INPUT = "<input>"
 """The source of connections that start at the input."""
@@ -50,6 +59,10 @@ class Connection:
     operations: tuple[Operation, ...] = ()
     delay: int = 0
     signal: Literal["spikes", "membranes"] = "spikes"
+
+    @property
+    def is_affine(self) -> bool:
+        return not any(isinstance(operation, Nonlinear) for operation in self.operations)
 
     def then(self, operation: Operation) -> "Connection":
         """The connection with one more operation at its end."""

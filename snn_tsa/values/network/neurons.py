@@ -1,15 +1,9 @@
-"""A neuron's update rule: as data, and as functions that take one step of it forward and back.
-
-The functions use arithmetic alone, so they serve torch's tensors and the numbers of the compiled kernels alike. Their
-`p` is the `Parameters`, and `terms` the `Reset`.
-"""
+"""A neuron's update rule, as data. `engine/cells.py` follows it forward, and `engine/adjoints.py` back."""
 
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-
-from snn_tsa.values.network.spikes import ONE, larger, path_gain, surrogate_gain
 
 NEVER = 1e30
 """A threshold that is never reached. An infinite one would give `0 * inf` in the rule."""
@@ -38,13 +32,13 @@ class Parameters(NamedTuple):
 
 
 class Reset(NamedTuple):
-    """Which terms of the rule in `Neuron` are switched on. Each is 0 or 1."""
+    """Which terms of the rule in `Neuron` are switched on. In the rule, each counts as 0 or 1."""
 
-    subtract: float
-    clear_old: float
-    clear_new: float
-    subtract_now: float
-    clear_now: float
+    subtract: bool = False
+    clear_old: bool = False
+    clear_new: bool = False
+    subtract_now: bool = False
+    clear_now: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,11 +101,11 @@ class Neuron:
     @property
     def terms(self) -> Reset:
         return Reset(
-            subtract=float(self.reset == "subtract" or self.drop is not None),
-            clear_old=float(self.reset == "zero-old"),
-            clear_new=float(self.reset == "zero-new"),
-            subtract_now=float(self.instant_reset == "subtract"),
-            clear_now=float(self.instant_reset == "zero"),
+            subtract=self.reset == "subtract" or self.drop is not None,
+            clear_old=self.reset == "zero-old",
+            clear_new=self.reset == "zero-new",
+            subtract_now=self.instant_reset == "subtract",
+            clear_now=self.instant_reset == "zero",
         )
 
     def unportable(self) -> list[str]:
@@ -168,60 +162,3 @@ def _span(values: np.ndarray) -> str:
     low = f"{np.min(values):.3g}"
     high = f"{np.max(values):.3g}"
     return low if low == high else f"{low}..{high}"
-
-
-def crossing(old: Any, current: Any, r: Any, p: Any, terms: Any) -> Any:
-    """The membrane `u` that is held against the threshold, in snnTorch's order of operations."""
-    subtract, clear_old, clear_new, _, _ = terms
-    return (p.beta * ((ONE - clear_old * r) * old) + current - subtract * r * p.drop) * (ONE - clear_new * r)
-
-
-def settled(u: Any, s: Any, r: Any, p: Any, terms: Any) -> Any:
-    """The membrane `V` after an instant reset, if there is one."""
-    _, _, _, subtract_now, clear_now = terms
-    return u - (s - r) * (subtract_now * p.threshold + clear_now * u)
-
-
-def spike_slope(u: Any, s: Any, threshold: Any, surrogate: bool, scale: Any) -> tuple[Any, Any]:
-    """The gain of the spikes `s` by their membrane, and on paths the part of `s` that is a constant.
-
-    `scale` is one of `SpikeRule.scales`.
-    """
-    if surrogate:
-        return surrogate_gain(u, threshold, scale), s - s
-    return path_gain(u, s, threshold, larger(u, scale))
-
-
-def backward(
-    d_spike: Any,
-    d_new: Any,
-    old: Any,
-    u: Any,
-    s: Any,
-    r: Any,
-    p: Any,
-    terms: Any,
-    surrogate: bool,
-    tamed: bool,
-    scale: Any,
-    old_scale: Any,
-) -> tuple[Any, Any, Any]:
-    """From the gradients by the spike and by `V`: those by `I` and `U`, and the share of constants.
-
-    On paths, a spike is its membrane times a gain, and so is the threshold that a reset subtracts. With the
-    surrogate, a reset is a constant. Only snnTorch's own gradient, which is not `tamed`, passes through the
-    instant one. `scale` is that of `spike_slope` for `s`, and `old_scale` for `r`.
-    """
-    subtract, clear_old, clear_new, subtract_now, clear_now = terms
-    gain, constant = spike_slope(u, s, p.threshold, surrogate, scale)
-    taken = subtract_now * p.threshold
-    through_reset = (taken + clear_now * u) * (not tamed) if surrogate else taken
-    d_u = d_new * (ONE - clear_now * (s - r) - through_reset * gain) + d_spike * gain
-    d_current = d_u * (ONE - clear_new * r)
-    d_old = d_current * p.beta * (ONE - clear_old * r)
-    if surrogate:
-        return d_current, d_old, constant
-    d_fired = d_spike - d_new * taken
-    d_reset = d_new * taken - d_current * subtract * p.drop
-    old_gain, old_constant = spike_slope(old, r, p.threshold, False, old_scale)
-    return d_current, d_old + d_reset * old_gain, d_fired * constant + d_reset * old_constant

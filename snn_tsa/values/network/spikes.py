@@ -67,17 +67,21 @@ class SpikeRule:
         if not np.any(self.tamed):
             return membranes.new_full((), float(self.surrogate))
         steps, batch, *shape = membranes.shape
-        factors = membranes.new_tensor(SHARE_OF_TYPICAL * np.asarray(self.tamed) / np.sqrt(np.prod(shape)))
         cells = membranes.reshape(steps, batch, -1)
+        count = cells.shape[2]
+        factors = membranes.new_tensor(SHARE_OF_TYPICAL * np.asarray(self.tamed) / np.sqrt(count))
         least = (cells.norm(dim=2) * factors).view(steps, batch, *[1] * len(shape))
         if not self.surrogate:
             return least
-        if least.max() > WIDEST * thresholds.abs().min():
-            nearest = cells.abs().topk(min(NEAREST, cells.shape[2]), largest=False).values[..., -1]
-            near = (cells.clamp_min(0).mean(2) + nearest).view_as(least)
-            least = least.minimum(WIDEST * (thresholds.abs() + near))
+        thresholds = thresholds.abs()
+        too_wide = least > WIDEST * thresholds.min()
+        if too_wide.any():
+            rows = cells[too_wide.view(steps, batch)]
+            nearest = rows.abs().topk(min(NEAREST, count), largest=False).values[:, -1]
+            near = least.masked_scatter(too_wide, rows.clamp_min(0).mean(1) + nearest)
+            least = least.minimum(WIDEST * (thresholds + near))
         widths = (membranes.new_empty(membranes.shape) if room is None else room).copy_(least)
-        widths.clamp_min_(thresholds.abs())
+        widths.clamp_min_(thresholds)
         return widths if thresholds.all() else widths + (widths == 0)
 
 
@@ -86,16 +90,6 @@ PATHS, SURROGATE, SNNTORCHS_GRADIENT = SpikeRule(False), SpikeRule(True, True), 
 
 def larger(a: Any, b: Any) -> Any:
     return (a > b) * a + (ONE - (a > b) * ONE) * b
-
-
-def path_gain(membrane: Any, spike: Any, threshold: Any, size: Any) -> tuple[Any, Any]:
-    """Write a number of spikes as `gain * size + constant`, where `size` is its membrane, or more if it is tamed.
-
-    Only a spike that no input need cause is a constant.
-    """
-    caused = spike * (membrane > 0) * (threshold > 0)
-    some = (caused > 0) * ONE
-    return caused / (some * size + (ONE - some)), spike - caused
 
 
 def surrogate_gain(membrane: Any, threshold: Any, width: Any) -> Any:
