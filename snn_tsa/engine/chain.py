@@ -138,16 +138,15 @@ def _dots(weights: Any, x: Tensor) -> Tensor:
 
 def _back_to_events(step: Any, g: Tensor, x: Tensor) -> Tensor:
     """`step.backward` on the CPU, which need only be right where `x` is nonzero."""
-    weight: Any = getattr(step, "weight", None)
     match step:
-        case Linear() if len(weight) >= WIDE:  # It is a convolution of one pixel.
+        case Linear(weight) if len(weight) >= WIDE:  # It is a convolution of one pixel.
             g = by_pixel = g.flatten(0, -2)
-            weights = weight.T
+            weights: Any = weight.T
             runs = np.array([[[0, 0, len(weight)]]], np.uintp)
-        case Conv(stride=(1, 1), dilation=(1, 1), groups=1):
+        case Conv(weight, stride=(1, 1), dilation=(1, 1), groups=1):
             by_pixel = flat(_pixels(g))
             # Mirrored in width, the part of a kernel's line that meets a line of the result is one run of memory.
-            weights = flat(weight.flip(3).permute(1, 2, 3, 0))
+            weights = flat(weight.flip(3).permute(1, 2, 3, 0))  # type: ignore[attr-defined]
             runs = _runs(step, x.shape[2:], *g.shape[1:])
         case _:
             return step.backward(g, x)

@@ -25,7 +25,7 @@ from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Runner
 from snn_tsa.values.network import State
 from snn_tsa.values.network.graph import cells_per_step
-from snn_tsa.values.recording import Recording
+from snn_tsa.values.recording import Recording, each_signal
 
 PIECE_CELLS = 1 << 20
 SHORTEST_PIECE = 256
@@ -95,19 +95,12 @@ class NetworkWindows:
         if len(starts) > 1:
             rows = np.add.outer(range(steps), starts) - begin, 0
 
-        def join(arrays: list[np.ndarray]) -> np.ndarray:
-            return np.concatenate(arrays)[rows]
-
-        recording = Recording(
-            self._network,
-            join([piece.inputs for piece in pieces]),
-            {name: join([piece.spikes[name] for piece in pieces]) for name in pieces[0].spikes},
-            {name: join([piece.membranes[name] for piece in pieces]) for name in pieces[0].membranes},
-            {
-                name: State(*map(np.concatenate, zip(*(each[name].parts for each in states), strict=True)))
-                for name in state
-            },
-        )
+        signals = each_signal(lambda *arrays: np.concatenate(arrays)[rows], *pieces)
+        state = {
+            name: State(*map(np.concatenate, zip(*(each[name].parts for each in states), strict=True)))
+            for name in state
+        }
+        recording = Recording(self._network, **signals, initial_state=state)
         return self.runner.on_recording(recording)
 
     def _run_piece(self, start: int) -> Recording:
