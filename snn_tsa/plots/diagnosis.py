@@ -28,7 +28,6 @@ from snn_tsa.values.arguments import whole_number
 from snn_tsa.values.results import Checkup, Timing
 
 if TYPE_CHECKING:
-    from snn_tsa.evaluation.measures import Score
     from snn_tsa.evaluation.report import Report
     from snn_tsa.runs.runner import Model
 
@@ -80,7 +79,7 @@ def plot_checkup(checkup: Checkup, *, axes: Any = None) -> Figure:
 def plot_timing(timing: Timing, *, ax: Sequence[Axes] | None = None) -> Figure:
     """Draw the decisions kept and the accuracy against the size of each test."""
     tests = timing.table.groupby("test", sort=False)
-    axes = panel_axes(ax, 0.6 + 3.2 * len(tests), 2.3, len(tests), len(tests))
+    axes = panel_axes(ax, 0.6, 2.3, len(tests), 3, each=3.2)
     names = {"kept": "decisions kept" if timing._decides else "variance kept", "accuracy": "accuracy"}
     for panel, (test, rows) in zip(axes, tests, strict=True):
         question, sizes = TIMING_TESTS[str(test)]
@@ -159,15 +158,13 @@ def plot_report(
     """Draw a panel for each measure: deletion curves for correctness and flip area, else values with intervals."""
     from snn_tsa.evaluation.report import heading, with_details
 
-    rows = {method: with_details(scores) for method, scores in report.items()}
-    known = list(dict.fromkeys(name for row in rows.values() for name in row))
+    table = pd.DataFrame({method: with_details(scores) for method, scores in report.items()})
     names = list(report["random"]) if measures is None else np.ravel(measures).tolist()
-    if not names or any(name not in known for name in names):
-        raise InputError(f"measures must be some of this report's {known}, not {measures!r}.")
-    columns = min(len(names), 2)
-    axes = panel_axes(ax, 6 * columns, max(2.6, 0.22 * len(rows)), len(names), columns)
+    if not names or any(name not in table.index for name in names):
+        raise InputError(f"measures must be some of this report's {list(table.index)}, not {measures!r}.")
+    axes = panel_axes(ax, 0, max(2.6, 0.22 * len(report)), len(names), 2, each=6)
     for panel, name in zip(axes, names, strict=True):
-        scores = {method: row[name] for method, row in rows.items() if name in row}
+        scores = table.loc[name].dropna()
         set_title(panel, heading(name))
         if not scores["random"].curve:
             _draw_intervals(panel, scores)
@@ -182,19 +179,18 @@ def plot_report(
     return figure_of(panel)
 
 
-def _draw_curves(ax: Axes, scores: dict[str, "Score"]) -> None:
-    """Draw each method's deletion curve."""
-    for score, dashes in zip(scores.values(), cycle(DASHES)):
-        assert score.curve is not None
+def _draw_curves(ax: Axes, scores: pd.Series) -> None:
+    """Draw the deletion curve of each method's Score."""
+    for score, dashes in zip(scores, cycle(DASHES)):
         ax.plot(*score.curve, dashes, marker=".", ms=3)
     add_legend(ax, ax.lines, [f"{method}  {score.value:.3f}" for method, score in scores.items()])
     ax.set_ylim(SHARES)
     _doubling_axis(ax)
 
 
-def _draw_intervals(ax: Axes, scores: dict[str, "Score"]) -> None:
-    """Draw a row for each method, with its value and its interval."""
-    for row, score in enumerate(scores.values()):
+def _draw_intervals(ax: Axes, scores: pd.Series) -> None:
+    """Draw a row for each method, with its Score's value and interval."""
+    for row, score in enumerate(scores):
         ax.plot(score.value, row, "o", color=INK)
         if score.interval:
             ax.plot(score.interval, (row, row), color=INK)

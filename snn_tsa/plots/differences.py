@@ -1,7 +1,6 @@
 """Figures of what differs: between an input and its Counterfactual, and between the two runs of a Comparison."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -12,7 +11,7 @@ from matplotlib.figure import Figure
 from snn_tsa.errors import InputError
 from snn_tsa.plots.excerpts import Excerpt, Start, sample_excerpt
 from snn_tsa.plots.maps import MapOptions, draw_panels, map_options, plot_explanations
-from snn_tsa.plots.panels import drawable, is_image, joined, panel_of
+from snn_tsa.plots.panels import Panel, drawable, is_image
 from snn_tsa.plots.pixels import Blocks
 from snn_tsa.plots.style import (
     BLUE,
@@ -22,14 +21,13 @@ from snn_tsa.plots.style import (
     add_legend,
     figure_of,
     framed,
-    name_rows,
     panel_axes,
     public,
     set_heading,
     set_title,
     short,
 )
-from snn_tsa.values.explanation import Explanation, predicted_text
+from snn_tsa.values.explanation import Explanation, map_of, predicted_text
 from snn_tsa.values.objectives import alike
 from snn_tsa.values.recording import Recording, take
 from snn_tsa.values.results import Comparison, Counterfactual, Difference, differing, first_difference, outcome
@@ -55,12 +53,12 @@ def plot_counterfactual(
     changes = (c.inputs != c.original) * np.where(c.original, -1, 1).astype(np.int8)
     no_scores = np.zeros((len(c.at), 0))
     as_map = drawable(Explanation(changes, c.original, None, c.at, c.at, no_scores, None, "", "", c.channels), shape)
-    panel = replace(panel_of(as_map, excerpt.sample, 0, "all", ""), is_credit=False)
+    m = map_of(as_map, excerpt.sample)
     heading = f"Sample {excerpt.sample}: {outcome(c, excerpt.sample)}"
-    ax = draw_panels([[panel]], heading, MapOptions(steps=steps, colorbar=False, ax=ax), excerpt)[-1]
+    ax = draw_panels([[Panel(m, m.values, inputs=m.inputs)]], heading, MapOptions(colorbar=False, ax=ax), excerpt)
     keys = {RED: "added", BLUE: "removed"}
     if is_image(as_map):  # In a sum over steps and channels, an addition and a removal would cancel.
-        shown = panel.values[excerpt.shown]
+        shown = m.values[excerpt.shown]
         ax.images[0].remove()
         Blocks(ax, shown.shape[2:]).draw_changes(shown.max((0, 1)) > 0, shown.min((0, 1)) < 0)
         keys[INK] = "both"
@@ -73,18 +71,19 @@ def plot_comparison(c: Comparison, **options: Any) -> Figure:
     if not c._matches and (c._rates or c.explanations[0] is None):
         return _plot_rates(c, **options)
     before, after = (e.prediction for e in c.explanations)
-    if before is not None and after is not None and not (kept := alike(before, after)).all():
-        options.setdefault("sample", kept.argmin())
-    options.setdefault("sample", c.first_difference.sample if c.first_difference else 0)
-    view = map_options(options)
+    if before is not None and after is not None and c.decision_agreement != 1:
+        options.setdefault("sample", alike(before, after).argmin())
+    elif c.first_difference:
+        options.setdefault("sample", c.first_difference.sample)
+    view = map_options(**options)
     if not c._matches or not (view.ax is view.frames is view.targets is None):
         return plot_explanations(c.explanations, c._titles, **options)
-    return _plot_runs(c, view.excerpt(c.recordings[0].inputs), options)
+    return _plot_runs(c, view.excerpt(c.recordings[0].inputs, view.sample), options)
 
 
 def _plot_runs(c: Comparison, excerpt: Excerpt, options: dict[str, Any]) -> Figure:
     """Draw both explanations with those `options`, each layer's spikes, and the membrane where the runs part."""
-    a, b = (take(recording, slice(excerpt.sample, excerpt.sample + 1)) for recording in c.recordings)
+    a, b = (take(recording, np.array([excerpt.sample])) for recording in c.recordings)
     first = first_difference(a, b, c._matches.items())
     rows = len(c._matches) + bool(first)
     figure = plt.figure(figsize=(10, 3.8 + 1.6 * rows), layout="constrained")
@@ -99,17 +98,15 @@ def _plot_runs(c: Comparison, excerpt: Excerpt, options: dict[str, Any]) -> Figu
         in_a, in_b, differs = (mask[excerpt.shown, 0].T for mask in differing(a, b, (name, match)))
         missing = in_a & differs
         added = in_b & differs
-        Blocks(ax, in_a.shape, excerpt.shown.start).draw_changes(added, missing)
-        name_rows(ax, len(in_a), None, "Neuron")
-        excerpt.label(ax)
+        excerpt.raster(ax, len(in_a), None, "Neuron").draw_changes(added, missing)
         set_title(ax, f"Layer {name}: {missing.sum():,} of {in_a.sum():,} spikes missing, {added.sum():,} added")
     add_legend(axes[0], [BLUE, RED, INK], [*(f"only {name}" for name in c._names), "some of each"])
+    heading = f"Sample {excerpt.sample}"
+    for name, e in zip(c._names, c.explanations, strict=True):
+        heading += f"\n{name}: {predicted_text(map_of(e, excerpt.sample))}"
+    set_heading(figure, heading)
     if first:
         _draw_parting(axes[-1], c, (a, b), first, excerpt)
-    decisions = (
-        f"{name}: {predicted_text(e, excerpt.sample)}" for name, e in zip(c._names, c.explanations, strict=True)
-    )
-    set_heading(figure, joined(f"Sample {excerpt.sample}", *decisions))
     return figure
 
 
@@ -118,8 +115,7 @@ def _plot_rates(c: Comparison, *, ax: Sequence[Axes] | None = None) -> Figure:
     """Draw each layer's rates in one model against the other's: a dot for each neuron in each sample, or for some."""
     if not c._rates:
         raise InputError("No layer of b matches an activation of the ANN, so there is nothing to draw.")
-    columns = min(len(c._rates), 4)
-    axes = panel_axes(ax, 0.4 + 2.9 * columns, 2.5, len(c._rates), columns)
+    axes = panel_axes(ax, 0.4, 2.5, len(c._rates), 4, each=2.9)
     measure = "Activation" if c.recordings[0] is None else "Rate"
     for panel, (name, (in_a, in_b)) in zip(axes, c._rates.items(), strict=True):
         shown = np.random.default_rng(0).permutation(in_a.size)[:MOST_DOTS]
@@ -130,9 +126,9 @@ def _plot_rates(c: Comparison, *, ax: Sequence[Axes] | None = None) -> Figure:
 
 
 def _draw_parting(ax: Axes, c: Comparison, runs: Sequence[Recording], first: Difference, excerpt: Excerpt) -> None:
-    """Draw both membranes of the neuron that first fires differently, around that step."""
+    """Draw both membranes of the neuron that first fires differently, and move the `excerpt` around that step."""
     step, name, _, neuron = first
-    shown = range(excerpt.count)[max(0, step - STEPS_AROUND) : step + STEPS_AROUND + 1]
+    shown = excerpt.shown = range(excerpt.count)[max(0, step - STEPS_AROUND) : step + STEPS_AROUND + 1]
     for run, layer, colour, dashes in zip(runs, (name, c._matches[name]), (BLUE, RED), ("-", "--"), strict=True):
         ax.plot(shown, run.membranes[layer].reshape(excerpt.count, -1)[shown, neuron], dashes, color=colour)
     keys = list(c._names)
@@ -141,5 +137,5 @@ def _draw_parting(ax: Axes, c: Comparison, runs: Sequence[Recording], first: Dif
         keys.append("threshold")
     add_legend(ax, ax.lines, keys)
     ax.set_ylabel("Membrane")
-    replace(excerpt, shown=shown).label(ax)
+    excerpt.label(ax)
     set_title(ax, f"The runs part at step {step}, neuron {neuron} of layer {name}")

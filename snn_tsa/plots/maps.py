@@ -1,9 +1,9 @@
 """Figures of one or several explanations. Each chooses its panels and their words, and `draw_panels` lays them out."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from math import ceil
 from textwrap import fill
 from typing import Any
 
@@ -13,43 +13,39 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
+from matplotlib.offsetbox import AnchoredText
 from matplotlib.patches import Patch
 
 from snn_tsa.errors import InputError
-from snn_tsa.plots.excerpts import Excerpt, Start, busy_steps, checked_sample, sample_excerpt
-from snn_tsa.plots.images import PICTURE, draw_images, during, film, image_axes, picture_of
+from snn_tsa.plots.excerpts import Excerpt, Start, checked_sample, sample_excerpt
+from snn_tsa.plots.images import PICTURE, draw_images, image_rows
 from snn_tsa.plots.panels import (
-    OUTPUT_WORDS,
+    Grid,
     Panel,
     checked_images,
     chosen_maps,
-    colour_limits,
+    colour_limit,
+    columns_of,
     credit_text,
     decision_text,
     drawable,
     is_image,
-    joined,
     method_text,
-    panel_of,
     question_text,
     row_unit,
     scale_text,
-    shortened,
-    summed_credit,
     target_text,
     title_text,
 )
-from snn_tsa.plots.pixels import HATCH, Blocks
+from snn_tsa.plots.pixels import HATCH
 from snn_tsa.plots.style import (
     FAINTEST,
     GREY,
     INK,
+    SMALL,
     add_colourbar,
     add_legend,
-    check_options,
     figure_of,
-    name_rows,
-    note,
     panel_axes,
     public,
     rows_size,
@@ -57,14 +53,14 @@ from snn_tsa.plots.style import (
     set_title,
 )
 from snn_tsa.values.arguments import as_array, checked_names, indices, time_first, whole_number
-from snn_tsa.values.explanation import Explanation, bias_text, by_target
+from snn_tsa.values.explanation import OUTPUT_WORDS, Explanation, Map, bias_text, credit_to, joined
 
 MOST_CLASSES = 12
 FRAMES = 5
 CREDITS = ("credit to a spike", "credit to a silence, where no spike came")
 
 
-@dataclass(frozen=True)
+@dataclass
 class MapOptions:
     """The options of a figure of maps, which `Explanation.plot` describes."""
 
@@ -83,61 +79,66 @@ class MapOptions:
     colorbar: bool = True
     ax: Axes | Sequence[Axes] | None = None
 
-    def excerpt(self, array: np.ndarray) -> Excerpt:
+    def __post_init__(self) -> None:
+        if not isinstance(self.cmap, Colormap | None) and str(self.cmap) not in matplotlib.colormaps:
+            raise InputError(f"cmap must be one of matplotlib's colour maps or its name, not {self.cmap!r}.")
+
+    def excerpt(self, array: np.ndarray, sample: Any) -> Excerpt:
         """Return the part of an `array` [time, batch, ...] that is asked for."""
-        return sample_excerpt(array, self.sample, self.steps, self.start, self.step)
+        return sample_excerpt(array, sample, self.steps, self.start, self.step)
 
-    def zoom(self, panels: list[Panel], excerpt: Excerpt) -> range:
-        """Return the steps that are asked for, or else those in which the `panels` hold their attribution."""
-        return busy_steps(*(panel.values for panel in panels)) if self.steps is None else excerpt.shown
+    def panels(self, e: Explanation, sample: int, most: int) -> list[Panel]:
+        """Return an untitled Panel for each of a sample's maps that is asked for, or else for the `most` highest."""
+        if not (is_image(e) or self.frames is self.channel is None):
+            raise InputError("frames= and channel= are for image-like input; for a flattened one, pass shape=.")
+        maps = chosen_maps(e, sample, self.targets, most)
+        credit = self.credit
+        if credit is None:  # An image is a sum, in which the many silences would drown the few spikes.
+            credit = "spikes" if is_image(e) and any(m.values.any(where=m.inputs == 0) for m in maps) else "all"
+        under = None if self.over is None else checked_images(self.over, e)[sample]
+        panels = []
+        for m in maps:
+            if self.channel is not None:
+                index = indices(self.channel, "channel", 1, e.inputs.shape[2], e.channels)
+                m = replace(m, values=m.values[:, index], inputs=m.inputs[:, index])
+            group = maps[0] if self.shared_scale else m
+            panels.append(Panel(m, credit_to(credit, m.values, m.inputs), "", group, m.inputs, credit, under))
+        return panels
 
-    def credit_in(self, e: Explanation, sample: int) -> str:
-        """Return which cells of a sample's maps are shown."""
-        if is_image(e):
-            return summed_credit(self.credit, by_target(e)[0][:, :, sample], e.inputs[:, sample])
-        return "all" if self.credit is None else self.credit
 
-
-def map_options(options: dict[str, Any]) -> MapOptions:
-    check_options(MapOptions, options)
-    view = MapOptions(**options)
-    if not isinstance(view.cmap, Colormap | None) and str(view.cmap) not in matplotlib.colormaps:
-        raise InputError(f"cmap must be one of matplotlib's colour maps or its name, not {view.cmap!r}.")
-    return view
+map_options = public(MapOptions)
+"""Return the MapOptions that a user gave by name."""
 
 
 @public
 def plot_explanation(e: Explanation, **options: Any) -> Figure:
     """Draw one sample's maps with its input, for `Explanation.plot`."""
-    view = map_options(options)
+    view = map_options(**options)
     e = drawable(e, view.shape)
-    excerpt = view.excerpt(e.inputs)
-    sample = excerpt.sample
-    places = chosen_maps(e, sample, view.targets, MOST_CLASSES)
-    credit = view.credit_in(e, sample)
-    e = shortened(e)
-    method = joined(method_text(e), credit_text(credit), by=", ")
-    decision = decision_text(e, sample, excerpt)
-    panels = []
-    if len(places) > 1:
-        if view.targets is None and len(places) < len(e.target):
-            method += f", the {len(places)} highest of {len(e.target)} {OUTPUT_WORDS[e.task][1]}"
-        for place in places:
-            title = joined(target_text(e, sample, place), bias_text(e, sample, place, brief=True))
-            panels.append(panel_of(e, sample, place, credit, title, view.shared_scale or str(place), view.over))
-        return figure_of(draw_panels([panels], joined(method, decision), view, excerpt))
-
-    (place,) = places
-    panels = [panel_of(e, sample, place, credit, "", 0, view.over)]
-    if is_image(e) and view.ax is None:  # A figure of its own has room for frames, and for the silences.
-        panels = [replace(panels[0], title="Attribution")]
-        if view.frames is view.over is None and e.time_axis is not None and excerpt.count > 1:
-            view = replace(view, frames=FRAMES)
-        if view.credit is None and credit == "spikes":
-            method = method_text(e)
-            parts = ("spikes", "silences")
-            panels = [panel_of(e, sample, place, part, f"Credit to {part}", part, view.over) for part in parts]
-    heading = joined(f"{method}: {title_text(e, sample, place)}", decision, bias_text(e, sample, place))
+    excerpt = view.excerpt(e.inputs, view.sample)
+    panels = view.panels(e, excerpt.sample, MOST_CLASSES)
+    first = panels[0]
+    m = Map(first.source)
+    method = joined(method_text(e), credit_text(first.credit), by=", ")
+    decision = decision_text(m, excerpt)
+    if len(panels) > 1:
+        if view.targets is None and len(panels) < len(e.target):
+            method += f", the {len(panels)} highest of {len(e.target)} {OUTPUT_WORDS[e.task][1]}"
+        for panel in panels:
+            m = Map(panel.source)
+            panel.title = joined(target_text(m), bias_text(m, brief=True))
+        heading = joined(method, decision)
+    else:
+        if is_image(e) and view.ax is None:  # A figure of its own has room for frames, and for the silences.
+            first.title = "Attribution"
+            if view.frames is view.over is None and e.time_axis is not None and excerpt.count > 1:
+                view.frames = FRAMES
+            if view.credit is None and first.credit == "spikes":
+                method = method_text(e)
+                first.title = "Credit to spikes"
+                rest = m.values - first.values
+                panels.append(replace(first, values=rest, title="Credit to silences", group="silences"))
+        heading = joined(f"{method}: {title_text(m)}", decision, bias_text(m))
     return figure_of(draw_panels([panels], heading, view, excerpt))
 
 
@@ -157,7 +158,7 @@ def plot_explanations(explanations: Sequence[Any], titles: Sequence[str] | None 
 
     The other options are those of `Explanation.plot`, without `by`.
     """
-    view = map_options(options)
+    view = map_options(**options)
     if not isinstance(explanations, list | tuple) or not explanations:
         raise InputError("explanations must be a list of one Explanation or more.")
     explanations = [drawable(_as_explanation(each, explanations), view.shape) for each in explanations]
@@ -165,25 +166,20 @@ def plot_explanations(explanations: Sequence[Any], titles: Sequence[str] | None 
     samples = np.ravel(view.sample).tolist()
     if not samples or (len(samples) > 1 and view.start is not None):
         raise InputError("sample must hold at least one number, and with start= only one, since rows share a clock.")
-    excerpt = replace(view, sample=samples[0]).excerpt(explanations[0].inputs)
-    rows: list[list[Panel]] = []
+    if len({(len(e.inputs), is_image(e)) for e in explanations}) > 1:
+        raise InputError("Explanations side by side need the same number of steps, and all images or none.")
+    excerpt = view.excerpt(explanations[0].inputs, samples[0])
+    rows: Grid = []
     decisions = set()
-    for asked in samples:
-        columns = []
-        for column, (e, name) in enumerate(zip(explanations, names, strict=True)):
-            sample = checked_sample(asked, len(e))
-            places, credit, e = chosen_maps(e, sample, view.targets, 1), view.credit_in(e, sample), shortened(e)
-            decisions.add(decision_text(e, sample, excerpt))
-            if len(samples) > 1:
-                name += f", sample {e.samples[sample]}"
-            panels = []
-            for place in places:
-                remarks = credit_text(credit), bias_text(e, sample, place, brief=True)
-                title = joined(name, question_text(e, sample, place), *remarks)
-                group = (column, sample, view.shared_scale or str(place))
-                panels.append(panel_of(e, sample, place, credit, title, group, view.over))
-            columns.append(panels)
-        rows += map(list, zip(*columns, strict=True))
+    for sample in samples:
+        columns = [view.panels(e, checked_sample(sample, len(e)), 1) for e in explanations]
+        for name, column in zip(names, columns, strict=True):
+            for panel in column:
+                m = Map(panel.source)
+                head = f"{name}, sample {m.samples}" if len(samples) > 1 else name
+                panel.title = joined(head, question_text(m), credit_text(panel.credit), bias_text(m, brief=True))
+            decisions.add(decision_text(m, excerpt))
+        rows += zip(*columns, strict=True)
     return figure_of(draw_panels(rows, decisions.pop() if len(decisions) == 1 else "", view, excerpt))
 
 
@@ -225,124 +221,78 @@ def plot_channels(e: Explanation, images: Any, channels: Sequence[int] | None = 
     rates = np.abs(e.inputs.mean(0, float))
     importance = np.abs(e.values.sum((0, 3, 4), where=e.inputs != 0)).mean(0)
     chosen = np.argsort(-importance, kind="stable")[:6] if channels is None else np.ravel(channels)
-    rows: list[list[Panel]] = [[] for _ in range(min(whole_number(top, "top"), len(e)))]
+    columns = []
     for channel in indices(chosen, "channels", len(chosen), len(importance)):
         excess = np.maximum(rates[:, channel] - rates[:, channel].mean(), 0)
-        strongest = np.argsort(-excess.sum((1, 2)), kind="stable")
-        for row, sample in zip(rows, strongest, strict=False):
-            title = f"Channel {channel}, sample {e.samples[sample]}"
-            row.append(Panel(e, excess[None, None, sample], title, channel, under=images[sample]))
+        strongest = np.argsort(-excess.sum((1, 2)), kind="stable")[: whole_number(top, "top")]
+        columns.append(
+            [
+                Panel(e, excess[None, None, n], f"Channel {channel}, sample {e.samples[n]}", channel, under=images[n])
+                for n in strongest
+            ]
+        )
     heading = f"Layer {e.layer}: red where a channel fires above its mean rate"
-    return figure_of(draw_panels(rows, heading, MapOptions(colorbar=False), Excerpt(1, range(1))))
+    return figure_of(draw_panels(list(zip(*columns, strict=True)), heading, MapOptions(colorbar=False), Excerpt(1)))
 
 
-def draw_panels(rows: list[list[Panel]], heading: str, view: MapOptions, excerpt: Excerpt) -> list[Axes]:
-    """Draw a grid of panels under a `heading`, and return their Axes. A single row is wrapped if it is long."""
-    panels = list(chain(*rows))
-    if len({(len(panel.values), panel.values.ndim) for panel in panels}) > 1:
-        raise InputError("Explanations side by side need the same number of steps, and all images or none.")
-    of_images = panels[0].values.ndim > 2
-    if of_images:
+def draw_panels(rows: Grid, heading: str, view: MapOptions, excerpt: Excerpt) -> Axes:
+    """Draw a grid of panels under a `heading`, and return the last one's Axes. A long single row is wrapped."""
+    if rows[0][0].values.ndim > 2:
         if view.channel is not None:
-            rows = [[_one_channel(panel, view.channel) for panel in row] for row in rows]
             heading += f"\nchannel {view.channel}"
         if len(excerpt.shown) < excerpt.count:
             heading += f"\n{excerpt.span_text(excerpt.shown)}"
-        rows = _image_rows(rows, view, excerpt)
-        panels = list(chain(*rows))
-        axes = image_axes(view.ax, panels[0].values.shape, len(panels), _columns(rows, 6))
-        drawn = draw_images(axes, panels, view.cmap)
-    elif view.frames is view.channel is None:
-        drawn = _draw_over_time(panels, _columns(rows, 4), view, replace(excerpt, shown=view.zoom(panels, excerpt)))
+        drawn = draw_images(image_rows(rows, excerpt, view.frames, view.ax is None), view.ax, view.cmap)
+        letters = 26
     else:
-        raise InputError("frames= and channel= are for image-like input; for a flattened one, pass shape=.")
+        drawn = _draw_over_time(rows, view, excerpt)
+        letters = 60
 
-    axes = [image.axes for image in drawn]
-    if len(panels) == 1:
-        set_title(axes[0], joined(heading, panels[0].title))
-    else:
-        for ax, panel in zip(axes, panels, strict=True):
-            set_title(ax, joined(*(fill(line, 26 if of_images else 60) for line in panel.title.splitlines())))
-        if view.ax is None:
-            set_heading(ax.figure, heading)
-    words = ("mean per step\n" if view.frames else "") + scale_text(panels[0].source)
+    scales = defaultdict(list)
+    for panel, image in drawn.items():
+        lines = [fill(line, letters) for line in panel.title.splitlines()]
+        set_title(image.axes, joined(*lines) if len(drawn) > 1 else joined(heading, panel.title))
+        if panel.group != PICTURE:
+            scales[panel.group].append(image)
+    if len(drawn) > 1 and view.ax is None:
+        set_heading(image.figure, heading)
+    words = ("mean per step\n" if view.frames else "") + scale_text(panel.source)
     if view.colorbar and np.size(view.sample) > 1:  # A bar for each map would crowd the grid.
-        add_colourbar(drawn[-1], axes, f"{words}\na scale for each method and sample").set_ticks([])
+        add_colourbar(list(drawn.values()), f"{words}\na scale for each method and sample").set_ticks([])
     elif view.colorbar:
-        _add_colourbars(panels, drawn, words)
-    return axes
+        for group, images in scales.items():
+            add_colourbar(images, words if group == panel.group else "")
+    return image.axes
 
 
-def _columns(rows: list[list[Panel]], most: int) -> int:
-    """Return the columns of a grid. A single row of more than `most` panels is wrapped evenly."""
-    count = len(rows[0])
-    return count if len(rows) > 1 else ceil(count / ceil(count / most))
-
-
-def _one_channel(panel: Panel, channel: int | str) -> Panel:
-    index = indices(channel, "channel", 1, panel.values.shape[1], panel.source.channels)
-    return replace(panel, values=panel.values[:, index], inputs=panel.inputs[:, index])
-
-
-def _image_rows(rows: list[list[Panel]], view: MapOptions, excerpt: Excerpt) -> list[list[Panel]]:
-    """Return the rows of a film, or else the maps in the `excerpt`, after a picture of an input that they share."""
-    if view.frames is not None and whole_number(view.frames, "frames", 0):
-        panels = list(chain(*rows))
-        if view.ax is not None or not _share_input(panels):
-            raise InputError("frames= needs explanations of the same input, and a figure of its own, without ax=.")
-        return film(panels, excerpt, view.zoom(panels, excerpt), view.frames)
-    rows = [[during(panel, excerpt.shown) for panel in row] for row in rows]
-    if view.ax is None and all(map(_share_input, rows)):
-        return [[picture_of(row[0]), *row] for row in rows]
-    return rows
-
-
-def _share_input(panels: list[Panel]) -> bool:
-    """Return whether a picture of the first panel's input serves them all. That of the network serves its layers."""
-    first = panels[0]
-    of_layer = [panel for panel in panels if panel.source.layer == first.source.layer]
-    of_network = first.source.layer is None or first.under is not None
-    same = all(np.array_equal(panel.inputs, first.inputs) for panel in of_layer)
-    return first.inputs is not None and same and (of_network or of_layer == panels)
-
-
-def _draw_over_time(panels: list[Panel], columns: int, view: MapOptions, excerpt: Excerpt) -> list[AxesImage]:
+def _draw_over_time(rows: Grid, view: MapOptions, excerpt: Excerpt) -> dict[Panel, AxesImage]:
     """Draw and return maps with a row for each channel and a column for each step, with the input over them."""
-    shown = excerpt.shown
+    panels = list(chain(*rows))
+    columns = columns_of(rows, 4)
+    shown = excerpt.zoom(*(panel.values for panel in panels))
     channels = [(panel.values.shape[1], panel.source.channels, row_unit(panel.source)) for panel in panels]
     across, down = np.max([rows_size(count, names) for count, names, _ in channels], 0)
-    width = across + max(7.8, 1.1 + 3.7 * columns)
-    axes = panel_axes(view.ax, width, down + 0.8, len(panels), columns)
-    maps = [panel.values[shown].T for panel in panels]
-    least = FAINTEST * colour_limits(panels, [panel.values for panel in panels])
-    limits = np.maximum(colour_limits(panels, maps), least)
-    drawn = []
-    for n, (ax, panel, values) in enumerate(zip(axes, panels, maps, strict=True)):
-        blocks = Blocks(ax, values.shape, shown.start)
-        drawn.append(image := blocks.draw_map(values, limits[n], view.cmap))
+    axes = panel_axes(view.ax, across + max(7.8, 1.1 + 3.7 * columns), down + 0.8, len(panels), columns)
+    sizes = {panel: max(abs(panel.values[shown]).max(), FAINTEST * abs(panel.values).max()) for panel in panels}
+    drawn = {}
+    for n, (ax, panel) in enumerate(zip(axes, panels, strict=True)):
+        values = panel.values[shown].T
+        blocks = excerpt.raster(ax, *channels[n])
+        drawn[panel] = image = blocks.draw_map(values, colour_limit(panel, sizes), view.cmap)
         if panel.inputs is not None:
             inputs = panel.inputs[shown].T
-            if panel.is_credit and blocks.hatch_silences(image, values, inputs) and not ax.figure.legends:
+            if panel.credit and blocks.hatch_silences(image, values, inputs) and not ax.figure.legends:
                 keys = [Patch(color=GREY), Patch(facecolor=GREY, **HATCH)]
                 add_legend(ax.figure, keys, CREDITS, loc="outside lower center", ncols=2)
-            strength = np.abs(np.asarray(image.get_array())) / image.get_clim()[1]
+            strength = np.abs(np.asarray(image.get_array())) / image.norm.vmax
             blocks.draw_input(inputs, 0.12 * np.maximum(1 - 6 * strength, 0))  # A shade shows where the map is pale.
+            if panel.source.at in shown[:-1]:
+                ax.axvline(panel.source.at + 0.5, color=GREY, lw=0.8, ls="--")
         if len(values) <= 32:
             ax.hlines(np.arange(0.5, len(values)), shown.start - 1, shown.stop, color=INK, alpha=0.1, lw=0.5)
-        if panel.at in shown[:-1]:
-            ax.axvline(panel.at + 0.5, color=GREY, lw=0.8, ls="--")
         if not values.any():
-            note(ax, "Every value is zero\nin these steps")
-        name_rows(ax, *channels[n])
-        excerpt.label(ax)
+            ax.add_artist(AnchoredText("Every value is zero\nin these steps", "center", prop={"size": SMALL}))
         ax.axis(image.get_extent())
         if view.ax is None and n % columns and channels[n] == channels[n - 1]:  # A grid names its channels once a row.
             ax.set(yticks=[], ylabel="")
     return drawn
-
-
-def _add_colourbars(panels: list[Panel], drawn: list[AxesImage], words: str) -> None:
-    """Add a colour bar for each group of maps. The last one gets the `words`."""
-    for group in dict.fromkeys(panel.group for panel in panels if panel.group != PICTURE):
-        images = [image for panel, image in zip(panels, drawn, strict=True) if panel.group == group]
-        add_colourbar(images[0], [image.axes for image in images], words if group == panels[-1].group else "")

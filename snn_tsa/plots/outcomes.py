@@ -9,18 +9,9 @@ import numpy as np
 import pandas as pd
 
 from snn_tsa.formats.datasets import ExplainedDataset, outline_of, parts_of
-from snn_tsa.plots.panels import (
-    credit_text,
-    drawable,
-    is_image,
-    joined,
-    largest,
-    question_text,
-    shortened,
-    summed_credit,
-)
-from snn_tsa.values.explanation import Explanation, by_target, class_name, credit_to, objective_of
-from snn_tsa.values.objectives import alike
+from snn_tsa.plots.panels import as_mask, credit_text, drawable, is_image, largest, question_text, shortened
+from snn_tsa.values.explanation import Explanation, class_name, credit_to, joined, map_of, objective_of
+from snn_tsa.values.objectives import accuracy_text, alike
 from snn_tsa.values.results import counted
 
 Source = Explanation | ExplainedDataset
@@ -39,7 +30,7 @@ class SampleSet:
     Attributes:
         outline: An Explanation with the decisions of all samples. Their maps come from `parts()`.
         lengths: The steps of each sample.
-        credit: Which cells count in a sum of maps, and `remark` says so where that leaves any credit out.
+        credit: Which cells count in a sum of maps.
     """
 
     def __init__(self, source: Any, shape: Any = None, credit: Any = None) -> None:
@@ -48,9 +39,7 @@ class SampleSet:
         in_file = isinstance(source, ExplainedDataset)
         self.outline = drawable(outline_of(source) if in_file else source, shape)
         self.lengths = source.lengths if in_file else np.full(len(source), len(source.inputs))
-        first = next(self.parts())
         self.credit = "spikes" if credit is None else credit
-        self.remark = credit_text(summed_credit(credit, first.values, first.inputs))
 
     def parts(self) -> Iterator[Explanation]:
         """Return the samples with their maps, some at a time."""
@@ -69,24 +58,26 @@ class Outcomes:
             regression has its first "output" and, with true values, the mean absolute "error".
         kinds: Masks of the "wrong", "right", "unsure" and "tied" samples, as far as the task and the labels tell.
         verdict: The result of all samples in a few words, or "" without labels.
+        tally: The confusion matrix, or what stands for it without labels or with several. A regression has None.
     """
 
     def __init__(self, e: Explanation) -> None:
-        self.e, objective = e, objective_of(e)
+        self.e = e
+        self.verdict = "" if e.labels is None else accuracy_text(e.prediction, e.labels, e.scores)
         self.kinds: dict[str, np.ndarray] = {}
-        self.verdict = ""
+        self.tally = None
+        objective = objective_of(e)
         if e.prediction is None or not objective.decides:
             self.measures = {"output": e.scores[:, 0]}
             if e.labels is not None:
-                self.measures["error"] = error = np.abs(e.scores - e.labels.reshape(e.scores.shape)).mean(1)
-                self.verdict = f"mean absolute error {error.mean():.3g}"
+                self.measures["error"] = np.abs(e.scores - e.labels.reshape(e.scores.shape)).mean(1)
             return
-        lead = objective.lead(e.scores, objective.target(e.scores)) if objective.exclusive else np.abs(e.scores).min(1)
+        lead = objective.lead(e.scores, e.scores.argmax(1)) if objective.exclusive else np.abs(e.scores).min(1)
         self.measures = {"lead": lead}
+        self.tally = _tally(e, e.prediction)
         if e.labels is not None:
             right = alike(e.prediction, e.labels)
             self.kinds = {"wrong": ~right, "right": right}
-            self.verdict = f"{right.sum():,} of {len(e):,} right{'' if objective.exclusive else ' in every label'}"
         self.kinds |= {"unsure": lead <= UNSURE * np.median(lead), "tied": lead == 0}
 
     def most_telling(self) -> np.ndarray:
@@ -100,15 +91,10 @@ class Outcomes:
             unusual = np.abs(e.scores - np.median(e.scores, 0)).mean(1)
             return np.argsort(-self.measures.get("error", unusual), kind="stable")
         lead = self.measures["lead"]
-        wrong = self.kinds.get("wrong", False)
-        outcome = _numbered(np.column_stack([part for part in (e.prediction, e.labels) if part is not None]))
-        turn = pd.Series(lead).groupby(outcome).rank("first", ascending=False).to_numpy()
-        return np.lexsort((lead, wrong * turn, np.select([wrong, self.kinds["tied"], turn == 1], [0, 1, 2], 3)))
-
-
-def _numbered(rows: np.ndarray) -> np.ndarray:
-    """Return a number for each row, which equal rows share."""
-    return np.unique(rows, axis=0, return_inverse=True)[1].ravel()
+        outcome = np.vstack([part.T for part in (e.prediction, e.labels) if part is not None])
+        turn = pd.Series(lead).groupby(list(outcome)).rank("first", ascending=False).to_numpy()
+        ordinary = (lead != 0) & (turn != 1)
+        return np.lexsort((lead, ordinary, np.where(self.kinds.get("wrong", False), turn, np.inf)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,25 +117,22 @@ class Tally:
         return np.bincount(self.cells.ravel(), minlength=self.mistaken.size).reshape(self.mistaken.shape)
 
 
-def tally(e: Explanation) -> Tally | None:
-    """Return the confusion matrix, or what stands for it without labels or with several. A regression has none."""
-    if e.prediction is None or not objective_of(e).decides:
-        return None
-    predicted = e.prediction
+def _tally(e: Explanation, predicted: np.ndarray) -> Tally:
+    """Return the counts of the `predicted` classes or labels. Of many, those with the most mistakes get a row."""
     outputs = e.scores.shape[1]
     truth = predicted if e.labels is None else e.labels
-    wrong = predicted != truth
-    names = np.array(e.classes or range(outputs), str)
-    if predicted.ndim > 1:
-        shown = largest(wrong.sum(0) * len(e) + predicted.sum(0), MOST_ROWS)
+    on = as_mask(predicted, outputs)
+    wrong = on != as_mask(truth, outputs)
+    shown = largest(wrong.sum(0) * len(e) + on.sum(0), MOST_ROWS)
+    rows = [e.classes[index] if e.classes else str(index) for index in shown]
+    if e.task == "multilabel":
         columns = ["on", "off"] if e.labels is None else ["rightly on", "rightly off", "wrongly on", "wrongly off"]
         row, column = np.indices((len(shown), len(columns)))
-        cells = row[:, 0] * len(columns) + (~predicted + 2 * wrong)[:, shown]
+        cells = row[:, 0] * len(columns) + (~on + 2 * wrong)[:, shown]
         title = "Decisions by label" + (f", for {len(shown)} of {outputs}" if len(shown) < outputs else "")
-        return Tally(title, "Label", "Predicted", names[shown].tolist(), columns, cells, column > 1)
-    both = np.concatenate([predicted, truth])
-    shown = largest(np.bincount(both, np.tile(wrong, 2) * len(both) + 1, outputs), MOST_ROWS)
-    rows = names[shown].tolist() + (["all others"] if len(shown) < outputs else [])
+        return Tally(title, "Label", "Predicted", rows, columns, cells, column > 1)
+    if len(shown) < outputs:
+        rows.append("all others")
     place = np.full((outputs, 1), len(shown))
     place[shown, 0] = range(len(shown))
     if e.labels is None:
@@ -163,28 +146,41 @@ class Group:
 
     Attributes:
         question: What the maps answer.
-        members: A mask of the samples, and `count` their number.
+        members: A mask [targets, batch] of the maps, and `count` their number.
         who: The samples in words.
         mistaken: Whether their decision is wrong.
     """
 
-    def __init__(self, e: Explanation, maps: np.ndarray) -> None:
-        """`maps` is a mask [targets, batch] of the group's maps."""
-        place, sample = np.argwhere(maps)[0]
-        self.question, self.members, self.count = question_text(e, sample, place), np.asarray(maps.any(0)), maps.sum()
+    def __init__(self, e: Explanation, members: np.ndarray, outcome: list[int]) -> None:
+        """`outcome` holds the true and the predicted class, or nothing."""
+        place, sample = np.argwhere(members)[0]
+        self.question = question_text(map_of(e, sample, place))
+        self.members = members
+        self.count = members.sum()
         self.who = counted(self.count)
-        self.mistaken = False
-        if e.task == "classes" and e.labels is not None and e.prediction is not None:
-            truth = e.labels[sample]
-            predicted = e.prediction[sample]
-            self.mistaken = truth != predicted
-            self.who += f" of {class_name(e, truth)}"
-            if self.mistaken:
-                self.who += f", taken for {class_name(e, predicted)}"
+        self.mistaken = len(set(outcome)) > 1
+        if outcome:
+            self.who += f" of {class_name(e, outcome[0])}"
+        if self.mistaken:
+            self.who += f", taken for {class_name(e, outcome[1])}"
+
+
+def _largest_groups(e: Explanation, most: int) -> tuple[list[Group], int]:
+    """Return the `most` largest Groups, and the number of all. Mistakes come last, with the most common first.
+
+    Of a labelled sample's maps for every class, only that of the predicted class is in a group.
+    """
+    targets = np.atleast_2d(e.target)
+    outcome: list[Any] = [e.labels, e.prediction] if e.task == "classes" and e.labels is not None else []
+    traits = np.dstack(np.broadcast_arrays(*outcome, targets, targets if e.against is None else e.against))
+    grouped = traits[targets == e.prediction] if outcome and len(targets) > 1 else np.concatenate(traits)
+    kinds, counts = np.unique(grouped, axis=0, return_counts=True)
+    groups = [Group(e, (traits == kind).all(2), list(kind[:-2])) for kind in kinds[largest(counts, most)]]
+    return sorted(groups, key=lambda group: -group.count if group.mistaken else -np.inf), len(kinds)
 
 
 class GroupMeans:
-    """The mean maps of the `most` largest groups of samples. Mistakes come last, with the most common first.
+    """The mean maps of the `most` largest groups of samples.
 
     Attributes:
         groups: The Groups.
@@ -196,50 +192,29 @@ class GroupMeans:
 
     def __init__(self, samples: SampleSet, most: int) -> None:
         e = shortened(samples.outline)
-        steps = samples.lengths.max()
-        numbers = _group_numbers(e)
-        counts = np.bincount(numbers[numbers >= 0])
-        groups = {number: Group(e, numbers == number) for number in largest(counts, most)}
-        shown = sorted(groups, key=lambda number: -counts[number] if groups[number].mistaken else -np.inf)
-
+        self.groups, count = _largest_groups(e, most)
+        self.steps = steps = samples.lengths.max()
         over_time = not is_image(e) and e.time_axis is not None and steps > 1
         columns = np.clip(MOST_MEAN_CELLS // e.inputs.shape[2], 10, MOST_COLUMNS) if over_time else 1
         block = ceil(steps / columns)
         firsts = np.arange(0, steps, block)
-        sums = np.zeros((len(shown), len(firsts), *e.inputs.shape[2:]))
+        means = np.zeros((len(self.groups), len(firsts), *e.inputs.shape[2:]))
         start = 0
         for part in samples.parts():
-            values = credit_to(samples.credit, by_target(part)[0], part.inputs)
+            values = credit_to(samples.credit, part.values.reshape(-1, *part.inputs.shape), part.inputs)
             blocks = np.add.reduceat(values, firsts[firsts < len(part.inputs)], 1).swapaxes(1, 2)
-            for total, number in zip(sums, shown, strict=True):
-                total[: blocks.shape[2]] += blocks[numbers[:, start : start + len(part)] == number].sum(0)
+            for mean, group in zip(means, self.groups, strict=True):
+                mean[: blocks.shape[2]] += blocks[group.members[:, start : start + len(part)]].sum(0) / group.count
             start += len(part)
 
-        self.groups = [groups[number] for number in shown]
-        self.steps = steps
         self.block = block if over_time else None
-        self.maps = (sums.sum((1, 2)) if is_image(e) else sums.swapaxes(1, 2)) / counts[shown, None, None]
+        self.maps = means.sum((1, 2)) if is_image(e) else means.swapaxes(1, 2)
         if over_time:
             self.maps /= np.diff(firsts, append=steps)
         self.title = joined(
             "each on its own scale",
             not over_time and "summed over steps",
-            samples.remark,
-            len(counts) > most and f"the {most} largest of {len(counts)} groups",
+            credit_text(samples.credit),
+            count > most and f"the {most} largest of {count} groups",
             by="; ",
         )
-
-
-def _group_numbers(e: Explanation) -> np.ndarray:
-    """Return the group of each map [targets, batch], or -1 for a map that is in none.
-
-    Of a labelled sample's maps for every class, only that of the predicted class is in a group.
-    """
-    targets = by_target(e)[1]
-    labelled = e.task == "classes" and e.labels is not None
-    traits: list[Any] = [e.labels, e.prediction] if labelled else []
-    traits += [targets, targets if e.against is None else e.against]
-    counts = (targets == e.prediction) if labelled and len(targets) > 1 else np.full(targets.shape, True)
-    numbers = np.full(targets.shape, -1)
-    numbers[counts] = _numbered(np.stack(np.broadcast_arrays(*traits), -1)[counts])
-    return numbers

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from snn_tsa.formats.datasets import ExplainedDataset
 from snn_tsa.plots.excerpts import Excerpt, checked_sample, checked_starts
 from snn_tsa.plots.maps import MapOptions, draw_panels, plot_explanation
-from snn_tsa.plots.outcomes import GroupMeans, Outcomes, SampleSet, Tally, tally
-from snn_tsa.plots.panels import Panel, is_image, joined, method_text
+from snn_tsa.plots.outcomes import GroupMeans, Outcomes, SampleSet, Tally
+from snn_tsa.plots.panels import Panel, is_image, method_text
 from snn_tsa.plots.style import (
     GREY,
     SMALL,
@@ -23,10 +23,9 @@ from snn_tsa.plots.style import (
     name_rows,
     public,
     set_heading,
-    short_names,
 )
 from snn_tsa.plots.summaries import plot_summary
-from snn_tsa.values.explanation import Explanation, class_name
+from snn_tsa.values.explanation import Explanation, class_name, joined
 
 MOST_GROUPS = 25
 
@@ -38,8 +37,7 @@ def plot_dataset(explained: ExplainedDataset, **options: Any) -> Figure:
     if "sample" not in options:
         return _plot_overview(explained, **options)
     sample = checked_sample(options.pop("sample"), len(explained))
-    if starts := checked_starts(options.get("start"), len(explained)):
-        options["start"] = starts[sample]
+    options["start"] = checked_starts(options.get("start"), len(explained))[sample]
     return plot_explanation(explained[sample], **options)
 
 
@@ -50,7 +48,8 @@ def _plot_overview(
     samples = SampleSet(explained, shape, credit)
     e = samples.outline
     means = GroupMeans(samples, MOST_GROUPS)
-    table = tally(e)
+    outcomes = Outcomes(e)
+    table = outcomes.tally
     columns = min(len(means.groups), 5)
     rows = ceil(len(means.groups) / columns)
     side = max(4, 1.5 + 0.3 * len(table.rows)) if table else 4
@@ -62,7 +61,7 @@ def _plot_overview(
         _draw_tally(ax, table)
     else:
         _draw_outputs(ax, e)
-    set_heading(left, joined(table.title if table else "Outputs", Outcomes(e).verdict))
+    set_heading(left, joined(table.title if table else "Outputs", outcomes.verdict))
     _draw_groups([right.add_subplot(rows, columns, n + 1) for n in range(len(means.maps))], e, means)
     set_heading(right, f"{method_text(e)}: mean maps\n{means.title}")
     return figure
@@ -75,8 +74,8 @@ def _draw_groups(axes: list[Axes], e: Explanation, means: GroupMeans) -> None:
         shares = mean / (np.abs(mean).max() or 1)
         title = joined(fill(group.question, 26), fill(group.who, 26))
         panels.append(Panel(e, shares[None, None] if is_image(e) else shares.T, title))
-    columns = len(panels[0].values)
-    for ax in draw_panels([panels], "", MapOptions(steps="all", ax=axes), Excerpt(columns, range(columns))):
+    draw_panels([panels], "", MapOptions(ax=axes), Excerpt(len(panels[0].values)))
+    for ax in axes:
         if means.block != 1:
             ax.set_xlabel(f"Blocks of {means.block} steps" if means.block else "")
         ax.label_outer()
@@ -90,16 +89,14 @@ def _draw_tally(ax: Axes, table: Tally) -> None:
     for row, column in np.argwhere(counts):
         ax.text(column, row, counts[row, column], ha="center", va="center", size=SMALL - 1)
     name_rows(ax, len(counts), table.rows)
-    name_columns(ax, short_names(table.columns))
+    name_columns(ax, table.columns)
     ax.set(xlabel=table.column_title, ylabel=table.row_title)
 
 
 def _draw_outputs(ax: Axes, e: Explanation) -> None:
     """Draw a regression's outputs against their true values, or else against the samples' numbers."""
-    if e.labels is None:
-        dots = ax.plot(e.samples, e.scores, ".")
-    else:
-        dots = ax.plot(e.labels.reshape(e.scores.shape), e.scores, ".")
+    dots = ax.plot(e.samples if e.labels is None else e.labels.reshape(e.scores.shape), e.scores, ".")
+    if e.labels is not None:
         ax.axline((e.labels.mean(),) * 2, slope=1, color=GREY)
     if len(dots) <= 10:
         add_legend(ax, dots, [class_name(e, index) for index in range(len(dots))], loc="best")

@@ -1,10 +1,8 @@
-"""Which maps of an Explanation are drawn, and the words that go with them.
+"""Which maps of an Explanation are drawn, and the words that go with them."""
 
-A map is named by its `sample`, and by its `place` along the class axis, which is 0 unless the target was "all".
-"""
-
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import prod
+from math import ceil, prod
 from typing import Any
 
 import numpy as np
@@ -15,34 +13,30 @@ from snn_tsa.plots.style import short_names
 from snn_tsa.values.arguments import as_array, indices, whole_number
 from snn_tsa.values.explanation import (
     Explanation,
-    by_target,
+    Map,
     class_name,
-    credit_to,
     is_regression,
-    named_rival,
+    map_of,
     predicted_text,
     strongest_rival,
     target_name,
 )
 from snn_tsa.values.results import counted
 
-OUTPUT_WORDS = {"classes": ("class", "classes"), "multilabel": ("label", "labels"), "regression": ("output", "outputs")}
-"""What each task calls one of its scores, and several."""
 MOST_OUTPUTS = 10
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Panel:
     """What one Axes shows.
 
     Attributes:
-        source: The Explanation that it comes from, for the names of things.
+        source: The Explanation that it comes from, for the names of things. It is a Map if there are `inputs`.
         values: A map, [time, channels] or [time, channels, height, width].
         group: Panels with an equal group share a colour scale.
         inputs: The input of the map. A mean of several maps has none.
-        at: The step that is explained.
+        credit: Whether the values are the credit to "spikes", "silences" or "all" cells, or "" if they are no credit.
         under: The image [channels, height, width] that the map is laid over, or None.
-        is_credit: Whether the values are attribution, whose credit to silences is hatched.
     """
 
     source: Explanation
@@ -50,19 +44,18 @@ class Panel:
     title: str = ""
     group: Any = 0
     inputs: Any = None
-    at: int = -1
+    credit: str = ""
     under: Any = None
-    is_credit: bool = True
 
 
-def panel_of(
-    e: Explanation, sample: int, place: int, credit: str, title: str, group: Any = 0, over: Any = None
-) -> Panel:
-    """Return the Panel of one map's `credit` to "spikes", to "silences" or to "all" cells, laid `over` images."""
-    inputs = e.inputs[:, sample]
-    values = credit_to(credit, by_target(e)[0][place, :, sample], inputs)
-    under = None if over is None else checked_images(over, e)[sample]
-    return Panel(e, values, title, group, inputs, e.at[sample], under)
+Grid = list[Sequence[Panel]]
+"""Panels, row by row."""
+
+
+def columns_of(rows: Grid, most: int) -> int:
+    """Return the columns of a grid. A single row of more than `most` panels is wrapped evenly."""
+    count = len(rows[0])
+    return count if len(rows) > 1 else ceil(count / ceil(count / most))
 
 
 def checked_images(given: Any, e: Explanation) -> np.ndarray:
@@ -78,10 +71,9 @@ def checked_images(given: Any, e: Explanation) -> np.ndarray:
     return images
 
 
-def colour_limits(panels: list[Panel], maps: list[Any]) -> np.ndarray:
-    """Return for each panel the largest size among the `maps` of its group."""
-    sizes = np.array([np.abs(values).max() for values in maps], float)
-    return np.array([sizes[[other.group == panel.group for other in panels]].max() for panel in panels])
+def colour_limit(panel: Panel, sizes: dict[Panel, Any]) -> float:
+    """Return the largest of the `sizes` in the group of a `panel`."""
+    return max(size for other, size in sizes.items() if other.group == panel.group)
 
 
 def drawable(e: Any, shape: Any = None) -> Explanation:
@@ -111,19 +103,21 @@ def is_image(e: Explanation) -> bool:
     return e.inputs.ndim > 3
 
 
-def chosen_maps(e: Explanation, sample: int, asked: Any, most: int) -> list[int]:
-    """Return the places of the targets that are `asked` for, or else of the `most` that score highest."""
-    targets = by_target(e)[1][:, sample].tolist()
+def chosen_maps(e: Explanation, sample: int, asked: Any, most: int) -> list[Map]:
+    """Return a sample's maps of the targets that are `asked` for, or else of the `most` that score highest."""
+    targets = np.ravel(e.target.T[sample]).tolist()
     if asked is None:
-        return largest(np.zeros(len(targets)) if e.target_layer else e.scores[sample, targets], most)
-    listed = asked if np.ndim(asked) else [asked]
-    wanted = [indices(name, "targets", 1, e.scores.shape[1], e.classes)[0] for name in listed]
-    if not wanted or not set(wanted) <= set(targets):
-        raise InputError(
-            f"targets must be among the maps of sample {sample}, not {asked!r}. "
-            'Explain with target="all" to get every class.'
-        )
-    return list(map(targets.index, wanted))
+        places = largest(np.zeros(len(targets)) if e.target_layer else e.scores[sample, targets], most)
+    else:
+        listed = asked if np.ndim(asked) else [asked]
+        wanted = [indices(name, "targets", 1, e.scores.shape[1], e.classes)[0] for name in listed]
+        if not wanted or not set(wanted) <= set(targets):
+            raise InputError(
+                f"targets must be among the maps of sample {sample}, not {asked!r}. "
+                'Explain with target="all" to get every class.'
+            )
+        places = list(map(targets.index, wanted))
+    return [map_of(shortened(e), sample, place) for place in places]
 
 
 def largest(sizes: np.ndarray, most: int) -> list[int]:
@@ -148,16 +142,6 @@ def as_mask(decisions: np.ndarray, outputs: int) -> np.ndarray:
     return decisions if decisions.ndim > 1 else decisions[:, None] == np.arange(outputs)
 
 
-def summed_credit(asked: Any, values: np.ndarray, inputs: np.ndarray) -> str:
-    """Return the credit to show in a sum of cells: what was `asked` for, or else "spikes" if silences have some too.
-
-    In a sum, as in an image or a summary, the many silences would drown the few spikes.
-    """
-    if asked is not None:
-        return asked
-    return "spikes" if values.any(where=inputs == 0) else "all"
-
-
 # Words
 
 
@@ -178,36 +162,33 @@ def shortened(e: Explanation) -> Explanation:
     return replace(e, classes=e.classes and tuple(short_names(e.classes)))
 
 
-def target_text(e: Explanation, sample: int, place: int) -> str:
+def target_text(m: Map) -> str:
     """Return a map's target, and the class that it is contrasted with, if any."""
-    text = target_name(e, by_target(e)[1][place, sample])
-    rival = named_rival(e, sample, place)
-    return text if rival is None else f"{text}, not {class_name(e, rival)}"
+    text = target_name(m, m.target)
+    return text if m.against is None else f"{text}, not {class_name(m, m.against)}"
 
 
-def question_text(e: Explanation, sample: int, place: int) -> str:
+def question_text(m: Map) -> str:
     """Return the question that a map answers."""
-    return f"{'what drives' if is_regression(e) else 'why'} {target_text(e, sample, place)}"
+    return f"{'what drives' if is_regression(m) else 'why'} {target_text(m)}"
 
 
-def title_text(e: Explanation, sample: int, place: int) -> str:
+def title_text(m: Map) -> str:
     """Return the question that a map answers. If that is about the lead over all others, it names the strongest."""
-    question = question_text(e, sample, place)
-    if e.margin is None or e.task != "classes" or e.target_layer or named_rival(e, sample, place) is not None:
+    question = question_text(m)
+    if m.margin is None or m.task != "classes" or m.target_layer or m.against is not None:
         return question
-    target = by_target(e)[1][place, sample]
-    scores = e.scores[sample]
-    rival = strongest_rival(e, sample, target)
-    if len(scores) == 2:
-        return f"{question}, not {class_name(e, rival)}"
-    if sum(np.delete(scores, target) == scores[rival]) > 1:
+    rival = strongest_rival(m, m.target)
+    if len(m.scores) == 2:
+        return f"{question}, not {class_name(m, rival)}"
+    if sum(np.delete(m.scores, m.target) == m.scores[rival]) > 1:
         return f"{question}, not the others"
-    return f"{question}, not the others (led by {class_name(e, rival)})"
+    return f"{question}, not the others (led by {class_name(m, rival)})"
 
 
-def decision_text(e: Explanation, sample: int, excerpt: Excerpt) -> str:
-    """Return what the model decided for a sample, and when."""
-    return f"Sample {e.samples[sample]}: " + predicted_text(e, sample, when=f" at {excerpt.text(e.at[sample])}")
+def decision_text(m: Map, excerpt: Excerpt) -> str:
+    """Return what the model decided for a map's sample, and when."""
+    return f"Sample {m.samples}: " + predicted_text(m, f" at {excerpt.text(m.at)}")
 
 
 def sign_words(e: Explanation) -> tuple[str, str]:
@@ -217,8 +198,3 @@ def sign_words(e: Explanation) -> tuple[str, str]:
 
 def scale_text(e: Explanation) -> str:
     return "← {}    {} →".format(*sign_words(e))
-
-
-def joined(*texts: Any, by: str = "\n") -> str:
-    """Return those of `texts` that are not empty, by default each on a line."""
-    return by.join(filter(None, texts))

@@ -123,9 +123,3 @@ def analog_rows(inputs: np.ndarray) -> np.ndarray:
     unbroken = 2 * (on[:, 1:] & on[:, :-1]).sum(1) > on.sum(1)
     signals = readings & unbroken & (swing > 0)
     return np.flatnonzero(signals | (readings & on.all(1) & signals.any()))
-
-
-def bar_spans(on: np.ndarray, first: int) -> list[tuple[float, float]]:
-    """Return the left edge and the width of each stretch in which a mask over the steps from `first` is `on`."""
-    ends = np.flatnonzero(np.diff(on, prepend=False, append=False)).reshape(-1, 2)
-    return [(first + start - 0.5, stop - start) for start, stop in ends]

@@ -1,7 +1,7 @@
 """What all figures share: colours, Axes, labels, legends and colour bars."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from inspect import signature
 from math import ceil
@@ -12,7 +12,6 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
 from matplotlib.colors import LinearSegmentedColormap, hsv_to_rgb, to_hex
 from matplotlib.figure import Figure, FigureBase
@@ -28,10 +27,10 @@ GREEN, ORANGE = "#1b9e77", "#e6820a"
 SCALE = (BLUE, "#5ba0d0", "#b3d5e9", "#ffffff", "#f9c3ab", "#ea7862", RED)
 DARK_SCALE = ("#6cb8ff", "#3b80c4", "#274b70", "#17181b", "#742d31", "#c4474a", "#ff8573")
 """For the page's dark theme, in which zero has the colour of the background."""
-LINES = (
-    *("#3987c9", "#f08a24", "#3aa648", "#dc4446", "#9c75c4", "#a0705f", "#e377c2", "#8c8c8c", "#b0b122", "#1fb9c9"),
-    *("#4343d9", "#f2c200", "#0b7564", "#a3245f", "#b517e0", "#d1a884", "#7fdb6a", "#566b8c", "#6f7a12", "#9dbdf5"),
-)
+LINES = [
+    "#3987c9", "#f08a24", "#3aa648", "#dc4446", "#9c75c4", "#a0705f", "#e377c2", "#8c8c8c", "#b0b122", "#1fb9c9",
+    "#4343d9", "#f2c200", "#0b7564", "#a3245f", "#b517e0", "#d1a884", "#7fdb6a", "#566b8c", "#6f7a12", "#9dbdf5",
+]  # fmt: skip
 """The colours of the first classes. They show on a light and on a dark background."""
 COLOURS = LinearSegmentedColormap.from_list("snn_tsa", SCALE, N=255)
 """Blue opposes and red supports. The odd number of levels makes zero pure white."""
@@ -52,24 +51,19 @@ Options = ParamSpec("Options")
 Result = TypeVar("Result")
 
 
-def check_options(taker: Callable[..., Any], options: Iterable[str]) -> None:
-    """Raise an InputError that lists the options of a function or class, if it does not take all of `options`.
+def public(draw: Callable[Options, Result]) -> Callable[Options, Result]:
+    """Make `draw` fit for users: an unknown option raises an InputError, and Jupyter shows its figure once.
 
     A function with `**options` hands them on to be checked.
     """
-    parameters = signature(taker).parameters
-    for name in options:
-        if name not in parameters and "options" not in parameters:
-            known = [each.name for each in parameters.values() if each.default is not each.empty]
-            raise InputError(f"There is no option {name!r} here. There are {', '.join(known)}.")
-
-
-def public(draw: Callable[Options, Result]) -> Callable[Options, Result]:
-    """Make `draw` fit for users: its options are checked, and Jupyter shows its figure once."""
+    parameters = signature(draw).parameters
 
     @wraps(draw)
     def checked(*args: Options.args, **options: Options.kwargs) -> Result:
-        check_options(draw, options)
+        for name in options:
+            if name not in parameters and "options" not in parameters:
+                known = [each.name for each in parameters.values() if each.default is not each.empty]
+                raise InputError(f"There is no option {name!r} here. There are {', '.join(known)}.")
         drawn = draw(*args, **options)
         if isinstance(drawn, Figure):
             vars(drawn)["_repr_mimebundle_"] = partial(_close_when_shown, drawn)
@@ -87,14 +81,18 @@ def _close_when_shown(figure: Figure, **_: Any) -> None:
 # Axes. All sizes are in inches.
 
 
-def panel_axes(given: Any, width: float, height: float, count: int = 1, columns: int = 1, **grid: Any) -> list[Axes]:
+def panel_axes(
+    given: Any, width: float, height: float, count: int = 1, columns: int = 1, each: float = 0, **grid: Any
+) -> list[Axes]:
     """Return `count` Axes: those that the user has `given`, or else those of a new figure, row by row.
 
-    A new figure gives each row that `height`, and has room for a heading. `grid` goes to its `subplots`.
+    A new figure has up to so many `columns`, and adds `each` to its `width` for every one. It gives each row that
+    `height`, and has room for a heading. `grid` goes to its `subplots`.
     """
     if given is None:
+        columns = min(columns, count)
         rows = ceil(count / columns)
-        figure = plt.figure(figsize=(width, 0.7 + rows * height), layout="compressed")
+        figure = plt.figure(figsize=(width + each * columns, 0.7 + rows * height), layout="compressed")
         axes = np.ravel(figure.subplots(rows, columns, **grid))
         for spare in axes[count:]:
             spare.remove()
@@ -114,9 +112,9 @@ def framed(axes: Any) -> list[Axes]:
     return list(axes)
 
 
-def figure_of(axes: Any) -> Figure:
-    """Return the whole figure of one Axes or of a list, also for those in a subfigure."""
-    return np.ravel(axes)[0].figure.figure
+def figure_of(ax: Axes) -> Figure:
+    """Return the whole figure of `ax`, also if that lies in a subfigure."""
+    return ax.figure.figure
 
 
 def inches(ax: Axes) -> np.ndarray:
@@ -127,18 +125,12 @@ def inches(ax: Axes) -> np.ndarray:
 # Text
 
 
-def set_title(ax: Axes, text: str, loc: Any = "center") -> None:
-    ax.set_title(text, loc=loc, fontsize=SMALL + 1, **LITERAL)
+def set_title(ax: Axes, text: str) -> None:
+    ax.set_title(text, fontsize=SMALL + 1, **LITERAL)
 
 
 def set_heading(figure: FigureBase, text: str) -> None:
     figure.suptitle(text, fontsize=SMALL + 2, **LITERAL)
-
-
-def note(ax: Axes, text: str) -> None:
-    """Write `text` in the middle of `ax`, to say why there is nothing to see."""
-    box = {"color": "white", "alpha": 0.85}
-    ax.text(0.5, 0.5, text, transform=ax.transAxes, ha="center", va="center", size=SMALL, c=GREY, bbox=box)
 
 
 def short(name: str, most: int = 40) -> str:
@@ -170,19 +162,22 @@ def whole_ticks(axis: Axis) -> None:
 def name_rows(ax: Axes, count: int, names: Sequence[str] | None, unit: str = "") -> None:
     """Label `count` rows from the top down: with all `names` if they fit, with some, or else with numbers."""
     ax.set_ylim(count - 0.5, -0.5)
-    if names is None:
+    if names:
+        _name_ticks(ax.yaxis, names, inches(ax)[1] * 72 / SMALL)
+    else:
         whole_ticks(ax.yaxis)
         ax.set_ylabel(unit)
-    else:
-        every = ceil(count * SMALL / 72 / inches(ax)[1])
-        ax.set_yticks(range(0, count, every), short_names(names)[::every], **LITERAL)
 
 
 def name_columns(ax: Axes, names: Sequence[str]) -> None:
     """Label the columns with `names`. Long ones stand upright, and of very many only some show."""
-    every = ceil(len(names) / 41)
-    angle = 90 if max(map(len, names)) > 2 else 0
-    ax.set_xticks(range(0, len(names), every), names[::every], rotation=angle, **LITERAL)
+    _name_ticks(ax.xaxis, names, 41, 90 if max(map(len, names)) > 2 else 0)
+
+
+def _name_ticks(axis: Axis, names: Sequence[str], most: float, angle: float = 0) -> None:
+    """Put `names` along an `axis`, and skip some if they are more than the `most` that fit."""
+    every = ceil(len(names) / most)
+    axis.set_ticks(range(0, len(names), every), short_names(names)[::every], rotation=angle, **LITERAL)
 
 
 # Marks and their keys
@@ -228,9 +223,9 @@ def add_legend(ax: Axes | FigureBase, marks: Sequence[Artist | str], names: Sequ
         text.set(text=name, **LITERAL)
 
 
-def add_colourbar(image: ScalarMappable, axes: Sequence[Axes], words: str = "") -> Colorbar:
-    """Add a scale to the right of `axes`. Its ends are pointed if the image goes beyond them."""
-    beyond = np.abs(np.asarray(image.get_array())).max() > image.get_clim()[1]
-    return axes[0].figure.colorbar(
-        image, ax=axes, extend="both" if beyond else "neither", pad=0.02, aspect=30, label=words
-    )
+def add_colourbar(images: Sequence[Any], words: str = "") -> Colorbar:
+    """Add the scale of the last of some images or meshes beside them all. It ends in points if it is too short."""
+    last = images[-1]
+    extend = "both" if np.abs(last.get_array()).max() > last.norm.vmax else "neither"
+    axes = [image.axes for image in images]
+    return last.figure.colorbar(last, ax=axes, extend=extend, pad=0.02, aspect=30, label=words)

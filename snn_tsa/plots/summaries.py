@@ -10,13 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from snn_tsa.errors import InputError
-from snn_tsa.plots.excerpts import Excerpt, busy_steps, excerpt_of
+from snn_tsa.plots.excerpts import Excerpt
 from snn_tsa.plots.maps import MapOptions, draw_panels
 from snn_tsa.plots.outcomes import SampleSet, Source
 from snn_tsa.plots.panels import (
     Panel,
+    credit_text,
     is_image,
-    joined,
     method_text,
     row_unit,
     shortened,
@@ -35,7 +35,7 @@ from snn_tsa.plots.style import (
     set_title,
     short_names,
 )
-from snn_tsa.values.explanation import Explanation, class_name, target_name
+from snn_tsa.values.explanation import Explanation, class_name, joined, target_name
 from snn_tsa.values.results import counted
 from snn_tsa.values.tables import groups_of, summary_keys, summary_of_parts
 
@@ -58,37 +58,32 @@ def plot_summary(
     (group, axis) = summary_keys(by)
     if axis != "step" and not (steps is start is step is None):
         raise InputError('steps=, start= and step= are only for by="step".')
-    excerpt = excerpt_of(samples.lengths.max(), steps, start, step)
+    excerpt = Excerpt(samples.lengths.max(), steps, start, step)
     table = summary_of_parts(samples.parts(), by, samples.credit).to_numpy()
     means = table if group else table.T  # [groups, cells or steps]
-    names = []
-    counts = np.array([], int)
-    if group or e.target.ndim == 2:
-        numbers, counts = np.unique(groups_of(e, group or "class"), return_counts=True)
-        names = [(class_name if group == "label" else target_name)(e, number) for number in numbers]
-    labels = [f"{name}, {counted(count)}" for name, count in zip(short_names(names, 24), counts, strict=True)]
-    title = _title(e, group, samples.remark)
-    view = MapOptions(steps="all", ax=ax)
+    labels = _labels(e, group) if group or e.target.ndim == 2 else ()
+    title = _title(e, group, samples.credit)
+    view = MapOptions(ax=ax)
 
     if axis == "step" and group:
-        return figure_of(draw_panels([[Panel(replace(e, channels=tuple(labels)), means.T)]], title, view, excerpt))
+        return figure_of(draw_panels([[Panel(replace(e, channels=labels), means.T)]], title, view, excerpt))
     if axis != "step" and is_image(e):
         maps = means.reshape(-1, 1, *e.inputs.shape[2:])
         panels = [Panel(e, values, text) for values, text in zip(maps, labels or [""], strict=True)]
-        return figure_of(draw_panels([panels], title, view, Excerpt(1, range(1))))
+        return figure_of(draw_panels([panels], title, view, Excerpt(1)))
 
     across, down = rows_size(len(means.T), e.channels)
     (ax,) = panel_axes(ax, across + 7.5, 2.7 if axis == "step" else down + 1.6)
     if axis == "step":
-        shown = busy_steps(table) if steps is None else excerpt.shown
+        shown = excerpt.zoom(table)
         ax.axhline(0, color=GREY, lw=0.8)
-        lines = draw_lines(ax, shown, table[shown], range(table.shape[1]))
-        if 0 < len(names) <= 20:
-            add_legend(ax, lines, names)
+        lines = draw_lines(ax, shown, table[shown], range(len(means)))
+        if 0 < len(labels) <= 20:
+            add_legend(ax, lines, labels)
         ax.set_ylabel("Attribution, summed over channels")
-        replace(excerpt, shown=shown).label(ax)
+        excerpt.label(ax)
     elif labels:  # The groups take the place of a map's steps.
-        draw_panels([[Panel(e, means)]], title, replace(view, ax=ax), Excerpt(len(means), range(len(means))))
+        draw_panels([[Panel(e, means)]], title, MapOptions(ax=ax), Excerpt(len(means)))
         name_columns(ax, labels)
         ax.set_xlabel("")
     else:
@@ -99,7 +94,15 @@ def plot_summary(
     return figure_of(ax)
 
 
-def _title(e: Explanation, group: str | None, remark: str) -> str:
+def _labels(e: Explanation, group: str | None) -> tuple[str, ...]:
+    """Return the name of each group, with its number of samples."""
+    numbers, counts = np.unique(groups_of(e, group), return_counts=True)
+    name_of = class_name if group == "label" else target_name
+    names = short_names([name_of(e, number) for number in numbers], 24)
+    return tuple(f"{name}, {counted(count)}" for name, count in zip(names, counts, strict=True))
+
+
+def _title(e: Explanation, group: str | None, credit: str) -> str:
     """Return what is averaged, and what the maps explain."""
     explained = "its own target"
     if e.target.ndim == 2:
@@ -112,4 +115,4 @@ def _title(e: Explanation, group: str | None, remark: str) -> str:
     if e.against is not None:
         rival = "the true class" if (e.against == e.labels).all() else "its rival"
         explained += f" against {rival}, where they differ"
-    return f"{joined(mean, remark, by='; ')}\neach map explains {explained}"
+    return f"{joined(mean, credit_text(credit), by='; ')}\neach map explains {explained}"

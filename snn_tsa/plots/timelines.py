@@ -9,9 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from snn_tsa.errors import InputError
-from snn_tsa.plots.excerpts import Excerpt, Start, excerpt_of, sample_excerpt
+from snn_tsa.plots.excerpts import Excerpt, Start, sample_excerpt
 from snn_tsa.plots.panels import (
-    OUTPUT_WORDS,
     as_mask,
     largest,
     method_text,
@@ -20,7 +19,6 @@ from snn_tsa.plots.panels import (
     shortened,
     shown_outputs,
 )
-from snn_tsa.plots.pixels import Blocks, bar_spans
 from snn_tsa.plots.style import (
     COLOURS,
     FAINT,
@@ -34,7 +32,6 @@ from snn_tsa.plots.style import (
     draw_lines,
     figure_of,
     line_colour,
-    name_rows,
     panel_axes,
     public,
     rows_size,
@@ -42,8 +39,9 @@ from snn_tsa.plots.style import (
     short_names,
 )
 from snn_tsa.values.arguments import as_array
-from snn_tsa.values.explanation import Explanation, class_name, decision_name, is_regression
+from snn_tsa.values.explanation import OUTPUT_WORDS, Explanation, class_name, decision_name, is_regression
 from snn_tsa.values.network import INPUT
+from snn_tsa.values.objectives import OBJECTIVES
 from snn_tsa.values.readouts import reads_spikes
 from snn_tsa.values.recording import Recording, signal_of
 from snn_tsa.values.results import Timeline, counted
@@ -78,14 +76,13 @@ def plot_recording(
             keys = [names[neuron] if names else f"neuron {neuron}" for neuron in chosen]
             add_legend(side, draw_lines(ax, excerpt.shown, values, chosen), keys, loc="center left")
             side.set_axis_off()
+            excerpt.label(ax)
         else:
-            Blocks(ax, values.T.shape, excerpt.shown.start).draw_input(values.T)
-            name_rows(ax, values.shape[1], names, "Channel" if layer == INPUT else "Neuron")
+            excerpt.raster(ax, values.shape[1], names, "Channel" if layer == INPUT else "Neuron").draw_input(values.T)
             draw_bars(side, values.mean(0, float), colour=GREY)
             side.set(ylim=ax.get_ylim(), yticks=[], xlabel="Mean in a step")
             signal = f"{np.count_nonzero(values):,} of {values.size:,} cells are active"
         set_title(ax, f"{'Input' if layer == INPUT else f'Layer {layer}'}: {signal}")
-        excerpt.label(ax)
     return figure_of(ax)
 
 
@@ -121,9 +118,10 @@ def plot_timeline(
 ) -> Figure:
     """Draw a line for each output. Classes get strips of the decision and the label, and a regression its truth."""
     excerpt = sample_excerpt(timeline.scores, sample, steps, start, step)
-    sample, shown, scores = excerpt.sample, excerpt.shown, excerpt.of(timeline.scores)
+    shown = excerpt.shown
+    scores = excerpt.of(timeline.scores)
     outputs = scores.shape[1]
-    (one, several) = OUTPUT_WORDS[timeline.task]
+    one, several = OUTPUT_WORDS[timeline.task]
     names = short_names(timeline.classes or [f"{one} {index}" for index in range(outputs)])
     strips = {}
     if timeline.prediction is not None:
@@ -142,35 +140,36 @@ def plot_timeline(
                 ax.plot(shown, truth[:, index], ":", color=line_colour(index))
             title += ", with the true values dotted"
     else:
-        decision = decision_name(timeline.prediction[-1, sample], tuple(names), 3)
+        decision = decision_name(timeline.prediction[-1, sample], names, 3)
         settled = timeline.settled[sample]
         title = f"the decision for {decision} holds from {excerpt.text(settled)}"
-        if timeline.task == "classes":
-            all_scores = timeline.scores[:, sample]
-            tied = (all_scores == all_scores.max(1, keepdims=True)).sum(1) > 1
-            strips["decided"] &= ~tied[shown, None]
-            title += ", but ends in a tie" if tied[-1] else ""
-        _draw_strips(ax, strips, shown.start, chosen, 1 if timeline.task == "classes" else len(chosen))
+        tied = OBJECTIVES[timeline.task].ties(timeline.scores[:, sample])
+        strips["decided"] &= ~tied[shown, None]
+        if tied[-1]:
+            title += ", but ends in a tie"
+        _draw_strips(ax, strips, shown, chosen, 1 if timeline.task == "classes" else len(chosen))
         ax.axvline(settled, color=INK, lw=0.8, ls="--")
     ax.set_ylabel(f"Scores of {len(chosen)} of {outputs} {several}" if len(chosen) < outputs else "Score")
     excerpt.label(ax)
-    set_title(ax, f"Sample {sample}: {title}")
+    set_title(ax, f"Sample {excerpt.sample}: {title}")
     return figure_of(ax)
 
 
-def _draw_strips(ax: Axes, strips: dict[str, np.ndarray], first: int, chosen: list[int], rows: int) -> None:
+def _draw_strips(ax: Axes, strips: dict[str, np.ndarray], steps: range, chosen: list[int], rows: int) -> None:
     """Draw masks [time, outputs] under the lines, in the colours of the `chosen` outputs, which share so many `rows`.
 
     Behind them, a strip is grey where any other output is on.
     """
     top, high = ax.get_ylim()
     height = (high - top) * max(0.06, 0.025 * rows)
-    for name, on in strips.items():
+    edges = np.add.outer(steps, [-0.5, 0.5]).ravel()
+    for name, mask in strips.items():
+        on = mask.repeat(2, 0)  # At both edges of each step.
         ax.text(1.01, top, name, transform=ax.get_yaxis_transform(), va="top", size=SMALL)
-        ax.broken_barh(bar_spans(np.delete(on, chosen, 1).sum(1) > 0, first), (top, -height), color=FAINT, lw=0)
+        ax.fill_between(edges, top, top - height, np.delete(on, chosen, 1).any(1), color=FAINT, lw=0)
         for row, index in enumerate(chosen):
-            band = (top - height * (row % rows) / rows, -height / rows)
-            ax.broken_barh(bar_spans(on[:, index], first), band, color=line_colour(index), lw=0)
+            upper = top - height * (row % rows) / rows
+            ax.fill_between(edges, upper, upper - height / rows, on[:, index], color=line_colour(index), lw=0)
         top -= 1.25 * height
     ax.set_ylim(top, high)
 
@@ -198,7 +197,7 @@ def plot_stream(
     Steps that share a column of pixels are averaged, and an image is summed over its positions.
     """
     e = shortened(example)
-    excerpt = excerpt_of(len(prediction), steps, start, step)
+    excerpt = Excerpt(len(prediction), steps, start, step)
     shown = excerpt.shown
     classes = e.scores.shape[1]
     if labels is not None:
@@ -213,17 +212,19 @@ def plot_stream(
 
     part = slice(shown.start, shown.stop)
     cells = sums[part].reshape(len(shown), sums.shape[1], -1).sum(2).T
-    blocks = Blocks(bottom, cells.shape, shown.start)
+    blocks = excerpt.raster(bottom, len(cells), e.channels, row_unit(e))
     block = blocks.size[1]
     means = blocks.means(cells)
     limit = np.abs(means).max() or 1
-    add_colourbar(blocks.show(means, cmap=COLOURS, clim=(-limit, limit)), [bottom], scale_text(e))
+    add_colourbar([blocks.show(means, cmap=COLOURS, clim=(-limit, limit))], scale_text(e))
     explained = "the predicted class" if target is None and top is not bottom else class_name(e, target or 0)
     if e.against is not None:
         explained += f" against {class_name(e, e.against[0])}"
-    set_title(bottom, f"Attribution to {explained} by {method_text(e)}, mean of {counted(block, 'step')} a column")
-    name_rows(bottom, len(cells), e.channels, row_unit(e))
-    excerpt.label(bottom)
+    set_title(
+        bottom,
+        f"Attribution to {explained} by {method_text(e)}, mean of {counted(block, 'step')} a column\n"
+        "Any credit to silences is added to that to spikes",
+    )
 
     if top is not bottom:  # A cell is as dark as the share of its steps at which that class is predicted.
         edges = [np.arange(shown.start, shown.stop + block, block) - 0.5, np.arange(classes + 1) - 0.5]
@@ -231,6 +232,5 @@ def plot_stream(
         if labels is not None:
             top.plot(shown, labels[part], "_", color=GREEN, ms=3, mew=3, rasterized=True)
         set_title(top, "Prediction" if labels is None else "Prediction (black) and label (green)")
-        name_rows(top, classes, e.classes, "Class")
-        excerpt.label(top)
+        excerpt.raster(top, classes, e.classes, "Class")
     return figure_of(top)

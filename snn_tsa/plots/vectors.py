@@ -38,17 +38,11 @@ def plot_vectors(
     if ax is None:
         mimic = f"\nThe mimic, with sigma {v.sigma:.3g}, agrees on {v.agreement:.0%}" if v.sigma else ""
         set_heading(axes[0].figure, f"Explanation vectors: the gradient of {short(v.quantity)}{mimic}")
-    return figure_of(axes)
+    return figure_of(axes[0])
 
 
 def _class_text(label: Any) -> str:
     return short(label, 24) if isinstance(label, str) else f"class {label}"
-
-
-def _commonest(v: ExplanationVectors) -> np.ndarray:
-    """Return the classes that are predicted most often."""
-    labels, counts = np.unique(v.prediction, return_counts=True)
-    return labels[largest(counts, MOST_CLASSES)]
 
 
 def _draw_means(v: ExplanationVectors, names: list[str], sample: int | None, given: Any) -> list[Axes]:
@@ -59,11 +53,11 @@ def _draw_means(v: ExplanationVectors, names: list[str], sample: int | None, giv
     elif v._regression:
         groups = [range(len(v.points))]
     else:
-        groups = [np.flatnonzero(v.prediction == label) for label in _commonest(v)]
+        labels, counts = np.unique(v.prediction, return_counts=True)
+        groups = [np.flatnonzero(v.prediction == label) for label in labels[largest(counts, MOST_CLASSES)]]
     means = np.array([v.vectors[points].mean(0) for points in groups])
     shown = largest(np.abs(means).max(0), MOST_BARS)
-    columns = min(len(means), 4)
-    axes = panel_axes(given, 4 + 2.4 * columns, 2 + 0.2 * len(shown), len(means), columns, sharex=True, sharey=True)
+    axes = panel_axes(given, 4, 2 + 0.2 * len(shown), len(means), 4, each=2.4, sharex=True, sharey=True)
     axes[0].set_ylabel(f"The {len(shown)} largest of {len(names):,}" if len(shown) < len(names) else "")
     for ax, points, values in zip(axes, groups, means[:, shown], strict=True):
         title = f"Point {points[0]}" if len(points) == 1 else f"Mean of {len(points):,} points"
@@ -101,13 +95,13 @@ def _draw_plane(v: ExplanationVectors, names: list[str], given: Any) -> list[Axe
     if v._regression:
         dots.scatter(v.points[:, 0], v.points[:, 1], 14, v.prediction)
     else:
-        labels, numbers = np.unique(v.prediction, return_inverse=True)
-        for number in range(len(labels)):
-            dots.plot(*v.points[numbers == number].T, ".", color=line_colour(number))
+        labels = np.unique(v.prediction)
+        for number, label in enumerate(labels):
+            dots.plot(*v.points[v.prediction == label].T, ".", color=line_colour(number))
         add_legend(dots, dots.lines[:MOST_CLASSES], [_class_text(label) for label in labels[:MOST_CLASSES]])
     if land:
         heights = np.ma.masked_invalid(land.heights)
-        add_colourbar(heat.pcolormesh(land.x, land.y, heights, shading="gouraud", rasterized=True), [heat])
+        add_colourbar([heat.pcolormesh(land.x, land.y, heights, shading="gouraud", rasterized=True)])
     _draw_arrows(arrows, directions, v)
     return axes
 
@@ -115,10 +109,11 @@ def _draw_plane(v: ExplanationVectors, names: list[str], given: Any) -> list[Axe
 def _draw_arrows(to_scale: Axes, alike: Axes, v: ExplanationVectors) -> None:
     """Draw arrows to scale, and all of one length. Both axes have one ratio, however the features are scaled."""
     shown = np.random.default_rng(0).permutation(len(v.points))[:MOST_ARROWS]
-    points, vectors, turning = v.points[shown].T, v.vectors[shown].T, v.directions[shown, 0].T
+    points = v.points[shown].T
+    vectors = v.vectors[shown].T
     lengths = np.hypot(*vectors)
     lengths[lengths == 0] = lengths.max() or 1  # A vector of zero stays a dot.
     to_scale.quiver(*points, *vectors / lengths.max(), scale=9, width=0.004)
     alike.quiver(*points, *vectors / lengths, scale=22, width=0.004)
     for side in (1, -1):
-        alike.quiver(*points, *side * turning, scale=22, width=0.004, color=GREEN, minlength=0)
+        alike.quiver(*points, *side * v.directions[shown, 0].T, scale=22, width=0.004, color=GREEN, minlength=0)

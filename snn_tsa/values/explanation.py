@@ -1,8 +1,9 @@
 """The Explanation: a signed map over time and input, with what is needed to read it."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NewType, SupportsIndex
 
 import numpy as np
 
@@ -28,8 +29,8 @@ NOTABLE_BIAS = 0.25
 HISTORY_POINTS = 40
 MOST_DESCRIBED = 5
 MOST_NAMED = 3
-OUTPUT_NOUN = {"classes": "class", "multilabel": "label", "regression": "output"}
-"""What an output is called in each task."""
+OUTPUT_WORDS = {"classes": ("class", "classes"), "multilabel": ("label", "labels"), "regression": ("output", "outputs")}
+"""What each task calls one of its scores, and several."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -197,7 +198,26 @@ class Explanation:
         ]
         if self.labels is not None and batch:
             lines.append(accuracy_text(self.prediction, self.labels, self.scores))
-        return "\n  ".join([*lines, *first_samples(self, batch, _sample_text), *self.notes])
+        return joined(*lines, *first_samples(self, batch, _sample_text), *self.notes, by="\n  ")
+
+
+Map = NewType("Map", Explanation)
+"""One map of one sample: an Explanation whose arrays have no batch axis and no class axis.
+
+So `values` is [time, ...], `scores` is [outputs], and `target` is one number. `against` is None unless it is a rival.
+"""
+
+
+def map_of(e: Explanation, sample: int, place: int = 0) -> Map:
+    """The map of a `sample`, and with `target="all"` the one at that `place` on the class axis. Nothing is copied."""
+    m = copy(e)
+    for name, array, _ in arrays_of(e):
+        if name in PER_TARGET and e.target.ndim == 2:
+            array = array[place]
+        vars(m)[name] = array[:, sample] if name in OVER_TIME else array[sample]
+    if m.against == m.target:
+        vars(m)["against"] = None
+    return Map(m)
 
 
 def chosen_samples(samples: Any, count: int) -> np.ndarray:
@@ -225,95 +245,80 @@ def history_steps(at: np.ndarray, first: int = 0) -> np.ndarray:
     return np.linspace(first, at, HISTORY_POINTS).round().astype(np.int64)
 
 
-def class_name(e: Explanation, index: int) -> str:
+def class_name(e: Explanation, index: SupportsIndex) -> str:
     """The name of a class, a label or an output."""
     if e.classes:
         return e.classes[index]
-    if e.task == "regression" and e.scores.shape[1] == 1:
+    if e.task == "regression" and e.scores.shape[-1] == 1:
         return "the output"
-    return f"{OUTPUT_NOUN[e.task]} {index}"
+    return f"{OUTPUT_WORDS[e.task][0]} {index}"
 
 
-def target_name(e: Explanation, index: int) -> str:
+def target_name(e: Explanation, index: SupportsIndex) -> str:
     """The name of a target, which may be a hidden neuron."""
     return class_name(e, index) if e.target_layer is None else f"{e.target_unit} {index} of layer {e.target_layer}"
 
 
-def predicted_text(e: Explanation, sample: int, when: str = "") -> str:
-    """What the model decided for a sample, how clearly, and what would have been right."""
-    scores = e.scores[sample]
-    truth = None if e.labels is None else e.labels[sample]
+def predicted_text(m: Map, when: str = "") -> str:
+    """What the model decided, how clearly, and what would have been right."""
+    scores = m.scores
+    predicted = m.prediction
+    truth = m.labels
 
-    def measure(index: int) -> str:
-        if e.of_spikes or e.probabilities is None:
+    def measure(index: np.ndarray) -> str:
+        if m.of_spikes or m.probabilities is None:
             return f"score {scores[index]:.3g}"
-        return f"p = {e.probabilities[sample, index]:.2f}"
+        return f"p = {m.probabilities[index]:.2f}"
 
-    if e.prediction is None or e.task == "regression":
-        shown = 0 if e.target.ndim == 2 or e.target_layer else e.target[sample]
-        text = f"{class_name(e, shown)} is {scores[shown]:.3g}{when}"
+    if predicted is None or m.task == "regression":
+        shown = 0 if m.target_layer else m.target
+        text = f"{class_name(m, shown)} is {scores[shown]:.3g}{when}"
         return text if truth is None else f"{text} (true value {truth.flat[shown]:.3g})"
-    predicted = e.prediction[sample]
-    text = f"predicted {decision_name(predicted, e.classes, MOST_NAMED)}"
-    if e.task == "classes":
-        second = strongest_rival(e, sample, predicted)
+    text = f"predicted {decision_name(predicted, m.classes, MOST_NAMED)}"
+    if m.task == "classes":
+        second = strongest_rival(m, predicted)
+        clarity = measure(predicted)
         if scores[second] == scores[predicted]:
-            text += f" (a tie with {class_name(e, second)})"
-        elif e.of_spikes:
-            text += f" ({measure(predicted)} against {scores[second]:.3g} for {class_name(e, second)})"
-        else:
-            text += f" ({measure(predicted)})"
+            clarity = f"a tie with {class_name(m, second)}"
+        elif m.of_spikes:
+            clarity += f" against {scores[second]:.3g} for {class_name(m, second)}"
+        text += f" ({clarity})"
     text += when
     if truth is None:
         return text
     if np.all(truth == predicted):
         return f"{text}, rightly"
-    text += f", but it is {decision_name(truth, e.classes, MOST_NAMED)}"
+    text += f", but it is {decision_name(truth, m.classes, MOST_NAMED)}"
     return text if truth.ndim else f"{text} ({measure(truth)})"
 
 
-def decision_name(decision: np.ndarray, classes: tuple[str, ...] | None, most: int | None = None) -> str:
+def decision_name(decision: np.ndarray, classes: tuple[str, ...] | list[str] | None, most: int | None = None) -> str:
     """The name of a class, or those of the labels that are on, up to the `most` that there is room for."""
     noun, chosen = ("label", np.flatnonzero(decision)) if decision.ndim else ("class", [decision])
     text = ", ".join(classes[k] if classes else f"{noun} {k}" for k in chosen[:most]) or "no label"
     return f"{text}, ..." if most and len(chosen) > most else text
 
 
-def strongest_rival(e: Explanation, sample: int, target: int) -> int:
+def strongest_rival(m: Map, target: np.ndarray) -> np.intp:
     """The class with the highest score but for `target`."""
-    return int(np.where(np.arange(e.scores.shape[1]) == target, -np.inf, e.scores[sample]).argmax())
+    return np.where(np.arange(len(m.scores)) == target, -np.inf, m.scores).argmax()
 
 
-def named_rival(e: Explanation, sample: int, place: int = 0) -> int | None:
-    """The one class that the map at `place` on the class axis is contrasted with, if there is one."""
-    if e.against is None or e.against[sample] == np.atleast_2d(e.target)[place, sample]:
-        return None
-    return int(e.against[sample])
-
-
-def bias_text(e: Explanation, sample: int, place: int = 0, *, brief: bool = False) -> str:
-    """What the map at `place` on the class axis leaves out of the margin, or "" if that is little."""
-    if e.margin is None:
+def bias_text(m: Map, *, brief: bool = False) -> str:
+    """What a map leaves out of the margin, or "" if that is little."""
+    if m.margin is None:
         return ""
-    margin = np.atleast_2d(e.margin)[place, sample]
-    least = max(NOTABLE_BIAS * abs(margin), 1e-4 * abs(e.scores[sample]).max())  # Less than that is rounding.
+    least = max(NOTABLE_BIAS * abs(m.margin), 1e-4 * abs(m.scores).max())  # Less than that is rounding.
     left_out = " and ".join(
         f"{name} {share:.3g}"
-        for name, shares in (("bias share", e.bias_share), ("residual", e.residual))
-        if shares is not None and abs(share := np.atleast_2d(shares)[place, sample]) > least
+        for name, share in {"bias share": m.bias_share, "residual": m.residual}.items()
+        if share is not None and abs(share) > least
     )
     if not left_out:
         return ""
     if brief:
-        return f"{left_out} of {margin:.3g}"
-    return f"not in the map: {left_out} of the {'output' if is_regression(e) else 'margin'} {margin:.3g}"
-
-
-def by_target(explanation: Explanation) -> tuple[np.ndarray, np.ndarray]:
-    """`values` and `target`, each with a class axis in front, whether or not `target` was "all"."""
-    if explanation.target.ndim == 2:
-        return explanation.values, explanation.target
-    return explanation.values[None], explanation.target[None]
+        return f"{left_out} of {m.margin:.3g}"
+    return f"not in the map: {left_out} of the {'output' if is_regression(m) else 'margin'} {m.margin:.3g}"
 
 
 def credit_to(kind: str, values: np.ndarray, inputs: np.ndarray) -> np.ndarray:
@@ -353,28 +358,32 @@ def first_samples(result: Any, count: int, text_of: Callable[[Any, int], str]) -
     return lines
 
 
+def joined(*texts: Any, by: str = "\n") -> str:
+    """Those of `texts` that are not empty, by default each on a line."""
+    return by.join(filter(None, texts))
+
+
 def _sample_text(e: Explanation, sample: int) -> str:
     """One sample's decision, and what stands out in its map."""
-    text = f"sample {e.samples[sample]}, step {e.at[sample]}: {predicted_text(e, sample)}"
+    m = map_of(e, sample)
+    text = f"sample {m.samples}, step {m.at}: {predicted_text(m)}"
     if e.target.ndim == 2:
-        return f"{text}; a map for every {OUTPUT_NOUN[e.task]}"
-    target = e.target[sample]
-    if e.target_layer or e.task == "multilabel" or (e.task == "classes" and target != e.scores[sample].argmax()):
-        text += f", explains {target_name(e, target)}"
-    if (rival := named_rival(e, sample)) is not None:
-        text += f"; the map is against {class_name(e, rival)}"
-    return "; ".join(filter(None, [text, _strongest_channels(e, sample), bias_text(e, sample)]))
+        return f"{text}; a map for every {OUTPUT_WORDS[e.task][0]}"
+    if m.target_layer or m.task == "multilabel" or (m.task == "classes" and m.target != m.prediction):
+        text += f", explains {target_name(m, m.target)}"
+    if m.against is not None:
+        text += f"; the map is against {class_name(m, m.against)}"
+    return joined(text, _strongest_channels(m), bias_text(m), by="; ")
 
 
-def _strongest_channels(e: Explanation, sample: int) -> str:
+def _strongest_channels(m: Map) -> str:
     """The channels whose spikes count most for and against the target, and the one whose silence counts most for it.
 
     Silences are so many that in one sum with the spikes they would turn a channel's sign.
     """
-    values = e.values[:, sample]
-    if not values.any():
+    if not m.values.any():
         return "the map is empty"
-    if values.ndim != 2:  # A single pixel of an image says little.
+    if m.values.ndim != 2:  # A single pixel of an image says little.
         return ""
     parts = []
     for words, kind, sign in (
@@ -382,9 +391,9 @@ def _strongest_channels(e: Explanation, sample: int) -> str:
         ("most against", "spikes", -1),
         ("silence helps most in", "silences", 1),
     ):
-        sums = credit_to(kind, values, e.inputs[:, sample]).sum(0)
+        sums = credit_to(kind, m.values, m.inputs).sum(0)
         channel = np.argmax(sign * sums)
         if sign * sums[channel] > 0:
-            name = e.channels[channel] if e.channels else f"channel {channel}"
+            name = m.channels[channel] if m.channels else f"channel {channel}"
             parts.append(f"{words}: {name} ({sums[channel]:+.3g})")
     return ", ".join(parts)

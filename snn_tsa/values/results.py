@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from snn_tsa.files import FileName
-from snn_tsa.values.explanation import Explanation, decision_name, first_samples
+from snn_tsa.values.explanation import Explanation, decision_name, first_samples, joined
 from snn_tsa.values.objectives import accuracy_text, alike
 from snn_tsa.values.recording import Recording
 
@@ -166,13 +166,9 @@ class Checkup:
 
         return plot_checkup(self, **options)
 
-    @property
-    def _headline(self) -> str:
-        found = counted(len(self.findings), "finding") if len(self.findings) else "no findings"
-        return f"Checkup: {found}" + ("" if self.accuracy is None else f", accuracy {self.accuracy:.0%}")
-
     def __repr__(self) -> str:
-        lines = [self._headline]
+        found = counted(len(self.findings), "finding") if len(self.findings) else "no findings"
+        lines = [f"Checkup: {found}" + ("" if self.accuracy is None else f", accuracy {self.accuracy:.0%}")]
         for number, (kind, layer, *texts) in enumerate(self.findings.to_numpy(), 1):
             lines += [f"{number}. {kind}, in {layer!r}", *map(_paragraph, texts)]
         table = self.layers[["layer", "neurons", "rate", "unused", "highest", "gradient"]]
@@ -228,7 +224,7 @@ class Timing:
         verdicts = {"steps": self._on_steps, "memory": self._on_memory, "shuffle": self._on_shuffle}
         sentences = [verdicts[str(test)](rows) for test, rows in self.table.groupby("test", sort=False)]
         title = f"Timing: {counted(self._steps, 'step')}, batch of {self._samples}"
-        return "\n  ".join(filter(None, [title, self._result, *sentences, *self._notes]))
+        return joined(title, self._result, *sentences, *self._notes, by="\n  ")
 
     def _on_steps(self, rows: "DataFrame") -> str:
         row = _first_that_holds(rows)
@@ -343,8 +339,12 @@ class Comparison:
         return "Model a", "Model b"
 
     def __repr__(self) -> str:
-        title = f"Comparison of {' and '.join(self._names)}, batch of {len(self._decisions[0].scores)}"
-        lines = [title, *self._outcome(), *self._first_text()]
+        title = f"Comparison of {' and '.join(self._names)}, batch of {len(self.explanations[1])}"
+        lines = [title, *self._outcome()]
+        if self.first_difference:
+            lines.append("first difference: step {}, layer {}, sample {}, neuron {}".format(*self.first_difference))
+        elif self.spike_f1:
+            lines.append("no spike differs")
         if self.culprit:
             lines.append(f"most of the change arises in layer {self.culprit}")
         if len(self.layers):
@@ -368,11 +368,6 @@ class Comparison:
             for name, (scores, prediction) in zip(self._names, self._decisions, strict=True):
                 lines.append(f"{name}: {accuracy_text(prediction, self._labels, scores)}")
         return lines
-
-    def _first_text(self) -> list[str]:
-        if self.first_difference:
-            return ["first difference: step {}, layer {}, sample {}, neuron {}".format(*self.first_difference)]
-        return ["no spike differs"] if self.spike_f1 else []
 
 
 def spike_counts(recording: Recording, layer: str) -> np.ndarray:

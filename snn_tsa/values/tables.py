@@ -97,7 +97,7 @@ def summary_of_parts(parts: Iterable[Explanation], by: Any, credit: str) -> Tabl
             raise InputError("This explanation has no samples to average over.")
         sums = _flat(e, credit_to(credit, e.values, e.inputs)).sum(2 if axis == "channel" else 3)
         every_class = e.target.ndim == 2
-        groups = groups_of(e, group or "class") if group or every_class else np.zeros(len(e), int)
+        groups = groups_of(e, group) if group or every_class else np.zeros(len(e), int)
         if group == "label" and every_class:  # Each sample counts with the map of its own label.
             sums = sums[np.arange(len(e)), groups]
         rows = pd.DataFrame(sums.reshape(len(groups), -1), groups, dtype=float)
@@ -111,9 +111,9 @@ def summary_of_parts(parts: Iterable[Explanation], by: Any, credit: str) -> Tabl
     return Table(means.T, kept, names if every_class else ["value"])
 
 
-def groups_of(e: Explanation, by: str) -> np.ndarray:
-    """The explained "class" of each map, or the true "label" of each sample."""
-    if by == "class":
+def groups_of(e: Explanation, by: str | None) -> np.ndarray:
+    """The true "label" of each sample, or else the class that each map explains."""
+    if by != "label":
         return e.target.T.ravel()
     if e.labels is None or e.task != "classes":
         raise InputError("by='label' needs each sample's true class. Pass labels= to explain.")

@@ -138,7 +138,7 @@ def test_a_data_set_follows_the_task(tmp_path):
     several = snn_tsa.explain_dataset(
         ECHO, list(x), tmp_path / "b.h5", task="multilabel", labels=[[1, 0, 1], [1, 0, 0]]
     )
-    assert outcomes.tally(several[:]).counts.tolist() == [[1, 0, 0, 1], [0, 2, 0, 0], [1, 0, 1, 0]]
+    assert outcomes.Outcomes(several[:]).tally.counts.tolist() == [[1, 0, 0, 1], [0, 2, 0, 0], [1, 0, 1, 0]]
     assert "1 of 2 right in every label" in words(several.plot())
 
 
@@ -152,7 +152,7 @@ def test_each_image_of_a_summary_has_its_number_of_samples(explanation_of):
 def test_a_confusion_matrix_of_many_classes_keeps_the_confused_ones_and_every_sample(explanation_of):
     labels, predicted = np.arange(100), np.array([*range(99), 70])
     e = explanation_of(np.ones((1, 100, 1)), scores=np.eye(100)[predicted], prediction=predicted, labels=labels)
-    tally = outcomes.tally(e)
+    tally = outcomes.Outcomes(e).tally
     assert tally.counts[tally.rows.index("99"), tally.columns.index("70")] == 1
     assert (tally.counts.sum(), tally.rows[-1], tally.counts[-1, -1]) == (100, "all others", 60)
 

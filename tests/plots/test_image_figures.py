@@ -43,6 +43,14 @@ def test_a_hidden_map_is_enlarged_as_torch_does_and_lies_over_its_own_sample(hid
     assert veil.get_extent() == pytest.approx(image.get_extent())
 
 
+def test_frames_of_later_steps_lie_over_their_image(hidden):
+    figure = hidden.plot(over=IMAGES, frames=1, steps=(1, 2))
+    np.testing.assert_allclose(
+        figure.axes[0].images[0].get_array(), IMAGES[0].transpose(1, 2, 0) / IMAGES[0].max(), 1e-6
+    )
+    assert [image.get_array().max() for image in maps(figure)] == [1, 1]
+
+
 def test_a_photograph_keeps_every_pixel_and_one_of_them_does_not_fade_the_rest(explanation_of):
     values = np.ones((1, 1, 3, 400, 400))
     values[..., 7, 7] = 100

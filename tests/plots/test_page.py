@@ -114,7 +114,7 @@ def samples_in(html):
 
 def test_from_the_overview_of_a_thousand_samples_to_one_mistake(visit, thousand, whole_page):
     tab = visit(whole_page)
-    expect(tab.locator("#verdict")).to_contain_text("998 of 1,000 right, 3 unsure, 1 tied")
+    expect(tab.locator("#verdict")).to_contain_text("Accuracy 99.8% (998 of 1,000 right), 3 unsure, 1 tied")
     expect(tab.locator("#tally button")).to_have_text(["335", "", "", "", "333", "", "1", "1", "330"])
     expect(tab.locator("#limit")).to_be_hidden()
 

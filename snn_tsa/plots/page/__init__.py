@@ -1,11 +1,11 @@
 """Explained samples as one self-contained HTML page. This gathers its data, and the scripts in this folder draw it."""
 
-import heapq
 import json
 import zlib
 from base64 import b64encode
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from html import escape
 from importlib.resources import files
 from math import ceil, prod
@@ -14,16 +14,12 @@ from string import Template
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from snn_tsa.errors import InputError, warn
-from snn_tsa.plots.excerpts import Excerpt, Start, busy_steps, checked_starts, excerpt_of
-from snn_tsa.plots.outcomes import UNSURE, GroupMeans, Outcomes, SampleSet, Source, Tally, tally
+from snn_tsa.plots.excerpts import Excerpt, Start, busy_steps, checked_starts
+from snn_tsa.plots.outcomes import UNSURE, GroupMeans, Outcomes, SampleSet, Source
 from snn_tsa.plots.panels import (
     MOST_OUTPUTS,
-    OUTPUT_WORDS,
-    as_mask,
-    chosen_maps,
     is_image,
     method_text,
     shown_outputs,
@@ -33,15 +29,15 @@ from snn_tsa.plots.panels import (
 from snn_tsa.plots.pixels import analog_rows
 from snn_tsa.plots.style import DARK_SCALE, FAINTEST, SCALE, line_colour, public, short_names
 from snn_tsa.values.explanation import (
+    OUTPUT_WORDS,
     Explanation,
+    Map,
     bias_text,
-    by_target,
     class_name,
     decision_name,
     history_steps,
     is_regression,
-    named_rival,
-    objective_of,
+    map_of,
     predicted_text,
     target_name,
 )
@@ -91,12 +87,10 @@ def explanation_page(
     """
     samples = SampleSet(e, shape)
     e = samples.outline
-    starts = checked_starts(start, len(samples.outline))
-    if starts is None:
-        starts = [start] + [None] * (len(e) - 1)
-        if start is not None and len(e) > 1:
-            warn(f"start= is one time, so only the first of {len(e):,} samples shows a clock. Pass one for each.")
-    excerpts = [excerpt_of(length, "all", time, step) for length, time in zip(samples.lengths, starts, strict=True)]
+    starts = checked_starts(start, len(e))
+    if isinstance(start, datetime | np.datetime64) and len(e) > 1:
+        starts[1:] = [None] * (len(e) - 1)
+        warn(f"start= is one time, so only the first of {len(e):,} samples shows a clock. Pass one for each.")
     if not isinstance(max_megabytes, Real) or not float(max_megabytes) > 0:
         raise InputError(f"max_megabytes must be a number above 0, not {max_megabytes!r}.")
     if (cells := samples.lengths.max() * prod(e.inputs.shape[2:])) > MOST_CELLS:
@@ -104,26 +98,23 @@ def explanation_page(
             f"One map has {cells:,} cells, and a page can show {MOST_CELLS:,}. "
             "Explain fewer steps, or draw it with plot()."
         )
-    outcomes, table, means = Outcomes(e), tally(e), GroupMeans(samples, MOST_GROUPS)
+    outcomes = Outcomes(e)
+    means = GroupMeans(samples, MOST_GROUPS)
     limit = f"{max_megabytes:g} MB"
-    header = _json(_header(e) | {"overview": _overview(outcomes, table, means) if len(e) > 1 else None, "limit": limit})
-    bare = len(_html(header, []).encode())
+    header = _json(_header(e) | {"overview": _overview(outcomes, means) if len(e) > 1 else None, "limit": limit})
+    bare = len(_html(header, "").encode())
 
-    # One pass over the samples keeps the most telling ones that fit. The heap has the least telling one on top.
-    ranks = np.argsort(outcomes.most_telling())
+    # One pass over the samples fills in their texts. Whenever the page is too full, the least telling ones go.
+    kept = dict.fromkeys(outcomes.most_telling(), "")
     room = max_megabytes * 1e6 - bare
-    kept = list[tuple[int, int, str]]()
-    first_dropped = len(e)
     each_sample = ((part, row) for part in samples.parts() for row in range(len(part)))
     for place, (part, row) in enumerate(each_sample):
-        if ranks[place] < first_dropped:
-            text = _json(_sample(part, row, excerpts[place]) | _filters(outcomes, table, means, place))
-            heapq.heappush(kept, (-ranks[place], place, text))
-            room -= len(text) + 1
+        if place in kept:
+            excerpt = Excerpt(samples.lengths[place], start=starts[place], step=step)
+            kept[place] = _json(_sample(part, row, excerpt) | _filters(outcomes, means, place)) + ","
+            room -= len(kept[place])
         while kept and room < 0:
-            rank, _, text = heapq.heappop(kept)
-            room = room + len(text) + 1
-            first_dropped = -rank
+            room += len(kept.popitem()[1])
     if not kept:
         raise InputError(
             f"Not one sample fits the limit of {limit}, as the rest takes {bare / 1e6:.1f} MB. "
@@ -134,15 +125,15 @@ def explanation_page(
             f"Within {limit}, the page holds the overview and the {len(kept):,} most telling of "
             f"{len(e):,} samples. To keep all, raise max_megabytes=."
         )
-    return Page(_html(header, [text for _, _, text in sorted(kept, key=lambda entry: entry[1])]))
+    return Page(_html(header, "".join(kept[place] for place in sorted(kept)).rstrip(",")))
 
 
-def _html(header: str, samples: list[str]) -> str:
+def _html(header: str, samples: str) -> str:
     from plotly.offline import get_plotlyjs
 
     template, *scripts = (files(__name__).joinpath(name).read_text("utf-8") for name in ("page.html", *SCRIPTS))
     return Template(template).substitute(
-        header=header, samples=f"[{','.join(samples)}]", plotly=get_plotlyjs(), script="\n".join(scripts)
+        header=header, samples=f"[{samples}]", plotly=get_plotlyjs(), script="\n".join(scripts)
     )
 
 
@@ -192,9 +183,10 @@ def _notes(e: Explanation) -> Iterator[str]:
             yield f"The network ran with {silenced}"
 
 
-def _overview(outcomes: Outcomes, table: Tally | None, means: GroupMeans) -> dict[str, Any]:
+def _overview(outcomes: Outcomes, means: GroupMeans) -> dict[str, Any]:
     """Return the counts and the means of all samples, also of those that the page has no room for."""
     lead = outcomes.measures.get("lead")
+    table = outcomes.tally
     return {
         "verdict": outcomes.verdict,
         "kinds": {kind: mask.sum() for kind, mask in outcomes.kinds.items()},
@@ -233,12 +225,12 @@ def _dots(e: Explanation) -> dict[str, Any]:
 # One sample
 
 
-def _filters(outcomes: Outcomes, table: Tally | None, means: GroupMeans, place: int) -> dict[str, Any]:
+def _filters(outcomes: Outcomes, means: GroupMeans, place: int) -> dict[str, Any]:
     """Return what the sample at `place` is filtered and sorted by."""
     return {
         "kinds": [kind for kind, mask in outcomes.kinds.items() if mask[place]],
-        "cells": table.cells[place] if table else [],
-        "groups": [number for number, group in enumerate(means.groups) if group.members[place]],
+        "cells": outcomes.tally.cells[place] if outcomes.tally else [],
+        "groups": [number for number, group in enumerate(means.groups) if True in group.members[:, place]],
         **{name: np.nan_to_num(values[place]) for name, values in outcomes.measures.items()},
     }
 
@@ -246,35 +238,36 @@ def _filters(outcomes: Outcomes, table: Tally | None, means: GroupMeans, place: 
 def _sample(e: Explanation, sample: int, excerpt: Excerpt) -> dict[str, Any]:
     """Return what the view of one sample shows."""
     steps = excerpt.count
-    (values, targets) = by_target(e)
-    inputs = e.inputs[:steps, sample]
-    maps = []
-    for place, cells in enumerate(values[:, :steps, sample]):
-        rival = named_rival(e, sample, place)
-        busy = busy_steps(cells)
-        maps.append(
-            {
-                "question": title_text(e, sample, place),
-                "target": target_name(e, targets[place, sample]),
-                "rival": None if rival is None else class_name(e, rival),
-                "bias": bias_text(e, sample, place),
-                "busy": [busy.start, busy.stop],
-                "values": _packed(cells),
-            }
-        )
+    maps = [map_of(e, sample, place) for place in range(e.target.size // len(e))]
+    m = maps[0]
+    inputs = m.inputs[:steps]
     return {
-        "number": e.samples[sample],
+        "number": m.samples,
         "steps": steps,
-        "at": e.at[sample],
+        "at": m.at,
         "clock": _clock(excerpt),
-        "decision": predicted_text(e, sample),
-        "predicted": _outputs_text(e, (e.scores if e.prediction is None else e.prediction)[sample]),
-        "truth": None if e.labels is None else _outputs_text(e, e.labels[sample]),
-        **_scores(e, sample),
+        "decision": predicted_text(m),
+        "predicted": _outputs_text(m, m.scores if m.prediction is None else m.prediction),
+        "truth": None if m.labels is None else _outputs_text(m, m.labels),
+        **_scores(m, len(maps) == 1),
         "analog": [] if is_image(e) else analog_rows(inputs.T),
         "inputs": _packed(inputs),
-        "first": 0 if is_regression(e) else chosen_maps(e, sample, None, 1)[0],
-        "maps": maps,
+        "first": 0 if is_regression(e) else np.argmax([m.scores[each.target] for each in maps]),
+        "maps": [_map(each, steps) for each in maps],
+    }
+
+
+def _map(m: Map, steps: int) -> dict[str, Any]:
+    """Return the first `steps` of a map, with its words."""
+    values = m.values[:steps]
+    busy = busy_steps(values)
+    return {
+        "question": title_text(m),
+        "target": target_name(m, m.target),
+        "rival": None if m.against is None else class_name(m, m.against),
+        "bias": bias_text(m),
+        "busy": [busy.start, busy.stop],
+        "values": _packed(values),
     }
 
 
@@ -285,40 +278,44 @@ def _outputs_text(e: Explanation, value: np.ndarray) -> str:
     return ", ".join(f"{number:.4g}" for number in value.flat[:4]) + (", …" if value.size > 4 else "")
 
 
-def _scores(e: Explanation, sample: int) -> dict[str, Any]:
+def _scores(m: Map, is_only_map: bool) -> dict[str, Any]:
     """Return the outputs that matter most, at the decision and on the way there."""
-    decides = objective_of(e).decides
-    scores = np.nan_to_num(e.scores[sample])
-    held = [part[[sample]] for part in (e.prediction, e.labels, e.against) if part is not None and decides]
-    if e.target.ndim == 1 and not e.target_layer:
-        held.append(e.target[[sample]])
-    shown, truths, history = shown_outputs(scores, held), {}, None
-    if e.labels is not None and decides:
-        truths = dict.fromkeys(np.flatnonzero(as_mask(e.labels[[sample]], e.scores.shape[1])).tolist(), "true")
-    elif e.labels is not None:
-        truths = {index: f"true: {value:.4g}" for index, value in enumerate(e.labels[sample].flat)}
+    scores = np.nan_to_num(m.scores)
+    held = [] if m.task == "regression" else [m.prediction, m.labels, m.against]
+    if is_only_map and not m.target_layer:
+        held.append(m.target)
+    shown = shown_outputs(scores, [part[None] for part in held if part is not None])
     outputs = [
         {
-            "name": class_name(e, index),
+            "name": class_name(m, index),
             "colour": line_colour(index),
             "score": scores[index],
-            "probability": None if e.of_spikes or e.probabilities is None else f"{e.probabilities[sample, index]:.2f}",
-            "truth": truths.get(index, ""),
+            "probability": None if m.of_spikes or m.probabilities is None else f"{m.probabilities[index]:.2f}",
+            "truth": "" if m.labels is None else _truth_text(m.task, m.labels, index),
         }
         for index in shown
     ]
-    if e.history is not None:
-        steps, points = np.unique(history_steps(e.at[sample]), return_index=True)
-        history = {"steps": steps, "scores": _packed(e.history[sample, points][:, shown])}
+    history = None
+    if m.history is not None:
+        steps, points = np.unique(history_steps(m.at), return_index=True)
+        history = {"steps": steps, "scores": _packed(m.history[points][:, shown])}
     return {"outputs": outputs, "history": history}
+
+
+def _truth_text(task: str, labels: np.ndarray, index: int) -> str:
+    """Return what a sample's `labels` say of one output."""
+    if task == "regression":
+        return f"true: {labels.flat[index]:.4g}"
+    is_true = labels[index] if labels.ndim else labels == index
+    return "true" if is_true else ""
 
 
 def _clock(excerpt: Excerpt) -> dict[str, Any]:
     """Return a clock whose `start` is in seconds since 1970. A zone is a first step, an offset from UTC and a name."""
     start = excerpt.start
     zones = [(0, 0.0, "")]
-    if start is not None and start.tz is not None:
-        times = start + pd.to_timedelta(np.arange(excerpt.count) * (excerpt.step or 1), "s")
+    if start and start.tz:
+        times = excerpt.time(np.arange(excerpt.count))
         offsets = (times.tz_localize(None) - times.tz_convert(None)).total_seconds()
         changes = np.flatnonzero(np.diff(offsets, prepend=np.inf)).tolist()
         zones = [(step, offsets[step], times[step].tzname() or "") for step in changes]
