@@ -5,8 +5,6 @@ import sys
 import warnings
 from typing import Any
 
-import typer
-
 from snn_tsa.cli.commands import app
 from snn_tsa.errors import SnnTsaError
 
@@ -19,8 +17,6 @@ def main(arguments: list[str] | None = None) -> None:
         warnings.showwarning = _show_warning
         try:
             sys.exit(app(arguments, prog_name="snn-tsa", standalone_mode=False) or 0)
-        except typer.Abort:
-            sys.exit(130)
         except (SnnTsaError, OSError) as error:
             message = str(error)
             if "=" in message and "--" not in message:  # The library names a keyword.

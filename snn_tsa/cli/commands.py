@@ -8,17 +8,7 @@ from typing import Any
 from typer import Argument, Exit, Option, Typer
 
 import snn_tsa
-from snn_tsa.cli.jobs import (
-    Files,
-    Job,
-    is_saved,
-    job_of,
-    listed,
-    note_reset,
-    parsed,
-    reads_files,
-    settings,
-)
+from snn_tsa.cli.jobs import HDF5, Files, is_saved, job_of, listed, parsed, reads_files, settings
 from snn_tsa.cli.output import (
     PICTURES,
     as_json_text,
@@ -197,15 +187,10 @@ def explain(
       snn-tsa explain cnn.nir 7.bin --dt 1 --step 0.001 --method path-s
       snn-tsa explain recording.h5 --target Lunch --out why.png --json
     """
-    options = settings(option, "--option")
+    options = settings(option)
     if taken := options.keys() & signature(snn_tsa.explain).parameters:
         raise InputError(f"--option is for a method's own options, and {min(taken)} is not one.")
-    job = job_of(files, any_lengths=True)
-    if job.input:  # A step from the end counts from each sample's own end.
-        steps = job.last.min() + 1
-        if not -steps <= at < steps:
-            raise InputError(f"--at must lie between {-steps} and {steps - 1}, not {at}.")
-        at %= job.last + 1
+    job = job_of(files, at=at)
     e = snn_tsa.explain(
         job.model,
         **job.input,
@@ -215,7 +200,7 @@ def explain(
         labels=job.labels(labels),
         readout=readout,
         task=task,
-        at=at,
+        at=job.at,
         layer=layer,
         seed=seed,
         **options,
@@ -247,7 +232,7 @@ def evaluate(
       snn-tsa evaluate net.h5 batch.npy --methods tsa-ns,path-ns --json
       snn-tsa evaluate cnn.nir */*.bin --dt 1 --step 0.001 --measures flip-area
     """
-    job = job_of(files, any_lengths=True)
+    job = job_of(files, at=-1)
     report = snn_tsa.evaluate(
         job.model,
         **job.input,
@@ -256,7 +241,7 @@ def evaluate(
         readout=readout,
         task=task,
         perturb=perturb,
-        at=job.last,
+        at=job.at,
         seed=seed,
     )
     print(report.to_json() if as_json else report)
@@ -307,11 +292,9 @@ def compare(
       snn-tsa compare net.h5 exported.nir log.csv --window 200 --dt 1e-4 --out both.png
     """
     job = job_of(files, beside=other)
-    second = files.load(other, beside=files.network)
-    note_reset(other, second)
     comparison = snn_tsa.compare(
         job.model,
-        second,
+        files.load(other, beside=files.network),
         **job.input,
         labels=job.labels(labels),
         method=method,
@@ -350,7 +333,7 @@ def lava_setup() -> None:
 @reads_files
 def lava_run(
     files: Files,
-    out: Path = out_option(".h5", ".hdf5", default=...),
+    out: Path = out_option(*HDF5, default=...),
     precision: str = Option("float", help=PRECISION_HELP),
     compact: bool = COMPACT,
     approximate: bool = APPROXIMATE,
@@ -360,8 +343,10 @@ def lava_run(
     """Run a network on Lava, and save the spikes and membranes that come back."""
     from snn_tsa_lava import run
 
-    given = _for_lava(job_of(files), precision=precision, compact=compact, approximate=approximate, headroom=headroom)
-    recording = run(**given, timeout=timeout)
+    given = job_of(files).for_lava
+    recording = run(
+        **given, precision=precision, compact=compact, approximate=approximate, headroom=headroom, timeout=timeout
+    )
     recording.save(out)
     print(recording)
 
@@ -384,8 +369,16 @@ def lava_compare(
     from snn_tsa_lava import compare
 
     job = job_of(files)
-    given = _for_lava(job, precision=precision, compact=compact, approximate=approximate, headroom=headroom)
-    comparison = compare(**given, labels=job.labels(labels), method=method, timeout=timeout)
+    comparison = compare(
+        **job.for_lava,
+        labels=job.labels(labels),
+        precision=precision,
+        method=method,
+        compact=compact,
+        approximate=approximate,
+        headroom=headroom,
+        timeout=timeout,
+    )
     if as_json:
         print(as_json_text(comparison_report(comparison) | members(comparison, "causes", "fits_chip")))
     else:
@@ -408,13 +401,8 @@ def lava_export(
 
     for name in FILES:
         files.protect(out / name)
-    saved = files.load(files.network)
-    given = _for_lava(job_of(files)) if files.inputs or isinstance(saved, snn_tsa.Recording) else {"network": saved}
-    given.update(precision=precision, compact=compact, approximate=approximate, headroom=headroom)
-    folder = export(**given, folder=out)
+    given = job_of(files, needs_input=False).for_lava
+    folder = export(
+        **given, folder=out, precision=precision, compact=compact, approximate=approximate, headroom=headroom
+    )
     print(f"Where Lava is installed, run: python {folder}/run.py INPUT.npy spikes.npz")
-
-
-def _for_lava(job: Job, **options: Any) -> dict[str, Any]:
-    """The keywords of a call of `snn_tsa_lava`, which takes a Recording's Network and input apart."""
-    return dict(job.input or {"x": job.model.inputs, "time_axis": 0}, network=job.network, **options)

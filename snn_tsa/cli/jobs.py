@@ -5,8 +5,9 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import partial, wraps
-from inspect import Signature, signature
+from inspect import Signature, getfullargspec, signature
 from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from snn_tsa.data import Events
     from snn_tsa.values.network import Network
 
+HDF5 = (".h5", ".hdf5")
 _reading = partial(Option, None, rich_help_panel="Reading the files")
 
 
@@ -65,21 +67,27 @@ class Files:
 
     def flags_of(self, function: Callable) -> dict[str, Any]:
         """Those keywords of `load` or of `read_events` that the user gave by flags of their own."""
-        return {name: value for name, value in vars(self).items() if value is not None and name in _keywords(function)}
+        keywords = getfullargspec(function).kwonlyargs
+        return {name: value for name, value in vars(self).items() if value is not None and name in keywords}
 
     @property
     def for_events(self) -> dict[str, Any]:
         """All keywords of `read_events` that the user gave."""
-        options = settings(self.read, "--read")
-        known = _keywords(snn_tsa.read_events)
+        options = settings(self.read)
+        known = getfullargspec(snn_tsa.read_events).kwonlyargs
         if unknown := options.keys() - known:
             raise InputError(f"--read knows {', '.join(known)}, but not {min(unknown)}.")
         return options | self.flags_of(snn_tsa.read_events)
 
     def load(self, path: Path, beside: Path | None = None) -> Any:
         """What `path` holds. The options of `load` are not for a saved value `beside` a file of another tool."""
-        own = [file.suffix.lower() in (".h5", ".hdf5") for file in (path, beside or path)]
-        return snn_tsa.load(path, **{} if own == [True, False] else self.flags_of(snn_tsa.load))
+        ending = path.suffix.lower()
+        if beside and ending in HDF5 and beside.suffix.lower() not in HDF5:
+            return snn_tsa.load(path)
+        value = snn_tsa.load(path, **self.flags_of(snn_tsa.load))
+        if ending == ".nir" and "reset=" in str(value.reset):  # The graph records none, so one was assumed.
+            print("note: the reset is", value.reset.replace("reset=", "--reset"), file=sys.stderr)
+        return value
 
     def protect(self, out: Path, other: Path | None = None) -> None:
         """Refuse to write `out` if the command reads it, under whatever name or link. It also reads `other`."""
@@ -109,19 +117,15 @@ def reads_files(command: Callable) -> Callable:
     return with_files
 
 
-def settings(pairs: list[str] | None, option: str) -> dict[str, Any]:
+def settings(pairs: list[str] | None) -> dict[str, Any]:
     """NAME=VALUE texts as keywords. A value is JSON, or else text."""
-    found: dict[str, Any] = {}
+    found = {}
     for pair in pairs or ():
         name, equals, text = pair.partition("=")
         if not equals:
-            raise InputError(f"{option} takes NAME=VALUE, not {pair!r}.")
+            raise InputError(f"Expected NAME=VALUE, not {pair!r}.")
         found[name.replace("-", "_")] = parsed(text)
     return found
-
-
-def _keywords(function: Callable) -> list[str]:
-    return list(signature(function).parameters)[1:]
 
 
 @dataclass
@@ -131,15 +135,20 @@ class Job:
     Attributes:
         model: The Network, or a Recording that brings its own input.
         input: The keywords of a call that give `x` and its layout.
-        last: Each sample's last step.
+        at: The step whose decision is meant, for all samples or for each.
         clock: The keywords that tell a plot each sample's time of step 0.
     """
 
     model: Any
     network: "Network"
     input: dict[str, Any]
-    last: Any
+    at: Any
     clock: dict[str, Any]
+
+    @property
+    def for_lava(self) -> dict[str, Any]:
+        """The keywords of a call of `snn_tsa_lava`, which takes a Recording's Network and input apart."""
+        return dict(self.input or {"x": getattr(self.model, "inputs", None), "time_axis": 0}, network=self.network)
 
     def class_in(self, text: str | None) -> Any:
         """The number of the class that a text names, or else the value that it spells."""
@@ -164,162 +173,152 @@ def is_saved(path: Path) -> bool:
 
     with suppress(OSError), h5py.File(path.expanduser()) as file:
         return "format_version" in file.attrs or not ("spikes" in file or "nwb_version" in file.attrs)
-    return path.suffix.lower() in (".nir", ".net", ".h5", ".hdf5")
+    return path.suffix.lower() in (".nir", ".net", *HDF5)
 
 
-def note_reset(path: Path, network: "Network") -> None:
-    """Say which reset was assumed for a NIR graph that records none."""
-    if path.suffix.lower() == ".nir" and "reset=" in str(network.reset):
-        print(f"note: the reset is {network.reset}".replace("reset=", "--reset"), file=sys.stderr)
+def job_of(files: Files, *, at: int | None = None, beside: Path | None = None, needs_input: bool = True) -> Job:
+    """The network, and the input files as one batch. `beside` is as in `Files.load`.
 
-
-def job_of(files: Files, *, any_lengths: bool = False, beside: Path | None = None) -> Job:
-    """The network, and the input files as one batch. With `any_lengths`, shorter samples are filled up with silence.
-
-    `beside` is as in `Files.load`.
+    If only the decision `at` one step is meant, the samples may differ in length. Shorter ones are filled up with
+    silence, and a negative step counts from each sample's own end.
     """
     import numpy as np
     import pandas as pd
 
     from snn_tsa.data.events import folded
-    from snn_tsa.values.arguments import checked_names
+    from snn_tsa.values.arguments import checked_names, indices
 
-    path, options, window, static = files.network, files.for_events, files.window, files.static
-    saved = files.load(path, beside)
+    saved = files.load(files.network, beside)
     network = saved.network if isinstance(saved, snn_tsa.Recording) else saved
     if not isinstance(network, snn_tsa.Network):
-        raise InputError(f"{path} must hold a Network, or a Recording of a model that a Network describes.")
-    note_reset(path, network)
+        raise InputError(f"{files.network} must hold a Network, or a Recording of a model that a Network describes.")
     order = checked_names(listed(files.channels), network.input_shape[0], "--channels")
     if order and set(map(folded, order)) != set(map(folded, network.channels or ())):
         network = replace(network, channels=order)
     if not files.inputs:
-        if isinstance(saved, snn_tsa.Network):
-            raise InputError(f"{path} holds a Network, so an input file must follow it.")
-        if options or window or static:
-            raise InputError(f"{path} holds its own input, so the options for reading input files do not apply.")
-        return Job(replace(saved, network=network), network, {}, -1, {})
-    if static and (window or options.keys() - {"item"}):
-        raise InputError(
-            "A static input has no time, so --static goes with no --window, --step, --start or --end, "
-            "and with no --read but item=."
-        )
+        if files.for_events or files.window or files.static:
+            raise InputError("There is no input file, so the options for reading one do not apply.")
+        if isinstance(saved, snn_tsa.Recording):
+            return Job(replace(saved, network=network), network, {}, at, {})
+        if needs_input:
+            raise InputError(f"{files.network} holds a Network, so an input file must follow it.")
+        return Job(network, network, {}, at, {})
 
-    samples, starts, steps = [], [], set()
+    samples = []
+    starts = []
+    dated_steps = set()
     for path in files.inputs:
-        x, names, dated = _input_in(path, network, options, static)
-
-        # Put the channels in the network's order. A network without names takes those of the first file.
-        if names and not network.channels and (len(names),) == network.input_shape:
-            network = replace(network, channels=names)
-        names = names or order
-        if names and network.channels and names != network.channels:
-            position = {folded(name): place for place, name in enumerate(names)}
-            if sorted(position) != sorted(map(folded, network.channels)):
-                raise InputError(f"{path} was recorded with other channels than the network's.")
-            x = x[:, :, [position[folded(name)] for name in network.channels]]
+        events = _batch_in(path, network, files)
+        if not network.channels and (len(events.channels or ()),) == network.input_shape:
+            network = replace(network, channels=events.channels)  # The first file that has names gives their order.
+        x = _fitted(events, events.channels or order, network, path)
+        if is_dated := isinstance(events.start, datetime):
+            dated_steps.add(events.step)
 
         # Cut each sample into windows, and note the time at which each starts.
-        total = len(x)
-        length = window or total
-        if total < length:
-            raise InputError(f"{path} has {total} steps, fewer than --window {window}.")
-        if rest := total % length:
+        length = files.window or len(x)
+        if len(x) < length:
+            raise InputError(f"{path} has {len(x)} steps, fewer than --window.")
+        if rest := len(x) % length:
             warn(f"The last {rest} steps of {path} do not fill a window, so they are left out.")
         for sample in x.swapaxes(0, 1):
-            for first in range(0, total - rest, length):
+            for first in range(0, len(x) - rest, length):
                 samples.append(sample[first : first + length])
-                starts.append(dated and pd.Timestamp(dated.start) + pd.Timedelta(seconds=first * dated.step))
-        if dated:
-            steps.add(dated.step)
+                starts.append(pd.Timedelta(seconds=first * events.step) + events.start if is_dated else None)
 
-    lengths = np.array([static or len(sample) for sample in samples])
-    if np.ptp(lengths) and not any_lengths:
+    lengths: Any = np.array([files.static or len(sample) for sample in samples])
+    if at is not None:
+        indices(at, "at", 1, lengths.min())
+        at %= lengths
+    elif np.ptp(lengths):
         raise InputError("The inputs differ in length. Cut them to one with --start and --end, or --window.")
-    check_cells(lengths.max() * len(samples) * prod(network.input_shape), "The inputs", "Pass fewer samples or steps.")
-    if static:
-        given = {"x": np.concatenate(samples), "time_axis": None, "steps": static}
+    shape = (lengths.max(), len(samples), *network.input_shape)
+    check_cells(prod(shape), "The inputs", "Pass fewer samples or steps.")
+    if files.static:
+        given = {"x": np.concatenate(samples), "time_axis": None, "steps": files.static}
     else:
-        x = np.zeros((lengths.max(), len(samples), *network.input_shape), np.result_type(*{s.dtype for s in samples}))
+        x = np.zeros(shape, np.result_type(*{sample.dtype for sample in samples}))
         for row, sample in enumerate(samples):
             x[: len(sample), row] = sample
         given = {"x": x, "time_axis": 0}
-    return Job(network, network, given, lengths - 1, {"start": starts, "step": steps.pop()} if len(steps) == 1 else {})
+    clock = {"start": starts, "step": dated_steps.pop()} if len(dated_steps) == 1 else {}
+    return Job(network, network, given, at, clock)
 
 
-def _input_in(
-    path: Path, network: "Network", options: dict[str, Any], static: int | None
-) -> tuple["ndarray", tuple[str, ...] | None, "Events | None"]:
-    """One file's input [time, batch, ...], the names of its channels, and its Events if those have a date.
+def _batch_in(path: Path, network: "Network", files: Files) -> "Events":
+    """One file's input, as Events whose spikes are [time, batch, ...]. A static input has one step."""
+    import numpy as np
 
-    A `static` input has one step.
-    """
-    from snn_tsa.values.arguments import network_input
+    from snn_tsa.data import Events
 
-    shape = network.input_shape
-    dated = None
-    if static and path.suffix.lower() not in (".npy", ".npz"):
-        raise InputError(f"--static is for an array [batch, ...] in a .npy or .npz file, not for {path}.")
+    options = files.for_events
+    if files.static:
+        if path.suffix.lower() not in (".npy", ".npz") or files.window or options.keys() - {"item"}:
+            raise InputError(
+                "--static is for an array [batch, ...] in a .npy or .npz file. That has no time, so it goes with no "
+                "--window, --step, --start or --end, and with no --read but item=."
+            )
+        events = snn_tsa.read_events(path, kind="table", **options)
+        return replace(events, spikes=events.spikes[None])
     if is_saved(path):
         saved = snn_tsa.load(path)
         if not isinstance(saved, snn_tsa.Recording) or options:
             raise InputError(f"As an input, {path} must hold a Recording, and it takes no options for reading.")
-        x = saved.inputs
-        names = saved.network.channels if saved.network else None
-    else:
-        events = _events_in(path, network, dict(options, kind="table", step=None) if static else options)
-        x = events.spikes
-        names = events.channels
-        if static:
-            x = x[None]
-        elif network.traced_on and events.from_table and not names:  # It is laid out as for the model.
-            axis, steps, _ = network.traced_on
-            if axis is None:
-                raise InputError(
-                    f"The network's model takes a static input. If {path} holds such samples, pass --static {steps}."
-                )
-            x = network_input(network, x, axis)[0] if x.ndim == len(shape) + 2 else x[:, None]
-        elif not events.from_table or x.shape[2:] != shape:
-            x = x[:, None]
-        if hasattr(events.start, "year") and x.shape[1] == 1:
-            dated = events
+        return Events(saved.inputs, saved.network and saved.network.channels, 0, 1)
 
-    frame = x.shape[2:]
-    if shape not in (frame, (prod(frame),)):
-        raise InputError(
-            f"The network takes {shape} at each step, but {path} gives {frame}. The first axis is time, or with "
-            "--static the batch. To add up both polarities of a camera, pass --read 'shape=[HEIGHT,WIDTH]'."
-        )
-    return x.reshape(*x.shape[:2], *shape), names, dated
+    events = _events_in(path, network, options)
+    x = events.spikes
+    if events.from_table and not events.channels:  # An array may be a whole batch, laid out as for the model.
+        axis, steps, _ = network.traced_on or (0, 0, 0)
+        if axis is None:
+            raise InputError(
+                f"The network's model takes a static input. If {path} holds such samples, pass --static {steps}."
+            )
+        if x.ndim == len(network.input_shape) + 2 and (axis or x.shape[2:] == network.input_shape):
+            return replace(events, spikes=np.moveaxis(x, axis, 0))
+    return replace(events, spikes=x[:, None])
 
 
 def _events_in(path: Path, network: "Network", options: dict[str, Any]) -> "Events":
-    """A file's events in the network's steps, with named channels in the network's order."""
-    from snn_tsa.data import match_channels
-
-    options = {"step": network.step} | options
-    read = partial(snn_tsa.read_events, path, **options)
+    """A file's events in the network's steps. Positions in a list of events are those among the network's inputs."""
+    read = partial(snn_tsa.read_events, path, **{"step": network.step} | options)
     shape = options.get("shape", network.input_shape)
-    inputs = network.channels or ()
     try:
         events = read()
     except InputError as error:  # A shape without an axis for the polarities would add them up unasked.
         if "Pass shape=" not in str(error) or len(network.input_shape) == 2:
             raise
-        events = read(shape=shape)
-    if events.channels and all(name.isdecimal() and name not in inputs for name in events.channels):
-        with suppress(InputError):  # In a list of events, a number is a position among the inputs.
-            events = read(shape=shape)
-
+        return read(shape=shape)
     names = events.channels
-    if names and inputs:
-        always_on = [name for name in inputs if name.lower() == "bias" and "bias" not in map(str.lower, names)]
-        if always_on:
-            warn(f"{path} has no channel {always_on[0]!r}, so that input spikes at every step.")
-        return match_channels(events, inputs, always_on=always_on)
-    if names and not events.from_table and network.input_shape != (1,):
+    if names and all(name.isdecimal() and name not in (network.channels or ()) for name in names):
+        with suppress(InputError):
+            return read(shape=shape)
+    if names and not (events.from_table or network.channels or network.input_shape == (1,)):
         raise InputError(
             f"The network's inputs have no names, and {path} gives its channels no order. "
             f"List them in the network's order, as in --channels '{','.join(names)}'."
         )
     return events
+
+
+def _fitted(batch: "Events", names: tuple[str, ...] | None, network: "Network", path: Path) -> "ndarray":
+    """The spikes of a file's `batch`, whose channels have these `names`, in the network's shape and order."""
+    from snn_tsa.data import match_channels
+
+    x = batch.spikes
+    shape = network.input_shape
+    if shape == (prod(x.shape[2:]),):
+        x = x.reshape(*x.shape[:2], -1)
+    inputs = network.channels
+    if names and inputs and names != inputs:
+        always_on = [name for name in inputs if name.lower() == "bias" and "bias" not in map(str.lower, names)]
+        if always_on:
+            warn(f"{path} has no channel {always_on[0]!r}, so that input spikes at every step.")
+        named = replace(batch, spikes=x.swapaxes(1, 2), channels=names)
+        x = match_channels(named, inputs, always_on=always_on).spikes.swapaxes(1, 2)
+    if x.shape[2:] != shape:
+        raise InputError(
+            f"The network takes {shape} at each step, but {path} gives {x.shape[2:]}. The first axis is time, or with "
+            "--static the batch. To add up both polarities of a camera, pass --read 'shape=[HEIGHT,WIDTH]'."
+        )
+    return x

@@ -9,10 +9,11 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from snn_tsa.data.read_options import listing
 from snn_tsa.errors import InputError, check_cells, warn
-from snn_tsa.values.arguments import as_array, whole_number
+from snn_tsa.values.arguments import as_array, checked_names, whole_number
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,20 +55,18 @@ def match_channels(events: Events, names: Sequence[str], *, always_on: Sequence[
     warning. The inputs in `always_on`, such as the paper's "Bias", spike at every step. If the file lacks a
     "Bias", that must be given. Channels without names are taken in order.
     """
-    if isinstance(names, str) or isinstance(always_on, str):
-        raise InputError("names and always_on must be lists of names, not single texts.")
-    names = tuple(map(str, names))
-    constant = set(map(str, always_on or ()))
-    if len(set(names)) < len(names) or not constant.issubset(names):
-        raise InputError("names must all differ, and must include those in always_on.")
+    names = checked_names(names, None, "names") or ()
+    constant = list(map(str, always_on or ()))
+    if len(set(names)) < len(names) or not set(names).issuperset(constant):
+        raise InputError("names must all differ, and always_on must be a list of some of them.")
     inputs = [name for name in names if name not in constant]
-    if not events.channels and events.spikes.shape[1:] != (len(inputs),):
-        raise InputError(f"Channels without names must have shape [time, {len(inputs)}], not {events.spikes.shape}.")
     channels = events.channels or inputs
+    if events.spikes.shape[1:2] != (len(channels),):
+        raise InputError(f"Expected {len(channels)} channels, found spikes of the shape {events.spikes.shape}.")
     spelled = {folded(name): name for name in names}
     if len(spelled) < len(names):  # Inputs that differ only in their case are matched exactly.
         spelled = {}
-    paired = [channel if channel in names else spelled.get(folded(channel), channel) for channel in channels]
+    paired = [spelled.get(folded(channel), channel) for channel in channels]
     extra = [name for name in paired if name not in names]
     missing = [name for name in inputs if name not in paired]
     if extra == paired or len(set(paired)) < len(paired):
@@ -79,14 +78,10 @@ def match_channels(events: Events, names: Sequence[str], *, always_on: Sequence[
         warn(f"The network has no input for {listing(extra)}, so they are left out.")
     if missing:
         warn(f"The file has no channel for {listing(missing)}, so those inputs stay silent.")
-    steps = len(events.spikes)
-    check_cells(steps * len(names), "The matched spikes")
-    spikes = np.zeros((steps, len(names)), events.spikes.dtype)
-    for i, name in enumerate(names):
-        if name in constant:
-            spikes[:, i] = 1
-        elif name in paired:
-            spikes[:, i] = events.spikes[:, paired.index(name)]
+    check_cells(events.spikes[:, 0].size * len(names), "The matched spikes")
+    spikes = events.spikes.take(pd.Index(paired).get_indexer(names), axis=1)
+    spikes[:, np.isin(names, missing)] = 0
+    spikes[:, np.isin(names, constant)] = 1
     return replace(events, spikes=spikes, channels=names)
 
 
@@ -134,7 +129,7 @@ def encode(
             spikes = spikegen.rate(values, num_steps=steps)
     else:
         spikes = spikegen.latency(values, num_steps=steps, normalize=True, linear=True, clip=True)
-    in_time = spikes.to(torch.uint8).transpose(0, 1).reshape(-1, *values.shape[1:])
+    in_time = spikes.to(torch.uint8).transpose(0, 1).flatten(0, 1)
     return replace(events, spikes=in_time.contiguous().numpy(), step=events.step / steps)
 
 
