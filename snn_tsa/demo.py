@@ -31,7 +31,8 @@ def synthetic_decision(out: Path) -> None:
 
 def breakfast(out: Path, data: Path | None) -> None:
     """Explain why the paper's 1L network takes a busy breakfast for one."""
-    task, start = adl("A", data), BREAKFAST - timedelta(seconds=LENGTH - 1)
+    task = adl("A", data)
+    start = BREAKFAST - timedelta(seconds=LENGTH - 1)
     assert task.start
     first = int((start - task.start).total_seconds())
     print(f"House A, {BREAKFAST:%d %B %Y, %H:%M:%S}: the resident is having breakfast.")
@@ -40,9 +41,9 @@ def breakfast(out: Path, data: Path | None) -> None:
 
 def _present(model: nn.Module, x: np.ndarray, out: Path, start: datetime | None = None) -> None:
     """Explain the decision on one sample [time, channels] in words, in a picture and in a file."""
-    e, *others = (explain(model, x[:, None], method=method) for method in ("auto", "tsa-s", "tsa-ns"))
-    figure = plot_explanations([e, *others], [f"The default ({e.method})", "TSA-S", "TSA-NS"], start=start)
-    picture, file = out / "explanation.png", out / "explanation.h5"
-    write_figure(picture, figure, dpi=150)
-    e.save(file)
-    print(f"{e}\nWrote {picture} and {file}")
+    explanations = [explain(model, x[:, None], method=method) for method in ("auto", "tsa-s", "tsa-ns")]
+    e = explanations[0]
+    figure = plot_explanations(explanations, [f"The default ({e.method})", "TSA-S", "TSA-NS"], start=start)
+    write_figure(out / "explanation.png", figure, dpi=150)
+    e.save(out / "explanation.h5")
+    print(f"{e}\nWrote explanation.png and explanation.h5 into {out}")

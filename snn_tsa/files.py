@@ -23,15 +23,20 @@ def as_path(path: FileName) -> Path:
     return Path(path).expanduser()
 
 
-def check_writable(path: Path) -> None:
-    """Refuse a name under which no file may be written. A command asks this before it starts a long job."""
+def check_writable(path: Path) -> Path:
+    """Refuse a name under which no file may be written, or else give the file behind its links.
+
+    A command asks this before it starts a long job.
+    """
     target = Path(os.path.realpath(path))
     if not target.parent.is_dir():
         raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist.")
-    if target.exists() and not target.is_file():
-        raise InputError(f"Cannot write {path}: it is a folder or a device. Give a file name.")
-    if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & 0o222):
-        raise InputError(f"Cannot write {path}: it is write-protected. Choose another name, or allow writing to it.")
+    if target.exists():
+        if not target.is_file():
+            raise InputError(f"Cannot write {path}: it is a folder or a device. Give a file name.")
+        if not (os.access(target, os.W_OK) and target.stat().st_mode & 0o222):
+            raise InputError(f"Cannot write {path}: it is write-protected. Choose another name, or allow writing.")
+    return target
 
 
 @contextmanager
@@ -42,7 +47,8 @@ def interruptible(*, at_once: bool = True) -> Iterator[Callable[[], None]]:
     error. So it is noted, and raised again at the end of the block, or sooner by the function that the block is given.
     Without `at_once`, it is raised only then.
     """
-    usual, interrupted = signal.getsignal(signal.SIGINT), False
+    usual = signal.getsignal(signal.SIGINT)
+    interrupted = False
 
     def note(*arguments: Any) -> None:
         nonlocal interrupted
@@ -74,10 +80,9 @@ def atomic(path: Path) -> Iterator[Path]:
 
     It has the owner and the permissions of the file that it replaces, from before its first byte.
     """
-    target = Path(os.path.realpath(path))
-    temporary = target.parent / f".snn_tsa-{uuid4().hex}.tmp"
     try:
-        check_writable(path)
+        target = check_writable(path)
+        temporary = target.parent / f".snn_tsa-{uuid4().hex}.tmp"
         try:
             if target.exists():
                 _create_like(target.stat(), temporary)

@@ -19,7 +19,8 @@ def save(value: Any, path: FileName, **options: Any) -> None:
 
     Under a `.html` name, explained samples become a page, with the `options` of `plots.explanation_page`.
     """
-    path, kind = as_path(path), type(value).__name__
+    path = as_path(path)
+    kind = type(value).__name__
     suffix = path.suffix.lower()
     if suffix in (".html", ".htm") and isinstance(value, Explanation | ExplainedDataset):
         from snn_tsa.plots import explanation_page

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from ast import literal_eval
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -28,11 +29,11 @@ _reading = partial(Option, None, rich_help_panel="Reading the files")
 
 
 def parsed(text: str) -> Any:
-    """The JSON value or the number that a text spells, or else the text."""
-    for parse in (json.loads, float):
-        with suppress(ValueError):
+    """The value that a text spells in JSON, as a number or in Python, or else the text."""
+    for parse in (json.loads, float, literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError):
             return parse(text)
-    return {"True": True, "False": False}.get(text, text)
+    return text
 
 
 def listed(text: str | None, parse: Callable = str) -> Any:
@@ -118,7 +119,7 @@ def reads_files(command: Callable) -> Callable:
 
 
 def settings(pairs: list[str] | None) -> dict[str, Any]:
-    """NAME=VALUE texts as keywords. A value is JSON, or else text."""
+    """NAME=VALUE texts as keywords. Each value is `parsed`."""
     found = {}
     for pair in pairs or ():
         name, equals, text = pair.partition("=")

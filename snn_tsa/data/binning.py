@@ -54,13 +54,15 @@ class EventTimes(FileRows):
     """The times in a file: `values` has a row of times, or one of starts and one of ends.
 
     They count from 1970 if `dated`, and are in UTC if there is a `zone`. A file whose UTC offset changes has each in
-    `offsets`, by local time. With `from_zero`, steps begin at 0 by default, and not at the first event.
+    `offsets`, by local time. `unit` is that of times which were numbers. With `from_zero`, steps begin at 0 by
+    default, and not at the first event.
     """
 
     values: np.ndarray
     dated: bool = False
     zone: tzinfo | None = None
     offsets: Any = None
+    unit: Any = None
     from_zero: bool = False
 
     def moment(self, time: int) -> Any:
@@ -116,7 +118,9 @@ class Grid:
         origin = min(0, first) if times.from_zero else first
         if options.step is None and (0 < last - first < 10**9 or (fine and ((values - origin) % 10**9).any())):
             raise options.error(f"the events span {(last - origin) / 1e9:g} s. Pass step=, the seconds in one step.")
-        self.start, self.end, self.step = times.bound("start", origin), times.bound("end", last + 1), options.seconds
+        self.start = times.bound("start", origin)
+        self.end = times.bound("end", last + 1)
+        self.step = options.seconds
         self.moment = times.moment(self.start)
         span = f"the events run from {times.moment(first)} to {times.moment(last)}"
         if self.end <= self.start:
@@ -138,11 +142,11 @@ class Grid:
         return (times >= self.start) & (times < self.end)
 
 
-def count_spikes(times: EventTimes, cells: Any, shape: tuple[int, ...], fine: bool, counts: Any = 1) -> Events:
+def count_spikes(times: EventTimes, cells: Any, shape: tuple[int, ...], counts: Any = 1) -> Events:
     """The events in each step and flat cell, as [time, *shape]: int16, or wider if a count needs it."""
     width = math.prod(shape)
     moments = times.values.ravel()
-    grid = Grid(times, width, fine=fine)
+    grid = Grid(times, width, fine=bool(times.unit))
     inside = grid.covers(moments)
     flat, which = np.unique((grid.index(moments) * width + cells)[inside], return_inverse=True)
     totals = np.bincount(which, np.broadcast_to(counts, len(cells))[inside])

@@ -62,11 +62,11 @@ class ShapedTexts:
 
     def __init__(self, texts: list[str]) -> None:
         self.texts = texts
-        zeroed = shape_of("\0".join(texts)) + "\0"
+        zeroed = shape_of("\0".join(texts))
         self.codes = np.zeros(len(texts), int)
         self.shapes = [shape_of(texts[0])]
-        if zeroed != f"{self.shapes[0]}\0" * len(texts):
-            self.codes, self.shapes = pd.factorize(np.array(zeroed.split("\0")[:-1], object))
+        if zeroed != "\0".join(self.shapes * len(texts)):
+            self.codes, self.shapes = pd.factorize(np.array(zeroed.split("\0"), object))
 
     def cut(self, slices: Sequence[slice]) -> np.ndarray:
         """A part of each text, given the slice for each shape."""
@@ -210,19 +210,19 @@ def end_to_end(columns: Sequence[TextColumn]) -> TextColumn:
 
 @dataclass(eq=False)
 class Sheet(FileRows):
-    """The rows of data in a file, as columns. `roles` holds the columns whose role is known so far."""
+    """The rows of data in a file, as columns. `header` has their names, if there are any.
+
+    `roles` holds the columns whose role is known so far.
+    """
 
     columns: list[TextColumn]
-    has_header: bool
+    header: list[str]
     separator: str
     roles: dict[str, TextColumn] = field(default_factory=dict)
 
     def free(self, *kinds: str) -> list[TextColumn]:
         """The columns of these kinds that have no role."""
         return [column for column in self.columns if column.kind in kinds and column not in self.roles.values()]
-
-    def has_column(self, name: str) -> bool:
-        return any(column.name == name for column in self.columns)
 
     def chosen(self, role: str) -> list[TextColumn]:
         """The columns that `columns=` gives for a role, by name or position."""

@@ -47,7 +47,7 @@ def _intervals(sheet: Sheet) -> Events:
         times = read_times(sheet, roles["time"], roles["end"])
     else:
         times = read_times(sheet, roles["time"])
-        times.values = np.vstack([times.values, times.values + read_durations(sheet)])
+        times.values = np.vstack([times.values, times.values + read_durations(sheet, times)])
     channels = _channels(sheet)
     starts, ends = times.values
     sheet.refuse(ends < starts, "the end lies before the start.")
@@ -130,7 +130,7 @@ def _is_on(sheet: Sheet, strict: Any) -> np.ndarray:
     state = sheet.roles["state"]
     active = sheet.options.active
     meanings = _MEANINGS | dict.fromkeys(map(_word, active or ()), True)
-    if sheet.has_column("entity_id"):
+    if "entity_id" in sheet.header:
         meanings[""] = False  # Home Assistant writes an empty state when it removes a sensor.
     unknown = strict & state.map(lambda cell: _word(cell) not in meanings)
     sheet.refuse(unknown & ~state.map(bool), "expected a state such as ON or OFF, found nothing.")
@@ -149,7 +149,7 @@ def _spikes(sheet: Sheet) -> Events:
     roles = sheet.roles
     times = read_times(sheet, roles["time"])
     for column in sheet.free("number") if "channel" in options.columns else sheet.free("number", "text"):
-        is_known = column.is_named("note", "place", "index") or (sheet.has_header and not column.name)
+        is_known = column.is_named("note", "place", "index") or (sheet.header and not column.name)
         if not (options.kind or is_known) and column.varies:
             raise sheet.error(
                 f"it is not clear what column {column} holds. "
@@ -160,15 +160,14 @@ def _spikes(sheet: Sheet) -> Events:
     if count := roles.get("count"):
         counts = sheet.numbers([count])[0]
         count.require(counts == np.rint(counts).clip(0, 2**31), "a count of spikes")
-    fine = roles["time"].kind not in TIMES
     if not options.shape:
         names = tuple(channels.categories)
-        return replace(count_spikes(times, channels.codes, (len(names),), fine, counts), channels=names)
+        return replace(count_spikes(times, channels.codes, (len(names),), counts), channels=names)
     size = math.prod(options.shape)
     numbers = np.array([int(name) if re.fullmatch(r"\d{1,9}", name) else size for name in channels.categories])
     cells = numbers[channels.codes]
     roles["channel"].require(cells < size, f"a channel's number below {size}, which shape= needs")
-    return count_spikes(times, cells, options.shape, fine, counts)
+    return count_spikes(times, cells, options.shape, counts)
 
 
 # The channels of a log or spike list.
@@ -204,7 +203,7 @@ def _names(column: TextColumn) -> pd.Categorical:
 def _told_apart(channels: pd.Categorical, other: TextColumn, sheet: Sheet) -> pd.Categorical:
     """The channels, with a name that the column `other` shows in several places split up, as in "Motion hall"."""
     is_place = other.is_named("place", "surely channel")
-    is_activity = not sheet.has_header and other.position > sheet.roles.get("state", other).position  # As in CASAS.
+    is_activity = not sheet.header and other.position > sheet.roles.get("state", other).position  # As in CASAS.
     if not is_place and (other.kind == "number" or other.is_named("note") or is_activity):
         return channels
     names = pd.Series(channels)
@@ -225,7 +224,7 @@ def _told_apart(channels: pd.Categorical, other: TextColumn, sheet: Sheet) -> pd
 def _refuse_odd_names(sheet: Sheet, column: TextColumn, channels: pd.Categorical) -> None:
     """Refuse names that are likely to be mistakes. A user who names the column gets them as they are written."""
     names = set(channels.categories)
-    may_be_columns = sheet.separator == SPACES and not sheet.has_header and column is sheet.columns[-1]
+    may_be_columns = sheet.separator == SPACES and not sheet.header and column is sheet.columns[-1]
     first_words = Counter(name.split()[0] for name in names)
     for name in channels.unique():
         if may_be_columns and " " in name and first_words[name.split()[0]] > 1:
@@ -255,7 +254,7 @@ def _table(sheet: Sheet) -> Events:
         columns = [column for column in sheet.columns if column is not time and _is_channel(column, sheet)]
     if not columns:
         raise options.error("found no channels. Expected a column of names, or one of numbers for each channel.")
-    names = tuple(tidy(column.name) for column in columns) if sheet.has_header else None
+    names = tuple(tidy(column.name) for column in columns) if sheet.header else None
     if names and len(set(names)) < len(names):
         raise options.error(f"two columns are named {mode(names)!r}. Give each channel its own name.")
     values = sheet.numbers(columns, states=True).T
@@ -269,7 +268,7 @@ def _is_channel(column: TextColumn, sheet: Sheet) -> bool:
     cells = column.cells
     if column.kind in TIMES or (not column.name and column.is_empty):
         return False
-    if not sheet.has_header:
+    if not sheet.header:
         return True
     if column.name in ("", "Unnamed: 0"):
         first = int(cells[0] == "1")
@@ -314,7 +313,7 @@ def _whole(values: np.ndarray) -> np.ndarray:
 def _refuse_doubtful_table(sheet: Sheet, columns: list[TextColumn], values: np.ndarray) -> None:
     """Refuse a table that may be a list of events, or in which a channel may be the time or the number of the row."""
     is_timed = "time" in sheet.roles
-    if not (sheet.has_header or sheet.options.columns):
+    if not (sheet.header or sheet.options.columns):
         if len(columns) == 2 or (is_timed and len(columns) == 1):  # Such a column may number the channels.
             sheet.ask((_whole(values) & (values.max(axis=0) > 1)).any(), TABLE_OR_EVENTS)
         sheet.ask(not is_timed and may_be_events(values), TABLE_OR_EVENTS)

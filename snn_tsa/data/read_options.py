@@ -95,10 +95,8 @@ class ReadOptions:
 
     def choose(self, names: Sequence[Any], what: str) -> Any:
         """The name that `item` picks, by name or position, or else the only one."""
-        if self.item is None and len(names) == 1:
-            return names[0]
         for position, name in enumerate(names):
-            if self.item in (position, name):
+            if self.item in (position, name) or (self.item is None and len(names) == 1):
                 return name
         raise self.error(f"pass item= to pick one of its {len(names)} {what}: {listing(names)}.")
 

@@ -3,11 +3,9 @@
 import csv
 import io
 from collections.abc import Collection, Sequence
-from contextlib import closing
 from dataclasses import replace
 from datetime import datetime, time, timedelta, tzinfo
 from itertools import chain
-from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -21,12 +19,12 @@ from snn_tsa.data.read_options import ColumnChoices, Moment, ReadOptions
 from snn_tsa.data.sensors import FIELDS, count_events, field_of, read_heidelberg, read_nmnist
 from snn_tsa.data.sheets import check_size, read_sheet, text_of
 from snn_tsa.errors import check_cells
-from snn_tsa.files import as_path
+from snn_tsa.files import FileName, as_path
 from snn_tsa.values.arguments import as_array
 
 
 def read_events(
-    path: str | PathLike | np.ndarray,
+    path: FileName | np.ndarray,
     *,
     step: float | None = None,
     start: Moment = None,
@@ -93,11 +91,14 @@ def _from_text(text: str, options: ReadOptions, separator: str | None = None) ->
     """The spikes in a text. It holds a camera's events if its columns are t, x, y and p, or `columns=` says so."""
     sheet = read_sheet(text, options, separator)
     used = [column for column in sheet.columns if column.name and not column.is_named("note", "index")]
-    fields = {"t" if column.is_named("time") else field_of(column.name): column for column in used}
-    looks_like_camera = not options.kind and len(used) == 4 and fields.keys() == FIELDS
+    fields = {}
+    for column in used:
+        field = "t" if column.is_named("time") else field_of(column.name)
+        if field in FIELDS:
+            fields[field] = column
+    looks_like_camera = not options.kind and len(used) == len(fields) == 4
     if not (looks_like_camera or options.columns.keys() & {"x", "y", "polarity"}):
         return read_log(sheet)
-    fields = {name: column for name, column in fields.items() if name in FIELDS}
     fields |= {field_of(role): sheet.chosen(role)[0] for role in options.columns}
     if not (fields.keys() >= {"t", "x"} and (unit := options.time_unit or fields["t"].unit)):
         raise sheet.error('these are camera events. They need columns for time and x, and time_unit=, such as "us".')
@@ -114,7 +115,7 @@ def _arrays_in(path: Path, options: ReadOptions) -> dict[str, np.ndarray]:
         if path.suffix.lower() == ".npy":
             mapped = np.lib.format.open_memmap(path, "r")
             check_cells(mapped.size, options.name)
-            return {"": np.array(mapped)}
+            return {"": mapped}
         with path.open("rb") as file, np.load(file) as archive:
             check_cells(sum(member.file_size for member in archive.zip.infolist()) / 8, options.name)
             return {name: np.asarray(archive[name]) for name in archive}
@@ -170,12 +171,9 @@ def _workbook_as_text(path: Path, options: ReadOptions) -> str:
     text = io.StringIO()
     size = 0
     writer = csv.writer(text, lineterminator="\n")
-    with (
-        options.opening("an .xlsx workbook"),
-        path.open("rb") as file,
-        closing(load_workbook(file, read_only=True, data_only=True)) as book,
-        closing(load_workbook(file, read_only=True)) as formulas,
-    ):
+    with options.opening("an .xlsx workbook"), path.open("rb") as file:
+        book = load_workbook(file, read_only=True, data_only=True)
+        formulas = load_workbook(file, read_only=True)
         for sheet in book.worksheets + formulas.worksheets:
             sheet.reset_dimensions()  # Some programs state a wrong size.
         names = [sheet.title for sheet in formulas if any(map(any, sheet.values))]

@@ -21,7 +21,7 @@ def assign_roles(sheet: Sheet) -> str:
         if len(parts) > 1:
             sheet.columns = [other for other in sheet.columns if other not in parts] + [column]
     _find_times(sheet)
-    if options.kind != "table" and (sheet.has_header or any(column.kind != "number" for column in sheet.columns)):
+    if options.kind != "table" and (sheet.header or any(column.kind != "number" for column in sheet.columns)):
         _find_channel_and_state(sheet)
     kind = options.kind or _kind_of_file(sheet)
 
@@ -31,7 +31,7 @@ def assign_roles(sheet: Sheet) -> str:
             continue
         free = sheet.free("number") if role in ("time", "end") else sheet.free("text", "number")
         is_last_left = kind == "spikes" and role == "channel" and len(free) == 1
-        if not free or (sheet.has_header and not is_last_left):
+        if not free or (sheet.header and not is_last_left):
             raise sheet.error(
                 f'found no {role} column among {listing(sheet.columns)}. Pass columns={{"{role}": ...}}, or kind=.'
             )
@@ -70,8 +70,7 @@ def _find_times(sheet: Sheet) -> None:
     ends = _named("end", candidates) + later + _named("end", sheet.free("", "text", "number"))
     # An offset is an end only beside a start: NEST's is part of a step.
     _take(sheet, "end", [end for end in ends if time.is_named("start") or "offset" not in end.plain_name])
-    if "end" not in roles:
-        _take(sheet, "duration", _named("duration", sheet.free("number", "clock", "text")))
+    _take(sheet, "duration", _named("duration", sheet.free("number", "clock", "text")))
 
 
 def _find_channel_and_state(sheet: Sheet) -> None:
@@ -85,7 +84,7 @@ def _find_channel_and_state(sheet: Sheet) -> None:
     rest = sheet.free("text", "number", "stamp", "")
     _take(sheet, "state", _named("state", switches) + switches + _named("state", rest))
     _take(sheet, "count", _named("count", rest))
-    if not sheet.has_header and len(roles) == 2 and "time" in roles:  # The state follows the channel.
+    if not sheet.header and len(roles) == 2 and "time" in roles:  # The state follows the channel.
         following = sheet.free("number") if "channel" in sheet.options.columns else sheet.free("number", "text")
         _take(sheet, "state", [column for column in following if column.position == roles["channel"].position + 1])
 
@@ -94,11 +93,11 @@ def _channel_columns(sheet: Sheet, switches: list[TextColumn]) -> list[TextColum
     """The columns that may name the channels, likeliest first. A table has none."""
     roles = sheet.roles
     is_log = sheet.options.kind or switches or roles.keys() & {"end", "duration"}
-    free = [c for c in sheet.free("text", "number", "") if (c.name or not sheet.has_header) and c not in switches]
+    free = [c for c in sheet.free("text", "number", "") if (c.name or not sheet.header) and c not in switches]
     plain = [column for column in free if not column.is_named("state", "note")]
     texts = [column for column in plain if column.kind == "text"]
     numbers = [column for column in plain if column.kind == "number"]
-    if not sheet.has_header:
+    if not sheet.header:
         return texts or (numbers if "end" in roles or switches else [])
 
     named = _named("channel", free)
@@ -142,12 +141,12 @@ def _kind_of_file(sheet: Sheet) -> str:
     end = roles.get("end") or roles.get("duration")
     state = roles.get("state")
     if end:
-        if chosen.keys() & {"end", "duration"} or not sheet.has_header or end.is_named("end"):
+        if chosen.keys() & {"end", "duration"} or not sheet.header or end.is_named("end"):
             return "intervals"
         if state and _holds_states(state):
             return "states"  # The second time is when the row was stored, or the like.
         sheet.ask("end" in roles, f'column {end} may hold ends. Pass kind="intervals", kind="states" or kind="spikes".')
         return "intervals"
-    if "time" not in roles and not sheet.has_header and len(sheet.free("number")) > 1:
+    if "time" not in roles and not sheet.header and len(sheet.free("number")) > 1:
         raise sheet.error("without a header, this may be a log of several kinds. Pass kind=.")
     return "states" if state and any(cell.strip() != "1" for cell in state.cells) else "spikes"

@@ -5,7 +5,6 @@ import re
 import zipfile
 from collections.abc import Mapping
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +13,12 @@ import numpy as np
 from snn_tsa.data.binning import EventTimes, count_spikes, in_nanoseconds
 from snn_tsa.data.events import Events
 from snn_tsa.data.read_options import FileRows, ReadOptions
-from snn_tsa.errors import InputError, check_cells
-from snn_tsa.files import as_path
+from snn_tsa.errors import check_cells
+from snn_tsa.files import FileName, as_path
 from snn_tsa.values.arguments import whole_number
 
-NMNIST_SHAPE, HEIDELBERG_SHAPE = (2, 34, 34), (700,)
+NMNIST_SHAPE = (2, 34, 34)
+HEIDELBERG_SHAPE = (700,)
 FIELDS = set("txyp")
 
 
@@ -60,20 +60,22 @@ def field_of(name: str) -> str:
 
 def count_events(fields: Mapping[str, np.ndarray], options: ReadOptions, from_zero: bool = False) -> Events:
     """Count events with a time `t`, a position `x`, and maybe `y` and a polarity `p`."""
-    error, shape, moments = options.error, options.shape or (), fields["t"]
+    moments = fields["t"]
     for name, field in fields.items():
         if name in FIELDS:
             if field.dtype.kind not in "biuf" or field.shape != (len(moments),) or not np.isfinite(field).all():
-                raise error(f"expected one finite number for each event in {name!r}.")
+                raise options.error(f"expected one finite number for each event in {name!r}.")
         elif "p" not in fields:
-            raise error(f'it is not clear what {name!r} holds. Name it in columns={{"polarity": ...}}, or drop it.')
+            raise options.error(f'{name!r} is an unknown field. Name it in columns={{"polarity": ...}}, or drop it.')
     if not len(moments) and options.end is None:
-        raise error("found no events.")
+        raise options.error("found no events.")
     if not options.time_unit and (moments % 1).any():
-        raise error('the times have fractions, so they may not be microseconds. Pass time_unit=, such as "s".')
-    values = in_nanoseconds(moments[None], options.time_unit or "us", FileRows(options, None))
-    times = EventTimes(options, None, values, from_zero=from_zero)
+        raise options.error('the times have fractions, so they may not be microseconds. Pass time_unit=, such as "s".')
+    unit = options.time_unit or "us"
+    values = in_nanoseconds(moments[None], unit, FileRows(options, None))
+    times = EventTimes(options, None, values, unit=unit, from_zero=from_zero)
 
+    shape = options.shape or ()
     axes = [fields[name] for name in "yx" if name in fields]
     sizes = [int(axis.max(initial=0)) + 1 for axis in axes]
     least = (2, *sizes) if "y" in fields else tuple(sizes)
@@ -81,8 +83,8 @@ def count_events(fields: Mapping[str, np.ndarray], options: ReadOptions, from_ze
         axes.insert(0, _polarities(fields.get("p", np.zeros(len(moments))), shape[0]))
     whole = [axis.astype(float).clip(0, size - 1).astype(np.int64) for axis, size in zip(axes, shape, strict=False)]
     if len(shape) != len(axes) or not all(map(np.array_equal, whole, axes)):
-        raise error(f"expected whole positions from 0 that fit the sensor. Pass shape=, which is at least {least}.")
-    return count_spikes(times, np.ravel_multi_index(whole, shape), shape, fine=True)
+        raise options.error(f"expected whole positions from 0 on the sensor. Pass shape=, which is at least {least}.")
+    return count_spikes(times, np.ravel_multi_index(whole, shape), shape)
 
 
 def _polarities(values: np.ndarray, size: int) -> np.ndarray:
@@ -94,7 +96,7 @@ def _polarities(values: np.ndarray, size: int) -> np.ndarray:
 
 
 def nmnist(
-    source: str | PathLike, split: str = "test", *, step: float = 0.01, steps: int = 30
+    source: FileName, split: str = "test", *, step: float = 0.01, steps: int = 30
 ) -> tuple[np.ndarray, np.ndarray]:
     """N-MNIST as int16 counts [time, batch, 2, 34, 34] and labels [batch], in the order of the file names.
 
@@ -102,15 +104,13 @@ def nmnist(
     "train" or "test". Each recording gives its first `steps` steps of `step` seconds.
     """
     steps = whole_number(steps, "steps")
-    if str(split).lower() not in ("train", "test"):
-        raise InputError(f'split must be "train" or "test", not {split!r}.')
     path = as_path(source)
     options = ReadOptions(path, step=step, start=0)
     with options.opening("a folder or zip file"):
         found = _recordings(path.absolute() if path.is_dir() else zipfile.Path(path), split)
         files = sorted(found, key=lambda file: (file.name, str(file)))
     if not files:
-        raise options.error(f"found no recordings like {split.title()}/7/00001.bin.")
+        raise options.error(f'found no recordings like {split}/7/00001.bin. split is "train" or "test".')
     size = steps * len(files) * math.prod(NMNIST_SHAPE)
     check_cells(size, f"{len(files):,} recordings", "Pass fewer steps=, or read single files with read_events.")
     counts = np.zeros((steps, len(files), *NMNIST_SHAPE), np.int16)
@@ -123,4 +123,6 @@ def _recordings(path: Any, split: str) -> list[Any]:
     """The recordings of a split at or below `path`, which is a Path or the like in a zip file."""
     if path.is_dir():
         return [file for inner in path.iterdir() for file in _recordings(inner, split)]
-    return [path] if re.search(rf"(?i)/{split}/\d+/[^./][^/]*\.bin$", str(path).replace("\\", "/")) else []
+    return (
+        [path] if re.search(rf"(?i)/{re.escape(str(split))}/\d+/[^./][^/]*\.bin$", str(path).replace("\\", "/")) else []
+    )

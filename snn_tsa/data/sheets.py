@@ -30,7 +30,7 @@ from snn_tsa.data.columns import (
     kind_of,
     shape_of,
 )
-from snn_tsa.data.read_options import ReadOptions
+from snn_tsa.data.read_options import FileRows, ReadOptions
 from snn_tsa.errors import check_cells
 
 SPACES = " "
@@ -76,28 +76,26 @@ def read_sheet(text: str, options: ReadOptions, separator: str | None = None) ->
     separator = separator or _separator(head, options)
     heading, data = _heading_and_data(_rows(head, separator), options)
     names = _column_names(heading)
-    first_line = data[0].line
-    body = text.split("\n", first_line - 1)[-1]
+    first = data[0]
+    body = text.split("\n", first.line - 1)[-1]
+    rows = FileRows(options, np.arange(body.count("\n") + 1) + first.line)
     if separator == SPACES:
         cells = _split_at_spaces(body.split("\n"), names, options)
-        lines = np.arange(len(cells[0])) + first_line
     else:
-        width = max(len(row.cells) for row in heading + data)
-        cells, lines = _split_at_mark(body, separator, width, first_line, options)
+        cells = _split_at_mark(body, separator, max(len(row.cells) for row in heading + data), first, rows)
 
     keep = _data_mask(cells, heading, data)
-    if not keep.any():
-        raise options.error(_NO_DATA)
-    lines = lines[keep]
+    rows.ask(not keep.any(), _NO_DATA)
+    lines = rows.lines[keep]
     columns = [
-        TextColumn(options, lines, names[position] if position < len(names) else "", position, column[keep])
-        for position, column in enumerate(cells)
+        TextColumn(options, lines, name, position, column[keep])
+        for position, (name, column) in enumerate(zip_longest(names, cells, fillvalue=""))
     ]
     while len(columns) > max(len(names), 1) and columns[-1].is_empty:
         columns.pop()
     last = columns[-1]
     *before, final = map(shape_of, last.cells[-1000:])
-    is_unended = keep[-1] and not text.endswith("\n") and last.kind != "number"
+    is_unended = keep[-1] and last.kind != "number"  # A last line that is ended has a blank row behind it.
     if is_unended and final and final not in before and any(shape.startswith(final) for shape in before):
         last.refuse(lines == lines[-1], "the file seems cut off in its last cell. If it is not, end the line.")
 
@@ -108,7 +106,7 @@ def read_sheet(text: str, options: ReadOptions, separator: str | None = None) ->
     is_optional = last.is_named("note") if names else follows_state or "channel" in options.columns
     if separator == SPACES and not is_optional and (short := last.cells == "").mean() <= 0.5:
         last.refuse(short, 'a cell is missing, such as a name or a state. Spaces do not show which: write "" for it.')
-    return Sheet(options, lines, columns, bool(names), separator)
+    return Sheet(options, lines, columns, names, separator)
 
 
 def check_size(cells: int, options: ReadOptions) -> None:
@@ -161,10 +159,10 @@ class _Row:
     def names_time_of(self, below: list["_Row"]) -> bool:
         """Whether this row has a name for time, and a time or number soon follows in that column."""
         return self.filled > 1 and any(
-            own == "text" and kind in VALUES and fits(cell, "time", "start")
+            kind in VALUES and fits(cell, "time", "start")
             for row in below[: 1 if self.values else 4]  # A row with a number may be a setting above the header.
             if len(row.cells) >= self.filled and (row is below[0] or row.filled <= len(self.cells))
-            for cell, own, kind in zip(self.cells, self.kinds, row.kinds, strict=False)
+            for cell, kind in zip(self.cells, row.kinds, strict=False)
         )
 
     @property
@@ -324,15 +322,14 @@ def _has_even_tabs(rows: list[_Row]) -> bool:
     return False
 
 
-def _split_at_mark(body: str, mark: str, width: int, first_line: int, options: ReadOptions) -> tuple[list, np.ndarray]:
-    """At least `width` columns of cells, and each row's line."""
-    count = body.count("\n") + (not body.endswith("\n"))
-    check_size(count * width, options)
+def _split_at_mark(body: str, mark: str, width: int, first: _Row, rows: FileRows) -> list[np.ndarray]:
+    """At least `width` columns of cells. `rows` has the lines of the body, and keeps those on which a row begins."""
+    check_size(len(rows.lines) * width, rows.options)
     # pandas looks for repeats among the texts of a column. A converter spares it that search for times.
-    times = {i: str for i, cell in enumerate(body[:999].split("\n")[0].split(mark)[:width]) if ":" in cell}
+    times = {i: str for i, kind in enumerate(first.kinds) if kind in TIMES}
     try:
         frame = pd.read_csv(
-            io.BytesIO(body.encode(errors="replace")),
+            io.BytesIO(body.encode(errors="replace") + b"\n"),
             sep=mark,
             names=range(width),
             dtype={i: object for i in range(width) if i not in times},
@@ -342,15 +339,14 @@ def _split_at_mark(body: str, mark: str, width: int, first_line: int, options: R
             skipinitialspace=True,
         )
     except pd.errors.ParserError:
-        texts = pd.Series(body.split("\n"))
-        if (widest := texts.str.count(re.escape(mark)).max() + 1) > width:
-            return _split_at_mark(body, mark, widest, first_line, options)
-        line = (texts.str.count('"') % 2).argmax() + first_line
-        raise options.error("a quote is never closed. Is the file cut off?", line) from None
-    lines = np.arange(len(frame)) + first_line
-    if len(lines) < count:  # Quoted cells span lines.
-        lines[1:] += frame.map(methodcaller("count", "\n")).sum(axis=1).cumsum()[:-1]
-    return [np.asarray(frame[i], object) for i in frame], lines
+        texts = pd.Series(body.split("\n")).str
+        if (widest := texts.count(re.escape(mark)).max() + 1) > width:
+            return _split_at_mark(body, mark, widest, first, rows)
+        raise rows.error("a quote is never closed. Is the file cut off?", texts.count('"') % 2) from None
+    if len(frame) < len(rows.lines):  # Quoted cells span lines.
+        heights = frame.map(methodcaller("count", "\n")).sum(axis=1) + 1
+        rows.lines = rows.lines[heights.cumsum() - heights]
+    return [np.asarray(frame[i], object) for i in frame]
 
 
 _TIME = rf"(?:{STAMP}|{CLOCK})(?!\S)"

@@ -6,7 +6,6 @@ import sys
 import zipfile
 from dataclasses import dataclass
 from datetime import datetime
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from snn_tsa.data.read_options import ReadOptions
 from snn_tsa.data.sheets import read_sheet, text_of
 from snn_tsa.data.times import read_times
 from snn_tsa.errors import InputError, SnnTsaError
-from snn_tsa.files import as_path
+from snn_tsa.files import FileName, as_path
 
 SYNTHETIC_CHANNELS = ("bias", "x1", "x2")
 SYNTHETIC_CLASSES = ("x1 only", "both", "x2 only", "neither")
@@ -78,7 +77,7 @@ def synthetic() -> Task:
     return Task(spikes, labels, SYNTHETIC_CHANNELS, SYNTHETIC_CLASSES, None, 1.0, *splits)
 
 
-def adl(house: str = "A", folder: str | PathLike | None = None, *, split_doors: bool = False) -> Task:
+def adl(house: str = "A", folder: FileName | None = None, *, split_doors: bool = False) -> Task:
     """House "A" or "B" of the UCI ADL data, at one step a second, with the paper's channels and classes.
 
     `folder` holds the dataset's text files, or the folder that its zip file unpacks to. Without it the data is

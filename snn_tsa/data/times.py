@@ -20,7 +20,8 @@ DAY = 24 * HOUR
 _MONTH = 27 * DAY  # A little short, to catch a slip of one.
 _EXCEL_1970 = 25_569
 _PLAIN_FORMS = ["%Y %m %d", "%d %b %Y", "%b %d %Y", "%d %b %y"]
-_DAY_FIRST, _MONTH_FIRST = ["%d %m %Y", "%d %m %y"], ["%m %d %Y", "%m %d %y"]
+_DAY_FIRST = ["%d %m %Y", "%d %m %y"]
+_MONTH_FIRST = ["%m %d %Y", "%m %d %y"]
 _FORMS_BY_DAYFIRST = {True: _DAY_FIRST, False: _MONTH_FIRST, None: [*_DAY_FIRST, *_MONTH_FIRST, "%y %m %d"]}
 _A_TIME = "a valid time such as '2024-01-31 08:00:00', between 1830 and 2109"
 
@@ -54,16 +55,15 @@ def _gaps(times: np.ndarray) -> np.ndarray:
     return np.diff(times, prepend=times[0])
 
 
-def read_durations(sheet: Sheet) -> np.ndarray:
-    """The durations in a sheet. Bare numbers have the unit of the starts, if those are numbers too."""
+def read_durations(sheet: Sheet, starts: EventTimes) -> np.ndarray:
+    """The durations in a sheet. Bare numbers have the unit of the `starts`, if those are numbers too."""
     column = sheet.roles["duration"]
-    start = sheet.roles["time"]
     if column.kind != "number":
         return _elapsed(column)
     unit = column.unit or sheet.options.time_unit
-    if not unit and (start.kind != "number" or column.has_unknown_unit):
+    if not unit and (column.has_unknown_unit or not starts.unit):
         raise sheet.error(f'the unit of column {column} is not known. Pass time_unit=, such as "s" or "min".')
-    return in_nanoseconds(sheet.numbers([column]), unit or _unit(sheet.numbers([start]), sheet, [start]), sheet)
+    return in_nanoseconds(sheet.numbers([column]), unit or starts.unit, sheet)
 
 
 def _refuse_strays(times: EventTimes) -> None:
@@ -101,11 +101,12 @@ def _from_numbers(sheet: Sheet, columns: Sequence[TextColumn]) -> EventTimes:
     numbers = sheet.numbers(columns)
     unit = options.time_unit or _unit(numbers, sheet, columns)
     if unit == "excel":
-        return _from_local(in_nanoseconds(np.rint((numbers - _EXCEL_1970) * 86_400_000.0), "ms", sheet), sheet)
-    values = in_nanoseconds(numbers, unit, sheet)
-    if _is_epoch(values, "ns"):
-        return EventTimes(options, sheet.lines, values, dated=True, zone=options.zone or timezone.utc)
-    return EventTimes(options, sheet.lines, values, from_zero=unit == "step")
+        times = _from_local(in_nanoseconds(np.rint((numbers - _EXCEL_1970) * 86_400_000.0), "ms", sheet), sheet)
+    else:
+        times = EventTimes(options, sheet.lines, in_nanoseconds(numbers, unit, sheet), from_zero=unit == "step")
+        if _is_epoch(times.values, "ns"):
+            times = EventTimes(options, sheet.lines, times.values, dated=True, zone=options.zone or timezone.utc)
+    return replace(times, unit=unit)
 
 
 def _is_epoch(numbers: np.ndarray, unit: str) -> bool:
@@ -120,7 +121,7 @@ def _unit(numbers: np.ndarray, sheet: Sheet, columns: Sequence[TextColumn]) -> s
     if units := units or {unit for unit in "s ms us ns".split() if _is_epoch(numbers, unit)}:
         return units.pop()
     sheet.ask(
-        numbers.dtype == np.int64 and sheet.has_column("spike_clusters"),
+        numbers.dtype == np.int64 and "spike_clusters" in sheet.header,
         'a spike sorter counts samples. Pass kind="spikes" and their length, as in time_unit=1 / 30000.',
     )
     sheet.ask(
@@ -246,7 +247,7 @@ def _from_iso(texts: Any) -> pd.DatetimeIndex:
 def _days(column: TextColumn) -> pd.DatetimeIndex:
     """The dates in a column. One form must fit them all, and if several do, they must agree."""
     options = column.options
-    (codes, texts) = column.distinct
+    codes, texts = column.distinct
     forms = _PLAIN_FORMS + _FORMS_BY_DAYFIRST[options.dayfirst]
     if options.yearfirst:
         forms = [form for form in forms if "%y" not in form] + ["%y %m %d", "%y %b %d"]

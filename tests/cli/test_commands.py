@@ -154,6 +154,28 @@ def test_arrays_and_recordings_are_matched_to_the_networks_names(run):
         assert (report["channels"], report["samples"][0]["scores"]) == (list(NETWORK.channels), [2, 5])
 
 
+def test_a_recordings_channels_are_matched_as_a_logs_are(run):
+    bare = replace(snn_tsa.record(NETWORK, X), inputs=X[..., 1::-1], initial_state={})
+    two = Connection(INPUT, "out", (Linear(np.ones((2, 2))),))
+    for name, channels in {"two.h5": ("=1+1", "[RED]"), "other.h5": ("a", "b")}.items():
+        replace(bare, network=replace(NETWORK, input_shape=(2,), connections=(two,), channels=channels)).save(name)
+    assert "spikes at every step" in run("inspect net.h5 two.h5 --out run.h5").err
+    np.testing.assert_array_equal(snn_tsa.load("run.h5").inputs, X)
+    assert "do not pair up" in run("inspect net.h5 other.h5", 2).err
+
+
+def test_an_array_wider_than_its_listed_channels_is_refused(run):
+    np.save("wide.npy", np.ones((4, 5)))
+    assert "Expected 3 channels" in run("explain net.h5 wide.npy --channels Bias,=1+1,[red]", 2).err
+
+
+def test_an_option_may_be_typed_as_the_message_spells_it(run, tmp_path):
+    (tmp_path / "rooms.csv").write_text("time,sensor,Raum\n0,a,hall\n1,a,bath\n")
+    advice = """columns={"channel": ['sensor', 'Raum']}"""
+    assert advice in run("inspect rooms.csv --read kind=spikes", 2).err
+    assert run(f"inspect rooms.csv --read {advice.replace(' ', '')} --json")["channels"] == ["a bath", "a hall"]
+
+
 def test_events_are_binned_in_the_networks_steps(run, tmp_path):
     (tmp_path / "spikes.csv").write_text("time (ms),neuron\n0,1\n4,1\n")
     assert "step=" in run("inspect net.h5 spikes.csv", status=2).err

@@ -32,6 +32,8 @@ def test_a_folder_and_its_zip_give_the_same_batch(tmp_path):
         assert frames.sum(axis=(0, 2, 3, 4)).tolist() == [2, 1]
         with pytest.raises(InputError, match=r"3\.bin"):
             nmnist(tmp_path / source, "train")
+        with pytest.raises(InputError, match='split is "train" or "test"'):
+            nmnist(tmp_path / source, "validation")
 
 
 def test_real_nmnist_loses_no_event(data_dir):
