@@ -50,6 +50,7 @@ class Comparison(results.Comparison):
     cores: int
     chip_obstacles: list[str]
     _plan: Plan
+    _names = "the model", "Lava"
 
     @property
     def fits_chip(self) -> bool:
@@ -84,10 +85,6 @@ class Comparison(results.Comparison):
             rows |= {cause: _difference(reference, emulated({cause})) for cause in PARAMETERS + EFFECTS}
         rows["all"] = _difference(model, lava)
         return _table(rows, "cause")
-
-    @property
-    def _names(self) -> tuple[str, str]:
-        return "the model", "Lava"
 
     @property
     def _titles(self) -> tuple[str, str]:
@@ -136,7 +133,7 @@ def compare(
     lava = replace(run_plan(plan, inputs, timeout), time_axis=time_axis)
     general = snn_tsa.compare(model, lava, labels=labels, method=method)
     warn_of(notes)
-    maps = (explanation.values.swapaxes(0, 1) for explanation in general.explanations)
+    maps = (explanation.values.astype(float).swapaxes(0, 1) for explanation in general.explanations)
     return Comparison(
         **vars(general) | {"layers": layers.assign(spike_f1=general.spike_f1)},
         precision=precision,
@@ -185,7 +182,5 @@ def _table(rows: dict[str, dict[str, Any]], index: str) -> "DataFrame":
 
 def _cosine(a: np.ndarray, b: np.ndarray) -> float:
     """The cosine between two maps. Two empty maps are alike, and an empty map is like no other."""
-    a = a.astype(float)
-    b = b.astype(float)
     size = np.linalg.norm(a) * np.linalg.norm(b)
     return np.clip(np.vdot(a, b) / size, -1, 1) if size else a.any() == b.any()

@@ -168,10 +168,7 @@ def populations_of(network: Network) -> list[Population]:
                 )
             for operation, shape in zip(connection.operations, shapes, strict=False):
                 if isinstance(operation, MaxPool):
-                    pool = passing_on(f"{target.name} <pooling {len(found)}>", target.layer, shape)
-                    pool.pooling = operation
-                    pool.windows = pooling_windows(operation, shape)
-                    pool.sends = np.ones(len(pool.windows))
+                    pool = passing_on(f"{target.name} <pooling {len(found)}>", target.layer, shape, operation)
                     sizes = link.source.sends
                     only_moves = all(isinstance(step, Reshape | Gather) for step in link.operations)
                     if only_moves and not link.source.graded and 0 < sizes.min() == sizes.max():
@@ -187,9 +184,10 @@ def populations_of(network: Network) -> list[Population]:
     return found
 
 
-def passing_on(name: str, layer: str, shape: Shape) -> Population:
-    """A population that sends on the current that it gets."""
-    return Population(name, layer, flat(1, shape), "max", shape=shape, windows=np.arange(prod(shape))[:, None])
+def passing_on(name: str, layer: str, shape: Shape, pooling: MaxPool | None = None) -> Population:
+    """A population that sends on the current of `shape` that it gets, perhaps after a `pooling`."""
+    windows = pooling_windows(pooling, shape) if pooling else np.arange(prod(shape))[:, None]
+    return Population(name, layer, np.ones(len(windows)), "max", shape=shape, pooling=pooling, windows=windows)
 
 
 def set_lags(network: Network, populations: list[Population]) -> None:

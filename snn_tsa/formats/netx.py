@@ -53,15 +53,21 @@ def read_netx(file: h5py.File, given_shape: Sequence[int] | None) -> Network:
         kind = _checked_type(group, "input", "flatten", "dense", "conv")
         if kind == "flatten":
             continue
-        input_shape = input_shape or _input_shape(kind, group)
+        shape = _sizes(group, "shape")
+        if kind == "dense":
+            shape = (prod(shape),)
+        if not input_shape:
+            if kind == "conv":
+                raise InputError(
+                    "The file starts with a convolution, and does not record the size of its input. Pass input_shape= "
+                    "with its channels, height and width."
+                )
+            input_shape = (group["weight"].size // shape[0],) if kind == "dense" else shape
         if kind == "input" and "neuron" not in group:
             continue
         if layers and not layers[source].has_spikes:
             raise UnsupportedModelError(f"Layer {source!r} never fires, so it can only be the last.")
         name = f"{kind}{number}"
-        shape = _sizes(group, "shape")
-        if kind == "dense":
-            shape = (prod(shape),)
         neuron = _neuron(group["neuron"], shape) if "neuron" in group else None
         first, *others = (Connection(source, name, *route) for route in _routes(kind, group, shape))
         if "bias" in group:
@@ -77,17 +83,6 @@ def read_netx(file: h5py.File, given_shape: Sequence[int] | None) -> Network:
         source = name
     readout = "membrane" if layers[source].neuron and not layers[source].has_spikes else "count"
     return Network(input_shape, layers, tuple(connections), readout, initial_state=states)
-
-
-def _input_shape(kind: str, first: h5py.Group) -> Shape:
-    """The shape that the `first` layer takes."""
-    if kind == "conv":
-        raise InputError(
-            "The file starts with a convolution, and does not record the size of its input. Pass input_shape= with "
-            "its channels, height and width."
-        )
-    shape = _sizes(first, "shape")
-    return (first["weight"].size // prod(shape),) if kind == "dense" else shape
 
 
 def _checked_type(group: h5py.Group, *known: str) -> str:

@@ -12,6 +12,8 @@ Neurons start at `v_leak`, unless the node was given a `v_start`. A Threshold is
 
 import json
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -35,7 +37,7 @@ from snn_tsa.formats.nir_graph import (
 )
 from snn_tsa.values.arguments import as_array, checked_names
 from snn_tsa.values.network import INPUT, Connection, Layer, Network, Neuron, Scaling, State
-from snn_tsa.values.network.graph import check_network, edges_of, leading_to, neurons_of, reached_from, stages
+from snn_tsa.values.network.graph import check_network, edges_of, leading_to, neurons_of, reached_from, stages, upstream
 from snn_tsa.values.network.neurons import NEVER
 from snn_tsa.values.network.operations import (
     AvgPool,
@@ -131,7 +133,10 @@ def _network(graph: Graph, dtype: str) -> Network:
         raise InputError("An edge leads into the graph's Input node, or out of its Output node.")
 
     input_shape = tuple(map(int, nodes[first].input_type["input"]))
-    layers, states, leaks, connections = {}, {}, {}, []
+    layers = {}
+    states = {}
+    leaks = {}
+    connections = []
     leaving = {first: (Connection(INPUT, ""), input_shape)}  # For each node, a connection that has no target yet.
     for name in order[1:]:
         node = nodes[name]
@@ -162,11 +167,11 @@ def _network(graph: Graph, dtype: str) -> Network:
             connections.append(route.then(Bias(leak)) if np.any(leak) else route)
     output = leaving[last][0].source
     _delay_loops(connections, output)
-    names = [name for stage in stages(layers, connections) for name in stage if name != output]
+    names = sorted(chain(*stages(layers, connections)), key=lambda name: name == output)
     readout = "membrane" if output in states else "mean"
     return Network(
         input_shape,
-        {name: _with_reset(layers[name], graph, (name, name) in edges_of(connections)) for name in [*names, output]},
+        {name: _with_reset(layers[name], graph, (name, name) in edges_of(connections)) for name in names},
         tuple(connections),
         "count" if kind(nodes[output]) in SPIKING else readout,
         initial_state={name: state for name, state in states.items() if not state.at_rest},
@@ -180,10 +185,9 @@ def _delay_loops(connections: list[Connection], output: str) -> None:
     forward = reached_from(INPUT, edges)
     backward = leading_to(output, edges)
     place = {name: forward.index(name) - backward.index(name) for name in forward}
-    for connection in sorted(connections, key=lambda c: place[c.target] - place[c.source]):
-        undelayed = edges_of(other for other in connections if not other.delay)
-        if not connection.delay and connection.source in reached_from(connection.target, undelayed):
-            connections[connections.index(connection)] = replace(connection, delay=1)
+    for c in sorted(connections, key=lambda c: place[c.target] - place[c.source]):
+        if not c.delay and c.target in upstream((other for other in connections if not other.delay), c.source):
+            connections[connections.index(c)] = replace(c, delay=1)
 
 
 def _with_reset(layer: Layer, graph: Graph, recurrent: bool) -> Layer:
@@ -200,9 +204,7 @@ def _with_reset(layer: Layer, graph: Graph, recurrent: bool) -> Layer:
 
 def _in_steps(name: str, node: Any, shape: Shape, dt: float, dtype: str) -> tuple[Neuron, Any, State]:
     """A node's rule for steps of `dt`, the constant to add to its input, and the state that it starts from."""
-
-    def given(field: str, default: Any = 0) -> Any:
-        return _numbers(name, field, getattr(node, field, default), shape)
+    given = partial(_numbers, name, node, shape=shape)
 
     def share_lost(field: str, default: float) -> Any:
         """The share of a state that the time constant `field` takes in a step."""
@@ -242,7 +244,7 @@ def _in_steps(name: str, node: Any, shape: Shape, dt: float, dtype: str) -> tupl
 
 def _delay_of(name: str, node: Any, dt: float) -> int:
     """The steps by which a Delay node delays."""
-    steps = _numbers(name, "delay", node.delay) / dt
+    steps = _numbers(name, node, "delay") / dt
     whole = round(steps.max())
     if np.any(abs(steps - whole) > 1e-3) or not 0 <= whole <= LONGEST_DELAY:
         raise UnsupportedModelError(
@@ -263,7 +265,7 @@ def _operations_of(name: str, node: Any, shape: Shape, dtype: str) -> list[Opera
         case other if other in (*NEURONS, "Delay", "Output"):
             return []
         case "Scale":
-            return [Scale(_numbers(name, "scale", node.scale, shape).astype(dtype))]
+            return [Scale(_numbers(name, node, "scale", shape=shape).astype(dtype))]
         case "Flatten":
             dropped = max(0, np.size(node.input_type["input"]) - len(shape))  # The node may count batch axes.
             first, last = (
@@ -276,9 +278,9 @@ def _operations_of(name: str, node: Any, shape: Shape, dtype: str) -> list[Opera
             pool = AvgPool(sizes("kernel_size"), sizes("stride"), sizes("padding"))
             return [pool, Scale(np.array(prod(pool.kernel), dtype))] if kind(node) == "SumPool2d" else [pool]
         case "Linear" | "Affine":
-            operation = Linear(_numbers(name, "weight", node.weight).astype(dtype))
+            operation = Linear(_numbers(name, node, "weight").astype(dtype))
         case "Conv1d" | "Conv2d":
-            weight = _numbers(name, "weight", node.weight).astype(dtype)
+            weight = _numbers(name, node, "weight").astype(dtype)
             if isinstance(node.padding, str):
                 node.padding = np.subtract(weight.shape[2:], 1) * node.dilation * (node.padding == "same") / 2
                 if np.any(node.padding % 1) or (node.padding.any() and np.max(node.stride) > 1):
@@ -289,12 +291,13 @@ def _operations_of(name: str, node: Any, shape: Shape, dtype: str) -> list[Opera
             operation = Conv(weight, sizes("stride"), sizes("padding"), sizes("dilation"), int(node.groups))
         case other:
             raise UnsupportedModelError(f"Node {name!r} is a {other}, which is not supported.")
-    bias = _numbers(name, "bias", getattr(node, "bias", 0)).astype(dtype)
+    bias = _numbers(name, node, "bias").astype(dtype)
     return [operation, Bias(by_channel(bias, operation.weight.ndim - 1))] if bias.any() else [operation]
 
 
-def _numbers(name: str, field: str, value: Any, shape: Shape | None = None) -> np.ndarray:
+def _numbers(name: str, node: Any, field: str, default: Any = 0, shape: Shape | None = None) -> np.ndarray:
     """A node's field as finite floats. With the `shape` of the node's input, there is one for each cell of that."""
+    value = getattr(node, field, default)
     if field == "v_threshold":
         value = np.clip(value, -NEVER, NEVER, dtype=float)
     array = as_array(value, f"The {field} of node {name!r}").astype(float)

@@ -138,8 +138,8 @@ def _graph(network: Network, dt: float, *flattened: str) -> Any:
     def scale(source: str, factor: Any = 1) -> Any:
         return nir.Scale(np.full(shape_of(network, source), factor, network.dtype).reshape(shapes[source]))
 
-    senders = {connection.source for connection in network.connections}
-    head = {network.output}.difference(neurons_of(network), senders)  # The Output node itself can stand for this layer.
+    # The Output node itself can stand for a last layer that has no neurons and feeds nothing.
+    head = {network.output}.difference(neurons_of(network), (c.source for c in network.connections))
     shapes = {INPUT: network.input_shape}
     for name, layer in network.layers.items():
         shapes[name] = (layer.size,) if name in head.union(flattened) else layer.shape

@@ -9,7 +9,8 @@ from torch import nn
 
 import snn_tsa
 from snn_tsa import InputError, SnnTsaWarning, UnsupportedModelError
-from snn_tsa.values.network import Scaling
+from snn_tsa.values.network import INPUT, Connection, Layer, Network, Neuron, Scaling
+from snn_tsa.values.network.operations import Bias
 from tests import zoo
 
 nir = pytest.importorskip("nir")
@@ -72,6 +73,24 @@ def test_sums_and_padding_are_written_in_nirs_own_nodes(modules, kinds, tmp_path
     torch.manual_seed(0)
     model, x = nn.Sequential(*modules(), zoo.leaky(reset_mechanism="zero")), 3 * torch.rand(6, 2, 2, 8, 8)
     check_round_trip(snn_tsa.trace(model, x), x, tmp_path / "n.nir")
+    found = [type(node).__name__ for node in nir.read(tmp_path / "n.nir").nodes.values()]
+    assert sorted(found) == sorted([*kinds, "Input", "LIF", "Output"])
+
+
+@pytest.mark.parametrize(
+    ("shape", "each", "kinds"),
+    [
+        ((2, 3, 3), (2, 1, 1), ["Conv2d"]),
+        ((2, 3), (2, 1), ["Conv1d"]),
+        ((2, 3, 3), (3,), ["Flatten", "Affine"]),
+        ((3,), (3,), ["Affine"]),
+    ],
+)
+def test_a_bias_without_weights_gets_some_that_change_nothing(shape, each, kinds, tmp_path):
+    random = np.random.default_rng(0)
+    layer = Layer(shape, Neuron("Leaky", np.array(0.9), np.array(1.0), reset="zero-old"))
+    network = Network(shape, {"lif": layer}, (Connection(INPUT, "lif", (Bias(random.random(each, "float32") / 4),)),))
+    check_round_trip(network, random.random((20, 2, *shape), "float32"), tmp_path / "n.nir")
     found = [type(node).__name__ for node in nir.read(tmp_path / "n.nir").nodes.values()]
     assert sorted(found) == sorted([*kinds, "Input", "LIF", "Output"])
 
