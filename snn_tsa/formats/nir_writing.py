@@ -5,6 +5,7 @@ weights before them, and symmetric zero padding into the convolution after it. W
 it flat, and from there on each operation is written as a matrix.
 """
 
+import io
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, replace
@@ -63,12 +64,14 @@ def write_nir(
         )
     notes = {name: getattr(network, name) for name in NOTED}
     graph.metadata[NOTES] = json.dumps(notes | {"approximate": bool(departures)}, default=asdict)
+    content = io.BytesIO()  # HDF5's many small writes are faster in memory.
+    library().write(content, graph)
+    if departures:
+        with h5py.File(content, "r+") as file:
+            write_value(file.create_group(NOTES), network)
+            file[NOTES].attrs["checksum"] = checksum(file)
     with output(path) as stream:
-        library().write(stream, graph)
-        if departures:
-            with h5py.File(stream, "r+") as file:
-                write_value(file.create_group(NOTES), network)
-                file[NOTES].attrs["checksum"] = checksum(file)
+        stream.write(content.getbuffer())
     if departures:
         warn(f"To other tools, {path} only approximates the network, and may decide differently: {departures}.")
 
