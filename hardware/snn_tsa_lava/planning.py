@@ -239,7 +239,7 @@ class Plan:
                 finest = min(finest, floor(log2(abs(weights).max())) - 6)
             parts = self._split(weights, finest, self.compact)
             self._connect(link, parts)
-            link.weights = 0
+            link.weights = Matrix(weights.shape)
             for mantissas, exponent in parts:
                 part = mantissas * 2.0**exponent
                 link.weights += part

@@ -48,7 +48,7 @@ def load(
         return ExplainedDataset(path)
     with opened(path, "a netx file or one that snn_tsa saved") as file:
         if "layer" in file:
-            loaded = read_netx(file, input_shape)
+            loaded: Any = read_netx(file, input_shape)
         else:
             _refuse(path, input_shape=input_shape)
             loaded = ExplainedDataset(path) if kind_of(file) == KIND else read_value(file)
