@@ -23,7 +23,7 @@ from snn_tsa.plots.style import (
     set_title,
     short,
 )
-from snn_tsa.vectors.result import ExplanationVectors, feature_name
+from snn_tsa.vectors.result import ExplanationVectors
 
 MOST_ARROWS, MOST_BARS, MOST_CLASSES = 400, 25, 12
 
@@ -33,7 +33,7 @@ def plot_vectors(
     v: ExplanationVectors, *, sample: int | None = None, ax: Axes | Sequence[Axes] | None = None
 ) -> Figure:
     """Draw four panels for two features. For any other number, or for one `sample`, draw bars."""
-    names = [short(feature_name(v, index)) for index in range(v.vectors.shape[1])]
+    names = [short(str(name)) for name in v.features or map("feature {}".format, range(v.vectors.shape[1]))]
     axes = _draw_plane(v, names, ax) if sample is None and len(names) == 2 else _draw_means(v, names, sample, ax)
     if ax is None:
         mimic = f"\nThe mimic, with sigma {v.sigma:.3g}, agrees on {v.agreement:.0%}" if v.sigma else ""

@@ -16,7 +16,6 @@ from snn_tsa.vectors.classifiers import Estimator, UserSurface, aligned, checked
 from snn_tsa.vectors.result import ExplanationVectors, Landscape
 from snn_tsa.vectors.surfaces import Mimic, Surface, curving
 
-OUTPUTS = ("probabilities", "logits", "values", "labels")
 GRID = 50
 
 
@@ -67,16 +66,16 @@ def explanation_vectors(
     elif sigma is not None and reference is None:
         raise InputError("sigma= is the width of the mimic's windows, so it needs reference= points.")
     else:
-        function = _function_of(model, points, output, reference is not None, positive_class is not None)
+        surface = function = _function_of(model, points)
+        function.read_as(output, hard=reference is not None, binary=positive_class is not None)
         own = function.points
-        surface = function
         prediction = function.prediction(own.values)
         if reference is not None:
             seen = aligned(checked_points(reference, "reference"), own)
             surface = Mimic(seen, function.prediction(seen), sigma, seed)
 
     x = own.values
-    (chosen, quantity) = _chosen(surface.classes, prediction, positive_class)
+    chosen, quantity = _chosen(surface.classes, prediction, positive_class)
     slopes = surface.gradient(x, chosen)
     directions, curvatures = curving(surface, x, chosen, ~slopes.any(1))
     result = ExplanationVectors(
@@ -113,21 +112,16 @@ def _is_spiking(model: Any) -> bool:
     return bool(neurons_of(dict(model.named_modules())))
 
 
-def _function_of(model: Any, points: Any, output: str | None, hard: bool, binary: bool) -> UserSurface:
+def _function_of(model: Any, points: Any) -> UserSurface:
     """The model as a function of points [n, p]."""
-    if output is not None and output not in OUTPUTS:
-        raise InputError(f"output must be one of {OUTPUTS}, not {output!r}.")
     is_module = hasattr(model, "named_modules")
-    kind = UserSurface
     if hasattr(model, "predict") and not is_module:
-        kind = Estimator
-    elif is_module or hasattr(points, "detach"):
+        return Estimator(model, points)
+    if is_module or hasattr(points, "detach"):
         from snn_tsa.vectors.torch_models import TorchFunction
 
-        kind = TorchFunction
-    function = kind(model, points)
-    function.read_as(output or function.apparent_output(hard, binary), hard)
-    return function
+        return TorchFunction(model, points)
+    return UserSurface(model, points)
 
 
 def _chosen(classes: Any, prediction: np.ndarray, positive_class: Any) -> tuple[np.ndarray, str]:
@@ -145,7 +139,9 @@ def _chosen(classes: Any, prediction: np.ndarray, positive_class: Any) -> tuple[
 
 def _landscape(surface: Surface, x: np.ndarray, positive_class: Any) -> Landscape | None:
     """The surface over a grid around points of two features, for the plot."""
-    classes, low, high = surface.classes, x.min(0), x.max(0)
+    classes = surface.classes
+    low = x.min(0)
+    high = x.max(0)
     margin = np.where(high > low, 0.06 * (high - low), 1)
     across, up = np.linspace(low - margin, high + margin, GRID).T
     try:

@@ -1,6 +1,5 @@
 """The points that users pass, and their estimators and functions, each as a function of points [n, p]."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,7 +9,11 @@ from scipy.special import expit, softmax
 
 from snn_tsa.errors import InputError
 from snn_tsa.values.arguments import as_array, to_numpy
-from snn_tsa.vectors.surfaces import Surface, differences
+from snn_tsa.vectors.surfaces import BLOCK_CELLS, Surface, blocks
+
+OUTPUTS = ("probabilities", "logits", "values", "labels")
+OFFSETS = np.array([-1, -0.5, 0.5, 1])
+TRIES = 5
 
 
 class Points(NamedTuple):
@@ -37,7 +40,9 @@ def checked_points(points: Any, name: str) -> Points:
 
 def aligned(reference: Points, points: Points) -> np.ndarray:
     """The values of `reference`, which must have the features of `points`, in their order if both have names."""
-    values, own, wanted = reference.values, reference.columns, points.columns
+    values = reference.values
+    own = reference.columns
+    wanted = points.columns
     if values.shape[1] != points.values.shape[1]:
         raise InputError(f"reference has {values.shape[1]} features, but points has {points.values.shape[1]}.")
     if not (own and wanted) or own == wanted:
@@ -48,32 +53,22 @@ def aligned(reference: Points, points: Points) -> np.ndarray:
 
 
 class UserSurface(Surface):
-    """A user's function, which gets points in the form of those that the user gave. Its slopes are differences."""
+    """A user's function, which gets points in the form of those that the user gave. Call `read_as` first."""
 
     def __init__(self, model: Any, points: Any) -> None:
         self.model = model
         self.points = checked_points(points, "points")
 
-    def apparent_output(self, hard: bool, binary: bool) -> str:
-        """What the model's result appears to be. Several columns are classes, as in `explain`.
+    def read_as(self, output: str | None, *, hard: bool, binary: bool) -> None:
+        """Take the model's result for `output` or for what it appears to be, and refuse one that cannot be that.
 
         A user who passes reference points asks for a `hard` classifier, and with a positive class for a `binary` one.
         """
-        found = self._result(self._call, self.points.values)
-        columns = found.size // len(found)
-        if found.dtype.kind not in "biuf" or (found.dtype.kind != "f" and columns == 1):
-            return "labels"
-        shares = found.min() >= 0 and found.max() <= 1
-        if columns > 1:
-            return "probabilities" if shares and np.allclose(found.sum(1), 1, atol=1e-4) else "logits"
-        if hard and (found == found.round()).all():
-            return "labels"
-        return "probabilities" if shares and (hard or binary) else "values"
-
-    def read_as(self, output: str, hard: bool) -> None:
-        """Take the model's result for `output`, and refuse one that cannot be that, or does not suit the call."""
-        self.output = output
-        if output == "labels":
+        output = self.output = output or self._apparent_output(hard, binary)
+        if output not in OUTPUTS:
+            raise InputError(f"output must be one of {OUTPUTS}, not {output!r}.")
+        self._labelling: Any = self._call if output == "labels" else None
+        if self._labelling:
             if not hard:
                 raise InputError(
                     "The model gives hard labels, which have no gradient. Pass reference=, such as the training "
@@ -91,21 +86,64 @@ class UserSurface(Surface):
                 "that picks one, or say with output= that they are 'probabilities', 'logits' or 'labels'."
             )
 
+    def _apparent_output(self, hard: bool, binary: bool) -> str:
+        """Several columns are classes, as in `explain`."""
+        found = self._result(self.points.values)
+        if found.dtype.kind not in "biuf":
+            return "labels"
+        shares = found.min() >= 0 and found.max() <= 1
+        if found.shape[1] > 1:
+            return "probabilities" if shares and np.allclose(found.sum(1), 1, atol=1e-4) else "logits"
+        if found.dtype.kind != "f" or (hard and (found == found.round()).all()):
+            return "labels"
+        return "probabilities" if shares and (hard or binary) else "values"
+
     def prediction(self, x: np.ndarray) -> np.ndarray:
         """The model's own label or value for each point."""
-        if self.output == "labels":
-            return self._labels(self._call, x)
-        found = _finite(self.outputs(x))
-        return found[:, 0] if self.classes is None else found.argmax(1)
+        if not self._labelling:
+            found = _finite(self.outputs(x))
+            return found[:, 0] if self.classes is None else found.argmax(1)
+        labels = _finite(self._result(x, self._labelling))
+        if labels.size != len(x):
+            raise InputError(f"The model must give one label for each point, but gave the shape {labels.shape}.")
+        return labels.ravel()
 
     def outputs(self, x: np.ndarray) -> np.ndarray:
-        found = self._result(self._call, x).astype(float).reshape(len(x), -1)
+        found = self._result(x).astype(float)
         if self.output == "logits":
-            return softmax(found, axis=1) if found.shape[1] > 1 else expit(np.hstack([-found, found]))
+            return softmax(found, axis=1) if found.shape[1] > 1 else expit(found * [-1, 1])
         return np.hstack([1 - found, found]) if self.output == "probabilities" and found.shape[1] == 1 else found
 
     def gradient(self, x: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        return differences(self, x, chosen, self.eps)
+        """Central differences.
+
+        Five values along each feature must lie on a parabola. Where they do not, the step shrinks.
+        """
+        eps = self.eps
+        found = np.full(x.shape, np.nan)
+        centre = (self.outputs(x) * chosen).sum(1)
+        steps = 2 ** np.round(np.log2(eps ** (1 / 3) * np.maximum(abs(x), 1)))
+        rounding = eps * abs(centre)
+        # A small chance may be 1 less a large one.
+        noise = rounding if self.classes is None else np.maximum(rounding, eps)
+        for _ in range(TRIES):
+            pending = np.argwhere(np.isnan(found) & (steps > 64 * eps * abs(x)))
+            for block in blocks(len(pending), BLOCK_CELLS // (8 * max(x.shape[1], chosen.shape[1]))):
+                rows, features = pending[block].T
+                h = steps[rows, features]
+                moved = np.tile(x[rows], (4, 1, 1))
+                moved[:, np.arange(len(rows)), features] += np.outer(OFFSETS, h)
+                values = self.outputs(np.concatenate(moved)).reshape(4, len(rows), -1)
+                with np.errstate(invalid="ignore"):
+                    far_left, left, right, far_right = changes = (values * chosen[rows]).sum(2) - centre[rows]
+                    near, far, span = right - left, far_right - far_left, abs(changes).max(0)
+                    rise = (8 * near - far) / 6  # Richardson's rule.
+                    rise[abs(rise) <= 4 * rounding[rows] + 1e-6 * span] = 0
+                    roughness = abs(far - 2 * near) + abs(far_right + far_left - 4 * (right + left))
+                    smooth = np.isfinite(span) & (roughness <= 1e-3 * span + 64 * noise[rows])
+                    found[rows, features] = np.where(smooth, rise / h, np.nan)
+            steps /= 32
+        return found
 
     def nudge(self, x: np.ndarray) -> np.ndarray:
         return self.eps**0.25 * np.maximum(abs(x), 1)
@@ -115,7 +153,7 @@ class UserSurface(Surface):
         """The model's precision. Points with many digits show whether it rounds to float32, whatever it returns."""
         few = self.points.values[:32]
         probes = np.vstack([few * (1 + 1e-9 * np.pi), few + 1e-4 * np.pi * np.maximum(abs(few), 1)])
-        found = self._result(self._call, probes)
+        found = self._result(probes)
         return float(np.finfo("f4" if np.array_equal(found, found.astype("f4")) else "f8").eps)
 
     def _call(self, x: Any) -> Any:
@@ -127,56 +165,44 @@ class UserSurface(Surface):
             return pd.DataFrame(x, columns=self.points.columns, copy=True)
         return x.reshape(-1, *self.points.shape).copy()
 
-    def _result(self, call: Callable[[Any], Any], x: np.ndarray) -> np.ndarray:
-        """What `call` gives for the points `x`, with a row for each."""
+    def _result(self, x: np.ndarray, call: Any = None) -> np.ndarray:
+        """What the model, or another `call`, gives for the points `x`, as [n, columns]."""
         try:
-            found = np.atleast_1d(to_numpy(call(self._as_given(x))))
+            found = np.atleast_1d(to_numpy((call or self._call)(self._as_given(x))))
         except Exception as error:
             raise InputError(f"Calling the model on points of the shape {x.shape} failed: {error!r}") from error
         if found.ndim > 2 or len(found) != len(x):
             raise InputError(f"For {len(x)} points the model must give one row each, but gave the shape {found.shape}.")
-        return found
-
-    def _labels(self, call: Callable[[Any], Any], x: np.ndarray) -> np.ndarray:
-        labels = _finite(self._result(call, x))
-        if labels.size != len(x):
-            raise InputError(f"The model must give one label for each point, but gave the shape {labels.shape}.")
-        return labels.ravel()
+        return found.reshape(len(x), -1)
 
 
 class Estimator(UserSurface):
     """An estimator as in scikit-learn. A classifier decides by `predict`, which need not pick the likeliest class."""
 
-    def __init__(self, model: Any, points: Any) -> None:
-        super().__init__(model, points)
-        self._is_classifier = hasattr(model, "classes_") or hasattr(model, "predict_proba")
-        self._is_sklearn = hasattr(model, "n_features_in_")
-        self._names = tuple(getattr(model, "feature_names_in_", ())) or None
+    def __init__(self, estimator: Any, points: Any) -> None:
+        super().__init__(estimator.predict, points)
+        self._estimator = estimator
+        self._is_sklearn = hasattr(estimator, "n_features_in_")
+        self._names = tuple(getattr(estimator, "feature_names_in_", ())) or None
         self.points = self.points._replace(columns=self.points.columns or self._names)
         if self._names and set(self._names) != set(self.points.columns or ()):
             raise InputError(f"points has the columns {self.points.columns}, but the model has {self._names}.")
 
-    def apparent_output(self, hard: bool, binary: bool) -> str:
-        if self._is_classifier:
-            return "probabilities"
-        if self._is_sklearn and self._result(self._call, self.points.values[:2]).shape[1:] > (1,):
-            return "values"
-        return super().apparent_output(hard, binary and not self._is_sklearn)
-
-    def read_as(self, output: str, hard: bool) -> None:
-        if self._is_classifier and output in ("logits", "values"):
-            raise InputError(f"The estimator is a classifier, which gives probabilities or labels, not {output=}.")
-        only_labels = self._is_classifier and (hard or not hasattr(self.model, "predict_proba"))
-        super().read_as("labels" if only_labels else output, hard)
-        if hasattr(self.model, "classes_"):
-            self.classes = np.asarray(self.model.classes_)
-
-    def prediction(self, x: np.ndarray) -> np.ndarray:
-        return self._labels(self.model.predict, x) if hasattr(self.model, "classes_") else super().prediction(x)
-
-    def _call(self, x: Any) -> Any:
-        by_chances = self._is_classifier and self.output == "probabilities"
-        return self.model.predict_proba(x) if by_chances else self.model.predict(x)
+    def read_as(self, output: str | None, *, hard: bool, binary: bool) -> None:
+        classes = getattr(self._estimator, "classes_", None)
+        chances = getattr(self._estimator, "predict_proba", None)
+        if chances or classes is not None:
+            if output not in (None, "probabilities", "labels"):
+                raise InputError(f"The estimator is a classifier, which gives probabilities or labels, not {output=}.")
+            output = "labels" if hard or not chances else output or "probabilities"
+            if output == "probabilities":
+                self.model = chances
+        elif self._is_sklearn and not output and self._result(self.points.values[:2]).shape[1] > 1:
+            output = "values"
+        super().read_as(output, hard=hard, binary=binary and not self._is_sklearn)
+        if classes is not None:
+            self.classes = np.asarray(classes)
+            self._labelling = self._estimator.predict
 
     def _as_given(self, x: np.ndarray) -> Any:
         if self._names:

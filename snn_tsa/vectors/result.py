@@ -81,7 +81,3 @@ class ExplanationVectors:
         if zero := np.sum(~self.vectors.any(1)):
             lines.append(f"zero at {zero:,} of the points: see .directions and .flat")
         return "\n  ".join(lines)
-
-
-def feature_name(result: ExplanationVectors, index: int) -> str:
-    return str(result.features[index]) if result.features else f"feature {index}"

@@ -1,18 +1,15 @@
-"""Surfaces over points [n, p]: slopes by differences, what the Hessian says where they vanish, and the Parzen mimic."""
+"""Surfaces over points [n, p]: what the Hessian says where their slopes vanish, and the Parzen mimic."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from snn_tsa.errors import InputError, warn
-from snn_tsa.progress import QUIET_SECONDS
+from snn_tsa.progress import with_progress
 
 BLOCK_CELLS = 1 << 21
-OFFSETS = np.array([-1, -0.5, 0.5, 1])
-TRIES = 5
 DIRECTIONS = 3
 HELD_OUT = 1000
 WIDTHS = 24
@@ -49,41 +46,10 @@ class Surface(ABC):
         """A step [n, p] over which the gradient changes measurably, and little."""
 
 
-def blocks(count: int, size: int) -> Iterator[slice]:
-    """`count` rows, `size` at a time. If they take long, a terminal shows a progress bar."""
+def blocks(count: int, size: int) -> Iterable[slice]:
+    """`count` rows, `size` at a time. If they take long, a progress bar shows."""
     size = max(size, 1)
-    for start in tqdm(range(0, count, size), "Explaining", leave=False, disable=None, delay=QUIET_SECONDS):
-        yield slice(start, start + size)
-
-
-def differences(surface: Surface, x: np.ndarray, chosen: np.ndarray, eps: float) -> np.ndarray:
-    """The gradient by central differences, for a model with the precision `eps`.
-
-    Five values along each feature must lie on a parabola. Where they do not, the step shrinks.
-    """
-    found = np.full(x.shape, np.nan)
-    centre = (surface.outputs(x) * chosen).sum(1)
-    steps = 2 ** np.round(np.log2(eps ** (1 / 3) * np.maximum(abs(x), 1)))
-    rounding = eps * abs(centre)
-    noise = rounding if surface.classes is None else np.maximum(rounding, eps)  # A small chance may be 1 less a large.
-    for _ in range(TRIES):
-        pending = np.argwhere(np.isnan(found) & (steps > 64 * eps * abs(x)))
-        for block in blocks(len(pending), BLOCK_CELLS // (8 * max(x.shape[1], chosen.shape[1]))):
-            rows, features = pending[block].T
-            h = steps[rows, features]
-            moved = np.tile(x[rows], (4, 1, 1))
-            moved[:, np.arange(len(rows)), features] += np.outer(OFFSETS, h)
-            values = surface.outputs(np.concatenate(moved)).reshape(4, len(rows), -1)
-            with np.errstate(invalid="ignore"):
-                far_left, left, right, far_right = changes = (values * chosen[rows]).sum(2) - centre[rows]
-                near, far, span = right - left, far_right - far_left, abs(changes).max(0)
-                rise = (8 * near - far) / 6  # Richardson's rule.
-                rise[abs(rise) <= 4 * rounding[rows] + 1e-6 * span] = 0
-                roughness = abs(far - 2 * near) + abs(far_right + far_left - 4 * (right + left))
-                smooth = np.isfinite(span) & (roughness <= 1e-3 * span + 64 * noise[rows])
-                found[rows, features] = np.where(smooth, rise / h, np.nan)
-        steps /= 32
-    return found
+    return with_progress([slice(start, start + size) for start in range(0, count, size)], "Explaining")
 
 
 def curving(surface: Surface, x: np.ndarray, chosen: np.ndarray, level: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -128,26 +94,27 @@ class Mimic(Surface):
 
         For that, each of up to `HELD_OUT` reference points is held out in turn.
         """
-        self.classes, codes = np.unique(labels, return_inverse=True)
+        order = labels.argsort(kind="stable")
+        self.classes, self._starts, self._codes = np.unique(labels[order], return_index=True, return_inverse=True)
         if len(self.classes) < 2 or (reference == reference[0]).all():
             raise InputError(
                 "All reference points have one class, or the same features. Pass reference= points on both sides of "
                 "the model's decision."
             )
         self._centre = reference.mean(0)
-        self._points = reference[codes.argsort(kind="stable")] - self._centre
-        self._codes = codes = np.sort(codes)
+        self._points = reference[order] - self._centre
         self._halves = (self._points**2).sum(1) / 2
 
-        held = np.random.default_rng(seed).choice(len(codes), min(len(codes), HELD_OUT), replace=False)
+        held = np.random.default_rng(seed).choice(len(labels), min(len(labels), HELD_OUT), replace=False)
+        truth = self._codes[held]
         widths = self._widths_to_try(self._points[held]) if sigma is None else [sigma]
         hits = np.zeros(len(widths))
         for rows, closeness in self._closeness(self._points[held]):
             np.put_along_axis(closeness, held[rows, None], -np.inf, 1)
-            hits += [np.sum(self._windows(closeness, width)[1].argmax(1) == codes[held[rows]]) for width in widths]
+            hits += [np.sum(self._windows(closeness, width)[1].argmax(1) == truth[rows]) for width in widths]
         self.sigma = float(widths[hits.argmax()])
         self.agreement = float(hits.max() / len(held))
-        if self.agreement < LEAST_AGREEMENT or hits.max() <= np.bincount(codes[held]).max():
+        if self.agreement < LEAST_AGREEMENT or hits.max() <= np.bincount(truth).max():
             warn(
                 f"The mimic agrees with the model on only {self.agreement:.0%} of held-out points, which is under 80% "
                 "or no more than the commonest class has, so its vectors may mislead. Pass more reference points, or "
@@ -182,7 +149,7 @@ class Mimic(Surface):
         levels = (closeness - closeness.max(1, keepdims=True)) / sigma**2
         k = np.exp(levels.clip(FAINTEST)) * (levels > FAINTEST)
         k /= k.sum(1, keepdims=True)
-        return k, np.add.reduceat(k, np.flatnonzero(np.diff(self._codes, prepend=-1)), 1)
+        return k, np.add.reduceat(k, self._starts, 1)
 
     def _widths_to_try(self, z: np.ndarray) -> Any:
         """From the radius of the data down to a quarter of the usual gap between distinct neighbours."""

@@ -11,6 +11,7 @@ from snn_tsa.analysis.request import Checks, channel_names, class_names
 from snn_tsa.capture.options import RunOptions, with_run_options
 from snn_tsa.errors import InputError
 from snn_tsa.runs.runner import open_runner
+from snn_tsa.values.arguments import to_numpy
 from snn_tsa.values.readouts import covered
 from snn_tsa.values.recording import Recording
 from snn_tsa.vectors.classifiers import Points, UserSurface
@@ -30,46 +31,44 @@ class TorchFunction(UserSurface):
         self._root = model if isinstance(model, nn.Module) else nn.Module()
         examples = *self._root.parameters(), *self._root.buffers(), points, torch.zeros(())
         self._like = next(values for values in examples if torch.is_tensor(values) and values.is_floating_point())
-        self._differentiates = self._try_autograd()
-        if self._differentiates:
-            self.eps = torch.finfo(self._like.dtype).eps
 
+    @torch.inference_mode(False)
     def gradient(self, x: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         """A gradient is zero if it is no larger than its change within the rounding of `x`."""
-        if not self._differentiates:
+        eps = torch.finfo(self._like.dtype).eps
+        jitter = 4 * eps * abs(x) * np.random.default_rng(0).uniform(0.5, 1, x.shape[1])
+        try:
+            found, above, below = (
+                self._in_blocks(self._autograd, near, chosen) for near in (x, x + jitter, x - jitter)
+            )
+        except Exception:  # It leaves torch on the way, or detaches. Any other fault shows in a plain call.
             return super().gradient(x, chosen)
-        jitter = 4 * self.eps * abs(x) * np.random.default_rng(0).uniform(0.5, 1, x.shape[1])
-        found, above, below = (self._autograd(near, chosen) for near in (x, x + jitter, x - jitter))
+        self.eps = eps
         noise = np.minimum(abs(above - found).max(1), abs(below - found).max(1))
         found[abs(found).max(1) <= noise] = 0
         return np.where(np.isfinite(found), found, np.nan)
 
-    @torch.inference_mode(False)
-    def _try_autograd(self) -> bool:
-        x = self._like.new_tensor(self.points.values[:2]).requires_grad_()
-        try:
-            torch.autograd.grad(self._forward(x).sum(), x)
-        except Exception:  # It leaves torch on the way, or detaches. Any other fault shows in a plain call.
-            return False
-        return True
-
-    @torch.inference_mode(False)
-    def _autograd(self, x: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        found = np.empty_like(x)
-        for rows in blocks(len(x), BLOCK_CELLS // x.shape[1]):
-            block = self._like.new_tensor(x[rows]).requires_grad_()
-            y = self._forward(block).reshape(len(block), -1).double()
-            if self.output != "values" and y.shape[1] == 1:
-                y = torch.cat([0 * y if self.output == "logits" else 1 - y, y], 1)
-            if self.output == "logits":
-                y = y.softmax(1)
-            found[rows] = _numbers(torch.autograd.grad(y, block, y.new_tensor(chosen[rows]))[0])
-        return found
+    def _autograd(self, x: Tensor, chosen: Tensor) -> Tensor:
+        y = self._forward(x.requires_grad_()).reshape(len(x), -1).double()
+        if self.output != "values" and y.shape[1] == 1:
+            y = torch.cat([0 * y if self.output == "logits" else 1 - y, y], 1)
+        if self.output == "logits":
+            y = y.softmax(1)
+        return torch.autograd.grad((y * chosen).sum(), x)[0].double()
 
     @torch.no_grad()
     def _call(self, x: np.ndarray) -> np.ndarray:
-        parts = (self._forward(self._like.new_tensor(x[rows])) for rows in blocks(len(x), BLOCK_CELLS // x.shape[1]))
-        return np.concatenate([np.atleast_1d(_numbers(part)) for part in parts])
+        return self._in_blocks(self._forward, x)
+
+    def _in_blocks(self, work: Any, x: np.ndarray, *more: np.ndarray) -> np.ndarray:
+        """What `work` gives for a few rows of the arrays at a time, which it gets as tensors."""
+        parts = []
+        for rows in blocks(len(x), BLOCK_CELLS // x.shape[1]):
+            part = work(*(self._like.new_tensor(values[rows]) for values in (x, *more)))
+            if getattr(part, "dtype", None) is torch.bfloat16:  # NumPy has no such type.
+                part = part.float()
+            parts.append(np.atleast_1d(to_numpy(part)))
+        return np.concatenate(parts)
 
     def _as_given(self, x: np.ndarray) -> np.ndarray:
         return x
@@ -80,13 +79,6 @@ class TorchFunction(UserSurface):
                 stack.callback(setattr, module, "training", module.training)
                 module.training = False
             return self.model(x.reshape(-1, *self.points.shape).clone())
-
-
-def _numbers(result: Any) -> Any:
-    """A tensor as an array. NumPy has no bfloat16."""
-    if not isinstance(result, Tensor):
-        return result
-    return (result.float() if result.dtype == torch.bfloat16 else result).numpy(force=True)
 
 
 @with_run_options()
@@ -122,6 +114,6 @@ def firing_rates(
     checks.report()
     features = channel_names(runner, run)
     names = class_names(runner, run)
-    known = np.array(names) if names and len(set(names)) == len(names) else np.arange(run.scores.shape[1])
+    known = np.array(names) if names and len(set(names)) == len(names) else np.arange(run.width)
     points = Points(np.concatenate(values), columns=features if run.inputs.ndim == 3 else None)
     return points, known[np.concatenate(labels)]
