@@ -93,12 +93,11 @@ def train(
             bar.update()
 
     trained = trainer.model.eval()
-    trained.load_state_dict(trainer.best, strict=False)
     report = settings | {
         "resumed_after": resumed_after,
         "best_epoch": trainer.best_epoch,
         "validation_balanced_accuracy": trainer.best_accuracy,
-        "test_balanced_accuracy": score(trained, trainer.best, test)[1],
+        "test_balanced_accuracy": score(trained, trained.state_dict(), test)[1],
         "history": history,
     }
     vars(trained).update(channels=channels, classes=classes, report=report)

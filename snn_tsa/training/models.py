@@ -10,10 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from snn_tsa.engine.adjoints import Adjoints, History, retreat
-from snn_tsa.engine.cells import Cells, advance
-from snn_tsa.engine.tensors import array, delayed, flat
-from snn_tsa.values.network.neurons import Parameters, Reset
+from snn_tsa.engine.backward import Backpropagation
+from snn_tsa.engine.forward import Signals, fill
+from snn_tsa.engine.tensors import array, delayed
+from snn_tsa.values.network import INPUT, Connection, Layer, Network, Neuron, State
+from snn_tsa.values.network.spikes import SNNTORCHS_GRADIENT
 
 PAPER_ALPHA = exp(-0.1)
 PAPER_ARCHITECTURES = {  # Layer sizes and the membrane's decay, by task and number of layers.
@@ -24,11 +25,7 @@ PAPER_ARCHITECTURES = {  # Layer sizes and the membrane's decay, by task and num
     ("synthetic", 2): ((3, 10, 4), exp(-1)),
     ("synthetic", 3): ((3, 10, 10, 4), exp(-1)),
 }
-TERMS = {  # A zero reset is that of Synaptic neurons.
-    "none": Reset(),
-    "subtract": Reset(subtract=True),
-    "zero": Reset(clear_new=True),
-}
+LAYER = "neurons"
 
 Values = Mapping[str, Tensor]
 """Weights and decays, named as in the model's `state_dict`."""
@@ -66,12 +63,12 @@ class Layered(nn.Module):
         spikes = []
         membranes = []
         for signal in x:
-            for index, (fc, lif) in enumerate(layers):
-                earlier_spikes, *state = states[index]
-                states[index] = lif(fc(signal.to(x.dtype)), *state)
-                signal = earlier_spikes if self.delays else states[index][0]
-            spikes.append(states[-1][0])
-            membranes.append(states[-1][-1])
+            for (fc, lif), state in zip(layers, states, strict=True):
+                earlier_spikes = state[0]
+                state[:] = lif(fc(signal.to(x.dtype)), *state[1:])
+                signal = earlier_spikes if self.delays else state[0]
+            spikes.append(state[0])
+            membranes.append(state[-1])
         return torch.stack(spikes), torch.stack(membranes)
 
 
@@ -119,53 +116,44 @@ def run(model: Layered, values: Values, x: Tensor, states: list[Tensor]) -> Tens
         under_way = (state[0] > lif.threshold).to(x.dtype)
         currents = F.linear(x, values[f"fc{number}.weight"], values.get(f"fc{number}.bias"))
         beta = values.get(f"lif{number}.beta", lif.beta)
-        x, membranes = _Neurons.apply(currents, beta, lif, state, model.slope)
-        if model.delays and number < model.depth:
+        is_hidden = number < model.depth
+        x = _Neurons.apply(currents, beta, lif, state, is_hidden, model.slope)
+        if model.delays and is_hidden:
             x = delayed(x, under_way)
-    return membranes
+    return x
 
 
 class _Neurons(torch.autograd.Function):
-    """One layer over all steps: currents give spikes and membranes. The reset is detached."""
+    """One layer over all steps, which the engine runs as a Network of its own. The reset is detached.
+
+    Its currents give spikes if it is hidden, and else membranes.
+    """
 
     @staticmethod
     def forward(
-        ctx: Any, currents: Tensor, beta: Tensor, lif: Any, state: Tensor, slope: float
-    ) -> tuple[Tensor, Tensor]:
-        parameters = Parameters(alpha=getattr(lif, "alpha", 0), beta=beta, threshold=lif.threshold, drop=lif.threshold)
-        rows = currents.new_empty(len(parameters), *currents.shape[1:])
-        for number, value in enumerate(parameters):
-            rows[number] = value
-        cells = ctx.cells = Cells(flat(rows), TERMS[lif.reset_mechanism], flat(state).clone())
-        ctx.threshold = lif.threshold
-        ctx.slope = slope
-        spikes, membranes, states = currents.new_empty(currents.shape), currents.contiguous().clone(), cells.states()
-        cells.loop(advance, states, flat(spikes), flat(membranes), None, None, None)(0, len(spikes))
-        state.copy_(states[len(spikes) % 2].view_as(state))
-        ctx.save_for_backward(spikes, membranes)
-        ctx.set_materialize_grads(False)
-        return spikes, membranes
+        ctx: Any, currents: Tensor, beta: Tensor, lif: Any, state: Tensor, is_hidden: bool, slope: float
+    ) -> Tensor:
+        shape = currents.shape[2:]
+        reset = lif.reset_mechanism.replace("zero", "zero-new")  # That is how Synaptic neurons do it.
+        neuron = Neuron("", array(beta), array(lif.threshold), np.asarray(getattr(lif, "alpha", 0)), reset=reset)
+        network = Network(shape, {LAYER: Layer(shape, neuron)}, (Connection(INPUT, LAYER),))
+        membrane, current = array(state).copy()
+        signals = Signals(network, {LAYER: State(membrane, current, np.zeros_like(current))}, currents)
+        state.copy_(fill(signals)[LAYER].view_as(state))
+        ctx.kept = signals, membrane, lif.threshold, is_hidden, slope
+        return (signals.spikes if is_hidden else signals.membranes)[LAYER].detach()
 
     @staticmethod
-    def backward(ctx: Any, d_spikes: Tensor | None, d_membranes: Tensor | None) -> tuple[Tensor | None, ...]:
-        spikes, membranes = ctx.saved_tensors
-        if ctx.slope and d_spikes is not None:  # The kernel knows only the arctangent.
-            divisor = (membranes - ctx.threshold).abs_().mul_(ctx.slope).add_(1).square_()
-            d_spikes, d_membranes = None, d_spikes / divisor
-        d_currents, d_beta = torch.ones_like(membranes), None  # The arctangent has the width 1.
-        by_spikes, by_membranes = (
-            flat(torch.zeros_like(membranes[:1]) if d is None else d) for d in (d_spikes, d_membranes)
-        )
-        adjoints = Adjoints(
-            by_spikes,
-            by_membranes,
-            flat(d_currents),
-            torch.zeros(4, membranes[0].numel(), dtype=torch.float32),
-            surrogate=True,
-        )
-        history = History(flat(spikes), flat(membranes), flat(membranes))
-        ctx.cells.loop(retreat, history, adjoints, None, None)(0, len(spikes))
+    def backward(ctx: Any, given: Tensor) -> tuple[Tensor | None, ...]:
+        signals, start, threshold, is_hidden, slope = ctx.kept
+        membranes = signals.membranes[LAYER]
+        if is_hidden and slope:  # The engine knows only the arctangent.
+            given = given / (membranes - threshold).abs_().mul_(slope).add_(1).square_()
+        gradients = {(LAYER, "spikes" if is_hidden and not slope else "membranes"): given}
+        Backpropagation(signals, gradients, SNNTORCHS_GRADIENT).run()
+        d_currents = gradients[INPUT, "spikes"]
+        d_beta = None
         if ctx.needs_input_grad[1]:  # For Leaky neurons, the gradient by the current is that by the membrane.
-            later = np.einsum("tc,tc->c", array(adjoints.currents[1:]), array(history.membranes[:-1]))
-            d_beta = (torch.from_numpy(later) + adjoints.currents[0] * ctx.cells.start[0]).view_as(d_currents[0]).sum(0)
-        return d_currents, d_beta, None, None, None
+            later = np.einsum("tbn,tbn->bn", array(d_currents[1:]), array(membranes[:-1]))
+            d_beta = torch.from_numpy(later + array(d_currents[0]) * start).sum(0)
+        return d_currents, d_beta, None, None, None, None

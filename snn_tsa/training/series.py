@@ -1,6 +1,6 @@
 """A task's training, validation and test splits, and the batches that are cut from them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from math import ceil
 from typing import Any
@@ -51,33 +51,29 @@ def in_lanes(series: Split, steps: int, size: int) -> Iterator[Examples]:
         yield _examples(spikes.take(index, 0, mode="clip"), labels.take(index, mode="clip"), real / real.sum())
 
 
-class WindowSampler:
-    """Draws windows in which every class is as likely as any other to stand in the middle of the scored steps.
+def window_sampler(series: Split, lead: int, scored: int) -> Callable[[int, np.random.Generator], Examples]:
+    """A function that draws windows, in the middle of whose scored steps every class is as likely as any other.
 
     A window's first `lead` steps only let the neurons settle, and the `scored` steps after them count. Their
     weights undo the uneven drawing, so that the expected loss is the mean over classes of each one's mean loss.
     """
+    gap = lead + scored  # It lies after each series, so that no window spans two. A negative step wraps into it.
+    spikes = np.concatenate([np.pad(own, ((0, gap), (0, 0))) for own, _ in series])
+    labels = np.concatenate([np.pad(own, (0, gap), constant_values=-1) for _, own in series])
+    real = labels >= 0
+    counts = np.bincount(labels[real])
+    labels = labels.clip(0)
+    chance = real / (counts[labels].clip(1) * np.count_nonzero(counts))
+    covered = scored * uniform_filter1d(chance[::-1], scored, mode="constant")[::-1]
+    weights = np.divide(chance, covered, out=np.zeros_like(chance), where=real)
+    cumulative = chance.cumsum()
 
-    def __init__(self, series: Split, lead: int, scored: int) -> None:
-        self.lead = lead
-        self.scored = scored
-        gap = lead + scored  # It lies after each series, so that no window spans two. A negative step wraps into it.
-        self.spikes = np.concatenate([np.pad(spikes, ((0, gap), (0, 0))) for spikes, _ in series])
-        labels = np.concatenate([np.pad(own, (0, gap), constant_values=-1) for _, own in series])
-        real = labels >= 0
-        self.labels = labels.clip(0)
-        counts = np.bincount(labels[real])
-        chance = real / (counts[self.labels].clip(1) * np.count_nonzero(counts))
-        covered = scored * uniform_filter1d(chance[::-1], scored, mode="constant")[::-1]
-        self.weights = np.divide(chance, covered, out=np.zeros_like(chance), where=real)
-        self.cumulative = chance.cumsum()
+    def draw(size: int, random: np.random.Generator) -> Examples:
+        middles = cumulative.searchsorted(random.random(size) * cumulative[-1], "right")
+        index = np.add.outer(np.arange(-lead, scored) - scored // 2, middles)
+        return _examples(spikes.take(index, 0), labels[index[lead:]], weights[index[lead:]] / size)
 
-    def draw(self, size: int, random: np.random.Generator) -> Examples:
-        """A batch of `size` windows."""
-        middles = self.cumulative.searchsorted(random.random(size) * self.cumulative[-1], "right")
-        index = np.add.outer(np.arange(-self.lead, self.scored) - self.scored // 2, middles)
-        scored = index[self.lead :]
-        return _examples(self.spikes.take(index, 0), self.labels[scored], self.weights[scored] / size)
+    return draw
 
 
 def _examples(x: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Examples:
