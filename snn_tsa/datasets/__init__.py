@@ -67,11 +67,11 @@ def explain_dataset(
     """
     count = checked_length(dataset)
     path = as_path(path)
-    running = run_options(options)
+    request = Request(method, target, against, layer, labels, method_options(options))
+    running = run_options(options, request.labels)
     check_model(model, running)
     if not (executor is None or isinstance(executor, Executor) or hasattr(executor, "get_executor")):
         raise InputError(f"executor must be a concurrent.futures executor or a Dask client, not {executor!r}.")
-    request = Request(method, target, against, layer, labels, method_options(options))
     if request.labels is not None and request.labels.shape[:1] != (count,):
         raise InputError(
             f"labels must have one entry for each of {count} samples, not the shape {request.labels.shape}."

@@ -59,7 +59,9 @@ class Journal:
     def __init__(self, path: Path, schedule: Schedule) -> None:
         if path.is_file() and not path.stat().st_size:  # A name that was only reserved, as tempfile does.
             path.resolve().unlink()
-        self._path, self._folder, self._schedule = path, parts_folder(path), schedule
+        self._path = path
+        self._folder = parts_folder(path)
+        self._schedule = schedule
         self._provenance = _provenance(schedule)
         self._found = self._find()
         self.done = self._found.count
@@ -123,8 +125,12 @@ class Journal:
 def _provenance(schedule: Schedule) -> Provenance:
     """What decides a dataset's result, in a form that a file can hold and a later run can compare."""
     work = schedule.work
-    model, request, running = work.model, work.request, work.options
-    channels, classes, readout = running.channels, running.classes, readout_for(model, running.readout)
+    model = work.model
+    request = work.request
+    running = work.options
+    channels = running.channels
+    classes = running.classes
+    readout = readout_for(model, running.readout)
     if callable(model):  # It is known by its weights.
         tensors = tensors_of(modules_of(model))
         model = {name: to_numpy(t.to_dense()) for name, t in tensors if name.rpartition(".")[2] not in NEURON_STATE}

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from snn_tsa.capture.options import RunOptions
 from snn_tsa.errors import InputError, SnnTsaError, check_cells
+from snn_tsa.runs.run import padded
 from snn_tsa.runs.runner import check_model
 from snn_tsa.runs.tracing import batch_for, leaves, runner_on_sample, time_axis_for
 from snn_tsa.values.arguments import as_array, indices, to_numpy
@@ -114,13 +115,11 @@ def as_one_batch(samples: list[Sample], options: RunOptions, at: Any) -> tuple[n
     """
     axis: Any = options.time_axis
     lengths = [len(sample.inputs) for sample in samples]
-    shape = (len(samples), max(lengths), *samples[0].inputs.shape[1:])
-    check_cells(np.prod(shape, dtype=float), "These samples together", "Use fewer of them.")
-    inputs = np.zeros(shape, np.result_type(*{sample.inputs.dtype for sample in samples}))
-    for row, sample in zip(inputs, samples, strict=True):
-        row[: len(sample.inputs)] = sample.inputs
+    steps = max(lengths)
+    check_cells(len(samples) * steps * samples[0].inputs[0].size, "These samples together", "Use fewer of them.")
+    inputs = np.stack([padded(sample.inputs, steps) for sample in samples])
     if axis is not None and not isinstance(at, str):
-        at = at % np.array(lengths)
+        at = np.mod(at, lengths)
     return batch_for(inputs, axis), at
 
 

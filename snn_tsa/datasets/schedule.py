@@ -60,74 +60,79 @@ class Part(NamedTuple):
 
     def explain(self) -> Explained:
         """The samples' Explanation, what the file keeps beside it, and what the checks noted."""
-        with prefixed(f"Explaining a batch of {len(self.samples)}, from sample {self.start} on, failed."):
-            return self._explained()
-
-    def _explained(self) -> Explained:
         work, start, samples = self
-        count = len(samples)
-        own = {name: values[start : start + count] for name, values in work.per_sample.items()}
-        x, at = as_one_batch(samples, work.options, own.pop("at", work.at))
-        seed = work.options.seed + start * SEED_STRIDE  # Draws must not repeat.
-        options = replace(work.options, seed=seed, batch_size=count)
-        runner = open_runner(work.model, x, options)
-        everything = slice(0, count)
-        static = runner.is_static
-        lengths = [len(sample.inputs) for sample in samples]
-        settles = isinstance(at, str) and at == "settled" and not static
-        run = runner.run(everything, -1 if settles else at)
-        steps = np.arange(run.steps)[:, None]
-        lasts = np.array(lengths) - 1
-        if settles:  # A decision settles by the end of its own sample.
-            settled = settled_steps(run.objective, run.timeline()[np.minimum(steps, lasts), np.arange(count)])
-            run = runner.run(everything, at) if settled is None else run.until(settled)
+        with prefixed(f"Explaining a batch of {len(samples)}, from sample {start} on, failed."):
+            count = len(samples)
+            own = {name: values[start : start + count] for name, values in work.per_sample.items()}
+            x, at = as_one_batch(samples, work.options, own.pop("at", work.at))
+            seed = work.options.seed + start * SEED_STRIDE  # Draws must not repeat.
+            options = replace(work.options, seed=seed, batch_size=count)
+            runner = open_runner(work.model, x, options)
+            everything = slice(0, count)
+            static = runner.is_static
+            lengths = [len(sample.inputs) for sample in samples]
+            settles = isinstance(at, str) and at == "settled" and not static
+            run = runner.run(everything, -1 if settles else at)
+            steps = np.arange(run.steps)[:, None]
+            lasts = np.array(lengths) - 1
+            if settles:  # A decision settles by the end of its own sample.
+                settled = settled_steps(run.objective, run.timeline()[np.minimum(steps, lasts), np.arange(count)])
+                run = runner.run(everything, at) if settled is None else run.until(settled)
 
-        given, labels, checks = [sample.label for sample in samples], None, Checks()
-        with suppress(InputError):  # The data set's labels are kept even if they are not the model's classes.
-            labels = replace(work.request, labels=given).true_labels(runner, run)
-        checks.note(run, labels, work.rule_is_known)
-        # Whatever layout the model takes, the samples themselves have time first.
-        input_text = None if static else "each sample as [time, ...]"
-        e = explain_batch(runner, replace(work.request, labels=labels, **own), everything, run, input_text)
-        e = replace(e, labels=None, samples=e.samples + start, time_axis=None if static else 0)
-        if static:
-            lengths = [len(e.inputs)] * count
-        elif e.layer is not None:  # A hidden layer goes on firing in the padding.
-            e.inputs[steps > lasts] = 0
-        return e, Contents(lengths, given, list(map(checksum, samples))), checks
+            given = [sample.label for sample in samples]
+            labels = None
+            checks = Checks()
+            with suppress(InputError):  # The data set's labels are kept even if they are not the model's classes.
+                labels = replace(work.request, labels=given).true_labels(runner, run)
+            checks.note(run, labels, work.rule_is_known)
+            # Whatever layout the model takes, the samples themselves have time first.
+            input_text = None if static else "each sample as [time, ...]"
+            e = explain_batch(runner, replace(work.request, labels=labels, **own), everything, run, input_text)
+            e = replace(e, labels=None, samples=e.samples + start, time_axis=None if static else 0)
+            if static:
+                lengths = [len(e.inputs)] * count
+            elif e.layer is not None:  # A hidden layer goes on firing in the padding.
+                e.inputs[steps > lasts] = 0
+            return e, Contents(lengths, given, list(map(checksum, samples))), checks
 
 
 class Schedule:
     """Cuts a dataset into Parts. `asked` holds the user's arguments, and `work` what is run for them."""
 
     def __init__(self, asked: Work, dataset: Any) -> None:
-        self.work, self.count, self._dataset = asked, len(dataset), dataset
+        self.work = asked
+        self.count = len(dataset)
+        self._dataset = dataset
         first = [self.sample(0)]
         for index in range(1, min(CANDIDATES, self.count)):
             with suppress(InputError):  # It is reported in its turn.
                 first.append(self.sample(index))
-        model, options, example = asked.model, asked.options, first[0].inputs
+        model = asked.model
+        options = asked.options
+        example = first[0].inputs
         with suppress(ValueError):  # Labels of all kinds are kept, and only numbers tell the task.
-            labels = [sample.label for sample in first] if asked.request.labels is None else asked.request.labels
-            options = replace(options, task=checked_task(options.task, label_array(labels)))
+            options = replace(options, task=checked_task(options.task, label_array([sample.label for sample in first])))
 
-        self._runner: Any = None
+        self._runner: Any = None  # That of the model, if its Network stands in for it.
         self._steps: int | None
         if callable(model):
             example = max((s.inputs for s in first if s.inputs.shape[1:] == example.shape[1:]), key=len)
-            runner = self._runner = runner_on_sample(model, example, replace(options, silence=None))
+            runner: Any = runner_on_sample(model, example, replace(options, silence=None))
             run = first_run(runner)
-            self._static, self._steps, known = runner.is_static, run.steps, runner.rule_is_known
+            self._static = runner.is_static
+            self._steps = run.steps
+            known = runner.rule_is_known
             self._shape = example.shape if self._static else example.shape[1:]
-            self._proven = {len(example)}
-            self._disproven = set[int]()
-            loop = options.loop if self._static else self._runner.layout.stepwise  # One step would not show it.
+            loop = options.loop if self._static else runner.layout.stepwise  # One step would not show it.
             options = replace(options, time_axis=runner.time_axis, loop=loop)
             # Where samples affect each other, each is given to the model alone.
             capacity = 0 if runner.interacts else INPUT_BATCH // prod(self._shape)
             self.work = self._by_model = replace(asked, options=options, rule_is_known=known, capacity=capacity)
             if runner.draws or run.network is None:
                 return
+            self._runner = runner
+            self._proven = {len(example)}
+            self._disproven = set[int]()
             model = replace(network_of(run), traced_on=None)
         else:
             self._static = time_axis_for(model, example, options) is None
@@ -155,7 +160,9 @@ class Schedule:
                 with prefixed(f"Cannot explain sample {index}."):
                     work = self._work_for(len(sample.inputs))
                 steps = (self._steps or 1) if self._static else len(sample.inputs)
-                if work is not part.work or not self._has_room(part, longest, steps):
+                room = work.options.batch_size or work.capacity // max(longest, steps)
+                may_pad = not callable(work.model)  # Only a Network is known to be causal.
+                if not (work is part.work and len(part.samples) < room and (may_pad or steps == longest)):
                     if part.samples:
                         yield part
                     part = Part(work, index, [])
@@ -169,15 +176,9 @@ class Schedule:
         if part.samples:
             yield part
 
-    def _has_room(self, part: Part, longest: int, steps: int) -> bool:
-        """Whether a sample of so many `steps` may join a part. Only a Network, which is causal, takes padding."""
-        if callable(part.work.model) and steps != longest:
-            return False
-        return len(part.samples) < (part.work.options.batch_size or part.work.capacity // max(longest, steps))
-
     def _work_for(self, length: int) -> Work:
         """A model runs itself at a length at which its Network is another. The same at two stands for those between."""
-        if self._runner is None or callable(self.work.model):
+        if self._runner is None:
             return self.work
         if length not in self._disproven and not min(self._proven) <= length <= max(self._proven):
             (self._proven if holds_at(self._runner, self.work.model, length) else self._disproven).add(length)

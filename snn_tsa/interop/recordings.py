@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from snn_tsa.datasets.samples import prefixed
 from snn_tsa.engine.adjoints import thresholds_of
 from snn_tsa.engine.cells import fire
 from snn_tsa.engine.forward import infer_membranes, signals_of
@@ -47,7 +48,7 @@ def recording_from_spikes(
     if x is not None:
         inputs, _ = network_input(network, x, "auto")
     elif hasattr(data.get("input"), "t_max"):
-        grid = _from_nir(data["input"], "The spikes of 'input'", dt)
+        grid = _from_nir(data["input"], dt)
         inputs = _gridded(grid, "input", grid.shape[:2], network.input_shape, dt)
     else:
         raise InputError('x is missing, and spikes holds no NIR data for a node "input".')
@@ -121,48 +122,48 @@ def _one_step_length(data: dict[str, Any], dt: float | None) -> float | None:
 
 def _gridded(spikes: Any, name: str, rows: Shape, layer: Shape, dt: float | None) -> np.ndarray:
     """The spikes of `name`, in whatever form they came, as [*rows, *layer]. `rows` are the steps and the samples."""
-    what, shape, flat_shape = f"The spikes of {name!r}", rows + layer, (*rows, prod(layer))
-    if hasattr(spikes, "t_max"):
-        spikes = _from_nir(spikes, what, dt)
-    elif isinstance(spikes, tuple):
-        if len(spikes) != 3 and (len(spikes) != 2 or rows[1] > 1):
-            raise InputError(f"{what} must be (times, neurons, samples), or (times, neurons) for a batch of one.")
-        spikes = _counted(what, flat_shape, dt or 1, *spikes)
-    grid = as_array(spikes, what)
-    if grid.shape not in (shape, flat_shape):
-        raise InputError(f"{what} must have the shape {shape} of steps, samples and neurons, not {grid.shape}.")
+    shape = rows + layer
+    flat_shape = *rows, prod(layer)
+    with prefixed(f"Cannot read the spikes of {name!r}."):
+        if hasattr(spikes, "t_max"):
+            spikes = _from_nir(spikes, dt)
+        elif isinstance(spikes, tuple):
+            if len(spikes) != 3 and (len(spikes) != 2 or rows[1] > 1):
+                raise InputError("A tuple must be (times, neurons, samples), or (times, neurons) for a batch of one.")
+            spikes = _counted(flat_shape, dt or 1, *spikes)
+        grid = as_array(spikes, "Each array")
+        if grid.shape not in (shape, flat_shape):
+            raise InputError(f"They must have the shape {shape} of steps, samples and neurons, not {grid.shape}.")
     return grid.reshape(shape)
 
 
-def _from_nir(spikes: Any, what: str, dt: float | None) -> np.ndarray:
+def _from_nir(spikes: Any, dt: float | None) -> np.ndarray:
     """NIR's gridded data or its events as [time, batch, neurons]."""
     if hasattr(spikes, "data"):
         return spikes.data.swapaxes(0, 1)
     if dt is None:
-        raise InputError(f"{what} are events in time. Pass dt=, the length of a step.")
+        raise InputError("Events in time need dt=, the length of a step.")
     shape = ceil(spikes.t_max / dt * 0.9999999), spikes.n_samples, spikes.n_neurons
     real = spikes.idx != -1
     values = spikes.value[real] if hasattr(spikes, "value") else 1
-    return _counted(what, shape, dt, spikes.time[real], spikes.idx[real], real.nonzero()[0], values)
+    return _counted(shape, dt, spikes.time[real], spikes.idx[real], real.nonzero()[0], values)
 
 
-def _counted(
-    what: str, shape: Shape, dt: float, times: Any, neurons: Any, samples: Any = 0, values: Any = 1
-) -> np.ndarray:
+def _counted(shape: Shape, dt: float, times: Any, neurons: Any, samples: Any = 0, values: Any = 1) -> np.ndarray:
     """The sum of the events' `values` in each cell of the `shape` [time, batch, neurons]."""
-    check_cells(prod(shape), what)
+    check_cells(prod(shape), "A grid of the events")
     grid = np.zeros(shape, "float32")
     if not np.size(times):
         return grid
-    times = as_array(times, what)
+    times = as_array(times, "times")
     # A time on the border of two steps starts the later one, even if it was stored a little short.
     slack = 2 * float(np.finfo("float32" if times.dtype == "float32" else float).eps)
     steps = np.floor(times.astype(float) / dt * (1 + slack))
-    index = steps, as_array(samples, what), as_array(neurons, what)
+    index = steps, as_array(samples, "samples"), as_array(neurons, "neurons")
     for found, size in zip(index, shape, strict=True):
         if found.shape not in ((), times.shape) or not np.isin(found, np.arange(size)).all():
             raise InputError(
-                f"{what} need a sample and a neuron for each time, and must lie within the {shape} steps, samples and "
+                f"Events need a sample and a neuron for each time, and must lie within the {shape} steps, samples and "
                 "neurons. Check dt=."
             )
     np.add.at(grid, tuple(found.astype(int) for found in index), values)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from snn_tsa.runs.run import padded
 from snn_tsa.training.series import tasks
 
 LENGTH = 1000
@@ -38,7 +39,6 @@ def windows(
         for end in STEPS[source]:
             window = task.spikes[task.test][:end][-length:]
             if short or end >= length:
-                padded = np.pad(window, ((0, length - len(window)), (0, 0)))
-                rows.append((padded, len(window) - 1, task.labels[task.test][end]))
+                rows.append((padded(window, length), len(window) - 1, task.labels[task.test][end]))
     inputs, at, labels = zip(*rows, strict=True)
     return Windows(np.stack(inputs, 1), np.array(at), np.array(labels))

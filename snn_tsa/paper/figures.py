@@ -1,6 +1,5 @@
 """Figures 2 to 7 of the paper, drawn from the published networks."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,6 @@ from matplotlib.figure import Figure
 
 from snn_tsa.analysis.explain import explain
 from snn_tsa.data import Task
-from snn_tsa.errors import SnnTsaWarning
 from snn_tsa.evaluation.report import Report
 from snn_tsa.paper.chosen_windows import LENGTH
 from snn_tsa.plots import plot_explanations, style
@@ -64,9 +62,7 @@ def deletion_curves(reports: dict[str, Report]) -> Figure:
 
 def _explained(network: Network, task: Task, end: int, **options: Any) -> Explanation:
     """The Explanation of the window of the test split that ends before step `end`."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SnnTsaWarning)  # That TSA is weak with hidden layers is what Figure 7 shows.
-        return explain(network, task.spikes[task.test][end - LENGTH : end, None], **options)
+    return explain(network, task.spikes[task.test][end - LENGTH : end, None], **options)
 
 
 def _headed(figure: Figure, words: str) -> Figure:
