@@ -18,7 +18,7 @@ from snn_tsa.datasets.samples import checked_length, for_each
 from snn_tsa.datasets.schedule import Explained, Part, Schedule, Work
 from snn_tsa.engine.tensors import one_thread
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
-from snn_tsa.files import as_path, interruptible
+from snn_tsa.files import FileName, as_path, interruptible
 from snn_tsa.formats.datasets import ExplainedDataset
 from snn_tsa.progress import progress_bar
 from snn_tsa.runs.batching import threads_for
@@ -31,7 +31,7 @@ from snn_tsa.values.network.graph import in_order_of
 def explain_dataset(
     model: Network | Callable[..., Any],
     dataset: Any,
-    path: str | os.PathLike[str],
+    path: FileName,
     *,
     executor: Any = None,
     method: str = "auto",

@@ -1,6 +1,5 @@
 """The six networks of Nguyen et al., "Feature Attribution Explanations for Spiking Neural Networks"."""
 
-from os import PathLike
 from pathlib import Path
 
 import torch
@@ -8,6 +7,7 @@ from torch import nn
 
 from snn_tsa.data.tasks import ADL_CHANNELS, ADL_CLASSES, SYNTHETIC_CHANNELS, SYNTHETIC_CLASSES, fetch
 from snn_tsa.errors import InputError
+from snn_tsa.files import FileName
 from snn_tsa.training.models import PAPER_ARCHITECTURES, PaperNetwork
 
 __all__ = ["published_model"]
@@ -26,7 +26,7 @@ PUBLISHED = {  # The file and its SHA-256, by task and number of layers.
 }
 
 
-def published_model(folder: str | PathLike[str] | None, dataset: str, layers: int) -> nn.Module:
+def published_model(folder: FileName | None, dataset: str, layers: int) -> nn.Module:
     """One of the paper's trained networks, as a snnTorch model that takes [time, batch, inputs].
 
     Args:

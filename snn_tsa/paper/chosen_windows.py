@@ -1,12 +1,12 @@
 """The stretches of the test splits on which the paper measures its explanations."""
 
 import json
-from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from snn_tsa.files import FileName
 from snn_tsa.runs.run import padded
 from snn_tsa.training.series import tasks
 
@@ -27,9 +27,7 @@ class Windows(NamedTuple):
     labels: np.ndarray
 
 
-def windows(
-    dataset: str, folder: str | PathLike[str] | None = None, length: int = LENGTH, *, short: bool = False
-) -> Windows:
+def windows(dataset: str, folder: FileName | None = None, length: int = LENGTH, *, short: bool = False) -> Windows:
     """The paper's 100 synthetic windows, or its 177 ADL windows of full length.
 
     With `short`, also the three ADL windows that the start of a test split cuts short, with silence after `at`.

@@ -46,7 +46,7 @@ def reproduce(out: Path, folder: Path | None = None, *, quick: bool = False) -> 
     """
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Name a folder to write the results into.")
-    models = {(dataset, n): published_model(folder, dataset, n) for dataset in DRAWINGS for n in (1, 2, 3)}
+    models = {dataset: {f"{n}L": published_model(folder, dataset, n) for n in (1, 2, 3)} for dataset in DRAWINGS}
     data = {dataset: list(tasks(dataset, folder).values()) for dataset in DRAWINGS}
     every, max_ranks, our_methods = (10, 16, ("path-ns",)) if quick else (1, 128, OUR_METHODS)
     table3 = printed("table3")
@@ -58,7 +58,7 @@ def reproduce(out: Path, folder: Path | None = None, *, quick: bool = False) -> 
     quality = []
     for dataset, houses in data.items():
         x, at, _ = windows(dataset, folder, short=True)
-        networks = {f"{n}L": trace(models[dataset, n], x[-50:, :4]) for n in (1, 2, 3)}
+        networks = {name: trace(model, x[-50:, :4]) for name, model in models[dataset].items()}
         accuracy += _accuracy_rows(table3[table3.dataset == dataset], houses, networks)
         reports = {}
         for name, network in networks.items():

@@ -86,14 +86,14 @@ def shared_pass(windows: Any, request: Request, cells: int) -> Callable[[Span], 
         suits = is_linear and request.method == "gradient" and not example.together
         return partial(_spaced_sums, windows.copies) if suits and len(windows.inputs) > 3 * windows.window else None
     if form := METHODS[request.method].window_sums:
-        return partial(_tsa_sums, **form)
+        return partial(_tsa_sums, form["silences"], form["weighted"])
     # Each cell is carried on its own, which only pays if a window has more steps than cells.
     if is_linear and cells <= windows.window and has_tangents(example.network):
         return _carried_sums
     return None
 
 
-def _tsa_sums(span: Span, *, silences: bool, weighted: bool) -> np.ndarray:
+def _tsa_sums(silences: bool, weighted: bool, span: Span) -> np.ndarray:
     """TSA and SAM at every step, from running sums.
 
     Along one route through the layers, whose decays multiply to `rate`, the map of the decision at step `t` is
@@ -159,7 +159,7 @@ def _carried_sums(span: Span) -> np.ndarray:
     form: Any = METHODS[span.request.method].linear_form
     adds_up = not run.readout.last_step_only
     has_past = run.steps > window
-    amounts = effect(np.float32(1), span.source) if form.silences else span.source
+    amounts = effect(span.source.dtype.type(1), span.source) if form.silences else span.source
     signal = "spikes" if run.readout.reads_spikes(run.activity) else "membranes"
     tangents = Tangents(run.recording(), form.rule, layer or INPUT, signal)
     weights = span.margin_weights()
@@ -170,8 +170,6 @@ def _carried_sums(span: Span) -> np.ndarray:
         growth = (MARGIN / tolerance) ** (1 / window)
         beyond = (abs(weights) @ tangents.bound(amounts, growth).max(0)).max() / MARGIN
         beyond /= growth - 1 if adds_up else 1
-    if not np.isfinite(beyond):
-        return amounts * np.nan
 
     sums = np.empty(amounts.shape)
     step = 0
@@ -237,7 +235,7 @@ def _spaced_sums(copies_of: Callable[[int], Run], span: Span) -> np.ndarray:
     up_to_step = abs(maps(span.run, total - 1 - steps)).sum((1, 2)).cumsum(dtype=float)
     reach = max(window, np.sum(~(up_to_step <= FADED * up_to_step[-1]))) + SHORTEST_GAP
     spacing = 3 * reach // 2
-    if 2 * spacing > total or not np.isfinite(up_to_step[-1]):
+    if 2 * spacing > total:
         return sums * np.nan
 
     copies = copies_of(spacing)

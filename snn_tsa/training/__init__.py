@@ -1,7 +1,6 @@
 """`train`: Leaky classifiers and the paper's networks, fitted to the paper's two tasks."""
 
 from collections.abc import Iterable, Sequence
-from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from snn_tsa import __version__
 from snn_tsa.analysis.explain import trace
 from snn_tsa.datasets.samples import checksum
 from snn_tsa.errors import InputError, check_cells
-from snn_tsa.files import as_path, check_writable
+from snn_tsa.files import FileName, as_path, check_writable
 from snn_tsa.training.series import splits_of
 from snn_tsa.training.trainers import CELLS_PER_NEURON, LeakyTrainer, PaperTrainer, Trainer, score
 from snn_tsa.values.arguments import whole_number
@@ -27,8 +26,8 @@ def train(
     *,
     model: str = "leaky",
     hidden: Sequence[int] | None = None,
-    out: str | PathLike[str] | None = None,
-    data: str | PathLike[str] | None = None,
+    out: FileName | None = None,
+    data: FileName | None = None,
     seed: int = 0,
     epochs: int = 1000,
     patience: int = 10,

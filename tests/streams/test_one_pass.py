@@ -71,6 +71,12 @@ def test_a_past_that_does_not_fade_is_left_out_of_each_window(alone, readout):
     assert stream.method == "gradient" and len(alone) == 260
 
 
+def test_a_bound_that_overflows_vouches_for_no_window(alone):
+    network = with_decays(network_named("skip connection"), 0.98)
+    assert_sums_match(explain_stream(network, spikes_for(network, 60), window=2), range(0, 60, 7))
+    assert len(alone) == 60
+
+
 @pytest.mark.parametrize(
     ("name", "options"),
     [
