@@ -199,7 +199,8 @@ class TextColumn(FileRows):
 
     def require(self, valid: np.ndarray, expected: str) -> None:
         """Refuse the cells that are not `valid`."""
-        self.refuse(~valid, f"{self.cells[valid.argmin()].strip() or 'an empty cell'!r:.60} is not {expected}.")
+        cell = self.cells[valid.argmin()].strip()
+        self.refuse(~valid, f"{repr(cell) if cell else 'an empty cell':.60} is not {expected}.")
 
 
 def end_to_end(columns: Sequence[TextColumn]) -> TextColumn:

@@ -33,7 +33,8 @@ def assign_roles(sheet: Sheet) -> str:
         is_last_left = kind == "spikes" and role == "channel" and len(free) == 1
         if not free or (sheet.header and not is_last_left):
             raise sheet.error(
-                f'found no {role} column among {listing(sheet.columns)}. Pass columns={{"{role}": ...}}, or kind=.'
+                f'found no {role} column among {listing(sheet.columns)}. Pass columns={{"{role}": ...}}, or kind=. '
+                "Times must stand alone in their cells, with any unit in the header."
             )
         roles[role] = free[0]
     return kind

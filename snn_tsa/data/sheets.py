@@ -36,18 +36,6 @@ from snn_tsa.errors import check_cells
 SPACES = " "
 """The separator that stands for any mix of tabs and spaces."""
 
-_LIBRARIES = {
-    ".raw": "expelliarmus",
-    ".dat": "expelliarmus",
-    ".aedat": "tonic.io",
-    ".aedat4": "tonic.io",
-    ".bs2": "tonic.io",
-    ".es": "event_stream",
-    ".nwb": "pynwb",
-    ".mat": "scipy.io",
-}
-"""What turns a binary format into an array that `read_events` takes."""
-
 
 def text_of(path: Path, options: ReadOptions) -> str:
     """The text in a file, with all its line ends as one. A look at its start spares reading a large binary file."""
@@ -58,10 +46,11 @@ def text_of(path: Path, options: ReadOptions) -> str:
         ):
             text = file.read(size)
         if ("\0" in text or not text.isascii()) and (fault := re.search("[\0\udc80-\udcff]", text)):
-            library = _LIBRARIES.get(path.suffix.lower(), "its own library")
             raise options.error(
-                f"this seems to be a binary format. Read it with {library} and pass the array, or save it as text or "
-                '.xlsx. If it is text, it is damaged or needs encoding=, such as "cp1252" or "utf-16".',
+                'this cannot be read as text. Pass encoding=, such as "cp1252" or "utf-16", or repair it. '
+                "If it is a binary format, read it with its own library and pass the array: expelliarmus for "
+                "Prophesee, tonic.io for AEDAT and .bs2, event_stream for .es, pynwb for .nwb, scipy.io for .mat. "
+                "Save a spreadsheet as text or .xlsx.",
                 text.count("\n", 0, fault.start()) + 1,
             )
     return text
