@@ -343,10 +343,8 @@ def lava_run(
     """Run a network on Lava, and save the spikes and membranes that come back."""
     from snn_tsa_lava import run
 
-    given = job_of(files).for_lava
-    recording = run(
-        **given, precision=precision, compact=compact, approximate=approximate, headroom=headroom, timeout=timeout
-    )
+    given = job_of(files).for_lava(precision=precision, compact=compact, approximate=approximate, headroom=headroom)
+    recording = run(**given, timeout=timeout)
     recording.save(out)
     print(recording)
 
@@ -369,16 +367,8 @@ def lava_compare(
     from snn_tsa_lava import compare
 
     job = job_of(files)
-    comparison = compare(
-        **job.for_lava,
-        labels=job.labels(labels),
-        precision=precision,
-        method=method,
-        compact=compact,
-        approximate=approximate,
-        headroom=headroom,
-        timeout=timeout,
-    )
+    given = job.for_lava(precision=precision, compact=compact, approximate=approximate, headroom=headroom)
+    comparison = compare(**given, labels=job.labels(labels), method=method, timeout=timeout)
     if as_json:
         print(as_json_text(comparison_report(comparison) | members(comparison, "causes", "fits_chip")))
     else:
@@ -401,8 +391,7 @@ def lava_export(
 
     for name in FILES:
         files.protect(out / name)
-    given = job_of(files, needs_input=False).for_lava
-    folder = export(
-        **given, folder=out, precision=precision, compact=compact, approximate=approximate, headroom=headroom
-    )
+    job = job_of(files, needs_input=False)
+    given = job.for_lava(precision=precision, compact=compact, approximate=approximate, headroom=headroom)
+    folder = export(**given, folder=out)
     print(f"Where Lava is installed, run: python {folder}/run.py INPUT.npy spikes.npz")

@@ -146,10 +146,10 @@ class Job:
     at: Any
     clock: dict[str, Any]
 
-    @property
-    def for_lava(self) -> dict[str, Any]:
+    def for_lava(self, **options: Any) -> dict[str, Any]:
         """The keywords of a call of `snn_tsa_lava`, which takes a Recording's Network and input apart."""
-        return dict(self.input or {"x": getattr(self.model, "inputs", None), "time_axis": 0}, network=self.network)
+        given = self.input or {"x": getattr(self.model, "inputs", None), "time_axis": 0}
+        return dict(given, network=self.network, **options)
 
     def class_in(self, text: str | None) -> Any:
         """The number of the class that a text names, or else the value that it spells."""
@@ -181,7 +181,7 @@ def job_of(files: Files, *, at: int | None = None, beside: Path | None = None, n
     """The network, and the input files as one batch. `beside` is as in `Files.load`.
 
     If only the decision `at` one step is meant, the samples may differ in length. Shorter ones are filled up with
-    silence, and a negative step counts from each sample's own end.
+    silence, and a negative step counts from each sample's own end. Without `needs_input`, a Network may come alone.
     """
     import numpy as np
     import pandas as pd
@@ -265,7 +265,7 @@ def _batch_in(path: Path, network: "Network", files: Files) -> "Events":
         saved = snn_tsa.load(path)
         if not isinstance(saved, snn_tsa.Recording) or options:
             raise InputError(f"As an input, {path} must hold a Recording, and it takes no options for reading.")
-        return Events(saved.inputs, saved.network and saved.network.channels, 0, 1)
+        return Events(saved.inputs, saved.network.channels if saved.network else None, start=0, step=1)
 
     events = _events_in(path, network, options)
     x = events.spikes
@@ -282,7 +282,8 @@ def _batch_in(path: Path, network: "Network", files: Files) -> "Events":
 
 def _events_in(path: Path, network: "Network", options: dict[str, Any]) -> "Events":
     """A file's events in the network's steps. Positions in a list of events are those among the network's inputs."""
-    read = partial(snn_tsa.read_events, path, **{"step": network.step} | options)
+    options = {"step": network.step} | options
+    read = partial(snn_tsa.read_events, path, **options)
     shape = options.get("shape", network.input_shape)
     try:
         events = read()

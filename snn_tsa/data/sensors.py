@@ -123,6 +123,5 @@ def _recordings(path: Any, split: str) -> list[Any]:
     """The recordings of a split at or below `path`, which is a Path or the like in a zip file."""
     if path.is_dir():
         return [file for inner in path.iterdir() for file in _recordings(inner, split)]
-    return (
-        [path] if re.search(rf"(?i)/{re.escape(str(split))}/\d+/[^./][^/]*\.bin$", str(path).replace("\\", "/")) else []
-    )
+    pattern = rf"(?i)/{re.escape(str(split))}/\d+/[^./][^/]*\.bin$"
+    return [path] if re.search(pattern, str(path).replace("\\", "/")) else []

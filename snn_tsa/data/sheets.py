@@ -77,8 +77,8 @@ def read_sheet(text: str, options: ReadOptions, separator: str | None = None) ->
     rows.ask(not keep.any(), _NO_DATA)
     lines = rows.lines[keep]
     columns = [
-        TextColumn(options, lines, name, position, column[keep])
-        for position, (name, column) in enumerate(zip_longest(names, cells, fillvalue=""))
+        TextColumn(options, lines, name or "", position, column[keep])
+        for position, (name, column) in enumerate(zip_longest(names, cells))
     ]
     while len(columns) > max(len(names), 1) and columns[-1].is_empty:
         columns.pop()
@@ -148,10 +148,10 @@ class _Row:
     def names_time_of(self, below: list["_Row"]) -> bool:
         """Whether this row has a name for time, and a time or number soon follows in that column."""
         return self.filled > 1 and any(
-            kind in VALUES and fits(cell, "time", "start")
+            own == "text" and kind in VALUES and fits(cell, "time", "start")
             for row in below[: 1 if self.values else 4]  # A row with a number may be a setting above the header.
             if len(row.cells) >= self.filled and (row is below[0] or row.filled <= len(self.cells))
-            for cell, kind in zip(self.cells, row.kinds, strict=False)
+            for cell, own, kind in zip(self.cells, self.kinds, row.kinds, strict=False)
         )
 
     @property
