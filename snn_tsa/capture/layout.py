@@ -32,6 +32,7 @@ from snn_tsa.tape.flow import Crossing, Flow
 from snn_tsa.tape.layers import Series
 from snn_tsa.tape.log import WIDE
 from snn_tsa.tape.passes import inputs_of, reach
+from snn_tsa.tape.responses import has_route
 from snn_tsa.values.arguments import checked_axis
 
 PATIENCE = (3, 48, WHOLE_TRIAL)
@@ -199,16 +200,11 @@ class _Trial:
     def remembers(self) -> bool:
         """Whether the last of several calls of the model depends on the input of the first."""
         membranes = [crossings[-1].membrane for crossings in self.sites]
-        return len(self.inputs) > 1 and self._depends(membranes, self.inputs[0], stops=False)
+        return len(self.inputs) > 1 and has_route(self.flow, membranes, self.inputs[:1])
 
     def own_states(self) -> int:
         """How many results follow from their own last values. A state does, if it went to its own argument."""
-        return sum(self._depends(snapshots[-1:], snapshots[-2], stops=True) for snapshots in self.taped.results)
-
-    def _depends(self, snapshots: list[Snapshot], source: Snapshot, *, stops: bool) -> bool:
-        """Whether `snapshots` depend on `source`. With `stops`, routes through a threshold do not count."""
-        seeds = [(snapshot, snapshot.operand.filled(1)) for snapshot in snapshots]
-        return is_reached(reach(self.flow, seeds, lambda _: stops, [source])[0][0])
+        return sum(has_route(self.flow, each[-1:], [each[-2]], through_spikes=False) for each in self.taped.results)
 
     def _profile(self, axis: int, step: int = -1) -> Tensor:
         """The share that each row of an axis has in one of the `steps`."""

@@ -172,10 +172,10 @@ class Structure:
         time = None if self.layout.stepwise else self.layout.time_axis
         if not tape.draws:
             return series_at(inputs_of(tape), Place(1 if time == 0 else 0), batch, time), inputs
-        if len({draw.shape for draw in tape.draws}) > 1:
-            raise UnsupportedModelError("The model draws random spikes in more than one place.")
         snapshots = inputs_of(tape, "drawn")
-        shape = tape.draws[0].shape
+        shape = snapshots[0].operand.shape
+        if any(drawn.shape != shape for _, drawn in snapshots):
+            raise UnsupportedModelError("The model draws random spikes in more than one place.")
         if len(snapshots) > 1 or self.layout.stepwise or len(shape) < 3:
             time = None  # Each draw is one step.
         elif time is not None:

@@ -21,7 +21,7 @@ from snn_tsa.tape.entries import NOTHING, Call, Operand, Snapshot, is_signal
 from snn_tsa.tape.flow import SELECTIONS, SPIKES, ZERO, Flow, factors_of, threshold_of
 from snn_tsa.tape.layers import Series, SpikingLayer
 from snn_tsa.tape.log import WEIGHTED
-from snn_tsa.tape.passes import reach
+from snn_tsa.tape.responses import has_route
 from snn_tsa.tape.rules import SUMMARIES
 from snn_tsa.values.network import INPUT, Connection, Layer, Network, Neuron
 from snn_tsa.values.network.graph import stages, upstream
@@ -144,9 +144,8 @@ class _Assembly:
             capture.steps > 1
         ):  # Neurons that are cleared before each call, as in snnTorch's sixth tutorial, keep nothing.
             before = layer.membranes.snapshots[-2]
-            now = layer.potentials.snapshots[-1]
-            kept = reach(capture.flow, [(now, torch.ones_like(now.operand.values))], lambda _: True, [before])[0][0]
-            if is_signal(before.operand) and not kept.any():
+            keeps = has_route(capture.flow, layer.potentials.snapshots[-1:], [before], through_spikes=False)
+            if is_signal(before.operand) and not keeps:
                 return replace(neuron, beta=0 * neuron.beta, alpha=0 * neuron.beta, reset="none")
         return neuron
 

@@ -147,7 +147,8 @@ class TapeRun(Run):
 
     def check_route(self) -> None:
         capture = self._first
-        if self.at.max() == self.steps - 1 and not has_route(capture.flow, self._read(capture)[-1], capture.source):
+        read = self._read(capture)[-1].snapshots
+        if self.at.max() == self.steps - 1 and not has_route(capture.flow, read, capture.source.snapshots):
             raise UnsupportedModelError(NO_ROUTE)
 
     def source(self, layer: str | None) -> np.ndarray:

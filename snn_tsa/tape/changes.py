@@ -21,22 +21,28 @@ def changes_to_spikes(circuit: Circuit, layers: Mapping[SpikingLayer, tuple[Tens
     flow = circuit.flow
     inner = circuit.feedback.inner
     for layer, (mask, spikes) in layers.items():
-        given = 1 - mask.to(flow.dtype), spikes  # Zeros then leave the other cells of a storage as they are.
-        parts = [layer.spikes.scatter(values.expand(layer.spikes.size)) for values in given]
+        held_back, added = (
+            Shadow(flow.dtype),
+            Shadow(flow.dtype),
+        )  # Their zeros leave a storage's other cells as they are.
+        by_step = {
+            shadow: layer.spikes.scatter(values.expand(layer.spikes.size))
+            for shadow, values in ((held_back, 1 - mask.to(flow.dtype)), (added, spikes))
+        }
         starts = [crossing.position for crossing in layer.crossings]
         own = set(starts)
-        shadows = [Shadow(flow.dtype) for _ in given]
         snapshots = {position - 1: operand for position, operand in layer.spikes.snapshots}
         for position, call in enumerate(flow.entries):
             fired = snapshots.get(position)
             if isinstance(call, Call) and inner.get(position, 0) & layer.sites:
-                result = call.result  # It may be the spikes again, in another form.
-                is_own = flow.lineage(result).made_of & layer.sites
-                fired = result if is_own and result.shape == parts[0][0].shape else fired
+                result = call.result
+                if flow.lineage(result).made_of & layer.sites and result.shape == layer.spikes.first.shape:
+                    fired = result  # It is the spikes again, in another form.
             elif isinstance(call, Call) and position not in own:
-                for operand in (operand for operand in call.signals if operand.key in shadows[0].cells):
-                    edits[call][operand] = partial(_edited, *(shadow.read(operand) for shadow in shadows))
-            for shadow, steps in zip(shadows, parts, strict=True):
+                for operand in call.signals:
+                    if operand.key in added.cells:
+                        edits[call][operand] = partial(_edited, held_back.read(operand), added.read(operand))
+            for shadow, steps in by_step.items():
                 if fired:
                     shadow.take(fired)
                     shadow.add(fired, steps[bisect(starts, position) - 1])

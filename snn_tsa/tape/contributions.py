@@ -65,7 +65,7 @@ def mean_current(flow: Flow, layer: SpikingLayer) -> Tensor:
     currents = [current_of(inflows, values_of) for inflows in inflows_by_step(flow, layer)]
     if not currents or any(each.numel() != layer.potentials.first.cells for each in currents):
         return torch.tensor(torch.nan)
-    return layer.potentials.one_snapshot.gather([sum(currents[1:], currents[0]) / len(currents)]).mean(0)
+    return layer.potentials.gather([reduce(torch.add, currents) / len(currents)]).mean(0)
 
 
 def _gains_of(context: Context, call: Call) -> list[tuple[Operand, Any]]:
@@ -94,10 +94,12 @@ class _Sizes:
         """The summed size of the contributions in each cell of `operand`, as the call `user` sees them."""
         if self.is_contribution(operand, user):
             return self.value(operand).abs()
-        for call in self._unknown_behind(operand, self.sizes, self.is_contribution):
-            sizes = self.size_after(call, {x: self.size(x, call) for x in self.sources(call)})
-            self.sizes[call.position] = stored(sizes, call.result.place)
-        return viewed(self.sizes[self.flow.lineage(operand).maker], operand.place)
+        return self._worked_out(
+            operand,
+            self.sizes,
+            ends=self.is_contribution,
+            result_of=lambda call: self.size_after(call, {x: self.size(x, call) for x in self.sources(call)}),
+        )
 
     def size_after(self, call: Call, sizes: dict[Operand, Tensor]) -> Tensor:
         """The sizes in the result of a call, from the `sizes` in its signals. Biases do not count."""
@@ -133,10 +135,17 @@ class _Sizes:
         """The signals that the result of a call is made of."""
         return [x for x, _ in self._gains(call)] or call.signals
 
-    def _unknown_behind(
-        self, operand: Operand, known: dict[int, Tensor], ends: Callable[[Operand, Call], bool]
-    ) -> list[Call]:
-        """The calls that lead to `operand`, in order, back to the positions that are `known` or to `ends`."""
+    def _worked_out(
+        self,
+        operand: Operand,
+        known: dict[int, Tensor],
+        ends: Callable[[Operand, Call], bool],
+        result_of: Callable[[Call], Tensor],
+    ) -> Tensor:
+        """What `known` has for `operand`, once it has the `result_of` each call on the way there from the `ends`.
+
+        The calls are taken in order, since a recursion might go back through all steps.
+        """
         found = {}
         waiting = [operand]
         while waiting:
@@ -144,7 +153,9 @@ class _Sizes:
             if position not in known and position not in found:
                 call = found[position] = self.flow.calls[position]
                 waiting += [x for x in self.sources(call) if not ends(x, call)]
-        return [found[position] for position in sorted(found)]
+        for position, call in sorted(found.items()):
+            known[position] = stored(result_of(call), call.result.place)
+        return viewed(known[self.flow.lineage(operand).maker], operand.place)
 
 
 class GammaBackward(SpikingBackward):
@@ -228,12 +239,12 @@ class SteadyTape(_Sizes):
             return None
         try:
             if isinstance(receiver, Series):
-                current = receiver.one_snapshot.gather([self.value(receiver.snapshots[-1].operand)]).mean(0)
+                current = receiver.gather([self.value(receiver.snapshots[-1].operand)]).mean(0)
                 size = true.abs().max()
             else:
                 inflows = inflows_by_step(self.flow, receiver)[-1]
                 both = current_of(inflows, self.value), self.size_of_current(inflows)
-                current, size = (receiver.potentials.one_snapshot.gather([part]).mean(0) for part in both)
+                current, size = (receiver.potentials.gather([part]).mean(0) for part in both)
         except NoRule:
             return None
         true = true.view_as(current)
@@ -242,14 +253,13 @@ class SteadyTape(_Sizes):
 
     def value(self, operand: Operand) -> Tensor:
         self._require_linear(operand)
-        for call in self._unknown_behind(operand, self._values, lambda x, _: self._require_linear(x)):
-            if terms := self._gains(call):
-                changes = (times(self.value(x) - self._context.real(x), gain) for x, gain in terms)
-                result = sum(changes, self._context.real(call.result))
-            else:
-                result = replay(call, call.signals, *map(self.value, call.signals))
-            self._values[call.position] = stored(result, call.result.place)
-        return viewed(self._values[self.flow.lineage(operand).maker], operand.place)
+        return self._worked_out(operand, self._values, lambda x, _: self._require_linear(x), self._result_of)
+
+    def _result_of(self, call: Call) -> Tensor:
+        if terms := self._gains(call):
+            changes = (times(self.value(x) - self._context.real(x), gain) for x, gain in terms)
+            return sum(changes, self._context.real(call.result))
+        return replay(call, call.signals, *map(self.value, call.signals))
 
     def _require_linear(self, operand: Operand) -> bool:
         """Max pooling is linear only on the weighed input, whose winners stay the same. No walk back ends here."""

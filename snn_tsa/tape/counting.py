@@ -30,16 +30,16 @@ def operations_on(circuit: Circuit, rest: str) -> dict[str, np.ndarray]:
     counts = {call: count for call in calls.values() if (count := _count(call)) is not None}
     # The last step's product may come too late to reach a layer. It belongs where its weights lead at other steps.
     usual = {_weights_of(call): names[reached[call]] for call in counts if reached[call] in names}
-    totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
+    totals: dict[str, np.ndarray] = {}
     seen = set()
     for call, count in counts.items():
         name = names.get(reached[call]) or usual.get(_weights_of(call), rest)
         product = reached[call], *map(place_of, operands_in(call.args))
         # A neuron may work out the same current twice for one step, as snnTorch's do to reset to zero.
         if not (name in call.modules and product in seen):
-            totals[name] += count
+            totals[name] = totals.get(name, 0) + count
         seen.add(product)
-    return dict(totals)
+    return totals
 
 
 def product_count(left: Tensor, right: Tensor, signals: tuple[bool, bool] = (True, True)) -> np.ndarray:

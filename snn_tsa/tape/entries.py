@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils.weak import TensorWeakRef
 
 NOTHING: frozenset[str] = frozenset()
+NOISE = frozenset({"noise"})
 _COUNTER = count(-1, -1)
 _SERIALS: dict[int, int] = {}
 """The identity of each living storage that is `numbered`, by its address."""
@@ -39,11 +40,14 @@ class Operand:
     def __init__(self, tensor: Tensor, key: int, origins: frozenset[str]) -> None:
         self.restored: Callable[[Tensor], Tensor] | None = None
         if tensor.dtype.is_complex:
-            sign = torch.conj if tensor.is_conj() else torch.Tensor.contiguous
+            sign = torch.conj if tensor.is_conj() else torch.as_tensor
             self.restored = lambda pairs: sign(torch.view_as_complex(pairs.contiguous()))
-            tensor = torch.view_as_real(tensor.conj() if tensor.is_conj() else tensor)
+            tensor = torch.view_as_real(sign(tensor))
         self.held: Tensor | None = tensor
-        self.place, self.key, self.origins, self.device = tensor, key, origins, tensor.device
+        self.place = tensor
+        self.device = tensor.device
+        self.key = key
+        self.origins = origins
 
     @property
     def values(self) -> Tensor:
@@ -74,7 +78,9 @@ class Operand:
     def let_go(self, memory: Tensor, recipe: Recipe) -> None:
         """Give up the tensor. `memory` is a tensor on torch's "meta" device that stands for its storage."""
         self.original: Callable[[], Tensor | None] = TensorWeakRef(self.place)
-        self.place, self.held, self.recipe = viewed(memory, self.place), None, recipe
+        self.place = viewed(memory, self.place)
+        self.held = None
+        self.recipe = recipe
 
     def keep(self) -> bool:
         """Hold on to the values after all, or to their sources. That fails if the model has dropped them."""
@@ -102,9 +108,9 @@ class Snapshot(NamedTuple):
 class Call:
     """One operation, with an Operand in place of each tensor. `signals` are those arguments that are no constants.
 
-    `modules` names the modules that were running, the outermost first, and `position` is its place on the tape.
-    `number` counts all operations of the run, by which a second run can change this one. An operation that can make
-    spikes has a `site`, which identifies the line of code.
+    `modules` names the modules that were running, from "" for the model to the innermost. `position` is its place on
+    the tape. `number` counts all operations of the run, by which a second run can change this one. An operation that
+    can make spikes has a `site`, which identifies the line of code.
     """
 
     name: str
@@ -130,7 +136,7 @@ class Call:
 
     @property
     def module(self) -> str:
-        return self.modules[-1] if self.modules else ""
+        return self.modules[-1]
 
     def argument(self, number: int, default: Any = None) -> Any:
         """A positional argument, which torch leaves out if it has its `default`."""
@@ -221,7 +227,7 @@ def substituted(change: Callable[[Operand], Any], arguments: Any) -> Any:
 
 
 def is_signal(value: Any) -> bool:
-    return type(value) is Operand and bool(value.origins) and value.origins != {"noise"}
+    return type(value) is Operand and not value.origins <= NOISE
 
 
 def values_of(value: Any) -> Any:

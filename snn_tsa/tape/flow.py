@@ -77,14 +77,10 @@ class Crossing:
     membrane: Snapshot
     thresholds: list[Any]
     source: Lineage
-    sign: int = 1
-    rest: int = 0
-    peak: int = 1
-    counts: bool = False
-
-    @property
-    def spikes(self) -> Snapshot:
-        return Snapshot(self.position + 1, self.call.result)
+    sign: int
+    rest: int
+    peak: int
+    counts: bool
 
 
 class Flow:
@@ -172,7 +168,7 @@ class Flow:
 
     def finished(self, crossing: Crossing) -> Snapshot:
         """A crossing's spikes, once the next few operations have capped or masked them, or turned signs into ones."""
-        found = crossing.spikes
+        found = Snapshot(crossing.position + 1, crossing.call.result)
         for call in self.between(found.position, found.position + 8):
             result = call.result
             if self.credited.get(call.position, call.signals) != [found.operand] or not self.is_spikes(result):
@@ -197,7 +193,7 @@ class Flow:
             return None
         if call.name in FINISHING and len(call.signals) == 1:
             return call.signals[0] if self.lineage(call.signals[0]).made_of & self._counting else None
-        for gate, count in permutations(call.signals) if call.name == "mul" and len(call.signals) == 2 else ():
+        for gate, count in permutations(call.signals, 2) if call.name == "mul" else ():
             crossing = self.crossings.get(self.lineage(gate).maker)
             if crossing and not crossing.counts and (sites := self.lineage(count).made_of & self._counting):
                 near = (self.crossings.get(crossing.position + n) for n in range(-3, 4))
@@ -209,11 +205,9 @@ class Flow:
         """Keep the lineage of a call's results."""
         for result in call.results:
             self._by_operand[result] = lineage
-            if (old := self._by_storage.get(result.key)) is None:
-                self._by_storage[result.key] = lineage
-                continue
-            self._by_place[place_of(result)] = lineage  # A write in place may cover only a part.
-            self._by_storage[result.key] = lineage if result.is_whole else _joined(old, lineage)
+            if old := self._by_storage.get(result.key):  # A write in place may cover only a part.
+                self._by_place[place_of(result)] = lineage
+            self._by_storage[result.key] = _joined(old, lineage) if old and not result.is_whole else lineage
 
     def _lineage_after(self, call: Call) -> Lineage:
         """What is known of a call's result, but for its maker, from what is known of its arguments."""
@@ -272,8 +266,8 @@ class Flow:
         name = call.name
         signals = call.signals
         if name in PRODUCTS and len(factors := factors_of(call)) == 2 and all(map(is_signal, factors)):
-            least = min(self._rank(factor, call) for factor in factors)
-            credited = self.credited[call.position] = [x for x in factors if self._rank(x, call) == least]
+            ranks = {x: self._rank(x, call) for x in factors}
+            credited = self.credited[call.position] = [x for x in factors if ranks[x] == min(ranks.values())]
             return credited
         if name == "copy":
             return [x for x in call.args[1:2] if is_signal(x)]
@@ -309,10 +303,10 @@ class Flow:
         for first, other in permutations(call.signals):
             if self.lineage(other).kind == ZERO:
                 return self.lineage(first)
-        same = self._same(*call.signals)
-        for (first, sign), (other, other_sign) in permutations(terms_of(call)):
-            if same:
-                return Lineage(ZERO) if sign == -other_sign else None
+        terms = terms_of(call)
+        if self._same(*call.signals):
+            return None if sum(factor for _, factor in terms) else Lineage(ZERO)
+        for (first, sign), (other, other_sign) in permutations(terms):
             maker: Any = self.maker(first)
             for (part, inner), (rest, _) in permutations(terms_of(maker)) if is_sum_of_two(maker) else ():
                 if sign * inner == -other_sign and self.is_spikes(rest) and self._same(part, other):
@@ -438,8 +432,7 @@ def _on_constants(later: Crossing, call: Call) -> Crossing:
 
 def threshold_of(crossing: Crossing) -> Tensor:
     """The threshold of a crossing, in a shape that broadcasts against its membrane."""
-    parts = [values_of(part) for part in crossing.thresholds] or [0]
-    threshold = torch.as_tensor(sum(parts[1:], parts[0]), device=crossing.membrane.operand.device)
+    threshold = torch.as_tensor(sum(map(values_of, crossing.thresholds)), device=crossing.membrane.operand.device)
     return threshold.clamp(-NEVER, NEVER) if threshold.is_floating_point() else threshold
 
 

@@ -5,7 +5,7 @@ A layer is named after the module whose result its spikes are. Lines in a loop g
 
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count, permutations
@@ -50,9 +50,9 @@ class Series:
         """The same order of cells, for the tensor of any one snapshot."""
         return Series(self.snapshots[:1], (self.shape[0] // len(self.snapshots), *self.shape[1:]), self.axes)
 
-    def gather(self, tensors: Sequence[Tensor]) -> Tensor:
+    def gather(self, tensors: list[Tensor]) -> Tensor:
         """One tensor for each snapshot, or for some steps, as [time, batch, ...]."""
-        whole = tensors[0] if len(tensors) == 1 else torch.stack(list(tensors))
+        whole = tensors[0] if len(tensors) == 1 else torch.stack(tensors)
         return whole.reshape(-1, *self.shape[1:]).movedim(self.axes, (0, 1))
 
     def scatter(self, values: Tensor) -> list[Tensor]:
@@ -107,8 +107,7 @@ class SpikingLayer:
     @cached_property
     def thresholds(self) -> Tensor:
         """The threshold of each of the `potentials`."""
-        shape = self.potentials.first.shape
-        return self.potentials.gather([threshold_of(crossing).expand(shape) for crossing in self.crossings])
+        return self.potentials.gather([threshold_of(c).expand(self.potentials.first.shape) for c in self.crossings])
 
 
 Placing = Callable[[str, list[Crossing], int], Series | None]
@@ -197,8 +196,8 @@ def _repeats(crossings: list[Crossing]) -> int:
 
 def _split(crossings: list[Crossing], steps: int) -> list[list[Crossing]]:
     """One piece of code may serve several layers: in turns within each step, or for one after the other."""
-    layers = len(crossings) // steps
-    if layers > 1 and len(crossings) == layers * steps:
+    layers, left_over = divmod(len(crossings), steps)
+    if layers > 1 and not left_over:
         signatures = list(map(_signature, crossings))
         if signatures[-1] != signatures[-2]:
             return [crossings[number::layers] for number in range(layers)]

@@ -7,7 +7,7 @@ operators all come down to the same few operations. A view is no operation at al
 import gc
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from types import FrameType
@@ -20,6 +20,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from snn_tsa.errors import UnsupportedModelError
 from snn_tsa.tape.draws import Generators
 from snn_tsa.tape.entries import (
+    NOISE,
     NOTHING,
     Call,
     Entry,
@@ -64,7 +65,7 @@ WIDE = 1 << 16
 
 Change = Callable[..., Any]
 """Takes one of torch's operations and its arguments, and is run in its place."""
-RATES_AND_NOISE = {frozenset({"input"}), frozenset({"noise"})}
+RATES_AND_NOISE = {frozenset({"input"}), NOISE}
 SPIKES_AND_SIGNS = {frozenset({"drawn"}), frozenset({"input", "signs"})}
 
 
@@ -105,7 +106,7 @@ class Tape(DispatchMode):
     """Logs operations while it is entered and not `paused`. Large tensors are held only if needed.
 
     Attributes:
-        draws: The spikes that the model drew from its input. They are then the input that is explained.
+        draws: How often the model drew spikes from its input. Those are then the input that is explained.
         rearranged: Whether more than cell-by-cell arithmetic was done to the input before the first draw.
         random: Whether the model asked for any random numbers.
         kernel: How a signal went to a kernel outside torch, and in which module, if one did.
@@ -122,14 +123,14 @@ class Tape(DispatchMode):
         self,
         generators: Generators | None = None,
         *,
-        given: Iterable[Tensor] = (),
+        given: Sequence[Tensor] = (),
         changes: Mapping[int, Change] | None = None,
         calls: float = float("inf"),
         cells: float = float("inf"),
     ) -> None:
         super().__init__()
         self.entries: list[Entry] = []
-        self.draws: list[Tensor] = []
+        self.draws = 0
         self.rearranged = self.paused = self.random = False
         self.cells = self._number = self._largest = 0
         self._after_threshold = 0  # The number of entries up to the last threshold.
@@ -137,11 +138,11 @@ class Tape(DispatchMode):
         self.kernel: tuple[str, str] | None = None
         self.stopped: type[Stopped] | None = None
         self._generators = generators
-        self._given = list(given)
+        self._given = given
         self._changes = changes or {}
         self._call_limit = calls
         self._cell_limit = cells
-        self._modules: tuple[str, ...] = ()
+        self._modules: tuple[str, ...] = ("",)
         self._open: list[tuple[int, Snapshot | None]] = []
         self._sites: Counter[Any] = Counter()
         self._idle_sites: Counter[Any] = Counter()
@@ -198,7 +199,7 @@ class Tape(DispatchMode):
     @property
     def module(self) -> str:
         """The innermost module that is running."""
-        return self._modules[-1] if self._modules else ""
+        return self._modules[-1]
 
     @property
     def most_calls(self) -> int:
@@ -214,13 +215,14 @@ class Tape(DispatchMode):
 
     def as_rounding(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         """`function(x)`, logged as one operation that rounds."""
-        paused = self.paused
+        if self.paused:
+            return function(x)
         self.paused = True
         try:
             result = function(x).clone()
         finally:
-            self.paused = paused
-        if not paused and (operand := self._operand(x)).origins:
+            self.paused = False
+        if (operand := self._operand(x)).origins:
             operand.keep()
             self._origins[storage(result)] = operand.origins
             results = [self._operand(result)]
@@ -300,7 +302,7 @@ class Tape(DispatchMode):
             raise UnsupportedModelError(
                 "The model's neurons fire at random. Only spikes at a threshold can be followed."
             )
-        origins = origins | {"noise"} if traits.random else origins
+        origins = origins | NOISE if traits.random else origins
         if traits.threshold and "spikes" not in origins:
             origins = origins | {"signs" if origins == {"input"} and call.name in ("sign", "sgn") else "spikes"}
         for tensor in result if isinstance(result, (tuple, list)) else [result]:
@@ -413,11 +415,11 @@ class Tape(DispatchMode):
 
     def _note_draw(self, call: Call, spikes: Tensor) -> None:
         if call.name == "mul":  # The signed spikes take the place of those without signs.
-            self.draws.pop()
-        if len(self.draws) < len(self._given):
-            spikes.copy_(self._given[len(self.draws)].reshape(spikes.shape))
-        self.source("drawn", len(self.draws), spikes, next(o for o in call.signals if "input" in o.origins))
-        self.draws.append(spikes.clone())
+            self.draws -= 1
+        if self.draws < len(self._given):
+            spikes.copy_(self._given[self.draws].reshape(spikes.shape))
+        self.source("drawn", self.draws, spikes, next(o for o in call.signals if "input" in o.origins))
+        self.draws += 1
 
     def _note_threshold(self, call: Call, counts: Counter[Any]) -> None:
         call.site = self._modules, code_location()

@@ -149,8 +149,10 @@ class Backward:
                     if result.key in cells:
                         self._through(entry)
                         break
-            elif type(entry) is Source and entry.rates and self._context.reaches and entry.result.key in cells:
-                self.slopes.add(entry.rates, self.slopes.take(entry.result))  # Spikes were drawn from these rates.
+            elif type(entry) is Source and entry.result.key in cells:
+                slopes = self.slopes.take(entry.result)
+                if entry.rates and self._context.reaches:  # Spikes were drawn from these.
+                    self.slopes.add(entry.rates, slopes)
         return [[found[end] if end in found else end.operand.filled(0, flow.dtype) for end in each] for each in ends]
 
     def _through(self, call: Call) -> None:
@@ -196,13 +198,12 @@ class SpikingBackward(Backward):
         self.remainders: list[Tensor] = []
         self._rule = rule
         self._tamed = np.any(rule.tamed)
-        self._feedback = circuit.feedback
+        self._feedback = feedback = circuit.feedback
         self._looped = Shadow(flow.dtype)
         self._layers = {crossing: layer for layer in circuit.layers.values() for crossing in layer.crossings}
         self._bounds: dict[SpikingLayer, Any] = defaultdict(float)
-        self._loops = self._feedback.loops if self._tamed else set()
-        if self._tamed and rule.surrogate:
-            self._loops = self._loops | self._feedback.adaptive
+        loops = feedback.loops | feedback.adaptive if rule.surrogate else feedback.loops
+        self._loops = loops if self._tamed else ()
 
     def _carry(self, call: Call, form: Form, slopes: Tensor) -> None:
         """The part of the slopes that came around a loop or an adaptive threshold is followed too, and bounded."""
@@ -213,7 +214,7 @@ class SpikingBackward(Backward):
             form.terms = [term for term in form.terms if term[0] is not reset]
         looped = self._looped.take(call.result)
         if looped is not None and crossing in self._layers:
-            withheld = (1 - self._loop_factor(self._layers[crossing], slopes, looped)) * looped
+            withheld = self._withheld(self._layers[crossing], slopes, looped)
             slopes = slopes - withheld
             self._book(call, Gains([], remainder=call.result.values), withheld)
         elif looped is not None and not crossing and position not in self._loops:
@@ -250,14 +251,12 @@ class SpikingBackward(Backward):
         membrane = crossing.membrane.operand
         values = membrane.values.to(dtype)
         threshold = threshold_of(crossing).to(dtype)
-        scale: Any
+        scale: Any = float(rule.surrogate)
         if layer and self._tamed:
             series = layer.potentials.one_snapshot
             scale = series.scatter(rule.scales(*(series.gather([x.expand_as(values)]) for x in (values, threshold))))[0]
-        elif rule.surrogate:
-            scale = 1.0 if layer else torch.where(threshold != 0, threshold.abs(), 1)
-        else:
-            scale = 0.0
+        elif rule.surrogate and not layer:
+            scale = torch.where(threshold != 0, threshold.abs(), 1)
         u = times(values, crossing.sign)
         threshold = times(threshold, crossing.sign)
         height = crossing.peak - crossing.rest
@@ -276,15 +275,15 @@ class SpikingBackward(Backward):
         withheld = torch.where(gain != 0, above_rest.to(dtype) - gain * values, 0) if layer and self._tamed else None
         return Gains([(membrane, gain)], remainder=withheld)
 
-    def _loop_factor(self, layer: SpikingLayer, slopes: Tensor, looped: Tensor) -> Tensor:
-        """The factor on the part of a crossing's `slopes` that came around a loop."""
+    def _withheld(self, layer: SpikingLayer, slopes: Tensor, looped: Tensor) -> Tensor:
+        """What the bound takes off the part of a crossing's `slopes` that came around a loop."""
         batch = layer.potentials.size[1]
         parts: list[Any] = [part.reshape(batch, -1).norm(dim=1) for part in (slopes - looped, looped)]
         parts.append(slopes.new_tensor(self._rule.tamed * self._rule.loop_share))
         direct, around, share = (part.numpy() for part in parts) if slopes.is_cpu else parts  # NumPy starts faster.
         factor, self._bounds[layer] = loop_factor(direct, around, self._bounds[layer], share)
-        factor = torch.as_tensor(factor * (share > 0) + (share == 0), dtype=slopes.dtype)[:, None]  # 1 if untamed.
-        return factor.expand(-1, slopes.numel() // batch).reshape(slopes.shape)
+        cut = torch.as_tensor((1 - factor) * (share > 0), dtype=slopes.dtype)  # An untamed sample loses nothing.
+        return (cut[:, None] * looped.reshape(batch, -1)).reshape(looped.shape)
 
 
 def _transposed(form: Form, slopes: Tensor) -> list[tuple[Operand, Tensor]]:

@@ -13,7 +13,7 @@ from snn_tsa.tape.entries import Call, Operand, Snapshot, is_signal
 from snn_tsa.tape.flow import Flow, is_zero
 from snn_tsa.tape.layers import Circuit, Series, SpikingLayer
 from snn_tsa.tape.log import WEIGHTED
-from snn_tsa.tape.passes import Backward, Seeds, inputs_of, reach
+from snn_tsa.tape.passes import Backward, Seeds, reach
 from snn_tsa.tape.rules import PATH, UNWEIGHTED
 
 LONGEST_RESPONSE = 20
@@ -33,7 +33,7 @@ def same_step(
         if receiver.size[0] != len(received):  # These are scores, which have taken in all steps.
             received = received[:1]
         elif integrates(flow, receiver):
-            received = received * torch.from_numpy(np.arange(len(received))[:, None, None] == at[:, None]).to(received)
+            received = received * received.new_tensor(np.arange(len(received))[:, None, None] == at[:, None])
         seeds = receiver.seeds(received)
     else:
         parts = receiver.potentials.scatter(received)
@@ -116,16 +116,14 @@ def inflows_of(flow: Flow, layer: SpikingLayer) -> list[tuple[int, Snapshot]]:
 def integrates(flow: Flow, series: Series) -> bool:
     """Whether a head keeps something from step to step, as neurons without a threshold do. A mere delay does not."""
     last = series.size[0] - 1 - series.arrival
-    inputs = inputs_of(flow)
-    before, now = (
-        reach(flow, series.last_sample(max(0, step)), lambda _: True, inputs)[1] for step in (last - 1, last)
-    )
+    before, now = (reach(flow, series.last_sample(max(0, step)), lambda _: True, [])[1] for step in (last - 1, last))
     return len(now) > len(before)
 
 
-def has_route(flow: Flow, series: Series, source: Series) -> bool:
-    """Whether any slope can get from `series` back to `source`."""
-    return any(map(Tensor.any, reach(flow, ones_at(series.snapshots), lambda _: False, source.snapshots)[0]))
+def has_route(flow: Flow, ends: list[Snapshot], sources: list[Snapshot], *, through_spikes: bool = True) -> bool:
+    """Whether any slope can get from `ends` back to `sources`."""
+    strengths, _ = reach(flow, ones_at(ends), lambda _: not through_spikes, sources)
+    return any(map(Tensor.any, strengths))
 
 
 def looks_ahead(flow: Flow, series: Series, source: Series) -> bool:

@@ -73,6 +73,7 @@ class Context:
         self.dtype = flow.dtype
         self.rule = rule
         self.reaches = rule == REACH
+        self.on_paths = rule in (PATH, UNWEIGHTED)
         self._levels: dict[int, list[Tensor]] = {}
 
     def form(self, call: Call) -> Form:
@@ -95,8 +96,7 @@ class Context:
         position = flow.lineage(operand).maker
         if position not in flow.elementwise:
             crossing = flow.crossings.get(position)
-            rest, peak = (crossing.rest, crossing.peak) if crossing else (0, 1)
-            return [operand.filled(rest), operand.filled(peak)]
+            return list(map(operand.filled, (crossing.rest, crossing.peak) if crossing else (0, 1)))
         call = flow.calls[position]
         if position not in self._levels:
             each = zip(*map(self.levels, call.signals), strict=True)
@@ -121,10 +121,9 @@ class Context:
         """The share of a product that each factor gets. Spikes that gate a membrane, as a reset does, get none."""
         factors = [factor for factor in factors_of(call) if is_signal(factor)]
         credited = self.flow.credited.get(call.position, factors)
-        if self.rule in (PATH, UNWEIGHTED):
+        if self.on_paths:
             return dict.fromkeys(credited, 1 / len(credited))
-        gates = [f for f in factors if f not in credited and self.flow.is_spikes(f) and call.name == "mul"]
-        return {factor: 1 for factor in factors if factor not in gates}
+        return {x: 1 for x in factors if x in credited or call.name != "mul" or not self.flow.is_spikes(x)}
 
 
 RULES: dict[str, Callable[[Context, Call], Form]] = {}
@@ -186,7 +185,7 @@ def _complex(c: Context, call: Call) -> Form:
         return LinearMap([x], lambda g: [g[..., None] * direction])
     scales = call.name in ("mul", "mm", "bmm", "sum", "mean") and len(call.signals) == 1
     linear = scales or call.name in {*MOVES, *SUMS, "complex"} or call.name.startswith("_fft")
-    if not linear and c.rule not in (GRADIENT, REACH):
+    if not linear and c.on_paths:
         raise NoRule(call)
     return _replayed(c, call, call.floats)
 
@@ -248,9 +247,8 @@ def _product(c: Context, call: Call) -> Form:
         return Gains([(a, c.weight(b))] if is_signal(a) else [(b, c.weight(a))])
     shares = c.shares(call)
     if c.reaches:
-        return Gains([(factor, 1) for factor in shares])
-    halved = c.rule != GRADIENT and a is b
-    terms = [(x, times(c.real(y), 0.5 if halved else shares[x])) for x, y in ((a, b), (b, a)) if x in shares]
+        return Gains(list(shares.items()))
+    terms = [(x, times(c.real(y), shares[x])) for x, y in ((a, b), (b, a)) if x in shares]
     value, gate = (a, b) if a in shares else (b, a)
     shift = c.flow.maker(value, *SUMS) if c.rule == PATH and gate not in shares else None
     if shift and len(shift.signals) == 1 and c.flow.membranes.get(shift.signals[0], 0) & c.flow.lineage(gate).made_of:
@@ -282,15 +280,14 @@ def _selection(c: Context, call: Call) -> Form:
             return Gains([(mask, c.real(call.result) - c.real(into)), (into, 1)])
         return _linear(c, call)
     condition, yes, no = parts
-    if makes_spikes(call):
+    may_reset = c.rule == PATH and is_signal(condition) and c.flow.is_spikes(condition)
+    shift = may_reset and c.flow.maker(yes, "add", "sub")
+    if makes_spikes(call) or (shift and shift.signals == [no]):
         return Gains([(condition, 1 if c.reaches else c.real(yes) - c.real(no)), (no, 1)])
+    if may_reset and not is_signal(yes):
+        return Gains([(condition, c.real(yes)), (no, 1 - c.real(condition))])
     if c.reaches and is_signal(condition):
         return Gains([(yes, 1), (no, 1)])
-    if c.rule == PATH and is_signal(condition) and c.flow.is_spikes(condition):  # It may be a reset.
-        if not is_signal(yes):
-            return Gains([(condition, c.real(yes)), (no, 1 - c.real(condition))])
-        if (shift := c.flow.maker(yes, "add", "sub")) and shift.signals == [no]:
-            return Gains([(condition, c.real(yes) - c.real(no)), (no, 1)])
     return Gains([(yes, c.real(condition)), (no, 1 - c.real(condition))])
 
 
@@ -304,7 +301,7 @@ def _shifts(flow: Flow, new: Operand, old: Operand) -> bool:
 @_rule("maximum minimum fmax fmin logical_or bitwise_or")
 def _extreme_of_two(c: Context, call: Call) -> Form:
     best = c.real(call.result)
-    won = [torch.ones_like(best) if c.reaches else (c.real(x) == best).to(c.dtype) for x in call.args]
+    won = [((c.real(x) == best) | c.reaches).to(c.dtype) for x in call.args]
     return Gains([(x, wins / (won[0] + won[1])) for x, wins in zip(call.args, won, strict=True)])
 
 
@@ -312,7 +309,7 @@ def _extreme_of_two(c: Context, call: Call) -> Form:
 def _matrix_product(c: Context, call: Call) -> Form:
     a, b = factors_of(call)
     shares = c.shares(call)
-    added = [x for x in call.args[:1] if x is not a and is_signal(x)]
+    added = call.args[:1] if "add" in call.name else []
 
     def other(factor: Operand) -> Tensor:
         """A factor, as the slopes of the other one meet it."""
@@ -415,14 +412,12 @@ def _max_pool(c: Context, call: Call) -> Form:
 @_rule("amax amin max min")
 def _extreme(c: Context, call: Call) -> Form:
     x = call.args[0]
-    axes = call.argument(1)
-    axes = [axes] if isinstance(axes, int) else axes or list(range(x.place.ndim))
-    ends = list(range(-len(axes), 0))
+    axes = call.argument(1, [])  # Without any, it takes all.
     values = c.real(x)
     won = (values == (torch.amax if "max" in call.name else torch.amin)(values, axes, keepdim=True)) | c.reaches
     if c.rule == GRADIENT:  # The first winner takes all, as in max pooling.
-        rows = won.movedim(axes, ends)
-        won = won & (rows.flatten(ends[0]).cumsum(-1) == 1).view(rows.shape).movedim(ends, axes)
+        earliness = won * torch.arange(x.cells, 0, -1, device=x.device).view(x.shape)
+        won &= earliness == earliness.amax(axes, keepdim=True)
     winners = won.sum(axes, keepdim=True, dtype=c.dtype)
     return LinearMap([x], lambda g: [g.reshape(winners.shape) * won / winners])
 
@@ -442,7 +437,7 @@ def _first_spike(c: Context, call: Call) -> Form:
 @_rule("_scaled_dot_product_flash_attention_for_cpu")
 def _attention(c: Context, call: Call) -> Form:
     """Attention's weights are a gate, so on paths all goes to the values."""
-    return _replayed(c, call, call.signals if c.rule in (GRADIENT, REACH) else call.args[2:3])
+    return _replayed(c, call, call.args[2:3] if c.on_paths else call.signals)
 
 
 @_rule("cat stack")
@@ -459,7 +454,7 @@ def _joining(c: Context, call: Call) -> Form:
 def _linear(c: Context, call: Call) -> Form:
     """An operation that is linear in its values. Its indices are constants."""
     values = [x for x in call.signals if x is call.args[0] or x.is_float]
-    if not values and c.rule in (PATH, UNWEIGHTED):
+    if not values and c.on_paths:
         raise NoRule(call)
     if call.name == "native_dropout":
         return Gains([(values[0], c.real(call.results[1]) / (1 - call.args[1]))])
@@ -468,11 +463,13 @@ def _linear(c: Context, call: Call) -> Form:
 
 def _any_other(c: Context, call: Call) -> Form:
     """An operation without a rule of its own has its derivative, and on paths a function of one value its secant."""
-    x, result, values = call.signals[0], call.result, call.floats
+    x = call.signals[0]
+    result = call.result
+    values = call.floats
     cellwise = is_cellwise(call)
     if c.reaches and cellwise:
         return _connected(call)
-    if c.rule in (GRADIENT, REACH):
+    if not c.on_paths:
         if call.name in _SLOPES:
             return Gains([(x, _SLOPES[call.name](result.values))])
         return _replayed(c, call, values) if values and result.is_float else Gains([])
