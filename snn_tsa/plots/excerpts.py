@@ -66,7 +66,7 @@ class Excerpt:
             return f"{self.time(step):%H:%M:%S.%f}".rstrip("0").rstrip(".")
         return f"{step * self.step:g} s" if self.step else f"step {step}"
 
-    def span_text(self, span: range) -> str:
+    def span_text(self, span: range | np.ndarray) -> str:
         """Return when the steps of `span` are, in words."""
         return f"{self.text(span[0])} to {self.text(span[-1])}"
 

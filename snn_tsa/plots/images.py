@@ -49,13 +49,13 @@ def _share_input(panels: Sequence[Panel]) -> bool:
     )
 
 
-def _summed(panels: Sequence[Panel], steps: range, pictured: bool = True) -> list[Panel]:
+def _summed(panels: Sequence[Panel], steps: range | np.ndarray, pictured: bool = True) -> list[Panel]:
     """Return the maps summed over `steps` and channels. If they are `pictured`, their input comes first."""
     sums = [replace(panel, values=panel.values[steps].sum((0, 1), float)) for panel in panels]
     return [_picture(panels[0], steps), *sums] if pictured else sums
 
 
-def _picture(panel: Panel, steps: range) -> Panel:
+def _picture(panel: Panel, steps: range | np.ndarray) -> Panel:
     """Return a panel that shows the input of `panel` during `steps`, with a title that explains its colours."""
     e = panel.source
     inputs = panel.inputs[steps]
@@ -77,8 +77,7 @@ def _film(panels: list[Panel], excerpt: Excerpt, frames: int) -> Grid:
     """
     columns = [_summed(panels, excerpt.shown)]
     zoomed = excerpt.zoom(*(panel.values for panel in panels))
-    cuts = np.linspace(zoomed.start, zoomed.stop, min(frames, len(zoomed)) + 1).round().astype(int)
-    for span in map(range, cuts[:-1], cuts[1:]):
+    for span in np.array_split(zoomed, min(frames, len(zoomed))):
         picture, *sums = _summed(panels, span)
         picture.title = excerpt.span_text(span)
         means = [replace(each, values=each.values / len(span), title="", group=(each.group, "frames")) for each in sums]

@@ -105,18 +105,16 @@ def is_image(e: Explanation) -> bool:
 
 def chosen_maps(e: Explanation, sample: int, asked: Any, most: int) -> list[Map]:
     """Return a sample's maps of the targets that are `asked` for, or else of the `most` that score highest."""
-    targets = np.ravel(e.target.T[sample]).tolist()
     if asked is None:
-        places = largest(np.zeros(len(targets)) if e.target_layer else e.scores[sample, targets], most)
+        places = largest(e.scores[sample], most if e.target.ndim == 2 else 1)
     else:
         listed = asked if np.ndim(asked) else [asked]
-        wanted = [indices(name, "targets", 1, e.scores.shape[1], e.classes)[0] for name in listed]
-        if not wanted or not set(wanted) <= set(targets):
+        places = [indices(name, "targets", 1, e.scores.shape[1], e.classes)[0] for name in listed]
+        if not places or not np.isin(places, e.target[..., sample]).all():
             raise InputError(
                 f"targets must be among the maps of sample {sample}, not {asked!r}. "
                 'Explain with target="all" to get every class.'
             )
-        places = list(map(targets.index, wanted))
     return [map_of(shortened(e), sample, place) for place in places]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.cbook import contiguous_regions
 from matplotlib.figure import Figure
 
 from snn_tsa.errors import InputError
@@ -147,7 +148,7 @@ def plot_timeline(
         strips["decided"] &= ~tied[shown, None]
         if tied[-1]:
             title += ", but ends in a tie"
-        _draw_strips(ax, strips, shown, chosen, 1 if timeline.task == "classes" else len(chosen))
+        _draw_strips(ax, strips, shown.start, chosen, 1 if timeline.task == "classes" else len(chosen))
         ax.axvline(settled, color=INK, lw=0.8, ls="--")
     ax.set_ylabel(f"Scores of {len(chosen)} of {outputs} {several}" if len(chosen) < outputs else "Score")
     excerpt.label(ax)
@@ -155,23 +156,26 @@ def plot_timeline(
     return figure_of(ax)
 
 
-def _draw_strips(ax: Axes, strips: dict[str, np.ndarray], steps: range, chosen: list[int], rows: int) -> None:
+def _draw_strips(ax: Axes, strips: dict[str, np.ndarray], first: int, chosen: list[int], rows: int) -> None:
     """Draw masks [time, outputs] under the lines, in the colours of the `chosen` outputs, which share so many `rows`.
 
     Behind them, a strip is grey where any other output is on.
     """
     top, high = ax.get_ylim()
     height = (high - top) * max(0.06, 0.025 * rows)
-    edges = np.add.outer(steps, [-0.5, 0.5]).ravel()
-    for name, mask in strips.items():
-        on = mask.repeat(2, 0)  # At both edges of each step.
+    for name, on in strips.items():
         ax.text(1.01, top, name, transform=ax.get_yaxis_transform(), va="top", size=SMALL)
-        ax.fill_between(edges, top, top - height, np.delete(on, chosen, 1).any(1), color=FAINT, lw=0)
+        ax.broken_barh(_spans(np.delete(on, chosen, 1).any(1), first), (top, -height), color=FAINT, lw=0)
         for row, index in enumerate(chosen):
-            upper = top - height * (row % rows) / rows
-            ax.fill_between(edges, upper, upper - height / rows, on[:, index], color=line_colour(index), lw=0)
+            band = (top - height * (row % rows) / rows, -height / rows)
+            ax.broken_barh(_spans(on[:, index], first), band, color=line_colour(index), lw=0)
         top -= 1.25 * height
     ax.set_ylim(top, high)
+
+
+def _spans(on: np.ndarray, first: int) -> list[tuple[float, float]]:
+    """Return the left edge and the width of each stretch in which a mask over the steps from `first` is `on`."""
+    return [(first + start - 0.5, stop - start) for start, stop in contiguous_regions(on)]
 
 
 # A stream

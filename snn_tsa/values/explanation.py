@@ -211,10 +211,10 @@ So `values` is [time, ...], `scores` is [outputs], and `target` is one number. `
 def map_of(e: Explanation, sample: int, place: int = 0) -> Map:
     """The map of a `sample`, and with `target="all"` the one at that `place` on the class axis. Nothing is copied."""
     m = copy(e)
-    for name, array, _ in arrays_of(e):
-        if name in PER_TARGET and e.target.ndim == 2:
-            array = array[place]
-        vars(m)[name] = array[:, sample] if name in OVER_TIME else array[sample]
+    for name, array in vars(e).items():
+        if isinstance(array, np.ndarray):
+            own = array[place] if name in PER_TARGET and e.target.ndim == 2 else array
+            vars(m)[name] = own[:, sample] if name in OVER_TIME else own[sample]
     if m.against == m.target:
         vars(m)["against"] = None
     return Map(m)

@@ -185,12 +185,11 @@ def _notes(e: Explanation) -> Iterator[str]:
 
 def _overview(outcomes: Outcomes, means: GroupMeans) -> dict[str, Any]:
     """Return the counts and the means of all samples, also of those that the page has no room for."""
-    lead = outcomes.measures.get("lead")
     table = outcomes.tally
     return {
         "verdict": outcomes.verdict,
         "kinds": {kind: mask.sum() for kind, mask in outcomes.kinds.items()},
-        "unsure": None if lead is None else {"share": UNSURE, "median": np.median(np.nan_to_num(lead))},
+        "unsure": table and {"share": UNSURE, "median": np.median(np.nan_to_num(outcomes.measures["lead"]))},
         "tally": table
         and vars(table)
         | {
@@ -252,7 +251,7 @@ def _sample(e: Explanation, sample: int, excerpt: Excerpt) -> dict[str, Any]:
         **_scores(m, len(maps) == 1),
         "analog": [] if is_image(e) else analog_rows(inputs.T),
         "inputs": _packed(inputs),
-        "first": 0 if is_regression(e) else np.argmax([m.scores[each.target] for each in maps]),
+        "first": 0 if is_regression(e) or len(maps) == 1 else m.scores.argmax(),
         "maps": [_map(each, steps) for each in maps],
     }
 
