@@ -94,12 +94,10 @@ def _plot_runs(c: Comparison, excerpt: Excerpt, options: dict[str, Any]) -> Figu
         plt.close(figure)
         raise
     axes = framed(np.ravel(bottom.subplots(rows)))
-    for ax, (name, match) in zip(axes, c._matches.items(), strict=False):
-        in_a, in_b, differs = (mask[excerpt.shown, 0].T for mask in differing(a, b, (name, match)))
-        missing = in_a & differs
-        added = in_b & differs
-        excerpt.raster(ax, len(in_a), None, "Neuron").draw_changes(added, missing)
-        set_title(ax, f"Layer {name}: {missing.sum():,} of {in_a.sum():,} spikes missing, {added.sum():,} added")
+    for ax, names in zip(axes, c._matches.items(), strict=False):
+        in_a, in_b, differs = (mask[excerpt.shown, 0].T for mask in differing(a, b, names))
+        excerpt.raster(ax, len(in_a), None, "Neuron").draw_changes(in_b & differs, in_a & differs)
+        set_title(ax, f"Layer {names[0]}: the spikes that only one run has")
     add_legend(axes[0], [BLUE, RED, INK], [*(f"only {name}" for name in c._names), "some of each"])
     heading = f"Sample {excerpt.sample}"
     for name, e in zip(c._names, c.explanations, strict=True):

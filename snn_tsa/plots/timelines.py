@@ -165,7 +165,7 @@ def _draw_strips(ax: Axes, strips: dict[str, np.ndarray], first: int, chosen: li
     height = (high - top) * max(0.06, 0.025 * rows)
     for name, on in strips.items():
         ax.text(1.01, top, name, transform=ax.get_yaxis_transform(), va="top", size=SMALL)
-        ax.broken_barh(_spans(np.delete(on, chosen, 1).any(1), first), (top, -height), color=FAINT, lw=0)
+        ax.broken_barh(_spans(np.delete(on, chosen, 1).sum(1) > 0, first), (top, -height), color=FAINT, lw=0)
         for row, index in enumerate(chosen):
             band = (top - height * (row % rows) / rows, -height / rows)
             ax.broken_barh(_spans(on[:, index], first), band, color=line_colour(index), lw=0)

@@ -36,8 +36,7 @@ def plot_vectors(
     names = [short(str(name)) for name in v.features or map("feature {}".format, range(v.vectors.shape[1]))]
     axes = _draw_plane(v, names, ax) if sample is None and len(names) == 2 else _draw_means(v, names, sample, ax)
     if ax is None:
-        mimic = f"\nThe mimic, with sigma {v.sigma:.3g}, agrees on {v.agreement:.0%}" if v.sigma else ""
-        set_heading(axes[0].figure, f"Explanation vectors: the gradient of {short(v.quantity)}{mimic}")
+        set_heading(axes[0].figure, f"Explanation vectors: the gradient of {short(v.quantity)}")
     return figure_of(axes[0])
 
 

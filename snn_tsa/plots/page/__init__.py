@@ -41,7 +41,6 @@ from snn_tsa.values.explanation import (
     predicted_text,
     target_name,
 )
-from snn_tsa.values.readouts import READOUTS
 
 MOST_CELLS = 50_000_000
 """The cells of one map. A browser holds the map on show, and its input, unpacked."""
@@ -173,9 +172,6 @@ def _header(e: Explanation) -> dict[str, Any]:
 
 def _notes(e: Explanation) -> Iterator[str]:
     """Yield what a reader must know to trust the page. How the call was understood concerns only its maker."""
-    if e.of_spikes and e.readout in READOUTS:
-        what = "outputs" if e.task == "regression" else "scores"
-        yield f"The {what} come from {READOUTS[e.readout].words[0]} the last layer."
     for note in e.notes:
         if not note.startswith("Read "):
             yield note.partition(" The default method")[0]
