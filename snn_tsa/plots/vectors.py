@@ -36,7 +36,8 @@ def plot_vectors(
     names = [short(str(name)) for name in v.features or map("feature {}".format, range(v.vectors.shape[1]))]
     axes = _draw_plane(v, names, ax) if sample is None and len(names) == 2 else _draw_means(v, names, sample, ax)
     if ax is None:
-        set_heading(axes[0].figure, f"Explanation vectors: the gradient of {short(v.quantity)}")
+        mimic = f"\nThe mimic, with sigma {v.sigma:.3g}, agrees on {v.agreement:.0%}" if v.sigma else ""
+        set_heading(axes[0].figure, f"Explanation vectors: the gradient of {short(v.quantity)}{mimic}")
     return figure_of(axes[0])
 
 
