@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 
 from snn_tsa.engine.cells import Cells, factor_of, note_resets, parameters_at, reset_of, spike_of
-from snn_tsa.engine.compiling import REORDERED, ZERO, each, flushed, in_kernels, inlined, lean, mirrored
+from snn_tsa.engine.compiling import ZERO, each, flushed, in_kernels, inlined, inlined_sums, lean
 from snn_tsa.engine.products import add_feedback
 from snn_tsa.values.network.spikes import ONE, larger, loop_factor, surrogate_gain
 
 BY_RESET, CONSTANTS = -2, -1
 """The rows of an adjoint that follow those of the states."""
 
-inlined()(surrogate_gain)
-inlined()(loop_factor)
+inlined(surrogate_gain)
+inlined(loop_factor)
 in_kernels(torch.sum, lambda value, axis: value)
 
 
@@ -61,13 +61,11 @@ class Loop(NamedTuple):
     """What comes back around to a layer's spikes.
 
     Attributes:
-        feedback: The weights of the layer's own loop as `add_feedback` takes them, or None.
         arriving: Gathers those slopes, for each step.
         shares: The `SpikeRule.loop_share` of each sample, or 0 where it is not tamed.
         bounds: Each sample's bound. If there are none, `arriving` is the gradient by the spikes itself.
     """
 
-    feedback: Any
     arriving: Tensor
     shares: Tensor
     bounds: Tensor
@@ -108,8 +106,16 @@ def traces_of(cells: Cells) -> Traces | None:
 
 
 @lean
-def retreat(cells: Cells, history: History, d: Adjoints, loop: Any, traces: Any, first: int, stop: int) -> None:
-    """Fill `d.currents` for the steps from `stop - 1` back to `first`."""
+def retreat(
+    cells: Cells, history: History, d: Adjoints, loop: Any, feedback: Any, traces: Any, first: int, stop: int
+) -> None:
+    """Fill `d.currents` for the steps from `stop - 1` back to `first`.
+
+    Args:
+        loop: The layer's Loop, or None.
+        feedback: The weights of its own loop as `add_feedback` takes them, or None.
+        traces: Its Traces, or None.
+    """
     for t in range(stop - 1, first - 1, -1):
         if loop is not None and len(loop.bounds):
             _bound_the_loop(loop, d, t)
@@ -119,17 +125,11 @@ def retreat(cells: Cells, history: History, d: Adjoints, loop: Any, traces: Any,
             _step(cells, cells.rare, history, d, True, t)
         else:
             _step(cells, cells.rare, history, d, False, t)
-        if loop is not None and t:
-            _return_around(loop.feedback, d.currents[t], loop.arriving[t - 1])
+        if feedback is not None and t:
+            add_feedback(d.currents[t], feedback, True, loop.arriving[t - 1])
 
 
-@inlined()
-def _return_around(feedback: Any, d_currents: Tensor, arriving: Tensor) -> None:
-    if feedback is not None:
-        add_feedback(d_currents, feedback, True, arriving)
-
-
-@inlined()
+@inlined
 def slopes_of_step(
     cells: Cells,
     rare: Any,
@@ -178,7 +178,7 @@ def slopes_of_step(
     return p, d_current, d_old, share
 
 
-@inlined()
+@inlined
 def _spike_slope(u: Any, s: Any, threshold: Any, surrogate: bool, scale: Any) -> tuple[Any, Any]:
     """The gain of the spikes `s` by their membrane, and on paths the part of `s` that is a constant.
 
@@ -190,7 +190,7 @@ def _spike_slope(u: Any, s: Any, threshold: Any, surrogate: bool, scale: Any) ->
     return caused / torch.where(caused > 0, larger(u, scale), ONE), s - caused
 
 
-@inlined()
+@inlined
 def _step(cells: Cells, rare: Any, history: History, d: Adjoints, surrogate: bool, t: int) -> None:
     d_spikes = d.spikes[t % len(d.spikes)]
     d_membranes = d.membranes[t % len(d.membranes)]
@@ -198,8 +198,7 @@ def _step(cells: Cells, rare: Any, history: History, d: Adjoints, surrogate: boo
     # Without the %, LLVM would look for overlap in all steps at once, find some, and not use its vector code.
     d_currents = d.currents[t % len(d.currents)]
     old_scales = d.currents[(t - 1) % len(d.currents)]
-    for cell in each(len(d_spikes)):
-        i = mirrored(cell, len(d_spikes))
+    for i in each(len(d_spikes)):
         scales = d_currents[i], old_scales[i] if d.tames_resets and t else ZERO
         given = d_spikes[i], carried[0, i] + d_membranes[i]
         p, d_step, d_old, share = slopes_of_step(cells, rare, history, given, surrogate, d.tamed, scales, t, i)
@@ -212,7 +211,7 @@ def _step(cells: Cells, rare: Any, history: History, d: Adjoints, surrogate: boo
             carried[CONSTANTS, i] += share
 
 
-@inlined()
+@inlined
 def _step_with_states(cells: Cells, history: History, d: Adjoints, traces: Traces, arriving: Tensor, t: int) -> None:
     """The step back for a neuron with further states. What a gradient returns to its last spikes joins `arriving`."""
     d_spikes = d.spikes[t % len(d.spikes)]
@@ -272,7 +271,7 @@ def _step_with_states(cells: Cells, history: History, d: Adjoints, traces: Trace
             carried[CONSTANTS, i] += dynamics.resets[i] * d_fired[i]
 
 
-@inlined(fastmath=REORDERED)
+@inlined_sums
 def _bound_the_loop(loop: Loop, d: Adjoints, t: int) -> None:
     """Add what has come around to the gradient by the spikes of step `t`, within the bound of each sample."""
     shape = len(loop.bounds), -1

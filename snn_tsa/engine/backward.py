@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from snn_tsa.engine.adjoints import BY_RESET, CONSTANTS, Adjoints, Loop, retreat, thresholds_of, traces_of
-from snn_tsa.engine.chain import Chain, Operands
+from snn_tsa.engine.chain import Chain
 from snn_tsa.engine.forward import Signals
 from snn_tsa.engine.sizes import divided_slopes
 from snn_tsa.engine.tensors import advanced, array, empty, flat
@@ -65,8 +65,7 @@ class Backpropagation:
         """Take the gradient back through a stage's layers and around its loops, and then on to the earlier stages."""
         signals = self.signals
         steps = len(signals.inputs)
-        own_loop, loops = signals.loops(stage)
-        operands = {chain: chain.operands(signals.sent(chain.connection)) for chain in loops}
+        own_loop, loops = signals.loops(stage, signals.network.connections)
         d_currents = {}
         neurons = {}
         for name in reversed(stage):
@@ -74,7 +73,7 @@ class Backpropagation:
             if loops or not has_neurons:
                 d_currents[name] = self._writable((name, "membranes"))  # A head's membrane is its current.
             if has_neurons:
-                d_currents[name] = empty(signals.inputs, *signals.membranes[name].shape)
+                d_currents[name] = empty(signals.membranes[name])
                 neurons[name] = self._neurons(name, d_currents[name], own_loop, bool(own_loop or loops))
 
         stride = 1 if loops else steps
@@ -86,8 +85,7 @@ class Backpropagation:
                     connection = chain.connection
                     sent_at = t - connection.delay
                     if connection.target == name and sent_at >= 0:
-                        given = {i: x[sent_at, None] for i, x in operands[chain].items()}
-                        gradient = self._through(chain, d_currents[name][t, None], given)
+                        gradient = self._through(chain, d_currents[name][t, None], sent_at)
                         key = self._key(connection)
                         is_bounded = key[1] == "spikes" and is_recurrent(signals.network, connection)
                         total = neurons[connection.source].arriving if is_bounded else self.by_signal[key]
@@ -122,9 +120,9 @@ class Backpropagation:
             shares = arriving.new_tensor(np.full(d_currents.shape[1], rule.loop_share) * rule.tamed)
             bounds = shares[:0]
             if tamed and not stops:
-                arriving = empty(arriving, *arriving.shape).zero_()
+                arriving = empty(arriving).zero_()
                 bounds = torch.zeros_like(shares)
-            loop = Loop(own_loop and own_loop.matrix, arriving, shares, bounds)
+            loop = Loop(arriving, shares, bounds)
 
         nothing = torch.zeros_like(d_currents[:1])
         d_spikes = nothing if stops else self.by_signal.get((name, "spikes"), nothing)
@@ -132,7 +130,8 @@ class Backpropagation:
         carried = nothing.new_zeros(len(cells.start) + 2, nothing.numel())
         tames_resets = tamed and not rule.surrogate and neurons_of(signals.network)[name].drop is not None
         d = Adjoints(flat(d_spikes), flat(d_membranes), flat(d_currents), carried, rule.surrogate, tamed, tames_resets)
-        return _Neurons(cells.loop(retreat, history, d, loop, traces), arriving, carried, cells.start)
+        feedback = own_loop and own_loop.matrix
+        return _Neurons(cells.loop(retreat, history, d, loop, feedback, traces), arriving, carried, cells.start)
 
     def _pass_on(self, chain: Chain, d_currents: Tensor) -> None:
         """Take the gradient by a layer's currents back to the source of one of its chains, for all steps."""
@@ -144,13 +143,21 @@ class Backpropagation:
         # On paths a silent neuron passes nothing on, so its gradient is needed only if it is the one explained.
         is_explained = self.silences and source == (self.stop_at or INPUT)
         events = None if self.rule.surrogate or is_explained or signal != "spikes" else sent
-        operands = self.signals.operands.get(chain) or chain.operands(sent)
-        self._add(connection, self._through(chain, d_currents, operands, events))
+        self._add(connection, self._through(chain, d_currents, 0, events))
 
-    def _through(self, chain: Chain, gradient: Tensor, operands: Operands, events: Tensor | None = None) -> Tensor:
-        """`chain.backward`, which on paths also books the chain's biases."""
-        on_paths = not self.rule.surrogate
-        return chain.backward(gradient, operands, on_paths=on_paths, bias_share=self._bias_share, events=events)
+    def _through(self, chain: Chain, gradient: Tensor, first: int, events: Tensor | None = None) -> Tensor:
+        """`chain.backward` for what was sent from step `first` on. On paths it also books the chain's biases."""
+        operands = self.signals.operands
+        if chain not in operands:
+            operands[chain] = chain.operands(self.signals.sent(chain.connection))
+        return chain.backward(
+            gradient,
+            operands[chain],
+            first=first,
+            surrogate=self.rule.surrogate,
+            bias_share=self._bias_share,
+            events=events,
+        )
 
     def _book_constants(self, name: str, d_currents: Tensor, own_loop: Chain | None, neurons: _Neurons | None) -> None:
         """Add to the bias share what a layer owes to its start, and to the constants that no chain has booked."""
@@ -174,8 +181,7 @@ class Backpropagation:
 
     def _writable(self, key: Key) -> Tensor:
         """Give a layer's signal a gradient of its own, to which each step can add."""
-        like = self.signals.membranes[key[0]]
-        gradient = empty(like, *like.shape)
+        gradient = empty(self.signals.membranes[key[0]])
         gradient[:] = self.by_signal.get(key, 0)
         self.by_signal[key] = gradient
         return gradient

@@ -22,10 +22,9 @@ from snn_tsa.values.network import Layer, State
 from snn_tsa.values.network.neurons import NEVER, Parameters, Reset
 from snn_tsa.values.network.spikes import ONE, larger
 
-inlined()(larger)
+inlined(larger)
 in_kernels(torch.where, lambda condition, a, b: a if condition else b)
 in_kernels(torch.clamp, lambda value, low, high: min(max(value, low), high))
-in_kernels(torch.maximum, lambda a, b: max(a, b))
 in_kernels(torch.floor, lambda value: np.floor(value))
 in_kernels(torch.round, lambda value: np.rint(value))
 in_kernels(torch.searchsorted, lambda levels, value: np.searchsorted(levels, value))
@@ -187,7 +186,7 @@ def advance(
                 new[0, i] = membrane
 
 
-@inlined()
+@inlined
 def _integrate(
     cells: Cells, rare: Any, dynamics: Any, old: Tensor, new: Tensor, x: Any, sent: Any, recorded: bool, i: Any
 ) -> tuple[Any, Any, Parameters]:
@@ -205,18 +204,18 @@ def _integrate(
     current = flushed(p.alpha * old[1, i] + p.gain * x, ONE)
     new[1, i] = _rounded(current, rare)
     if rare is not None:
-        membrane = torch.maximum(membrane, rare.lowest[i])
+        membrane = larger(membrane, rare.lowest[i])
     decayed = p.beta * ((ONE - terms.clear_old * r) * membrane)
     return (decayed + current - terms.subtract * r * p.drop) * (ONE - terms.clear_new * r), r, p
 
 
-@inlined()
+@inlined
 def _settled(u: Any, s: Any, r: Any, p: Parameters, terms: Reset) -> Any:
     """The membrane `V` after an instant reset, if there is one."""
     return u - (s - r) * (terms.subtract_now * p.threshold + terms.clear_now * u)
 
 
-@inlined()
+@inlined
 def _departure(u: Any, s: Any, r: Any, sent: Any, membrane: Any, p: Parameters, terms: Reset, rare: Any) -> Any:
     """How far a recorded spike and membrane lie from the unrounded crossing `u`. A wrong spike counts its distance."""
     if rare is not None and rare.counts:
@@ -230,7 +229,7 @@ def _departure(u: Any, s: Any, r: Any, sent: Any, membrane: Any, p: Parameters, 
     return abs(membrane - _settled(u, s, r, p, terms)) + wrong + abs(sent - s * p.spike_size)
 
 
-@inlined()
+@inlined
 def _mix_states(cells: Cells, dynamics: Any, old: Tensor, new: Tensor, x: Tensor, sent: Tensor, recorded: bool) -> None:
     """For neurons with further states, write all `new` ones."""
     if dynamics is None:
@@ -247,25 +246,25 @@ def _mix_states(cells: Cells, dynamics: Any, old: Tensor, new: Tensor, x: Tensor
             new[a, i] = flushed(new[a, i], ONE)
 
 
-@inlined()
+@inlined
 def note_resets(cells: Cells, dynamics: Dynamics, old: Tensor, sent: Tensor, recorded: bool) -> None:
     for i in each(len(sent)):
         dynamics.resets[i] = spike_of(old[0, i], sent[i], recorded, parameters_at(cells, old[-1, i], i), None)
 
 
-@inlined()
+@inlined
 def factor_of(dynamics: Dynamics, a: int, b: int, i: Any) -> Any:
     """The factor from column `b` to state `a` at the step whose resets were noted."""
     return torch.where(dynamics.resets[i] > 0, dynamics.factors[1, a, b, i], dynamics.factors[0, a, b, i])
 
 
-@inlined()
+@inlined
 def parameters_at(cells: Cells, threshold: Any, i: Any) -> Parameters:
     rows = cells.parameters
     return Parameters(rows[0, i], rows[1, i], rows[2, i], threshold, rows[4, i], rows[5, i])
 
 
-@inlined()
+@inlined
 def fire(u: Any, threshold: Any, rare: Any) -> Any:
     """The number of spikes that the membranes `u` give. `rare` is the RareTerms, the Neuron itself, or None."""
     if rare is not None and rare.counts:
@@ -275,7 +274,7 @@ def fire(u: Any, threshold: Any, rare: Any) -> Any:
     return (u > threshold) * ONE
 
 
-@inlined()
+@inlined
 def spike_of(u: Any, sent: Any, recorded: bool, p: Parameters, rare: Any) -> Any:
     """The spikes of the membranes `u`: those that were `sent` if they are `recorded`, and else the rule's own.
 
@@ -287,7 +286,7 @@ def spike_of(u: Any, sent: Any, recorded: bool, p: Parameters, rare: Any) -> Any
     return torch.where((p.spike_size != 0) & bool(recorded), (sent != 0) * ONE, own)
 
 
-@inlined()
+@inlined
 def reset_of(old: Any, sent: Any, recorded: bool, p: Parameters, terms: Reset, rare: Any) -> Any:
     """`r`. It is the last spike, unless an instant reset has moved the membrane since. Several clear it only once."""
     r = spike_of(old, sent, recorded and not (terms.subtract_now or terms.clear_now), p, rare)
@@ -296,7 +295,7 @@ def reset_of(old: Any, sent: Any, recorded: bool, p: Parameters, terms: Reset, r
     return r
 
 
-@inlined()
+@inlined
 def _rounded(values: Any, rare: Any) -> Any:
     """`values` at the nearest of the neuron's levels, if it has any. A tie goes down."""
     if rare is None or not len(rare.levels):

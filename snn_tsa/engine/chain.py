@@ -72,12 +72,14 @@ class Chain:
         gradient: Tensor,
         operands: Operands,
         *,
-        on_paths: bool = True,
+        first: int = 0,
+        surrogate: bool = False,
         bias_share: np.ndarray | None = None,
         events: Tensor | None = None,
     ) -> Tensor:
         """The gradient by the arriving signal, from the `gradient` by the current.
 
+        It begins at step `first` of the `operands`, and follows paths unless it is the `surrogate` gradient.
         On paths each bias, times the gradient where it enters, is added to `bias_share` [batch] if that is given.
         Given the arriving signal as `events`, the result need only be right where that is nonzero.
         """
@@ -86,14 +88,14 @@ class Chain:
         with full_precision(g):
             for i, step in reversed(list(enumerate(self._steps))):
                 shape = (len(g), *self._shapes[i])
-                if isinstance(step, Bias) and on_paths and bias_share is not None:
+                if isinstance(step, Bias) and not surrogate and bias_share is not None:
                     total = torch.sum(g.unflatten(0, lead), 0, out=torch.empty_like(g[: lead[1]]))
                     bias_share += array(total.mul_(step.offset)).sum(tuple(range(1, g.ndim)))  # type: ignore[arg-type]
                 if i in operands:
-                    x = operands[i].flatten(0, 1)
-                    g = _through_maxima(step, g, x) if on_paths else step.backward(g, x)
+                    x = operands[i].narrow(0, first, len(gradient)).flatten(0, 1)
+                    g = step.backward(g, x) if surrogate else _through_maxima(step, g, x)
                 elif isinstance(step, Linear) and g.is_cpu and shape[-1] < WIDE:
-                    g = _dots(step.weight.T, g)
+                    g = _linear(step.weight.T, g)
                 elif events is not None and g.is_cpu and all(isinstance(before, Reshape) for before in self._steps[:i]):
                     g = _back_to_events(step, g, events.reshape(shape))
                 else:
@@ -121,19 +123,14 @@ def on_device(operation: Operation, dtype: str, device: Device) -> Any:
 
 def _linear(weight: Any, x: Tensor) -> Tensor:
     """`x @ weight.T` on the CPU."""
-    outputs, inputs = weight.shape
+    rows = flat(x.flatten(0, -2))
+    outputs = len(weight)
     if outputs < WIDE:
-        return _dots(weight, x)
-    rows = x.reshape(-1, inputs)
-    result = _by_events(products.linear, (rows, weight.T, products.CROWDED), outputs, rows, lambda x: x @ weight.T)
+        result = empty(rows, len(rows), outputs)
+        products.dots(array(rows), array(flat(weight)), array(result))
+    else:
+        result = _by_events(products.linear, (rows, weight.T, products.CROWDED), outputs, rows, lambda x: x @ weight.T)
     return result.view(*x.shape[:-1], outputs)
-
-
-def _dots(weights: Any, x: Tensor) -> Tensor:
-    """`x @ weights.T`, for a matrix of few rows."""
-    result = empty(x, *x.shape[:-1], len(weights))
-    products.dots(array(flat(x.flatten(0, -2))), array(flat(weights)), array(result.flatten(0, -2)))
-    return result
 
 
 def _back_to_events(step: Any, g: Tensor, x: Tensor) -> Tensor:
@@ -173,7 +170,7 @@ def _through_maxima(pool: MaxPool, g: Tensor, x: Tensor) -> Tensor:
     if not x.is_cpu:
         return pool.backward_on_paths(g, x)
     pixels = _pixels(x)
-    shares = empty(pixels, *pixels.shape)
+    shares = empty(pixels)
     products.share_among_maxima(array(pixels), _members_of(pool, x.shape[1:]), array(_pixels(g)), array(shares))
     return shares.mT.view_as(x)
 

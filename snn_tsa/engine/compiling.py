@@ -49,8 +49,10 @@ def compiled(function: Callable[..., Any], **options: Any) -> Any:
 
 lean = partial(compiled, _nrt=False)
 """Makes a kernel that cannot allocate, and so counts no references."""
-inlined = partial(register_jitable, error_model="numpy", forceinline=True, _nrt=False)
+_inlining = partial(register_jitable, error_model="numpy", forceinline=True, _nrt=False)
+inlined = _inlining()
 """Lets kernels call a function, which stays a plain one for Python."""
+inlined_sums = _inlining(fastmath=REORDERED)
 
 
 def in_kernels(function: Callable[..., Any], replacement: Callable[..., Any]) -> None:
@@ -63,16 +65,10 @@ def each(count: int) -> Iterable[Any]:
     return [slice(None)]
 
 
-def mirrored(i: Any, count: int) -> Any:
-    """The index of `each` as counted from the end. A loop back through time then reads memory in one direction."""
-    return i
-
-
 def flushed(value: Any, beside: Any) -> Any:
     """`value`. A kernel gives zero if it is tiny and below `beside`, since denormal floats are slow."""
     return value
 
 
 in_kernels(each, lambda count: range(np.uintp(count)))  # Numba checks any other index for being negative.
-in_kernels(mirrored, lambda i, count: np.uintp(count - 1) - i)
 in_kernels(flushed, lambda value, beside: ZERO if abs(value) < min(abs(beside), TINY) else value)

@@ -23,7 +23,8 @@ LARGEST_LOOP = 512
 class Signals:
     """A run of `network` from `state`: its input, and the activity of the layers so far, as [time, batch, ...] tensors.
 
-    It keeps the `operands` and the `prepared` chains of its connections, for a pass back to use again.
+    It keeps the `operands` and the `prepared` chains of its connections, for a pass back to use again. `ends` has the
+    last states [n, cells] of the neurons that it has run.
     """
 
     network: Network
@@ -33,11 +34,11 @@ class Signals:
     membranes: dict[str, Tensor] = field(default_factory=dict)
     operands: dict[Chain, Operands] = field(default_factory=dict)
     prepared: dict[str, list[Chain]] = field(default_factory=dict)
+    ends: dict[str, Tensor] = field(default_factory=dict)
 
     def before(self, step: int) -> "Signals":
         """The same run, ended before `step`."""
-        operands = {chain: {i: x[:step] for i, x in found.items()} for chain, found in self.operands.items()}
-        return replace(self, **each_signal(lambda values: values[:step], self), operands=operands)
+        return replace(self, **each_signal(lambda values: values[:step], self), operands=self.operands.copy())
 
     def sent(self, connection: Connection) -> Tensor:
         return signal_of(self, connection.source, connection.signal)  # type: ignore[arg-type, return-value]
@@ -48,9 +49,10 @@ class Signals:
             self.prepared[name] = [Chain(self.network, c, self.inputs.device) for c in incoming(self.network, name)]
         return self.prepared[name]
 
-    def loops(self, stage: list[str]) -> tuple[Chain | None, list[Chain]]:
-        """The loop of a stage that its kernel follows, and else the chains that Python must follow step by step."""
-        loops = [chain for name in stage for chain in self.chains(name) if chain.connection.source in stage]
+    def loops(self, stage: list[str], connections: Container[Connection]) -> tuple[Chain | None, list[Chain]]:
+        """The loops that `connections` make in a stage: the one that its kernel follows, or those that Python must."""
+        inside = (chain for name in stage for chain in self.chains(name) if chain.connection.source in stage)
+        loops = [chain for chain in inside if chain.connection in connections]
         if loops and feeds_only_itself(self.network, stage) and self.cells(stage[0]).has_kernel:
             return loops[0], []
         return None, loops
@@ -74,16 +76,17 @@ class Signals:
         late = (chain for chain in self.chains(name) if chain.connection.delay)
         return [(slice(chain.connection.delay), chain.of_silence) for chain in late] + drives
 
-    def current(self, name: str, without: Container[str] = ()) -> Tensor:
-        """A layer's input current as a new tensor. What some sources send during the run may be left out."""
+    def current(self, name: str, without: Container[Chain | None] = ()) -> Tensor:
+        """A layer's input current as a new tensor. What some chains bring during the run may be left out."""
         total = None
         for chain in self.chains(name):
-            connection = chain.connection
-            if connection.source not in without:
-                sent = self.sent(connection)
-                current = chain.forward(sent, self.operands.setdefault(chain, {}))
-                if connection.delay or current.data_ptr() == sent.data_ptr():
-                    current = delayed(current, steps=connection.delay)
+            if chain not in without:
+                sent = self.sent(chain.connection)
+                delay = chain.connection.delay
+                self.operands[chain] = {}
+                current = chain.forward(sent, self.operands[chain])
+                if delay or current.data_ptr() == sent.data_ptr():
+                    current = delayed(current, steps=delay)
                 total = current.contiguous() if total is None else total.add_(current)
         if total is None:
             total = self.inputs.new_zeros(*self.inputs.shape[:2], *self.network.layers[name].shape)
@@ -124,37 +127,30 @@ def run(network: Network, inputs: np.ndarray, state: dict[str, State], device: D
 
 def resume(network: Network, inputs: np.ndarray, state: dict[str, State]) -> tuple[Recording, dict[str, State]]:
     """Run `inputs` from `state`. Gives the recording, and the state to go on from."""
-    signals = Signals(network, state, tensor(inputs, network.dtype))
-    ends = fill(signals)
-    return signals.recording(), {name: _final_state(signals, name, ends.get(name)) for name in network.layers}
+    recording, signals = run(network, inputs, state, "cpu")
+    return recording, {name: _final_state(signals, name) for name in network.layers}
 
 
 def infer_membranes(network: Network, inputs: np.ndarray, spikes: dict[str, np.ndarray]) -> Recording:
     """A Recording of `spikes` for every layer of neurons, with the membranes that they imply."""
     signals = signals_of(Recording(network, inputs, spikes, {}, network.initial_state))
-    for name, layer in network.layers.items():
-        currents = signals.membranes[name] = signals.current(name)
-        if layer.neuron:
-            cells = signals.cells(name)
-            neurons = cells.loop(advance, cells.states(), flat(signals.spikes[name]), flat(currents), None, True, None)
-            neurons(0, len(inputs))
+    fill(signals)
     return signals.recording()
 
 
-def fill(signals: Signals) -> dict[str, Tensor]:
-    """Run every layer whose spikes are not yet in `signals`. Gives the last states [n, cells] of their neurons."""
+def fill(signals: Signals) -> None:
+    """Run every layer whose membranes are not yet in `signals`. One whose spikes are there follows those."""
     network = signals.network
-    ends: dict[str, Tensor] = {}
-    names = [name for name in network.layers if name not in signals.spikes]
-    for stage in stages(names, [connection for connection in network.connections if connection.target in names]):
-        ends |= _fill_stage(signals, stage)
-    for name, end in ends.items():
+    names = [name for name in network.layers if name not in signals.membranes]
+    awaited = [c for c in network.connections if c.signal != "spikes" or c.source not in signals.spikes]
+    for stage in stages(names, [connection for connection in awaited if connection.target in names]):
+        _fill_stage(signals, stage, *signals.loops(stage, awaited))
+    for name, end in signals.ends.items():
         if not np.isfinite(array(end)).all():  # A NaN stays to the last step.
             raise InputError(
                 f"The state of layer {name!r} went beyond what {network.dtype} holds. Check the scale of the input and "
                 "of the weights."
             )
-    return ends
 
 
 def feeds_only_itself(network: Network, stage: list[str]) -> bool:
@@ -166,24 +162,23 @@ def feeds_only_itself(network: Network, stage: list[str]) -> bool:
     return loops[0].is_affine and layer.size <= LARGEST_LOOP
 
 
-def _fill_stage(signals: Signals, stage: list[str]) -> dict[str, Tensor]:
+def _fill_stage(signals: Signals, stage: list[str], own_loop: Chain | None, loops: list[Chain]) -> None:
     """`fill`, for the layers of one stage."""
     steps = len(signals.inputs)
-    own_loop, loops = signals.loops(stage)
     neurons = {}
-    ends = {}
     for name in stage:
         # A step's current is read before its membrane is written, so one tensor holds both.
-        membranes = signals.membranes[name] = signals.current(name, without=stage)
+        membranes = signals.membranes[name] = signals.current(name, without=[own_loop, *loops])
         if own_loop:
             membranes[1:].add_(own_loop.of_silence)
         if signals.network.layers[name].neuron:
             cells = signals.cells(name)
             states = cells.states()
-            spikes = signals.spikes[name] = empty(membranes, *membranes.shape)
+            given = name in signals.spikes or None
+            spikes = signals.spikes.setdefault(name, empty(membranes))
             feedback = own_loop and own_loop.matrix
-            neurons[name] = cells.loop(advance, states, flat(spikes), flat(membranes), feedback, None, None)
-            ends[name] = states[steps % 2]
+            neurons[name] = cells.loop(advance, states, flat(spikes), flat(membranes), feedback, given, None)
+            signals.ends[name] = states[steps % 2]
 
     stride = 1 if loops else steps
     for t in range(0, steps, stride):
@@ -195,23 +190,21 @@ def _fill_stage(signals: Signals, stage: list[str]) -> dict[str, Tensor]:
                     signals.membranes[name][t, None].add_(current)
             if name in neurons:
                 neurons[name](t, t + stride)
-    return ends
 
 
-def _final_state(signals: Signals, name: str, end: Tensor | None) -> State:
-    """A layer's State after a run that left its neurons with the states `end`."""
+def _final_state(signals: Signals, name: str) -> State:
+    """A layer's State after the run."""
     shape = signals.membranes[name].shape[1:]
     chains = signals.chains(name)
-    neuron = signals.network.layers[name].neuron
-    states = signals.inputs.new_zeros(2, *shape) if end is None else end.view(-1, *shape)
     unspent = signals.under_way(name)[len(signals.inputs) :]
-    drives = states.new_zeros(max(1, len(unspent), *(chain.connection.delay for chain in chains)), *shape)
+    drives = signals.inputs.new_zeros(max(1, len(unspent), *(chain.connection.delay for chain in chains)), *shape)
     for step, drive in enumerate(unspent):
         drives[step] += drive
     for chain in chains:
         if delay := chain.connection.delay:
             last = signals.sent(chain.connection)[-delay:]
             drives[delay - len(last) : delay] += chain.forward(last) - chain.of_silence
-    current = states[1:].transpose(0, 1) if neuron and neuron.dynamics is not None else states[1]
     later = array(drives[1:]).swapaxes(0, 1) if len(drives) > 1 else None
-    return State(array(states[0]), array(current), array(drives[0]), later)
+    states = array(signals.ends.get(name, drives.new_zeros(2, *shape))).reshape(-1, *shape)
+    current = states[1:].swapaxes(0, 1) if signals.network.layers[name].has_further_states else states[1]
+    return State(states[0], current, array(drives[0]), later)

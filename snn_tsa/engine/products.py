@@ -8,7 +8,6 @@ Innermost loops run over neighbouring cells with indices that cannot be negative
 """
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ summing = partial(compiled, fastmath=REORDERED)
 @summing
 def linear(x: np.ndarray, weights: np.ndarray, most: float, out: np.ndarray, crowded: np.ndarray) -> None:
     """`out = x @ weights`, for the rows in which events have at `most` this share."""
-    places = np.empty(x.shape[1] + 4, np.uint32)
+    places = np.zeros(x.shape[1] + 4, np.uint32)
     for row in range(len(x)):
         count = _find_events(x, row, most, places, crowded)
         out[row] = 0
@@ -59,8 +58,7 @@ def add_feedback(sent: np.ndarray, weights: np.ndarray, transposed: bool, total:
         dots(x, weights, product)
     else:
         linear(x, weights, 1.0, product, np.empty(len(x), np.bool_))
-    for i, value in enumerate(product.ravel()):
-        total[i] += value
+    total += product.ravel()
 
 
 @summing
@@ -72,7 +70,7 @@ def back_to_events(
     `g` is [rows, pixels * outputs], and `weights` has a row for each channel. An event meets some runs of its channel's
     weights with runs of `g`. `runs` [pixels, lines of the kernel, 3] has where each begins, and their length.
     """
-    places = np.empty(x.shape[1] + 4, np.uint32)
+    places = np.zeros(x.shape[1] + 4, np.uint32)
     for row in range(len(x)):
         out[row] = 0
         for k in range(_find_events(x, row, CROWDED, places, crowded)):
@@ -132,18 +130,15 @@ def _weigh(values: np.ndarray, x: np.ndarray, silence: float, largest: np.ndarra
             values[t, i] = slope * (given if given else silence)
 
 
-@inlined()
-def _find_events(x: np.ndarray, row: int, most: float, places: np.ndarray, crowded: np.ndarray) -> int:
+@inlined
+def _find_events(x: np.ndarray, row: int, most: float, places: np.ndarray, crowded: np.ndarray) -> int | np.intp:
     """Write the `places` of a row's events, and give their number, or 0 if the row is crowded.
 
-    The last place is repeated, so that they can be taken four at a time.
+    The places behind them stay within the row, so that they can be taken four at a time.
     """
     count = np.uintp(0)
     for i in range(x.shape[1]):
         places[count] = i
         count += np.uintp(x[row, i] != 0)
-    found: Any = np.intp(count)
-    for k in range(3):
-        places[found + k] = places[found - 1]
-    crowded[row] = found > most * x.shape[1]
-    return 0 if crowded[row] else found
+    crowded[row] = count > most * x.shape[1]
+    return 0 if crowded[row] else np.intp(count)

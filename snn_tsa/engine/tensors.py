@@ -26,7 +26,11 @@ def array(values: torch.Tensor) -> np.ndarray:
 
 
 def empty(like: torch.Tensor, *shape: int) -> torch.Tensor:
-    """A new tensor. A large one comes from NumPy, which asks for huge pages: they fill several times faster."""
+    """A new contiguous tensor, by default in the shape of `like`.
+
+    A large one comes from NumPy, which asks for huge pages: they fill several times faster.
+    """
+    shape = shape or like.shape
     if not like.is_cpu or prod(shape) < LARGE:
         return like.new_empty(shape)
     return torch.from_numpy(aligned(shape, np.float32 if like.element_size() == 4 else np.float64))
@@ -45,14 +49,15 @@ def one_thread() -> Iterator[None]:
 
 def delayed(values: torch.Tensor, first: torch.Tensor | float = 0.0, steps: int = 1) -> torch.Tensor:
     """`values` [time, ...] so many `steps` later, with `first` before them."""
-    result = empty(values, *values.shape)
-    result[:steps], result[steps:] = first, values[: max(0, len(values) - steps)]
+    result = empty(values)
+    result[:steps] = first
+    result[steps:] = values[: max(0, len(values) - steps)]
     return result
 
 
 def advanced(values: torch.Tensor, steps: int = 1) -> torch.Tensor:
     """`values` [time, ...] so many `steps` earlier, with zeros after them."""
-    result = empty(values, *values.shape)
+    result = empty(values)
     result[:-steps] = values[steps:]
     result[-steps:] = 0
     return result

@@ -139,7 +139,8 @@ class _Neurons(torch.autograd.Function):
         network = Network(shape, {LAYER: Layer(shape, neuron)}, (Connection(INPUT, LAYER),))
         membrane, current = array(state).copy()
         signals = Signals(network, {LAYER: State(membrane, current, np.zeros_like(current))}, currents)
-        state.copy_(fill(signals)[LAYER].view_as(state))
+        fill(signals)
+        state.copy_(signals.ends[LAYER].view_as(state))
         ctx.kept = signals, membrane, lif.threshold, is_hidden, slope
         return (signals.spikes if is_hidden else signals.membranes)[LAYER].detach()
 

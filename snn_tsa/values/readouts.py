@@ -183,12 +183,12 @@ class Membrane(NamedReadout):
     words = ("the last membranes of", "the last output of")
 
     def weights(self, activity: Activity, surrogate: bool) -> np.ndarray:
-        return _steps(activity.membranes) == activity.at[:, None]
+        return _steps(activity.membranes) == self.step_read(activity)
 
     def scores(self, activity: Activity) -> np.ndarray:
-        return activity.membranes[activity.at, np.arange(len(activity.at))]
+        return np.take_along_axis(activity.membranes, self.step_read(activity)[None], 0)[0]
 
-    def sliding(self, signal: np.ndarray, window: int) -> tuple[np.ndarray, None]:
+    def sliding(self, signal: np.ndarray, window: int) -> tuple[np.ndarray, np.ndarray | None]:
         return signal, None
 
 
@@ -200,21 +200,15 @@ class Returned(Membrane):
     words = ("the scores of", "the scores of")
 
 
-class Max(NamedReadout):
+class Max(Membrane):
     """The largest membrane. Of equal ones, the earliest counts."""
 
     name = "max"
-    one_step = True
+    last_step_only = False
     words = ("the largest membranes of", "the largest output of")
 
     def step_read(self, activity: Activity) -> np.ndarray:
         return np.where(activity.span, activity.membranes, -np.inf).argmax(0)
-
-    def weights(self, activity: Activity, surrogate: bool) -> np.ndarray:
-        return _steps(activity.membranes) == self.step_read(activity)
-
-    def scores(self, activity: Activity) -> np.ndarray:
-        return activity.membranes.max(0, where=activity.span, initial=-np.inf)
 
     def running(self, signal: np.ndarray) -> np.ndarray:
         return np.maximum.accumulate(signal)

@@ -45,6 +45,10 @@ class Layer:
         """False for a head, and for neurons without a threshold, which only integrate."""
         return self.neuron is not None and bool(np.min(self.neuron.threshold) < NEVER / 2)
 
+    @property
+    def has_further_states(self) -> bool:
+        return self.neuron is not None and self.neuron.dynamics is not None
+
 
 @dataclass(frozen=True, eq=False)
 class Connection:
@@ -234,23 +238,26 @@ def upstream(connections: Iterable[Any], layer: str) -> set[str]:
 
 def stages(names: Iterable[str], connections: Sequence[Connection]) -> list[list[str]]:
     """Layers in signal order, with the layers of each loop together in one stage."""
-    before = {name: leading_to(name, edges_of(connections)) for name in names}
+    edges = edges_of(connections)
+    before = {name: frozenset(leading_to(name, edges)) for name in names}
     loops: dict[frozenset[str], list[str]] = {}
-    for name in sorted(before, key=lambda name: len(before[name])):
-        loops.setdefault(frozenset(before[name]), []).append(name)
-    return [_within_a_step(loop, connections) for loop in loops.values()]
+    for name, sources in before.items():
+        loops.setdefault(sources, []).append(name)
+    return [_within_a_step(loops[sources], connections) for sources in sorted(loops, key=len)]
 
 
 def _within_a_step(loop: list[str], connections: Sequence[Connection]) -> list[str]:
     """Order a loop's layers from where the signal enters, but each after those that feed it undelayed."""
-    undelayed = [c for c in connections if c.source in loop and c.target in loop and not c.delay]
-    reached = {c.target for c in connections if c.source not in loop}
+    feeding = [c for c in connections if c.target in loop]
     order: list[str] = []
-    while front := [name for name in loop if name in reached and name not in order]:
-        order += front
-        reached |= {c.target for c in connections if c.source in front}
-    order += [name for name in loop if name not in order]
-    sorter = TopologicalSorter({name: [c.source for c in undelayed if c.target == name] for name in order})
+    while front := {c.target for c in feeding if c.source in order or c.source not in loop}.difference(order):
+        order += sorted(front, key=loop.index)
+    sorter = TopologicalSorter(
+        {
+            name: [c.source for c in feeding if c.target == name and c.source in loop and not c.delay]
+            for name in order + loop
+        }
+    )
     try:
         return list(sorter.static_order())
     except CycleError:
@@ -275,11 +282,17 @@ def check_network(network: Network) -> None:
 def check_states(network: Network, states: dict[str, State], batch: int) -> None:
     """Refuse initial states that do not fit the Network's layers and a `batch` of so many samples."""
     for name, state in states.items():
-        layer = network.layers.get(name)
-        parts = [state.membrane, *state.under_way]
-        further = layer and layer.neuron and layer.neuron.dynamics is not None
-        parts += list(state.current.swapaxes(0, 1)) if further else [state.current]
-        _require(layer and all(broadcasts(part, (batch, *layer.shape)) for part in parts), "an initial state")
+        _require(name in network.layers and _state_fits(network.layers[name], state, batch), "an initial state")
+
+
+def _state_fits(layer: Layer, state: State, batch: int) -> bool:
+    """Whether a State has as many parts as the layer's neurons, and each in its shape."""
+    currents = [state.current]
+    if layer.has_further_states:
+        currents = list(state.current.swapaxes(0, 1))
+        if 1 + len(currents) != layer.neuron.dynamics.shape[1]:  # type: ignore[union-attr]
+            return False
+    return all(broadcasts(part, (batch, *layer.shape)) for part in (state.membrane, *currents, *state.under_way))
 
 
 def _rule_fits(layer: Layer) -> bool:

@@ -146,7 +146,7 @@ class State:
 
     @property
     def parts(self) -> tuple[np.ndarray, ...]:
-        return (self.membrane, self.current, self.drive, *([] if self.later is None else [self.later]))
+        return tuple(part for part in vars(self).values() if part is not None)
 
     @property
     def under_way(self) -> list[np.ndarray]:

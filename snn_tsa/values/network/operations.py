@@ -179,9 +179,12 @@ class Conv(Sliding):
         return self.weight.shape[2:], self.stride, self.padding, self.dilation
 
     def takes(self, shape: Shape) -> bool:
-        if not (2 <= len(shape) <= 4 and super().takes(shape)):
-            return False
-        return self.weight.shape[1] * self.groups == shape[0] and len(self.weight) % self.groups == 0
+        return (
+            2 <= len(shape) <= 4
+            and super().takes(shape)
+            and self.weight.shape[1] * self.groups == shape[0]
+            and len(self.weight) % self.groups == 0
+        )
 
     def shape_after(self, shape: Shape) -> Shape:
         return super().shape_after((len(self.weight), *shape[1:]))
