@@ -53,8 +53,8 @@ class Adjoints(NamedTuple):
     currents: Tensor
     carried: Tensor
     surrogate: bool
-    tamed: bool = False
-    tames_resets: bool = False
+    tamed: bool
+    tames_resets: bool
 
 
 class Loop(NamedTuple):

@@ -62,8 +62,8 @@ class Cells(NamedTuple):
     parameters: Tensor
     terms: Reset
     start: Tensor
-    rare: RareTerms | None = None
-    dynamics: Dynamics | None = None
+    rare: RareTerms | None
+    dynamics: Dynamics | None
 
     @property
     def has_kernel(self) -> bool:
@@ -93,7 +93,7 @@ def _as_arrays(values: tuple[Any, ...]) -> Any:
 
 def cells_of(layer: Layer, batch: int, state: State | None, dtype: str, device: Device) -> Cells:
     """The neurons of a `layer` for a `batch` that starts from `state`, or from rest."""
-    neuron, rare, dynamics = layer.neuron, None, None
+    neuron = layer.neuron
     assert neuron is not None
 
     def rows(*values: Any) -> Tensor:
@@ -102,6 +102,7 @@ def cells_of(layer: Layer, batch: int, state: State | None, dtype: str, device: 
             stacked[index] = value
         return torch.from_numpy(stacked.reshape(len(values), -1)).to(device)
 
+    rare = dynamics = None
     if not neuron.is_usual:
         lowest = rows(-NEVER if neuron.lowest is None else neuron.lowest)[0]
         levels = tensor(np.sort([] if neuron.levels is None else neuron.levels), dtype, device)
@@ -235,15 +236,14 @@ def _mix_states(cells: Cells, dynamics: Any, old: Tensor, new: Tensor, x: Tensor
     if dynamics is None:
         return
     note_resets(cells, dynamics, old, sent, recorded)
-    for a in range(len(old)):
-        for i in each(len(x)):
-            new[a, i] = factor_of(dynamics, a, len(old), i) * x[i] + factor_of(dynamics, a, len(old) + 1, i)
-        for b in range(len(old)):
+    states, count = old.shape
+    for a in range(states):
+        for i in each(count):
+            new[a, i] = factor_of(dynamics, a, states, i) * x[i] + factor_of(dynamics, a, states + 1, i)
+        for b in range(states):
             if dynamics.used[a, b]:
-                for i in each(len(x)):
-                    new[a, i] += factor_of(dynamics, a, b, i) * old[b, i]
-        for i in each(len(x)):
-            new[a, i] = flushed(new[a, i], ONE)
+                for i in each(count):
+                    new[a, i] = flushed(new[a, i] + factor_of(dynamics, a, b, i) * old[b, i], ONE)
 
 
 @inlined

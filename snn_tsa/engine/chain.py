@@ -4,7 +4,7 @@ On the CPU, the kernels of `products.py` take over where they are faster than to
 """
 
 from copy import copy
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from math import prod
 from typing import Any
 
@@ -16,13 +16,13 @@ from snn_tsa.engine import products
 from snn_tsa.engine.tensors import Device, array, empty, flat, full_precision, tensor
 from snn_tsa.values.network import Connection, Network
 from snn_tsa.values.network.graph import shapes_along
-from snn_tsa.values.network.operations import Bias, Conv, Linear, MaxPool, Nonlinear, Operation, Reshape, Shape
+from snn_tsa.values.network.operations import Bias, Conv, Linear, MaxPool, Operation, Reshape, Shape
 
 WIDE = 32
 """The inputs and outputs from which a matrix is not narrow."""
 
 Operands = dict[int, Tensor]
-"""What each nonlinear operation of a chain was given, by its place in the chain. The way back needs it."""
+"""What each max pooling of a chain was given, by its place in the chain. The way back needs it."""
 
 _members_of = lru_cache(MaxPool.members)  # A loop over time asks for them at every step.
 
@@ -32,8 +32,7 @@ class Chain:
 
     def __init__(self, network: Network, connection: Connection, device: Device) -> None:
         self.connection = connection
-        self._dtype = network.dtype
-        self._device = device
+        self._tensor = partial(tensor, dtype=network.dtype, device=device)
         self._shapes = shapes_along(network, connection)
         self._steps = [on_device(operation, network.dtype, device) for operation in connection.operations]
 
@@ -41,24 +40,22 @@ class Chain:
         """The current that the signal `arriving` gives. `operands` is filled, if it is given."""
         x = arriving.flatten(0, 1)
         lead = arriving.shape[:2]
-        is_own = False
         with full_precision(x):
             for i, step in enumerate(self._steps):
-                if operands is not None and isinstance(step, Nonlinear):
+                if operands is not None and isinstance(step, MaxPool):
                     operands[i] = x.unflatten(0, lead)
                 if isinstance(step, Linear) and x.is_cpu:
                     x = _linear(step.weight, x)
-                elif isinstance(step, Bias) and is_own:
+                elif isinstance(step, Bias) and x.data_ptr() != arriving.data_ptr():
                     x += step.offset  # type: ignore[arg-type]
                 else:
                     x = step.forward(x)
-                is_own = is_own or not isinstance(step, Reshape)
         return x.unflatten(0, lead)
 
     @cached_property
     def of_silence(self) -> Tensor:
         """The current [1, 1, ...] that the biases give while the source is silent."""
-        return self.forward(tensor(np.zeros((1, 1, *self._shapes[0])), self._dtype, self._device))
+        return self.forward(self._tensor(np.zeros((1, 1, *self._shapes[0]))))
 
     def operands(self, arriving: Tensor) -> Operands:
         """The Operands for the signal `arriving`. An affine chain has none."""
@@ -89,8 +86,9 @@ class Chain:
             for i, step in reversed(list(enumerate(self._steps))):
                 shape = (len(g), *self._shapes[i])
                 if isinstance(step, Bias) and not surrogate and bias_share is not None:
-                    total = torch.sum(g.unflatten(0, lead), 0, out=torch.empty_like(g[: lead[1]]))
-                    bias_share += array(total.mul_(step.offset)).sum(tuple(range(1, g.ndim)))  # type: ignore[arg-type]
+                    total = torch.empty_like(g[: lead[1]])  # A sum is faster if it lies in memory as its terms do.
+                    torch.sum(g.unflatten(0, lead), 0, out=total).mul_(step.offset)  # type: ignore[arg-type]
+                    bias_share += array(flat(total)).sum(1)
                 if i in operands:
                     x = operands[i].narrow(0, first, len(gradient)).flatten(0, 1)
                     g = step.backward(g, x) if surrogate else _through_maxima(step, g, x)
@@ -106,7 +104,7 @@ class Chain:
     def matrix(self) -> np.ndarray:
         """An affine chain on the CPU as one matrix [inputs, outputs], without its biases."""
         after = self._shapes[-1]
-        units = tensor(np.eye(prod(after)), self._dtype).view(1, -1, *after)
+        units = self._tensor(np.eye(prod(after))).view(1, -1, *after)
         return array(flat(self.backward(units, {})[0]).T.contiguous())
 
 

@@ -155,11 +155,11 @@ def fill(signals: Signals) -> None:
 
 def feeds_only_itself(network: Network, stage: list[str]) -> bool:
     """Whether a stage is one layer that gets its last spikes back in a way that the kernels can follow."""
-    loops = [c for c in network.connections if c.source in stage and c.target in stage]
     layer = network.layers[stage[0]]
-    if len(loops) != 1 or (loops[0].signal, loops[0].delay) != ("spikes", 1) or layer.neuron is None:
-        return False
-    return loops[0].is_affine and layer.size <= LARGEST_LOOP
+    match [c for c in network.connections if c.source in stage and c.target in stage]:
+        case [Connection(signal="spikes", delay=1, is_affine=True)] if layer.neuron:
+            return layer.size <= LARGEST_LOOP
+    return False
 
 
 def _fill_stage(signals: Signals, stage: list[str], own_loop: Chain | None, loops: list[Chain]) -> None:

@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from snn_tsa.engine.compiling import REORDERED, ZERO, compiled, inlined
+from snn_tsa.engine.compiling import REORDERED, ZERO, compiled, inlined, lean
 
 CROWDED = 0.25
 """The share of events above which a dense product is faster."""
@@ -27,13 +27,11 @@ def linear(x: np.ndarray, weights: np.ndarray, most: float, out: np.ndarray, cro
         count = _find_events(x, row, most, places, crowded)
         out[row] = 0
         for k in range(0, count, 4):  # Four events share each load and store of the sums.
-            a, b, c, d = places[k], places[k + 1], places[k + 2], places[k + 3]
-            xa, xb, xc, xd = (
-                x[row, a],
-                x[row, b] * (k + 1 < count),
-                x[row, c] * (k + 2 < count),
-                x[row, d] * (k + 3 < count),
-            )
+            a, b, c, d = places[k : k + 4]
+            xa = x[row, a]
+            xb = x[row, b] * (k + 1 < count)
+            xc = x[row, c] * (k + 2 < count)
+            xd = x[row, d] * (k + 3 < count)
             for j in range(out.shape[1]):
                 out[row, j] += xa * weights[a, j] + xb * weights[b, j] + xc * weights[c, j] + xd * weights[d, j]
 
@@ -76,15 +74,13 @@ def back_to_events(
         for k in range(_find_events(x, row, CROWDED, places, crowded)):
             channel, pixel = divmod(places[k], np.uint32(len(runs)))
             total = ZERO
-            for line in range(runs.shape[1]):
-                source = runs[pixel, line, 0]
-                target = runs[pixel, line, 1]
-                for j in range(runs[pixel, line, 2]):
+            for source, target, length in runs[pixel]:
+                for j in range(length):
                     total += g[row, target + j] * weights[channel, source + j]
             out[row, places[k]] = total
 
 
-@compiled
+@lean
 def share_among_maxima(x: np.ndarray, members: np.ndarray, g: np.ndarray, out: np.ndarray) -> None:
     """Give each window's gradient `g` to the cells of `x` that hold its maximum, in equal shares.
 
@@ -98,11 +94,11 @@ def share_among_maxima(x: np.ndarray, members: np.ndarray, g: np.ndarray, out: n
                     continue
                 best = -np.inf
                 ties = 0
-                for k in range(members.shape[1]):
-                    value = x[row, members[window, k], i] if members[window, k] >= 0 else -np.inf
-                    best, ties = max(value, best), ties * (value <= best) + (value >= best)
-                for k in range(members.shape[1]):
-                    pixel = members[window, k]
+                for pixel in members[window]:
+                    value = x[row, pixel, i] if pixel >= 0 else -np.inf
+                    ties = ties * (value <= best) + (value >= best)
+                    best = max(value, best)
+                for pixel in members[window]:
                     if pixel >= 0:
                         out[row, pixel, i] += g[row, window, i] / ties * (x[row, pixel, i] == best)
 

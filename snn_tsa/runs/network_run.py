@@ -19,7 +19,7 @@ from snn_tsa.runs.batching import batch_steps
 from snn_tsa.runs.run import COUNTED_STEPS, Link, PassBack, Rates, Run, padded
 from snn_tsa.values.network import INPUT, Connection, Network, Neuron
 from snn_tsa.values.network.graph import incoming, is_recurrent, neurons_of, sends_spikes, weights_of
-from snn_tsa.values.network.operations import Nonlinear
+from snn_tsa.values.network.operations import MaxPool
 from snn_tsa.values.network.spikes import SpikeRule
 from snn_tsa.values.readouts import COUNT, MEAN, Activity, Slopes
 from snn_tsa.values.recording import Recording, signal_of, take
@@ -160,7 +160,7 @@ class NetworkRun(Run):
         steps = connection.operations
         if connection.source == INPUT:  # Behind its weights, a static input has the same winners at each step.
             steps = tuple(takewhile(lambda step: not step.learned, steps))
-        pools = any(isinstance(step, Nonlinear) for step in steps)
+        pools = any(isinstance(step, MaxPool) for step in steps)
         of_membranes = connection.source in self.layers and connection.signal == "membranes"
         return not (connection.delay or pools or of_membranes)
 

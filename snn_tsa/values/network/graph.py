@@ -13,7 +13,7 @@ from snn_tsa.files import FileName
 from snn_tsa.values.network.neurons import NEVER, Neuron, Parameters, State
 from snn_tsa.values.network.operations import (
     Gather,
-    Nonlinear,
+    MaxPool,
     Operation,
     Reshape,
     Shape,
@@ -66,7 +66,7 @@ class Connection:
 
     @property
     def is_affine(self) -> bool:
-        return not any(isinstance(operation, Nonlinear) for operation in self.operations)
+        return not any(isinstance(operation, MaxPool) for operation in self.operations)
 
     def then(self, operation: Operation) -> "Connection":
         """The connection with one more operation at its end."""

@@ -23,22 +23,22 @@ _WORDS = {
 class Parameters(NamedTuple):
     """The fields of `Neuron` that the engine hands to the rule, with a value for each neuron."""
 
-    alpha: Any = 0
-    beta: Any = 1
-    gain: Any = 1
-    threshold: Any = 1
-    spike_size: Any = 1
-    drop: Any = 1
+    alpha: Any
+    beta: Any
+    gain: Any
+    threshold: Any
+    spike_size: Any
+    drop: Any
 
 
 class Reset(NamedTuple):
     """Which terms of the rule in `Neuron` are switched on. In the rule, each counts as 0 or 1."""
 
-    subtract: bool = False
-    clear_old: bool = False
-    clear_new: bool = False
-    subtract_now: bool = False
-    clear_now: bool = False
+    subtract: bool
+    clear_old: bool
+    clear_new: bool
+    subtract_now: bool
+    clear_now: bool
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,7 +49,7 @@ def aligned(shape: Shape, dtype: DTypeLike) -> np.ndarray:
 
 
 class Operation(ABC):
-    """One link of a connection. It is affine, unless it is `Nonlinear`."""
+    """One link of a connection. It is affine, unless it is a `MaxPool`."""
 
     learned = False
     """Whether it applies trained weights, which are then its field `weight`."""
@@ -81,14 +81,6 @@ class Operation(ABC):
 
     def __str__(self) -> str:
         return type(self).__name__
-
-
-class Nonlinear(Operation):
-    """An operation whose way back depends on the values that it was given."""
-
-    @abstractmethod
-    def backward_on_paths(self, g: Any, x: Any) -> Any:
-        """Slopes for which `(slopes * x).sum() == (g * forward(x)).sum()`, as path attribution needs them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -222,7 +214,7 @@ class AvgPool(Sliding):
 
 
 @dataclass(frozen=True, eq=False)
-class MaxPool(Sliding, Nonlinear):
+class MaxPool(Sliding):
     """The maximum of each window of [channels, height, width].
 
     At a tie the gradient goes to the first cell, as in torch. On paths the tied cells share equally.
@@ -252,7 +244,7 @@ class MaxPool(Sliding, Nonlinear):
         return torch.ops.aten.max_pool2d_with_indices_backward(g, x, *options, winners)
 
     def backward_on_paths(self, g: Any, x: Any) -> Any:
-        """It serves windows of any number of axes."""
+        """Slopes for which `(slopes * x).sum() == (g * forward(x)).sum()`, for windows of any number of axes."""
         cells = _torch().nn.functional.pad(x.flatten(2), (1, 0), value=-np.inf)  # The first stands for the padding.
         members = _torch().as_tensor(self.members(x.shape[1:]).T + 1, device=x.device)
         read = members.flatten().expand(*x.shape[:2], -1)

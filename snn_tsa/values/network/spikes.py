@@ -89,7 +89,7 @@ PATHS, SURROGATE, SNNTORCHS_GRADIENT = SpikeRule(False), SpikeRule(True, True), 
 
 
 def larger(a: Any, b: Any) -> Any:
-    return (a > b) * a + (ONE - (a > b) * ONE) * b
+    return (a > b) * a + (a <= b) * b
 
 
 def surrogate_gain(membrane: Any, threshold: Any, width: Any) -> Any:
