@@ -20,7 +20,7 @@ in_kernels(torch.sum, lambda value, axis: value)
 
 
 class History(NamedTuple):
-    """What a layer did. `crossings` are the membranes that met the threshold.
+    """What a layer did. `crossings` are the membranes that met the `thresholds`, which are [time or 1, cells].
 
     For a neuron with further states, `states` has their whole course.
     """
@@ -28,12 +28,8 @@ class History(NamedTuple):
     spikes: Tensor
     membranes: Tensor
     crossings: Tensor
+    thresholds: Tensor
     states: Any = None
-
-
-def thresholds_of(cells: Cells, history: History) -> Tensor:
-    """The thresholds of the crossings, as [time or 1, cells]."""
-    return history.states[1:, -1] if cells.dynamics else cells.parameters[3:4]
 
 
 class Adjoints(NamedTuple):

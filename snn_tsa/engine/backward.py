@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.engine.adjoints import BY_RESET, CONSTANTS, Adjoints, Loop, retreat, thresholds_of, traces_of
+from snn_tsa.engine.adjoints import BY_RESET, CONSTANTS, Adjoints, Loop, retreat, traces_of
 from snn_tsa.engine.chain import Chain
 from snn_tsa.engine.forward import Signals
 from snn_tsa.engine.sizes import divided_slopes
@@ -18,23 +17,7 @@ from snn_tsa.values.network.graph import is_recurrent, neurons_of, stages
 from snn_tsa.values.network.spikes import SpikeRule
 
 Key = tuple[str, str]
-"""A source's name, and "spikes" or "membranes"."""
-
-
-class _Neurons(NamedTuple):
-    """A layer's neurons during the pass.
-
-    Attributes:
-        retreat: Takes the gradient back through them, over the steps from a first to just before another.
-        arriving: That of their `Loop`, if they are in one.
-        carried: That of their `Adjoints`.
-        start: That of their `Cells`.
-    """
-
-    retreat: Callable[[int, int], None]
-    arriving: Any
-    carried: Tensor
-    start: Tensor
+"""A source's name, and "spikes" or "membranes". "looped" stands for the `Loop.arriving` of its spikes."""
 
 
 @dataclass
@@ -80,16 +63,16 @@ class Backpropagation:
         for t in reversed(range(0, steps, stride)):
             for name in d_currents:
                 if name in neurons:
-                    neurons[name].retreat(t, t + stride)
+                    neurons[name](t, t + stride)
                 for chain in loops:
                     connection = chain.connection
                     sent_at = t - connection.delay
                     if connection.target == name and sent_at >= 0:
                         gradient = self._through(chain, d_currents[name][t, None], sent_at)
-                        key = self._key(connection)
-                        is_bounded = key[1] == "spikes" and is_recurrent(signals.network, connection)
-                        total = neurons[connection.source].arriving if is_bounded else self.by_signal[key]
-                        total[sent_at].view_as(gradient).add_(gradient)
+                        source, signal = self._key(connection)
+                        if signal == "spikes" and is_recurrent(signals.network, connection):
+                            signal = "looped"
+                        self.by_signal[source, signal][sent_at].view_as(gradient).add_(gradient)
 
         for name, gradient in d_currents.items():
             if name in self.rule.gammas and signals.network.layers[name].has_spikes and signals.chains(name):
@@ -100,10 +83,15 @@ class Backpropagation:
                 if chain.connection.source not in stage:
                     self._pass_on(chain, gradient)
             if not self.rule.surrogate:
-                self._book_constants(name, gradient, own_loop, neurons.get(name))
+                for arrival, current in signals.lead_in(name):
+                    self._book(gradient[arrival].sum(0) * current)
+                if own_loop:
+                    self._book(gradient[1:].sum(0) * own_loop.of_silence)
 
-    def _neurons(self, name: str, d_currents: Tensor, own_loop: Chain | None, is_looped: bool) -> _Neurons:
-        """Make a layer's neurons ready to fill `d_currents`."""
+    def _neurons(
+        self, name: str, d_currents: Tensor, own_loop: Chain | None, is_looped: bool
+    ) -> Callable[[int, int], None]:
+        """A function that fills a layer's `d_currents`, from a first step to just before another."""
         signals = self.signals
         rule = self.rule
         cells = signals.cells(name)
@@ -111,10 +99,10 @@ class Backpropagation:
         traces = traces_of(cells)
         tamed = bool(np.any(rule.tamed))
         stops = name == self.stop_at
-        thresholds = thresholds_of(cells, history).view(-1, *d_currents.shape[1:])
+        thresholds = history.thresholds.view(-1, *d_currents.shape[1:])
         d_currents.copy_(rule.scales(history.crossings.view_as(d_currents), thresholds, d_currents))
 
-        loop = arriving = None
+        loop = None
         if is_looped or traces:  # An adaptive threshold is a loop too.
             arriving = flat(self._writable((name, "spikes")))
             shares = arriving.new_tensor(np.full(d_currents.shape[1], rule.loop_share) * rule.tamed)
@@ -122,6 +110,7 @@ class Backpropagation:
             if tamed and not stops:
                 arriving = empty(arriving).zero_()
                 bounds = torch.zeros_like(shares)
+            self.by_signal[name, "looped"] = arriving
             loop = Loop(arriving, shares, bounds)
 
         nothing = torch.zeros_like(d_currents[:1])
@@ -130,8 +119,14 @@ class Backpropagation:
         carried = nothing.new_zeros(len(cells.start) + 2, nothing.numel())
         tames_resets = tamed and not rule.surrogate and neurons_of(signals.network)[name].drop is not None
         d = Adjoints(flat(d_spikes), flat(d_membranes), flat(d_currents), carried, rule.surrogate, tamed, tames_resets)
-        feedback = own_loop and own_loop.matrix
-        return _Neurons(cells.loop(retreat, history, d, loop, feedback, traces), arriving, carried, cells.start)
+        steps_back = cells.loop(retreat, history, d, loop, own_loop and own_loop.matrix, traces)
+
+        def fill(first: int, stop: int) -> None:
+            steps_back(first, stop)
+            if not (first or rule.surrogate):  # What is still carried at step 0 is owed to the start and to constants.
+                self._book((carried[:BY_RESET] * cells.start).sum(0) + carried[CONSTANTS])
+
+        return fill
 
     def _pass_on(self, chain: Chain, d_currents: Tensor) -> None:
         """Take the gradient by a layer's currents back to the source of one of its chains, for all steps."""
@@ -159,16 +154,9 @@ class Backpropagation:
             events=events,
         )
 
-    def _book_constants(self, name: str, d_currents: Tensor, own_loop: Chain | None, neurons: _Neurons | None) -> None:
-        """Add to the bias share what a layer owes to its start, and to the constants that no chain has booked."""
-        constants = self.signals.lead_in(name)
-        if own_loop:
-            constants.append((slice(1, None), own_loop.of_silence))
-        shares = [d_currents[steps].sum(0) * current for steps, current in constants]
-        if neurons:
-            shares.append((neurons.carried[:BY_RESET] * neurons.start).sum(0) + neurons.carried[CONSTANTS])
-        for share in shares:
-            self._bias_share += array(share).reshape(len(self._bias_share), -1).sum(1)
+    def _book(self, cells: Tensor) -> None:
+        """Add to each sample's bias share the sum of its `cells`."""
+        self._bias_share += array(cells).reshape(len(self._bias_share), -1).sum(1)
 
     def _key(self, connection: Connection) -> Key:
         spiking = connection.source == INPUT or connection.source in self.signals.spikes

@@ -24,7 +24,7 @@ WIDE = 32
 Operands = dict[int, Tensor]
 """What each max pooling of a chain was given, by its place in the chain. The way back needs it."""
 
-_members_of = lru_cache(MaxPool.members)  # A loop over time asks for them at every step.
+_members_of = lru_cache(8)(MaxPool.members)  # A loop over time asks for them at every step.
 
 
 class Chain:

@@ -98,12 +98,12 @@ class Signals:
         """What a layer's `cells` did. Further states, and what an instant reset has hidden, are found by a replay."""
         spikes = flat(self.spikes[name])
         membranes = flat(self.membranes[name])
+        crossings = membranes
         if cells.dynamics or cells.terms.subtract_now or cells.terms.clear_now:
-            replay = replayed(cells, flat(self.current(name)), spikes, membranes)
-            return History(
-                spikes, membranes, membranes if cells.dynamics else replay.crossings, cells.dynamics and replay.states
-            )
-        return History(spikes, membranes, crossings=membranes)
+            _, crossings, states, _ = replayed(cells, flat(self.current(name)), spikes, membranes)
+            if cells.dynamics:
+                return History(spikes, membranes, membranes, states[1:, -1], states)
+        return History(spikes, membranes, crossings, cells.parameters[3:4])
 
     def recording(self) -> Recording:
         spikes = {name: array(self.spikes[name]) for name in self.network.layers if name in self.spikes}

@@ -43,9 +43,9 @@ class Tangents:
         for name in signals.spikes:
             cells = signals.cells(name)
             history = signals.history(name, cells)
-            alpha, _, _, threshold, *_ = cells.parameters
+            alpha = cells.parameters[0]
             crossings = history.crossings[:, None]
-            scales = flat(rule.scales(crossings, threshold).expand_as(crossings))
+            scales = flat(rule.scales(crossings, history.thresholds).expand_as(crossings))
             slopes = empty(scales, len(scales), 4, len(alpha))
             cells.loop(_find_slopes, history, rule.surrogate, scales, slopes)(0, len(slopes))
             self._neurons[name] = array(slopes), array(alpha)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from snn_tsa.datasets.samples import prefixed
-from snn_tsa.engine.adjoints import thresholds_of
 from snn_tsa.engine.cells import fire
 from snn_tsa.engine.forward import infer_membranes, signals_of
 from snn_tsa.errors import InputError, check_cells, warn
@@ -86,7 +85,7 @@ def _fit(recording: Recording, name: str) -> float:
     """The F1 score of a layer's recorded spikes against those that its membranes call for."""
     signals = signals_of(recording)
     history = signals.history(name, cells := signals.cells(name))
-    due = fire(history.crossings, thresholds_of(cells, history), cells.rare) != 0
+    due = fire(history.crossings, history.thresholds, cells.rare) != 0
     fired = history.spikes != 0
     total = due.sum() + fired.sum()
     return 2 * (due & fired).sum() / total if total else 1.0

@@ -289,7 +289,7 @@ def readout_of(network: Network) -> NamedReadout:
 def reads_spikes(network: Network, layer: str) -> bool:
     """Whether the Network's own readout is known to read the spikes of `layer`."""
     spiking_output = layer == network.output and network.layers[layer].has_spikes
-    return spiking_output and network.readout in READOUTS and READOUTS[network.readout].of_spikes
+    return spiking_output and READOUTS.get(network.readout, RETURNED).of_spikes
 
 
 def rescaled(scaling: Scaling, old: str, new: object, has_spikes: bool) -> Scaling:

@@ -14,6 +14,7 @@ from torch import nn
 import snn_tsa
 from snn_tsa.engine.cells import Cells
 from snn_tsa.engine.forward import infer_membranes, resume
+from snn_tsa.values.network import INPUT, Connection, Layer, Network, Neuron, State
 from tests.lowering import test_any_neuron
 from tests.zoo import made, random_model, simulate, spied
 
@@ -95,6 +96,29 @@ def test_membranes_follow_from_given_spikes():
     early = np.array([1, 0, 0], np.float32).reshape(x.shape)  # By itself the neuron would fire at step 1.
     recording = infer_membranes(snn_tsa.trace(model, x), x, {"0": early})
     assert recording.membranes["0"].ravel().tolist() == [0.75, 0.125, 0.8125]
+
+
+def test_membranes_follow_from_given_spikes_around_a_loop_of_membranes():
+    neuron = Neuron("Leaky", np.array(0.5), np.array(1.0), reset="subtract")
+    connections = Connection(INPUT, "a"), Connection("a", "b"), Connection("b", "a", delay=1, signal="membranes")
+    network = Network((3,), dict.fromkeys("ab", Layer((3,), neuron)), connections)
+    x = np.random.default_rng(0).random((12, 2, 3), np.float32)
+    own = snn_tsa.record(network, x)
+    implied = snn_tsa.interop.recording_from_spikes(network, x, own.spikes)
+    assert own.spikes["b"].any()
+    for name, membranes in own.membranes.items():
+        np.testing.assert_array_equal(implied.membranes[name], membranes)
+
+
+@pytest.mark.parametrize("change", [-1, 1])
+def test_a_start_with_another_number_of_states_never_reaches_a_kernel(change):
+    model, x, _, _ = test_any_neuron.made("adaptive_threshold")
+    network = snn_tsa.trace(model, x)
+    name, layer = next((name, layer) for name, layer in network.layers.items() if layer.has_further_states)
+    zeros = np.zeros((1, *layer.shape))
+    further = np.zeros((1, layer.neuron.dynamics.shape[1] - 1 + change, *layer.shape))
+    with pytest.raises(snn_tsa.InputError, match="an initial state"):
+        snn_tsa.record(replace(network, initial_state={name: State(zeros, further, zeros)}), x)
 
 
 def test_a_second_process_does_not_compile_the_kernels_again():
