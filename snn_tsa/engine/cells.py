@@ -243,7 +243,9 @@ def _mix_states(cells: Cells, dynamics: Any, old: Tensor, new: Tensor, x: Tensor
         for b in range(states):
             if dynamics.used[a, b]:
                 for i in each(count):
-                    new[a, i] = flushed(new[a, i] + factor_of(dynamics, a, b, i) * old[b, i], ONE)
+                    new[a, i] += factor_of(dynamics, a, b, i) * old[b, i]
+        for i in each(count):
+            new[a, i] = flushed(new[a, i], ONE)
 
 
 @inlined
