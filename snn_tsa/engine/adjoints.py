@@ -70,21 +70,17 @@ class Loop(NamedTuple):
 class Traces(NamedTuple):
     """For a neuron with further states, which of those are *traces*, that is, made of its own spikes alone.
 
-    A gradient takes all that spikes do to the other states for a reset, which is a constant. It reaches the traces
-    only through the threshold, and through a reset whose size they set. On paths a spike only gates another state,
-    and shares its product with a trace by half.
+    A gradient takes all that spikes do to the other states for a reset, which is a constant, unless a trace sets the
+    size of a reset. A spike only gates a state that is no trace. On paths it has half of its product with a trace, and
+    so that the spelling of a reset does not matter, it then has half of every reset.
 
     Attributes:
-        sized: [states, cells], whether a trace sets the size of that state's reset.
-        adapts: Whether a gradient comes back to the spikes through the threshold.
-        from_rest: Whether the run starts at rest, so that a trace is still a constant at the first step.
+        sized: Whether a spike changes what any trace adds to a state.
         slopes: Room for the gradient by each new state.
     """
 
     is_trace: np.ndarray
-    sized: Tensor
-    adapts: bool
-    from_rest: bool
+    sized: bool
     slopes: Tensor
 
 
@@ -96,9 +92,7 @@ def traces_of(cells: Cells) -> Traces | None:
     analog = used[:, -2]
     for _ in analog:
         analog = analog | (used[:, :-2] & analog).any(1)
-    sized = changed[:, np.flatnonzero(~analog)].any(1)
-    adapts = used[-1, :-2].any() or changed[-1].any()
-    return Traces(~analog, sized, bool(adapts), not cells.start.any(), torch.empty_like(cells.start))
+    return Traces(~analog, bool(changed[:, np.flatnonzero(~analog)].any()), torch.empty_like(cells.start))
 
 
 @lean
@@ -234,35 +228,29 @@ def _step_with_states(cells: Cells, history: History, d: Adjoints, traces: Trace
         carried[CONSTANTS, i] += d_spike * constant
         carried[BY_RESET, i] = d.currents[t, i] = 0
 
-    moved = t > 1 or not traces.from_rest
     d_fired = carried[BY_RESET]
+    share = ONE if d.surrogate else np.float32(0.5)
     for a in range(states):
-        is_reset = d.surrogate and not traces.is_trace[a]
+        # The weight of the slope by what a spike adds to this state.
+        of_spike = ONE if traces.is_trace[a] else share if traces.sized else ONE * (not d.surrogate)
         for b in range(states):
-            if not dynamics.used[a, b]:
+            if not dynamics.used[a, b] or (traces.is_trace[b] and not of_spike):
                 continue
-            # The weights of the factor itself, of what a spike changes in it, and of the spike's own share in that.
-            whole, changed, by_spike = ONE, ZERO, ZERO
-            if traces.is_trace[b] and is_reset:
-                whole, changed, by_spike = ZERO, ONE * moved, ONE * moved
-            elif traces.is_trace[b] and not d.surrogate:
-                by_spike = np.float32(0.5) if moved else ONE
-                changed = -by_spike
+            by_spike = share * traces.is_trace[b]
+            given_up = by_spike * (not d.surrogate)
             for i in each(count):
                 change = d_new[a, i] * (dynamics.factors[1, a, b, i] - dynamics.factors[0, a, b, i])
-                carried[b, i] += (
-                    whole * d_new[a, i] * factor_of(dynamics, a, b, i) + changed * dynamics.resets[i] * change
-                )
+                carried[b, i] += d_new[a, i] * factor_of(dynamics, a, b, i) - given_up * dynamics.resets[i] * change
                 d_fired[i] += by_spike * change * old[b, i]
         for i in each(count):
             silent = dynamics.factors[0, a, -1, i]
-            fired = dynamics.factors[1, a, -1, i]
+            added = d_new[a, i] * (dynamics.factors[1, a, -1, i] - silent)
             d.currents[t, i] += d_new[a, i] * factor_of(dynamics, a, states, i)
-            d_fired[i] += d_new[a, i] * (fired - silent) * (traces.sized[a, i] & moved | (not is_reset))
-            carried[CONSTANTS, i] += d_new[a, i] * silent
+            d_fired[i] += of_spike * added
+            carried[CONSTANTS, i] += d_new[a, i] * silent + (ONE - of_spike) * dynamics.resets[i] * added
     for i in each(count):
         if d.surrogate:
-            arriving[i] += d_fired[i] * (traces.adapts and t > 0)
+            arriving[i] += d_fired[i] * (t > 0)
             d_fired[i] = 0
         elif not t:
             carried[CONSTANTS, i] += dynamics.resets[i] * d_fired[i]

@@ -92,8 +92,6 @@ class Lowered:
         shows_all_steps = capture.ending and (not decision.pooled or decision.readout in (COUNT.name, MEAN.name))
         if self._simulated and (hooked or sandbox.random or self.structure.interacts or not shows_all_steps):
             raise UntraceableError("Not all of its neurons are snnTorch's.")
-        if self._simulated and _squares_spikes(capture):
-            raise UntraceableError("A Network would give its resets other slopes than the tape does.")
         if hidden:
             try:
                 self._probe_on_tape(capture, few)
@@ -215,18 +213,6 @@ class Lowered:
             )
 
 
-def _squares_spikes(capture: Capture) -> bool:
-    """Whether a reset takes an adaptive threshold that the same spike has already raised."""
-    flow = capture.flow
-    for position in capture.feedback.adaptive:
-        call: Any = flow.entries[position]
-        sites = flow.lineage(call.results[0]).made_of
-        fired = max((p for p, c in flow.crossings.items() if p < position and sites & c.bit), default=0)
-        if all(flow.lineage(factor).maker >= fired for factor in call.signals):
-            return True
-    return False
-
-
 @contextmanager
 def _shortened(modules: Modules) -> Iterator[int | None]:
     """Set a model's own number of steps to `SHORT_STEPS` for a while. Gives the true number, if it seems to have one.
@@ -236,7 +222,7 @@ def _shortened(modules: Modules) -> Iterator[int | None]:
     steps = None
     with ExitStack() as stack:
         for module in modules.values():
-            forward = getattr_static(module, "forward")
+            forward: Any = getattr_static(module, "forward")
             for name in filter(STEP_COUNT.search, forward.__code__.co_names if isfunction(forward) else ()):
                 count = vars(module).get(name, forward.__globals__.get(name))
                 if type(count) is not int or count <= SHORT_STEPS:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count, permutations
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
 import torch
 from torch import Tensor
@@ -17,6 +17,8 @@ from torch import Tensor
 from snn_tsa.tape.entries import ModuleCall, Operand, Snapshot, is_signal
 from snn_tsa.tape.flow import ANALOG, CONSTANT, Crossing, Flow, is_sum_of_two, threshold_of
 from snn_tsa.tape.log import WEIGHTED
+
+_POSITION = attrgetter("position")
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,7 +175,7 @@ def _home(flow: Flow, crossing: Crossing, given: dict[tuple[str, ...], int]) -> 
 def _first_threshold(crossings: list[Crossing], calls: list[ModuleCall]) -> list[Crossing]:
     """The crossings in order. If one call of a neuron applies two thresholds, only those of the first are kept."""
     first_sites = dict[int, int]()
-    ordered = sorted(crossings, key=lambda crossing: crossing.position)
+    ordered = sorted(crossings, key=_POSITION)
     return [c for c in ordered if first_sites.setdefault(_call_of(c, calls), c.bit) == c.bit]
 
 
@@ -232,8 +234,8 @@ class Feedback:
         loops: The recurrent weights, which lead from a layer's spikes back to it, or to an earlier layer.
         entering: The parts of a `cat` before those weights that come from outside the loop, each with that call.
         resets: The sums in which a layer's own spikes join its membranes without weights, and that term of each.
-        adaptive: The products of spikes and their adaptive threshold. A reset of that size is no constant, but a part
-            of the adaptation's loop.
+        adaptive: Those of the `resets` whose layer multiplies its spikes by a trace of them, as when it subtracts an
+            adaptive threshold, each with the layer's last crossing. They are a part of the adaptation's loop.
         inner: For each call that leads to some layers' membranes without weights, their sites.
     """
 
@@ -241,17 +243,22 @@ class Feedback:
         self.loops: set[int] = set()
         self.entering: set[tuple[int, Operand]] = set()
         self.resets: dict[int, Operand] = {}
-        self.adaptive: set[int] = set()
+        self.adaptive: dict[int, Crossing] = {}
         self.inner: dict[int, int] = {}
         self._find_loops(flow, layers)
-        for position, term in self._own_spikes(flow, layers).items():
+        terms = self._own_spikes(flow, layers)
+        adapting = 0
+        for position, factors in flow.credited.items():
+            if len(factors) == 2:
+                adapting |= self.inner.get(position, 0) & flow.lineage(flow.calls[position].result).made_of
+        for position, term in terms.items():
             lineage = flow.lineage(term)
             maker = flow.maker(term)
-            # A module that keeps its membranes also resets them. What comes from elsewhere is a loop, one to one.
             home = next(layer for layer in layers if layer.sites & lineage.made_of)
-            if lineage.maker in flow.credited:
-                self.adaptive.add(lineage.maker)
-            elif home.membranes is home.potentials or (maker and maker.module == home.name):
+            if home.sites & adapting:
+                self.adaptive[position] = home.crossings[bisect(home.crossings, position, key=_POSITION) - 1]
+            # A module that keeps its membranes also resets them. What comes from elsewhere is a loop, one to one.
+            if position in self.adaptive or home.membranes is home.potentials or (maker and maker.module == home.name):
                 self.resets[position] = term
             elif maker and maker.name == "mul":
                 self.loops.add(lineage.maker)

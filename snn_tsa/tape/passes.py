@@ -10,11 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from snn_tsa.tape.elementwise import is_cellwise
 from snn_tsa.tape.entries import Call, Operand, Snapshot, Source, cells_in, is_signal, viewed
 from snn_tsa.tape.flow import Crossing, Flow, threshold_of
 from snn_tsa.tape.layers import Circuit, Series, SpikingLayer
 from snn_tsa.tape.log import Tape
-from snn_tsa.tape.rules import GRADIENT, PATH, REACH, Context, Form, Gains, NoRule, times
+from snn_tsa.tape.rules import GRADIENT, PATH, REACH, Context, Form, Gains, NoRule, replay, times
 from snn_tsa.values.network.spikes import SpikeRule, loop_factor, surrogate_gain
 
 Seeds = Iterable[tuple[Snapshot, Tensor]]
@@ -202,16 +203,20 @@ class SpikingBackward(Backward):
         self._looped = Shadow(flow.dtype)
         self._layers = {crossing: layer for layer in circuit.layers.values() for crossing in layer.crossings}
         self._bounds: dict[SpikingLayer, Any] = defaultdict(float)
-        loops = feedback.loops | feedback.adaptive if rule.surrogate else feedback.loops
-        self._loops = loops if self._tamed else ()
+        self._loops = feedback.loops if self._tamed else ()
 
     def _carry(self, call: Call, form: Form, slopes: Tensor) -> None:
         """The part of the slopes that came around a loop or an adaptive threshold is followed too, and bounded."""
         position = call.position
         crossing = self.flow.crossings.get(position)
+        around = []
         reset = self._feedback.resets.get(position)
-        if reset and isinstance(form, Gains) and self._rule.surrogate and self._tamed:
-            form.terms = [term for term in form.terms if term[0] is not reset]
+        if reset and isinstance(form, Gains) and (self._tamed or not self._rule.surrogate):
+            if fired := self._feedback.adaptive.get(position):
+                self._follow_reset(form, reset, fired)
+                around = [reset, fired.call.result] if self._rule.surrogate else []
+            elif self._rule.surrogate:
+                form.terms = [term for term in form.terms if term[0] is not reset]
         looped = self._looped.take(call.result)
         if looped is not None and crossing in self._layers:
             withheld = self._withheld(self._layers[crossing], slopes, looped)
@@ -219,15 +224,42 @@ class SpikingBackward(Backward):
             self._book(call, Gains([], remainder=call.result.values), withheld)
         elif looped is not None and not crossing and position not in self._loops:
             for operand, values in _transposed(form, looped):
-                if (position, operand) not in self._feedback.entering:
+                if (position, operand) not in self._feedback.entering and operand not in around:
                     self._looped.add(operand, values)
         self._book(call, form, slopes)
         for operand, values in _transposed(form, slopes):
             self._hand_on(position, operand, values)
             if self.of_resets is not None and not self._rule.surrogate and self._joins_own_layer(call, operand):
                 self.of_resets.append((Snapshot(position, operand), values))
-            if position in self._loops or (crossing and operand is not crossing.membrane.operand):
+            if position in self._loops or operand in around or (crossing and operand is not crossing.membrane.operand):
                 self._looped.add(operand, values)
+
+    def _follow_reset(self, form: Gains, reset: Operand, fired: Crossing) -> None:
+        """Let the last spikes have the same slope in a sum, however its term `reset` is spelled.
+
+        That is all that a spike changes in the term, and on paths half of it, as in a product with a trace.
+        """
+        context = self._context
+        spikes = context.real(fired.call.result)
+        opposite = fired.rest + fired.peak - spikes
+
+        def followed(x: Operand) -> tuple[Any, Tensor]:
+            """The slope of `x` by those spikes under the rules, and its values had each neuron done the opposite."""
+            call = self.flow.maker(x)
+            if call is fired.call:
+                return 1, opposite.to(x.place.dtype)
+            if not (call and call.position > fired.position and is_cellwise(call) and x.shape == spikes.shape):
+                return 0, x.values
+            parts = {part: followed(part) for part in call.signals}
+            terms = getattr(context.form(call), "terms", ())
+            slope = sum(gain * parts[part][0] for part, gain in terms if is_signal(part))
+            return slope, replay(call, list(parts), *(values for _, values in parts.values())).to(x.place.dtype)
+
+        slope, other = followed(reset)
+        chord = (context.real(other) - context.real(reset)) / (opposite - spikes)
+        missing = dict(form.terms)[reset] * (chord * (1 if self._rule.surrogate else 0.5) - slope)
+        form.terms.append((fired.call.result, missing))
+        form.constant = -missing * spikes
 
     def _joins_own_layer(self, call: Call, operand: Operand) -> bool:
         """Whether a call takes spikes into their own neurons' state, as any kind of reset or adaptation does."""

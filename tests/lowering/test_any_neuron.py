@@ -145,6 +145,54 @@ def test_both_kinds_of_run_agree_on_tamed_paths_hidden_layers_and_tsa(name):
         assert_close(ours.values, by_operations(model, x, method, layer, readout="membrane").values, 1e-4)
 
 
+def alif(drop):
+    """A neuron whose last spike raises its threshold, and takes `drop(s, old trace, new trace)` from its membrane."""
+
+    def step(x, s, u, w):
+        new = 0.9 * w + 0.3 * s
+        u = 0.8 * u + 0.5 * x - drop(s, w, new)
+        return (u > 0.8 + 1.5 * new).float(), u, new
+
+    return step
+
+
+def in_two_terms(x, s, u, w):
+    u = 0.8 * u + 0.5 * x - 1.25 * s - 1.35 * w * s
+    w = 0.9 * w + 0.3 * s
+    return (u > 0.8 + 1.5 * w).float(), u, w
+
+
+SPELLINGS = {
+    "the raised threshold": [
+        alif(lambda s, old, new: (0.8 + 1.5 * new) * s),
+        alif(lambda s, old, new: s * (1.25 + 1.35 * old)),
+        alif(lambda s, old, new: 0.8 * s + (2 * s) * new * 0.75),
+        in_two_terms,
+    ],
+    "the threshold that was met": [adaptive_threshold, alif(lambda s, old, new: 0.8 * s * (0.8 + 1.5 * old))],
+    "an adaptive current too": [
+        alif(lambda s, old, new: (0.8 + 1.5 * new) * s + 0.3 * new),
+        alif(lambda s, old, new: 1.34 * s + 0.27 * old + 1.35 * old * s),
+    ],
+    "a current alone": [alif(lambda s, old, new: s + new), alif(lambda s, old, new: 1.3 * s + 0.9 * old)],
+}
+
+
+@pytest.mark.parametrize("method", ["gradient", "path-s", "path-ns"])
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_an_adaptive_reset_gives_one_map_however_it_is_spelled(name, method):
+    maps = []
+    for step in SPELLINGS[name]:
+        torch.manual_seed(0)
+        model, x = Loop(step), 2 * (torch.rand(20, 5, 6) < 0.5).float()
+        maps += [by_operations(model, x, method), snn_tsa.explain(snn_tsa.trace(model, x), x, method=method)]
+    assert maps[0].values.any()
+    for other in maps[1:]:
+        assert_close(other.values, maps[0].values, 1e-4)
+        if method != "gradient":
+            assert_close(other.bias_share, maps[0].bias_share, 1e-4)
+
+
 @pytest.mark.parametrize(("kind", "counts"), [("IFNode", 6), ("LIFNode", 0)])
 def test_reaching_the_threshold_is_enough_in_spikingjelly(kind, counts):
     model = spikingjelly("m", kind)[0][:2]
