@@ -381,6 +381,11 @@ def _split_at_spaces(lines: list[str], names: list[str], options: ReadOptions) -
     else:
         has_states = bool(switches) and options.kind != "spikes"
         width = 3 if has_states else 2
+        if has_states and not options.kind and all(re.search(r"\t\S+ \d+\s*$", switch[0]) for switch in switches):
+            raise options.error(
+                "the number at the end of each line may be a state, or a part of the name behind the tab. "
+                'Pass kind="states", or kind="spikes" and columns={"channel": 1}.'
+            )
     texts = ShapedTexts(lines)
     empty = slice(0)
     cuts = [_cuts(shape, width, has_states) for shape in texts.shapes]

@@ -142,3 +142,13 @@ def test_a_title_above_a_log_without_a_header_is_not_taken_for_one(read):
     with pytest.raises(InputError, match=r"line 1.*skip=\[1\]"):
         read(log(header="My house\n"))
     assert read(log(header="My house\n"), skip=[1]).spikes.tolist() == SPIKES
+
+
+def test_a_number_one_space_behind_a_name_between_tabs_is_asked_about(read):
+    text = log([(0, "Sensor", 0), (1, "Sensor", 1), (3, "Sensor", 0)], "2010-11-04 00:03:5{0}\t{1} {2}")
+    with pytest.raises(InputError, match="may be a state, or a part of the name"):
+        read(text)
+    assert read(text, kind="states").spikes.tolist() == [[0], [1], [1], [1]]
+    named = read(text, kind="spikes", columns={"channel": 1})
+    assert named.channels == ("Sensor 0", "Sensor 1")
+    assert named.spikes.tolist() == [[1, 0], [0, 1], [0, 0], [1, 0]]
