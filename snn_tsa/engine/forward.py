@@ -51,8 +51,12 @@ class Signals:
 
     def loops(self, stage: list[str], connections: Container[Connection]) -> tuple[Chain | None, list[Chain]]:
         """The loops that `connections` make in a stage: the one that its kernel follows, or those that Python must."""
-        inside = (chain for name in stage for chain in self.chains(name) if chain.connection.source in stage)
-        loops = [chain for chain in inside if chain.connection in connections]
+        loops = [
+            chain
+            for name in stage
+            for chain in self.chains(name)
+            if chain.connection.source in stage and chain.connection in connections
+        ]
         if loops and feeds_only_itself(self.network, stage) and self.cells(stage[0]).has_kernel:
             return loops[0], []
         return None, loops
@@ -72,9 +76,9 @@ class Signals:
 
         That is what was under way, and what the biases of a delayed connection make of silence.
         """
-        drives = [(slice(step, step + 1), drive) for step, drive in enumerate(self.under_way(name))]
-        late = (chain for chain in self.chains(name) if chain.connection.delay)
-        return [(slice(chain.connection.delay), chain.of_silence) for chain in late] + drives
+        delayed_chains = (chain for chain in self.chains(name) if chain.connection.delay)
+        biases = [(slice(chain.connection.delay), chain.of_silence) for chain in delayed_chains]
+        return biases + [(slice(step, step + 1), drive) for step, drive in enumerate(self.under_way(name))]
 
     def current(self, name: str, without: Container[Chain | None] = ()) -> Tensor:
         """A layer's input current as a new tensor. What some chains bring during the run may be left out."""
@@ -120,8 +124,7 @@ def signals_of(recording: Recording, device: Device = "cpu", steps: int | None =
 
 def run(network: Network, inputs: np.ndarray, state: dict[str, State], device: Device) -> tuple[Recording, Signals]:
     """Run `inputs` from `state`. Gives the recording, and the tensors that a pass back through it needs."""
-    signals = Signals(network, state, tensor(inputs, network.dtype, device))
-    fill(signals)
+    signals = fill(Signals(network, state, tensor(inputs, network.dtype, device)))
     return signals.recording(), signals
 
 
@@ -133,17 +136,17 @@ def resume(network: Network, inputs: np.ndarray, state: dict[str, State]) -> tup
 
 def infer_membranes(network: Network, inputs: np.ndarray, spikes: dict[str, np.ndarray]) -> Recording:
     """A Recording of `spikes` for every layer of neurons, with the membranes that they imply."""
-    signals = signals_of(Recording(network, inputs, spikes, {}, network.initial_state))
-    fill(signals)
-    return signals.recording()
+    return fill(signals_of(Recording(network, inputs, spikes, {}, network.initial_state))).recording()
 
 
-def fill(signals: Signals) -> None:
-    """Run every layer whose membranes are not yet in `signals`. One whose spikes are there follows those."""
+def fill(signals: Signals) -> Signals:
+    """`signals`, once every layer has run whose membranes were not in it. One whose spikes were there follows those."""
     network = signals.network
     names = [name for name in network.layers if name not in signals.membranes]
-    awaited = [c for c in network.connections if c.signal != "spikes" or c.source not in signals.spikes]
-    for stage in stages(names, [connection for connection in awaited if connection.target in names]):
+    awaited = [
+        c for c in network.connections if c.target in names and (c.signal != "spikes" or c.source not in signals.spikes)
+    ]
+    for stage in stages(names, awaited):
         _fill_stage(signals, stage, *signals.loops(stage, awaited))
     for name, end in signals.ends.items():
         if not np.isfinite(array(end)).all():  # A NaN stays to the last step.
@@ -151,6 +154,7 @@ def fill(signals: Signals) -> None:
                 f"The state of layer {name!r} went beyond what {network.dtype} holds. Check the scale of the input and "
                 "of the weights."
             )
+    return signals
 
 
 def feeds_only_itself(network: Network, stage: list[str]) -> bool:

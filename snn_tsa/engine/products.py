@@ -109,21 +109,21 @@ def weighed(slopes: np.ndarray, x: np.ndarray, silence: float) -> tuple[np.ndarr
     Also gives for each sample the largest size of `slopes * x`, and the sum of the sizes.
     """
     values = np.ascontiguousarray(slopes, x.dtype)
-    largest, sums = np.zeros((2, x[0].size), x.dtype)
-    rows = (part.reshape(len(x), -1) for part in (values, np.require(x, requirements=("C", "W"))))
-    _weigh(*rows, x.dtype.type(silence), largest, sums)
-    return values, largest.reshape(x.shape[1], -1).max(1), sums.reshape(x.shape[1], -1).sum(1)
+    largest, sums = np.zeros((2, x.shape[1], x[0, 0].size), x.dtype)
+    rows = (part.reshape(len(x), -1) for part in (values, np.require(x, requirements="CW")))
+    _weigh(*rows, x.dtype.type(silence), largest.ravel(), sums.ravel())
+    return values, largest.max(1), sums.sum(1)
 
 
 @compiled
 def _weigh(values: np.ndarray, x: np.ndarray, silence: float, largest: np.ndarray, sums: np.ndarray) -> None:
     for t in range(len(x)):
         for i in range(x.shape[1]):
-            slope = values[t, i]
             given = x[t, i]
-            largest[i] = max(abs(slope * given), largest[i])
-            sums[i] += abs(slope * given)
-            values[t, i] = slope * (given if given else silence)
+            size = abs(values[t, i] * given)
+            values[t, i] *= given if given else silence
+            largest[i] = max(size, largest[i])
+            sums[i] += size
 
 
 @inlined

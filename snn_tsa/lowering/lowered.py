@@ -182,7 +182,7 @@ class Lowered:
         for rows, watches in zip(parts, groups, strict=True):
             seen = tensor(given[:, rows], network.dtype, sandbox.device)
             if self._simulated:
-                fill(signals := Signals(network, network.initial_state, seen))
+                signals = fill(Signals(network, network.initial_state, seen))
                 if rows is PROBE and not all(signals.spikes[name].any() for name in self._firing):
                     raise UntraceableError("Its output does not vouch for a layer that is silent on random input.")
             else:

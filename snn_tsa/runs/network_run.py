@@ -215,7 +215,7 @@ class NetworkRun(Run):
         before = take(self.recorded, samples)
         at = self.at[samples]
         given = replace(before, spikes={layer: spikes}, membranes={layer: before.membranes[layer]})
-        fill(signals := signals_of(given, self.device, len(spikes)))
+        signals = fill(signals_of(given, self.device, len(spikes)))
         return replace(self, recorded=signals.recording(), at=at, ran=signals).scores
 
     def _neuron(self, layer: str) -> Neuron:
