@@ -110,7 +110,7 @@ def weighed(slopes: np.ndarray, x: np.ndarray, silence: float) -> tuple[np.ndarr
     """
     values = np.ascontiguousarray(slopes, x.dtype)
     largest, sums = np.zeros((2, x.shape[1], x[0, 0].size), x.dtype)
-    rows = (part.reshape(len(x), -1) for part in (values, np.require(x, requirements="CW")))
+    rows = (part.reshape(len(x), -1) for part in (values, np.require(x, requirements=("C", "W"))))
     _weigh(*rows, x.dtype.type(silence), largest.ravel(), sums.ravel())
     return values, largest.max(1), sums.sum(1)
 
