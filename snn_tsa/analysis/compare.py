@@ -95,11 +95,11 @@ def _runners(a: Any, b: Any, x: Any, options: RunOptions) -> tuple[Runner, Runne
     if callable(a) and not callable(b):
         if first.draws:
             x = np.concatenate([run.inputs for _, run in first.runs()], 1)
-            options = for_network(options, False, None)
+            options = for_network(options)
         elif first.is_static:
-            options = for_network(options, True, first_run(first).steps)
+            options = for_network(options, None, first_run(first).steps)
         else:
-            options = replace(for_network(options, False, None), time_axis=first.time_axis)
+            options = for_network(options, first.time_axis)
     return first, open_runner(b, x, options)
 
 

@@ -2,29 +2,28 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from snn_tsa.analysis.request import NO_CONTRAST, Checks, Request
 from snn_tsa.capture.options import method_options, run_options, with_run_options
-from snn_tsa.datasets.journal import Journal, claimed
+from snn_tsa.datasets.journal import claimed, finish, finished_samples, provenance_of
 from snn_tsa.datasets.samples import checked_length, for_each
 from snn_tsa.datasets.schedule import Explained, Part, Schedule, Work
 from snn_tsa.engine.tensors import one_thread
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
 from snn_tsa.files import FileName, as_path, interruptible
-from snn_tsa.formats.datasets import ExplainedDataset
+from snn_tsa.formats.datasets import ExplainedDataset, write_part
 from snn_tsa.progress import progress_bar
 from snn_tsa.runs.batching import threads_for
-from snn_tsa.runs.runner import check_model
 from snn_tsa.values.network import Network
-from snn_tsa.values.network.graph import in_order_of
+
+Results = Generator[Explained, None, None]
 
 
 @with_run_options(open_ended=True)
@@ -69,7 +68,6 @@ def explain_dataset(
     path = as_path(path)
     request = Request(method, target, against, layer, labels, method_options(options))
     running = run_options(options, request.labels)
-    check_model(model, running)
     if not (executor is None or isinstance(executor, Executor) or hasattr(executor, "get_executor")):
         raise InputError(f"executor must be a concurrent.futures executor or a Dask client, not {executor!r}.")
     if request.labels is not None and request.labels.shape[:1] != (count,):
@@ -82,75 +80,70 @@ def explain_dataset(
         )
     if against is not None and np.array_equal(request.target, request.against):
         raise InputError(NO_CONTRAST)
-    if isinstance(model, Network):
-        model = in_order_of(model, running.channels)
-    asked = Work(model, running, request, for_each(at, "at", count))
 
-    with interruptible() as stop_if_interrupted, claimed(path), ExitStack() as stack:
-        schedule = Schedule(asked, dataset)
-        journal = Journal(path, schedule)
-        checks = Checks()
-        results = _explained(schedule.work, schedule.parts(journal.done), executor, stack)
-        bar = stack.enter_context(progress_bar(count, "samples", progress))
+    with interruptible() as stop_if_interrupted, claimed(path), progress_bar(count, "samples", progress) as bar:
 
         def advance(samples: int) -> None:
             stop_if_interrupted()
             bar.update(samples)
 
-        journal.check(advance)
+        schedule = Schedule(model, dataset, running, request, at)
+        provenance = provenance_of(schedule)
+        done = finished_samples(path, provenance, schedule, advance)
+        checks = Checks()
         try:
-            for explanation, contents, noted in results:
-                advance(len(explanation))
-                journal.add(explanation, contents)
-                checks.absorb(noted)
+            with closing(_explained(schedule.work, schedule.parts(done), executor)) as results:
+                for explanation, contents, noted in results:
+                    advance(len(explanation))
+                    write_part(path, provenance, done, explanation, contents)
+                    done += len(explanation)
+                    checks.absorb(noted)
         except Exception as error:
-            message = str(error) if isinstance(error, SnnTsaError) else f"The work or its executor failed: {error!r}."
-            if journal.done:
-                message += f" The first {journal.done:,} samples are kept, and the same call goes on from there."
-            kind = next((kind for kind in (InputError, UnsupportedModelError) if isinstance(error, kind)), SnnTsaError)
-            raise kind(message) from error
+            kept = f" The first {done:,} samples are kept, and the same call goes on from there." if done else ""
+            if not isinstance(error, SnnTsaError):
+                raise SnnTsaError(f"The work or its executor failed: {error!r}.{kept}") from error
+            error.args = (error.args[0] + kept,)
+            raise
         checks.report()
-        journal.finish()
+        finish(path, provenance)
         return ExplainedDataset(path)
 
 
-def _explained(work: Work, parts: Iterable[Part], executor: Any, stack: ExitStack) -> Iterator[Explained]:
+def _explained(work: Work, parts: Iterable[Part], executor: Any) -> Results:
     """The result of each part, in order. Without an executor, compiled work runs on threads while this one writes."""
-    workers = os.cpu_count() or 1  # A concurrent.futures executor does not tell its size.
     if executor is None:
-        if callable(work.model) or callable(work.options.readout) or (workers := threads_for(work.model)) == 1:
-            return map(Part.explain, parts)
-        stack.enter_context(one_thread())
-        executor = stack.enter_context(ThreadPoolExecutor(workers))
+        if callable(work.model) or callable(work.options.readout) or (threads := threads_for(work.model)) == 1:
+            yield from map(Part.explain, parts)
+        else:
+            with one_thread(), ThreadPoolExecutor(threads) as pool:
+                yield from _results(parts, pool, threads)
     elif callable(work.model):
         raise UnsupportedModelError(
             "An executor is sent the model's Network, but this model has none, or draws its input spikes inside "
             "forward. Leave out executor=."
         )
-    elif not isinstance(executor, Executor):
-        workers = sum(executor.nthreads().values()) or workers
-        executor = executor.get_executor(pure=False)
-    return stack.enter_context(closing(_results(_submitted(parts, executor), 2 * workers)))
+    elif isinstance(executor, Executor):
+        yield from _results(parts, executor, None)
+    else:
+        yield from _results(parts, executor.get_executor(pure=False), sum(executor.nthreads().values()))
 
 
-def _submitted(parts: Iterable[Part], executor: Executor) -> Iterator[Future]:
-    """A Future for each part. A failure to read or to send one comes as a Future too, so it waits for its turn."""
+def _results(parts: Iterable[Part], executor: Executor, workers: int | None) -> Results:
+    """The results in order, with two parts under way for each worker, or for each core if those are not known."""
+    most = 2 * (workers or os.cpu_count() or 1)
+    pending: deque[Future] = deque()
     try:
         for part in parts:
-            yield executor.submit(_remotely, part, os.getpid())
-    except Exception as error:
-        failed: Future = Future()
-        failed.set_exception(error)
-        yield failed
-
-
-def _results(futures: Iterator[Future], most: int) -> Generator[Explained, None, None]:
-    """The results in order, with at most `most` of them under way."""
-    pending = deque(islice(futures, most))
-    try:
-        while pending:
-            yield pending.popleft().result()
-            pending.extend(islice(futures, 1))
+            pending.append(executor.submit(_remotely, part, os.getpid()))
+            if len(pending) == most:
+                yield pending[0].result()
+                pending.popleft()
+    except Exception:
+        # The parts before one that cannot be read or sent still count. One that has failed is first, and fails again.
+        yield from map(Future.result, pending)
+        raise
+    else:
+        yield from map(Future.result, pending)
     finally:
         for future in pending:
             future.cancel()

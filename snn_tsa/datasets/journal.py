@@ -18,11 +18,10 @@ from snn_tsa.datasets.samples import checksum
 from snn_tsa.datasets.schedule import Part, Schedule
 from snn_tsa.errors import InputError
 from snn_tsa.files import check_writable
-from snn_tsa.formats.datasets import Contents, Parts, Provenance, parts_folder, write_part
+from snn_tsa.formats.datasets import Parts, Provenance, parts_folder
 from snn_tsa.formats.hdf5 import NOT_HDF5
 from snn_tsa.runs.tracing import nearly_equal
 from snn_tsa.values.arguments import to_numpy
-from snn_tsa.values.explanation import Explanation
 from snn_tsa.values.readouts import FUNCTION
 
 OURS = ("part-*.h5", "whole.h5", ".snn_tsa-*.tmp")
@@ -53,76 +52,62 @@ def claimed(path: Path) -> Iterator[None]:
                 os.unlink(lock.lock_file)
 
 
-class Journal:
-    """The work on a `claimed` path. Samples are finished in order, so `done`, their number, says which."""
+def finished_samples(path: Path, provenance: Provenance, schedule: Schedule, advance: Callable[[int], None]) -> int:
+    """How many samples an earlier call has finished on a `claimed` path, once they are known to be those of this one.
 
-    def __init__(self, path: Path, schedule: Schedule) -> None:
-        if path.is_file() and not path.stat().st_size:  # A name that was only reserved, as tempfile does.
-            path.resolve().unlink()
-        self._path = path
-        self._folder = parts_folder(path)
-        self._schedule = schedule
-        self._provenance = _provenance(schedule)
-        self._found = self._find()
-        self.done = self._found.count
-
-    def check(self, advance: Callable[[int], None]) -> None:
-        """Make sure that the finished work is that of this call, in all that the provenance cannot tell.
-
-        `advance` is told of each sample that has been checked.
-        """
-        work = self._schedule.work
-        for index, saved in enumerate(self._found.roll("checksums")):
-            advance(1)
-            if checksum(self._schedule.sample(index)) != saved:
-                raise self._refusal(
-                    f"another dataset, random transforms, or another target, against or at (sample {index} differs)"
-                )
-        if self.done and (callable(work.options.readout) or callable(work.model)):
-            first = self._found.explanation(0)  # Code has no checksum, so it is known by what it gives.
-            again = Part(work, 0, list(map(self._schedule.sample, range(len(first))))).explain()[0]
-            if not nearly_equal([first.scores, first.values], [again.scores, again.values]):
-                raise self._refusal("another model or readout function")
-
-    def add(self, explanation: Explanation, contents: Contents) -> None:
-        """Keep the result of the next samples."""
-        self._folder.mkdir(exist_ok=True)
-        write_part(self._folder, self._provenance, self.done, explanation, contents)
-        self.done += len(explanation)
-
-    def finish(self) -> None:
-        """Put the parts together under the final name, and remove them."""
-        parts = self._find()
-        if parts.count != self.done:
-            raise InputError(f"Another program changed {self._folder} during the run. Call explain_dataset again.")
-        if not self._path.exists():
-            whole = self._folder / "whole.h5"
-            parts.gather(whole)  # It is on the disk before its parts go.
-            whole.replace(self._path.resolve())
-        for pattern in OURS:
-            for leftover in self._folder.glob(pattern):
-                leftover.unlink()
-        with suppress(OSError):  # The folder is gone already, or holds a file of the user's.
-            self._folder.rmdir()
-
-    def _find(self) -> Parts:
-        """The finished parts, which must have been made with the same model and options."""
-        parts = Parts(self._path)
-        saved = parts.provenance
-        for name in self._provenance | saved if saved else ():
-            then = saved.get(name)
-            now = self._provenance.get(name)
-            if then != now:
-                raise self._refusal(CAUSES.get(name, f"other options ({name}={then!r}, not {now!r})"))
-        return parts
-
-    def _refusal(self, cause: str) -> InputError:
-        return InputError(
-            f"{self._path} or its .parts folder holds work done with {cause}. Choose another path, or delete it."
-        )
+    Samples are finished in order, so their number says which. `advance` is told of each that has been checked.
+    """
+    if path.is_file() and not path.stat().st_size:  # A name that was only reserved, as tempfile does.
+        path.resolve().unlink()
+    parts = _parts(path, provenance)
+    for index, saved in enumerate(parts.roll("checksums")):
+        advance(1)
+        if checksum(schedule.sample(index)) != saved:
+            raise _refusal(
+                path, f"another dataset, random transforms, or another target, against or at (sample {index} differs)"
+            )
+    work = schedule.work
+    if parts.count and (callable(work.options.readout) or callable(work.model)):
+        first = parts.explanation(0)  # Code has no checksum, so it is known by what it gives.
+        again = Part(work, 0, list(map(schedule.sample, range(len(first))))).explain()[0]
+        if not nearly_equal([first.scores, first.values], [again.scores, again.values]):
+            raise _refusal(path, "another model or readout function")
+    return parts.count
 
 
-def _provenance(schedule: Schedule) -> Provenance:
+def finish(path: Path, provenance: Provenance) -> None:
+    """Put the parts together under the final name, and remove them."""
+    folder = parts_folder(path)
+    parts = _parts(path, provenance)
+    if parts.count != provenance["samples"]:
+        raise InputError(f"Another program changed {folder} during the run. Call explain_dataset again.")
+    if not path.exists():
+        whole = folder / "whole.h5"
+        parts.gather(whole)  # It is on the disk before its parts go.
+        whole.replace(path.resolve())
+    for pattern in OURS:
+        for leftover in folder.glob(pattern):
+            leftover.unlink()
+    with suppress(OSError):  # The folder is gone already, or holds a file of the user's.
+        folder.rmdir()
+
+
+def _parts(path: Path, provenance: Provenance) -> Parts:
+    """The finished parts, which must have been made with the same model and options."""
+    parts = Parts(path)
+    for name in provenance | parts.provenance:
+        then = parts.provenance.get(name)
+        now = provenance.get(name)
+        if parts.count and then != now:
+            raise _refusal(path, CAUSES.get(name, f"other options ({name}={then!r}, not {now!r})"))
+    return parts
+
+
+def _refusal(path: Path, cause: str) -> InputError:
+    return InputError(f"{path} or its .parts folder holds work done with {cause}. Choose another path, or delete it.")
+
+
+def provenance_of(schedule: Schedule) -> Provenance:
     """What decides a dataset's result, in a form that a file can hold and a later run can compare."""
     work = schedule.work
     model = work.model

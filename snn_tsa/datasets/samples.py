@@ -1,8 +1,7 @@
-"""A user's dataset, read one checked sample at a time, or as one input for the calls that hold it in memory."""
+"""A user's dataset, read one sample at a time, and samples as one batch."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from hashlib import sha256
 from operator import length_hint
 from typing import Any, NamedTuple
@@ -10,12 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from snn_tsa.capture.options import RunOptions
 from snn_tsa.errors import InputError, SnnTsaError, check_cells
 from snn_tsa.runs.run import padded
-from snn_tsa.runs.runner import check_model
-from snn_tsa.runs.tracing import batch_for, leaves, runner_on_sample, time_axis_for
-from snn_tsa.values.arguments import as_array, indices, to_numpy
+from snn_tsa.runs.tracing import batch_for, leaves
+from snn_tsa.values.arguments import as_array, to_numpy
 
 
 class Sample(NamedTuple):
@@ -79,8 +76,8 @@ def for_each(value: Any, name: str, count: int) -> Any:
     return array.item() if array.size == 1 else array
 
 
-def read_sample(dataset: Any, index: int) -> Sample:
-    """A copy of one item, since a dataset may fill the same buffer again."""
+def read_sample(dataset: Any, index: int) -> tuple[np.ndarray, Any]:
+    """An item's input and label. The input is a copy, since a dataset may fill the same buffer again."""
     with prefixed(f"Cannot explain sample {index}."):
         try:
             x, label = _input_and_label(dataset[index])
@@ -91,7 +88,7 @@ def read_sample(dataset: Any, index: int) -> Sample:
         inputs = as_array(x, "Its input").copy()
         if not inputs.ndim:
             raise InputError("Its input must be [time, channels], but is a single number.")
-    return Sample(inputs, _plain(label), {})
+    return inputs, _plain(label)
 
 
 def _plain(label: Any) -> Any:
@@ -108,12 +105,11 @@ def _input_and_label(item: Any) -> tuple:
     return (*item, None, None)[:2] if isinstance(item, tuple | list) else (item, None)
 
 
-def as_one_batch(samples: list[Sample], options: RunOptions, at: Any) -> tuple[np.ndarray, Any]:
-    """The inputs in the layout that `options` name, padded with zeros to the longest, and the steps `at` in those.
+def as_one_batch(samples: list[Sample], axis: Any, at: Any) -> tuple[np.ndarray, Any]:
+    """The inputs with time on `axis`, padded with zeros to the longest, and the steps `at` in those.
 
     A negative step counts from its sample's own end.
     """
-    axis: Any = options.time_axis
     lengths = [len(sample.inputs) for sample in samples]
     steps = max(lengths)
     check_cells(len(samples) * steps * samples[0].inputs[0].size, "These samples together", "Use fewer of them.")
@@ -121,30 +117,3 @@ def as_one_batch(samples: list[Sample], options: RunOptions, at: Any) -> tuple[n
     if axis is not None and not isinstance(at, str):
         at = np.mod(at, lengths)
     return batch_for(inputs, axis), at
-
-
-def check_sample(sample: Sample, index: int, shape: tuple[int, ...], static: bool, at: Any) -> None:
-    """Refuse a sample that does not have the `shape` at each step, or that ends before its step `at`."""
-    with prefixed(f"Cannot explain sample {index}."):
-        found = sample.inputs.shape
-        if (found if static else found[1:]) != shape:
-            raise InputError(f"Its input has the shape {found}, but the model takes {shape} at each step.")
-        if not static and not isinstance(at, str):
-            indices(at[index] if np.ndim(at) else at, "at", 1, found[0])
-
-
-def as_one_input(model: Any, dataset: Any, options: RunOptions, at: Any) -> tuple[np.ndarray, RunOptions, Any, Any]:
-    """All samples in the model's layout, the options that say which that is, the steps `at`, and the labels or None."""
-    check_model(model, options)
-    samples = [read_sample(dataset, index) for index in range(checked_length(dataset))]
-    first = samples[0].inputs
-    at = for_each(at, "at", len(samples))
-    axis = (
-        runner_on_sample(model, first, options).time_axis if callable(model) else time_axis_for(model, first, options)
-    )
-    for index, sample in enumerate(samples):
-        check_sample(sample, index, first.shape if axis is None else first.shape[1:], axis is None, at)
-    options = replace(options, time_axis=axis)
-    labels = [sample.label for sample in samples]
-    x, at = as_one_batch(samples, options, at)
-    return x, options, at, None if None in labels else labels

@@ -13,15 +13,15 @@ from snn_tsa.analysis.explain import explain_batch
 from snn_tsa.analysis.request import Checks, Request
 from snn_tsa.capture.options import RunOptions
 from snn_tsa.capture.sandbox import SEED_STRIDE
-from snn_tsa.datasets.samples import Sample, as_one_batch, check_sample, checksum, prefixed, read_sample
+from snn_tsa.datasets.samples import Sample, as_one_batch, checked_length, checksum, for_each, prefixed, read_sample
 from snn_tsa.errors import InputError
 from snn_tsa.formats.datasets import Contents
 from snn_tsa.runs.batching import INPUT_BATCH, batch_steps
-from snn_tsa.runs.run import settled_steps
-from snn_tsa.runs.runner import open_runner
-from snn_tsa.runs.tracing import first_run, for_network, holds_at, network_of, runner_on_sample, time_axis_for
-from snn_tsa.values.arguments import label_array
+from snn_tsa.runs.runner import check_model, open_runner
+from snn_tsa.runs.tracing import first_run, for_network, holds_at, network_of, runner_on_sample
+from snn_tsa.values.arguments import indices, label_array
 from snn_tsa.values.explanation import Explanation
+from snn_tsa.values.network.graph import in_order_of
 from snn_tsa.values.objectives import checked_task
 
 CANDIDATES = 8
@@ -34,15 +34,16 @@ Explained = tuple[Explanation, Contents, Checks]
 class Work:
     """What is done to each sample. `model` is a Network wherever one can stand in.
 
-    `capacity` is the most steps that the samples of one part may have together.
+    `capacity` is the most steps that the samples of one part may have together. `pools` says that the model for which
+    a Network stands has its decision rule in its own code.
     """
 
     model: Any
     options: RunOptions
     request: Request
     at: Any
-    rule_is_known: bool = False
-    capacity: int = 0
+    capacity: int
+    pools: bool
 
     @cached_property
     def per_sample(self) -> dict[str, Any]:
@@ -64,27 +65,22 @@ class Part(NamedTuple):
         with prefixed(f"Explaining a batch of {len(samples)}, from sample {start} on, failed."):
             count = len(samples)
             own = {name: values[start : start + count] for name, values in work.per_sample.items()}
-            x, at = as_one_batch(samples, work.options, own.pop("at", work.at))
+            x, at = as_one_batch(samples, work.options.time_axis, own.pop("at", work.at))
             seed = work.options.seed + start * SEED_STRIDE  # Draws must not repeat.
             options = replace(work.options, seed=seed, batch_size=count)
             runner = open_runner(work.model, x, options)
             everything = slice(0, count)
             static = runner.is_static
             lengths = [len(sample.inputs) for sample in samples]
-            settles = isinstance(at, str) and at == "settled" and not static
-            run = runner.run(everything, -1 if settles else at)
-            steps = np.arange(run.steps)[:, None]
-            lasts = np.array(lengths) - 1
-            if settles:  # A decision settles by the end of its own sample.
-                settled = settled_steps(run.objective, run.timeline()[np.minimum(steps, lasts), np.arange(count)])
-                run = runner.run(everything, at) if settled is None else run.until(settled)
+            lasts: Any = -1 if static else np.subtract(lengths, 1)
+            run = runner.run(everything, at, lasts)
 
             given = [sample.label for sample in samples]
             labels = None
             checks = Checks()
             with suppress(InputError):  # The data set's labels are kept even if they are not the model's classes.
                 labels = replace(work.request, labels=given).true_labels(runner, run)
-            checks.note(run, labels, work.rule_is_known)
+            checks.note(run, labels, work.pools or runner.rule_is_known)
             # Whatever layout the model takes, the samples themselves have time first.
             input_text = None if static else "each sample as [time, ...]"
             e = explain_batch(runner, replace(work.request, labels=labels, **own), everything, run, input_text)
@@ -92,62 +88,81 @@ class Part(NamedTuple):
             if static:
                 lengths = [len(e.inputs)] * count
             elif e.layer is not None:  # A hidden layer goes on firing in the padding.
-                e.inputs[steps > lasts] = 0
+                e.inputs[np.arange(run.steps)[:, None] > lasts] = 0
             return e, Contents(lengths, given, list(map(checksum, samples))), checks
 
 
 class Schedule:
-    """Cuts a dataset into Parts. `asked` holds the user's arguments, and `work` what is run for them."""
+    """Checks the samples of a dataset, and cuts it into Parts.
 
-    def __init__(self, asked: Work, dataset: Any) -> None:
-        self.work = asked
-        self.count = len(dataset)
+    Attributes:
+        count: The number of samples.
+        time_axis: Where the user's model takes time in its input, or None if the samples are static.
+        work: What is run for the samples.
+    """
+
+    def __init__(self, model: Any, dataset: Any, options: RunOptions, request: Request, at: Any) -> None:
+        check_model(model, options)
+        self.count = checked_length(dataset)
         self._dataset = dataset
-        first = [self.sample(0)]
+        at = for_each(at, "at", self.count)
+        first = [read_sample(dataset, 0)]
         for index in range(1, min(CANDIDATES, self.count)):
             with suppress(InputError):  # It is reported in its turn.
-                first.append(self.sample(index))
-        model = asked.model
-        options = asked.options
-        example = first[0].inputs
-        with suppress(ValueError):  # Labels of all kinds are kept, and only numbers tell the task.
-            options = replace(options, task=checked_task(options.task, label_array([sample.label for sample in first])))
+                first.append(read_sample(dataset, index))
+        inputs, labels = zip(*first, strict=True)
+        example = inputs[0]
+        if request.labels is None:
+            with suppress(ValueError):  # Labels of all kinds are kept, and only numbers tell the task.
+                options = replace(options, task=checked_task(options.task, label_array(labels)))
 
         self._runner: Any = None  # That of the model, if its Network stands in for it.
-        self._steps: int | None
+        pools = False
         if callable(model):
-            example = max((s.inputs for s in first if s.inputs.shape[1:] == example.shape[1:]), key=len)
+            example = max((x for x in inputs if x.shape[1:] == example.shape[1:]), key=len)
             runner: Any = runner_on_sample(model, example, replace(options, silence=None))
             run = first_run(runner)
-            self._static = runner.is_static
-            self._steps = run.steps
-            known = runner.rule_is_known
-            self._shape = example.shape if self._static else example.shape[1:]
-            loop = options.loop if self._static else runner.layout.stepwise  # One step would not show it.
-            options = replace(options, time_axis=runner.time_axis, loop=loop)
+            static = runner.is_static
+            pools = runner.rule_is_known
+            self.time_axis = runner.time_axis
+            self._steps: Any = run.steps
+            self._shape = example.shape if static else example.shape[1:]
+            loop = options.loop if static else runner.layout.stepwise  # One step would not show it.
+            options = replace(options, time_axis=self.time_axis, loop=loop)
             # Where samples affect each other, each is given to the model alone.
             capacity = 0 if runner.interacts else INPUT_BATCH // prod(self._shape)
-            self.work = self._by_model = replace(asked, options=options, rule_is_known=known, capacity=capacity)
+            self.work = self._by_model = Work(model, options, request, at, capacity, pools)
             if runner.draws or run.network is None:
                 return
             self._runner = runner
             self._proven = {len(example)}
             self._disproven = set[int]()
-            model = replace(network_of(run), traced_on=None)
+            network = replace(network_of(run), traced_on=None)
         else:
-            self._static = time_axis_for(model, example, options) is None
-            known = options.readout != "auto"
+            network = in_order_of(model, options.channels)
+            static = example.shape == model.input_shape if options.time_axis == "auto" else options.time_axis is None
+            self.time_axis = None if static else 0
             self._steps = options.steps or (model.traced_on[1] if model.traced_on else None)
-        self._shape = model.input_shape
-        options = for_network(options, self._static, self._steps)
-        self.work = Work(model, options, asked.request, asked.at, known, batch_steps(model))
+        options = for_network(options, None, self._steps) if static else for_network(options)
+        self._shape = network.input_shape
+        self.work = Work(network, options, request, at, batch_steps(network), pools)
 
     def sample(self, index: int) -> Sample:
-        """An item of the dataset, with the user's `labels=` in place of its own."""
-        inputs, label, _ = read_sample(self._dataset, index)
-        if (labels := self.work.request.labels) is not None:
+        """An item that suits the model and its step `at`, with the user's `labels=` in place of its own."""
+        inputs, label = read_sample(self._dataset, index)
+        work = self.work
+        if (labels := work.request.labels) is not None:
             label = np.asarray(labels[index]).tolist()
-        return Sample(inputs, label, {name: values[index] for name, values in self.work.per_sample.items()})
+        asked = {name: values[index] for name, values in work.per_sample.items()}
+        static = self.time_axis is None
+        with prefixed(f"Cannot explain sample {index}."):
+            if (inputs.shape if static else inputs.shape[1:]) != self._shape:
+                raise InputError(
+                    f"Its input has the shape {inputs.shape}, but the model takes {self._shape} at each step."
+                )
+            if not static and not isinstance(work.at, str):
+                indices(asked.get("at", work.at), "at", 1, len(inputs))
+        return Sample(inputs, label, asked)
 
     def parts(self, start: int) -> Iterator[Part]:
         """The samples from `start` on, in order. Those before a bad one still come."""
@@ -156,10 +171,9 @@ class Schedule:
         try:
             for index in range(start, self.count):
                 sample = self.sample(index)
-                check_sample(sample, index, self._shape, self._static, self.work.at)
                 with prefixed(f"Cannot explain sample {index}."):
                     work = self._work_for(len(sample.inputs))
-                steps = (self._steps or 1) if self._static else len(sample.inputs)
+                steps = (self._steps or 1) if self.time_axis is None else len(sample.inputs)
                 room = work.options.batch_size or work.capacity // max(longest, steps)
                 may_pad = not callable(work.model)  # Only a Network is known to be causal.
                 if not (work is part.work and len(part.samples) < room and (may_pad or steps == longest)):
@@ -183,3 +197,12 @@ class Schedule:
         if length not in self._disproven and not min(self._proven) <= length <= max(self._proven):
             (self._proven if holds_at(self._runner, self.work.model, length) else self._disproven).add(length)
         return self._by_model if length in self._disproven else self.work
+
+
+def as_one_input(model: Any, dataset: Any, options: RunOptions, at: Any) -> tuple[np.ndarray, RunOptions, Any, Any]:
+    """All samples in the model's layout, the options that say which that is, the steps `at`, and the labels or None."""
+    schedule = Schedule(model, dataset, options, Request(), at)
+    samples = list(map(schedule.sample, range(schedule.count)))
+    x, at = as_one_batch(samples, schedule.time_axis, schedule.work.at)
+    labels = [sample.label for sample in samples]
+    return x, replace(options, time_axis=schedule.time_axis), at, None if None in labels else labels

@@ -11,7 +11,8 @@ import pandas as pd
 
 from snn_tsa.analysis.request import Checks, Request, class_names
 from snn_tsa.capture.options import run_options, with_run_options
-from snn_tsa.datasets.samples import as_one_input, is_dataset
+from snn_tsa.datasets.samples import is_dataset
+from snn_tsa.datasets.schedule import as_one_input
 from snn_tsa.errors import InputError, warn
 from snn_tsa.evaluation.batch import Batch, Settings
 from snn_tsa.evaluation.explainers import explainers_of, random_maps, usual_methods

@@ -48,8 +48,10 @@ def parts_folder(path: Path) -> Path:
     return Path(f"{realpath(path)}.parts")
 
 
-def write_part(folder: Path, provenance: Provenance, start: int, explanation: Explanation, contents: Contents) -> None:
+def write_part(path: Path, provenance: Provenance, start: int, explanation: Explanation, contents: Contents) -> None:
     """Write the file of one part. `explanation` holds the samples from `start` on, padded with zeros to the longest."""
+    folder = parts_folder(path)
+    folder.mkdir(exist_ok=True)
     with writing(folder / f"part-{start}.h5", KIND, provenance) as file:
         write_value(file.create_group(f"parts/{start}/explanation"), explanation)
         write_value(file.create_group(f"parts/{start}/roll"), contents._asdict())
@@ -228,9 +230,6 @@ class ExplainedDataset:
     def _placed(self, e: Explanation, samples: np.ndarray) -> Explanation:
         """`e` with the indices and the true labels of the `samples` that it is about."""
         return replace(e, samples=samples, labels=None if self._true_labels is None else self._true_labels[samples])
-
-    def __iter__(self) -> Iterator[Explanation]:
-        return (self[sample] for sample in range(len(self)))
 
     def summary(self, by: str | Sequence[str] = "channel", credit: str = "spikes") -> "pd.DataFrame":
         """What `explained[:].summary(by, credit)` gives, with one part in memory at a time."""

@@ -162,18 +162,15 @@ def read_value(group: h5py.Group) -> Any:
         check_cells(cells, f"Loading {group.file.filename}")
         return dataset[()]
 
-    def built(node: Any) -> Any:
+    def built(node: dict[str, Any]) -> Any:
+        """The value of a node whose parts are built already. Where a part is itself named "type", it is no text."""
         match node:
-            case list():
-                return list(map(built, node))
-            case {"type": "array", "dataset": name, "shape": shape}:
+            case {"type": str(), "dataset": name, "shape": shape}:
                 return read(name).reshape(shape)
-            case {"type": "tuple", "items": items}:
-                return tuple(built(items))
-            case {"type": "dict", "items": parts}:
-                return {key: built(part) for key, part in parts.items()}
-            case {"type": name, "fields": parts}:
-                return TYPES[name](**{key: built(part) for key, part in parts.items()})
+            case {"type": str(kind), "items": items}:
+                return tuple(items) if kind == "tuple" else items
+            case {"type": str(kind), "fields": parts}:
+                return TYPES[kind](**parts)
         return node
 
-    return built(json.loads(read("structure").tobytes()))
+    return json.loads(read("structure").tobytes(), object_hook=built)

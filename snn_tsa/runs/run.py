@@ -320,14 +320,15 @@ def decisions_over(objective: Objective, timeline: np.ndarray) -> np.ndarray | N
     return np.where(np.isnan(timeline).any(2), -1, found) if objective.exclusive else found
 
 
-def settled_steps(objective: Objective, timeline: np.ndarray) -> np.ndarray | None:
-    """For each sample, the first step from which its final decision holds. A regression has none."""
+def settled_steps(objective: Objective, timeline: np.ndarray, lasts: Any = -1) -> np.ndarray | None:
+    """For each sample, the first step from which its decision at the step `lasts` holds. A regression has none."""
     steps, batch, _ = timeline.shape
     if (decisions := decisions_over(objective, timeline)) is None:
         return None
     decisions = decisions.reshape(steps, batch, -1)
-    differs = (decisions != decisions[-1]).any(2)
-    return np.where(differs.any(0), steps - differs[::-1].argmax(0), 0)
+    differs = (decisions != decisions[lasts, range(batch)]).any(2)
+    following = np.arange(1, steps + 1)[:, None] * differs  # The step after each that decides otherwise.
+    return following.max(0, where=following <= lasts % steps, initial=0)
 
 
 def padded(values: np.ndarray, steps: int, start: int = 0) -> np.ndarray:

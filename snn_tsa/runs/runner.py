@@ -85,8 +85,8 @@ class Runner(ABC):
         """This Runner, made ready for a call that runs the model many times."""
         return self
 
-    def run(self, samples: slice, at: Any = -1) -> Run:
-        """The decisions for some samples. `at` is the user's, for the whole input."""
+    def run(self, samples: slice, at: Any = -1, lasts: Any = -1) -> Run:
+        """The decisions for some samples. `at` is the user's, for the whole input. They settle by the steps `lasts`."""
         found = self._run(samples)
         if silence := self.options.silence:
             for name in silence:
@@ -94,7 +94,7 @@ class Runner(ABC):
             found = found.silenced({name: ~neuron_mask(silence[name], name, found.layers[name]) for name in silence})
         if not (isinstance(at, str) and at == "settled"):
             return found.until(indices(at, "at", self.batch, found.steps)[samples])
-        if (settled := settled_steps(found.objective, found.timeline())) is None:
+        if (settled := settled_steps(found.objective, found.timeline(), lasts)) is None:
             raise InputError("at='settled' needs a decision, and the output of a regression never settles.")
         return found.until(settled)
 

@@ -38,13 +38,20 @@ def first_run(runner: Runner) -> Run:
 
 def retraced(runner: Any, steps: int, network: bool | None = True) -> Run:
     """The model of `runner` on a few of its samples, which are cut or repeated to so many `steps`."""
-    x, axis, options = runner.x, runner.time_axis, runner.options
-    if runner.layout.batching != "whole" and not options.forward_kwargs:
+    x = runner.x
+    axis = runner.time_axis
+    if runner.layout.batching != "whole" and not runner.options.forward_kwargs:
         x = x[:, :COPIES] if axis == 0 else x[:COPIES]
     if axis is not None:
         x = x.take(range(steps), axis, mode="wrap")
-    options = replace(options, time_axis=axis, loop=runner.layout.stepwise, steps=steps if axis is None else None)
-    other = open_runner(runner.model, x, replace(options, batch_size=COPIES), network=network, decides=False)
+    options = replace(
+        runner.options,
+        time_axis=axis,
+        loop=runner.layout.stepwise,
+        steps=steps if axis is None else None,
+        batch_size=COPIES,
+    )
+    other = open_runner(runner.model, x, options, network=network, decides=False)
     run = first_run(other)
     if run.steps != steps or other.interacts > runner.interacts:
         raise InputError(f"The model has a number of steps of its own, and does not take {steps:,}.")
@@ -96,7 +103,7 @@ def _for_longer_input(runner: ModelRunner, run: Run) -> Run:
         return run
     if longer := network_of(retraced(runner, steps)):
         longer = replace(longer, traced_on=network.traced_on)
-        again = open_runner(longer, run.inputs, for_network(runner.options, False, None)).run(slice(None))
+        again = open_runner(longer, run.inputs, for_network(runner.options)).run(slice(None))
         if nearly_equal(again.scores, run.scores) and holds_at(runner, longer, steps + further):
             return again
     raise UntraceableError(
@@ -119,13 +126,15 @@ def runner_on_sample(model: Any, sample: np.ndarray, options: RunOptions, *, sta
 
     For `time_axis="auto"`, the batch is laid out in each way in turn, until the model's own reading agrees with one.
     """
-    copies, options, failures = np.stack([sample] * COPIES), replace(options, batch_size=None), []
-    axes: list[int | None] = [0, 1, sample.ndim, None] if sample.ndim > 1 else [None]
+    copies = np.stack([sample] * COPIES)
+    options = replace(options, batch_size=None)
     if options.time_axis != "auto":
         return open_runner(model, batch_for(copies, options.time_axis), options, network=True)
-    if options.steps is not None or len(sample) == 1:  # Images of one channel are no sequences of one step.
-        axes = [None, *axes]
-    for axis in dict.fromkeys(axis for axis in axes if static or axis is not None):
+    axes: list[int | None] = [0, 1, sample.ndim] if sample.ndim > 1 else []
+    if static:  # Images of one channel are no sequences of one step.
+        axes = [None, *axes] if options.steps or len(sample) == 1 else [*axes, None]
+    failures = []
+    for axis in axes:
         try:
             runner = open_runner(model, batch_for(copies, axis), options, network=True)
         except InputError as error:
@@ -138,16 +147,9 @@ def runner_on_sample(model: Any, sample: np.ndarray, options: RunOptions, *, sta
     raise failures[0] if failures else InputError(f"Samples must have time first, and one of {sample.shape} does not.")
 
 
-def time_axis_for(network: Network, sample: np.ndarray, options: RunOptions) -> int | None:
-    """0 if a Network takes `sample` as a sequence, and None if as a static input."""
-    static = sample.shape == network.input_shape if options.time_axis == "auto" else options.time_axis is None
-    return None if static else 0
-
-
-def for_network(options: RunOptions, static: bool, steps: int | None) -> RunOptions:
-    """The options that are left once a module's Network runs samples that have time first, or are static."""
-    axis, steps = (None, steps) if static else (0, None)
-    return replace(options, time_axis=axis, steps=steps, loop=None, forward_kwargs=None, scores=None)
+def for_network(options: RunOptions, time_axis: int | None = 0, steps: int | None = None) -> RunOptions:
+    """The options that are left once a Network runs in place of its module. Only a static input has `steps`."""
+    return replace(options, time_axis=time_axis, steps=steps, loop=None, forward_kwargs=None, scores=None)
 
 
 def leaves(value: Any) -> Iterator[Any]:

@@ -66,7 +66,7 @@ def explain_stream(
             f"The network takes {network.input_shape} at each step, but spikes has the shape {inputs.shape}. "
             "A stream has time first and no batch axis."
         )
-    runner = open_runner(network, inputs[:1, None], for_network(running, False, None))
+    runner = open_runner(network, inputs[:1, None], for_network(running))
     return Stream(NetworkWindows(runner, inputs, window), request, progress)
 
 

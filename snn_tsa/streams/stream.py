@@ -1,6 +1,7 @@
 """The Stream, and its pass over all steps for the decisions and for each window's sums."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -44,7 +45,6 @@ class Stream:
         self.channels = first.channels
         self.classes = first.classes
         self._lead = METHODS[self.method].lead(windows.example, request.options)
-        self._results: dict[str, np.ndarray] = {}
 
     def __len__(self) -> int:
         return len(self._windows.inputs)
@@ -55,19 +55,20 @@ class Stream:
             raise _NoSuchStep(f"The stream takes one step, a whole number from 0 to {len(self) - 1}, not {step!r}.")
         return self._explained(self._windows.at(int(step) % len(self), self._lead))
 
-    @property
+    @cached_property
     def prediction(self) -> np.ndarray | None:
         """The class that the network chooses at each step, [time]. For other tasks it is as in an Explanation."""
-        if not self._results:
-            self._results = self._whole_pass(None)
-        return self._results.get("prediction")
+        return self._windows.example.objective.prediction(self._scores)
 
-    @property
+    @cached_property
     def by_channel(self) -> np.ndarray:
         """Each step's map summed over its window, [time, channels]. It needs a method of one pass."""
-        if "sums" not in self._results:
-            self._results = self._whole_pass(self._request_for_sums())
-        return self._results["sums"]
+        self._scores, sums = self._whole_pass(self._request_for_sums())
+        return sums.reshape(-1, *self._first.values.shape[2:])
+
+    @cached_property
+    def _scores(self) -> np.ndarray:
+        return self._whole_pass(None)[0]
 
     def plot(self, **options: Any) -> "Figure":
         """Draw the predictions over `by_channel`, or for a regression `by_channel` alone.
@@ -81,8 +82,9 @@ class Stream:
         """
         from snn_tsa.plots.timelines import plot_stream
 
-        fixed = self._request_for_sums().target
-        return plot_stream(self.by_channel, self._results["target"], self._first, fixed, **options)
+        sums = self.by_channel  # Its pass gives the scores too.
+        chosen = self._windows.example.objective.target(self._scores)
+        return plot_stream(sums, chosen, self._first, self._request_for_sums().target, **options)
 
     def __repr__(self) -> str:
         return f"Stream of {len(self):,} steps, by {self.method}, readout {self.readout!r}, window {self.window:,}"
@@ -103,8 +105,8 @@ class Stream:
         target = None if request.target is None else first.target.item()
         return replace(request, method=self.method, target=target, against=first.against)
 
-    def _whole_pass(self, request: Request | None) -> dict[str, np.ndarray]:
-        """Each step's "prediction" and default "target", and for a `request` its "sums".
+    def _whole_pass(self, request: Request | None) -> tuple[np.ndarray, np.ndarray]:
+        """Each step's scores [time, outputs], and its window's sums [time, cells]. Only a `request` has cells.
 
         All windows share one pass where they can. The others are explained on their own, in batches.
         """
@@ -115,26 +117,17 @@ class Stream:
                 "prediction, by_channel and plot() need a named readout, not a function. Use stream[t] for the steps "
                 "that you need."
             )
-        results = {"target": example.target.repeat(len(self))}
-        if self._first.prediction is not None:
-            results["prediction"] = self._first.prediction.repeat(len(self), 0)
+        scores = example.scores.repeat(len(self), 0)
         row = self._first.values[0, 0]
         sums = np.full((len(self), row.size if request else 0), np.nan, row.dtype)  # NaN is what is still unknown.
-        if request:
-            results["sums"] = sums.reshape(-1, *row.shape)
         shared = request and shared_pass(windows, request, row.size)
         checks = Checks()
-
-        def note(steps: Any, run: Run, scores: np.ndarray) -> None:
-            results["target"][steps] = run.objective.target(scores)
-            if run.objective.decides:
-                results["prediction"][steps] = run.objective.prediction(scores)
-            checks.note_silence(run, scores)
 
         def explain_alone(left: np.ndarray) -> None:
             for steps, run in windows.batches(left):
                 if not windows.slides:
-                    note(steps, run, run.scores)
+                    scores[steps] = run.scores
+                    checks.note_silence(run, run.scores)
                 if request:
                     sums[steps] = window_sums(run, request, self.window)
                 bar.update(len(steps))
@@ -145,7 +138,8 @@ class Stream:
                 for start, lead, run in windows.spans(context):
                     span = Span(run, self.window, request or Request())
                     steps = start + np.arange(lead, run.steps)
-                    note(steps, run, span.scores[lead:])
+                    scores[steps] = span.scores[lead:]
+                    checks.note_silence(run, scores[steps])
                     if shared:
                         sums[steps] = shared(span)[lead:]
                     left = steps[~np.isfinite(sums[steps]).all(1)]
@@ -154,7 +148,7 @@ class Stream:
             else:
                 explain_alone(np.arange(len(self)))
         checks.report("steps")
-        return results
+        return scores, sums
 
     def _explained(self, run: Run) -> Explanation:
         """The map of `run`, cut to its window. On paths, the share of all that came before counts as a bias."""

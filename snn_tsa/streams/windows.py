@@ -91,11 +91,8 @@ class NetworkWindows:
                 _, state = resume(self._network, self.inputs[before:start, None], state)
             states.append(state)
 
-        rows: Any = slice(starts[0] - begin, stop - begin)  # A single stretch needs no further copy.
-        if len(starts) > 1:
-            rows = np.add.outer(range(steps), starts) - begin, 0
-
-        signals = each_signal(lambda *arrays: np.concatenate(arrays)[rows], *pieces)
+        rows = np.add.outer(np.arange(steps), starts) - begin
+        signals = each_signal(lambda *arrays: np.concatenate(arrays)[:, 0].take(rows, 0), *pieces)
         state = {
             name: State(*map(np.concatenate, zip(*(each[name].parts for each in states), strict=True)))
             for name in state

@@ -11,8 +11,7 @@ import pytest
 import torch
 
 import snn_tsa
-from snn_tsa import InputError, SnnTsaWarning, explain_dataset
-from snn_tsa.datasets import journal
+from snn_tsa import InputError, SnnTsaWarning, datasets, explain_dataset
 from tests import zoo
 
 OPTIONS = {"method": "path-s", "batch_size": 5}
@@ -31,8 +30,8 @@ def path(tmp_path):
 @pytest.fixture
 def written(monkeypatch):
     """The first sample of each part that is written."""
-    starts, write = [], journal.write_part
-    monkeypatch.setattr(journal, "write_part", lambda *given: (starts.append(given[2]), write(*given)))
+    starts, write = [], datasets.write_part
+    monkeypatch.setattr(datasets, "write_part", lambda *given: (starts.append(given[2]), write(*given)))
     return starts
 
 
