@@ -36,8 +36,8 @@ SAMPLED_MEMBRANES = 4096
 """How many membranes of each batch the quartiles are taken from."""
 
 
-class Vitals(NamedTuple):
-    """What one layer did.
+class Vitals:
+    """What one layer did in the batches that were added.
 
     Attributes:
         rates: Each neuron's mean firing rate.
@@ -45,10 +45,20 @@ class Vitals(NamedTuple):
         membranes: Some of its membranes, with the lowest and the highest, in units of the mean size of its `threshold`.
     """
 
-    rates: np.ndarray
-    counts: np.ndarray
-    membranes: np.ndarray
-    threshold: float
+    rates: Any = 0
+    counts = membranes = np.zeros(0)
+
+    def add(self, run: Run, layer: str, samples: int) -> None:
+        """Measure one batch of an input that has so many `samples` in all."""
+        spikes = run.spikes(layer)
+        fired = spikes > 0 if spikes.all() else spikes != 0  # Some neurons send -1 at rest.
+        counts = fired.sum(0, dtype=np.int32).reshape(len(run.at), -1)
+        self.rates += counts.sum(0) / samples / len(fired)
+        self.counts = np.append(self.counts, counts.sum(1))
+        excess, self.threshold = run.excess(layer)
+        some = np.random.default_rng(0).choice(excess.ravel("K"), SAMPLED_MEMBRANES)
+        some = np.append(some, [excess.min(), excess.max()]).astype(float)
+        self.membranes = np.append(self.membranes, 1 + some / (self.threshold or 1))
 
 
 @dataclass
@@ -75,7 +85,7 @@ class Patient:
     def __post_init__(self) -> None:
         runner = self.runner = open_runner(self.model, self.x, self.options)
         self.checks = Checks()
-        parts = defaultdict(list)
+        self.vitals: dict[str, Vitals] = defaultdict(Vitals)
         scores = []
         stimulated = []
         for samples, run in runner.runs():
@@ -83,11 +93,10 @@ class Patient:
             scores.append(run.scores)
             stimulated.append(by_sample(run.inputs != 0).any(1))
             for name in run.layers:
-                parts[name].append(_measured(run, name))
+                self.vitals[name].add(run, name, runner.batch)
         self.run = run
         self.scores = np.concatenate(scores)
         self.stimulated = np.concatenate(stimulated)
-        self.vitals = {name: _joined(each) for name, each in parts.items()}
         self.labels = self.request.true_labels(runner, run)
         self.accuracy = share_alike(run.objective.prediction(self.scores), self.labels)
         needs_output = run.readout.reads_spikes(run.activity)
@@ -136,23 +145,6 @@ def _amplified(connection: Connection, gain: float, bias_gain: float) -> Connect
             operations[place] = operation.with_fields(weight=gain * operation.weight)
             break
     return replace(connection, operations=tuple(operations))
-
-
-def _measured(run: Run, layer: str) -> Vitals:
-    """The Vitals of one batch."""
-    spikes = run.spikes(layer)
-    fired = spikes > 0 if spikes.all() else spikes != 0  # Some neurons send -1 at rest.
-    counts = fired.reshape(*fired.shape[:2], -1).sum(0, dtype=np.int32)
-    excess, threshold = run.excess(layer)
-    some = np.random.default_rng(0).choice(excess.ravel("K"), SAMPLED_MEMBRANES)
-    membranes = 1 + np.append(some, [excess.min(), excess.max()]).astype(float) / (threshold or 1)
-    return Vitals(counts.mean(0) / len(fired), counts.sum(1), membranes, threshold)
-
-
-def _joined(batches: list[Vitals]) -> Vitals:
-    rates, counts, membranes, thresholds = zip(*batches, strict=True)
-    mean_rates = np.average(rates, 0, list(map(len, counts)))
-    return Vitals(mean_rates, np.concatenate(counts), np.concatenate(membranes), thresholds[0])
 
 
 SATURATED = 0.75
@@ -214,7 +206,7 @@ def check(model: Model, x: Any, labels: Any = None, **options: Any) -> Checkup:
     if training.statistics:
         patient = patient.with_weights(training.statistics)
         notes.append("The batch norms have seen no data yet, so they were given the statistics of x, as in training.")
-    of_activity = list(_input_scale(patient)) or list(_silent_or_saturated(patient))
+    of_activity = list(_input_scale(patient)) or _silent_or_saturated(patient, iter(patient.vitals))
     findings = [*of_activity, *_blocked_gradient(patient, model, training, bool(of_activity)), *leftover]
     if not of_activity:
         findings += list(_forgets(patient)) or _ties(patient)
@@ -226,13 +218,13 @@ def check(model: Model, x: Any, labels: Any = None, **options: Any) -> Checkup:
     layers = [
         {
             "layer": name,
-            "neurons": rates.size,
-            "rate": rates.mean(),
-            "unused": np.mean(rates == 0),
-            **{column: np.quantile(membranes, share) for column, share in QUANTILES.items()},
+            "neurons": vitals.rates.size,
+            "rate": vitals.rates.mean(),
+            "unused": np.mean(vitals.rates == 0),
+            **{column: np.quantile(vitals.membranes, share) for column, share in QUANTILES.items()},
             "gradient": gradients.get(name, np.nan),
         }
-        for name, (rates, _, membranes, _) in patient.vitals.items()
+        for name, vitals in patient.vitals.items()
     ]
     return Checkup(Table(findings, columns=Finding._fields), Table(layers), patient.accuracy, tuple(notes))
 
@@ -241,18 +233,19 @@ def _fault(patient: Patient, layer: str) -> str | None:
     """Whether a layer is "silent" or "saturated". Samples without any input have a right to be silent."""
     if layer not in patient.senders:
         return None
-    rates, counts, *_ = patient.vitals[layer]
+    vitals = patient.vitals[layer]
+    counts = vitals.counts
     if patient.stimulated.any():
         counts = counts[patient.stimulated]
     if layer != patient.run.output:
         silent = counts.mean() < 1
-    elif patient.run.objective.exclusive and rates.size > 1:
+    elif patient.run.objective.exclusive and vitals.rates.size > 1:
         silent = np.mean(counts > 0) < 0.5
     else:  # Here silence is an answer too.
         silent = not counts.any()
     if silent:
         return "silent"
-    return "saturated" if rates.mean() > SATURATED else None
+    return "saturated" if vitals.rates.mean() > SATURATED else None
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -267,10 +260,11 @@ def _outcome(after: Patient, layer: str) -> str:
 
 def _activity(patient: Patient, layer: str) -> str:
     """How much a layer fires, as evidence."""
-    rates, counts, membranes, threshold = patient.vitals[layer]
+    vitals = patient.vitals[layer]
     return (
-        f"It fires for {np.count_nonzero(counts)} of {len(counts)} samples, at a rate of {rates.mean():.2g}. Its "
-        f"highest membrane is {membranes.max():.3g} times its threshold of {threshold:.3g}."
+        f"It fires for {np.count_nonzero(vitals.counts)} of {patient.runner.batch} samples, at a rate of "
+        f"{vitals.rates.mean():.2g}. Its highest membrane is {vitals.membranes.max():.3g} times its threshold of "
+        f"{vitals.threshold:.3g}."
     )
 
 
@@ -301,40 +295,29 @@ def _input_scale(patient: Patient) -> Iterator[Finding]:
 
 def _is_ill_fed(patient: Patient, layer: str) -> bool:
     """Whether a layer is silent or saturated, fires alike for all samples, or is driven far beyond its threshold."""
-    _, counts, membranes, _ = patient.vitals[layer]
-    is_deaf = len(counts) > 1 and counts.std() < DEAF * counts.mean()
-    return _fault(patient, layer) is not None or is_deaf or np.ptp(np.quantile(membranes, [0.25, 0.75])) > OVERDRIVEN
+    vitals = patient.vitals[layer]
+    is_deaf = patient.runner.batch > 1 and vitals.counts.std() < DEAF * vitals.counts.mean()
+    middle_half = np.ptp(np.quantile(vitals.membranes, [0.25, 0.75]))
+    return _fault(patient, layer) is not None or is_deaf or middle_half > OVERDRIVEN
 
 
-def _silent_or_saturated(patient: Patient) -> Iterator[Finding]:
-    """The first such layer. Its advice also cures, in signal order, each later one that then still has a fault."""
-    cured: Patient | None = patient
-    first = None
-    advice = []
-    for layer in patient.vitals:
-        if cured and (kind := _fault(cured, layer)):
-            if first:
-                advice.append(f"That leaves {layer!r} {kind}.")
-            else:
-                first = kind, layer, _activity(patient, layer)
-            cured, action = _cure(cured, layer, kind)
-            advice.append(action)
-    if first:
-        yield Finding(*first, " ".join(advice))
+def _silent_or_saturated(patient: Patient, layers: Iterator[str]) -> list[Finding]:
+    """The next such layer. Its advice also cures, in signal order, each later one that then still has a fault."""
+    for layer in layers:
+        if kind := _fault(patient, layer):
+            return [Finding(kind, layer, _activity(patient, layer), _cure(patient, layer, kind, layers))]
+    return []
 
 
-def _cure(patient: Patient, layer: str, kind: str) -> tuple[Patient | None, str]:
-    """The Patient with the smallest of `GAINS` that brings a layer to a healthy rate, if any does, and the advice.
+def _cure(patient: Patient, layer: str, kind: str, later: Iterator[str]) -> str:
+    """The advice for a layer and for the `later` ones: the smallest of `GAINS` that gives a healthy rate.
 
     The bias is set to zero too, if a much smaller gain then does it. If no gain gives a healthy rate, it is enough
     that the fault ends.
     """
     silent = kind == "silent"
     if not (names := patient.weights_into(layer)):
-        return (
-            None,
-            "Change its threshold or its bias. This is untested, since no weights were found to lead into it.",
-        )
+        return "Change its threshold or its bias. This is untested, since no weights were found to lead into it."
 
     @cache
     def trial(gain: int, keeps_bias: bool) -> Patient:
@@ -356,8 +339,11 @@ def _cure(patient: Patient, layer: str, kind: str) -> tuple[Patient | None, str]
             advice = "" if keeps_bias else f"Set the bias that goes with {what} to zero. "
             if place:
                 advice += f"{'Multiply' if silent else 'Divide'} {what} by {GAINS[place]}. "
-            return cured, advice + _outcome(cured, layer)
-    return None, (
+            advice += _outcome(cured, layer)
+            for left in _silent_or_saturated(cured, later):
+                advice += f" That leaves {left.layer!r} {left.kind}. {left.advice}"
+            return advice
+    return (
         f"Change its threshold or its bias. Scaling {what} by factors of up to {GAINS[-1]:,} did not help in reruns. "
         "Check also that these weights are not all zero, or all of one sign."
     )
@@ -436,7 +422,7 @@ def _leftover_state(patient: Patient) -> Iterator[Finding]:
     """State in the user's model with which a call on `x` decides otherwise than from rest."""
     untaped = patient.untaped
     run = patient.run
-    if untaped is None or not (cleared := untaped.cleared):
+    if untaped is None or not (cleared := list(patient.runner.cleared)):
         return
     samples = np.arange(1 if untaped.layout.batching == "single" else patient.runner.batch)
 

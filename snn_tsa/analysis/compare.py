@@ -17,10 +17,10 @@ from snn_tsa.runs.run import NoDecisionYet
 from snn_tsa.runs.runner import Model, Runner, open_runner
 from snn_tsa.runs.tracing import first_run, for_network
 from snn_tsa.values.arguments import as_array
-from snn_tsa.values.explanation import arrays_of
-from snn_tsa.values.objectives import share_alike
+from snn_tsa.values.explanation import put, zeros_like
+from snn_tsa.values.objectives import accuracy_text, share_alike
 from snn_tsa.values.recording import join, take
-from snn_tsa.values.results import Comparison, Decisions, first_difference, spike_counts, spike_f1, spike_size
+from snn_tsa.values.results import Comparison, first_difference, spike_counts, spike_f1, spike_size
 from snn_tsa.values.tables import Table
 
 RELATED = 0.5
@@ -106,10 +106,13 @@ def _runners(a: Any, b: Any, x: Any, options: RunOptions) -> tuple[Runner, Runne
 def _side(runner: Runner, request: Request, other: Side | None = None) -> Side:
     """Run and explain a model. With the `other` one's side, also run it with the spikes of that."""
     check_cells(runner.batch * runner.cells, "The two recordings", "Compare fewer samples at once.")
-    parts = []
+    recordings = []
+    courses = []
+    explanation: Any = None
     swapped: dict[str, list[np.ndarray]] = defaultdict(list)
     for samples, run in request.runs(runner):
         recording = run.recording()
+        recordings.append(recording)
         if other:
             ours = (run.objective.task, runner.batch, run.width)
             if ours != (theirs := (other.objective.task, *other.course.shape[1:])):
@@ -125,21 +128,17 @@ def _side(runner: Runner, request: Request, other: Side | None = None) -> Side:
                     own = recording.spikes[match]
                     spikes = spike_counts(recorded, name).reshape(own.shape) * spike_size(recording, match)
                     swapped[name].extend(run.scores_if(match, spikes.astype(own.dtype), np.arange(len(run.at))))
-        explanation = explain_batch(runner, request, samples, run)
+        part = explain_batch(runner, request, samples, run)
+        explanation = explanation or zeros_like(part, runner.batch, len(part.inputs))
+        put(explanation, samples, part)
         course = run.scores[None]
         if not run.objective.decides:
             with suppress(NoDecisionYet):
                 course = run.timeline()
-        parts.append((recording, explanation, course))
+        courses.append(course)
 
-    recordings, explanations, courses = map(list, zip(*parts, strict=True))
     recording = join(recordings)
-    arrays: dict[str, Any] = {
-        name: np.concatenate([getattr(part, name) for part in explanations], axis)
-        for name, _, axis in arrays_of(explanation)
-    }
     rates = {name: spike_counts(recording, name).mean(0) for name in recording.spikes}
-    explanation = replace(explanations[0], **arrays)
     return Side(np.concatenate(courses, 1), rates, recording, explanation, run.objective, run.output, swapped)
 
 
@@ -173,8 +172,9 @@ def _comparison(a: Side, b: Side) -> Comparison:
     """Hold the two sides against each other: first their decisions, and then layer by layer."""
     objective = b.objective
     labels = b.explanation.labels
-    before, after = (Decisions(side.course[-1], objective.prediction(side.course[-1])) for side in (a, b))
-    right: Any = share_alike(before.prediction, labels), share_alike(after.prediction, labels)
+    scores = a.course[-1], b.course[-1]
+    before, after = map(objective.prediction, scores)
+    right: Any = share_alike(before, labels), share_alike(after, labels)
     steps = len(a.course) if len(a.course) == len(b.course) else 1
 
     matches = _matches(a.rates, b.rates)
@@ -184,10 +184,8 @@ def _comparison(a: Side, b: Side) -> Comparison:
     exact = _matches(a.recording.spikes, b.recording.spikes) if a.recording else {}
     if f1 := {pair[0]: spike_f1(a.recording, b.recording, [pair]) for pair in exact.items()}:
         layers["spike_f1"] = f1
-    agreement = share_alike(before.prediction, after.prediction)
-    kept: Any = {
-        name: share_alike(before.prediction, objective.prediction(np.array(s))) for name, s in b.swapped.items()
-    }
+    agreement = share_alike(before, after)
+    kept: Any = {name: share_alike(before, objective.prediction(np.array(s))) for name, s in b.swapped.items()}
     if kept:
         layers["kept_if_swapped"] = kept
 
@@ -206,8 +204,7 @@ def _comparison(a: Side, b: Side) -> Comparison:
         spike_f1=f1 or None,
         culprit=_culprit(a, b, agreement, kept, layers.correlation) if f1 else None,
         layers=layers,
-        _decisions=(before, after),
-        _labels=labels,
+        _results=() if labels is None else tuple(accuracy_text(objective.prediction(s), labels, s) for s in scores),
         _matches=exact,
         _rates=rates,
         _notes=tuple(notes),

@@ -1,6 +1,5 @@
 """`cost`: the spikes and synaptic operations of a run, as NeuroBench (Yik et al., 2025) defines them."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -87,11 +86,12 @@ def _operations_into(recording: Recording, layer: str) -> np.ndarray:
     sent = {c: signal_of(recording, c.source, c.signal) for c in incoming(network, layer)}
     cells = max(values[:, 0].size for values in (recording.membranes[layer], *sent.values()))
     for samples in slices(recording.inputs.shape[1], cells, CELLS_AT_ONCE, None):
-        by_delay = defaultdict(list)
-        for connection, values in sent.items():
-            arriving = delayed(tensor(values[:, samples], network.dtype), steps=connection.delay)
-            by_delay[connection.delay].append((arriving.flatten(0, 1), connection.operations))
-        for routes in by_delay.values():
+        for delay in {connection.delay for connection in sent}:
+            routes = [
+                (delayed(tensor(values[:, samples], network.dtype), steps=delay).flatten(0, 1), connection.operations)
+                for connection, values in sent.items()
+                if connection.delay == delay
+            ]
             _summed(routes, counts)
     return counts
 

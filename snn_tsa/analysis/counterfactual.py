@@ -70,11 +70,10 @@ def _search_batch(run: Run, goal: Any, max_flips: int, perturb: str | None, stat
             "A counterfactual changes a decision, and a regression has none. If the one output is a logit, pass "
             "task='classes'."
         )
-    target = decided = run.target if goal is None else goal
-    side = objective.side(before, target)
-    if goal is not None and objective.exclusive:
-        decided = run.target
-        side = -np.ones_like(target)
+    target = run.target if goal is None else goal
+    decided = run.target if objective.exclusive else target
+    sign = objective.side(before, decided)
+    side = -sign if goal is not None and objective.exclusive else sign  # A class to reach must gain the lead.
     # A static input is changed at all steps together, unless the model draws spikes from it.
     x = original[:1] if static and (original == original[0]).all() else original
     cells = search(run, x, target, side, max_flips, perturb)
@@ -83,7 +82,6 @@ def _search_batch(run: Run, goal: Any, max_flips: int, perturb: str | None, stat
     found &= objective.decision(after, target) != objective.decision(before, target)
     cells[~found] = False
     after = np.where(found[:, None], after, before)
-    sign = objective.side(before, decided)
     return {
         "inputs": changed(original, by_step(cells, x)),
         "original": original,

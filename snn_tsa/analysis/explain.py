@@ -10,13 +10,13 @@ import numpy as np
 from snn_tsa.analysis.request import NO_CONTRAST, Checks, Request, channel_names, class_names
 from snn_tsa.capture.options import method_options, run_options, with_run_options
 from snn_tsa.errors import InputError, check_cells
-from snn_tsa.methods import METHODS, chosen_for, method_named
+from snn_tsa.methods import AUTO, METHODS, chosen_for, method_named
 from snn_tsa.methods.method import Margin
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Model, Runner, open_runner
 from snn_tsa.runs.tracing import network_of, traced
 from snn_tsa.values.arguments import checked_names, indices, unit_in
-from snn_tsa.values.explanation import Explanation, arrays_of, history_steps, zeros_like
+from snn_tsa.values.explanation import Explanation, history_steps, put, zeros_like
 from snn_tsa.values.network import Network
 from snn_tsa.values.readouts import CHANCES
 from snn_tsa.values.recording import Recording, join
@@ -87,7 +87,9 @@ def explain(
     """
     request = Request(method, target, against, layer, labels, method_options(options))
     eager = method_named(method).linear_form is not None  # A Network tells a gain from a weight, which TSA would show.
-    runner = open_runner(model, x, run_options(options, request.labels), eager=eager, counts=request.may_count)
+    # A pass over spike counts may be all that is needed, which spares the tape of all steps.
+    counts = method in (AUTO, "lrp") and layer is None and request.target_layer is None
+    runner = open_runner(model, x, run_options(options, request.labels), eager=eager, counts=counts)
     return explain_all(runner, request, at)
 
 
@@ -142,8 +144,7 @@ def explain_all(runner: Runner, request: Request, at: Any) -> Explanation:
                 cells = part.values.size // len(part) * runner.batch
                 check_cells(cells, "The explanation", "Pass fewer samples, or use explain_dataset.")
                 whole = zeros_like(part, runner.batch, len(part.inputs))
-        for name, values, axis in arrays_of(part):
-            getattr(whole, name)[(slice(None),) * axis + (samples,)] = values
+        put(whole, samples, part)
 
     runner.each(work, at)
     if request.against is not None and not request.of_mistakes and np.all(whole.against == whole.target):
@@ -167,20 +168,24 @@ def explain_batch(
     mapped_layer = None if method.maps_input else request.layer
     if request.layer is not None:
         run.check_layer(request.layer, hidden=not method.maps_input)
-    inputs = run.inputs
+    inputs = run.source(mapped_layer)
     time_axis = runner.time_axis
     if mapped_layer is None:
         channels = channel_names(runner, run)
     else:
         # A hidden layer has another shape than `x`, so only the order of time and batch carries over.
-        inputs = run.spikes(mapped_layer)
         if time_axis:
             time_axis = 1
         # Names that fit the input are those of the input, and are only checked. Any others are for the hidden layer.
         of_input = len(runner.options.channels or ()) == run.inputs.shape[2] and channel_names(runner, run)
         channels = None if of_input else checked_names(runner.options.channels, inputs.shape[2], "channels")
     classes = class_names(runner, run)
-    against = request.rivals(runner, run, samples) if method.contrasts else None
+    labels = request.true_labels(runner, run, samples)
+    against = None
+    if request.against is not None:
+        against = request.chosen("against", runner, run)[samples]
+    elif method.contrasts and request.target is None and objective.exclusive:
+        against = labels  # The predicted class is contrasted with the true one.
     options = {"layer": request.layer, **request.options} if "layer" in method.options else request.options
 
     def attributed(run: Run, target: np.ndarray) -> dict[str, Any]:
@@ -206,8 +211,7 @@ def explain_batch(
         found = attributed(run, target)
 
     notes = [_how_it_was_read(runner, run, input_text or _input_text(runner)), method.caveat(run, request.layer)]
-    values = found["values"]
-    if not (values[..., -1:].any() or values.any()):  # A small part mostly settles it.
+    if not found["values"].any():
         run.check_route()
         notes.append(EMPTY_MAP)
     history = run.scores_at(history_steps(run.at, run.first))
@@ -227,7 +231,7 @@ def explain_batch(
         time_axis=time_axis,
         options={option: np.asarray(value).tolist() for option, value in options.items()},
         task=objective.task,
-        labels=request.true_labels(runner, run, samples),
+        labels=labels,
         samples=np.arange(runner.batch)[samples],
         target_layer=request.target_layer,
         target_unit=unit,

@@ -56,11 +56,6 @@ class Request:
         return None
 
     @property
-    def may_count(self) -> bool:
-        """Whether a pass over spike counts may be all that is needed, which spares the tape of all steps."""
-        return self.method in (AUTO, "lrp") and self.layer is None and self.target_layer is None
-
-    @property
     def all_targets(self) -> bool:
         return _is_word(self.target, "all")
 
@@ -82,12 +77,6 @@ class Request:
             checks.note_labels(run, self.true_labels(runner, run, samples), runner.rule_is_known or self.of_mistakes)
             yield samples, run
         checks.check_readout()
-
-    def rivals(self, runner: Runner, run: Run, samples: slice = ALL) -> np.ndarray | None:
-        """The output that each of some `samples` is contrasted with. For the predicted class, that is the true one."""
-        if self.against is not None:
-            return self.chosen("against", runner, run)[samples]
-        return self.true_labels(runner, run, samples) if self.target is None and run.objective.exclusive else None
 
     def chosen(self, argument: str, runner: Runner, run: Run) -> np.ndarray:
         """The output that "target" or "against" names for each of all samples."""

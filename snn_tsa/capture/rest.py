@@ -102,7 +102,9 @@ class RestingModel:
         self.doubtful = (
             {} if only_snntorch else {path: old for path, old in before.items() if _altered(old, after.get(path))}
         )
-        self.cleared = {_holder(path): None for path, old in before.items() if _was_cleared(old, after.get(path))}
+        # As in `modules_of`, names go without the variable that holds a function's only module.
+        self._prefix = next((f"{_name(path)}." for path, part in after.items() if part is self.modules.get("")), "")
+        self.cleared = {self._holder(path): None for path, old in before.items() if _was_cleared(old, after.get(path))}
 
     @contextmanager
     def copy(self, batch: int, weights: dict[str, Tensor] | None = None, at_rest: bool = True) -> Iterator[Copy]:
@@ -137,7 +139,7 @@ class RestingModel:
         ]
         for path in constants:
             self._set(path, self.doubtful[path])
-            self.cleared.pop(_holder(path), None)
+            self.cleared.pop(self._holder(path), None)
         self.doubtful = {}
         began_wrongly = bool(constants)
         for path, new in signals.items():
@@ -166,7 +168,7 @@ class RestingModel:
             rest = old.narrow(axis, 0, 0)  # The model starts afresh if the batch differs, and no batch has this size.
         self.states[path] = axis, torch.zeros_like(rest)
         if was_read:
-            self.cleared[_name(path)] = None
+            self.cleared[_name(path).removeprefix(self._prefix)] = None
             if not _is_norses(self._owner(path)):
                 _require_rest_near_zero(path, start, tape)
         return was_read or used_other_batch
@@ -194,6 +196,10 @@ class RestingModel:
     def _owner(self, path: Path) -> Any:
         """The object that holds an attribute."""
         return self._held[path[:-1]]
+
+    def _holder(self, path: Path) -> str:
+        """The name of the module that holds an attribute, or for the model's own attribute the name of that."""
+        return (_name(path[:-1]) or _name(path)).removeprefix(self._prefix)
 
     def _set(self, path: Path, value: Any) -> None:
         parts_of(self._owner(path))[path[-1]] = self._held[path] = value
@@ -231,11 +237,6 @@ def _has_counted(old: int, new: Any) -> bool:
 def _name(path: Path) -> str:
     """An attribute, as a user would write it."""
     return ".".join(str(part) for part in path if part not in ("_modules", "_buffers", "_memories"))
-
-
-def _holder(path: Path) -> str:
-    """The name of the module that holds an attribute, or for the model's own attribute the name of that."""
-    return _name(path[:-1]) or _name(path)
 
 
 def _is_norses(value: Any) -> bool:

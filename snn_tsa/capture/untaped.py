@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,15 +46,6 @@ class Untaped:
     decision: Decision
     by_spikes: bool
 
-    @property
-    def cleared(self) -> list[str]:
-        """Where state was left over, named as the layers are: without the variable of a function's only module."""
-        sandbox = self.sandbox
-        path = next(
-            (path for path, value in contents_of(sandbox.model).items() if value is sandbox.modules.get("", self)), ()
-        )
-        return [name.removeprefix(".".join(map(str, path)) + ".") for name in sandbox.resting.cleared]
-
     def output(self, samples: np.ndarray, at_rest: bool) -> np.ndarray:
         """The result [time, batch, outputs] that holds the decision: from rest, or from the state that was left."""
         with self.sandbox.running(self.layout, samples, at_rest) as ran, seeded(self.sandbox.options.seed):
@@ -66,22 +56,20 @@ class Untaped:
 
         That state is filled with NaN. It is discarded if each module is free of NaN after its first call.
         """
-        waiting = set(names)
+        is_clean: dict[nn.Module, bool] = {}
 
-        def after(name: str, module: nn.Module, *_: Any) -> None:
-            if any(state.isnan().any() for state in _states(module)):
-                raise Stopped
-            waiting.discard(name)
-            if not waiting:
+        def after(module: nn.Module, *_: Any) -> None:
+            is_clean.setdefault(module, not any(state.isnan().any() for state in _states(module)))
+            if len(is_clean) == len(names):
                 raise Stopped
 
         with self.sandbox.running(self.layout, samples, at_rest=False) as ran, seeded(0), suppress(Stopped):
             for name in names:
                 for state in _states(ran.modules[name]):
                     state.fill_(torch.nan)
-                ran.modules[name].register_forward_hook(partial(after, name))
+                ran.modules[name].register_forward_hook(after)
             self._result(ran, samples)
-        return not waiting
+        return sum(is_clean.values()) == len(names)
 
     def training_pass(self, samples: np.ndarray) -> TrainingPass:
         """The gradient of a random mix of each sample's outputs, which stands for any loss on them."""

@@ -118,7 +118,7 @@ def provenance_of(schedule: Schedule) -> Provenance:
     readout = readout_for(model, running.readout)
     if callable(model):  # It is known by its weights.
         tensors = tensors_of(modules_of(model))
-        model = {name: to_numpy(t.to_dense()) for name, t in tensors if name.rpartition(".")[2] not in NEURON_STATE}
+        model = {name: to_numpy(t) for name, t in tensors if name.rpartition(".")[2] not in NEURON_STATE}
     else:
         channels = channels or model.channels
         classes = classes or model.classes

@@ -22,7 +22,7 @@ from snn_tsa.errors import InputError, check_cells, warn
 from snn_tsa.files import FileName
 from snn_tsa.formats.hdf5 import kind_of, opened, read_value, write_value, writing
 from snn_tsa.values.arguments import checked_labels
-from snn_tsa.values.explanation import Explanation, arrays_of, chosen_samples, objective_of, zeros_like
+from snn_tsa.values.explanation import Explanation, arrays_of, chosen_samples, objective_of, put, zeros_like
 from snn_tsa.values.objectives import accuracy_text
 
 if TYPE_CHECKING:
@@ -221,10 +221,7 @@ class ExplainedDataset:
                 self._last = self._parts.explanation(start)
                 self._last_start = start
             here = starts == start
-            for name, values, axis in arrays_of(self._last[chosen[here] - start]):
-                room = getattr(whole, name)
-                overlap = list(map(slice, np.minimum(room.shape, values.shape)))  # The two may differ in their steps.
-                room[(*overlap[:axis], here)] = values[tuple(overlap)]
+            put(whole, here, self._last[chosen[here] - start])
         return self._placed(whole, chosen)
 
     def _placed(self, e: Explanation, samples: np.ndarray) -> Explanation:

@@ -74,9 +74,9 @@ def train(
     trainer: Trainer
     with torch.random.fork_rng([]):
         if hidden is None:
-            trainer = PaperTrainer(task, MODELS.index(model), training, random)
+            trainer = PaperTrainer(task, MODELS.index(model), random)
         else:
-            trainer = LeakyTrainer([len(channels), *hidden, len(classes)], training, random)
+            trainer = LeakyTrainer([len(channels), *hidden, len(classes)], random)
     identity = settings | {"data": checksum([training, validation]), "version": __version__}
     if checkpoint and checkpoint.exists():
         trainer.resume(checkpoint, identity)
@@ -85,7 +85,7 @@ def train(
 
     with tqdm(desc="Training", unit=" epochs", initial=resumed_after, mininterval=1, disable=not progress) as bar:
         while len(history) < min(epochs, trainer.best_epoch + patience):
-            trainer.run_epoch(validation, np.random.default_rng([seed, len(history) + 1]))
+            trainer.run_epoch(training, validation, np.random.default_rng([seed, len(history) + 1]))
             if checkpoint:
                 trainer.save(checkpoint, identity)
             bar.desc = f"Best is epoch {trainer.best_epoch}, with {trainer.best_accuracy:.1%} on validation"

@@ -54,8 +54,8 @@ class Layered(nn.Module):
 
     def layers(self) -> list[tuple[Any, Any]]:
         """Each layer's weights and neurons."""
-        modules = list(self.children())
-        return list(zip(modules[::2], modules[1::2], strict=True))
+        modules = self.children()
+        return [(fc, next(modules)) for fc in modules]
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         layers = self.layers()

@@ -1,6 +1,6 @@
 """A task's training, validation and test splits, and the batches that are cut from them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from math import ceil
 from typing import Any
@@ -51,8 +51,10 @@ def in_lanes(series: Split, steps: int, size: int) -> Iterator[Examples]:
         yield _examples(spikes.take(index, 0, mode="clip"), labels.take(index, mode="clip"), real / real.sum())
 
 
-def window_sampler(series: Split, lead: int, scored: int) -> Callable[[int, np.random.Generator], Examples]:
-    """A function that draws windows, in the middle of whose scored steps every class is as likely as any other.
+def in_windows(
+    series: Split, lead: int, scored: int, batches: int, size: int, random: np.random.Generator
+) -> Iterator[Examples]:
+    """So many `batches` of `size` windows, in the middle of whose scored steps every class is as likely as any other.
 
     A window's first `lead` steps only let the neurons settle, and the `scored` steps after them count. Their
     weights undo the uneven drawing, so that the expected loss is the mean over classes of each one's mean loss.
@@ -66,14 +68,9 @@ def window_sampler(series: Split, lead: int, scored: int) -> Callable[[int, np.r
     chance = real / (counts[labels].clip(1) * np.count_nonzero(counts))
     covered = scored * uniform_filter1d(chance[::-1], scored, mode="constant")[::-1]
     weights = np.divide(chance, covered, out=np.zeros_like(chance), where=real)
-    cumulative = chance.cumsum()
-
-    def draw(size: int, random: np.random.Generator) -> Examples:
-        middles = cumulative.searchsorted(random.random(size) * cumulative[-1], "right")
+    for middles in random.choice(len(chance), (batches, size), p=chance):
         index = np.add.outer(np.arange(-lead, scored) - scored // 2, middles)
-        return _examples(spikes.take(index, 0), labels[index[lead:]], weights[index[lead:]] / size)
-
-    return draw
+        yield _examples(spikes.take(index, 0), labels[index[lead:]], weights[index[lead:]] / size)
 
 
 def _examples(x: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Examples:

@@ -17,7 +17,7 @@ from snn_tsa.errors import InputError
 from snn_tsa.evaluation.measures import balanced
 from snn_tsa.files import output
 from snn_tsa.training.models import PAPER_ARCHITECTURES, Layered, LeakyClassifier, PaperNetwork, Values, rest, run
-from snn_tsa.training.series import Examples, Split, in_lanes, window_sampler
+from snn_tsa.training.series import Examples, Split, in_lanes, in_windows
 
 TABLE_II = {("adl", 1): (0.01, 128), ("adl", 2): (0.001, 256), ("adl", 3): (0.001, 512)}
 """The paper's learning rate and batch size. On the synthetic task they are always 0.001 and 128."""
@@ -33,8 +33,7 @@ STEPS_AT_ONCE = 8192
 def losses(membranes: Tensor, labels: Tensor) -> Tensor:
     """The negative log-likelihood of each label, [time, batch]."""
     # With the classes in the middle, torch vectorizes across the batch, which is far longer than they are.
-    by_class = membranes.flatten(0, 1).T[None]
-    return F.cross_entropy(by_class, labels.view(1, -1), reduction="none").view_as(labels)
+    return F.cross_entropy(membranes.movedim(2, 0)[None], labels[None], reduction="none")[0]
 
 
 @torch.no_grad()
@@ -78,8 +77,8 @@ class Trainer(nn.Module, ABC):
         self.float()
 
     @abstractmethod
-    def batches(self, random: np.random.Generator) -> Iterable[Examples]:
-        """What the model sees in one epoch."""
+    def batches(self, split: Split, random: np.random.Generator) -> Iterable[Examples]:
+        """What the model sees of the training `split` in one epoch."""
 
     @abstractmethod
     def merit(self, epoch: dict[str, float]) -> float:
@@ -90,13 +89,13 @@ class Trainer(nn.Module, ABC):
         """The model's weights and decays for these `parameters`."""
 
     @torch.enable_grad()
-    def run_epoch(self, validation: Split, random: np.random.Generator) -> None:
+    def run_epoch(self, training: Split, validation: Split, random: np.random.Generator) -> None:
         """Train for one epoch, add it to the `history`, and keep its values if it is the best so far."""
         moved = list(self.moved)
         averaged = list(self.averaged)
         states: list[Tensor] = []
         seen = []
-        for x, labels, weights in self.batches(random):
+        for x, labels, weights in self.batches(training, random):
             if not (states and self.carries_state):
                 states = rest(self.model, x.shape[1])
             membranes = run(self.model, self.values(moved), x, states)
@@ -147,15 +146,14 @@ class PaperTrainer(Trainer):
 
     carries_state = True
 
-    def __init__(self, task: str, layers: int, split: Split, random: np.random.Generator) -> None:
+    def __init__(self, task: str, layers: int, random: np.random.Generator) -> None:
         model = PaperNetwork(*PAPER_ARCHITECTURES[task, layers])
         super().__init__(model, [random.normal(0, 0.2 / sqrt(w.shape[1]), w.shape) for w in model.parameters()])
         rate, self._size = TABLE_II.get((task, layers), (0.001, 128))
         self.optimizer = torch.optim.Adam(self.moved, rate)
-        self._split = split
 
-    def batches(self, random: np.random.Generator) -> Iterable[Examples]:
-        return in_lanes(self._split, 900, self._size)
+    def batches(self, split: Split, random: np.random.Generator) -> Iterable[Examples]:
+        return in_lanes(split, 900, self._size)
 
     def merit(self, epoch: dict[str, float]) -> float:
         return -epoch["validation_loss"]
@@ -170,7 +168,7 @@ class LeakyTrainer(Trainer):
     averaging = 0.98
     largest_gradient = 1.0
 
-    def __init__(self, sizes: list[int], split: Split, random: np.random.Generator) -> None:
+    def __init__(self, sizes: list[int], random: np.random.Generator) -> None:
         model = LeakyClassifier(sizes)
         first = []
         for number, neurons in enumerate(sizes[1:], 1):
@@ -180,10 +178,9 @@ class LeakyTrainer(Trainer):
         super().__init__(model, first)
         groups = [{"params": self.moved[kind::3], "weight_decay": decay} for kind, decay in enumerate((0.1, 0, 0))]
         self.optimizer = torch.optim.AdamW(groups, 0.02)
-        self._draw = window_sampler(split, LEAD, SCORED)
 
-    def batches(self, random: np.random.Generator) -> Iterable[Examples]:
-        return (self._draw(WINDOWS, random) for _ in range(BATCHES))
+    def batches(self, split: Split, random: np.random.Generator) -> Iterable[Examples]:
+        return in_windows(split, LEAD, SCORED, BATCHES, WINDOWS, random)
 
     def merit(self, epoch: dict[str, float]) -> float:
         return epoch["validation_balanced_accuracy"]

@@ -17,11 +17,8 @@ def as_array(x: Any, name: str = "x") -> np.ndarray:
     """`x` as a NumPy array of finite real numbers, not copied if it need not be."""
     if hasattr(x, "detach"):
         check_cells(x.numel(), name, "Pass fewer samples at once.")  # A sparse tensor is not yet of this size.
-        x = x.detach().cpu().to_dense()
-        if x.is_floating_point() and x.element_size() < 4:  # NumPy has no bfloat16.
-            x = x.float()
     try:
-        array = np.asarray(x)
+        array = to_numpy(x)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{name} must be a tensor or an array of one shape: {error}") from None
     if array.dtype.kind not in "biuf" or not array.size:
@@ -34,7 +31,11 @@ def as_array(x: Any, name: str = "x") -> np.ndarray:
 
 def to_numpy(value: Any) -> np.ndarray:
     """A tensor on any device, or whatever NumPy takes, as an array. Nothing is checked."""
-    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    if hasattr(value, "detach"):
+        value = value.detach().cpu().to_dense()
+        if value.is_floating_point() and value.element_size() < 4:  # NumPy has no bfloat16.
+            value = value.float()
+    return np.asarray(value)
 
 
 def whole_number(value: Any, name: str, least: int = 1) -> int:

@@ -350,6 +350,14 @@ def zeros_like(e: Explanation, batch: int, steps: int) -> Explanation:
     return replace(e, **arrays)
 
 
+def put(whole: Explanation, samples: slice | np.ndarray, part: Explanation) -> None:
+    """Fill some `samples` of `whole` with the arrays of `part`. The two may differ in their steps."""
+    for name, values, axis in arrays_of(part):
+        room = getattr(whole, name)
+        overlap = tuple(map(slice, np.minimum(room.shape, values.shape)))
+        room[(*overlap[:axis], samples)] = values[overlap]
+
+
 def first_samples(result: Any, count: int, text_of: Callable[[Any, int], str]) -> list[str]:
     """A line for each of the first of a result's `count` samples, and one for the rest."""
     lines = [text_of(result, sample) for sample in range(count)[:MOST_DESCRIBED]]

@@ -9,7 +9,7 @@ import numpy as np
 
 from snn_tsa.files import FileName
 from snn_tsa.values.explanation import Explanation, decision_name, first_samples, joined
-from snn_tsa.values.objectives import accuracy_text, alike
+from snn_tsa.values.objectives import accuracy_text
 from snn_tsa.values.recording import Recording
 
 if TYPE_CHECKING:
@@ -271,13 +271,6 @@ class Difference(NamedTuple):
     neuron: int
 
 
-class Decisions(NamedTuple):
-    """One model's `scores` [batch, outputs], and its `prediction`, which is None for a regression."""
-
-    scores: np.ndarray
-    prediction: np.ndarray | None
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
     """How a model `b` differs from a model `a` on the same input. Each pair is in that order.
@@ -310,8 +303,7 @@ class Comparison:
     spike_f1: dict[str, float] | None
     culprit: str | None
     layers: "DataFrame"
-    _decisions: tuple[Decisions, Decisions]
-    _labels: np.ndarray | None
+    _results: tuple[str, ...]  # With labels, how right each model is, in words.
     _matches: dict[str, str]  # For each layer of `a` whose spikes can be compared, its name in `b`.
     _rates: dict[str, tuple[np.ndarray, np.ndarray]]  # For each row of `layers`, both rates [batch, neurons].
     _notes: tuple[str, ...]
@@ -339,8 +331,17 @@ class Comparison:
         return "Model a", "Model b"
 
     def __repr__(self) -> str:
-        title = f"Comparison of {' and '.join(self._names)}, batch of {len(self.explanations[1])}"
-        lines = [title, *self._outcome()]
+        batch = len(self.explanations[1])
+        lines = [f"Comparison of {' and '.join(self._names)}, batch of {batch}"]
+        if (kept := self.decision_agreement) is not None:
+            lines.append(f"decisions kept: {round(kept * batch)} of {batch} ({kept:.1%})")
+        if self.output_change is not None:
+            moved = abs(self.output_change)
+            lines.append(
+                f"over the last {counted(len(moved), 'step')}, the output moves by {np.nanmean(moved):.3g} on average "
+                f"and {np.nanmax(moved):.3g} at most"
+            )
+        lines += map("{}: {}".format, self._names, self._results)
         if self.first_difference:
             lines.append("first difference: step {}, layer {}, sample {}, neuron {}".format(*self.first_difference))
         elif self.spike_f1:
@@ -350,24 +351,6 @@ class Comparison:
         if len(self.layers):
             lines += _table_text(self.layers.reset_index()).splitlines()
         return "\n  ".join([*lines, *self._notes])
-
-    def _outcome(self) -> list[str]:
-        """What became of the decisions or the outputs, and how right each model is."""
-        a, b = self._decisions
-        if self.output_change is None:
-            assert a.prediction is not None and b.prediction is not None
-            kept = alike(a.prediction, b.prediction)
-            lines = [f"decisions kept: {kept.sum()} of {len(kept)} ({kept.mean():.1%})"]
-        else:
-            moved = np.abs(self.output_change)
-            lines = [
-                f"over the last {counted(len(moved), 'step')}, the output moves by {np.nanmean(moved):.3g} on average "
-                f"and {np.nanmax(moved):.3g} at most"
-            ]
-        if self._labels is not None:
-            for name, (scores, prediction) in zip(self._names, self._decisions, strict=True):
-                lines.append(f"{name}: {accuracy_text(prediction, self._labels, scores)}")
-        return lines
 
 
 def spike_counts(recording: Recording, layer: str) -> np.ndarray:

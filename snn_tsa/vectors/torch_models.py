@@ -65,8 +65,6 @@ class TorchFunction(UserSurface):
         parts = []
         for rows in blocks(len(x), BLOCK_CELLS // x.shape[1]):
             part = work(*(self._like.new_tensor(values[rows]) for values in (x, *more)))
-            if getattr(part, "dtype", None) is torch.bfloat16:  # NumPy has no such type.
-                part = part.float()
             parts.append(np.atleast_1d(to_numpy(part)))
         return np.concatenate(parts)
 

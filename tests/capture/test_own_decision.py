@@ -170,6 +170,7 @@ def test_a_models_own_reset_gives_its_rest_and_the_repr_says_so(rest):
     assert_close(used.values, fresh.values)
     assert fingerprint(model) == before
     assert "Cleared the state left in 'lif'." in repr(used) and "Cleared" not in repr(fresh)
+    assert "Cleared the state left in 'lif'." in repr(snn_tsa.explain(lambda frame: model(frame), x))
 
 
 def test_a_reset_that_draws_the_weights_anew_does_not_change_them():

@@ -6,7 +6,7 @@ from sklearn.metrics import balanced_accuracy_score
 from snn_tsa.data import synthetic
 from snn_tsa.training import trainers
 from snn_tsa.training.models import LeakyClassifier
-from snn_tsa.training.series import in_lanes, splits_of, window_sampler
+from snn_tsa.training.series import in_lanes, in_windows, splits_of
 
 
 def numbered(labels, first=1):
@@ -25,8 +25,9 @@ def test_lanes_go_on_from_batch_to_batch_and_count_each_step_once():
 @pytest.mark.parametrize("scored", [6, 7])
 def test_windows_weigh_classes_alike_and_the_steps_of_a_class_alike(scored):
     labels = np.repeat([0, 3, 0, 1, 0, 1], [12, 1, 6, 3, 16, 2])
-    draw = window_sampler([numbered(labels[:20]), numbered(labels[20:], 21)], lead=5, scored=scored)
-    x, drawn, weights = (part.numpy() for part in draw(100_000, np.random.default_rng(0)))
+    series = [numbered(labels[:20]), numbered(labels[20:], 21)]
+    (batch,) = in_windows(series, lead=5, scored=scored, batches=1, size=100_000, random=np.random.default_rng(0))
+    x, drawn, weights = (part.numpy() for part in batch)
     steps = x[5:, :, 0].astype(int)
     assert (drawn[steps > 0] == labels[steps[steps > 0] - 1]).all()
     shares = np.bincount(steps.ravel(), weights.ravel())
