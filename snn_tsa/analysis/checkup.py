@@ -297,8 +297,8 @@ def _is_ill_fed(patient: Patient, layer: str) -> bool:
     """Whether a layer is silent or saturated, fires alike for all samples, or is driven far beyond its threshold."""
     vitals = patient.vitals[layer]
     is_deaf = patient.runner.batch > 1 and vitals.counts.std() < DEAF * vitals.counts.mean()
-    middle_half = np.ptp(np.quantile(vitals.membranes, [0.25, 0.75]))
-    return _fault(patient, layer) is not None or is_deaf or middle_half > OVERDRIVEN
+    lower, upper = np.quantile(vitals.membranes, [0.25, 0.75])
+    return _fault(patient, layer) is not None or is_deaf or upper - lower > OVERDRIVEN
 
 
 def _silent_or_saturated(patient: Patient, layers: Iterator[str]) -> list[Finding]:

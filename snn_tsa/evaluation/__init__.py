@@ -20,7 +20,7 @@ from snn_tsa.evaluation.measures import MEASURES, Measure, objection
 from snn_tsa.evaluation.report import Report
 from snn_tsa.progress import progress_bar
 from snn_tsa.runs.runner import Model, open_runner
-from snn_tsa.values.objectives import accuracy_text, checked_task
+from snn_tsa.values.objectives import accuracy_text
 
 FEW_SAMPLES = 20
 
@@ -72,7 +72,7 @@ def evaluate(
         x, running, at, own_labels = as_one_input(model, x, running, at)
         labels = own_labels if labels is None else labels
     request = Request(labels=labels)
-    runner = open_runner(model, x, replace(running, task=checked_task(running.task, request.labels)))
+    runner = open_runner(model, x, run_options(vars(running), request.labels))
     runs = runner.runs(at)
     _, first = first_batch = next(runs)
     class_names(runner, first)  # This checks them.
