@@ -221,45 +221,36 @@ class Timing:
         return plot_timing(self, **options)
 
     def __repr__(self) -> str:
-        verdicts = {"steps": self._on_steps, "memory": self._on_memory, "shuffle": self._on_shuffle}
-        sentences = [verdicts[str(test)](rows) for test, rows in self.table.groupby("test", sort=False)]
+        sentences = [self._sentence(*test) for test in self.table.groupby("test", sort=False)]
         title = f"Timing: {counted(self._steps, 'step')}, batch of {self._samples}"
         return joined(title, self._result, *sentences, *self._notes, by="\n  ")
 
-    def _on_steps(self, rows: "DataFrame") -> str:
-        row = _first_that_holds(rows)
-        return f"It needs {row['size']} of the {self._steps} steps. Ending there keeps {self._outcome(row)}."
-
-    def _on_memory(self, rows: "DataFrame") -> str:
-        row = _first_that_holds(rows)
-        bound = "no more than"
-        if row["size"] == self._steps:
-            row = rows.iloc[-2]
-            bound = "more than"
-        span = counted(row["size"], "step")
-        return f"It looks back {bound} {span}. Without earlier input it keeps {self._outcome(row)}."
-
-    def _on_shuffle(self, rows: "DataFrame") -> str:
-        whole = rows.iloc[-1]
-        # Decisions that change by chance turn right as often as wrong. This is twice the standard error of that.
-        by_chance = 2 * np.sqrt((1 - whole["kept"]) / self._samples)
-        if whole["kept"] >= NEARLY_ALL:
-            verdict = "It uses only rates"
-        elif self._accuracy - whole["accuracy"] >= max(NOTABLE, by_chance):
-            verdict = "It uses timing"
+    def _sentence(self, test: Any, rows: "DataFrame") -> str:
+        """What a `test` shows, and the figures of the one of its `rows` that shows it."""
+        # The smallest size from which on nearly all decisions are kept, or else the largest.
+        losing = np.flatnonzero(rows["kept"] < NEARLY_ALL)
+        row = rows.iloc[min(losing.max(initial=-1) + 1, len(rows) - 1)]
+        if test == "steps":
+            finding = f"It needs {row['size']} of the {self._steps} steps. Ending there"
+        elif test == "memory":
+            bound = "no more than"
+            if row["size"] == self._steps:
+                row = rows.iloc[-2]
+                bound = "more than"
+            finding = f"It looks back {bound} {counted(row['size'], 'step')}. Without earlier input it"
         else:
-            verdict = "It is sensitive to timing, but was not shown to need it"
-        return f"{verdict}: shuffling all steps keeps {self._outcome(whole)}."
-
-    def _outcome(self, row: Any) -> str:
-        kept = f"{row['kept']:.0%} of the " + ("decisions" if self._decides else "outputs' variance")
-        return kept if np.isnan(row["accuracy"]) else f"{kept}, at an accuracy of {row['accuracy']:.0%}"
-
-
-def _first_that_holds(rows: "DataFrame") -> Any:
-    """The row of the smallest size from which on nearly all decisions are kept, or else the last."""
-    losing = np.flatnonzero(rows["kept"] < NEARLY_ALL)
-    return rows.iloc[min(losing.max(initial=-1) + 1, len(rows) - 1)]
+            row = rows.iloc[-1]
+            # Decisions that change by chance turn right as often as wrong. This is twice the standard error of that.
+            by_chance = 2 * np.sqrt((1 - row["kept"]) / self._samples)
+            if row["kept"] >= NEARLY_ALL:
+                finding = "It uses only rates: shuffling all steps"
+            elif self._accuracy - row["accuracy"] >= max(NOTABLE, by_chance):
+                finding = "It uses timing: shuffling all steps"
+            else:
+                finding = "It is sensitive to timing, but was not shown to need it: shuffling all steps"
+        kept = "decisions" if self._decides else "outputs' variance"
+        accuracy = "" if np.isnan(row["accuracy"]) else f", at an accuracy of {row['accuracy']:.0%}"
+        return f"{finding} keeps {row['kept']:.0%} of the {kept}{accuracy}."
 
 
 class Difference(NamedTuple):
