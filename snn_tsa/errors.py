@@ -1,9 +1,11 @@
-"""Our errors and warnings, and the limit on how large a call may grow."""
+"""Our errors and warnings, the check of a choice, and the limit on how large a call may grow."""
 
 import os
 import sys
 import warnings
+from collections.abc import Collection
 from types import FrameType
+from typing import Any
 
 MAX_CELLS = 1_000_000_000
 
@@ -43,6 +45,12 @@ def warn(message: str) -> None:
         frame = frame.f_back
         level += 1
     warnings.warn(message, SnnTsaWarning, stacklevel=level)
+
+
+def check_choice(value: Any, name: str, choices: Collection[str | None]) -> None:
+    """Refuse a `value` of the argument `name` that is none of its `choices`."""
+    if not isinstance(value, str | None) or value not in choices:
+        raise InputError(f"{name} must be one of {list(choices)}, not {value!r}.")
 
 
 def check_cells(cells: float, what: str, advice: str = "") -> None:

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from math import floor, log2, prod
-from numbers import Real
 
 import numpy as np
 
-from snn_tsa.errors import InputError, check_cells, warn
+from snn_tsa.errors import InputError, check_cells, check_choice, warn
+from snn_tsa.values.arguments import positive
 from snn_tsa.values.network import Connection, Network, Neuron
 from snn_tsa.values.network.operations import Bias, Conv, Linear, Operation, Reshape, Scale, Shape
 from snn_tsa.values.network.portable import Matrix, as_matrix, counted_from, diagonal, flat, reset_potentials
@@ -55,13 +55,11 @@ def make_plan(
     fixed = precision == "fixed"
     if not isinstance(model, Network):
         raise InputError(f"network must be a Network, not {type(model).__name__}. snn_tsa.trace(model, x) makes one.")
-    if precision not in ("float", "fixed"):
-        raise InputError(f"precision must be 'float' or 'fixed', not {precision!r}.")
+    check_choice(precision, "precision", ("float", "fixed"))
     for name, value in [("compact", compact), ("approximate", approximate)]:
         if not isinstance(value, bool | np.bool_):
             raise InputError(f"{name} must be True or False, not {value!r}.")
-    if not isinstance(headroom, Real) or not 0 < headroom < np.inf:
-        raise InputError(f"headroom must be a number above 0, not {headroom!r}.")
+    positive(headroom, "headroom")
     if not fixed and (compact or headroom != 1):
         raise InputError("compact and headroom shape the numbers of fixed point, so they need precision='fixed'.")
 

@@ -18,16 +18,15 @@ import time
 import traceback
 from contextlib import suppress
 from dataclasses import replace
-from numbers import Real
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Literal, NoReturn
 
 import numpy as np
 
-from snn_tsa.errors import InputError, SnnTsaError, check_cells
+from snn_tsa.errors import SnnTsaError, check_cells
 from snn_tsa.files import reason_of
-from snn_tsa.values.arguments import TimeAxis, network_input
+from snn_tsa.values.arguments import TimeAxis, network_input, positive
 from snn_tsa.values.network import INPUT, Network
 from snn_tsa.values.network.graph import cells_per_step
 from snn_tsa.values.recording import Recording, join
@@ -81,8 +80,7 @@ def run(
 
 def check_run(plan: Plan, inputs: np.ndarray, timeout: float) -> None:
     """Refuse what can be refused before any work is done."""
-    if not isinstance(timeout, Real) or not timeout > 0:
-        raise InputError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
+    positive(timeout, "timeout", finite=False)
     cells = len(inputs) * inputs.shape[1] * cells_per_step(plan.network)
     check_cells(cells, "The recording", "Pass fewer samples at once.")
     require_lava()

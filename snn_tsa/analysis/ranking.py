@@ -12,7 +12,7 @@ import pandas as pd
 from snn_tsa.analysis.explain import explain_batch
 from snn_tsa.analysis.request import Request
 from snn_tsa.capture.options import RunOptions, run_options, with_run_options
-from snn_tsa.errors import InputError
+from snn_tsa.errors import InputError, check_choice
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Model, open_runner
 from snn_tsa.values.arguments import channels_in, neuron_mask
@@ -47,8 +47,7 @@ def rank_neurons(
 
     The other arguments are those of `explain`. `snn_tsa.plots.plot_silencing` puts a ranking to the test.
     """
-    if by not in ("neuron", "channel"):
-        raise InputError(f"by must be 'neuron' or 'channel', not {by!r}.")
+    check_choice(by, "by", ("neuron", "channel"))
     request = Request(method, target, against, layer or "", labels)
     if request.all_targets:
         raise InputError("Neurons are ranked for one target at a time, so target='all' does not apply.")

@@ -71,7 +71,7 @@ def timing(model: Model, x: Any = None, labels: Any = None, **options: Any) -> T
     notes: tuple[str, ...] = ()
     if prediction is not None and runner.batch > 1 and (prediction == prediction[0]).all():
         notes = ("All samples get the same decision, so these figures say little about the model as a whole.",)
-    result = "" if truth is None else accuracy_text(prediction, truth, original)
+    result = accuracy_text(prediction, truth, original)
     accuracy = np.float64(share_alike(prediction, truth))  # None becomes NaN.
     return Timing(table, run.steps, runner.batch, objective.decides, result, accuracy, notes)
 

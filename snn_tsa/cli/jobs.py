@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from typer import Argument, Option
 
 import snn_tsa
-from snn_tsa.errors import InputError, check_cells, warn
+from snn_tsa.errors import InputError, check_cells, check_choice, warn
 
 if TYPE_CHECKING:
     from numpy import ndarray
@@ -75,9 +75,8 @@ class Files:
     def for_events(self) -> dict[str, Any]:
         """All keywords of `read_events` that the user gave."""
         options = settings(self.read)
-        known = getfullargspec(snn_tsa.read_events).kwonlyargs
-        if unknown := options.keys() - known:
-            raise InputError(f"--read knows {', '.join(known)}, but not {min(unknown)}.")
+        for name in options:
+            check_choice(name, "A name in --read", getfullargspec(snn_tsa.read_events).kwonlyargs)
         return options | self.flags_of(snn_tsa.read_events)
 
     def load(self, path: Path, beside: Path | None = None) -> Any:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from typer import Option
 
 import snn_tsa
-from snn_tsa.errors import InputError
+from snn_tsa.errors import check_choice
 from snn_tsa.files import check_writable, write_figure, write_text
 
 if TYPE_CHECKING:
@@ -23,8 +23,7 @@ def out_option(*endings: str, default: Any = None) -> Any:
 
     def checked(out: Path | None) -> Path | None:
         if out:
-            if out.suffix.lower() not in endings:
-                raise InputError(f"--out must end in {', '.join(endings)}, not {out.name!r}.")
+            check_choice(out.suffix.lower(), "The ending of --out", endings)
             check_writable(out.expanduser())
         return out
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from snn_tsa.data.read_options import listing
-from snn_tsa.errors import InputError, check_cells, warn
+from snn_tsa.errors import InputError, check_cells, check_choice, warn
 from snn_tsa.values.arguments import as_array, checked_names, whole_number
 
 
@@ -113,8 +113,7 @@ def encode(
     """
     if not isinstance(events, Events):
         raise InputError("encode takes what read_events returns. For an array, pass read_events(array).")
-    if method not in ("rate", "latency"):
-        raise InputError(f'method must be "rate" or "latency", not {method!r}.')
+    check_choice(method, "method", ("rate", "latency"))
     steps = whole_number(steps, "steps", 1 if method == "rate" else 2)
     seed = whole_number(seed, "seed", 0)
     check_cells(events.spikes.size * steps, "The encoded spikes", "Pass fewer steps=.")

@@ -16,7 +16,7 @@ from snn_tsa.data.binning import EventTimes, Grid, paint
 from snn_tsa.data.read_options import ReadOptions
 from snn_tsa.data.sheets import read_sheet, text_of
 from snn_tsa.data.times import read_times
-from snn_tsa.errors import InputError, SnnTsaError
+from snn_tsa.errors import InputError, SnnTsaError, check_choice
 from snn_tsa.files import FileName, as_path
 
 SYNTHETIC_CHANNELS = ("bias", "x1", "x2")
@@ -84,8 +84,7 @@ def adl(house: str = "A", folder: FileName | None = None, *, split_doors: bool =
     downloaded, once. The paper merges house B's three `Door` sensors; `split_doors` keeps them apart by place.
     Three of house A's published activities end before they start, and are left out.
     """
-    if house not in ("A", "B"):
-        raise InputError(f'house must be "A" or "B", not {house!r}.')
+    check_choice(house, "house", ("A", "B"))
     home = zipfile.Path(fetch(ADL_URL, ADL_SHA256, notice=ADL_NOTICE)) if folder is None else as_path(folder)
     events = _read(home, f"Ordonez{house}_Sensors.txt", "Location", ADL_CHANNELS)
     activities = _read(home, f"Ordonez{house}_ADLs.txt", "Activity", ADL_CLASSES)

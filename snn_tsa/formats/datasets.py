@@ -22,7 +22,7 @@ from snn_tsa.errors import InputError, check_cells, warn
 from snn_tsa.files import FileName
 from snn_tsa.formats.hdf5 import kind_of, opened, read_value, write_value, writing
 from snn_tsa.values.arguments import checked_labels
-from snn_tsa.values.explanation import Explanation, arrays_of, chosen_samples, objective_of, put, zeros_like
+from snn_tsa.values.explanation import Explanation, arrays_of, chosen_samples, joined, objective_of, put, zeros_like
 from snn_tsa.values.objectives import accuracy_text
 
 if TYPE_CHECKING:
@@ -252,9 +252,7 @@ class ExplainedDataset:
 
     def __repr__(self) -> str:
         text = f"ExplainedDataset of {len(self):,} samples, by {self.method}, readout {self.readout!r}"
-        if self._true_labels is None:
-            return text
-        return f"{text}\n  {accuracy_text(self.prediction, self._true_labels, self.scores)}"
+        return joined(text, accuracy_text(self.prediction, self._true_labels, self.scores), by="\n  ")
 
 
 def parts_of(explained: ExplainedDataset) -> Iterator[Explanation]:

@@ -6,15 +6,14 @@ No NIR module needs torch to be imported, and none needs the package `nir` until
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from math import inf
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import h5py
 
-from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError, check_cells
+from snn_tsa.errors import SnnTsaError, UnsupportedModelError, check_cells
 from snn_tsa.formats.hdf5 import opened
+from snn_tsa.values.arguments import positive
 from snn_tsa.values.network.graph import Edges
 
 USUAL_DT = 1e-4
@@ -126,8 +125,4 @@ def seconds_in(dt: float | None) -> float | None:
 
 def checked_dt(dt: Any) -> float | None:
     """The length of a step as a float, or None if it was not given."""
-    if dt is None:
-        return None
-    if isinstance(dt, bool) or not isinstance(dt, Real) or not 0 < float(dt) < inf:
-        raise InputError(f"dt must be a positive number, the length of one step, not {dt!r}.")
-    return float(dt)
+    return None if dt is None else positive(dt, "dt, the length of one step,")

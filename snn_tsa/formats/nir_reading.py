@@ -21,7 +21,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from snn_tsa.errors import InputError, UnsupportedModelError, check_cells
+from snn_tsa.errors import InputError, UnsupportedModelError, check_cells, check_choice
 from snn_tsa.formats.hdf5 import read_value
 from snn_tsa.formats.nir_exporters import RESTATE, restate
 from snn_tsa.formats.nir_graph import (
@@ -63,8 +63,7 @@ def read_nir(
     """The graph in a file as a Network. `load` describes the options."""
     if reset not in (None, "zero", "subtract") or reset_delay not in (None, True, False):
         raise InputError("reset must be 'zero' or 'subtract', and reset_delay True or False.")
-    if exporter not in (None, "nir", *RESTATE):
-        raise InputError(f"exporter must be 'nir' or one of {list(RESTATE)}, not {exporter!r}.")
+    check_choice(exporter, "exporter", (None, "nir", *RESTATE))
     with opened_nir(path, "a NIR graph") as file:
         graph = Graph(file, dt, reset, reset_delay)
         notes = json.loads(graph.metadata.get(NOTES, "{}"))

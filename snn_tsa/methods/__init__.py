@@ -6,7 +6,7 @@ A method is a function `(run, margin, *, options) -> Attribution`. Its keywords 
 
 from collections.abc import Iterable
 
-from snn_tsa.errors import InputError
+from snn_tsa.errors import InputError, check_choice
 from snn_tsa.methods import gradient, lrp, path, search, tsa
 from snn_tsa.methods.method import Method
 from snn_tsa.runs.run import DEEP, Run
@@ -34,8 +34,7 @@ def chosen_for(name: str, run: Run, layer: str | None, static: bool) -> str:
 
 def method_named(name: str, options: Iterable[str] = ()) -> Method:
     """The method `name`, which must support each of `options`."""
-    if str(name) not in (AUTO, *METHODS):
-        raise InputError(f"Unknown method {name!r}. Choose from {[AUTO, *METHODS]}.")
+    check_choice(name, "method", (AUTO, *METHODS))
     method = METHODS.get(name, METHODS["gradient"])  # Whatever "auto" picks has the gradient's options.
     for option in options:
         if option not in method.options:

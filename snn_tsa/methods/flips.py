@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from snn_tsa.errors import InputError
+from snn_tsa.errors import InputError, check_choice
 
 
 def perturbation(perturb: str | None, inputs: np.ndarray) -> str:
     """The user's `perturb`. By default "flip" for binary [time, batch, channels] input, and else "remove"."""
-    if perturb not in (None, "flip", "remove"):
-        raise InputError(f"perturb must be 'flip' or 'remove', not {perturb!r}.")
+    check_choice(perturb, "perturb", (None, "flip", "remove"))
     may_flip = perturb == "flip" if perturb else inputs.ndim == 3
     if may_flip and (inputs == (inputs != 0)).all():
         return "flip"

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from snn_tsa.errors import InputError
 from snn_tsa.plots.pixels import Blocks
 from snn_tsa.plots.style import ROUND, inches, name_rows, whole_ticks
+from snn_tsa.values.arguments import positive
 
 DAY = 86_400
 FEWEST_STEPS = 20
@@ -37,12 +37,10 @@ class Excerpt:
             if not isinstance(start, datetime | np.datetime64) or pd.isna(start):
                 raise InputError(f"start is the time of step 0, a datetime, not {start!r}. To zoom, pass steps=.")
             start = pd.Timestamp(start)
-        if step is not None and not (isinstance(step, Real) and 0 < float(step) < np.inf):
-            raise InputError(f"step is the seconds in one step, above 0, not {step!r}. To zoom, pass steps=.")
         self.count = count
         self.sample = sample
         self.start = start
-        self.step = step and float(step)
+        self.step = None if step is None else positive(step, "step (the seconds in one step; to zoom, pass steps=)")
         self.shown = _checked_steps(steps, count)
         self._may_zoom = steps is None
 

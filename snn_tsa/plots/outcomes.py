@@ -63,7 +63,7 @@ class Outcomes:
 
     def __init__(self, e: Explanation) -> None:
         self.e = e
-        self.verdict = "" if e.labels is None else accuracy_text(e.prediction, e.labels, e.scores)
+        self.verdict = accuracy_text(e.prediction, e.labels, e.scores)
         self.kinds: dict[str, np.ndarray] = {}
         self.tally = None
         objective = objective_of(e)

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.cbook import contiguous_regions
 from matplotlib.figure import Figure
 
-from snn_tsa.errors import InputError
+from snn_tsa.errors import InputError, check_choice
 from snn_tsa.plots.excerpts import Excerpt, Start, sample_excerpt
 from snn_tsa.plots.panels import (
     as_mask,
@@ -92,10 +92,9 @@ def _recorded_rows(recording: Recording, layers: Any, excerpt: Excerpt) -> list[
     network = recording.network
     known = list({**recording.membranes, **recording.spikes})
     chosen = known if layers is None else np.ravel(layers).tolist()
-    if any(name not in known for name in chosen):
-        raise InputError(f"layers must be a list from {known}, not {layers!r}.")
     rows = [(INPUT, "spikes")]
     for name in chosen:
+        check_choice(name, "Each of layers", known)
         gives_scores = network and name == network.output and not reads_spikes(network, name)
         if name in recording.spikes and (not gives_scores or excerpt.of(recording.spikes[name]).any()):
             rows.append((name, "spikes"))

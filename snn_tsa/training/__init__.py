@@ -11,7 +11,7 @@ from tqdm import tqdm
 from snn_tsa import __version__
 from snn_tsa.analysis.explain import trace
 from snn_tsa.datasets.samples import checksum
-from snn_tsa.errors import InputError, check_cells
+from snn_tsa.errors import InputError, check_cells, check_choice
 from snn_tsa.files import FileName, as_path, check_writable
 from snn_tsa.training.series import splits_of
 from snn_tsa.training.trainers import CELLS_PER_NEURON, LeakyTrainer, PaperTrainer, Trainer, score
@@ -54,8 +54,8 @@ def train(
     Raises:
         InputError: An argument is not what was expected, or the checkpoint is from other settings.
     """
-    if task not in TASKS or model not in MODELS:
-        raise InputError(f"task must be one of {TASKS} and model one of {MODELS}, not {task!r} and {model!r}.")
+    check_choice(task, "task", TASKS)
+    check_choice(model, "model", MODELS)
     hidden = _checked_hidden(hidden, model)
     seed = whole_number(seed, "seed", 0)
     epochs = whole_number(epochs, "epochs")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from math import prod
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -49,6 +50,13 @@ def nonnegative(value: Any, name: str) -> float:
     """`value`, once it is known to be a finite number of 0 or more."""
     if not (isinstance(value, int | float | np.number) and 0 <= value < np.inf):
         raise InputError(f"{name} must be a number of 0 or more, not {value!r}.")
+    return float(value)
+
+
+def positive(value: Any, name: str, *, finite: bool = True) -> float:
+    """`value`, once it is known to be a number above 0."""
+    if isinstance(value, bool) or not (isinstance(value, Real) and float(value) > 0) or (finite and value == np.inf):
+        raise InputError(f"{name} must be a number above 0, not {value!r}.")
     return float(value)
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NewType, SupportsIndex
 
 import numpy as np
 
-from snn_tsa.errors import InputError
+from snn_tsa.errors import InputError, check_choice
 from snn_tsa.files import FileName
 from snn_tsa.values.arguments import to_numpy, whole_number
 from snn_tsa.values.network.operations import shape_text
@@ -192,13 +192,14 @@ class Explanation:
     def __repr__(self) -> str:
         steps, batch, *shape = self.inputs.shape
         source = "input" if self.layer is None else f"layer {self.layer!r}"
-        lines = [
+        return joined(
             f"Explanation by {self.method}, readout {self.readout!r}: "
-            f"{steps} steps, batch of {batch}, {source} {shape_text(shape)}"
-        ]
-        if self.labels is not None and batch:
-            lines.append(accuracy_text(self.prediction, self.labels, self.scores))
-        return joined(*lines, *first_samples(self, batch, _sample_text), *self.notes, by="\n  ")
+            f"{steps} steps, batch of {batch}, {source} {shape_text(shape)}",
+            accuracy_text(self.prediction, self.labels, self.scores),
+            *first_samples(self, batch, _sample_text),
+            *self.notes,
+            by="\n  ",
+        )
 
 
 Map = NewType("Map", Explanation)
@@ -323,8 +324,7 @@ def bias_text(m: Map, *, brief: bool = False) -> str:
 
 def credit_to(kind: str, values: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     """The part of a map that lies on "spikes", on "silences" or on "all" cells."""
-    if str(kind) not in ("spikes", "silences", "all"):
-        raise InputError(f"credit must be 'spikes', 'silences' or 'all', not {kind!r}.")
+    check_choice(kind, "credit", ("spikes", "silences", "all"))
     return values if kind == "all" else np.where((inputs != 0) == (kind == "spikes"), values, 0)
 
 

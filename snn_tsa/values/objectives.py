@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, softmax
 
-from snn_tsa.errors import InputError
+from snn_tsa.errors import InputError, check_choice
 from snn_tsa.values.readouts import CHANCES
 
 
@@ -169,8 +169,7 @@ def objective_for(task: str, outputs: int, squash: str | None = None) -> Objecti
 
 def checked_task(task: Any, labels: np.ndarray | None = None) -> str:
     """The user's `task`. For "auto", labels that are no classes settle it."""
-    if str(task) not in ("auto", *OBJECTIVES):
-        raise InputError(f"task must be 'auto', 'classes', 'multilabel' or 'regression', not {task!r}.")
+    check_choice(task, "task", ("auto", *OBJECTIVES))
     if task != "auto" or labels is None or labels.dtype.kind not in "biuf":
         return task
     several = labels.ndim > 1 and labels.shape[1] > 1
@@ -194,8 +193,10 @@ def share_alike(first: np.ndarray | None, second: np.ndarray | None) -> float | 
     return None if first is None or second is None else float(alike(first, second).mean())
 
 
-def accuracy_text(prediction: np.ndarray | None, labels: np.ndarray, scores: np.ndarray | None = None) -> str:
-    """The accuracy in a few words. A regression has no `prediction`, and its `scores` give the error."""
+def accuracy_text(prediction: np.ndarray | None, labels: np.ndarray | None, scores: np.ndarray | None = None) -> str:
+    """The accuracy in a few words, or "" without labels. For a regression, the `scores` give the error."""
+    if labels is None or not len(labels):
+        return ""
     if prediction is None:
         assert scores is not None
         return f"mean absolute error {np.abs(scores - labels.reshape(scores.shape)).mean():.3g}"

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, softmax
 
-from snn_tsa.errors import InputError
+from snn_tsa.errors import InputError, check_choice
 from snn_tsa.values.arguments import as_array, to_numpy
 from snn_tsa.vectors.surfaces import BLOCK_CELLS, Surface, blocks
 
@@ -65,8 +65,7 @@ class UserSurface(Surface):
         A user who passes reference points asks for a `hard` classifier, and with a positive class for a `binary` one.
         """
         output = self.output = output or self._apparent_output(hard, binary)
-        if output not in OUTPUTS:
-            raise InputError(f"output must be one of {OUTPUTS}, not {output!r}.")
+        check_choice(output, "output", OUTPUTS)
         self._labelling: Any = self._call if output == "labels" else None
         if self._labelling:
             if not hard:

@@ -31,7 +31,7 @@ def test_any_real_or_boolean_type_gives_the_same_map(model, x, dtype):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"method": "lime"}, "Unknown method 'lime'.*'tsa-ns'"),
+        ({"method": "lime"}, "method must be one of .*'tsa-ns'.*not 'lime'"),
         ({"method": "tsa-ns", "gama": 1}, "Unknown option gama=.*'gamma'"),
         ({"method": "tsa-s", "against": 1}, "does not support against=.*'path-s'"),
         ({"method": "path-s", "cumulative": True}, "does not support cumulative=.*'tsa-s'"),

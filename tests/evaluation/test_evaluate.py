@@ -178,7 +178,7 @@ def test_an_explanation_is_no_method_and_is_not_pasted_into_the_error():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"methods": ["tsa"]}, "Unknown method 'tsa'"),
+        ({"methods": ["tsa"]}, "method must be one of .*not 'tsa'"),
         ({"methods": 3}, "methods must be"),
         ({"methods": {"map": np.ones(3)}}, "must be a name, a dict of options or a function"),
         ({"methods": {"random": "sam"}}, "a name of its own"),

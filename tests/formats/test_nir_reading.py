@@ -211,7 +211,7 @@ def test_a_subgraph_is_read_whatever_nirs_type_check_makes_of_it(loaded):
     ("nodes", "options", "error", "words"),
     [
         ({"n": neuron("LIF")}, {"dt": 1}, InputError, "longer than tau"),
-        ({"n": neuron("LIF")}, {"dt": 0}, InputError, "positive"),
+        ({"n": neuron("LIF")}, {"dt": 0}, InputError, "above 0"),
         ({"n": neuron("LIF")}, {"reset": "soft"}, InputError, "'zero' or 'subtract'"),
         ({"n": neuron("CubaLIF", v_leak=2.0)}, {}, UnsupportedModelError, "v_leak lies above"),
         ({"n": neuron("LIF", r=np.nan)}, {}, InputError, "r of node 'n'"),

@@ -225,5 +225,5 @@ def test_spikes_that_a_readout_function_may_read_are_not_dropped(tmp_path):
 
 def test_a_step_of_zero_is_refused_even_if_the_network_has_its_own(tmp_path):
     network = replace(within_nir(traced("loop inside")[0]), step=0.001)
-    with pytest.raises(InputError, match="dt must be a positive number"):
+    with pytest.raises(InputError, match="one step, must be a number above 0"):
         network.save(tmp_path / "n.nir", dt=0)

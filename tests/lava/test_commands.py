@@ -93,9 +93,9 @@ def test_an_adl_window_runs_on_lava_and_is_explained_and_drawn(lava, data_dir, t
     [
         ("run network.h5 --out run.h5", "an input file must follow"),
         ("run network.h5 network.h5 --out run.h5", "must hold a Recording"),
-        ("run network.h5 log.csv --out run.h5 --precision half", "'float' or 'fixed'"),
+        ("run network.h5 log.csv --out run.h5 --precision half", "'float', 'fixed'"),
         ("run missing.h5 log.csv --out run.h5", "missing.h5"),
-        ("compare network.h5 log.csv --out both.h5", "must end in .png"),
+        ("compare network.h5 log.csv --out both.h5", "--out must be one of ['.png'"),
         ("export network.h5 --out plain --headroom 0", "headroom must be"),
         ("export network.h5 --out log.csv", "Cannot write"),
         ("compare network.h5 log.csv short.csv", "differ in length"),

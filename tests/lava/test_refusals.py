@@ -63,7 +63,7 @@ def test_neurons_that_lava_cannot_follow(one_layer):
     ("given", "words"),
     [
         ({"network": "model.h5"}, r"not str\. snn_tsa\.trace"),
-        ({"precision": "int8"}, "'float' or 'fixed'"),
+        ({"precision": "int8"}, "'float', 'fixed'"),
         ({"precision": "fixed", "headroom": 0}, "headroom must be a number above 0"),
         ({"approximate": "yes"}, "approximate must be True or False"),
         ({"compact": True}, "need precision='fixed'"),

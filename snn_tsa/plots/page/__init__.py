@@ -9,7 +9,6 @@ from datetime import datetime
 from html import escape
 from importlib.resources import files
 from math import ceil, prod
-from numbers import Real
 from string import Template
 from typing import Any
 
@@ -28,6 +27,7 @@ from snn_tsa.plots.panels import (
 )
 from snn_tsa.plots.pixels import analog_rows
 from snn_tsa.plots.style import DARK_SCALE, FAINTEST, SCALE, line_colour, public, short_names
+from snn_tsa.values.arguments import positive
 from snn_tsa.values.explanation import (
     OUTPUT_WORDS,
     Explanation,
@@ -90,8 +90,7 @@ def explanation_page(
     if isinstance(start, datetime | np.datetime64) and len(e) > 1:
         starts[1:] = [None] * (len(e) - 1)
         warn(f"start= is one time, so only the first of {len(e):,} samples shows a clock. Pass one for each.")
-    if not isinstance(max_megabytes, Real) or not float(max_megabytes) > 0:
-        raise InputError(f"max_megabytes must be a number above 0, not {max_megabytes!r}.")
+    positive(max_megabytes, "max_megabytes", finite=False)
     if (cells := samples.lengths.max() * prod(e.inputs.shape[2:])) > MOST_CELLS:
         raise InputError(
             f"One map has {cells:,} cells, and a page can show {MOST_CELLS:,}. "
