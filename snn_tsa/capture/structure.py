@@ -15,7 +15,7 @@ from snn_tsa.capture.options import CheckOptions, RunOptions
 from snn_tsa.capture.sandbox import AXIS_HINT, Layout, Sandbox, Taped
 from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, UnsupportedModelError, warn
-from snn_tsa.tape.entries import Call, Snapshot, is_signal, operands_in, storage
+from snn_tsa.tape.entries import Snapshot, is_signal, operands_in, storage
 from snn_tsa.tape.exits import Exit, exit_that_matters
 from snn_tsa.tape.flow import GATE, Crossing, Flow, threshold_of
 from snn_tsa.tape.layers import Circuit, Series, SpikingLayer, layers_of
@@ -268,11 +268,10 @@ def _weights_into(layer: SpikingLayer, flow: Flow, names: dict[int, str]) -> lis
     """
     first = layer.crossings[layer.potentials.arrival]
     on_the_way = {first.call.result.key}
-    for call in flow.entries[first.position :: -1]:
-        if type(call) is Call and call.results and call.result.key in on_the_way:
-            if call.name in WEIGHTED or "_norm" in call.name:
-                keys = [operand.key for operand in operands_in(call.args)]
-                return [name for key, name in names.items() if key in keys]
-            # What lies before spikes leads into their own layer.
-            on_the_way |= {operand.key for operand in call.signals if not flow.is_spikes(operand)}
+    for call in flow.giving(on_the_way, first.position + 1):
+        if call.name in WEIGHTED or "_norm" in call.name:
+            keys = [operand.key for operand in operands_in(call.args)]
+            return [name for key, name in names.items() if key in keys]
+        # What lies before spikes leads into their own layer.
+        on_the_way |= {operand.key for operand in call.signals if not flow.is_spikes(operand)}
     return []

@@ -155,8 +155,8 @@ class _Assembly:
         if taken is None or taken.operand.shape != given.operand.shape:
             raise Indescribable(None, "is not a current in the shape of the layer, passed as the first argument")
         current = self._routes.of_step(replace(layer.spikes, snapshots=[taken]))
-        for call in reversed(self._capture.flow.entries[taken.position : given.position]):
-            if isinstance(call, Call) and f"{layer.name}.recurrent" in call.modules:
+        for call in reversed(list(self._capture.flow.between(taken.position, given.position))):
+            if f"{layer.name}.recurrent" in call.modules:
                 looped = Snapshot(call.position + 1, call.result)
                 return current + self._routes.of_step(replace(layer.spikes, snapshots=[looped]))
         return current
@@ -275,10 +275,8 @@ def _behind(
         for each in others
         for snapshot in (*each.spikes.snapshots, *each.membranes.snapshots)
     }
-    for position in reversed(range(max(snapshot.position for snapshot in snapshots))):
-        call = flow.entries[position]
-        if not isinstance(call, Call) or not any(result.key in needed for result in call.results):
-            continue
+    for call in flow.giving(needed, max(snapshot.position for snapshot in snapshots)):
+        position = call.position
         result = call.result
         if position in ends or position in gates or flow.lineage(result).kind == ZERO:
             if result.is_whole:

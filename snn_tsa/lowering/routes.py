@@ -23,7 +23,7 @@ from snn_tsa.tape.elementwise import only_moves
 from snn_tsa.tape.entries import Call, Operand, cells_in, is_signal, operands_in, values_of
 from snn_tsa.tape.flow import Flow, factors_of
 from snn_tsa.tape.layers import Series
-from snn_tsa.tape.rules import PATH, SUMMARIES, Context, Gains, replay
+from snn_tsa.tape.rules import PATH, SUMMARIES, Context, Gains, for_each_axis, pool_of, replay
 from snn_tsa.values.network.operations import (
     AvgPool,
     Bias,
@@ -116,10 +116,8 @@ class Routes:
         self._pool: Pool | None = None
         self._writes = defaultdict(list)
         """For each storage, the tensors that were written to it, each with a function that describes its cells."""
-        for position, entry in enumerate(flow.entries):
-            if isinstance(entry, Call) and entry.results:
-                describe = partial(self._result, position, entry)
-                self._writes[entry.result.key].append((position + 1, entry.result, describe))
+        for position, call in flow.calls.items():
+            self._writes[call.result.key].append((position + 1, call.result, partial(self._result, position, call)))
         for (name, signal), series in sources.items():
             labels = series.scatter(torch.arange(series.size.numel()).view(series.size))
             for (position, operand), own in zip(series.snapshots, labels, strict=True):
@@ -190,7 +188,7 @@ class Routes:
             return self._reduced(pool.snapshots[0].position, pool.calls[0][0][0], index, pool.time)
         if only_moves(call):
             return self._moved(position, call, index)
-        if call.name in ("mm", "bmm", "mv", "addmm", "baddbmm"):
+        if call.name in ("mm", "bmm", "addmm", "baddbmm"):
             return self._product(position, call, index)
         if call.name in ("sum", "mean", "amax", "max", "cumsum"):
             return self._reduced(position, call, index)
@@ -241,12 +239,10 @@ class Routes:
         (a, b) = factors_of(call)
         self.weighted_in = self.weighted_in or call.module
         x, taken, given = a, _numbers(a), _numbers(call.result)
-        if call.name == "mv":
-            given = given[:, None]
         if is_signal(b):  # The transposed product has the signal on the left.
             x = b
             given = given.swapaxes(-1, -2)
-            taken = _numbers(b) if call.name == "mv" else _numbers(b).swapaxes(-1, -2)
+            taken = _numbers(b).swapaxes(-1, -2)
         width = given.shape[-1]
         depth = taken.shape[-1]
         stack = array(a.values if x is b else b.values.reshape(-1, depth, width).mT).reshape(-1, width, depth)
@@ -311,21 +307,9 @@ class Routes:
         if call.name == "convolution":
             _, weight, _, *sizes, transposed, _, groups = call.args
             weights = np.concatenate([array(weight.values)] * copies, dtype=self._dtype)
-            stride, padding, dilation = (_for_each_axis(size, weights.ndim - 2) for size in sizes)
+            stride, padding, dilation = (for_each_axis(size, weights.ndim - 2) for size in sizes)
             return None if transposed else Conv(weights, stride, padding, dilation, groups * copies)
-        if "pool2d" not in call.name:
-            return None
-        kernel = call.args[1]
-        if "adaptive" in call.name:
-            kernel, uneven = np.divmod(call.args[0].shape[-2:], kernel)
-            if uneven.any():
-                return None
-        kernel, stride, padding = map(_for_each_axis, (kernel, call.argument(2) or kernel, call.argument(3, 0)))
-        if "max" in call.name:
-            return MaxPool(kernel, stride, padding, _for_each_axis(call.argument(4, 1)), call.argument(5, False))
-        rounds_up = call.argument(4)
-        counts_padding = call.argument(5, True) or call.argument(6)
-        return None if rounds_up or (any(padding) and not counts_padding) else AvgPool(kernel, stride, padding)
+        return pool_of(call) if "pool2d" in call.name else None
 
 
 def compact(values: np.ndarray) -> np.ndarray:
@@ -334,10 +318,6 @@ def compact(values: np.ndarray) -> np.ndarray:
         if (values == (first := values.take([0], axis))).all():
             values = first
     return values.reshape(()) if values.size == 1 else values
-
-
-def _for_each_axis(option: Any, axes: int = 2) -> Shape:
-    return tuple(np.broadcast_to(option, axes).tolist())
 
 
 def _numbers(operand: Operand) -> np.ndarray:

@@ -1,8 +1,5 @@
 """A pass back over a tape under one of our rules for spikes."""
 
-from collections.abc import Callable
-from math import ceil, log
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -16,12 +13,15 @@ from snn_tsa.tape.passes import Backward, Seed, SpikingBackward
 from snn_tsa.tape.rules import PATH, Context, Gains, NoRule
 from snn_tsa.values.network.spikes import SpikeRule
 
-ALWAYS_LINEAR = {"add", "sub", "rsub", "mul", "mm", "bmm", "cat", "stack"}
-
 
 @without_collection()
 def carried_back(circuit: Circuit, seeds: list[Seed], rule: SpikeRule, origin: Series) -> tuple[Tensor, np.ndarray]:
-    """The slopes of `sum(series * slopes)` over `seeds` by `origin`, and on paths each sample's residual."""
+    """The slopes of `sum(series * slopes)` over `seeds` by `origin`, and on paths each sample's residual.
+
+    That is the sum of its remainders, whose tensors may hold the samples in any order. So the pass is repeated with a
+    factor on each sample. A power of two changes no rounding, so the factor that a cell then shows is exact. Each
+    such pass tells one hexadecimal digit of every cell's sample.
+    """
     batch = origin.size[1]
 
     def passed(factors: np.ndarray) -> tuple[Tensor, Tensor]:
@@ -32,7 +32,16 @@ def carried_back(circuit: Circuit, seeds: list[Seed], rule: SpikeRule, origin: S
         return origin.gather(found), torch.cat(backward.remainders or [torch.zeros(0)])
 
     slopes, remainders = passed(np.ones(batch))
-    return slopes, _by_sample(remainders, lambda factors: passed(factors)[1], batch)
+    cells = remainders != 0
+    remainders = remainders[cells]
+    samples = torch.zeros_like(remainders)
+    unit = 1
+    while unit < batch and cells.any():
+        _, scaled = passed(2.0 ** (np.arange(batch) // unit % 16))
+        samples += unit * (scaled[cells] / remainders).log2().round().nan_to_num()
+        unit *= 16
+    samples = samples.clamp(0, batch - 1).long()
+    return slopes, np.bincount(samples.numpy(force=True), remainders.numpy(force=True), batch)
 
 
 @without_collection()
@@ -56,21 +65,6 @@ def _kind_for(rule: SpikeRule) -> type[SpikingBackward]:
     return GammaBackward if rule.gammas else SpikingBackward
 
 
-def _by_sample(remainders: Tensor, scaled: Callable[[np.ndarray], Tensor], batch: int) -> np.ndarray:
-    """The sum of `remainders` for each sample, though their tensors may hold the samples in any order.
-
-    `scaled` gives them again with a factor on each sample. A power of two changes no rounding, so the factor that a
-    cell then shows is exact. Each such pass tells one hexadecimal digit of every cell's sample.
-    """
-    if not (cells := remainders != 0).any():
-        return np.zeros(batch)
-    remainders, samples = remainders[cells], torch.zeros_like(remainders[cells])
-    for unit in (16**digit for digit in range(ceil(log(batch, 16)))):
-        digits = np.arange(batch) // unit % 16
-        samples += unit * (scaled(2.0**digits)[cells] / remainders).log2().round().nan_to_num()
-    return np.bincount(samples.clamp(0, batch - 1).long().numpy(force=True), remainders.numpy(force=True), batch)
-
-
 def call_without_rule(flow: Flow, ends: list[Series]) -> Call | None:
     """An operation on the way to `ends` that cannot be followed on paths, if there is one.
 
@@ -79,13 +73,11 @@ def call_without_rule(flow: Flow, ends: list[Series]) -> Call | None:
     context = Context(flow, PATH)
     needed = {snapshot.operand.key for series in ends for snapshot in series.snapshots}
     ruled = set[str]()
-    for position, call in reversed(flow.calls.items()):
-        if not any(result.key in needed for result in call.results):
-            continue
-        operands = flow.credited.get(position) or call.signals
-        if crossing := flow.crossings.get(position):
+    for call in flow.giving(needed, len(flow.entries)):
+        operands = call.signals
+        if crossing := flow.crossings.get(call.position):
             operands = [crossing.membrane.operand]
-        elif call.name not in ALWAYS_LINEAR and (call.name not in ruled or len(call.signals) > 1):
+        elif call.name not in ruled or len(operands) > 1:
             try:
                 form = context.form(call)
             except NoRule:

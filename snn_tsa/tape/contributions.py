@@ -252,20 +252,16 @@ class SteadyTape(_Sizes):
         return (current, size) if ((current - true).abs() <= allowed).all() else None
 
     def value(self, operand: Operand) -> Tensor:
-        self._require_linear(operand)
-        return self._worked_out(operand, self._values, lambda x, _: self._require_linear(x), self._result_of)
+        """Max pooling is linear only on the weighed input, whose winners stay the same."""
+        lineage = self.flow.lineage(operand)
+        if lineage.maker not in self._values:
+            call: Any = self.flow.calls.get(lineage.maker)
+            if not self.is_linear(operand) or ("max_pool" in call.name and (lineage.behind or not lineage.weights)):
+                raise NoRule(call)
+        return self._worked_out(operand, self._values, lambda x, _: not self.is_linear(x), self._result_of)
 
     def _result_of(self, call: Call) -> Tensor:
         if terms := self._gains(call):
             changes = (times(self.value(x) - self._context.real(x), gain) for x, gain in terms)
             return sum(changes, self._context.real(call.result))
         return replay(call, call.signals, *map(self.value, call.signals))
-
-    def _require_linear(self, operand: Operand) -> bool:
-        """Max pooling is linear only on the weighed input, whose winners stay the same. No walk back ends here."""
-        lineage = self.flow.lineage(operand)
-        if lineage.maker not in self._values:
-            call: Any = self.flow.calls.get(lineage.maker)
-            if not self.is_linear(operand) or ("max_pool" in call.name and (lineage.behind or not lineage.weights)):
-                raise NoRule(call)
-        return False

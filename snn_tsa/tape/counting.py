@@ -73,8 +73,7 @@ def _count(call: Call) -> np.ndarray | None:
         return convolution_count(images, weight, *options)
     if call.name in WEIGHTED:
         a, b = factors_of(call)
-        right = _values(b)[:, None] if call.name == "mv" else _values(b)
-        return product_count(_values(a), right, (is_signal(a), is_signal(b)))
+        return product_count(_values(a), _values(b), (is_signal(a), is_signal(b)))
     if call.name == "_scaled_dot_product_flash_attention_for_cpu":
         args, kwargs = substituted(_values, [call.args, call.kwargs])
         return _attention_count(*args, **kwargs)

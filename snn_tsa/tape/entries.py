@@ -110,7 +110,8 @@ class Call:
 
     `modules` names the modules that were running, from "" for the model to the innermost. `position` is its place on
     the tape. `number` counts all operations of the run, by which a second run can change this one. An operation that
-    can make spikes has a `site`, which identifies the line of code.
+    can make spikes has a `site`, which identifies the line of code. It is logged even without `signals`, as for
+    neurons that no input has reached yet.
     """
 
     name: str
@@ -171,13 +172,7 @@ class ModuleCall(NamedTuple):
     membrane: Snapshot | None
 
 
-class IdleThreshold(NamedTuple):
-    """A threshold that was applied to a constant, as to neurons that no input has reached yet."""
-
-    call: Call
-
-
-Entry = Call | Source | Reading | ModuleCall | IdleThreshold
+Entry = Call | Source | Reading | ModuleCall
 
 
 def storage(tensor: Tensor) -> int:

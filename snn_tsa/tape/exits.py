@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from snn_tsa.errors import SnnTsaError
-from snn_tsa.tape.entries import Call, IdleThreshold, Operand, Reading, Source, cells_in
+from snn_tsa.tape.entries import Call, Operand, Reading, Source, cells_in, operands_in
 from snn_tsa.tape.log import Tape, code_location
 
 _METHODS = "item tolist numpy __array__ __bool__ __float__ __int__ __index__ equal allclose"
@@ -85,21 +85,21 @@ def differ(first: Tape, second: Tape) -> bool:
     ours = _activity(first)
     theirs = _activity(second)
     return len(ours) != len(theirs) or not all(
-        torch.equal(a.values.nan_to_num(), b.values.nan_to_num())
-        for (a, returned), (b, _) in zip(ours, theirs, strict=True)
-        if not returned or (a.origins and b.origins)  # A returned array may be the falsified value itself.
+        torch.equal(a.values.nan_to_num(), b.values.nan_to_num()) for a, b in zip(ours, theirs, strict=True) if a and b
     )
 
 
-def _activity(tape: Tape) -> list[tuple[Operand, bool]]:
-    """What was held against a threshold, drawn or returned, and for each whether it was returned."""
-    found = []
+def _activity(tape: Tape) -> list[Operand | None]:
+    """What was held against a threshold, drawn or returned.
+
+    None stands for a returned constant, which may be the falsified value itself.
+    """
+    found: list[Operand | None] = []
     for entry in tape.entries:
-        call = entry.call if isinstance(entry, IdleThreshold) else entry
-        if isinstance(call, Call) and call.site and call.result.cells > 1:
-            found += [(argument, False) for argument in call.args if isinstance(argument, Operand)]
+        if isinstance(entry, Call) and entry.site and entry.result.cells > 1:
+            found += operands_in(entry.args)
         elif isinstance(entry, Source):
-            found.append((entry.result, False))
+            found.append(entry.result)
         elif isinstance(entry, Reading):
-            found += [(operand, True) for _, operand in entry.snapshots]
+            found += [operand if operand.origins else None for _, operand in entry.snapshots]
     return found

@@ -15,7 +15,6 @@ from snn_tsa.tape.entries import (
     NOTHING,
     Call,
     Entry,
-    IdleThreshold,
     ModuleCall,
     Operand,
     Reading,
@@ -90,7 +89,7 @@ class Flow:
         calls: The operations that made a signal from signals, by their positions.
         crossings: Every application of a threshold to a signal, by its position.
         by_site: The same crossings, by their bits.
-        membranes: The bit of each tensor that was held against a threshold.
+        membranes: For each tensor that was held against thresholds, the bits of those.
         credited: For each product of two signals, by its position, those factors that are no gates.
         elementwise: The positions of the functions of one cell of the input, or of one spike.
         lookups: The positions of the calls that look the input up in a table, as an embedding does.
@@ -112,7 +111,7 @@ class Flow:
         self.calls: dict[int, Call] = {}
         self.crossings: dict[int, Crossing] = {}
         self.by_site: dict[int, list[Crossing]] = defaultdict(list)
-        self.membranes: dict[Operand, int] = {}
+        self.membranes: dict[Operand, int] = defaultdict(int)
         self.credited: dict[int, list[Operand]] = {}
         self._functions = Elementwise(neurons)
         self.elementwise = self._functions.positions
@@ -161,9 +160,15 @@ class Flow:
         """The calls from one position up to another."""
         return filter(None, map(self.calls.get, range(start, end)))
 
+    def giving(self, needed: set[int], end: int) -> Iterator[Call]:
+        """The calls before `end` that write to a `needed` storage, the last first. The caller may change that set."""
+        for call in filter(None, map(self.calls.get, reversed(range(end)))):
+            if any(result.key in needed for result in call.results):
+                yield call
+
     def on_constants(self, later: Crossing) -> list[Crossing]:
         """The crossings that the site of a `later` one made on constants, before any input had come that far."""
-        idle = (entry.call for entry in self.entries if type(entry) is IdleThreshold)
+        idle = (entry for entry in self.entries if type(entry) is Call and not entry.signals)
         return [_on_constants(later, call) for call in idle if call.site == later.call.site]
 
     def finished(self, crossing: Crossing) -> Snapshot:
@@ -195,10 +200,9 @@ class Flow:
             return call.signals[0] if self.lineage(call.signals[0]).made_of & self._counting else None
         for gate, count in permutations(call.signals, 2) if call.name == "mul" else ():
             crossing = self.crossings.get(self.lineage(gate).maker)
-            if crossing and not crossing.counts and (sites := self.lineage(count).made_of & self._counting):
-                near = (self.crossings.get(crossing.position + n) for n in range(-3, 4))
-                if any(c and sites & c.bit and c.membrane.operand is crossing.membrane.operand for c in near):
-                    return count
+            sites = self.lineage(count).made_of & self._counting
+            if crossing and not crossing.counts and sites & self.membranes[crossing.membrane.operand]:
+                return count
         return None
 
     def _note(self, call: Call, lineage: Lineage) -> None:
@@ -252,7 +256,8 @@ class Flow:
     def _lineage_of_spikes(self, crossing: Crossing) -> Lineage:
         """Take note of a crossing. From here on, its membrane belongs to that layer too."""
         membrane = crossing.membrane.operand
-        bit = self.membranes[membrane] = crossing.bit
+        bit = crossing.bit
+        self.membranes[membrane] |= bit
         self.crossings[crossing.position] = crossing
         self.by_site[bit].append(crossing)
         if crossing.counts:

@@ -44,8 +44,7 @@ class Series:
     @cached_property
     def size(self) -> torch.Size:
         """The shape of the `values`, which costs far less than those."""
-        rest = (axis for axis in range(len(self.shape)) if axis not in self.axes)
-        return torch.Size(self.shape[axis] for axis in (*self.axes, *rest))
+        return torch.empty(self.shape, device="meta").movedim(self.axes, (0, 1)).shape
 
     @cached_property
     def one_snapshot(self) -> "Series":

@@ -24,7 +24,6 @@ from snn_tsa.tape.entries import (
     NOTHING,
     Call,
     Entry,
-    IdleThreshold,
     ModuleCall,
     Operand,
     Reading,
@@ -47,7 +46,7 @@ DRAWS = {"bernoulli", "poisson"}
 COMPARISONS = {"lt", "le", "gt", "ge"}
 THRESHOLDS = {*COMPARISONS, "heaviside", "sign", "sgn", "floor", "trunc", "floor_divide", "round", "ceil"}
 """The operations that can make spikes."""
-WEIGHTED = {"mm", "bmm", "mv", "addmm", "baddbmm", "convolution"}
+WEIGHTED = {"mm", "bmm", "addmm", "baddbmm", "convolution"}
 """The operations that apply a model's weights."""
 
 
@@ -285,15 +284,13 @@ class Tape(DispatchMode):
                 return result.detach()
         elif traits.threshold:
             call.results.append(self._operand(result))
-            self.entries.append(IdleThreshold(call))
+            self.entries.append(call)
             self._note_threshold(call, self._idle_sites)
         return self._allocated(traits, result)
 
     def _log(self, call: Call, traits: _Traits, result: Any) -> None:
         signals = call.signals = [] if traits.takes_only_shape else call.signals
-        origins = signals[0].origins if signals else NOTHING
-        for operand in signals[1:]:
-            origins = origins if operand.origins == origins else origins | operand.origins
+        origins = NOTHING.union(*[operand.origins for operand in signals])
         if "input" in origins and self._is_draw(call, origins):
             self._note_draw(call, result)
             return
@@ -357,7 +354,8 @@ class Tape(DispatchMode):
             if operand := self._released.get(tensor):
                 return operand
             sources = [base] if tensor.numel() == base.cells else []
-            recipe = Recipe(partial(_part_of, base, viewed(base.place, tensor)), base.operations, sources)
+            place = viewed(base.place, tensor)
+            recipe = Recipe(lambda: viewed(stored(base.values, base.place), place), base.operations, sources)
         return self._new_operand(tensor, key, self._origins.get(key, NOTHING), recipe)
 
     def _new_operand(self, tensor: Tensor, key: int, origins: frozenset[str], recipe: Recipe | None) -> Operand:
@@ -376,7 +374,7 @@ class Tape(DispatchMode):
         logged = []
         for value in values:
             if isinstance(value, Tensor):
-                value = self._operands.get(id(value)) or self._operand(value)
+                value = self._operand(value)
                 if value.origins:
                     signals.append(value)
             elif type(value) is list:
@@ -456,10 +454,6 @@ def _recipe(call: Call, traits: _Traits, result: Tensor) -> Recipe | None:
     whole = all(cells_in(operand.place) <= result.numel() for operand in call.signals)
     sources = call.signals if cheap and whole else []
     return Recipe(partial(computed, call.function, call.args, call.kwargs), operations, sources)
-
-
-def _part_of(whole: Operand, place: Tensor) -> Tensor:
-    return viewed(stored(whole.values, whole.place), place)
 
 
 @contextmanager

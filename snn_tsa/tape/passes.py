@@ -145,11 +145,8 @@ class Backward:
             if not cells and position <= starts[0]:
                 break
             entry = flow.entries[position - 1]
-            if type(entry) is Call and entry.signals:
-                for result in entry.results:
-                    if result.key in cells:
-                        self._through(entry)
-                        break
+            if type(entry) is Call and entry.position in flow.calls:
+                self._through(entry)
             elif type(entry) is Source and entry.result.key in cells:
                 slopes = self.slopes.take(entry.result)
                 if entry.rates and self._context.reaches:  # Spikes were drawn from these.
@@ -194,7 +191,7 @@ class SpikingBackward(Backward):
 
     def __init__(self, circuit: Circuit, seeds: list[Seed], rule: SpikeRule) -> None:
         flow = circuit.flow
-        by_snapshot = (seed for series, slopes in seeds for seed in series.seeds(slopes.to(flow.dtype)))
+        by_snapshot = (seed for series, slopes in seeds for seed in series.seeds(slopes))
         super().__init__(flow, by_snapshot, GRADIENT if rule.surrogate else PATH)
         self.remainders: list[Tensor] = []
         self._rule = rule
@@ -291,19 +288,19 @@ class SpikingBackward(Backward):
             scale = torch.where(threshold != 0, threshold.abs(), 1)
         u = times(values, crossing.sign)
         threshold = times(threshold, crossing.sign)
-        height = crossing.peak - crossing.rest
         if rule.surrogate:
             gain = surrogate_gain(u.minimum(threshold) if crossing.counts else u, threshold, scale)
-            gain = times(gain, crossing.sign * height)
+            gain = times(gain, crossing.sign * (crossing.peak - crossing.rest))
             return Gains([(membrane, gain), *((part, -gain) for part in crossing.thresholds if is_signal(part))])
         fired = crossing.call.result.values
         above_rest = fired.to(dtype) - crossing.rest if crossing.rest else fired
         gain = u.clamp_min(scale)
-        direction = 1 if height > 0 else -1
-        torch.div(times(above_rest, direction), gain, out=gain).nan_to_num_(0, 0, 0).clamp_min_(0)
+        torch.div(above_rest, gain, out=gain).nan_to_num_(0, 0, 0)
+        if crossing.counts:  # A count below zero is no spike.
+            gain.clamp_min_(0)
         if (layer.crossings[0] if layer else crossing).thresholds and not (threshold > 0).all():
             gain *= (threshold > 0) & (u > 0)  # Such a spike needs no input, and counts as a bias.
-        gain = times(gain, crossing.sign * direction)
+        gain = times(gain, crossing.sign)
         withheld = torch.where(gain != 0, above_rest.to(dtype) - gain * values, 0) if layer and self._tamed else None
         return Gains([(membrane, gain)], remainder=withheld)
 

@@ -16,17 +16,18 @@ Under both, a function of one cell of the input or of one spike has its chord, a
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from operator import floordiv, mod
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.functional import vjp
 
 from snn_tsa.tape.elementwise import MOVES, SUMS, is_cellwise, selection_of
 from snn_tsa.tape.entries import Call, Operand, computed, is_signal, operands_in, stored, substituted, values_of, viewed
 from snn_tsa.tape.flow import SELECTIONS, ZERO, Flow, factors_of, makes_spikes, terms_of
 from snn_tsa.tape.torch_internals import schema_of
-from snn_tsa.values.network.operations import MaxPool
+from snn_tsa.values.network.operations import AvgPool, MaxPool, Shape
 
 PATH, GRADIENT, UNWEIGHTED, REACH = "path", "gradient", "unweighted", "reach"
 aten = torch.ops.aten
@@ -106,23 +107,24 @@ class Context:
     def real(self, value: Any) -> Any:
         """The values of an argument, as floats."""
         value = values_of(value)
-        return value.to(self.dtype) if isinstance(value, Tensor) and value.dtype is not self.dtype else value
+        return value.to(self.dtype) if isinstance(value, Tensor) else value
 
-    def weight(self, value: Any) -> Any:
-        """A constant factor, as the rule sees it."""
-        value = self.real(value)
-        if self.rule in (PATH, GRADIENT):
+    def weight(self, factor: Any) -> Any:
+        """A factor of a product, as the slopes of the other one meet it under the rule."""
+        value = self.real(factor)
+        if self.rule in (PATH, GRADIENT) or (self.on_paths and is_signal(factor)):
             return value
         if not isinstance(value, Tensor):
             return 1
-        return value.abs().sign_() if self.reaches and value.any() else torch.ones_like(value)
+        shows_connections = self.reaches and not is_signal(factor) and value.any()
+        return value.abs().sign_() if shows_connections else torch.ones_like(value)
 
     def shares(self, call: Call) -> dict[Operand, float]:
         """The share of a product that each factor gets. Spikes that gate a membrane, as a reset does, get none."""
         factors = [factor for factor in factors_of(call) if is_signal(factor)]
         credited = self.flow.credited.get(call.position, factors)
         if self.on_paths:
-            return dict.fromkeys(credited, 1 / len(credited))
+            return {x: 1 / len(credited) for x in credited}
         return {x: 1 for x in factors if x in credited or call.name != "mul" or not self.flow.is_spikes(x)}
 
 
@@ -172,8 +174,7 @@ def _chord(c: Context, call: Call) -> Form | None:
 def _lookup(c: Context, call: Call) -> Form:
     """A token's credit is that of all that was looked up for it."""
     tokens = call.signals[0]
-    found = c.weight(call.result) if c.reaches else c.real(call.result)
-    return LinearMap([tokens], lambda g: [(g * found).reshape(tokens.cells, -1).sum(1)])
+    return LinearMap([tokens], lambda g: [(g * c.weight(call.result)).reshape(tokens.cells, -1).sum(1)])
 
 
 def _complex(c: Context, call: Call) -> Form:
@@ -197,13 +198,9 @@ def _softmax(c: Context, call: Call) -> Form:
         return _any_other(c, call)
     if c.reaches:
         return LinearMap([x], lambda g: [g + g.mean(axis, keepdim=True)])
-    on_the_way = [(x.values * (k + 0.5) / 8).softmax(axis) for k in range(8)]
-
-    def transposed(g: Tensor) -> Any:
-        weighted = [(p, g if call.name == "_log_softmax" else g * p) for p in on_the_way]
-        return [sum(h - p * h.sum(axis, keepdim=True) for p, h in weighted) / 8]
-
-    return LinearMap([x], transposed)
+    on_the_way = [call.function(c.real(x) * (k + 0.5) / 8, axis, False) for k in range(8)]
+    backward = getattr(aten, f"{call.name}_backward_data")
+    return LinearMap([x], lambda g: [sum(backward(g, result, axis, c.dtype) for result in on_the_way) / 8])
 
 
 @_rule(
@@ -243,15 +240,11 @@ def _sum(c: Context, call: Call) -> Form:
 @_rule("mul logical_and bitwise_and")
 def _product(c: Context, call: Call) -> Form:
     a, b = call.args
-    if not (is_signal(a) and is_signal(b)):
-        return Gains([(a, c.weight(b))] if is_signal(a) else [(b, c.weight(a))])
     shares = c.shares(call)
-    if c.reaches:
-        return Gains(list(shares.items()))
-    terms = [(x, times(c.real(y), shares[x])) for x, y in ((a, b), (b, a)) if x in shares]
+    terms = [(x, times(c.weight(y), shares[x])) for x, y in ((a, b), (b, a)) if x in shares]
     value, gate = (a, b) if a in shares else (b, a)
-    shift = c.flow.maker(value, *SUMS) if c.rule == PATH and gate not in shares else None
-    if shift and len(shift.signals) == 1 and c.flow.membranes.get(shift.signals[0], 0) & c.flow.lineage(gate).made_of:
+    shift = c.rule == PATH and is_signal(gate) and gate not in shares and c.flow.maker(value, *SUMS)
+    if shift and len(shift.signals) == 1 and c.flow.membranes[shift.signals[0]] & c.flow.lineage(gate).made_of:
         # In `u - spikes * (u - v_reset)`, the spikes bring in `v_reset`, as in any other spelling of that reset.
         level = replay(shift, shift.signals, shift.signals[0].zeros(c.dtype)).view(value.shape)
         return Gains([*terms, (gate, level)], -level * c.real(gate))
@@ -263,13 +256,11 @@ def _quotient(c: Context, call: Call) -> Form:
     a, b = call.args[:2]
     if c.reaches:
         return _connected(call)
-    if not is_signal(b):
-        return Gains([(a, 1 / c.weight(b))])
-    if c.rule == GRADIENT:
+    if c.rule == GRADIENT and is_signal(b):
         return Gains([(a, 1 / c.real(b)), (b, -c.real(call.result) / c.real(b))])
     if not is_signal(a):
         raise NoRule(call)
-    return Gains([(a, 1 / c.real(b))])
+    return Gains([(a, 1 / c.weight(b))])
 
 
 @_rule("where masked_fill index_put")
@@ -305,24 +296,16 @@ def _extreme_of_two(c: Context, call: Call) -> Form:
     return Gains([(x, wins / (won[0] + won[1])) for x, wins in zip(call.args, won, strict=True)])
 
 
-@_rule("mm bmm addmm baddbmm mv")
+@_rule("mm bmm addmm baddbmm")
 def _matrix_product(c: Context, call: Call) -> Form:
     a, b = factors_of(call)
     shares = c.shares(call)
     added = call.args[:1] if "add" in call.name else []
 
-    def other(factor: Operand) -> Tensor:
-        """A factor, as the slopes of the other one meet it."""
-        if c.reaches and len(shares) == 2:
-            return factor.filled(1, c.dtype)
-        values = c.real(factor) if is_signal(factor) and not c.reaches else c.weight(factor)
-        return values[:, None] if values.ndim == 1 else values
-
     def transposed(g: Tensor) -> list[Tensor | None]:
         alpha = call.kwargs.get("alpha", 1)
-        rows = g[:, None] if call.name == "mv" else g
-        to_a = times(rows @ other(b).mT, alpha * shares[a]) if a in shares else None
-        to_b = times(other(a).mT @ rows, alpha * shares[b]) if b in shares else None
+        to_a = times(g @ c.weight(b).mT, alpha * shares[a]) if a in shares else None
+        to_b = times(c.weight(a).mT @ g, alpha * shares[b]) if b in shares else None
         return [to_a, to_b, *(times(g, call.kwargs.get("beta", 1)) for _ in added)]
 
     return LinearMap([a, b, *added], transposed)
@@ -357,13 +340,14 @@ def _batch_norm(c: Context, call: Call) -> Form:
 
 @_rule("native_layer_norm native_group_norm")
 def _norm(c: Context, call: Call) -> Form:
-    """A norm by the statistics of its own input. Its second result has the mean of each group of cells.
+    """A norm by the statistics of its own input. Its third result has the inverse deviation of each group of cells.
 
     A group's cells lie together, and in a batch norm they do so once for each sample.
     """
-    x, *_, eps = call.args
+    x = call.args[0]
     scale = (call.args[2] or 1) if "layer" in call.name else _by_channel(c, call.args[1], x, 1)
-    shape = x.shape[0] if "batch" in call.name else 1, call.results[1].cells, -1
+    inverse = call.results[2].values.view(-1, 1)
+    shape = x.shape[0] if "batch" in call.name else 1, len(inverse), -1
     mean = partial(torch.mean, dim=(0, 2), keepdim=True)
 
     def transposed(g: Tensor) -> list[Tensor]:
@@ -371,12 +355,11 @@ def _norm(c: Context, call: Call) -> Form:
             return [g.reshape(shape) + mean(g.reshape(shape))]
         g = (g * c.weight(scale)).reshape(shape)
         grouped = x.values.reshape(shape)
-        centred = grouped - mean(grouped)
-        variance = mean(centred.square()) + eps
         result = g - mean(g)
         if c.rule == GRADIENT:
-            result -= centred * mean(g * centred) / variance
-        return [result * variance.rsqrt()]
+            normal = (grouped - mean(grouped)) * inverse
+            result -= normal * mean(g * normal)
+        return [result * inverse]
 
     return LinearMap([x], transposed)
 
@@ -393,20 +376,38 @@ def _max_pool(c: Context, call: Call) -> Form:
     axes = 2 if "2d" in call.name else 3
     sizes = x.shape[-axes:]
     counts = call.result.shape[-axes:]
-    adapts = "adaptive" in call.name
-    if c.rule == GRADIENT or (adapts and any(map(mod, sizes, counts))):
+    pool = None if c.rule == GRADIENT else pool_of(call)
+    if not isinstance(pool, MaxPool):
         index = call.results[1].values.flatten(-axes)
         return LinearMap([x], lambda g: [x.zeros(c.dtype).flatten(-axes).scatter_add_(-1, index, g.flatten(-axes))])
-    kernel = list(map(floordiv, sizes, counts)) if adapts else call.args[1]
-    options = kernel, call.argument(2) or kernel, call.argument(3, [0]), call.argument(4, [1])
-    window: Any = ((option * axes)[:axes] for option in options)  # One number may stand for all axes.
-    pool = MaxPool(*window, *call.args[5:])
 
     def transposed(g: Tensor) -> list[Tensor]:
         values = x.filled(0, c.dtype) if c.reaches else c.real(x)  # Where all are tied, each is reached.
         return [pool.backward_on_paths(g.reshape(1, -1, *counts), values.reshape(1, -1, *sizes))]
 
     return LinearMap([x], transposed)
+
+
+def pool_of(call: Call) -> MaxPool | AvgPool | None:
+    """The operation of a Network that does a pooling, if there is one."""
+    each = partial(for_each_axis, axes=3 if "3d" in call.name else 2)
+    kernel = each(call.args[1])
+    if "adaptive" in call.name:
+        kernel, uneven = map(each, np.divmod(call.args[0].shape[-len(kernel) :], kernel))
+        if any(uneven):
+            return None
+    stride = each(call.argument(2) or kernel)
+    padding = each(call.argument(3, 0))
+    if "max" in call.name:
+        return MaxPool(kernel, stride, padding, each(call.argument(4, 1)), *call.args[5:])
+    rounds_up = call.argument(4)
+    counts_padding = call.argument(5, True) or call.argument(6)
+    return None if rounds_up or (any(padding) and not counts_padding) else AvgPool(kernel, stride, padding)
+
+
+def for_each_axis(option: Any, axes: int) -> Shape:
+    """An option of a window, in which one number may stand for all axes."""
+    return tuple(np.broadcast_to(option, axes).tolist())
 
 
 @_rule("amax amin max min")
@@ -472,7 +473,7 @@ def _any_other(c: Context, call: Call) -> Form:
     if not c.on_paths:
         if call.name in _SLOPES:
             return Gains([(x, _SLOPES[call.name](result.values))])
-        return _replayed(c, call, values) if values and result.is_float else Gains([])
+        return _replayed(c, call, values) if result.is_float else Gains([])
     if cellwise and call.signals == values == [x] and result.is_float:
         rest = replay(call, [x], torch.zeros_like(x.values))
         if rest.isfinite().all():
@@ -488,19 +489,15 @@ _SLOPES: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def _replayed(c: Context, call: Call, operands: list[Operand]) -> LinearMap:
+def _replayed(c: Context, call: Call, operands: list[Operand]) -> Form:
     """The call's derivative by `operands`, which autograd finds."""
     operands = list(dict.fromkeys(operands))
 
-    @torch.enable_grad()
-    def transposed(g: Tensor) -> Sequence[Tensor | None]:
-        values = [c.real(operand).detach().clone().requires_grad_() for operand in operands]
-        result = replay(call, operands, *values)
-        if not result.requires_grad:
-            return [None] * len(operands)
-        return torch.autograd.grad(result, values, g.to(result.dtype), allow_unused=True)
+    def transposed(g: Tensor) -> Sequence[Tensor]:
+        values = tuple(c.real(operand).clone() for operand in operands)
+        return vjp(partial(replay, call, operands), values, g)[1]
 
-    return LinearMap(operands, transposed)
+    return LinearMap(operands, transposed) if operands else Gains([])
 
 
 def replay(call: Call, operands: list[Operand], *values: Tensor) -> Tensor:
