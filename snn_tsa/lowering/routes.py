@@ -20,7 +20,7 @@ from snn_tsa.capture.decision import Pool
 from snn_tsa.engine.chain import on_device
 from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.tape.elementwise import only_moves
-from snn_tsa.tape.entries import Call, Operand, cells_in, is_signal, operands_in, values_of
+from snn_tsa.tape.entries import Call, Operand, cells_in, is_signal, operands_in, values_of, viewed
 from snn_tsa.tape.flow import Flow, factors_of
 from snn_tsa.tape.layers import Series
 from snn_tsa.tape.rules import PATH, SUMMARIES, Context, Gains, for_each_axis, pool_of, replay
@@ -338,4 +338,4 @@ def _rows_for(given: np.ndarray, index: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 def _addresses(place: Tensor) -> np.ndarray:
     """Where each cell of a tensor lies in its storage."""
-    return array(torch.arange(cells_in(place)).as_strided(place.shape, place.stride(), place.storage_offset()))
+    return array(viewed(torch.arange(cells_in(place)), place))

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from snn_tsa.tape.entries import Call, Operand, substituted
+from snn_tsa.tape.entries import Call, Operand
 from snn_tsa.tape.layers import Circuit, SpikingLayer
 from snn_tsa.tape.log import Change
 from snn_tsa.tape.passes import Shadow
@@ -48,7 +48,7 @@ def changes_to_spikes(circuit: Circuit, layers: Mapping[SpikingLayer, tuple[Tens
                     shadow.add(fired, steps[bisect(starts, position) - 1])
                 elif isinstance(call, Call) and call.results:
                     shadow.take(call.result)
-    return {call.number: partial(_changed, substituted(each.get, call.args)) for call, each in edits.items()}
+    return {call.number: partial(_changed, tree_map(each.get, call.args)) for call, each in edits.items()}
 
 
 def _edited(held_back: Any, spikes: Any, fired: Any) -> Tensor:

@@ -14,11 +14,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from snn_tsa.tape.elementwise import is_cellwise, place_of
-from snn_tsa.tape.entries import Call, Operand, is_signal, operands_in, substituted
+from snn_tsa.tape.entries import Call, Operand, is_signal, operands_in
 from snn_tsa.tape.flow import factors_of
 from snn_tsa.tape.layers import Circuit
 from snn_tsa.tape.log import WEIGHTED
 from snn_tsa.tape.rules import RULES
+from snn_tsa.tape.torch_internals import tree_map_only
 
 
 def operations_on(circuit: Circuit, rest: str) -> dict[str, np.ndarray]:
@@ -69,13 +70,13 @@ def _are_binary(vectors: Tensor) -> Tensor:
 def _count(call: Call) -> np.ndarray | None:
     """None for a call without synapses. NaN for one that combines matrices in a way that is not known here."""
     if call.name == "convolution":
-        images, weight, _, *options = substituted(_values, call.args)
+        images, weight, _, *options = tree_map_only(Operand, _values, call.args)
         return convolution_count(images, weight, *options)
     if call.name in WEIGHTED:
         a, b = factors_of(call)
         return product_count(_values(a), _values(b), (is_signal(a), is_signal(b)))
     if call.name == "_scaled_dot_product_flash_attention_for_cpu":
-        args, kwargs = substituted(_values, [call.args, call.kwargs])
+        args, kwargs = tree_map_only(Operand, _values, [call.args, call.kwargs])
         return _attention_count(*args, **kwargs)
     if call.name in RULES or call.name in ("complex", "polar") or is_cellwise(call):
         return None

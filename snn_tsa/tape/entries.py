@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils.weak import TensorWeakRef
 
+from snn_tsa.tape.torch_internals import tree_leaves, tree_map_only
+
 NOTHING: frozenset[str] = frozenset()
 NOISE = frozenset({"noise"})
 _COUNTER = count(-1, -1)
@@ -212,15 +214,6 @@ def operands_in(values: Iterable[Any]) -> list[Operand]:
     return [item for value in values for item in (value if type(value) is list else [value]) if type(item) is Operand]
 
 
-def substituted(change: Callable[[Operand], Any], arguments: Any) -> Any:
-    """A list or a dict of a call's `arguments`, with `change` applied to each Operand."""
-    if type(arguments) is list:
-        return [substituted(change, value) for value in arguments]
-    if type(arguments) is dict:
-        return {name: substituted(change, value) for name, value in arguments.items()}
-    return change(arguments) if type(arguments) is Operand else arguments
-
-
 def is_signal(value: Any) -> bool:
     return type(value) is Operand and not value.origins <= NOISE
 
@@ -231,5 +224,4 @@ def values_of(value: Any) -> Any:
 
 def computed(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Tensor:
     """The first result of one of torch's operations, for arguments that may hold Operands."""
-    result = function(*substituted(values_of, args), **kwargs)
-    return result if isinstance(result, Tensor) else result[0]
+    return tree_leaves(function(*tree_map_only(Operand, values_of, args), **kwargs))[0]

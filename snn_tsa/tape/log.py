@@ -374,7 +374,7 @@ class Tape(DispatchMode):
         logged = []
         for value in values:
             if isinstance(value, Tensor):
-                value = self._operand(value)
+                value = self._operands.get(id(value)) or self._operand(value)
                 if value.origins:
                     signals.append(value)
             elif type(value) is list:

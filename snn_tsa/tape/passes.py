@@ -145,8 +145,11 @@ class Backward:
             if not cells and position <= starts[0]:
                 break
             entry = flow.entries[position - 1]
-            if type(entry) is Call and entry.position in flow.calls:
-                self._through(entry)
+            if type(entry) is Call and entry.signals:
+                for result in entry.results:
+                    if result.key in cells:
+                        self._through(entry)
+                        break
             elif type(entry) is Source and entry.result.key in cells:
                 slopes = self.slopes.take(entry.result)
                 if entry.rates and self._context.reaches:  # Spikes were drawn from these.
@@ -307,11 +310,10 @@ class SpikingBackward(Backward):
     def _withheld(self, layer: SpikingLayer, slopes: Tensor, looped: Tensor) -> Tensor:
         """What the bound takes off the part of a crossing's `slopes` that came around a loop."""
         batch = layer.potentials.size[1]
-        parts: list[Any] = [part.reshape(batch, -1).norm(dim=1) for part in (slopes - looped, looped)]
-        parts.append(slopes.new_tensor(self._rule.tamed * self._rule.loop_share))
-        direct, around, share = (part.numpy() for part in parts) if slopes.is_cpu else parts  # NumPy starts faster.
+        direct, around = (part.reshape(batch, -1).norm(dim=1) for part in (slopes - looped, looped))
+        share = slopes.new_tensor(self._rule.tamed * self._rule.loop_share)
         factor, self._bounds[layer] = loop_factor(direct, around, self._bounds[layer], share)
-        cut = torch.as_tensor((1 - factor) * (share > 0), dtype=slopes.dtype)  # An untamed sample loses nothing.
+        cut = (1 - factor) * (share > 0)  # An untamed sample loses nothing.
         return (cut[:, None] * looped.reshape(batch, -1)).reshape(looped.shape)
 
 

@@ -24,9 +24,9 @@ from torch import Tensor
 from torch.autograd.functional import vjp
 
 from snn_tsa.tape.elementwise import MOVES, SUMS, is_cellwise, selection_of
-from snn_tsa.tape.entries import Call, Operand, computed, is_signal, operands_in, stored, substituted, values_of, viewed
+from snn_tsa.tape.entries import Call, Operand, is_signal, operands_in, stored, values_of, viewed
 from snn_tsa.tape.flow import SELECTIONS, ZERO, Flow, factors_of, makes_spikes, terms_of
-from snn_tsa.tape.torch_internals import schema_of
+from snn_tsa.tape.torch_internals import schema_of, tree_leaves, tree_map_only
 from snn_tsa.values.network.operations import AvgPool, MaxPool, Shape
 
 PATH, GRADIENT, UNWEIGHTED, REACH = "path", "gradient", "unweighted", "reach"
@@ -509,11 +509,11 @@ def replay(call: Call, operands: list[Operand], *values: Tensor) -> Tensor:
         value = value.clone() if value.is_inference() else value  # Autograd cannot work with those.
         return operand.restored(value) if operand.restored else value
 
-    args, kwargs = substituted(value_of, [call.args, call.kwargs])
+    args, kwargs = tree_map_only(Operand, value_of, [call.args, call.kwargs])
     if schema_of(call.function).is_mutable and operands_in(call.args[:1]):
         args[0] = args[0].clone()
     kwargs.pop("dtype", None)
-    result = computed(call.function, args, kwargs)
+    result = tree_leaves(call.function(*args, **kwargs))[0]
     return torch.view_as_real(result.resolve_conj()) if result.is_complex() else result
 
 
