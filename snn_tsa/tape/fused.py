@@ -15,10 +15,12 @@ def _lstm_cell(inflow: Tensor, loop: Tensor, cell: Tensor, bias: Any = 0, loop_b
 
 def _gru_cell(inflow: Tensor, loop: Tensor, state: Tensor, bias: Any = 0, loop_bias: Any = 0) -> tuple[Tensor, ...]:
     """The same for a GRU."""
-    reset, keep, new = (inflow + bias).chunk(3, 1)
-    looped_reset, looped_keep, looped_new = (loop + loop_bias).chunk(3, 1)
-    new = (new + looped_new * (looped_reset + reset).sigmoid()).tanh()
-    return (state - new) * (looped_keep + keep).sigmoid() + new, state.new_zeros(0)
+    inputs = (inflow + bias).unsafe_chunk(3, 1)
+    loops = (loop + loop_bias).unsafe_chunk(3, 1)
+    reset = loops[0].add_(inputs[0]).sigmoid_()
+    keep = loops[1].add_(inputs[1]).sigmoid_()
+    new = (inputs[2] + loops[2].mul_(reset)).tanh()
+    return (state - new) * keep + new, state.new_zeros(0)
 
 
 SPELLED_OUT: dict[str, Callable[..., Any]] = {
