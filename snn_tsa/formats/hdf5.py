@@ -6,10 +6,11 @@ None may be renamed or removed. docs/files.md gives the layout.
 
 import json
 import platform
+import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
 from functools import cache
 from importlib import metadata
 from inspect import getmembers
@@ -99,21 +100,20 @@ def write_value(group: h5py.Group, value: Any) -> None:
             case None | int() | float() | str():
                 return item
             case np.ndarray() if item.dtype.kind in "biuf":
-                _write_array(group, place[1:], item)
-                return {"type": "array", "dataset": place[1:], "shape": item.shape}
+                _write_array(group, place, item)
+                return {"type": "array", "dataset": place, "shape": item.shape}
             case np.bool_() | np.integer() | np.floating():
                 return item.item()
             case list():
-                return [described(part, f"{place}/{position}") for position, part in enumerate(item)]
+                return [described(part, posixpath.join(place, str(position))) for position, part in enumerate(item)]
             case tuple():
                 return {"type": "tuple", "items": described(list(item), place)}
             case dict() if all(isinstance(key, str) for key in item):
                 return {"type": "dict", "items": entries(item, place)}
             case _ if type(item) in TYPES.values():
-                parts = {field.name: getattr(item, field.name) for field in fields(item)}
-                return {"type": type(item).__name__, "fields": entries(parts, place)}
+                return {"type": type(item).__name__, "fields": entries(vars(item), place)}
         raise InputError(
-            f"Cannot save {place[1:]} ({type(item).__name__}): a file holds only numeric arrays, numbers, text, "
+            f"Cannot save {place} ({type(item).__name__}): a file holds only numeric arrays, numbers, text, "
             "and lists and text-keyed dicts of those."
         )
 
@@ -122,7 +122,7 @@ def write_value(group: h5py.Group, value: Any) -> None:
         nodes = {}
         for position, (key, part) in enumerate(parts.items()):
             is_plain = re.fullmatch(r"\w[\w.-]*", key, re.ASCII) and key != "structure"
-            nodes[key] = described(part, f"{place}/{key}" if is_plain else f"{place}/#{position}")
+            nodes[key] = described(part, posixpath.join(place, key if is_plain else f"#{position}"))
         return nodes
 
     structure = json.dumps(described(value, ""))

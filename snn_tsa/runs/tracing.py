@@ -6,7 +6,7 @@ last 20 steps, or divide by their number. So these calls lower the model again a
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import is_dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
@@ -155,7 +155,7 @@ def for_network(options: RunOptions, time_axis: int | None = 0, steps: int | Non
 def leaves(value: Any) -> Iterator[Any]:
     """Every array and plain value inside `value`, in a fixed order."""
     if is_dataclass(value):
-        value = [type(value).__name__, *(getattr(value, field.name) for field in fields(value))]
+        value = [type(value).__name__, *vars(value).values()]
     if isinstance(value, dict | list | tuple):
         for item in value.items() if isinstance(value, dict) else value:
             yield from leaves(item)

@@ -138,8 +138,8 @@ class Stream:
                 for start, lead, run in windows.spans(context):
                     span = Span(run, self.window, request or Request())
                     steps = start + np.arange(lead, run.steps)
-                    scores[steps] = span.scores[lead:]
-                    checks.note_silence(run, scores[steps])
+                    scores[start + lead : start + run.steps] = span.scores[lead:]
+                    checks.note_silence(run, span.scores[lead:])
                     if shared:
                         sums[steps] = shared(span)[lead:]
                     left = steps[~np.isfinite(sums[steps]).all(1)]

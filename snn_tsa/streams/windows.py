@@ -91,14 +91,16 @@ class NetworkWindows:
                 _, state = resume(self._network, self.inputs[before:start, None], state)
             states.append(state)
 
-        rows = np.add.outer(np.arange(steps), starts) - begin
-        signals = each_signal(lambda *arrays: np.concatenate(arrays)[:, 0].take(rows, 0), *pieces)
+        rows: Any = slice(starts[0] - begin, stop - begin)  # A single stretch needs no further copy.
+        if len(starts) > 1:
+            rows = np.add.outer(range(steps), starts) - begin, 0
+
+        signals = each_signal(lambda *arrays: np.concatenate(arrays)[rows], *pieces)
         state = {
             name: State(*map(np.concatenate, zip(*(each[name].parts for each in states), strict=True)))
             for name in state
         }
-        recording = Recording(self._network, **signals, initial_state=state)
-        return self.runner.on_recording(recording)
+        return self.runner.on_recording(Recording(self._network, **signals, initial_state=state))
 
     def _run_piece(self, start: int) -> Recording:
         stop = start + self._piece
