@@ -92,7 +92,9 @@ def _write(plan: Plan, emulation: Emulation | None, scratch: Path) -> None:
 
 def _replace_export(folder: Path, scratch: Path) -> None:
     """Put the export in `scratch` in the place of any that `folder` holds. All files are written before any moves."""
-    old, new, listing = _checksums(folder), _checksums(scratch), folder / CHECKSUMS
+    old = _checksums(folder)
+    new = _checksums(scratch)
+    listing = folder / CHECKSUMS
     for name, line in old.items():
         if not listing.exists() or line not in listing.read_bytes():
             raise InputError(

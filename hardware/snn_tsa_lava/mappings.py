@@ -65,7 +65,9 @@ def drop_of(neuron: Neuron) -> np.ndarray:
 
 def with_stock_rules(network: Network) -> tuple[Network, list[str]]:
     """The nearest Network whose neurons are all stock processes, and the words for each change that this took."""
-    layers, connections, changes = dict(network.layers), network.connections, []
+    layers = dict(network.layers)
+    connections = network.connections
+    changes = []
     for name, layer in layers.items():
         if (neuron := layer.neuron) is None:
             continue

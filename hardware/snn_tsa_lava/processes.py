@@ -296,7 +296,9 @@ def _arguments(p: Population, fixed: bool) -> dict[str, Any]:
     def whole(values: PerNeuron, units: int) -> PerNeuron:
         return np.rint(values * units).astype(int) if fixed else values
 
-    du, dv, vth = 1 - p.keep_u, 1 - p.keep_v, whole(p.vth, 1)
+    du = 1 - p.keep_u
+    dv = 1 - p.keep_v
+    vth = whole(p.vth, 1)
     u = whole(p.start_u, STATE_UNITS)
     common = {"v": whole(p.start_v, STATE_UNITS), "bias_mant": p.bias}
     if fixed:

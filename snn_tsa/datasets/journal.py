@@ -113,16 +113,12 @@ def provenance_of(schedule: Schedule) -> Provenance:
     model = work.model
     request = work.request
     running = work.options
-    channels = running.channels
-    classes = running.classes
     readout = readout_for(model, running.readout)
     if callable(model):  # It is known by its weights.
         tensors = tensors_of(modules_of(model))
         model = {name: to_numpy(t) for name, t in tensors if name.rpartition(".")[2] not in NEURON_STATE}
     else:
-        channels = channels or model.channels
-        classes = classes or model.classes
-        model = replace(model, readout="", channels=None, classes=None)
+        model = replace(model, readout="")  # The entry "readout" has the one that is in use.
     options = {
         "method": request.method,
         "readout": FUNCTION if callable(readout) else readout,
@@ -130,8 +126,8 @@ def provenance_of(schedule: Schedule) -> Provenance:
         "steps": running.steps,
         "task": running.task,
         "silence": running.silence and checksum({name: to_numpy(v).tolist() for name, v in running.silence.items()}),
-        "channels": channels,
-        "classes": classes,
+        "channels": running.channels,
+        "classes": running.classes,
         "seed": running.seed,
         "target": str(request.target) if request.target_layer else request.target,
         "against": request.against,

@@ -194,9 +194,12 @@ class Schedule:
         """A model runs itself at a length at which its Network is another. The same at two stands for those between."""
         if self._runner is None:
             return self.work
-        if length not in self._disproven and not min(self._proven) <= length <= max(self._proven):
-            (self._proven if holds_at(self._runner, self.work.model, length) else self._disproven).add(length)
-        return self._by_model if length in self._disproven else self.work
+        if length not in self._disproven:
+            if min(self._proven) <= length <= max(self._proven) or holds_at(self._runner, self.work.model, length):
+                self._proven.add(length)
+                return self.work
+            self._disproven.add(length)
+        return self._by_model
 
 
 def as_one_input(model: Any, dataset: Any, options: RunOptions, at: Any) -> tuple[np.ndarray, RunOptions, Any, Any]:

@@ -150,7 +150,10 @@ class ExplainedDataset:
         self._starts = np.array(list(parts.files))
         self._last_start = 0
         self._last = e = parts.explanation(0)  # The part that was read last.
-        self.method, self.readout, self.channels, self.classes = e.method, e.readout, e.channels, e.classes
+        self.method = e.method
+        self.readout = e.readout
+        self.channels = e.channels
+        self.classes = e.classes
 
     def __len__(self) -> int:
         return self._parts.count
@@ -227,6 +230,9 @@ class ExplainedDataset:
     def _placed(self, e: Explanation, samples: np.ndarray) -> Explanation:
         """`e` with the indices and the true labels of the `samples` that it is about."""
         return replace(e, samples=samples, labels=None if self._true_labels is None else self._true_labels[samples])
+
+    def __iter__(self) -> Iterator[Explanation]:
+        return map(self.__getitem__, range(len(self)))
 
     def summary(self, by: str | Sequence[str] = "channel", credit: str = "spikes") -> "pd.DataFrame":
         """What `explained[:].summary(by, credit)` gives, with one part in memory at a time."""

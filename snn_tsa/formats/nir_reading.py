@@ -259,12 +259,15 @@ def _operations_of(name: str, node: Any, shape: Shape, dtype: str) -> list[Opera
         """A field's size along each axis of an image, which the node may give as one number."""
         return tuple(np.full(len(shape) - 1, getattr(node, field), int).tolist())
 
+    def numbers(field: str, shape: Shape | None = None) -> np.ndarray:
+        return _numbers(name, node, field, shape=shape).astype(dtype)
+
     operation: Operation
     match kind(node):
         case other if other in (*NEURONS, "Delay", "Output"):
             return []
         case "Scale":
-            return [Scale(_numbers(name, node, "scale", shape=shape).astype(dtype))]
+            return [Scale(numbers("scale", shape))]
         case "Flatten":
             dropped = max(0, np.size(node.input_type["input"]) - len(shape))  # The node may count batch axes.
             first, last = (
@@ -277,9 +280,9 @@ def _operations_of(name: str, node: Any, shape: Shape, dtype: str) -> list[Opera
             pool = AvgPool(sizes("kernel_size"), sizes("stride"), sizes("padding"))
             return [pool, Scale(np.array(prod(pool.kernel), dtype))] if kind(node) == "SumPool2d" else [pool]
         case "Linear" | "Affine":
-            operation = Linear(_numbers(name, node, "weight").astype(dtype))
+            operation = Linear(numbers("weight"))
         case "Conv1d" | "Conv2d":
-            weight = _numbers(name, node, "weight").astype(dtype)
+            weight = numbers("weight")
             if isinstance(node.padding, str):
                 node.padding = np.subtract(weight.shape[2:], 1) * node.dilation * (node.padding == "same") / 2
                 if np.any(node.padding % 1) or (node.padding.any() and np.max(node.stride) > 1):
@@ -290,7 +293,7 @@ def _operations_of(name: str, node: Any, shape: Shape, dtype: str) -> list[Opera
             operation = Conv(weight, sizes("stride"), sizes("padding"), sizes("dilation"), int(node.groups))
         case other:
             raise UnsupportedModelError(f"Node {name!r} is a {other}, which is not supported.")
-    bias = _numbers(name, node, "bias").astype(dtype)
+    bias = numbers("bias")
     return [operation, Bias(by_channel(bias, operation.weight.ndim - 1))] if bias.any() else [operation]
 
 
