@@ -194,12 +194,14 @@ class Schedule:
         """A model runs itself at a length at which its Network is another. The same at two stands for those between."""
         if self._runner is None:
             return self.work
-        if length not in self._disproven:
-            if min(self._proven) <= length <= max(self._proven) or holds_at(self._runner, self.work.model, length):
-                self._proven.add(length)
-                return self.work
-            self._disproven.add(length)
-        return self._by_model
+        if length in self._disproven:
+            return self._by_model
+        if not min(self._proven) <= length <= max(self._proven):
+            if not holds_at(self._runner, self.work.model, length):
+                self._disproven.add(length)
+                return self._by_model
+            self._proven.add(length)
+        return self.work
 
 
 def as_one_input(model: Any, dataset: Any, options: RunOptions, at: Any) -> tuple[np.ndarray, RunOptions, Any, Any]:

@@ -86,14 +86,14 @@ def shared_pass(windows: Any, request: Request, cells: int) -> Callable[[Span], 
         suits = is_linear and request.method == "gradient" and not example.together
         return partial(_spaced_sums, windows.copies) if suits and len(windows.inputs) > 3 * windows.window else None
     if form := METHODS[request.method].window_sums:
-        return partial(_tsa_sums, **form)
+        return partial(_tsa_sums, form["silences"], form["weighted"])
     # Each cell is carried on its own, which only pays if a window has more steps than cells.
     if is_linear and cells <= windows.window and has_tangents(example.network):
         return _carried_sums
     return None
 
 
-def _tsa_sums(span: Span, silences: bool, weighted: bool) -> np.ndarray:
+def _tsa_sums(silences: bool, weighted: bool, span: Span) -> np.ndarray:
     """TSA and SAM at every step, from running sums.
 
     Along one route through the layers, whose decays multiply to `rate`, the map of the decision at step `t` is
