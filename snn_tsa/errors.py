@@ -1,4 +1,4 @@
-"""Our errors and warnings, the check of a choice, and the limit on how large a call may grow."""
+"""Our errors and warnings, the checks of a type and of a choice, and the limit on how large a call may grow."""
 
 import os
 import sys
@@ -45,6 +45,12 @@ def warn(message: str) -> None:
         frame = frame.f_back
         level += 1
     warnings.warn(message, SnnTsaWarning, stacklevel=level)
+
+
+def check_type(value: Any, kind: Any, wanted: str, advice: str = "") -> None:
+    """Refuse a `value` that is not of that `kind`. The message begins with what is `wanted`."""
+    if not isinstance(value, kind):
+        raise InputError(f"{wanted}, not {type(value).__name__}. {advice}".strip())
 
 
 def check_choice(value: Any, name: str, choices: Collection[str | None]) -> None:

@@ -11,15 +11,14 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from snn_tsa.errors import InputError
+from snn_tsa.errors import InputError, check_type
 
 FileName = str | os.PathLike[str]
 
 
 def as_path(path: FileName) -> Path:
     """A file name from a user as a Path, with `~` expanded."""
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"path must be a file name, not {type(path).__name__}.")
+    check_type(path, str | os.PathLike, "path must be a file name")
     return Path(path).expanduser()
 
 

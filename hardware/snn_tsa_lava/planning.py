@@ -7,7 +7,7 @@ from math import floor, log2, prod
 
 import numpy as np
 
-from snn_tsa.errors import InputError, check_cells, check_choice, warn
+from snn_tsa.errors import InputError, check_cells, check_choice, check_type, warn
 from snn_tsa.values.arguments import positive
 from snn_tsa.values.network import Connection, Network, Neuron
 from snn_tsa.values.network.operations import Bias, Conv, Linear, Operation, Reshape, Scale, Shape
@@ -53,12 +53,10 @@ def make_plan(
 ) -> "Plan":
     """The Plan that Lava runs, after all checks. `snn_tsa_lava.run` describes the options."""
     fixed = precision == "fixed"
-    if not isinstance(model, Network):
-        raise InputError(f"network must be a Network, not {type(model).__name__}. snn_tsa.trace(model, x) makes one.")
+    check_type(model, Network, "network must be a Network", "snn_tsa.trace(model, x) makes one.")
     check_choice(precision, "precision", ("float", "fixed"))
-    for name, value in [("compact", compact), ("approximate", approximate)]:
-        if not isinstance(value, bool | np.bool_):
-            raise InputError(f"{name} must be True or False, not {value!r}.")
+    check_type(compact, bool | np.bool_, "compact must be True or False")
+    check_type(approximate, bool | np.bool_, "approximate must be True or False")
     positive(headroom, "headroom")
     if not fixed and (compact or headroom != 1):
         raise InputError("compact and headroom shape the numbers of fixed point, so they need precision='fixed'.")

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from snn_tsa.engine.chain import on_device
 from snn_tsa.engine.tensors import delayed, tensor
-from snn_tsa.errors import InputError, UnsupportedModelError
+from snn_tsa.errors import InputError, UnsupportedModelError, check_type
 from snn_tsa.runs.batching import slices
 from snn_tsa.tape.counting import convolution_count, product_count
 from snn_tsa.values.arguments import as_array
@@ -40,8 +40,7 @@ def cost(recording: Recording, *, joules_per_operation: float | tuple[float, flo
         joules_per_operation: What a synaptic operation takes on your hardware, or a pair for an accumulate and a
             multiply-accumulate. It adds the column `energy`, in joules.
     """
-    if not isinstance(recording, Recording):
-        raise InputError(f"cost takes a Recording, not {type(recording).__name__}. Pass snn_tsa.record(model, x).")
+    check_type(recording, Recording, "cost takes a Recording", "Pass snn_tsa.record(model, x).")
     check_recording(recording)
     rows = []
     batch = recording.inputs.shape[1]

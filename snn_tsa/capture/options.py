@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from snn_tsa.errors import InputError
+from snn_tsa.errors import InputError, check_choice
 from snn_tsa.values.arguments import TimeAxis, checked_names, whole_number
 from snn_tsa.values.objectives import checked_task
 from snn_tsa.values.readouts import READOUTS
@@ -48,11 +48,9 @@ class RunOptions:
     batch_size: int | None = None
 
     def __post_init__(self) -> None:
-        if not callable(self.readout) and str(self.readout) not in ("auto", *READOUTS):
-            raise InputError(
-                f"Unknown readout {self.readout!r}. Choose 'auto', {', '.join(map(repr, READOUTS))}, or a function of "
-                "the output layer's spikes and membranes."
-            )
+        if not callable(self.readout):
+            name = "readout, unless it is a function of the output layer's spikes and membranes,"
+            check_choice(self.readout, name, ("auto", *READOUTS))
         checked_task(self.task)
         given = vars(self)  # The class is frozen, so the checked values are put in here.
         for name, least in (("seed", 0), ("steps", 1), ("batch_size", 1)):

@@ -186,7 +186,7 @@ def job_of(files: Files, *, at: int | None = None, beside: Path | None = None, n
     import pandas as pd
 
     from snn_tsa.data.events import folded
-    from snn_tsa.values.arguments import checked_names, indices
+    from snn_tsa.values.arguments import checked_names, indices, padded
 
     saved = files.load(files.network, beside)
     network = saved.network if isinstance(saved, snn_tsa.Recording) else saved
@@ -226,21 +226,16 @@ def job_of(files: Files, *, at: int | None = None, beside: Path | None = None, n
                 samples.append(sample[first : first + length])
                 starts.append(pd.Timedelta(seconds=first * events.step) + events.start if is_dated else None)
 
-    lengths: Any = np.array([files.static or len(sample) for sample in samples])
-    if at is not None:
+    lengths: Any = np.array(list(map(len, samples)))
+    longest = lengths.max()
+    if lengths.min() < longest:
+        if at is None:
+            raise InputError("The inputs differ in length. Cut them to one with --start and --end, or --window.")
         indices(at, "at", 1, lengths.min())
         at %= lengths
-    elif np.ptp(lengths):
-        raise InputError("The inputs differ in length. Cut them to one with --start and --end, or --window.")
-    shape = (lengths.max(), len(samples), *network.input_shape)
-    check_cells(prod(shape), "The inputs", "Pass fewer samples or steps.")
-    if files.static:
-        given = {"x": np.concatenate(samples), "time_axis": None, "steps": files.static}
-    else:
-        x = np.zeros(shape, np.result_type(*{sample.dtype for sample in samples}))
-        for row, sample in enumerate(samples):
-            x[: len(sample), row] = sample
-        given = {"x": x, "time_axis": 0}
+    check_cells(longest * len(samples) * prod(network.input_shape), "The inputs", "Pass fewer samples or steps.")
+    x = np.stack([padded(sample, longest) for sample in samples], 1)
+    given = {"x": x[0], "time_axis": None, "steps": files.static} if files.static else {"x": x, "time_axis": 0}
     clock = {"start": starts, "step": dated_steps.pop()} if len(dated_steps) == 1 else {}
     return Job(network, network, given, at, clock)
 

@@ -66,17 +66,17 @@ def explanation_report(e: "Explanation", top: int = 5) -> dict[str, Any]:
     """Each sample's decision, and its `top` most supportive cells."""
     import numpy as np
 
+    from snn_tsa.values.explanation import map_of
+
     names = np.array(e.classes or range(e.scores.shape[1]))
     cells = e.top(top)
     samples = [
         {
-            "prediction": None if e.prediction is None else names[e.prediction[row]],  # Of several labels, a list.
-            "at": e.at[row],
-            "scores": e.scores[row],
-            "probabilities": None if e.probabilities is None else e.probabilities[row],
-            "top": cells[cells["sample"] == sample].drop(columns="sample"),
+            "prediction": None if m.prediction is None else names[m.prediction],  # Of several labels, a list.
+            **members(m, "at", "scores", "probabilities"),
+            "top": cells[cells["sample"] == m.samples].drop(columns="sample"),
         }
-        for row, sample in enumerate(e.samples)
+        for m in (map_of(e, row) for row in range(len(e)))
     ]
     return dict(members(e, "method", "readout", "task", "channels", "classes"), samples=samples)
 

@@ -10,9 +10,8 @@ import numpy as np
 from torch import Tensor
 
 from snn_tsa.errors import InputError, SnnTsaError, check_cells
-from snn_tsa.runs.run import padded
 from snn_tsa.runs.tracing import batch_for, leaves
-from snn_tsa.values.arguments import as_array, to_numpy
+from snn_tsa.values.arguments import as_array, padded, to_numpy
 
 
 class Sample(NamedTuple):

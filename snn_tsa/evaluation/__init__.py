@@ -13,7 +13,7 @@ from snn_tsa.analysis.request import Checks, Request, class_names
 from snn_tsa.capture.options import run_options, with_run_options
 from snn_tsa.datasets.samples import is_dataset
 from snn_tsa.datasets.schedule import as_one_input
-from snn_tsa.errors import InputError, warn
+from snn_tsa.errors import InputError, check_choice, warn
 from snn_tsa.evaluation.batch import Batch, Settings
 from snn_tsa.evaluation.explainers import explainers_of, random_maps, usual_methods
 from snn_tsa.evaluation.measures import MEASURES, Measure, objection
@@ -129,8 +129,8 @@ def _suited_measures(asked: Any, settings: Settings) -> tuple[dict[str, Measure]
     names = asked if isinstance(asked, list | tuple) else [asked]
     if asked is None:
         names = list(MEASURES)
-    if not names or any(str(name) not in MEASURES for name in names):
-        raise InputError(f"measures must be some of {list(MEASURES)}, not {asked!r}.")
+    for name in names or [asked]:  # An empty list is refused too.
+        check_choice(name, "Each of measures", MEASURES)
     suited = {}
     notes = []
     for name in names:

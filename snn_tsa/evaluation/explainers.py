@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from snn_tsa.errors import InputError
+from snn_tsa.errors import InputError, check_type
 from snn_tsa.evaluation.batch import Batch, Explainer
 from snn_tsa.methods import chosen_for, method_named
 from snn_tsa.methods.method import Margin
@@ -56,11 +56,12 @@ def _entries(methods: Any) -> Iterator[tuple[Any, Any]]:
 
 def _our_method(name: str, method: Any) -> Explainer:
     """The explainer for a method's name, or for a dict of its options."""
-    if not isinstance(method, str | Mapping):
-        raise InputError(
-            f"Each of the methods must be a name, a dict of options or a function (x, target) -> values, not "
-            f"{type(method).__name__}. The measures explain changed inputs too, so a finished map will not do."
-        )
+    check_type(
+        method,
+        str | Mapping,
+        "Each of the methods must be a name, a dict of options or a function (x, target) -> values",
+        "The measures explain changed inputs too, so a finished map will not do.",
+    )
     options = {"method": method} if isinstance(method, str) else dict(method)
     chosen = options.pop("method", name)
     maps_input = method_named(chosen, options).maps_input

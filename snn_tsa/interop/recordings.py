@@ -11,7 +11,7 @@ import numpy as np
 from snn_tsa.datasets.samples import prefixed
 from snn_tsa.engine.cells import fire
 from snn_tsa.engine.forward import infer_membranes, signals_of
-from snn_tsa.errors import InputError, check_cells, warn
+from snn_tsa.errors import InputError, check_cells, check_type, warn
 from snn_tsa.files import as_path
 from snn_tsa.formats.nir_graph import checked_dt, kind, library, opened_nir
 from snn_tsa.formats.nir_writing import integrates
@@ -40,8 +40,7 @@ def recording_from_spikes(
         lag: How many steps late the platform reports spikes, for all layers or for each. The Recording is
             shorter than `x` by the largest.
     """
-    if not isinstance(network, Network):
-        raise InputError(f"network must be a Network, from trace or load, not {kind(network)}.")
+    check_type(network, Network, "network must be a Network, from trace or load")
     data = _by_node(spikes)
     dt = _one_step_length(data, checked_dt(dt))
     if x is not None:

@@ -14,7 +14,7 @@ from snn_tsa.capture.options import ReadoutOption, RunOptions
 from snn_tsa.capture.sandbox import AXIS_HINT, Layout, results_in
 from snn_tsa.capture.structure import Structure
 from snn_tsa.engine.tensors import tensor
-from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
+from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError, check_type
 from snn_tsa.lowering.assembly import LONGEST_DELAY, lowered
 from snn_tsa.lowering.lowered import checked
 from snn_tsa.lowering.snntorch_neurons import Watch, watching
@@ -47,8 +47,7 @@ class Recorder:
     def __init__(
         self, model: nn.Module, *, time_axis: int | str | None = "auto", readout: ReadoutOption = "auto"
     ) -> None:
-        if not isinstance(model, nn.Module):
-            raise InputError(f"Recorder needs a torch module, not {type(model).__name__}.")
+        check_type(model, nn.Module, "Recorder needs a torch module")
         self._model, self._modules = model, modules_of(model)
         if not neurons_of(self._modules):
             raise UnsupportedModelError(

@@ -22,8 +22,8 @@ from torch import Tensor
 from snn_tsa.engine.tensors import advanced, array, tensor
 from snn_tsa.errors import InputError
 from snn_tsa.methods.method import Attribution, Margin, Method
-from snn_tsa.runs.run import Link, Run, padded
-from snn_tsa.values.arguments import nonnegative
+from snn_tsa.runs.run import Link, Run
+from snn_tsa.values.arguments import nonnegative, padded
 from snn_tsa.values.network import INPUT
 from snn_tsa.values.readouts import covered
 

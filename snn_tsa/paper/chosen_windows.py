@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from snn_tsa.files import FileName
-from snn_tsa.runs.run import padded
 from snn_tsa.training.series import tasks
+from snn_tsa.values.arguments import padded
 
 LENGTH = 1000
 

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from snn_tsa.capture.options import run_options, with_run_options
-from snn_tsa.errors import InputError
+from snn_tsa.errors import InputError, check_choice
 from snn_tsa.plots.style import (
     GREY,
     INK,
@@ -49,7 +49,7 @@ def plot_checkup(checkup: Checkup, *, axes: Any = None) -> Figure:
     """Draw a row for each layer. One with a finding is orange, and the finding's kind follows its name."""
     layers = checkup.layers
     kinds = checkup.findings.groupby("layer")["kind"].agg(", ".join)
-    rows = np.arange(len(layers))
+    rows = range(len(layers))
     colours = [ORANGE if name in kinds else GREY for name in layers["layer"]]
     rates, membranes, gradients = panel_axes(axes, 10, 0.8 + 0.36 * len(layers), 3, 3)
 
@@ -159,17 +159,27 @@ def plot_report(
     from snn_tsa.evaluation.report import heading, with_details
 
     table = pd.DataFrame({method: with_details(scores) for method, scores in report.items()})
-    names = list(report["random"]) if measures is None else np.ravel(measures).tolist()
-    if not names or any(name not in table.index for name in names):
-        raise InputError(f"measures must be some of this report's {list(table.index)}, not {measures!r}.")
+    names: list = list(report["random"]) if measures is None else np.ravel(measures).tolist()
+    for name in names or [measures]:  # An empty list is refused too.
+        check_choice(name, "Each of measures", table.index)
     axes = panel_axes(ax, 0, max(2.6, 0.22 * len(report)), len(names), 2, each=6)
     for panel, name in zip(axes, names, strict=True):
         scores = table.loc[name].dropna()
         set_title(panel, heading(name))
-        if not scores["random"].curve:
-            _draw_intervals(panel, scores)
+        keys = [f"{method}  {score.value:.3g}" for method, score in scores.items()]
+        if not scores["random"].curve:  # Each method gets a row.
+            for row, score in enumerate(scores):
+                panel.plot(score.value, row, "o", color=INK)
+                if score.interval:
+                    panel.plot(score.interval, (row, row), color=INK)
+            name_rows(panel, len(keys), keys)
             continue
-        _draw_curves(panel, scores)
+
+        for score, dashes in zip(scores, cycle(DASHES)):
+            panel.plot(*score.curve, dashes, marker=".", ms=3)
+        add_legend(panel, panel.lines, keys)
+        _doubling_axis(panel)
+        panel.set_ylim(SHARES)
         if name == "correctness":
             on = "labels" if report.settings["labels"] else "decisions"
             panel.set(xlabel="Segments inverted", ylabel=f"Balanced accuracy on {on}")
@@ -177,21 +187,3 @@ def plot_report(
             what = "Cells flipped" if report.settings["perturb"] == "flip" else "Nonzero cells removed, %"
             panel.set(xlabel=what, ylabel="Decisions that survive")
     return figure_of(panel)
-
-
-def _draw_curves(ax: Axes, scores: pd.Series) -> None:
-    """Draw the deletion curve of each method's Score."""
-    for score, dashes in zip(scores, cycle(DASHES)):
-        ax.plot(*score.curve, dashes, marker=".", ms=3)
-    add_legend(ax, ax.lines, [f"{method}  {score.value:.3f}" for method, score in scores.items()])
-    ax.set_ylim(SHARES)
-    _doubling_axis(ax)
-
-
-def _draw_intervals(ax: Axes, scores: pd.Series) -> None:
-    """Draw a row for each method, with its Score's value and interval."""
-    for row, score in enumerate(scores):
-        ax.plot(score.value, row, "o", color=INK)
-        if score.interval:
-            ax.plot(score.interval, (row, row), color=INK)
-    name_rows(ax, len(scores), [f"{method}  {score.value:.3g}" for method, score in scores.items()])

@@ -60,7 +60,7 @@ FRAMES = 5
 CREDITS = ("credit to a spike", "credit to a silence, where no spike came")
 
 
-@dataclass
+@dataclass(kw_only=True)
 class MapOptions:
     """The options of a figure of maps, which `Explanation.plot` describes."""
 

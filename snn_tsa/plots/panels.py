@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from snn_tsa.errors import InputError
+from snn_tsa.errors import InputError, check_type
 from snn_tsa.plots.excerpts import Excerpt
 from snn_tsa.plots.style import short_names
 from snn_tsa.values.arguments import as_array, indices, whole_number
@@ -81,8 +81,7 @@ def drawable(e: Any, shape: Any = None) -> Explanation:
 
     `shape` is the image that a flattened input stands for.
     """
-    if not isinstance(e, Explanation):
-        raise InputError(f"Expected an Explanation, not {type(e).__name__}.")
+    check_type(e, Explanation, "Expected an Explanation")
     if not len(e):
         raise InputError("This Explanation holds no samples.")
     sizes = e.inputs.shape[2:] if shape is None else shape
@@ -177,11 +176,11 @@ def title_text(m: Map) -> str:
     if m.margin is None or m.task != "classes" or m.target_layer or m.against is not None:
         return question
     rival = strongest_rival(m, m.target)
-    if len(m.scores) == 2:
-        return f"{question}, not {class_name(m, rival)}"
-    if sum(np.delete(m.scores, m.target) == m.scores[rival]) > 1:
-        return f"{question}, not the others"
-    return f"{question}, not the others (led by {class_name(m, rival)})"
+    others = class_name(m, rival)
+    if len(m.scores) > 2:
+        is_tied = sum(np.delete(m.scores, m.target) == m.scores[rival]) > 1
+        others = "the others" if is_tied else f"the others (led by {others})"
+    return f"{question}, not {others}"
 
 
 def decision_text(m: Map, excerpt: Excerpt) -> str:

@@ -65,6 +65,11 @@ class Blocks:
         limit = limit or 1
         return self.show(self.peaks(values), cmap=cmap or COLOURS, clim=(-limit, limit))
 
+    def draw_density(self, activity: np.ndarray, shade: Any = 1) -> None:
+        """Draw the active blocks in grey, of the strength `shade` where the `activity` is densest."""
+        level = self.density(activity)
+        self.show((shade * np.where(level, 0.2 + 0.8 * level, 0))[..., None] * BLACK)
+
     def hatch_silences(self, image: AxesImage, values: np.ndarray, inputs: np.ndarray) -> bool:
         """Hatch the blocks of a map's `image` that show the credit to a silence. Return whether there are any."""
         shown = np.asarray(image.get_array())
@@ -86,8 +91,7 @@ class Blocks:
         """
         height, width = self.cell_points
         if height < 4:
-            level = self.density(inputs)
-            self.show((shade * np.where(level, 0.2 + 0.8 * level, 0))[..., None] * BLACK)
+            self.draw_density(inputs, shade)
             return
         inputs = inputs.astype(float)
         for row in analog_rows(inputs):  # Each signal fills its own row, since channels may differ in unit.

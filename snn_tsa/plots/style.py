@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
-from inspect import signature
+from inspect import getfullargspec
 from math import ceil
 from typing import Any, ParamSpec, TypeVar
 
@@ -19,7 +19,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from snn_tsa.errors import InputError
+from snn_tsa.errors import InputError, check_choice
 
 RED, BLUE, INK, GREY, FAINT = "#c81e2d", "#2368b4", "#1c1c1c", "#666666", "#d4d4d4"
 GREEN, ORANGE = "#1b9e77", "#e6820a"
@@ -56,14 +56,13 @@ def public(draw: Callable[Options, Result]) -> Callable[Options, Result]:
 
     A function with `**options` hands them on to be checked.
     """
-    parameters = signature(draw).parameters
+    taken = getfullargspec(draw)
 
     @wraps(draw)
     def checked(*args: Options.args, **options: Options.kwargs) -> Result:
-        for name in options:
-            if name not in parameters and "options" not in parameters:
-                known = [each.name for each in parameters.values() if each.default is not each.empty]
-                raise InputError(f"There is no option {name!r} here. There are {', '.join(known)}.")
+        if not taken.varkw:
+            for name in options.keys() - taken.args:
+                check_choice(name, "The name of an option", taken.kwonlyargs)
         drawn = draw(*args, **options)
         if isinstance(drawn, Figure):
             vars(drawn)["_repr_mimebundle_"] = partial(_close_when_shown, drawn)

@@ -105,14 +105,14 @@ def _labels(e: Explanation, group: str | None) -> tuple[str, ...]:
 def _title(e: Explanation, group: str | None, credit: str) -> str:
     """Return what is averaged, and what the maps explain."""
     explained = "its own target"
-    if e.target.ndim == 2:
-        explained = "the true class" if group == "label" else explained
+    if e.target.ndim == 2 and group == "label":
+        explained = "the true class"
     elif np.ptp(e.target) == 0:
         explained = target_name(e, e.target[0])
-    elif not e.target_layer and (e.target == e.prediction).all():
+    elif not e.target_layer and np.array_equal(e.target, np.asarray(e.prediction)):
         explained = "the predicted class"
     mean = f"{method_text(e)}: mean of {counted(len(e))}" + (f", by {group}" if group else "")
     if e.against is not None:
-        rival = "the true class" if (e.against == e.labels).all() else "its rival"
+        rival = "the true class" if np.array_equal(e.against, np.asarray(e.labels)) else "its rival"
         explained += f" against {rival}, where they differ"
     return f"{joined(mean, credit_text(credit), by='; ')}\neach map explains {explained}"

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cbook import contiguous_regions
+from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 
 from snn_tsa.errors import InputError, check_choice
@@ -216,24 +217,19 @@ def plot_stream(
     part = slice(shown.start, shown.stop)
     cells = sums[part].reshape(len(shown), sums.shape[1], -1).sum(2).T
     blocks = excerpt.raster(bottom, len(cells), e.channels, row_unit(e))
-    block = blocks.size[1]
-    means = blocks.means(cells)
-    limit = np.abs(means).max() or 1
-    add_colourbar([blocks.show(means, cmap=COLOURS, clim=(-limit, limit))], scale_text(e))
+    add_colourbar([blocks.show(blocks.means(cells), cmap=COLOURS, norm=CenteredNorm())], scale_text(e))
     explained = "the predicted class" if target is None and top is not bottom else class_name(e, target or 0)
     if e.against is not None:
         explained += f" against {class_name(e, e.against[0])}"
     set_title(
         bottom,
-        f"Attribution to {explained} by {method_text(e)}, mean of {counted(block, 'step')} a column\n"
+        f"Attribution to {explained} by {method_text(e)}, mean of {counted(blocks.size[1], 'step')} a column\n"
         "Any credit to silences is added to that to spikes",
     )
 
     if top is not bottom:  # A cell is as dark as the share of its steps at which that class is predicted.
-        edges = [np.arange(shown.start, shown.stop + block, block) - 0.5, np.arange(classes + 1) - 0.5]
-        top.hist2d(np.asarray(shown), prediction[part], edges, cmin=1, vmin=-block / 4, cmap="Greys", rasterized=True)
+        excerpt.raster(top, classes, e.classes, "Class").draw_density(as_mask(prediction[part], classes).T)
         if labels is not None:
             top.plot(shown, labels[part], "_", color=GREEN, ms=3, mew=3, rasterized=True)
         set_title(top, "Prediction" if labels is None else "Prediction (black) and label (green)")
-        excerpt.raster(top, classes, e.classes, "Class")
     return figure_of(top)

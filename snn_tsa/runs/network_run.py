@@ -16,7 +16,8 @@ from snn_tsa.engine.forward import Signals, fill, run, signals_of
 from snn_tsa.engine.sizes import current_and_size
 from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.runs.batching import batch_steps
-from snn_tsa.runs.run import COUNTED_STEPS, Link, PassBack, Rates, Run, padded
+from snn_tsa.runs.run import COUNTED_STEPS, Link, PassBack, Rates, Run
+from snn_tsa.values.arguments import padded
 from snn_tsa.values.network import INPUT, Connection, Network, Neuron
 from snn_tsa.values.network.graph import incoming, is_recurrent, neurons_of, sends_spikes, weights_of
 from snn_tsa.values.network.operations import MaxPool

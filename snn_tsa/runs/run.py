@@ -331,15 +331,6 @@ def settled_steps(objective: Objective, timeline: np.ndarray, lasts: Any = -1) -
     return following.max(0, where=following <= lasts % steps, initial=0)
 
 
-def padded(values: np.ndarray, steps: int, start: int = 0) -> np.ndarray:
-    """`values`, which begin at step `start`, with zeros at all other `steps`."""
-    if len(values) == steps:
-        return values
-    result = np.zeros((steps, *values.shape[1:]), values.dtype)
-    result[start : start + len(values)] = values
-    return result
-
-
 def _products(a: np.ndarray, b: Any) -> Any:
     """For each sample, the sum of `a * b`. Both are [time, batch, ...]."""
     return np.einsum("tbn,tbn->tb", *(x.reshape(*x.shape[:2], -1) for x in (a, b))).sum(0, dtype=float)

@@ -17,7 +17,7 @@ from snn_tsa.capture.structure import Capture, Structure
 from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.runs.batching import TAPE_CELLS
-from snn_tsa.runs.run import COUNTED_STEPS, Link, NoDecisionYet, PassBack, Rates, Run, padded
+from snn_tsa.runs.run import COUNTED_STEPS, Link, NoDecisionYet, PassBack, Rates, Run
 from snn_tsa.tape.attribution import Seed, call_without_rule, carried_back, carried_to_layers
 from snn_tsa.tape.changes import changes_to_spikes
 from snn_tsa.tape.contributions import SteadyTape, mean_current
@@ -25,6 +25,7 @@ from snn_tsa.tape.counting import operations_on
 from snn_tsa.tape.layers import Series
 from snn_tsa.tape.responses import decay_of, has_route, looks_ahead, same_step
 from snn_tsa.tape.rules import NoRule
+from snn_tsa.values.arguments import padded
 from snn_tsa.values.network import INPUT
 from snn_tsa.values.network.spikes import SpikeRule
 from snn_tsa.values.readouts import COUNT, MEAN, RETURNED, Activity, Slopes

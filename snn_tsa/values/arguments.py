@@ -92,6 +92,15 @@ def time_first(x: np.ndarray, time_axis: int | None, steps: int | None) -> np.nd
     return np.broadcast_to(x, (steps, *x.shape))
 
 
+def padded(values: np.ndarray, steps: int, start: int = 0) -> np.ndarray:
+    """`values`, which begin at step `start`, with zeros at all other `steps`."""
+    if len(values) == steps:
+        return values
+    result = np.zeros((steps, *values.shape[1:]), values.dtype)
+    result[start : start + len(values)] = values
+    return result
+
+
 def network_input(
     network: Network, x: Any, time_axis: TimeAxis = 0, steps: int | None = None
 ) -> tuple[np.ndarray, int | None]:

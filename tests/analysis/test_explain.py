@@ -40,7 +40,7 @@ def test_any_real_or_boolean_type_gives_the_same_map(model, x, dtype):
         ({"method": "lookahead", "passes": 0}, "passes must be"),
         ({"method": "lookahead", "perturb": "blur"}, "perturb must be"),
         ({"method": "sam-layer"}, "needs layer="),
-        ({"readout": "sum"}, "Unknown readout 'sum'.*'count'"),
+        ({"readout": "sum"}, "readout.* must be one of .*'count'.*not 'sum'"),
         ({"readout": lambda s, u: s.sum()}, r"\[batch, classes\]"),
         ({"readout": lambda s: s}, "readout function failed"),
         ({"target": 3}, "between 0 and 2, not 3"),

@@ -164,3 +164,10 @@ def test_a_summary_shows_what_the_spikes_did():
     x = torch.rand(60, 20, 2, generator=torch.Generator().manual_seed(0)) < 0.02 + 0.2 * torch.eye(2)[labels]
     ax = snn_tsa.explain(model, x, labels=labels).plot(by="label").axes[0]
     assert np.sign(ax.images[0].get_array()).tolist() == [[1, -1], [-1, 1]] and "credit to spikes" in ax.get_title()
+
+
+def test_a_summary_of_several_labels_is_drawn_where_the_targets_differ():
+    x = np.array([[[2, -1, 1.0], [-1, 3, 1]]])
+    e = snn_tsa.explain(ECHO, x, task="multilabel", labels=[[1, 0, 1], [0, 1, 0]], against=2)
+    assert e.target.tolist() == [0, 1]
+    assert "each map explains its own target against its rival" in words(e.plot(by="channel"))

@@ -279,7 +279,7 @@ def test_the_plot_shows_predictions_and_sums_along_clock_time(network):
     top, bottom = figure.axes[:2]
     figure.canvas.draw()
     assert_close(bottom.images[0].get_array(), stream.by_channel[5:40].T)
-    assert top.collections[0].get_array().argmax(0).tolist() == stream.prediction[5:40].tolist()
+    assert top.images[0].get_array()[..., 3].argmax(0).tolist() == stream.prediction[5:40].tolist()
     assert [label.get_text() for label in top.get_yticklabels()] == ["$x", "_y", "z"]
     assert "credit to silences is added" in bottom.get_title()
     assert "13 Nov" in "".join(label.get_text() for label in bottom.get_xticklabels())
