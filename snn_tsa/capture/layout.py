@@ -26,7 +26,7 @@ from snn_tsa.capture.sandbox import (
     ModelFailed,
     Sandbox,
 )
-from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError, check_cells
+from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError
 from snn_tsa.tape.entries import Snapshot
 from snn_tsa.tape.flow import Crossing, Flow
 from snn_tsa.tape.layers import Series
@@ -244,8 +244,6 @@ def find_layout(sandbox: Sandbox) -> Layout:
             failure.args = (f"{failure} {ALL_STEPS_HINT.format(steps=options.steps)}",)
         raise failure
     checked_axis(x, layout.time_axis, options.steps)
-    steps = layout.steps or 1
-    check_cells(steps * sandbox.inputs(layout)[0].size, f"Showing x for {steps:,} steps")
     return layout
 
 
@@ -277,7 +275,7 @@ def _tried(sandbox: Sandbox, layout: Layout, failures: list[SnnTsaError]) -> _Tr
 
 def _trial(sandbox: Sandbox, layout: Layout) -> _Trial:
     """The shortest run that shows several steps, or else a whole one."""
-    inputs = sandbox.inputs(layout)[:, : TRIAL_SAMPLES[layout.batching]]
+    inputs = sandbox.inputs(layout, slice(TRIAL_SAMPLES[layout.batching]))
     if layout.stepwise:
         inputs = inputs[np.arange(layout.steps or 1) % len(inputs)]
     elif layout.time_axis == 0 and len(inputs) == 1 and sandbox.options.time_axis == "auto":

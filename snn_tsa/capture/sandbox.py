@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import cycle, islice, product, starmap
+from itertools import product, starmap
 from threading import active_count
 from typing import Any, Literal, NamedTuple
 
@@ -112,9 +112,10 @@ class Sandbox:
         self._own_type: bool | None = False if x.dtype.kind == "f" else None
         """Whether the model needs whole numbers or booleans as they are, if that is known. Otherwise it gets floats."""
 
-    def inputs(self, layout: Layout) -> np.ndarray:
-        """`x` as [time, batch, ...]. A static input has one step."""
-        return time_first(self.x, layout.time_axis, 1)
+    def inputs(self, layout: Layout, samples: Any = slice(None)) -> np.ndarray:
+        """Some `samples` of `x` as [time, batch, ...]. A static input has one step, unless we loop over time."""
+        x = self.x[:, samples] if layout.time_axis == 0 else self.x[samples]
+        return time_first(x, layout.time_axis, layout.steps if layout.stepwise else 1)
 
     def tensor(self, values: np.ndarray) -> Tensor:
         """A copy for the model, which may write to its input."""
@@ -248,9 +249,8 @@ class Sandbox:
         arguments = self._arguments_for(layout, samples)
         outputs = []
         keep = tape.reading if tape else _unlogged
-        steps = (layout.steps or 0) if layout.time_axis is None else len(inputs)
         whole = inputs[0] if layout.time_axis is None else np.moveaxis(inputs, 0, layout.time_axis)
-        for step, frame in enumerate(map(self.tensor, islice(cycle(inputs), steps) if layout.stepwise else [whole])):
+        for step, frame in enumerate(map(self.tensor, inputs if layout.stepwise else [whole])):
             if tape:
                 tape.source("input", step, frame)
             output = model(frame, **arguments)
@@ -262,6 +262,7 @@ class Sandbox:
             return [keep([_decided(scores, tree_map(_stacked, *outputs) if outputs else output, len(samples))])]
         if outputs:
             return list(map(list, zip(*outputs, strict=False)))
+        steps = layout.steps if layout.time_axis is None else len(inputs)
         return list(map(keep, results_in(output, steps or (tape.most_calls if tape else 0))))
 
     def _seeds(self, samples: np.ndarray) -> list[int]:
@@ -283,7 +284,7 @@ class Sandbox:
     def _batch_axis_of(self, argument: Any, layout: Layout) -> int | None:
         """Where an argument of the model has a row for each sample, if it has."""
         shape = argument.shape if isinstance(argument, Tensor | np.ndarray) else ()
-        batch = self.inputs(layout).shape[1]
+        batch = self.x.shape[1 if layout.time_axis == 0 else 0]
         if batch > 1 and layout.time_axis == 0 and shape[:2] == self.x.shape[:2]:
             return 1
         return 0 if shape[:1] == (batch,) and (batch > 1 or len(shape) > 1) else None

@@ -108,7 +108,7 @@ class Structure:
         for call in flow.calls.values():
             if call.name in WEIGHTED and call.result.place.itemsize == 2:
                 raise UnsupportedModelError("The model computes in half precision. Take torch.autocast out of it.")
-        steps = self.layout.steps if self.layout.time_axis is None else len(inputs)
+        steps = len(inputs) if self.layout.stepwise or self.layout.time_axis is not None else self.layout.steps
         source, inputs = self.source_on(tape, inputs)
         samples = Samples(flow, source, batch, self._places)
         layers = layers_of(flow, steps, partial(_placed, samples))

@@ -96,7 +96,7 @@ class Untaped:
         sandbox = self.sandbox
         decision = self.decision
         assert decision.result is not None
-        inputs = sandbox.inputs(self.layout)[:, samples]
+        inputs = sandbox.inputs(self.layout, samples)
         results = sandbox.call_model(ran.model, self.layout, inputs, samples, sandbox.options.scores)
         snapshots = results[decision.result]
         if decision.signal == "spikes" and not self.by_spikes:  # The membranes come after the spikes.
@@ -137,7 +137,7 @@ def is_ann(model: Any, x: np.ndarray) -> bool:
     sandbox = Sandbox(model, x, RunOptions())
     layout = Layout(None, True, TRIAL_STEPS)
     try:
-        taped = sandbox.taped(layout, x[None, :2], np.arange(len(x))[:2], calls=TRIAL_STEPS)
+        taped = sandbox.taped(layout, sandbox.inputs(layout, slice(2)), np.arange(len(x))[:2], calls=TRIAL_STEPS)
     except SnnTsaError:
         return False
     return taped.returns_signal and not Flow(taped.tape.entries, getattr(torch, sandbox.dtype)).crossings

@@ -9,7 +9,7 @@ linear maps do not agree on random values.
 
 import re
 from bisect import bisect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -37,9 +37,11 @@ from snn_tsa.tape.changes import changes_to_spikes
 from snn_tsa.tape.entries import Snapshot
 from snn_tsa.tape.layers import SpikingLayer
 from snn_tsa.tape.log import without_collection
+from snn_tsa.values.arguments import repeated
 from snn_tsa.values.network import INPUT, Network, State
 from snn_tsa.values.network.graph import cells_per_step, incoming, weights_of
 from snn_tsa.values.readouts import COUNT, MEAN, READOUTS, RETURNED, Activity
+from snn_tsa.values.recording import Recording
 
 SHORT_STEPS = 4
 """Step 0 has nothing on its delayed connections, and the others show the wiring and short delays."""
@@ -67,15 +69,12 @@ class Lowered:
     @without_collection()
     def __init__(self, sandbox: Sandbox, layout: Layout, proven: bool) -> None:
         self._sandbox = sandbox
-        self._inputs = sandbox.inputs(layout)
-        few = self._few = self._inputs[:, : TRIAL_SAMPLES[layout.batching]]
-        short = layout
-        if not proven:
-            few = few[:SHORT_STEPS]
-            short = replace(layout, steps=layout.steps and min(layout.steps, SHORT_STEPS))
-        self.structure = Structure(sandbox.modules, short, sandbox.options, sandbox.dtype)
+        self._numbers = np.arange(sandbox.inputs(layout).shape[1])
+        few = sandbox.inputs(layout, slice(TRIAL_SAMPLES[layout.batching]))[: None if proven else SHORT_STEPS]
+        self.structure = Structure(sandbox.modules, layout, sandbox.options, sandbox.dtype)
+        play = partial(self.structure.run, sandbox, inputs=few, samples=self._numbers[: few.shape[1]])
         with _shortened({} if proven else sandbox.modules) as own_steps:
-            capture = self.structure.run(sandbox, few, np.arange(few.shape[1]))
+            capture = play()
         if not proven and len(self.structure.readouts) > 1 and RETURNED.name in self.structure.readouts:
             raise InputError("A few steps do not show what the model returns. It may read only later ones.")
         self.steps = layout.steps or (own_steps if own_steps and capture.steps == SHORT_STEPS else capture.steps)
@@ -94,24 +93,26 @@ class Lowered:
             raise UntraceableError("Not all of its neurons are snnTorch's.")
         if hidden:
             try:
-                self._probe_on_tape(capture, few)
+                self._probe_on_tape(capture, play)
             except InputError as error:  # The user's input is not to blame.
                 raise UntraceableError(f"The model cannot be tried on random spikes: {error}") from None
         if sandbox.options.time_axis == "auto" and layout.time_axis != 0:
-            self.network = replace(self.network, traced_on=(layout.time_axis, self.steps, self._inputs.shape[1]))
+            self.network = replace(self.network, traced_on=(layout.time_axis, self.steps, len(self._numbers)))
 
-    def record(self, samples: np.ndarray) -> Signals:
-        """The checked Signals of the model's own run."""
-        inputs = self._inputs[:, samples[0] : samples[-1] + 1]
+    def record(self, rows: slice) -> tuple[Recording, Signals]:
+        """The model's own run on some rows of its input, once that is checked."""
+        if not (self._taped or self._probed or self._layout.batching == "any"):
+            # The probe takes the last sample's place, in a run of its own.
+            self._run(slice(-1 if self._layout.batching == "whole" else 0))
         if self._taped:
-            return self._checked_on_tape(self.structure.run(self._sandbox, inputs, samples))
-        if not self._probed and self._layout.batching != "any":  # The probe takes a sample's place in a run of its own.
-            others = self._few[:, :-1]
-            self._run(others, np.arange(others.shape[1]))
-        return self._run(inputs, samples)
+            inputs = self._sandbox.inputs(self._layout, rows)
+            signals = self._checked_on_tape(self.structure.run(self._sandbox, inputs, self._numbers[rows]))
+        else:
+            signals = self._run(rows)
+        return signals.recording(), signals
 
-    def _probe_on_tape(self, capture: Capture, few: np.ndarray) -> None:
-        """Repeat the run on `few` samples with random spikes from the input and from every layer.
+    def _probe_on_tape(self, capture: Capture, play: Callable[..., Capture]) -> None:
+        """`play` the run of `capture` again, with random spikes from the input and from every layer.
 
         That run also shows the state from which the layers start.
         """
@@ -123,11 +124,9 @@ class Lowered:
                 arrival = layer.potentials.arrival
                 sent[name] = probe_spikes(name, capture.steps, own.shape[1:]).to(own.device)
                 sent[name][:arrival] = own[:arrival]
-        edits = {capture.layers[name]: (0 * spikes, spikes) for name, spikes in sent.items()}
-        changes = changes_to_spikes(capture, edits)
+        play = partial(play, changes=changes_to_spikes(capture, {}, sent))
         inputs = array(probe_spikes(INPUT, len(capture.inputs), capture.inputs.shape[1:]))
-        given, drawn = (few, inputs) if self.structure.draws else (inputs, None)
-        probe = self.structure.run(self._sandbox, given, np.arange(few.shape[1]), drawn, changes=changes)
+        probe = play(drawn=inputs) if self.structure.draws else play(inputs=inputs)
         if list(probe.layers) != list(capture.layers) or probe.steps != capture.steps:
             raise UntraceableError("The model's operations differ from input to input.")
         self.network = replace(self.network, initial_state=self._checked_on_tape(probe, sent).state)
@@ -136,7 +135,7 @@ class Lowered:
         """The Signals of a run under the tape. In a probe, the `probed` layers sent other spikes than they fired."""
         network = self.network
         fired = {}
-        inputs = np.broadcast_to(capture.inputs, (capture.steps, *capture.inputs.shape[1:]))
+        inputs = repeated(capture.inputs, capture.steps)
         signals = Signals(network, dict(network.initial_state), tensor(inputs, network.dtype, self._sandbox.device))
         for name in (name for name in network.layers if name in capture.layers):
             layer = capture.layers[name]
@@ -154,18 +153,19 @@ class Lowered:
             self._require_same_output(signals, array(capture.ending.returned.values), squashed=False)
         return signals
 
-    def _run(self, inputs: np.ndarray, samples: np.ndarray) -> Signals:
+    def _run(self, chosen: slice) -> Signals:
         """The Signals of a run without the tape. The first has the probe as one more sample, which shows the start."""
         sandbox = self._sandbox
         layout = self._layout
         network = self.network
         names = [] if self._simulated else [name for name, layer in network.layers.items() if layer.neuron]
+        given = sandbox.inputs(layout, chosen)
+        samples = self._numbers[chosen]
         parts = [slice(len(samples))] if len(samples) else []
-        given = inputs
         if not self._probed:
             parts.insert(0, PROBE)
-            probe = array(probe_spikes(INPUT, len(inputs), self._inputs[0, :1].shape))
-            given = np.concatenate([inputs, probe], 1, dtype=sandbox.dtype)
+            probe = array(probe_spikes(INPUT, len(given), (1, *given.shape[2:])))
+            given = np.concatenate([given, probe], 1, dtype=sandbox.dtype)
             samples = np.append(samples, 0)
         groups = [{name: Watch(name, rows, self.steps) for name in names} for rows in parts]
         light = len(samples) * (sum(w.size for w in weights_of(network)) + 8 * cells_per_step(network)) < LIGHT_STEP
@@ -178,9 +178,8 @@ class Lowered:
             results = sandbox.call_model(copy.model, layout, given, samples, sandbox.options.scores, tape)
         if tape and tape.draws:
             given = self.structure.source_on(tape, given)[1]
-        given = np.broadcast_to(given, (self.steps, *given.shape[1:]))
         for rows, watches in zip(parts, groups, strict=True):
-            seen = tensor(given[:, rows], network.dtype, sandbox.device)
+            seen = tensor(repeated(given[:, rows], self.steps), network.dtype, sandbox.device)
             if self._simulated:
                 signals = fill(Signals(network, network.initial_state, seen))
                 if rows is PROBE and not all(signals.spikes[name].any() for name in self._firing):
@@ -347,27 +346,26 @@ def _check_steps(signals: Signals, name: str, fired: Tensor, start: State | None
         signals.state[name] = start
     where = label(name, modules)
     cells = signals.cells(name)
-    recorded = (flat(fired), flat(signals.membranes[name]))
-    current, membrane, departure = array(replayed(cells, flat(signals.current(name)), *recorded).worst).max(1)
+
+    def worst(cells: Cells, steps: slice) -> np.ndarray:
+        """The largest current, membrane and departure from the rule in some `steps`."""
+        history = signals.current(name), fired, signals.membranes[name]
+        return array(replayed(cells, *(flat(part[steps]) for part in history)).worst).max(1)
+
+    current, membrane, departure = worst(cells, slice(None))
     if not np.isfinite([current, membrane]).all():
         raise InputError(f"The state of layer {where} reached NaN or infinity. Check the weights and the input.")
     allowed = _tolerance(fired) * (membrane + current * float(cells.parameters[2].abs().max()))
     if departure <= allowed:
         return
-
-    history = flat(signals.current(name)), *recorded
-
-    def departs(cells: Cells, steps: slice) -> bool:
-        return not replayed(cells, *(part[steps].clone() for part in history)).worst[2].max() <= allowed
-
-    step = bisect(range(len(fired)), False, key=lambda step: departs(cells, slice(step + 1)))
+    step = bisect(range(len(fired)), False, key=lambda step: not worst(cells, slice(step + 1))[2] <= allowed)
     if not (step or start):
         raise UntraceableError(
             f"Layer {name!r} starts from a different state for each sample, one that is random or computed from the "
             "input. A Recorder can watch a run from any state."
         )
     afresh = cells._replace(start=torch.zeros_like(cells.start))
-    if step and not departs(afresh, slice(step, step + 1)):
+    if step and worst(afresh, slice(step, step + 1))[2] <= allowed:
         raise MisfitError(
             f"The state of layer {where} was reset halfway, at step {step}. Record one run at a time. {ARGUMENTS_HINT}"
         )

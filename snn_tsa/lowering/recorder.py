@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from snn_tsa.capture.model import Copies, check_weights, modules_of, neurons_of, placement, readout_for, rounding_logged
 from snn_tsa.capture.options import ReadoutOption, RunOptions
 from snn_tsa.capture.sandbox import AXIS_HINT, Layout, results_in
+from snn_tsa.capture.settings import overridden
 from snn_tsa.capture.structure import Structure
 from snn_tsa.engine.tensors import tensor
 from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError, check_type
@@ -21,7 +22,7 @@ from snn_tsa.lowering.snntorch_neurons import Watch, watching
 from snn_tsa.tape.entries import Snapshot
 from snn_tsa.tape.log import Tape, hookable
 from snn_tsa.tape.passes import inputs_of
-from snn_tsa.values.arguments import as_array, checked_axis, time_first
+from snn_tsa.values.arguments import as_array, checked_axis, repeated, time_first
 from snn_tsa.values.readouts import FUNCTION, rescaled
 from snn_tsa.values.recording import Recording
 
@@ -48,7 +49,8 @@ class Recorder:
         self, model: nn.Module, *, time_axis: int | str | None = "auto", readout: ReadoutOption = "auto"
     ) -> None:
         check_type(model, nn.Module, "Recorder needs a torch module")
-        self._model, self._modules = model, modules_of(model)
+        self._model = model
+        self._modules = modules_of(model)
         if not neurons_of(self._modules):
             raise UnsupportedModelError(
                 "A Recorder needs snnTorch's neurons, and this model has no spiking layer of those. For other neurons, "
@@ -109,7 +111,8 @@ class Recorder:
         self._depth += 1
         if self._depth > 1 or module is not (self._entry or module):
             return
-        self._entry, tape = module, self._tape
+        self._entry = module
+        tape = self._tape
         # The first piece of a sequence shows the wiring, and so do the first steps of a long loop.
         seen_enough = self._steps > min(2 * len(self._inputs), LONGEST_DELAY + 2) and not tape.draws
         if module is self._model and seen_enough:
@@ -128,14 +131,11 @@ class Recorder:
 
     def _conclude(self) -> None:
         """Describe the run now, before the weights can change."""
-        paused = self._tape.paused
-        self._tape.paused = True
         try:
-            self._outcome = self._first_that_fits()
+            with overridden(self._tape, "paused", True):
+                self._outcome = self._first_that_fits()
         except SnnTsaError as error:
             self._outcome = error
-        finally:
-            self._tape.paused = paused
 
     def _first_that_fits(self) -> Recording:
         """The Recording, on the layout in which the calls have as many steps as the neurons have had."""
@@ -160,7 +160,7 @@ class Recorder:
         raise errors[0]
 
     def _described(self, calls: list[np.ndarray], layout: Layout) -> Recording:
-        (device, dtype) = placement(self._model)
+        device, dtype = placement(self._model)
         readout = self._options.readout
         parts = [x[None] if layout.stepwise else time_first(x, layout.time_axis, layout.steps) for x in calls]
         if len({part.shape[1] for part in parts}) > 1:
@@ -179,7 +179,7 @@ class Recorder:
         taped = given[: len(inputs_of(tape))] if layout.stepwise else parts[0]
         capture = structure.read(tape, results, taped, by_step)
         network = lowered(structure, capture, self._model)
-        inputs = np.broadcast_to(capture.inputs, (self._steps, *capture.inputs.shape[1:])) if tape.draws else given
+        inputs = repeated(capture.inputs, self._steps) if tape.draws else given
         recording = checked(network, self._watches, tensor(inputs, dtype, device), self._modules).recording()
         if readout != "auto":
             scaling = rescaled(network.scaling, network.readout, readout, bool(structure.decision.signal))

@@ -1,5 +1,7 @@
 """How large a batch is. Sizes are counted in cells: one value of one sample at one step."""
 
+from math import ceil
+
 import torch
 
 from snn_tsa.engine.forward import feeds_only_itself
@@ -44,10 +46,15 @@ def batch_steps(network: Network) -> int:
     return max(1, batch_cells(network) // cells_per_step(network))
 
 
-def slices(count: int, cells: int, limit: int, batch_size: int | None, threads: int = 1) -> list[slice]:
-    """Even batches of `count` samples of `cells` each, with at most `limit` cells, unless the user gives a size."""
+def slices(count: int, cells: int, limit: int, batch_size: int | None, threads: int = 1, start: int = 0) -> list[slice]:
+    """Even batches of the samples from `start` up to `count`, of `cells` each.
+
+    A batch has at most `limit` cells, unless the user gives a size.
+    """
+    left = count - start
     if batch_size is None:
-        rounds = -(-count * cells // (limit * threads))
-        batch_size = -(-count // (rounds * threads if count * cells > min(limit, WORTH_THREADS) else 1))
-    check_cells(min(batch_size, count) * cells, "One batch", "Use a smaller batch_size or fewer steps.")
-    return [slice(start, min(start + batch_size, count)) for start in range(0, count, batch_size)]
+        work = left * cells
+        batches = ceil(work / (limit * threads)) * threads if work > min(limit, WORTH_THREADS) else 1
+        batch_size = ceil(left / batches) or 1
+    check_cells(min(batch_size, left) * cells, "One batch", "Use a smaller batch_size or fewer steps.")
+    return [slice(first, min(first + batch_size, count)) for first in range(start, count, batch_size)]

@@ -1,19 +1,18 @@
 """A Run for the pass over spike counts that needs no tape of all steps: a short tape, and sums from one plain run."""
 
 from collections.abc import Iterator
-from copy import copy
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from snn_tsa.capture.layout import series_at
-from snn_tsa.capture.sandbox import Layout
+from snn_tsa.capture.sandbox import Layout, Sandbox
+from snn_tsa.capture.structure import Capture
 from snn_tsa.engine.tensors import array
-from snn_tsa.runs.run import Rates, Run
+from snn_tsa.runs.run import COUNTED_STEPS, DEEP, Rates, Run
 from snn_tsa.runs.tape_run import HEAD, TapeRun
 from snn_tsa.tape.responses import currents_of
 from snn_tsa.values.readouts import COUNT, MEAN, Activity
@@ -45,8 +44,8 @@ class CountedRun(TapeRun):
         return {name: bool(self.spike_means[name].any()) for name in self.short.fired}
 
     @property
-    def _first(self) -> Any:
-        return self.short._first
+    def capture(self) -> Capture:
+        return self.short.capture
 
     def ready(self, **changes: Any) -> TapeRun:
         """A changed Run has other means, so it is taped."""
@@ -65,32 +64,40 @@ def _fields_of(run: TapeRun) -> dict[str, Any]:
     return {field.name: getattr(run, field.name) for field in fields(TapeRun)}
 
 
-def can_be_counted(short: TapeRun) -> bool:
-    """Whether a Run of the first steps shows layers that hooks can follow, and a head that is summed over steps."""
-    capture = short._first
-    sandbox = short.sandbox
-    hookable = all(
-        name in sandbox.modules and currents_of(capture.flow, layer) and not layer.potentials.arrival
-        for name, layer in capture.layers.items()
-    )
-    summed = short.output == HEAD and short.readout in (COUNT, MEAN)
-    return hookable and summed and not (sandbox.random or short.structure.interacts or short.recurrent)
+def is_worth_counting(sandbox: Sandbox, layout: Layout) -> bool:
+    """Whether a deep convolutional model takes a static input one step at a time, and for many steps."""
+    convolutions = sum(isinstance(module, nn.Conv1d | nn.Conv2d) for module in sandbox.modules.values())
+    long = layout.stepwise and layout.time_axis is None and (layout.steps or 0) >= COUNTED_STEPS
+    return long and convolutions >= DEEP and not (sandbox.options.scores or sandbox.options.silence)
 
 
 @torch.no_grad()
-def is_unsteady(run: TapeRun) -> bool:
-    """Whether the first steps fail to give the mean currents of all. Later ones may then have other layers or loops."""
-    parts = run.rates() if isinstance(run, CountedRun) else ()
-    return any(rates.into(name, rates.means) is None for rates in parts for name in run.shapes)
+def counted_if_possible(short: TapeRun) -> TapeRun | None:
+    """What `counted` gives, if hooks can follow the layers of a `short` Run, and its head is summed over steps.
 
-
-def counted(short: TapeRun, layout: Layout) -> TapeRun:
-    """The Run of all steps of `layout`. `short` is that of the first few, which `can_be_counted`."""
-    capture, sandbox, structure, steps = short._first, short.sandbox, copy(short.structure), layout.steps or 1
-    structure.layout, given = layout, np.broadcast_to(short.given[0], (steps, *short.given.shape[1:]))
-    whole = replace(
-        short, structure=structure, given=given, length=steps, at=np.full_like(short.at, steps - 1), capture=None
+    The first steps must also give the mean currents of all. Later ones may otherwise have other layers or loops.
+    """
+    capture = short.capture
+    hookable = all(
+        name in short.sandbox.modules and currents_of(capture.flow, layer) and not layer.potentials.arrival
+        for name, layer in capture.layers.items()
     )
+    summed = short.output == HEAD and short.readout in (COUNT, MEAN)
+    if not (hookable and summed) or short.sandbox.random or short.structure.interacts or short.recurrent:
+        return None
+    run = counted(short)
+    parts = run.rates() if isinstance(run, CountedRun) else ()
+    return run if all(rates.into(name, rates.means) for rates in parts for name in run.shapes) else None
+
+
+def counted(short: TapeRun) -> TapeRun:
+    """The Run of all steps, from the `short` one of the first few."""
+    capture = short.capture
+    decision = short.structure.decision
+    layout = short.structure.layout
+    given = short.sandbox.inputs(layout, short.samples)
+    steps = len(given)
+    whole = replace(short, given=given, length=steps, at=np.full_like(short.at, steps - 1), only=None)
     spikes: dict[str, Any] = dict.fromkeys(capture.layers, 0)
     currents = dict(spikes)
 
@@ -100,21 +107,17 @@ def counted(short: TapeRun, layout: Layout) -> TapeRun:
     def add_spikes(name: str, module: Any, args: Any, output: Any) -> None:
         spikes[name] += output[0] if isinstance(output, tuple | list) else output
 
-    with sandbox.running(layout, whole.samples) as ran:
+    with short.sandbox.running(layout, short.samples) as ran:
         for name in capture.layers:
             ran.modules[name].register_forward_pre_hook(partial(add_current, name))
             ran.modules[name].register_forward_hook(partial(add_spikes, name))
-        results = sandbox.call_model(ran.model, layout, whole.given, whole.samples, None)
-    series = series_at(results[structure.decision.result or 0], structure.decision.place, len(whole.at))
-    outputs = array(series.values.flatten(2))
+        results = short.sandbox.call_model(ran.model, layout, given, short.samples, None)
+    outputs = array(decision.series(results[decision.result or 0], len(short.at)).values.flatten(2))
     is_activity = np.array_equal(outputs[:SHORT_STEPS], short.activity.membranes)  # No squash or factor follows it.
-    if not is_activity or len(short._groups()) > 1:
+    if not is_activity or len(list(short._groups())) > 1:
         return whole.ready()
     spikes, currents = (
-        {
-            name: capture.layers[name].spikes.one_snapshot.gather([total / whole.steps])[0]
-            for name, total in sums.items()
-        }
+        {name: capture.layers[name].spikes.one_snapshot.gather([total / steps])[0] for name, total in sums.items()}
         for sums in (spikes, currents)
     )
     return CountedRun(**_fields_of(whole), short=short, outputs=outputs, spike_means=spikes, current_means=currents)

@@ -12,7 +12,7 @@ from torch import Tensor
 from snn_tsa.engine.tensors import Device
 from snn_tsa.errors import InputError
 from snn_tsa.values.arguments import channels_in
-from snn_tsa.values.network import Network, Scaling
+from snn_tsa.values.network import INPUT, Network, Scaling
 from snn_tsa.values.network.spikes import SpikeRule
 from snn_tsa.values.objectives import Objective, objective_for
 from snn_tsa.values.readouts import COUNT, Activity, ChannelCounts, NamedReadout, Readout, Slopes
@@ -236,7 +236,7 @@ class Run(ABC):
 
     def source(self, layer: str | None) -> np.ndarray:
         """What a map attributes to: the input, or the spikes of `layer`."""
-        return self.inputs if layer is None else self.spikes(layer)
+        return self.inputs if layer in (None, INPUT) else self.spikes(layer)
 
     @cached_property
     def objective(self) -> Objective:
@@ -300,12 +300,9 @@ class Run(ABC):
                 f"This network has: {', '.join(map(repr, names)) or 'none'}."
             )
 
-    def scale(self, steps: np.ndarray) -> Any:
+    def scale(self, steps: np.ndarray) -> np.ndarray:
         """The factor on what the readout gives over so many `steps`."""
-        scaling = self.scaling
-        if scaling.factor == 1 and not scaling.power:
-            return 1
-        return scaling.factor * steps[:, None].astype(float) ** scaling.power
+        return self.scaling.factor * steps[:, None] ** float(self.scaling.power)
 
     @cached_property
     def _outputs(self) -> np.ndarray:

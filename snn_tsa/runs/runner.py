@@ -22,11 +22,11 @@ from snn_tsa.engine.tensors import Device, one_thread
 from snn_tsa.errors import InputError, MisfitError, SnnTsaError, UnsupportedModelError, UntraceableError, warn
 from snn_tsa.lowering.lowered import Lowered
 from snn_tsa.runs import batching
-from snn_tsa.runs.counted_run import SHORT_STEPS, can_be_counted, counted, is_unsteady
+from snn_tsa.runs.counted_run import SHORT_STEPS, counted, counted_if_possible, is_worth_counting
 from snn_tsa.runs.network_run import NetworkRun
 from snn_tsa.runs.readout_function import FunctionReadout
-from snn_tsa.runs.run import COUNTED_STEPS, DEEP, Run, settled_steps
-from snn_tsa.runs.tape_run import TapeRun
+from snn_tsa.runs.run import Run, settled_steps
+from snn_tsa.runs.tape_run import Pass, TapeRun
 from snn_tsa.tape.log import Overflow, without_collection
 from snn_tsa.values.arguments import as_array, indices, network_input, neuron_mask
 from snn_tsa.values.network import Network
@@ -51,7 +51,6 @@ class Runner(ABC):
         draws: Whether the model draws its input spikes from `x`.
         interacts: Whether a sample's result may depend on the other samples of its batch.
         refusal: Why no Network describes the model, or None.
-        exit: The call by which a number leaves torch and changes the run, as `item` may, or None.
         cleared: The names of the parts of the model in which state was left over.
         rule_is_known: Whether the user or the model says how the decision is read, so that nothing was assumed.
     """
@@ -64,7 +63,6 @@ class Runner(ABC):
     time_axis: int | None
     device: Device = "cpu"
     refusal: UntraceableError | None = None
-    exit: str | None = None
     cleared: Iterable[str] = ()
     threads, draws, interacts, rule_is_known = 1, False, False, False
 
@@ -156,13 +154,10 @@ class EngineRunner(Runner):
             with torch.inference_mode():  # It makes each of torch's operations cheaper.
                 work(samples, self.run(samples, at))
 
-        if self.threads > 1 and len(batches) > 1 and not callable(self.options.readout):
-            with one_thread(), ThreadPoolExecutor(self.threads) as pool:
-                list(pool.map(do, batches))
-            return
-        with one_thread() if self.threads > 1 and self.batch * self.cells <= batching.WORTH_THREADS else nullcontext():
-            for samples in batches:
-                do(samples)
+        at_once = self.threads > 1 and len(batches) > 1 and not callable(self.options.readout)
+        is_small = self.threads > 1 and self.batch * self.cells <= batching.WORTH_THREADS
+        with one_thread() if at_once or is_small else nullcontext(), ThreadPoolExecutor(self.threads) as pool:
+            list((pool.map if at_once else map)(do, batches))
 
     def _run(self, samples: slice) -> Run:
         if self._recording:
@@ -173,12 +168,17 @@ class EngineRunner(Runner):
 class ModelRunner(Runner):
     """A torch module or a function with an input. Its first batch is run at once, and settles how the others are."""
 
+    _lowered: Lowered | None
+    _next: Any
+    """The Run of the first batch, until it is asked for."""
+
     @without_collection()
-    def __init__(self, sandbox: Sandbox, *, network: bool | None = None, eager: bool = False) -> None:
+    def __init__(self, sandbox: Sandbox, network: bool | None, eager: bool = False, counts: bool = False) -> None:
         """With `network` True, a Network must be proven on all steps, and with False none is looked for.
 
         By default only snnTorch's neurons are lowered, since one pass over a tape costs less than proving a Network.
         An `eager` Runner also tries any others, from a short tape, if the input has many steps.
+        A call that may need only spike `counts` gets a `CountedRun` where that pays.
         """
         self.sandbox = sandbox
         self.model = sandbox.model
@@ -186,26 +186,23 @@ class ModelRunner(Runner):
         self.x = sandbox.x
         self.device = sandbox.device
         self._wants_network = network
-        self._eager = eager
         layout = find_layout(sandbox)
         self.batch = sandbox.inputs(layout).shape[1]
         self.time_axis = layout.time_axis
         failures = []
-        self._lowered: Lowered | None
-        self._next: Any  # The first batch, until it is asked for.
         for kind in list(TRIAL_SAMPLES)[list(TRIAL_SAMPLES).index(layout.batching) :]:
             if kind == "any" and self.batch <= 2 and sandbox.has_arguments_by_sample(layout):
                 continue  # Two samples cannot show whether those may be cut.
             try:
-                self._open(replace(layout, batching=kind))
+                self._open(replace(layout, batching=kind), eager, counts)
                 break
             except ModelFailed as failure:
                 failures.append(failure)
         else:
             raise failures[0]
-        self.draws, self.interacts = self.structure.draws, self.structure.interacts
+        self.draws = self.structure.draws
+        self.interacts = self.structure.interacts
         self.cleared = sandbox.resting.cleared
-        self.exit = self.structure.exit.name if self.structure.exit else None
         self.rule_is_known = self.options.readout != "auto" or self.structure.decision.pooled
         if self.options.steps not in (None, steps := self._next.steps):
             warn(f"steps={self.options.steps} has no effect: the model's own loop runs {steps} steps.")
@@ -219,8 +216,7 @@ class ModelRunner(Runner):
             return [slice(0, self.batch)]
         first = min(self._first, size or self.batch)
         size = size and min(size, max(1, batching.TAPE_CELLS // self.cells))
-        later = batching.slices(self.batch - first, self.cells, batching.TAPE_CELLS, size) if first < self.batch else []
-        return [slice(0, first), *(slice(first + part.start, first + part.stop) for part in later)]
+        return [slice(0, first), *batching.slices(self.batch, self.cells, batching.TAPE_CELLS, size, start=first)]
 
     def for_reruns(self) -> Runner:
         """Look for a Network now, unless that was done. A static input is changed as a whole, which the tape does."""
@@ -229,7 +225,7 @@ class ModelRunner(Runner):
         ):
             lowering = copy(self)
             with suppress(SnnTsaError):
-                lowering._lower(proven=True)
+                lowering._lower(self.layout, proven=True)
                 return lowering
         return self
 
@@ -238,59 +234,61 @@ class ModelRunner(Runner):
         sandbox = Sandbox(self.model, self.x, replace(self.options, batch_size=TRIAL_SAMPLES["any"]), weights)
         if not self._lowered:
             return lambda run: run.ready(sandbox=sandbox)  # type: ignore[attr-defined]
-        other = ModelRunner(sandbox, network=self._wants_network)._next.weights
+        other = ModelRunner(sandbox, self._wants_network)._next.weights
         return lambda run: run.with_weights(other).rerun(run.inputs)
 
-    def _open(self, layout: Layout) -> None:
-        self.layout = layout
-        self._lowered = None
-        self.refusal = UntraceableError("Its neurons are not snnTorch's.")
+    @property
+    def layout(self) -> Layout:
+        return self.structure.layout
+
+    def _open(self, layout: Layout, eager: bool, counts: bool) -> None:
+        """Make the first Run, in the fastest way that suits the model."""
+        if counts and is_worth_counting(self.sandbox, layout):
+            with suppress(SnnTsaError):  # So few steps may not reach the output.
+                self._next = counted_if_possible(self._read(layout, SHORT_STEPS))
+                if self._next:
+                    return
         if self._wants_network or (self._wants_network is None and neurons_of(self.sandbox.modules)):
             try:
-                self._lower(bool(self._wants_network))
+                self._lower(layout, bool(self._wants_network))
                 return
             except UntraceableError as error:  # A new one has no frames, which would keep the tape alive.
-                self._lowered, self.refusal = None, UntraceableError(*error.args)
-        elif self._eager and layout.batching == "any" and len(self.sandbox.inputs(layout)) >= MANY_STEPS:
+                self.refusal = UntraceableError(*error.args)
+        elif eager and layout.batching == "any" and not self.is_static and (layout.steps or 0) >= MANY_STEPS:
             with suppress(SnnTsaError):
                 self._adopt(Lowered(self.sandbox, layout, proven=False))
                 return
-            self._lowered = None
-        self._read()
+        self._next = self._read(layout)
 
-    def _lower(self, proven: bool) -> None:
+    def _lower(self, layout: Layout, proven: bool) -> None:
         try:
-            lowered = Lowered(self.sandbox, self.layout, proven)
+            lowered = Lowered(self.sandbox, layout, proven)
         except MisfitError:  # Neurons that unfold a batch of one fixed size take other batches for other steps.
-            if not (self._wants_network and self.layout.batching == "any" and 2 < self.batch <= FIXED_BATCH):
+            if not (self._wants_network and layout.batching == "any" and 2 < self.batch <= FIXED_BATCH):
                 raise
-            lowered = Lowered(self.sandbox, replace(self.layout, batching="whole"), True)
-            self.layout = replace(self.layout, batching="whole")
+            lowered = Lowered(self.sandbox, replace(layout, batching="whole"), True)
         except SnnTsaError as error:  # The model may take only its own number of steps.
             if proven or isinstance(error, UntraceableError):
                 raise
-            lowered = Lowered(self.sandbox, self.layout, True)
+            lowered = Lowered(self.sandbox, layout, True)
         self._adopt(lowered)
 
     def _adopt(self, lowered: Lowered) -> None:
-        self._lowered, self.structure, self.cells = lowered, lowered.structure, lowered.cells
-        self._next = self._checked(lowered, self.batches[0])
+        self._lowered = lowered
+        self.structure = lowered.structure
+        self.cells = lowered.cells
+        self._next = self.on_recording(*lowered.record(self.batches[0]))
         self.refusal = None
 
-    def _checked(self, lowered: Lowered, samples: slice) -> NetworkRun:
-        """The model's own run of some samples, which is held against its Network."""
-        signals = lowered.record(np.arange(self.batch)[samples])
-        return self.on_recording(signals.recording(), signals)
-
-    def _read(self) -> None:
-        """Run the first batch under the tape, with fewer samples for as long as that asks for it."""
+    def _read(self, layout: Layout, steps: int | None = None) -> TapeRun:
+        """Run the first batch under the tape, on all or some `steps`. It gets fewer samples until it fits."""
         sandbox = self.sandbox
-        layout = self.layout
+        self._lowered = None
         structure = self.structure = Structure(sandbox.modules, layout, self.options, sandbox.dtype)
-        inputs = sandbox.inputs(layout)
+        inputs = sandbox.inputs(layout)[:steps]
         size = TRIAL_SAMPLES[layout.batching] or self.batch
         if layout.batching == "any":
-            size = max(2, min(self.options.batch_size or self.batch, batching.INPUT_BATCH // inputs[:, 0].size))
+            size = max(2, min(self.options.batch_size or self.batch, batching.INPUT_BATCH * self.batch // self.x.size))
         while not structure.settled:
             samples = np.arange(self.batch)[:size]
             bounded = size > 2 and layout.batching == "any"
@@ -304,11 +302,12 @@ class ModelRunner(Runner):
         if option != "auto" and decision.readout == RETURNED.name:
             raise InputError("The model computes its own scores behind its last spiking layer, so pass no readout=.")
         activity = capture.layers[decision.layer].spikes if decision.signal else capture.ending.activity  # type: ignore[union-attr]
-        self.cells, self._first = structure.cells * capture.steps, len(samples)
+        self.cells = structure.cells * capture.steps
+        self._first = len(samples)
         self._template = TapeRun(
             structure=structure,
             sandbox=sandbox,
-            given=np.broadcast_to(inputs, (capture.steps, *inputs.shape[1:])) if layout.stepwise else inputs,
+            given=inputs,
             samples=np.arange(self.batch),
             device=self.device,
             layer_shapes={name: tuple(layer.spikes.size[2:]) for name, layer in capture.layers.items()},
@@ -319,11 +318,7 @@ class ModelRunner(Runner):
             task=self.options.task,
             scaling=rescaled(decision.scaling, decision.readout, option, bool(decision.signal)),
         )
-        self._next = replace(self._part(slice(len(samples))), capture=capture)
-
-    def _part(self, samples: slice) -> TapeRun:
-        whole = self._template
-        return replace(whole, given=whole.given[:, samples], samples=whole.samples[samples], at=whole.at[samples])
+        return replace(self._template.part(slice(self._first)), only=Pass(samples, samples, capture))
 
     def _run(self, samples: slice) -> Run:
         first = self._next
@@ -331,43 +326,18 @@ class ModelRunner(Runner):
         if first and samples == slice(0, len(first.at)):
             return first
         if self._lowered is None:
-            return self._part(samples).ready()
+            run = self._template.part(samples).ready()
+            return counted(run) if self.layout.stepwise and run.steps != self.layout.steps else run
         try:
-            return self._checked(self._lowered, samples)
+            return self.on_recording(*self._lowered.record(samples))
         except UntraceableError as refusal:
             if not self._wants_network:
-                self._lowered = None
-                self._read()
+                self._next = self._read(self.layout)
                 return self._run(samples)
             raise UnsupportedModelError(
                 f"{refusal.args[0]} The model treated the samples before number {samples.start} otherwise. Pass "
                 f"batch_size={self.batch} to run them all at once."
             ) from None
-
-
-class CountingRunner(ModelRunner):
-    """Tapes only the first steps of a static input that a deep convolutional model takes one step at a time."""
-
-    _steps: int | None = None
-    """The input's true steps, if fewer are taped."""
-
-    def _open(self, layout: Layout) -> None:
-        convolutions = sum(isinstance(module, nn.Conv1d | nn.Conv2d) for module in self.sandbox.modules.values())
-        long = layout.stepwise and layout.time_axis is None and (layout.steps or 0) >= COUNTED_STEPS
-        if long and convolutions >= DEEP and not (self.options.scores or self.options.silence):
-            self.layout = replace(layout, steps=SHORT_STEPS)
-            self._lowered = None
-            with suppress(SnnTsaError):  # So few steps may not reach the output.
-                self._read()
-                if can_be_counted(self._next) and not is_unsteady(whole := counted(self._next, layout)):
-                    self._next = whole
-                    self._steps = layout.steps
-                    return
-        super()._open(layout)
-
-    def _run(self, samples: slice) -> Run:
-        run: Any = super()._run(samples)
-        return counted(run, replace(self.layout, steps=self._steps)) if run.steps < (self._steps or 0) else run
 
 
 def _readout(option: ReadoutOption) -> Readout:
@@ -410,7 +380,7 @@ def open_runner(
 ) -> Runner:
     """Check a call's model and input. A call that `decides` needs scores.
 
-    `network` and `eager` are as in `ModelRunner`. A call that may need only spike `counts` gets a `CountingRunner`.
+    `network`, `eager` and `counts` are as in `ModelRunner`.
     """
     check_model(model, options, recordings=True)
     if isinstance(model, Recording):
@@ -419,9 +389,8 @@ def open_runner(
     elif x is None:
         raise InputError("x is missing. Only a Recording holds its own input.")
     if callable(model):
-        kind = CountingRunner if counts else ModelRunner
         options = replace(options, readout=readout_for(model, options.readout))
-        runner = kind(Sandbox(model, as_array(x), options), network=network, eager=eager)
+        runner = ModelRunner(Sandbox(model, as_array(x), options), network, eager, counts)
         shape = runner.structure.decision.shape
         if decides and sum(size > 1 for size in shape) > 1 and options.readout == options.task == "auto":
             raise InputError(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ from snn_tsa.tape.counting import operations_on
 from snn_tsa.tape.layers import Series
 from snn_tsa.tape.responses import decay_of, has_route, looks_ahead, same_step
 from snn_tsa.tape.rules import NoRule
-from snn_tsa.values.arguments import padded
+from snn_tsa.values.arguments import padded, repeated
 from snn_tsa.values.network import INPUT
 from snn_tsa.values.network.spikes import SpikeRule
 from snn_tsa.values.readouts import COUNT, MEAN, RETURNED, Activity, Slopes
@@ -58,13 +59,13 @@ class Pass(NamedTuple):
 class TapeRun(Run):
     """`given` is the input as [time, batch, ...], and stands for `samples` of the user's `x`.
 
-    A Run of one pass keeps that as `capture`. One of several makes them anew when needed, so that memory stays bounded.
+    A Run of one pass keeps that as `only`. One of several makes them anew when needed, so that memory stays bounded.
 
     Attributes:
         pooled: Whether the model gives no activity for each step, so that an earlier decision needs a run of its own.
-        drawn: The spikes that a model which draws its own is given in place of those.
         kept: For some layers, which neurons pass their spikes on.
-        sent: For some layers, the spikes that they pass on in place of their own.
+        sent: For some layers, the spikes that they pass on in place of their own. Those of the `INPUT` take the place
+            of the spikes that the model draws.
         around: For a rerun of a model that needs its whole batch, the Run on that batch.
     """
 
@@ -75,17 +76,16 @@ class TapeRun(Run):
     layer_shapes: dict[str, tuple[int, ...]]
     length: int
     pooled: bool
-    drawn: np.ndarray | None = None
     kept: Mapping[str, np.ndarray] = field(default_factory=dict)
     sent: Mapping[str, np.ndarray] = field(default_factory=dict)
     around: "TapeRun | None" = None
-    capture: Capture | None = None
+    only: Pass | None = None
 
     @cached_property
     def inputs(self) -> np.ndarray:
-        if self.structure.draws and self.drawn is None:
+        if self.structure.draws and INPUT not in self.sent:
             return self._by_step(lambda capture: torch.tensor(capture.inputs))
-        return np.asarray(self.given if self.drawn is None else self.drawn, self.structure.dtype)
+        return np.asarray(self.sent.get(INPUT, self.given), self.structure.dtype)
 
     @property
     def steps(self) -> int:
@@ -118,17 +118,18 @@ class TapeRun(Run):
 
     @property
     def fired(self) -> dict[str, bool]:
-        found = {name: False for name in self.layers if name != self.output}
+        found: dict[str, Any] = {}
         for _, _, capture in self._passes():
-            sending = {name: layer for name, layer in capture.layers.items() if layer.sites & capture.flow.used}
-            found = {name: fired or sending[name].has_fired() for name, fired in found.items() if name in sending}
+            for name, layer in capture.layers.items():
+                if name != self.output and layer.sites & capture.flow.used:
+                    found[name] = found.get(name) or layer.has_fired()
             if all(found.values()):
                 break
         return found
 
     @cached_property
     def recurrent(self) -> bool:
-        return bool(self._first.feedback.loops)
+        return bool(self.capture.feedback.loops)
 
     @property
     def capacity(self) -> int:
@@ -136,57 +137,52 @@ class TapeRun(Run):
 
     @cached_property
     def without_paths(self) -> str | None:
-        call = call_without_rule(self._first.flow, self._read(self._first))
+        call = call_without_rule(self.capture.flow, self._read(self.capture))
         return None if call is None else self._no_rule(call)
 
     @property
     def without_links(self) -> str | None:
-        capture = self._first
+        capture = self.capture
         if self.structure.mixes or any(layer.spikes.size[0] < capture.steps for layer in capture.layers.values()):
             return "TSA and SAM need samples that stay apart, and every step of the input in every layer."
         return self.without_paths
 
     def check_route(self) -> None:
-        capture = self._first
+        capture = self.capture
         read = self._read(capture)[-1].snapshots
         if self.at.max() == self.steps - 1 and not has_route(capture.flow, read, capture.source.snapshots):
             raise UnsupportedModelError(NO_ROUTE)
 
     def source(self, layer: str | None) -> np.ndarray:
         """A token counts as one spike, whatever its number."""
-        return np.ones_like(self.inputs) if layer is None and self.structure.tokens else super().source(layer)
+        return np.ones_like(self.inputs) if layer in (None, INPUT) and self.structure.tokens else super().source(layer)
 
     def spikes(self, layer: str) -> np.ndarray:
         return self._passed_on(layer, self._by_step(lambda capture: capture.layers[layer].spikes.values))
 
     def excess(self, layer: str) -> tuple[np.ndarray, float]:
         above = self._by_step(lambda run: run.layers[layer].potentials.values - run.layers[layer].thresholds)
-        return above, float(self._first.layers[layer].thresholds[-1].double().abs().mean())
+        return above, float(self.capture.layers[layer].thresholds[-1].double().abs().mean())
 
     def recording(self) -> Recording:
         def membranes_of(name: str) -> np.ndarray:
             return self._by_step(lambda capture: capture.layers[name].membranes.values)
 
         spikes, membranes = ({name: of(name) for name in self.layers} for of in (self.spikes, membranes_of))
-        inputs = self.inputs
-        if len(inputs) == 1:
-            inputs = np.broadcast_to(inputs, (self.steps, *inputs.shape[1:]))
+        inputs = repeated(self.inputs, self.steps) if len(self.inputs) == 1 else self.inputs
         counts = [  # A pass that other samples fill up would count those too.
             operations_on(capture, HEAD) if len(rows) == capture.inputs.shape[1] else None
             for rows, _, capture in self._passes()
         ]
         time_axis = self.structure.layout.time_axis
-        operations = summed_operations(counts)
-        return Recording(None, inputs, spikes, membranes, time_axis=time_axis, operations=operations)  # type: ignore[arg-type]
+        return Recording(None, inputs, spikes, membranes, time_axis=time_axis, operations=summed_operations(counts))  # type: ignore[arg-type]
 
     def back(self, slopes: Slopes, rule: SpikeRule, layer: str | None = None, *, silences: bool = True) -> PassBack:
         """Paths add up to the margin, so the bias share is what the source and the residual leave of that."""
 
         def back_in(part: Pass) -> list[Tensor]:
-            seeds, here = (
-                self._seeds(part, slopes),
-                rule.for_samples(part.rows, part.taken, part.capture.inputs.shape[1]),
-            )
+            seeds = self._seeds(part, slopes)
+            here = rule.for_samples(part.rows, part.taken, part.capture.inputs.shape[1])
             try:
                 found, withheld = carried_back(part.capture, seeds, here, part.sent_by(layer or INPUT))
             except NoRule as error:
@@ -203,9 +199,9 @@ class TapeRun(Run):
 
     def back_to_layers(self, slopes: Slopes, rule: SpikeRule) -> dict[str, np.ndarray]:
         found = {}
-        if self.capture and not (self.around or self.structure.mixes):
+        if self.only and not (self.around or self.structure.mixes):
             with suppress(NoRule):  # `back` says why.
-                found = carried_to_layers(self.capture, self._seeds(next(self._passes()), slopes), rule)
+                found = carried_to_layers(self.capture, self._seeds(self.only, slopes), rule)
         return {name: padded(array(found[name]), len(self.source(name))) for name in found if name != self.output}
 
     def _seeds(self, part: Pass, slopes: Slopes) -> list[Seed]:
@@ -244,7 +240,7 @@ class TapeRun(Run):
             raise UnsupportedModelError(self.without_links)
         names = list(self.layers)
         sources = [INPUT, *(names if name == HEAD else names[: names.index(name)])]
-        sent = {source: self.source(None if source == INPUT else source) for source in sources}
+        sent = {source: self.source(source) for source in sources}
 
         @cache
         def sent_back(received: Tensor) -> dict[str, np.ndarray]:
@@ -272,7 +268,7 @@ class TapeRun(Run):
         return [Link(source, during(sent[source]), 0, partial(back, source)) for source in sources]
 
     def decay(self, layer: str) -> np.ndarray:
-        return array(decay_of(self._first.flow, self._first.layers[layer]))
+        return array(decay_of(self.capture.flow, self.capture.layers[layer]))
 
     def rerun(self, inputs: np.ndarray, samples: np.ndarray | None = None) -> "TapeRun":
         chosen = slice(None) if samples is None else samples
@@ -282,20 +278,17 @@ class TapeRun(Run):
                 "The model's input is tokens, which cannot be flipped or scaled as spikes can. Use a method of one "
                 "pass, such as the default."
             )
-        given = inputs
-        drawn = None
+        given = inputs if layout.stepwise or layout.time_axis is not None else inputs[:1]
+        sent = self.sent
         if self.structure.draws:
             given = self.given[:, chosen]
-            drawn = inputs
-        elif layout.time_axis is None and not layout.stepwise:
-            given = given[:1]
+            sent = {**sent, INPUT: inputs}
         around = self.around or (replace(self, sent={}) if self.together else None)
-        return self.ready(given=given, drawn=drawn, samples=self.samples[chosen], at=self.at[chosen], around=around)
+        return self.ready(given=given, sent=sent, samples=self.samples[chosen], at=self.at[chosen], around=around)
 
     def silenced(self, kept: Mapping[str, np.ndarray]) -> "TapeRun":
         masks = {name: mask * self.kept.get(name, 1) for name, mask in kept.items()}
-        drawn = self.inputs if self.structure.draws else None
-        return self.ready(kept={**self.kept, **masks}, drawn=drawn)
+        return self.ready(kept={**self.kept, **masks}, sent={INPUT: self.inputs} if self.structure.draws else {})
 
     def scores_if(self, layer: str, spikes: np.ndarray, samples: np.ndarray) -> np.ndarray:
         return replace(self, sent={layer: spikes}).rerun(self.inputs[:, samples], samples).scores
@@ -324,7 +317,10 @@ class TapeRun(Run):
     @property
     def is_causal(self) -> bool:
         """Whether the model gives activity for each step, and none of it depends on later input."""
-        return not self._pooled and not looks_ahead(self._first.flow, self._read(self._first)[-1], self._first.source)
+        if self._pooled:
+            return False
+        capture = self.capture
+        return not looks_ahead(capture.flow, self._read(capture)[-1], capture.source)
 
     @property
     def together(self) -> bool:
@@ -346,76 +342,66 @@ class TapeRun(Run):
         return self.pooled and self.neurons_of is None
 
     @property
-    def _first(self) -> Capture:
+    def capture(self) -> Capture:
+        """That of the first pass."""
         return next(self._passes()).capture
 
-    def _groups(self) -> list[tuple[np.ndarray, int]]:
-        """The rows of each pass, and how many steps of input it gets."""
-        groups = []
-        ends = self.at + 1 if self._pooled else np.full_like(self.at, self.steps)
-        for end in np.unique(ends).tolist():
-            rows = np.flatnonzero(ends == end)
-            if self.around is None:
-                size = len(rows) if self.together else self.room_for(self.steps)
-                groups += [(rows[start : start + size], end) for start in range(0, len(rows), size)]
-                continue
-            while len(rows):  # A sample takes its own place in the batch. If samples interact, only one may change.
-                now = np.unique(self.samples[rows], return_index=True)[1][: 1 if self.structure.interacts else None]
-                groups.append((rows[now], end))
-                rows = np.delete(rows, now)
-        return groups
+    def part(self, rows: slice | np.ndarray) -> "TapeRun":
+        """The Run of some rows, which has made no pass yet."""
+        sent = {name: spikes[:, rows] for name, spikes in self.sent.items()}
+        return replace(
+            self, given=self.given[:, rows], sent=sent, samples=self.samples[rows], at=self.at[rows], only=None
+        )
 
     def ready(self, **changes: Any) -> "TapeRun":
         """This Run with other values in some fields. If one pass is enough for it, that is made and kept."""
-        run = replace(self, capture=None, **changes)
-        groups = run._groups()
-        return replace(run, capture=run._play(*groups[0]).capture) if len(groups) == 1 else run
+        run = replace(self, only=None, **changes)
+        first, *others = run._groups()
+        return run if others else replace(run, only=run._play(*first))
 
     def _passes(self) -> Iterator[Pass]:
-        for rows, end in [(np.arange(len(self.at)), 0)] if self.capture and self.around is None else self._groups():
-            yield self._play(rows, end)
+        return iter([self.only]) if self.only else starmap(self._play, self._groups())
+
+    def _groups(self) -> Iterator[tuple[np.ndarray, int]]:
+        """The rows of each pass, and how many steps of input it gets."""
+        ends = self.at + 1 if self._pooled else np.full_like(self.at, self.steps)
+        for end in np.unique(ends).tolist():
+            rows = np.flatnonzero(ends == end)
+            while len(rows):
+                now: Any = slice(None if self.together else self.room_for(self.steps))
+                if self.around:  # A sample takes its own place in the batch. If samples interact, only one may change.
+                    now = np.unique(self.samples[rows], return_index=True)[1][: 1 if self.structure.interacts else None]
+                yield rows[now], end
+                rows = np.delete(rows, now)
 
     def _play(self, rows: np.ndarray, end: int) -> Pass:
-        batch = self.around or (self if self.together else None)
-        taken = np.arange(len(rows)) if batch is None else self.samples[rows] - batch.samples[0]
-        if self.capture:
-            return Pass(rows, taken, self.capture)
+        """The pass of some `rows` on the steps up to `end`."""
+        run = self.part(rows)
+        taken = np.arange(len(rows))
+        if around := self.around or (self if self.together else None):
+            taken = run.samples - around.samples[0]
 
-        def fed(own: np.ndarray, others: np.ndarray) -> np.ndarray:
-            if batch is None:
-                return own[:, rows]
-            whole = np.array(np.broadcast_to(others[: len(own)], (len(own), *others.shape[1:])), self.structure.dtype)
-            whole[:, taken] = own[:, rows]
-            return whole
+            def among(others: np.ndarray, own: np.ndarray) -> np.ndarray:
+                whole = np.array(repeated(others[: len(own)], len(own)), self.structure.dtype)
+                whole[:, taken] = own
+                return whole
 
-        inputs = fed(self.given, (batch or self).given)
-        drawn = None if self.drawn is None else fed(self.drawn, batch.inputs if batch else self.drawn)
-        sent = {name: fed(spikes, batch.spikes(name) if batch else spikes) for name, spikes in self.sent.items()}
-        play = partial(self._captured, batch.samples if batch else self.samples[rows], inputs, drawn, sent)
-        if end == self.steps:
-            return Pass(rows, taken, play(None, 0))
-        if self.structure.layout.time_axis is not None:
+            sent = {name: among(around.source(name), spikes) for name, spikes in run.sent.items()}
+            run = replace(run, given=among(around.given, run.given), sent=sent, samples=around.samples)
+        if end < self.steps and self.structure.layout.time_axis is not None:
             with suppress(InputError):
-                return Pass(rows, taken, play(end, 0))
-        return Pass(rows, taken, play(None, self.steps - end))
+                return Pass(rows, taken, run._captured(end, 0))
+        return Pass(rows, taken, run._captured(None, self.steps - end))
 
-    def _captured(
-        self, samples: np.ndarray, inputs: np.ndarray, drawn: Any, sent: dict[str, Any], end: int | None, dropped: int
-    ) -> Capture:
+    def _captured(self, end: int | None, dropped: int) -> Capture:
         """A run on the steps up to `end`. The model's own sum or mean over steps leaves the last `dropped` out.
 
         A first run shows which operations a second one must change.
         """
-        run = partial(self.structure.run, self.sandbox, inputs[:end], samples, drawn if drawn is None else drawn[:end])
+        sent = {name: spikes[:end] for name, spikes in self.sent.items()}
+        run = partial(self.structure.run, self.sandbox, self.given[:end], self.samples, sent.get(INPUT))
         capture = run()
-        given = {name: (mask, 0 * mask) for name, mask in self.kept.items()}
-        given |= {name: (0 * spikes[:end], spikes[:end]) for name, spikes in sent.items()}
-        changed: Any = {
-            layer: [tensor(values, self.structure.dtype, self.device) for values in given[name]]
-            for name, layer in capture.layers.items()
-            if name in given
-        }
-        changes = changes_to_spikes(capture, changed) if changed else {}
+        changes = changes_to_spikes(capture, self.kept, sent)
         if dropped:
             pool = capture.ending and capture.ending.pool
             if not pool or pool.steps <= dropped:

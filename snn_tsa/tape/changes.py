@@ -6,29 +6,29 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from snn_tsa.tape.entries import Call, Operand
-from snn_tsa.tape.layers import Circuit, SpikingLayer
+from snn_tsa.tape.layers import Circuit
 from snn_tsa.tape.log import Change
 from snn_tsa.tape.passes import Shadow
 from snn_tsa.tape.torch_internals import schema_of, tree_map
 
 
-def changes_to_spikes(circuit: Circuit, layers: Mapping[SpikingLayer, tuple[Tensor, Tensor]]) -> dict[int, Change]:
-    """Each of the `layers` has a mask and spikes, [time, batch, ...], and passes on `mask * fired + spikes`."""
+def changes_to_spikes(circuit: Circuit, kept: Mapping[str, Any], sent: Mapping[str, Any]) -> dict[int, Change]:
+    """Some layers pass on only the spikes of the neurons that are `kept`, or else those `sent` [time, batch, ...]."""
     edits: dict[Call, dict[Operand, Any]] = defaultdict(dict)
     flow = circuit.flow
-    inner = circuit.feedback.inner
-    for layer, (mask, spikes) in layers.items():
-        held_back, added = (
-            Shadow(flow.dtype),
-            Shadow(flow.dtype),
-        )  # Their zeros leave a storage's other cells as they are.
-        by_step = {
-            shadow: layer.spikes.scatter(values.expand(layer.spikes.size))
-            for shadow, values in ((held_back, 1 - mask.to(flow.dtype)), (added, spikes))
-        }
+    for name, layer in circuit.layers.items():
+        if name not in kept and name not in sent:
+            continue
+        inner = circuit.feedback.inner
+        held_back = Shadow(flow.dtype)  # A Shadow's zeros leave a storage's other cells as they are.
+        added = Shadow(flow.dtype)
+        given = {held_back: 1, added: sent[name]} if name in sent else {held_back: 1 - kept[name], added: 0}
+        as_tensor = partial(torch.as_tensor, dtype=flow.dtype, device=layer.spikes.first.device)
+        by_step = {shadow: layer.spikes.scatter(as_tensor(given[shadow]).expand(layer.spikes.size)) for shadow in given}
         starts = [crossing.position for crossing in layer.crossings]
         own = set(starts)
         snapshots = {position - 1: operand for position, operand in layer.spikes.snapshots}

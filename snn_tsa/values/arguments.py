@@ -101,6 +101,11 @@ def padded(values: np.ndarray, steps: int, start: int = 0) -> np.ndarray:
     return result
 
 
+def repeated(values: np.ndarray, steps: int) -> np.ndarray:
+    """A view of `values` [time, ...] with so many `steps`. One step stands for all."""
+    return np.broadcast_to(values, (steps, *values.shape[1:]))
+
+
 def network_input(
     network: Network, x: Any, time_axis: TimeAxis = 0, steps: int | None = None
 ) -> tuple[np.ndarray, int | None]:
