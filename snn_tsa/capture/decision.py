@@ -1,8 +1,9 @@
 """Which of the things that a model returns is its decision, and how its operations read that from the spikes."""
 
+from collections import ChainMap
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from math import prod
 from typing import Any
 
@@ -39,30 +40,27 @@ class Pool:
 
     Attributes:
         steps: How many steps it takes in. They are the last ones.
-        calls: For each step after the first of a running total, its operations and which argument is the total so far.
-            A reduction is one call.
+        call: The reduction, or the last sum of a running total.
+        skips: For each step after the first of a running total, the changes by which it leaves the total as it is.
         division: The call that turns a sum into a mean, if there is one.
-        end: The position of its last call.
-        factor: If the scores are nothing but a positive multiple of the result, that number.
+        factor: If the scores are nothing but a positive multiple of the result, that number, and else 0.
     """
 
     readout: str
     snapshots: list[Snapshot]
     time: int | None
     steps: int
-    calls: list[list[tuple[Call, int]]]
-    end: int
+    call: Call
+    skips: Sequence[dict[int, Change]] = ()
     division: Call | None = None
-    factor: float | None = None
+    factor: float = 0
 
     def cut(self, dropped: int) -> dict[int, Change]:
         """The changes to a run by which its last steps are `dropped` from the pool."""
         kept = self.steps - dropped
-        changes: dict[int, Change] = {}
-        if self.time is None:
-            changes |= {call.number: partial(_argument, n) for step in self.calls[kept - 1 :] for call, n in step}
-        else:
-            changes[self.calls[0][0][0].number] = lambda func, x, *rest, **named: func(
+        changes = dict(ChainMap(*self.skips[kept - 1 :]))
+        if self.time is not None:
+            changes[self.call.number] = lambda func, x, *rest, **named: func(
                 x.narrow(self.time, 0, kept), *rest, **named
             )
         if self.division:
@@ -70,8 +68,15 @@ class Pool:
         return changes
 
 
-def _argument(number: int, func: Any, *args: Any, **kwargs: Any) -> Any:
-    return args[number]
+def _skipping(call: Call, argument: Operand) -> dict[int, Change]:
+    """The change by which a call gives just one of its arguments."""
+    number = call.args.index(argument)
+    return {call.number: lambda func, *args, **kwargs: args[number]}
+
+
+def _argument_of(call: Call) -> Snapshot:
+    """The first signal that a call took."""
+    return Snapshot(call.position, call.signals[0])
 
 
 def _factor_of(call: Call) -> float:
@@ -155,7 +160,10 @@ class ModelOutput:
         by_step: bool,
     ) -> None:
         """With `by_step`, each result has one tensor for each step, even if there is only one."""
-        self._flow, self._layers, self._samples, self._steps = samples.flow, layers, samples, steps
+        self._flow = samples.flow
+        self._layers = layers
+        self._samples = samples
+        self._steps = steps
         self._snapshots = snapshots
         self._by_step = by_step
 
@@ -199,8 +207,7 @@ class ModelOutput:
         """Name the readout, if the operations show one, and find out whether it reads the layer's own activity."""
         activity, squash = self._unsquashed(returned)
         pool = self._pool(decision, activity)
-        last = self._flow.maker(activity.first)
-        summed = pool.readout != MEMBRANE.name if pool else last is not None and last.name in REDUCTIONS
+        summed = pool.readout != MEMBRANE.name if pool else bool(self._flow.maker(activity.first, *REDUCTIONS))
         readout, factor, power = RETURNED.name, 1.0, 0
         if pool and pool.factor and (pooled := self._activity_in(pool, decision)):
             if pool.readout in (COUNT.name, MEAN.name) and not squash and self._unsquashed(pooled)[1] == "softmax":
@@ -222,14 +229,10 @@ class ModelOutput:
 
     def _follows_first_spike(self, activity: Series, layer: SpikingLayer) -> bool:
         """Whether `activity` is a running maximum of the layer's spikes, whose sum counts the steps from the first."""
-        call = self._flow.maker(activity.first)
-        if not call or call.name != "cummax" or call.args[1] != activity.axes[0]:
+        call = self._flow.maker(activity.first, "cummax")
+        if not call or call.args[1] != activity.axes[0]:
             return False
-        return self._own(replace(activity, snapshots=[self._argument_of(call)]), layer, False) == ("spikes", 1)
-
-    def _argument_of(self, call: Call) -> Snapshot:
-        """The first signal that a call took."""
-        return Snapshot(call.position, call.signals[0])
+        return self._own(replace(activity, snapshots=[_argument_of(call)]), layer, False) == ("spikes", 1)
 
     def _own(self, activity: Series, layer: SpikingLayer, may_be_last: bool) -> tuple[str | None, float]:
         """Whether `activity` is a multiple of a layer's "spikes" or "membranes", or of their last step, and the factor.
@@ -257,22 +260,22 @@ class ModelOutput:
 
     def _unsquashed(self, series: Series) -> tuple[Series, str | None]:
         """A result as it was before a final softmax or sigmoid, and the name of that."""
-        parts, opened, (time, batch) = [snapshot.operand for snapshot in series.snapshots], series, series.axes
-        stack = self._maker(parts[0])
-        if len(parts) == 1 and stack and stack.name == "stack" and stack.argument(1, 0) == time:
+        parts = [snapshot.operand for snapshot in series.snapshots]
+        opened = series
+        time, batch = series.axes
+        if len(parts) == 1 and (stack := self._maker(series.first, "stack")) and stack.argument(1, 0) == time:
             parts = stack.args[0]  # Each step may have had a softmax of its own.
             opened = Series([], (len(parts), *parts[0].shape), (0, batch + (batch < time)))
-        calls = list(filter(None, map(self._maker, parts)))
-        if len(calls) < len(parts) or not (squash := SQUASHES.get(calls[0].name)):
-            return series, None
-        is_over_classes = squash == "sigmoid" or calls[0].args[1] in (-1, calls[0].args[0].place.ndim - 1)
-        if is_over_classes and all(call.name == calls[0].name for call in calls):
-            return replace(opened, snapshots=list(map(self._argument_of, calls))), squash
+        squash = self._maker(parts[0], *SQUASHES)
+        if squash and (squash.name == "sigmoid" or squash.args[1] in (-1, squash.result.place.ndim - 1)):
+            calls: list[Any] = [self._maker(part, squash.name) for part in parts]
+            if all(calls):
+                return replace(opened, snapshots=list(map(_argument_of, calls))), SQUASHES[squash.name]
         return series, None
 
-    def _maker(self, operand: Operand) -> Call | None:
-        """The call that gave these cells in this order."""
-        return self._flow.maker(operand) if operand.place.is_contiguous() else None
+    def _maker(self, operand: Operand, *names: str) -> Call | None:
+        """The call that gave these cells in this order. If `names` are given, it must have one of those."""
+        return self._flow.maker(operand, *names) if operand.place.is_contiguous() else None
 
     def _time_axis(self, layer: SpikingLayer, snapshots: list[Snapshot], place: Place) -> int | None:
         """The axis of a result that holds its steps. Scores have none."""
@@ -312,74 +315,68 @@ class ModelOutput:
         operand = scores.first
         if not (decision.pooled and layer and is_signal(operand)):
             return None
-        tail: list[tuple[int, Call, bool]] = []  # The calls after the pool, and whether each keeps the cells in order.
+        tail: list[Call] = []  # The calls after the pool, the last first.
+        in_order = True
         while True:
-            position = self._flow.lineage(operand).maker
-            call = self._flow.calls.get(position)
-            if not call or position in self._flow.crossings or call.result.cells < operand.cells:
+            call = self._flow.calls.get(self._flow.lineage(operand).maker)
+            if not call or call.position in self._flow.crossings or call.result.cells < operand.cells:
                 return None
-            tail.append((position, call, self._maker(operand) is call))
-            name = decision.result, len(tail)
-            if pool := self._reduction(layer, position, call, name) or self._running_total(layer, position, call):
+            in_order &= self._maker(operand) is call
+            if pool := self._reduction(layer, call, (decision.result, len(tail))) or self._running_total(layer, call):
                 break
             if len(call.signals) > 1:
                 return None
+            tail.append(call)
             operand = call.signals[0]
-        factors: list[Any] = [_factor_of(call) for _, call, _ in tail[:-1]]
-        if pool.readout == COUNT.name and self._steps > 1 and factors and np.isclose(factors[-1] * pool.steps, 1):
-            end, division, _ = tail[-2]
-            pool = replace(pool, readout=MEAN.name, division=division, end=end)
-            factors.pop()
-        in_order = all(keeps_order for *_, keeps_order in tail)
-        return replace(pool, factor=prod(factors, start=1.0) or None) if in_order else pool
+        if pool.readout == COUNT.name and self._steps > 1 and tail and np.isclose(_factor_of(tail[-1]) * pool.steps, 1):
+            pool = replace(pool, readout=MEAN.name, division=tail.pop())
+        return replace(pool, factor=prod(map(_factor_of, tail), start=1.0)) if in_order else pool
 
-    def _reduction(self, layer: SpikingLayer, position: int, call: Call, name: Any) -> Pool | None:
+    def _reduction(self, layer: SpikingLayer, call: Call, name: Any) -> Pool | None:
         """A call that sums, averages or maximises over steps. Later runs know its axis by its `name`."""
         if call.name not in REDUCTIONS or call.argument(1) is None:
             return None
-        snapshot, shape, settled = Snapshot(position, call.args[0]), call.args[0].shape, self._samples.settled
+        snapshot = _argument_of(call)
+        shape = snapshot.operand.shape
+        settled = self._samples.settled
         for axis in (np.atleast_1d(call.args[1]) % len(shape)).tolist():
             if settled.get(name) == (len(shape), axis) or self._holds_steps(layer, snapshot, axis):
                 settled[name] = (len(shape), axis) if shape[axis] > 1 else None
-                return Pool(REDUCTIONS[call.name], [snapshot], axis, shape[axis], [[(call, 0)]], position)
+                return Pool(REDUCTIONS[call.name], [snapshot], axis, shape[axis], call)
         return None
 
-    def _running_total(self, layer: SpikingLayer, end: int, last: Call) -> Pool | None:
+    def _running_total(self, layer: SpikingLayer, last: Call) -> Pool | None:
         """A chain of `total + term`, which is a count, or of `0.9 * total + term`, which is a membrane."""
-        flow, steps, shape = self._flow, self._steps, last.result.shape
+        flow = self._flow
 
         def leak_of(operand: Operand) -> Call | None:
-            call = flow.maker(operand)
-            return call if call and call.name in ("mul", "div") and len(call.signals) == 1 else None
+            call = flow.maker(operand, "mul", "div")
+            return call if call and len(call.signals) == 1 else None
 
         def is_term(operand: Operand) -> bool:
             """The total so far is a sum itself. If both are, it comes first."""
             leak = leak_of(operand)
-            return getattr(flow.maker(leak.signals[0] if leak else operand), "name", "") != "add"
+            return not flow.maker(leak.signals[0] if leak else operand, "add")
 
-        terms, totals, calls = [], [Snapshot(end + 1, last.result)], list[list[tuple[Call, int]]]()
-        position = end
-        link = flow.maker(last.result)
-        while link and link.name == "add" and not link.kwargs and len(calls) < steps - 1:
-            if [operand.shape for operand in link.signals] != [shape, shape]:
+        totals = [last.outcome]  # These three go back in time.
+        terms = []
+        skips = []
+        while len(totals) < self._steps and (link := flow.maker(totals[-1].operand, "add")):
+            if link.kwargs or [operand.shape for operand in link.signals] != [last.result.shape] * 2:
                 break
-            total, term = sorted(link.signals, key=is_term) if len(calls) < steps - 2 else link.signals
-            terms.append(Snapshot(position, term))
-            totals.append(Snapshot(position, total))
-            calls.append([(link, link.args.index(total))])
-            if leak := leak_of(total):
-                totals[-1] = self._argument_of(leak)
-                calls[-1].insert(0, (leak, leak.args.index(leak.signals[0])))
-            position = flow.lineage(totals[-1].operand).maker
-            link = flow.maker(totals[-1].operand)
-        if len(calls) < (2 if steps > 2 else 1):
+            total, term = sorted(link.signals, key=is_term) if len(totals) < self._steps - 1 else link.signals
+            before = Snapshot(link.position, total)
+            leak = leak_of(total)
+            totals.append(_argument_of(leak) if leak else before)
+            terms.append(Snapshot(link.position, term))
+            skips.append(_skipping(link, total) | (_skipping(leak, leak.signals[0]) if leak else {}))
+        if len(terms) < (2 if self._steps > 2 else 1):
             return None
         if self._latest_step(layer, totals[-1]) >= self._latest_step(layer, terms[0]):
             return None
-        if any(len(step) > 1 for step in calls[:-1] or calls):
-            return Pool(MEMBRANE.name, totals[::-1], None, len(totals), calls[::-1], end)
-        first = Snapshot(terms[-1].position, total)  # A factor on the first term is no leak.
-        return Pool(COUNT.name, [first, *terms[::-1]], None, len(totals), calls[::-1], end)
+        leaks = any(len(step) > 1 for step in skips[:-1] or skips)  # A factor on the first term is no leak.
+        readout, taken = (MEMBRANE.name, totals) if leaks else (COUNT.name, [*terms, before])
+        return Pool(readout, taken[::-1], None, len(totals), last, skips[::-1])
 
     def _activity_in(self, pool: Pool, decision: Decision) -> Series | None:
         """What a pool takes in, if it leaves each sample's cells at one step as they are."""

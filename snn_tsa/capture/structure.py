@@ -66,7 +66,10 @@ class Structure:
     cells = 0
 
     def __init__(self, modules: Modules, layout: Layout, options: RunOptions, dtype: str) -> None:
-        self.modules, self.layout, self.options, self.dtype = modules, layout, options, dtype
+        self.modules = modules
+        self.layout = layout
+        self.options = options
+        self.dtype = dtype
         self.weights: dict[str, list[str]] = {}
         self._places: dict[Any, Any] = {}
 

@@ -15,8 +15,8 @@ from snn_tsa.errors import MisfitError, UntraceableError
 from snn_tsa.lowering.equations import NeuronReader
 from snn_tsa.lowering.routes import Indescribable, Route, Routes, Sum
 from snn_tsa.lowering.snntorch_neurons import rule_of
-from snn_tsa.lowering.steps import BOUNDS, Writes, copied
-from snn_tsa.tape.elementwise import SUMS, is_cellwise, only_moves
+from snn_tsa.lowering.steps import BOUNDS, cellwise_at, last_write
+from snn_tsa.tape.elementwise import SUMS, only_moves
 from snn_tsa.tape.entries import NOTHING, Call, Operand, Snapshot, is_signal
 from snn_tsa.tape.flow import SELECTIONS, SPIKES, ZERO, Flow, factors_of, threshold_of
 from snn_tsa.tape.layers import Series, SpikingLayer
@@ -63,8 +63,11 @@ class _Assembly:
         place: What is being read, for an error.
     """
 
+    place = ""
+
     def __init__(self, structure: Structure, capture: Capture) -> None:
-        self._structure, self._capture, self._writes, self.place = structure, capture, Writes(capture.flow), ""
+        self._structure = structure
+        self._capture = capture
         sources = {(INPUT, "spikes"): capture.source}
         self._neurons: dict[str, Neuron] = {}
         for name, layer in capture.layers.items():
@@ -73,7 +76,7 @@ class _Assembly:
             if kind_of(structure.modules.get(name.partition("#")[0])):
                 self._neurons[name] = self._snntorch_neuron(layer)
         self._integrator_name = _unused(INTEGRATOR, capture.layers)
-        self._integrator = None if structure.decision.signal else _integrator(capture, self._writes)
+        self._integrator = None if structure.decision.signal else _integrator(capture)
         if self._integrator:
             sources[self._integrator_name, "membranes"] = self._integrator
         shapes = {name: tuple(series.size[2:]) for (name, _), series in sources.items()}
@@ -81,7 +84,9 @@ class _Assembly:
         self._currents: dict[str, Sum] = {}
 
     def network(self) -> Network:
-        structure, capture, decision = self._structure, self._capture, self._structure.decision
+        structure = self._structure
+        capture = self._capture
+        decision = structure.decision
         for name, layer in capture.layers.items():
             self.place = f"The input of layer {label(name, structure.modules)}"
             self._read_layer(name, layer)
@@ -120,12 +125,13 @@ class _Assembly:
         _require_linear(capture, layer.potentials, name, _gates(capture.flow, layer))
 
     def _read_neurons(self, name: str, potentials: Series, layer: SpikingLayer | None) -> None:
-        structure = NeuronReader(self._capture, self._writes, self._routes, potentials, layer)
-        self._neurons[name], self._currents[name] = structure.read()
+        self._neurons[name], self._currents[name] = NeuronReader(self._capture, self._routes, potentials, layer).read()
 
     def _snntorch_neuron(self, layer: SpikingLayer) -> Neuron:
         """The rule that a module's attributes give, as far as the tape bears it out."""
-        capture, modules, name = self._capture, self._structure.modules, layer.name.partition("#")[0]
+        capture = self._capture
+        modules = self._structure.modules
+        name = layer.name.partition("#")[0]
         where = label(name, modules)
         neuron = rule_of(where, modules[name], layer.spikes.size[2:], self._structure.dtype)
         if f"{name}#2" in capture.layers or not len(layer.module_calls) == len(layer.crossings) == capture.steps:
@@ -140,13 +146,10 @@ class _Assembly:
                 raise UntraceableError(
                     f"Layer {where} did not follow the rule of its snnTorch class: it has another threshold."
                 )
-        if (
-            capture.steps > 1
-        ):  # Neurons that are cleared before each call, as in snnTorch's sixth tutorial, keep nothing.
-            before = layer.membranes.snapshots[-2]
-            keeps = has_route(capture.flow, layer.potentials.snapshots[-1:], [before], through_spikes=False)
-            if is_signal(before.operand) and not keeps:
-                return replace(neuron, beta=0 * neuron.beta, alpha=0 * neuron.beta, reset="none")
+        # Neurons that are cleared before each call, as in snnTorch's sixth tutorial, keep nothing.
+        before = [snapshot for snapshot in layer.membranes.snapshots[-2:-1] if is_signal(snapshot.operand)]
+        if before and not has_route(capture.flow, layer.potentials.snapshots[-1:], before, through_spikes=False):
+            return replace(neuron, beta=0 * neuron.beta, alpha=0 * neuron.beta, reset="none")
         return neuron
 
     def _snntorch_current(self, layer: SpikingLayer) -> Sum:
@@ -154,16 +157,16 @@ class _Assembly:
         _, taken, given, _ = layer.module_calls[-1]
         if taken is None or taken.operand.shape != given.operand.shape:
             raise Indescribable(None, "is not a current in the shape of the layer, passed as the first argument")
-        current = self._routes.of_step(replace(layer.spikes, snapshots=[taken]))
-        for call in reversed(list(self._capture.flow.between(taken.position, given.position))):
-            if f"{layer.name}.recurrent" in call.modules:
-                looped = Snapshot(call.position + 1, call.result)
-                return current + self._routes.of_step(replace(layer.spikes, snapshots=[looped]))
-        return current
+        calls = self._capture.flow.between(taken.position, given.position)
+        looped = [call.outcome for call in calls if f"{layer.name}.recurrent" in call.modules]
+        first, *others = (self._routes.of_step(replace(layer.spikes, snapshots=[x])) for x in (taken, *looped[-1:]))
+        return sum(others, first)
 
     def _read_head(self, network: Network) -> tuple[str, Network]:
         """Read what the model computes behind its last layer. Gives its name, and `network` with its readout."""
-        capture, routes, ending = self._capture, self._routes, self._capture.ending
+        capture = self._capture
+        routes = self._routes
+        ending = capture.ending
         assert ending is not None
         pool = _pool_of(ending)
         _require_linear(capture, ending.returned, None)
@@ -211,7 +214,7 @@ def _gates(flow: Flow, layer: SpikingLayer) -> set[int]:
         if crossing := flow.crossings.get(position):
             if crossing.membrane.operand.key in membranes:
                 found.add(position)
-        elif is_cellwise(call) or copied(call):
+        elif cellwise_at(flow, position):
             operands = (
                 x for x in call.signals if x is not flow.cancelled.get(position) and flow.lineage(x).kind != ZERO
             )
@@ -220,28 +223,29 @@ def _gates(flow: Flow, layer: SpikingLayer) -> set[int]:
     return found
 
 
-def _integrator(capture: Capture, writes: Writes) -> Series | None:
+def _integrator(capture: Capture) -> Series | None:
     """The membranes of neurons without a threshold behind the last layer: a sum that takes in its own last value."""
     ending = capture.ending
     steps = capture.steps
     assert ending is not None
-    calls = dict(_behind(capture, (_pool_of(ending) or ending.returned).snapshots, None))
-    last = next((p for p, call in calls.items() if call.name in SUMS and len(call.signals) > 1), None)
-    if last is None or steps < 3:
+    flow = capture.flow
+    calls = list(_behind(capture, (_pool_of(ending) or ending.returned).snapshots, None))
+    top = next((call for call in calls if call.name in SUMS and len(call.signals) > 1), None)
+    if top is None or steps < 3 or top.result.shape[:1] != capture.inputs.shape[1:2]:
         return None
-    top, ancestors, alike = calls[last], {last}, set()
-    for position in calls:
-        if position in ancestors and (call := writes.cellwise(position)):
-            ancestors.update(writes.last(position, x) for x in call.signals)
+    last = top.position
+    ancestors = {last}
+    alike = {}
+    for call in calls:
+        if call.position in ancestors and cellwise_at(flow, call.position):
+            ancestors.update(last_write(flow, call.position, x) for x in call.signals)
             if call.function is top.function:
-                alike.add(position)
-    shape = top.result.shape
-    for before in sorted(alike, reverse=True)[1:LONGEST_DELAY]:  # The same sum comes back at an even distance.
-        chain = range(last - (steps - 2) * (last - before), last + 1, last - before)
-        if alike.issuperset(chain) and shape[:1] == capture.inputs.shape[1:2]:
-            snapshots = [Snapshot(position + 1, calls[position].result) for position in chain]
+                alike[call.position] = call.outcome
+    for before in list(alike)[1:LONGEST_DELAY]:  # The same sum comes back at an even distance.
+        chain: list[Any] = [alike.get(last - ago * (last - before)) for ago in range(steps - 1)]
+        if all(chain):
             first = Snapshot(0, Operand(torch.zeros_like(top.result.values), 0, NOTHING))  # Step 0 has other calls.
-            return Series([first, *snapshots], (steps, *shape))
+            return Series([first, *chain[::-1]], (steps, *top.result.shape))
     return None
 
 
@@ -265,35 +269,34 @@ def _connections(target: str, total: Sum, step: int | None, steps: int) -> list[
 
 def _behind(
     capture: Capture, snapshots: list[Snapshot], layer: str | None, gates: Collection[int] = ()
-) -> Iterator[tuple[int, Call]]:
+) -> Iterator[Call]:
     """The calls that lead to `snapshots`, the last first, from the input, the `gates`, and all layers but `layer`."""
     flow = capture.flow
     needed = {snapshot.operand.key for snapshot in snapshots}
-    others = [each for each in capture.layers.values() if each.name != layer]
     ends = {
         flow.lineage(snapshot.operand).maker
-        for each in others
-        for snapshot in (*each.spikes.snapshots, *each.membranes.snapshots)
+        for name, other in capture.layers.items()
+        if name != layer
+        for snapshot in other.spikes.snapshots + other.membranes.snapshots
     }
+    ends.update(gates)
     for call in flow.giving(needed, max(snapshot.position for snapshot in snapshots)):
-        position = call.position
-        result = call.result
-        if position in ends or position in gates or flow.lineage(result).kind == ZERO:
-            if result.is_whole:
-                needed.discard(result.key)
+        if call.position in ends or flow.lineage(call.result).kind == ZERO:
+            if call.result.is_whole:
+                needed.discard(call.result.key)
         elif same := flow.unchanged(call):
             needed.add(same.key)
         else:
-            yield position, call
+            yield call
             needed.update(operand.key for operand in call.signals)
 
 
 def _require_linear(capture: Capture, series: Series, layer: str | None, gates: Collection[int] = ()) -> None:
     """All that leads from the spikes and the input to `series`, at any step, must be linear or a max pooling."""
     flow = capture.flow
-    for position, call in _behind(capture, series.snapshots, layer, gates):
+    for call in _behind(capture, series.snapshots, layer, gates):
         in_module = call.module == layer and not gates
-        if in_module and (position in flow.crossings or call.function is None):
+        if in_module and (call.position in flow.crossings or call.function is None):
             continue  # One of snnTorch's neurons fires, or rounds its state.
         if call.name in ("mul", *SELECTIONS) and any(flow.lineage(x).maker in gates for x in call.signals):
             continue  # A reset.

@@ -13,8 +13,8 @@ from snn_tsa.capture.structure import Capture
 from snn_tsa.engine.cells import fire
 from snn_tsa.engine.tensors import array
 from snn_tsa.lowering.routes import Indescribable, Routes, Sum, compact
-from snn_tsa.lowering.steps import CONSTANT, MEMBRANE, Current, Form, Step, Writes
-from snn_tsa.tape.entries import Operand, Snapshot, is_signal
+from snn_tsa.lowering.steps import CONSTANT, MEMBRANE, Current, Form, Step
+from snn_tsa.tape.entries import Operand, is_signal
 from snn_tsa.tape.flow import threshold_of
 from snn_tsa.tape.layers import Series, SpikingLayer
 from snn_tsa.values.network import Neuron
@@ -36,17 +36,14 @@ Equations = dict[Any, Form]
 class NeuronReader:
     """Reads the neurons whose membranes at each step are `potentials`. Without a `layer`, they only integrate."""
 
-    def __init__(
-        self, capture: Capture, writes: Writes, routes: Routes, potentials: Series, layer: SpikingLayer | None
-    ) -> None:
-        self._capture, self._routes, self._potentials, self._layer = capture, routes, potentials, layer
-        cuts = (
-            [c.position for c in layer.crossings]
-            if layer
-            else [snapshot.position - 1 for snapshot in potentials.snapshots]
-        )
+    def __init__(self, capture: Capture, routes: Routes, potentials: Series, layer: SpikingLayer | None) -> None:
+        self._capture = capture
+        self._routes = routes
+        self._potentials = potentials
+        self._layer = layer
+        cuts = [c.position for c in layer.crossings] if layer else [after - 1 for after, _ in potentials.snapshots]
         self._cuts = [-1, *cuts]
-        self._step = partial(Step, writes, self._cuts, potentials, layer)
+        self._step = partial(Step, capture.flow, self._cuts, potentials, layer)
         self._last = self._step(len(cuts) - 1)
         self._shape = self._last.new.operand.shape
         self._moves = layer is not None and any(map(is_signal, layer.crossings[-1].thresholds))
@@ -56,7 +53,7 @@ class NeuronReader:
     def read(self) -> tuple[Neuron, Sum]:
         """The Neuron, and its input current at the last step."""
         neuron = self._firing()
-        (silent, fired) = self._equations()
+        silent, fired = self._equations()
         if self._last.bounds:
             lowest = (self._new(self._last, DEEP) - silent[MEMBRANE])[CONSTANT] / silent[MEMBRANE][MEMBRANE]
             neuron = replace(neuron, lowest=self._own(lowest))
@@ -79,7 +76,9 @@ class NeuronReader:
         `silent` has each state's equation in a step without a spike. `now` is what flows into the membrane within the
         step, and `before` what arrives there a step late.
         """
-        membrane, now, before = silent[MEMBRANE], _inflow(silent[MEMBRANE]), Form()
+        membrane = silent[MEMBRANE]
+        now = _inflow(membrane)
+        before = Form()
         alpha = 0 * self._threshold
         beta = membrane[MEMBRANE]
         for name in silent.keys() - {MEMBRANE}:  # The synaptic state, if there is one.
@@ -129,12 +128,12 @@ class NeuronReader:
     def _membrane(self, level: float) -> Tensor:
         return self._threshold + (level - 1) * torch.where(self._threshold == 0, 1, self._threshold.abs())
 
-    def _forms(self, step: Step, level: float) -> Callable[[Snapshot], Form]:
+    def _forms(self, step: Step, level: float) -> Callable[[int, Any], Form]:
         return step.forms(self._membrane(level), self._threshold)
 
     def _new(self, step: Step, level: float) -> Form:
         """The Form of the membrane that a `step` gives."""
-        return self._forms(step, level)(step.new)
+        return self._forms(step, level)(*step.new)
 
     def _firing(self) -> Neuron:
         """A Neuron that fires as the layer does, and has no memory yet."""
@@ -147,7 +146,7 @@ class NeuronReader:
             raise Indescribable(crossing.call, "has another threshold for each step or sample")
 
         def sent(level: float) -> Tensor:
-            if not (spikes := self._forms(self._last, level)(layer.spikes.snapshots[-2])).is_constant:
+            if not (spikes := self._forms(self._last, level)(*layer.spikes.snapshots[-2])).is_constant:
                 raise Indescribable(crossing.call, "gives spikes whose size depends on the membrane")
             return spikes[CONSTANT]
 
@@ -179,17 +178,10 @@ class NeuronReader:
                 raise Indescribable(None, f"goes through more than {MOST_STATES} states")
         return silent, fired
 
-    def _equation_of(self, name: Any, form: Callable[[Snapshot], Form]) -> Form:
-        if name != THRESHOLD or self._layer is None:
-            return form(self._last.new if name == MEMBRANE else self._last.state(name))
-        total = Form()
-        for part in self._layer.crossings[-1].thresholds:
-            total += (
-                form(Snapshot(self._cuts[-1], part))
-                if is_signal(part)
-                else Form({CONSTANT: self._last.flat(part, self._shape)})
-            )
-        return total
+    def _equation_of(self, name: Any, form: Callable[[int, Any], Form]) -> Form:
+        if name == THRESHOLD and self._layer:
+            return sum((form(self._cuts[-1], part) for part in self._layer.crossings[-1].thresholds), Form())
+        return form(*self._last.new if name == MEMBRANE else self._last.state(name))
 
     def _require_one_threshold(self, neuron: Neuron) -> None:
         """The rule was read on both sides of the threshold only. A count may also be kept above zero."""
@@ -203,15 +195,17 @@ class NeuronReader:
 
         A run need not show them, since a layer may be silent. So each step with operations of its own is read.
         """
-        entries, inner, seen = self._capture.flow.entries, self._capture.feedback.inner, set()
+        inner = self._capture.feedback.inner
+        seen = set()
         reset = fired - silent
         deep = self._new(self._last, DEEP) - silent if self._last.bounds else Form()
         if neuron.lowest is not None and (neuron.lowest.max() > 0 or not _close(-deep[MEMBRANE], silent[MEMBRANE])):
             raise Indescribable(None, "meets neurons whose membranes have a bound that is no plain minimum up to zero")
         last = len(layer.crossings) - 1
         for t in range(last, min(self._potentials.arrival + further, last - 1), -1):
-            calls = (entries[p] for p in range(self._cuts[t], self._cuts[t + 1]) if inner.get(p, 0) & layer.sites)
-            if (signature := tuple(map(_signature, calls))) in seen:
+            calls = self._capture.flow.between(*self._cuts[t : t + 2])
+            signature = tuple(_signature(call) for call in calls if inner.get(call.position, 0) & layer.sites)
+            if signature in seen:
                 continue
             seen.add(signature)
             step = self._step(t)

@@ -109,24 +109,26 @@ class Routes:
     def __init__(
         self, flow: Flow, sources: dict[tuple[str, str], Series], shapes: dict[str, Shape], dtype: str
     ) -> None:
-        self._flow, self._shapes, self._dtype, self._context = flow, shapes, dtype, Context(flow, PATH)
+        self._flow = flow
+        self._shapes = shapes
+        self._dtype = dtype
+        self._context = Context(flow, PATH)
         self.junctions: dict[str, Sum] = {}
         self.weighted_in = ""
         self._followed = 0
         self._pool: Pool | None = None
-        self._writes = defaultdict(list)
-        """For each storage, the tensors that were written to it, each with a function that describes its cells."""
-        for position, call in flow.calls.items():
-            self._writes[call.result.key].append((position + 1, call.result, partial(self._result, position, call)))
+        self._sources = defaultdict(list)
+        """For each storage, the snapshots of the sources in it, each with a function that describes its cells."""
         for (name, signal), series in sources.items():
-            labels = series.scatter(torch.arange(series.size.numel()).view(series.size))
-            for (position, operand), own in zip(series.snapshots, labels, strict=True):
-                describe = partial(self._source, name, signal, series.size, own)
-                self._writes[operand.key].append((position, operand, describe))
+            for snapshot, labels in series.seeds(torch.arange(series.size.numel()).view(series.size)):
+                describe = partial(self._source, name, signal, series.size, labels)
+                self._sources[snapshot.operand.key].append((snapshot, describe))
 
     def of_step(self, series: Series, pool: Pool | None = None, with_pool: bool = True) -> Sum:
         """The last sample's cells of `series` at its last step. A `pool` on the way gives that step, or nothing."""
-        self._pool, self._with_pool, self.weighted_in = pool, with_pool, ""
+        self._pool = pool
+        self._with_pool = with_pool
+        self.weighted_in = ""
         position, operand = series.snapshots[-1]
         return self.of(position, operand, array(series.gather([torch.arange(operand.cells)])[-1, -1]))
 
@@ -135,8 +137,12 @@ class Routes:
         total = self._nothing(index.shape)
         place = value.place
         addresses = _picks(_addresses(place), index)
-        writes = [write for write in self._writes[value.key] if write[0] <= position]
-        for _, written, describe in sorted(writes, key=lambda write: write[0])[::-1]:
+        writes = [(call.outcome, partial(self._result, call)) for call in self._flow.writes[value.key]]
+        writes += self._sources[value.key]
+        writes = sorted(
+            (write for write in writes if write[0].position <= position), key=lambda write: write[0].position
+        )
+        for (_, written), describe in reversed(writes):
             if addresses.max() < 0:
                 break
             if written.place.element_size() != place.element_size():
@@ -157,12 +163,12 @@ class Routes:
         values = np.broadcast_to(array(torch.as_tensor(values_of(value), dtype=self._flow.dtype)), shape)
         return Sum((), np.where(index >= 0, values.flat[index], 0))
 
-    def _term(self, position: int, call: Call, term: Any, index: np.ndarray) -> Sum:
+    def _term(self, call: Call, term: Any, index: np.ndarray) -> Sum:
         """The cells of an argument that is broadcast to the shape of the call's result."""
         shape = call.result.shape
         if not is_signal(term):
             return self._constant(term, shape, index)
-        return self.of(position, term, _picks(np.broadcast_to(_numbers(term), shape), index))
+        return self.of(call.position, term, _picks(np.broadcast_to(_numbers(term), shape), index))
 
     def _source(self, name: str, signal: str, size: Shape, labels: Tensor, index: np.ndarray) -> Sum:
         """The cells of a source of this `size`. `labels` tell where those of one of its tensors lie in it."""
@@ -175,34 +181,34 @@ class Routes:
             total += whole.picked(np.where(wanted & (step == t), cell, -1))
         return total
 
-    def _result(self, position: int, call: Call, index: np.ndarray) -> Sum:
+    def _result(self, call: Call, index: np.ndarray) -> Sum:
         """The cells of a call's result."""
         self._followed += 1
         if self._followed > MOST_CALLS:
             raise RecursionError
-        if (pool := self._pool) and position == pool.end:
+        if (pool := self._pool) and call is (pool.division or pool.call):
             if not self._with_pool:
                 return self._nothing(index.shape)
             if pool.time is None:
                 return self.of(*pool.snapshots[-1], index)
-            return self._reduced(pool.snapshots[0].position, pool.calls[0][0][0], index, pool.time)
+            return self._reduced(pool.call, index, pool.time)
         if only_moves(call):
-            return self._moved(position, call, index)
+            return self._moved(call, index)
         if call.name in ("mm", "bmm", "addmm", "baddbmm"):
-            return self._product(position, call, index)
+            return self._product(call, index)
         if call.name in ("sum", "mean", "amax", "max", "cumsum"):
-            return self._reduced(position, call, index)
+            return self._reduced(call, index)
         if call.name == "convolution" or "pool" in call.name or call.name in SUMMARIES:
-            return self._windows(position, call, index)
-        if position in self._flow.crossings or not isinstance(form := self._context.form(call), Gains):
+            return self._windows(call, index)
+        if call.position in self._flow.crossings or not isinstance(form := self._context.form(call), Gains):
             raise Indescribable(call, "is not linear")
-        total = self._term(position, call, form.constant, index)
+        total = self._term(call, form.constant, index)
         for term, gain in form.terms:
             factor = self._constant(gain, call.result.shape, index.clip(0)).constant
-            total += self._term(position, call, term, index).scaled(factor)
+            total += self._term(call, term, index).scaled(factor)
         return total
 
-    def _moved(self, position: int, call: Call, index: np.ndarray) -> Sum:
+    def _moved(self, call: Call, index: np.ndarray) -> Sum:
         """Run the operation on the cells' labels, and see where they end up."""
         operands = [x for x in dict.fromkeys(operands_in(call.args)) if x.is_float or is_signal(x)]
         starts = FIRST_LABEL + np.cumsum([0, *(x.cells for x in operands)])
@@ -214,12 +220,12 @@ class Routes:
         total = Sum((), np.where(labels < FIRST_LABEL, labels, 0).astype(self._dtype))
         for x, start, stop in zip(operands, starts, starts[1:], strict=False):
             if (own := (labels >= start) & (labels < stop)).any():
-                total += self.of(position, x, np.where(own, labels - start, -1).astype(int))
+                total += self.of(call.position, x, np.where(own, labels - start, -1).astype(int))
         return total
 
-    def _through(self, position: int, x: Operand, cells: np.ndarray, operation: Operation) -> Sum:
+    def _through(self, call: Call, x: Operand, cells: np.ndarray, operation: Operation) -> Sum:
         """An `operation` of some `cells` of `x`."""
-        before = self.of(position, x, cells)
+        before = self.of(call.position, x, cells)
         if isinstance(operation, MaxPool) and len(before.routes) > 1:  # A maximum cannot be taken route by route.
             self.junctions[name := f"<sum {len(self.junctions) + 1}>"] = before
             before = Sum((Route(name, "membranes", before.latest_step),), 0 * before.constant)
@@ -227,16 +233,16 @@ class Routes:
             before = Sum(before.with_bias(), 0 * before.constant)
         return before.then(operation)
 
-    def _times(self, position: int, x: Operand, rows: np.ndarray, matrices: Any, learned: bool) -> Sum:
+    def _times(self, call: Call, x: Operand, rows: np.ndarray, matrices: Any, learned: bool) -> Sum:
         """Some `rows` of cells of `x`, times `matrices`: one for all rows, or one for each."""
         matrices = np.asarray(matrices, self._dtype)
         rows = rows.reshape(len(rows), -1)
         if (matrices[1:] != matrices[0]).any():
-            return self._through(position, x, rows.ravel(), Linear(scipy.linalg.block_diag(*matrices), learned))
-        return self._through(position, x, rows if len(rows) > 1 else rows[0], Linear(matrices[0], learned))
+            return self._through(call, x, rows.ravel(), Linear(scipy.linalg.block_diag(*matrices), learned))
+        return self._through(call, x, rows if len(rows) > 1 else rows[0], Linear(matrices[0], learned))
 
-    def _product(self, position: int, call: Call, index: np.ndarray) -> Sum:
-        (a, b) = factors_of(call)
+    def _product(self, call: Call, index: np.ndarray) -> Sum:
+        a, b = factors_of(call)
         self.weighted_in = self.weighted_in or call.module
         x, taken, given = a, _numbers(a), _numbers(call.result)
         if is_signal(b):  # The transposed product has the signal on the left.
@@ -248,15 +254,16 @@ class Routes:
         stack = array(a.values if x is b else b.values.reshape(-1, depth, width).mT).reshape(-1, width, depth)
         rows, picks = _rows_for(given.reshape(-1, width), index)
         matrices = stack if len(stack) == 1 else stack[rows // given.shape[-2]]
-        total = self._times(position, x, taken.reshape(-1, depth)[rows], matrices, True).picked(picks)
+        total = self._times(call, x, taken.reshape(-1, depth)[rows], matrices, True).picked(picks)
         total = total.scaled(call.kwargs.get("alpha", 1))
         if call.name in ("addmm", "baddbmm"):
-            total += self._term(position, call, call.args[0], index).scaled(call.kwargs.get("beta", 1))
+            total += self._term(call, call.args[0], index).scaled(call.kwargs.get("beta", 1))
         return total
 
-    def _reduced(self, position: int, call: Call, index: np.ndarray, time: int | None = None) -> Sum:
+    def _reduced(self, call: Call, index: np.ndarray, time: int | None = None) -> Sum:
         """A sum, running sum, mean or maximum. Of an axis of `time`, only the last step is taken."""
-        x, axes, given = call.args[0], call.argument(1), _numbers(call.result)
+        x = call.args[0]
+        axes = call.argument(1)
         axes = range(x.place.ndim) if axes in (None, []) else np.atleast_1d(axes).tolist()
         cells = _numbers(x) if time is None else _numbers(x).take([-1], time)
         count = prod(cells.shape[axis] for axis in axes)
@@ -264,42 +271,43 @@ class Routes:
             return self._nothing(index.shape)
         taken = np.moveaxis(cells, axes, range(-len(axes), 0)).reshape(-1, count)
         if count == 1:
-            return self.of(position, x, _picks(taken, index))
-        if call.name == "cumsum":  # Its result has its cells where x has.
-            rows, picks = _rows_for(taken, index)
-            return self._times(position, x, taken[rows], [np.tri(count)], False).picked(picks)
-        rows, picks = _rows_for(given.reshape(-1, 1), index)
+            return self.of(call.position, x, _picks(taken, index))
+        is_running = call.name == "cumsum"  # Its result has its cells where x has.
+        rows, picks = _rows_for(taken if is_running else _numbers(call.result).reshape(-1, 1), index)
         if "max" in call.name:
             pool = MaxPool((1, count), (1, count), (0, 0), (1, 1))
-            return self._through(position, x, taken[rows, None], pool).picked(picks)
-        ones = np.full((1, 1, count), 1 / count if call.name == "mean" else 1)
-        return self._times(position, x, taken[rows], ones, False).picked(picks)
+            return self._through(call, x, taken[rows, None], pool).picked(picks)
+        matrix = np.tri(count) if is_running else np.ones((1, count))
+        return self._times(call, x, taken[rows], [matrix / count if call.name == "mean" else matrix], False).picked(
+            picks
+        )
 
-    def _windows(self, position: int, call: Call, index: np.ndarray) -> Sum:
+    def _windows(self, call: Call, index: np.ndarray) -> Sum:
         """A convolution, a pooling or a resize. What has no operation of its own is spelled out as a matrix."""
-        x, result, convolves = call.args[0], call.result, call.name == "convolution"
+        x = call.args[0]
+        convolves = call.name == "convolution"
         axes = call.args[1].place.ndim - 1 if convolves else sum(int(digit) for digit in call.name if digit.isdigit())
         if not axes:
             raise Indescribable(call, "is unknown to us")
         block = x.shape[-axes:]
-        outputs = prod(result.shape[-axes:])
+        outputs = prod(call.result.shape[-axes:])
         self.weighted_in = self.weighted_in or (call.module if convolves else "")
-        rows, picks = _rows_for(_numbers(result).reshape(-1, outputs), index)
+        rows, picks = _rows_for(_numbers(call.result).reshape(-1, outputs), index)
         taken = _numbers(x).reshape(-1, *block)[rows]
         operation = self._window_of(call, len(rows))
         if operation:
-            total = self._through(position, x, np.concatenate(taken) if convolves else taken, operation).picked(picks)
+            total = self._through(call, x, np.concatenate(taken) if convolves else taken, operation).picked(picks)
         elif "max" in call.name or prod(block) * max(prod(block), outputs) > LARGEST_MATRIX:
             raise Indescribable(call, "has windows of a kind that we cannot describe at this size")
         else:
             units = torch.eye(prod(block)).to(x.values).view(-1, *block)
             unbiased = replace(call, args=[*call.args[:2], None, *call.args[3:]]) if convolves else call
             matrix = array(replay(unbiased, [x], units if convolves else units[:, None]).flatten(1)).T
-            total = self._times(position, x, taken, [matrix], convolves).picked(picks)
+            total = self._times(call, x, taken, [matrix], convolves).picked(picks)
         if isinstance(operation, AvgPool) and (divisor := call.argument(6)):
             total = total.scaled(prod(operation.kernel) / divisor)
         if convolves and call.args[2] is not None:
-            total += self._term(position, call, call.args[2].values.view(-1, *[1] * (axes - 1)), index)
+            total += self._term(call, call.args[2].values.view(-1, *[1] * (axes - 1)), index)
         return total
 
     def _window_of(self, call: Call, copies: int) -> Operation | None:

@@ -5,7 +5,6 @@ it, and is known by how far before the cut it is written. A *current* is whateve
 whether a neuron has just fired, each new state must be an affine `Form` of the old states and the currents.
 """
 
-from collections import defaultdict
 from collections.abc import Callable
 from functools import cache, partial
 from itertools import starmap
@@ -60,22 +59,19 @@ class Form(dict[Any, Tensor]):
         return self.keys() <= {CONSTANT}
 
 
-class Writes:
-    """Finds the call that wrote a tensor, also if that is one step's part of a larger one."""
+def last_write(flow: Flow, position: int, operand: Operand) -> int:
+    """The position of the last call before `position` that wrote just these cells, or -1.
 
-    def __init__(self, flow: Flow) -> None:
-        self.flow = flow
-        self._positions: dict[tuple[Any, ...], list[int]] = defaultdict(list)
-        for position, call in flow.calls.items():
-            self._positions[_cells_of(call.result)].append(position)
+    They may be one step's part of a larger tensor.
+    """
+    earlier = (call for call in reversed(flow.writes[operand.key]) if call.position < position)
+    return next((call.position for call in earlier if _cells_of(call.result) == _cells_of(operand)), -1)
 
-    def last(self, position: int, operand: Operand) -> int:
-        """The position of the last such call before `position`, or -1."""
-        return max((p for p in self._positions[_cells_of(operand)] if p < position), default=-1)
 
-    def cellwise(self, position: int) -> Call | None:
-        call = self.flow.calls.get(position)
-        return call if call and (copied(call) or position in self.flow.crossings or is_cellwise(call)) else None
+def cellwise_at(flow: Flow, position: int) -> Call | None:
+    """The call at a position, if it works cell by cell."""
+    call = flow.calls.get(position)
+    return call if call and (copied(call) or position in flow.crossings or is_cellwise(call)) else None
 
 
 def copied(call: Call) -> Any:
@@ -101,36 +97,40 @@ class Step:
         new: The membrane that the step gives.
         currents: The position at which each Current is read.
         compared: The crossings of the old membrane that were needed so far.
-        bounds: The positions of the calls that keep the old membrane above some value.
+        bounds: The calls that keep the old membrane above some value.
     """
 
-    def __init__(self, writes: Writes, cuts: list[int], potentials: Series, layer: SpikingLayer | None, t: int) -> None:
+    def __init__(self, flow: Flow, cuts: list[int], potentials: Series, layer: SpikingLayer | None, t: int) -> None:
         old, self.new = potentials.snapshots[t - 1 : t + 1]
-        self._writes, self._flow, self._cuts, self._old = writes, writes.flow, cuts[t - 1 : t + 2], writes.last(*old)
+        self._flow = flow
+        self._last_write = partial(last_write, flow)
+        self._cellwise = partial(cellwise_at, flow)
+        self._cuts = cuts[t - 1 : t + 2]
+        self._old = self._last_write(*old)
         self._crossing = layer.crossings[t - 1] if layer else None
         self._sites = layer.sites if layer else 0
         self._module = layer.name.partition("#")[0] if layer and layer.module_calls else None
-        self._context, self._ones = Context(writes.flow, PATH), torch.ones(old.operand.cells).double()
+        self._ones = torch.ones(old.operand.cells).double()
         self.currents: dict[Current, int] = {}
         self.compared: set[Crossing] = set()
-        self.bounds: set[int] = set()
+        self.bounds: set[Call] = set()
         self._own: dict[int, bool] = {}
 
     def state(self, name: int) -> Snapshot:
         """The new value of a state."""
-        old, new = (self._writes.cellwise(cut - name) for cut in self._cuts[1:])
+        old, new = (self._cellwise(cut - name) for cut in self._cuts[1:])
         assert old is not None
         if new is None or new.function is not old.function:
             raise Indescribable(old, "is not repeated at each step")
-        return Snapshot(self._cuts[2] - name + 1, new.result)
+        return new.outcome
 
-    def forms(self, membrane: Tensor, threshold: Tensor) -> Callable[[Snapshot], Form]:
-        """Gives the Form of a tensor, if all that fired on the old membrane saw it at `membrane`, and `threshold`."""
+    def forms(self, membrane: Tensor, threshold: Tensor) -> Callable[[int, Any], Form]:
+        """Gives the Form of a value at a position, if all that fired on the old membrane saw it at `membrane`, and `threshold`."""
 
-        def form(position: int, value: Any, shape: torch.Size) -> Form:
+        def form(position: int, value: Any, shape: torch.Size = self.new.operand.shape) -> Form:
             if not is_signal(value):
                 return Form({CONSTANT: self.flat(value, shape)})
-            if self._is_own(maker := self._writes.last(position, value), value):
+            if self._is_own(maker := self._last_write(position, value), value):
                 return written(maker)
             whole = value.cells == len(self._ones)
             current = Current(value, value.shape if whole else shape)
@@ -148,10 +148,10 @@ class Step:
             call: Any = self._flow.entries[position]
             argument = partial(form, position, shape=call.result.shape)
             if call.name in BOUNDS and MEMBRANE in argument(call.args[0]):
-                return self._bounded(position, call, argument, membrane)
-            return self._applied(position, call, argument)
+                return self._bounded(call, argument, membrane)
+            return self._applied(call, argument)
 
-        return lambda snapshot: form(*snapshot, snapshot.operand.shape)
+        return form
 
     def flat(self, values: Any, shape: torch.Size) -> Tensor:
         """A constant or an Operand, broadcast to `shape`, as one number for each cell."""
@@ -161,13 +161,13 @@ class Step:
         """Whether a tensor that was last written at `position` belongs to the neurons, and is no current."""
         if position == self._old >= 0:
             return True
-        call = self._writes.cellwise(position)
+        call = self._cellwise(position)
         if not call or position <= self._cuts[0] or operand.cells != len(self._ones):
             return False
         if crossing := self._flow.crossings.get(position):
-            return bool(self._sites & crossing.bit) or self._writes.last(*crossing.membrane) == self._old
+            return bool(self._sites & crossing.bit) or self._last_write(*crossing.membrane) == self._old
         if position not in self._own:
-            arguments = [(self._writes.last(position, x), x) for x in call.signals]
+            arguments = [(self._last_write(position, x), x) for x in call.signals]
             is_state = position <= self._cuts[1] and any(starmap(self._is_older_state, arguments))
             self._own[position] = is_state or self._module in call.modules or any(starmap(self._is_own, arguments))
         return self._own[position]
@@ -175,19 +175,19 @@ class Step:
     def _is_older_state(self, position: int, operand: Operand) -> bool:
         lineage = self._flow.lineage(operand)
         foreign = lineage.kind == SPIKES and not lineage.made_of & self._sites
-        return position <= self._cuts[0] and bool(self._writes.cellwise(position)) and not foreign
+        return position <= self._cuts[0] and bool(self._cellwise(position)) and not foreign
 
     def _only_spikes(self, position: int) -> bool:
         """Whether a call works on nothing but comparisons of the old membrane."""
-        call = self._writes.cellwise(position)
+        call = self._cellwise(position)
         if call is None or position <= self._old:
             return False
-        earlier = (self._writes.last(position, x) for x in call.signals)
+        earlier = (self._last_write(position, x) for x in call.signals)
         return position in self._flow.crossings or all(map(self._only_spikes, earlier))
 
     def _fired(self, position: int, membrane: Tensor, threshold: Tensor) -> Tensor:
         """What a call gives that depends only on the old membrane and its threshold."""
-        call = self._writes.cellwise(position)
+        call = self._cellwise(position)
         crossing = self._crossing
         assert call is not None and crossing is not None
         if position in self._flow.crossings:
@@ -195,13 +195,13 @@ class Step:
         moving = [part for part in crossing.thresholds if is_signal(part)]
 
         def value(operand: Operand) -> Tensor:
-            before = self._writes.last(position, operand)
+            before = self._last_write(position, operand)
             if before == self._old:
                 return membrane
             if operand in moving:  # The first moving part makes up the threshold, and the others are zero.
                 fixed = sum(self.flat(part, operand.shape) for part in crossing.thresholds if not is_signal(part))
                 return (operand is moving[0]) * (threshold - fixed)
-            if before < self._old or not self._writes.cellwise(before):
+            if before < self._old or not self._cellwise(before):
                 raise Indescribable(call, "applies a second threshold")
             return self._fired(before, membrane, threshold)
 
@@ -211,30 +211,29 @@ class Step:
         given = (value(x).view(x.shape).to(x.values) for x in call.signals)
         return self.flat(replay(call, call.signals, *given), call.result.shape)
 
-    def _bounded(self, position: int, call: Call, form: Callable[[Any], Form], membrane: Tensor) -> Form:
+    def _bounded(self, call: Call, form: Callable[[Any], Form], membrane: Tensor) -> Form:
         """A lower bound on the old membrane, on that side of it on which `membrane` lies."""
         given = form(call.args[0])
         low = form(call.argument(1) or 0)
-        self.bounds.add(position)
+        self.bounds.add(call)
         is_simple = given.keys() <= {MEMBRANE, CONSTANT} and (given[MEMBRANE] >= 0).all() and len(self.bounds) == 1
         if not is_simple or call.argument(2) is not None or is_signal(call.argument(1)):
             raise Indescribable(call, NOT_LINEAR)
         above = given[MEMBRANE] * membrane + given[CONSTANT] >= low[CONSTANT]
         return given * above + low * ~above
 
-    def _applied(self, position: int, call: Call, form: Callable[[Any], Form]) -> Form:
+    def _applied(self, call: Call, form: Callable[[Any], Form]) -> Form:
         """The Form of a call's result, from the `form` of each argument."""
-        result = call.result
         name = call.name
-        if self._flow.lineage(result).kind == ZERO:
+        if self._flow.lineage(call.result).kind == ZERO:
             return Form()
         if name in SUMS:
-            return sum((form(term) * gain for term, gain in self._context.form(call).terms), Form())  # type: ignore[union-attr]
+            return sum((form(term) * gain for term, gain in Context(self._flow, PATH).form(call).terms), Form())  # type: ignore[union-attr]
         if original := copied(call):
             return form(original)
         if all(form(x).is_constant for x in call.signals):
             return Form({CONSTANT: self._replayed(call, lambda x: form(x)[CONSTANT] * self._ones)})
-        if name in ("clone", "_to_copy", "neg") and result.is_float:
+        if name in ("clone", "_to_copy", "neg") and call.result.is_float:
             return form(call.args[0]) * (-1 if name == "neg" else 1)
         if name in ("mul", "div") and not call.site:
             left, right = map(form, call.args[:2])

@@ -133,6 +133,11 @@ class Call:
         return self.results[0]
 
     @property
+    def outcome(self) -> Snapshot:
+        """The `result`, as the call left it."""
+        return Snapshot(self.position + 1, self.result)
+
+    @property
     def floats(self) -> list[Operand]:
         """The signals that are no whole numbers, as indices and masks are."""
         return [operand for operand in self.signals if operand.is_float]

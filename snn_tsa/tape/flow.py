@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import permutations
 from typing import Any, NamedTuple
 
@@ -136,6 +136,14 @@ class Flow:
                     self.used |= self.lineage(operand).made_of
         self.used |= self.sending
 
+    @cached_property
+    def writes(self) -> dict[int, list[Call]]:
+        """For each storage, the calls that wrote to it."""
+        found = defaultdict(list)
+        for call in self.calls.values():
+            found[call.result.key].append(call)
+        return found
+
     def lineage(self, operand: Operand) -> Lineage:
         """What is known of a tensor, or else of the last write to its cells or its storage."""
         if not (lineage := self._by_operand.get(operand)):
@@ -173,7 +181,7 @@ class Flow:
 
     def finished(self, crossing: Crossing) -> Snapshot:
         """A crossing's spikes, once the next few operations have capped or masked them, or turned signs into ones."""
-        found = Snapshot(crossing.position + 1, crossing.call.result)
+        found = crossing.call.outcome
         for call in self.between(found.position, found.position + 8):
             result = call.result
             if self.credited.get(call.position, call.signals) != [found.operand] or not self.is_spikes(result):
@@ -182,7 +190,7 @@ class Flow:
                 break
             signed = crossing.rest and (found.operand.values != (crossing.call.result.values == crossing.peak)).any()
             if signed or call.position in self.credited or (call.name in FINISHING and result.is_float):
-                found = Snapshot(call.position + 1, result)
+                found = call.outcome
         return found
 
     def unchanged(self, call: Call) -> Operand | None:
