@@ -21,14 +21,15 @@ from snn_tsa.tape.passes import Backward, reach
 from snn_tsa.tape.responses import integrates
 from snn_tsa.tape.rules import NoRule
 from snn_tsa.values.network import Scaling
-from snn_tsa.values.readouts import CHANCES, COUNT, FIRST_SPIKE, MAX, MEAN, MEMBRANE, RETURNED
+from snn_tsa.values.network.operations import Shape
+from snn_tsa.values.readouts import CHANCES, COUNT, FIRST_SPIKE, MAX, MEAN, MEMBRANE, RETURNED, Readout
 
-REDUCTIONS = {"sum": COUNT.name, "mean": MEAN.name, "amax": MAX.name, "max": MAX.name}
+REDUCTIONS = {"sum": COUNT, "mean": MEAN, "amax": MAX, "max": MAX}
 SQUASHES = {"_softmax": "softmax", "_log_softmax": "log_softmax", "sigmoid": "sigmoid"}
-OWN_READOUTS: dict[Any, tuple[str, int]] = {
-    ("membranes", RETURNED.name): (MEMBRANE.name, 0),
-    ("membranes", COUNT.name): (MEAN.name, 1),
-    ("spikes", MEAN.name): (COUNT.name, -1),
+OWN_READOUTS: dict[Any, tuple[Readout, int]] = {
+    ("membranes", RETURNED): (MEMBRANE, 0),
+    ("membranes", COUNT): (MEAN, 1),
+    ("spikes", MEAN): (COUNT, -1),
 }
 """A layer's membranes are read by their mean, and its spikes by their count. For any other thing that a model does
 with them, this has the readout, and the power of the number of steps that makes up the difference."""
@@ -46,7 +47,7 @@ class Pool:
         factor: If the scores are nothing but a positive multiple of the result, that number, and else 0.
     """
 
-    readout: str
+    readout: Readout
     snapshots: list[Snapshot]
     time: int | None
     steps: int
@@ -107,14 +108,14 @@ class Decision:
 
     layer: str
     result: int | None = None
-    readout: str = COUNT.name
+    readout: Readout = COUNT
     signal: str | None = "spikes"
     pooled: bool = False
     scaling: Scaling = Scaling()  # noqa: RUF009
     place: Place = Place(0)  # noqa: RUF009
     time: int | None = None
     weights: int = 0
-    shape: tuple[int, ...] = ()
+    shape: Shape = ()
     neurons: int = 0
     summed: bool = False
 
@@ -130,8 +131,8 @@ class Decision:
     @property
     def is_last_step(self) -> bool:
         """Whether it looks like the layer's spikes or membranes at the last step."""
-        are_spikes = self.readout == RETURNED.name and not self.weights and self.width == self.neurons
-        return self.pooled and (are_spikes or self.readout == MEMBRANE.name)
+        are_spikes = self.readout is RETURNED and not self.weights and self.width == self.neurons
+        return self.pooled and (are_spikes or self.readout is MEMBRANE)
 
     def series(self, snapshots: list[Snapshot], batch: int) -> Series:
         """This result of a run on so many samples. For one sample, a model may have dropped the batch axis."""
@@ -200,30 +201,32 @@ class ModelOutput:
         """The tensors of this run that the `decision` speaks of."""
         returned = self._unsquashed(decision.series(self._snapshots[decision.result], self._samples.batch))[0]
         pool = self._pool(decision, returned)
-        activity = pool and decision.readout != RETURNED.name and self._activity_in(pool, decision)
+        activity = pool and decision.readout is not RETURNED and self._activity_in(pool, decision)
         return Ending(returned, activity or returned, pool)
 
     def _with_readout(self, decision: Decision, layer: SpikingLayer, returned: Series) -> Decision:
         """Name the readout, if the operations show one, and find out whether it reads the layer's own activity."""
         activity, squash = self._unsquashed(returned)
         pool = self._pool(decision, activity)
-        summed = pool.readout != MEMBRANE.name if pool else bool(self._flow.maker(activity.first, *REDUCTIONS))
-        readout, factor, power = RETURNED.name, 1.0, 0
+        summed = pool.readout is not MEMBRANE if pool else bool(self._flow.maker(activity.first, *REDUCTIONS))
+        readout: Readout = RETURNED
+        factor = 1.0
+        power = 0
         if pool and pool.factor and (pooled := self._activity_in(pool, decision)):
-            if pool.readout in (COUNT.name, MEAN.name) and not squash and self._unsquashed(pooled)[1] == "softmax":
+            if pool.readout in (COUNT, MEAN) and not squash and self._unsquashed(pooled)[1] == "softmax":
                 squash = CHANCES
             if pool.steps == self._steps == layer.spikes.size[0]:
                 activity, readout, factor = pooled, pool.readout, pool.factor
-        signal, gain = (None, 1.0) if decision.weights else self._own(activity, layer, readout == RETURNED.name)
-        if readout == COUNT.name and self._follows_first_spike(activity, layer):
-            readout, signal, gain = FIRST_SPIKE.name, "spikes", 1
+        signal, gain = (None, 1.0) if decision.weights else self._own(activity, layer, readout is RETURNED)
+        if readout is COUNT and self._follows_first_spike(activity, layer):
+            readout, signal, gain = FIRST_SPIKE, "spikes", 1
         elif not decision.pooled:
             by_state = signal == "membranes" or (not signal and integrates(self._flow, activity))
-            readout = MEMBRANE.name if by_state else COUNT.name if signal else MEAN.name
+            readout = MEMBRANE if by_state else COUNT if signal else MEAN
         elif (signal, readout) in OWN_READOUTS:
             readout, power = OWN_READOUTS[signal, readout]
-        elif signal == "spikes" and readout != COUNT.name:  # No readout of spikes does this, so it counts as a head.
-            signal, gain, readout = None, 1.0, readout if readout == MAX.name else RETURNED.name
+        elif signal == "spikes" and readout is not COUNT:  # No readout of spikes does this, so it counts as a head.
+            signal, gain, readout = None, 1.0, readout if readout is MAX else RETURNED
         scaling = Scaling(factor * gain, power, squash)
         return replace(decision, readout=readout, signal=signal, scaling=scaling, summed=summed)
 
@@ -328,8 +331,8 @@ class ModelOutput:
                 return None
             tail.append(call)
             operand = call.signals[0]
-        if pool.readout == COUNT.name and self._steps > 1 and tail and np.isclose(_factor_of(tail[-1]) * pool.steps, 1):
-            pool = replace(pool, readout=MEAN.name, division=tail.pop())
+        if pool.readout is COUNT and self._steps > 1 and tail and np.isclose(_factor_of(tail[-1]) * pool.steps, 1):
+            pool = replace(pool, readout=MEAN, division=tail.pop())
         return replace(pool, factor=prod(map(_factor_of, tail), start=1.0)) if in_order else pool
 
     def _reduction(self, layer: SpikingLayer, call: Call, name: Any) -> Pool | None:
@@ -375,7 +378,7 @@ class ModelOutput:
         if self._latest_step(layer, totals[-1]) >= self._latest_step(layer, terms[0]):
             return None
         leaks = any(len(step) > 1 for step in skips[:-1] or skips)  # A factor on the first term is no leak.
-        readout, taken = (MEMBRANE.name, totals) if leaks else (COUNT.name, [*terms, before])
+        readout, taken = (MEMBRANE, totals) if leaks else (COUNT, [*terms, before])
         return Pool(readout, taken[::-1], None, len(totals), last, skips[::-1])
 
     def _activity_in(self, pool: Pool, decision: Decision) -> Series | None:
@@ -405,7 +408,7 @@ def choose(decisions: list[Decision], layers: list[str], fires: set[str], readou
     first = next((d for d in decisions if not d.is_statistic), None)
 
     def rank(d: Decision) -> tuple[int, bool, bool]:
-        is_state = d.readout in (MEMBRANE.name, RETURNED.name) and not (d is first or d.weights or d.summed)
+        is_state = d.readout in (MEMBRANE, RETURNED) and not (d is first or d.weights or d.summed)
         return d.weights, not d.is_statistic, d.pooled and not is_state
 
     best = max(decisions, key=lambda d: (rank(d), (d.signal == "spikes") == (last in fires)))

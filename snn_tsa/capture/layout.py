@@ -34,6 +34,7 @@ from snn_tsa.tape.log import WIDE
 from snn_tsa.tape.passes import inputs_of, reach
 from snn_tsa.tape.responses import has_route
 from snn_tsa.values.arguments import checked_axis
+from snn_tsa.values.network.operations import Shape
 
 PATIENCE = (3, 48, WHOLE_TRIAL)
 """After how many calls of one threshold a trial is stopped. A longer one follows if it has not shown enough."""
@@ -62,7 +63,7 @@ class Place(NamedTuple):
     axis: int
     part: str = "all"
 
-    def unfolded(self, shape: tuple[int, ...], batch: int) -> tuple[tuple[int, ...], int]:
+    def unfolded(self, shape: Shape, batch: int) -> tuple[Shape, int]:
         """`shape` with an axis for the samples alone, and that axis."""
         if self.part == "all":
             return shape, self.axis
@@ -71,7 +72,7 @@ class Place(NamedTuple):
         return (*shape[: self.axis], *(sizes[::-1] if inner else sizes), *shape[self.axis + 1 :]), self.axis + inner
 
 
-def places_in(shape: tuple[int, ...], batch: int) -> list[Place]:
+def places_in(shape: Shape, batch: int) -> list[Place]:
     """Where a tensor of this shape could hold its samples, the usual places first."""
     whole = [Place(axis) for axis, size in enumerate(shape) if size == batch and (batch > 1 or len(shape) > 1)]
     shared = [axis for axis, size in enumerate(shape) if not size % batch]
@@ -105,7 +106,10 @@ class Samples:
     mixed = False
 
     def __init__(self, flow: Flow, source: Series, batch: int, settled: dict[Any, Any]) -> None:
-        self.flow, self._source, self.batch, self.settled = flow, source, batch, settled
+        self.flow = flow
+        self.batch = batch
+        self.settled = settled
+        self._source = source
         self._layers: dict[Crossing, Series] = {}
 
     def place_of(self, name: Any, options: dict[Place, Series], crossings: Sequence[Crossing] = ()) -> Place | None:
@@ -133,7 +137,7 @@ class Samples:
 
 
 class _Trial:
-    """A short run on one reading of `x`, which is stopped after so many `calls` of one threshold.
+    """A short run on one `layout` of `x`, which is stopped after so many `calls` of one threshold.
 
     Attributes:
         sites: The crossings, by the line of code that made them.
@@ -141,9 +145,10 @@ class _Trial:
     """
 
     def __init__(self, sandbox: Sandbox, layout: Layout, inputs: np.ndarray, calls: int) -> None:
+        self.layout = layout
         self.taped = sandbox.taped(layout, inputs, np.arange(inputs.shape[1]), calls=calls, watch_exits=True)
         self.flow = Flow(self.taped.tape.entries, getattr(torch, sandbox.dtype))
-        self.is_complete = not sandbox.resting.remembers
+        self.is_complete = not sandbox.remembers
         self.inputs = inputs_of(self.flow)
         self.sites = list(self.flow.by_site.values())
         self.repeated = [crossings for crossings in self.sites if len(crossings) > 1]
@@ -187,15 +192,14 @@ class _Trial:
     @cached_property
     def moving_axis(self) -> int | None:
         """The axis of the input along which a neuron's sources change most from call to call, if they do."""
-        moves = {}
-        for axis in range(self.steps[0].ndim if self.steps else 0):
+
+        def move(axis: int) -> Any:
             first = self._profile(axis, 0)
             last = self._profile(axis)
-            if ((first > 0) != (last > 0)).any():
-                return axis
-            if (move := (first - last).abs().max()) > 1e-3:
-                moves[axis] = move
-        return max(moves, key=moves.__getitem__, default=None)
+            return np.inf if ((first > 0) != (last > 0)).any() else (first - last).abs().max()
+
+        axis = max(range(self.steps[0].ndim), key=move) if len(self.steps) > 1 else None
+        return axis if axis is not None and move(axis) > 1e-3 else None
 
     def remembers(self) -> bool:
         """Whether the last of several calls of the model depends on the input of the first."""
@@ -227,24 +231,25 @@ def find_layout(sandbox: Sandbox) -> Layout:
     without_spikes = None
     for batching in TRIAL_SAMPLES:
         readings = [Layout(axis, False, None, batching) for axis in axes]
-        at_once, loopless = (None, None) if options.loop else _all_at_once(sandbox, readings, failures)
-        layout = None if loopless else at_once
-        if not layout and options.loop is not False:
-            is_static_step = at_once and loopless and at_once.time_axis is None and loopless.is_complete
-            layout = _step_by_step(sandbox, readings, failures, loopless if is_static_step else None)
-        if layout := layout or (at_once and _without_a_loop(sandbox, at_once)):
-            break
-        if loopless and loopless.mixes(0):
-            raise _most_telling(failures)  # Fewer samples would only hide that.
-        if loopless and not loopless.sites:
-            without_spikes = without_spikes or at_once  # Reading that model will say so.
-    if not (layout := layout or without_spikes):
-        failure = _most_telling(failures)
-        if options.steps and isinstance(failure, ModelFailed) and AXIS_HINT in str(failure):
-            failure.args = (f"{failure} {ALL_STEPS_HINT.format(steps=options.steps)}",)
-        raise failure
-    checked_axis(x, layout.time_axis, options.steps)
-    return layout
+        found = None if options.loop else _all_at_once(sandbox, readings, failures)
+        if isinstance(found, Layout):
+            return found
+        loopless = found
+        if options.loop is not False and (layout := _step_by_step(sandbox, readings, failures, loopless)):
+            return layout
+        if loopless:
+            if layout := _without_a_loop(sandbox, loopless.layout):
+                return layout
+            if loopless.mixes(0):
+                raise _most_telling(failures)  # Fewer samples would only hide that.
+            if not loopless.sites:
+                without_spikes = without_spikes or loopless.layout
+    if without_spikes:
+        return without_spikes  # Reading that model will say so.
+    failure = _most_telling(failures)
+    if options.steps and isinstance(failure, ModelFailed) and AXIS_HINT in str(failure):
+        failure.args = (f"{failure} {ALL_STEPS_HINT.format(steps=options.steps)}",)
+    raise failure
 
 
 def _without_a_loop(sandbox: Sandbox, layout: Layout) -> Layout | None:
@@ -292,13 +297,11 @@ def _trial(sandbox: Sandbox, layout: Layout) -> _Trial:
     return trial
 
 
-def _all_at_once(
-    sandbox: Sandbox, readings: list[Layout], failures: list[SnnTsaError]
-) -> tuple[Layout | None, _Trial | None]:
-    """The layout in which one call takes all of `x`. If the model shows no loop over time, the trial comes with it."""
+def _all_at_once(sandbox: Sandbox, readings: list[Layout], failures: list[SnnTsaError]) -> Layout | _Trial | None:
+    """The layout in which one call takes all of `x`, or else a trial in which the model shows no loop over time."""
     x = sandbox.x
     given = sandbox.options.time_axis != "auto"
-    loopless: tuple[Layout | None, _Trial | None] = None, None
+    loopless = None
     unreached = False
     for layout in readings:
         if (trial := _tried(sandbox, layout, failures)) is None:
@@ -310,7 +313,7 @@ def _all_at_once(
         if axis is None and x.ndim > 2 and trial.mixes(0) and trial.stays_apart(1):
             axis = 0  # A layer takes all steps at once.
         if axis is None and len(trial.steps) < 2:
-            loopless = layout, trial
+            loopless = trial
             if trial.steps and not trial.mixes(1):
                 break  # Both axes stay apart, so the model takes them both for samples.
             continue
@@ -337,52 +340,53 @@ def _all_at_once(
                 f"samples. For one sample pass x[:, None]. {FOLDED_HINT}"
             )
         if trial.stays_apart(samples_axis) or trial.mixes(samples_axis):
-            return layout.along(axis, x), None
+            return layout.along(axis, x)
     if unreached:
         raise UnsupportedModelError(NO_ROUTE)
     return loopless
 
 
 def _step_by_step(
-    sandbox: Sandbox, readings: list[Layout], failures: list[SnnTsaError], static_trial: _Trial | None
+    sandbox: Sandbox, readings: list[Layout], failures: list[SnnTsaError], loopless: _Trial | None
 ) -> Layout | None:
     """The layout in which each call takes one step. Time is first, unless the model takes `x` only as a static input.
 
-    A `static_trial` that is at hand spares another.
+    A `loopless` trial on a static input may spare another.
     """
 
-    def one_step(reading: Layout) -> tuple[Layout, _Trial | None]:
+    def one_step(reading: Layout) -> _Trial | None:
         """A few calls on one step each, if the model takes them without a loop and keeps their rows apart."""
         layout = replace(reading, stepwise=True, steps=2)
-        trial = (layout.time_axis is None and static_trial) or _tried(sandbox, layout, failures)
+        is_at_hand = loopless and loopless.layout == reading and reading.time_axis is None and loopless.is_complete
+        trial = loopless if is_at_hand and not names else _tried(sandbox, layout, failures)
         if trial and not trial.sites:  # A layer may fire before it takes its input.
-            trial = _trial(sandbox, layout := replace(layout, steps=5))
+            trial = _trial(sandbox, replace(layout, steps=5))
         if trial and (len(trial.steps) > 1 or trial.mixes(0)):
             failures.append(InputError(f"The model seems to loop over time by itself, or to mix its rows. {AXIS_HINT}"))
-            return layout, None
-        return layout, trial if trial and trial.stays_apart(0) else None
+            return None
+        return trial if trial and trial.stays_apart(0) else None
 
     x = sandbox.x
     steps = sandbox.options.steps
-    layout, trial = one_step(readings[0])
+    names = sandbox.possible_state()
+    trial = one_step(readings[0])
     if len(readings) > 1 and (trial is None or x.ndim == 4 or steps):
-        static, other = one_step(readings[1])
-        if other and other.sites and (trial is None or other.shapes == trial.shapes):
+        static = one_step(readings[1])
+        if static and static.sites and (trial is None or static.shapes == trial.shapes):
             if trial and not steps:
                 raise InputError(
                     f"The model takes one step a call, and x of shape {x.shape} can be read in two ways. For "
                     f"{len(x)} static samples pass time_axis=None and steps=, the number of steps to show each for. "
                     f"For {len(x)} steps of a batch of {x.shape[1]} pass time_axis=0."
                 )
-            layout = static
-            trial = other
+            trial = static
     if trial is None:
         return None
-    if (names := sandbox.possible_state()) and not trial.remembers():
-        orders = [replace(layout, state=order) for order in (permutations(names) if len(names) < 4 else [names])]
-        layout, trial = max(
-            ((order, _trial(sandbox, order)) for order in orders), key=lambda each: each[1].own_states()
-        )
+    layout = trial.layout
+    if names and not trial.remembers():
+        orders = permutations(names) if len(names) < 4 else [names]
+        trial = max((_trial(sandbox, replace(layout, state=order)) for order in orders), key=_Trial.own_states)
+        layout = trial.layout
         has_several_steps = steps > 1 if steps else layout.time_axis is not None
         if has_several_steps and not trial.remembers():
             raise InputError(f"The model's neurons start afresh at each call. {ARGUMENTS_HINT}")

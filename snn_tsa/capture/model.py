@@ -66,12 +66,13 @@ def _variables(function: FunctionType) -> dict[str, Any]:
     return found
 
 
-def contents_of(model: Any, depth: int = 0) -> Contents:
+def contents_of(model: Any, depth: int = 0) -> Iterator[tuple[Path, Any]]:
     """The model and all the objects that it holds, with the numbers that are attributes of its modules."""
-    found, opened, waiting = {}, set(), [(Path(), model, depth)]
+    opened = set()
+    waiting = [(Path(), model, depth)]
     while waiting:
         path, value, depth = waiting.pop()
-        found[path] = value
+        yield path, value
         if type(value) in NUMBERS or id(value) in opened:
             continue
         opened.add(id(value))
@@ -79,7 +80,6 @@ def contents_of(model: Any, depth: int = 0) -> Contents:
         for key, part in reversed(list(parts_of(value, depth).items())):
             if type(part) not in skipped and not (isinstance(part, dict) and not part):
                 waiting.append(((*path, key), part, depth + 1))
-    return found
 
 
 class Copies(dict[int, Any]):
@@ -155,7 +155,7 @@ def _is_blank(value: Any) -> bool:
 
 
 def _has_module(value: Any, depth: int) -> bool:
-    return any(isinstance(part, nn.Module) for part in contents_of(value, depth).values())
+    return any(isinstance(part, nn.Module) for _, part in contents_of(value, depth))
 
 
 def with_variables(function: FunctionType, variables: dict[str, Any]) -> FunctionType:
@@ -176,12 +176,16 @@ def with_variables(function: FunctionType, variables: dict[str, Any]) -> Functio
 
 def modules_of(model: Any) -> Modules:
     """A model's modules by name. If a function calls several, their names begin with those of its variables."""
-    found, outermost, seen = Modules(), [], set[nn.Module]()
-    for path, value in ({(): model} if isinstance(model, nn.Module) else contents_of(model)).items():
+    if isinstance(model, nn.Module):
+        return dict(nn.Module.named_modules(model))
+    found = Modules()
+    outermost = []
+    seen = set[nn.Module]()
+    for path, value in contents_of(model):
         if isinstance(value, nn.Module) and value not in seen:
             outermost.append(value)
             found.update(nn.Module.named_modules(value, seen, ".".join(map(str, path))))
-    return dict(nn.Module.named_modules(outermost[0])) if len(outermost) == 1 else found
+    return modules_of(outermost[0]) if len(outermost) == 1 else found
 
 
 def tensors_of(modules: Modules) -> Iterator[tuple[str, Tensor]]:
@@ -216,8 +220,8 @@ def check_weights(modules: Modules) -> None:
 
 def placement(model: Any) -> tuple[torch.device, str]:
     """The device that the model is on, and the name of the float type that it computes in."""
-    tensors = [values for _, values in tensors_of(modules_of(model))] or contents_of(model).values()
-    floats = [values for values in tensors if isinstance(values, Tensor) and values.is_floating_point()]
+    tensors = list(tensors_of(modules_of(model))) or contents_of(model)
+    floats = [values for _, values in tensors if isinstance(values, Tensor) and values.is_floating_point()]
     values = min(floats, key=lambda values: not isinstance(values, nn.Parameter), default=torch.zeros(()))
     return values.device, "float64" if values.dtype == torch.float64 else "float32"
 

@@ -77,7 +77,7 @@ class RestingModel:
     def _reset(self) -> None:
         """Call each module's method to reset it, the innermost first, and note what those change."""
         self.modules = in_mode(modules_of(self.model))
-        held = contents_of(self.model)
+        held = dict(contents_of(self.model))
         methods = [
             (path, method)
             for path, module in reversed(held.items())
@@ -97,7 +97,7 @@ class RestingModel:
                 self._resettable |= {path, (*path, "_buffers")}
         if not only_snntorch:  # A reset may have built new layers.
             self.modules = in_mode(modules_of(self.model))
-        self._held = after = contents_of(self.model) if methods else held
+        self._held = after = dict(contents_of(self.model)) if methods else held
         self._rewritten = {path for path, *_ in _versions(after) - versions}
         self.doubtful = (
             {} if only_snntorch else {path: old for path, old in before.items() if _altered(old, after.get(path))}
@@ -129,7 +129,7 @@ class RestingModel:
 
     def learn(self, ran: Copy, tape: Tape, batch: int, layout: Any) -> bool:
         """Note which attributes a run has changed, and tell whether it must be repeated, since it began wrongly."""
-        left = contents_of(ran.model)
+        left = dict(contents_of(ran.model))
         signals = {path: value for path, value in left.items() if tape.holds_signal(value)}
         self.remembers = bool(signals) or any(isinstance(part, torch.jit.ScriptModule) for part in left.values())
         counts = {path: vars(self._owner(path))[path[-1]] for path, old in self._held.items() if type(old) is int}

@@ -89,7 +89,7 @@ class Taped(NamedTuple):
         return any(is_signal(snapshots[-1].operand) for snapshots in self.results)
 
 
-class Sandbox:
+class Sandbox(RestingModel):
     """Runs `model` on samples of `x`, and leaves both as they were. `weights` replace parameters, by their names.
 
     Attributes:
@@ -104,11 +104,9 @@ class Sandbox:
     def __init__(
         self, model: Any, x: np.ndarray, options: RunOptions, weights: dict[str, Tensor] | None = None
     ) -> None:
-        self.x, self.options, self.resting = x, options, RestingModel(model, weights)
-        self.model = self.resting.model
-        self.modules = self.resting.modules
-        self.device = self.resting.device
-        self.dtype = self.resting.dtype
+        super().__init__(model, weights)
+        self.x = x
+        self.options = options
         self._own_type: bool | None = False if x.dtype.kind == "f" else None
         """Whether the model needs whole numbers or booleans as they are, if that is known. Otherwise it gets floats."""
 
@@ -130,7 +128,7 @@ class Sandbox:
         seeding = seeded(self._seeds(samples)[0]) if self.draws_globally else nullcontext()
         try:
             with (
-                self.resting.copy(len(samples), at_rest=at_rest) as copy,
+                self.copy(len(samples), at_rest=at_rest) as copy,
                 seeding,
                 torch.no_grad(),
                 refusing_what_cannot_fit(),
@@ -158,12 +156,12 @@ class Sandbox:
             taped = self._from_rest(play)
         except ModelFailed:
             # State from a batch of another size breaks a run before it can be seen to be state.
-            known = len(self.resting.states)
-            for size in sorted(self.resting.leftover_batches() - {len(samples), 1}):
+            known = len(self.states)
+            for size in sorted(self.leftover_batches() - {len(samples), 1}):
                 rows = np.arange(size) % len(samples)
                 with suppress(ModelFailed):
                     self._play(layout, inputs[:, rows], samples[rows], options.get("calls", WHOLE_TRIAL))
-                if len(self.resting.states) > known:
+                if len(self.states) > known:
                     return self.taped(layout, inputs, samples, **options)
             if own := self._with_own_type(play, None):
                 return own
@@ -184,7 +182,9 @@ class Sandbox:
 
     def _from_rest(self, play: Callable[[], Taped]) -> Taped:
         """Repeat a run until it begins at rest, with seeded generators if it needs those."""
-        earlier, state, taped = self._last_trial, random_state(), play()
+        earlier = self._last_trial
+        state = random_state()
+        taped = play()
 
         def differs_next_time() -> bool:
             return differ(taped.tape, play().tape)
@@ -202,7 +202,7 @@ class Sandbox:
             if self.draws_globally:
                 restore_random_state(state)
                 return self._from_rest(play)
-        if (counters := self.resting.restart_counters()) and differs_next_time():
+        if (counters := self.restart_counters()) and differs_next_time():
             raise unknown_rest(counters, "a count")
         return taped
 
@@ -217,7 +217,7 @@ class Sandbox:
         **options: Any,
     ) -> Taped:
         """One run. `options` are the Tape's. A trial stops after so many `calls` of a threshold, and has no scores=."""
-        if calls and not self.resting.doubtful:  # Only a whole run shows all that is state.
+        if calls and not self.doubtful:  # Only a whole run shows all that is state.
             options["calls"] = calls
         tape = self.tape(layout, samples, **options)
         results = []
@@ -230,7 +230,7 @@ class Sandbox:
                 results = self.call_model(copy.model, layout, inputs, samples, scores, tape)
             if tape.stopped is Overflow:
                 raise Overflow
-            stale = self.resting.learn(copy, tape, len(samples), (layout.time_axis == 0, layout.stepwise))
+            stale = self.learn(copy, tape, len(samples), (layout.time_axis == 0, layout.stepwise))
         if tape.kernel:
             how, module = tape.kernel
             raise UnsupportedModelError(

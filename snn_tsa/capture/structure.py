@@ -54,7 +54,7 @@ class Structure:
         tokens: Whether it looks its input up in a table.
         seeded: Whether it draws from the global generators, so that a sample's numbers depend on its batch.
         exit: The call by which a number leaves torch and changes the run, as `item` may, or None.
-        readouts: For each of its results the name of the readout, or None if it could be no decision.
+        readouts: For each of its results the readout, or None if it could be no decision.
         cells: The values that the tape holds for one sample at one step.
         weights: For `check`, and for each layer, the names of the weights and biases that its input passes last.
     """
@@ -198,7 +198,9 @@ class Structure:
         self, capture: Capture, reading: ModelOutput, results: list[list[Snapshot]], samples: Samples
     ) -> Decision:
         """The result that is the decision. Without one, the last layer's own activity is read."""
-        flow, layers, readout = capture.flow, capture.layers, self.options.readout
+        flow = capture.flow
+        layers = capture.layers
+        readout = self.options.readout
         fires = {name for name, layer in layers.items() if _fires(layer, self.modules.get(name))}
         returned = [snapshots[-1].operand for snapshots in results]
         each = list(map(reading.described, range(len(returned))))
@@ -228,11 +230,11 @@ class Structure:
                     "among its results. For the times of its first spikes, pass readout='first-spike'. "
                 )
         only_pools = not (decision.signal or decision.weights)
-        reads_pool = readout in (COUNT.name, MEAN.name, decision.readout) and decision.readout != RETURNED.name
+        reads_pool = readout in (COUNT.name, MEAN.name, decision.readout.name) and decision.readout is not RETURNED
         if only_pools and readout != "auto" and not reads_pool:
             decision = Decision(decision.layer)  # It has no membranes or spike times of its own to read.
         if decision.signal == "spikes" and not decision.pooled and decision.layer not in fires:
-            decision = replace(decision, readout=MEMBRANE.name, scaling=Scaling())
+            decision = replace(decision, readout=MEMBRANE, scaling=Scaling())
         return decision
 
 
@@ -244,7 +246,9 @@ def _spreads_along_last_axis(tape: Tape, drawn: Snapshot) -> bool:
 
 def _placed(samples: Samples, name: str, crossings: list[Crossing], steps: int) -> Series | None:
     """A layer's membranes. One that applies its threshold once may have all steps in that tensor."""
-    snapshots, batch, options = [crossing.membrane for crossing in crossings], samples.batch, dict[Any, Series]()
+    snapshots = [crossing.membrane for crossing in crossings]
+    batch = samples.batch
+    options: dict[Any, Series] = {}
     own = snapshots[0].operand.shape
     for place in places_in(own, batch):
         time = None

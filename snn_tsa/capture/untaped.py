@@ -109,7 +109,7 @@ def _states(module: nn.Module) -> list[Tensor]:
     """The tensors in a module that could be state."""
     return [
         value
-        for value in contents_of(module).values()
+        for _, value in contents_of(module)
         if type(value) is Tensor and value.ndim > 1 and value.is_floating_point() and not value.is_sparse
     ]
 

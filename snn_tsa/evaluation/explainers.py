@@ -112,7 +112,7 @@ class UserFunction:
         self.calls += 1
         if isinstance(runner, ModelRunner):
             seed = settings.seed + self.calls
-            result = runner.sandbox.resting.call(self.function, (x, target), batch.weights, seed)
+            result = runner.sandbox.call(self.function, (x, target), batch.weights, seed)
         else:
             result = self.function(x, target)
 

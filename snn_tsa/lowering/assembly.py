@@ -25,7 +25,7 @@ from snn_tsa.tape.responses import has_route
 from snn_tsa.tape.rules import SUMMARIES
 from snn_tsa.values.network import INPUT, Connection, Layer, Network, Neuron
 from snn_tsa.values.network.graph import stages, upstream
-from snn_tsa.values.readouts import COUNT, MAX, MEMBRANE
+from snn_tsa.values.readouts import COUNT, MAX, MEMBRANE, Readout
 
 LONGEST_DELAY = 32
 INTEGRATOR = "integrator"
@@ -79,8 +79,7 @@ class _Assembly:
         self._integrator = None if structure.decision.signal else _integrator(capture)
         if self._integrator:
             sources[self._integrator_name, "membranes"] = self._integrator
-        shapes = {name: tuple(series.size[2:]) for (name, _), series in sources.items()}
-        self._routes = Routes(capture.flow, sources, shapes | {INPUT: capture.inputs.shape[2:]}, structure.dtype)
+        self._routes = Routes(capture, sources)
         self._currents: dict[str, Sum] = {}
 
     def network(self) -> Network:
@@ -90,13 +89,14 @@ class _Assembly:
         for name, layer in capture.layers.items():
             self.place = f"The input of layer {label(name, structure.modules)}"
             self._read_layer(name, layer)
-        network = Network(
-            capture.inputs.shape[2:], {}, (), decision.readout, dtype=structure.dtype, scaling=decision.scaling
-        )
         output = decision.layer
+        readout = decision.readout
+        scaling = decision.scaling
+        offset = None
         if not decision.signal:
             self.place = f"The model's output after layer {output!r}"
-            output, network = self._read_head(network)
+            output, readout, offset = self._read_head()
+            scaling = replace(scaling, factor=1.0)  # The head's routes have that.
         currents = self._currents | self._routes.junctions
         connections = []
         for name, total in currents.items():
@@ -107,7 +107,8 @@ class _Assembly:
         order = [name for stage in stages([name for name in currents if name in needed], kept) for name in stage]
         order.sort(key=lambda name: name == output)
         layers = {name: Layer(currents[name].constant.shape, self._neurons.get(name)) for name in order}
-        return replace(network, layers=layers, connections=kept)
+        shape = capture.inputs.shape[2:]
+        return Network(shape, layers, kept, readout.name, dtype=structure.dtype, scaling=scaling, score_offset=offset)
 
     def _read_layer(self, name: str, layer: SpikingLayer) -> None:
         capture = self._capture
@@ -125,7 +126,7 @@ class _Assembly:
         _require_linear(capture, layer.potentials, name, _gates(capture.flow, layer))
 
     def _read_neurons(self, name: str, potentials: Series, layer: SpikingLayer | None) -> None:
-        self._neurons[name], self._currents[name] = NeuronReader(self._capture, self._routes, potentials, layer).read()
+        self._neurons[name], self._currents[name] = NeuronReader(self._routes, potentials, layer).read()
 
     def _snntorch_neuron(self, layer: SpikingLayer) -> Neuron:
         """The rule that a module's attributes give, as far as the tape bears it out."""
@@ -162,8 +163,8 @@ class _Assembly:
         first, *others = (self._routes.of_step(replace(layer.spikes, snapshots=[x])) for x in (taken, *looped[-1:]))
         return sum(others, first)
 
-    def _read_head(self, network: Network) -> tuple[str, Network]:
-        """Read what the model computes behind its last layer. Gives its name, and `network` with its readout."""
+    def _read_head(self) -> tuple[str, Readout, np.ndarray | None]:
+        """Read what the model computes behind its last layer. Gives its name, its readout and the scores' offset."""
         capture = self._capture
         routes = self._routes
         ending = capture.ending
@@ -174,12 +175,12 @@ class _Assembly:
             raise Indescribable(
                 None, "pools over only some of the steps. If a readout of the layer will do, pass readout="
             )
-        if pool and pool.readout == MAX.name and not pool.factor:
+        if pool and pool.readout is MAX and not pool.factor:
             raise Indescribable(None, "goes on from a maximum over time, which is not linear")
         head = routes.of_step(ending.returned, pool)
         offset = None
         name = _unused(routes.weighted_in or "head", capture.layers)
-        if pool and pool.readout == COUNT.name:  # What is added after a sum over steps is added only once.
+        if pool and pool.readout is COUNT:  # What is added after a sum over steps is added only once.
             after = routes.of_step(ending.returned, pool, with_pool=False).constant
             head = Sum(head.routes, head.constant - after)
             offset = after.ravel() if after.any() else None
@@ -191,10 +192,8 @@ class _Assembly:
             name = self._integrator_name
         else:
             self._currents[name] = head
-        readout = pool.readout if pool else MEMBRANE.name if self._structure.decision.pooled else network.readout
-        return name, replace(
-            network, readout=readout, scaling=replace(network.scaling, factor=1.0), score_offset=offset
-        )
+        decision = self._structure.decision
+        return name, pool.readout if pool else MEMBRANE if decision.pooled else decision.readout, offset
 
 
 def _unused(name: str, taken: Collection[str]) -> str:
@@ -203,7 +202,7 @@ def _unused(name: str, taken: Collection[str]) -> str:
 
 def _pool_of(ending: Ending) -> Pool | None:
     """How the model pools its output over time. Taking the last step is no pooling."""
-    return ending.pool if ending.pool and ending.pool.readout != MEMBRANE.name else None
+    return ending.pool if ending.pool and ending.pool.readout is not MEMBRANE else None
 
 
 def _gates(flow: Flow, layer: SpikingLayer) -> set[int]:

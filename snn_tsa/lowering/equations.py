@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.capture.structure import Capture
 from snn_tsa.engine.cells import fire
 from snn_tsa.engine.tensors import array
 from snn_tsa.lowering.routes import Indescribable, Routes, Sum, compact
@@ -36,14 +35,14 @@ Equations = dict[Any, Form]
 class NeuronReader:
     """Reads the neurons whose membranes at each step are `potentials`. Without a `layer`, they only integrate."""
 
-    def __init__(self, capture: Capture, routes: Routes, potentials: Series, layer: SpikingLayer | None) -> None:
-        self._capture = capture
+    def __init__(self, routes: Routes, potentials: Series, layer: SpikingLayer | None) -> None:
+        self._capture = routes.capture
         self._routes = routes
         self._potentials = potentials
         self._layer = layer
         cuts = [c.position for c in layer.crossings] if layer else [after - 1 for after, _ in potentials.snapshots]
         self._cuts = [-1, *cuts]
-        self._step = partial(Step, capture.flow, self._cuts, potentials, layer)
+        self._step = partial(Step, routes.capture.flow, self._cuts, potentials, layer)
         self._last = self._step(len(cuts) - 1)
         self._shape = self._last.new.operand.shape
         self._moves = layer is not None and any(map(is_signal, layer.crossings[-1].thresholds))

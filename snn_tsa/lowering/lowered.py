@@ -27,7 +27,7 @@ from snn_tsa.capture.model import Modules, label, neurons_of, with_variables
 from snn_tsa.capture.sandbox import ARGUMENTS_HINT, TRIAL_SAMPLES, Layout, Sandbox
 from snn_tsa.capture.settings import overridden
 from snn_tsa.capture.structure import Capture, Structure
-from snn_tsa.engine.cells import Cells, replayed
+from snn_tsa.engine.cells import Cells, cells_of, replayed
 from snn_tsa.engine.forward import Signals, fill
 from snn_tsa.engine.tensors import array, flat, one_thread, tensor
 from snn_tsa.errors import InputError, MisfitError, UntraceableError
@@ -38,8 +38,7 @@ from snn_tsa.tape.entries import Snapshot
 from snn_tsa.tape.layers import SpikingLayer
 from snn_tsa.tape.log import without_collection
 from snn_tsa.values.arguments import repeated
-from snn_tsa.values.network import INPUT, Network, State
-from snn_tsa.values.network.graph import cells_per_step, incoming, weights_of
+from snn_tsa.values.network import INPUT, Network, State, graph
 from snn_tsa.values.readouts import COUNT, MEAN, READOUTS, RETURNED, Activity
 from snn_tsa.values.recording import Recording
 
@@ -75,20 +74,20 @@ class Lowered:
         play = partial(self.structure.run, sandbox, inputs=few, samples=self._numbers[: few.shape[1]])
         with _shortened({} if proven else sandbox.modules) as own_steps:
             capture = play()
-        if not proven and len(self.structure.readouts) > 1 and RETURNED.name in self.structure.readouts:
+        if not proven and len(self.structure.readouts) > 1 and RETURNED in self.structure.readouts:
             raise InputError("A few steps do not show what the model returns. It may read only later ones.")
         self.steps = layout.steps or (own_steps if own_steps and capture.steps == SHORT_STEPS else capture.steps)
         self._layout = replace(layout, steps=self.steps)
         self.network = lowered(self.structure, capture, sandbox.model)
         self._probed = False
         hooked = neurons_of(sandbox.modules)
-        self._firing = list(capture.layers.keys() & self.network.layers.keys())
-        hidden = any(layer.neuron and name not in hooked for name, layer in self.network.layers.items())
+        self._firing = [name for name in self.network.layers if name in capture.layers]
+        hidden = any(name not in hooked for name in graph.neurons_of(self.network))
         self._taped = hidden and proven
         self._simulated = hidden and not proven
-        self.cells = self.steps * max(cells_per_step(self.network), self.structure.cells * self._taped)
+        self.cells = self.steps * max(graph.cells_per_step(self.network), self.structure.cells * self._taped)
         decision = self.structure.decision
-        shows_all_steps = capture.ending and (not decision.pooled or decision.readout in (COUNT.name, MEAN.name))
+        shows_all_steps = capture.ending and (not decision.pooled or decision.readout in (COUNT, MEAN))
         if self._simulated and (hooked or sandbox.random or self.structure.interacts or not shows_all_steps):
             raise UntraceableError("Not all of its neurons are snnTorch's.")
         if hidden:
@@ -137,7 +136,7 @@ class Lowered:
         fired = {}
         inputs = repeated(capture.inputs, capture.steps)
         signals = Signals(network, dict(network.initial_state), tensor(inputs, network.dtype, self._sandbox.device))
-        for name in (name for name in network.layers if name in capture.layers):
+        for name in self._firing:
             layer = capture.layers[name]
             signals.membranes[name] = layer.membranes.values.to(signals.inputs).contiguous()
             signals.spikes[name] = fired[name] = layer.spikes.values.to(signals.inputs).contiguous()
@@ -158,7 +157,7 @@ class Lowered:
         sandbox = self._sandbox
         layout = self._layout
         network = self.network
-        names = [] if self._simulated else [name for name, layer in network.layers.items() if layer.neuron]
+        names = {} if self._simulated else graph.neurons_of(network)
         given = sandbox.inputs(layout, chosen)
         samples = self._numbers[chosen]
         parts = [slice(len(samples))] if len(samples) else []
@@ -168,7 +167,10 @@ class Lowered:
             given = np.concatenate([given, probe], 1, dtype=sandbox.dtype)
             samples = np.append(samples, 0)
         groups = [{name: Watch(name, rows, self.steps) for name in names} for rows in parts]
-        light = len(samples) * (sum(w.size for w in weights_of(network)) + 8 * cells_per_step(network)) < LIGHT_STEP
+        light = (
+            len(samples) * (sum(w.size for w in graph.weights_of(network)) + 8 * graph.cells_per_step(network))
+            < LIGHT_STEP
+        )
         with (
             one_thread() if light else nullcontext(),
             sandbox.running(layout, samples) as copy,
@@ -254,7 +256,7 @@ def checked(
     steps, batch = inputs.shape[:2]
     signals = Signals(network, dict(network.initial_state), inputs)
     fired = {}
-    for name in (name for name, layer in network.layers.items() if layer.neuron):
+    for name in graph.neurons_of(network):
         if name not in watches:
             raise UntraceableError(f"Layer {name!r} is no neuron of snnTorch, so hooks cannot watch it.")
         watch = watches[name]
@@ -277,7 +279,7 @@ def _start_seen(signals: Signals, watch: Watch) -> State:
     membrane, current, *terms = parts.reshape(-1, *signals.membranes[name].shape[1:])
     first = sum(terms)
     drive = 0 * first
-    if any(connection.delay for connection in incoming(signals.network, name)):
+    if any(connection.delay for connection in graph.incoming(signals.network, name)):
         difference = first - array(signals.before(1).current(name)[0])
         if abs(difference).max() > _tolerance(signals.inputs) * abs(first).max():
             drive = difference
@@ -299,36 +301,31 @@ def _fired_and_sent(layer: SpikingLayer, neuron: Any, given: Tensor, probe: Tens
 
 def _start_of(signals: Signals, name: str, fired: Tensor, thresholds: Tensor) -> State:
     """The least state from which the first sample's first few membranes and thresholds follow."""
-    cells = signals.cells(name)
-    shape = (1, *fired.shape[2:])
-    count = len(cells.start)
-    first = slice(prod(shape))
-    currents, spikes, membranes, thresholds = (
-        flat(part[:count]) for part in (signals.before(count).current(name), fired, signals.membranes[name], thresholds)
-    )
+    network = signals.network
+    cells = cells_of(network.layers[name], 1, None, network.dtype, fired.device)
+    zeros = cells.start
+    shape = fired[0, :1].shape
+    history = signals.current(name), fired, signals.membranes[name], thresholds
+    currents, spikes, membranes, thresholds = (flat(part[: len(zeros), 0]) for part in history)
 
     def errors(start: Tensor) -> Tensor:
         """How far the membranes and thresholds lie from those that `start` gives, as [values, cells]."""
         replay = replayed(cells._replace(start=start), currents.clone(), spikes, membranes)
         moving = [thresholds - replay.states[1:, -1]] if cells.dynamics else []
-        return torch.cat([membranes - replay.crossings, *moving])[:, first]
+        return torch.cat([membranes - replay.crossings, *moving])
 
     def divided(error: Tensor, factor: Any) -> Tensor:
-        return torch.where(
-            (error.abs() > TOLERANCE * membranes[:, first].abs().max()) & (factor != 0), error / factor, 0
-        )
+        return torch.where((error.abs() > TOLERANCE * membranes.abs().max()) & (factor != 0), error / factor, 0)
 
-    at_rest = errors(zeros := torch.zeros_like(cells.start))
+    at_rest = errors(zeros)
     if cells.dynamics:
         # With a state of -1, a neuron has not fired. The threshold, which comes last, feeds no other state.
-        responses = torch.stack([errors(zeros - unit[:, None]) - at_rest for unit in torch.eye(count).to(zeros)[:-1]])
-        start = divided(
-            torch.einsum("cnv,vc->nc", responses.permute(2, 1, 0).double().pinverse(1e-4), at_rest.double()).to(zeros),
-            1,
-        )
-        z = array(torch.cat([start, start[:1].clamp_min(0)]))
-        return State(z[0].reshape(shape), z[1:].reshape(1, -1, *shape[1:]), np.zeros(shape, z.dtype))
-    alpha, beta, gain = cells.parameters[:3, first]
+        units = torch.eye(len(zeros)).to(zeros)[:-1, :, None]
+        responses = torch.stack([errors(zeros - unit) - at_rest for unit in units])
+        solved = torch.einsum("cnv,vc->nc", responses.permute(2, 1, 0).double().pinverse(1e-4), at_rest.double())
+        z = array(divided(solved.to(zeros), 1)).reshape(-1, *shape)
+        return State(z[0], np.stack([*z[1:], z[0].clip(0)], 1), np.zeros_like(z[0]))
+    alpha, beta, gain = cells.parameters[:3]
     at_rest *= not (cells.terms.subtract_now or cells.terms.clear_now)
     current = divided(at_rest[1], alpha)
     rest = at_rest[0] - current

@@ -17,13 +17,15 @@ import torch
 from torch import Tensor
 
 from snn_tsa.capture.decision import Pool
+from snn_tsa.capture.structure import Capture
 from snn_tsa.engine.chain import on_device
 from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.tape.elementwise import only_moves
 from snn_tsa.tape.entries import Call, Operand, cells_in, is_signal, operands_in, values_of, viewed
-from snn_tsa.tape.flow import Flow, factors_of
+from snn_tsa.tape.flow import factors_of
 from snn_tsa.tape.layers import Series
 from snn_tsa.tape.rules import PATH, SUMMARIES, Context, Gains, for_each_axis, pool_of, replay
+from snn_tsa.values.network import INPUT
 from snn_tsa.values.network.operations import (
     AvgPool,
     Bias,
@@ -71,7 +73,7 @@ class Sum:
     def then(self, operation: Operation) -> "Sum":
         """A linear `operation` of this sum."""
         constant = self.constant
-        dtype = str(self.constant.dtype)
+        dtype = str(constant.dtype)
         if constant.any():
             constant = array(on_device(operation, dtype, "cpu").forward(tensor(constant[None], dtype)))[0]
         else:
@@ -99,20 +101,17 @@ class Sum:
 
 
 class Routes:
-    """Follows cells of a tape back to `sources`, which has a Series for each name and signal.
+    """Follows cells of a `capture` back to `sources`, which has a Series for each name and signal.
 
     Attributes:
         junctions: The sums that a max pooling takes, by the names that they get as layers without neurons.
         weighted_in: The module that applied the last weights of the cells that were asked for last, or "".
     """
 
-    def __init__(
-        self, flow: Flow, sources: dict[tuple[str, str], Series], shapes: dict[str, Shape], dtype: str
-    ) -> None:
-        self._flow = flow
-        self._shapes = shapes
-        self._dtype = dtype
-        self._context = Context(flow, PATH)
+    def __init__(self, capture: Capture, sources: dict[tuple[str, str], Series]) -> None:
+        self.capture = capture
+        self._flow = capture.flow
+        self._dtype = capture.inputs.dtype
         self.junctions: dict[str, Sum] = {}
         self.weighted_in = ""
         self._followed = 0
@@ -172,7 +171,9 @@ class Routes:
 
     def _source(self, name: str, signal: str, size: Shape, labels: Tensor, index: np.ndarray) -> Sum:
         """The cells of a source of this `size`. `labels` tell where those of one of its tensors lie in it."""
-        shape, wanted, total = self._shapes[name], index >= 0, self._nothing(index.shape)
+        shape = self.capture.inputs.shape[2:] if name == INPUT else size[2:]
+        wanted = index >= 0
+        total = self._nothing(index.shape)
         step, sample, cell = np.unravel_index(array(labels).flat[index], (*size[:2], prod(shape)))
         if (sample[wanted] != size[1] - 1).any():
             raise Indescribable(None, "mixes the samples of a batch")
@@ -200,7 +201,7 @@ class Routes:
             return self._reduced(call, index)
         if call.name == "convolution" or "pool" in call.name or call.name in SUMMARIES:
             return self._windows(call, index)
-        if call.position in self._flow.crossings or not isinstance(form := self._context.form(call), Gains):
+        if call.position in self._flow.crossings or not isinstance(form := Context(self._flow, PATH).form(call), Gains):
             raise Indescribable(call, "is not linear")
         total = self._term(call, form.constant, index)
         for term, gain in form.terms:

@@ -18,9 +18,9 @@ from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.runs.batching import batch_steps
 from snn_tsa.runs.run import COUNTED_STEPS, Link, PassBack, Rates, Run
 from snn_tsa.values.arguments import padded
-from snn_tsa.values.network import INPUT, Connection, Network, Neuron
+from snn_tsa.values.network import INPUT, Connection, Network
 from snn_tsa.values.network.graph import incoming, is_recurrent, neurons_of, sends_spikes, weights_of
-from snn_tsa.values.network.operations import MaxPool
+from snn_tsa.values.network.operations import MaxPool, Shape
 from snn_tsa.values.network.spikes import SpikeRule
 from snn_tsa.values.readouts import COUNT, MEAN, Activity, Slopes
 from snn_tsa.values.recording import Recording, signal_of, take
@@ -46,11 +46,11 @@ class NetworkRun(Run):
         return self.recorded.network
 
     @property
-    def layers(self) -> dict[str, tuple[int, ...]]:
+    def layers(self) -> dict[str, Shape]:
         return {name: layer.shape for name, layer in self.network.layers.items() if layer.neuron}
 
     @property
-    def shapes(self) -> dict[str, tuple[int, ...]]:
+    def shapes(self) -> dict[str, Shape]:
         return {name: layer.shape for name, layer in self.network.layers.items()}
 
     @property
@@ -103,7 +103,7 @@ class NetworkRun(Run):
 
     def excess(self, layer: str) -> tuple[np.ndarray, float]:
         """What an instant reset took is not recorded, so a neuron that fired is given at least its threshold."""
-        neuron = self._neuron(layer)
+        neuron = neurons_of(self.network)[layer]
         excess = self.recorded.membranes[layer] - neuron.threshold
         if neuron.instant_reset != "none":
             excess[(excess < 0) & (self.spikes(layer) != 0)] = 0
@@ -192,7 +192,7 @@ class NetworkRun(Run):
         return links
 
     def decay(self, layer: str) -> np.ndarray:
-        return self._neuron(layer).beta
+        return neurons_of(self.network)[layer].beta
 
     def rerun(self, inputs: np.ndarray, samples: np.ndarray | None = None) -> "NetworkRun":
         chosen = slice(None) if samples is None else samples
@@ -207,7 +207,7 @@ class NetworkRun(Run):
     def silenced(self, kept: Mapping[str, np.ndarray]) -> "NetworkRun":
         layers = dict(self.network.layers)
         for name, mask in kept.items():
-            neuron = self._neuron(name)
+            neuron = neurons_of(self.network)[name]
             size = (neuron.spike_size * mask).astype(self.network.dtype)
             layers[name] = replace(layers[name], neuron=replace(neuron, spike_size=size))
         return self._with_network(replace(self.network, layers=layers)).rerun(self.inputs)
@@ -219,18 +219,11 @@ class NetworkRun(Run):
         signals = fill(signals_of(given, self.device, len(spikes)))
         return replace(self, recorded=signals.recording(), at=at, ran=signals).scores
 
-    def _neuron(self, layer: str) -> Neuron:
-        neuron = self.network.layers[layer].neuron
-        assert neuron is not None
-        return neuron
-
     @cached_property
     def _signals(self) -> Signals:
         """The steps that can have had an effect, on the device."""
         steps = self.at.max() + 1
-        if self.ran is None:
-            return signals_of(self.recorded, self.device, steps)
-        return self.ran if steps == self.steps else self.ran.before(steps)
+        return self.ran.before(steps) if self.ran else signals_of(self.recorded, self.device, steps)
 
 
 def _through(chain: Chain, operands: dict[int, Tensor], steps: int, received: Tensor, events: Tensor | None) -> Tensor:

@@ -13,6 +13,7 @@ from snn_tsa.engine.tensors import Device
 from snn_tsa.errors import InputError
 from snn_tsa.values.arguments import channels_in
 from snn_tsa.values.network import INPUT, Network, Scaling
+from snn_tsa.values.network.operations import Shape
 from snn_tsa.values.network.spikes import SpikeRule
 from snn_tsa.values.objectives import Objective, objective_for
 from snn_tsa.values.readouts import COUNT, Activity, ChannelCounts, NamedReadout, Readout, Slopes
@@ -103,12 +104,12 @@ class Run(ABC):
 
     @property
     @abstractmethod
-    def layers(self) -> Mapping[str, tuple[int, ...]]:
+    def layers(self) -> Mapping[str, Shape]:
         """The shape of each spiking layer, in signal order."""
 
     @property
     @abstractmethod
-    def shapes(self) -> Mapping[str, tuple[int, ...]]:
+    def shapes(self) -> Mapping[str, Shape]:
         """The same, with the heads and sums that have no neurons."""
 
     @property

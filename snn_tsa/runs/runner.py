@@ -28,7 +28,7 @@ from snn_tsa.runs.readout_function import FunctionReadout
 from snn_tsa.runs.run import Run, settled_steps
 from snn_tsa.runs.tape_run import Pass, TapeRun
 from snn_tsa.tape.log import Overflow, without_collection
-from snn_tsa.values.arguments import as_array, indices, network_input, neuron_mask
+from snn_tsa.values.arguments import as_array, checked_axis, indices, network_input, neuron_mask
 from snn_tsa.values.network import Network
 from snn_tsa.values.network.graph import cells_per_step, check_network, in_order_of
 from snn_tsa.values.readouts import READOUTS, RETURNED, Readout, readout_of, rescaled
@@ -188,7 +188,7 @@ class ModelRunner(Runner):
         self._wants_network = network
         layout = find_layout(sandbox)
         self.batch = sandbox.inputs(layout).shape[1]
-        self.time_axis = layout.time_axis
+        self.time_axis = checked_axis(self.x, layout.time_axis, self.options.steps)
         failures = []
         for kind in list(TRIAL_SAMPLES)[list(TRIAL_SAMPLES).index(layout.batching) :]:
             if kind == "any" and self.batch <= 2 and sandbox.has_arguments_by_sample(layout):
@@ -202,7 +202,7 @@ class ModelRunner(Runner):
             raise failures[0]
         self.draws = self.structure.draws
         self.interacts = self.structure.interacts
-        self.cleared = sandbox.resting.cleared
+        self.cleared = sandbox.cleared
         self.rule_is_known = self.options.readout != "auto" or self.structure.decision.pooled
         if self.options.steps not in (None, steps := self._next.steps):
             warn(f"steps={self.options.steps} has no effect: the model's own loop runs {steps} steps.")
@@ -299,7 +299,7 @@ class ModelRunner(Runner):
             size = max(2, size // 4)
         decision = structure.decision
         option = self.options.readout
-        if option != "auto" and decision.readout == RETURNED.name:
+        if option != "auto" and decision.readout is RETURNED:
             raise InputError("The model computes its own scores behind its last spiking layer, so pass no readout=.")
         activity = capture.layers[decision.layer].spikes if decision.signal else capture.ending.activity  # type: ignore[union-attr]
         self.cells = structure.cells * capture.steps
@@ -314,9 +314,9 @@ class ModelRunner(Runner):
             length=capture.steps,
             pooled=activity.size[0] != capture.steps,
             at=np.full(self.batch, capture.steps - 1),
-            readout=_readout(decision.readout if option == "auto" else option),
+            readout=decision.readout if option == "auto" else _readout(option),
             task=self.options.task,
-            scaling=rescaled(decision.scaling, decision.readout, option, bool(decision.signal)),
+            scaling=rescaled(decision.scaling, decision.readout.name, option, bool(decision.signal)),
         )
         return replace(self._template.part(slice(self._first)), only=Pass(samples, samples, capture))
 
@@ -341,7 +341,7 @@ class ModelRunner(Runner):
 
 
 def _readout(option: ReadoutOption) -> Readout:
-    return FunctionReadout(option) if callable(option) else READOUTS.get(option, RETURNED)
+    return FunctionReadout(option) if callable(option) else READOUTS[option]
 
 
 def check_model(model: Any, options: RunOptions, *, recordings: bool = False) -> None:

@@ -28,6 +28,7 @@ from snn_tsa.tape.responses import decay_of, has_route, looks_ahead, same_step
 from snn_tsa.tape.rules import NoRule
 from snn_tsa.values.arguments import padded, repeated
 from snn_tsa.values.network import INPUT
+from snn_tsa.values.network.operations import Shape
 from snn_tsa.values.network.spikes import SpikeRule
 from snn_tsa.values.readouts import COUNT, MEAN, RETURNED, Activity, Slopes
 from snn_tsa.values.recording import Recording, summed_operations
@@ -73,7 +74,7 @@ class TapeRun(Run):
     sandbox: Sandbox
     given: np.ndarray
     samples: np.ndarray
-    layer_shapes: dict[str, tuple[int, ...]]
+    layer_shapes: dict[str, Shape]
     length: int
     pooled: bool
     kept: Mapping[str, np.ndarray] = field(default_factory=dict)
@@ -92,11 +93,11 @@ class TapeRun(Run):
         return self.length
 
     @property
-    def layers(self) -> dict[str, tuple[int, ...]]:
+    def layers(self) -> dict[str, Shape]:
         return self.layer_shapes
 
     @property
-    def shapes(self) -> dict[str, tuple[int, ...]]:
+    def shapes(self) -> dict[str, Shape]:
         return self.layers | ({HEAD: self.activity.membranes.shape[2:]} if self.output == HEAD else {})
 
     @property
