@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.capture.layout import Place, Samples, is_reached, places_in, series_at
+from snn_tsa.capture.layout import Place, Samples, places_in, series_at
 from snn_tsa.errors import InputError
 from snn_tsa.tape.entries import Call, Operand, Snapshot, is_signal, values_of
-from snn_tsa.tape.flow import SPIKES
+from snn_tsa.tape.flow import CONSTANT, SPIKES, Lineage
 from snn_tsa.tape.layers import Series, SpikingLayer
 from snn_tsa.tape.log import Change
 from snn_tsa.tape.passes import Backward, reach
@@ -100,7 +100,7 @@ class Decision:
         signal: "spikes" or "membranes" if that activity is the layer's own, and None if it is a head's.
         pooled: Whether the model applies the readout itself. If not, it returns the activity of each step.
         place, time: Where the result has its samples, and its steps if it is one tensor for all of them.
-        weights: How many sets of weights lie between the layer and the result.
+        lineage: That of the result.
         shape: The shape of one sample's scores.
         neurons: The size of the layer.
         summed: Whether a sum, a mean or a maximum over steps lies on the way, so that the result is no state.
@@ -114,10 +114,15 @@ class Decision:
     scaling: Scaling = Scaling()  # noqa: RUF009
     place: Place = Place(0)  # noqa: RUF009
     time: int | None = None
-    weights: int = 0
+    lineage: Lineage = CONSTANT
     shape: Shape = ()
     neurons: int = 0
     summed: bool = False
+
+    @property
+    def weights(self) -> int:
+        """How many sets of weights lie between the layer and the result."""
+        return self.lineage.weights
 
     @property
     def width(self) -> int:
@@ -150,28 +155,28 @@ class Ending:
 
 
 class ModelOutput:
-    """Reads what the model returned in one run. Each result in `snapshots` is one tensor, or one for each step."""
+    """Reads what the model returned in one run. Each of its `results` is one tensor, or one for each step."""
 
     def __init__(
         self,
         layers: dict[str, SpikingLayer],
         samples: Samples,
         steps: int,
-        snapshots: list[list[Snapshot]],
+        results: list[list[Snapshot]],
         by_step: bool,
     ) -> None:
         """With `by_step`, each result has one tensor for each step, even if there is only one."""
         self._flow = samples.flow
         self._layers = layers
-        self._samples = samples
+        self.samples = samples
         self._steps = steps
-        self._snapshots = snapshots
+        self.results = results
         self._by_step = by_step
 
     def described(self, number: int) -> Decision | None:
         """A result as the decision. None if it has no slope or no batch axis, or owes nothing to a layer."""
-        snapshots = self._snapshots[number]
-        batch = self._samples.batch
+        snapshots = self.results[number]
+        batch = self.samples.batch
         last = snapshots[-1].operand
         lineage = self._flow.lineage(last)
         if not lineage.behind or not (last.is_float or lineage.kind == SPIKES):
@@ -183,7 +188,7 @@ class ModelOutput:
             places = (places[::-1] if last.place.ndim > 2 else places) or possible[:1]
         times = {place: self._time_axis(layer, snapshots, place) for place in places}
         options = {place: series_at(snapshots, place, batch, times[place]) for place in places}
-        if not (place := self._samples.place_of(number, options)):
+        if not (place := self.samples.place_of(number, options)):
             return None
         decision = Decision(
             layer.name,
@@ -191,7 +196,7 @@ class ModelOutput:
             pooled=len(snapshots) == 1 and times[place] is None and not self._by_step,
             place=place,
             time=times[place],
-            weights=lineage.weights,
+            lineage=lineage,
             shape=tuple(options[place].size[2:]),
             neurons=prod(layer.spikes.size[2:]),
         )
@@ -199,7 +204,7 @@ class ModelOutput:
 
     def ending(self, decision: Any) -> Ending:
         """The tensors of this run that the `decision` speaks of."""
-        returned = self._unsquashed(decision.series(self._snapshots[decision.result], self._samples.batch))[0]
+        returned = self._unsquashed(decision.series(self.results[decision.result], self.samples.batch))[0]
         pool = self._pool(decision, returned)
         activity = pool and decision.readout is not RETURNED and self._activity_in(pool, decision)
         return Ending(returned, activity or returned, pool)
@@ -282,7 +287,7 @@ class ModelOutput:
 
     def _time_axis(self, layer: SpikingLayer, snapshots: list[Snapshot], place: Place) -> int | None:
         """The axis of a result that holds its steps. Scores have none."""
-        shape, axis = place.unfolded(snapshots[0].operand.shape, self._samples.batch)
+        shape, axis = place.unfolded(snapshots[0].operand.shape, self.samples.batch)
         if len(snapshots) > 1 or self._by_step or (len(shape) < 3 and axis == 0):
             return None
         added = len(shape) - snapshots[0].operand.place.ndim  # A single sample may have had no axis.
@@ -310,7 +315,7 @@ class ModelOutput:
         if count == 1:  # One tensor holds all steps.
             found = [step for each in found for step in layer.spikes.gather([each])]
             count = layer.spikes.size[0]
-        return max((number % count for number, strengths in enumerate(found) if is_reached(strengths)), default=-1)
+        return max((number % count for number, strengths in enumerate(found) if strengths.any()), default=-1)
 
     def _pool(self, decision: Decision, scores: Series) -> Pool | None:
         """The last operation over time before `scores`, if all that follows it has this one source."""
@@ -341,7 +346,7 @@ class ModelOutput:
             return None
         snapshot = _argument_of(call)
         shape = snapshot.operand.shape
-        settled = self._samples.settled
+        settled = self.samples.settled
         for axis in (np.atleast_1d(call.args[1]) % len(shape)).tolist():
             if settled.get(name) == (len(shape), axis) or self._holds_steps(layer, snapshot, axis):
                 settled[name] = (len(shape), axis) if shape[axis] > 1 else None
@@ -383,13 +388,13 @@ class ModelOutput:
 
     def _activity_in(self, pool: Pool, decision: Decision) -> Series | None:
         """What a pool takes in, if it leaves each sample's cells at one step as they are."""
-        batch = self._samples.batch
+        batch = self.samples.batch
         options: dict[Any, Series] = {
             place: series_at(pool.snapshots, place, batch, pool.time)
             for place in places_in(pool.snapshots[0].operand.shape, batch)
             if place.part == "all" and place.axis != pool.time
         }
-        series = options.get(self._samples.place_of(("pool", decision.result), options))
+        series = options.get(self.samples.place_of(("pool", decision.result), options))
         return series if series and prod(series.size[2:]) == decision.width else None
 
 

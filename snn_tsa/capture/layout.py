@@ -90,11 +90,6 @@ def series_at(snapshots: list[Snapshot], place: Place, batch: int, time: int | N
     )
 
 
-def is_reached(strengths: Tensor) -> bool:
-    """Whether any cell of a result of `reach` is not zero. Most results are one number, spread over a shape."""
-    return bool(strengths.any() if any(strengths.stride()) else strengths[(0,) * strengths.ndim])
-
-
 class Samples:
     """Follows the samples of one run from the input `source` through the layers.
 
@@ -133,7 +128,7 @@ class Samples:
         earlier = [snapshot for snapshot in self._source.snapshots if snapshot.position <= seeds[0][0].position]
         inputs, met = reach(self.flow, seeds, known.__contains__, earlier or self._source.snapshots)
         found = [self._source.gather(inputs), *(known[crossing].gather([cells]) for crossing, cells in met.items())]
-        return not any(is_reached(strengths[:, :-1]) for strengths in found)
+        return not any(strengths[:, :-1].any() for strengths in found)
 
 
 class _Trial:

@@ -121,7 +121,7 @@ class Structure:
         capture = Capture(flow, layers, source, np.asarray(inputs, self.dtype), steps)
         reading = ModelOutput(layers, samples, steps, results, by_step)
         if not self.settled:
-            self.decision = self._decision(capture, reading, results, samples)
+            self.decision = self._decision(capture, reading)
             self.settled = True
             self.draws = bool(tape.draws)
             self.tokens = bool(flow.lookups)
@@ -194,35 +194,31 @@ class Structure:
         flattened = drawn.shape[2:] == (inputs[0, 0].size,) and not tape.rearranged
         return source, drawn.reshape(drawn.shape[:2] + inputs.shape[2:]) if flattened else drawn
 
-    def _decision(
-        self, capture: Capture, reading: ModelOutput, results: list[list[Snapshot]], samples: Samples
-    ) -> Decision:
+    def _decision(self, capture: Capture, reading: ModelOutput) -> Decision:
         """The result that is the decision. Without one, the last layer's own activity is read."""
         flow = capture.flow
         layers = capture.layers
         readout = self.options.readout
         fires = {name for name, layer in layers.items() if _fires(layer, self.modules.get(name))}
-        returned = [snapshots[-1].operand for snapshots in results]
-        each = list(map(reading.described, range(len(returned))))
+        each = list(map(reading.described, range(len(reading.results))))
         self.readouts = [d.readout if d else None for d in each]
-        lineages = {d: flow.lineage(operand) for d, operand in zip(each, returned, strict=True) if d}
 
         def is_handed_back(decision: Decision) -> bool:
             """Whether a result is a recurrent current, which is only to be passed in again."""
             loops = (flow.calls[position] for position in capture.feedback.loops)
-            return any(flow.lineage(call.result).weight == lineages[decision].weight for call in loops)
+            return any(flow.lineage(call.result).weight == decision.lineage.weight for call in loops)
 
-        if lineages:
-            found = [d for d in lineages if not (len(lineages) > 1 and d.weights and is_handed_back(d))]
-            decision = choose(found or list(lineages), list(layers), fires, readout)
-            is_probability = lineages[decision].kind == GATE and decision.width == 1 and not decision.scaling.squash
+        if possible := list(filter(None, each)):
+            found = [d for d in possible if not (len(possible) > 1 and d.weights and is_handed_back(d))]
+            decision = choose(found or possible, list(layers), fires, readout)
+            is_probability = decision.lineage.kind == GATE and decision.width == 1 and not decision.scaling.squash
             if is_probability and self.options.task == "classes":
                 raise InputError("The model's one output looks like a probability. Pass its logit: scores=torch.logit.")
-        elif samples.mixed:
+        elif reading.samples.mixed:
             raise InputError(NO_SAMPLES)
         else:
             decision = Decision(list(layers)[-1])
-            has_ending = any(map(is_signal, returned)) or (returned and readout == "auto")
+            has_ending = any(readout == "auto" or is_signal(result[-1].operand) for result in reading.results)
             if has_ending or layers[decision.layer].sites & flow.sending:
                 raise UnsupportedModelError(
                     f"After its layer {decision.layer!r} the model returns no scores, but a label, or something else "

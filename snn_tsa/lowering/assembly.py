@@ -63,8 +63,6 @@ class _Assembly:
         place: What is being read, for an error.
     """
 
-    place = ""
-
     def __init__(self, structure: Structure, capture: Capture) -> None:
         self._structure = structure
         self._capture = capture
@@ -73,8 +71,6 @@ class _Assembly:
         for name, layer in capture.layers.items():
             sources[name, "spikes"] = layer.spikes
             sources[name, "membranes"] = layer.membranes
-            if kind_of(structure.modules.get(name.partition("#")[0])):
-                self._neurons[name] = self._snntorch_neuron(layer)
         self._integrator_name = _unused(INTEGRATOR, capture.layers)
         self._integrator = None if structure.decision.signal else _integrator(capture)
         if self._integrator:
@@ -113,7 +109,8 @@ class _Assembly:
     def _read_layer(self, name: str, layer: SpikingLayer) -> None:
         capture = self._capture
         where = label(name, self._structure.modules)
-        if name in self._neurons:
+        if kind_of(self._structure.modules.get(module := name.partition("#")[0])):
+            self._neurons[name] = self._snntorch_neuron(module, layer)
             _require_linear(capture, layer.potentials, name)
             self._currents[name] = self._snntorch_current(layer)
             return
@@ -128,11 +125,10 @@ class _Assembly:
     def _read_neurons(self, name: str, potentials: Series, layer: SpikingLayer | None) -> None:
         self._neurons[name], self._currents[name] = NeuronReader(self._routes, potentials, layer).read()
 
-    def _snntorch_neuron(self, layer: SpikingLayer) -> Neuron:
-        """The rule that a module's attributes give, as far as the tape bears it out."""
+    def _snntorch_neuron(self, name: str, layer: SpikingLayer) -> Neuron:
+        """The rule that the attributes of the module of this `name` give, as far as the tape bears it out."""
         capture = self._capture
         modules = self._structure.modules
-        name = layer.name.partition("#")[0]
         where = label(name, modules)
         neuron = rule_of(where, modules[name], layer.spikes.size[2:], self._structure.dtype)
         if f"{name}#2" in capture.layers or not len(layer.module_calls) == len(layer.crossings) == capture.steps:

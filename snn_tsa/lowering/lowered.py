@@ -178,7 +178,7 @@ class Lowered:
             sandbox.tape(layout, samples) if sandbox.random else nullcontext() as tape,
         ):
             results = sandbox.call_model(copy.model, layout, given, samples, sandbox.options.scores, tape)
-        if tape and tape.draws:
+        if tape:
             given = self.structure.source_on(tape, given)[1]
         for rows, watches in zip(parts, groups, strict=True):
             seen = tensor(repeated(given[:, rows], self.steps), network.dtype, sandbox.device)
@@ -277,7 +277,7 @@ def _start_seen(signals: Signals, watch: Watch) -> State:
     name = watch.name
     parts = np.array(watch.start[:4], signals.network.dtype)  # A zero reset takes the loop twice.
     membrane, current, *terms = parts.reshape(-1, *signals.membranes[name].shape[1:])
-    first = sum(terms)
+    first: Any = sum(terms)
     drive = 0 * first
     if any(connection.delay for connection in graph.incoming(signals.network, name)):
         difference = first - array(signals.before(1).current(name)[0])

@@ -1,8 +1,8 @@
 """A Run for the pass over spike counts that needs no tape of all steps: a short tape, and sums from one plain run."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from snn_tsa.values.readouts import COUNT, MEAN, Activity
 SHORT_STEPS = 2
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class CountedRun(TapeRun):
     """A TapeRun of a static input that is taped only if its `short` Run and its means cannot answer.
 
@@ -98,26 +98,26 @@ def counted(short: TapeRun) -> TapeRun:
     given = short.sandbox.inputs(layout, short.samples)
     steps = len(given)
     whole = replace(short, given=given, length=steps, at=np.full_like(short.at, steps - 1), only=None)
-    spikes: dict[str, Any] = dict.fromkeys(capture.layers, 0)
-    currents = dict(spikes)
+    spikes: dict[nn.Module, Any] = defaultdict(int)
+    currents = spikes.copy()
 
-    def add_current(name: str, module: Any, args: Any) -> None:  # The module may write to it.
-        currents[name] += args[0]
+    def add_current(module: nn.Module, args: Any) -> None:  # The module may write to it.
+        currents[module] += args[0]
 
-    def add_spikes(name: str, module: Any, args: Any, output: Any) -> None:
-        spikes[name] += output[0] if isinstance(output, tuple | list) else output
+    def add_spikes(module: nn.Module, args: Any, output: Any) -> None:
+        spikes[module] += output[0] if isinstance(output, tuple | list) else output
 
     with short.sandbox.running(layout, short.samples) as ran:
         for name in capture.layers:
-            ran.modules[name].register_forward_pre_hook(partial(add_current, name))
-            ran.modules[name].register_forward_hook(partial(add_spikes, name))
+            ran.modules[name].register_forward_pre_hook(add_current)
+            ran.modules[name].register_forward_hook(add_spikes)
         results = short.sandbox.call_model(ran.model, layout, given, short.samples, None)
     outputs = array(decision.series(results[decision.result or 0], len(short.at)).values.flatten(2))
     is_activity = np.array_equal(outputs[:SHORT_STEPS], short.activity.membranes)  # No squash or factor follows it.
     if not is_activity or len(list(short._groups())) > 1:
         return whole.ready()
-    spikes, currents = (
-        {name: capture.layers[name].spikes.one_snapshot.gather([total / steps])[0] for name, total in sums.items()}
+    means = (
+        {name: layer.spikes.gather([sums[ran.modules[name]] / steps])[0] for name, layer in capture.layers.items()}
         for sums in (spikes, currents)
     )
-    return CountedRun(**_fields_of(whole), short=short, outputs=outputs, spike_means=spikes, current_means=currents)
+    return CountedRun(short, outputs, *means, **_fields_of(whole))

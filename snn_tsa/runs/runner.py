@@ -27,6 +27,7 @@ from snn_tsa.runs.network_run import NetworkRun
 from snn_tsa.runs.readout_function import FunctionReadout
 from snn_tsa.runs.run import Run, settled_steps
 from snn_tsa.runs.tape_run import Pass, TapeRun
+from snn_tsa.tape.exits import Exit
 from snn_tsa.tape.log import Overflow, without_collection
 from snn_tsa.values.arguments import as_array, checked_axis, indices, network_input, neuron_mask
 from snn_tsa.values.network import Network
@@ -51,6 +52,7 @@ class Runner(ABC):
         draws: Whether the model draws its input spikes from `x`.
         interacts: Whether a sample's result may depend on the other samples of its batch.
         refusal: Why no Network describes the model, or None.
+        exit: The call by which a number leaves torch and changes the run, as `item` may, or None.
         cleared: The names of the parts of the model in which state was left over.
         rule_is_known: Whether the user or the model says how the decision is read, so that nothing was assumed.
     """
@@ -63,6 +65,7 @@ class Runner(ABC):
     time_axis: int | None
     device: Device = "cpu"
     refusal: UntraceableError | None = None
+    exit: Exit | None = None
     cleared: Iterable[str] = ()
     threads, draws, interacts, rule_is_known = 1, False, False, False
 
@@ -202,6 +205,7 @@ class ModelRunner(Runner):
             raise failures[0]
         self.draws = self.structure.draws
         self.interacts = self.structure.interacts
+        self.exit = self.structure.exit
         self.cleared = sandbox.cleared
         self.rule_is_known = self.options.readout != "auto" or self.structure.decision.pooled
         if self.options.steps not in (None, steps := self._next.steps):

@@ -85,9 +85,9 @@ def _on_a_piece(model: Any, piece: np.ndarray, options: RunOptions) -> tuple[Run
             "The model draws its input spikes inside forward, so two looks at one step of a stream would differ. Draw "
             "the spikes first, and pass them with the rest of the model."
         )
-    if found := runner.structure.exit:
+    if runner.exit:
         raise UnsupportedModelError(
-            f"A value leaves torch by {found.name}() inside forward and changes the run, so a step may depend on "
+            f"A value leaves torch by {runner.exit.name}() inside forward and changes the run, so a step may depend on "
             "later ones. Do that part before the model, or pass pieces of the stream to explain."
         )
     if _depends_on_length(runner, run):
