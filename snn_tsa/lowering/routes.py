@@ -138,10 +138,10 @@ class Routes:
         addresses = _picks(_addresses(place), index)
         writes = [(call.outcome, partial(self._result, call)) for call in self._flow.writes[value.key]]
         writes += self._sources[value.key]
-        writes = sorted(
-            (write for write in writes if write[0].position <= position), key=lambda write: write[0].position
-        )
-        for (_, written), describe in reversed(writes):
+        writes.sort(key=lambda write: write[0].position)
+        for (when, written), describe in reversed(writes):
+            if when > position:
+                continue
             if addresses.max() < 0:
                 break
             if written.place.element_size() != place.element_size():
@@ -149,7 +149,7 @@ class Routes:
             cells = np.full(cells_in(place), -1)
             cells[_addresses(written.place)] = _numbers(written)
             if (own := _picks(cells, addresses)).max() >= 0:
-                total = total + describe(own)
+                total += describe(own)
                 addresses = np.where(own < 0, addresses, -1)
         if addresses.max() >= 0:
             total += self._constant(value, place.shape, np.where(addresses < 0, -1, index))
@@ -160,7 +160,7 @@ class Routes:
 
     def _constant(self, value: Any, shape: Shape, index: np.ndarray) -> Sum:
         values = np.broadcast_to(array(torch.as_tensor(values_of(value), dtype=self._flow.dtype)), shape)
-        return Sum((), np.where(index >= 0, values.flat[index], 0))
+        return Sum((), _picks(values, index, 0))
 
     def _term(self, call: Call, term: Any, index: np.ndarray) -> Sum:
         """The cells of an argument that is broadcast to the shape of the call's result."""
@@ -205,7 +205,7 @@ class Routes:
             raise Indescribable(call, "is not linear")
         total = self._term(call, form.constant, index)
         for term, gain in form.terms:
-            factor = self._constant(gain, call.result.shape, index.clip(0)).constant
+            factor = self._term(call, gain, index.clip(0)).constant
             total += self._term(call, term, index).scaled(factor)
         return total
 
@@ -217,7 +217,7 @@ class Routes:
             torch.as_tensor(_numbers(x) + start, device=x.device) if is_signal(x) else x.values.double()
             for x, start in zip(operands, starts, strict=False)
         ]
-        labels = np.where(index >= 0, array(replay(call, operands, *given)).flat[index], 0)
+        labels = _picks(array(replay(call, operands, *given)), index, 0)
         total = Sum((), np.where(labels < FIRST_LABEL, labels, 0).astype(self._dtype))
         for x, start, stop in zip(operands, starts, starts[1:], strict=False):
             if (own := (labels >= start) & (labels < stop)).any():
@@ -245,14 +245,14 @@ class Routes:
     def _product(self, call: Call, index: np.ndarray) -> Sum:
         a, b = factors_of(call)
         self.weighted_in = self.weighted_in or call.module
-        x, taken, given = a, _numbers(a), _numbers(call.result)
-        if is_signal(b):  # The transposed product has the signal on the left.
-            x = b
+        x, weights = (b, a.values) if is_signal(b) else (a, b.values.mT)
+        taken = _numbers(x)
+        given = _numbers(call.result)
+        if x is b:  # The transposed product has the signal on the left.
+            taken = taken.swapaxes(-1, -2)
             given = given.swapaxes(-1, -2)
-            taken = _numbers(b).swapaxes(-1, -2)
-        width = given.shape[-1]
-        depth = taken.shape[-1]
-        stack = array(a.values if x is b else b.values.reshape(-1, depth, width).mT).reshape(-1, width, depth)
+        width, depth = weights.shape[-2:]
+        stack = array(weights).reshape(-1, width, depth)
         rows, picks = _rows_for(given.reshape(-1, width), index)
         matrices = stack if len(stack) == 1 else stack[rows // given.shape[-2]]
         total = self._times(call, x, taken.reshape(-1, depth)[rows], matrices, True).picked(picks)
@@ -278,10 +278,8 @@ class Routes:
         if "max" in call.name:
             pool = MaxPool((1, count), (1, count), (0, 0), (1, 1))
             return self._through(call, x, taken[rows, None], pool).picked(picks)
-        matrix = np.tri(count) if is_running else np.ones((1, count))
-        return self._times(call, x, taken[rows], [matrix / count if call.name == "mean" else matrix], False).picked(
-            picks
-        )
+        matrix = np.tri(count) if is_running else np.full((1, count), 1 / count if call.name == "mean" else 1)
+        return self._times(call, x, taken[rows], [matrix], False).picked(picks)
 
     def _windows(self, call: Call, index: np.ndarray) -> Sum:
         """A convolution, a pooling or a resize. What has no operation of its own is spelled out as a matrix."""
@@ -295,9 +293,11 @@ class Routes:
         self.weighted_in = self.weighted_in or (call.module if convolves else "")
         rows, picks = _rows_for(_numbers(call.result).reshape(-1, outputs), index)
         taken = _numbers(x).reshape(-1, *block)[rows]
-        operation = self._window_of(call, len(rows))
-        if operation:
-            total = self._through(call, x, np.concatenate(taken) if convolves else taken, operation).picked(picks)
+        operation = pool_of(call) if "pool2d" in call.name else None
+        if convolves and not call.args[6]:  # That argument says if it is transposed.
+            total = self._through(call, x, np.concatenate(taken), self._convolution(call, len(rows))).picked(picks)
+        elif operation:
+            total = self._through(call, x, taken, operation).picked(picks)
         elif "max" in call.name or prod(block) * max(prod(block), outputs) > LARGEST_MATRIX:
             raise Indescribable(call, "has windows of a kind that we cannot describe at this size")
         else:
@@ -311,14 +311,12 @@ class Routes:
             total += self._term(call, call.args[2].values.view(-1, *[1] * (axes - 1)), index)
         return total
 
-    def _window_of(self, call: Call, copies: int) -> Operation | None:
-        """The operation of a Network that does a convolution or a pooling for so many `copies`, if there is one."""
-        if call.name == "convolution":
-            _, weight, _, *sizes, transposed, _, groups = call.args
-            weights = np.concatenate([array(weight.values)] * copies, dtype=self._dtype)
-            stride, padding, dilation = (for_each_axis(size, weights.ndim - 2) for size in sizes)
-            return None if transposed else Conv(weights, stride, padding, dilation, groups * copies)
-        return pool_of(call) if "pool2d" in call.name else None
+    def _convolution(self, call: Call, copies: int) -> Conv:
+        """The operation that does a convolution for so many `copies` of its channels."""
+        _, weight, _, *sizes, _, _, groups = call.args
+        weights = np.concatenate([array(weight.values)] * copies, dtype=self._dtype)
+        stride, padding, dilation = (for_each_axis(size, weights.ndim - 2) for size in sizes)
+        return Conv(weights, stride, padding, dilation, groups * copies)
 
 
 def compact(values: np.ndarray) -> np.ndarray:
@@ -334,8 +332,8 @@ def _numbers(operand: Operand) -> np.ndarray:
     return np.arange(operand.cells).reshape(operand.shape)
 
 
-def _picks(cells: np.ndarray, index: np.ndarray) -> np.ndarray:
-    return np.where(index >= 0, cells.flat[index], -1)
+def _picks(cells: np.ndarray, index: np.ndarray, missing: int = -1) -> np.ndarray:
+    return np.where(index >= 0, cells.flat[index], missing)
 
 
 def _rows_for(given: np.ndarray, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -125,7 +125,7 @@ class Step:
         return new.outcome
 
     def forms(self, membrane: Tensor, threshold: Tensor) -> Callable[[int, Any], Form]:
-        """Gives the Form of a value at a position, if all that fired on the old membrane saw it at `membrane`, and `threshold`."""
+        """Gives the Form of a value at a position, with the old membrane at `membrane` wherever it met `threshold`."""
 
         def form(position: int, value: Any, shape: torch.Size = self.new.operand.shape) -> Form:
             if not is_signal(value):
