@@ -168,7 +168,7 @@ def explain_batch(
     mapped_layer = None if method.maps_input else request.layer
     if request.layer is not None:
         run.check_layer(request.layer, hidden=not method.maps_input)
-    inputs = run.source(mapped_layer)
+    inputs = run.inputs if mapped_layer is None else run.spikes(mapped_layer)
     time_axis = runner.time_axis
     if mapped_layer is None:
         channels = channel_names(runner, run)
