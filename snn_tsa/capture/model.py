@@ -97,7 +97,7 @@ class Copies(dict[int, Any]):
         """The copy of `value`, which is made only once."""
         if type(value) in PLAIN:
             return value
-        if type(value) in (dict, OrderedDict) and not value:  # Each module has a dozen of these.
+        if type(value) in (dict, OrderedDict, set) and not value:  # Each module has a dozen of these.
             return type(value)()
         if id(value) not in self:
             shares = isinstance(value, FunctionType | MethodType | partial)
