@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from snn_tsa.engine.tensors import Device
-from snn_tsa.errors import InputError
+from snn_tsa.errors import InputError, check_choice
 from snn_tsa.values.arguments import channels_in
 from snn_tsa.values.network import INPUT, Network, Scaling
 from snn_tsa.values.network.operations import Shape
@@ -295,11 +295,7 @@ class Run(ABC):
 
     def check_layer(self, layer: Any, *, hidden: bool) -> None:
         names = [name for name in self.layers if not (hidden and name == self.output)]
-        if not isinstance(layer, str) or layer not in names:
-            raise InputError(
-                f"layer must name a {'hidden layer' if hidden else 'layer'} of neurons, not {layer!r}. "
-                f"This network has: {', '.join(map(repr, names)) or 'none'}."
-            )
+        check_choice(layer, f"layer, the name of a {'hidden layer' if hidden else 'layer'} of neurons,", names)
 
     def scale(self, steps: np.ndarray) -> np.ndarray:
         """The factor on what the readout gives over so many `steps`."""

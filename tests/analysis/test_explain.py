@@ -50,7 +50,7 @@ def test_any_real_or_boolean_type_gives_the_same_map(model, x, dtype):
         ({"target": [0, 1]}, "each of 5 samples"),
         ({"target": "cow", "classes": ["a", "b", "c"]}, r"one of \('a', 'b', 'c'\)"),
         ({"at": STEPS}, "between -12 and 11"),
-        ({"layer": "fc1"}, "not 'fc1'.*'lif1'"),
+        ({"layer": "fc1"}, "hidden layer.*'lif1'.*not 'fc1'"),
         ({"channels": ["a"]}, "6 names"),
         ({"classes": "abc"}, "list of names"),
         ({"batch_size": 0}, "batch_size must be"),
