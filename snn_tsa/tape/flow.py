@@ -307,9 +307,8 @@ class Flow:
 
     def _holds_tokens(self, index: Operand) -> bool:
         """Whether whole numbers are those of the input, and were not computed from several of its cells."""
-        lineage = self.lineage(index)
-        own = lineage.maker in self.elementwise or type(self.entries[lineage.maker]) is Source
-        return own and not lineage.behind and index.place.dtype in (torch.int32, torch.int64)
+        own = index.key in self._functions.held and not self.lineage(index).behind
+        return own and index.place.dtype in (torch.int32, torch.int64)
 
     def _left_over(self, call: Call) -> Lineage | None:
         """The lineage of a sum in which a signal cancels, as in `u - u.detach()` or `(spikes - u).detach() + u`."""

@@ -136,7 +136,7 @@ class Backward:
             if is_signal(operand):
                 actions[position].append(partial(self.slopes.add, operand, slopes.to(flow.dtype)))
         starts = sorted(actions) or [0]
-        for snapshot in chain(*ends):
+        for snapshot in dict.fromkeys(chain(*ends)):  # A second look would find the zeros that the first has left.
             there = actions[snapshot.position]
             there.insert(0 if seeds_last else len(there), partial(collect, snapshot))
         for position in range(starts[-1], 0, -1):

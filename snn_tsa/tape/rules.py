@@ -110,7 +110,7 @@ class Context:
         return value.to(self.dtype) if isinstance(value, Tensor) else value
 
     def weight(self, factor: Any) -> Any:
-        """A factor of a product, as the slopes of the other one meet it under the rule."""
+        """The values that slopes meet, as the rule sees them. `UNWEIGHTED` hides constants, and `REACH` signals too."""
         value = self.real(factor)
         if self.rule in (PATH, GRADIENT) or (self.on_paths and is_signal(factor)):
             return value
@@ -374,16 +374,15 @@ def _max_pool(c: Context, call: Call) -> Form:
     """On paths, the winners of a window share its slope. A gradient gives all to the one that torch picked."""
     x = call.args[0]
     axes = 2 if "2d" in call.name else 3
-    sizes = x.shape[-axes:]
-    counts = call.result.shape[-axes:]
     pool = None if c.rule == GRADIENT else pool_of(call)
     if not isinstance(pool, MaxPool):
         index = call.results[1].values.flatten(-axes)
         return LinearMap([x], lambda g: [x.zeros(c.dtype).flatten(-axes).scatter_add_(-1, index, g.flatten(-axes))])
 
     def transposed(g: Tensor) -> list[Tensor]:
-        values = x.filled(0, c.dtype) if c.reaches else c.real(x)  # Where all are tied, each is reached.
-        return [pool.backward_on_paths(g.reshape(1, -1, *counts), values.reshape(1, -1, *sizes))]
+        # Under `REACH` all cells are tied, so each is reached.
+        planes = (part.flatten(0, -axes - 1)[None] for part in (g, c.weight(x)))
+        return [pool.backward_on_paths(*planes)]
 
     return LinearMap([x], transposed)
 
@@ -414,8 +413,8 @@ def for_each_axis(option: Any, axes: int) -> Shape:
 def _extreme(c: Context, call: Call) -> Form:
     x = call.args[0]
     axes = call.argument(1, [])  # Without any, it takes all.
-    values = c.real(x)
-    won = (values == (torch.amax if "max" in call.name else torch.amin)(values, axes, keepdim=True)) | c.reaches
+    values = c.weight(x)
+    won = values == (torch.amax if "max" in call.name else torch.amin)(values, axes, keepdim=True)
     if c.rule == GRADIENT:  # The first winner takes all, as in max pooling.
         earliness = won * torch.arange(x.cells, 0, -1, device=x.device).view(x.shape)
         won &= earliness == earliness.amax(axes, keepdim=True)

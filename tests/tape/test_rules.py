@@ -62,3 +62,42 @@ def test_two_spellings_give_one_map(name, method):
     found, expected = (snn_tsa.explain(with_between(each), spikes(), method=method) for each in PAIRS[name])
     assert_explains(found, expected.scores)
     assert_close(found.values, expected.values, 1e-3)
+
+
+class Packing(torch.nn.Module):
+    """One step of neurons. If they `pack`, their spikes are a part of a larger tensor."""
+
+    def __init__(self, pack):
+        super().__init__()
+        self.pack = pack
+
+    def forward(self, current, u):
+        u = 0.9 * u + current
+        fired = (u > 1).float()
+        return torch.stack([fired, 0 * fired])[0] if self.pack else fired, u - fired
+
+
+def test_tsa_follows_spikes_that_are_a_part_of_a_larger_tensor():
+    def body(m, x):
+        u = scores = 0
+        for frame in x:
+            fired, u = m.neurons(m.fc(frame), u)
+            scores = scores + m.head(fired)
+        return scores
+
+    found, expected = (snn_tsa.explain(written(body, neurons=Packing(p)), spikes(), method="tsa-s") for p in (1, 0))
+    assert expected.values.any()
+    assert_close(found.values, expected.values)
+
+
+def test_the_gate_on_a_count_of_spikes_may_come_long_before_it():
+    def explained(distance):
+        def fire(u):
+            gate = u >= 1
+            for _ in range(distance):
+                u.square()
+            return gate * u.floor()
+
+        return snn_tsa.explain(written(lambda m, x: m.head(lif(m.fc(x), fire).sum(0))), spikes())
+
+    assert_close(explained(5).values, explained(0).values)
