@@ -17,47 +17,50 @@ from snn_tsa.tape.torch_internals import schema_of, tree_map
 
 
 def changes_to_spikes(circuit: Circuit, kept: Mapping[str, Any], sent: Mapping[str, Any]) -> dict[int, Change]:
-    """Some layers pass on only the spikes of the neurons that are `kept`, or else those `sent` [time, batch, ...]."""
-    edits: dict[Call, dict[Operand, Any]] = defaultdict(dict)
+    """Some layers pass on only the spikes of the neurons that are `kept`, or else those `sent` [time, batch, ...].
+
+    A cell's *edit* is a complex number: the real part says how much is held back, and the imaginary part is added.
+    The edits follow the spikes through a Shadow, whose zeros leave the other cells of a storage as they are.
+    """
+    edits: dict[Call, dict[Operand, Tensor | None]] = defaultdict(dict)
     flow = circuit.flow
     for name, layer in circuit.layers.items():
         if name not in kept and name not in sent:
             continue
-        inner = circuit.feedback.inner
-        held_back = Shadow(flow.dtype)  # A Shadow's zeros leave a storage's other cells as they are.
-        added = Shadow(flow.dtype)
-        given = {held_back: 1, added: sent[name]} if name in sent else {held_back: 1 - kept[name], added: 0}
-        as_tensor = partial(torch.as_tensor, dtype=flow.dtype, device=layer.spikes.first.device)
-        by_step = {shadow: layer.spikes.scatter(as_tensor(given[shadow]).expand(layer.spikes.size)) for shadow in given}
+        spikes = layer.spikes
+        shadow = Shadow(flow.dtype.to_complex())
+        edit = 1 + 1j * sent[name] if name in sent else 1 - kept[name]
+        by_step = spikes.scatter(
+            torch.as_tensor(edit, dtype=shadow.dtype, device=spikes.first.device).expand(spikes.size)
+        )
         starts = [crossing.position for crossing in layer.crossings]
         own = set(starts)
-        snapshots = {position - 1: operand for position, operand in layer.spikes.snapshots}
-        for position, call in enumerate(flow.entries):
+        snapshots = {position - 1: operand for position, operand in spikes.snapshots}
+        for position in range(len(flow.entries)):
             fired = snapshots.get(position)
-            if isinstance(call, Call) and inner.get(position, 0) & layer.sites:
+            if call := flow.calls.get(position):
                 result = call.result
-                if flow.lineage(result).made_of & layer.sites and result.shape == layer.spikes.first.shape:
-                    fired = result  # It is the spikes again, in another form.
-            elif isinstance(call, Call) and position not in own:
-                for operand in call.signals:
-                    if operand.key in added.cells:
-                        edits[call][operand] = partial(_edited, held_back.read(operand), added.read(operand))
-            for shadow, steps in by_step.items():
-                if fired:
-                    shadow.take(fired)
-                    shadow.add(fired, steps[bisect(starts, position) - 1])
-                elif isinstance(call, Call) and call.results:
-                    shadow.take(call.result)
+                if circuit.feedback.inner.get(position, 0) & layer.sites:
+                    if flow.lineage(result).made_of & layer.sites and result.shape == spikes.first.shape:
+                        fired = result  # It is the spikes again, in another form.
+                elif position not in own:
+                    for operand in call.signals:
+                        if operand.key in shadow.cells:
+                            edits[call][operand] = shadow.read(operand)
+                shadow.take(result)
+            if fired:
+                shadow.take(fired)
+                shadow.add(fired, by_step[bisect(starts, position) - 1])
     return {call.number: partial(_changed, tree_map(each.get, call.args)) for call, each in edits.items()}
 
 
-def _edited(held_back: Any, spikes: Any, fired: Any) -> Tensor:
-    return (fired * (1 - held_back) + spikes).to(fired.dtype)
+def _edited(edit: Tensor | None, value: Any) -> Any:
+    return value if edit is None else (value * (1 - edit.real) + edit.imag).to(value.dtype)
 
 
 def _changed(edits: list[Any], func: Any, *args: Any, **kwargs: Any) -> Any:
     """`func` on arguments of which some are edited first."""
-    edited = tree_map(lambda edit, value: edit(value) if isinstance(edit, partial) else value, edits, list(args))
+    edited = tree_map(_edited, edits, list(args))
     if schema_of(func).is_mutable and edited[0] is not args[0]:
         edited[0] = args[0].copy_(edited[0])
     return func(*edited, **kwargs)

@@ -202,8 +202,6 @@ class Flow:
 
     def bounded_count(self, call: Call) -> Operand | None:
         """The count of spikes that a call only keeps in bounds, as a cap or the gate in `(u > 0) * floor(u)` does."""
-        if not self._counting:
-            return None
         if call.name in FINISHING and len(call.signals) == 1:
             return call.signals[0] if self.lineage(call.signals[0]).made_of & self._counting else None
         for gate, count in permutations(call.signals, 2) if call.name == "mul" else ():

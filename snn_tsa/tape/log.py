@@ -87,8 +87,9 @@ class _Traits:
         self.foreign = function.namespace not in ("aten", "prim", "profiler")
         self.random = torch.Tag.nondeterministic_seeded in function.tags
         self.reshapes_in_place = torch.Tag.inplace_view in function.tags
-        self.takes_only_shape = name.endswith("_like") or name.startswith("new_")
-        self.is_view = function.is_view or name in ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
+        self.takes_only_shape = name.endswith("_like") or name.startswith(("new_", "empty"))
+        is_view = function.is_view or name in ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
+        self.unlogged = (is_view or self.reshapes_in_place or self.takes_only_shape) and not self.random
         self.written = [
             (position, argument.name)
             for position, argument in enumerate(schema.arguments)
@@ -146,6 +147,7 @@ class Tape(DispatchMode):
         self._sites: Counter[Any] = Counter()
         self._idle_sites: Counter[Any] = Counter()
         self._unwritten: dict[int, Tensor] = {}
+        """The empty tensors. If one is read before torch has written to it, something else has."""
         self._origins: dict[int, frozenset[str]] = {}
         self._operands: dict[int, Operand] = {}
         self._released = WeakIdKeyDictionary()  # The Operands that have let go, for as long as their tensors live.
@@ -252,9 +254,11 @@ class Tape(DispatchMode):
             return self._opened(func, held, args, kwargs)
         if traits.reshapes_in_place:
             self.release(args[0])
-            return func(*args, **kwargs)
-        if (traits.is_view or traits.takes_only_shape) and not traits.random:
-            return self._allocated(traits, func(*args, **kwargs))
+        if traits.unlogged:
+            result = func(*args, **kwargs)
+            if "empty" in traits.name and result.numel():
+                self._unwritten[storage(result)] = result
+            return result
         self._number = number = self._number + 1
         if change := self._changes.get(number):
             self._number = -sys.maxsize  # No change applies to the operations of a change, and they do not count.
@@ -286,7 +290,7 @@ class Tape(DispatchMode):
             call.results.append(self._operand(result))
             self.entries.append(call)
             self._note_threshold(call, self._idle_sites)
-        return self._allocated(traits, result)
+        return result
 
     def _log(self, call: Call, traits: _Traits, result: Any) -> None:
         signals = call.signals = [] if traits.takes_only_shape else call.signals
@@ -334,12 +338,6 @@ class Tape(DispatchMode):
             result = func.redispatch(torch.DispatchKeySet(getattr(torch.DispatchKey, device)), *args, **kwargs)
         if len(self.entries) == start:
             self.refuse_kernel(f"in {func.name()}")
-        return result
-
-    def _allocated(self, traits: _Traits, result: Any) -> Any:
-        """Note an empty tensor. If it is read before torch has written to it, something else has."""
-        if "empty" in traits.name and result.numel():
-            self._unwritten[storage(result)] = result
         return result
 
     def _snapshot(self, tensor: Tensor) -> Snapshot:

@@ -47,7 +47,6 @@ class Shadow:
         if (values := self.read(operand)) is not None:
             if values.numel() == self.cells[operand.key].numel():
                 del self.cells[operand.key]
-                self._owned.discard(operand.key)
             else:
                 self._view(operand).zero_()
         return values
@@ -193,17 +192,16 @@ class SpikingBackward(Backward):
     of_resets: list[tuple[Snapshot, Tensor]] | None = None
 
     def __init__(self, circuit: Circuit, seeds: list[Seed], rule: SpikeRule) -> None:
-        flow = circuit.flow
         by_snapshot = (seed for series, slopes in seeds for seed in series.seeds(slopes))
-        super().__init__(flow, by_snapshot, GRADIENT if rule.surrogate else PATH)
+        super().__init__(circuit.flow, by_snapshot, GRADIENT if rule.surrogate else PATH)
         self.remainders: list[Tensor] = []
         self._rule = rule
         self._tamed = np.any(rule.tamed)
-        self._feedback = feedback = circuit.feedback
-        self._looped = Shadow(flow.dtype)
+        self._feedback = circuit.feedback
+        self._looped = Shadow(self.flow.dtype)
         self._layers = {crossing: layer for layer in circuit.layers.values() for crossing in layer.crossings}
         self._bounds: dict[SpikingLayer, Any] = defaultdict(float)
-        self._loops = feedback.loops if self._tamed else ()
+        self._loops = circuit.feedback.loops if self._tamed else ()
 
     def _carry(self, call: Call, form: Form, slopes: Tensor) -> None:
         """The part of the slopes that came around a loop or an adaptive threshold is followed too, and bounded."""

@@ -300,15 +300,15 @@ def _extreme_of_two(c: Context, call: Call) -> Form:
 def _matrix_product(c: Context, call: Call) -> Form:
     a, b = factors_of(call)
     shares = c.shares(call)
-    added = call.args[:1] if "add" in call.name else []
+    added: Any = call.args[0] if "add" in call.name else None
 
     def transposed(g: Tensor) -> list[Tensor | None]:
         alpha = call.kwargs.get("alpha", 1)
         to_a = times(g @ c.weight(b).mT, alpha * shares[a]) if a in shares else None
         to_b = times(c.weight(a).mT @ g, alpha * shares[b]) if b in shares else None
-        return [to_a, to_b, *(times(g, call.kwargs.get("beta", 1)) for _ in added)]
+        return [to_a, to_b, times(g, call.kwargs.get("beta", 1))]
 
-    return LinearMap([a, b, *added], transposed)
+    return LinearMap([a, b, added], transposed)
 
 
 @_rule("convolution")
