@@ -226,10 +226,9 @@ def find_layout(sandbox: Sandbox) -> Layout:
     without_spikes = None
     for batching in TRIAL_SAMPLES:
         readings = [Layout(axis, False, None, batching) for axis in axes]
-        found = None if options.loop else _all_at_once(sandbox, readings, failures)
-        if isinstance(found, Layout):
-            return found
-        loopless = found
+        loopless = None if options.loop else _all_at_once(sandbox, readings, failures)
+        if isinstance(loopless, Layout):  # The model has a loop after all.
+            return loopless
         if options.loop is not False and (layout := _step_by_step(sandbox, readings, failures, loopless)):
             return layout
         if loopless:
@@ -326,7 +325,6 @@ def _all_at_once(sandbox: Sandbox, readings: list[Layout], failures: list[SnnTsa
             axis = layout.time_axis
         if (axis == 0) != (layout.time_axis == 0):
             continue  # The trial was cut along another axis than that of the samples.
-        samples_axis = 1 if axis == 0 else 0
         if axis == 0 and trial.mixes(1) and not given:
             if len(x) == 1:
                 continue
@@ -334,6 +332,7 @@ def _all_at_once(sandbox: Sandbox, readings: list[Layout], failures: list[SnnTsa
                 f"The model takes its steps along axis 0 of x {x.shape} and mixes the rows of axis 1, so neither holds "
                 f"samples. For one sample pass x[:, None]. {FOLDED_HINT}"
             )
+        samples_axis = 1 if axis == 0 else 0
         if trial.stays_apart(samples_axis) or trial.mixes(samples_axis):
             return layout.along(axis, x)
     if unreached:

@@ -90,7 +90,7 @@ class Taped(NamedTuple):
 
 
 class Sandbox(RestingModel):
-    """Runs `model` on samples of `x`, and leaves both as they were. `weights` replace parameters, by their names.
+    """Runs copies of `model`, at rest, on samples of `x`, and leaves both as they were.
 
     Attributes:
         random: Whether the model draws random numbers with torch. It then always runs under the tape.

@@ -100,13 +100,13 @@ class Lowered:
 
     def record(self, rows: slice) -> tuple[Recording, Signals]:
         """The model's own run on some rows of its input, once that is checked."""
-        if not (self._taped or self._probed or self._layout.batching == "any"):
-            # The probe takes the last sample's place, in a run of its own.
-            self._run(slice(-1 if self._layout.batching == "whole" else 0))
         if self._taped:
             inputs = self._sandbox.inputs(self._layout, rows)
             signals = self._checked_on_tape(self.structure.run(self._sandbox, inputs, self._numbers[rows]))
         else:
+            if not self._probed and self._layout.batching != "any":
+                # The probe takes the last sample's place, in a run of its own.
+                self._run(slice(-1 if self._layout.batching == "whole" else 0))
             signals = self._run(rows)
         return signals.recording(), signals
 
@@ -136,7 +136,7 @@ class Lowered:
         fired = {}
         inputs = repeated(capture.inputs, capture.steps)
         signals = Signals(network, dict(network.initial_state), tensor(inputs, network.dtype, self._sandbox.device))
-        for name in self._firing:
+        for name in filter(capture.layers.get, self._firing):
             layer = capture.layers[name]
             signals.membranes[name] = layer.membranes.values.to(signals.inputs).contiguous()
             signals.spikes[name] = fired[name] = layer.spikes.values.to(signals.inputs).contiguous()
@@ -167,12 +167,9 @@ class Lowered:
             given = np.concatenate([given, probe], 1, dtype=sandbox.dtype)
             samples = np.append(samples, 0)
         groups = [{name: Watch(name, rows, self.steps) for name in names} for rows in parts]
-        light = (
-            len(samples) * (sum(w.size for w in graph.weights_of(network)) + 8 * graph.cells_per_step(network))
-            < LIGHT_STEP
-        )
+        arithmetic = sum(weights.size for weights in graph.weights_of(network)) + 8 * graph.cells_per_step(network)
         with (
-            one_thread() if light else nullcontext(),
+            one_thread() if len(samples) * arithmetic < LIGHT_STEP else nullcontext(),
             sandbox.running(layout, samples) as copy,
             watching(copy.modules, *groups),
             sandbox.tape(layout, samples) if sandbox.random else nullcontext() as tape,
@@ -198,7 +195,7 @@ class Lowered:
     def _require_same_output(self, signals: Signals, theirs: np.ndarray, *, squashed: bool = True) -> None:
         """The Network's readout of `signals` must be what the model returned, before or after a final softmax."""
         decision = self.structure.decision
-        network = signals.network
+        network = self.network
         ours = array((signals.spikes if decision.signal == "spikes" else signals.membranes)[network.output])
         ours = ours.reshape(*ours.shape[:2], -1)
         scaling = decision.scaling if decision.signal else network.scaling
