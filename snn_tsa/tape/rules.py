@@ -200,7 +200,7 @@ def _softmax(c: Context, call: Call) -> Form:
         return LinearMap([x], lambda g: [g + g.mean(axis, keepdim=True)])
     on_the_way = [call.function(c.real(x) * (k + 0.5) / 8, axis, False) for k in range(8)]
     backward = getattr(aten, f"{call.name}_backward_data")
-    return LinearMap([x], lambda g: [sum(backward(g, result, axis, c.dtype) for result in on_the_way) / 8])
+    return LinearMap([x], lambda g: [torch.stack([backward(g, y, axis, c.dtype) for y in on_the_way]).mean(0)])
 
 
 @_rule(
