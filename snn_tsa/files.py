@@ -3,7 +3,6 @@
 import io
 import os
 import signal
-import stat
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -75,7 +74,7 @@ def interruptible(*, at_once: bool = True) -> Iterator[Callable[[], None]]:
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """A temporary file to write to. It replaces `path` if the block succeeds, and is removed if not.
+    """The name of a temporary file to write. It replaces `path` if the block succeeds, and is removed if not.
 
     It has the owner and the permissions of the file that it replaces, from before its first byte.
     """
@@ -85,8 +84,6 @@ def atomic(path: Path) -> Iterator[Path]:
         try:
             if target.exists():
                 _create_like(target.stat(), temporary)
-            else:
-                temporary.touch()
             with interruptible(at_once=False):  # HDF5 crashes if it is interrupted inside a write.
                 yield temporary
             with temporary.open("rb+") as file:  # Some disks report only now that they are full.
@@ -101,11 +98,10 @@ def atomic(path: Path) -> Iterator[Path]:
 def _create_like(old: os.stat_result, path: Path) -> None:
     """Make an empty file with the group, the owner and the permissions of an `old` one, as far as that is allowed."""
     path.touch(0o600)
-    with suppress(OSError, AttributeError):  # Windows has no chown.
-        os.chown(path, -1, old.st_gid)
-    with suppress(OSError, AttributeError):  # Only an administrator may give a file away.
-        os.chown(path, old.st_uid, -1)
-    path.chmod(stat.S_IMODE(old.st_mode))
+    for owner in (-1, old.st_uid):  # The group goes first, since only an administrator may give a file away.
+        with suppress(OSError, AttributeError):  # Windows has no chown.
+            os.chown(path, owner, old.st_gid)
+    path.chmod(old.st_mode)
 
 
 class _Stream(io.FileIO):
@@ -116,7 +112,7 @@ class _Stream(io.FileIO):
     def write(self, data: Any) -> int:
         whole = rest = memoryview(data).cast("B")
         try:
-            while len(rest) and not self.failure:
+            while rest and not self.failure:
                 rest = rest[super().write(rest) :]
         except OSError as error:
             self.failure = error
@@ -133,7 +129,7 @@ class _Stream(io.FileIO):
 @contextmanager
 def output(path: FileName) -> Iterator[io.FileIO]:
     """An open binary file for a library to write to, which appears at `path` only once it is whole."""
-    with atomic(as_path(path)) as temporary, _Stream(temporary, "r+") as stream:
+    with atomic(as_path(path)) as temporary, _Stream(temporary, "w+") as stream:
         try:
             yield stream
         finally:

@@ -109,10 +109,11 @@ class Grid:
 
     Each step is to hold `width` cells. Steps last 1 s by default, unless that is too coarse: all events would share
     one, or the times are `fine` and have fractions of a second, as those of neurons and cameras do.
+    `covered` is the mask of the times that lie in the span.
     """
 
     def __init__(self, times: EventTimes, width: int, *, fine: bool = False) -> None:
-        values = times.values
+        values = times.values.ravel()
         options = times.options
         first, last = (int(values.min()), int(values.max())) if values.size else (0, 0)
         origin = min(0, first) if times.from_zero else first
@@ -120,6 +121,7 @@ class Grid:
             raise options.error(f"the events span {(last - origin) / 1e9:g} s. Pass step=, the seconds in one step.")
         self.start = times.bound("start", origin)
         self.end = times.bound("end", last + 1)
+        self.covered = (values >= self.start) & (values < self.end)
         self.step = options.seconds
         self.moment = times.moment(self.start)
         span = f"the events run from {times.moment(first)} to {times.moment(last)}"
@@ -138,18 +140,13 @@ class Grid:
             return elapsed // int(length)
         return np.int64((elapsed * (1 + 1e-12) + 0.5) / length)  # A rounded edge counts as the edge.
 
-    def covers(self, times: np.ndarray) -> np.ndarray:
-        return (times >= self.start) & (times < self.end)
-
 
 def count_spikes(times: EventTimes, cells: Any, shape: tuple[int, ...], counts: Any = 1) -> Events:
     """The events in each step and flat cell, as [time, *shape]: int16, or wider if a count needs it."""
     width = math.prod(shape)
-    moments = times.values.ravel()
     grid = Grid(times, width, fine=bool(times.unit))
-    inside = grid.covers(moments)
-    flat, which = np.unique((grid.index(moments) * width + cells)[inside], return_inverse=True)
-    totals = np.bincount(which, np.broadcast_to(counts, len(cells))[inside])
+    flat, which = np.unique((grid.index(times.values[0]) * width + cells)[grid.covered], return_inverse=True)
+    totals = np.bincount(which, np.broadcast_to(counts, len(cells))[grid.covered])
     spikes = np.zeros((grid.steps, *shape), _whole_type(totals))
     spikes.put(flat, totals)
     return Events(spikes, None, grid.moment, grid.step)
@@ -204,7 +201,7 @@ def _placed(rows: np.ndarray, names: Names, times: EventTimes, step: float) -> E
     """Put rows, in the order of their `times`, into steps. Unless each step has one, the option `hold` says how."""
     options = times.options = replace(times.options, step=step)
     grid = Grid(times, rows[0].size)
-    inside = grid.covers(times.values)
+    inside = grid.covered
     steps = grid.index(times.values[inside])
     if np.array_equal(steps, np.arange(grid.steps)):
         values = rows[inside]
@@ -236,6 +233,6 @@ def _held(rows: np.ndarray, times: np.ndarray, grid: Grid, options: ReadOptions)
         edges[-1] = np.clip(2 * times[-1] - times[-2], grid.end, edges[-1])
     # Cut at every edge and every reading, so that each piece lies in one step and has one reading.
     cuts = np.union1d(edges, times.clip(edges[0], edges[-1]))
-    step, reading = (marks.searchsorted(cuts[:-1], "right") - 1 for marks in (edges, times))
-    shares = np.diff(cuts) / np.diff(edges)[step]
-    return np.add.reduceat((rows[reading].T * shares).T, cuts.searchsorted(edges[:-1])).astype(np.float32)
+    readings = rows[times.searchsorted(cuts[:-1], "right") - 1].astype(float)
+    areas = np.add.reduceat(readings.T * np.diff(cuts), cuts.searchsorted(edges[:-1]), axis=-1)
+    return (areas / np.diff(edges)).T.astype(np.float32)

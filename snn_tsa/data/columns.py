@@ -142,7 +142,7 @@ class TextColumn(FileRows):
     position: int
     cells: np.ndarray
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         """What messages call the column, and what `columns=` takes for it."""
         return repr(self.name or self.position)
 
@@ -184,10 +184,13 @@ class TextColumn(FileRows):
         """Each cell's position among the column's different texts, and those texts."""
         return pd.factorize(self.cells)
 
-    def map(self, function: Callable[[str], Any]) -> np.ndarray:
-        """What `function` gives for each cell, without its outer spaces. It runs once for each different text."""
+    def map(self, function: Callable[[str], Any], convert: Callable = np.array) -> Any:
+        """What `function` gives for each cell, without its outer spaces, in the kind of array that `convert` makes.
+
+        Both see each different text only once.
+        """
         codes, texts = self.distinct
-        return np.array([function(text.strip()) for text in texts])[codes]
+        return convert([function(text.strip()) for text in texts])[codes]
 
     def matches(self, pattern: str) -> np.ndarray:
         """The mask of the cells that match a pattern, without their outer spaces."""

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from snn_tsa.data.read_options import listing
-from snn_tsa.errors import InputError, check_cells, check_choice, warn
+from snn_tsa.errors import InputError, check_cells, check_choice, check_type, warn
 from snn_tsa.values.arguments import as_array, checked_names, whole_number
 
 
@@ -111,8 +111,7 @@ def encode(
     step for 1, later for less, and none under 0.01. Values must lie between 0 and 1, or `limits=(low, high)`
     maps them there; each limit is a number, or one for each channel.
     """
-    if not isinstance(events, Events):
-        raise InputError("encode takes what read_events returns. For an array, pass read_events(array).")
+    check_type(events, Events, "encode takes what read_events returns", "For an array, pass read_events(array).")
     check_choice(method, "method", ("rate", "latency"))
     steps = whole_number(steps, "steps", 1 if method == "rate" else 2)
     seed = whole_number(seed, "seed", 0)
@@ -128,7 +127,7 @@ def encode(
             spikes = spikegen.rate(values, num_steps=steps)
     else:
         spikes = spikegen.latency(values, num_steps=steps, normalize=True, linear=True, clip=True)
-    in_time = spikes.to(torch.uint8).transpose(0, 1).flatten(0, 1)
+    in_time = spikes.byte().transpose(0, 1).flatten(0, 1)
     return replace(events, spikes=in_time.contiguous().numpy(), step=events.step / steps)
 
 

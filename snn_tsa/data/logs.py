@@ -206,7 +206,6 @@ def _told_apart(channels: pd.Categorical, other: TextColumn, sheet: Sheet) -> pd
     is_activity = not sheet.header and other.position > sheet.roles.get("state", other).position  # As in CASAS.
     if not is_place and (other.kind == "number" or other.is_named("note") or is_activity):
         return channels
-    names = pd.Series(channels)
     places = pd.Series(_names(other))
     shared = places.groupby(channels.codes).transform("nunique") > 1
     if not shared.any():
@@ -218,7 +217,7 @@ def _told_apart(channels: pd.Categorical, other: TextColumn, sheet: Sheet) -> pd
             f'columns={{"channel": [{own}, {other}]}}. If not, pass columns={{"channel": {own}}}.',
             shared,
         )
-    return pd.Categorical(np.where(shared, names.str.cat(places, " "), names))
+    return pd.Categorical(np.where(shared, pd.Series(channels).str.cat(places, " "), channels))
 
 
 def _refuse_odd_names(sheet: Sheet, column: TextColumn, channels: pd.Categorical) -> None:

@@ -132,12 +132,12 @@ class FileRows:
         """Raise an error if the mask `rows` holds any row, and say how to leave those out, unless they are most."""
         if rows.sum() > max(1, len(rows) / 2) or rows.all():
             raise self.error(f"{fault} Most rows have such a fault. Are columns= and kind= right?", rows)
-        self.ask(rows, f"{fault} To leave it out, pass skip=[{listing(np.unique(self.lines[rows]), 20)}].")
+        self.ask(rows, f"{fault} To leave it out, pass skip=[{listing(np.unique(self.lines[rows]).tolist(), 20)}].")
 
 
 def listing(items: Any, most: int = 8) -> str:
     """The first few items, for a message."""
-    shown = ", ".join(repr(item[:60]) if isinstance(item, str) else str(item) for item in items[:most])
+    shown = ", ".join(f"{item!r:.62}" for item in items[:most])
     return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
 
 

@@ -115,7 +115,7 @@ def _kind(cell: str) -> str:
     return "number" if cell.lower() in ("true", "false") else kind_of(cell)
 
 
-def _is_comment(cells: Sequence[str]) -> bool:
+def _is_comment(cells: Sequence[str] | np.ndarray) -> bool:
     """Whether a row is a comment. The name #1 and the error #N/A do not start one."""
     if not cells[0].startswith("#") or MISSING.fullmatch(cells[0]):
         return False
@@ -139,7 +139,7 @@ class _Row:
         self.is_comment = text.startswith("# ") or _is_comment(cells)
         self.cells = list(map(str.strip, cells))
         self.kinds = list(map(_kind, self.cells))
-        self.filled = len(cells) - self.kinds.count("")
+        self.filled = sum(map(bool, self.cells))
         keys = [(kind == "number", position) for position, kind in enumerate(self.kinds) if kind in VALUES]
         self.key = min(keys, default=())
         self.values = [self.cells[position] for _, position in keys]
@@ -244,7 +244,7 @@ def _column_names(heading: list[_Row]) -> list[str]:
     return names
 
 
-def _data_mask(columns: list[np.ndarray], heading: list[_Row], data: list[_Row]) -> np.ndarray:
+def _data_mask(columns: np.ndarray, heading: list[_Row], data: list[_Row]) -> np.ndarray:
     """A mask of the rows, without blank ones, comments, repeated headers and the footer."""
     _, position = mode(row.key for row in data if row.key)
     labels = columns[0]
@@ -255,13 +255,13 @@ def _data_mask(columns: list[np.ndarray], heading: list[_Row], data: list[_Row])
     keep = np.ones(len(keys), bool)
     for i in np.flatnonzero((initials < "0") | (initials > "9") | marked):
         if marked[i] or _kind(keys[i]) not in VALUES:
-            cells = [column[i] for column in columns]
+            cells = columns[:, i]
             text = "".join(cells).replace(" ", "")
             keep[i] = not (_BLANK.fullmatch(text) or _is_comment(cells) or text in repeats)
 
     # The footer holds totals, and remarks such as `Length: 2`. A damaged row of data is neither.
     for i in np.flatnonzero(keep)[:-30:-1]:
-        label, *others = (column[i].strip() for column in columns)
+        label, *others = map(str.strip, columns[:, i])
         is_total = re.fullmatch(r"(?i)(grand )?(totals?|sum|mean|average):?", label) and label not in labels[:i]
         is_prose = label[:1].isalpha() and _kind(label) == "text" and kind_of(labels[0]) != "text"
         is_remark = is_prose and (label.endswith(":") or set(others) == {""})
@@ -311,7 +311,7 @@ def _has_even_tabs(rows: list[_Row]) -> bool:
     return False
 
 
-def _split_at_mark(body: str, mark: str, width: int, first: _Row, rows: FileRows) -> list[np.ndarray]:
+def _split_at_mark(body: str, mark: str, width: int, first: _Row, rows: FileRows) -> np.ndarray:
     """At least `width` columns of cells. `rows` has the lines of the body, and keeps those on which a row begins."""
     check_size(len(rows.lines) * width, rows.options)
     # pandas looks for repeats among the texts of a column. A converter spares it that search for times.
@@ -335,7 +335,7 @@ def _split_at_mark(body: str, mark: str, width: int, first: _Row, rows: FileRows
     if len(frame) < len(rows.lines):  # Quoted cells span lines.
         heights = frame.map(methodcaller("count", "\n")).sum(axis=1) + 1
         rows.lines = rows.lines[heights.cumsum() - heights]
-    return [np.asarray(frame[i], object) for i in frame]
+    return frame.to_numpy(object).T
 
 
 _TIME = rf"(?:{STAMP}|{CLOCK})(?!\S)"
@@ -368,7 +368,7 @@ def _switch(line: str) -> re.Match | None:
     return next(filter(None, (form.fullmatch(line) for form in _SWITCHES)), None)
 
 
-def _split_at_spaces(lines: list[str], names: list[str], options: ReadOptions) -> list[np.ndarray]:
+def _split_at_spaces(lines: list[str], names: list[str], options: ReadOptions) -> np.ndarray:
     """The columns of cells in lines that have these `names` above them, or none."""
     switches = list(filter(None, map(_switch, lines[:300])))
     if width := len(names):
@@ -391,7 +391,7 @@ def _split_at_spaces(lines: list[str], names: list[str], options: ReadOptions) -
     cuts = [_cuts(shape, width, has_states) for shape in texts.shapes]
     columns = list(zip_longest(*cuts, [empty] * len(names), fillvalue=empty))
     check_size(len(lines) * len(columns), options)
-    return list(map(texts.cut, columns))
+    return np.array(list(map(texts.cut, columns)))
 
 
 def _cuts(line: str, width: int, has_states: bool) -> list[slice]:

@@ -65,8 +65,7 @@ def synthetic() -> Task:
     steps = 900_000
     test = 630_000
     random = np.random.RandomState(123)
-    spikes = np.zeros((steps, 3), np.uint8)
-    spikes[:, 0] = 1
+    spikes = np.full((steps, 3), [1, 0, 0], np.uint8)
     filled = 1
     while filled < steps:
         duration = random.randint(600)

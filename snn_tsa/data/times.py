@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timezone
+from functools import partial
 from itertools import cycle
 from typing import Any
 
@@ -152,14 +153,13 @@ def _elapsed(column: TextColumn) -> np.ndarray:
         )
 
     def spelled_out(cell: str) -> str:
-        text = _in_24_hours(cell.strip())
+        text = _in_24_hours(cell)
         if re.fullmatch(r"\d+:\d\d", text):
             text = f"0:{text}" if clock == "mm:ss" else f"{text}:00"
         # pandas would take a bare number for nanoseconds, and pass over stray letters.
         return text if re.fullmatch(r"(\d+ days? )?[-\d]+:\d+:[\d.]+|[^:]*\d[^:]*[a-z]", text) else ""
 
-    codes, texts = column.distinct
-    found = pd.to_timedelta(list(map(spelled_out, texts)), errors="coerce")[codes]
+    found = column.map(spelled_out, partial(pd.to_timedelta, errors="coerce"))
     column.require(abs(found.total_seconds()) < LIMIT, "a time such as '08:00:00'")
     return found.as_unit("ns").asi8
 
@@ -194,22 +194,12 @@ def _from_dates(sheet: Sheet, columns: Sequence[TextColumn], days: list[TextColu
             f'Name the right one, as in columns={{"time": [{days[0]}, {clocks[0]}]}}.'
         )
     stamps = {clock: day.joined(clock) for clock, day in zip(clocks, cycle(days), strict=False)}
-    local, offsets = _local_and_offsets(end_to_end([stamps.get(column, column) for column in columns]))
-    values = local.reshape(len(columns), -1)
-    if len(days) < len(stamps):
-        values = _overnight(values)
-    if offsets is None:
-        return _from_local(values, sheet)
-    times = EventTimes(sheet.options, sheet.lines, values - offsets.reshape(values.shape), True, sheet.options.zone)
-    if not times.zone:
-        times.zone = fixed_zone(offsets[0])
-        if np.ptp(offsets):
-            times.offsets = pd.Series(offsets, local).sort_index()
-    return times
+    return _from_stamps(sheet, [stamps.get(column, column) for column in columns], len(days) < len(clocks))
 
 
-def _local_and_offsets(column: TextColumn) -> tuple[np.ndarray, np.ndarray | None]:
-    """The times as the clock showed them, in nanoseconds since 1970, and their UTC offsets if they have any."""
+def _from_stamps(sheet: Sheet, columns: Sequence[TextColumn], share_date: bool) -> EventTimes:
+    """Times that each have a date, and all or none a UTC offset. With `share_date`, an end has that of its start."""
+    column = end_to_end(columns)
     stamps = ShapedTexts(column.cells.tolist())
     forms: list[Any] = [re.fullmatch(rf"(?i)\s*{STAMP}\s*", shape) for shape in stamps.shapes]
     column.require(np.array(forms, bool)[stamps.codes], _A_TIME)
@@ -221,16 +211,25 @@ def _local_and_offsets(column: TextColumn) -> tuple[np.ndarray, np.ndarray | Non
         return replace(column, cells=stamps.cut([slice(form.start(first), form.end(last)) for form in forms]))
 
     def since_midnight(clocks: TextColumn, spell: Callable[[str], str]) -> np.ndarray:
-        codes, texts = clocks.distinct
-        return _since_1970(_from_iso([f"1970-01-01 {spell(text) or '00'}" for text in texts])[codes], column)
+        return _since_1970(clocks.map(lambda text: f"1970-01-01 {spell(text) or '00'}", _from_iso), column)
 
     if all(re.fullmatch(r"0000-00-00[T ]00:[0:.]+(Z|[+-][0:]+)?", shape) for shape in stamps.shapes):
         local = _since_1970(_from_iso((part(1, 2) if has_offset[0] else column).cells), column)
     else:
         local = _since_1970(_days(part(1, 1)), column) + since_midnight(part(2, 2), _in_24_hours)
+    values = local.reshape(len(columns), -1)
+    if share_date:
+        values = _overnight(values)
     if not has_offset[0]:
-        return local, None
-    return local, -since_midnight(part(3, 3), lambda offset: "00:00" + re.sub("[^-+:0-9]", "", offset))
+        return _from_local(values, sheet)
+
+    offsets = -since_midnight(part(3, 3), lambda offset: "00:00" + re.sub("[^-+:0-9]", "", offset))
+    times = EventTimes(sheet.options, sheet.lines, values - offsets.reshape(values.shape), True, sheet.options.zone)
+    if not times.zone:
+        times.zone = fixed_zone(offsets[0])
+        if np.ptp(offsets):
+            times.offsets = pd.Series(offsets, local).sort_index()
+    return times
 
 
 def _since_1970(times: pd.DatetimeIndex, column: TextColumn) -> np.ndarray:
