@@ -13,7 +13,8 @@ from snntorch.functional.quant import state_quant
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 
-from snn_tsa.engine.forward import resume
+from snn_tsa.engine.forward import fill, resume, signals_of
+from snn_tsa.values.recording import Recording
 
 STEPS, BATCH = 12, 5
 
@@ -510,3 +511,8 @@ QUIET = pytest.mark.filterwarnings("ignore:.*(never fires|No output neuron fires
 def simulate(network, inputs):
     """The engine's Recording of `inputs` [time, batch, ...]."""
     return resume(network, inputs, network.initial_state)[0]
+
+
+def infer_membranes(network, inputs, spikes):
+    """The engine's Recording for given `spikes`, however poorly they fit."""
+    return fill(signals_of(Recording(network, inputs, spikes, {}, network.initial_state))).recording()

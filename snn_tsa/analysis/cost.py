@@ -119,8 +119,7 @@ def _summed(routes: Sequence[Route], counts: np.ndarray) -> Tensor:
 def _count(arriving: Tensor, weights: Operation) -> np.ndarray:
     weight = torch.tensor(weights.weight)
     if isinstance(weights, Conv):
-        window = weights.stride, weights.padding, weights.dilation
-        return convolution_count(arriving, weight, *window, False, [0] * len(weights.stride), weights.groups)
+        return convolution_count(arriving, weight, *weights.options)
     return product_count(arriving, weight.T, (True, False))
 
 

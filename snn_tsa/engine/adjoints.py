@@ -88,11 +88,11 @@ def traces_of(cells: Cells) -> Traces | None:
     if cells.dynamics is None:
         return None
     used = cells.dynamics.used
-    changed = cells.dynamics.factors.diff(dim=0)[0] != 0
+    changes = cells.dynamics.factors.diff(dim=0)[0]
     analog = used[:, -2]
     for _ in analog:
         analog = analog | (used[:, :-2] & analog).any(1)
-    return Traces(~analog, bool(changed[:, np.flatnonzero(~analog)].any()), torch.empty_like(cells.start))
+    return Traces(~analog, bool(changes[:, np.flatnonzero(~analog)].any()), torch.empty_like(cells.start))
 
 
 @lean

@@ -100,7 +100,7 @@ def cells_of(layer: Layer, batch: int, state: State | None, dtype: str, device: 
         stacked = np.empty((len(values), batch, *layer.shape), dtype)
         for index, value in enumerate(values):
             stacked[index] = value
-        return torch.from_numpy(stacked.reshape(len(values), -1)).to(device)
+        return torch.from_numpy(stacked).flatten(1).to(device)
 
     rare = dynamics = None
     if not neuron.is_usual:

@@ -153,7 +153,7 @@ def _back_to_events(step: Any, g: Tensor, x: Tensor) -> Tensor:
 
 def _runs(conv: Conv, image: Shape, outputs: int, height: int, width: int) -> np.ndarray:
     """The `runs` of `back_to_events`, for a convolution from an `image` to a result of this size."""
-    lines, span = conv.weight.shape[2:]
+    lines, span = conv.kernel
     row, column, line = np.indices((*image, lines)).reshape(3, -1, lines)
     row = row + conv.padding[0] - line
     left = column + conv.padding[1] - span + 1

@@ -57,7 +57,7 @@ class Signals:
             for chain in self.chains(name)
             if chain.connection.source in stage and chain.connection in connections
         ]
-        if loops and feeds_only_itself(self.network, stage) and self.cells(stage[0]).has_kernel:
+        if loops and is_compiled_stage(self.network, stage) and self.cells(stage[0]).has_kernel:
             return loops[0], []
         return None, loops
 
@@ -134,11 +134,6 @@ def resume(network: Network, inputs: np.ndarray, state: dict[str, State]) -> tup
     return recording, {name: _final_state(signals, name) for name in network.layers}
 
 
-def infer_membranes(network: Network, inputs: np.ndarray, spikes: dict[str, np.ndarray]) -> Recording:
-    """A Recording of `spikes` for every layer of neurons, with the membranes that they imply."""
-    return fill(signals_of(Recording(network, inputs, spikes, {}, network.initial_state))).recording()
-
-
 def fill(signals: Signals) -> Signals:
     """`signals`, once every layer has run whose membranes were not in it. One whose spikes were there follows those."""
     network = signals.network
@@ -157,10 +152,12 @@ def fill(signals: Signals) -> Signals:
     return signals
 
 
-def feeds_only_itself(network: Network, stage: list[str]) -> bool:
-    """Whether a stage is one layer that gets its last spikes back in a way that the kernels can follow."""
+def is_compiled_stage(network: Network, stage: list[str]) -> bool:
+    """Whether a stage has no loop, or is one layer that gets its last spikes back in a way that kernels can follow."""
     layer = network.layers[stage[0]]
     match [c for c in network.connections if c.source in stage and c.target in stage]:
+        case []:
+            return True
         case [Connection(signal="spikes", delay=1, is_affine=True)] if layer.neuron:
             return layer.size <= LARGEST_LOOP
     return False

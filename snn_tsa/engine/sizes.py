@@ -68,5 +68,6 @@ def _after(operation: Any, values: Tensor, sizes: Tensor, weighed: bool) -> tupl
         return result, sizes.flatten(2).gather(2, winners.flatten(2)).view_as(result)
     result = operation.forward(values)
     if operation.learned:
-        vars(operation)["weight"], sizes = operation.weight.abs(), values.abs()
+        vars(operation)["weight"] = operation.weight.abs()
+        sizes = values.abs()
     return result, sizes if isinstance(operation, Bias) else operation.forward(sizes).abs()

@@ -21,7 +21,7 @@ from snn_tsa.files import output
 from snn_tsa.formats.hdf5 import write_value
 from snn_tsa.formats.nir_graph import LEAST_LEAK, NOTES, USUAL_DT, checked_dt, checksum, kind, library, seconds_in
 from snn_tsa.values.network import INPUT, Connection, Network, Neuron
-from snn_tsa.values.network.graph import neurons_of, sends_spikes, shape_of
+from snn_tsa.values.network.graph import neurons_of, sends, shape_of
 from snn_tsa.values.network.operations import (
     AvgPool,
     Bias,
@@ -78,7 +78,7 @@ def write_nir(
 
 def integrates(network: Network, name: str, neuron: Neuron) -> bool:
     """Whether the layer `name` serves as an integrator: only its membranes are used, and nothing resets them."""
-    if reads_spikes(network, name) or sends_spikes(network, name):
+    if reads_spikes(network, name) or sends(network, name, "spikes"):
         return False
     function_reads_it = name == network.output and network.readout == FUNCTION
     return neuron.threshold.min() >= UNREACHABLE or not (function_reads_it or any(neuron.terms))
@@ -103,7 +103,7 @@ def _departures(network: Network) -> Iterator[str]:
 
 def _other_reset(network: Network, name: str, neuron: Neuron) -> str | None:
     """What a layer that fires does in place of NIR's reset, or None if it has that."""
-    if any(c.source == name and c.signal == "membranes" for c in network.connections):
+    if sends(network, name, "membranes"):
         raise UnsupportedModelError(f"Layer {name!r} fires and sends its membranes. In NIR it can send only spikes.")
     match neuron.instant_reset, neuron.reset:
         case "zero", _ if neuron.threshold.min() < 0:
@@ -155,7 +155,9 @@ def _graph(network: Network, dt: float, *flattened: str) -> Any:
             entries[name] = add(name, outlet if name in head else scale(name))
     exits = entries | {INPUT: add("input", nir.Input(np.array(network.input_shape)))}
     for name, neuron in neurons_of(network).items():
-        size_counts = sends_spikes(network, name) or (reads_spikes(network, name) and not readout_of(network).one_step)
+        size_counts = sends(network, name, "spikes") or (
+            reads_spikes(network, name) and not readout_of(network).one_step
+        )
         if size_counts and np.any(neuron.spike_size != 1):
             exits[name] = add(f"{name}.size", scale(name, neuron.spike_size), entries[name])
     for connection in network.connections:

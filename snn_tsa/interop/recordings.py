@@ -10,7 +10,7 @@ import numpy as np
 
 from snn_tsa.datasets.samples import prefixed
 from snn_tsa.engine.cells import fire
-from snn_tsa.engine.forward import infer_membranes, signals_of
+from snn_tsa.engine.forward import Signals, fill, signals_of
 from snn_tsa.errors import InputError, check_cells, check_type, warn
 from snn_tsa.files import as_path
 from snn_tsa.formats.nir_graph import checked_dt, kind, library, opened_nir
@@ -70,19 +70,18 @@ def recording_from_spikes(
         if grid[:late].any():
             raise InputError(f"Layer {name!r} fires within its first {late} steps, so its lag must be less.")
         sent[name] = (grid[late : late + steps] != 0) * neuron.spike_size
-    recording = replace(infer_membranes(network, inputs[:steps].copy(), sent), rounded=True)
+    signals = fill(signals_of(Recording(network, inputs[:steps].copy(), sent, {}, network.initial_state)))
     for name in firing:
-        if (fit := _fit(recording, name)) < LEAST_FIT:
+        if (fit := _fit(signals, name)) < LEAST_FIT:
             warn(
                 f"The recorded spikes fit the network poorly in {name!r}: their F1 score is {fit:.2f} against those "
                 "that the membranes call for. Check lag= and dt=, and that this is the network that ran."
             )
-    return recording
+    return replace(signals.recording(), rounded=True)
 
 
-def _fit(recording: Recording, name: str) -> float:
+def _fit(signals: Signals, name: str) -> float:
     """The F1 score of a layer's recorded spikes against those that its membranes call for."""
-    signals = signals_of(recording)
     history = signals.history(name, cells := signals.cells(name))
     due = fire(history.crossings, history.thresholds, cells.rare) != 0
     fired = history.spikes != 0

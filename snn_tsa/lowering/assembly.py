@@ -98,7 +98,7 @@ class _Assembly:
         for name, total in currents.items():
             step = total.latest_step if name in self._routes.junctions else None
             connections += _connections(name, total, step, capture.steps)
-        needed = upstream(connections, output) | {output}
+        needed = upstream(connections, output)
         kept = tuple(connection for connection in connections if connection.target in needed)
         order = [name for stage in stages([name for name in currents if name in needed], kept) for name in stage]
         order.sort(key=lambda name: name == output)

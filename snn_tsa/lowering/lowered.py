@@ -37,7 +37,7 @@ from snn_tsa.tape.changes import changes_to_spikes
 from snn_tsa.tape.entries import Snapshot
 from snn_tsa.tape.layers import SpikingLayer
 from snn_tsa.tape.log import without_collection
-from snn_tsa.values.arguments import repeated
+from snn_tsa.values.arguments import by_cell, repeated
 from snn_tsa.values.network import INPUT, Network, State, graph
 from snn_tsa.values.readouts import COUNT, MEAN, READOUTS, RETURNED, Activity
 from snn_tsa.values.recording import Recording
@@ -196,8 +196,7 @@ class Lowered:
         """The Network's readout of `signals` must be what the model returned, before or after a final softmax."""
         decision = self.structure.decision
         network = self.network
-        ours = array((signals.spikes if decision.signal == "spikes" else signals.membranes)[network.output])
-        ours = ours.reshape(*ours.shape[:2], -1)
+        ours = by_cell(array((signals.spikes if decision.signal == "spikes" else signals.membranes)[network.output]))
         scaling = decision.scaling if decision.signal else network.scaling
         if decision.pooled:
             activity = Activity(ours, ours, np.full(ours.shape[1], len(ours) - 1), network.score_offset)

@@ -4,10 +4,10 @@ from math import ceil
 
 import torch
 
-from snn_tsa.engine.forward import feeds_only_itself
+from snn_tsa.engine.forward import is_compiled_stage
 from snn_tsa.errors import check_cells
 from snn_tsa.values.network import Network
-from snn_tsa.values.network.graph import cells_per_step, is_recurrent, stages
+from snn_tsa.values.network.graph import cells_per_step, stages
 
 LARGE_BATCH = 1 << 26
 """Cells in a batch where Python takes a turn at every step, so that fewer batches are faster."""
@@ -24,11 +24,7 @@ MOST_THREADS = 8
 
 def is_compiled(network: Network) -> bool:
     """Whether compiled code takes all of the engine's steps."""
-    looped = {connection.target for connection in network.connections if is_recurrent(network, connection)}
-    return all(
-        not looped.intersection(stage) or feeds_only_itself(network, stage)
-        for stage in (stages(network.layers, network.connections) if looped else ())
-    )
+    return all(is_compiled_stage(network, stage) for stage in stages(network.layers, network.connections))
 
 
 def batch_cells(network: Network) -> int:

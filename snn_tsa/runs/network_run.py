@@ -17,9 +17,9 @@ from snn_tsa.engine.sizes import current_and_size
 from snn_tsa.engine.tensors import array, tensor
 from snn_tsa.runs.batching import batch_steps
 from snn_tsa.runs.run import COUNTED_STEPS, Link, PassBack, Rates, Run
-from snn_tsa.values.arguments import padded
+from snn_tsa.values.arguments import by_cell, padded
 from snn_tsa.values.network import INPUT, Connection, Network
-from snn_tsa.values.network.graph import incoming, is_recurrent, neurons_of, sends_spikes, weights_of
+from snn_tsa.values.network.graph import incoming, is_recurrent, neurons_of, sends, weights_of
 from snn_tsa.values.network.operations import MaxPool, Shape
 from snn_tsa.values.network.spikes import SpikeRule
 from snn_tsa.values.readouts import COUNT, MEAN, Activity, Slopes
@@ -60,17 +60,16 @@ class NetworkRun(Run):
     @cached_property
     def activity(self) -> Activity:
         steps = self.at.max() + 1
-
-        def read(signals: Mapping[str, np.ndarray]) -> np.ndarray:
-            return signals[self.output][:steps].reshape(steps, len(self.at), -1)
-
         offset = None if self.neurons_of else self.network.score_offset
-        spikes = read(self.recorded.spikes) if self.network.layers[self.output].has_spikes else None
-        return Activity(spikes, read(self.recorded.membranes), self.at, offset, self.first)
+        spikes = None
+        if self.network.layers[self.output].has_spikes:
+            spikes = by_cell(self.recorded.spikes[self.output][:steps])
+        membranes = by_cell(self.recorded.membranes[self.output][:steps])
+        return Activity(spikes, membranes, self.at, offset, self.first)
 
     @property
     def fired(self) -> dict[str, bool]:
-        hidden = (name for name in self.layers if name != self.output and sends_spikes(self.network, name))
+        hidden = (name for name in self.layers if name != self.output and sends(self.network, name, "spikes"))
         sent = {name: self.spikes(name)[: self.at.max() + 1] for name in hidden}
         return {name: bool(spikes[::-32].any() or spikes.any()) for name, spikes in sent.items()}  # A glance may do.
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from snn_tsa.engine.tensors import Device
 from snn_tsa.errors import InputError, check_choice
-from snn_tsa.values.arguments import channels_in
+from snn_tsa.values.arguments import by_cell, channels_in
 from snn_tsa.values.network import INPUT, Network, Scaling
 from snn_tsa.values.network.operations import Shape
 from snn_tsa.values.network.spikes import SpikeRule
@@ -319,7 +319,7 @@ def settled_steps(objective: Objective, timeline: np.ndarray, lasts: Any = -1) -
     steps, batch, _ = timeline.shape
     if (decisions := decisions_over(objective, timeline)) is None:
         return None
-    decisions = decisions.reshape(steps, batch, -1)
+    decisions = by_cell(decisions)
     differs = (decisions != decisions[lasts, range(batch)]).any(2)
     following = np.arange(1, steps + 1)[:, None] * differs  # The step after each that decides otherwise.
     return following.max(0, where=following <= lasts % steps, initial=0)
@@ -327,4 +327,4 @@ def settled_steps(objective: Objective, timeline: np.ndarray, lasts: Any = -1) -
 
 def _products(a: np.ndarray, b: Any) -> Any:
     """For each sample, the sum of `a * b`. Both are [time, batch, ...]."""
-    return np.einsum("tbn,tbn->tb", *(x.reshape(*x.shape[:2], -1) for x in (a, b))).sum(0, dtype=float)
+    return np.einsum("tbn,tbn->tb", by_cell(a), by_cell(b)).sum(0, dtype=float)

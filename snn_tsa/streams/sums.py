@@ -21,6 +21,7 @@ from snn_tsa.methods.flips import effect
 from snn_tsa.methods.method import Margin
 from snn_tsa.methods.path import CELL_LIMIT
 from snn_tsa.runs.run import Run
+from snn_tsa.values.arguments import by_cell
 from snn_tsa.values.network import INPUT
 from snn_tsa.values.network.spikes import SURROGATE, SpikeRule
 from snn_tsa.values.readouts import COUNT, MAX, MEAN, MEMBRANE, Slopes
@@ -256,4 +257,4 @@ def _spaced_sums(copies_of: Callable[[int], Run], span: Span) -> np.ndarray:
 def _slopes_by_source(run: Run, seed: np.ndarray, rule: SpikeRule, layer: str | None, silences: bool) -> np.ndarray:
     """The slopes [time, batch, cells] of the sum of `seed` times the signal that the readout reads."""
     slopes = Slopes(seed, None) if run.readout.reads_spikes(run.activity) else Slopes(None, seed)
-    return run.back(slopes, rule, layer, silences=silences).slopes.reshape(*seed.shape[:2], -1)
+    return by_cell(run.back(slopes, rule, layer, silences=silences).slopes)

@@ -106,6 +106,11 @@ def repeated(values: np.ndarray, steps: int) -> np.ndarray:
     return np.broadcast_to(values, (steps, *values.shape[1:]))
 
 
+def by_cell(values: np.ndarray) -> np.ndarray:
+    """[time, batch, ...] as [time, batch, cells]."""
+    return values.reshape(*values.shape[:2], -1)
+
+
 def network_input(
     network: Network, x: Any, time_axis: TimeAxis = 0, steps: int | None = None
 ) -> tuple[np.ndarray, int | None]:

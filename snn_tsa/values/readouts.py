@@ -100,12 +100,13 @@ class NamedReadout(Readout):
     def sliding(self, signal: np.ndarray, window: int) -> tuple[np.ndarray, np.ndarray | None]:
         """The scores of the window that ends at each step of `signal` [time, n], and the step that gave each.
 
-        The first windows are cut off at step 0. The steps are None where they are the windows' last.
+        The first windows are cut off at step 0. The steps are None where they are the windows' last. If the window
+        covers all steps, the signal may have a batch axis too.
         """
 
     def running(self, signal: np.ndarray) -> np.ndarray:
         """The scores [time, batch, n] over steps 0 to each step of `signal`."""
-        return self.sliding(signal.reshape(len(signal), -1), len(signal))[0].reshape(signal.shape)
+        return self.sliding(signal, len(signal))[0]
 
     def signal(self, activity: Activity) -> Any:
         """The spikes or the membranes."""
@@ -167,8 +168,7 @@ class Mean(NamedReadout):
         return activity.span / activity.span.sum(0)
 
     def scores(self, activity: Activity) -> np.ndarray:
-        total = activity.membranes.sum(0, where=activity.span, dtype=float)
-        return (total / activity.span.sum(0)).astype(activity.membranes.dtype)
+        return activity.membranes.mean(0, where=activity.span, dtype=float).astype(activity.membranes.dtype)
 
     def sliding(self, signal: np.ndarray, window: int) -> tuple[np.ndarray, None]:
         steps = np.minimum(_steps(signal) + 1, window)
@@ -232,7 +232,7 @@ class FirstSpike(NamedReadout):
     def signal(self, activity: Activity) -> np.ndarray:
         if activity.spikes is None:
             raise InputError("The output is a Linear head, which has no spikes, so 'first-spike' cannot read it.")
-        return super().signal(activity)
+        return activity.spikes
 
     def step_read(self, activity: Activity) -> np.ndarray:
         return np.minimum(_first_spike(self.signal(activity), activity), activity.at[:, None])
@@ -260,7 +260,7 @@ class FirstSpike(NamedReadout):
     def sliding(self, signal: np.ndarray, window: int) -> tuple[np.ndarray, np.ndarray]:
         now = _steps(signal)
         upcoming = np.minimum.accumulate(np.where(signal != 0, now, len(signal))[::-1])[::-1]
-        first = upcoming[np.maximum(now[:, 0] - window + 1, 0)]
+        first = upcoming[np.maximum(now.ravel() - window + 1, 0)]
         return np.maximum(now + 1 - first, 0).astype(signal.dtype), np.minimum(first, now)
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from snn_tsa.files import FileName
+from snn_tsa.values.arguments import by_cell
 from snn_tsa.values.explanation import Explanation, decision_name, first_samples, joined
 from snn_tsa.values.objectives import accuracy_text
 from snn_tsa.values.recording import Recording
@@ -349,7 +350,7 @@ def spike_counts(recording: Recording, layer: str) -> np.ndarray:
     spikes = recording.spikes[layer]
     if np.any((size := spike_size(recording, layer)) != 1):
         spikes = spikes / np.where(size, size, 1).astype(spikes.dtype)
-    return spikes.reshape(*spikes.shape[:2], -1)
+    return by_cell(spikes)
 
 
 def spike_size(recording: Recording, layer: str) -> np.ndarray:

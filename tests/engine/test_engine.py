@@ -13,10 +13,10 @@ from torch import nn
 
 import snn_tsa
 from snn_tsa.engine.cells import Cells
-from snn_tsa.engine.forward import infer_membranes, resume
+from snn_tsa.engine.forward import resume
 from snn_tsa.values.network import INPUT, Connection, Layer, Network, Neuron, State
 from tests.lowering import test_any_neuron
-from tests.zoo import made, random_model, simulate, spied
+from tests.zoo import infer_membranes, made, random_model, simulate, spied
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -13,11 +13,10 @@ from snn_tsa_lava.processes import blueprint, recording_of
 
 import snn_tsa
 from snn_tsa import InputError, SnnTsaWarning, UnsupportedModelError
-from snn_tsa.engine.forward import infer_membranes
 from snn_tsa.values.network.graph import incoming
 from snn_tsa.values.network.operations import Bias, Conv
 from snn_tsa.values.network.portable import Matrix
-from tests.zoo import simulate
+from tests.zoo import infer_membranes, simulate
 
 RULES = {
     "subtract": {},

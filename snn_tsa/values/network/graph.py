@@ -181,9 +181,9 @@ def weights_of(network: Network) -> list[np.ndarray]:
     return [step.weight for connection in network.connections for step in connection.operations if step.learned]
 
 
-def sends_spikes(network: Network, layer: str) -> bool:
-    """Whether any connection carries the spikes of `layer`."""
-    return any(c.source == layer and c.signal == "spikes" for c in network.connections)
+def sends(network: Network, layer: str, signal: str) -> bool:
+    """Whether any connection carries that `signal` of `layer`."""
+    return any(c.source == layer and c.signal == signal for c in network.connections)
 
 
 def shape_of(network: Network, source: str) -> Shape:
@@ -229,20 +229,16 @@ def leading_to(end: str, edges: Edges) -> list[str]:
     return reached_from(end, [(target, source) for source, target in edges])
 
 
-def upstream(connections: Iterable[Any], layer: str) -> set[str]:
-    """Every source from which a signal can reach `layer`. That includes the layer itself only if it is in a loop."""
-    edges = edges_of(connections)
-    before = leading_to(layer, edges)
-    return {source for source, target in edges if target in before}
+def upstream(connections: Iterable[Any], layer: str) -> list[str]:
+    """`layer`, and every source from which a signal can reach it."""
+    return leading_to(layer, edges_of(connections))
 
 
 def stages(names: Iterable[str], connections: Sequence[Connection]) -> list[list[str]]:
     """Layers in signal order, with the layers of each loop together in one stage."""
-    edges = edges_of(connections)
-    before = {name: frozenset(leading_to(name, edges)) for name in names}
     loops: dict[frozenset[str], list[str]] = {}
-    for name, sources in before.items():
-        loops.setdefault(sources, []).append(name)
+    for name in names:
+        loops.setdefault(frozenset(upstream(connections, name)), []).append(name)
     return [_within_a_step(loops[sources], connections) for sources in sorted(loops, key=len)]
 
 

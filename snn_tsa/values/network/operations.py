@@ -118,18 +118,21 @@ class Linear(Operation):
 class Sliding(Operation):
     """An operation that slides a window over each channel of [channels, ...]."""
 
+    kernel: Shape
+    stride: Shape
+    padding: Shape
+    dilation: Shape
     ceil_mode = False
     """Whether a last window may reach beyond the padding."""
 
     @property
-    @abstractmethod
     def window(self) -> tuple[Shape, ...]:
-        """The kernel, the stride, the padding and the dilation, each with a size for every axis after the channels."""
+        """Each part has a size for every axis after the channels."""
+        return self.kernel, self.stride, self.padding, self.dilation
 
     def takes(self, shape: Shape) -> bool:
-        kernel, stride, padding, dilation = self.window
         fits = all(len(sizes) + 1 == len(shape) for sizes in self.window)
-        return fits and are_sizes(kernel + stride + dilation) and are_sizes(padding, 0)
+        return fits and are_sizes(self.kernel + self.stride + self.dilation) and are_sizes(self.padding, 0)
 
     def shape_after(self, shape: Shape) -> Shape:
         after = shape[:1]
@@ -147,12 +150,12 @@ class Sliding(Operation):
         axes = len(shape) - 1
         _, stride, padding, dilation, size = np.array([*self.window, shape[1:]])[..., None, None]
         corner = np.indices(self.shape_after(shape)[1:]).reshape(axes, -1, 1) * stride - padding
-        read = corner + np.indices(self.window[0]).reshape(axes, 1, -1) * dilation
+        read = corner + np.indices(self.kernel).reshape(axes, 1, -1) * dilation
         inside = np.all((read >= 0) & (read < size), 0)
         return np.where(inside, np.ravel_multi_index(tuple(read), shape[1:], "clip"), -1)
 
     def __str__(self) -> str:
-        return f"{super().__str__()}({shape_text(self.window[0])})"
+        return f"{super().__str__()}({shape_text(self.kernel)})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,8 +170,8 @@ class Conv(Sliding):
     learned = True
 
     @property
-    def window(self) -> tuple[Shape, ...]:
-        return self.weight.shape[2:], self.stride, self.padding, self.dilation
+    def kernel(self) -> Shape:  # type: ignore[override]
+        return self.weight.shape[2:]
 
     def takes(self, shape: Shape) -> bool:
         return (
@@ -184,13 +187,14 @@ class Conv(Sliding):
     def forward(self, x: Any) -> Any:
         torch = _torch()
         layout = torch.channels_last if x.ndim == 4 else torch.contiguous_format  # As pooling takes it.
-        return torch.convolution(x.contiguous(memory_format=layout), self.weight, None, *self._options)
+        return torch.convolution(x.contiguous(memory_format=layout), self.weight, None, *self.options)
 
     def backward(self, g: Any, x: Any) -> Any:
-        return _torch().ops.aten.convolution_backward(g, x, self.weight, None, *self._options, (True, False, False))[0]
+        return _torch().ops.aten.convolution_backward(g, x, self.weight, None, *self.options, (True, False, False))[0]
 
     @property
-    def _options(self) -> tuple[Any, ...]:
+    def options(self) -> tuple[Any, ...]:
+        """What `torch.convolution` takes after the bias."""
         return self.stride, self.padding, self.dilation, False, [0] * len(self.stride), self.groups
 
 
@@ -201,10 +205,7 @@ class AvgPool(Sliding):
     kernel: Shape
     stride: Shape
     padding: Shape
-
-    @property
-    def window(self) -> tuple[Shape, ...]:
-        return self.kernel, self.stride, self.padding, (1, 1)
+    dilation = (1, 1)
 
     def forward(self, x: Any) -> Any:
         return _torch().nn.functional.avg_pool2d(x, *self.window[:3])
@@ -225,10 +226,6 @@ class MaxPool(Sliding):
     padding: Shape
     dilation: Shape
     ceil_mode: bool = False
-
-    @property
-    def window(self) -> tuple[Shape, ...]:
-        return self.kernel, self.stride, self.padding, self.dilation
 
     def takes(self, shape: Shape) -> bool:
         return len(shape) == 3 and super().takes(shape)

@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.sparse import csr_matrix as Matrix  # Lava takes no sparse arrays, only matrices.
 
 from snn_tsa.errors import check_cells
-from snn_tsa.values.network.graph import Layer, Network, incoming, neurons_of
+from snn_tsa.values.network.graph import Layer, Network, incoming, neurons_of, sends
 from snn_tsa.values.network.neurons import State
 from snn_tsa.values.network.operations import AvgPool, Bias, Conv, Gather, Linear, Operation, Reshape, Scale, Shape
 from snn_tsa.values.readouts import reads_spikes
@@ -21,8 +21,7 @@ from snn_tsa.values.readouts import reads_spikes
 
 def reads_membranes(network: Network, layer: str) -> bool:
     """Whether a connection or the readout may use the membranes of `layer`."""
-    is_sent = any(c.source == layer and c.signal == "membranes" for c in network.connections)
-    return is_sent or (layer == network.output and not reads_spikes(network, layer))
+    return sends(network, layer, "membranes") or (layer == network.output and not reads_spikes(network, layer))
 
 
 def reset_potentials(network: Network) -> dict[str, np.ndarray]:
