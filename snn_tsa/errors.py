@@ -3,7 +3,7 @@
 import os
 import sys
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from types import FrameType
 from typing import Any
 
@@ -57,6 +57,13 @@ def check_choice(value: Any, name: str, choices: Collection[str | None]) -> None
     """Refuse a `value` of the argument `name` that is none of its `choices`."""
     if not isinstance(value, str | None) or value not in choices:
         raise InputError(f"{name} must be one of {list(choices)}, not {value!r}.")
+
+
+def check_options(given: Iterable[str], known: list[str]) -> None:
+    """Refuse the first of the `given` names of options that a call does not take."""
+    for name in given:
+        if name not in known:
+            raise InputError(f"Unknown option {name}=. This call takes {', '.join(known)}.")
 
 
 def check_cells(cells: float, what: str, advice: str = "") -> None:

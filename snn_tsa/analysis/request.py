@@ -13,10 +13,8 @@ from snn_tsa.methods import AUTO, method_named
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Runner
 from snn_tsa.values.arguments import checked_labels, checked_names, indices, label_array
-from snn_tsa.values.network.graph import is_reordering
+from snn_tsa.values.network.graph import Names, is_reordering
 from snn_tsa.values.readouts import FIRST_SPIKE, READOUTS
-
-Names = tuple[str, ...] | None
 
 ALL = slice(None)
 NO_CONTRAST = "against= names the target itself for every sample, so there is nothing to contrast it with."

@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from snn_tsa.capture.options import ReadoutOption
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.tape.log import Tape
+from snn_tsa.values.network.graph import Names
 from snn_tsa.values.readouts import READOUTS
 
 Modules = dict[str, nn.Module]
@@ -232,7 +233,7 @@ def readout_for(model: Any, readout: ReadoutOption) -> ReadoutOption:
     return own if readout == "auto" and isinstance(own, str) and own in READOUTS else readout
 
 
-def own_names(model: Any, attribute: str, count: int) -> tuple[str, ...] | None:
+def own_names(model: Any, attribute: str, count: int) -> Names:
     """The model's `channels` or `classes` attribute, if it is a list of as many names as are needed."""
     names = getattr(model, attribute, None)
     fits = isinstance(names, list | tuple) and len(names) == count and all(isinstance(name, str) for name in names)

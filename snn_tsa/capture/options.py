@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from snn_tsa.errors import InputError, check_choice
+from snn_tsa.errors import InputError, check_choice, check_options
 from snn_tsa.values.arguments import TimeAxis, checked_names, whole_number
 from snn_tsa.values.objectives import checked_task
 from snn_tsa.values.readouts import READOUTS
@@ -90,9 +90,7 @@ def with_run_options(*, but: tuple[str, ...] = (), open_ended: bool = False) -> 
             from snn_tsa.capture.settings import exact_floats  # Only a call needs torch, and not its definition.
             from snn_tsa.tape.memory import refusing_what_cannot_fit
 
-            for name in given:
-                if name in but or not (open_ended or name in known):
-                    raise InputError(f"Unknown option {name}=. This call takes {', '.join(known)}.")
+            check_options(given.keys() & but if open_ended else given, known)
             with exact_floats(), refusing_what_cannot_fit():
                 return call(*args, **given)
 

@@ -28,6 +28,7 @@ from snn_tsa.plots.style import (
     short,
 )
 from snn_tsa.values.explanation import Explanation, map_of, predicted_text
+from snn_tsa.values.network.operations import Shape
 from snn_tsa.values.objectives import alike
 from snn_tsa.values.recording import Recording, take
 from snn_tsa.values.results import Comparison, Counterfactual, Difference, differing, first_difference, outcome
@@ -45,7 +46,7 @@ def plot_counterfactual(
     steps: Any = None,
     start: Start = None,
     step: float | None = None,
-    shape: tuple[int, ...] | None = None,
+    shape: Shape | None = None,
     ax: Axes | None = None,
 ) -> Figure:
     """Draw one sample's input, with the added spikes in red and the removed ones in blue."""
@@ -96,8 +97,10 @@ def _plot_runs(c: Comparison, excerpt: Excerpt, options: dict[str, Any]) -> Figu
     axes = framed(np.ravel(bottom.subplots(rows)))
     for ax, names in zip(axes, c._matches.items(), strict=False):
         in_a, in_b, differs = (mask[excerpt.shown, 0].T for mask in differing(a, b, names))
-        excerpt.raster(ax, len(in_a), None, "Neuron").draw_changes(in_b & differs, in_a & differs)
-        set_title(ax, f"Layer {names[0]}: the spikes that only one run has")
+        missing = in_a & differs
+        added = in_b & differs
+        excerpt.raster(ax, len(in_a), None, "Neuron").draw_changes(added, missing)
+        set_title(ax, f"Layer {names[0]}: {missing.sum():,} of {in_a.sum():,} spikes missing, {added.sum():,} added")
     add_legend(axes[0], [BLUE, RED, INK], [*(f"only {name}" for name in c._names), "some of each"])
     heading = f"Sample {excerpt.sample}"
     for name, e in zip(c._names, c.explanations, strict=True):

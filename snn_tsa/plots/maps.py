@@ -54,6 +54,7 @@ from snn_tsa.plots.style import (
 )
 from snn_tsa.values.arguments import as_array, checked_names, indices, time_first, whole_number
 from snn_tsa.values.explanation import OUTPUT_WORDS, Explanation, Map, bias_text, credit_to, joined
+from snn_tsa.values.network.operations import Shape
 
 MOST_CLASSES = 12
 FRAMES = 5
@@ -69,7 +70,7 @@ class MapOptions:
     steps: Any = None
     start: Start = None
     step: float | None = None
-    shape: tuple[int, ...] | None = None
+    shape: Shape | None = None
     frames: int | None = None
     channel: int | str | None = None
     credit: str | None = None

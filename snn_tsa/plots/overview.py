@@ -26,6 +26,7 @@ from snn_tsa.plots.style import (
 )
 from snn_tsa.plots.summaries import plot_summary
 from snn_tsa.values.explanation import Explanation, class_name, joined
+from snn_tsa.values.network.operations import Shape
 
 MOST_GROUPS = 25
 
@@ -42,9 +43,7 @@ def plot_dataset(explained: ExplainedDataset, **options: Any) -> Figure:
 
 
 @public
-def _plot_overview(
-    explained: ExplainedDataset, *, shape: tuple[int, ...] | None = None, credit: str | None = None
-) -> Figure:
+def _plot_overview(explained: ExplainedDataset, *, shape: Shape | None = None, credit: str | None = None) -> Figure:
     samples = SampleSet(explained, shape, credit)
     e = samples.outline
     means = GroupMeans(samples, MOST_GROUPS)

@@ -12,6 +12,7 @@ from matplotlib.image import AxesImage
 from matplotlib.patches import Rectangle
 
 from snn_tsa.plots.style import BLUE, COLOURS, INK, RED, inches
+from snn_tsa.values.network.operations import Shape
 
 LEAST_POINTS = 1.5
 """No block is drawn smaller: about two pixels on a screen."""
@@ -25,7 +26,7 @@ MOST_COUNTS = 20
 class Blocks:
     """The blocks in which cells of some `shape` fit on `ax`."""
 
-    def __init__(self, ax: Axes, shape: tuple[int, ...], first: int = 0, least: float = LEAST_POINTS) -> None:
+    def __init__(self, ax: Axes, shape: Shape, first: int = 0, least: float = LEAST_POINTS) -> None:
         self.ax = ax
         self.first = first
         self.cell_points = inches(ax)[::-1] * 72 / shape

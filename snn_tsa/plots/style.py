@@ -19,7 +19,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from snn_tsa.errors import InputError, check_choice
+from snn_tsa.errors import InputError, check_options
 
 RED, BLUE, INK, GREY, FAINT = "#c81e2d", "#2368b4", "#1c1c1c", "#666666", "#d4d4d4"
 GREEN, ORANGE = "#1b9e77", "#e6820a"
@@ -61,8 +61,7 @@ def public(draw: Callable[Options, Result]) -> Callable[Options, Result]:
     @wraps(draw)
     def checked(*args: Options.args, **options: Options.kwargs) -> Result:
         if not taken.varkw:
-            for name in options.keys() - taken.args:
-                check_choice(name, "The name of an option", taken.kwonlyargs)
+            check_options(options.keys() - taken.args, taken.kwonlyargs)
         drawn = draw(*args, **options)
         if isinstance(drawn, Figure):
             vars(drawn)["_repr_mimebundle_"] = partial(_close_when_shown, drawn)

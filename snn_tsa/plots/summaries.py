@@ -36,6 +36,7 @@ from snn_tsa.plots.style import (
     short_names,
 )
 from snn_tsa.values.explanation import Explanation, class_name, joined, target_name
+from snn_tsa.values.network.operations import Shape
 from snn_tsa.values.results import counted
 from snn_tsa.values.tables import groups_of, summary_keys, summary_of_parts
 
@@ -48,7 +49,7 @@ def plot_summary(
     steps: Any = None,
     start: datetime | None = None,
     step: float | None = None,
-    shape: tuple[int, ...] | None = None,
+    shape: Shape | None = None,
     credit: str | None = None,
     ax: Axes | Sequence[Axes] | None = None,
 ) -> Figure:

@@ -17,6 +17,7 @@ from torch import Tensor
 from snn_tsa.tape.entries import ModuleCall, Operand, Snapshot, is_signal
 from snn_tsa.tape.flow import ANALOG, CONSTANT, Crossing, Flow, is_sum_of_two, threshold_of
 from snn_tsa.tape.log import WEIGHTED
+from snn_tsa.values.network.operations import Shape
 
 _POSITION = attrgetter("position")
 
@@ -29,7 +30,7 @@ class Series:
     """
 
     snapshots: list[Snapshot]
-    shape: tuple[int, ...]
+    shape: Shape
     axes: tuple[int, int] = (0, 1)
 
     @property

@@ -9,6 +9,8 @@ import numpy as np
 
 from snn_tsa.errors import InputError, check_cells
 from snn_tsa.values.network import Network
+from snn_tsa.values.network.graph import Names
+from snn_tsa.values.network.operations import Shape
 from snn_tsa.values.objectives import Objective
 
 TimeAxis = int | Literal["auto"] | None
@@ -130,7 +132,7 @@ def network_input(
     return inputs, time_axis
 
 
-def _layout_for(network: Network, shape: tuple[int, ...], steps: int | None) -> tuple[int | None, int | None]:
+def _layout_for(network: Network, shape: Shape, steps: int | None) -> tuple[int | None, int | None]:
     """The time axis and the steps of an input. Time is first, unless the shape or the traced model says otherwise."""
     axis, traced_steps, traced_batch = network.traced_on or (0, None, None)
     if shape[1:] == network.input_shape:
@@ -151,7 +153,7 @@ def _layout_for(network: Network, shape: tuple[int, ...], steps: int | None) -> 
     )
 
 
-def checked_names(names: Iterable[Any] | None, count: int | None, what: str) -> tuple[str, ...] | None:
+def checked_names(names: Iterable[Any] | None, count: int | None, what: str) -> Names:
     """The names as text. There must be `count` of them, if that is known."""
     if names is None:
         return None
@@ -171,9 +173,7 @@ def label_array(labels: Any) -> np.ndarray | None:
     return array if array.dtype.kind in "UO" else as_array(array, "labels")
 
 
-def checked_labels(
-    labels: np.ndarray, objective: Objective, batch: int, outputs: int, classes: tuple[str, ...] | None
-) -> np.ndarray:
+def checked_labels(labels: np.ndarray, objective: Objective, batch: int, outputs: int, classes: Names) -> np.ndarray:
     """A class [batch] for each sample, or for other tasks a value for each output."""
     if labels.shape[:1] != (batch,) and (labels.ndim or batch > 1):
         raise InputError(
@@ -204,14 +204,14 @@ def unit_in(neurons: Any) -> tuple[str, Any]:
     return "channel", neurons["channel"]
 
 
-def channels_in(layer: str, shape: tuple[int, ...]) -> int:
+def channels_in(layer: str, shape: Shape) -> int:
     """The number of channels in a convolutional layer of this `shape`."""
     if len(shape) < 2:
         raise InputError(f"Layer {layer!r} is a row of {shape[0]} neurons, and has no channels.")
     return shape[0]
 
 
-def neuron_mask(neurons: Any, layer: str, shape: tuple[int, ...]) -> np.ndarray:
+def neuron_mask(neurons: Any, layer: str, shape: Shape) -> np.ndarray:
     """A mask in the `shape` of a layer, from a mask, from flat indices, or from channels as in `unit_in`."""
     unit, chosen = unit_in(neurons)
     array = to_numpy(chosen)
@@ -228,7 +228,7 @@ def neuron_mask(neurons: Any, layer: str, shape: tuple[int, ...]) -> np.ndarray:
     return np.isin(np.arange(size), array).reshape(shape)
 
 
-def indices(value: Any, name: str, batch: int, count: int, names: tuple[str, ...] | None = None) -> np.ndarray:
+def indices(value: Any, name: str, batch: int, count: int, names: Names = None) -> np.ndarray:
     """One index below `count` for each sample, from one number or name, or from one for each sample."""
     array = to_numpy(value)
     if names and array.dtype.kind in "UO" and all(item in names for item in array.flat):

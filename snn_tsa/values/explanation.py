@@ -10,6 +10,7 @@ import numpy as np
 from snn_tsa.errors import InputError, check_choice
 from snn_tsa.files import FileName
 from snn_tsa.values.arguments import to_numpy, whole_number
+from snn_tsa.values.network.graph import Names
 from snn_tsa.values.network.operations import shape_text
 from snn_tsa.values.objectives import OBJECTIVES, Objective, accuracy_text, objective_for
 from snn_tsa.values.readouts import READOUTS
@@ -77,8 +78,8 @@ class Explanation:
     probabilities: np.ndarray | None
     method: str
     readout: str
-    channels: tuple[str, ...] | None = None
-    classes: tuple[str, ...] | None = None
+    channels: Names = None
+    classes: Names = None
     margin: np.ndarray | None = None
     bias_share: np.ndarray | None = None
     residual: np.ndarray | None = None

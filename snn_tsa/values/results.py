@@ -10,6 +10,7 @@ import numpy as np
 from snn_tsa.files import FileName
 from snn_tsa.values.arguments import by_cell
 from snn_tsa.values.explanation import Explanation, decision_name, first_samples, joined
+from snn_tsa.values.network.graph import Names
 from snn_tsa.values.objectives import accuracy_text
 from snn_tsa.values.recording import Recording
 
@@ -46,8 +47,8 @@ class Counterfactual:
     margin: np.ndarray
     new_margin: np.ndarray
     at: np.ndarray
-    channels: tuple[str, ...] | None = None
-    classes: tuple[str, ...] | None = None
+    channels: Names = None
+    classes: Names = None
     labels: np.ndarray | None = None
 
     @property
@@ -111,7 +112,7 @@ class Timeline:
     settled: np.ndarray | None
     task: str
     readout: str
-    classes: tuple[str, ...] | None = None
+    classes: Names = None
     labels: np.ndarray | None = None
 
     def plot(self, **options: Any) -> "Figure":

@@ -9,6 +9,7 @@ from scipy.special import expit, softmax
 
 from snn_tsa.errors import InputError, check_choice
 from snn_tsa.values.arguments import as_array, to_numpy
+from snn_tsa.values.network.operations import Shape
 from snn_tsa.vectors.surfaces import BLOCK_CELLS, Surface, blocks
 
 OUTPUTS = ("probabilities", "logits", "values", "labels")
@@ -20,7 +21,7 @@ class Points(NamedTuple):
     """`values` is float64 [n, p]. `shape` is one point's as it was given. `columns` and `rows` are a DataFrame's."""
 
     values: np.ndarray
-    shape: tuple[int, ...] = ()
+    shape: Shape = ()
     columns: tuple[Any, ...] | None = None
     rows: pd.Index | None = None
 

@@ -41,6 +41,7 @@ from snn_tsa.values.explanation import (
     predicted_text,
     target_name,
 )
+from snn_tsa.values.network.operations import Shape
 
 MOST_CELLS = 50_000_000
 """The cells of one map. A browser holds the map on show, and its input, unpacked."""
@@ -69,7 +70,7 @@ def explanation_page(
     *,
     start: Start = None,
     step: float | None = None,
-    shape: tuple[int, ...] | None = None,
+    shape: Shape | None = None,
     max_megabytes: float = 50,
 ) -> Page:
     """A page that leads from an overview of all samples to each one's map, scores and timeline. It needs no network.

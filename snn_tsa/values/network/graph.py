@@ -25,6 +25,9 @@ from snn_tsa.values.network.operations import (
 INPUT = "<input>"
 """The source of connections that start at the input."""
 
+Names = tuple[str, ...] | None
+"""The names of channels or of classes, if they have any."""
+
 Edges = list[tuple[str, str]]
 """The source and the target of each edge of a graph."""
 
@@ -111,8 +114,8 @@ class Network:
     layers: dict[str, Layer]
     connections: tuple[Connection, ...]
     readout: str = "count"
-    channels: tuple[str, ...] | None = None
-    classes: tuple[str, ...] | None = None
+    channels: Names = None
+    classes: Names = None
     initial_state: dict[str, State] = field(default_factory=dict)  # For each layer that does not start at rest.
     score_offset: np.ndarray | None = None  # What a head after the time loop adds to the `count` scores once.
     dtype: str = "float32"
@@ -161,7 +164,7 @@ def in_order_of(network: Network, channels: Sequence[str] | None) -> Network:
     return replace(network, connections=tuple(connections), channels=tuple(channels))
 
 
-def is_reordering(names: tuple[str, ...] | None, own: tuple[str, ...] | None) -> bool:
+def is_reordering(names: Names, own: Names) -> bool:
     """Whether `names` are the distinct names `own` in another order."""
     return bool(names and own and names != own and sorted(names) == sorted(own) == sorted(set(own)))
 
