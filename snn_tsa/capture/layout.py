@@ -100,18 +100,20 @@ class Samples:
 
     mixed = False
 
-    def __init__(self, flow: Flow, source: Series, batch: int, settled: dict[Any, Any]) -> None:
+    def __init__(self, flow: Flow, source: Series, batch: int, settled: dict[Any, Any], assumed: bool) -> None:
+        """If the samples are `assumed` to stay apart, they are taken to lie in the most usual place."""
         self.flow = flow
         self.batch = batch
         self.settled = settled
         self._source = source
+        self._assumed = assumed or batch == 1
         self._layers: dict[Crossing, Series] = {}
 
     def place_of(self, name: Any, options: dict[Place, Series], crossings: Sequence[Crossing] = ()) -> Place | None:
         """The Place among `options` at which the samples stay apart. For a layer, pass its `crossings`."""
         place = self.settled.get(name)
         if place not in options:
-            place = next((each for each in options if self.batch == 1 or self._apart(options[each], crossings)), None)
+            place = next((each for each in options if self._assumed or self._apart(options[each], crossings)), None)
             if place is None and self.batch > 1:
                 self.mixed |= bool(options or crossings)
                 place = next((each for each in options if each.part == "all"), None)

@@ -55,6 +55,8 @@ class Structure:
         seeded: Whether it draws from the global generators, so that a sample's numbers depend on its batch.
         exit: The call by which a number leaves torch and changes the run, as `item` may, or None.
         readouts: For each of its results the readout, or None if it could be no decision.
+        is_draft: Whether it will only be used once a run on all steps has borne it out, so that samples need not be
+            followed through the tape.
         cells: The values that the tape holds for one sample at one step.
         weights: For `check`, and for each layer, the names of the weights and biases that its input passes last.
     """
@@ -64,6 +66,7 @@ class Structure:
     settled = mixes = draws = tokens = seeded = False
     exit: Exit | None = None
     cells = 0
+    is_draft = False
 
     def __init__(self, modules: Modules, layout: Layout, options: RunOptions, dtype: str) -> None:
         self.modules = modules
@@ -113,7 +116,7 @@ class Structure:
                 raise UnsupportedModelError("The model computes in half precision. Take torch.autocast out of it.")
         steps = len(inputs) if self.layout.stepwise or self.layout.time_axis is not None else self.layout.steps
         source, inputs = self.source_on(tape, inputs)
-        samples = Samples(flow, source, batch, self._places)
+        samples = Samples(flow, source, batch, self._places, self.is_draft)
         layers = layers_of(flow, steps, partial(_placed, samples))
         if not (layers or self.settled):
             raise InputError(NO_SAMPLES) if samples.mixed else UnsupportedModelError(NO_SPIKES)

@@ -32,7 +32,7 @@ from snn_tsa.engine.forward import Signals, fill
 from snn_tsa.engine.tensors import array, flat, one_thread, tensor
 from snn_tsa.errors import InputError, MisfitError, UntraceableError
 from snn_tsa.lowering.assembly import lowered
-from snn_tsa.lowering.snntorch_neurons import PROBE, Watch, probe_spikes, watching
+from snn_tsa.lowering.snntorch_neurons import PROBE, Watch, drop_surrogates, probe_spikes, watching
 from snn_tsa.tape.changes import changes_to_spikes
 from snn_tsa.tape.entries import Snapshot
 from snn_tsa.tape.layers import SpikingLayer
@@ -71,6 +71,7 @@ class Lowered:
         self._numbers = np.arange(sandbox.inputs(layout).shape[1])
         few = sandbox.inputs(layout, slice(TRIAL_SAMPLES[layout.batching]))[: None if proven else SHORT_STEPS]
         self.structure = Structure(sandbox.modules, layout, sandbox.options, sandbox.dtype)
+        self.structure.is_draft = not proven
         play = partial(self.structure.run, sandbox, inputs=few, samples=self._numbers[: few.shape[1]])
         with _shortened({} if proven else sandbox.modules) as own_steps:
             capture = play()
@@ -174,6 +175,7 @@ class Lowered:
             watching(copy.modules, *groups),
             sandbox.tape(layout, samples) if sandbox.random else nullcontext() as tape,
         ):
+            drop_surrogates(copy.modules)
             results = sandbox.call_model(copy.model, layout, given, samples, sandbox.options.scores, tape)
         if tape:
             given = self.structure.source_on(tape, given)[1]

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from snn_tsa.capture.model import kind_of
+from snn_tsa.capture.model import Modules, kind_of, neurons_of
 from snn_tsa.engine.tensors import array
 from snn_tsa.errors import UntraceableError
 from snn_tsa.values.network import Neuron
@@ -84,6 +84,13 @@ def _levels(where: str, module: Any, dtype: str) -> np.ndarray | None:
     return array(inspect.getclosurevars(module.state_quant).nonlocals["levels"]).astype(dtype)
 
 
+def drop_surrogates(modules: Modules) -> None:
+    """Spare a copy of a model snnTorch's surrogate gradients. All give the same spikes, and slow a run down."""
+    for neuron in neurons_of(modules).values():
+        if getattr(neuron.spike_grad, "__module__", None) == "snntorch.surrogate":
+            neuron.spike_grad = lambda excess: excess.sign().relu_().float()  # It is faster than a comparison.
+
+
 def probe_spikes(name: str, steps: int, shape: Shape) -> Tensor:
     """Random spikes [steps, *shape] for the input or the layer of this `name`, in half of the cells."""
     return torch.from_numpy(np.random.default_rng(list(name.encode())).integers(0, 2, (steps, *shape), bool)).float()
@@ -132,7 +139,7 @@ class Watch:
 
 
 @contextmanager
-def watching(modules: Mapping[str, nn.Module], *groups: Mapping[str, Watch]) -> Iterator[None]:
+def watching(modules: Modules, *groups: Mapping[str, Watch]) -> Iterator[None]:
     """Fill some `groups` of Watches, each of which has one for each of the same neuron modules."""
     with ExitStack() as hooks:
         for name in groups[0]:

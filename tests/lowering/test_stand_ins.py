@@ -1,12 +1,16 @@
 """Where a Network runs in a model's place, the scores and the map are still the model's own."""
 
+import inspect
+
 import numpy as np
 import pytest
 import snntorch as snn
 import torch
+from snntorch import surrogate
 
 import snn_tsa
 from snn_tsa import UnsupportedModelError
+from snn_tsa.lowering.snntorch_neurons import drop_surrogates
 from tests.capture.plain import CHANNELS, HIDDEN, assert_close, assert_explains, lif, linear, spikes, written
 
 
@@ -85,3 +89,26 @@ def test_the_readout_that_a_model_names_holds_wherever_its_network_runs(name, tm
     for found in (snn_tsa.explain(snn_tsa.trace(model, x), x), snn_tsa.explain(snn_tsa.record(model, x))):
         assert_close(found.scores, scores)
     assert_close(snn_tsa.timeline(model, x).scores[-1], scores)
+
+
+SURROGATES = [name for name, value in vars(surrogate).items() if inspect.isclass(value) and hasattr(value, "apply")]
+
+
+@pytest.mark.parametrize("name", SURROGATES)
+def test_every_surrogate_of_snntorch_gives_the_spikes_that_stand_in_for_it(name):
+    kind = getattr(surrogate, name)
+    further = [1.0] * (len(inspect.signature(kind.forward).parameters) - 2)
+    excess = torch.tensor([-torch.inf, -1, -1e-30, 0, 1e-30, 2, torch.inf])
+    neuron = snn.Leaky(0.5)
+    drop_surrogates({"": neuron})
+    assert neuron.spike_grad.__module__ != surrogate.__name__
+    assert torch.equal(neuron.spike_grad(excess), kind.apply(excess, *further))
+
+
+def test_a_spike_function_of_the_users_own_stays():
+    def own(excess):
+        return (excess >= 0).float()
+
+    neuron = snn.Leaky(0.5, spike_grad=own)
+    drop_surrogates({"": neuron})
+    assert neuron.spike_grad is own

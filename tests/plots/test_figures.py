@@ -209,7 +209,7 @@ def test_a_recording_shows_spikes_rates_and_the_head(recording):
         ({"start": [datetime(2024, 1, 1)]}, "each of the 2 samples"),
         ({"by": "label"}, "labels="),
         ({"ax": "left"}, "Axes"),
-        ({"colour": "red"}, "option must be one of .*'cmap'.*not 'colour'"),
+        ({"colour": "red"}, "option colour=.*takes .*cmap"),
         ({"by": "neuron"}, "by must be"),
         ({"by": "class", "step": 2}, "only for"),
     ],
