@@ -15,12 +15,12 @@ import pandas as pd
 from snn_tsa.data.events import Events
 from snn_tsa.data.read_options import FileRows, ReadOptions
 from snn_tsa.errors import check_cells, warn
+from snn_tsa.values.network.graph import Names
+from snn_tsa.values.network.operations import Shape
 
 LIMIT = 4.4e9
 """The most seconds that a time may lie from zero. The difference of two such times fits an int64."""
 _IF_EVENTS = 'If each row is one event, pass kind="spikes" instead, or name its x and y in columns=.'
-
-Names = tuple[str, ...] | None
 
 
 def _nanoseconds(times: np.ndarray, unit: float) -> np.ndarray:
@@ -141,7 +141,7 @@ class Grid:
         return np.int64((elapsed * (1 + 1e-12) + 0.5) / length)  # A rounded edge counts as the edge.
 
 
-def count_spikes(times: EventTimes, cells: Any, shape: tuple[int, ...], counts: Any = 1) -> Events:
+def count_spikes(times: EventTimes, cells: Any, shape: Shape, counts: Any = 1) -> Events:
     """The events in each step and flat cell, as [time, *shape]: int16, or wider if a count needs it."""
     width = math.prod(shape)
     grid = Grid(times, width, fine=bool(times.unit))

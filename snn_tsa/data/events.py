@@ -14,6 +14,7 @@ import pandas as pd
 from snn_tsa.data.read_options import listing
 from snn_tsa.errors import InputError, check_cells, check_choice, check_type, warn
 from snn_tsa.values.arguments import as_array, checked_names, whole_number
+from snn_tsa.values.network.graph import Names
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,7 +27,7 @@ class Events:
     """
 
     spikes: np.ndarray
-    channels: tuple[str, ...] | None
+    channels: Names
     start: datetime | float
     step: float
     label: int | None = None

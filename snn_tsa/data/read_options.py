@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from snn_tsa.errors import InputError, SnnTsaError
+from snn_tsa.values.network.operations import Shape
 
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "excel": 86_400.0}
 _UNITS = (*SECONDS, "step")
@@ -47,7 +48,7 @@ class ReadOptions:
     hold: bool | None = None
     skip: Collection[int] = ()
     encoding: str = "utf-8-sig"
-    shape: tuple[int, ...] | None = None
+    shape: Shape | None = None
     item: str | int | None = None
 
     def __post_init__(self) -> None:

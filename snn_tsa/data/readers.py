@@ -21,6 +21,7 @@ from snn_tsa.data.sheets import check_size, read_sheet, text_of
 from snn_tsa.errors import check_cells
 from snn_tsa.files import FileName, as_path
 from snn_tsa.values.arguments import as_array
+from snn_tsa.values.network.operations import Shape
 
 
 def read_events(
@@ -41,7 +42,7 @@ def read_events(
     hold: bool | None = None,
     skip: Collection[int] = (),
     encoding: str = "utf-8-sig",
-    shape: tuple[int, ...] | None = None,
+    shape: Shape | None = None,
     item: str | int | None = None,
 ) -> Events:
     """Read a sensor log, spike list, table or event recording as spikes [time, ...].

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from snn_tsa.engine.cells import Cells, factor_of, note_resets, parameters_at, reset_of, spike_of
-from snn_tsa.engine.compiling import ZERO, each, flushed, in_kernels, inlined, inlined_sums, lean, mirrored
+from snn_tsa.engine.compiling import ZERO, each, flushed, in_kernels, inlined, inlined_sums, lean
 from snn_tsa.engine.products import add_feedback
 from snn_tsa.values.network.spikes import ONE, larger, loop_factor, surrogate_gain
 
@@ -188,8 +188,7 @@ def _step(cells: Cells, rare: Any, history: History, d: Adjoints, surrogate: boo
     # Without the %, LLVM would look for overlap in all steps at once, find some, and not use its vector code.
     d_currents = d.currents[t % len(d.currents)]
     old_scales = d.currents[(t - 1) % len(d.currents)]
-    for cell in each(len(d_spikes)):
-        i = mirrored(cell, len(d_spikes))
+    for i in each(len(d_spikes)):
         scales = d_currents[i], old_scales[i] if d.tames_resets and t else ZERO
         given = d_spikes[i], carried[0, i] + d_membranes[i]
         p, d_step, d_old, share = slopes_of_step(cells, rare, history, given, surrogate, d.tamed, scales, t, i)

@@ -65,16 +65,10 @@ def each(count: int) -> Iterable[Any]:
     return [slice(None)]
 
 
-def mirrored(i: Any, count: int) -> Any:
-    """The index of `each` as counted from the end. A loop back through time then reads memory in one direction."""
-    return i
-
-
 def flushed(value: Any, beside: Any) -> Any:
     """`value`. A kernel gives zero if it is tiny and below `beside`, since denormal floats are slow."""
     return value
 
 
 in_kernels(each, lambda count: range(np.uintp(count)))  # Numba checks any other index for being negative.
-in_kernels(mirrored, lambda i, count: np.uintp(count - 1) - i)
 in_kernels(flushed, lambda value, beside: ZERO if abs(value) < min(abs(beside), TINY) else value)

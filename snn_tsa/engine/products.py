@@ -103,29 +103,6 @@ def share_among_maxima(x: np.ndarray, members: np.ndarray, g: np.ndarray, out: n
                         out[row, pixel, i] += g[row, window, i] / ties * (x[row, pixel, i] == best)
 
 
-def weighed(slopes: np.ndarray, x: np.ndarray, silence: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`slopes * x` [time, batch, ...], with `silence` for each zero of `x`. It may take the place of `slopes`.
-
-    Also gives for each sample the largest size of `slopes * x`, and the sum of the sizes.
-    """
-    values = np.ascontiguousarray(slopes, x.dtype)
-    largest, sums = np.zeros((2, x.shape[1], x[0, 0].size), x.dtype)
-    rows = (part.reshape(len(x), -1) for part in (values, np.require(x, requirements=("C", "W"))))
-    _weigh(*rows, x.dtype.type(silence), largest.ravel(), sums.ravel())
-    return values, largest.max(1), sums.sum(1)
-
-
-@compiled
-def _weigh(values: np.ndarray, x: np.ndarray, silence: float, largest: np.ndarray, sums: np.ndarray) -> None:
-    for t in range(len(x)):
-        for i in range(x.shape[1]):
-            given = x[t, i]
-            size = abs(values[t, i] * given)
-            values[t, i] *= given if given else silence
-            largest[i] = max(size, largest[i])
-            sums[i] += size
-
-
 @inlined
 def _find_events(x: np.ndarray, row: int, most: float, places: np.ndarray, crowded: np.ndarray) -> int | np.intp:
     """Write the `places` of a row's events, and give their number, or 0 if the row is crowded.

@@ -15,10 +15,11 @@ from functools import partial
 
 import numpy as np
 
-from snn_tsa.engine.products import weighed
 from snn_tsa.errors import UnsupportedModelError
+from snn_tsa.methods.flips import effect
 from snn_tsa.methods.method import Attribution, LinearForm, Margin, Method
 from snn_tsa.runs.run import Run
+from snn_tsa.values.arguments import by_cell
 from snn_tsa.values.network.spikes import PATHS, SpikeRule
 from snn_tsa.values.readouts import Slopes, covered
 
@@ -36,10 +37,14 @@ def along_paths(rule: SpikeRule, silences: bool, run: Run, margin: Margin, *, la
     # The second round tames the samples that exploded in the first, and has a looser limit.
     for limit in (1, BEYOND_TAMING if run.recurrent else 1e38):
         by_input, *shares_left_out = run.shared_back(slopes, rule, layer, silences=silences)
-        values, largest, total = weighed(by_input, x, -1 if silences else 0)
-        sound = np.maximum(largest / CELL_LIMIT, total / TOTAL_LIMIT) / size <= limit
+        with np.errstate(all="ignore"):  # Shares that explode may overflow.
+            shares = np.multiply(by_input, x, dtype=x.dtype)
+            sizes = by_cell(abs(shares))
+            sound = np.maximum(sizes.max((0, 2)) / CELL_LIMIT, sizes.sum((0, 2)) / TOTAL_LIMIT) / size <= limit
         if sound.all():
-            return Attribution(values, *np.array(shares_left_out, margin.value.dtype))
+            return Attribution(
+                effect(by_input, x) if silences else shares, *np.array(shares_left_out, margin.value.dtype)
+            )
         rule = replace(rule, tamed=~sound)
     raise UnsupportedModelError(
         "The shares along this network's paths explode into huge values that cancel, even when they are tamed. "

@@ -162,7 +162,7 @@ def test_a_page_that_cannot_hold_a_sample_is_refused_and_not_written(tmp_path, e
     e = explanation_of(np.ones((5, 2, 3)))
     for options, message in (
         ({"max_megabytes": 1}, "Not one sample fits"),
-        ({"dt": 1}, "option must be one of .*not 'dt'"),
+        ({"dt": 1}, "Unknown option dt="),
         ({"start": [datetime(2024, 1, 1)] * 3}, "each of the 2 samples"),
     ):
         with pytest.raises(InputError, match=message):
