@@ -13,6 +13,7 @@ import numpy as np
 
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.values.network import INPUT
+from snn_tsa.values.network.graph import ByLayer
 from snn_tsa.values.network.portable import reads_membranes
 from snn_tsa_lava.custom import advance
 from snn_tsa_lava.loihi import CURRENT_LIMIT, INPUT_BITS, LARGEST_STATE, STATE_LIMIT, rounded_input, truncated
@@ -48,7 +49,7 @@ class Emulation:
 
         # Each process is a generator, which takes a step and yields what it sends.
         memory = 1 + max(synapses.delay for p in plan.populations for synapses in p.synapses)
-        self._past: deque[dict[str, np.ndarray]] = deque([{}] * memory, memory)  # What was sent, latest first.
+        self._past: deque[ByLayer] = deque([{}] * memory, memory)  # What was sent, latest first.
         processes = {p.name: self._stock(p) if p.stock else self._custom(p) for p in plan.populations}
         for now in range(len(inputs) + plan.lag):
             self._now = now

@@ -10,6 +10,7 @@ import numpy as np
 from snn_tsa.errors import InputError, check_cells, check_choice, check_type, warn
 from snn_tsa.values.arguments import positive
 from snn_tsa.values.network import Connection, Network, Neuron
+from snn_tsa.values.network.graph import ByLayer
 from snn_tsa.values.network.operations import Bias, Conv, Linear, Operation, Reshape, Scale, Shape
 from snn_tsa.values.network.portable import Matrix, as_matrix, counted_from, diagonal, flat, reset_potentials
 from snn_tsa_lava.loihi import (
@@ -91,7 +92,7 @@ class Plan:
     """
 
     unrounded: Network
-    origins: dict[str, np.ndarray]
+    origins: ByLayer
     changes: list[str]
     fixed: bool
     compact: bool

@@ -13,6 +13,7 @@ import numpy as np
 from snn_tsa.errors import InputError
 from snn_tsa.values.arguments import TimeAxis, network_input
 from snn_tsa.values.network import INPUT, Network
+from snn_tsa.values.network.graph import ByLayer
 from snn_tsa.values.network.portable import counted_from
 from snn_tsa.values.recording import Recording
 from snn_tsa_lava.emulator import checked_emulation, input_notes
@@ -24,7 +25,6 @@ from snn_tsa_lava.populations import PerNeuron, Population
 PROCESSES = {"refractory": "LIFRefractory", "atrlif": "ATRLIF", "custom": "RuleLIF", "max": "MaxPool"}
 """The process behind each mapping that is not a plain LIF. The last two are our own."""
 
-ByLayer = dict[str, np.ndarray]
 """For each layer of neurons, values [time, batch, neurons] in the model's timing."""
 
 

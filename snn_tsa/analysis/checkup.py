@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import logit
-from torch import Tensor
 
 from snn_tsa.analysis.request import Checks, Request
-from snn_tsa.capture.model import modules_of, replacing, tensors_of
+from snn_tsa.capture.model import Weights, modules_of, replacing, tensors_of
 from snn_tsa.capture.options import CheckOptions, RunOptions, run_options, with_run_options
 from snn_tsa.capture.sandbox import ModelFailed
 from snn_tsa.capture.untaped import TrainingPass, Untaped
@@ -110,7 +109,7 @@ class Patient:
             needs_output |= decision.signal == "spikes" and runner.options.readout == "auto"
         self.senders = [*run.fired, run.output] if needs_output else run.fired
 
-    def with_weights(self, weights: dict[str, Tensor]) -> "Patient":
+    def with_weights(self, weights: Weights) -> "Patient":
         """The Patient whose module has other values for the tensors of these names."""
         return replace(self, model=replacing(modules_of(self.model), weights).of_model(self.model))
 

@@ -18,6 +18,7 @@ from snn_tsa.runs.runner import Model, Runner, open_runner
 from snn_tsa.runs.tracing import first_run, for_network
 from snn_tsa.values.arguments import as_array
 from snn_tsa.values.explanation import put, zeros_like
+from snn_tsa.values.network.graph import ByLayer
 from snn_tsa.values.objectives import accuracy_text, share_alike
 from snn_tsa.values.recording import join, take
 from snn_tsa.values.results import Comparison, first_difference, spike_counts, spike_f1, spike_size
@@ -38,7 +39,7 @@ class Side:
     """
 
     course: np.ndarray
-    rates: dict[str, np.ndarray]
+    rates: ByLayer
     recording: Any = None
     explanation: Any = None
     objective: Any = None
@@ -142,7 +143,7 @@ def _side(runner: Runner, request: Request, other: Side | None = None) -> Side:
     return Side(np.concatenate(courses, 1), rates, recording, explanation, run.objective, run.output, swapped)
 
 
-def _matches(first: dict[str, np.ndarray], second: dict[str, np.ndarray]) -> dict[str, str]:
+def _matches(first: ByLayer, second: ByLayer) -> dict[str, str]:
     """For each layer of the `first` model, its name in the `second`, if their arrays have as many rows and cells."""
     pairs = list(zip(first, second, strict=False))
     if first.keys() <= second.keys() or second.keys() <= first.keys():

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from snn_tsa.capture.layout import Place, Samples, places_in, series_at
+from snn_tsa.capture.sandbox import Results
 from snn_tsa.errors import InputError
 from snn_tsa.tape.entries import Call, Operand, Snapshot, is_signal, values_of
 from snn_tsa.tape.flow import CONSTANT, SPIKES, Lineage
@@ -162,7 +163,7 @@ class ModelOutput:
         layers: dict[str, SpikingLayer],
         samples: Samples,
         steps: int,
-        results: list[list[Snapshot]],
+        results: Results,
         by_step: bool,
     ) -> None:
         """With `by_step`, each result has one tensor for each step, even if there is only one."""

@@ -23,6 +23,8 @@ from snn_tsa.values.network.graph import Names
 from snn_tsa.values.readouts import READOUTS
 
 Modules = dict[str, nn.Module]
+Weights = dict[str, Tensor]
+"""Values for some of a model's parameters and buffers, by their names."""
 Path = tuple[Any, ...]
 """The names and numbers that lead from a model to something that it holds."""
 Contents = dict[Path, Any]
@@ -144,7 +146,7 @@ class Copies(dict[int, Any]):
         return result
 
 
-def replacing(modules: Modules, weights: dict[str, Tensor] | None) -> Copies:
+def replacing(modules: Modules, weights: Weights | None) -> Copies:
     """Copies in which `weights` stand for the parameters of those names."""
     own = dict(tensors_of(modules)) if weights else {}
     return Copies({id(own[name]): nn.Parameter(values.clone(), False) for name, values in (weights or {}).items()})

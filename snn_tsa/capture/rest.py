@@ -15,6 +15,7 @@ from snn_tsa.capture.model import (
     Copies,
     Modules,
     Path,
+    Weights,
     check_weights,
     contents_of,
     modules_of,
@@ -63,7 +64,7 @@ class RestingModel:
 
     remembers = True
 
-    def __init__(self, model: Any, weights: dict[str, Tensor] | None = None) -> None:
+    def __init__(self, model: Any, weights: Weights | None = None) -> None:
         self._user_model = model
         self._user_modules = modules_of(model)
         check_weights(self._user_modules)
@@ -107,7 +108,7 @@ class RestingModel:
         self.cleared = {self._holder(path): None for path, old in before.items() if _was_cleared(old, after.get(path))}
 
     @contextmanager
-    def copy(self, batch: int, weights: dict[str, Tensor] | None = None, at_rest: bool = True) -> Iterator[Copy]:
+    def copy(self, batch: int, weights: Weights | None = None, at_rest: bool = True) -> Iterator[Copy]:
         """A copy for one run on so many samples. Unless it is `at_rest`, it has the state of the user's own model."""
         model, modules = (self.model, self.modules) if at_rest else (self._user_model, self._user_modules)
         copies = replacing(modules, weights)
@@ -121,7 +122,7 @@ class RestingModel:
             with plain_operations(modules, self.device):
                 yield Copy(model, modules if at_rest else in_mode(modules), copies)
 
-    def call(self, function: Any, arguments: tuple[Any, ...], weights: dict[str, Tensor] | None, seed: int) -> Any:
+    def call(self, function: Any, arguments: tuple[Any, ...], weights: Weights | None, seed: int) -> Any:
         """What a user's `function` gives, with a copy in place of the model wherever it refers to that."""
         with self.copy(len(arguments[-1]), weights) as ran, seeded(seed):
             copies = Copies({id(module): ran.modules[name] for name, module in self._user_modules.items()})

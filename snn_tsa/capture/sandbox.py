@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from snn_tsa.capture.model import Modules, label, rounding_logged
+from snn_tsa.capture.model import Modules, Weights, label, rounding_logged
 from snn_tsa.capture.options import RunOptions
 from snn_tsa.capture.rest import Copy, RestingModel, unknown_rest
 from snn_tsa.capture.settings import random_state, restore_random_state, seeded
@@ -39,6 +39,8 @@ ARGUMENTS_HINT = (
     "Pass what else forward needs in forward_kwargs=. For a state that it takes and returns, that is the state at rest."
 )
 
+Results = list[list[Snapshot]]
+"""What a model returned. Each result is one tensor, or one for each step."""
 Batching = Literal["any", "whole", "single"]
 TRIAL_SAMPLES: dict[Batching, int | None] = {"any": 2, "whole": None, "single": 1}
 """How many samples a trial run gets under each kind of batching. None stands for all."""
@@ -72,13 +74,10 @@ class ModelFailed(InputError):
 
 
 class Taped(NamedTuple):
-    """A run under the tape. Each of the model's `results` is one tensor, or one for each step.
-
-    It is `stale` if it has shown that the model was not at rest.
-    """
+    """A run under the tape. It is `stale` if it has shown that the model was not at rest."""
 
     tape: Tape
-    results: list[list[Snapshot]]
+    results: Results
     exits: Exits
     modules: Modules
     stale: bool
@@ -101,9 +100,7 @@ class Sandbox(RestingModel):
     draws_globally: bool | None = None
     _last_trial: Tape | None = None
 
-    def __init__(
-        self, model: Any, x: np.ndarray, options: RunOptions, weights: dict[str, Tensor] | None = None
-    ) -> None:
+    def __init__(self, model: Any, x: np.ndarray, options: RunOptions, weights: Weights | None = None) -> None:
         super().__init__(model, weights)
         self.x = x
         self.options = options
@@ -244,7 +241,7 @@ class Sandbox(RestingModel):
 
     def call_model(
         self, model: Any, layout: Layout, inputs: np.ndarray, samples: np.ndarray, scores: Any, tape: Tape | None = None
-    ) -> list[list[Snapshot]]:
+    ) -> Results:
         """Call a copy of the model on `inputs`, and give its results."""
         arguments = self._arguments_for(layout, samples)
         outputs = []

@@ -12,7 +12,7 @@ from snn_tsa.capture.decision import Decision, Ending, ModelOutput, choose
 from snn_tsa.capture.layout import FOLDED_HINT, Place, Samples, places_in, series_at
 from snn_tsa.capture.model import Modules, kind_of, label, tensors_of
 from snn_tsa.capture.options import CheckOptions, RunOptions
-from snn_tsa.capture.sandbox import AXIS_HINT, Layout, Sandbox, Taped
+from snn_tsa.capture.sandbox import AXIS_HINT, Layout, Results, Sandbox, Taped
 from snn_tsa.engine.tensors import array
 from snn_tsa.errors import InputError, UnsupportedModelError, warn
 from snn_tsa.tape.entries import Snapshot, is_signal, operands_in, storage
@@ -107,7 +107,7 @@ class Structure:
 
     @torch.inference_mode(False)
     @torch.no_grad()
-    def read(self, tape: Tape, results: list[list[Snapshot]], inputs: np.ndarray, by_step: bool) -> Capture:
+    def read(self, tape: Tape, results: Results, inputs: np.ndarray, by_step: bool) -> Capture:
         """The Capture of a run on `inputs` that gave these `results`, which may have come `by_step`."""
         flow = Flow(tape.entries, getattr(torch, self.dtype))
         batch = inputs.shape[1]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from snn_tsa.capture.decision import SQUASHES, Decision
-from snn_tsa.capture.model import contents_of, tensors_of
+from snn_tsa.capture.model import Weights, contents_of, tensors_of
 from snn_tsa.capture.options import RunOptions
 from snn_tsa.capture.rest import Copy, in_mode
 from snn_tsa.capture.sandbox import Layout, Sandbox
@@ -33,7 +33,7 @@ class TrainingPass(NamedTuple):
     """
 
     sizes: dict[str, float | None]
-    statistics: dict[str, Tensor]
+    statistics: Weights
     error: str | None = None
 
 

@@ -12,7 +12,7 @@ from snn_tsa.engine.chain import Chain, Operands
 from snn_tsa.engine.tensors import Device, array, delayed, empty, flat, tensor
 from snn_tsa.errors import InputError
 from snn_tsa.values.network import Connection, Network, State
-from snn_tsa.values.network.graph import incoming, stages
+from snn_tsa.values.network.graph import States, incoming, stages
 from snn_tsa.values.recording import Recording, each_signal, signal_of
 
 LARGEST_LOOP = 512
@@ -28,7 +28,7 @@ class Signals:
     """
 
     network: Network
-    state: dict[str, State]
+    state: States
     inputs: Tensor
     spikes: dict[str, Tensor] = field(default_factory=dict)
     membranes: dict[str, Tensor] = field(default_factory=dict)
@@ -122,13 +122,13 @@ def signals_of(recording: Recording, device: Device = "cpu", steps: int | None =
     return Signals(network, recording.initial_state, **signals)
 
 
-def run(network: Network, inputs: np.ndarray, state: dict[str, State], device: Device) -> tuple[Recording, Signals]:
+def run(network: Network, inputs: np.ndarray, state: States, device: Device) -> tuple[Recording, Signals]:
     """Run `inputs` from `state`. Gives the recording, and the tensors that a pass back through it needs."""
     signals = fill(Signals(network, state, tensor(inputs, network.dtype, device)))
     return signals.recording(), signals
 
 
-def resume(network: Network, inputs: np.ndarray, state: dict[str, State]) -> tuple[Recording, dict[str, State]]:
+def resume(network: Network, inputs: np.ndarray, state: States) -> tuple[Recording, States]:
     """Run `inputs` from `state`. Gives the recording, and the state to go on from."""
     recording, signals = run(network, inputs, state, "cpu")
     return recording, {name: _final_state(signals, name) for name in network.layers}

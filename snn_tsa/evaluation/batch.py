@@ -13,7 +13,7 @@ from snn_tsa.errors import InputError
 from snn_tsa.methods.flips import changed, perturbation
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Runner
-from snn_tsa.values.arguments import as_array, nonnegative, time_first, whole_number
+from snn_tsa.values.arguments import as_array, by_cell, nonnegative, time_first, whole_number
 
 NEVER = np.iinfo(np.int32).max
 """The rank of a cell that is never changed."""
@@ -134,7 +134,7 @@ class Batch:
         original = self.original
         self.places = [np.s_[:end, sample] for sample, end in enumerate(original.at + 1)]
         self.source = self.run.source(settings.layer)
-        self.cells = self.flat(self.source[:1] if settings.static else self.source)
+        self.cells = by_cell(self.source[:1] if settings.static else self.source)
         self.target = original.target
         self.decided = original.objective.decision(original.scores, self.target)
         self.labels = None if settings.labels is None else settings.labels[self.samples]
@@ -155,10 +155,6 @@ class Batch:
             (place, np.random.default_rng([self.settings.seed, crc32(purpose.encode()), sample]))
             for sample, place in enumerate(self.places, self.samples.start)
         ]
-
-    def flat(self, values: np.ndarray) -> np.ndarray:
-        """[time, batch, ...] as [time, batch, channels]."""
-        return values.reshape(len(values), len(self), -1)
 
     def survives(self, cells: np.ndarray) -> np.ndarray:
         """For each sample, whether its decision stays the same with these `cells` in place of its own."""

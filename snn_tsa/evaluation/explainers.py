@@ -14,7 +14,7 @@ from snn_tsa.methods import chosen_for, method_named
 from snn_tsa.methods.method import Margin
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import ModelRunner
-from snn_tsa.values.arguments import as_array, time_first
+from snn_tsa.values.arguments import as_array, by_cell, time_first
 from snn_tsa.values.explanation import Explanation
 
 
@@ -144,7 +144,7 @@ def _is_about(batch: Batch, e: Explanation) -> bool:
 
 def _as_maps(batch: Batch, values: np.ndarray) -> np.ndarray:
     """`values` [time, batch, ...] in the shape of the cells, and positive where they speak for the decision."""
-    maps = batch.flat(values)
+    maps = by_cell(values)
     original = batch.original
     side = original.objective.side(original.scores, batch.target).astype(np.int8)
     return np.broadcast_to(maps.sum(0) if batch.settings.static else maps, batch.cells.shape) * side[:, None]

@@ -20,6 +20,7 @@ from snn_tsa.evaluation.batch import NEVER, Batch, Settings
 from snn_tsa.evaluation.explainers import UserFunction
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import ModelRunner
+from snn_tsa.values.arguments import by_cell
 
 FLIP_AMOUNTS = {"flip": (1, 2, 4, 8, 16, 32, 64), "remove": (1, 2, 5, 10, 20, 40)}
 LONGEST_SEGMENT = 10
@@ -276,7 +277,7 @@ class Localization(Measure):
     better = "higher"
 
     def observe(self, batch: Batch) -> Columns:
-        truth = batch.flat(self.settings.truth[:, batch.samples])
+        truth = by_cell(self.settings.truth[:, batch.samples])
         positive = np.maximum(batch.maps, 0)
         return {
             "inside": positive.sum((0, 2), float, where=truth),

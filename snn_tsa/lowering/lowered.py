@@ -24,7 +24,7 @@ from scipy.special import expit, log_softmax, softmax
 from torch import Tensor
 
 from snn_tsa.capture.model import Modules, label, neurons_of, with_variables
-from snn_tsa.capture.sandbox import ARGUMENTS_HINT, TRIAL_SAMPLES, Layout, Sandbox
+from snn_tsa.capture.sandbox import ARGUMENTS_HINT, TRIAL_SAMPLES, Layout, Results, Sandbox
 from snn_tsa.capture.settings import overridden
 from snn_tsa.capture.structure import Capture, Structure
 from snn_tsa.engine.cells import Cells, cells_of, replayed
@@ -34,7 +34,6 @@ from snn_tsa.errors import InputError, MisfitError, UntraceableError
 from snn_tsa.lowering.assembly import lowered
 from snn_tsa.lowering.snntorch_neurons import PROBE, Watch, drop_surrogates, probe_spikes, watching
 from snn_tsa.tape.changes import changes_to_spikes
-from snn_tsa.tape.entries import Snapshot
 from snn_tsa.tape.layers import SpikingLayer
 from snn_tsa.tape.log import without_collection
 from snn_tsa.values.arguments import by_cell, repeated
@@ -235,7 +234,7 @@ def _shortened(modules: Modules) -> Iterator[int | None]:
         yield steps
 
 
-def _returned(structure: Structure, results: list[list[Snapshot]], batch: int) -> np.ndarray:
+def _returned(structure: Structure, results: Results, batch: int) -> np.ndarray:
     """The model's decision among its `results`, as [time, batch, ...]. It is empty if it has no such form."""
     decision = structure.decision
     snapshots = results[decision.result or 0] if len(results) == len(structure.readouts) else []

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from snn_tsa.capture.model import Copies, check_weights, modules_of, neurons_of, placement, readout_for, rounding_logged
 from snn_tsa.capture.options import ReadoutOption, RunOptions
-from snn_tsa.capture.sandbox import AXIS_HINT, Layout, results_in
+from snn_tsa.capture.sandbox import AXIS_HINT, Layout, Results, results_in
 from snn_tsa.capture.settings import overridden
 from snn_tsa.capture.structure import Structure
 from snn_tsa.engine.tensors import tensor
@@ -19,7 +19,6 @@ from snn_tsa.errors import InputError, SnnTsaError, UnsupportedModelError, check
 from snn_tsa.lowering.assembly import LONGEST_DELAY, lowered
 from snn_tsa.lowering.lowered import checked
 from snn_tsa.lowering.snntorch_neurons import Watch, watching
-from snn_tsa.tape.entries import Snapshot
 from snn_tsa.tape.log import Tape, hookable
 from snn_tsa.tape.passes import inputs_of
 from snn_tsa.values.arguments import as_array, checked_axis, repeated, time_first
@@ -78,7 +77,7 @@ class Recorder:
         self._depth = 0
         self._inputs: list[Tensor] = []
         self._entry: nn.Module | None = None
-        self._results: dict[nn.Module, list[list[list[Snapshot]]]] = defaultdict(list)
+        self._results: dict[nn.Module, list[Results]] = defaultdict(list)
         """For each module that the user calls, the results of each call. The one that was called last comes last."""
         with ExitStack() as hooks:
             self._watches = {name: Watch(name) for name in neurons_of(self._modules)}

@@ -25,6 +25,7 @@ from snn_tsa.methods.method import Attribution, Margin, Method
 from snn_tsa.runs.run import Link, Run
 from snn_tsa.values.arguments import nonnegative, padded
 from snn_tsa.values.network import INPUT
+from snn_tsa.values.network.graph import ByLayer
 from snn_tsa.values.readouts import covered
 
 SAM_GAMMA = 0.5
@@ -130,9 +131,9 @@ def probability(run: Run, scores: np.ndarray, steps: np.ndarray, target: np.ndar
     return np.ones(len(target)) if probabilities is None else probabilities[range(len(target)), target]
 
 
-def decays(run: Run, gamma: float | None) -> dict[str, np.ndarray]:
+def decays(run: Run, gamma: float | None) -> ByLayer:
     """Each layer's `beta`. Under a readout of all steps, every step counts alike, so nothing decays."""
-    betas: dict[str, np.ndarray] = dict.fromkeys(run.shapes, np.ones(()))
+    betas: ByLayer = dict.fromkeys(run.shapes, np.ones(()))
     if gamma is not None:
         return betas | {name: np.exp(-nonnegative(gamma, "gamma")) for name in run.layers}
     return betas | {name: run.decay(name).astype(float) for name in run.layers if run.readout.one_step}

@@ -19,7 +19,7 @@ from snn_tsa.runs.batching import batch_steps
 from snn_tsa.runs.run import COUNTED_STEPS, Link, PassBack, Rates, Run
 from snn_tsa.values.arguments import by_cell, padded
 from snn_tsa.values.network import INPUT, Connection, Network
-from snn_tsa.values.network.graph import incoming, is_recurrent, neurons_of, sends, weights_of
+from snn_tsa.values.network.graph import ByLayer, incoming, is_recurrent, neurons_of, sends, weights_of
 from snn_tsa.values.network.operations import MaxPool, Shape
 from snn_tsa.values.network.spikes import SpikeRule
 from snn_tsa.values.readouts import COUNT, MEAN, Activity, Slopes
@@ -128,7 +128,7 @@ class NetworkRun(Run):
             return PassBack(found, bias_share, np.zeros_like(bias_share))
         return PassBack(found, bias_share, inexact * (self.unexplained(slopes, found, layer) - bias_share))
 
-    def back_to_layers(self, slopes: Slopes, rule: SpikeRule) -> dict[str, np.ndarray]:
+    def back_to_layers(self, slopes: Slopes, rule: SpikeRule) -> ByLayer:
         found = self._seeds(slopes)
         Backpropagation(self._signals, found, rule, silences=False).run()
         return {
@@ -203,7 +203,7 @@ class NetworkRun(Run):
     def _with_network(self, network: Network) -> "NetworkRun":
         return replace(self, recorded=replace(self.recorded, network=network))
 
-    def silenced(self, kept: Mapping[str, np.ndarray]) -> "NetworkRun":
+    def silenced(self, kept: ByLayer) -> "NetworkRun":
         layers = dict(self.network.layers)
         for name, mask in kept.items():
             neuron = neurons_of(self.network)[name]

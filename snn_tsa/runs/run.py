@@ -13,6 +13,7 @@ from snn_tsa.engine.tensors import Device
 from snn_tsa.errors import InputError, check_choice
 from snn_tsa.values.arguments import by_cell, channels_in
 from snn_tsa.values.network import INPUT, Network, Scaling
+from snn_tsa.values.network.graph import ByLayer
 from snn_tsa.values.network.operations import Shape
 from snn_tsa.values.network.spikes import SpikeRule
 from snn_tsa.values.objectives import Objective, objective_for
@@ -174,7 +175,7 @@ class Run(ABC):
         """
 
     @abstractmethod
-    def back_to_layers(self, slopes: Slopes, rule: SpikeRule) -> dict[str, np.ndarray]:
+    def back_to_layers(self, slopes: Slopes, rule: SpikeRule) -> ByLayer:
         """The slopes of `back` for several hidden layers from one pass, if the network has no loops."""
 
     def shared_back(self, slopes: Slopes, rule: SpikeRule, layer: str | None, *, silences: bool = True) -> PassBack:
@@ -219,7 +220,7 @@ class Run(ABC):
         """The same model's decisions on other inputs. Input `i` takes the place of sample `samples[i]`."""
 
     @abstractmethod
-    def silenced(self, kept: Mapping[str, np.ndarray]) -> "Run":
+    def silenced(self, kept: ByLayer) -> "Run":
         """The decisions when only those neurons of each layer that are `kept` pass their spikes on."""
 
     @abstractmethod

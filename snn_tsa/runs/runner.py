@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from snn_tsa.capture.layout import find_layout
-from snn_tsa.capture.model import neurons_of, readout_for
+from snn_tsa.capture.model import Weights, neurons_of, readout_for
 from snn_tsa.capture.options import ReadoutOption, RunOptions
 from snn_tsa.capture.sandbox import TRIAL_SAMPLES, Layout, ModelFailed, Sandbox
 from snn_tsa.capture.structure import Structure
@@ -233,7 +233,7 @@ class ModelRunner(Runner):
                 return lowering
         return self
 
-    def with_weights(self, weights: dict[str, Tensor]) -> Callable[[Run], Run]:
+    def with_weights(self, weights: Weights) -> Callable[[Run], Run]:
         """A function that repeats a Run of this model with other values for some of its parameters."""
         sandbox = Sandbox(self.model, self.x, replace(self.options, batch_size=TRIAL_SAMPLES["any"]), weights)
         if not self._lowered:

@@ -1,6 +1,6 @@
 """The Run that works from the tape of a model's own operations."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
@@ -28,6 +28,7 @@ from snn_tsa.tape.responses import decay_of, has_route, looks_ahead, same_step
 from snn_tsa.tape.rules import NoRule
 from snn_tsa.values.arguments import padded, repeated
 from snn_tsa.values.network import INPUT
+from snn_tsa.values.network.graph import ByLayer
 from snn_tsa.values.network.operations import Shape
 from snn_tsa.values.network.spikes import SpikeRule
 from snn_tsa.values.readouts import COUNT, MEAN, RETURNED, Activity, Slopes
@@ -77,8 +78,8 @@ class TapeRun(Run):
     layer_shapes: dict[str, Shape]
     length: int
     pooled: bool
-    kept: Mapping[str, np.ndarray] = field(default_factory=dict)
-    sent: Mapping[str, np.ndarray] = field(default_factory=dict)
+    kept: ByLayer = field(default_factory=dict)
+    sent: ByLayer = field(default_factory=dict)
     around: "TapeRun | None" = None
     only: Pass | None = None
 
@@ -198,7 +199,7 @@ class TapeRun(Run):
             return PassBack(found, residual, residual)
         return PassBack(found, self.unexplained(slopes, found, layer) - residual, residual)
 
-    def back_to_layers(self, slopes: Slopes, rule: SpikeRule) -> dict[str, np.ndarray]:
+    def back_to_layers(self, slopes: Slopes, rule: SpikeRule) -> ByLayer:
         found = {}
         if self.only and not (self.around or self.structure.mixes):
             with suppress(NoRule):  # `back` says why.
@@ -244,7 +245,7 @@ class TapeRun(Run):
         sent = {source: self.source(source) for source in sources}
 
         @cache
-        def sent_back(received: Tensor) -> dict[str, np.ndarray]:
+        def sent_back(received: Tensor) -> ByLayer:
             whole = np.zeros((self.steps, len(self.at), received[0, 0].numel()), self.structure.dtype)
             whole[steps] = array(received.flatten(2))
 
@@ -287,7 +288,7 @@ class TapeRun(Run):
         around = self.around or (replace(self, sent={}) if self.together else None)
         return self.ready(given=given, sent=sent, samples=self.samples[chosen], at=self.at[chosen], around=around)
 
-    def silenced(self, kept: Mapping[str, np.ndarray]) -> "TapeRun":
+    def silenced(self, kept: ByLayer) -> "TapeRun":
         masks = {name: mask * self.kept.get(name, 1) for name, mask in kept.items()}
         return self.ready(kept={**self.kept, **masks}, sent={INPUT: self.inputs} if self.structure.draws else {})
 

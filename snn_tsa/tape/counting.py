@@ -20,9 +20,10 @@ from snn_tsa.tape.layers import Circuit
 from snn_tsa.tape.log import WEIGHTED
 from snn_tsa.tape.rules import RULES
 from snn_tsa.tape.torch_internals import tree_map_only
+from snn_tsa.values.network.graph import ByLayer
 
 
-def operations_on(circuit: Circuit, rest: str) -> dict[str, np.ndarray]:
+def operations_on(circuit: Circuit, rest: str) -> ByLayer:
     """The counts of all samples together, by the layer that they feed. What feeds none has the name `rest`."""
     calls = circuit.flow.calls
     layers = circuit.layers.values()
@@ -31,7 +32,7 @@ def operations_on(circuit: Circuit, rest: str) -> dict[str, np.ndarray]:
     counts = {call: count for call in calls.values() if (count := _count(call)) is not None}
     # The last step's product may come too late to reach a layer. It belongs where its weights lead at other steps.
     usual = {_weights_of(call): names[reached[call]] for call in counts if reached[call] in names}
-    totals: dict[str, np.ndarray] = {}
+    totals: ByLayer = {}
     seen = set()
     for call, count in counts.items():
         name = names.get(reached[call]) or usual.get(_weights_of(call), rest)

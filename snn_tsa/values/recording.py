@@ -9,8 +9,8 @@ import numpy as np
 
 from snn_tsa.errors import InputError
 from snn_tsa.files import FileName
-from snn_tsa.values.network import INPUT, Network, State
-from snn_tsa.values.network.graph import check_network, check_states, neurons_of, shape_of
+from snn_tsa.values.network import INPUT, Network
+from snn_tsa.values.network.graph import ByLayer, States, check_network, check_states, neurons_of, shape_of
 from snn_tsa.values.network.operations import shape_text
 
 if TYPE_CHECKING:
@@ -35,12 +35,12 @@ class Recording:
 
     network: Network  # Typed so for all that need one. `check_model` turns a Recording without one away.
     inputs: np.ndarray
-    spikes: dict[str, np.ndarray]
-    membranes: dict[str, np.ndarray]
-    initial_state: dict[str, State] = field(default_factory=dict)
+    spikes: ByLayer
+    membranes: ByLayer
+    initial_state: States = field(default_factory=dict)
     time_axis: int | None = 0
     rounded: bool = False
-    operations: dict[str, np.ndarray] | None = None
+    operations: ByLayer | None = None
 
     @property
     def output(self) -> str:
@@ -119,7 +119,7 @@ def join(parts: list[Recording]) -> Recording:
     return replace(first, **signals, operations=summed_operations([part.operations for part in parts]))
 
 
-def summed_operations(parts: list[dict[str, np.ndarray] | None]) -> dict[str, np.ndarray] | None:
+def summed_operations(parts: list[ByLayer | None]) -> ByLayer | None:
     """The `operations` of several batches together, or None if those of one are not known."""
     totals: Any = Counter()
     for part in parts:

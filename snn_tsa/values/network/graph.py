@@ -28,6 +28,12 @@ INPUT = "<input>"
 Names = tuple[str, ...] | None
 """The names of channels or of classes, if they have any."""
 
+ByLayer = dict[str, np.ndarray]
+"""An array for each of some layers, by the layer's name."""
+
+States = dict[str, State]
+"""The State of each layer that is not at rest."""
+
 Edges = list[tuple[str, str]]
 """The source and the target of each edge of a graph."""
 
@@ -116,7 +122,7 @@ class Network:
     readout: str = "count"
     channels: Names = None
     classes: Names = None
-    initial_state: dict[str, State] = field(default_factory=dict)  # For each layer that does not start at rest.
+    initial_state: States = field(default_factory=dict)
     score_offset: np.ndarray | None = None  # What a head after the time loop adds to the `count` scores once.
     dtype: str = "float32"
     scaling: Scaling = Scaling()
@@ -278,7 +284,7 @@ def check_network(network: Network) -> None:
     check_states(network, network.initial_state, 1)
 
 
-def check_states(network: Network, states: dict[str, State], batch: int) -> None:
+def check_states(network: Network, states: States, batch: int) -> None:
     """Refuse initial states that do not fit the Network's layers and a `batch` of so many samples."""
     for name, state in states.items():
         _require(name in network.layers and _state_fits(network.layers[name], state, batch), "an initial state")

@@ -3,7 +3,7 @@
 A neuron that resets to some potential is one that resets to zero, if its membrane is counted from there.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.sparse import csr_matrix as Matrix  # Lava takes no sparse arrays, only matrices.
 
 from snn_tsa.errors import check_cells
-from snn_tsa.values.network.graph import Layer, Network, incoming, neurons_of, sends
+from snn_tsa.values.network.graph import ByLayer, Layer, Network, incoming, neurons_of, sends
 from snn_tsa.values.network.neurons import State
 from snn_tsa.values.network.operations import AvgPool, Bias, Conv, Gather, Linear, Operation, Reshape, Scale, Shape
 from snn_tsa.values.readouts import reads_spikes
@@ -24,7 +24,7 @@ def reads_membranes(network: Network, layer: str) -> bool:
     return sends(network, layer, "membranes") or (layer == network.output and not reads_spikes(network, layer))
 
 
-def reset_potentials(network: Network) -> dict[str, np.ndarray]:
+def reset_potentials(network: Network) -> ByLayer:
     """The potential that each layer resets to, where that is not zero and nothing reads its membranes."""
     return {
         name: -neuron.drop / neuron.beta
@@ -34,7 +34,7 @@ def reset_potentials(network: Network) -> dict[str, np.ndarray]:
     }
 
 
-def counted_from(network: Network, origins: Mapping[str, np.ndarray]) -> Network:
+def counted_from(network: Network, origins: ByLayer) -> Network:
     """The Network with the same spikes in which some layers that clear their membranes count those from `origins`."""
     for name, origin in origins.items():
         shape = network.layers[name].shape
