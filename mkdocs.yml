@@ -56,5 +56,6 @@ plugins:
             show_source: false
             show_bases: false
             separate_signature: true
+            inherited_members: [save]
             members_order: source
             docstring_section_style: list

@@ -15,6 +15,22 @@ from snn_tsa.errors import InputError, check_type
 FileName = str | os.PathLike[str]
 
 
+class Saveable:
+    """A value that can be written to a file."""
+
+    def save(self, path: FileName, **options: Any) -> None:
+        """Write a file, whose name chooses the format. An older file stays until the new one is whole.
+
+        - `.h5` is an HDF5 file that `snn_tsa.load` opens. An explained dataset is in such a file already.
+        - `.html` is a page of explained samples to share, with the options of `snn_tsa.plots.explanation_page`.
+        - `.nir` is a Network as a NIR graph. It takes `dt`, the seconds in a step, and `approximate=True` to allow
+          what NIR cannot say exactly.
+        """
+        from snn_tsa.saving import save
+
+        save(self, path, **options)
+
+
 def as_path(path: FileName) -> Path:
     """A file name from a user as a Path, with `~` expanded."""
     check_type(path, str | os.PathLike, "path must be a file name")

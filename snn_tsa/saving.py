@@ -1,4 +1,4 @@
-"""`save`, to which each value's own `save()` hands over. The file's name chooses the format."""
+"""`save`, to which a value's `save()` hands over. The file's name chooses the format."""
 
 from typing import Any
 

@@ -19,7 +19,7 @@ import h5py
 import numpy as np
 
 from snn_tsa.errors import InputError, check_cells, warn
-from snn_tsa.files import FileName
+from snn_tsa.files import Saveable
 from snn_tsa.formats.hdf5 import kind_of, opened, read_value, write_value, writing
 from snn_tsa.values.arguments import checked_labels
 from snn_tsa.values.explanation import Explanation, arrays_of, chosen_samples, joined, objective_of, put, zeros_like
@@ -125,7 +125,7 @@ def _stamp(path: Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-class ExplainedDataset:
+class ExplainedDataset(Saveable):
     """What `explain_dataset` wrote. Maps are read from the file only as they are asked for.
 
     `explained[i]` is the Explanation of sample `i`. A slice, a list or a mask gives one of several samples, padded
@@ -249,12 +249,6 @@ class ExplainedDataset:
         from snn_tsa.plots.overview import plot_dataset
 
         return plot_dataset(self, **options)
-
-    def save(self, path: FileName, **options: Any) -> None:
-        """Write a page to share, under a `.html` name. See `snn_tsa.plots.explanation_page` for its options."""
-        from snn_tsa.saving import save
-
-        save(self, path, **options)
 
     def __repr__(self) -> str:
         text = f"ExplainedDataset of {len(self):,} samples, by {self.method}, readout {self.readout!r}"

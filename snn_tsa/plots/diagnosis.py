@@ -16,6 +16,7 @@ from snn_tsa.plots.style import (
     GREY,
     INK,
     ORANGE,
+    AxesOption,
     add_legend,
     figure_of,
     name_rows,
@@ -152,9 +153,7 @@ def plot_silencing(
 
 
 @public
-def plot_report(
-    report: "Report", measures: str | Sequence[str] | None = None, *, ax: Axes | Sequence[Axes] | None = None
-) -> Figure:
+def plot_report(report: "Report", measures: str | Sequence[str] | None = None, *, ax: AxesOption = None) -> Figure:
     """Draw a panel for each measure: deletion curves for correctness and flip area, else values with intervals."""
     from snn_tsa.evaluation.report import heading, with_details
 

@@ -43,6 +43,7 @@ from snn_tsa.plots.style import (
     GREY,
     INK,
     SMALL,
+    AxesOption,
     add_colourbar,
     add_legend,
     figure_of,
@@ -78,7 +79,7 @@ class MapOptions:
     cmap: str | Colormap | None = None
     shared_scale: bool = True
     colorbar: bool = True
-    ax: Axes | Sequence[Axes] | None = None
+    ax: AxesOption = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.cmap, Colormap | None) and str(self.cmap) not in matplotlib.colormaps:

@@ -47,6 +47,8 @@ SMALL = 9
 ROUND = (1, 2, 5, 10)
 """Ticks lie so far apart, times a power of ten."""
 
+AxesOption = Axes | Sequence[Axes] | None
+"""Where a user wants a figure drawn: on one Axes, on one for each panel, or with None on a new figure."""
 Options = ParamSpec("Options")
 Result = TypeVar("Result")
 

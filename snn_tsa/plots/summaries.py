@@ -6,7 +6,6 @@ from datetime import datetime
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from snn_tsa.errors import InputError
@@ -23,6 +22,7 @@ from snn_tsa.plots.panels import (
 )
 from snn_tsa.plots.style import (
     GREY,
+    AxesOption,
     add_legend,
     draw_bars,
     draw_lines,
@@ -51,7 +51,7 @@ def plot_summary(
     step: float | None = None,
     shape: Shape | None = None,
     credit: str | None = None,
-    ax: Axes | Sequence[Axes] | None = None,
+    ax: AxesOption = None,
 ) -> Figure:
     """Draw `summary(by)`: bars by "channel", lines by "step", a heat map by "class" or "label", or images."""
     samples = SampleSet(source, shape, credit)

@@ -28,6 +28,7 @@ from snn_tsa.plots.style import (
     GREY,
     INK,
     SMALL,
+    AxesOption,
     add_colourbar,
     add_legend,
     draw_bars,
@@ -193,7 +194,7 @@ def plot_stream(
     start: datetime | None = None,
     step: float | None = None,
     labels: Any = None,
-    ax: Axes | Sequence[Axes] | None = None,
+    ax: AxesOption = None,
 ) -> Figure:
     """Draw a stream's `prediction` [time] above its `sums` [time, channels, ...], or for a regression the sums alone.
 

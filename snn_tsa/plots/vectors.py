@@ -1,6 +1,5 @@
 """Figures of explanation vectors."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from snn_tsa.plots.excerpts import checked_sample
 from snn_tsa.plots.panels import largest
 from snn_tsa.plots.style import (
     GREEN,
+    AxesOption,
     add_colourbar,
     add_legend,
     draw_bars,
@@ -29,9 +29,7 @@ MOST_ARROWS, MOST_BARS, MOST_CLASSES = 400, 25, 12
 
 
 @public
-def plot_vectors(
-    v: ExplanationVectors, *, sample: int | None = None, ax: Axes | Sequence[Axes] | None = None
-) -> Figure:
+def plot_vectors(v: ExplanationVectors, *, sample: int | None = None, ax: AxesOption = None) -> Figure:
     """Draw four panels for two features. For any other number, or for one `sample`, draw bars."""
     names = [short(str(name)) for name in v.features or map("feature {}".format, range(v.vectors.shape[1]))]
     axes = _draw_plane(v, names, ax) if sample is None and len(names) == 2 else _draw_means(v, names, sample, ax)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NewType, SupportsIndex
 import numpy as np
 
 from snn_tsa.errors import InputError, check_choice
-from snn_tsa.files import FileName
+from snn_tsa.files import Saveable
 from snn_tsa.values.arguments import to_numpy, whole_number
 from snn_tsa.values.network.graph import Names
 from snn_tsa.values.network.operations import shape_text
@@ -35,7 +35,7 @@ OUTPUT_WORDS = {"classes": ("class", "classes"), "multilabel": ("label", "labels
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Explanation:
+class Explanation(Saveable):
     """Which input spikes, and which silences, drove a decision. Positive values support the target.
 
     With `target="all"`, `values`, `target`, `margin`, `bias_share` and `residual` get a class axis in front.
@@ -180,15 +180,6 @@ class Explanation:
         from snn_tsa.plots.summaries import plot_summary
 
         return plot_summary(self, **options) if "by" in options else plot_explanation(self, **options)
-
-    def save(self, path: FileName, **options: Any) -> None:
-        """Write an HDF5 file that `snn_tsa.load` opens, or under a `.html` name a page to share.
-
-        See `snn_tsa.plots.explanation_page` for the page's options.
-        """
-        from snn_tsa.saving import save
-
-        save(self, path, **options)
 
     def __repr__(self) -> str:
         steps, batch, *shape = self.inputs.shape

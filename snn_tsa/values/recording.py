@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from snn_tsa.errors import InputError
-from snn_tsa.files import FileName
+from snn_tsa.files import Saveable
 from snn_tsa.values.network import INPUT, Network
 from snn_tsa.values.network.graph import ByLayer, States, check_network, check_states, neurons_of, shape_of
 from snn_tsa.values.network.operations import shape_text
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Recording:
+class Recording(Saveable):
     """The input and every layer's activity, from hooks, the simulator or Lava alike.
 
     Attributes:
@@ -59,12 +59,6 @@ class Recording:
         from snn_tsa.plots.timelines import plot_recording
 
         return plot_recording(self, **options)
-
-    def save(self, path: FileName) -> None:
-        """Write an HDF5 file that `snn_tsa.load` opens."""
-        from snn_tsa.saving import save
-
-        save(self, path)
 
     def __repr__(self) -> str:
         steps, batch, *shape = self.inputs.shape

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from snn_tsa.files import FileName
+from snn_tsa.files import Saveable
 from snn_tsa.values.arguments import by_cell
 from snn_tsa.values.explanation import Explanation, decision_name, first_samples, joined
 from snn_tsa.values.network.graph import Names
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Counterfactual:
+class Counterfactual(Saveable):
     """Inputs that differ from the given ones in few cells, and that the network decides otherwise.
 
     Attributes:
@@ -64,12 +64,6 @@ class Counterfactual:
         from snn_tsa.plots.differences import plot_counterfactual
 
         return plot_counterfactual(self, **options)
-
-    def save(self, path: FileName) -> None:
-        """Write an HDF5 file that `snn_tsa.load` opens."""
-        from snn_tsa.saving import save
-
-        save(self, path)
 
     def __repr__(self) -> str:
         lines = [f"Counterfactual: found for {self.found.sum()} of {len(self.found)} samples"]

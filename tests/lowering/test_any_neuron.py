@@ -331,3 +331,20 @@ def test_a_network_goes_on_from_its_state_and_silences_as_the_model_does(name):
     silence = {next(iter(network.layers)): [0, 3]}
     ours = snn_tsa.explain(network, inputs, silence=silence)
     assert_close(ours.scores, snn_tsa.explain(model, x, silence=silence).scores)
+
+
+def test_a_mask_on_the_spikes_leaves_the_reset_a_constant():
+    def plain(x, s, u, w):
+        u = 0.8 * u + x - s
+        return (u > 1).float(), u, w
+
+    def masked(x, s, u, w):
+        s, u, _ = plain(x, s, u, w)
+        return s * (w != -1), u, w + s  # The mask depends on the spikes, and lets all of them pass.
+
+    maps = []
+    for step in (plain, masked):
+        torch.manual_seed(0)
+        maps.append(by_operations(Loop(step), 2 * (torch.rand(20, 5, 6) < 0.5).float(), "gradient").values)
+    assert maps[0].any()
+    assert_close(*maps)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from snn_tsa.errors import InputError, UnsupportedModelError
-from snn_tsa.files import FileName
+from snn_tsa.files import Saveable
 from snn_tsa.values.network.neurons import NEVER, Neuron, Parameters, State
 from snn_tsa.values.network.operations import (
     Gather,
@@ -102,7 +102,7 @@ class Scaling:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Network:
+class Network(Saveable):
     """What a model is, as plain NumPy data. `snn_tsa.trace` makes one.
 
     Attributes:
@@ -135,15 +135,6 @@ class Network:
     def output(self) -> str:
         """The last layer's name."""
         return list(self.layers)[-1]
-
-    def save(self, path: FileName, **options: Any) -> None:
-        """Write an HDF5 file that `snn_tsa.load` opens, or under a `.nir` name a NIR graph.
-
-        NIR takes `dt`, the seconds in a step, and `approximate=True` to allow what it cannot say exactly.
-        """
-        from snn_tsa.saving import save
-
-        save(self, path, **options)
 
     def __repr__(self) -> str:
         lines = [f"Network: input {shape_text(self.input_shape)}, readout {self.readout!r}"]
