@@ -162,15 +162,17 @@ def read_value(group: h5py.Group) -> Any:
         check_cells(cells, f"Loading {group.file.filename}")
         return dataset[()]
 
-    def built(node: dict[str, Any]) -> Any:
-        """The value of a node whose parts are built already. Where a part is itself named "type", it is no text."""
+    def built(node: Any) -> Any:
+        """The value of a node. It is read from the top down, since a user's own dict may look like a node."""
         match node:
-            case {"type": str(), "dataset": name, "shape": shape}:
+            case list():
+                return list(map(built, node))
+            case {"dataset": name, "shape": shape}:
                 return read(name).reshape(shape)
-            case {"type": str(kind), "items": items}:
-                return tuple(items) if kind == "tuple" else items
-            case {"type": str(kind), "fields": parts}:
-                return TYPES[kind](**parts)
+            case {"type": "tuple", "items": items}:
+                return tuple(map(built, items))
+            case {"type": "dict", "items": parts} | {"fields": parts}:
+                return (TYPES | {"dict": dict})[node["type"]](**{key: built(part) for key, part in parts.items()})
         return node
 
-    return json.loads(read("structure").tobytes(), object_hook=built)
+    return built(json.loads(read("structure").tobytes()))

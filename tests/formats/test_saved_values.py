@@ -331,3 +331,10 @@ def test_the_cell_limit_is_checked_before_reading(path):
 def test_loading_needs_no_torch(path):
     code = "import sys; from snn_tsa import load; load(sys.argv[1]); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code, path]).returncode == 0
+
+
+@pytest.mark.parametrize("own", [{"items": [1, 2]}, {"dataset": "values", "shape": [-1]}, {"fields": {"factor": 2}}])
+def test_a_users_dict_that_looks_like_a_node_stays_a_dict(own, tmp_path):
+    options = {"type": "Scaling", **own}
+    save(replace(explanation(), options=options), tmp_path / "e.h5")
+    assert load(tmp_path / "e.h5").options == options
