@@ -244,7 +244,7 @@ def _batch_in(path: Path, network: "Network", files: Files) -> "Events":
     """One file's input, as Events whose spikes are [time, batch, ...]. A static input has one step."""
     import numpy as np
 
-    from snn_tsa.data import Events
+    from snn_tsa.data.events import Events, folded
 
     options = files.for_events
     if files.static:
@@ -259,7 +259,10 @@ def _batch_in(path: Path, network: "Network", files: Files) -> "Events":
         saved = snn_tsa.load(path)
         if not isinstance(saved, snn_tsa.Recording) or options:
             raise InputError(f"As an input, {path} must hold a Recording, and it takes no options for reading.")
-        return Events(saved.inputs, saved.network.channels if saved.network else None, start=0, step=1)
+        names = saved.network.channels if saved.network else None
+        if names and network.channels and set(map(folded, names)) != set(map(folded, network.channels)):
+            raise InputError(f"{path} was recorded with other channels than the network's.")
+        return Events(saved.inputs, names, start=0, step=1)
 
     events = _events_in(path, network, options)
     x = events.spikes

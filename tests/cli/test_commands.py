@@ -154,14 +154,9 @@ def test_arrays_and_recordings_are_matched_to_the_networks_names(run):
         assert (report["channels"], report["samples"][0]["scores"]) == (list(NETWORK.channels), [2, 5])
 
 
-def test_a_recordings_channels_are_matched_as_a_logs_are(run):
-    bare = replace(snn_tsa.record(NETWORK, X), inputs=X[..., 1::-1], initial_state={})
-    two = Connection(INPUT, "out", (Linear(np.ones((2, 2))),))
-    for name, channels in {"two.h5": ("=1+1", "[RED]"), "other.h5": ("a", "b")}.items():
-        replace(bare, network=replace(NETWORK, input_shape=(2,), connections=(two,), channels=channels)).save(name)
-    assert "spikes at every step" in run("inspect net.h5 two.h5 --out run.h5").err
-    np.testing.assert_array_equal(snn_tsa.load("run.h5").inputs, X)
-    assert "do not pair up" in run("inspect net.h5 other.h5", 2).err
+def test_a_recording_of_other_channels_is_refused(run):
+    snn_tsa.record(replace(NETWORK, channels=("other", *NETWORK.channels[1:])), X).save("other.h5")
+    assert "recorded with other channels" in run("explain net.h5 other.h5", 2).err
 
 
 def test_an_array_wider_than_its_listed_channels_is_refused(run):
