@@ -21,7 +21,7 @@ from snn_tsa.methods.flips import by_sample
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Model, ModelRunner, open_runner
 from snn_tsa.tape.log import hookable
-from snn_tsa.values.arguments import as_array
+from snn_tsa.values.arguments import as_array, by_cell
 from snn_tsa.values.network import Connection
 from snn_tsa.values.network.graph import incoming, is_recurrent
 from snn_tsa.values.network.operations import Bias
@@ -504,7 +504,9 @@ def _end_of_cue(x: np.ndarray, labels: np.ndarray | None) -> int:
 
 def _sum_of_squares(x: np.ndarray) -> np.ndarray:
     """For each step of `x` [time, batch, ...], how far the samples lie from their mean."""
-    return x.shape[1] * x.var(1, np.float32).reshape(len(x), -1).sum(1)
+    x = by_cell(x).astype(np.float32)  # The only copy: `var` would make two of booleans.
+    x -= x.mean(1, keepdims=True)
+    return np.einsum("tbc,tbc->t", x, x)
 
 
 def _ties(patient: Patient) -> list[Finding]:

@@ -3,6 +3,7 @@
 import copy
 import json
 import re
+import tracemalloc
 from functools import partial
 
 import matplotlib.pyplot as plt
@@ -15,6 +16,7 @@ from snntorch import surrogate
 from torch import nn
 
 import snn_tsa
+from snn_tsa.analysis.checkup import _end_of_cue
 from snn_tsa.capture.settings import random_state
 from snn_tsa.cli import main
 from tests.capture.test_promises import fingerprint
@@ -229,6 +231,16 @@ def test_a_memory_too_short_for_an_early_cue(neuron, noise, labelled):
     assert (first.kind, first.layer) == ("forgets", "lif2") and "first 4 of 40 steps" in first.evidence
     assert ["forgets", "lif2"] not in found(model, x, labels)  # A count over all steps needs no memory.
     assert ["forgets", "lif2"] not in found(model, x.flip(0), labels, **options)
+
+
+def test_the_end_of_a_cue_in_booleans_is_found_with_one_copy_of_them():
+    x = np.zeros((40, 50, 500), bool)
+    x[:4, ::2] = True
+    tracemalloc.start()
+    end = _end_of_cue(x, np.arange(50) % 2)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert end == 4 and peak < 5 * x.size
 
 
 def test_a_trace_of_the_cue_that_is_too_faint_to_train_on():
