@@ -75,7 +75,7 @@ class Traces(NamedTuple):
     so that the spelling of a reset does not matter, it then has half of every reset.
 
     Attributes:
-        sized: Whether a spike changes what any trace adds to a state.
+        sized: Whether a spike changes what any trace adds to a state that is no trace.
         slopes: Room for the gradient by each new state.
     """
 
@@ -92,7 +92,7 @@ def traces_of(cells: Cells) -> Traces | None:
     analog = used[:, -2]
     for _ in analog:
         analog = analog | (used[:, :-2] & analog).any(1)
-    return Traces(~analog, bool(changes[:, np.flatnonzero(~analog)].any()), torch.empty_like(cells.start))
+    return Traces(~analog, bool(changes[analog][:, np.flatnonzero(~analog)].any()), torch.empty_like(cells.start))
 
 
 @lean

@@ -4,7 +4,7 @@ A layer is named after the module whose result its spikes are. Lines in a loop g
 """
 
 from bisect import bisect
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -234,8 +234,8 @@ class Feedback:
         loops: The recurrent weights, which lead from a layer's spikes back to it, or to an earlier layer.
         entering: The parts of a `cat` before those weights that come from outside the loop, each with that call.
         resets: The sums in which a layer's own spikes join its membranes without weights, and that term of each.
-        adaptive: Those of the `resets` whose layer multiplies its spikes by a trace of them, as when it subtracts an
-            adaptive threshold, each with the layer's last crossing. They are a part of the adaptation's loop.
+        adaptive: Those of the `resets` whose layer subtracts its spikes times a trace of them, such as an adaptive
+            threshold, each with the layer's last crossing. They are a part of the adaptation's loop.
         inner: For each call that leads to some layers' membranes without weights, their sites.
     """
 
@@ -245,18 +245,25 @@ class Feedback:
         self.resets: dict[int, Operand] = {}
         self.adaptive: dict[int, Crossing] = {}
         self.inner: dict[int, int] = {}
-        self._find_loops(flow, layers)
+        latest = self._find_loops(flow, layers)
         terms = self._own_spikes(flow, layers)
-        adapting = 0
-        for position, factors in flow.credited.items():
-            if len(factors) == 2:
-                adapting |= self.inner.get(position, 0) & flow.lineage(flow.calls[position].result).made_of
+        uses = Counter(flow.lineage(x).maker for call in flow.calls.values() for x in call.signals)
+
+        def is_sized(term: Operand) -> bool:
+            """Whether a reset has a product of its own. What has other uses too is a trace, or masked spikes."""
+            maker = flow.lineage(term).maker
+            if uses[maker] > 1 or not flow.is_spikes(term):
+                return False
+            return len(flow.credited.get(maker, ())) == 2 or any(map(is_sized, flow.calls[maker].signals))
+
+        adapting = {latest[term.key] for position, term in terms.items() if self.inner[position] and is_sized(term)}
         for position, term in terms.items():
             lineage = flow.lineage(term)
             maker = flow.maker(term)
             home = next(layer for layer in layers if layer.sites & lineage.made_of)
-            if home.sites & adapting:
-                self.adaptive[position] = home.crossings[bisect(home.crossings, position, key=_POSITION) - 1]
+            if latest[term.key] in adapting:
+                crossings = list(layers)[latest[term.key]].crossings  # Layers that share code also share their sites.
+                self.adaptive[position] = crossings[bisect(crossings, position, key=_POSITION) - 1]
             # A module that keeps its membranes also resets them. What comes from elsewhere is a loop, one to one.
             if position in self.adaptive or home.membranes is home.potentials or (maker and maker.module == home.name):
                 self.resets[position] = term
@@ -290,8 +297,11 @@ class Feedback:
                         terms[position] = term
         return terms
 
-    def _find_loops(self, flow: Flow, layers: Collection[SpikingLayer]) -> None:
-        """Number the layers. Weights are a loop if the latest layer behind them is not before the earliest ahead."""
+    def _find_loops(self, flow: Flow, layers: Collection[SpikingLayer]) -> dict[int, int]:
+        """Number the layers. Weights are a loop if the latest layer behind them is not before the earliest ahead.
+
+        Gives for each storage the number of the latest layer that reaches it without weights.
+        """
         numbers = {crossing.position: number for number, layer in enumerate(layers) for crossing in layer.crossings}
         latest: dict[int, int] = defaultdict(lambda: -1)
         sources = {}
@@ -315,6 +325,7 @@ class Feedback:
             elif target < nowhere:
                 for operand in call.signals:
                     earliest[operand.key] = min(target, earliest[operand.key])
+        return latest
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from snn_tsa.capture.options import RunOptions
 from snn_tsa.engine.forward import resume
 from snn_tsa.interop import recording_from_spikes
 from snn_tsa.runs.runner import open_runner
-from snn_tsa.values.network.spikes import SpikeRule
+from snn_tsa.values.network.spikes import SpikeRule, surrogate_gain
 from tests.runs.test_frameworks import MODELS, layers, sinabs, spikingjelly
 from tests.runs.test_module_runs import assert_close, by_operations
 
@@ -191,6 +191,73 @@ def test_an_adaptive_reset_gives_one_map_however_it_is_spelled(name, method):
         assert_close(other.values, maps[0].values, 1e-4)
         if method != "gradient":
             assert_close(other.bias_share, maps[0].bias_share, 1e-4)
+
+
+class Stacked(Loop):
+    """The same network, with one line of code for both layers."""
+
+    def forward(self, x):
+        states, outputs = [[x.new_zeros(x.shape[1], size)] * 3 for size in (8, 3)], []
+        for signal in x:
+            for number, fc in enumerate([self.fc1, self.fc2]):
+                current = fc(signal) if number else fc(signal) + self.back(states[0][0])
+                states[number] = self.step(current, *states[number])
+                signal = states[number][0]
+            outputs.append(signal)
+        return torch.stack(outputs)
+
+
+@pytest.mark.parametrize("method", ["gradient", "path-s"])
+def test_adaptive_layers_may_share_their_code(method):
+    maps = []
+    for kind in (Loop, Stacked):
+        torch.manual_seed(0)
+        model, x = kind(SPELLINGS["the raised threshold"][0]), 2 * (torch.rand(20, 5, 6) < 0.5).float()
+        maps.append(by_operations(model, x, method).values)
+    assert maps[0].any()
+    assert_close(maps[1], maps[0], 1e-4)
+
+
+class Surrogate(torch.autograd.Function):
+    """Fires above zero, with the slope of `surrogate_gain` for a threshold of 1."""
+
+    @staticmethod
+    def forward(context, excess):
+        context.save_for_backward(excess)
+        return (excess > 0).float()
+
+    @staticmethod
+    def backward(context, slopes):
+        return slopes * surrogate_gain(context.saved_tensors[0], 0, 1)
+
+
+def masked(x, s, u, w):
+    u = 0.8 * u + 0.15 * x - 0.9 * s.detach()
+    return Surrogate.apply(u - 1) * (1 - s), u, w
+
+
+def saturating(x, s, u, w):
+    w = 0.9 * w + 0.3 * s * (1 - w)
+    u = 0.8 * u + 0.5 * x - s
+    return (u > 1 + w).float(), u, w
+
+
+def test_a_refractory_mask_leaves_the_reset_a_constant():
+    torch.manual_seed(0)
+    model = Stacked(masked)
+    del model.back
+    model.back = torch.zeros_like
+    x = 2 * (torch.rand(20, 5, 6) < 0.5).float()
+    ours = snn_tsa.explain(model, x, readout="count", task="regression", target=0)
+    (slopes,) = torch.autograd.grad(model(x.requires_grad_())[..., 0].sum(), x)
+    assert_close(ours.values[x > 0], (slopes * x).detach().numpy()[x > 0], 1e-4)
+
+
+def test_a_trace_that_saturates_does_not_size_the_reset():
+    torch.manual_seed(0)
+    model, x = Loop(saturating), 2 * (torch.rand(20, 5, 6) < 0.5).float()
+    assert not open_runner(model, x, RunOptions(), network=False).run(slice(0, 5)).capture.feedback.adaptive
+    assert_close(snn_tsa.explain(snn_tsa.trace(model, x), x).values, by_operations(model, x, "gradient").values, 1e-4)
 
 
 @pytest.mark.parametrize(("kind", "counts"), [("IFNode", 6), ("LIFNode", 0)])
