@@ -24,7 +24,7 @@ def changes_to_spikes(circuit: Circuit, kept: Mapping[str, Any], sent: Mapping[s
     """
     edits: dict[Call, dict[Operand, Tensor | None]] = defaultdict(dict)
     flow = circuit.flow
-    for name, layer in circuit.layers.items():
+    for number, (name, layer) in enumerate(circuit.layers.items()):
         if name not in kept and name not in sent:
             continue
         spikes = layer.spikes
@@ -41,7 +41,10 @@ def changes_to_spikes(circuit: Circuit, kept: Mapping[str, Any], sent: Mapping[s
             if call := flow.calls.get(position):
                 result = call.result
                 if circuit.feedback.inner.get(position, 0) & layer.sites:
-                    if flow.lineage(result).made_of & layer.sites and result.shape == spikes.first.shape:
+                    is_own = (
+                        flow.lineage(result).made_of & layer.sites and circuit.feedback.latest[result.key] == number
+                    )
+                    if is_own and result.shape == spikes.first.shape:
                         fired = result  # It is the spikes again, in another form.
                 elif position not in own:
                     for operand in call.signals:

@@ -237,6 +237,8 @@ class Feedback:
         adaptive: Those of the `resets` whose layer subtracts its spikes times a trace of them, such as an adaptive
             threshold, each with the layer's last crossing. They are a part of the adaptation's loop.
         inner: For each call that leads to some layers' membranes without weights, their sites.
+        latest: For each storage, the number of the latest layer that reaches it without weights. It tells layers apart
+            that share their code, and so their sites.
     """
 
     def __init__(self, flow: Flow, layers: Collection[SpikingLayer]) -> None:
@@ -245,7 +247,7 @@ class Feedback:
         self.resets: dict[int, Operand] = {}
         self.adaptive: dict[int, Crossing] = {}
         self.inner: dict[int, int] = {}
-        latest = self._find_loops(flow, layers)
+        latest = self.latest = self._find_loops(flow, layers)
         terms = self._own_spikes(flow, layers)
         uses = Counter(flow.lineage(x).maker for call in flow.calls.values() for x in call.signals)
 
@@ -262,7 +264,7 @@ class Feedback:
             maker = flow.maker(term)
             home = next(layer for layer in layers if layer.sites & lineage.made_of)
             if latest[term.key] in adapting:
-                crossings = list(layers)[latest[term.key]].crossings  # Layers that share code also share their sites.
+                crossings = list(layers)[latest[term.key]].crossings
                 self.adaptive[position] = crossings[bisect(crossings, position, key=_POSITION) - 1]
             # A module that keeps its membranes also resets them. What comes from elsewhere is a loop, one to one.
             if position in self.adaptive or home.membranes is home.potentials or (maker and maker.module == home.name):
@@ -298,10 +300,7 @@ class Feedback:
         return terms
 
     def _find_loops(self, flow: Flow, layers: Collection[SpikingLayer]) -> dict[int, int]:
-        """Number the layers. Weights are a loop if the latest layer behind them is not before the earliest ahead.
-
-        Gives for each storage the number of the latest layer that reaches it without weights.
-        """
+        """Number the layers. Weights are a loop if the latest layer behind them is not before the earliest ahead."""
         numbers = {crossing.position: number for number, layer in enumerate(layers) for crossing in layer.crossings}
         latest: dict[int, int] = defaultdict(lambda: -1)
         sources = {}

@@ -197,7 +197,7 @@ class Stacked(Loop):
     """The same network, with one line of code for both layers."""
 
     def forward(self, x):
-        states, outputs = [[x.new_zeros(x.shape[1], size)] * 3 for size in (8, 3)], []
+        states, outputs = [[x.new_zeros(x.shape[1], size)] * 3 for size in (8, self.fc2.out_features)], []
         for signal in x:
             for number, fc in enumerate([self.fc1, self.fc2]):
                 current = fc(signal) if number else fc(signal) + self.back(states[0][0])
@@ -216,6 +216,19 @@ def test_adaptive_layers_may_share_their_code(method):
         maps.append(by_operations(model, x, method).values)
     assert maps[0].any()
     assert_close(maps[1], maps[0], 1e-4)
+
+
+@pytest.mark.parametrize("layer", ["spikes1", "spikes2"])
+def test_silencing_spares_a_layer_of_the_same_code_and_size(layer):
+    torch.manual_seed(0)
+    model, x = Stacked(SPELLINGS["the raised threshold"][0]), 2 * (torch.rand(20, 5, 6) < 0.5).float()
+    model.fc2 = nn.Linear(8, 8)
+    model.fc2.weight.data += 0.5
+    silenced = snn_tsa.explain(model, x, silence={layer: [0, 1]})
+    assert_close(silenced.scores, snn_tsa.explain(snn_tsa.trace(model, x), x, silence={layer: [0, 1]}).scores)
+    if layer == "spikes1":
+        model.fc2.weight.data[:, :2] = model.back.weight.data[:, :2] = 0
+        assert_close(silenced.scores, model(x).sum(0).detach().numpy())
 
 
 class Surrogate(torch.autograd.Function):
