@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from snn_tsa.tape.elementwise import SUMS, is_cellwise
+from snn_tsa.tape.elementwise import MOVES, SUMS, is_cellwise
 from snn_tsa.tape.entries import Call, Operand, Snapshot, is_signal
 from snn_tsa.tape.flow import Flow, is_zero
 from snn_tsa.tape.layers import Circuit, Series, SpikingLayer
@@ -114,7 +114,18 @@ def inflows_of(flow: Flow, layer: SpikingLayer) -> list[tuple[int, Snapshot]]:
 
 
 def integrates(flow: Flow, series: Series) -> bool:
-    """Whether a head keeps something from step to step, as neurons without a threshold do. A mere delay does not."""
+    """Whether a head keeps something from step to step, as neurons without a threshold do.
+
+    A mere delay does not. Nor do spikes times a mask, though the mask of a refractory period looks back.
+    """
+    end = series.snapshots[-1].operand
+    while flow.is_spikes(end):
+        call = flow.calls[flow.lineage(end).maker]
+        if call.position in flow.credited:
+            return False
+        if call.name not in MOVES:
+            break
+        end = call.signals[-1]
     last = series.size[0] - 1 - series.arrival
     before, now = (reach(flow, series.last_sample(max(0, step)), lambda _: True, [])[1] for step in (last - 1, last))
     return len(now) > len(before)

@@ -56,6 +56,34 @@ def test_a_heads_steps_beside_its_last_step_are_asked_about(outputs, x):
         snn_tsa.explain(model, x)
 
 
+MASKED = {
+    "the last spikes": lambda u, s, wait: (u > 1).float() * (1 - s),
+    "a comparison": lambda u, s, wait: (u > 1).float() * (wait <= 0).float(),
+    "a selection": lambda u, s, wait: torch.where(wait > 0, 0.0, (u > 1).float()),
+    "booleans": lambda u, s, wait: ((u > 1) & (wait <= 0)).float(),
+}
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("name", MASKED)
+@QUIET
+def test_spikes_behind_a_refractory_mask_are_read_over_all_steps(name, in_place):
+    torch.manual_seed(0)
+    weight = torch.randn(6, 8)
+    x = (torch.rand(20, 4, 6) < 0.4).float()
+
+    def model(x):
+        u = s = wait = torch.zeros(x.shape[1], 8)
+        spikes = torch.zeros(*x.shape[:2], 8) if in_place else [None] * len(x)
+        for t, frame in enumerate(x):
+            u = 0.9 * u - s + frame @ weight
+            spikes[t] = s = MASKED[name](u, s, wait)
+            wait = (wait - 1).clamp(min=0) + 2 * s
+        return spikes if in_place else torch.stack(spikes)
+
+    np.testing.assert_allclose(snn_tsa.explain(model, x).scores, model(x).mean(0), atol=1e-6)
+
+
 def test_a_readout_function_reads_the_neurons_behind_mere_pooling(x):
     def pooled(spikes, _=None):
         return spikes.sum(0).view(-1, 3, 2).sum(-1)
