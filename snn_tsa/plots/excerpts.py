@@ -104,7 +104,7 @@ def _checked_steps(steps: Any, count: int) -> range:
     match steps:
         case None | str("all"):
             return range(count)
-        case [first, stop]:
+        case [first, stop] if not isinstance(steps, range):
             inside = all(end is None or (isinstance(end, int | np.integer) and -count <= end <= count) for end in steps)
             if inside and (shown := range(count)[first:stop]):
                 return shown

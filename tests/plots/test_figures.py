@@ -198,6 +198,7 @@ def test_a_recording_shows_spikes_rates_and_the_head(recording):
         ({"steps": (50, 20)}, "in order"),
         ({"steps": (0, 201)}, "within 0 to 200"),
         ({"steps": 40}, "first, stop"),
+        ({"steps": range(5, 7)}, "first, stop"),
         ({"start": 100}, "pass steps="),
         ({"step": 0}, "above 0"),
         ({"targets": "bed"}, 'target="all"'),
