@@ -98,7 +98,7 @@ class Patient:
         self.stimulated = np.concatenate(stimulated)
         self.labels = self.request.true_labels(runner, run)
         self.accuracy = share_alike(run.objective.prediction(self.scores), self.labels)
-        needs_output = run.readout.reads_spikes(run.activity)
+        needs_output = run.reads_spikes
         if isinstance(runner, ModelRunner):
             decision = runner.structure.decision
             self.weights = runner.structure.weights

@@ -236,7 +236,7 @@ def explain_batch(
         target_layer=request.target_layer,
         target_unit=unit,
         history=None if history is None else history.swapaxes(0, 1),
-        of_spikes=run.readout.reads_spikes(run.activity) and not run.scaling.squash,
+        of_spikes=run.reads_spikes and not run.scaling.squash,
         notes=tuple(filter(None, notes)),
     )
 

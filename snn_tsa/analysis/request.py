@@ -12,7 +12,7 @@ from snn_tsa.errors import InputError, warn
 from snn_tsa.methods import AUTO, method_named
 from snn_tsa.runs.run import Run
 from snn_tsa.runs.runner import Runner
-from snn_tsa.values.arguments import checked_labels, checked_names, indices, label_array
+from snn_tsa.values.arguments import Keywords, checked_labels, checked_names, indices, label_array
 from snn_tsa.values.network.graph import Names, is_reordering
 from snn_tsa.values.readouts import FIRST_SPIKE, READOUTS
 
@@ -36,7 +36,7 @@ class Request:
     against: Any = None
     layer: str | None = None
     labels: Any = None
-    options: dict[str, Any] = field(default_factory=dict)
+    options: Keywords = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         used = [name for name in ("against", "layer") if getattr(self, name) is not None]
@@ -139,7 +139,7 @@ class Checks:
         """Note the layers that fire, and the decisions without a spike. `scores` has a row for each decision."""
         self.fired.update(run.fired)
         self.counts["decisions"] += len(scores)
-        if run.readout.reads_spikes(run.activity) and _has_a_neuron_for_each_class(run):
+        if run.reads_spikes and _has_a_neuron_for_each_class(run):
             self.counts["silent"] += int(np.sum(~scores.any(1)))
 
     def note_labels(self, run: Run, labels: np.ndarray | None, rule_is_known: bool) -> None:

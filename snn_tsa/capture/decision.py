@@ -333,7 +333,7 @@ class ModelOutput:
             in_order &= self._maker(operand) is call
             if pool := self._reduction(layer, call, (decision.result, len(tail))) or self._running_total(layer, call):
                 break
-            if len(call.signals) > 1:
+            if not call.is_unary:
                 return None
             tail.append(call)
             operand = call.signals[0]
@@ -360,7 +360,7 @@ class ModelOutput:
 
         def leak_of(operand: Operand) -> Call | None:
             call = flow.maker(operand, "mul", "div")
-            return call if call and len(call.signals) == 1 else None
+            return call if call and call.is_unary else None
 
         def is_term(operand: Operand) -> bool:
             """The total so far is a sum itself. If both are, it comes first."""

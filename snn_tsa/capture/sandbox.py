@@ -25,7 +25,7 @@ from snn_tsa.tape.exits import Exits, differ
 from snn_tsa.tape.log import Overflow, Stopped, Tape
 from snn_tsa.tape.memory import refusing_what_cannot_fit
 from snn_tsa.tape.torch_internals import tree_flatten, tree_leaves, tree_map, tree_unflatten
-from snn_tsa.values.arguments import time_first
+from snn_tsa.values.arguments import Keywords, time_first
 
 SEED_STRIDE = 1_000_003
 """How far apart the seeds of two neighbouring samples lie."""
@@ -265,7 +265,7 @@ class Sandbox(RestingModel):
     def _seeds(self, samples: np.ndarray) -> list[int]:
         return [self.options.seed + sample * SEED_STRIDE for sample in [*samples.tolist(), -1]]
 
-    def _arguments_for(self, layout: Layout, samples: np.ndarray) -> dict[str, Any]:
+    def _arguments_for(self, layout: Layout, samples: np.ndarray) -> Keywords:
         """The user's `forward_kwargs`. A tensor with a row for each sample of `x` is cut down to `samples`."""
 
         def cut(value: Any) -> Any:
@@ -314,7 +314,7 @@ def _decided(function: Callable[[Any], Any], output: Any, batch: int) -> Tensor:
     return scores
 
 
-def _hand_back(output: Sequence[Any], arguments: dict[str, Any], names: tuple[str, ...]) -> None:
+def _hand_back(output: Sequence[Any], arguments: Keywords, names: tuple[str, ...]) -> None:
     """Put the state that a model returned in the `arguments` of these `names`. It mostly follows the output."""
     state = output[1:]
     if all(arguments.get(name) is None for name in names):

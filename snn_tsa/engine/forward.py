@@ -9,7 +9,7 @@ from torch import Tensor
 from snn_tsa.engine.adjoints import History
 from snn_tsa.engine.cells import Cells, advance, cells_of, replayed
 from snn_tsa.engine.chain import Chain, Operands
-from snn_tsa.engine.tensors import Device, array, delayed, empty, flat, tensor
+from snn_tsa.engine.tensors import Device, LayerTensors, array, delayed, empty, flat, tensor
 from snn_tsa.errors import InputError
 from snn_tsa.values.network import Connection, Network, State
 from snn_tsa.values.network.graph import States, incoming, stages
@@ -30,11 +30,11 @@ class Signals:
     network: Network
     state: States
     inputs: Tensor
-    spikes: dict[str, Tensor] = field(default_factory=dict)
-    membranes: dict[str, Tensor] = field(default_factory=dict)
+    spikes: LayerTensors = field(default_factory=dict)
+    membranes: LayerTensors = field(default_factory=dict)
     operands: dict[Chain, Operands] = field(default_factory=dict)
     prepared: dict[str, list[Chain]] = field(default_factory=dict)
-    ends: dict[str, Tensor] = field(default_factory=dict)
+    ends: LayerTensors = field(default_factory=dict)
 
     def before(self, step: int) -> "Signals":
         """The same run, ended before `step`."""

@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 from snn_tsa.values.network.operations import aligned
 
 Device = torch.device | str
+LayerTensors = dict[str, torch.Tensor]
+"""A tensor for each of some layers, by the layer's name."""
 LARGE = 1 << 18
 
 

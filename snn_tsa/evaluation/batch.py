@@ -139,7 +139,7 @@ class Batch:
         self.decided = original.objective.decision(original.scores, self.target)
         self.labels = None if settings.labels is None else settings.labels[self.samples]
         ends_early = self.for_reruns.network and settings.layer is None  # A Network takes an input of any length.
-        self._end = int(self.for_reruns.at.max()) + 1 if ends_early else len(self.source)
+        self._end = int(self.for_reruns.end) if ends_early else len(self.source)
 
     def __len__(self) -> int:
         return len(self.places)

@@ -29,7 +29,7 @@ from snn_tsa.capture.settings import overridden
 from snn_tsa.capture.structure import Capture, Structure
 from snn_tsa.engine.cells import Cells, cells_of, replayed
 from snn_tsa.engine.forward import Signals, fill
-from snn_tsa.engine.tensors import array, flat, one_thread, tensor
+from snn_tsa.engine.tensors import LayerTensors, array, flat, one_thread, tensor
 from snn_tsa.errors import InputError, MisfitError, UntraceableError
 from snn_tsa.lowering.assembly import lowered
 from snn_tsa.lowering.snntorch_neurons import PROBE, Watch, drop_surrogates, probe_spikes, watching
@@ -130,7 +130,7 @@ class Lowered:
             raise UntraceableError("The model's operations differ from input to input.")
         self.network = replace(self.network, initial_state=self._checked_on_tape(probe, sent).state)
 
-    def _checked_on_tape(self, capture: Capture, probed: dict[str, Tensor] | None = None) -> Signals:
+    def _checked_on_tape(self, capture: Capture, probed: LayerTensors | None = None) -> Signals:
         """The Signals of a run under the tape. In a probe, the `probed` layers sent other spikes than they fired."""
         network = self.network
         fired = {}

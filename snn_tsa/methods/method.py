@@ -3,11 +3,12 @@
 import sys
 from collections.abc import Callable
 from inspect import getfullargspec
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from snn_tsa.runs.run import Run
+from snn_tsa.values.arguments import Keywords
 from snn_tsa.values.network.spikes import SpikeRule
 
 
@@ -57,7 +58,7 @@ class Method(NamedTuple):
     contrasts: bool = True
     maps_input: bool = False
     caveat: Callable[[Run, str | None], str | None] = lambda run, layer: None
-    lead: Callable[[Run, dict[str, Any]], int] = lambda run, options: 0
+    lead: Callable[[Run, Keywords], int] = lambda run, options: 0
     window_sums: dict[str, bool] | None = None
     linear_form: LinearForm | None = None
 
@@ -68,6 +69,6 @@ class Method(NamedTuple):
         return ["against", *own] if self.contrasts else own
 
 
-def whole_past(run: Run, options: dict[str, Any]) -> int:
+def whole_past(run: Run, options: Keywords) -> int:
     """The `lead` of a method that changes the input and runs it again, so that it gives what `explain` gives."""
     return sys.maxsize if run.readout.last_step_only else 0

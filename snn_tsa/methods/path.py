@@ -56,7 +56,7 @@ def _largest_output(run: Run) -> np.ndarray:
     """The largest output that each sample had, or infinity if it had none."""
     activity = run.activity
     size = abs(run.scores).max(1)
-    if not run.readout.reads_spikes(activity):
+    if not run.reads_spikes:
         largest = abs(activity.membranes).max((0, 2), where=covered(len(activity.membranes), activity.at), initial=0)
         size = np.maximum(size, largest * abs(run.scaling.factor))
     return np.where(size > 0, size, np.inf)
@@ -71,7 +71,7 @@ def seeds_of(run: Run, margin: Margin) -> Slopes:
     """
     slopes = run.slopes(margin.weights, surrogate=False)
     activity = run.activity
-    if not run.readout.reads_spikes(activity):
+    if not run.reads_spikes:
         return slopes
     steps = activity.span
     silent = ~np.any(activity.spikes, 0, where=steps)

@@ -23,7 +23,7 @@ from snn_tsa.engine.tensors import advanced, array, tensor
 from snn_tsa.errors import InputError
 from snn_tsa.methods.method import Attribution, Margin, Method
 from snn_tsa.runs.run import Link, Run
-from snn_tsa.values.arguments import nonnegative, padded
+from snn_tsa.values.arguments import Keywords, nonnegative, padded
 from snn_tsa.values.network import INPUT
 from snn_tsa.values.network.graph import ByLayer
 from snn_tsa.values.readouts import covered
@@ -152,7 +152,7 @@ def _caveat(run: Run, layer: str | None) -> str | None:
     return note and note + "The default method follows the routes through time."
 
 
-def _lead(run: Run, options: dict[str, Any]) -> int:
+def _lead(run: Run, options: Keywords) -> int:
     """What is still on its way into a window. The printed form also sums over the past."""
     if not options.get("cumulative"):
         return run.delay
@@ -170,7 +170,7 @@ def sam_layer(run: Run, margin: Margin, *, layer: str | None = None, gamma: floa
     if layer not in suitable:
         choices = suitable or "none"
         raise InputError(f"sam-layer needs layer=, a convolutional layer over the input. This network has: {choices}.")
-    s = tensor(run.spikes(layer)[: run.at.max() + 1], x.dtype.name, run.device)
+    s = tensor(run.spikes(layer)[: run.end], x.dtype.name, run.device)
     activation = (s * _running_sum(s, np.exp(-nonnegative(gamma, "gamma")))).sum(2)
     size = x.shape[3 - s.ndim :]
     resized = array(F.interpolate(activation, size, mode=INTERPOLATIONS[s.ndim - 2]))  # It takes samples for channels.
@@ -182,7 +182,7 @@ def sam_layer(run: Run, margin: Margin, *, layer: str | None = None, gamma: floa
     )
 
 
-def _sam_lead(run: Run, options: dict[str, Any]) -> int:
+def _sam_lead(run: Run, options: Keywords) -> int:
     return reach(np.exp(-options.get("gamma", SAM_GAMMA)), run.inputs.dtype)
 
 

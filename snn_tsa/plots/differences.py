@@ -27,6 +27,7 @@ from snn_tsa.plots.style import (
     set_title,
     short,
 )
+from snn_tsa.values.arguments import Keywords
 from snn_tsa.values.explanation import Explanation, map_of, predicted_text
 from snn_tsa.values.network.operations import Shape
 from snn_tsa.values.objectives import alike
@@ -82,7 +83,7 @@ def plot_comparison(c: Comparison, **options: Any) -> Figure:
     return _plot_runs(c, view.excerpt(c.recordings[0].inputs, view.sample), options)
 
 
-def _plot_runs(c: Comparison, excerpt: Excerpt, options: dict[str, Any]) -> Figure:
+def _plot_runs(c: Comparison, excerpt: Excerpt, options: Keywords) -> Figure:
     """Draw both explanations with those `options`, each layer's spikes, and the membrane where the runs part."""
     a, b = (take(recording, np.array([excerpt.sample])) for recording in c.recordings)
     first = first_difference(a, b, c._matches.items())

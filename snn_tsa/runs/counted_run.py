@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from snn_tsa.capture.sandbox import Layout, Sandbox
 from snn_tsa.capture.structure import Capture
-from snn_tsa.engine.tensors import array
+from snn_tsa.engine.tensors import LayerTensors, array
 from snn_tsa.runs.run import COUNTED_STEPS, DEEP, Rates, Run
 from snn_tsa.runs.tape_run import HEAD, TapeRun
 from snn_tsa.tape.responses import currents_of
@@ -32,12 +32,12 @@ class CountedRun(TapeRun):
 
     short: TapeRun
     outputs: np.ndarray
-    spike_means: dict[str, Tensor]
-    current_means: dict[str, Tensor]
+    spike_means: LayerTensors
+    current_means: LayerTensors
 
     @property
     def activity(self) -> Activity:
-        return Activity(None, self.outputs[: self.at.max() + 1], self.at)
+        return Activity(None, self.outputs[: self.end], self.at)
 
     @property
     def fired(self) -> dict[str, bool]:

@@ -1,6 +1,6 @@
 """The Run of a Network: a Recording, with the engine for passes back and for reruns."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import takewhile
@@ -14,7 +14,7 @@ from snn_tsa.engine.backward import Backpropagation
 from snn_tsa.engine.chain import Chain
 from snn_tsa.engine.forward import Signals, fill, run, signals_of
 from snn_tsa.engine.sizes import current_and_size
-from snn_tsa.engine.tensors import array, tensor
+from snn_tsa.engine.tensors import LayerTensors, array, tensor
 from snn_tsa.runs.batching import batch_steps
 from snn_tsa.runs.run import COUNTED_STEPS, Link, PassBack, Rates, Run
 from snn_tsa.values.arguments import by_cell, padded
@@ -59,7 +59,7 @@ class NetworkRun(Run):
 
     @cached_property
     def activity(self) -> Activity:
-        steps = self.at.max() + 1
+        steps = self.end
         offset = None if self.neurons_of else self.network.score_offset
         spikes = None
         if self.network.layers[self.output].has_spikes:
@@ -70,7 +70,7 @@ class NetworkRun(Run):
     @property
     def fired(self) -> dict[str, bool]:
         hidden = (name for name in self.layers if name != self.output and sends(self.network, name, "spikes"))
-        sent = {name: self.spikes(name)[: self.at.max() + 1] for name in hidden}
+        sent = {name: self.spikes(name)[: self.end] for name in hidden}
         return {name: bool(spikes[::-32].any() or spikes.any()) for name, spikes in sent.items()}  # A glance may do.
 
     @property
@@ -164,7 +164,7 @@ class NetworkRun(Run):
         of_membranes = connection.source in self.layers and connection.signal == "membranes"
         return not (connection.delay or pools or of_membranes)
 
-    def _mean_current(self, name: str, means: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+    def _mean_current(self, name: str, means: LayerTensors) -> tuple[Tensor, Tensor]:
         current, size = current_and_size(self.network, name, lambda connection: means[connection.source][None])
         return current[0], size[0]
 
@@ -221,8 +221,7 @@ class NetworkRun(Run):
     @cached_property
     def _signals(self) -> Signals:
         """The steps that can have had an effect, on the device."""
-        steps = self.at.max() + 1
-        return self.ran.before(steps) if self.ran else signals_of(self.recorded, self.device, steps)
+        return self.ran.before(self.end) if self.ran else signals_of(self.recorded, self.device, self.end)
 
 
 def _through(chain: Chain, operands: dict[int, Tensor], steps: int, received: Tensor, events: Tensor | None) -> Tensor:

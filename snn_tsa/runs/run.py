@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from snn_tsa.engine.tensors import Device
+from snn_tsa.engine.tensors import Device, LayerTensors
 from snn_tsa.errors import InputError, check_choice
 from snn_tsa.values.arguments import by_cell, channels_in
 from snn_tsa.values.network import INPUT, Network, Scaling
@@ -62,8 +62,8 @@ class Rates(NamedTuple):
 
     rows: np.ndarray
     taken: np.ndarray
-    means: Mapping[str, Tensor]
-    into: Callable[[str, Mapping[str, Tensor]], tuple[Tensor, Tensor] | None]
+    means: LayerTensors
+    into: Callable[[str, LayerTensors], tuple[Tensor, Tensor] | None]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -248,6 +248,16 @@ class Run(ABC):
     def scores(self) -> np.ndarray:
         """[batch, outputs]."""
         return self.scores_from(self._outputs, self.at - self.first + 1)
+
+    @property
+    def end(self) -> int:
+        """The step after the last one that can have had an effect on a decision."""
+        return self.at.max() + 1
+
+    @property
+    def reads_spikes(self) -> bool:
+        """Whether the scores come from the spikes of the `activity`, and not from its membranes."""
+        return self.readout.reads_spikes(self.activity)
 
     @property
     def width(self) -> int:

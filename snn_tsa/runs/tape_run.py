@@ -15,7 +15,7 @@ from snn_tsa.capture.layout import NO_ROUTE
 from snn_tsa.capture.model import label
 from snn_tsa.capture.sandbox import Sandbox
 from snn_tsa.capture.structure import Capture, Structure
-from snn_tsa.engine.tensors import array, tensor
+from snn_tsa.engine.tensors import LayerTensors, array, tensor
 from snn_tsa.errors import InputError, UnsupportedModelError
 from snn_tsa.runs.batching import TAPE_CELLS
 from snn_tsa.runs.run import COUNTED_STEPS, Link, NoDecisionYet, PassBack, Rates, Run
@@ -152,7 +152,7 @@ class TapeRun(Run):
     def check_route(self) -> None:
         capture = self.capture
         read = self._read(capture)[-1].snapshots
-        if self.at.max() == self.steps - 1 and not has_route(capture.flow, read, capture.source.snapshots):
+        if self.end == self.steps and not has_route(capture.flow, read, capture.source.snapshots):
             raise UnsupportedModelError(NO_ROUTE)
 
     def source(self, layer: str | None) -> np.ndarray:
@@ -229,7 +229,7 @@ class TapeRun(Run):
             currents = {name: mean_current(flow, layer) for name, layer in layers.items()}
             yield self._rates(part, spikes, currents | {HEAD: self._read(part.capture)[-1].values.mean(0)})
 
-    def _rates(self, part: Pass, spikes: dict[str, Tensor], currents: dict[str, Tensor]) -> Rates:
+    def _rates(self, part: Pass, spikes: LayerTensors, currents: LayerTensors) -> Rates:
         capture = part.capture
         sources = {name: part.sent_by(name) for name in (INPUT, *self.layers)}
         receivers = capture.layers | {HEAD: self._read(capture)[-1]}

@@ -161,7 +161,7 @@ def _carried_sums(span: Span) -> np.ndarray:
     adds_up = not run.readout.last_step_only
     has_past = run.steps > window
     amounts = effect(span.source.dtype.type(1), span.source) if form.silences else span.source
-    signal = "spikes" if run.readout.reads_spikes(run.activity) else "membranes"
+    signal = "spikes" if run.reads_spikes else "membranes"
     tangents = Tangents(run.recording(), form.rule, layer or INPUT, signal)
     weights = span.margin_weights()
 
@@ -203,7 +203,7 @@ def _has_plain_paths(span: Span, sizes: np.ndarray, weights: np.ndarray) -> np.n
     silent = np.False_
     if not run.readout.last_step_only:
         sizes = COUNT.sliding(sizes, span.window)[0]
-    if run.readout.reads_spikes(run.activity):
+    if run.reads_spikes:
         unfired = COUNT.sliding(abs(COUNT.signal(run.activity)[:, 0]), span.window)[0] == 0
         silent = unfired.all(1) | unfired.any(1, where=weights > 0 if span.request.against is None else weights != 0)
     else:
@@ -256,5 +256,5 @@ def _spaced_sums(copies_of: Callable[[int], Run], span: Span) -> np.ndarray:
 
 def _slopes_by_source(run: Run, seed: np.ndarray, rule: SpikeRule, layer: str | None, silences: bool) -> np.ndarray:
     """The slopes [time, batch, cells] of the sum of `seed` times the signal that the readout reads."""
-    slopes = Slopes(seed, None) if run.readout.reads_spikes(run.activity) else Slopes(None, seed)
+    slopes = Slopes(seed, None) if run.reads_spikes else Slopes(None, seed)
     return by_cell(run.back(slopes, rule, layer, silences=silences).slopes)

@@ -127,7 +127,7 @@ class _Sizes:
         if place_of(call.result) != place_of(operand) and not call.result.is_whole:
             return False
         if call.name in WEIGHTED:
-            return len(call.signals) == 1 and call.signals[0] in factors_of(call)
+            return call.is_unary and call.signals[0] in factors_of(call)
         rearranges = call.name in MOVES or call.name in SUMMARIES or "max_pool" in call.name
         return (rearranges and call.floats == call.signals) or bool(self._gains(call))
 

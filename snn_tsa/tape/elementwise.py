@@ -81,7 +81,7 @@ class Elementwise:
         found = call.site not in self.stateful and all(operand.key in self.held for operand in call.signals)
         if found:
             roots = {self._cells.get(place, place) for place in map(place_of, call.signals)}
-            if len(roots) == 1 and is_cellwise(call) and (len(call.signals) == 1 or call.name not in SUMS):
+            if len(roots) == 1 and is_cellwise(call) and (call.is_unary or call.name not in SUMS):
                 self._cells[place_of(result)] = roots.pop()
             else:
                 found = only_moves(call)

@@ -138,6 +138,11 @@ class Call:
         return Snapshot(self.position + 1, self.result)
 
     @property
+    def is_unary(self) -> bool:
+        """Whether it takes just one signal. It may take constants too."""
+        return len(self.signals) == 1
+
+    @property
     def floats(self) -> list[Operand]:
         """The signals that are no whole numbers, as indices and masks are."""
         return [operand for operand in self.signals if operand.is_float]
@@ -202,10 +207,7 @@ def viewed(cells: Tensor, place: Tensor) -> Tensor:
 
 def stored(values: Tensor, place: Tensor) -> Tensor:
     """The whole storage of `place`, had `values` been written there."""
-    values = values.to(place.dtype)
-    if values.stride() == place.stride() and values.numel() == cells_in(values) == cells_in(place):
-        return values
-    cells = values.new_zeros(cells_in(place))
+    cells = values.new_zeros(cells_in(place), dtype=place.dtype)
     viewed(cells, place).copy_(values)
     return cells
 

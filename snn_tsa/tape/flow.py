@@ -202,7 +202,7 @@ class Flow:
 
     def bounded_count(self, call: Call) -> Operand | None:
         """The count of spikes that a call only keeps in bounds, as a cap or the gate in `(u > 0) * floor(u)` does."""
-        if call.name in FINISHING and len(call.signals) == 1:
+        if call.name in FINISHING and call.is_unary:
             return call.signals[0] if self.lineage(call.signals[0]).made_of & self._counting else None
         for gate, count in permutations(call.signals, 2) if call.name == "mul" else ():
             crossing = self.crossings.get(self.lineage(gate).maker)
@@ -291,7 +291,7 @@ class Flow:
     def _tests_a_count(self, call: Call) -> bool:
         """Whether a neuron compares its own number of spikes with the most that it may send, as Rockpool's do."""
         count = call.args[0]
-        maker = self.maker(count, "mul") if call.name == "gt" and len(call.signals) == 1 else None
+        maker = self.maker(count, "mul") if call.name == "gt" and call.is_unary else None
         return bool(maker and maker.modules == call.modules and self.lineage(count).made_of & self._counting)
 
     def _rank(self, factor: Operand, product: Call) -> tuple[int, bool, bool]:
@@ -332,7 +332,7 @@ class Flow:
             return same_cells and (unwritten or torch.equal(a.values, b.values))
         first = self.maker(a)
         second = self.maker(b)
-        if not (first and second and first.function is second.function and len(first.signals) == 1):
+        if not (first and second and first.function is second.function and first.is_unary):
             return False
         return self._same(first.signals[0], second.signals[0]) and torch.equal(a.values, b.values)
 
@@ -389,7 +389,7 @@ class Flow:
     def _taken_from_threshold(self, value: Operand) -> tuple[Snapshot, list[Any]] | None:
         """The `u` and the threshold of a `value` that is `threshold - u`."""
         call = self.maker(value, "sub", "rsub")
-        if call is None or len(call.signals) > 1:
+        if call is None or not call.is_unary:
             return None
         (threshold, _), (subtracted, _) = terms_of(call)
         u = _taken_by(call, subtracted, value)

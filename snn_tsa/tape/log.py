@@ -448,7 +448,7 @@ def _recipe(call: Call, traits: _Traits, result: Tensor) -> Recipe | None:
     operations = 1 + sum(operand.operations for operand in call.signals)
     if operations > LONGEST_RECIPE or any(operand.restored for operand in operands_in(call.args)):
         return None
-    cheap = call.name in CHEAP and (len(call.signals) == 1 or call.name == "sub")  # As in `u - threshold`.
+    cheap = call.name in CHEAP and (call.is_unary or call.name == "sub")  # As in `u - threshold`.
     whole = all(cells_in(operand.place) <= result.numel() for operand in call.signals)
     sources = call.signals if cheap and whole else []
     return Recipe(partial(computed, call.function, call.args, call.kwargs), operations, sources)

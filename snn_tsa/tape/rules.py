@@ -150,7 +150,7 @@ def _is_affine(call: Call) -> bool:
     if call.name in SELECTIONS:
         return makes_spikes(call) or call.floats == call.signals
     scales = call.name in ("mul", "neg") or (call.name == "div" and not call.site and is_signal(call.args[0]))
-    return call.name in SUMS or call.name in MOVES or (scales and len(call.signals) == 1)
+    return call.name in SUMS or call.name in MOVES or (scales and call.is_unary)
 
 
 def _chord(c: Context, call: Call) -> Form | None:
@@ -184,7 +184,7 @@ def _complex(c: Context, call: Call) -> Form:
     if call.name == "abs" and not c.reaches:
         direction = (x.values / result[..., None]).nan_to_num(0, 0, 0)
         return LinearMap([x], lambda g: [g[..., None] * direction])
-    scales = call.name in ("mul", "mm", "bmm", "sum", "mean") and len(call.signals) == 1
+    scales = call.name in ("mul", "mm", "bmm", "sum", "mean") and call.is_unary
     linear = scales or call.name in {*MOVES, *SUMS, "complex"} or call.name.startswith("_fft")
     if not linear and c.on_paths:
         raise NoRule(call)
@@ -244,7 +244,7 @@ def _product(c: Context, call: Call) -> Form:
     terms = [(x, times(c.weight(y), shares[x])) for x, y in ((a, b), (b, a)) if x in shares]
     value, gate = (a, b) if a in shares else (b, a)
     shift = c.rule == PATH and is_signal(gate) and gate not in shares and c.flow.maker(value, *SUMS)
-    if shift and len(shift.signals) == 1 and c.flow.membranes[shift.signals[0]] & c.flow.lineage(gate).made_of:
+    if shift and shift.is_unary and c.flow.membranes[shift.signals[0]] & c.flow.lineage(gate).made_of:
         # In `u - spikes * (u - v_reset)`, the spikes bring in `v_reset`, as in any other spelling of that reset.
         level = replay(shift, shift.signals, shift.signals[0].zeros(c.dtype)).view(value.shape)
         return Gains([*terms, (gate, level)], -level * c.real(gate))

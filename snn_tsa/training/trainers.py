@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from copy import deepcopy
 from math import log, sqrt
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,6 +17,7 @@ from snn_tsa.evaluation.measures import balanced
 from snn_tsa.files import output
 from snn_tsa.training.models import PAPER_ARCHITECTURES, Layered, LeakyClassifier, PaperNetwork, Values, rest, run
 from snn_tsa.training.series import Examples, Split, in_lanes, in_windows
+from snn_tsa.values.arguments import Keywords
 
 TABLE_II = {("adl", 1): (0.01, 128), ("adl", 2): (0.001, 256), ("adl", 3): (0.001, 512)}
 """The paper's learning rate and batch size. On the synthetic task they are always 0.001 and 128."""
@@ -122,13 +122,13 @@ class Trainer(nn.Module, ABC):
             self.best_epoch = len(self.history)
             self.best_accuracy = accuracy
 
-    def save(self, path: Path, settings: dict[str, Any]) -> None:
+    def save(self, path: Path, settings: Keywords) -> None:
         """Write all that the next epoch depends on. It is tensors and plain values, and no code."""
         results = self.history, self.best_epoch, self.best_accuracy
         with output(path) as file:
             torch.save([settings, self.state_dict(), self.optimizer.state_dict(), results], file)
 
-    def resume(self, path: Path, settings: dict[str, Any]) -> None:
+    def resume(self, path: Path, settings: Keywords) -> None:
         """Go on from the file at `path`, if a run with the same `settings` wrote it."""
         try:
             saved, tensors, optimizer, results = torch.load(path, weights_only=True)

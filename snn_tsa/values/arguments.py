@@ -13,6 +13,8 @@ from snn_tsa.values.network.graph import Names
 from snn_tsa.values.network.operations import Shape
 from snn_tsa.values.objectives import Objective
 
+Keywords = dict[str, Any]
+"""The keyword arguments of a call."""
 TimeAxis = int | Literal["auto"] | None
 
 

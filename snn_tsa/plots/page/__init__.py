@@ -43,6 +43,9 @@ from snn_tsa.values.explanation import (
 )
 from snn_tsa.values.network.operations import Shape
 
+Json = dict[str, Any]
+"""A part of the data that the page's scripts read."""
+
 MOST_CELLS = 50_000_000
 """The cells of one map. A browser holds the map on show, and its input, unpacked."""
 MOST_DOTS, MOST_GROUPS = 5000, 60
@@ -150,7 +153,7 @@ def _packed(array: np.ndarray) -> str:
 # What all samples share
 
 
-def _header(e: Explanation) -> dict[str, Any]:
+def _header(e: Explanation) -> Json:
     return {
         "total": len(e),
         "method": method_text(e),
@@ -179,7 +182,7 @@ def _notes(e: Explanation) -> Iterator[str]:
             yield f"The network ran with {silenced}"
 
 
-def _overview(outcomes: Outcomes, means: GroupMeans) -> dict[str, Any]:
+def _overview(outcomes: Outcomes, means: GroupMeans) -> Json:
     """Return the counts and the means of all samples, also of those that the page has no room for."""
     table = outcomes.tally
     return {
@@ -205,7 +208,7 @@ def _overview(outcomes: Outcomes, means: GroupMeans) -> dict[str, Any]:
     }
 
 
-def _dots(e: Explanation) -> dict[str, Any]:
+def _dots(e: Explanation) -> Json:
     """Return a regression's outputs, against their true values if these are known."""
     scores = np.nan_to_num(e.scores[:, :MOST_OUTPUTS])
     some = slice(None, None, ceil(scores.size / MOST_DOTS))
@@ -220,7 +223,7 @@ def _dots(e: Explanation) -> dict[str, Any]:
 # One sample
 
 
-def _filters(outcomes: Outcomes, means: GroupMeans, place: int) -> dict[str, Any]:
+def _filters(outcomes: Outcomes, means: GroupMeans, place: int) -> Json:
     """Return what the sample at `place` is filtered and sorted by."""
     return {
         "kinds": [kind for kind, mask in outcomes.kinds.items() if mask[place]],
@@ -230,7 +233,7 @@ def _filters(outcomes: Outcomes, means: GroupMeans, place: int) -> dict[str, Any
     }
 
 
-def _sample(e: Explanation, sample: int, excerpt: Excerpt) -> dict[str, Any]:
+def _sample(e: Explanation, sample: int, excerpt: Excerpt) -> Json:
     """Return what the view of one sample shows."""
     steps = excerpt.count
     maps = [map_of(e, sample, place) for place in range(e.target.size // len(e))]
@@ -252,7 +255,7 @@ def _sample(e: Explanation, sample: int, excerpt: Excerpt) -> dict[str, Any]:
     }
 
 
-def _map(m: Map, steps: int) -> dict[str, Any]:
+def _map(m: Map, steps: int) -> Json:
     """Return the first `steps` of a map, with its words."""
     values = m.values[:steps]
     busy = busy_steps(values)
@@ -273,7 +276,7 @@ def _outputs_text(e: Explanation, value: np.ndarray) -> str:
     return ", ".join(f"{number:.4g}" for number in value.flat[:4]) + (", …" if value.size > 4 else "")
 
 
-def _scores(m: Map, is_only_map: bool) -> dict[str, Any]:
+def _scores(m: Map, is_only_map: bool) -> Json:
     """Return the outputs that matter most, at the decision and on the way there."""
     scores = np.nan_to_num(m.scores)
     held = [] if m.task == "regression" else [m.prediction, m.labels, m.against]
@@ -305,7 +308,7 @@ def _truth_text(task: str, labels: np.ndarray, index: int) -> str:
     return "true" if is_true else ""
 
 
-def _clock(excerpt: Excerpt) -> dict[str, Any]:
+def _clock(excerpt: Excerpt) -> Json:
     """Return a clock whose `start` is in seconds since 1970. A zone is a first step, an offset from UTC and a name."""
     start = excerpt.start
     zones = [(0, 0.0, "")]
