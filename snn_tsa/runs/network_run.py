@@ -70,8 +70,7 @@ class NetworkRun(Run):
     @property
     def fired(self) -> dict[str, bool]:
         hidden = (name for name in self.layers if name != self.output and sends(self.network, name, "spikes"))
-        sent = {name: self.spikes(name)[: self.end] for name in hidden}
-        return {name: bool(spikes[::-32].any() or spikes.any()) for name, spikes in sent.items()}  # A glance may do.
+        return {name: bool(self.spikes(name)[: self.end].any()) for name in hidden}
 
     @property
     def recurrent(self) -> bool:

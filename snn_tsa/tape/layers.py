@@ -249,16 +249,8 @@ class Feedback:
         self.inner: dict[int, int] = {}
         latest = self.latest = self._find_loops(flow, layers)
         terms = self._own_spikes(flow, layers)
-        uses = Counter(flow.lineage(x).maker for call in flow.calls.values() for x in call.signals)
-
-        def is_sized(term: Operand) -> bool:
-            """Whether a reset has a product of its own. What has other uses too is a trace, or masked spikes."""
-            maker = flow.lineage(term).maker
-            if uses[maker] > 1 or not flow.is_spikes(term):
-                return False
-            return len(flow.credited.get(maker, ())) == 2 or any(map(is_sized, flow.calls[maker].signals))
-
-        adapting = {latest[term.key] for position, term in terms.items() if self.inner[position] and is_sized(term)}
+        self._uses = Counter(flow.lineage(x).maker for call in flow.calls.values() for x in call.signals)
+        adapting = {latest[x.key] for position, x in terms.items() if self.inner[position] and self._is_sized(flow, x)}
         for position, term in terms.items():
             lineage = flow.lineage(term)
             maker = flow.maker(term)
@@ -271,6 +263,14 @@ class Feedback:
                 self.resets[position] = term
             elif maker and maker.name == "mul":
                 self.loops.add(lineage.maker)
+
+    def _is_sized(self, flow: Flow, term: Operand) -> bool:
+        """Whether a reset has a product of its own. What has other uses too is a trace, or masked spikes."""
+        maker = flow.lineage(term).maker
+        if self._uses[maker] > 1 or not flow.is_spikes(term):
+            return False
+        factors = flow.credited.get(maker, ())
+        return len(factors) == 2 or any(self._is_sized(flow, x) for x in flow.calls[maker].signals)
 
     def _own_spikes(self, flow: Flow, layers: Collection[SpikingLayer]) -> dict[int, Operand]:
         """The sums in which a layer's spikes join its own membranes without weights, and that term of each."""

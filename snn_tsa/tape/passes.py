@@ -237,27 +237,26 @@ class SpikingBackward(Backward):
 
         That is all that a spike changes in the term, and on paths half of it, as in a product with a trace.
         """
-        context = self._context
-        spikes = context.real(fired.call.result)
+        real = self._context.real
+        spikes = real(fired.call.result)
         opposite = fired.rest + fired.peak - spikes
-
-        def followed(x: Operand) -> tuple[Any, Tensor]:
-            """The slope of `x` by those spikes under the rules, and its values had each neuron done the opposite."""
-            call = self.flow.maker(x)
-            if call is fired.call:
-                return 1, opposite.to(x.place.dtype)
-            if not (call and call.position > fired.position and is_cellwise(call) and x.shape == spikes.shape):
-                return 0, x.values
-            parts = {part: followed(part) for part in call.signals}
-            terms = getattr(context.form(call), "terms", ())
-            slope = sum(gain * parts[part][0] for part, gain in terms if is_signal(part))
-            return slope, replay(call, list(parts), *(values for _, values in parts.values())).to(x.place.dtype)
-
-        slope, other = followed(reset)
-        chord = (context.real(other) - context.real(reset)) / (opposite - spikes)
+        slope, other = self._followed(reset, fired.call, opposite)
+        chord = (real(other) - real(reset)) / (opposite - spikes)
         missing = dict(form.terms)[reset] * (chord * (1 if self._rule.surrogate else 0.5) - slope)
         form.terms.append((fired.call.result, missing))
         form.constant = -missing * spikes
+
+    def _followed(self, x: Operand, firing: Call, opposite: Tensor) -> tuple[Any, Tensor]:
+        """The slope of `x` by the spikes of `firing` under the rules, and its values had those been the `opposite`."""
+        call = self.flow.maker(x)
+        if call is firing:
+            return 1, opposite.to(x.place.dtype)
+        if not (call and call.position > firing.position and is_cellwise(call) and x.shape == opposite.shape):
+            return 0, x.values
+        parts = {part: self._followed(part, firing, opposite) for part in call.signals}
+        terms = getattr(self._context.form(call), "terms", ())
+        slope = sum(gain * parts[part][0] for part, gain in terms if is_signal(part))
+        return slope, replay(call, list(parts), *(values for _, values in parts.values())).to(x.place.dtype)
 
     def _joins_own_layer(self, call: Call, operand: Operand) -> bool:
         """Whether a call takes spikes into their own neurons' state, as any kind of reset or adaptation does."""

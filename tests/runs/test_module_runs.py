@@ -181,12 +181,27 @@ def test_wide_operations_start_with_a_smaller_batch(monkeypatch):
     assert_close(snn_tsa.explain(model, x).values, expected.values)
 
 
-def test_a_tape_is_freed_without_a_search_for_garbage():
+def with_adaptive_reset(x):
+    u = spikes = trace = torch.zeros_like(x[0])
+    steps = []
+    for frame in x:
+        trace = 0.9 * trace + 0.1 * spikes
+        u = 0.8 * u + 0.6 * frame - (1 + trace) * spikes
+        spikes = (u > 1 + trace).float()
+        steps.append(spikes)
+    return torch.stack(steps)
+
+
+@pytest.mark.parametrize("adaptive", [False, True])
+def test_a_tape_is_freed_without_a_search_for_garbage(adaptive):
     model, x = FOREIGN["lines in a loop"].make()
+    if adaptive:
+        model, x = with_adaptive_reset, torch.ones(12, 3, 4).triu()
     with without_collection():
         runner = open_runner(model, x, RunOptions())
         run = runner.run(runner.batches[0])
         flow = weakref.ref(run.capture.flow)
+        assert bool(run.capture.feedback.adaptive) == adaptive
         assert explain_batch(runner, Request("path-s"), runner.batches[0], run).values.any()
         del runner, run
         assert flow() is None
