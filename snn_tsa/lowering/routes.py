@@ -120,7 +120,7 @@ class Routes:
         """For each storage, the snapshots of the sources in it, each with a function that describes its cells."""
         for (name, signal), series in sources.items():
             for snapshot, labels in series.seeds(torch.arange(series.size.numel()).view(series.size)):
-                describe = partial(self._source, name, signal, series.size, labels)
+                describe = partial(_source, capture.inputs, name, signal, series.size, labels)
                 self._sources[snapshot.operand.key].append((snapshot, describe))
 
     def of_step(self, series: Series, pool: Pool | None = None, with_pool: bool = True) -> Sum:
@@ -168,19 +168,6 @@ class Routes:
         if not is_signal(term):
             return self._constant(term, shape, index)
         return self.of(call.position, term, _picks(np.broadcast_to(_numbers(term), shape), index))
-
-    def _source(self, name: str, signal: str, size: Shape, labels: Tensor, index: np.ndarray) -> Sum:
-        """The cells of a source of this `size`. `labels` tell where those of one of its tensors lie in it."""
-        shape = self.capture.inputs.shape[2:] if name == INPUT else size[2:]
-        wanted = index >= 0
-        total = self._nothing(index.shape)
-        step, sample, cell = np.unravel_index(array(labels).flat[index], (*size[:2], prod(shape)))
-        if (sample[wanted] != size[1] - 1).any():
-            raise Indescribable(None, "mixes the samples of a batch")
-        for t in np.unique(step[wanted]).tolist():
-            whole = Sum((Route(name, signal, t if size[0] > 1 else None),), np.zeros(shape, self._dtype))
-            total += whole.picked(np.where(wanted & (step == t), cell, -1))
-        return total
 
     def _result(self, call: Call, index: np.ndarray) -> Sum:
         """The cells of a call's result."""
@@ -341,6 +328,20 @@ def _rows_for(given: np.ndarray, index: np.ndarray) -> tuple[np.ndarray, np.ndar
     row, column = np.divmod(np.argsort(given, None, "stable")[index], given.shape[1])
     rows = np.unique(row[index >= 0])
     return rows, np.where(index >= 0, rows.searchsorted(row) * given.shape[1] + column, -1)
+
+
+def _source(x: np.ndarray, name: str, signal: str, size: Shape, labels: Tensor, index: np.ndarray) -> Sum:
+    """The cells of a source of this `size`, in a run on `x`. `labels` tell where one of its tensors lies in it."""
+    shape = x.shape[2:] if name == INPUT else size[2:]
+    wanted = index >= 0
+    total = Sum((), np.zeros(index.shape, x.dtype))
+    step, sample, cell = np.unravel_index(array(labels).flat[index], (*size[:2], prod(shape)))
+    if (sample[wanted] != size[1] - 1).any():
+        raise Indescribable(None, "mixes the samples of a batch")
+    for t in np.unique(step[wanted]).tolist():
+        whole = Sum((Route(name, signal, t if size[0] > 1 else None),), np.zeros(shape, x.dtype))
+        total += whole.picked(np.where(wanted & (step == t), cell, -1))
+    return total
 
 
 def _addresses(place: Tensor) -> np.ndarray:

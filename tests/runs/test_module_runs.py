@@ -15,6 +15,7 @@ from snn_tsa.analysis.explain import explain_all, explain_batch
 from snn_tsa.analysis.request import Request
 from snn_tsa.capture.options import RunOptions
 from snn_tsa.runs.runner import open_runner
+from snn_tsa.tape.flow import Flow
 from snn_tsa.tape.log import without_collection
 from tests.foreign import FIRING, FOREIGN, Integrator, Step, on_currents, own_scores
 from tests.zoo import BATCH, CASES, QUIET, STEPS, Written, dense, leaky, made, random_model
@@ -179,6 +180,16 @@ def test_wide_operations_start_with_a_smaller_batch(monkeypatch):
     monkeypatch.setattr("snn_tsa.runs.batching.TAPE_CELLS", 40 * cells)
     assert open_runner(model, x, RunOptions()).batches == [slice(0, 5), slice(5, 20)]
     assert_close(snn_tsa.explain(model, x).values, expected.values)
+
+
+@pytest.mark.parametrize("call", [snn_tsa.explain, snn_tsa.trace, snn_tsa.record])
+def test_a_call_on_snntorch_neurons_leaves_no_tape_behind(call):
+    model, x = made("analog")[:2]
+    with without_collection():
+        gc.collect()
+        before = sum(type(each) is Flow for each in gc.get_objects())
+        call(model, x)
+        assert sum(type(each) is Flow for each in gc.get_objects()) == before
 
 
 def with_adaptive_reset(x):
