@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from snn_tsa.errors import InputError, check_choice, check_options
-from snn_tsa.values.arguments import TimeAxis, checked_names, whole_number
+from snn_tsa.values.arguments import Keywords, TimeAxis, checked_names, whole_number
 from snn_tsa.values.objectives import checked_task
 from snn_tsa.values.readouts import READOUTS
 
@@ -106,6 +106,6 @@ def run_options(given: Mapping[str, Any], labels: np.ndarray | None = None) -> R
     return replace(options, task=checked_task(options.task, labels))
 
 
-def method_options(given: Mapping[str, Any]) -> dict[str, Any]:
+def method_options(given: Mapping[str, Any]) -> Keywords:
     """The rest of a call's `**options`."""
     return {name: value for name, value in given.items() if name not in SHARED}

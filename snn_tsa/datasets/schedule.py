@@ -19,7 +19,7 @@ from snn_tsa.formats.datasets import Contents
 from snn_tsa.runs.batching import INPUT_BATCH, batch_steps
 from snn_tsa.runs.runner import check_model, open_runner
 from snn_tsa.runs.tracing import first_run, for_network, holds_at, network_of, runner_on_sample
-from snn_tsa.values.arguments import indices, label_array
+from snn_tsa.values.arguments import Keywords, indices, label_array
 from snn_tsa.values.explanation import Explanation
 from snn_tsa.values.network.graph import in_order_of
 from snn_tsa.values.objectives import checked_task
@@ -46,7 +46,7 @@ class Work:
     pools: bool
 
     @cached_property
-    def per_sample(self) -> dict[str, Any]:
+    def per_sample(self) -> Keywords:
         """The arguments that were given as an array with an entry for each sample."""
         given = {"target": self.request.target, "against": self.request.against, "at": self.at}
         return {name: value for name, value in given.items() if isinstance(value, np.ndarray)}

@@ -24,6 +24,7 @@ from isal import isal_zlib
 from snn_tsa import __version__
 from snn_tsa.errors import InputError, SnnTsaError, check_cells
 from snn_tsa.files import output, reason_of
+from snn_tsa.values.arguments import Keywords
 from snn_tsa.values.explanation import Explanation
 from snn_tsa.values.network import Connection, Layer, Network, Neuron, Scaling, State, operations
 from snn_tsa.values.recording import Recording
@@ -45,7 +46,7 @@ NOT_HDF5 = (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".csv", ".tsv", ".xlsx", ".
 
 
 @contextmanager
-def writing(path: Path, kind: str, options: dict[str, Any]) -> Iterator[h5py.File]:
+def writing(path: Path, kind: str, options: Keywords) -> Iterator[h5py.File]:
     """A new file with its header. It appears at `path` only once it is whole."""
     # From version 1.10 on, HDF5 keeps checksums of its own structures.
     with output(path) as stream, h5py.File(stream, "w", libver=("v110", "v110")) as file:

@@ -21,7 +21,7 @@ from snn_tsa.lowering.lowered import checked
 from snn_tsa.lowering.snntorch_neurons import Watch, watching
 from snn_tsa.tape.log import Tape, hookable
 from snn_tsa.tape.passes import inputs_of
-from snn_tsa.values.arguments import as_array, checked_axis, repeated, time_first
+from snn_tsa.values.arguments import Keywords, as_array, checked_axis, repeated, time_first
 from snn_tsa.values.readouts import FUNCTION, rescaled
 from snn_tsa.values.recording import Recording
 
@@ -106,7 +106,7 @@ class Recorder:
     def _steps(self) -> int:
         return max(watch.steps for watch in self._watches.values())
 
-    def _before(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _before(self, module: nn.Module, args: tuple[Any, ...], kwargs: Keywords) -> None:
         self._depth += 1
         if self._depth > 1 or module is not (self._entry or module):
             return

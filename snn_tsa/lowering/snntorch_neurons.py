@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from snn_tsa.capture.model import Modules, kind_of, neurons_of
 from snn_tsa.engine.tensors import array
 from snn_tsa.errors import UntraceableError
+from snn_tsa.values.arguments import Keywords
 from snn_tsa.values.network import Neuron
 from snn_tsa.values.network.neurons import NEVER
 from snn_tsa.values.network.operations import Shape
@@ -152,7 +153,7 @@ def watching(modules: Modules, *groups: Mapping[str, Watch]) -> Iterator[None]:
         yield
 
 
-def _before_step(watches: list[Watch], module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def _before_step(watches: list[Watch], module: nn.Module, args: tuple[Any, ...], kwargs: Keywords) -> None:
     """A call starts from the states that it is passed, or else from those that the module holds."""
     if watches[0].steps or not (args and isinstance(current := args[0], Tensor)):
         return

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils.weak import TensorWeakRef
 
 from snn_tsa.tape.torch_internals import tree_leaves, tree_map_only
+from snn_tsa.values.arguments import Keywords
 
 NOTHING: frozenset[str] = frozenset()
 NOISE = frozenset({"noise"})
@@ -119,7 +120,7 @@ class Call:
     name: str
     function: Any
     args: list[Any]
-    kwargs: dict[str, Any]
+    kwargs: Keywords
     signals: list[Operand]
     results: list[Operand]
     modules: tuple[str, ...]
@@ -207,7 +208,10 @@ def viewed(cells: Tensor, place: Tensor) -> Tensor:
 
 def stored(values: Tensor, place: Tensor) -> Tensor:
     """The whole storage of `place`, had `values` been written there."""
-    cells = values.new_zeros(cells_in(place), dtype=place.dtype)
+    values = values.to(place.dtype)
+    if values.stride() == place.stride() and values.numel() == cells_in(values) == cells_in(place):
+        return values
+    cells = values.new_zeros(cells_in(place))
     viewed(cells, place).copy_(values)
     return cells
 
@@ -229,6 +233,6 @@ def values_of(value: Any) -> Any:
     return value.values if type(value) is Operand else value
 
 
-def computed(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Tensor:
+def computed(function: Any, args: list[Any], kwargs: Keywords) -> Tensor:
     """The first result of one of torch's operations, for arguments that may hold Operands."""
     return tree_leaves(function(*tree_map_only(Operand, values_of, args), **kwargs))[0]

@@ -41,6 +41,7 @@ from snn_tsa.tape.entries import (
 from snn_tsa.tape.fused import SPELLED_OUT
 from snn_tsa.tape.memory import LOOK_EVERY, require_room
 from snn_tsa.tape.torch_internals import DispatchMode, buffers_of, by_its_parts, is_compound, schema_of
+from snn_tsa.values.arguments import Keywords
 
 DRAWS = {"bernoulli", "poisson"}
 COMPARISONS = {"lt", "le", "gt", "ge"}
@@ -380,7 +381,7 @@ class Tape(DispatchMode):
             logged.append(value)
         return logged
 
-    def _prepare_writes(self, traits: _Traits, args: Any, kwargs: dict[str, Any]) -> None:
+    def _prepare_writes(self, traits: _Traits, args: Any, kwargs: Keywords) -> None:
         """Save what an operation is about to overwrite."""
         for position, name in traits.written:
             written: Any = args[position] if position < len(args) else kwargs.get(name)

@@ -9,7 +9,7 @@ import numpy as np
 
 from snn_tsa.errors import InputError, check_choice
 from snn_tsa.files import Saveable
-from snn_tsa.values.arguments import to_numpy, whole_number
+from snn_tsa.values.arguments import Keywords, to_numpy, whole_number
 from snn_tsa.values.network.graph import Names
 from snn_tsa.values.network.operations import shape_text
 from snn_tsa.values.objectives import OBJECTIVES, Objective, accuracy_text, objective_for
@@ -86,7 +86,7 @@ class Explanation(Saveable):
     against: np.ndarray | None = None
     layer: str | None = None
     time_axis: int | None = 0
-    options: dict[str, Any] = field(default_factory=dict)
+    options: Keywords = field(default_factory=dict)
 
     task: str = ""
     labels: np.ndarray | None = None
